@@ -1,0 +1,14 @@
+# The library's objects, and what they need.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+# Only LLVM's headers are needed to build: the library itself is opened on first use.
+find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS /usr/lib/llvm-19/include REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+  support/*.c ir/*.c runtime/*.c serialize/*.c jit/*.c tracer/*.c script/*.c)
+
+add_library(tracejit_objects OBJECT ${library_sources})
+target_include_directories(tracejit_objects PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(tracejit_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${LLVM_C_INCLUDE_DIR})
+target_link_libraries(tracejit_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,0 +1,60 @@
+/* An array is concrete data: dense, row-major and reference counted. Once an array has a second holder,
+ * nobody writes to it unless every holder expects that, as with a weight that a training step updates. */
+#pragma once
+
+#include "ir/dtype.h"
+#include "support/env.h"
+#include "support/shared.h"
+#include "support/text.h"
+
+/* No tensor has more elements, so byte counts and index arithmetic cannot overflow. */
+#define MAX_ELEMENTS ((int64_t)1 << 40)
+
+typedef struct Array {
+    Shared shared;
+    tj_dtype dtype;
+    int rank;
+    int64_t shape[TJ_MAX_RANK];
+    int64_t count;
+    void *data;     /* aligned to the element's size at least */
+    Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
+    bool read_only; /* `data` lies in a mapped file */
+    tj_allocator allocator;
+} Array;
+
+/* The elements in a shape; fails on a negative extent, or past the limits of rank and size. */
+bool shape_count(Env *env, int rank, const int64_t *shape, int64_t *count);
+Label shape_label(int rank, const int64_t *shape);
+
+/* The data of a new array is not zeroed. */
+Array *array_new(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
+Array *array_zeros(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
+Array *array_from(Env *env, tj_dtype dtype, int rank, const int64_t *shape, const void *data);
+Array *array_copy(Env *env, const Array *array);
+/* Points at `data` and retains `owner`, which may be NULL. */
+Array *array_wrap(Env *env, tj_dtype dtype, int rank, const int64_t *shape, void *data, Shared *owner);
+/* Points into a blob's bytes, or copies them if they are not aligned. The caller has checked the range. */
+struct Blob;
+Array *array_in_blob(Env *env, tj_dtype dtype, int rank, const int64_t *shape, struct Blob *blob,
+                     const void *data);
+/* Fills in an array in the caller's storage, allocating nothing. It must not be retained or released. */
+bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_t *shape, void *data);
+
+/* Both accept NULL. */
+Array *array_retain(Array *array);
+void array_release(Array *array);
+
+size_t array_bytes(const Array *array);
+bool array_has_shape(const Array *array, tj_dtype dtype, int rank, const int64_t *shape);
+/* The same dtype, shape and bits. */
+bool array_identical(const Array *a, const Array *b);
+/* "f32[2, 3]" */
+Label array_label(const Array *array);
+
+static inline double array_double(const Array *array, int64_t index) {
+    return element_to_double(array->dtype, array->data, index);
+}
+
+static inline int64_t array_int(const Array *array, int64_t index) {
+    return element_to_int(array->dtype, array->data, index);
+}

@@ -1,0 +1,113 @@
+/* Symbolic integers: the extents of tensors, and the index arithmetic of kernels.
+ *
+ * A Dim is a constant plus a sum of terms, each a coefficient times a product of atoms. The form is
+ * canonical, so most equal expressions compare equal. A symbol is known by its name and is never negative.
+ * Expressions are immutable and live in the arena that made them; constants need none. On overflow, or
+ * past MAX_DIM_SIZE, an operation records an error in the arena's Env and returns zero. */
+#pragma once
+
+#include "support/arena.h"
+#include "support/text.h"
+
+enum { MAX_DIM_SIZE = 2000 /* atoms in one expression, nested ones included */ };
+
+typedef struct Dim {
+    int64_t constant;
+    const struct DimSum *sum; /* NULL for a constant */
+} Dim;
+
+typedef enum AtomKind { ATOM_SYMBOL, ATOM_DIV, ATOM_MOD, ATOM_MIN, ATOM_MAX } AtomKind;
+
+typedef struct Atom {
+    AtomKind kind;
+    const char *name; /* of a symbol */
+    bool bounded;     /* a symbol that is known to be less than `left` */
+    Dim left, right;
+    uint64_t hash;
+    int size;
+} Atom;
+
+typedef struct DimTerm {
+    int64_t coefficient;
+    int atom_count;
+    const Atom *const *atoms;
+} DimTerm;
+
+typedef struct DimSum {
+    uint64_t hash;
+    int size, term_count;
+    DimTerm terms[];
+} DimSum;
+
+typedef struct Dims {
+    const Dim *at;
+    int count;
+} Dims;
+
+#define DIMS(...) ((Dims){(const Dim[]){__VA_ARGS__}, COUNT_OF(((const Dim[]){__VA_ARGS__}))})
+
+static inline Dim dim_const(int64_t value) {
+    return (Dim){value, NULL};
+}
+
+static inline bool dim_is_const(Dim dim) {
+    return !dim.sum;
+}
+
+static inline bool dim_is(Dim dim, int64_t value) {
+    return !dim.sum && dim.constant == value;
+}
+
+Dim dim_symbol(Arena *arena, const char *name);
+/* A symbol in [0, extent), such as a loop's counter. */
+Dim dim_counter(Arena *arena, const char *name, Dim extent);
+/* The name if `dim` is a symbol and nothing more, else NULL. */
+const char *dim_symbol_name(Dim dim);
+
+Dim dim_add(Arena *arena, Dim a, Dim b);
+Dim dim_sub(Arena *arena, Dim a, Dim b);
+Dim dim_mul(Arena *arena, Dim a, Dim b);
+Dim dim_offset(Arena *arena, Dim a, int64_t by);
+Dim dim_scale(Arena *arena, Dim a, int64_t by);
+Dim dim_product(Arena *arena, Dims dims);
+/* Division rounds down. The divisor must not be negative; where it is zero, both give zero. */
+Dim dim_div(Arena *arena, Dim a, Dim b);
+Dim dim_mod(Arena *arena, Dim a, Dim b);
+Dim dim_ceil_div(Arena *arena, Dim a, Dim b);
+Dim dim_min(Arena *arena, Dim a, Dim b);
+Dim dim_max(Arena *arena, Dim a, Dim b);
+
+/* The same expression. Expressions that differ may still have one value. */
+bool dim_equal(Dim a, Dim b);
+bool dims_equal(Dims a, Dims b);
+uint64_t dim_hash(Dim dim);
+
+typedef enum Relation { RELATION_EQUAL, RELATION_NOT_EQUAL, RELATION_AT_MOST } Relation;
+typedef enum Truth { TRUTH_UNKNOWN, TRUTH_ALWAYS, TRUTH_NEVER } Truth;
+
+/* What can be proved of `a RELATION b` for all values of the symbols. */
+Truth dim_decide(Arena *arena, Dim a, Relation relation, Dim b);
+bool relation_holds(int64_t a, Relation relation, int64_t b);
+/* "==", "!=" or "<=", and back; relation_named returns false for any other text. */
+const char *relation_name(Relation relation);
+bool relation_named(const char *name, Relation *relation);
+
+/* Copies `dim` into `arena`, with each symbol for which `lookup` returns true replaced by *value, which
+ * must live as long as `arena`. With no lookup it is a plain copy. */
+typedef bool (*SymbolLookup)(void *user, const char *name, Dim *value);
+Dim dim_substitute(Arena *arena, Dim dim, SymbolLookup lookup, void *user);
+Dim dim_copy(Arena *arena, Dim dim);
+
+/* Allocates nothing. Fails on overflow, or if `lookup` does not give a constant for some symbol. */
+bool dim_evaluate(Env *env, Dim dim, SymbolLookup lookup, void *user, int64_t *value);
+
+/* Calls `visit` for each mention of a symbol until it returns false; returns whether it never did. */
+typedef bool (*SymbolVisitor)(void *user, const char *name);
+bool dim_each_symbol(Dim dim, SymbolVisitor visit, void *user);
+bool dim_mentions(Dim dim, const char *name);
+
+/* Such as `2 * batch + (h + 1) / 2 - min(n, 4) % 3`. A name that is not an identifier is quoted. */
+void dim_print(Text *text, Dim dim);
+Label dim_label(Dim dim);
+/* "[batch, 3]" */
+Label dims_label(Dims dims);

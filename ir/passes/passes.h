@@ -1,0 +1,48 @@
+/* The passes over graphs. Each changes its graph in place, keeps its ports and its meaning, and returns false
+ * with an error in the graph's Env if it fails. */
+#pragma once
+
+#include "ir/graph.h"
+
+/* Computes one node without blocks from concrete inputs, giving new references. */
+typedef bool (*Evaluator)(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count,
+                          Array **results);
+
+typedef struct PassOptions {
+    Evaluator evaluate;
+    /* Constant folding leaves a node alone if an input or result has more elements. Zero means no limit. A
+     * back end computes the larger ones faster, fused with the packing of weights. */
+    int64_t most_folded_elements;
+    /* Forbids the rewrites that change rounding, such as folding batch norm into a convolution. */
+    bool exact;
+    /* Runs the verifier after each pass. */
+    bool verify;
+} PassOptions;
+
+typedef struct Pass {
+    const char *name, *summary;
+    bool (*run)(Graph *graph, const PassOptions *options);
+} Pass;
+
+typedef struct Passes {
+    const Pass *at;
+    int count;
+} Passes;
+
+/* Every pass of this folder, once. */
+Passes passes_available(void);
+/* What graph_optimize runs, in order. Composite ops stay whole. */
+Passes passes_optimizing(void);
+/* An error, the verifier's included, names the pass. */
+bool pass_run(const Pass *pass, Graph *graph, const PassOptions *options);
+bool graph_optimize(Graph *graph, const PassOptions *options);
+
+bool eliminate_common_subexpressions(Graph *graph, const PassOptions *options);
+bool eliminate_dead_code(Graph *graph, const PassOptions *options);
+bool fold_constants(Graph *graph, const PassOptions *options);
+bool simplify(Graph *graph, const PassOptions *options);
+bool fold_batch_norms(Graph *graph, const PassOptions *options);
+
+/* Replaces composite nodes by their decompositions, again and again, except those that `keep` wants whole.
+ * `keep` may be NULL. */
+bool graph_decompose(Graph *graph, bool (*keep)(void *user, const Node *node), void *user);

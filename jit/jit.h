@@ -1,0 +1,57 @@
+/* The compiler, as the layers above see it. */
+#pragma once
+
+#include "ir/passes/passes.h"
+#include "runtime/executable.h"
+
+/* What executables share: the thread pool, the back end, and the kernels loaded so far. Thread-safe. Making
+ * one is cheap, since threads and LLVM are started when first needed. */
+typedef struct Jit Jit;
+
+typedef struct JitOptions {
+    int threads;              /* zero for as many as the process may use */
+    const char *cache_folder; /* NULL for TRACEJIT_CACHE_DIR or the user's cache; "" for no disk cache */
+} JitOptions;
+
+Jit *jit_new(Env *env, const JitOptions *options);
+/* Executables keep it alive for as long as they need it. */
+void jit_release(Jit *jit);
+int jit_thread_count(const Jit *jit);
+
+typedef struct CompileOptions {
+    /* No FMA contraction, reordered sums or Winograd. */
+    bool exact;
+    /* Runs the verifier after each pass. */
+    bool verify;
+    /* Times each kernel, for jit_profile. */
+    bool profile;
+    /* "avx512", "avx2", "sse2" or "neon": that vector width and its tiles, in code that runs on this host.
+     * NULL for the host's own. */
+    const char *vectors;
+} CompileOptions;
+
+/* Optimises a copy of the graph. Code is made at the first call, for its shapes; an extent that then changes
+ * becomes an argument of the kernels. Weights are packed once if they are constants, and on each call if they
+ * are inputs. */
+Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options);
+
+typedef enum Listing { LIST_KERNELS, LIST_LLVM, LIST_ASSEMBLY } Listing;
+
+/* Appends what jit_compile would make of the graph, with its symbols left open. */
+bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listing listing, Text *text);
+
+/* "layout", "fusion" and "memory": each leaves its decisions as notes on the nodes. */
+Passes jit_passes(void);
+
+typedef struct KernelProfile {
+    const char *name;   /* "conv 12" */
+    const char *ops;    /* the source ops fused into it */
+    const char *module; /* or "" */
+    int64_t calls;
+    double seconds;      /* over all calls */
+    double flops, bytes; /* of one call */
+} KernelProfile;
+
+/* The kernels of an executable that was compiled with `profile`, in running order. Returns their number, or
+ * -1 on failure. Not while a call is running. */
+int jit_profile(Executable *executable, Arena *arena, KernelProfile **kernels);

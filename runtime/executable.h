@@ -1,0 +1,31 @@
+/* What the interpreter and the back ends have in common: something that runs one graph. An executable can be
+ * called from many threads at once, each with an Env of its own. */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct Call {
+    /* One for each input port. They are read during the call and not kept. */
+    Array *const *inputs;
+    /* One for each output port. Where NULL, the call stores a new array that shares memory with nothing.
+     * Otherwise the call writes into the given array, and fails if its dtype or shape is wrong. The array for
+     * a state output may be that state's input, which is then updated in place; no others may overlap. */
+    Array **outputs;
+    /* If set, and true at some point, the call stops with TJ_ERROR_CANCELLED. */
+    const atomic_bool *cancel;
+} Call;
+
+typedef struct ExecutableStats {
+    int kernels;          /* distinct ones in use */
+    int kernels_compiled; /* of those, the ones that no cache had */
+    int uncompiled_ops;   /* nodes that the interpreter runs */
+} ExecutableStats;
+
+typedef struct Executable Executable;
+
+struct Executable {
+    /* After a failure, the outputs that were NULL still are. */
+    bool (*run)(Executable *executable, Env *env, const Call *call);
+    ExecutableStats (*stats)(Executable *executable);
+    void (*destroy)(Executable *executable);
+};

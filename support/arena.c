@@ -1,0 +1,90 @@
+/* Bump allocation from chunks that grow with the arena. */
+#include "support/arena.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+/* A chunk for each allocation lets the sanitizer see overruns. */
+enum { SMALLEST_CHUNK = 0, LARGEST_CHUNK = 0 };
+#else
+enum { SMALLEST_CHUNK = 4 << 10, LARGEST_CHUNK = 256 << 10 };
+#endif
+
+struct ArenaChunk {
+    struct ArenaChunk *previous;
+    alignas(max_align_t) char memory[];
+};
+
+static bool add_chunk(Arena *arena, size_t least) {
+    size_t size = arena->total + SMALLEST_CHUNK;
+    if (size > LARGEST_CHUNK) size = LARGEST_CHUNK;
+    if (size < least) size = least;
+    struct ArenaChunk *chunk = env_alloc_aligned(arena->env, sizeof *chunk + size, alignof(max_align_t));
+    if (!chunk) return false;
+    chunk->previous = arena->chunks;
+    arena->chunks = chunk;
+    arena->next = chunk->memory;
+    arena->end = chunk->memory + size;
+    arena->total += size;
+    return true;
+}
+
+void *arena_alloc(Arena *arena, size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+        env_fail(arena->env, TJ_ERROR_MEMORY, "out of memory: %zu items of %zu bytes", count, size);
+        return NULL;
+    }
+    bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    bool fits = arena->chunks && bytes <= (size_t)(arena->end - arena->next);
+    if (!fits && !add_chunk(arena, bytes)) return NULL;
+    char *memory = arena->next;
+    arena->next += bytes;
+    return memset(memory, 0, bytes);
+}
+
+void *arena_copy(Arena *arena, const void *items, size_t count, size_t size) {
+    void *copy = arena_alloc(arena, count, size);
+    if (copy && count) memcpy(copy, items, count * size);
+    return copy;
+}
+
+char *arena_substring(Arena *arena, const char *start, size_t length) {
+    char *copy = arena_alloc(arena, length + 1, 1);
+    if (copy && length) memcpy(copy, start, length);
+    return copy;
+}
+
+char *arena_string(Arena *arena, const char *string) {
+    return arena_substring(arena, string, strlen(string));
+}
+
+char *arena_vformat(Arena *arena, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
+    size_t size = length < 0 ? 1 : (size_t)length + 1;
+    char *string = arena_alloc(arena, size, 1);
+    if (string) (void)vsnprintf(string, size, format, arguments);
+    return string;
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *string = arena_vformat(arena, format, arguments);
+    va_end(arguments);
+    return string;
+}
+
+void arena_free(Arena *arena) {
+    while (arena->chunks) {
+        struct ArenaChunk *chunk = arena->chunks;
+        arena->chunks = chunk->previous;
+        env_free(arena->env, chunk);
+    }
+    *arena = (Arena){.env = arena->env};
+}

@@ -1,0 +1,192 @@
+/* Reading and replacing files with POSIX calls. */
+#include "support/file.h"
+
+#include "support/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { BLOB_ALIGNMENT = 64, MOST_PIPED_BYTES = 1 << 30, MOST_NAME_TRIES = 1000 };
+
+static bool fail_with_errno(Env *env, const char *path, const char *action) {
+    char reason[128];
+    return env_fail(env, TJ_ERROR_IO, "%s: cannot %s: %s", path, action,
+                    strerror_r(errno, reason, sizeof reason));
+}
+
+static void destroy_blob(Shared *shared) {
+    Blob *blob = (Blob *)shared;
+    tj_allocator allocator = blob->allocator;
+    if (blob->mapped)
+        munmap((void *)blob->bytes, blob->size);
+    else
+        allocator_release(&allocator, (void *)blob->bytes);
+    allocator_release(&allocator, blob);
+}
+
+static Blob *new_blob(Env *env) {
+    Blob *blob = ENV_NEW(env, Blob, 1);
+    if (!blob) return NULL;
+    shared_init(&blob->shared, destroy_blob);
+    blob->allocator = env->allocator;
+    return blob;
+}
+
+void blob_release(Blob *blob) {
+    if (blob) shared_release(&blob->shared);
+}
+
+Blob *blob_copy(Env *env, const void *bytes, size_t size) {
+    Blob *blob = new_blob(env);
+    uint8_t *copy = blob ? env_alloc_aligned(env, size, BLOB_ALIGNMENT) : NULL;
+    if (!copy) {
+        blob_release(blob);
+        return NULL;
+    }
+    if (size) memcpy(copy, bytes, size);
+    blob->bytes = copy;
+    blob->size = size;
+    return blob;
+}
+
+static Blob *map_file(Env *env, const char *path, int descriptor, size_t size) {
+    Blob *blob = new_blob(env);
+    if (!blob) return NULL;
+    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED) {
+        fail_with_errno(env, path, "read");
+        blob_release(blob);
+        return NULL;
+    }
+    blob->bytes = bytes;
+    blob->size = size;
+    blob->mapped = true;
+    return blob;
+}
+
+static Blob *read_stream(Env *env, const char *path, int descriptor) {
+    Text text = {.env = env};
+    char piece[1 << 14];
+    for (ssize_t count = 1; count != 0 && !env_failed(env);) {
+        count = read(descriptor, piece, sizeof piece);
+        if (count < 0 && errno != EINTR) fail_with_errno(env, path, "read");
+        if (count > 0) text_append(&text, piece, (size_t)count);
+        if (text.length > MOST_PIPED_BYTES)
+            env_fail(env, TJ_ERROR_LIMIT, "%s: a pipe may carry at most 1 GiB; use a file", path);
+    }
+    Blob *blob = env_failed(env) ? NULL : blob_copy(env, text.bytes, text.length);
+    text_free(&text);
+    return blob;
+}
+
+Blob *blob_open(Env *env, const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        fail_with_errno(env, path, "open");
+        return NULL;
+    }
+    struct stat status;
+    Blob *blob = NULL;
+    if (fstat(descriptor, &status) != 0)
+        fail_with_errno(env, path, "read");
+    else if (S_ISREG(status.st_mode) && status.st_size > 0)
+        blob = map_file(env, path, descriptor, (size_t)status.st_size);
+    else if (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode))
+        blob = read_stream(env, path, descriptor);
+    else
+        env_fail(env, TJ_ERROR_IO, "%s: is a %s, not a file", path,
+                 S_ISDIR(status.st_mode) ? "folder" : "device");
+    close(descriptor);
+    return blob;
+}
+
+static int create_temporary(FileWriter *writer, size_t room) {
+    for (int attempt = 0; attempt < MOST_NAME_TRIES; attempt++) {
+        const char *slash = strrchr(writer->path, '/');
+        int folder_length = slash ? (int)(slash + 1 - writer->path) : 0;
+        (void)snprintf(writer->temporary_path, room, "%.*s.tracejit-%ld-%d.tmp", folder_length, writer->path,
+                       (long)getpid(), attempt);
+        int descriptor = open(writer->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (descriptor >= 0 || errno != EEXIST) return descriptor;
+    }
+    return -1;
+}
+
+bool file_begin(FileWriter *writer, Env *env, const char *path) {
+    *writer = (FileWriter){.env = env};
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (exists && !S_ISREG(old.st_mode))
+        return env_fail(env, TJ_ERROR_IO, "%s: cannot write: it is not a regular file", path);
+    if (exists && access(path, W_OK) != 0) return fail_with_errno(env, path, "write");
+
+    /* Renaming onto a link would replace the link, and leave the file that it names stale. */
+    char resolved[PATH_MAX];
+    const char *target = exists && realpath(path, resolved) ? resolved : path;
+    size_t room = strlen(target) + 64;
+    writer->path = env_alloc(env, 2, room);
+    if (!writer->path) return false;
+    memcpy(writer->path, target, strlen(target) + 1);
+    writer->temporary_path = writer->path + room;
+
+    int descriptor = create_temporary(writer, room);
+    if (descriptor >= 0 && exists) (void)fchmod(descriptor, old.st_mode & 0777);
+    writer->stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+    if (writer->stream) return true;
+    fail_with_errno(env, path, "write");
+    if (descriptor >= 0) {
+        close(descriptor);
+        unlink(writer->temporary_path);
+    }
+    env_free(env, writer->path);
+    return false;
+}
+
+bool file_write(FileWriter *writer, const void *bytes, size_t size) {
+    if (env_failed(writer->env)) return false;
+    if (size && fwrite(bytes, 1, size, writer->stream) != size)
+        return fail_with_errno(writer->env, writer->path, "write");
+    writer->size += size;
+    return true;
+}
+
+bool file_commit(FileWriter *writer) {
+    Env *env = writer->env;
+    bool whole = !env_failed(env) && fflush(writer->stream) == 0 &&
+                 (writer->disposable || fsync(fileno(writer->stream)) == 0);
+    if (!whole) fail_with_errno(env, writer->path, "write");
+    if (fclose(writer->stream) != 0 || (whole && rename(writer->temporary_path, writer->path) != 0))
+        whole = fail_with_errno(env, writer->path, "write");
+    if (!whole) unlink(writer->temporary_path);
+    env_free(env, writer->path);
+    return whole;
+}
+
+bool file_replace(Env *env, const char *path, const void *bytes, size_t size) {
+    FileWriter writer;
+    if (!file_begin(&writer, env, path)) return false;
+    file_write(&writer, bytes, size);
+    return file_commit(&writer);
+}
+
+bool file_make_folders(Env *env, const char *path) {
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof prefix) return env_fail(env, TJ_ERROR_IO, "%.100s...: the path is too long", path);
+    for (size_t end = 1; end <= length; end++) {
+        if (path[end] != '/' && path[end] != '\0') continue;
+        memcpy(prefix, path, end);
+        prefix[end] = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+            return fail_with_errno(env, prefix, "make the folder");
+    }
+    struct stat status;
+    return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) ||
+           env_fail(env, TJ_ERROR_IO, "%s: is not a folder", path);
+}

@@ -1,0 +1,24 @@
+/* Reference counts. A shared object starts with a Shared; any thread may retain or release it. */
+#pragma once
+
+#include <stdatomic.h>
+
+typedef struct Shared {
+    atomic_long references;
+    void (*destroy)(struct Shared *shared);
+} Shared;
+
+static inline void shared_init(Shared *shared, void (*destroy)(Shared *)) {
+    atomic_init(&shared->references, 1);
+    shared->destroy = destroy;
+}
+
+static inline Shared *shared_retain(Shared *shared) {
+    if (shared) atomic_fetch_add_explicit(&shared->references, 1, memory_order_relaxed);
+    return shared;
+}
+
+static inline void shared_release(Shared *shared) {
+    if (shared && atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) == 1)
+        shared->destroy(shared);
+}

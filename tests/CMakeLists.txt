@@ -1,0 +1,24 @@
+# Each test_*.c is a cmocka program. Every other C file here is a helper that any of them can use.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB_RECURSE helper_sources CONFIGURE_DEPENDS *.c)
+set(test_sources ${helper_sources})
+list(FILTER test_sources INCLUDE REGEX "/test_[^/]*\\.c$")
+list(REMOVE_ITEM helper_sources ${test_sources})
+
+# One shared library with every internal symbol visible, so that a change relinks nothing else.
+add_library(tracejit_testing SHARED ${helper_sources})
+target_include_directories(tracejit_testing PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tracejit_testing PUBLIC TEST_SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(tracejit_testing PUBLIC tracejit_objects PkgConfig::CMOCKA)
+
+foreach(source IN LISTS test_sources)
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${name})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tracejit_testing)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT 600 ENVIRONMENT TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
+endforeach()
