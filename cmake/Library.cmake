@@ -12,3 +12,7 @@ add_library(tracejit_objects OBJECT ${library_sources})
 target_include_directories(tracejit_objects PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(tracejit_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${LLVM_C_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+include(${CMAKE_CURRENT_LIST_DIR}/Protobuf.cmake)
+file(GLOB_RECURSE protos CONFIGURE_DEPENDS serialize/*.proto)
+tracejit_add_protos(tracejit_objects ${protos})

@@ -1,0 +1,15 @@
+/* .tjm, the native model file: a header, a protobuf manifest and aligned raw data, all under checksums.
+ * As with every reader here, errors do not name the file that was read: the caller knows it. */
+#pragma once
+
+#include "ir/model.h"
+#include "support/file.h"
+
+enum { TJM_VERSION = 1 };
+
+#define TJM_MAGIC "\x89TJM\r\n\x1a\n"
+
+/* The model is verified. Its arrays point into the blob, and keep it alive. */
+Model *tjm_read(Env *env, Blob *blob);
+/* Equal models give equal bytes. */
+bool tjm_write(Env *env, const Model *model, const char *path);
