@@ -1,0 +1,29 @@
+/* Comparisons, and ops on bits. None has a gradient. */
+#include "ir/ops/infer.h"
+
+static bool infer_comparison(Inference *inference) {
+    if (!infer_elementwise(inference, DTYPE_COMPUTABLE)) return false;
+    inference->results[0].dtype = TJ_BOOL;
+    return true;
+}
+
+const OpRules equal_rules = {infer_comparison};
+const OpRules not_equal_rules = {infer_comparison};
+const OpRules less_rules = {infer_comparison};
+const OpRules less_equal_rules = {infer_comparison};
+
+static bool infer_bitwise(Inference *inference) {
+    return infer_elementwise(inference, DTYPE_INTEGER | DTYPE_BOOL);
+}
+
+const OpRules not_rules = {infer_bitwise};
+const OpRules and_rules = {infer_bitwise};
+const OpRules or_rules = {infer_bitwise};
+const OpRules xor_rules = {infer_bitwise};
+
+static bool infer_shift(Inference *inference) {
+    return infer_elementwise(inference, DTYPE_INTEGER);
+}
+
+const OpRules shift_left_rules = {infer_shift};
+const OpRules shift_right_rules = {infer_shift};
