@@ -25,6 +25,7 @@ typedef struct ImportOptions {
 typedef struct ImportReport {
     /* The import failed, and might not with examples of the arguments. The error says which are needed. */
     bool needs_examples;
-    /* The graph holds only for arguments like the examples. */
+    /* The graph guards something taken from the examples, or assumed for want of them: keep the source, and
+     * import it again with the arguments of a call that fails with TJ_ERROR_GUARD. */
     bool used_examples;
 } ImportReport;
