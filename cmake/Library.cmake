@@ -16,3 +16,7 @@ target_link_libraries(tracejit_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS
 include(${CMAKE_CURRENT_LIST_DIR}/Protobuf.cmake)
 file(GLOB_RECURSE protos CONFIGURE_DEPENDS serialize/*.proto)
 tracejit_add_protos(tracejit_objects ${protos})
+
+# Checks run whole networks through the interpreter, so its loops are vectorised in every kind of build.
+file(GLOB interpreter_sources runtime/interpreter/*.c)
+set_source_files_properties(${interpreter_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
