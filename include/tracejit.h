@@ -3,5 +3,12 @@
 #define TRACEJIT_H
 
 #include <tracejit/base.h>
+#include <tracejit/context.h>
+#include <tracejit/function.h>
+#include <tracejit/module.h>
+#include <tracejit/nn.h>
+#include <tracejit/ops.h>
+#include <tracejit/tensor.h>
+#include <tracejit/train.h>
 
 #endif

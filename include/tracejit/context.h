@@ -1,0 +1,91 @@
+/* The context: it owns everything else, keeps the first error, and counts random numbers.
+ *
+ * Errors. A call that fails records why and returns NULL (or false, or zero). From then on, until the error
+ * is cleared, every call that can fail does so at once, and every call accepts NULL for a handle. So calls
+ * nest, and a program looks once, at the end.
+ *
+ * Ownership. Tensors and returned strings belong to the innermost open scope, or to the context if none is
+ * open. Modules, functions and trainers last until they are freed, or else as long as the context. Arguments
+ * are never taken over, and strings and lists are copied.
+ *
+ * Threads. A context and what it owns belong to one thread at a time. The exceptions say so; the main one is
+ * tj_run. Contexts share nothing, so each thread may have its own. */
+#ifndef TRACEJIT_CONTEXT_H
+#define TRACEJIT_CONTEXT_H
+
+#include <tracejit/macros.h>
+
+TJ_BEGIN_DECLARATIONS
+
+typedef struct tj_context tj_context;
+
+/** What runs a function. Eager ops always run on the reference interpreter. */
+typedef enum tj_device {
+    TJ_DEVICE_DEFAULT = 0,
+    TJ_CPU = 1,      /**< machine code made by LLVM */
+    TJ_CUDA = 2,     /**< kernels made by NVRTC; an error, never the CPU, if there is no GPU */
+    TJ_REFERENCE = 3 /**< the interpreter that the others are checked against */
+} tj_device;
+
+typedef enum tj_log_level {
+    TJ_LOG_INFO = 1,   /**< a function was traced, imported or compiled */
+    TJ_LOG_WARNING = 2 /**< something is slower than it looks, such as compiling again for new weights */
+} tj_log_level;
+
+/** Hears one line, on whichever thread it happened. It must not call into the library. */
+typedef void (*tj_log)(void *user, tj_log_level level, const char *message);
+
+typedef struct tj_context_options {
+    size_t struct_size;
+    tj_device device; /**< for functions that name none; TJ_CPU */
+    int threads;      /**< as many as the process may use */
+    uint64_t seed;    /**< as tj_seed */
+    const char
+        *cache_folder;      /**< for compiled kernels: TRACEJIT_CACHE_DIR or the user's cache; "" for none */
+    tj_allocator allocator; /**< the C library's */
+    tj_log log;             /**< the library never prints */
+    void *log_user;
+} tj_context_options;
+
+/** A new context, for the caller to free; NULL if there is no memory. Cheap: threads and compilers start when
+ *  first needed. Thread-safe. */
+#define tj_context_new(...) tj_context_new_with(TJ_OPTIONS(tj_context_options, __VA_ARGS__))
+tj_context *tj_context_new_with(const tj_context_options *options);
+
+/** Frees the context and all that it owns. No call may be running. */
+void tj_context_free(tj_context *context);
+
+/** The first error, or NULL if there is none. A NULL context is out of memory. Valid until it is cleared. */
+const tj_error *tj_context_error(const tj_context *context);
+
+/** Forgets the error, so that the context can be used again. */
+void tj_clear_error(tj_context *context);
+
+/** Records an error of the caller's own, as printf would write it, unless there is one already. Returns NULL,
+ *  so that a model can `return tj_fail(...)`. */
+#define tj_fail(context, status, ...) tj_fail_at(TJ_HERE, context, status, __VA_ARGS__)
+tj_tensor *tj_fail_at(const char *place, tj_context *context, tj_status status, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/** Starts the random numbers again. With the same seed, new modules get the same weights, and a model draws
+ *  the same numbers eagerly, traced, and on every device. */
+void tj_seed(tj_context *context, uint64_t seed);
+
+/** A scope is a mark: what is made after it can be freed at once. */
+typedef struct tj_scope {
+    tj_context *context;
+    size_t mark;
+} tj_scope;
+
+tj_scope tj_scope_begin(tj_context *context);
+
+/** Frees the tensors and strings made since the scope began, except `keep` (which may be NULL or a tuple),
+ *  and returns `keep`. Works after an error too. A loop may end one scope many times:
+ *
+ *      for (int i = 0; i < steps; i++) x = tj_scope_end(scope, step(x));
+ */
+tj_tensor *tj_scope_end(tj_scope scope, tj_tensor *keep);
+
+TJ_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,189 @@
+/* Functions: graphs that have been traced or loaded, bound to a module's weights, and compiled when first
+ * called.
+ *
+ *     tj_context *context = tj_context_new();
+ *     tj_function *model = tj_load(context, "model.onnx");
+ *     tj_tensor *y = tj_call(model, tj_from_data(context, TJ_FLOAT32, TJ_LIST(1, 4), x));
+ *     if (!y) fprintf(stderr, "%s\n", tj_context_error(context)->message);
+ *
+ * A function never uses stale weights: if they change, its next call compiles again. Any number of threads
+ * may be in tj_run at once; the rest follows context.h. */
+#ifndef TRACEJIT_FUNCTION_H
+#define TRACEJIT_FUNCTION_H
+
+#include <tracejit/module.h>
+
+TJ_BEGIN_DECLARATIONS
+
+typedef struct tj_function tj_function;
+
+/* ---- Making. Each function is the caller's to free. */
+
+typedef struct tj_trace_options {
+    size_t struct_size;
+    const char *name; /**< "forward" */
+    /** A call that breaks a guard or has other shapes is traced again, instead of failing; every trace is
+     * kept, up to 1,024. Tracing uses the context, so meanwhile other threads may only be in tj_run. */
+    bool retrace;
+} tj_trace_options;
+
+/** tj_trace(module, forward, example): records `forward`. The example gives the inputs' dtypes and shapes,
+ * with their names and open axes (tj_named, tj_dynamic). Nothing is computed unless the code reads a value
+ * back, so placeholders will do; state and random numbers stay as they were. */
+#define tj_trace(module, forward, ...) \
+    tj_trace_at(TJ_HERE, module, forward, TJ_LAST_(tj_trace_options, __VA_ARGS__))
+tj_function *tj_trace_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *example,
+                         const tj_trace_options *options);
+
+typedef struct tj_load_options {
+    size_t struct_size;
+    /** By name or in order. A placeholder fixes a shape that the file leaves open, and a tensor with data is
+     * an example. A file that cannot give a graph without examples is imported when it is called, and again
+     * whenever no earlier graph fits; that uses the context as `retrace` does. */
+    tj_tensor *inputs;
+    const char *method; /**< the file's first, or "forward" */
+} tj_load_options;
+
+/** tj_load(context, path): a .tjm, .tjir, .onnx, TorchScript or script file, told apart by content, with a
+ * new module for its weights. The file may stay mapped: replace it, but do not write into it. */
+#define tj_load(context, ...) tj_load_with(context, TJ_LAST_(tj_load_options, __VA_ARGS__))
+tj_function *tj_load_with(tj_context *context, const char *path, const tj_load_options *options);
+
+/** tj_load_memory(context, bytes, size): the same from memory, which is copied. It cannot have external data.
+ */
+#define tj_load_memory(context, bytes, ...) \
+    tj_load_memory_with(context, bytes, TJ_LAST_(tj_load_options, __VA_ARGS__))
+tj_function *tj_load_memory_with(tj_context *context, const void *bytes, size_t size,
+                                 const tj_load_options *options);
+
+/** Another method of the file that `function` was loaded from, on the same weights. */
+tj_function *tj_method(tj_function *function, const char *name);
+
+typedef struct tj_compile_options {
+    size_t struct_size;
+    tj_device device;  /**< the context's */
+    bool exact;        /**< no FMA contraction, reordered sums, Winograd or TF32 */
+    bool verify;       /**< checks the graph after each pass */
+    bool profile;      /**< times each kernel, for tj_function_profile */
+    bool live_weights; /**< reads the weights on each call rather than packing them once: for ones that change
+                        */
+    const char *vectors; /**< "avx512", "avx2", "sse2" or "neon"; the host's */
+} tj_compile_options;
+
+/** tj_compile(function): the same graph on the same weights, compiled with these options. Machine code is
+ * made for the shapes of the first call. */
+#define tj_compile(...) tj_compile_with(TJ_LAST_(tj_compile_options, __VA_ARGS__))
+tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options);
+
+/** No call of it may be running. What was made from it stays valid. */
+void tj_function_free(tj_function *function);
+
+/** tj_save(function, path): writes the graph and the weights as .tjm, .tjir or .onnx, going by the path's
+ * ending; or the weights alone as .safetensors. A failure leaves the old file whole. */
+bool tj_save(tj_function *function, const char *path);
+
+/* ---- Calling */
+
+/** Calls it on a tensor or a tuple, in order, and gives a tensor or a tuple with the outputs' names. In
+ * recorded code its graph is inlined. */
+#define tj_call(function, input) tj_call_at(TJ_HERE, function, input)
+tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input);
+
+/** Dense row-major elements in the caller's own memory. */
+typedef struct tj_array {
+    void *data;
+    tj_dtype dtype;
+    int rank;
+    int64_t shape[TJ_MAX_RANK];
+    tj_device device; /**< TJ_CUDA if `data` is on the GPU */
+    void *owner;      /**< set by the library in an output that it allocated */
+} tj_array;
+
+/** Stops the calls that were given it. It starts as all zeros, and can be zeroed again between calls. */
+typedef struct tj_cancel {
+    unsigned char private_state;
+} tj_cancel;
+
+/** Thread-safe, and safe in a signal handler. */
+void tj_request_cancel(tj_cancel *cancel);
+
+typedef struct tj_run_options {
+    size_t struct_size;
+    tj_error *error;         /**< written if the call fails */
+    const tj_cancel *cancel; /**< makes it end with TJ_ERROR_CANCELLED */
+} tj_run_options;
+
+/** tj_run(function, inputs, input_count, outputs, output_count, .error = &error): calls it on the caller's
+ * memory. An output with data must have the right dtype and shape and overlap nothing. One without is filled
+ * in and allocated, for tj_array_release.
+ *
+ *  Thread-safe while nothing changes the module; it leaves the context's error alone. After the first call on
+ * a shape it allocates nothing and takes no lock, except that calls which update state or draw random numbers
+ * take turns. A call that fails changes no state. */
+#define tj_run(function, inputs, input_count, outputs, ...) \
+    tj_run_with(function, inputs, input_count, outputs, TJ_LAST_(tj_run_options, __VA_ARGS__))
+tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
+                      int output_count, const tj_run_options *options);
+
+/** Frees an output that tj_run allocated and zeroes the struct; leaves any other alone. Thread-safe. */
+void tj_array_release(tj_array *array);
+
+/* ---- Asking. With several traces or imports, the answer is about the first. */
+
+/** The module with its weights, which lasts as long as the function. */
+tj_module *tj_function_module(const tj_function *function);
+
+/** An input or an output. Later releases may add fields at the end. */
+typedef struct tj_port {
+    const char *name;
+    tj_dtype dtype;
+    int rank;
+    int64_t shape[TJ_MAX_RANK];          /**< -1 where it is open */
+    const char *axis_names[TJ_MAX_RANK]; /**< there, such as "batch" or "2 * n"; elsewhere NULL */
+} tj_port;
+
+/** -1 while a file has no graph for want of inputs. These four are thread-safe. */
+int tj_function_input_count(const tj_function *function);
+int tj_function_output_count(const tj_function *function);
+/** NULL past the last. A port lasts as long as the function. */
+const tj_port *tj_function_input(const tj_function *function, int index);
+const tj_port *tj_function_output(const tj_function *function, int index);
+
+typedef enum tj_statistic {
+    TJ_STATISTIC_GRAPHS = 1,           /**< traces or imports so far */
+    TJ_STATISTIC_KERNELS = 2,          /**< distinct ones in use */
+    TJ_STATISTIC_KERNELS_COMPILED = 3, /**< of those, the ones that no cache had */
+    TJ_STATISTIC_UNCOMPILED_OPS = 4    /**< nodes that the interpreter runs */
+} tj_statistic;
+
+/** Summed over all its graphs, as of the calls so far. */
+int64_t tj_function_statistic(tj_function *function, tj_statistic statistic);
+
+typedef enum tj_listing {
+    TJ_LISTING_GRAPH = 1, /**< as .tjir text, without the weights */
+    TJ_LISTING_KERNELS = 2,
+    TJ_LISTING_LLVM = 3,
+    TJ_LISTING_ASSEMBLY = 4
+} tj_listing;
+
+/** The graph, or what the compiler makes of it, in a string that the current scope owns. */
+const char *tj_function_listing(tj_function *function, tj_listing listing);
+
+/** Later releases may add fields at the end. */
+typedef struct tj_kernel_profile {
+    const struct tj_kernel_profile *next; /**< in running order */
+    const char *name;
+    const char *ops;    /**< the source ops fused into it */
+    const char *module; /**< or "" */
+    int64_t calls;
+    double seconds;      /**< over all calls */
+    double flops, bytes; /**< of one call */
+} tj_kernel_profile;
+
+/** The first kernel of a function that was compiled with `profile` and has been called, in a list that the
+ * current scope owns. NULL if there are none, or on failure. No call may be running. */
+const tj_kernel_profile *tj_function_profile(tj_function *function);
+
+TJ_END_DECLARATIONS
+
+#endif

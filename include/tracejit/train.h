@@ -1,0 +1,93 @@
+/* Gradients, optimizers and checkpoints. context.h says who owns the results and which thread may call these.
+ */
+#ifndef TRACEJIT_TRAIN_H
+#define TRACEJIT_TRAIN_H
+
+#include <tracejit/function.h>
+
+TJ_BEGIN_DECLARATIONS
+
+/* ---- Gradients */
+
+typedef struct tj_gradient_options {
+    size_t struct_size;
+    /** Adds an input NAME.seed for each float output: the gradient that flows back from it. Otherwise that is
+     * ones. */
+    bool seeds;
+    bool skip_inputs, skip_parameters; /**< leave out those gradients */
+} tj_gradient_options;
+
+/** tj_gradient(function): a new function, for the caller to free, that gives the outputs of `function` and
+ * then NAME.grad for each float input and for each parameter that it uses and that is not frozen. It has the
+ * same device, and reads the weights on each call. */
+#define tj_gradient(...) tj_gradient_with(TJ_LAST_(tj_gradient_options, __VA_ARGS__))
+tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options);
+
+/** The same results for eager code: runs `forward` on the interpreter, taking branches and loops as they
+ * come. `seeds` is NULL for ones, or has an item for each float output. */
+#define tj_apply_gradient(module, forward, input, seeds) \
+    tj_apply_gradient_at(TJ_HERE, module, forward, input, seeds)
+tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input,
+                                tj_tensor *seeds);
+
+/* ---- Training */
+
+typedef struct tj_trainer tj_trainer;
+
+/** The first three are PyTorch's. */
+typedef enum tj_optimizer {
+    TJ_SGD = 0,
+    TJ_ADAM = 1,
+    TJ_ADAMW = 2,
+    TJ_LAMB = 3 /**< AdamW's update, scaled for each parameter by the ratio of its norm to the update's */
+} tj_optimizer;
+
+/** Sums `count` elements over all ranks, in place, in host memory. Returning false fails the step. */
+typedef bool (*tj_all_reduce)(void *user, void *data, int64_t count, tj_dtype dtype);
+
+typedef struct tj_trainer_options {
+    size_t struct_size;
+    tj_optimizer optimizer;
+    double momentum; /**< of TJ_SGD; none */
+    bool nesterov;
+    tj_operand beta1, beta2; /**< TJ_OPERAND(0.9) and TJ_OPERAND(0.999) */
+    double epsilon;          /**< 1e-8 */
+    double weight_decay;     /**< none, also for TJ_ADAMW */
+    double clip_norm;        /**< scales the gradients down to this joint Euclidean norm; no clipping */
+    int accumulate;          /**< updates on every so many steps, with their mean gradient; 1 */
+    tj_device device;        /**< the context's */
+    /** With this, each update uses the mean gradient of `world_size` ranks. The first step gives them all the
+     * weights of rank 0, and each rank draws random numbers of its own. */
+    tj_all_reduce all_reduce;
+    void *user;
+    int rank, world_size;
+} tj_trainer_options;
+
+/** tj_trainer_new(module, loss, example, .optimizer = TJ_ADAM): traces `loss`, whose first output is the
+ * float scalar to minimise, for the module's parameters that are not frozen. The example is a batch, as for
+ * tj_trace; a batch of another shape, or another mode, is traced again. The mode is left as it is: see
+ * tj_set_training. To train a loaded function, pass its module and tj_call it in `loss`. The caller frees the
+ * trainer. */
+#define tj_trainer_new(module, loss, ...) \
+    tj_trainer_new_at(TJ_HERE, module, loss, TJ_LAST_(tj_trainer_options, __VA_ARGS__))
+tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward loss, tj_tensor *example,
+                              const tj_trainer_options *options);
+void tj_trainer_free(tj_trainer *trainer);
+
+/** Forward, backward and an update in place, compiled as one. Gives the outputs of `loss`, from before the
+ * update. */
+#define tj_train_step(trainer, batch, learning_rate) tj_train_step_at(TJ_HERE, trainer, batch, learning_rate)
+tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate);
+
+/** The calls of tj_train_step that have succeeded, those before a checkpoint included. */
+int64_t tj_trainer_steps(const tj_trainer *trainer);
+
+/** A checkpoint holds the weights, the buffers, the optimizer's state, the step count and the random state,
+ * so a run resumes bit for bit. It is a safetensors file, which tj_load_weights also accepts. A failed save
+ * leaves the old file whole, and a failed load changes nothing. */
+bool tj_save_checkpoint(tj_trainer *trainer, const char *path);
+bool tj_load_checkpoint(tj_trainer *trainer, const char *path);
+
+TJ_END_DECLARATIONS
+
+#endif

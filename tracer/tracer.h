@@ -1,0 +1,112 @@
+/* Tensors as the rest of the library sees them, and the one way to compute with them: read them as Values,
+ * build nodes, and make tensors of the results. While a recording is open the nodes go into its graph.
+ * Otherwise they go into a graph that lasts for one step and is interpreted, so each op is written once.
+ *
+ * Errors go to the context's Env, after which everything here returns NULL or false. New tensors belong to
+ * the innermost scope. */
+#pragma once
+
+#include "ir/compose.h"
+
+#include <tracejit/tensor.h>
+
+Env *context_env(tj_context *context);
+/* False for NULL. */
+bool context_ok(const tj_context *context);
+bool context_is_recording(const tj_context *context);
+/* Gives the reference to the innermost scope, or drops it on failure. */
+bool context_adopt(tj_context *context, Shared *object);
+/* A copy that the innermost scope owns. */
+const char *context_string(tj_context *context, const char *string);
+/* Puts the place, which may be NULL, before the error. Returns NULL. */
+void *context_locate(tj_context *context, const char *place);
+
+/* Copies a public options struct of any release, or NULL, into one of this release. Fails if it sets
+ * something that this release does not know. */
+bool options_read(Env *env, void *options, size_t size, const void *given);
+
+/* ---- Tensors, anywhere */
+
+/* The array is retained, and never written to while anyone else holds it. */
+tj_tensor *tensor_from_array(tj_context *context, Array *array);
+tj_tensor *tensor_placeholder(tj_context *context, const Type *type);
+/* A tensor for one item, else a tuple. */
+tj_tensor *tensor_group(tj_context *context, tj_tensor *const *items, int count);
+/* The elements, borrowed until the tensor is freed or written to. Fails if it has none, as a recorded value.
+ */
+Array *tensor_array(tj_tensor *tensor);
+/* A float32 scalar for NULL or a tuple. */
+const Type *tensor_type(const tj_tensor *tensor);
+/* The tensor that a view shows, or the tensor itself. Tensors with one root see each other's writes. */
+tj_tensor *tensor_root(tj_tensor *tensor);
+/* To keep a tensor past its scope, though not past its recording. Both accept NULL. */
+tj_tensor *tensor_retain(tj_tensor *tensor);
+void tensor_release(tj_tensor *tensor);
+
+/* ---- Steps: one op of the public API. They nest. */
+
+typedef struct Step {
+    tj_context *context;
+    const char *place, *op;
+    const tj_module *layer; /* named in errors and origins, if step_in_layer set it */
+    Builder *b;
+    struct Step *outer;
+    Origin outer_origin;
+    Builder eager;
+    VEC(tj_tensor *) pending; /* behind the eager graph's inputs: tensors that have no data yet */
+} Step;
+
+/* NULL if the context is NULL or has failed. Otherwise one step_end or step_result must follow. */
+Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op);
+void step_in_layer(Step *step, const tj_module *layer);
+/* Returns `result`, or NULL after putting the place and the op before an error. */
+tj_tensor *step_end(Step *step, tj_tensor *result);
+/* step_end on tensor_from_value. */
+tj_tensor *step_result(Step *step, Value *value);
+
+/* ---- Inside a step or a recording */
+
+/* It appends to the current block. Set its `origin` for the nodes that follow. */
+Builder *tracer_builder(tj_context *context);
+
+/* What the tensor holds now, through views and writes. A weight becomes a port of the graph. */
+Value *tensor_value(tj_context *context, tj_tensor *tensor);
+/* New tensors that share nothing. An eager step computes them at once, along with its checks. */
+tj_tensor *tensor_from_value(tj_context *context, Value *value);
+tj_tensor *tensors_from_values(tj_context *context, Values values);
+
+/* `op` is reshape, transpose, slice, broadcast or detach. */
+tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs);
+/* Whether a view is one that PyTorch would keep contiguous, so that its reshape aliases and does not copy. */
+bool tensor_is_contiguous(const tj_tensor *tensor);
+/* Writes in place, through views. The value is cast and broadcast to the tensor's type. */
+bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value);
+
+/* The key and a counter of its own for one random op. */
+bool tracer_draw(tj_context *context, Value **key, Value **counter);
+
+/* An integer scalar as a dimension, which may be negative. */
+Dim tracer_dim(tj_context *context, Value *scalar);
+
+/* These answer from the example inputs where the graph does not tell, and then add a guard. Inside a region
+ * they fail if the answer depends on what the region computes. */
+bool tracer_decide(tj_context *context, Dim left, Relation relation, Dim right);
+int64_t tracer_fix_dim(tj_context *context, Dim dim);
+/* The array lives as long as the graph. */
+Array *tracer_fix_value(tj_context *context, Value *value);
+
+/* PyTorch's promotion: tensors with axes outrank scalar tensors, which outrank numbers, unless those are of a
+ * higher kind (bool, integer, float). Start with all zeros. */
+typedef struct Promotion {
+    tj_dtype tensors, scalars, numbers;
+} Promotion;
+
+void promotion_add_tensor(Promotion *promotion, const Type *type);
+void promotion_add_operand(Promotion *promotion, tj_operand operand);
+tj_dtype promotion_result(const Promotion *promotion);
+
+/* The operand as a value of `dtype`. */
+Value *operand_value(tj_context *context, tj_operand operand, tj_dtype dtype);
+/* Applies an op of the IR. Every op of the public API that computes goes through here. */
+Node *tracer_node(tj_context *context, Op op, Values inputs, const Attrs *attrs);
+Value *tracer_op(tj_context *context, Op op, Values inputs, const Attrs *attrs);
