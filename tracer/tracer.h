@@ -8,7 +8,7 @@
 
 #include "ir/compose.h"
 
-#include <tracejit/tensor.h>
+#include <tracejit/module.h>
 
 Env *context_env(tj_context *context);
 /* False for NULL. */
