@@ -16,6 +16,11 @@ typedef struct Dim {
     const struct DimSum *sum; /* NULL for a constant */
 } Dim;
 
+/* Both ends are included; INT64_MIN and INT64_MAX stand for no bound. */
+typedef struct Interval {
+    int64_t low, high;
+} Interval;
+
 typedef enum AtomKind { ATOM_SYMBOL, ATOM_DIV, ATOM_MOD, ATOM_MIN, ATOM_MAX } AtomKind;
 
 typedef struct Atom {
@@ -23,6 +28,7 @@ typedef struct Atom {
     const char *name; /* of a symbol */
     bool bounded;     /* a symbol that is known to be less than `left` */
     Dim left, right;
+    Interval interval;
     uint64_t hash;
     int size;
 } Atom;
@@ -70,12 +76,21 @@ Dim dim_mul(Arena *arena, Dim a, Dim b);
 Dim dim_offset(Arena *arena, Dim a, int64_t by);
 Dim dim_scale(Arena *arena, Dim a, int64_t by);
 Dim dim_product(Arena *arena, Dims dims);
-/* Division rounds down. The divisor must not be negative; where it is zero, both give zero. */
+/* Division rounds down. The divisor must not be negative; where it is zero, the result means nothing. */
 Dim dim_div(Arena *arena, Dim a, Dim b);
 Dim dim_mod(Arena *arena, Dim a, Dim b);
 Dim dim_ceil_div(Arena *arena, Dim a, Dim b);
 Dim dim_min(Arena *arena, Dim a, Dim b);
 Dim dim_max(Arena *arena, Dim a, Dim b);
+
+/* Rewrites `b * (a / b) + a % b` as `a`, which undoes the splitting of an index. */
+Dim dim_recombine(Arena *arena, Dim dim);
+
+/* For code that takes expressions apart. dim_apply builds an atom's operation on other operands. */
+Dim dim_of_atom(Arena *arena, const Atom *atom);
+Dim dim_of_term(Arena *arena, const DimTerm *term);
+Dim dim_apply(Arena *arena, AtomKind kind, Dim left, Dim right);
+Interval dim_interval(Dim dim);
 
 /* The same expression. Expressions that differ may still have one value. */
 bool dim_equal(Dim a, Dim b);

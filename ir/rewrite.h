@@ -3,7 +3,7 @@
 
 #include "ir/build.h"
 
-/* Later uses of `old` become uses of `replacement`, which has the same dtype, rank and run-time shape. Inside
+/* Later uses of `old` become uses of `replacement`, which has the same type. Inside
  * graph_rewrite that happens as the walk goes on; elsewhere, at graph_apply_replacements. */
 void value_replace(Value *old, Value *replacement);
 void graph_apply_replacements(Graph *graph);

@@ -1,0 +1,15 @@
+/* What makes an `if` or a `loop` well formed: shared by the builder and the verifier. */
+#pragma once
+
+#include "ir/graph.h"
+
+enum { LOOP_FIXED_INPUTS = 2 /* most_trips, go */ };
+
+/* These check everything but the node's results. */
+bool check_if_operands(Env *env, const Value *condition, const Block *then_block, const Block *else_block);
+bool check_loop_operands(Env *env, Values inputs, const Block *body);
+
+/* Whether `dim` mentions a symbol that is out of scope around `block`. */
+bool dim_is_local(Dim dim, const Block *block);
+/* Whether the loop makes all of its most_trips, and that number as a dimension. */
+bool loop_trip_count(Arena *arena, Values inputs, const Block *body, Dim *trips);

@@ -1,0 +1,116 @@
+/* Graphs together with their weights. */
+#include "ir/model.h"
+
+#include "ir/verify.h"
+
+#include <string.h>
+
+Model *model_new(Env *env) {
+    Model *model = ENV_NEW(env, Model, 1);
+    if (model) model->arena.env = env;
+    return model;
+}
+
+void model_free(Model *model) {
+    if (!model) return;
+    for (int i = 0; i < model->graphs.count; i++)
+        graph_free(model->graphs.at[i]);
+    for (int i = 0; i < model->weights.count; i++)
+        array_release(model->weights.at[i]->data);
+    arena_free(&model->arena);
+    env_free(model->arena.env, model);
+}
+
+bool model_add_graph(Model *model, Graph *graph) {
+    if (graph && VEC_PUSH(&model->arena, &model->graphs, graph)) return true;
+    graph_free(graph);
+    return false;
+}
+
+static const char *claim_name(Model *model, const char *name, Weight *weight) {
+    if (model_weight(model, name)) {
+        env_fail(model->arena.env, TJ_ERROR_ARGUMENT, "two weights are named \"%s\"", name);
+        return NULL;
+    }
+    const char *copy = arena_string(&model->arena, name);
+    return copy && map_put_string(&model->arena, &model->weights_by_name, name, weight) ? copy : NULL;
+}
+
+Weight *model_add_weight(Model *model, const char *name, PortKind kind, const Type *type, Array *data) {
+    Weight *weight = ARENA_NEW(&model->arena, Weight, 1);
+    if (!weight || !VEC_RESERVE(&model->arena, &model->weights, model->weights.count + 1)) return NULL;
+    weight->kind = kind;
+    weight->type = type_substitute(&model->arena, type, NULL, NULL);
+    weight->name = claim_name(model, name, weight);
+    if (!weight->name) return NULL;
+    model->weights.at[model->weights.count++] = weight;
+    return weight_set_data(model->arena.env, weight, data) ? weight : NULL;
+}
+
+bool model_add_alias(Model *model, Weight *weight, const char *alias) {
+    const char *copy = claim_name(model, alias, weight);
+    return copy && VEC_PUSH(&model->arena, &weight->aliases, copy);
+}
+
+bool weight_set_data(Env *env, Weight *weight, Array *data) {
+    Type given = data ? type_of_array(data) : weight->type;
+    if (!type_equal(&given, &weight->type))
+        return env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s, but must be %s", weight->name,
+                        type_label(&given).text, type_label(&weight->type).text);
+    array_retain(data);
+    array_release(weight->data);
+    weight->data = data;
+    return true;
+}
+
+static Property *find_property(const Model *model, const char *key) {
+    for (int i = 0; i < model->properties.count; i++)
+        if (strcmp(model->properties.at[i].key, key) == 0) return &model->properties.at[i];
+    return NULL;
+}
+
+bool model_set_property(Model *model, const char *key, const char *value) {
+    Property *old = find_property(model, key);
+    Property fresh = {old ? old->key : arena_string(&model->arena, key), arena_string(&model->arena, value)};
+    if (!fresh.key || !fresh.value) return false;
+    if (old) *old = fresh;
+    return old || VEC_PUSH(&model->arena, &model->properties, fresh);
+}
+
+const char *model_property(const Model *model, const char *key) {
+    const Property *property = find_property(model, key);
+    return property ? property->value : NULL;
+}
+
+Graph *model_graph(const Model *model, const char *name) {
+    for (int i = 0; i < model->graphs.count; i++)
+        if (strcmp(model->graphs.at[i]->name, name) == 0) return model->graphs.at[i];
+    return NULL;
+}
+
+Weight *model_weight(const Model *model, const char *name_or_alias) {
+    return map_get_string(&model->weights_by_name, name_or_alias);
+}
+
+static bool verify_state(Env *env, const Model *model, const Graph *graph) {
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const Port *port = &graph->inputs.at[i];
+        if (port->kind != PORT_PARAMETER && port->kind != PORT_BUFFER) continue;
+        const Weight *weight = model_weight(model, port->name);
+        const Type *type = &graph->body->parameters.at[i]->type;
+        if (!weight) return env_fail(env, TJ_ERROR_FORMAT, "there is no weight \"%s\"", port->name);
+        if (!type_equal(type, &weight->type))
+            return env_fail(env, TJ_ERROR_FORMAT, "weight \"%s\" is %s, but is read as %s", port->name,
+                            type_label(&weight->type).text, type_label(type).text);
+    }
+    return true;
+}
+
+bool model_verify(Env *env, const Model *model) {
+    for (int i = 0; i < model->graphs.count; i++) {
+        const Graph *graph = model->graphs.at[i];
+        if (!graph_verify(env, graph) || !verify_state(env, model, graph))
+            return env_locate(env, "graph \"%s\"", graph->name);
+    }
+    return true;
+}

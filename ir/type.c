@@ -1,0 +1,53 @@
+/* Types of values. */
+#include "ir/type.h"
+
+#include "support/integers.h"
+
+Type type_make(tj_dtype dtype, Dims dims) {
+    Type type = {.dtype = dtype, .rank = (int)min_int(dims.count, TJ_MAX_RANK)};
+    for (int i = 0; i < type.rank; i++)
+        type.dims[i] = dims.at[i];
+    return type;
+}
+
+Type type_scalar(tj_dtype dtype) {
+    return (Type){.dtype = dtype};
+}
+
+Type type_of_array(const Array *array) {
+    Type type = {.dtype = array->dtype, .rank = array->rank};
+    for (int i = 0; i < type.rank; i++)
+        type.dims[i] = dim_const(array->shape[i]);
+    return type;
+}
+
+Type type_substitute(Arena *arena, const Type *type, SymbolLookup lookup, void *user) {
+    Type result = *type;
+    for (int i = 0; i < type->rank; i++)
+        result.dims[i] = dim_substitute(arena, type->dims[i], lookup, user);
+    return result;
+}
+
+bool type_equal(const Type *a, const Type *b) {
+    return a->dtype == b->dtype && dims_equal(type_dims(a), type_dims(b));
+}
+
+bool type_is_static(const Type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (!dim_is_const(type->dims[i])) return false;
+    return true;
+}
+
+int64_t type_static_count(const Type *type) {
+    if (!type_is_static(type)) return -1;
+    int64_t count = 1;
+    for (int i = 0; i < type->rank; i++)
+        if (!checked_mul(count, type->dims[i].constant, &count)) return -1;
+    return count;
+}
+
+Label type_label(const Type *type) {
+    Label label = {0};
+    label_append(&label, "%s%s", dtype_short_name(type->dtype), dims_label(type_dims(type)).text);
+    return label;
+}
