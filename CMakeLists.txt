@@ -7,6 +7,7 @@ set(TRACEJIT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 include(cmake/Options.cmake)
 include(cmake/Library.cmake)
+include(cmake/Products.cmake)
 
 if(TRACEJIT_TESTS)
   enable_testing()

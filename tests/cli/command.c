@@ -1,0 +1,106 @@
+/* The helpers of command.h. */
+#include "tests/cli/command.h"
+
+#include "support/file.h"
+#include "support/text.h"
+
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static Env env;
+
+static const char *read_scratch(Text *text, const char *name) {
+    Blob *blob = blob_open(&env, scratch_path(name).text);
+    assert_ok(&env, blob);
+    text_free(text);
+    text_append(text, blob->bytes, blob->size);
+    blob_release(blob);
+    return text_string(text);
+}
+
+Outcome shell(const char *format, ...) {
+    static Text output = {.env = &env}, errors = {.env = &env};
+    Text script = {.env = &env};
+    text_format(&script, "set -o pipefail; cd '%s'; BUILD='%s'; PATH=$BUILD:$PATH\n"
+ "exec </dev/null >.output 2>.errors\n",
+                scratch_path("").text, TEST_BUILD_FOLDER);
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(&script, format, arguments);
+    va_end(arguments);
+
+    pid_t child;
+    int status;
+    char *words[] = {"bash", "-c", script.bytes, NULL};
+    assert_int_equal(posix_spawnp(&child, "bash", NULL, NULL, words, environ), 0);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    text_free(&script);
+    return (Outcome){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                     read_scratch(&output, ".output"), read_scratch(&errors, ".errors")};
+}
+
+static void check_status(Outcome outcome, int status, const char *file, int line) {
+    if (outcome.status == status) return;
+    print_error("expected status %d, got %d\n%s", status, outcome.status, outcome.errors);
+    print_error("%s", outcome.output);
+    _fail(file, line);
+}
+
+const char *check_done(Outcome outcome, const char *file, int line) {
+    check_status(outcome, 0, file, line);
+    return outcome.output;
+}
+
+void check_contains(const char *text, const char *words, const char *file, int line) {
+    if (strstr(text, words)) return;
+    print_error("expected \"%s\" in:\n%s\n", words, text);
+    _fail(file, line);
+}
+
+void check_refused(Outcome outcome, const char *words, const char *file, int line) {
+    check_status(outcome, 2, file, line);
+    const char *last = outcome.errors;
+    for (const char *end; (end = strchr(last, '\n')) && end[1];)
+        last = end + 1;
+    check_contains(last, words, file, line);
+}
+
+const cJSON *parse_json(const char *text) {
+    static cJSON *document;
+    cJSON_Delete(document);
+    if (!(document = cJSON_ParseWithOpts(text, NULL, true))) fail_msg("not JSON: %s", text);
+    return document;
+}
+
+const cJSON *json_at(const cJSON *document, const char *path) {
+    for (const char *step = path; *step;) {
+        Label key = {0};
+        int length = (int)strcspn(step, ".");
+        label_append(&key, "%.*s", length, step);
+        document = cJSON_IsArray(document) ? cJSON_GetArrayItem(document, (int)strtol(step, NULL, 10))
+                                           : cJSON_GetObjectItemCaseSensitive(document, key.text);
+        if (!document) fail_msg("the JSON has no \"%s\"", path);
+        step += length + (step[length] == '.');
+    }
+    return document;
+}
+
+double json_number(const cJSON *document, const char *path) {
+    assert_true(cJSON_IsNumber(json_at(document, path)));
+    return cJSON_GetNumberValue(json_at(document, path));
+}
+
+const char *json_string(const cJSON *document, const char *path) {
+    assert_true(cJSON_IsString(json_at(document, path)));
+    return cJSON_GetStringValue(json_at(document, path));
+}
+
+void scratch_write(const char *name, const char *text) {
+    FILE *file = fopen(scratch_path(name).text, "w");
+    assert_non_null(file);
+    assert_true(fputs(text, file) >= 0);
+    assert_int_equal(fclose(file), 0);
+}

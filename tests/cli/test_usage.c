@@ -1,0 +1,60 @@
+/* The frame of the command: help, version, wrong usage, and what the libraries export. */
+#include "tests/cli/command.h"
+
+#include <string.h>
+
+static void version_is_the_librarys(void **state) {
+    (void)state;
+    assert_contains(shell_output("tracejit --version"), tj_version());
+}
+
+static void every_command_has_help_with_examples(void **state) {
+    (void)state;
+    assert_contains(shell_output("tracejit --help"), "Examples:");
+    const char *lacking = shell_output("for name in $(tracejit -h | sed -n '/^Commands:/,/^$/s/^  \\(\\w*\\).*/\\1/p');"
+                                       "do echo -n .; [[ $(tracejit $name --help) == *\"  tracejit $name\"* ]] ||"
+                                       "echo $name; done");
+    assert_true(strlen(lacking) > 0);
+    assert_string_equal(lacking + strspn(lacking, "."), "");
+}
+
+static void wrong_usage_names_the_word(void **state) {
+    (void)state;
+    assert_refused("no command was given", "tracejit");
+    assert_refused("no command \"hlep\" (did you mean \"help\"?)", "tracejit hlep");
+    assert_refused("no option --fromat (did you mean \"--format\"?)", "tracejit help --fromat=man");
+    assert_refused("no option -x", "tracejit help -x");
+    assert_refused("--format needs a value", "tracejit help --format");
+    assert_refused("--format takes text|man|bash, not \"pdf\"", "tracejit help --format pdf");
+    assert_refused("did not expect \"b\"", "tracejit help a b");
+    assert_refused("no command \"--format\"", "tracejit help -- --format");
+    assert_refused("no command \"?[2J?\"", "tracejit $'\\e[2J\\xff'");
+}
+
+static void a_failed_write_is_an_error(void **state) {
+    (void)state;
+    assert_refused("cannot write to standard output", "tracejit --help >/dev/full");
+}
+
+static void libraries_define_only_public_names(void **state) {
+    (void)state;
+    const char *libraries[] = {"-D libtracejit.so", "-g libtracejit.a"};
+    for (int i = 0; i < COUNT_OF(libraries); i++) {
+        assert_contains(shell_output("(cd \"$BUILD\" && nm --defined-only %s) | awk 'NF == 3 && $2 != \"A\" {print $3}' | "
+                                     "tee names",
+                                     libraries[i]),
+                        "tj_version");
+        assert_string_equal(shell("grep -v '^tj_' names").output, "");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(version_is_the_librarys),
+        cmocka_unit_test(every_command_has_help_with_examples),
+        cmocka_unit_test(wrong_usage_names_the_word),
+        cmocka_unit_test(a_failed_write_is_an_error),
+        cmocka_unit_test(libraries_define_only_public_names),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
