@@ -1,6 +1,6 @@
 """Holds the direction of includes between the project's folders.
 
-usage: check_includes.py FILE...     paths from the project's root; prints each include that goes the wrong way
+usage: check_includes.py FILE...     paths from the project's root
 """
 
 import os

@@ -1,6 +1,19 @@
-# What is made of the library's objects: the shared and the static library, the zoo and the command.
+# The shared and the static library, both made of the same objects.
 include(GNUInstallDirs)
 get_target_property(library_dependencies tracejit_objects INTERFACE_LINK_LIBRARIES)
+
+# The same by bare name, for programs that link the installed archive.
+set(library_dependency_names)
+foreach(dependency IN LISTS library_dependencies)
+  if(dependency MATCHES "^PkgConfig::(.*)")
+    set(dependency ${${CMAKE_MATCH_1}_LIBRARIES})
+  elseif(dependency STREQUAL Threads::Threads)
+    set(dependency pthread)
+  elseif(dependency MATCHES "::")
+    message(FATAL_ERROR "Find ${dependency} with pkg_check_modules, so that the installed packages can name it")
+  endif()
+  list(APPEND library_dependency_names ${dependency})
+endforeach()
 
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(tracejit_shared SHARED $<TARGET_OBJECTS:tracejit_objects>)
@@ -22,17 +35,8 @@ foreach(kind shared static)
   set_target_properties(tracejit_${kind} PROPERTIES OUTPUT_NAME tracejit EXPORT_NAME ${kind} LINKER_LANGUAGE C)
   target_include_directories(tracejit_${kind} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(tracejit_${kind} PRIVATE ${library_dependencies})
+  target_link_libraries(tracejit_${kind} PRIVATE
+    "$<BUILD_INTERFACE:${library_dependencies}>" "$<INSTALL_INTERFACE:${library_dependency_names}>")
   add_library(tracejit::${kind} ALIAS tracejit_${kind})
 endforeach()
 add_library(tracejit::tracejit ALIAS tracejit_shared)
-
-pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
-
-# The command links the archive, so that it starts without looking up the library's symbols.
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(tracejit_command ${command_sources})
-target_include_directories(tracejit_command PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(tracejit_command PRIVATE tracejit::static PkgConfig::CJSON m)
-target_link_options(tracejit_command PRIVATE LINKER:--as-needed)
-set_target_properties(tracejit_command PROPERTIES OUTPUT_NAME tracejit)

@@ -1,0 +1,94 @@
+/* Reads text whatever editor saved it, and writes text whole or not at all. */
+#include "cli/text_file.h"
+
+#include "cli/report.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_TEXT_BYTES = 64 << 20 };
+
+/* Reads to the end without asking for a size, since the file may be a pipe. Untouched pages cost nothing. */
+static char *read_bytes(const char *path, size_t *size) {
+    char *bytes = lasting(MOST_TEXT_BYTES + 1, 1);
+    FILE *file = fopen(path, "rb");
+    *size = file ? fread(bytes, 1, MOST_TEXT_BYTES + 1, file) : 0;
+    bool ok = (file && !ferror(file)) || fail("%s: %s", path, strerror(errno));
+    if (file) (void)fclose(file);
+    if (*size > MOST_TEXT_BYTES) ok = fail("%s: is larger than %d MiB", path, MOST_TEXT_BYTES >> 20);
+    return ok ? bytes : NULL;
+}
+
+/* NULL if the bytes are not text in that encoding. */
+static char *to_utf8(const char *encoding, char *bytes, size_t size) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) return NULL;
+    size_t room = 3 * size;
+    char *text = lasting(room + 1, 1), *end = text;
+    bool ok = iconv(converter, &bytes, &size, &end, &room) == 0 && text + strlen(text) == end;
+    iconv_close(converter);
+    return ok ? text : NULL;
+}
+
+static char *unify_line_ends(char *text) {
+    char *to = text;
+    for (const char *from = text; *from; from++)
+        if (*from != '\r')
+            *to++ = *from;
+        else if (from[1] != '\n')
+            *to++ = '\n';
+    *to = '\0';
+    return text;
+}
+
+char *read_text_file(const char *path) {
+    size_t size;
+    char *bytes = read_bytes(path, &size);
+    if (!bytes) return NULL;
+    bool is_utf16 = memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0;
+    char *text = to_utf8(is_utf16 ? "UTF-16" : "UTF-8", bytes, size);
+    if (!text && !is_utf16) text = to_utf8("WINDOWS-1252", bytes, size);
+    if (!text) {
+        fail("%s: is not a text file", path);
+        return NULL;
+    }
+    return unify_line_ends(strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text);
+}
+
+cJSON *parse_json_text(const char *path, const char *text) {
+    const char *end = text;
+    cJSON *document = cJSON_ParseWithOpts(text, &end, true);
+    if (document) return document;
+    int line = 1;
+    for (; text < end; text++)
+        line += *text == '\n';
+    fail("%s:%d: is not valid JSON", path, line);
+    return NULL;
+}
+
+bool write_text_file(const char *path, const char *text) {
+    const char *temporary = formatted("%s.%d.tmp", path, (int)getpid());
+    FILE *file = fopen(temporary, "wx");
+    if (!file) return fail("%s: cannot write: %s", path, strerror(errno));
+    bool written = fputs(text, file) >= 0;
+    if (fclose(file) == 0 && written && rename(temporary, path) == 0) return true;
+    fail("%s: cannot write: %s", path, strerror(errno));
+    (void)remove(temporary);
+    return false;
+}
+
+bool make_folders(const char *path) {
+    for (size_t length = 0; path[length];) {
+        length += 1 + strcspn(path + length + 1, "/");
+        if (mkdir(formatted("%.*s", (int)length, path), 0777) != 0 && errno != EEXIST)
+            return fail("%s: cannot make the folder: %s", path, strerror(errno));
+    }
+    struct stat status;
+    return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) || fail("%s: is not a folder", path);
+}
