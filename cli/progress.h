@@ -1,0 +1,18 @@
+/* A progress bar on standard error. It is drawn only on a terminal, so that logs stay clean. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct Progress {
+    const char *title;
+    int64_t first, total; /* the count at the start, and at the end */
+    double started, drawn;
+    bool visible;
+} Progress;
+
+Progress progress_begin(const char *title, int64_t done, int64_t total);
+/* Cheap to call often: it draws at most ten times a second. */
+void progress_show(Progress *progress, int64_t done, const char *figure_name, double figure);
+/* Leaves the line empty. */
+void progress_end(const Progress *progress);
