@@ -201,6 +201,15 @@ bool node_each_symbol(const Node *node, SymbolVisitor visit, void *user) {
     return true;
 }
 
+static bool stop_at_symbol(void *user, const char *name) {
+    (void)user, (void)name;
+    return false;
+}
+
+bool node_mentions_symbols(const Node *node) {
+    return !node_each_symbol(node, stop_at_symbol, NULL);
+}
+
 bool node_can_fail(const Node *node) {
     for (int i = 0; i < node->block_count; i++)
         for (const Node *inner = node->blocks[i]->first; inner; inner = inner->next)

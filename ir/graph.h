@@ -145,6 +145,7 @@ static inline Node *made_by(const Value *value, Op op) {
 
 /* Calls `visit` for the symbols in the node's attributes and result types, not for those in its blocks. */
 bool node_each_symbol(const Node *node, SymbolVisitor visit, void *user);
+bool node_mentions_symbols(const Node *node);
 /* Whether the node, or one in its blocks, is there for its check and so must run though nothing uses it. */
 bool node_can_fail(const Node *node);
 /* Puts the node's origin before the Env's message. Always returns false. */

@@ -6,65 +6,58 @@
 
 #include <inttypes.h>
 
-typedef struct Kernel {
-    bool (*compute)(const Operation *operation);
-    bool floats_only;
-} Kernel;
+typedef bool (*Kernel)(const Operation *operation);
 
 /* A composite op with a kernel here is computed without its decomposition, which can then be tested against
  * it. */
 static const Kernel kernels[OP_COUNT] = {
-    [OP_SIZES] = {compute_sizes},
-    [OP_IOTA] = {compute_iota},
-    [OP_CAST] = {compute_cast},
-    [OP_TRANSPOSE] = {compute_strided_view},
-    [OP_BROADCAST] = {compute_strided_view},
-    [OP_SLICE] = {compute_strided_view},
-    [OP_UNFOLD] = {compute_strided_view},
-    [OP_SLICE_UPDATE] = {compute_slice_update},
-    [OP_CONCAT] = {compute_concat},
-    [OP_PAD] = {compute_pad},
-    [OP_FOLD] = {compute_fold},
-    [OP_TAKE] = {compute_take},
-    [OP_GATHER] = {compute_gather},
-    [OP_SCATTER] = {compute_scatter},
-    [OP_REDUCE_SUM] = {compute_reduction},
-    [OP_REDUCE_PROD] = {compute_reduction},
-    [OP_REDUCE_MAX] = {compute_reduction},
-    [OP_REDUCE_MIN] = {compute_reduction},
-    [OP_CUMSUM] = {compute_cumsum},
-    [OP_MATMUL] = {compute_matmul},
-    [OP_CONV] = {compute_conv},
-    [OP_CONV_TRANSPOSE] = {compute_conv_transpose},
-    [OP_CONV_WEIGHT_GRADIENT] = {compute_conv_weight_gradient},
-    [OP_REDUCE_MEAN] = {compute_reduction, .floats_only = true},
-    [OP_ARGMAX] = {compute_extreme_place},
-    [OP_ARGMIN] = {compute_extreme_place},
-    [OP_ARGSORT] = {compute_argsort},
-    [OP_SOFTMAX] = {compute_softmax, .floats_only = true},
-    [OP_LOG_SOFTMAX] = {compute_softmax, .floats_only = true},
-    [OP_LINEAR] = {compute_linear},
-    [OP_MAX_POOL] = {compute_pool},
-    [OP_AVG_POOL] = {compute_pool, .floats_only = true},
-    [OP_ADAPTIVE_AVG_POOL] = {compute_resample, .floats_only = true},
-    [OP_RESIZE] = {compute_resample, .floats_only = true},
-    [OP_BATCH_NORM] = {compute_batch_norm, .floats_only = true},
-    [OP_BATCH_NORM_TRAINING] = {compute_batch_norm, .floats_only = true},
-    [OP_GROUP_NORM] = {compute_group_norm, .floats_only = true},
-    [OP_LAYER_NORM] = {compute_layer_norm, .floats_only = true},
-    [OP_RMS_NORM] = {compute_layer_norm, .floats_only = true},
-    [OP_ATTENTION] = {compute_attention, .floats_only = true},
-    [OP_LSTM] = {compute_lstm, .floats_only = true},
-    [OP_NLL_LOSS] = {compute_loss, .floats_only = true},
-    [OP_CROSS_ENTROPY] = {compute_loss, .floats_only = true},
+    [OP_SIZES] = compute_sizes,
+    [OP_IOTA] = compute_iota,
+    [OP_CAST] = compute_cast,
+    [OP_TRANSPOSE] = compute_strided_view,
+    [OP_BROADCAST] = compute_strided_view,
+    [OP_SLICE] = compute_strided_view,
+    [OP_UNFOLD] = compute_strided_view,
+    [OP_SLICE_UPDATE] = compute_slice_update,
+    [OP_CONCAT] = compute_concat,
+    [OP_PAD] = compute_pad,
+    [OP_FOLD] = compute_fold,
+    [OP_TAKE] = compute_take,
+    [OP_GATHER] = compute_gather,
+    [OP_SCATTER] = compute_scatter,
+    [OP_REDUCE_SUM] = compute_reduction,
+    [OP_REDUCE_PROD] = compute_reduction,
+    [OP_REDUCE_MAX] = compute_reduction,
+    [OP_REDUCE_MIN] = compute_reduction,
+    [OP_CUMSUM] = compute_cumsum,
+    [OP_MATMUL] = compute_matmul,
+    [OP_CONV] = compute_conv,
+    [OP_CONV_TRANSPOSE] = compute_conv_transpose,
+    [OP_CONV_WEIGHT_GRADIENT] = compute_conv_weight_gradient,
+    [OP_REDUCE_MEAN] = compute_reduction,
+    [OP_ARGMAX] = compute_extreme_place,
+    [OP_ARGMIN] = compute_extreme_place,
+    [OP_ARGSORT] = compute_argsort,
+    [OP_SOFTMAX] = compute_softmax,
+    [OP_LOG_SOFTMAX] = compute_softmax,
+    [OP_LINEAR] = compute_linear,
+    [OP_MAX_POOL] = compute_pool,
+    [OP_AVG_POOL] = compute_pool,
+    [OP_ADAPTIVE_AVG_POOL] = compute_resample,
+    [OP_RESIZE] = compute_resample,
+    [OP_BATCH_NORM] = compute_batch_norm,
+    [OP_BATCH_NORM_TRAINING] = compute_batch_norm,
+    [OP_GROUP_NORM] = compute_group_norm,
+    [OP_LAYER_NORM] = compute_layer_norm,
+    [OP_RMS_NORM] = compute_layer_norm,
+    [OP_ATTENTION] = compute_attention,
+    [OP_LSTM] = compute_lstm,
+    [OP_NLL_LOSS] = compute_loss,
+    [OP_CROSS_ENTROPY] = compute_loss,
 };
 
-static Kernel kernel_for(const Operation *operation) {
-    Kernel kernel = kernels[operation->op];
-    if (!kernel.compute && op_is(operation->op, OP_ELEMENTWISE) && operation->op != OP_RECODE)
-        return (Kernel){compute_elementwise};
-    if (kernel.floats_only && !dtype_is(operation->inputs[0]->dtype, DTYPE_FLOAT)) return (Kernel){NULL};
-    return kernel;
+static Kernel kernel_for(Op op) {
+    return !kernels[op] && op_is(op, OP_ELEMENTWISE) && op != OP_RECODE ? compute_elementwise : kernels[op];
 }
 
 static bool refuse_symbol(void *user, const char *name) {
@@ -157,17 +150,17 @@ static bool compute_results(const Operation *operation, const Inference *inferen
     case OP_RESHAPE: return (results[0] = array_of_type(env, &inference->results[0], operation->inputs[0]));
     default: break;
     }
-    Kernel kernel = kernel_for(operation);
-    if (!kernel.compute && op_table[operation->op].rules->decompose)
+    Kernel kernel = kernel_for(operation->op);
+    if (!kernel && op_table[operation->op].rules->decompose)
         return compute_by_decomposition(operation, results);
-    if (!kernel.compute)
+    if (!kernel)
         return env_fail(env, TJ_ERROR_INTERNAL, "%s: the interpreter has no kernel", op_name(operation->op));
     bool all_empty = true;
     for (int i = 0; i < inference->result_count; i++) {
         if (!(results[i] = array_of_type(env, &inference->results[i], NULL))) return false;
         all_empty &= results[i]->count == 0;
     }
-    return all_empty || kernel.compute(operation);
+    return all_empty || kernel(operation);
 }
 
 bool interpret_op(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count,

@@ -138,9 +138,6 @@ bool compute_pad(const Operation *operation) {
     const Attrs *attrs = operation->attrs;
     if (!attrs->mode) return pad_with_fill(operation);
     const Array *x = operation->inputs[0], *result = operation->results[0];
-    if (x->count == 0)
-        return env_fail(operation->scratch->env, TJ_ERROR_ARGUMENT, "pad: %s has no elements to repeat",
-                        array_label(x).text);
     Strides strides = strides_dense(x->rank, x->shape);
     size_t size = tj_dtype_size(x->dtype);
     for (int64_t i = 0; i < result->count; i++) {

@@ -3,6 +3,7 @@
 #include "support/integers.h"
 
 #include <math.h>
+#include <string.h>
 
 static Op combiner_of(Op reduction) {
     switch (reduction) {
@@ -32,6 +33,7 @@ static void combine_row(Op combiner, Domain domain, Cell *totals, int64_t step, 
 bool compute_reduction(const Operation *operation) {
     const Array *x = operation->inputs[0];
     Array *result = operation->results[0];
+    if (operation->attrs->axes.count == 0) return memcpy(result->data, x->data, array_bytes(x));
     Cell *totals = ARENA_NEW(operation->scratch, Cell, result->count), row[MAX_ROW];
     if (!totals) return false;
     Op combiner = combiner_of(operation->op);

@@ -77,9 +77,6 @@ static Cell *resample_axis(const Operation *operation, const Cell *cells, AxisSp
 bool compute_resample(const Operation *operation) {
     const Array *x = operation->inputs[0];
     Array *result = operation->results[0];
-    if (x->count == 0)
-        return env_fail(operation->scratch->env, TJ_ERROR_ARGUMENT, "%s: %s has no elements",
-                        op_name(operation->op), array_label(x).text);
     const Cell *cells = cells_of(operation->scratch, x);
     for (int axis = x->rank - operation->attrs->shape.count; cells && axis < x->rank; axis++) {
         AxisSplit split = split_at_axis(x, axis);

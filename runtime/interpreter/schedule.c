@@ -19,11 +19,6 @@ static void note_use(Scheduler *scheduler, const Value *value) {
     life->last = scheduler->enclosing[life->depth];
 }
 
-static bool stop_at_symbol(void *user, const char *name) {
-    (void)user, (void)name;
-    return false;
-}
-
 static bool schedule_block(Scheduler *scheduler, const Block *block, int depth, Step **link) {
     if (depth > MAX_BLOCK_DEPTH)
         return env_fail(scheduler->arena->env, TJ_ERROR_LIMIT, "blocks nest more than %d deep",
@@ -33,7 +28,7 @@ static bool schedule_block(Scheduler *scheduler, const Block *block, int depth, 
     FOR_EACH_NODE (node, block) {
         Step *step = ARENA_NEW(scheduler->arena, Step, 1);
         if (!step) return false;
-        *step = (Step){.node = node, .symbolic = !node_each_symbol(node, stop_at_symbol, NULL)};
+        *step = (Step){.node = node, .symbolic = node_mentions_symbols(node)};
         *link = scheduler->enclosing[depth] = step;
         link = &step->next;
         for (int i = 0; i < node->input_count; i++) {

@@ -1,0 +1,204 @@
+/* Rules for ops that move elements: chains become one step, and a step that moves nothing goes. */
+#include "ir/ops/infer.h"
+#include "ir/passes/simplify.h"
+#include "support/integers.h"
+
+/* A limit keeps a long chain of concats from being copied at each of its links. */
+enum { MOST_MERGED_PARTS = 64 };
+
+static Value *reshaped_like_result(Builder *b, Value *x, const Node *node) {
+    return build_reshape(b, x, dims_of(node->results[0]));
+}
+
+/* reshape(reshape(x)) -> reshape(x), and a reshape to the same shape -> x */
+static Value *merge_reshapes(Builder *b, const Node *node) {
+    const Node *inner = fitting_source(b, node->inputs[0], OP_RESHAPE);
+    if (inner) return reshaped_like_result(b, inner->inputs[0], node);
+    return dims_equal(dims_of(node->inputs[0]), node->attrs->shape) ? node->inputs[0] : NULL;
+}
+
+/* transpose(transpose(x)) -> transpose(x) */
+static Value *merge_transposes(Builder *b, const Node *node) {
+    const Node *inner = made_by(node->inputs[0], OP_TRANSPOSE);
+    if (!inner) return NULL;
+    Ints outer = node->attrs->axes;
+    int64_t axes[TJ_MAX_RANK];
+    for (int i = 0; i < outer.count; i++)
+        axes[i] = inner->attrs->axes.at[outer.at[i]];
+    return build_transpose(b, inner->inputs[0], (Ints){axes, outer.count});
+}
+
+/* A transpose that moves only axes of extent 1 -> reshape */
+static Value *transpose_by_reshaping(Builder *b, const Node *node) {
+    int64_t previous = -1;
+    for (int i = 0; i < node->attrs->axes.count; i++) {
+        int64_t axis = node->attrs->axes.at[i];
+        if (dim_is(dim_of(node->inputs[0], (int)axis), 1)) continue;
+        if (axis < previous) return NULL;
+        previous = axis;
+    }
+    return reshaped_like_result(b, node->inputs[0], node);
+}
+
+/* broadcast(broadcast(x)) -> broadcast(x), and a broadcast to the same shape -> x */
+static Value *merge_broadcasts(Builder *b, const Node *node) {
+    const Node *inner = fitting_source(b, node->inputs[0], OP_BROADCAST);
+    if (inner) return inner->inputs[0];
+    return dims_equal(dims_of(node->inputs[0]), node->attrs->shape) ? node->inputs[0] : NULL;
+}
+
+/* Moving the elements of a broadcast scalar -> that scalar */
+static Value *move_scalar(Builder *b, const Node *node) {
+    (void)b;
+    const Node *inner = made_by(node->inputs[0], OP_BROADCAST);
+    return inner && rank_of(inner->inputs[0]) == 0 ? inner->inputs[0] : NULL;
+}
+
+static bool is_whole_axis(const Node *slice, const Value *part, int axis) {
+    return dim_is(slice->attrs->starts.at[axis], 0) && ints_or(slice->attrs->strides, axis, 1) == 1 &&
+           dim_equal(dim_of(part, axis), dim_of(slice->inputs[0], axis));
+}
+
+/* A slice of everything -> x, and an update of everything -> the update */
+static Value *drop_whole_slice(Builder *b, const Node *node) {
+    (void)b;
+    Value *whole = node->inputs[node->op == OP_SLICE_UPDATE];
+    for (int axis = 0; axis < rank_of(whole); axis++)
+        if (!is_whole_axis(node, node->op == OP_SLICE ? node->results[0] : whole, axis)) return NULL;
+    return whole;
+}
+
+/* slice(slice(x)) -> slice(x) */
+static Value *merge_slices(Builder *b, const Node *node) {
+    const Node *inner = fitting_source(b, node->inputs[0], OP_SLICE);
+    /* An empty slice may start anywhere, however far. */
+    if (!inner || type_static_count(&node->results[0]->type) == 0) return NULL;
+    int rank = rank_of(node->inputs[0]);
+    Dim starts[TJ_MAX_RANK];
+    int64_t strides[TJ_MAX_RANK];
+    bool strided = false;
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t step = ints_or(inner->attrs->strides, axis, 1);
+        if (!checked_mul(step, ints_or(node->attrs->strides, axis, 1), &strides[axis]) ||
+            strides[axis] > MAX_ELEMENTS || strides[axis] < -MAX_ELEMENTS)
+            return NULL;
+        strided |= strides[axis] != 1;
+        starts[axis] = dim_add(builder_arena(b), inner->attrs->starts.at[axis],
+                               dim_scale(builder_arena(b), node->attrs->starts.at[axis], step));
+    }
+    return build(b, OP_SLICE, node_inputs(inner),
+                 &(Attrs){.starts = {starts, rank},
+                          .shape = node->attrs->shape,
+                          .strides = {strides, strided ? rank : 0}});
+}
+
+/* A slice that is exactly one part of a concat -> that part */
+static Value *slice_out_part(Builder *b, const Node *node) {
+    const Node *concat = made_by(node->inputs[0], OP_CONCAT);
+    if (!concat || concat->input_count > MOST_MERGED_PARTS || !node_always_fits(b, concat)) return NULL;
+    int joined = (int)concat->attrs->axis;
+    for (int axis = 0; axis < rank_of(node->inputs[0]); axis++)
+        if (axis == joined ? ints_or(node->attrs->strides, axis, 1) != 1
+                           : !is_whole_axis(node, node->results[0], axis))
+            return NULL;
+    Dim start = dim_const(0);
+    for (int i = 0; i < concat->input_count; i++) {
+        Value *part = concat->inputs[i];
+        if (dim_equal(start, node->attrs->starts.at[joined]) && dims_equal(dims_of(part), node->attrs->shape))
+            return part;
+        start = dim_add(builder_arena(b), start, dim_of(part, joined));
+    }
+    return NULL;
+}
+
+/* Empty parts go, and the parts of an inner concat on the same axis take its place. */
+static Value *merge_concats(Builder *b, const Node *node) {
+    Value *parts[MOST_MERGED_PARTS];
+    int count = 0, axis = (int)node->attrs->axis;
+    bool changed = false;
+    for (int i = 0; i < node->input_count; i++) {
+        const Node *inner = made_by(node->inputs[i], OP_CONCAT);
+        bool opens = inner && inner->attrs->axis == axis && node->inputs[i]->uses <= 1;
+        Values pieces = opens ? node_inputs(inner) : (Values){node->inputs + i, 1};
+        if (dim_is(dim_of(node->inputs[i], axis), 0)) pieces.count = 0;
+        if (pieces.count > MOST_MERGED_PARTS - count || (opens && !node_always_fits(b, inner))) return NULL;
+        changed |= opens || pieces.count == 0;
+        for (int k = 0; k < pieces.count; k++)
+            parts[count++] = pieces.at[k];
+    }
+    if (count <= 1) return count ? parts[0] : node->inputs[0];
+    return changed ? build(b, OP_CONCAT, (Values){parts, count}, node->attrs) : NULL;
+}
+
+/* A pad by nothing -> x, and a fill of zero is left out */
+static Value *trim_pad(Builder *b, const Node *node) {
+    Value *x = node->inputs[0];
+    if (dims_equal(dims_of(x), dims_of(node->results[0]))) return x;
+    return node->input_count > 1 && value_is_number(node->inputs[1], 0)
+               ? build(b, OP_PAD, VALUES(x), node->attrs)
+               : NULL;
+}
+
+/* conv(pad(x) with zeros) -> conv(x) with more padding. No such rule holds for max_pool, whose padding never
+ * wins, where a zero may. */
+static Value *pad_within_conv(Builder *b, const Node *node) {
+    const Node *pad = made_by(node->inputs[0], OP_PAD);
+    if (!pad || pad->attrs->mode || pad->input_count > 1) return NULL;
+    int spatial = rank_of(node->inputs[0]) - 2;
+    int64_t padding[2 * TJ_MAX_RANK];
+    for (int side = 0; side < 2; side++) {
+        const Dim *amounts = side ? pad->attrs->after.at : pad->attrs->before.at;
+        if (!dim_is(amounts[0], 0) || !dim_is(amounts[1], 0)) return NULL;
+        for (int i = 0; i < spatial; i++) {
+            int64_t own = ints_or(node->attrs->padding, side * spatial + i, 0);
+            if (!dim_is_const(amounts[2 + i]) || amounts[2 + i].constant > MAX_WINDOW_STEP - own) return NULL;
+            padding[side * spatial + i] = own + amounts[2 + i].constant;
+        }
+    }
+    Attrs attrs = *node->attrs;
+    attrs.padding = (Ints){padding, 2 * spatial};
+    return build(b, OP_CONV, VALUES(pad->inputs[0], node->inputs[1], node_input(node, 2)), &attrs);
+}
+
+/* take of one known index -> slice */
+static Value *take_by_slicing(Builder *b, const Node *node) {
+    Value *x = node->inputs[0];
+    int axis = (int)node->attrs->axis;
+    Dim index, extent = dim_of(x, axis);
+    if (value_as_dims(node->inputs[1], &index, 1) != 1 || !dim_is_const(index) || !dim_is_const(extent) ||
+        index.constant < -extent.constant || index.constant >= extent.constant)
+        return NULL;
+    Dim start = dim_const(floor_mod(index.constant, extent.constant));
+    return reshaped_like_result(b, build_narrow(b, x, axis, start, dim_const(1)), node);
+}
+
+/* A reduction over single elements -> reshape. A float sum starts from 0.0, which would lose the sign of
+ * -0.0. */
+static Value *reduce_by_reshaping(Builder *b, const Node *node) {
+    Value *x = node->inputs[0];
+    Ints axes = node->attrs->axes;
+    if (axes.count && node->op == OP_REDUCE_SUM && dtype_is(dtype_of(x), DTYPE_FLOAT)) return NULL;
+    for (int i = 0; i < axes.count; i++)
+        if (!dim_is(dim_of(x, (int)axes.at[i]), 1)) return NULL;
+    return reshaped_like_result(b, x, node);
+}
+
+const Rule movement_rules[] = {
+    {OP_RESHAPE, move_scalar},
+    {OP_RESHAPE, merge_reshapes, .keeps_checks = true},
+    {OP_TRANSPOSE, move_scalar},
+    {OP_TRANSPOSE, merge_transposes},
+    {OP_TRANSPOSE, transpose_by_reshaping},
+    {OP_BROADCAST, merge_broadcasts},
+    {OP_SLICE, move_scalar},
+    {OP_SLICE, drop_whole_slice},
+    {OP_SLICE, slice_out_part},
+    {OP_SLICE, merge_slices},
+    {OP_SLICE_UPDATE, drop_whole_slice},
+    {OP_CONCAT, merge_concats},
+    {OP_PAD, trim_pad},
+    {OP_CONV, pad_within_conv, .keeps_checks = true},
+    {OP_TAKE, take_by_slicing},
+    {OP_COUNT, reduce_by_reshaping, OP_REDUCTION},
+    {OP_COUNT, NULL},
+};
