@@ -138,6 +138,13 @@ Node *build_if(Builder *b, Value *condition, Block *then_block, Block *else_bloc
     return insert_control(b, OP_IF, VALUES(condition), results, count, then_block, else_block);
 }
 
+static Type stacked_type(const Type *item, Dim trips) {
+    Type type = {item->dtype, item->rank + 1, {trips}};
+    for (int axis = 0; axis < item->rank; axis++)
+        type.dims[axis + 1] = item->dims[axis];
+    return type;
+}
+
 static void type_loop_results(Builder *b, Values inputs, const Block *body, Type *results) {
     int carried = inputs.count - LOOP_FIXED_INPUTS, count = body->results.count - 1;
     for (int i = 0; i < carried; i++) {
@@ -146,15 +153,11 @@ static void type_loop_results(Builder *b, Values inputs, const Block *body, Type
             if (!dim_equal(results[i].dims[axis], dim_of(inputs.at[i + LOOP_FIXED_INPUTS], axis)))
                 results[i].dims[axis] = graph_fresh_symbol(b->graph, "n");
     }
-    Dim trips;
+    Dim trips = {0};
     if (count > carried && !loop_trip_count(builder_arena(b), inputs, body, &trips))
         trips = graph_fresh_symbol(b->graph, "trips");
-    for (int i = carried; i < count; i++) {
-        const Type *item = &body->results.at[i + 1]->type;
-        results[i] = (Type){item->dtype, item->rank + 1, {trips}};
-        for (int axis = 0; axis < item->rank; axis++)
-            results[i].dims[axis + 1] = item->dims[axis];
-    }
+    for (int i = carried; i < count; i++)
+        results[i] = stacked_type(&body->results.at[i + 1]->type, trips);
 }
 
 Node *build_loop(Builder *b, Value *most_trips, Value *go, Values carried, Block *body) {
@@ -170,6 +173,32 @@ Node *build_loop(Builder *b, Value *most_trips, Value *go, Values carried, Block
     Type *results = ARENA_NEW(builder_arena(b), Type, (size_t)count);
     if (results) type_loop_results(b, inputs, body, results);
     return insert_control(b, OP_LOOP, inputs, results, count, body, NULL);
+}
+
+Value *loop_add_stacked(Graph *graph, Node *loop, Value *item) {
+    Env *env = graph_env(graph);
+    Block *body = loop->blocks[0];
+    if (env_failed(env) || !block_add_result(graph, body, item) ||
+        !check_loop_operands(env, node_inputs(loop), body))
+        return NULL;
+    int count = loop->result_count;
+    Dim trips;
+    if (count > loop->input_count - LOOP_FIXED_INPUTS)
+        trips = dim_of(loop->results[count - 1], 0);
+    else if (!loop_trip_count(&graph->arena, node_inputs(loop), body, &trips))
+        trips = graph_fresh_symbol(graph, "trips");
+
+    /* Only a new node makes new results, so the loop takes one over from a node that is never used. */
+    Type type = stacked_type(&item->type, trips);
+    Node *maker = node_new(graph, OP_LOOP, NO_VALUES, NULL, &type, 1);
+    Value **results = ARENA_NEW(&graph->arena, Value *, (size_t)count + 1);
+    if (!maker || !results) return NULL;
+    memcpy(results, loop->results, (size_t)count * sizeof *results);
+    results[count] = maker->results[0];
+    results[count]->node = loop;
+    results[count]->index = loop->result_count++;
+    loop->results = results;
+    return results[count];
 }
 
 bool loop_widen_carried(Graph *graph, const Block *body, Type *types, int count) {

@@ -13,3 +13,5 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body);
 bool dim_is_local(Dim dim, const Block *block);
 /* Whether the loop makes all of its most_trips, and that number as a dimension. */
 bool loop_trip_count(Arena *arena, Values inputs, const Block *body, Dim *trips);
+/* Makes a finished loop stack one more value of its body, and returns the new result. */
+Value *loop_add_stacked(Graph *graph, Node *loop, Value *item);

@@ -1,16 +1,132 @@
 /* Activation functions. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+
+#include <math.h>
+
+/* The tanh form of GELU is x * sigmoid(GELU_SCALE * (x + GELU_CUBIC * x^3)), since tanh(u) + 1 is
+ * 2 * sigmoid(2u). That takes one exp, and does not cancel for negative x. */
+#define GELU_SCALE (M_2_SQRTPI * M_SQRT2)
+#define GELU_CUBIC 0.044715
+
+static Value *affine(Builder *b, Value *x, double slope, double offset) {
+    return build_with(b, OP_ADD, build_with(b, OP_MUL, x, slope), offset);
+}
+
+static Value *clamped(Builder *b, Value *x, double low, double high) {
+    return build_with(b, OP_MIN, build_with(b, OP_MAX, x, low), high);
+}
+
+static Value *is_positive(Builder *b, Value *x) {
+    return build_from(b, OP_LESS, 0, x);
+}
+
+/* numerator * sigmoid(x) */
+static Value *gated(Builder *b, Value *numerator, Value *x) {
+    return build_div(b, numerator,
+                     build_with(b, OP_ADD, build_unary(b, OP_EXP, build_unary(b, OP_NEG, x)), 1));
+}
+
+static Value *sigmoid(Builder *b, Value *x) {
+    return gated(b, build_like(b, x, 1), x);
+}
+
+static Value *softplus(Builder *b, Value *x) {
+    Value *tail = build_unary(b, OP_EXP, build_unary(b, OP_NEG, build_unary(b, OP_ABS, x)));
+    return build_add(b, build_with(b, OP_MAX, x, 0), build_unary(b, OP_LOG1P, tail));
+}
+
+static Value *normal_cdf(Builder *b, Value *x) {
+    return affine(b, build_unary(b, OP_ERF, build_with(b, OP_MUL, x, M_SQRT1_2)), 0.5, 0.5);
+}
+
+static Value *gelu_gate(Builder *b, Value *x) {
+    return build_mul(b, x, affine(b, build_square(b, x), GELU_SCALE * GELU_CUBIC, GELU_SCALE));
+}
+
+static Value *activate(Builder *b, Op op, const Attrs *attrs, Value *x) {
+    switch (op) {
+    case OP_RELU: return build_with(b, OP_MAX, x, 0);
+    case OP_LEAKY_RELU: return build_select(b, is_positive(b, x), x, build_with(b, OP_MUL, x, attrs->alpha));
+    case OP_ELU:
+        return build_select(b, is_positive(b, x), x,
+                            build_with(b, OP_MUL, build_unary(b, OP_EXPM1, x), attrs->alpha));
+    case OP_SIGMOID: return sigmoid(b, x);
+    case OP_HARD_SIGMOID: return clamped(b, affine(b, x, attrs->alpha, attrs->beta), 0, 1);
+    case OP_HARD_SWISH:
+        return build_mul(b, x, build_with(b, OP_MUL, clamped(b, build_with(b, OP_ADD, x, 3), 0, 6), 1.0 / 6));
+    case OP_SILU: return gated(b, x, x);
+    case OP_SOFTPLUS: return softplus(b, x);
+    case OP_GELU: return attrs->mode ? gated(b, x, gelu_gate(b, x)) : build_mul(b, x, normal_cdf(b, x));
+    default: return build_fail(b, "%s is not an activation", op_name(op));
+    }
+}
+
+static bool decompose_activation(Builder *b, const Node *node, Value **results) {
+    Value *y = activate(b, node->op, node->attrs, build_widened(b, node->inputs[0]));
+    return give_results(b, node, VALUES(y), results);
+}
+
+/* The slope of x * sigmoid(u), given x * du/dx. */
+static Value *gated_slope(Builder *b, Value *u, Value *x_du) {
+    Value *gate = sigmoid(b, u);
+    return build_mul(b, gate, build_with(b, OP_ADD, build_mul(b, x_du, build_from(b, OP_SUB, 1, gate)), 1));
+}
+
+static Value *gelu_slope(Builder *b, const Attrs *attrs, Value *x) {
+    Value *square = build_square(b, x);
+    if (attrs->mode)
+        return gated_slope(b, gelu_gate(b, x),
+                           build_mul(b, x, affine(b, square, 3 * GELU_SCALE * GELU_CUBIC, GELU_SCALE)));
+    Value *bell = build_unary(b, OP_EXP, build_with(b, OP_MUL, square, -0.5));
+    return build_add(b, normal_cdf(b, x),
+                     build_mul(b, build_with(b, OP_MUL, x, M_2_SQRTPI * M_SQRT1_2 / 2), bell));
+}
+
+static Value *hard_swish_chain(Builder *b, Value *x, Value *g) {
+    Value *curved =
+        build_select(b, build_with(b, OP_LESS, x, 3), build_mul(b, g, affine(b, x, 1.0 / 3, 0.5)), g);
+    return build_select(b, build_with(b, OP_LESS_EQUAL, x, -3), build_like(b, g, 0), curved);
+}
+
+/* g * dy/dx. Where `y` will do, `x` is not used, so that it need not be kept. */
+static Value *chain(Builder *b, Op op, const Attrs *attrs, Value *x, Value *y, Value *g) {
+    switch (op) {
+    case OP_RELU: return build_select(b, build_with(b, OP_LESS_EQUAL, y, 0), build_like(b, g, 0), g);
+    case OP_LEAKY_RELU:
+        return build_select(b, is_positive(b, attrs->alpha >= 0 ? y : x), g,
+                            build_with(b, OP_MUL, g, attrs->alpha));
+    case OP_ELU:
+        return build_select(b, is_positive(b, x), g,
+                            build_mul(b, build_with(b, OP_MUL, g, attrs->alpha), build_unary(b, OP_EXP, x)));
+    case OP_SIGMOID: return build_mul(b, g, build_mul(b, y, build_from(b, OP_SUB, 1, y)));
+    case OP_HARD_SIGMOID:
+        return build_masked(b, build_binary(b, OP_AND, is_positive(b, y), build_with(b, OP_LESS, y, 1)),
+                            build_with(b, OP_MUL, g, attrs->alpha));
+    case OP_HARD_SWISH: return hard_swish_chain(b, x, g);
+    case OP_SILU: return build_mul(b, g, gated_slope(b, x, x));
+    case OP_SOFTPLUS: return gated(b, g, x);
+    case OP_GELU: return build_mul(b, g, gelu_slope(b, attrs, x));
+    default: return build_fail(b, "%s is not an activation", op_name(op));
+    }
+}
+
+static bool activation_gradient(Backward *backward) {
+    const Node *node = backward->node;
+    Value *x = wide_input(backward, 0), *y = wide_result(backward), *g = wide_gradient(backward);
+    return give_gradients(backward, VALUES(chain(backward->b, node->op, node->attrs, x, y, g)));
+}
 
 static bool infer_gelu(Inference *inference) {
     return infer_float_elementwise(inference) && infer_mode(inference, MODES("tanh"));
 }
 
-const OpRules relu_rules = {infer_number_elementwise};
-const OpRules leaky_relu_rules = {infer_float_elementwise};
-const OpRules elu_rules = {infer_float_elementwise};
-const OpRules sigmoid_rules = {infer_float_elementwise};
-const OpRules hard_sigmoid_rules = {infer_float_elementwise};
-const OpRules hard_swish_rules = {infer_float_elementwise};
-const OpRules silu_rules = {infer_float_elementwise};
-const OpRules softplus_rules = {infer_float_elementwise};
-const OpRules gelu_rules = {infer_gelu};
+const OpRules relu_rules = {infer_number_elementwise, decompose_activation, activation_gradient};
+const OpRules leaky_relu_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules elu_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules sigmoid_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules hard_sigmoid_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules hard_swish_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules silu_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules softplus_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules gelu_rules = {infer_gelu, decompose_activation, activation_gradient};

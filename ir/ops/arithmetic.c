@@ -1,9 +1,175 @@
 /* Elementwise arithmetic of several operands. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+
+/* ---- add, sub, mul, div */
+
+static bool sum_gradient(Backward *backward) {
+    Value *g = backward->result_gradients[0];
+    return give_gradients(backward, VALUES(g, g));
+}
+
+const OpRules add_rules = {infer_number_elementwise, NULL, sum_gradient};
+
+static bool sub_gradient(Backward *backward) {
+    Value *g = backward->result_gradients[0];
+    return give_gradients(backward, VALUES(g, build_unary(backward->b, OP_NEG, g)));
+}
+
+const OpRules sub_rules = {infer_number_elementwise, NULL, sub_gradient};
+
+static bool mul_gradient(Backward *backward) {
+    Value *g = wide_gradient(backward);
+    for (int i = 0; i < 2; i++)
+        if (backward->wanted[i])
+            backward->input_gradients[i] = build_mul(backward->b, g, wide_input(backward, 1 - i));
+    return builder_ok(backward->b);
+}
+
+const OpRules mul_rules = {infer_number_elementwise, NULL, mul_gradient};
+
+static bool div_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *for_dividend = build_div(b, wide_gradient(backward), wide_input(backward, 1));
+    Value *for_divisor = build_unary(b, OP_NEG, build_mul(b, for_dividend, wide_result(backward)));
+    return give_gradients(backward, VALUES(for_dividend, for_divisor));
+}
+
+const OpRules div_rules = {infer_number_elementwise, NULL, div_gradient};
+
+/* ---- rem, mod, floor_div */
+
+/* Both remainders are x - q * y for a whole q. */
+static bool remainder_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *g = wide_gradient(backward);
+    Value *multiple = build_sub(b, wide_result(backward), wide_input(backward, 0));
+    Value *minus_quotient = build_unary(b, OP_ROUND, build_div(b, multiple, wide_input(backward, 1)));
+    return give_gradients(backward, VALUES(g, build_mul(b, g, minus_quotient)));
+}
+
+const OpRules rem_rules = {infer_number_elementwise, NULL, remainder_gradient};
+
+/* Where rounding toward zero, which left `rest`, went up. */
+static Value *rounded_up(Builder *b, Value *rest, Value *divisor) {
+    Value *signs_differ =
+        build_binary(b, OP_XOR, build_with(b, OP_LESS, rest, 0), build_with(b, OP_LESS, divisor, 0));
+    return build_binary(b, OP_AND, build_with(b, OP_NOT_EQUAL, rest, 0), signs_differ);
+}
+
+static bool decompose_mod(Builder *b, const Node *node, Value **results) {
+    Value *x = build_widened(b, node->inputs[0]), *y = build_widened(b, node->inputs[1]);
+    Value *rest = build_binary(b, OP_REM, x, y);
+    return give_results(b, node, VALUES(build_select(b, rounded_up(b, rest, y), build_add(b, rest, y), rest)),
+                        results);
+}
+
+const OpRules mod_rules = {infer_number_elementwise, decompose_mod, remainder_gradient};
+
+static bool decompose_floor_div(Builder *b, const Node *node, Value **results) {
+    Value *x = build_widened(b, node->inputs[0]), *y = build_widened(b, node->inputs[1]);
+    Value *quotient = build_div(b, x, y), *rest = build_binary(b, OP_REM, x, y);
+    Value *excess = build_cast(b, rounded_up(b, rest, y), dtype_of(x));
+    if (!dtype_is(dtype_of(x), DTYPE_FLOAT))
+        return give_results(b, node, VALUES(build_sub(b, quotient, excess)), results);
+
+    /* floor(x / y) would be wrong where the division itself rounds up to a whole number. */
+    Value *whole = build_sub(b, build_unary(b, OP_ROUND, build_div(b, build_sub(b, x, rest), y)), excess);
+    Value *signed_zero = build_with(b, OP_MUL, quotient, 0);
+    whole = build_select(b, build_with(b, OP_EQUAL, whole, 0), signed_zero, whole);
+    return give_results(b, node, VALUES(build_select(b, build_with(b, OP_EQUAL, y, 0), quotient, whole)),
+                        results);
+}
+
+static bool floor_div_gradient(Backward *backward) {
+    return give_gradients(backward, NO_VALUES);
+}
+
+const OpRules floor_div_rules = {infer_number_elementwise, decompose_floor_div, floor_div_gradient};
+
+/* ---- pow, atan2 */
+
+/* x ** (y - 1), without a pow for the squares and cubes that norms and activations are written with. */
+static Value *lower_power(Builder *b, Value *x, Value *y, const Value *exponent) {
+    double number;
+    if (!value_as_number(exponent, &number)) return build_binary(b, OP_POW, x, build_with(b, OP_SUB, y, 1));
+    return number == 2 ? x : number == 3 ? build_square(b, x) : build_with(b, OP_POW, x, number - 1);
+}
+
+static bool pow_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = wide_input(backward, 0), *y = wide_input(backward, 1), *g = wide_gradient(backward);
+    if (backward->wanted[0]) {
+        Value *slope = build_mul(b, y, lower_power(b, x, y, backward->node->inputs[1]));
+        backward->input_gradients[0] =
+            build_masked(b, build_with(b, OP_NOT_EQUAL, y, 0), build_mul(b, g, slope));
+    }
+    if (backward->wanted[1]) {
+        Value *slope = build_mul(b, wide_result(backward), build_unary(b, OP_LOG, x));
+        Value *sloped =
+            build_binary(b, OP_OR, build_with(b, OP_NOT_EQUAL, x, 0), build_with(b, OP_LESS, y, 0));
+        backward->input_gradients[1] = build_mul(b, g, build_masked(b, sloped, slope));
+    }
+    return builder_ok(b);
+}
+
+const OpRules pow_rules = {infer_number_elementwise, NULL, pow_gradient};
+
+static bool atan2_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *y = wide_input(backward, 0), *x = wide_input(backward, 1);
+    Value *radius_squared = build_add(b, build_square(b, x), build_square(b, y));
+    Value *scaled = build_masked(b, build_with(b, OP_NOT_EQUAL, radius_squared, 0),
+                                 build_div(b, wide_gradient(backward), radius_squared));
+    return give_gradients(backward,
+                          VALUES(build_mul(b, scaled, x), build_mul(b, scaled, build_unary(b, OP_NEG, y))));
+}
+
+const OpRules atan2_rules = {infer_float_elementwise, NULL, atan2_gradient};
+
+/* ---- min, max, clamp, select */
 
 static bool infer_extreme(Inference *inference) {
     return infer_elementwise(inference, DTYPE_COMPUTABLE);
 }
+
+/* A tie splits the gradient evenly. */
+static bool extreme_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *const *inputs = backward->node->inputs, *g = backward->result_gradients[0];
+    Value *share =
+        build_select(b, build_binary(b, OP_EQUAL, inputs[0], inputs[1]), build_with(b, OP_MUL, g, 0.5), g);
+    for (int i = 0; i < 2; i++) {
+        int lesser = backward->node->op == OP_MAX ? i : 1 - i;
+        Value *lost = build_binary(b, OP_LESS, inputs[lesser], inputs[1 - lesser]);
+        backward->input_gradients[i] = build_select(b, lost, build_like(b, g, 0), share);
+    }
+    return builder_ok(b);
+}
+
+const OpRules min_rules = {infer_extreme, NULL, extreme_gradient};
+const OpRules max_rules = {infer_extreme, NULL, extreme_gradient};
+
+static bool decompose_clamp(Builder *b, const Node *node, Value **results) {
+    Value *raised = build_binary(b, OP_MAX, node->inputs[0], node->inputs[1]);
+    return give_results(b, node, VALUES(build_binary(b, OP_MIN, raised, node->inputs[2])), results);
+}
+
+static bool clamp_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = backward->node->inputs[0], *low = backward->node->inputs[1], *high = backward->node->inputs[2];
+    Value *g = backward->result_gradients[0];
+    Value *inside = build_binary(b, OP_AND, build_binary(b, OP_LESS_EQUAL, low, x),
+                                 build_binary(b, OP_LESS_EQUAL, x, high));
+    Value *below =
+        build_binary(b, OP_AND, build_binary(b, OP_LESS, x, low), build_binary(b, OP_LESS, low, high));
+    Value *above =
+        build_binary(b, OP_OR, build_binary(b, OP_LESS, high, x), build_binary(b, OP_LESS, high, low));
+    return give_gradients(
+        backward, VALUES(build_masked(b, inside, g), build_masked(b, below, g), build_masked(b, above, g)));
+}
+
+const OpRules clamp_rules = {infer_number_elementwise, decompose_clamp, clamp_gradient};
 
 static bool infer_select(Inference *inference) {
     const Type *const *inputs = inference->inputs;
@@ -15,16 +181,12 @@ static bool infer_select(Inference *inference) {
            infer_broadcast(inference, result, type_dims(inputs[0]));
 }
 
-const OpRules add_rules = {infer_number_elementwise};
-const OpRules sub_rules = {infer_number_elementwise};
-const OpRules mul_rules = {infer_number_elementwise};
-const OpRules div_rules = {infer_number_elementwise};
-const OpRules rem_rules = {infer_number_elementwise};
-const OpRules pow_rules = {infer_number_elementwise};
-const OpRules floor_div_rules = {infer_number_elementwise};
-const OpRules mod_rules = {infer_number_elementwise};
-const OpRules clamp_rules = {infer_number_elementwise};
-const OpRules atan2_rules = {infer_float_elementwise};
-const OpRules min_rules = {infer_extreme};
-const OpRules max_rules = {infer_extreme};
-const OpRules select_rules = {infer_select};
+static bool select_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *condition = backward->node->inputs[0], *g = backward->result_gradients[0],
+          *zero = build_like(b, g, 0);
+    return give_gradients(
+        backward, VALUES(NULL, build_select(b, condition, g, zero), build_select(b, condition, zero, g)));
+}
+
+const OpRules select_rules = {infer_select, NULL, select_gradient};

@@ -1,4 +1,5 @@
 /* The three convolutions. Each is the gradient of the other two for one operand. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 #include <inttypes.h>
@@ -52,7 +53,47 @@ static bool infer_conv(Inference *inference) {
     return infer_vector(inference, "the bias", 2, weight->dims[0]);
 }
 
-const OpRules conv_rules = {infer_conv};
+/* The gradient of a conv with these steps and padding, for its input `x`. */
+static Value *gradient_for_input(Builder *b, const Attrs *conv, const Value *x, Value *weight, Value *g) {
+    Attrs attrs = *conv;
+    attrs.window = (Ints){0};
+    attrs.padding.count /= 2;
+    attrs.shape = (Dims){dims_of(x).at + 2, rank_of(x) - 2};
+    return build(b, OP_CONV_TRANSPOSE, VALUES(g, weight), &attrs);
+}
+
+static Value *gradient_for_weight(Builder *b, const Attrs *conv, Value *x, const Value *weight, Value *g) {
+    AxisList window = {.count = rank_of(weight) - 2};
+    for (int i = 0; i < window.count; i++) {
+        if (!dim_is_const(dim_of(weight, 2 + i))) {
+            env_fail(builder_env(b), TJ_ERROR_UNSUPPORTED,
+                     "a weight of %s has no gradient until its window is fixed", SHAPE_TEXT(type_of(weight)));
+            return NULL;
+        }
+        window.at[i] = dim_of(weight, 2 + i).constant;
+    }
+    Attrs attrs = *conv;
+    attrs.window = axes_of(&window);
+    return build(b, OP_CONV_WEIGHT_GRADIENT, VALUES(x, g), &attrs);
+}
+
+static Value *gradient_for_bias(const Backward *backward) {
+    if (backward->node->input_count < 3 || !backward->wanted[2]) return NULL;
+    Value *g = backward->result_gradients[0];
+    AxisList axes = axis_range(0, rank_of(g), 1);
+    return build_reduce(backward->b, OP_REDUCE_SUM, g, axes_of(&axes), false);
+}
+
+static bool conv_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Value *x = node->inputs[0], *weight = node->inputs[1], *g = backward->result_gradients[0];
+    Value *for_x = backward->wanted[0] ? gradient_for_input(b, node->attrs, x, weight, g) : NULL;
+    Value *for_weight = backward->wanted[1] ? gradient_for_weight(b, node->attrs, x, weight, g) : NULL;
+    return give_gradients(backward, VALUES(for_x, for_weight, gradient_for_bias(backward)));
+}
+
+const OpRules conv_rules = {infer_conv, NULL, conv_gradient};
 
 /* ---- conv_transpose */
 
@@ -82,7 +123,49 @@ static bool infer_conv_transpose(Inference *inference) {
     return infer_vector(inference, "the bias", 2, result->dims[1]);
 }
 
-const OpRules conv_transpose_rules = {infer_conv_transpose};
+/* Finds the padding of the conv whose transpose `node` is, and returns that conv's input. That is `g`, unless
+ * an axis has to be cut, or padded by an amount that is not constant, to hold the right number of windows. */
+static Value *untransposed_input(Builder *b, const Node *node, Value *g, int64_t *padding) {
+    Arena *arena = builder_arena(b);
+    const Attrs *attrs = node->attrs;
+    int count = attrs->shape.count;
+    Type wanted = *type_of(g);
+    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
+    for (int i = 0; i < count; i++) {
+        int64_t stride = ints_or(attrs->strides, i, 1), leading = ints_or(attrs->padding, i, 0);
+        Dim last_start = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[0], 2 + i), -1), stride);
+        Dim last_tap = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[1], 2 + i), -1),
+                                 ints_or(attrs->dilations, i, 1));
+        Dim reach = dim_offset(arena, dim_add(arena, last_start, last_tap), 1);
+        Dim trailing = dim_sub(arena, dim_offset(arena, reach, -leading), attrs->shape.at[i]);
+        bool by_padding =
+            dim_is_const(trailing) && trailing.constant > -stride && trailing.constant <= MAX_WINDOW_STEP;
+        padding[i] = by_padding ? leading : 0;
+        padding[count + i] = by_padding && trailing.constant > 0 ? trailing.constant : 0;
+        if (by_padding) continue;
+        before[2 + i] = dim_const(leading);
+        wanted.dims[2 + i] = reach;
+    }
+    return build_fitted(b, build_padded(b, g, before, after, NULL), type_dims(&wanted));
+}
+
+static bool conv_transpose_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Value *x = node->inputs[0], *weight = node->inputs[1];
+    if (type_static_count(type_of(x)) == 0)
+        return give_gradients(backward, VALUES(NULL, NULL, gradient_for_bias(backward)));
+    int64_t padding[2 * TJ_MAX_RANK];
+    Value *g = untransposed_input(b, node, backward->result_gradients[0], padding);
+    Attrs conv = *node->attrs;
+    conv.padding = (Ints){padding, 2 * conv.shape.count};
+    conv.shape = (Dims){0};
+    Value *for_x = backward->wanted[0] ? build(b, OP_CONV, VALUES(g, weight), &conv) : NULL;
+    Value *for_weight = backward->wanted[1] ? gradient_for_weight(b, &conv, g, weight, x) : NULL;
+    return give_gradients(backward, VALUES(for_x, for_weight, gradient_for_bias(backward)));
+}
+
+const OpRules conv_transpose_rules = {infer_conv_transpose, NULL, conv_transpose_gradient};
 
 /* ---- conv_weight_gradient */
 
@@ -105,4 +188,14 @@ static bool infer_conv_weight_gradient(Inference *inference) {
     return infer_shape_is(inference, "the gradient", gradient, type_dims(&convolved));
 }
 
-const OpRules conv_weight_gradient_rules = {infer_conv_weight_gradient};
+static bool conv_weight_gradient_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = backward->node->inputs[0], *g = backward->result_gradients[0];
+    Attrs conv = *backward->node->attrs;
+    conv.window = (Ints){0};
+    Value *for_x = backward->wanted[0] ? gradient_for_input(b, &conv, x, g, backward->node->inputs[1]) : NULL;
+    return give_gradients(backward,
+                          VALUES(for_x, backward->wanted[1] ? build(b, OP_CONV, VALUES(x, g), &conv) : NULL));
+}
+
+const OpRules conv_weight_gradient_rules = {infer_conv_weight_gradient, NULL, conv_weight_gradient_gradient};

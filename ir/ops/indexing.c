@@ -1,4 +1,5 @@
 /* Reading and writing at indices that are data. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 static bool check_indices(Inference *inference) {
@@ -27,7 +28,14 @@ static bool infer_take(Inference *inference) {
     return true;
 }
 
-const OpRules take_rules = {infer_take};
+static bool take_gradient(Backward *backward) {
+    const Node *node = backward->node;
+    return give_gradients(backward,
+                          VALUES(build_take_gradient(backward->b, node->inputs[0], node->inputs[1],
+                                                     (int)node->attrs->axis, wide_gradient(backward))));
+}
+
+const OpRules take_rules = {infer_take, NULL, take_gradient};
 
 /* ---- gather */
 
@@ -44,7 +52,27 @@ static bool infer_gather(Inference *inference) {
     return true;
 }
 
-const OpRules gather_rules = {infer_gather};
+/* These two use the indices and the axis of the node that is being differentiated. */
+static Value *gathered(const Backward *backward, Value *x) {
+    const Node *node = backward->node;
+    return build(backward->b, OP_GATHER, VALUES(x, node->inputs[1]), &(Attrs){.axis = node->attrs->axis});
+}
+
+static Value *scattered(const Backward *backward, const char *mode, Value *x, Value *updates) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    x = build_broadcast(b, x, dims_of(node->inputs[0]));
+    updates = build_broadcast(b, updates, dims_of(node->inputs[1]));
+    return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates),
+                 &(Attrs){.axis = node->attrs->axis, .mode = mode});
+}
+
+static bool gather_gradient(Backward *backward) {
+    Value *g = wide_gradient(backward);
+    return give_gradients(backward, VALUES(scattered(backward, "add", build_like(backward->b, g, 0), g)));
+}
+
+const OpRules gather_rules = {infer_gather, NULL, gather_gradient};
 
 /* ---- scatter */
 
@@ -60,4 +88,49 @@ static bool infer_scatter(Inference *inference) {
            infer_shape_is(inference, "the update", updates, type_dims(indices));
 }
 
-const OpRules scatter_rules = {infer_scatter};
+/* Of several updates to one place, only the last has an effect. */
+static bool replacing_gradient(Backward *backward, Value *g) {
+    Builder *b = backward->b;
+    Value *indices = backward->node->inputs[1];
+    int axis = (int)backward->node->attrs->axis;
+    Value *turn = build_iota_along(b, dim_of(indices, axis), axis, rank_of(indices));
+    Value *last_turn = gathered(backward, scattered(backward, NULL, build_like(b, turn, 0), turn));
+    Value *for_updates = build_masked(b, build_binary(b, OP_EQUAL, turn, last_turn), gathered(backward, g));
+    return give_gradients(backward,
+                          VALUES(scattered(backward, NULL, g, build_like(b, g, 0)), NULL, for_updates));
+}
+
+static bool multiplying_gradient(Backward *backward, Value *g) {
+    Builder *b = backward->b;
+    Value *x = wide_input(backward, 0), *updates = wide_input(backward, 2), *one = build_like(b, g, 1);
+    Value *is_zero = build_with(b, OP_EQUAL, updates, 0);
+    Value *zeros = scattered(backward, "add", build_like(b, g, 0), build_cast(b, is_zero, dtype_of(g)));
+    Value *product = scattered(backward, "mul", build_mul(b, g, x), build_select(b, is_zero, one, updates));
+    Value *for_updates =
+        build_product_without(b, updates, gathered(backward, zeros), gathered(backward, product));
+    return give_gradients(backward, VALUES(scattered(backward, "mul", g, updates), NULL, for_updates));
+}
+
+/* Those that tie share the gradient evenly. */
+static bool comparing_gradient(Backward *backward, Value *g) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Value *x_won = build_is_extreme(b, node->inputs[0], node->results[0]);
+    Value *update_won = build_is_extreme(b, node->inputs[2], gathered(backward, node->results[0]));
+    Value *winners =
+        scattered(backward, "add", build_cast(b, x_won, dtype_of(g)), build_cast(b, update_won, dtype_of(g)));
+    Value *share = build_div(b, g, winners);
+    return give_gradients(backward, VALUES(build_masked(b, x_won, share), NULL,
+                                           build_masked(b, update_won, gathered(backward, share))));
+}
+
+static bool scatter_gradient(Backward *backward) {
+    const Attrs *attrs = backward->node->attrs;
+    Value *g = backward->result_gradients[0];
+    if (!attrs->mode) return replacing_gradient(backward, g);
+    if (attrs_mode_is(attrs, "add")) return give_gradients(backward, VALUES(g, NULL, gathered(backward, g)));
+    return (attrs_mode_is(attrs, "mul") ? multiplying_gradient : comparing_gradient)(backward,
+                                                                                     wide_gradient(backward));
+}
+
+const OpRules scatter_rules = {infer_scatter, NULL, scatter_gradient};

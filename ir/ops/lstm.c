@@ -1,4 +1,5 @@
 /* One layer and direction of an LSTM. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 enum { SEQUENCE, HIDDEN, CELL, INPUT_WEIGHT, HIDDEN_WEIGHT, BIAS };
@@ -22,4 +23,179 @@ static bool infer_lstm(Inference *inference) {
            infer_vector(inference, "the bias", BIAS, gates);
 }
 
-const OpRules lstm_rules = {infer_lstm};
+/* ---- A loop over time that carries one or two states and stacks one value */
+
+typedef struct Scan {
+    Builder body;
+    Value *initial[2], *state[2], *time;
+    int state_count;
+    Dim length;
+    bool backwards;
+} Scan;
+
+static Scan scan_open(Builder *b, Dim length, bool backwards, Value *first, Value *second) {
+    Scan scan = {builder_nested(b),
+                 {first, second},
+                 .state_count = second ? 2 : 1,
+                 .length = length,
+                 .backwards = backwards};
+    scan.time = block_add_parameter(b->graph, scan.body.block, &(Type){.dtype = TJ_INT64});
+    if (backwards)
+        scan.time = build_sub(&scan.body, build_size(&scan.body, dim_offset(builder_arena(b), length, -1)),
+                              scan.time);
+    for (int i = 0; i < scan.state_count; i++)
+        scan.state[i] = block_add_parameter(b->graph, scan.body.block, type_of(scan.initial[i]));
+    return scan;
+}
+
+static Value *scan_item(Scan *scan, Value *sequence) {
+    return build_take(&scan->body, sequence, scan->time, 0);
+}
+
+/* Leaves the last states in scan->state, and returns the stacked values in the order of time. */
+static Value *scan_close(Builder *b, Scan *scan, Value *stacked) {
+    Value *go = build_int(b, TJ_BOOL, 1);
+    block_add_result(b->graph, scan->body.block, go);
+    for (int i = 0; i < scan->state_count; i++)
+        block_add_result(b->graph, scan->body.block,
+                         build_as_type(&scan->body, scan->state[i], type_of(scan->initial[i])));
+    block_add_result(b->graph, scan->body.block, stacked);
+    Node *loop = build_loop(b, build_size(b, scan->length), go, (Values){scan->initial, scan->state_count},
+                            scan->body.block);
+    if (!loop) return NULL;
+    for (int i = 0; i < scan->state_count; i++)
+        scan->state[i] = loop->results[i];
+    Value *stack = loop->results[scan->state_count];
+    return scan->backwards ? build_flip(b, stack, 0) : stack;
+}
+
+/* ---- Forward */
+
+typedef struct Gates {
+    Value *input, *forget, *candidate, *output;
+} Gates;
+
+/* For one step or for all: `projected` comes from x, and `hidden` is the state before the step. */
+static Gates gates_of(Builder *b, Value *projected, Value *hidden, Value *hidden_weight) {
+    Value *sums = build_add(b, build(b, OP_LINEAR, VALUES(hidden, hidden_weight), NULL), projected);
+    Dim width = dim_of(hidden_weight, 1);
+    Value *parts[GATE_COUNT];
+    for (int i = 0; i < GATE_COUNT; i++)
+        parts[i] = build_unary(b, i == 2 ? OP_TANH : OP_SIGMOID,
+                               build_narrow(b, sums, -1, dim_scale(builder_arena(b), width, i), width));
+    return (Gates){parts[0], parts[1], parts[2], parts[3]};
+}
+
+static Value *next_cell(Builder *b, const Gates *gates, Value *cell) {
+    Value *kept = build_mul(b, gates->forget, cell);
+    return build_add(b, kept, build_mul(b, gates->input, gates->candidate));
+}
+
+/* Widens the operands into `inputs`, and returns the input's part of the gates for all steps, as one matmul.
+ */
+static Value *project_inputs(Builder *b, const Node *node, Value **inputs) {
+    for (int i = 0; i <= BIAS; i++)
+        inputs[i] = build_widened(b, node_input(node, i));
+    return build(b, OP_LINEAR, VALUES(inputs[SEQUENCE], inputs[INPUT_WEIGHT], inputs[BIAS]), NULL);
+}
+
+static bool decompose_lstm(Builder *b, const Node *node, Value **results) {
+    Dim length = dim_of(node->inputs[SEQUENCE], 0);
+    if (dim_is(length, 0))
+        return give_results(
+            b, node, VALUES(build_zeros_like(b, node->results[0]), node->inputs[HIDDEN], node->inputs[CELL]),
+            results);
+    Value *inputs[BIAS + 1], *projected = project_inputs(b, node, inputs);
+    Scan scan = scan_open(b, length, node->attrs->reverse, inputs[HIDDEN], inputs[CELL]);
+    Builder *body = &scan.body;
+    Gates gates = gates_of(body, scan_item(&scan, projected), scan.state[0], inputs[HIDDEN_WEIGHT]);
+    scan.state[1] = next_cell(body, &gates, scan.state[1]);
+    scan.state[0] = build_mul(body, gates.output, build_unary(body, OP_TANH, scan.state[1]));
+    Value *every_hidden = scan_close(b, &scan, scan.state[0]);
+    return give_results(b, node, VALUES(every_hidden, scan.state[0], scan.state[1]), results);
+}
+
+/* ---- Backward. With every h known, the gates of all steps are one matmul, and so are the gradients of x and
+ * of each weight. Only the gradient of h needs a matmul in a loop. */
+
+static Value *hidden_before_each_step(Builder *b, const Node *node, Value *initial) {
+    Value *every = build_widened(b, node->results[0]), *first = build_unsqueeze(b, initial, 0);
+    bool reverse = node->attrs->reverse;
+    Value *all = build_concat(b, reverse ? VALUES(every, first) : VALUES(first, every), 0);
+    return build_narrow(b, all, 0, dim_const(reverse), dim_of(every, 0));
+}
+
+static Value *cell_before_each_step(Builder *b, const Node *node, const Gates *gates, Value *initial) {
+    Value *added = build_mul(b, gates->input, gates->candidate);
+    Scan scan = scan_open(b, dim_of(added, 0), node->attrs->reverse, initial, NULL);
+    Value *cell = scan.state[0], *kept = build_mul(&scan.body, scan_item(&scan, gates->forget), cell);
+    scan.state[0] = build_add(&scan.body, kept, scan_item(&scan, added));
+    return scan_close(b, &scan, cell);
+}
+
+static Value *sigmoid_slope(Builder *b, Value *y) {
+    return build_mul(b, y, build_from(b, OP_SUB, 1, y));
+}
+
+static Value *tanh_slope(Builder *b, Value *y) {
+    return build_from(b, OP_SUB, 1, build_square(b, y));
+}
+
+/* For all steps: the slopes of c for the sums of the first three gates, of h for the fourth's, and of h for
+ * c. */
+typedef struct Slopes {
+    Value *of_gates[GATE_COUNT], *of_cell;
+} Slopes;
+
+static Slopes slopes_of(Builder *b, const Gates *gates, Value *cell_before) {
+    Value *squashed = build_unary(b, OP_TANH, next_cell(b, gates, cell_before));
+    Slopes slopes;
+    slopes.of_gates[0] = build_mul(b, gates->candidate, sigmoid_slope(b, gates->input));
+    slopes.of_gates[1] = build_mul(b, cell_before, sigmoid_slope(b, gates->forget));
+    slopes.of_gates[2] = build_mul(b, gates->input, tanh_slope(b, gates->candidate));
+    slopes.of_gates[3] = build_mul(b, squashed, sigmoid_slope(b, gates->output));
+    slopes.of_cell = build_mul(b, gates->output, tanh_slope(b, squashed));
+    return slopes;
+}
+
+static Value *gradient_or_zeros(const Backward *backward, int result) {
+    Value *g = backward->result_gradients[result];
+    return build_widened(backward->b, g ? g : build_zeros_like(backward->b, backward->node->results[result]));
+}
+
+static bool lstm_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Dim length = dim_of(node->inputs[SEQUENCE], 0);
+    Value *for_last_hidden = gradient_or_zeros(backward, 1), *for_last_cell = gradient_or_zeros(backward, 2);
+    if (dim_is(length, 0)) return give_gradients(backward, VALUES(NULL, for_last_hidden, for_last_cell));
+    Value *inputs[BIAS + 1], *projected = project_inputs(b, node, inputs);
+    Value *hidden_before = hidden_before_each_step(b, node, inputs[HIDDEN]);
+    Gates gates = gates_of(b, projected, hidden_before, inputs[HIDDEN_WEIGHT]);
+    Slopes slopes = slopes_of(b, &gates, cell_before_each_step(b, node, &gates, inputs[CELL]));
+    Value *for_every_hidden = wide_gradient(backward);
+
+    Scan scan = scan_open(b, length, !node->attrs->reverse, for_last_hidden, for_last_cell);
+    Builder *body = &scan.body;
+    Value *for_hidden =
+        build_add_present(body, scan.state[0], for_every_hidden ? scan_item(&scan, for_every_hidden) : NULL);
+    Value *for_cell =
+        build_add(body, scan.state[1], build_mul(body, for_hidden, scan_item(&scan, slopes.of_cell)));
+    Value *parts[GATE_COUNT];
+    for (int i = 0; i < GATE_COUNT; i++)
+        parts[i] = build_mul(body, i == 3 ? for_hidden : for_cell, scan_item(&scan, slopes.of_gates[i]));
+    Value *for_step = build_concat(body, (Values){parts, GATE_COUNT}, 1);
+    scan.state[0] = build_matmul(body, for_step, inputs[HIDDEN_WEIGHT]);
+    scan.state[1] = build_mul(body, for_cell, scan_item(&scan, gates.forget));
+    Value *for_sums = scan_close(b, &scan, for_step);
+
+    Value *for_x = backward->wanted[SEQUENCE] ? build_matmul(b, for_sums, inputs[INPUT_WEIGHT]) : NULL;
+    Value *for_input_weight =
+        backward->wanted[INPUT_WEIGHT] ? build_outer_sum(b, for_sums, inputs[SEQUENCE]) : NULL;
+    Value *for_hidden_weight =
+        backward->wanted[HIDDEN_WEIGHT] ? build_outer_sum(b, for_sums, hidden_before) : NULL;
+    return give_gradients(
+        backward, VALUES(for_x, scan.state[0], scan.state[1], for_input_weight, for_hidden_weight, for_sums));
+}
+
+const OpRules lstm_rules = {infer_lstm, decompose_lstm, lstm_gradient};

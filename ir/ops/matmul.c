@@ -1,4 +1,5 @@
 /* Matrix products: matmul and linear. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 static bool infer_matmul(Inference *inference) {
@@ -17,7 +18,17 @@ static bool infer_matmul(Inference *inference) {
     return true;
 }
 
-const OpRules matmul_rules = {infer_matmul};
+static bool matmul_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = backward->node->inputs[0], *y = backward->node->inputs[1], *g = backward->result_gradients[0];
+    if (backward->wanted[0]) backward->input_gradients[0] = build_matmul(b, g, build_swap_axes(b, y, -1, -2));
+    if (backward->wanted[1])
+        backward->input_gradients[1] =
+            rank_of(y) == 2 ? build_outer_sum(b, x, g) : build_matmul(b, build_swap_axes(b, x, -1, -2), g);
+    return builder_ok(b);
+}
+
+const OpRules matmul_rules = {infer_matmul, NULL, matmul_gradient};
 
 static bool infer_linear(Inference *inference) {
     const Type *x = inference->inputs[0], *weight = inference->inputs[1];
@@ -31,4 +42,19 @@ static bool infer_linear(Inference *inference) {
            infer_vector(inference, "the bias", 2, weight->dims[0]);
 }
 
-const OpRules linear_rules = {infer_linear};
+/* Half precision is not widened here, so that the product can run on hardware for it. The product is
+ * therefore rounded before the bias is added. */
+static bool decompose_linear(Builder *b, const Node *node, Value **results) {
+    Value *product = build_matmul(b, node->inputs[0], build_swap_axes(b, node->inputs[1], 0, 1));
+    return give_results(b, node, VALUES(build_add_present(b, product, node_input(node, 2))), results);
+}
+
+static bool linear_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *g = backward->result_gradients[0];
+    Value *for_x = backward->wanted[0] ? build_matmul(b, g, backward->node->inputs[1]) : NULL;
+    Value *for_weight = backward->wanted[1] ? build_outer_sum(b, g, backward->node->inputs[0]) : NULL;
+    return give_gradients(backward, VALUES(for_x, for_weight, g));
+}
+
+const OpRules linear_rules = {infer_linear, decompose_linear, linear_gradient};

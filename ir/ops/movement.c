@@ -1,4 +1,5 @@
 /* Ops that move elements without changing them. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 #include <inttypes.h>
@@ -21,7 +22,12 @@ static bool infer_reshape(Inference *inference) {
                    dim_label(have).text, SHAPE_TEXT(result), dim_label(want).text);
 }
 
-const OpRules reshape_rules = {infer_reshape};
+static bool reshape_gradient(Backward *backward) {
+    Dims shape = dims_of(backward->node->inputs[0]);
+    return give_gradients(backward, VALUES(build_reshape(backward->b, backward->result_gradients[0], shape)));
+}
+
+const OpRules reshape_rules = {infer_reshape, NULL, reshape_gradient};
 
 /* ---- transpose */
 
@@ -38,7 +44,16 @@ static bool infer_transpose(Inference *inference) {
     return true;
 }
 
-const OpRules transpose_rules = {infer_transpose};
+static bool transpose_gradient(Backward *backward) {
+    Ints axes = backward->node->attrs->axes;
+    AxisList inverse = {.count = axes.count};
+    for (int i = 0; i < axes.count; i++)
+        inverse.at[axes.at[i]] = i;
+    return give_gradients(
+        backward, VALUES(build_transpose(backward->b, backward->result_gradients[0], axes_of(&inverse))));
+}
+
+const OpRules transpose_rules = {infer_transpose, NULL, transpose_gradient};
 
 /* ---- broadcast */
 
@@ -47,7 +62,11 @@ static bool infer_broadcast_op(Inference *inference) {
            infer_broadcasts_to(inference, "input", inference->inputs[0], inference->attrs->shape);
 }
 
-const OpRules broadcast_rules = {infer_broadcast_op};
+static bool broadcast_gradient(Backward *backward) {
+    return give_gradients(backward, VALUES(backward->result_gradients[0]));
+}
+
+const OpRules broadcast_rules = {infer_broadcast_op, NULL, broadcast_gradient};
 
 /* ---- slice and slice_update */
 
@@ -92,7 +111,28 @@ static bool infer_slice(Inference *inference) {
     return infer_given_shape(inference) && check_slice(inference, inference->attrs->shape);
 }
 
-const OpRules slice_rules = {infer_slice};
+static bool slice_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Arena *arena = builder_arena(b);
+    const Attrs *attrs = backward->node->attrs;
+    Value *g = backward->result_gradients[0];
+    Dim starts[TJ_MAX_RANK];
+    int64_t strides[TJ_MAX_RANK];
+    for (int axis = 0; axis < attrs->starts.count; axis++) {
+        starts[axis] = attrs->starts.at[axis];
+        strides[axis] = ints_or(attrs->strides, axis, 1);
+        if (strides[axis] > 0) continue;
+        Dim steps = dim_offset(arena, attrs->shape.at[axis], -1);
+        starts[axis] = dim_add(arena, starts[axis], dim_scale(arena, steps, strides[axis]));
+        strides[axis] = -strides[axis];
+        g = build_flip(b, g, axis);
+    }
+    Attrs rising = {.starts = {starts, attrs->starts.count}, .strides = {strides, attrs->strides.count}};
+    Value *zeros = build_zeros_like(b, backward->node->inputs[0]);
+    return give_gradients(backward, VALUES(build(b, OP_SLICE_UPDATE, VALUES(zeros, g), &rising)));
+}
+
+const OpRules slice_rules = {infer_slice, NULL, slice_gradient};
 
 static bool infer_slice_update(Inference *inference) {
     inference->results[0] = *inference->inputs[0];
@@ -100,7 +140,16 @@ static bool infer_slice_update(Inference *inference) {
            check_slice(inference, type_dims(inference->inputs[1]));
 }
 
-const OpRules slice_update_rules = {infer_slice_update};
+static bool slice_update_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *update = backward->node->inputs[1], *g = backward->result_gradients[0];
+    Attrs attrs = *backward->node->attrs;
+    Value *for_x = build(b, OP_SLICE_UPDATE, VALUES(g, build_zeros_like(b, update)), &attrs);
+    attrs.shape = dims_of(update);
+    return give_gradients(backward, VALUES(for_x, build(b, OP_SLICE, VALUES(g), &attrs)));
+}
+
+const OpRules slice_update_rules = {infer_slice_update, NULL, slice_update_gradient};
 
 /* ---- concat */
 
@@ -128,7 +177,21 @@ static bool infer_concat(Inference *inference) {
     return true;
 }
 
-const OpRules concat_rules = {infer_concat};
+static bool concat_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    int axis = (int)backward->node->attrs->axis;
+    Dim start = dim_const(0);
+    for (int i = 0; i < backward->node->input_count; i++) {
+        Dim extent = dim_of(backward->node->inputs[i], axis);
+        if (backward->wanted[i])
+            backward->input_gradients[i] =
+                build_narrow(b, backward->result_gradients[0], axis, start, extent);
+        start = dim_add(builder_arena(b), start, extent);
+    }
+    return builder_ok(b);
+}
+
+const OpRules concat_rules = {infer_concat, NULL, concat_gradient};
 
 /* ---- pad */
 
@@ -159,7 +222,57 @@ static bool infer_pad(Inference *inference) {
     return true;
 }
 
-const OpRules pad_rules = {infer_pad};
+/* Adds to `total` the `count` elements of `g` from `from`, mirrored, at `to`. */
+static Value *add_mirrored(Builder *b, Value *total, Value *g, int axis, Dim from, Dim count, Dim to) {
+    if (dim_is(count, 0)) return total;
+    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
+    before[axis] = to;
+    after[axis] = dim_sub(builder_arena(b), dim_of(total, axis), dim_add(builder_arena(b), to, count));
+    Value *mirrored = build_flip(b, build_narrow(b, g, axis, from, count), axis);
+    return build_add(b, total, build_padded(b, mirrored, before, after, NULL));
+}
+
+static bool is_below(Arena *arena, Dim a, Dim b) {
+    return dim_decide(arena, b, RELATION_AT_MOST, a) == TRUTH_NEVER;
+}
+
+/* The gradient of padding one axis with copies of the data. */
+static Value *copying_pad_gradient(Builder *b, const Node *node, int axis, Value *g) {
+    Arena *arena = builder_arena(b);
+    Dim extent = dim_of(node->inputs[0], axis), before = node->attrs->before.at[axis],
+        after = node->attrs->after.at[axis];
+    if (dim_is(before, 0) && dim_is(after, 0)) return g;
+    Value *total = build_narrow(b, g, axis, before, extent);
+    if (attrs_mode_is(node->attrs, "reflect") && is_below(arena, before, extent) &&
+        is_below(arena, after, extent)) {
+        total = add_mirrored(b, total, g, axis, dim_const(0), before, dim_const(1));
+        return add_mirrored(b, total, g, axis, dim_add(arena, before, extent), after,
+                            dim_offset(arena, dim_sub(arena, extent, after), -1));
+    }
+    Value *sources = build(b, OP_PAD, VALUES(build_iota(b, extent)),
+                           &(Attrs){.before = DIMS(before), .after = DIMS(after), .mode = node->attrs->mode});
+    return build_take_gradient(b, total, sources, axis, g);
+}
+
+static bool pad_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Value *x = node->inputs[0];
+    if (node->attrs->mode) {
+        Value *g = wide_gradient(backward);
+        for (int axis = 0; axis < rank_of(x); axis++)
+            g = copying_pad_gradient(b, node, axis, g);
+        return give_gradients(backward, VALUES(g));
+    }
+    Value *g = backward->result_gradients[0];
+    Attrs data = {.starts = node->attrs->before};
+    if (node->input_count > 1 && backward->wanted[1])
+        backward->input_gradients[1] = build(b, OP_SLICE_UPDATE, VALUES(g, build_zeros_like(b, x)), &data);
+    data.shape = dims_of(x);
+    return give_gradients(backward, VALUES(build(b, OP_SLICE, VALUES(g), &data)));
+}
+
+const OpRules pad_rules = {infer_pad, NULL, pad_gradient};
 
 /* ---- unfold and fold */
 
@@ -181,7 +294,17 @@ static bool infer_unfold(Inference *inference) {
     return true;
 }
 
-const OpRules unfold_rules = {infer_unfold};
+static bool unfold_gradient(Backward *backward) {
+    const Attrs *attrs = backward->node->attrs;
+    Dims whole = dims_of(backward->node->inputs[0]);
+    Attrs folding = {.shape = {whole.at + whole.count - attrs->window.count, attrs->window.count},
+                     .strides = attrs->strides,
+                     .dilations = attrs->dilations};
+    return give_gradients(
+        backward, VALUES(build(backward->b, OP_FOLD, VALUES(backward->result_gradients[0]), &folding)));
+}
+
+const OpRules unfold_rules = {infer_unfold, NULL, unfold_gradient};
 
 static bool infer_fold(Inference *inference) {
     const Type *x = inference->inputs[0];
@@ -208,4 +331,15 @@ static bool infer_fold(Inference *inference) {
     return true;
 }
 
-const OpRules fold_rules = {infer_fold};
+static bool fold_gradient(Backward *backward) {
+    const Attrs *attrs = backward->node->attrs;
+    int count = attrs->shape.count;
+    int64_t window[TJ_MAX_RANK];
+    for (int i = 0; i < count; i++)
+        window[i] = dim_of(backward->node->inputs[0], i - count).constant;
+    Attrs unfolding = {.window = {window, count}, .strides = attrs->strides, .dilations = attrs->dilations};
+    return give_gradients(
+        backward, VALUES(build(backward->b, OP_UNFOLD, VALUES(backward->result_gradients[0]), &unfolding)));
+}
+
+const OpRules fold_rules = {infer_fold, NULL, fold_gradient};

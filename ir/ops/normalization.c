@@ -1,7 +1,10 @@
 /* Batch, group, layer and RMS norm. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 #include <inttypes.h>
+
+enum { DATA, SCALE, BIAS, MEAN, VARIANCE };
 
 static const char *const roles[] = {"the input", "the scale", "the bias", "the mean", "the variance"};
 
@@ -26,7 +29,167 @@ static bool infer_channel_norm(Inference *inference) {
     return true;
 }
 
-const OpRules batch_norm_rules = {infer_channel_norm};
+/* ---- batch_norm, with given statistics */
+
+static Value *inverse_deviation(Builder *b, const Node *node, Value *variance) {
+    return build_unary(b, OP_RSQRT, build_with(b, OP_ADD, variance, node->attrs->epsilon));
+}
+
+/* The input at `index`, widened and shaped to broadcast over the channels. */
+static Value *per_channel(Builder *b, const Node *node, int index) {
+    return build_along_axis(b, build_widened(b, node_input(node, index)), 1, rank_of(node->inputs[DATA]));
+}
+
+static bool decompose_batch_norm(Builder *b, const Node *node, Value **results) {
+    Value *inverse = inverse_deviation(b, node, per_channel(b, node, VARIANCE));
+    Value *factor = build_mul(b, inverse, per_channel(b, node, SCALE));
+    Value *shift = build_mul(b, per_channel(b, node, MEAN), factor);
+    Value *offset = build_sub(b, per_channel(b, node, BIAS), shift);
+    Value *y = build_add(b, build_mul(b, build_widened(b, node->inputs[DATA]), factor), offset);
+    return give_results(b, node, VALUES(y), results);
+}
+
+static bool batch_norm_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Value *g = wide_gradient(backward), *inverse = inverse_deviation(b, node, per_channel(b, node, VARIANCE));
+    Value *factor = build_mul(b, inverse, per_channel(b, node, SCALE));
+    Value *centered = build_sub(b, wide_input(backward, DATA), per_channel(b, node, MEAN));
+    AxisList axes = axis_range(0, rank_of(g), 1);
+    Value *gradients[] = {[DATA] = build_mul(b, g, factor), [VARIANCE] = NULL};
+    gradients[BIAS] = build_reduce(b, OP_REDUCE_SUM, g, axes_of(&axes), true);
+    gradients[SCALE] = build_mul(
+        b, build_reduce(b, OP_REDUCE_SUM, build_mul(b, g, centered), axes_of(&axes), true), inverse);
+    gradients[MEAN] = build_unary(b, OP_NEG, build_mul(b, gradients[BIAS], factor));
+    gradients[VARIANCE] =
+        build_mul(b, build_with(b, OP_MUL, gradients[SCALE], -0.5), build_mul(b, factor, inverse));
+    for (int i = SCALE; i <= VARIANCE; i++)
+        gradients[i] = build_flatten(b, gradients[i]);
+    return give_gradients(backward, (Values){gradients, COUNT_OF(gradients)});
+}
+
+const OpRules batch_norm_rules = {infer_channel_norm, decompose_batch_norm, batch_norm_gradient};
+
+/* ---- The norms that find their own statistics */
+
+/* Each is the same computation over its own axes, all of it widened. */
+typedef struct Norm {
+    Value *x, *scale, *bias; /* the last two may be absent, and broadcast to x */
+    AxisList axes;
+    Value *mean; /* absent for RMS norm */
+    Value *centered, *variance, *inverse;
+    /* The scale is per channel, so it joins `inverse` before that is broadcast. */
+    bool scales_inverse;
+} Norm;
+
+/* [N, C, ...] or [1, C, 1...] with its channels as two axes: groups, and the channels of one. */
+static Value *grouped(Builder *b, Value *x, int64_t groups) {
+    if (!x) return NULL;
+    Type type = {.rank = rank_of(x) + 1};
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = dim_of(x, axis == 0 ? 0 : axis - 1);
+    type.dims[1] = dim_const(groups);
+    type.dims[2] = dim_div(builder_arena(b), dim_of(x, 1), dim_const(groups));
+    return build_reshape(b, x, type_dims(&type));
+}
+
+static Norm norm_operands(Builder *b, const Node *node) {
+    Norm norm = {.x = build_widened(b, node->inputs[DATA])};
+    int rank = rank_of(node->inputs[DATA]);
+    int64_t groups = node->attrs->groups;
+    if (node->op == OP_LAYER_NORM || node->op == OP_RMS_NORM) {
+        norm.scale = build_widened(b, node_input(node, SCALE));
+        norm.bias = build_widened(b, node_input(node, BIAS));
+        norm.axes = axis_range((int)node->attrs->axis, rank, -1);
+        return norm;
+    }
+    norm.scale = per_channel(b, node, SCALE);
+    norm.bias = per_channel(b, node, BIAS);
+    norm.scales_inverse = norm.scale != NULL;
+    norm.axes = node->op == OP_GROUP_NORM ? axis_range(2, rank + (groups != 0), -1) : axis_range(0, rank, 1);
+    if (groups) {
+        norm.x = grouped(b, norm.x, groups);
+        norm.scale = grouped(b, norm.scale, groups);
+        norm.bias = grouped(b, norm.bias, groups);
+    }
+    return norm;
+}
+
+static Value *mean_over(Builder *b, const Norm *norm, Value *x) {
+    return build_reduce(b, OP_REDUCE_MEAN, x, axes_of(&norm->axes), true);
+}
+
+/* The variance takes a second pass, since a mean of squares cancels badly. A gradient builds these very nodes
+ * again, and they merge with the forward ones once both are decomposed. */
+static Norm norm_statistics(Builder *b, const Node *node) {
+    Norm norm = norm_operands(b, node);
+    if (node->op != OP_RMS_NORM) norm.mean = mean_over(b, &norm, norm.x);
+    norm.centered = norm.mean ? build_sub(b, norm.x, norm.mean) : norm.x;
+    norm.variance = mean_over(b, &norm, build_square(b, norm.centered));
+    norm.inverse = inverse_deviation(b, node, norm.variance);
+    return norm;
+}
+
+static bool decompose_norm(Builder *b, const Node *node, Value **results) {
+    Norm norm = norm_statistics(b, node);
+    Value *y = build_mul(b, norm.centered,
+                         norm.scales_inverse ? build_mul(b, norm.inverse, norm.scale) : norm.inverse);
+    if (norm.scale && !norm.scales_inverse) y = build_mul(b, y, norm.scale);
+    y = build_reshape(b, build_add_present(b, y, norm.bias), dims_of(node->results[0]));
+    if (node->result_count == 1) return give_results(b, node, VALUES(y), results);
+    return give_results(b, node, VALUES(y, build_flatten(b, norm.mean), build_flatten(b, norm.variance)),
+                        results);
+}
+
+/* The gradient for x, given `g` for the result and g * normalized. */
+static Value *norm_chain(Builder *b, const Node *node, const Norm *norm, Value *normalized, Value *g,
+                         Value *product) {
+    /* A scale that is constant along the axes factors out, and the sums left are also the scale's and the
+     * bias's. */
+    bool factors_out = norm->scales_inverse && !node->attrs->groups;
+    if (norm->scale && !factors_out) {
+        g = build_mul(b, g, norm->scale);
+        product = build_mul(b, product, norm->scale);
+    }
+    Value *rest = build_sub(b, g, build_mul(b, normalized, mean_over(b, norm, product)));
+    if (norm->mean) rest = build_sub(b, rest, mean_over(b, norm, g));
+    return build_mul(b, rest, factors_out ? build_mul(b, norm->inverse, norm->scale) : norm->inverse);
+}
+
+/* What reaches x through the statistics that batch_norm_training gives. */
+static Value *statistics_chain(const Backward *backward, const Norm *norm) {
+    Builder *b = backward->b;
+    int rank = rank_of(norm->x);
+    Value *for_mean = build_along_axis(b, build_widened(b, backward->result_gradients[1]), 1, rank);
+    Value *for_variance = build_along_axis(b, build_widened(b, backward->result_gradients[2]), 1, rank);
+    if (for_variance) for_variance = build_mul(b, norm->centered, build_with(b, OP_MUL, for_variance, 2));
+    Value *sum = build_add_present(b, for_mean, for_variance);
+    return sum ? build_broadcast(b, build_div(b, sum, build_count(b, norm->x, axes_of(&norm->axes))),
+                                 dims_of(norm->x))
+               : NULL;
+}
+
+/* Sums down to `arranged`, which is the input at `index` in the shape that broadcasts to x. */
+static void give_parameter_gradient(const Backward *backward, int index, const Value *arranged, Value *g) {
+    if (!arranged || !backward->wanted[index]) return;
+    g = build_sum_to(backward->b, g, dims_of(arranged));
+    backward->input_gradients[index] = build_reshape(backward->b, g, dims_of(backward->node->inputs[index]));
+}
+
+static bool norm_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Norm norm = norm_statistics(b, node);
+    Value *for_x = node->result_count > 1 ? statistics_chain(backward, &norm) : NULL;
+    if (backward->result_gradients[0]) {
+        Value *g = build_reshape(b, wide_gradient(backward), dims_of(norm.x));
+        Value *normalized = build_mul(b, norm.centered, norm.inverse), *product = build_mul(b, g, normalized);
+        give_parameter_gradient(backward, SCALE, norm.scale, product);
+        give_parameter_gradient(backward, BIAS, norm.bias, g);
+        for_x = build_add_present(b, norm_chain(b, node, &norm, normalized, g, product), for_x);
+    }
+    return give_gradients(backward, VALUES(build_reshape(b, for_x, dims_of(node->inputs[DATA]))));
+}
 
 static bool infer_batch_norm_training(Inference *inference) {
     if (!infer_channel_norm(inference)) return false;
@@ -36,7 +199,7 @@ static bool infer_batch_norm_training(Inference *inference) {
     return true;
 }
 
-const OpRules batch_norm_training_rules = {infer_batch_norm_training};
+const OpRules batch_norm_training_rules = {infer_batch_norm_training, decompose_norm, norm_gradient};
 
 static bool infer_group_norm(Inference *inference) {
     const Type *x = inference->inputs[0];
@@ -50,7 +213,7 @@ static bool infer_group_norm(Inference *inference) {
                    "the channels of %s do not divide into %" PRId64 " groups", SHAPE_TEXT(x), groups);
 }
 
-const OpRules group_norm_rules = {infer_group_norm};
+const OpRules group_norm_rules = {infer_group_norm, decompose_norm, norm_gradient};
 
 static bool infer_layer_norm(Inference *inference) {
     if (!infer_norm(inference) || !infer_axis(inference)) return false;
@@ -60,5 +223,5 @@ static bool infer_layer_norm(Inference *inference) {
     return true;
 }
 
-const OpRules layer_norm_rules = {infer_layer_norm};
-const OpRules rms_norm_rules = {infer_layer_norm};
+const OpRules layer_norm_rules = {infer_layer_norm, decompose_norm, norm_gradient};
+const OpRules rms_norm_rules = {infer_layer_norm, decompose_norm, norm_gradient};

@@ -1,4 +1,5 @@
 /* The places of extreme values, and sorting. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 static bool infer_arg_extreme(Inference *inference) {
@@ -11,12 +12,87 @@ static bool infer_arg_extreme(Inference *inference) {
                    SHAPE_TEXT(x));
 }
 
-const OpRules argmax_rules = {infer_arg_extreme};
-const OpRules argmin_rules = {infer_arg_extreme};
+static bool decompose_arg_extreme(Builder *b, const Node *node, Value **results) {
+    const Attrs *attrs = node->attrs;
+    Value *x = node->inputs[0];
+    int axis = (int)attrs->axis;
+    Value *extreme =
+        build_reduce(b, node->op == OP_ARGMAX ? OP_REDUCE_MAX : OP_REDUCE_MIN, x, INTS(axis), true);
+    Value *places = build_iota_along(b, dim_of(x, axis), axis, rank_of(x));
+    Value *loser = build_int(b, TJ_INT64, attrs->reverse ? -1 : MAX_ELEMENTS);
+    Value *candidates = build_select(b, build_is_extreme(b, x, extreme), places, loser);
+    Value *place = build_reduce(b, attrs->reverse ? OP_REDUCE_MAX : OP_REDUCE_MIN, candidates, INTS(axis),
+                                attrs->keep_dims);
+    return give_results(b, node, VALUES(place), results);
+}
+
+const OpRules argmax_rules = {infer_arg_extreme, decompose_arg_extreme};
+const OpRules argmin_rules = {infer_arg_extreme, decompose_arg_extreme};
 
 static bool infer_argsort(Inference *inference) {
     inference->results[0] = type_make(TJ_INT64, type_dims(inference->inputs[0]));
     return infer_one_dtype(inference, 0, DTYPE_COMPUTABLE) && infer_axis(inference);
 }
 
-const OpRules argsort_rules = {infer_argsort};
+/* x < y, with NaN the greatest value. */
+static Value *sorts_below(Builder *b, Value *x, Value *y) {
+    Value *less = build_binary(b, OP_LESS, x, y);
+    if (!dtype_is(dtype_of(x), DTYPE_FLOAT)) return less;
+    return build_binary(b, OP_OR, less, build_binary(b, OP_LESS, build_is_nan(b, x), build_is_nan(b, y)));
+}
+
+/* What the loop of a sort carries: the keys with their first places, the length of the runs that are being
+ * merged into, and the distance between the elements that are compared next. */
+enum { KEYS, PLACES, RUN, DISTANCE, SORT_STATE_COUNT };
+
+/* Compares each element with its partner. Equal keys are ordered by place, which makes the sort stable. */
+static void exchange(Builder *b, const Attrs *attrs, Value *partner_bits, Value **state) {
+    int axis = (int)attrs->axis;
+    Dim length = dim_of(state[KEYS], axis);
+    Value *own = build_iota(b, length), *partner = build_binary(b, OP_XOR, own, partner_bits);
+    partner = build_select(b, build_binary(b, OP_LESS, partner, build_size(b, length)), partner, own);
+    Value *keys = build_take(b, state[KEYS], partner, axis),
+          *places = build_take(b, state[PLACES], partner, axis);
+
+    Value *below = sorts_below(b, keys, state[KEYS]), *above = sorts_below(b, state[KEYS], keys);
+    Value *partner_first =
+        build_select(b, build_binary(b, OP_OR, below, above), attrs->reverse ? above : below,
+                     build_binary(b, OP_LESS, places, state[PLACES]));
+    Value *own_is_lower = build_along_axis(b, build_binary(b, OP_LESS, own, partner), axis, rank_of(keys));
+    Value *swap = build_binary(b, OP_EQUAL, partner_first, own_is_lower);
+    state[KEYS] = build_select(b, swap, keys, state[KEYS]);
+    state[PLACES] = build_select(b, swap, places, state[PLACES]);
+}
+
+/* One step of a bitonic sort. A merge starts by mirroring its run, so all comparisons point one way, and a
+ * length that is no power of two needs no padding. Returns whether another step follows. */
+static Value *sort_step(Builder *b, const Attrs *attrs, Value **state) {
+    Value *run = state[RUN], *distance = state[DISTANCE];
+    Value *starts_merge = build_binary(b, OP_EQUAL, build_add(b, distance, distance), run);
+    exchange(b, attrs, build_select(b, starts_merge, build_with(b, OP_SUB, run, 1), distance), state);
+    Value *ends_merge = build_with(b, OP_EQUAL, distance, 1);
+    state[RUN] = build_select(b, ends_merge, build_add(b, run, run), run);
+    state[DISTANCE] = build_select(b, ends_merge, run, build_with(b, OP_SHIFT_RIGHT, distance, 1));
+    return build_binary(b, OP_LESS, state[DISTANCE], build_size(b, dim_of(state[KEYS], (int)attrs->axis)));
+}
+
+static bool decompose_argsort(Builder *b, const Node *node, Value **results) {
+    Value *x = node->inputs[0];
+    int axis = (int)node->attrs->axis;
+    Value *one = build_int(b, TJ_INT64, 1), *unlimited = build_int(b, TJ_INT64, INT64_MAX);
+    Value *go = build_binary(b, OP_LESS, one, build_size(b, dim_of(x, axis)));
+    Value *places = build_broadcast(b, build_iota_along(b, dim_of(x, axis), axis, rank_of(x)), dims_of(x));
+    Value *initial[SORT_STATE_COUNT] = {x, places, build_int(b, TJ_INT64, 2), one}, *state[SORT_STATE_COUNT];
+
+    Builder body = builder_nested(b);
+    block_add_parameter(b->graph, body.block, type_of(one));
+    for (int i = 0; i < SORT_STATE_COUNT; i++)
+        state[i] = block_add_parameter(b->graph, body.block, type_of(initial[i]));
+    block_add_result(b->graph, body.block, sort_step(&body, node->attrs, state));
+    for (int i = 0; i < SORT_STATE_COUNT; i++)
+        block_add_result(b->graph, body.block, state[i]);
+    Node *loop = build_loop(b, unlimited, go, (Values){initial, SORT_STATE_COUNT}, body.block);
+    return loop && give_results(b, node, VALUES(loop->results[PLACES]), results);
+}
+
+const OpRules argsort_rules = {infer_argsort, decompose_argsort};

@@ -1,4 +1,5 @@
 /* Reductions and running sums. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 static bool infer_reduction(Inference *inference, unsigned classes) {
@@ -11,24 +12,86 @@ static bool infer_total(Inference *inference) {
     return infer_reduction(inference, DTYPE_NUMBER);
 }
 
-const OpRules reduce_sum_rules = {infer_total};
-const OpRules reduce_prod_rules = {infer_total};
+/* A value of the result's shape, with the reduced axes back as axes of extent 1. */
+static Value *unreduced(const Backward *backward, Value *reduced) {
+    Ints axes = backward->node->attrs->axes;
+    Type kept = *type_of(backward->node->inputs[0]);
+    for (int i = 0; i < axes.count; i++)
+        kept.dims[axes.at[i]] = dim_const(1);
+    return build_reshape(backward->b, reduced, type_dims(&kept));
+}
+
+static Value *reduced_again(const Backward *backward, Op op, Value *x) {
+    return build_reduce(backward->b, op, x, backward->node->attrs->axes, true);
+}
+
+static bool give_spread(const Backward *backward, Value *g) {
+    Dims shape = dims_of(backward->node->inputs[0]);
+    return give_gradients(backward, VALUES(build_broadcast(backward->b, unreduced(backward, g), shape)));
+}
+
+static bool sum_gradient(Backward *backward) {
+    return give_spread(backward, backward->result_gradients[0]);
+}
+
+const OpRules reduce_sum_rules = {infer_total, NULL, sum_gradient};
+
+static bool prod_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = wide_input(backward, 0), *is_zero = build_with(b, OP_EQUAL, x, 0);
+    Value *zeros = reduced_again(backward, OP_REDUCE_SUM, build_cast(b, is_zero, dtype_of(x)));
+    Value *product =
+        reduced_again(backward, OP_REDUCE_PROD, build_select(b, is_zero, build_like(b, x, 1), x));
+    Value *g = unreduced(backward, wide_gradient(backward));
+    return give_gradients(backward, VALUES(build_mul(b, g, build_product_without(b, x, zeros, product))));
+}
+
+const OpRules reduce_prod_rules = {infer_total, NULL, prod_gradient};
 
 static bool infer_extreme(Inference *inference) {
     return infer_reduction(inference, DTYPE_COMPUTABLE);
 }
 
-const OpRules reduce_max_rules = {infer_extreme};
-const OpRules reduce_min_rules = {infer_extreme};
+/* Elements that tie share the gradient evenly. */
+static bool extreme_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *g = unreduced(backward, wide_gradient(backward));
+    Value *won =
+        build_is_extreme(b, backward->node->inputs[0], unreduced(backward, backward->node->results[0]));
+    Value *winners = reduced_again(backward, OP_REDUCE_SUM, build_cast(b, won, dtype_of(g)));
+    return give_gradients(backward, VALUES(build_masked(b, won, build_div(b, g, winners))));
+}
+
+const OpRules reduce_max_rules = {infer_extreme, NULL, extreme_gradient};
+const OpRules reduce_min_rules = {infer_extreme, NULL, extreme_gradient};
 
 static bool infer_mean(Inference *inference) {
     return infer_reduction(inference, DTYPE_FLOAT);
 }
 
-const OpRules reduce_mean_rules = {infer_mean};
+static bool decompose_mean(Builder *b, const Node *node, Value **results) {
+    Value *x = build_widened(b, node->inputs[0]);
+    Value *sum = build(b, OP_REDUCE_SUM, VALUES(x), node->attrs);
+    return give_results(b, node, VALUES(build_div(b, sum, build_count(b, x, node->attrs->axes))), results);
+}
+
+static bool mean_gradient(Backward *backward) {
+    Value *count = build_count(backward->b, wide_input(backward, 0), backward->node->attrs->axes);
+    return give_spread(backward, build_div(backward->b, wide_gradient(backward), count));
+}
+
+const OpRules reduce_mean_rules = {infer_mean, decompose_mean, mean_gradient};
 
 static bool infer_cumsum(Inference *inference) {
     return infer_number_elementwise(inference) && infer_axis(inference);
 }
 
-const OpRules cumsum_rules = {infer_cumsum};
+static bool cumsum_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Attrs *attrs = backward->node->attrs;
+    Value *from_end =
+        build(b, OP_CUMSUM, VALUES(build_flip(b, backward->result_gradients[0], attrs->axis)), attrs);
+    return give_gradients(backward, VALUES(build_flip(b, from_end, attrs->axis)));
+}
+
+const OpRules cumsum_rules = {infer_cumsum, NULL, cumsum_gradient};

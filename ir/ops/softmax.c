@@ -1,12 +1,46 @@
 /* Softmax, its logarithm, and attention. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+
+#include <math.h>
 
 static bool infer_softmax(Inference *inference) {
     return infer_float_elementwise(inference) && infer_axis(inference);
 }
 
-const OpRules softmax_rules = {infer_softmax};
-const OpRules log_softmax_rules = {infer_softmax};
+static Value *sum_along(Builder *b, Value *x, int64_t axis) {
+    return build_reduce(b, OP_REDUCE_SUM, x, INTS(axis), true);
+}
+
+static bool decompose_softmax(Builder *b, const Node *node, Value **results) {
+    int64_t axis = node->attrs->axis;
+    Value *x = build_widened(b, node->inputs[0]);
+    Value *shifted = build_sub(b, x, build_reduce(b, OP_REDUCE_MAX, x, INTS(axis), true));
+    Value *powers = build_unary(b, OP_EXP, shifted), *total = sum_along(b, powers, axis);
+    Value *y = node->op == OP_SOFTMAX ? build_mul(b, powers, build_from(b, OP_DIV, 1, total))
+                                      : build_sub(b, shifted, build_unary(b, OP_LOG, total));
+    return give_results(b, node, VALUES(y), results);
+}
+
+static Value *softmax_chain(Builder *b, Value *y, Value *g, int64_t axis) {
+    return build_mul(b, y, build_sub(b, g, sum_along(b, build_mul(b, g, y), axis)));
+}
+
+static bool softmax_gradient(Backward *backward) {
+    Value *y = wide_result(backward), *g = wide_gradient(backward);
+    return give_gradients(backward, VALUES(softmax_chain(backward->b, y, g, backward->node->attrs->axis)));
+}
+
+const OpRules softmax_rules = {infer_softmax, decompose_softmax, softmax_gradient};
+
+static bool log_softmax_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *g = wide_gradient(backward), *probabilities = build_unary(b, OP_EXP, wide_result(backward));
+    Value *total = sum_along(b, g, backward->node->attrs->axis);
+    return give_gradients(backward, VALUES(build_sub(b, g, build_mul(b, probabilities, total))));
+}
+
+const OpRules log_softmax_rules = {infer_softmax, decompose_softmax, log_softmax_gradient};
 
 static bool infer_attention(Inference *inference) {
     const Type *query = inference->inputs[0], *key = inference->inputs[1], *value = inference->inputs[2];
@@ -33,4 +67,44 @@ static bool infer_attention(Inference *inference) {
            infer_broadcasts_to(inference, "mask", inference->inputs[3], type_dims(&scores));
 }
 
-const OpRules attention_rules = {infer_attention};
+enum { QUERY, KEY, VALUE, MASK };
+
+static Value *transposed(Builder *b, Value *x) {
+    return build_swap_axes(b, x, -1, -2);
+}
+
+/* How much each query attends to each key, widened, since scores overflow half precision easily. */
+static Value *attention_weights(Builder *b, const Node *node) {
+    Value *query = build_widened(b, node->inputs[QUERY]), *key = build_widened(b, node->inputs[KEY]);
+    Value *scores = build_with(b, OP_MUL, build_matmul(b, query, transposed(b, key)), node->attrs->alpha);
+    scores = build_add_present(b, scores, build_widened(b, node_input(node, MASK)));
+    if (node->attrs->causal) {
+        Value *rows = build_iota_along(b, dim_of(query, -2), 0, 2);
+        Value *seen = build_binary(b, OP_LESS_EQUAL, build_iota(b, dim_of(key, -2)), rows);
+        scores = build_select(b, seen, scores, build_like(b, scores, -INFINITY));
+    }
+    return build(b, OP_SOFTMAX, VALUES(scores), &(Attrs){.axis = rank_of(scores) - 1});
+}
+
+static bool decompose_attention(Builder *b, const Node *node, Value **results) {
+    Value *weights = attention_weights(b, node);
+    return give_results(b, node, VALUES(build_matmul(b, weights, build_widened(b, node->inputs[VALUE]))),
+                        results);
+}
+
+static bool attention_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value **gradients = backward->input_gradients;
+    Value *weights = attention_weights(b, backward->node), *g = wide_gradient(backward);
+    Value *for_weights = build_matmul(b, g, transposed(b, wide_input(backward, VALUE)));
+    Value *for_scores = softmax_chain(b, weights, for_weights, -1);
+    Value *for_products = build_with(b, OP_MUL, for_scores, backward->node->attrs->alpha);
+    if (backward->wanted[QUERY]) gradients[QUERY] = build_matmul(b, for_products, wide_input(backward, KEY));
+    if (backward->wanted[KEY])
+        gradients[KEY] = build_matmul(b, transposed(b, for_products), wide_input(backward, QUERY));
+    if (backward->wanted[VALUE]) gradients[VALUE] = build_matmul(b, transposed(b, weights), g);
+    if (backward->node->input_count > MASK) gradients[MASK] = for_scores;
+    return builder_ok(b);
+}
+
+const OpRules attention_rules = {infer_attention, decompose_attention, attention_gradient};

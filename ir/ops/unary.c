@@ -1,34 +1,112 @@
 /* Elementwise functions of one operand. */
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+
+#include <math.h>
 
 static bool infer_detach(Inference *inference) {
     return infer_elementwise(inference, DTYPE_ANY);
 }
 
 const OpRules detach_rules = {infer_detach};
-const OpRules neg_rules = {infer_number_elementwise};
-const OpRules abs_rules = {infer_number_elementwise};
-const OpRules sign_rules = {infer_number_elementwise};
+
+/* ---- Steps, whose slope is zero wherever it exists */
+
 const OpRules floor_rules = {infer_float_elementwise};
 const OpRules ceil_rules = {infer_float_elementwise};
 const OpRules trunc_rules = {infer_float_elementwise};
 const OpRules round_rules = {infer_float_elementwise};
-const OpRules sqrt_rules = {infer_float_elementwise};
-const OpRules rsqrt_rules = {infer_float_elementwise};
-const OpRules exp_rules = {infer_float_elementwise};
-const OpRules expm1_rules = {infer_float_elementwise};
-const OpRules log_rules = {infer_float_elementwise};
-const OpRules log1p_rules = {infer_float_elementwise};
-const OpRules erf_rules = {infer_float_elementwise};
-const OpRules sin_rules = {infer_float_elementwise};
-const OpRules cos_rules = {infer_float_elementwise};
-const OpRules tan_rules = {infer_float_elementwise};
-const OpRules asin_rules = {infer_float_elementwise};
-const OpRules acos_rules = {infer_float_elementwise};
-const OpRules atan_rules = {infer_float_elementwise};
-const OpRules sinh_rules = {infer_float_elementwise};
-const OpRules cosh_rules = {infer_float_elementwise};
-const OpRules tanh_rules = {infer_float_elementwise};
-const OpRules asinh_rules = {infer_float_elementwise};
-const OpRules acosh_rules = {infer_float_elementwise};
-const OpRules atanh_rules = {infer_float_elementwise};
+
+static bool decompose_sign(Builder *b, const Node *node, Value **results) {
+    Value *x = node->inputs[0];
+    Value *otherwise = build_select(b, build_with(b, OP_LESS, x, 0), build_like(b, x, -1), x);
+    Value *sign = build_select(b, build_from(b, OP_LESS, 0, x), build_like(b, x, 1), otherwise);
+    return give_results(b, node, VALUES(sign), results);
+}
+
+static bool sign_gradient(Backward *backward) {
+    return give_gradients(backward, NO_VALUES);
+}
+
+const OpRules sign_rules = {infer_number_elementwise, decompose_sign, sign_gradient};
+
+/* ---- The others */
+
+static bool decompose_rsqrt(Builder *b, const Node *node, Value **results) {
+    Value *root = build_unary(b, OP_SQRT, build_widened(b, node->inputs[0]));
+    return give_results(b, node, VALUES(build_from(b, OP_DIV, 1, root)), results);
+}
+
+/* 1 - x * x, in the form that is accurate near 1. */
+static Value *one_less_square(Builder *b, Value *x) {
+    return build_mul(b, build_from(b, OP_SUB, 1, x), build_with(b, OP_ADD, x, 1));
+}
+
+static Value *one_plus_square(Builder *b, Value *x) {
+    return build_with(b, OP_ADD, build_square(b, x), 1);
+}
+
+static Value *negated(Builder *b, Value *x) {
+    return build_unary(b, OP_NEG, x);
+}
+
+static Value *root(Builder *b, Value *x) {
+    return build_unary(b, OP_SQRT, x);
+}
+
+/* g * dy/dx, where y = op(x). */
+static Value *chain(Builder *b, Op op, Value *x, Value *y, Value *g) {
+    switch (op) {
+    case OP_NEG: return negated(b, g);
+    case OP_ABS: return build_mul(b, g, build_unary(b, OP_SIGN, x));
+    case OP_SQRT: return build_div(b, g, build_with(b, OP_MUL, y, 2));
+    case OP_RSQRT: return build_mul(b, build_with(b, OP_MUL, g, -0.5), build_mul(b, y, build_square(b, y)));
+    case OP_EXP: return build_mul(b, g, y);
+    case OP_EXPM1: return build_mul(b, g, build_with(b, OP_ADD, y, 1));
+    case OP_LOG: return build_div(b, g, x);
+    case OP_LOG1P: return build_div(b, g, build_with(b, OP_ADD, x, 1));
+    case OP_ERF:
+        return build_mul(b, build_with(b, OP_MUL, g, M_2_SQRTPI),
+                         build_unary(b, OP_EXP, negated(b, build_square(b, x))));
+    case OP_SIN: return build_mul(b, g, build_unary(b, OP_COS, x));
+    case OP_COS: return negated(b, build_mul(b, g, build_unary(b, OP_SIN, x)));
+    case OP_TAN: return build_mul(b, g, one_plus_square(b, y));
+    case OP_ASIN: return build_div(b, g, root(b, one_less_square(b, x)));
+    case OP_ACOS: return negated(b, build_div(b, g, root(b, one_less_square(b, x))));
+    case OP_ATAN: return build_div(b, g, one_plus_square(b, x));
+    case OP_SINH: return build_mul(b, g, build_unary(b, OP_COSH, x));
+    case OP_COSH: return build_mul(b, g, build_unary(b, OP_SINH, x));
+    case OP_TANH: return build_mul(b, g, one_less_square(b, y));
+    case OP_ASINH: return build_div(b, g, root(b, one_plus_square(b, x)));
+    case OP_ACOSH: return build_div(b, g, root(b, negated(b, one_less_square(b, x))));
+    case OP_ATANH: return build_div(b, g, one_less_square(b, x));
+    default: return build_fail(b, "%s has no slope", op_name(op));
+    }
+}
+
+static bool unary_gradient(Backward *backward) {
+    Value *x = wide_input(backward, 0), *y = wide_result(backward), *g = wide_gradient(backward);
+    return give_gradients(backward, VALUES(chain(backward->b, backward->node->op, x, y, g)));
+}
+
+const OpRules neg_rules = {infer_number_elementwise, NULL, unary_gradient};
+const OpRules abs_rules = {infer_number_elementwise, NULL, unary_gradient};
+const OpRules rsqrt_rules = {infer_float_elementwise, decompose_rsqrt, unary_gradient};
+const OpRules sqrt_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules exp_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules expm1_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules log_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules log1p_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules erf_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules sin_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules cos_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules tan_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules asin_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules acos_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules atan_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules sinh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules cosh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules tanh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules asinh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules acosh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules atanh_rules = {infer_float_elementwise, NULL, unary_gradient};

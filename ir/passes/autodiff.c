@@ -1,0 +1,216 @@
+/* Reverse-mode differentiation of straight-line code, and of whole graphs. */
+#include "ir/passes/autodiff.h"
+
+#include "ir/passes/sweep.h"
+
+bool tape_append(Arena *scratch, Tape *tape, Node *first, const Node *end) {
+    for (Node *node = first; node && node != end; node = node->next)
+        if (!VEC_PUSH(scratch, tape, node)) return false;
+    return true;
+}
+
+Value *gradient_of(const Sweep *sweep, const Value *value) {
+    const Flow *flow = map_get_pointer(&sweep->flows, value);
+    return flow ? flow->gradient : NULL;
+}
+
+/* The one place where broadcasting is undone. A gradient always has its value's whole shape, if only as a
+ * broadcast, so every use of an element counts in the sum. */
+static Value *summed_down(Builder *b, Value *gradient, const Type *type) {
+    Type kept = *type;
+    for (int back = 1; back <= kept.rank; back++)
+        if (!dim_is(kept.dims[kept.rank - back], 1)) kept.dims[kept.rank - back] = dim_of(gradient, -back);
+    return build_as_type(b, build_sum_to(b, gradient, type_dims(&kept)), type);
+}
+
+void add_gradient(Sweep *sweep, const Value *value, Value *gradient) {
+    if (!gradient || !is_active(sweep, value)) return;
+    Flow *flow = map_get_pointer(&sweep->flows, value);
+    flow->gradient =
+        build_add_present(sweep->b, flow->gradient, summed_down(sweep->b, gradient, &value->type));
+}
+
+/* The gradient rule of a composite op that has none. The forward nodes that this leaves unused are dead code.
+ */
+static bool differentiate_decomposition(const Sweep *sweep, Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    Node *mark = b->before ? b->before->previous : b->block->last;
+    Value *results[MAX_OP_RESULTS];
+    if (!op_table[node->op].rules->decompose(b, node, results)) return false;
+
+    ValueVec outputs = {0}, seeds = {0};
+    for (int i = 0; i < node->result_count; i++)
+        if (backward->result_gradients[i] && VEC_PUSH(sweep->scratch, &outputs, results[i]))
+            VEC_PUSH(sweep->scratch, &seeds, backward->result_gradients[i]);
+    Tape tape = {0};
+    if (!tape_append(sweep->scratch, &tape, mark ? mark->next : b->block->first, b->before) ||
+        !sweep_tape(b, sweep->scratch, &tape, (Values){outputs.at, outputs.count},
+                    (Values){seeds.at, seeds.count}, node_inputs(node), backward->input_gradients))
+        return false;
+    /* A value that is given twice has had its whole gradient the first time. */
+    for (int i = 0; i < node->input_count; i++)
+        for (int j = 0; j < i; j++)
+            if (node->inputs[i] == node->inputs[j]) backward->input_gradients[i] = NULL;
+    return true;
+}
+
+static bool differentiate_op(Sweep *sweep, const Node *node) {
+    const OpRules *rules = op_table[node->op].rules;
+    Value *result_gradients[MAX_OP_RESULTS];
+    bool *wanted = ARENA_NEW(sweep->scratch, bool, (size_t)node->input_count);
+    Value **gradients = ARENA_NEW(sweep->scratch, Value *, (size_t)node->input_count);
+    if (!wanted || !gradients) return false;
+    for (int i = 0; i < node->result_count; i++)
+        result_gradients[i] = gradient_of(sweep, node->results[i]);
+    bool any_wanted = false;
+    for (int i = 0; i < node->input_count; i++)
+        any_wanted |= wanted[i] = is_active(sweep, node->inputs[i]);
+    if (!any_wanted || (!rules->gradient && !rules->decompose)) return true;
+
+    Backward backward = {sweep->b, node, result_gradients, wanted, gradients};
+    if (!(rules->gradient ? rules->gradient(&backward) : differentiate_decomposition(sweep, &backward)))
+        return false;
+    for (int i = 0; i < node->input_count; i++)
+        add_gradient(sweep, node->inputs[i], gradients[i]);
+    return builder_ok(sweep->b);
+}
+
+static bool differentiate_node(Sweep *sweep, Node *node) {
+    bool reached = false;
+    for (int i = 0; i < node->result_count; i++)
+        reached |= gradient_of(sweep, node->results[i]) != NULL;
+    if (!reached) return true;
+    sweep->b->origin = node->origin;
+    if (node->op == OP_IF     ? differentiate_if(sweep, node)
+        : node->op == OP_LOOP ? differentiate_loop(sweep, node)
+                              : differentiate_op(sweep, node))
+        return true;
+    env_locate(builder_env(sweep->b), "the gradient of %s", op_name(node->op));
+    return node_locate(builder_env(sweep->b), node);
+}
+
+bool sweep_tape(Builder *b, Arena *scratch, const Tape *tape, Values outputs, Values seeds, Values inputs,
+                Value **gradients) {
+    Builder own = *b;
+    Sweep sweep = {&own, scratch};
+    if (!builder_ok(b) || !find_activity(&sweep, tape, outputs, inputs)) return false;
+    for (int i = 0; i < outputs.count; i++) {
+        Value *output = outputs.at[i], *seed = seeds.count ? seeds.at[i] : NULL;
+        if (is_active(&sweep, output))
+            add_gradient(&sweep, output, seed ? seed : build_full(b, dtype_of(output), dims_of(output), 1));
+    }
+    for (int i = tape->count - 1; i >= 0; i--)
+        if (!differentiate_node(&sweep, tape->at[i])) return false;
+    for (int i = 0; i < inputs.count; i++)
+        gradients[i] = gradient_of(&sweep, inputs.at[i]);
+    return builder_ok(b);
+}
+
+/* Every node whose results are in scope before `end` in `block`. */
+static bool record_scope(Arena *scratch, Tape *tape, const Block *block, const Node *end) {
+    return (!block->outer || record_scope(scratch, tape, block->outer, block->owner)) &&
+           tape_append(scratch, tape, block->first, end);
+}
+
+static bool check_seed(Builder *b, int index, const Value *output, const Value *seed) {
+    bool fits = dtype_of(seed) == dtype_of(output) && rank_of(seed) == rank_of(output);
+    for (int axis = 0; fits && axis < rank_of(seed); axis++)
+        fits = dim_decide(builder_arena(b), dim_of(seed, axis), RELATION_EQUAL, dim_of(output, axis)) !=
+               TRUTH_NEVER;
+    const char *message =
+        arena_format(builder_arena(b), "the gradient of output %d is %s, but must be %s", index,
+                     type_label(type_of(seed)).text, type_label(type_of(output)).text);
+    if (!message) return false;
+    if (!fits) return build_fail(b, "%s", message);
+    for (int axis = 0; axis < rank_of(seed); axis++)
+        build_guard_size(b, dim_of(seed, axis), RELATION_EQUAL, dim_of(output, axis), message);
+    return builder_ok(b);
+}
+
+static bool check_request(Builder *b, Values outputs, Values seeds, Values inputs) {
+    if (seeds.count && seeds.count != outputs.count)
+        return build_fail(b, "there are %d output gradients for %d outputs", seeds.count, outputs.count);
+    for (int i = 0; i < outputs.count; i++) {
+        if (!outputs.at[i]) return build_fail(b, "output %d of the gradient is missing", i);
+        if (seeds.count && seeds.at[i] && !check_seed(b, i, outputs.at[i], seeds.at[i])) return false;
+    }
+    for (int i = 0; i < inputs.count; i++)
+        if (!inputs.at[i]) return build_fail(b, "input %d of the gradient is missing", i);
+    return builder_ok(b);
+}
+
+bool build_gradients(Builder *b, Values outputs, Values seeds, Values inputs, Value **gradients) {
+    for (int i = 0; i < inputs.count; i++)
+        gradients[i] = NULL;
+    Arena scratch = {.env = builder_env(b)};
+    Tape tape = {0};
+    bool built = check_request(b, outputs, seeds, inputs) &&
+                 record_scope(&scratch, &tape, b->block, b->before) &&
+                 sweep_tape(b, &scratch, &tape, outputs, seeds, inputs, gradients);
+    arena_free(&scratch);
+    return built;
+}
+
+/* ---- Whole graphs */
+
+bool port_is_differentiable(const Graph *graph, int input) {
+    PortKind kind = graph->inputs.at[input].kind;
+    return (kind == PORT_ARGUMENT || kind == PORT_PARAMETER) &&
+           dtype_is(dtype_of(graph->body->parameters.at[input]), DTYPE_FLOAT);
+}
+
+static bool is_input_symbol(void *user, const char *name) {
+    const Graph *graph = user;
+    for (int i = 0; i < graph->inputs.count; i++)
+        for (int axis = 0; axis < rank_of(graph->body->parameters.at[i]); axis++)
+            if (dim_mentions(dim_of(graph->body->parameters.at[i], axis), name)) return true;
+    return false;
+}
+
+/* An extent that only the run finds out is left open in the input, and guarded. */
+static Value *add_seed_input(Graph *graph, Arena *scratch, int output) {
+    Type type = *type_of(graph->body->results.at[output]);
+    for (int axis = 0; axis < type.rank; axis++)
+        if (!dim_each_symbol(type.dims[axis], is_input_symbol, graph))
+            type.dims[axis] = graph_fresh_symbol(graph, "n");
+    const char *name = arena_format(scratch, "%s.seed", graph->outputs.at[output].name);
+    return name ? graph_add_input(graph, PORT_ARGUMENT, name, &type) : NULL;
+}
+
+static bool add_gradient_ports(Builder *b, Arena *scratch, const bool *wanted, bool seed_inputs) {
+    Graph *graph = b->graph;
+    ValueVec inputs = {0}, outputs = {0}, seeds = {0};
+    for (int i = 0; i < graph->inputs.count; i++) {
+        Value *input = graph->body->parameters.at[i];
+        if (wanted ? !wanted[i] : !port_is_differentiable(graph, i)) continue;
+        if (!dtype_is(dtype_of(input), DTYPE_FLOAT))
+            return build_fail(b, "input \"%s\" is %s, which has no gradient", graph->inputs.at[i].name,
+                              type_label(type_of(input)).text);
+        VEC_PUSH(scratch, &inputs, input);
+    }
+    for (int i = 0; i < graph->outputs.count; i++) {
+        Value *output = graph->body->results.at[i];
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(dtype_of(output), DTYPE_FLOAT)) continue;
+        VEC_PUSH(scratch, &outputs, output);
+        if (seed_inputs) VEC_PUSH(scratch, &seeds, add_seed_input(graph, scratch, i));
+    }
+    Value **gradients = ARENA_NEW(scratch, Value *, (size_t)inputs.count);
+    if (!builder_ok(b) ||
+        !build_gradients(b, (Values){outputs.at, outputs.count}, (Values){seeds.at, seeds.count},
+                         (Values){inputs.at, inputs.count}, gradients))
+        return false;
+    for (int i = 0; i < inputs.count && builder_ok(b); i++)
+        graph_add_output(graph, PORT_ARGUMENT,
+                         arena_format(scratch, "%s.grad", graph->inputs.at[inputs.at[i]->index].name),
+                         gradients[i] ? gradients[i] : build_zeros_like(b, inputs.at[i]));
+    return builder_ok(b);
+}
+
+bool graph_differentiate(Graph *graph, const bool *wanted, bool seed_inputs) {
+    Arena scratch = {.env = graph_env(graph)};
+    Builder b = builder_at_end(graph, graph->body);
+    bool done = add_gradient_ports(&b, &scratch, wanted, seed_inputs);
+    arena_free(&scratch);
+    return done;
+}
