@@ -20,3 +20,10 @@ tracejit_add_protos(tracejit_objects ${protos})
 # Checks run whole networks through the interpreter, so its loops are vectorised in every kind of build.
 file(GLOB interpreter_sources runtime/interpreter/*.c)
 set_source_files_properties(${interpreter_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+
+# The readers of files. jsmn and stb_image are headers, compiled in.
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+find_path(JSMN_INCLUDE_DIR jsmn.h REQUIRED)
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
+target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR} ${STB_INCLUDE_DIR})
+target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB)

@@ -4,6 +4,7 @@
 
 #include <tracejit/base.h>
 #include <tracejit/context.h>
+#include <tracejit/files.h>
 #include <tracejit/function.h>
 #include <tracejit/module.h>
 #include <tracejit/nn.h>

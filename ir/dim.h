@@ -123,6 +123,7 @@ bool dim_mentions(Dim dim, const char *name);
 
 /* Such as `2 * batch + (h + 1) / 2 - min(n, 4) % 3`. A name that is not an identifier is quoted. */
 void dim_print(Text *text, Dim dim);
+char *dim_string(Arena *arena, Dim dim);
 Label dim_label(Dim dim);
 /* "[batch, 3]" */
 Label dims_label(Dims dims);

@@ -92,6 +92,14 @@ void dim_print(Text *text, Dim dim) {
     put_dim((Output){.text = text}, dim);
 }
 
+char *dim_string(Arena *arena, Dim dim) {
+    Text text = {.env = arena->env};
+    dim_print(&text, dim);
+    char *string = env_failed(arena->env) ? NULL : arena_string(arena, text_string(&text));
+    text_free(&text);
+    return string;
+}
+
 Label dim_label(Dim dim) {
     Label label = {0};
     put_dim((Output){.label = &label}, dim);

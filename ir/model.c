@@ -64,17 +64,21 @@ bool weight_set_data(Env *env, Weight *weight, Array *data) {
 }
 
 static Property *find_property(const Model *model, const char *key) {
-    for (int i = 0; i < model->properties.count; i++)
-        if (strcmp(model->properties.at[i].key, key) == 0) return &model->properties.at[i];
-    return NULL;
+    const int *place = map_get_string(&model->property_places, key);
+    return place ? &model->properties.at[*place] : NULL;
 }
 
 bool model_set_property(Model *model, const char *key, const char *value) {
     Property *old = find_property(model, key);
     Property fresh = {old ? old->key : arena_string(&model->arena, key), arena_string(&model->arena, value)};
     if (!fresh.key || !fresh.value) return false;
-    if (old) *old = fresh;
-    return old || VEC_PUSH(&model->arena, &model->properties, fresh);
+    if (old) {
+        *old = fresh;
+        return true;
+    }
+    int *place = arena_copy(&model->arena, &model->properties.count, 1, sizeof *place);
+    return place && VEC_PUSH(&model->arena, &model->properties, fresh) &&
+           map_put_string(&model->arena, &model->property_places, key, place);
 }
 
 const char *model_property(const Model *model, const char *key) {

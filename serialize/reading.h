@@ -1,7 +1,7 @@
 /* What the readers of all formats share. */
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/model.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files hold little-endian data, used in place");
 
@@ -17,6 +17,12 @@ static inline uint64_t reading_budget(size_t file_size) {
 /* The IR reports a wrong shape or name as its caller's mistake. In a reader, the mistake is the file's: this
  * turns such an error into TJ_ERROR_FORMAT. Always returns false. */
 bool blame_the_file(Env *env);
+
+/* Gives `model` if the Env holds no error. Otherwise frees it, which may be NULL, and blames the file. */
+Model *finish_reading(Env *env, Model *model);
+
+/* Fails unless `size` is the number of bytes in such an array. */
+bool check_data_size(Env *env, tj_dtype dtype, int rank, const int64_t *shape, uint64_t size);
 
 /* Fails on a bool other than 0 or 1, and on a code with more bits than its storage dtype. Kernels rely on
  * both. */

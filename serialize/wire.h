@@ -41,6 +41,13 @@ void *wire_unpack(Arena *arena, const ProtobufCMessageDescriptor *descriptor, By
                   const ProtobufCFieldDescriptor *borrowed);
 Bytes wire_borrowed(ProtobufCBinaryData field);
 
+/* WIRE_NEW(arena, Tjm__Node, tjm__node): an empty message in the arena. */
+#define WIRE_NEW(arena, Message, name) ((Message *)wire_new(arena, &name##__descriptor))
+void *wire_new(Arena *arena, const ProtobufCMessageDescriptor *descriptor);
+/* Gives a repeated field `count` zeroed items; false when memory runs out. */
+#define WIRE_NEW_LIST(arena, message, field, count) \
+    (((message)->field = arena_alloc(arena, (message)->n_##field = (size_t)(count), sizeof *(message)->field)) != NULL)
+
 /* Appends a packed message. */
 void wire_put_message(Text *text, const void *message);
 /* Appends what comes before `size` bytes of a field's content, so that the content can be streamed. */

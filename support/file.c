@@ -156,6 +156,15 @@ bool file_write(FileWriter *writer, const void *bytes, size_t size) {
     return true;
 }
 
+bool file_pad(FileWriter *writer, size_t alignment) {
+    static const char zeros[256];
+    for (size_t left = (alignment - writer->size % alignment) % alignment, piece; left; left -= piece) {
+        piece = left < sizeof zeros ? left : sizeof zeros;
+        if (!file_write(writer, zeros, piece)) return false;
+    }
+    return true;
+}
+
 bool file_commit(FileWriter *writer) {
     Env *env = writer->env;
     bool whole = !env_failed(env) && fflush(writer->stream) == 0 &&

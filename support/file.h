@@ -32,6 +32,8 @@ typedef struct FileWriter {
 
 bool file_begin(FileWriter *writer, Env *env, const char *path);
 bool file_write(FileWriter *writer, const void *bytes, size_t size);
+/* Writes zeros up to the next multiple of `alignment`. */
+bool file_pad(FileWriter *writer, size_t alignment);
 /* Discards the new file instead if the Env holds an error. */
 bool file_commit(FileWriter *writer);
 

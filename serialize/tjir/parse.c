@@ -426,7 +426,5 @@ Model *tjir_read(Env *env, Blob *blob) {
         scan_expected(parser.scanner, "`graph`");
     if (!env_failed(env) && !model_verify(env, model)) scan_locate(parser.scanner, parser.scanner->at);
     arena_free(&parser.scratch);
-    if (!env_failed(env)) return model;
-    model_free(model);
-    return NULL;
+    return finish_reading(env, model);
 }

@@ -1,0 +1,26 @@
+/* Just enough JSON for headers: a tree of spans over the text, whose strings are decoded on request. */
+#pragma once
+
+#include "serialize/scanner.h"
+
+enum { MAX_JSON_ITEMS = 1 << 21, MAX_JSON_DEPTH = 32 };
+
+typedef enum JsonKind { JSON_OBJECT, JSON_LIST, JSON_STRING, JSON_WORD /* a number, true, false or null */ } JsonKind;
+
+typedef struct Json {
+    JsonKind kind;
+    Span text; /* of a string, without its quotes */
+    /* An object's items are its keys, and each key's one item is its value. */
+    const struct Json *first, *next;
+} Json;
+
+const Json *json_parse(Arena *arena, const char *text, size_t length);
+/* The value of a key that is spelled without escapes; NULL if `object` is no object or has no such key. */
+const Json *json_member(const Json *object, const char *key);
+/* Fails on what is not a string, or holds a zero. */
+const char *json_decode_string(Arena *arena, const Json *json);
+/* Reads a list of at most `capacity` integers, and returns their number; -1 for anything else, NULL included. */
+int json_integers(const Json *list, int64_t *integers, int capacity);
+
+/* Fails if `string` is not UTF-8. */
+bool json_put_string(Text *text, const char *string);

@@ -1,0 +1,84 @@
+/* Pictures, against torchvision's transforms (make_files.py). */
+#include "tests/serialize/samples.h"
+
+#include "serialize/picture.h"
+#include "serialize/safetensors.h"
+#include "tests/arrays.h"
+
+static Array *read_picture(Env *env, const char *name, tj_picture_options options) {
+    Blob *blob = open_sample(env, name);
+    Array *array = picture_read(env, blob, &options);
+    blob_release(blob);
+    return array;
+}
+
+static void transforms_give_torchvisions_bits(void **state) {
+    Env *env = *state;
+    static const struct {
+        const char *name;
+        tj_picture_options options;
+    } cases[] = {
+        {"shrunk", {.resize = 10, .crop_height = 7, .crop_width = 9, .mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}}},
+        {"stretched", {.resize_height = 31, .resize_width = 8, .filter = TJ_FILTER_BICUBIC, .dtype = TJ_UINT8}},
+        {"grey", {.channels = 1, .crop_height = 4, .crop_width = 6, .dtype = TJ_UINT8}},
+    };
+    Model *expected = model_from_file(env, sample_path("pictures.safetensors").text, safetensors_read);
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Array *array = read_picture(env, "noise.png", cases[i].options);
+        assert_ok(env, array);
+        assert_arrays_identical(model_weight(expected, cases[i].name)->data, array);
+        array_release(array);
+    }
+    model_free(expected);
+}
+
+/* JPEG leaves the rounding of its transform, and the smoothing of colours, to each decoder. */
+static void jpeg_is_within_three_levels_of_pillow(void **state) {
+    Env *env = *state;
+    Model *pictures = model_from_file(env, sample_path("pictures.safetensors").text, safetensors_read);
+    const Array *expected = model_weight(pictures, "ramps")->data;
+    Array *array = read_picture(env, "ramps.jpg", (tj_picture_options){.dtype = TJ_UINT8, .channels_last = true});
+    assert_ok(env, array && array_has_shape(array, TJ_UINT8, expected->rank, expected->shape));
+    for (int64_t i = 0; i < array->count; i++)
+        assert_in_range(array_int(array, i) - array_int(expected, i) + 3, 0, 6);
+    array_release(array);
+    model_free(pictures);
+}
+
+static void wrong_options_are_named(void **state) {
+    Env *env = *state;
+    static const struct {
+        tj_picture_options options;
+        tj_status status;
+        const char *words;
+    } cases[] = {
+        {{.crop_height = 224, .crop_width = 224}, TJ_ERROR_ARGUMENT, "cannot crop 224x224 out of 23x37"},
+        {{.channels = 4}, TJ_ERROR_ARGUMENT, "1 or 3 channels"},
+        {{.resize_width = 4}, TJ_ERROR_ARGUMENT, "both its height and its width"},
+        {{.dtype = TJ_UINT8, .mean = {0.5}}, TJ_ERROR_ARGUMENT, "cannot have a mean"},
+        {{.dtype = TJ_INT64}, TJ_ERROR_ARGUMENT, "as floats or as uint8"},
+        {{.resize = INT32_MAX}, TJ_ERROR_LIMIT, "past the limit"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        assert_null(read_picture(env, "noise.png", cases[i].options));
+        assert_error(env, cases[i].status, cases[i].words);
+    }
+}
+
+static void damage_and_lack_of_memory_do_no_harm(void **state) {
+    static const char *const names[] = {"noise.png", "ramps.jpg"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        Blob *blob = open_sample(*state, names[i]);
+        assert_int_equal(read_damaged_copies(*state, FORMAT_PICTURE, blob).truncated, 0);
+        blob_release(blob);
+        refuse_each_allocation_reading(names[i]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(transforms_give_torchvisions_bits), ENV_TEST(jpeg_is_within_three_levels_of_pillow),
+        ENV_TEST(wrong_options_are_named), ENV_TEST(damage_and_lack_of_memory_do_no_harm),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
