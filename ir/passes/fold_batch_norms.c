@@ -48,26 +48,23 @@ static bool compute_factors(const Node *norm, Array *factors, Array *shifts) {
     return true;
 }
 
-/* The weight of a transposed conv is [groups * inputs, outputs, ...], so channel c is row c % outputs of
- * group c / outputs. */
-static Value *factors_along_weight(Builder *b, const Node *layer, Value *factors) {
-    const Value *weight = layer->inputs[1];
-    Dim shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < rank_of(weight); axis++)
-        shape[axis] = axis <= (layer->op == OP_CONV_TRANSPOSE) ? dim_of(weight, axis) : dim_const(1);
-    if (layer->op == OP_CONV_TRANSPOSE) {
-        int64_t groups = layer->attrs->groups ? layer->attrs->groups : 1;
-        factors = build_reshape(b, factors, DIMS(dim_const(groups), dim_const(1), shape[1]));
-        factors = build_broadcast(b, factors,
-                                  DIMS(dim_const(groups), dim_const(shape[0].constant / groups), shape[1]));
-    }
-    return build_reshape(b, factors, (Dims){shape, rank_of(weight)});
+/* Any weight can be seen as [groups, inputs, channels of a group, rest]. Only a transposed conv has its
+ * inputs first. */
+static Value *build_scaled_weight(Builder *b, const Node *layer, Value *weight, Value *factors) {
+    bool transposed = layer->op == OP_CONV_TRANSPOSE;
+    Dims shape = dims_of(weight), rest = {shape.at + 1 + transposed, shape.count - 1 - transposed};
+    Dim one = dim_const(1),
+        groups = transposed && layer->attrs->groups ? dim_const(layer->attrs->groups) : one;
+    Dim inputs = transposed ? dim_div(builder_arena(b), shape.at[0], groups) : one,
+        channels = shape.at[transposed];
+    weight = build_reshape(b, weight, DIMS(groups, inputs, channels, dim_product(builder_arena(b), rest)));
+    factors = build_reshape(b, factors, DIMS(groups, one, channels, one));
+    return build_reshape(b, build_mul(b, weight, factors), shape);
 }
 
 static Value *build_folded_layer(Builder *b, const Node *layer, Value *factors, Value *shifts) {
     tj_dtype dtype = dtype_of(layer->inputs[1]), wide = dtype_widened(dtype);
-    Value *weight =
-        build_mul(b, build_cast(b, layer->inputs[1], wide), factors_along_weight(b, layer, factors));
+    Value *weight = build_scaled_weight(b, layer, build_cast(b, layer->inputs[1], wide), factors);
     if (layer->input_count > 2)
         shifts = build_add(b, build_mul(b, build_cast(b, layer->inputs[2], wide), factors), shifts);
     weight = build_cast(b, weight, dtype);

@@ -85,9 +85,6 @@ static bool more_extreme(Op op, Domain domain, Cell a, Cell b) {
 bool compute_extreme_place(const Operation *operation) {
     const Array *x = operation->inputs[0];
     AxisSplit split = split_at_axis(x, operation->attrs->axis);
-    if (split.extent == 0)
-        return env_fail(operation->scratch->env, TJ_ERROR_ARGUMENT, "%s: the axis of %s is empty",
-                        op_name(operation->op), array_label(x).text);
     Cell *line = ARENA_NEW(operation->scratch, Cell, split.extent);
     if (!line) return false;
     Domain domain = domain_of(x->dtype);
