@@ -2,9 +2,7 @@
  *
  * The norm is y * factor + shift for each channel. Those two are small and computed here. The scaling of the
  * weight is left as nodes, for constant folding or for a back end that does it while packing. */
-#include "ir/compose.h"
-#include "ir/passes/passes.h"
-#include "ir/rewrite.h"
+#include "ir/passes/match.h"
 
 #include <math.h>
 
@@ -83,14 +81,13 @@ static void fold_batch_norm(void *user, Builder *b, Node *norm) {
     if (factors && shifts && compute_factors(norm, factors, shifts)) {
         b->origin = layer->origin;
         Value *factor = build_constant(b, factors);
-        value_replace(norm->results[0], build_folded_layer(b, layer, factor, build_constant(b, shifts)));
+        replace_keeping_uses(norm->results[0],
+                             build_folded_layer(b, layer, factor, build_constant(b, shifts)));
     }
     array_release(factors);
     array_release(shifts);
 }
 
 bool fold_batch_norms(Graph *graph, const PassOptions *options) {
-    if (options->exact) return true;
-    graph_count_uses(graph);
-    return graph_rewrite(graph, fold_batch_norm, NULL);
+    return run_recognizer(graph, options, fold_batch_norm);
 }

@@ -29,6 +29,35 @@ bool value_is_number(const Value *value, double number) {
            (!dtype_is(dtype_of(value), DTYPE_FLOAT) || !signbit(found) == !signbit(number));
 }
 
-Value *other_operand(const Node *node, const Value *known) {
-    return node->inputs[0] == known ? node->inputs[1] : node->inputs[1] == known ? node->inputs[0] : NULL;
+Value *unscaled(Builder *b, const Value *value, double *factor) {
+    const Node *node = made_by(value, OP_MUL) ? value->node : made_by(value, OP_DIV);
+    for (int side = 1; node && side >= (node->op == OP_DIV); side--) {
+        Value *other = node->inputs[1 - side];
+        double number;
+        if (!value_as_number(node->inputs[side], &number) || !(number > 0) || isinf(number)) continue;
+        if (!type_equal(&other->type, &value->type) || !node_always_fits(b, node)) return NULL;
+        *factor *= node->op == OP_DIV ? 1 / number : number;
+        return other;
+    }
+    return NULL;
+}
+
+/* Two units in the last place, since a number may be the product of two rounded ones. */
+bool number_is_near(double found, double number, tj_dtype dtype) {
+    double slack = dtype == TJ_BFLOAT16  ? 0x1p-7
+                   : dtype == TJ_FLOAT16 ? 0x1p-10
+                   : dtype == TJ_FLOAT32 ? 0x1p-22
+                                         : 1e-10;
+    return fabs(found - number) <= slack * fabs(number);
+}
+
+void replace_keeping_uses(Value *old, Value *replacement) {
+    if (replacement) replacement->uses = old->uses;
+    value_replace(old, replacement);
+}
+
+bool run_recognizer(Graph *graph, const PassOptions *options, NodeRewriter recognizer) {
+    if (options->exact) return true;
+    graph_count_uses(graph);
+    return graph_rewrite(graph, recognizer, NULL);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ir/compose.h"
+#include "ir/passes/passes.h"
+#include "ir/rewrite.h"
 
 /* Whether the node's shape rule is proved for all sizes. Any other node is also a check, made when it runs,
  * that a rewrite must not drop. */
@@ -11,5 +13,13 @@ Node *fitting_source(Builder *b, const Value *value, Op op);
 
 /* Whether every element of `value` is `number`, the sign of a zero included for floats. */
 bool value_is_number(const Value *value, double number);
-/* The operand of a two-input node that is not `known`; NULL if neither is `known`. */
-Value *other_operand(const Node *node, const Value *known);
+/* If `value` is another value times, or over, a positive finite number that does not change its shape: that
+ * value, with *factor multiplied accordingly. Otherwise NULL. */
+Value *unscaled(Builder *b, const Value *value, double *factor);
+/* Whether `found` is `number` as closely as a constant of `dtype` can be expected to spell it. */
+bool number_is_near(double found, double number, tj_dtype dtype);
+
+/* value_replace, for passes that go on to ask how often the replacement is used. */
+void replace_keeping_uses(Value *old, Value *replacement);
+/* Counts uses and runs the rewriter, unless the options forbid changes of rounding. */
+bool run_recognizer(Graph *graph, const PassOptions *options, NodeRewriter recognizer);

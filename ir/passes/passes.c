@@ -8,13 +8,27 @@
 #define FOLD {"fold", "computes constants, and resolves branches and sizes that are known", fold_constants}
 #define SIMPLIFY {"simplify", "applies identities that are exact in IEEE arithmetic", simplify}
 #define BATCH_NORM {"batch-norm", "folds inference batch norms into the layer before", fold_batch_norms}
+#define NORMS {"norms", "recognises layer norm and RMS norm", recognize_norms}
+#define ACTIVATIONS {"activations", "recognises GELU and SiLU", recognize_activations}
+#define ATTENTION {"attention", "recognises scaled dot-product attention", recognize_attention}
+#define CROSS_ENTROPY {"cross-entropy", "joins log_softmax and nll_loss", recognize_cross_entropy}
+#define DECOMPOSE {"decompose", "replaces every composite op by primitives", decompose_everything}
 
-static const Pass available[] = {CSE, DCE, FOLD, SIMPLIFY, BATCH_NORM};
+static bool decompose_everything(Graph *graph, const PassOptions *options) {
+    (void)options;
+    return graph_decompose(graph, NULL, NULL);
+}
 
-/* Dead code goes before each pass that asks how often a value is used. Simplifying and folding feed each
- * other, so both run again. */
-static const Pass optimizing[] = {DCE, FOLD,       CSE,      SIMPLIFY, FOLD, CSE,
-                                  DCE, BATCH_NORM, SIMPLIFY, FOLD,     CSE,  DCE};
+static const Pass available[] = {CSE,   DCE,         FOLD,      SIMPLIFY,      BATCH_NORM,
+                                 NORMS, ACTIVATIONS, ATTENTION, CROSS_ENTROPY, DECOMPOSE};
+
+static const Pass optimizing[] = {
+    /* Simplifying and folding feed each other. */
+    DCE, FOLD, CSE, SIMPLIFY, FOLD, CSE,
+    /* These ask how often a value is used, so dead uses go first. */
+    DCE, BATCH_NORM, NORMS, ACTIVATIONS, ATTENTION, CROSS_ENTROPY,
+    /* They leave arithmetic on weights, and the nodes that they stand in for. */
+    DCE, SIMPLIFY, FOLD, CSE, DCE};
 
 Passes passes_available(void) {
     return (Passes){available, COUNT_OF(available)};

@@ -43,6 +43,13 @@ bool fold_constants(Graph *graph, const PassOptions *options);
 bool simplify(Graph *graph, const PassOptions *options);
 bool fold_batch_norms(Graph *graph, const PassOptions *options);
 
+/* These put one composite op where it is spelled out, and leave the old nodes to dead code elimination. They
+ * find more after constant folding and CSE. */
+bool recognize_norms(Graph *graph, const PassOptions *options);
+bool recognize_activations(Graph *graph, const PassOptions *options);
+bool recognize_attention(Graph *graph, const PassOptions *options);
+bool recognize_cross_entropy(Graph *graph, const PassOptions *options);
+
 /* Replaces composite nodes by their decompositions, again and again, except those that `keep` wants whole.
  * `keep` may be NULL. */
 bool graph_decompose(Graph *graph, bool (*keep)(void *user, const Node *node), void *user);

@@ -1,0 +1,110 @@
+/* Recognises layer norm and RMS norm where they are spelled out. RMS norm is x / sqrt(mean(x * x) + epsilon),
+ * and layer norm is the RMS norm of x - mean(x). A scale and a bias that follow are then taken in one by one.
+ */
+#include "ir/passes/match.h"
+
+/* Whether `statistic` lines up with x as a reduction over the axes from `axis` on does when it keeps them.
+ * One that drops them lines up with other axes, and so means something else, unless it is reshaped. */
+static bool lines_up(const Value *statistic, const Value *x, int axis) {
+    if (rank_of(statistic) > rank_of(x)) return false;
+    for (int i = 0; i < rank_of(x); i++)
+        if (!dim_equal(dim_of(statistic, i - rank_of(x)), i < axis ? dim_of(x, i) : dim_const(1)))
+            return false;
+    return true;
+}
+
+/* The value of which `mean` is the mean over the axes from *axis on, or NULL. */
+static Value *averaged(Builder *b, const Value *mean, int *axis) {
+    double factor = 1;
+    const Value *sum = unscaled(b, mean, &factor), *reduced = sum ? sum : mean;
+    if (made_by(reduced, OP_RESHAPE)) reduced = reduced->node->inputs[0];
+    const Node *node = made_by(reduced, sum ? OP_REDUCE_SUM : OP_REDUCE_MEAN);
+    if (!node || node->attrs->axes.count == 0) return NULL;
+    Value *x = node->inputs[0];
+    *axis = (int)node->attrs->axes.at[0];
+    if (*axis + node->attrs->axes.count != rank_of(x) || !lines_up(mean, x, *axis)) return NULL;
+    Dim count = dim_product(builder_arena(b), (Dims){x->type.dims + *axis, node->attrs->axes.count});
+    return !sum || (dim_is_const(count) && number_is_near(factor * (double)count.constant, 1, dtype_of(x)))
+               ? x
+               : NULL;
+}
+
+static const Value *raised_to(const Value *value, double exponent) {
+    const Node *power = made_by(value, OP_POW);
+    return power && value_is_number(power->inputs[1], exponent) ? power->inputs[0] : NULL;
+}
+
+static const Value *under_root(const Value *value) {
+    return made_by(value, OP_SQRT) ? value->node->inputs[0] : raised_to(value, 0.5);
+}
+
+static const Value *under_inverse_root(const Value *value) {
+    if (made_by(value, OP_RSQRT)) return value->node->inputs[0];
+    const Node *quotient = made_by(value, OP_DIV);
+    if (quotient && value_is_number(quotient->inputs[0], 1)) return under_root(quotient->inputs[1]);
+    return raised_to(value, -0.5);
+}
+
+static bool is_square_of(const Value *square, const Value *x) {
+    const Node *product = made_by(square, OP_MUL);
+    if (product) return product->inputs[0] == x && product->inputs[1] == x;
+    return raised_to(square, 2) == x && type_equal(&square->type, &x->type);
+}
+
+/* Whether `radicand` is mean(x * x) + epsilon. */
+static bool is_mean_square(Builder *b, const Value *radicand, const Value *x, Attrs *attrs) {
+    const Node *sum = made_by(radicand, OP_ADD);
+    for (int side = 0; sum && side < 2; side++) {
+        int axis;
+        if (!value_as_number(sum->inputs[side], &attrs->epsilon) || !(attrs->epsilon >= 0)) continue;
+        if (!is_square_of(averaged(b, sum->inputs[1 - side], &axis), x)) return false;
+        attrs->axis = axis;
+        return true;
+    }
+    return false;
+}
+
+static Value *build_norm(Builder *b, Value *x, const Attrs *attrs) {
+    const Node *centring = made_by(x, OP_SUB);
+    int axis;
+    if (centring && averaged(b, centring->inputs[1], &axis) == centring->inputs[0] && axis == attrs->axis)
+        return build(b, OP_LAYER_NORM, VALUES(centring->inputs[0]), attrs);
+    return build(b, OP_RMS_NORM, VALUES(x), attrs);
+}
+
+static Value *recognize_bare_norm(Builder *b, const Node *node, Value *x, const Value *other) {
+    Attrs attrs = {0};
+    const Value *radicand = node->op == OP_MUL ? under_inverse_root(other) : under_root(other);
+    return is_mean_square(b, radicand, x, &attrs) ? build_norm(b, x, &attrs) : NULL;
+}
+
+/* `node` multiplies a norm that has no scale, or adds to one that has no bias. */
+static Value *take_in_operand(Builder *b, const Node *node, const Value *normed, Value *operand) {
+    const Node *norm = made_by(normed, OP_LAYER_NORM);
+    if (!norm && node->op == OP_MUL) norm = made_by(normed, OP_RMS_NORM);
+    if (!norm || normed->uses > 1 || norm->input_count != (node->op == OP_MUL ? 1 : 2) ||
+        norm->parent != node->parent || rank_of(operand) > rank_of(normed) - norm->attrs->axis)
+        return NULL;
+    b->origin = norm->origin;
+    Values inputs = node->op == OP_MUL ? VALUES(norm->inputs[0], operand)
+                                       : VALUES(norm->inputs[0], norm->inputs[1], operand);
+    return build(b, norm->op, inputs, norm->attrs);
+}
+
+static void recognize_norm(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->op != OP_MUL && node->op != OP_DIV && node->op != OP_ADD) return;
+    Value *result = node->results[0], *norm = NULL;
+    if (!dtype_is(dtype_of(result), DTYPE_FLOAT)) return;
+    for (int side = 0; !norm && side < (node->op == OP_DIV ? 1 : 2); side++) {
+        Value *x = node->inputs[side], *other = node->inputs[1 - side];
+        if (!type_equal(&x->type, &result->type) || !node_always_fits(b, node)) continue;
+        if (node->op != OP_ADD) norm = recognize_bare_norm(b, node, x, other);
+        if (!norm && node->op != OP_DIV) norm = take_in_operand(b, node, x, other);
+    }
+    replace_keeping_uses(result, norm);
+}
+
+bool recognize_norms(Graph *graph, const PassOptions *options) {
+    return run_recognizer(graph, options, recognize_norm);
+}

@@ -1,0 +1,78 @@
+/* Recognises the ops that are built around a softmax: attention, and cross entropy. */
+#include "ir/passes/match.h"
+
+#include <math.h>
+
+enum { MOST_SCALINGS = 3 /* of one operand */ };
+
+/* Fusing a node that something else uses would compute it twice, and so would moving it into a loop. */
+static const Node *private_source(Builder *b, const Value *value, Op op) {
+    const Node *node = value && value->uses <= 1 ? fitting_source(b, value, op) : NULL;
+    return node && node->parent == b->block ? node : NULL;
+}
+
+static Value *without_scalings(Builder *b, Value *value, double *factor) {
+    for (int i = 0; i < MOST_SCALINGS && value->uses <= 1; i++) {
+        Value *plain = unscaled(b, value, factor);
+        if (!plain) break;
+        value = plain;
+    }
+    return value;
+}
+
+/* The product of queries and keys, of which `scores` is a multiple. */
+static const Node *product_behind(Builder *b, Value *scores, double *factor) {
+    *factor = 1;
+    return private_source(b, without_scalings(b, scores, factor), OP_MATMUL);
+}
+
+static Value *build_keys(Builder *b, Value *transposed, double *factor) {
+    transposed = without_scalings(b, transposed, factor);
+    const Node *transpose = made_by(transposed, OP_TRANSPOSE);
+    if (!transpose) return build_swap_axes(b, transposed, -1, -2);
+    Ints given = transpose->attrs->axes;
+    int64_t axes[TJ_MAX_RANK];
+    for (int i = 0; i < given.count; i++)
+        axes[i] = given.at[i < given.count - 2 ? i : 2 * given.count - 3 - i];
+    return build_transpose(b, without_scalings(b, transpose->inputs[0], factor), (Ints){axes, given.count});
+}
+
+/* matmul(softmax(alpha * matmul(q, k') + mask), v), where the factor may be shared out over q, k and the
+ * product. Masking by `select` is another function: it hides a NaN that adding a mask lets through. */
+static void recognize_one_attention(void *user, Builder *b, Node *node) {
+    (void)user;
+    const Node *softmax = node->op == OP_MATMUL ? private_source(b, node->inputs[0], OP_SOFTMAX) : NULL;
+    if (!softmax || softmax->attrs->axis != rank_of(node->inputs[0]) - 1) return;
+    Value *scores = softmax->inputs[0], *mask = NULL;
+    Attrs attrs = {0};
+    const Node *product = product_behind(b, scores, &attrs.alpha);
+    const Node *sum = scores->uses <= 1 ? made_by(scores, OP_ADD) : NULL;
+    for (int side = 0; !product && sum && side < 2; side++) {
+        product = product_behind(b, sum->inputs[side], &attrs.alpha);
+        mask = sum->inputs[1 - side];
+    }
+    /* The op broadcasts a mask to the scores, but not the scores to a mask. */
+    if (!product || !type_equal(&product->results[0]->type, &scores->type)) return;
+    Value *queries = without_scalings(b, product->inputs[0], &attrs.alpha);
+    Value *keys = build_keys(b, product->inputs[1], &attrs.alpha);
+    if (!isnormal(attrs.alpha)) return;
+    Value *attention = build(b, OP_ATTENTION, VALUES(queries, keys, node->inputs[1], mask), &attrs);
+    if (attention && type_equal(&attention->type, &node->results[0]->type))
+        replace_keeping_uses(node->results[0], attention);
+}
+
+bool recognize_attention(Graph *graph, const PassOptions *options) {
+    return run_recognizer(graph, options, recognize_one_attention);
+}
+
+static void recognize_one_loss(void *user, Builder *b, Node *node) {
+    (void)user;
+    const Node *softmax = node->op == OP_NLL_LOSS ? private_source(b, node->inputs[0], OP_LOG_SOFTMAX) : NULL;
+    if (!softmax || softmax->attrs->axis != 1) return;
+    Values inputs = VALUES(softmax->inputs[0], node->inputs[1], node_input(node, 2));
+    replace_keeping_uses(node->results[0], build(b, OP_CROSS_ENTROPY, inputs, node->attrs));
+}
+
+bool recognize_cross_entropy(Graph *graph, const PassOptions *options) {
+    return run_recognizer(graph, options, recognize_one_loss);
+}

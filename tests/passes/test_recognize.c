@@ -1,0 +1,290 @@
+/* Spelled-out composite ops are recognised, and their lookalikes are not. */
+#include "tests/graphs.h"
+
+static void layer_norm_takes_in_its_scale_and_bias(void **state) {
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %eps = constant() {data = f32[] 0.25}"
+                    "  %m = reduce_mean(%x) {axes = [1], keep_dims = true}"
+                    "  %d = sub(%x, %m)"
+                    "  %s = mul(%d, %d)"
+                    "  %v = reduce_mean(%s) {axes = [1], keep_dims = true}"
+                    "  %e = add(%v, %eps)"
+                    "  %r = sqrt(%e)"
+                    "  %y = div(%d, %r)"
+                    "  %0 = mul(%w, %y)"
+                    "  %1 = add(%0, %b)"
+                    "  return %1 }",
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %y = layer_norm(%x, %w, %b) {axis = 1, epsilon = 0.25}"
+                    "  return %y }");
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %eps = constant() {data = f32[] 0.25}"
+                    "  %m = reduce_mean(%x) {axes = [1], keep_dims = true}"
+                    "  %d = sub(%x, %m)"
+                    "  %s = mul(%d, %d)"
+                    "  %v = reduce_mean(%s) {axes = [1], keep_dims = true}"
+                    "  %e = add(%v, %eps)"
+                    "  %r = sqrt(%e)"
+                    "  %y = div(%d, %r)"
+                    "  %0 = mul(%y, %w)"
+                    "  return %0, %y }",
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %y = layer_norm(%x) {axis = 1, epsilon = 0.25}"
+                    "  %0 = mul(%y, %w)"
+                    "  return %0, %y }");
+}
+
+static void rms_norm_may_sum_and_reshape(void **state) {
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %eps = constant() {data = f32[] 0.25}"
+                    "  %two = constant() {data = f32[] 2}"
+                    "  %four = constant() {data = f32[] 4}"
+                    "  %0 = pow(%x, %two)"
+                    "  %1 = reduce_sum(%0) {axes = [1]}"
+                    "  %2 = reshape(%1) {shape = [n, 1]}"
+                    "  %3 = div(%2, %four)"
+                    "  %4 = add(%eps, %3)"
+                    "  %5 = rsqrt(%4)"
+                    "  %6 = mul(%5, %x)"
+                    "  %7 = mul(%6, %w)"
+                    "  return %7 }",
+                    "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                    "  %y = rms_norm(%x, %w) {axis = 1, epsilon = 0.25}"
+                    "  return %y }");
+}
+
+static void means_that_line_up_with_other_axes_are_no_norm(void **state) {
+    assert_unchanged(*state, recognize_norms,
+                     "graph g(%x: f32[4, 4]) {"
+                     "  %eps = constant() {data = f32[] 0.25}"
+                     "  %m = reduce_mean(%x) {axes = [1]}"
+                     "  %d = sub(%x, %m)"
+                     "  %s = mul(%d, %d)"
+                     "  %v = reduce_mean(%s) {axes = [1]}"
+                     "  %e = add(%v, %eps)"
+                     "  %r = sqrt(%e)"
+                     "  %y = div(%d, %r)"
+                     "  return %y }");
+    assert_unchanged(*state, recognize_norms,
+                     "graph g(%x: f32[4, 4]) {"
+                     "  %eps = constant() {data = f32[] 0.25}"
+                     "  %m = reduce_mean(%x) {axes = [0], keep_dims = true}"
+                     "  %d = sub(%x, %m)"
+                     "  %s = mul(%d, %d)"
+                     "  %v = reduce_mean(%s) {axes = [0], keep_dims = true}"
+                     "  %e = add(%v, %eps)"
+                     "  %r = sqrt(%e)"
+                     "  %y = div(%d, %r)"
+                     "  return %y }");
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f32[4]) {"
+                    "  %eps = constant() {data = f32[] 0.25}"
+                    "  %m = reduce_mean(%x) {axes = [0]}"
+                    "  %d = sub(%x, %m)"
+                    "  %s = mul(%d, %d)"
+                    "  %v = reduce_mean(%s) {axes = [0]}"
+                    "  %e = add(%v, %eps)"
+                    "  %r = sqrt(%e)"
+                    "  %y = div(%d, %r)"
+                    "  return %y }",
+                    "graph g(%x: f32[4]) {"
+                    "  %y = layer_norm(%x) {epsilon = 0.25}"
+                    "  return %y }");
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f32[4, 4]) {"
+                    "  %eps = constant() {data = f32[] 0.25}"
+                    "  %m = reduce_mean(%x) {axes = [0, 1]}"
+                    "  %d = sub(%x, %m)"
+                    "  %s = mul(%d, %d)"
+                    "  %v = reduce_mean(%s) {axes = [1], keep_dims = true}"
+                    "  %e = add(%v, %eps)"
+                    "  %r = sqrt(%e)"
+                    "  %y = div(%d, %r)"
+                    "  return %y }",
+                    "graph g(%x: f32[4, 4]) {"
+                    "  %m = reduce_mean(%x) {axes = [0, 1]}"
+                    "  %d = sub(%x, %m)"
+                    "  %y = rms_norm(%d) {axis = 1, epsilon = 0.25}"
+                    "  return %y }");
+}
+
+static void an_unbiased_variance_is_no_norm(void **state) {
+    assert_unchanged(*state, recognize_norms,
+                     "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
+                     "  %eps = constant() {data = f32[] 0.25}"
+                     "  %three = constant() {data = f32[] 3}"
+                     "  %0 = mul(%x, %x)"
+                     "  %1 = reduce_sum(%0) {axes = [1], keep_dims = true}"
+                     "  %2 = div(%1, %three)"
+                     "  %3 = add(%2, %eps)"
+                     "  %4 = sqrt(%3)"
+                     "  %5 = div(%x, %4)"
+                     "  return %5 }");
+}
+
+static void gelu_and_silu_are_found_in_any_grouping(void **state) {
+    assert_rewrites(*state, recognize_activations,
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %root = constant() {data = f32[] 1.41421354}"
+                    "  %one = constant() {data = f32[] 1}"
+                    "  %half = constant() {data = f32[] 0.5}"
+                    "  %0 = div(%x, %root)"
+                    "  %1 = erf(%0)"
+                    "  %2 = add(%1, %one)"
+                    "  %3 = mul(%x, %2)"
+                    "  %y = mul(%3, %half)"
+                    "  return %y }",
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %y = gelu(%x)"
+                    "  return %y }");
+    assert_rewrites(*state, recognize_activations,
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %k = constant() {data = f32[] 0.797884583}"
+                    "  %c = constant() {data = f32[] 0.044715}"
+                    "  %one = constant() {data = f32[] 1}"
+                    "  %three = constant() {data = f32[] 3}"
+                    "  %half = constant() {data = f32[] 0.5}"
+                    "  %0 = pow(%x, %three)"
+                    "  %1 = mul(%0, %c)"
+                    "  %2 = add(%x, %1)"
+                    "  %3 = mul(%k, %2)"
+                    "  %4 = tanh(%3)"
+                    "  %5 = add(%one, %4)"
+                    "  %6 = mul(%half, %x)"
+                    "  %7 = mul(%6, %5)"
+                    "  return %7 }",
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %y = gelu(%x) {mode = \"tanh\"}"
+                    "  return %y }");
+    assert_rewrites(*state, recognize_activations,
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %0 = mul(%x, %x)"
+                    "  %1 = sigmoid(%0)"
+                    "  %2 = mul(%1, %0)"
+                    "  return %2 }",
+                    "graph g(%x: f32[n, 3]) {"
+                    "  %0 = mul(%x, %x)"
+                    "  %y = silu(%0)"
+                    "  return %y }");
+}
+
+static void other_numbers_and_other_operands_are_no_gelu(void **state) {
+    assert_unchanged(*state, recognize_activations,
+                     "graph g(%x: f32[n, 3]) {"
+                     "  %root = constant() {data = f32[] 1.414}"
+                     "  %one = constant() {data = f32[] 1}"
+                     "  %half = constant() {data = f32[] 0.5}"
+                     "  %0 = div(%x, %root)"
+                     "  %1 = erf(%0)"
+                     "  %2 = add(%1, %one)"
+                     "  %3 = mul(%x, %2)"
+                     "  %y = mul(%3, %half)"
+                     "  return %y }");
+    assert_unchanged(*state, recognize_activations,
+                     "graph g(%x: f32[n, 3]) {"
+                     "  %root = constant() {data = f32[] 1.41421354}"
+                     "  %one = constant() {data = f32[] 1}"
+                     "  %half = constant() {data = f32[] 0.25}"
+                     "  %0 = div(%x, %root)"
+                     "  %1 = erf(%0)"
+                     "  %2 = add(%1, %one)"
+                     "  %3 = mul(%x, %2)"
+                     "  %y = mul(%3, %half)"
+                     "  return %y }");
+    assert_unchanged(*state, recognize_activations,
+                     "graph g(%x: f32[n, 3], %z: f32[n, 3]) {"
+                     "  %root = constant() {data = f32[] 1.41421354}"
+                     "  %one = constant() {data = f32[] 1}"
+                     "  %half = constant() {data = f32[] 0.5}"
+                     "  %0 = div(%z, %root)"
+                     "  %1 = erf(%0)"
+                     "  %2 = add(%1, %one)"
+                     "  %3 = mul(%x, %2)"
+                     "  %y = mul(%3, %half)"
+                     "  return %y }");
+    assert_unchanged(*state, recognize_activations,
+                     "graph g(%x: f32[n, 3]) {"
+                     "  %0 = sigmoid(%x)"
+                     "  %1 = mul(%x, %0)"
+                     "  return %1, %0 }");
+}
+
+static void attention_gathers_its_factors(void **state) {
+    assert_rewrites(
+        *state, recognize_attention,
+        "graph g(%q: f32[n, 2, 3, 4], %k: f32[n, 5, 2, 4], %v: f32[n, 2, 5, 6], %mask: f32[n, 1, 1, 5]) {"
+        "  %two = constant() {data = f32[] 2}"
+        "  %kt = transpose(%k) {axes = [0, 2, 3, 1]}"
+        "  %0 = div(%q, %two)"
+        "  %1 = matmul(%0, %kt)"
+        "  %2 = div(%1, %two)"
+        "  %3 = add(%mask, %2)"
+        "  %p = softmax(%3) {axis = 3}"
+        "  %y = matmul(%p, %v)"
+        "  return %y }",
+        "graph g(%q: f32[n, 2, 3, 4], %k: f32[n, 5, 2, 4], %v: f32[n, 2, 5, 6], %mask: f32[n, 1, 1, 5]) {"
+        "  %0 = transpose(%k) {axes = [0, 2, 1, 3]}"
+        "  %y = attention(%q, %0, %v, %mask) {alpha = 0.25}"
+        "  return %y }");
+}
+
+static void attention_needs_the_last_axis_and_private_weights(void **state) {
+    assert_unchanged(
+        *state, recognize_attention,
+        "graph g(%q: f32[n, 2, 3, 4], %k: f32[n, 5, 2, 4], %v: f32[n, 2, 5, 6], %mask: f32[n, 1, 1, 5]) {"
+        "  %two = constant() {data = f32[] 2}"
+        "  %kt = transpose(%k) {axes = [0, 2, 3, 1]}"
+        "  %0 = div(%q, %two)"
+        "  %1 = matmul(%0, %kt)"
+        "  %2 = div(%1, %two)"
+        "  %3 = add(%mask, %2)"
+        "  %p = softmax(%3) {axis = 2}"
+        "  %y = matmul(%p, %v)"
+        "  return %y }");
+    assert_unchanged(
+        *state, recognize_attention,
+        "graph g(%q: f32[n, 2, 3, 4], %k: f32[n, 5, 2, 4], %v: f32[n, 2, 5, 6], %mask: f32[n, 1, 1, 5]) {"
+        "  %two = constant() {data = f32[] 2}"
+        "  %kt = transpose(%k) {axes = [0, 2, 3, 1]}"
+        "  %0 = div(%q, %two)"
+        "  %1 = matmul(%0, %kt)"
+        "  %2 = div(%1, %two)"
+        "  %3 = add(%mask, %2)"
+        "  %p = softmax(%3) {axis = 3}"
+        "  %y = matmul(%p, %v)"
+        "  return %y, %p }");
+}
+
+static void cross_entropy_needs_the_axis_of_classes(void **state) {
+    assert_rewrites(*state, recognize_cross_entropy,
+                    "graph g(%x: f32[n, 3, 3], %t: i64[n, 3]) {"
+                    "  %0 = log_softmax(%x) {axis = 1}"
+                    "  %1 = nll_loss(%0, %t) {mode = \"mean\", ignore_index = -100}"
+                    "  return %1 }",
+                    "graph g(%x: f32[n, 3, 3], %t: i64[n, 3]) {"
+                    "  %1 = cross_entropy(%x, %t) {mode = \"mean\", ignore_index = -100}"
+                    "  return %1 }");
+    assert_unchanged(*state, recognize_cross_entropy,
+                     "graph g(%x: f32[n, 3, 3], %t: i64[n, 3]) {"
+                     "  %0 = log_softmax(%x) {axis = 2}"
+                     "  %1 = nll_loss(%0, %t) {ignore_index = -100}"
+                     "  return %1 }");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(layer_norm_takes_in_its_scale_and_bias),
+        ENV_TEST(rms_norm_may_sum_and_reshape),
+        ENV_TEST(means_that_line_up_with_other_axes_are_no_norm),
+        ENV_TEST(an_unbiased_variance_is_no_norm),
+        ENV_TEST(gelu_and_silu_are_found_in_any_grouping),
+        ENV_TEST(other_numbers_and_other_operands_are_no_gelu),
+        ENV_TEST(attention_gathers_its_factors),
+        ENV_TEST(attention_needs_the_last_axis_and_private_weights),
+        ENV_TEST(cross_entropy_needs_the_axis_of_classes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
