@@ -1,0 +1,125 @@
+/* The state of one import, as the importer's own files share it. Operators need only site.h. */
+#pragma once
+
+#include "ir/bindings.h"
+#include "serialize/import.h"
+#include "serialize/onnx/import/site.h"
+#include "serialize/onnx/tensor.h"
+
+enum {
+    NEWEST_OPSET = 27,
+    MAX_SCOPE_DEPTH = 48,           /* subgraphs and function calls within each other */
+    MAX_TRANSLATED_NODES = 1 << 20, /* with functions inlined and loops unrolled */
+};
+
+/* An initializer is decoded, and enters the graph, when it is first used. */
+typedef struct Initializer {
+    const char *name;
+    const Onnx__TensorProto *dense;
+    const Onnx__SparseTensorProto *sparse;
+    Array *array;
+    Value *value;
+    bool frozen; /* a buffer, though its dtype would make it a parameter */
+    bool baked;  /* the graph's structure depends on its value, so it ends as a constant */
+} Initializer;
+
+/* What stands behind an input port. Both are NULL for the random state and for an argument without example. */
+typedef struct PortSource {
+    Initializer *initializer;
+    Array *example;
+} PortSource;
+
+typedef struct Opsets {
+    Onnx__OperatorSetIdProto *const *at;
+    size_t count;
+} Opsets;
+
+/* The names of one graph or function body. */
+typedef struct Scope {
+    struct Scope *outer; /* NULL for the main graph and for a function, which see no other names */
+    Map items;
+    Opsets opsets;
+    const Onnx__FunctionProto *function; /* the innermost one around, and the node that called it */
+    Site *call;
+    int depth;
+} Scope;
+
+/* The trip counters of the loops around the node being translated, innermost first. */
+typedef struct Trips {
+    Value *trip;
+    const struct Trips *outer;
+} Trips;
+
+struct Importer {
+    Env *env;
+    Arena arena;
+    const ImportOptions *options;
+    ImportReport report;
+    const Onnx__ModelProto *proto;
+    TensorSource tensors;
+    Map functions, operators; /* by qualified name */
+
+    Graph *graph;
+    Builder builder;
+    const Trips *trips;
+    VEC(PortSource) sources; /* in step with the graph's inputs */
+    Map initializers; /* message -> Item */
+    Map weight_names;
+    VEC(Array *) arrays; /* released when the import ends */
+    size_t translated_nodes;
+
+    Value *random_state;
+    int64_t random_draws;
+
+    Map argument_symbols; /* name -> itself */
+    bool has_examples; /* of every argument */
+    Bindings example_sizes;
+    Map bound_sizes;  /* symbol -> the scalar that binds it */
+    Map availability; /* value -> Availability */
+    Map evaluated;    /* value -> Array */
+    Map assumptions;
+};
+
+/* ---- ports.c */
+bool add_arguments(Importer *importer, Scope *scope);
+bool add_declared_arguments(Importer *importer);
+Value *add_port(Importer *importer, PortKind kind, const char *name, const Type *type, PortSource source);
+Value *initializer_value(Importer *importer, Initializer *initializer);
+/* Takes over the reference, which may be NULL, until the import ends. */
+Array *importer_keep(Importer *importer, Array *array);
+/* Turns baked weights into constants, and hands the others to the model. */
+bool finish_weights(Importer *importer, Model *model);
+
+/* ---- scope.c */
+bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item);
+Item *scope_item(Importer *importer, const Scope *scope, const char *name);
+/* Defines those whose names are still free: an initializer that is also an input is only its default. */
+bool scope_add_initializers(Importer *importer, Scope *scope, const Onnx__GraphProto *graph);
+bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
+
+/* ---- lookup.c */
+typedef struct Operator {
+    const char *name; /* outside the default domain, "domain.Name" */
+    int since, most_inputs;
+    Value *(*translate)(Site *s);
+    int variant;
+    const char *attributes; /* separated by spaces */
+} Operator;
+
+extern const Operator onnx_operators[];
+extern const int onnx_operator_count;
+
+/* What a node's domain and type stand for. At most one of `function` and `row` is set. */
+typedef struct Callee {
+    const char *name;
+    int64_t opset; /* zero if the domain is not imported */
+    const Onnx__FunctionProto *function;
+    const Operator *row;
+} Callee;
+
+bool index_callees(Importer *importer);
+Callee find_callee(Importer *importer, const Onnx__NodeProto *node, Opsets opsets);
+Opsets function_opsets(const Importer *importer, const Onnx__FunctionProto *function);
+/* Fails with every operator that the model uses and the table lacks. */
+bool check_operators(Importer *importer);
+bool check_attribute_names(Site *s, const Operator *row);

@@ -1,0 +1,102 @@
+/* An import from start to end: the file's messages in, a verified Model out. */
+#include "serialize/onnx/import/importer.h"
+
+#include "serialize/onnx/onnx.h"
+
+static const ImportOptions no_options;
+
+static bool add_output(Importer *importer, const Scope *scope, const Onnx__ValueInfoProto *declared) {
+    Site site = {importer, &importer->builder, &importer->arena};
+    const char *name = onnx_string(declared->name);
+    const Item *item = scope_item(importer, scope, name);
+    Value *value = item ? item_tensor(&site, item) : NULL;
+    const Onnx__TypeProto__Tensor *type = declared->type ? declared->type->tensor_type : NULL;
+    tj_dtype dtype = dtype_of(value);
+    if (value && type && type->elem_type && onnx_dtype(importer->env, type->elem_type, &dtype))
+        site_require(&site, dtype == dtype_of(value), "it is declared as %s, and computed as %s", tj_dtype_name(dtype),
+                     tj_dtype_name(dtype_of(value)));
+    if (env_failed(importer->env)) return env_locate(importer->env, "output \"%.200s\"", name);
+    /* A model may list one value twice, and ports have names of their own. */
+    if (ports_find(&importer->graph->outputs, true, name) >= 0)
+        name = arena_format(&importer->arena, "%s.%d", name, importer->graph->outputs.count);
+    return name && graph_add_output(importer->graph, PORT_ARGUMENT, name, value);
+}
+
+static bool advance_random_state(Importer *importer) {
+    Builder *b = &importer->builder;
+    Value *state = importer->random_state;
+    if (!state) return true;
+    Value *step = build_cast(b, build_sizes(b, DIMS(dim_const(0), dim_const(importer->random_draws))), TJ_UINT64);
+    Value *next = build_add(b, state, step);
+    return next && graph_add_output(importer->graph, PORT_RANDOM, importer->graph->inputs.at[state->index].name, next);
+}
+
+static bool add_properties(Importer *importer, Model *model) {
+    const Onnx__ModelProto *proto = importer->proto;
+    if (*onnx_string(proto->producer_name)) model_set_property(model, "onnx.producer", proto->producer_name);
+    for (size_t i = 0; i < proto->n_metadata_props; i++) {
+        const Onnx__StringStringEntryProto *entry = proto->metadata_props[i];
+        const char *key = arena_format(&importer->arena, "onnx.metadata.%s", onnx_string(entry->key));
+        if (!key || !model_set_property(model, key, onnx_string(entry->value))) break;
+    }
+    return !env_failed(importer->env);
+}
+
+static bool translate_model(Importer *importer, Model *model) {
+    const Onnx__GraphProto *graph = importer->proto->graph;
+    Scope scope = {.opsets = function_opsets(importer, NULL)};
+    if (!index_callees(importer) || !check_operators(importer) || !add_arguments(importer, &scope) ||
+        !scope_add_initializers(importer, &scope, graph) || !translate_nodes(importer, &scope, graph->node, graph->n_node))
+        return false;
+    if (graph->n_output == 0) return env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no outputs");
+    for (size_t i = 0; i < graph->n_output; i++)
+        if (!add_output(importer, &scope, graph->output[i])) return false;
+    return advance_random_state(importer) && finish_weights(importer, model) && add_properties(importer, model) &&
+           model_verify(importer->env, model);
+}
+
+static bool declare_model(Importer *importer, Model *model) {
+    const Onnx__GraphProto *graph = importer->proto->graph;
+    if (!add_declared_arguments(importer)) return false;
+    for (size_t i = 0; i < graph->n_output; i++) {
+        const char *key = arena_format(&importer->arena, "output.%zu", i);
+        if (!key || !model_set_property(model, key, onnx_string(graph->output[i]->name))) return false;
+    }
+    return true;
+}
+
+static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
+    importer->proto = onnx_unpack(&importer->arena, &onnx__model_proto__descriptor, (Bytes){blob->bytes, blob->size});
+    if (!importer->proto) return false;
+    if (!importer->proto->graph) return env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no graph");
+    importer->graph = graph_new(importer->env, "forward");
+    if (!importer->graph || !model_add_graph(model, importer->graph)) return false;
+    importer->builder = builder_at_end(importer->graph, importer->graph->body);
+    return true;
+}
+
+static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOptions *options, ImportReport *report,
+                         bool (*fill)(Importer *importer, Model *model)) {
+    Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
+    importer.tensors = (TensorSource){&importer.arena, blob, path};
+    importer.example_sizes.arena = &importer.arena;
+    Model *model = model_new(env);
+    if (model && !(begin_graph(&importer, model, blob) && fill(&importer, model))) {
+        model_free(model);
+        model = NULL;
+    }
+    if (report) *report = importer.report;
+    for (int i = 0; i < importer.arrays.count; i++)
+        array_release(importer.arrays.at[i]);
+    tensor_source_close(&importer.tensors);
+    arena_free(&importer.arena);
+    return model;
+}
+
+Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options, ImportReport *report) {
+    return read_model(env, blob, path, options, report, translate_model);
+}
+
+Model *onnx_declarations(Env *env, Blob *blob) {
+    return read_model(env, blob, NULL, NULL, NULL, declare_model);
+}

@@ -1,0 +1,195 @@
+/* If and Loop. Each becomes a node with blocks where it can. ONNX allows more than the graph does: branches that
+ * differ in rank, loops that build sequences or choose axes by their counter. Such a node is decided or unrolled
+ * during the import instead, which takes its conditions being known. */
+#include "serialize/onnx/import/importer.h"
+
+#include "ir/control.h"
+
+enum { MOST_UNROLLED_TRIPS = 4096 };
+
+/* Takes a failure back out of the Env, unless another way would meet it too. */
+static bool take_failure(Site *s, tj_error *failure) {
+    Importer *importer = s->importer;
+    *failure = importer->env->error;
+    if (failure->status == TJ_ERROR_MEMORY || failure->status == TJ_ERROR_LIMIT || importer->report.needs_examples) return false;
+    env_clear(importer->env);
+    return true;
+}
+
+/* The truth of a condition that is needed because of `failure`, which is reported if it cannot be had. */
+static bool decide(Site *s, Value *condition, const tj_error *failure) {
+    if (site_ok(s) && availability_of(s, condition) == KNOWN_WHEN_RUNNING) env_fail(s->importer->env, failure->status, "%s", failure->message);
+    return known_int(s, condition, "the condition") != 0;
+}
+
+static void set_outputs(Site *s, const Node *node) {
+    for (int i = 0; node && i < node->result_count; i++)
+        set_output(s, i, node->results[i]);
+}
+
+/* ---- If */
+
+static Item **translate_branch(Site *s, bool taken) {
+    const Onnx__GraphProto *graph = attribute_graph(s, taken ? "then_branch" : "else_branch");
+    if (!graph || !require_length(s, "a branch's list of outputs", (int)graph->n_output, s->output_count)) return NULL;
+    return translate_subgraph(s, graph, NULL, 0);
+}
+
+static Block *branch_as_block(Site *s, bool taken) {
+    Builder outer = *s->b, nested = builder_nested(s->b);
+    if (!site_ok(s)) return NULL;
+    *s->b = nested;
+    Item **results = translate_branch(s, taken);
+    for (int i = 0; results && i < s->output_count; i++) {
+        Value *result = item_tensor(s, results[i]);
+        if (result) block_add_result(nested.graph, nested.block, result);
+    }
+    *s->b = outer;
+    return nested.block;
+}
+
+Value *translate_if(Site *s) {
+    Value *condition = as_scalar(s, operand(s, 0));
+    tj_error failure = {0};
+    if (!site_ok(s)) return NULL;
+    if (availability_of(s, condition) != KNOWN_NOW) {
+        Block *then_block = branch_as_block(s, true);
+        set_outputs(s, build_if(s->b, condition, then_block, branch_as_block(s, false)));
+        if (site_ok(s) || !take_failure(s, &failure)) return NULL;
+    }
+    Item **results = translate_branch(s, decide(s, condition, &failure));
+    for (int i = 0; results && i < s->output_count; i++)
+        s->outputs[i] = results[i];
+    return NULL;
+}
+
+/* ---- Loop */
+
+enum { LOOP_INPUTS = 2 /* the trips and the condition, before the carried values */ };
+
+typedef struct Loop {
+    const Onnx__GraphProto *body;
+    int carried, results; /* the results are the carried values and then the stacked ones */
+    Value *most_trips, *go;
+} Loop;
+
+static const Onnx__TypeProto__Tensor *declared_tensor(const Onnx__ValueInfoProto *declared) {
+    return declared->type ? declared->type->tensor_type : NULL;
+}
+
+/* A body may declare its counter and condition as vectors of one. */
+static Item *scalar_item(Site *s, Value *scalar, const Onnx__ValueInfoProto *declared) {
+    const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
+    bool is_vector = type && type->shape && type->shape->n_dim == 1;
+    return item_new(s, (Item){.value = is_vector ? build_unsqueeze(s->b, scalar, 0) : scalar});
+}
+
+/* `state` holds two spare items and then the carried ones. Gives the results, and whether to go on. A loop without
+ * a condition ignores its body's. */
+static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **state, Value **go) {
+    Value *running = build_int(s->b, TJ_BOOL, true);
+    state[0] = scalar_item(s, trip, loop->body->input[0]);
+    state[1] = scalar_item(s, running, loop->body->input[1]);
+    Item **outputs = translate_subgraph(s, loop->body, state, LOOP_INPUTS + loop->carried);
+    if (!outputs) return NULL;
+    *go = has_operand(s, 1) ? as_scalar(s, item_tensor(s, outputs[0])) : running;
+    return outputs + 1;
+}
+
+/* A stacked value must have one shape. Where its extents are worked out anew on each trip, those that the body
+ * declares stand in, and the reshape checks them. */
+static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProto *declared) {
+    const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
+    if (!type || !type->shape || type->shape->n_dim != (size_t)rank_of(x)) return x;
+    Type shape = *type_of(x);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const Onnx__TensorShapeProto__Dimension *dimension = type->shape->dim[axis];
+        if (!dimension->has_dim_value || dimension->dim_value < 0 || !dim_is_local(shape.dims[axis], s->b->block)) continue;
+        require_size(s, shape.dims[axis], RELATION_EQUAL, dim_const(dimension->dim_value), "a scan output must have its declared shape");
+        shape.dims[axis] = dim_const(dimension->dim_value);
+    }
+    return build_reshape(s->b, x, type_dims(&shape));
+}
+
+static Block *body_as_block(Site *s, const Loop *loop, const Type *types) {
+    Item **state = ARENA_NEW(s->arena, Item *, LOOP_INPUTS + loop->carried);
+    Value **results = ARENA_NEW(s->arena, Value *, loop->results), *go = NULL;
+    LoopBody body;
+    if (body_begin(s, &body, types, loop->carried)) {
+        for (int i = 0; i < loop->carried; i++)
+            state[LOOP_INPUTS + i] = item_new(s, (Item){.value = body.carried[i]});
+        Item **items = translate_trip(s, loop, body.trip, state, &go);
+        for (int i = 0; items && i < loop->results; i++) {
+            results[i] = item_tensor(s, items[i]);
+            if (i >= loop->carried && results[i]) results[i] = with_declared_extents(s, results[i], loop->body->output[1 + i]);
+        }
+    }
+    body_end(s, &body, go, (Values){results, loop->results});
+    return site_ok(s) ? body.block : NULL;
+}
+
+static void loop_as_node(Site *s, const Loop *loop) {
+    int count;
+    Value **initial = operands_from(s, LOOP_INPUTS, &count);
+    Type *types = ARENA_NEW(s->arena, Type, count);
+    if (!site_ok(s)) return;
+    for (int i = 0; i < count; i++)
+        types[i] = *type_of(initial[i]);
+    Block *body;
+    do
+        body = body_as_block(s, loop, types);
+    while (body && loop_widen_carried(s->b->graph, body, types, count));
+    set_outputs(s, build_loop(s->b, loop->most_trips, loop->go, (Values){initial, count}, body));
+}
+
+/* What is stacked from no trips has only its declared type to go by. */
+static Value *empty_stack(Site *s, const Onnx__ValueInfoProto *declared) {
+    const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
+    tj_dtype dtype;
+    if (!onnx_dtype(s->importer->env, type ? type->elem_type : 0, &dtype)) return NULL;
+    Dims shape = DIMS(dim_const(0));
+    for (size_t axis = 0; type->shape && axis < type->shape->n_dim && axis < TJ_MAX_RANK; axis++)
+        shape = dims_joined(s, shape, DIMS(dim_const(max_int(type->shape->dim[axis]->dim_value, 0))));
+    return build_cast(s->b, build_full(s->b, TJ_FLOAT32, shape, 0), dtype);
+}
+
+static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
+    Builder *b = s->b;
+    Item **state = ARENA_NEW(s->arena, Item *, LOOP_INPUTS + loop->carried);
+    ValueVec *stacks = ARENA_NEW(s->arena, ValueVec, loop->results);
+    Value *go = loop->go;
+    for (int i = 0; i < loop->carried && site_require(s, has_operand(s, LOOP_INPUTS + i), "a carried value is missing"); i++)
+        state[LOOP_INPUTS + i] = s->inputs[LOOP_INPUTS + i];
+    for (int64_t trip = 0; site_ok(s); trip++) {
+        Value *counter = build_int(b, TJ_INT64, trip);
+        if (!decide(s, build_binary(b, OP_LESS, counter, loop->most_trips), failure) || !decide(s, go, failure)) break;
+        if (trip == MOST_UNROLLED_TRIPS)
+            env_fail(builder_env(b), TJ_ERROR_LIMIT, "it has over %d trips, and must be unrolled: %s", MOST_UNROLLED_TRIPS, failure->message);
+        Item **items = translate_trip(s, loop, counter, state, &go);
+        for (int i = 0; items && i < loop->results; i++)
+            if (i < loop->carried)
+                state[LOOP_INPUTS + i] = items[i];
+            else
+                VEC_PUSH(s->arena, &stacks[i], item_tensor(s, items[i]));
+    }
+    for (int i = 0; i < s->output_count && site_ok(s); i++)
+        if (i < loop->carried)
+            s->outputs[i] = state[LOOP_INPUTS + i];
+        else
+            set_output(s, i, stacks[i].count ? stack_values(s, (Values){stacks[i].at, stacks[i].count}, 0) : empty_stack(s, loop->body->output[1 + i]));
+}
+
+Value *translate_loop(Site *s) {
+    Loop loop = {.body = attribute_graph(s, "body"), .carried = (int)max_int(s->input_count - LOOP_INPUTS, 0)};
+    if (!loop.body || !require_length(s, "the body's list of inputs", (int)loop.body->n_input, LOOP_INPUTS + loop.carried)) return NULL;
+    loop.results = (int)loop.body->n_output - 1;
+    site_require(s, loop.results >= loop.carried && loop.results >= s->output_count, "the body has too few outputs");
+    site_require(s, has_operand(s, 0) || has_operand(s, 1), "it has neither a trip count nor a condition, and would never end");
+    loop.most_trips = has_operand(s, 0) ? as_scalar(s, operand(s, 0)) : build_int(s->b, TJ_INT64, INT64_MAX);
+    loop.go = has_operand(s, 1) ? as_scalar(s, operand(s, 1)) : build_int(s->b, TJ_BOOL, true);
+    if (!site_ok(s)) return NULL;
+    tj_error failure;
+    loop_as_node(s, &loop);
+    if (!site_ok(s) && take_failure(s, &failure)) unroll_loop(s, &loop, &failure);
+    return NULL;
+}

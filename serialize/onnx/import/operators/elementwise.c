@@ -1,0 +1,176 @@
+/* Arithmetic, logic and casts. */
+#include "serialize/onnx/import/operators/shared.h"
+
+#include <float.h>
+
+Value *as_float(Site *s, Value *x) {
+    return dtype_is(dtype_of(x), DTYPE_INTEGER) ? build_cast(s->b, x, TJ_FLOAT64) : widened(s, x);
+}
+
+Value *translate_unary(Site *s) {
+    return build_unary(s->b, (Op)s->variant, operand(s, 0));
+}
+
+Value *translate_erf(Site *s) {
+    Value *x = operand(s, 0);
+    if (dtype_is(dtype_of(x), DTYPE_FLOAT)) return build_unary(s->b, OP_ERF, x);
+    return build_cast(s->b, build_unary(s->b, OP_ERF, as_float(s, x)), dtype_of(x));
+}
+
+Value *translate_reciprocal(Site *s) {
+    Value *x = operand(s, 0);
+    return build_div(s->b, build_like(s->b, x, 1), x);
+}
+
+/* Before opset 7, `axis` says where among the first operand's axes those of the second begin. */
+static Value *second_operand(Site *s, const Value *first) {
+    Value *second = operand(s, 1);
+    if (s->opset >= 7 || !attribute_int(s, "broadcast", 0) || !find_attribute(s, "axis")) return second;
+    return with_trailing_axes(s, second, rank_of(first) - attribute_axis(s, "axis", 0, rank_of(first)));
+}
+
+Value *translate_binary(Site *s) {
+    Value *x = operand(s, 0);
+    return broadcast_binary(s, (Op)s->variant, x, second_operand(s, x));
+}
+
+Value *translate_reversed_binary(Site *s) {
+    Value *x = operand(s, 0);
+    return broadcast_binary(s, (Op)s->variant, second_operand(s, x), x);
+}
+
+Value *translate_variadic(Site *s) {
+    Value *result = operand(s, 0);
+    for (int i = 1; i < s->input_count; i++)
+        result = broadcast_binary(s, (Op)s->variant, result, operand(s, i));
+    return result;
+}
+
+Value *translate_mean(Site *s) {
+    return build_with(s->b, OP_DIV, translate_variadic(s), s->input_count);
+}
+
+static Value *binary_of_operands(Site *s, Op op) {
+    Value *x = operand(s, 0);
+    return broadcast_binary(s, op, x, operand(s, 1));
+}
+
+Value *translate_mod(Site *s) {
+    return binary_of_operands(s, attribute_int(s, "fmod", 0) ? OP_REM : OP_MOD);
+}
+
+Value *translate_bit_shift(Site *s) {
+    require_attribute(s, "direction");
+    return binary_of_operands(s, attribute_choice(s, "direction", CHOICES("LEFT", "RIGHT")) ? OP_SHIFT_RIGHT : OP_SHIFT_LEFT);
+}
+
+/* A dtype that holds both the base and the exponent. */
+static tj_dtype power_dtype(const Value *base, const Value *exponent) {
+    tj_dtype dtype = dtype_of(base);
+    double number;
+    if (dtype == dtype_of(exponent)) return dtype;
+    if (dtype_is(dtype, DTYPE_INTEGER)) return dtype_is(dtype_of(exponent), DTYPE_INTEGER) ? TJ_INT64 : TJ_FLOAT64;
+    bool fits_float = dtype_widened(dtype_of(exponent)) == TJ_FLOAT32 ||
+                      (value_as_number(exponent, &number) && fabs(number) <= FLT_MAX && number == (float)number);
+    return fits_float ? dtype_widened(dtype) : TJ_FLOAT64;
+}
+
+Value *translate_pow(Site *s) {
+    Builder *b = s->b;
+    Value *base = operand(s, 0), *exponent = second_operand(s, base);
+    tj_dtype dtype = power_dtype(base, exponent);
+    Value *wide_base = build_cast(b, base, dtype);
+    return build_cast(b, broadcast_binary(s, OP_POW, wide_base, build_cast(b, exponent, dtype)), dtype_of(base));
+}
+
+Value *translate_where(Site *s) {
+    int count;
+    Value **operands = operands_from(s, 0, &count);
+    if (!require_length(s, "the list of inputs", count, 3)) return NULL;
+    align_operands(s, operands, count, 0);
+    return build_select(s->b, operands[0], operands[1], operands[2]);
+}
+
+static Value *clip_bound(Site *s, const Value *x, int index, const char *attribute) {
+    if (has_operand(s, index)) return as_scalar(s, frozen_operand(s, index));
+    return find_attribute(s, attribute) ? build_like(s->b, x, attribute_real(s, attribute, 0)) : NULL;
+}
+
+Value *translate_clip(Site *s) {
+    Value *x = operand(s, 0), *low = clip_bound(s, x, 1, "min"), *high = clip_bound(s, x, 2, "max");
+    if (low && high) return build(s->b, OP_CLAMP, VALUES(x, low, high), NULL);
+    if (low) return build_binary(s->b, OP_MAX, x, low);
+    return high ? build_binary(s->b, OP_MIN, x, high) : x;
+}
+
+static Value *computable_operand(Site *s) {
+    Value *x = operand(s, 0);
+    return dtype_is(dtype_of(x), DTYPE_STORAGE) ? build_cast(s->b, x, TJ_FLOAT32) : x;
+}
+
+Value *translate_is_nan(Site *s) {
+    Value *x = computable_operand(s);
+    return build_binary(s->b, OP_NOT_EQUAL, x, x);
+}
+
+Value *translate_is_inf(Site *s) {
+    Builder *b = s->b;
+    Value *x = computable_operand(s);
+    bool negative = attribute_int(s, "detect_negative", 1), positive = attribute_int(s, "detect_positive", 1);
+    if (negative && positive) return build_with(b, OP_EQUAL, build_unary(b, OP_ABS, x), INFINITY);
+    if (negative || positive) return build_with(b, OP_EQUAL, x, positive ? INFINITY : -INFINITY);
+    return build_full(b, TJ_BOOL, dims_of(x), 0);
+}
+
+/* `recode` rounds up to a power of two. The other modes get there first, by clearing the fraction. */
+static Value *rounded_to_power_of_two(Site *s, Value *x) {
+    enum { ROUND_UP, ROUND_DOWN, ROUND_NEAREST, FRACTION = 0x7fffff };
+    Builder *b = s->b;
+    int mode = attribute_choice(s, "round_mode", CHOICES("up", "down", "nearest"));
+    if (mode == ROUND_UP) return x;
+    Value *bits = build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = TJ_INT32});
+    if (mode == ROUND_NEAREST) bits = build_with(b, OP_ADD, bits, (FRACTION + 1) >> 1);
+    Value *power = build(b, OP_BITCAST, VALUES(build_with(b, OP_AND, bits, ~FRACTION)), &(Attrs){.dtype = TJ_FLOAT32});
+    return build_select(b, build_with(b, OP_LESS, build_unary(b, OP_ABS, power), INFINITY),
+                        build_select(b, build_binary(b, OP_EQUAL, x, x), power, x), x);
+}
+
+static bool is_small_integer(tj_dtype dtype) {
+    return dtype == TJ_INT4 || dtype == TJ_UINT4 || dtype == TJ_INT2 || dtype == TJ_UINT2;
+}
+
+Value *convert(Site *s, Value *x, tj_dtype dtype) {
+    if (dtype == dtype_of(x) || !dtype_is(dtype, DTYPE_STORAGE)) return build_cast(s->b, x, dtype);
+    bool saturates = !is_small_integer(dtype) && attribute_int(s, "saturate", 1);
+    x = build_cast(s->b, x, TJ_FLOAT32);
+    if (dtype == TJ_FLOAT8_E8M0) x = rounded_to_power_of_two(s, x);
+    return build(s->b, OP_RECODE, VALUES(x), &(Attrs){.dtype = dtype, .mode = saturates ? "saturate" : NULL});
+}
+
+Value *round_into(Site *s, Value *x, tj_dtype dtype) {
+    bool is_signed = dtype_is(dtype, DTYPE_SIGNED) || dtype == TJ_INT4 || dtype == TJ_INT2;
+    double end = ldexp(1, dtype_bits(dtype) - is_signed);
+    return build_cast(s->b, clamp_between(s, build_unary(s->b, OP_ROUND, x), is_signed ? -end : 0, end - 1), dtype);
+}
+
+Value *translate_cast(Site *s) {
+    Value *x = operand(s, 0);
+    return convert(s, x, attribute_dtype(s, "to", TJ_DTYPE_DEFAULT));
+}
+
+Value *translate_cast_like(Site *s) {
+    Value *x = operand(s, 0);
+    return convert(s, x, dtype_of(operand(s, 1)));
+}
+
+Value *translate_bit_cast(Site *s) {
+    Value *x = operand(s, 0);
+    tj_dtype dtype = attribute_dtype(s, "to", TJ_DTYPE_DEFAULT);
+    if (dtype == dtype_of(x)) return x;
+    if (dtype_of(x) == TJ_BOOL) x = build_cast(s->b, x, TJ_UINT8);
+    tj_dtype bits = dtype == TJ_BOOL ? TJ_UINT8 : dtype;
+    if (!site_require(s, dtype_bits(bits) == dtype_bits(dtype_of(x)), "%s and %s differ in width",
+                      tj_dtype_name(dtype_of(x)), tj_dtype_name(dtype)))
+        return NULL;
+    return build_cast(s->b, build(s->b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = bits}), dtype);
+}

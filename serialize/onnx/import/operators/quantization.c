@@ -1,0 +1,118 @@
+/* Quantization, and products of quantized tensors, which are exact in int32. */
+#include "serialize/onnx/import/operators/shared.h"
+
+/* ---- Scales and zero points */
+
+/* One for the tensor, one for each place on an axis, or one for each block along that axis. */
+static Value *spread_over(Site *s, Value *parameter, const Value *x) {
+    Builder *b = s->b;
+    int64_t block = attribute_int(s, "block_size", 0);
+    if (rank_of(parameter) <= 1 && type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
+    int axis = attribute_axis(s, "axis", 1, rank_of(x));
+    if (block == 0) return require_rank(s, "a scale or zero point", parameter, 1, 1) ? along_axis(s, parameter, axis, rank_of(x)) : NULL;
+    Dim size = dim_const(attribute_count(s, "block_size"));
+    require_rank(s, "a blocked scale or zero point", parameter, rank_of(x), rank_of(x));
+    require_size(s, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size), "there must be a scale for each block");
+    return build_narrow(b, repeat_each(s, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
+}
+
+static Value *scale_operand(Site *s, int index) {
+    frozen_operand(s, index);
+    return operand(s, index);
+}
+
+static bool holds_integers(tj_dtype dtype) {
+    return dtype_is(dtype, DTYPE_INTEGER) || (dtype_bits(dtype) < 8 && dtype != TJ_FLOAT4_E2M1 && dtype != TJ_BOOL);
+}
+
+/* From x / scale. The zero point, which may be NULL, is added after rounding, so ties do not depend on it. */
+static Value *quantized(Site *s, Value *steps, Value *zero_point, tj_dtype dtype) {
+    Builder *b = s->b;
+    steps = widened(s, steps);
+    if (holds_integers(dtype)) steps = build_unary(b, OP_ROUND, steps);
+    if (zero_point) steps = build_add(b, steps, build_cast(b, zero_point, dtype_of(steps)));
+    return holds_integers(dtype) ? round_into(s, steps, dtype) : convert(s, steps, dtype);
+}
+
+Value *translate_quantize(Site *s) {
+    Builder *b = s->b;
+    Value *x = operand(s, 0), *scale = scale_operand(s, 1), *zero_point = optional_operand(s, 2);
+    tj_dtype dtype = attribute_dtype(s, "output_dtype", zero_point ? dtype_of(zero_point) : TJ_UINT8);
+    bool scale_decides = dtype_is(dtype_of(scale), DTYPE_FLOAT) && dtype_of(scale) == dtype_of(x);
+    tj_dtype precision = attribute_dtype(s, "precision", scale_decides ? dtype_of(scale) : TJ_FLOAT32);
+    site_require(s, !zero_point || dtype == dtype_of(zero_point), "output_dtype is not that of the zero point");
+    scale = spread_over(s, build_cast(b, scale, precision), x);
+    if (zero_point) zero_point = spread_over(s, zero_point, x);
+    return quantized(s, build_div(b, build_cast(b, x, precision), scale), zero_point, dtype);
+}
+
+Value *translate_dequantize(Site *s) {
+    Builder *b = s->b;
+    Value *x = operand(s, 0), *scale = scale_operand(s, 1);
+    tj_dtype dtype = attribute_dtype(s, "output_dtype", dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
+    Value *steps = build_cast(b, x, TJ_FLOAT32);
+    if (has_operand(s, 2)) steps = build_sub(b, steps, spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x));
+    return build_cast(b, build_mul(b, steps, spread_over(s, build_cast(b, scale, TJ_FLOAT32), x)), dtype);
+}
+
+Value *translate_dynamic_quantize(Site *s) {
+    Builder *b = s->b;
+    Value *x = operand(s, 0);
+    Value *low = build_with(b, OP_MIN, build_reduce_all(b, OP_REDUCE_MIN, x), 0);
+    Value *range = build_sub(b, build_with(b, OP_MAX, build_reduce_all(b, OP_REDUCE_MAX, x), 0), low);
+    Value *flat = build_with(b, OP_EQUAL, range, 0);
+    Value *scale = build_with(b, OP_DIV, build_select(b, flat, build_like(b, range, 1), range), UINT8_MAX);
+    Value *zero_point = round_into(s, build_div(b, build_unary(b, OP_NEG, low), scale), TJ_UINT8);
+    set_output(s, 1, scale);
+    set_output(s, 2, zero_point);
+    return quantized(s, build_div(b, x, scale), zero_point, TJ_UINT8);
+}
+
+/* ---- Products */
+
+/* A parameter with one item, or a vector along `axis` of x, or one that already has the axes to broadcast. */
+static Value *parameter_for(Site *s, int index, const Value *x, int axis, tj_dtype dtype) {
+    Value *parameter = build_cast(s->b, scale_operand(s, index), dtype);
+    if (type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
+    return rank_of(parameter) == 1 ? along_axis(s, parameter, axis < 0 ? rank_of(x) + axis : axis, rank_of(x)) : parameter;
+}
+
+/* The input less its zero point. */
+static Value *centered(Site *s, int index, int zero_index, int axis) {
+    Value *x = operand(s, index);
+    tj_dtype dtype = holds_integers(dtype_of(x)) ? TJ_INT32 : TJ_FLOAT32;
+    x = build_cast(s->b, x, dtype);
+    return has_operand(s, zero_index) ? build_sub(s->b, x, parameter_for(s, zero_index, x, axis, dtype)) : x;
+}
+
+Value *translate_mat_mul_integer(Site *s) {
+    Value *x = centered(s, 0, 2, -2);
+    return broadcast_matmul(s, x, centered(s, 1, 3, -1));
+}
+
+Value *translate_conv_integer(Site *s) {
+    Value *x = centered(s, 0, 2, 1);
+    return convolve(s, x, centered(s, 1, 3, 0), NULL);
+}
+
+/* The inputs of both QLinear operators: each tensor is followed by its scale and its zero point. */
+enum { INPUT_X = 0, INPUT_WEIGHT = 3, INPUT_RESULT_SCALE = 6, INPUT_RESULT_ZERO, INPUT_BIAS };
+
+static Value *requantized(Site *s, Value *sums, int x_axis, int weight_axis) {
+    Builder *b = s->b;
+    Value *factor = parameter_for(s, INPUT_X + 1, sums, x_axis, TJ_FLOAT32);
+    factor = build_mul(b, factor, parameter_for(s, INPUT_WEIGHT + 1, sums, weight_axis, TJ_FLOAT32));
+    factor = build_div(b, factor, parameter_for(s, INPUT_RESULT_SCALE, sums, x_axis, TJ_FLOAT32));
+    Value *zero_point = parameter_for(s, INPUT_RESULT_ZERO, sums, x_axis, TJ_FLOAT32);
+    return quantized(s, build_mul(b, build_cast(b, sums, TJ_FLOAT32), factor), zero_point, dtype_of(operand(s, INPUT_RESULT_ZERO)));
+}
+
+Value *translate_quantized_mat_mul(Site *s) {
+    Value *x = centered(s, INPUT_X, INPUT_X + 2, -2);
+    return requantized(s, broadcast_matmul(s, x, centered(s, INPUT_WEIGHT, INPUT_WEIGHT + 2, -1)), -2, -1);
+}
+
+Value *translate_quantized_conv(Site *s) {
+    Value *x = centered(s, INPUT_X, INPUT_X + 2, 1), *weight = centered(s, INPUT_WEIGHT, INPUT_WEIGHT + 2, 0);
+    return requantized(s, convolve(s, x, weight, optional_operand(s, INPUT_BIAS)), 1, 1);
+}

@@ -1,0 +1,46 @@
+/* What one family of operators lends to another. */
+#pragma once
+
+#include "serialize/onnx/import/site.h"
+
+/* ---- elementwise.c */
+/* The float dtype to compute in: float64 for integers, float32 for half precision. */
+Value *as_float(Site *s, Value *x);
+/* ONNX's Cast, by the node's `saturate` and `round_mode`. */
+Value *convert(Site *s, Value *x, tj_dtype dtype);
+/* To the nearest integer of a quantized dtype, saturating. */
+Value *round_into(Site *s, Value *x, tj_dtype dtype);
+
+/* ---- slicing.c */
+/* Cuts x along the axis into pieces of these sizes, which must add up. NULL on failure. */
+Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes);
+/* Pads the end of the axis with zeros, or cuts it. */
+Value *fit_axis(Site *s, Value *x, int axis, Dim extent);
+
+/* ---- indexing.c */
+/* Reverses the first `lengths` elements along the axis. `lengths` broadcasts to x, with extent one there. */
+Value *reverse_prefixes(Site *s, Value *x, Value *lengths, int axis);
+
+/* ---- convolution.c */
+enum { MAX_SPATIAL_AXES = TJ_MAX_RANK - 2 };
+
+/* A node's strides, dilations and padding, checked and with their defaults. */
+typedef struct Window {
+    int count;
+    int64_t size[MAX_SPATIAL_AXES], strides[MAX_SPATIAL_AXES], dilations[MAX_SPATIAL_AXES];
+    int64_t padding[2 * MAX_SPATIAL_AXES];
+    enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad;
+} Window;
+
+bool read_window(Site *s, Dims size, Window *window);
+int64_t window_span(const Window *window, int axis);
+/* The padding of spatial axis `axis`, which under auto_pad depends on its extent. */
+void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *before, Dim *after);
+/* strides, dilations and padding. They point into `window`. */
+Attrs window_attrs(const Window *window);
+/* The node's convolution, of these operands. */
+Value *convolve(Site *s, Value *x, Value *weight, Value *bias);
+
+/* ---- resize.c */
+/* Keys' cubic convolution kernel, at distances that are not negative. */
+Value *cubic_kernel(Site *s, Value *distance, double a);

@@ -1,0 +1,91 @@
+/* A node's errors, inputs and outputs. */
+#include "serialize/onnx/import/importer.h"
+
+bool site_require(Site *s, bool condition, const char *format, ...) {
+    if (condition) return site_ok(s);
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(s->importer->env, TJ_ERROR_FORMAT, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+Value *site_refuse(Site *s, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(s->importer->env, TJ_ERROR_UNSUPPORTED, format, arguments);
+    va_end(arguments);
+    return NULL;
+}
+
+bool require_rank(Site *s, const char *role, const Value *x, int least, int most) {
+    if (rank_of(x) >= least && rank_of(x) <= most) return site_ok(s);
+    const char *bound = least == most ? "" : rank_of(x) < least ? "at least " : "at most ";
+    return site_require(s, false, "%s is %s, and must have %s%d axes", role, type_label(type_of(x)).text, bound,
+                        rank_of(x) < least ? least : most);
+}
+
+bool require_length(Site *s, const char *role, int length, int wanted) {
+    return site_require(s, length == wanted, "%s has %d items, and must have %d", role, length, wanted);
+}
+
+void require_true(Site *s, Value *condition, const char *message) {
+    build_node(s->b, OP_GUARD, VALUES(condition), &(Attrs){.message = message, .mode = "assert"});
+}
+
+bool require_size(Site *s, Dim left, Relation relation, Dim right, const char *message) {
+    Truth truth = dim_decide(s->arena, left, relation, right);
+    if (truth != TRUTH_UNKNOWN)
+        return site_require(s, truth == TRUTH_ALWAYS, "%s: %s %s %s is false", message, dim_label(left).text,
+                            relation_name(relation), dim_label(right).text);
+    Op comparison = relation == RELATION_EQUAL ? OP_EQUAL : relation == RELATION_AT_MOST ? OP_LESS_EQUAL : OP_NOT_EQUAL;
+    require_true(s, build_binary(s->b, comparison, build_size(s->b, left), build_size(s->b, right)), message);
+    return site_ok(s);
+}
+
+bool has_operand(const Site *s, int index) {
+    return index < s->input_count && s->inputs[index];
+}
+
+Value *item_tensor(Site *s, const Item *item) {
+    if (!site_ok(s)) return NULL;
+    if (item->kind == ITEM_TENSOR)
+        return item->initializer ? initializer_value(s->importer, item->initializer) : item->value;
+    return site_refuse(s, "%s stands where only a tensor is supported",
+                       item->kind == ITEM_SEQUENCE ? "a sequence" : "an empty optional");
+}
+
+Value *operand(Site *s, int index) {
+    if (!site_require(s, has_operand(s, index), "input %d is missing", index)) return NULL;
+    return item_tensor(s, s->inputs[index]);
+}
+
+Value *optional_operand(Site *s, int index) {
+    return has_operand(s, index) ? operand(s, index) : NULL;
+}
+
+Value *frozen_operand(Site *s, int index) {
+    if (has_operand(s, index) && s->inputs[index]->initializer) s->inputs[index]->initializer->frozen = true;
+    return optional_operand(s, index);
+}
+
+Value **operands_from(Site *s, int first, int *count) {
+    *count = (int)max_int(s->input_count - first, 0);
+    Value **values = ARENA_NEW(s->arena, Value *, *count);
+    for (int i = 0; values && i < *count; i++)
+        values[i] = operand(s, first + i);
+    if (!site_ok(s)) *count = 0;
+    return values;
+}
+
+Item *item_new(Site *s, Item item) {
+    return site_ok(s) ? arena_copy(s->arena, &item, 1, sizeof item) : NULL;
+}
+
+bool wants_output(const Site *s, int index) {
+    return index < s->output_count && *s->node->output[index];
+}
+
+void set_output(Site *s, int index, Value *value) {
+    if (value && index < s->output_count) s->outputs[index] = item_new(s, (Item){.value = value});
+}

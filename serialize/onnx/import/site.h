@@ -1,0 +1,187 @@
+/* What an operator is written against. A Site is one ONNX node while it is being translated. As with a builder,
+ * every function here does nothing harmful once the Env holds an error, so an operator checks only before it
+ * indexes a list. */
+#pragma once
+
+#include "ir/compose.h"
+#include "serialize/onnx/schema.h"
+#include "support/integers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct Importer Importer;
+
+/* Sequences and optionals exist only during the import: the graph gets the tensors in them. An optional that
+ * holds something is that thing. */
+typedef enum ItemKind { ITEM_TENSOR, ITEM_SEQUENCE, ITEM_NOTHING } ItemKind;
+
+/* What a name stands for. */
+typedef struct Item {
+    ItemKind kind;
+    Value *value;                    /* of a tensor, unless it is */
+    struct Initializer *initializer; /* this */
+    Values tensors;                  /* of a sequence */
+} Item;
+
+typedef struct Site {
+    Importer *importer;
+    Builder *b;
+    Arena *arena; /* lasts until the import ends */
+    struct Scope *scope;
+    const Onnx__NodeProto *node;
+    int opset;
+    int variant; /* from the operator's row */
+    int input_count, output_count;
+    Item **inputs, **outputs; /* NULL where absent */
+} Site;
+
+/* Each operator returns its first output, or sets it like the others and returns NULL. */
+#define OPERATOR(name, since, most_inputs, function, variant, attributes) Value *translate_##function(Site *s);
+#include "serialize/onnx/import/operators.def"
+#undef OPERATOR
+
+/* ---- Errors (site.c) */
+static inline bool site_ok(const Site *s) {
+    return builder_ok(s->b);
+}
+
+/* Records that the model is wrong unless `condition` holds. Returns whether there is no error so far. */
+bool site_require(Site *s, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Records that the model is right but not supported. Returns NULL. */
+Value *site_refuse(Site *s, const char *format, ...) PRINTF_LIKE(2, 3);
+bool require_rank(Site *s, const char *role, const Value *x, int least, int most);
+bool require_length(Site *s, const char *role, int length, int wanted);
+/* Checked now if that can be decided, and otherwise when the graph runs. */
+bool require_size(Site *s, Dim left, Relation relation, Dim right, const char *message);
+void require_true(Site *s, Value *condition, const char *message);
+
+/* ---- Inputs and outputs (site.c) */
+bool has_operand(const Site *s, int index);
+Value *operand(Site *s, int index);
+Value *optional_operand(Site *s, int index);
+/* An input that is not trained: if it is a weight, it becomes a buffer. May be absent. */
+Value *frozen_operand(Site *s, int index);
+/* The inputs from `first` on, in a list that the caller may change. Empty on failure. */
+Value **operands_from(Site *s, int first, int *count);
+Value *item_tensor(Site *s, const Item *item);
+Item *item_new(Site *s, Item item);
+bool wants_output(const Site *s, int index);
+void set_output(Site *s, int index, Value *value);
+
+/* ---- Attributes (attributes.c) */
+/* Follows a reference to the attribute of a function's call. NULL if it is absent. */
+const Onnx__AttributeProto *find_attribute(Site *s, const char *name);
+bool require_attribute(Site *s, const char *name);
+int64_t attribute_int(Site *s, const char *name, int64_t absent);
+/* Must be given, and lie in [1, 2^30]. One on failure. */
+int64_t attribute_count(Site *s, const char *name);
+double attribute_real(Site *s, const char *name, double absent);
+const char *attribute_string(Site *s, const char *name, const char *absent);
+/* The place of the attribute among `choices`, which end with NULL. The first is the default. */
+int attribute_choice(Site *s, const char *name, const char *const *choices);
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+tj_dtype attribute_dtype(Site *s, const char *name, tj_dtype absent);
+int attribute_axis(Site *s, const char *name, int64_t absent, int rank);
+Ints attribute_ints(Site *s, const char *name);
+/* A tensor, sparse or dense, or a number or list of numbers. NULL if it is absent. The import owns it. */
+Array *attribute_array(Site *s, const char *name);
+const Onnx__GraphProto *attribute_graph(Site *s, const char *name);
+
+/* ---- What is known before the graph runs (known.c) */
+typedef enum Availability {
+    KNOWN_NOW = 1,       /* from constants and weights */
+    KNOWN_FROM_EXAMPLES, /* from the sizes of the arguments, or the values of small ones */
+    KNOWN_WHEN_RUNNING,
+} Availability;
+
+Availability availability_of(Site *s, const Value *value);
+/* These give what an op cannot do without, from the examples and under a guard if need be. `role` names it in
+ * the error if that fails. The import owns the array. */
+Array *known_array(Site *s, Value *value, const char *role);
+Ints known_ints(Site *s, Value *value, const char *role);
+int64_t known_int(Site *s, Value *value, const char *role);
+double known_real(Site *s, Value *value, const char *role);
+int64_t known_extent(Site *s, Dim extent, const char *role);
+/* Input `index` if it is there, else the attribute that older opsets have in its place. */
+Ints ints_from(Site *s, int index, const char *attribute);
+
+/* Whether `left == right`. Where that cannot be decided, the answer is the examples', or else `usually`, and a
+ * guard holds it. */
+bool assume_equal(Site *s, Dim left, Dim right, bool usually);
+
+/* The elements of an integer tensor as dimensions, if that takes no new symbol. */
+bool folded_dims(Site *s, Value *value, Dims *dims);
+/* The same, with a new symbol for each element that is known only when running. Extents cannot be negative. */
+Dims extents_in(Site *s, Value *value, const char *role);
+Dim extent_in(Site *s, Value *value, const char *role);
+Dims offsets_in(Site *s, Value *value, const char *role);
+
+/* ---- Shapes (shapes.c). New lists live in the site's arena, and are empty on failure. */
+static inline Dims dims_between(Dims dims, int from, int to) {
+    return from >= 0 && from < to && to <= dims.count ? (Dims){dims.at + from, to - from} : (Dims){0};
+}
+
+Dims dims_joined(Site *s, Dims first, Dims second);
+/* With item `axis` replaced by any number of others. */
+Dims dims_spliced(Site *s, Dims dims, int axis, Dims others);
+Dims dims_of_ints(Site *s, Ints ints);
+Dims dims_repeated(Site *s, Dim dim, int count);
+/* from, from + 1, ... to - 1 */
+Ints ints_counting(Site *s, int from, int to);
+/* Counted from the front, in the given order. Fails on a repeat. */
+Ints normalized_axes(Site *s, Ints axes, int rank);
+int normalized_axis(Site *s, int64_t axis, int rank);
+
+/* A tensor of one element, without its axes. */
+Value *as_scalar(Site *s, Value *x);
+/* Adds axes of extent one at the front, or at the back. */
+Value *with_leading_axes(Site *s, Value *x, int rank);
+Value *with_trailing_axes(Site *s, Value *x, int rank);
+/* A vector, shaped to broadcast along `axis` of `rank` axes. */
+Value *along_axis(Site *s, Value *vector, int axis, int rank);
+/* Makes one axis of those in [from, to). */
+Value *merge_axes(Site *s, Value *x, int from, int to);
+/* Makes two axes of one, the first of extent `parts`. */
+Value *split_axis(Site *s, Value *x, int axis, Dim parts);
+/* Each element along the axis, `times` times in a row. */
+Value *repeat_each(Site *s, Value *x, int axis, Dim times);
+/* `fill` may be NULL. */
+Value *pad_axis(Site *s, Value *x, int axis, Dim before, Dim after, Value *fill);
+/* Along a new axis. */
+Value *stack_values(Site *s, Values parts, int axis);
+/* A dimension as a scalar of any dtype. */
+Value *size_as(Site *s, Dim size, tj_dtype dtype);
+Value *clamp_between(Site *s, Value *x, double low, double high);
+/* In float32 if it has half precision. */
+Value *widened(Site *s, Value *x);
+
+/* ONNX stretches an extent that happens to be 1, and the graph only one that is the constant 1. This settles
+ * which is the case wherever the operands' extents might differ, leaving out their last `skipped` axes. */
+void align_operands(Site *s, Value **operands, int count, int skipped);
+Value *broadcast_binary(Site *s, Op op, Value *x, Value *y);
+Value *broadcast_matmul(Site *s, Value *x, Value *y);
+
+/* ---- Blocks (scope.c) */
+/* Gives the graph's outputs, whose number the caller has checked, or NULL. */
+Item **translate_subgraph(Site *s, const Onnx__GraphProto *graph, Item *const *inputs, int count);
+
+/* Between body_begin and body_end, nodes go into the body of a loop. */
+typedef struct LoopBody {
+    Builder outer;
+    const struct Trips *outer_trips;
+    Block *block;
+    Value *trip;
+    Value **carried;
+} LoopBody;
+
+/* body_end is due whether or not this succeeds. */
+bool body_begin(Site *s, LoopBody *body, const Type *carried, int count);
+/* `results` are the next carried values and then the stacked ones. */
+void body_end(Site *s, LoopBody *body, Value *go, Values results);
+
+/* A loop with a known number of trips, whose carried values keep their shapes. `step` fills in `result_count`
+ * results, as for body_end. */
+typedef void (*LoopStep)(Site *s, void *user, Value *trip, Value *const *carried, Value **results);
+Node *repeat_step(Site *s, Dim trips, Values initial, int result_count, LoopStep step, void *user);
