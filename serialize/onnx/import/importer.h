@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/bindings.h"
+#include "ir/model.h"
 #include "serialize/import.h"
 #include "serialize/onnx/import/site.h"
 #include "serialize/onnx/tensor.h"
@@ -23,7 +24,8 @@ typedef struct Initializer {
     bool baked;  /* the graph's structure depends on its value, so it ends as a constant */
 } Initializer;
 
-/* What stands behind an input port. Both are NULL for the random state and for an argument without example. */
+/* What stands behind an input port. Both are NULL for the random state and for an argument without example.
+ */
 typedef struct PortSource {
     Initializer *initializer;
     Array *example;
@@ -63,7 +65,7 @@ struct Importer {
     Builder builder;
     const Trips *trips;
     VEC(PortSource) sources; /* in step with the graph's inputs */
-    Map initializers; /* message -> Item */
+    Map initializers;        /* message -> Item */
     Map weight_names;
     VEC(Array *) arrays; /* released when the import ends */
     size_t translated_nodes;
@@ -72,7 +74,7 @@ struct Importer {
     int64_t random_draws;
 
     Map argument_symbols; /* name -> itself */
-    bool has_examples; /* of every argument */
+    bool has_examples;    /* of every argument */
     Bindings example_sizes;
     Map bound_sizes;  /* symbol -> the scalar that binds it */
     Map availability; /* value -> Availability */

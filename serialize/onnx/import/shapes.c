@@ -15,7 +15,8 @@ Dims dims_joined(Site *s, Dims first, Dims second) {
 }
 
 Dims dims_spliced(Site *s, Dims dims, int axis, Dims others) {
-    return dims_joined(s, dims_joined(s, dims_between(dims, 0, axis), others), dims_between(dims, axis + 1, dims.count));
+    return dims_joined(s, dims_joined(s, dims_between(dims, 0, axis), others),
+                       dims_between(dims, axis + 1, dims.count));
 }
 
 Dims dims_of_ints(Site *s, Ints ints) {
@@ -47,7 +48,8 @@ Ints normalized_axes(Site *s, Ints axes, int rank) {
     int64_t *items = ARENA_NEW(s->arena, int64_t, axes.count);
     for (int i = 0; i < axes.count && site_ok(s); i++) {
         items[i] = normalized_axis(s, axes.at[i], rank);
-        site_require(s, !ints_contain((Ints){items, i}, items[i]), "axis %" PRId64 " is listed twice", items[i]);
+        site_require(s, !ints_contain((Ints){items, i}, items[i]), "axis %" PRId64 " is listed twice",
+                     items[i]);
     }
     return site_ok(s) ? (Ints){items, axes.count} : (Ints){0};
 }
@@ -57,15 +59,13 @@ Value *as_scalar(Site *s, Value *x) {
 }
 
 Value *with_leading_axes(Site *s, Value *x, int rank) {
-    return build_reshape(s->b, x, dims_joined(s, dims_repeated(s, dim_const(1), rank - rank_of(x)), dims_of(x)));
+    return build_reshape(s->b, x,
+                         dims_joined(s, dims_repeated(s, dim_const(1), rank - rank_of(x)), dims_of(x)));
 }
 
 Value *with_trailing_axes(Site *s, Value *x, int rank) {
-    return build_reshape(s->b, x, dims_joined(s, dims_of(x), dims_repeated(s, dim_const(1), rank - rank_of(x))));
-}
-
-Value *along_axis(Site *s, Value *vector, int axis, int rank) {
-    return with_trailing_axes(s, build_flatten(s->b, vector), rank - axis);
+    return build_reshape(s->b, x,
+                         dims_joined(s, dims_of(x), dims_repeated(s, dim_const(1), rank - rank_of(x))));
 }
 
 Value *merge_axes(Site *s, Value *x, int from, int to) {
@@ -102,16 +102,8 @@ Value *stack_values(Site *s, Values parts, int axis) {
     return build_concat(s->b, (Values){raised, parts.count}, axis);
 }
 
-Value *size_as(Site *s, Dim size, tj_dtype dtype) {
-    return dim_is_const(size) ? build_int(s->b, dtype, size.constant) : build_cast(s->b, build_size(s->b, size), dtype);
-}
-
 Value *clamp_between(Site *s, Value *x, double low, double high) {
     return build(s->b, OP_CLAMP, VALUES(x, build_like(s->b, x, low), build_like(s->b, x, high)), NULL);
-}
-
-Value *widened(Site *s, Value *x) {
-    return build_cast(s->b, x, dtype_widened(dtype_of(x)));
 }
 
 static Value *with_unit_extent(Site *s, Value *x, int axis) {

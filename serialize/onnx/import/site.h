@@ -1,9 +1,9 @@
-/* What an operator is written against. A Site is one ONNX node while it is being translated. As with a builder,
- * every function here does nothing harmful once the Env holds an error, so an operator checks only before it
- * indexes a list. */
+/* What an operator is written against. A Site is one ONNX node while it is being translated. As with a
+ * builder, every function here does nothing harmful once the Env holds an error, so an operator checks only
+ * before it indexes a list. */
 #pragma once
 
-#include "ir/compose.h"
+#include "ir/ops/formula.h"
 #include "serialize/onnx/schema.h"
 #include "support/integers.h"
 
@@ -38,7 +38,8 @@ typedef struct Site {
 } Site;
 
 /* Each operator returns its first output, or sets it like the others and returns NULL. */
-#define OPERATOR(name, since, most_inputs, function, variant, attributes) Value *translate_##function(Site *s);
+#define OPERATOR(name, since, most_inputs, function, variant, attributes) \
+    Value *translate_##function(Site *s);
 #include "serialize/onnx/import/operators.def"
 #undef OPERATOR
 
@@ -107,13 +108,14 @@ int64_t known_extent(Site *s, Dim extent, const char *role);
 /* Input `index` if it is there, else the attribute that older opsets have in its place. */
 Ints ints_from(Site *s, int index, const char *attribute);
 
-/* Whether `left == right`. Where that cannot be decided, the answer is the examples', or else `usually`, and a
- * guard holds it. */
+/* Whether `left == right`. Where that cannot be decided, the answer is the examples', or else `usually`, and
+ * a guard holds it. */
 bool assume_equal(Site *s, Dim left, Dim right, bool usually);
 
 /* The elements of an integer tensor as dimensions, if that takes no new symbol. */
 bool folded_dims(Site *s, Value *value, Dims *dims);
-/* The same, with a new symbol for each element that is known only when running. Extents cannot be negative. */
+/* The same, with a new symbol for each element that is known only when running. Extents cannot be negative.
+ */
 Dims extents_in(Site *s, Value *value, const char *role);
 Dim extent_in(Site *s, Value *value, const char *role);
 Dims offsets_in(Site *s, Value *value, const char *role);
@@ -139,8 +141,6 @@ Value *as_scalar(Site *s, Value *x);
 /* Adds axes of extent one at the front, or at the back. */
 Value *with_leading_axes(Site *s, Value *x, int rank);
 Value *with_trailing_axes(Site *s, Value *x, int rank);
-/* A vector, shaped to broadcast along `axis` of `rank` axes. */
-Value *along_axis(Site *s, Value *vector, int axis, int rank);
 /* Makes one axis of those in [from, to). */
 Value *merge_axes(Site *s, Value *x, int from, int to);
 /* Makes two axes of one, the first of extent `parts`. */
@@ -151,11 +151,7 @@ Value *repeat_each(Site *s, Value *x, int axis, Dim times);
 Value *pad_axis(Site *s, Value *x, int axis, Dim before, Dim after, Value *fill);
 /* Along a new axis. */
 Value *stack_values(Site *s, Values parts, int axis);
-/* A dimension as a scalar of any dtype. */
-Value *size_as(Site *s, Dim size, tj_dtype dtype);
 Value *clamp_between(Site *s, Value *x, double low, double high);
-/* In float32 if it has half precision. */
-Value *widened(Site *s, Value *x);
 
 /* ONNX stretches an extent that happens to be 1, and the graph only one that is the constant 1. This settles
  * which is the case wherever the operands' extents might differ, leaving out their last `skipped` axes. */

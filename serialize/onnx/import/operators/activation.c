@@ -23,62 +23,71 @@ Value *translate_elu(Site *s) {
 }
 
 Value *translate_hard_sigmoid(Site *s) {
-    return activate(s, OP_HARD_SIGMOID, (Attrs){.alpha = attribute_real(s, "alpha", 0.2F), .beta = attribute_real(s, "beta", 0.5)});
+    return activate(
+        s, OP_HARD_SIGMOID,
+        (Attrs){.alpha = attribute_real(s, "alpha", 0.2F), .beta = attribute_real(s, "beta", 0.5)});
 }
 
 Value *translate_gelu(Site *s) {
-    return activate(s, OP_GELU, (Attrs){.mode = attribute_choice(s, "approximate", CHOICES("none", "tanh")) ? "tanh" : NULL});
+    return activate(
+        s, OP_GELU,
+        (Attrs){.mode = attribute_choice(s, "approximate", CHOICES("none", "tanh")) ? "tanh" : NULL});
 }
 
 Value *translate_selu(Site *s) {
     double alpha = attribute_real(s, "alpha", s->opset < 6 ? 1.6732F : 1.67326319F);
     double gamma = attribute_real(s, "gamma", s->opset < 6 ? 1.0507F : 1.05070102F);
-    Value *elu = build(s->b, OP_ELU, VALUES(widened(s, operand(s, 0))), &(Attrs){.alpha = alpha});
+    Value *elu = build(s->b, OP_ELU, VALUES(build_widened(s->b, operand(s, 0))), &(Attrs){.alpha = alpha});
     return in_operand_dtype(s, build_with(s->b, OP_MUL, elu, gamma));
 }
 
 Value *translate_celu(Site *s) {
     Builder *b = s->b;
     double alpha = attribute_real(s, "alpha", 1);
-    Value *x = widened(s, operand(s, 0));
+    Value *x = build_widened(b, operand(s, 0));
     Value *curve = build_unary(b, OP_EXPM1, build_with(b, OP_DIV, build_with(b, OP_MIN, x, 0), alpha));
     return in_operand_dtype(s, build_select(b, exceeds(s, x, 0), x, build_with(b, OP_MUL, curve, alpha)));
 }
 
 Value *translate_mish(Site *s) {
-    Value *x = widened(s, operand(s, 0));
-    return in_operand_dtype(s, build_mul(s->b, x, build_unary(s->b, OP_TANH, build_unary(s->b, OP_SOFTPLUS, x))));
+    Value *x = build_widened(s->b, operand(s, 0));
+    return in_operand_dtype(
+        s, build_mul(s->b, x, build_unary(s->b, OP_TANH, build_unary(s->b, OP_SOFTPLUS, x))));
 }
 
 Value *translate_swish(Site *s) {
     double alpha = attribute_real(s, "alpha", 1);
     if (alpha == 1) return activate(s, OP_SILU, no_attrs);
-    Value *x = widened(s, operand(s, 0));
-    return in_operand_dtype(s, build_mul(s->b, x, build_unary(s->b, OP_SIGMOID, build_with(s->b, OP_MUL, x, alpha))));
+    Value *x = build_widened(s->b, operand(s, 0));
+    return in_operand_dtype(
+        s, build_mul(s->b, x, build_unary(s->b, OP_SIGMOID, build_with(s->b, OP_MUL, x, alpha))));
 }
 
 Value *translate_softsign(Site *s) {
-    Value *x = widened(s, operand(s, 0));
+    Value *x = build_widened(s->b, operand(s, 0));
     return in_operand_dtype(s, build_div(s->b, x, build_with(s->b, OP_ADD, build_unary(s->b, OP_ABS, x), 1)));
 }
 
 Value *translate_thresholded_relu(Site *s) {
     Value *x = operand(s, 0);
-    return build_select(s->b, exceeds(s, widened(s, x), attribute_real(s, "alpha", 1)), x, build_like(s->b, x, 0));
+    return build_select(s->b, exceeds(s, build_widened(s->b, x), attribute_real(s, "alpha", 1)), x,
+                        build_like(s->b, x, 0));
 }
 
 Value *translate_shrink(Site *s) {
     Builder *b = s->b;
     double bias = attribute_real(s, "bias", 0), threshold = attribute_real(s, "lambd", 0.5);
     Value *x = as_float(s, operand(s, 0));
-    Value *upper = build_select(b, exceeds(s, x, threshold), build_with(b, OP_SUB, x, bias), build_like(b, x, 0));
-    return in_operand_dtype(s, build_select(b, build_with(b, OP_LESS, x, -threshold), build_with(b, OP_ADD, x, bias), upper));
+    Value *upper =
+        build_select(b, exceeds(s, x, threshold), build_with(b, OP_SUB, x, bias), build_like(b, x, 0));
+    return in_operand_dtype(
+        s, build_select(b, build_with(b, OP_LESS, x, -threshold), build_with(b, OP_ADD, x, bias), upper));
 }
 
 Value *translate_prelu(Site *s) {
     Value *x = operand(s, 0), *slope = operand(s, 1);
     /* Before opset 7, a vector of slopes runs along the channels. */
-    if (s->opset < 7 && rank_of(slope) == 1) slope = along_axis(s, slope, 1, rank_of(x));
+    if (s->opset < 7 && rank_of(slope) == 1) slope = build_along_axis(s->b, slope, 1, rank_of(x));
     Value *sloped = broadcast_binary(s, OP_MUL, x, slope);
     return build_select(s->b, build_with(s->b, OP_LESS, x, 0), sloped, x);
 }

@@ -9,7 +9,8 @@ Value *translate_mat_mul(Site *s) {
 static Value *scaled(Site *s, Value *x, double factor) {
     if (factor == 1) return x;
     bool fits = dtype_is(dtype_of(x), DTYPE_FLOAT) || factor == floor(factor);
-    return build_cast(s->b, build_with(s->b, OP_MUL, fits ? widened(s, x) : as_float(s, x), factor), dtype_of(x));
+    return build_cast(s->b, build_with(s->b, OP_MUL, fits ? build_widened(s->b, x) : as_float(s, x), factor),
+                      dtype_of(x));
 }
 
 Value *translate_gemm(Site *s) {
@@ -24,27 +25,35 @@ Value *translate_gemm(Site *s) {
     bool is_bias = !addend || dims_equal(dims_of(addend), DIMS(dim_of(weight, 0)));
     if (transposed && alpha == 1 && is_bias && dtype_is(dtype_of(x), DTYPE_FLOAT))
         return build(b, OP_LINEAR, VALUES(x, weight, addend), NULL);
-    Value *product = scaled(s, build_matmul(b, x, transposed ? build_swap_axes(b, weight, 0, 1) : weight), alpha);
-    return addend ? build_reshape(b, broadcast_binary(s, OP_ADD, product, addend), dims_of(product)) : product;
+    Value *product =
+        scaled(s, build_matmul(b, x, transposed ? build_swap_axes(b, weight, 0, 1) : weight), alpha);
+    return addend ? build_reshape(b, broadcast_binary(s, OP_ADD, product, addend), dims_of(product))
+                  : product;
 }
 
-/* One step of Gaussian elimination with partial pivoting, on [matrices, n, n] and their [matrices, 1, 1] products. */
+/* One step of Gaussian elimination with partial pivoting, on [matrices, n, n] and their [matrices, 1, 1]
+ * products. */
 static void eliminate_column(Site *s, void *user, Value *k, Value *const *carried, Value **results) {
     (void)user;
     Builder *b = s->b;
-    Value *matrix = carried[0], *rows = build_iota_along(b, dim_of(matrix, 1), 1, 3), *place = build_unsqueeze(b, k, 0);
+    Value *matrix = carried[0], *rows = build_iota_along(b, dim_of(matrix, 1), 1, 3),
+          *place = build_unsqueeze(b, k, 0);
     Value *sizes = build_unary(b, OP_ABS, build_take(b, matrix, place, 2));
     sizes = build_select(b, build_binary(b, OP_LESS, rows, k), build_like(b, sizes, -1), sizes);
     Value *best = build(b, OP_ARGMAX, VALUES(sizes), &(Attrs){.axis = 1, .keep_dims = true});
     Value *order = build_select(b, build_binary(b, OP_EQUAL, rows, best), k, rows);
     order = build_select(b, build_binary(b, OP_EQUAL, rows, k), best, order);
-    matrix = build(b, OP_GATHER, VALUES(matrix, build_broadcast(b, order, dims_of(matrix))), &(Attrs){.axis = 1});
+    matrix =
+        build(b, OP_GATHER, VALUES(matrix, build_broadcast(b, order, dims_of(matrix))), &(Attrs){.axis = 1});
 
     Value *row = build_take(b, matrix, place, 1), *pivot = build_take(b, row, place, 2);
     Value *divisor = build_select(b, build_with(b, OP_EQUAL, pivot, 0), build_like(b, pivot, 1), pivot);
-    Value *lowered = build_sub(b, matrix, build_mul(b, build_div(b, build_take(b, matrix, place, 2), divisor), row));
+    Value *lowered =
+        build_sub(b, matrix, build_mul(b, build_div(b, build_take(b, matrix, place, 2), divisor), row));
     results[0] = build_select(b, build_binary(b, OP_LESS, k, rows), lowered, matrix);
-    results[1] = build_mul(b, carried[1], build_select(b, build_binary(b, OP_EQUAL, best, k), pivot, build_unary(b, OP_NEG, pivot)));
+    results[1] =
+        build_mul(b, carried[1],
+                  build_select(b, build_binary(b, OP_EQUAL, best, k), pivot, build_unary(b, OP_NEG, pivot)));
 }
 
 Value *translate_det(Site *s) {
@@ -53,9 +62,10 @@ Value *translate_det(Site *s) {
     if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK) ||
         !require_size(s, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
         return NULL;
-    Value *matrices = merge_axes(s, widened(s, x), 0, rank_of(x) - 2);
+    Value *matrices = merge_axes(s, build_widened(b, x), 0, rank_of(x) - 2);
     Value *ones = build_full(b, dtype_of(matrices), DIMS(dim_of(matrices, 0), dim_const(1), dim_const(1)), 1);
     Node *loop = repeat_step(s, dim_of(x, -1), VALUES(matrices, ones), 2, eliminate_column, NULL);
     if (!loop) return NULL;
-    return build_cast(b, build_reshape(b, loop->results[1], dims_between(dims_of(x), 0, rank_of(x) - 2)), dtype_of(x));
+    return build_cast(b, build_reshape(b, loop->results[1], dims_between(dims_of(x), 0, rank_of(x) - 2)),
+                      dtype_of(x));
 }

@@ -4,7 +4,7 @@
 #include <float.h>
 
 Value *as_float(Site *s, Value *x) {
-    return dtype_is(dtype_of(x), DTYPE_INTEGER) ? build_cast(s->b, x, TJ_FLOAT64) : widened(s, x);
+    return dtype_is(dtype_of(x), DTYPE_INTEGER) ? build_cast(s->b, x, TJ_FLOAT64) : build_widened(s->b, x);
 }
 
 Value *translate_unary(Site *s) {
@@ -19,7 +19,7 @@ Value *translate_erf(Site *s) {
 
 Value *translate_reciprocal(Site *s) {
     Value *x = operand(s, 0);
-    return build_div(s->b, build_like(s->b, x, 1), x);
+    return build_from(s->b, OP_DIV, 1, x);
 }
 
 /* Before opset 7, `axis` says where among the first operand's axes those of the second begin. */
@@ -61,7 +61,8 @@ Value *translate_mod(Site *s) {
 
 Value *translate_bit_shift(Site *s) {
     require_attribute(s, "direction");
-    return binary_of_operands(s, attribute_choice(s, "direction", CHOICES("LEFT", "RIGHT")) ? OP_SHIFT_RIGHT : OP_SHIFT_LEFT);
+    return binary_of_operands(s, attribute_choice(s, "direction", CHOICES("LEFT", "RIGHT")) ? OP_SHIFT_RIGHT
+                                                                                            : OP_SHIFT_LEFT);
 }
 
 /* A dtype that holds both the base and the exponent. */
@@ -69,9 +70,11 @@ static tj_dtype power_dtype(const Value *base, const Value *exponent) {
     tj_dtype dtype = dtype_of(base);
     double number;
     if (dtype == dtype_of(exponent)) return dtype;
-    if (dtype_is(dtype, DTYPE_INTEGER)) return dtype_is(dtype_of(exponent), DTYPE_INTEGER) ? TJ_INT64 : TJ_FLOAT64;
-    bool fits_float = dtype_widened(dtype_of(exponent)) == TJ_FLOAT32 ||
-                      (value_as_number(exponent, &number) && fabs(number) <= FLT_MAX && number == (float)number);
+    if (dtype_is(dtype, DTYPE_INTEGER))
+        return dtype_is(dtype_of(exponent), DTYPE_INTEGER) ? TJ_INT64 : TJ_FLOAT64;
+    bool fits_float =
+        dtype_widened(dtype_of(exponent)) == TJ_FLOAT32 ||
+        (value_as_number(exponent, &number) && fabs(number) <= FLT_MAX && number == (float)number);
     return fits_float ? dtype_widened(dtype) : TJ_FLOAT64;
 }
 
@@ -80,7 +83,8 @@ Value *translate_pow(Site *s) {
     Value *base = operand(s, 0), *exponent = second_operand(s, base);
     tj_dtype dtype = power_dtype(base, exponent);
     Value *wide_base = build_cast(b, base, dtype);
-    return build_cast(b, broadcast_binary(s, OP_POW, wide_base, build_cast(b, exponent, dtype)), dtype_of(base));
+    return build_cast(b, broadcast_binary(s, OP_POW, wide_base, build_cast(b, exponent, dtype)),
+                      dtype_of(base));
 }
 
 Value *translate_where(Site *s) {
@@ -110,7 +114,7 @@ static Value *computable_operand(Site *s) {
 
 Value *translate_is_nan(Site *s) {
     Value *x = computable_operand(s);
-    return build_binary(s->b, OP_NOT_EQUAL, x, x);
+    return build_is_nan(s->b, x);
 }
 
 Value *translate_is_inf(Site *s) {
@@ -130,7 +134,8 @@ static Value *rounded_to_power_of_two(Site *s, Value *x) {
     if (mode == ROUND_UP) return x;
     Value *bits = build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = TJ_INT32});
     if (mode == ROUND_NEAREST) bits = build_with(b, OP_ADD, bits, (FRACTION + 1) >> 1);
-    Value *power = build(b, OP_BITCAST, VALUES(build_with(b, OP_AND, bits, ~FRACTION)), &(Attrs){.dtype = TJ_FLOAT32});
+    Value *power =
+        build(b, OP_BITCAST, VALUES(build_with(b, OP_AND, bits, ~FRACTION)), &(Attrs){.dtype = TJ_FLOAT32});
     return build_select(b, build_with(b, OP_LESS, build_unary(b, OP_ABS, power), INFINITY),
                         build_select(b, build_binary(b, OP_EQUAL, x, x), power, x), x);
 }
@@ -150,7 +155,8 @@ Value *convert(Site *s, Value *x, tj_dtype dtype) {
 Value *round_into(Site *s, Value *x, tj_dtype dtype) {
     bool is_signed = dtype_is(dtype, DTYPE_SIGNED) || dtype == TJ_INT4 || dtype == TJ_INT2;
     double end = ldexp(1, dtype_bits(dtype) - is_signed);
-    return build_cast(s->b, clamp_between(s, build_unary(s->b, OP_ROUND, x), is_signed ? -end : 0, end - 1), dtype);
+    return build_cast(s->b, clamp_between(s, build_unary(s->b, OP_ROUND, x), is_signed ? -end : 0, end - 1),
+                      dtype);
 }
 
 Value *translate_cast(Site *s) {

@@ -24,13 +24,14 @@ static bool is_training(Site *s) {
 static Value *moved_average(Site *s, Value *running, Value *current) {
     Builder *b = s->b;
     double momentum = attribute_real(s, "momentum", 0.9F);
-    Value *kept = build_with(b, OP_MUL, widened(s, running), momentum);
+    Value *kept = build_with(b, OP_MUL, build_widened(b, running), momentum);
     Value *added = build_reshape(b, build_cast(b, current, dtype_of(kept)), dims_of(running));
     return build_cast(b, build_add(b, kept, build_with(b, OP_MUL, added, 1 - momentum)), dtype_of(running));
 }
 
 static Value *train_batch_norm(Site *s, Value *const *operands) {
-    Node *node = build_node(s->b, OP_BATCH_NORM_TRAINING, (Values){operands, 3}, &(Attrs){.epsilon = read_epsilon(s)});
+    Node *node =
+        build_node(s->b, OP_BATCH_NORM_TRAINING, (Values){operands, 3}, &(Attrs){.epsilon = read_epsilon(s)});
     for (int i = 1; node && i <= 2; i++) {
         if (wants_output(s, i)) set_output(s, i, moved_average(s, operand(s, 2 + i), node->results[i]));
         if (s->opset < 14) set_output(s, 2 + i, node->results[i]);
@@ -52,8 +53,9 @@ Value *translate_batch_norm(Site *s) {
             operands[i] = build_flatten(s->b, operands[i]);
     }
     unify_parameters(s, operands, 5);
-    Value *y = is_training(s) ? train_batch_norm(s, operands)
-                              : build(s->b, OP_BATCH_NORM, (Values){operands, 5}, &(Attrs){.epsilon = read_epsilon(s)});
+    Value *y = is_training(s)
+                   ? train_batch_norm(s, operands)
+                   : build(s->b, OP_BATCH_NORM, (Values){operands, 5}, &(Attrs){.epsilon = read_epsilon(s)});
     return build_reshape(s->b, y, shape);
 }
 
@@ -65,10 +67,12 @@ static Value *normalize_groups(Site *s, int64_t groups) {
         operands[i] = operand(s, i);
         /* In opset 18, a group has one scale and one bias. */
         if (i > 0 && groups && s->opset < 21 && dim_is(dim_of(operands[i], 0), groups))
-            operands[i] = repeat_each(s, operands[i], 0, dim_div(s->arena, dim_of(operands[0], 1), dim_const(groups)));
+            operands[i] =
+                repeat_each(s, operands[i], 0, dim_div(s->arena, dim_of(operands[0], 1), dim_const(groups)));
     }
     unify_parameters(s, operands, 3);
-    return build(s->b, OP_GROUP_NORM, (Values){operands, 3}, &(Attrs){.groups = groups, .epsilon = read_epsilon(s)});
+    return build(s->b, OP_GROUP_NORM, (Values){operands, 3},
+                 &(Attrs){.groups = groups, .epsilon = read_epsilon(s)});
 }
 
 Value *translate_instance_norm(Site *s) {
@@ -86,7 +90,7 @@ typedef struct Moments {
 static Moments moments_over(Site *s, Value *x, Ints axes) {
     Moments moments = {.mean = build_reduce(s->b, OP_REDUCE_MEAN, x, axes, true)};
     moments.centered = build_sub(s->b, x, moments.mean);
-    moments.variance = build_reduce(s->b, OP_REDUCE_MEAN, build_mul(s->b, moments.centered, moments.centered), axes, true);
+    moments.variance = build_reduce(s->b, OP_REDUCE_MEAN, build_square(s->b, moments.centered), axes, true);
     return moments;
 }
 
@@ -96,9 +100,12 @@ Value *translate_layer_norm(Site *s) {
     Attrs attrs = {.axis = attribute_axis(s, "axis", -1, rank_of(x)), .epsilon = read_epsilon(s)};
     if (wants_output(s, 1) || wants_output(s, 2)) {
         tj_dtype stash = attribute_dtype(s, "stash_type", TJ_FLOAT32);
-        Moments moments = moments_over(s, widened(s, x), ints_counting(s, (int)attrs.axis, rank_of(x)));
+        Moments moments = moments_over(s, build_widened(b, x), ints_counting(s, (int)attrs.axis, rank_of(x)));
         set_output(s, 1, build_cast(b, moments.mean, stash));
-        set_output(s, 2, build_cast(b, build_unary(b, OP_RSQRT, build_with(b, OP_ADD, moments.variance, attrs.epsilon)), stash));
+        set_output(
+            s, 2,
+            build_cast(b, build_unary(b, OP_RSQRT, build_with(b, OP_ADD, moments.variance, attrs.epsilon)),
+                       stash));
     }
     unify_parameters(s, operands, 3);
     return build(b, OP_LAYER_NORM, (Values){operands, 3}, &attrs);
@@ -108,7 +115,8 @@ Value *translate_layer_norm(Site *s) {
 Value *translate_rms_norm(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = operand(s, 1);
-    tj_dtype result = dtype_of(scale), common = dtype_of(x) == result ? result : dtype_promote(dtype_of(x), result);
+    tj_dtype result = dtype_of(scale),
+             common = dtype_of(x) == result ? result : dtype_promote(dtype_of(x), result);
     Attrs attrs = {.axis = attribute_axis(s, "axis", -1, rank_of(x)), .epsilon = read_epsilon(s)};
     x = build_cast(b, x, common);
     return build_cast(b, build(b, OP_RMS_NORM, VALUES(x, build_cast(b, scale, common)), &attrs), result);
@@ -117,7 +125,8 @@ Value *translate_rms_norm(Site *s) {
 Value *translate_mean_variance_norm(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    Moments moments = moments_over(s, widened(s, x), find_attribute(s, "axes") ? attribute_ints(s, "axes") : INTS(0, 2, 3));
+    Moments moments = moments_over(s, build_widened(b, x),
+                                   find_attribute(s, "axes") ? attribute_ints(s, "axes") : INTS(0, 2, 3));
     Value *deviation = build_with(b, OP_ADD, build_unary(b, OP_SQRT, moments.variance), 1e-9);
     return build_cast(b, build_div(b, moments.centered, deviation), dtype_of(x));
 }
@@ -125,10 +134,10 @@ Value *translate_mean_variance_norm(Site *s) {
 /* A vector of zeros stays as it is. */
 Value *translate_lp_norm(Site *s) {
     Builder *b = s->b;
-    Value *input = operand(s, 0), *x = widened(s, input);
+    Value *input = operand(s, 0), *x = build_widened(b, input);
     int64_t p = attribute_int(s, "p", 2);
     if (!site_require(s, p == 1 || p == 2, "attribute \"p\" must be 1 or 2")) return NULL;
-    Value *terms = p == 1 ? build_unary(b, OP_ABS, x) : build_mul(b, x, x);
+    Value *terms = p == 1 ? build_unary(b, OP_ABS, x) : build_square(b, x);
     Value *sum = build_reduce(b, OP_REDUCE_SUM, terms, INTS(attribute_int(s, "axis", -1)), true);
     sum = build_select(b, build_with(b, OP_EQUAL, sum, 0), build_like(b, sum, 1), sum);
     return build_cast(b, build_div(b, x, p == 1 ? sum : build_unary(b, OP_SQRT, sum)), dtype_of(input));
@@ -136,13 +145,15 @@ Value *translate_lp_norm(Site *s) {
 
 Value *translate_lrn(Site *s) {
     Builder *b = s->b;
-    Value *input = operand(s, 0), *x = widened(s, input);
+    Value *input = operand(s, 0), *x = build_widened(b, input);
     int64_t size = attribute_count(s, "size");
     if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK - 1)) return NULL;
-    Value *squares = pad_axis(s, build_mul(b, x, x), 1, dim_const((size - 1) / 2), dim_const(size / 2), NULL);
-    Value *windows = build(b, OP_UNFOLD, VALUES(build_move_axis(b, squares, 1, -1)), &(Attrs){.window = INTS(size)});
+    Value *squares = pad_axis(s, build_square(b, x), 1, dim_const((size - 1) / 2), dim_const(size / 2), NULL);
+    Value *windows =
+        build(b, OP_UNFOLD, VALUES(build_move_axis(b, squares, 1, -1)), &(Attrs){.window = INTS(size)});
     Value *sums = build_move_axis(b, build_reduce(b, OP_REDUCE_SUM, windows, INTS(-1), false), -1, 1);
     Value *base = build_with(b, OP_MUL, sums, attribute_real(s, "alpha", 1e-4F) / (double)size);
     base = build_with(b, OP_ADD, base, attribute_real(s, "bias", 1));
-    return build_cast(b, build_div(b, x, build_with(b, OP_POW, base, attribute_real(s, "beta", 0.75))), dtype_of(input));
+    return build_cast(b, build_div(b, x, build_with(b, OP_POW, base, attribute_real(s, "beta", 0.75))),
+                      dtype_of(input));
 }

@@ -2,7 +2,8 @@
 #include "serialize/onnx/import/operators/shared.h"
 
 static bool read_pool_window(Site *s, const Value *x, Window *window) {
-    return require_attribute(s, "kernel_shape") && read_window(s, dims_of_ints(s, attribute_ints(s, "kernel_shape")), window) &&
+    return require_attribute(s, "kernel_shape") &&
+           read_window(s, dims_of_ints(s, attribute_ints(s, "kernel_shape")), window) &&
            require_rank(s, "the input", x, window->count + 2, window->count + 2);
 }
 
@@ -34,8 +35,11 @@ static Value *windows_of(Site *s, Value *x, const Window *window, const Value *p
     Arena *arena = s->arena;
     for (int i = 0; i < window->count; i++) {
         Dim last_start = dim_scale(arena, dim_offset(arena, dim_of(pooled, 2 + i), -1), window->strides[i]);
-        Dim missing = dim_sub(arena, dim_offset(arena, last_start, window_span(window, i) - window->padding[i]), dim_of(x, 2 + i));
-        x = pad_axis(s, x, 2 + i, dim_const(window->padding[i]), dim_max(arena, missing, dim_const(0)), build_like(s->b, x, fill));
+        Dim missing =
+            dim_sub(arena, dim_offset(arena, last_start, window_span(window, i) - window->padding[i]),
+                    dim_of(x, 2 + i));
+        x = pad_axis(s, x, 2 + i, dim_const(window->padding[i]), dim_max(arena, missing, dim_const(0)),
+                     build_like(s->b, x, fill));
     }
     Attrs attrs = window_attrs(window);
     attrs.padding = (Ints){0};
@@ -52,7 +56,8 @@ static Value *column_major_places(Site *s, const Value *x) {
         order[axis] = axis < 2 ? axis : reversed.rank + 1 - axis;
         reversed.dims[axis] = dim_of(x, (int)order[axis]);
     }
-    Value *places = build_reshape(s->b, build_iota(s->b, dim_product(s->arena, dims_of(x))), type_dims(&reversed));
+    Value *places =
+        build_reshape(s->b, build_iota(s->b, dim_product(s->arena, dims_of(x))), type_dims(&reversed));
     return build_flatten(s->b, build_transpose(s->b, places, (Ints){order, reversed.rank}));
 }
 
@@ -61,9 +66,10 @@ static Value *places_of_maxima(Site *s, Value *x, const Window *window, Value *p
     Value *places = build_reshape(b, build_iota(b, dim_product(s->arena, dims_of(x))), dims_of(x));
     places = windows_of(s, places, window, pooled, MAX_ELEMENTS);
     Value *values = windows_of(s, x, window, pooled, 0);
-    Value *wins = build_binary(b, OP_EQUAL, values, build_unsqueeze(b, pooled, -1));
-    wins = build_binary(b, OP_OR, wins, build_binary(b, OP_NOT_EQUAL, values, values));
-    Value *first = build_reduce(b, OP_REDUCE_MIN, build_select(b, wins, places, build_like(b, places, MAX_ELEMENTS)), INTS(-1), false);
+    Value *wins = build_is_extreme(b, values, build_unsqueeze(b, pooled, -1));
+    Value *first =
+        build_reduce(b, OP_REDUCE_MIN, build_select(b, wins, places, build_like(b, places, MAX_ELEMENTS)),
+                     INTS(-1), false);
     return attribute_int(s, "storage_order", 0) ? build_take(b, column_major_places(s, x), first, 0) : first;
 }
 
@@ -80,9 +86,11 @@ Value *translate_max_pool(Site *s) {
 static Value *lp_norm_over(Site *s, Value *x, Ints axes, bool keep_dims) {
     Builder *b = s->b;
     double p = attribute_real(s, "p", 2);
-    Value *powers = build_with(b, OP_POW, build_unary(b, OP_ABS, widened(s, x)), p);
+    Value *powers = build_with(b, OP_POW, build_unary(b, OP_ABS, build_widened(b, x)), p);
     site_require(s, p > 0, "attribute \"p\" must be positive");
-    return build_cast(b, build_with(b, OP_POW, build_reduce(b, OP_REDUCE_SUM, powers, axes, keep_dims), 1 / p), dtype_of(x));
+    return build_cast(b,
+                      build_with(b, OP_POW, build_reduce(b, OP_REDUCE_SUM, powers, axes, keep_dims), 1 / p),
+                      dtype_of(x));
 }
 
 Value *translate_lp_pool(Site *s) {
@@ -113,15 +121,16 @@ Value *translate_max_unpool(Site *s) {
     if (!read_pool_window(s, x, &window)) return NULL;
     Type implied = *type_of(x);
     for (int i = 0; i < window.count; i++) {
-        int64_t added = window.size[i] - window.strides[i] - window.padding[i] - window.padding[window.count + i];
-        implied.dims[2 + i] = dim_offset(s->arena, dim_scale(s->arena, dim_of(x, 2 + i), window.strides[i]), added);
+        int64_t added =
+            window.size[i] - window.strides[i] - window.padding[i] - window.padding[window.count + i];
+        implied.dims[2 + i] =
+            dim_offset(s->arena, dim_scale(s->arena, dim_of(x, 2 + i), window.strides[i]), added);
     }
     Value *zeros = build_flatten(b, build_full(b, implied.dtype, type_dims(&implied), 0));
-    Value *y = build_reshape(b, build(b, OP_SCATTER, VALUES(zeros, indices, build_flatten(b, x)), NULL), type_dims(&implied));
+    Value *y = build_reshape(b, build(b, OP_SCATTER, VALUES(zeros, indices, build_flatten(b, x)), NULL),
+                             type_dims(&implied));
     if (!has_operand(s, 2)) return y;
     Dims shape = extents_in(s, operand(s, 2), "the output's shape");
-    require_length(s, "the output's shape", shape.count, implied.rank);
-    for (int axis = 0; axis < shape.count && site_ok(s); axis++)
-        y = fit_axis(s, y, axis, shape.at[axis]);
-    return y;
+    return require_length(s, "the output's shape", shape.count, implied.rank) ? build_fitted(b, y, shape)
+                                                                              : NULL;
 }

@@ -9,10 +9,14 @@ static Value *spread_over(Site *s, Value *parameter, const Value *x) {
     int64_t block = attribute_int(s, "block_size", 0);
     if (rank_of(parameter) <= 1 && type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
     int axis = attribute_axis(s, "axis", 1, rank_of(x));
-    if (block == 0) return require_rank(s, "a scale or zero point", parameter, 1, 1) ? along_axis(s, parameter, axis, rank_of(x)) : NULL;
+    if (block == 0)
+        return require_rank(s, "a scale or zero point", parameter, 1, 1)
+                   ? build_along_axis(b, parameter, axis, rank_of(x))
+                   : NULL;
     Dim size = dim_const(attribute_count(s, "block_size"));
     require_rank(s, "a blocked scale or zero point", parameter, rank_of(x), rank_of(x));
-    require_size(s, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size), "there must be a scale for each block");
+    require_size(s, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size),
+                 "there must be a scale for each block");
     return build_narrow(b, repeat_each(s, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
 }
 
@@ -22,13 +26,14 @@ static Value *scale_operand(Site *s, int index) {
 }
 
 static bool holds_integers(tj_dtype dtype) {
-    return dtype_is(dtype, DTYPE_INTEGER) || (dtype_bits(dtype) < 8 && dtype != TJ_FLOAT4_E2M1 && dtype != TJ_BOOL);
+    return dtype_is(dtype, DTYPE_INTEGER) ||
+           (dtype_bits(dtype) < 8 && dtype != TJ_FLOAT4_E2M1 && dtype != TJ_BOOL);
 }
 
 /* From x / scale. The zero point, which may be NULL, is added after rounding, so ties do not depend on it. */
 static Value *quantized(Site *s, Value *steps, Value *zero_point, tj_dtype dtype) {
     Builder *b = s->b;
-    steps = widened(s, steps);
+    steps = build_widened(b, steps);
     if (holds_integers(dtype)) steps = build_unary(b, OP_ROUND, steps);
     if (zero_point) steps = build_add(b, steps, build_cast(b, zero_point, dtype_of(steps)));
     return holds_integers(dtype) ? round_into(s, steps, dtype) : convert(s, steps, dtype);
@@ -40,7 +45,8 @@ Value *translate_quantize(Site *s) {
     tj_dtype dtype = attribute_dtype(s, "output_dtype", zero_point ? dtype_of(zero_point) : TJ_UINT8);
     bool scale_decides = dtype_is(dtype_of(scale), DTYPE_FLOAT) && dtype_of(scale) == dtype_of(x);
     tj_dtype precision = attribute_dtype(s, "precision", scale_decides ? dtype_of(scale) : TJ_FLOAT32);
-    site_require(s, !zero_point || dtype == dtype_of(zero_point), "output_dtype is not that of the zero point");
+    site_require(s, !zero_point || dtype == dtype_of(zero_point),
+                 "output_dtype is not that of the zero point");
     scale = spread_over(s, build_cast(b, scale, precision), x);
     if (zero_point) zero_point = spread_over(s, zero_point, x);
     return quantized(s, build_div(b, build_cast(b, x, precision), scale), zero_point, dtype);
@@ -49,9 +55,11 @@ Value *translate_quantize(Site *s) {
 Value *translate_dequantize(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = scale_operand(s, 1);
-    tj_dtype dtype = attribute_dtype(s, "output_dtype", dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
+    tj_dtype dtype = attribute_dtype(s, "output_dtype",
+                                     dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
     Value *steps = build_cast(b, x, TJ_FLOAT32);
-    if (has_operand(s, 2)) steps = build_sub(b, steps, spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x));
+    if (has_operand(s, 2))
+        steps = build_sub(b, steps, spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x));
     return build_cast(b, build_mul(b, steps, spread_over(s, build_cast(b, scale, TJ_FLOAT32), x)), dtype);
 }
 
@@ -74,7 +82,9 @@ Value *translate_dynamic_quantize(Site *s) {
 static Value *parameter_for(Site *s, int index, const Value *x, int axis, tj_dtype dtype) {
     Value *parameter = build_cast(s->b, scale_operand(s, index), dtype);
     if (type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
-    return rank_of(parameter) == 1 ? along_axis(s, parameter, axis < 0 ? rank_of(x) + axis : axis, rank_of(x)) : parameter;
+    return rank_of(parameter) == 1
+               ? build_along_axis(s->b, parameter, axis < 0 ? rank_of(x) + axis : axis, rank_of(x))
+               : parameter;
 }
 
 /* The input less its zero point. */
@@ -104,7 +114,8 @@ static Value *requantized(Site *s, Value *sums, int x_axis, int weight_axis) {
     factor = build_mul(b, factor, parameter_for(s, INPUT_WEIGHT + 1, sums, weight_axis, TJ_FLOAT32));
     factor = build_div(b, factor, parameter_for(s, INPUT_RESULT_SCALE, sums, x_axis, TJ_FLOAT32));
     Value *zero_point = parameter_for(s, INPUT_RESULT_ZERO, sums, x_axis, TJ_FLOAT32);
-    return quantized(s, build_mul(b, build_cast(b, sums, TJ_FLOAT32), factor), zero_point, dtype_of(operand(s, INPUT_RESULT_ZERO)));
+    return quantized(s, build_mul(b, build_cast(b, sums, TJ_FLOAT32), factor), zero_point,
+                     dtype_of(operand(s, INPUT_RESULT_ZERO)));
 }
 
 Value *translate_quantized_mat_mul(Site *s) {

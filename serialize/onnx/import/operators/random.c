@@ -1,5 +1,5 @@
-/* Operators that draw random numbers. They read the graph's random state, so a call's draws follow the caller's
- * seed, unless the node has one of its own. */
+/* Operators that draw random numbers. They read the graph's random state, so a call's draws follow the
+ * caller's seed, unless the node has one of its own. */
 #include "serialize/onnx/import/importer.h"
 
 typedef struct Draw {
@@ -10,14 +10,18 @@ static Draw next_draw(Site *s) {
     Importer *importer = s->importer;
     Builder *b = s->b;
     if (!importer->random_state)
-        importer->random_state = add_port(importer, PORT_RANDOM, "random", &(Type){TJ_UINT64, 1, {dim_const(2)}}, (PortSource){0});
+        importer->random_state =
+            add_port(importer, PORT_RANDOM, "random", &(Type){TJ_UINT64, 1, {dim_const(2)}}, (PortSource){0});
     Draw draw = {build_index(b, importer->random_state, 0, dim_const(0))};
-    draw.counter = build_with(b, OP_ADD, build_index(b, importer->random_state, 0, dim_const(1)), (double)importer->random_draws++);
+    draw.counter = build_with(b, OP_ADD, build_index(b, importer->random_state, 0, dim_const(1)),
+                              (double)importer->random_draws++);
     if (find_attribute(s, "seed"))
-        draw.key = build(b, OP_BITCAST, VALUES(build_scalar(b, TJ_FLOAT64, attribute_real(s, "seed", 0))), &(Attrs){.dtype = TJ_UINT64});
+        draw.key = build(b, OP_BITCAST, VALUES(build_scalar(b, TJ_FLOAT64, attribute_real(s, "seed", 0))),
+                         &(Attrs){.dtype = TJ_UINT64});
     /* A node in a loop has one counter, and a key of its own on each trip. */
     for (const Trips *trips = importer->trips; trips; trips = trips->outer)
-        draw.key = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, build_cast(b, trips->trip, TJ_UINT64)), NULL);
+        draw.key =
+            build(b, OP_PHILOX, VALUES(draw.key, draw.counter, build_cast(b, trips->trip, TJ_UINT64)), NULL);
     return draw;
 }
 
@@ -46,8 +50,9 @@ Value *translate_random_like(Site *s) {
 }
 
 Value *translate_bernoulli(Site *s) {
-    Value *x = operand(s, 0), *chances = widened(s, x);
-    Value *hits = build_binary(s->b, OP_LESS, drawn(s, OP_RANDOM_UNIFORM, dims_of(x), dtype_of(chances)), chances);
+    Value *x = operand(s, 0), *chances = build_widened(s->b, x);
+    Value *hits =
+        build_binary(s->b, OP_LESS, drawn(s, OP_RANDOM_UNIFORM, dims_of(x), dtype_of(chances)), chances);
     return build_cast(s->b, hits, attribute_dtype(s, "dtype", dtype_of(x)));
 }
 
@@ -57,19 +62,28 @@ Value *translate_multinomial(Site *s) {
     Value *logits = build_cast(b, operand(s, 0), TJ_FLOAT64);
     Dim samples = dim_const(find_attribute(s, "sample_size") ? attribute_count(s, "sample_size") : 1);
     if (!require_rank(s, "the input", logits, 2, 2)) return NULL;
-    Value *shares = build(b, OP_CUMSUM, VALUES(build(b, OP_SOFTMAX, VALUES(logits), &(Attrs){.axis = 1})), &(Attrs){.axis = 1});
-    shares = build_unsqueeze(b, build_div(b, shares, build_reduce(b, OP_REDUCE_MAX, shares, INTS(1), true)), 1);
-    Value *passed = build_binary(b, OP_LESS_EQUAL, shares, drawn(s, OP_RANDOM_UNIFORM, DIMS(dim_of(logits, 0), samples, dim_const(1)), TJ_FLOAT64));
-    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, passed, attribute_dtype(s, "dtype", TJ_INT32)), INTS(2), false);
+    Value *shares = build(b, OP_CUMSUM, VALUES(build(b, OP_SOFTMAX, VALUES(logits), &(Attrs){.axis = 1})),
+                          &(Attrs){.axis = 1});
+    shares =
+        build_unsqueeze(b, build_div(b, shares, build_reduce(b, OP_REDUCE_MAX, shares, INTS(1), true)), 1);
+    Value *passed =
+        build_binary(b, OP_LESS_EQUAL, shares,
+                     drawn(s, OP_RANDOM_UNIFORM, DIMS(dim_of(logits, 0), samples, dim_const(1)), TJ_FLOAT64));
+    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, passed, attribute_dtype(s, "dtype", TJ_INT32)),
+                        INTS(2), false);
 }
 
 /* The chance of dropping an element, or NULL where the node is sure not to be training. */
 static Value *dropout_ratio(Site *s, tj_dtype dtype) {
     Builder *b = s->b;
     double training;
-    if (s->opset < 12) return s->opset < 7 && !attribute_int(s, "is_test", 0) ? build_scalar(b, dtype, attribute_real(s, "ratio", 0.5)) : NULL;
+    if (s->opset < 12)
+        return s->opset < 7 && !attribute_int(s, "is_test", 0)
+                   ? build_scalar(b, dtype, attribute_real(s, "ratio", 0.5))
+                   : NULL;
     if (!has_operand(s, 2) || (value_as_number(operand(s, 2), &training) && training == 0)) return NULL;
-    Value *ratio = has_operand(s, 1) ? as_scalar(s, build_cast(b, frozen_operand(s, 1), dtype)) : build_scalar(b, dtype, 0.5);
+    Value *ratio = has_operand(s, 1) ? as_scalar(s, build_cast(b, frozen_operand(s, 1), dtype))
+                                     : build_scalar(b, dtype, 0.5);
     Value *trains = as_scalar(s, operand(s, 2));
     return build_select(b, trains, ratio, build_scalar(b, dtype, 0));
 }
@@ -77,7 +91,8 @@ static Value *dropout_ratio(Site *s, tj_dtype dtype) {
 Value *translate_dropout(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    tj_dtype wide = dtype_of(x) == TJ_FLOAT64 ? TJ_FLOAT64 : TJ_FLOAT32, mask_dtype = s->opset < 10 ? dtype_of(x) : TJ_BOOL;
+    tj_dtype wide = dtype_of(x) == TJ_FLOAT64 ? TJ_FLOAT64 : TJ_FLOAT32,
+             mask_dtype = s->opset < 10 ? dtype_of(x) : TJ_BOOL;
     Value *ratio = dropout_ratio(s, wide);
     if (!ratio) {
         if (wants_output(s, 1)) set_output(s, 1, build_full(b, mask_dtype, dims_of(x), 1));
@@ -85,7 +100,7 @@ Value *translate_dropout(Site *s) {
     }
     Value *kept = build_binary(b, OP_LESS_EQUAL, ratio, drawn(s, OP_RANDOM_UNIFORM, dims_of(x), wide));
     set_output(s, 1, build_cast(b, kept, mask_dtype));
-    Value *share = build_sub(b, build_like(b, ratio, 1), ratio);
+    Value *share = build_from(b, OP_SUB, 1, ratio);
     Value *scaled = build_div(b, build_cast(b, x, wide), share);
-    return build_cast(b, build_select(b, kept, scaled, build_like(b, scaled, 0)), dtype_of(x));
+    return build_cast(b, build_masked(b, kept, scaled), dtype_of(x));
 }

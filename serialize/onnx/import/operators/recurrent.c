@@ -1,5 +1,5 @@
-/* RNN, GRU and LSTM. A plain LSTM is the graph's `lstm`. Everything else is a loop over time, with the input's
- * share of every step computed ahead as one product. */
+/* RNN, GRU and LSTM. A plain LSTM is the graph's `lstm`. Everything else is a loop over time, with the
+ * input's share of every step computed ahead as one product. */
 #include "serialize/onnx/import/operators/shared.h"
 
 #include <strings.h>
@@ -40,18 +40,25 @@ typedef struct Gate {
 static Value *apply_activation(Builder *b, const Gate *gate, Value *x) {
     switch (gate->kind) {
     case AFFINE: return build_with(b, OP_ADD, build_with(b, OP_MUL, x, gate->alpha), gate->beta);
-    case THRESHOLDED_RELU: return build_select(b, build_with(b, OP_LESS_EQUAL, x, gate->alpha), build_like(b, x, 0), x);
-    case SCALED_TANH: return build_with(b, OP_MUL, build_unary(b, OP_TANH, build_with(b, OP_MUL, x, gate->beta)), gate->alpha);
+    case THRESHOLDED_RELU:
+        return build_select(b, build_with(b, OP_LESS_EQUAL, x, gate->alpha), build_like(b, x, 0), x);
+    case SCALED_TANH:
+        return build_with(b, OP_MUL, build_unary(b, OP_TANH, build_with(b, OP_MUL, x, gate->beta)),
+                          gate->alpha);
     case SOFTSIGN: return build_div(b, x, build_with(b, OP_ADD, build_unary(b, OP_ABS, x), 1));
-    default: return build(b, activations[gate->kind].op, VALUES(x), &(Attrs){.alpha = gate->alpha, .beta = gate->beta});
+    default:
+        return build(b, activations[gate->kind].op, VALUES(x),
+                     &(Attrs){.alpha = gate->alpha, .beta = gate->beta});
     }
 }
 
 static int activation_named(Site *s, ProtobufCBinaryData name) {
     for (int kind = 0; kind < COUNT_OF(activations); kind++)
-        if (strlen(activations[kind].name) == name.len && strncasecmp(activations[kind].name, (char *)name.data, name.len) == 0)
+        if (strlen(activations[kind].name) == name.len &&
+            strncasecmp(activations[kind].name, (char *)name.data, name.len) == 0)
             return kind;
-    site_refuse(s, "activation \"%.*s\" is not known", (int)min_int((int64_t)name.len, 60), name.len ? (char *)name.data : "");
+    site_refuse(s, "activation \"%.*s\" is not known", (int)min_int((int64_t)name.len, 60),
+                name.len ? (char *)name.data : "");
     return TANH;
 }
 
@@ -83,17 +90,20 @@ struct Layer {
 /* `count` gates of the last axis, or with `axis` zero of a weight. */
 static Value *gate_part(Site *s, const Layer *layer, Value *x, int axis, int first, int count) {
     if (!x) return NULL;
-    return build_narrow(s->b, x, axis, dim_scale(s->arena, layer->hidden, first), dim_scale(s->arena, layer->hidden, count));
+    return build_narrow(s->b, x, axis, dim_scale(s->arena, layer->hidden, first),
+                        dim_scale(s->arena, layer->hidden, count));
 }
 
 static Value *activated(Site *s, const Layer *layer, int which, Value *x) {
     double clip = attribute_real(s, "clip", INFINITY);
-    return apply_activation(s->b, &layer->gates[which], clip < INFINITY ? clamp_between(s, x, -clip, clip) : x);
+    return apply_activation(s->b, &layer->gates[which],
+                            clip < INFINITY ? clamp_between(s, x, -clip, clip) : x);
 }
 
 static Value *hidden_share(Site *s, const Layer *layer, Value *h, int first, int count) {
     Value *weight = gate_part(s, layer, layer->hidden_weight, 0, first, count);
-    return build(s->b, OP_LINEAR, VALUES(h, weight, gate_part(s, layer, layer->hidden_bias, 0, first, count)), NULL);
+    return build(s->b, OP_LINEAR, VALUES(h, weight, gate_part(s, layer, layer->hidden_bias, 0, first, count)),
+                 NULL);
 }
 
 static void step_rnn(Site *s, const Layer *layer, Value *input, Value *const *states, Value **next) {
@@ -105,8 +115,9 @@ static void step_gru(Site *s, const Layer *layer, Value *input, Value *const *st
     Value *h = states[0], *both = hidden_share(s, layer, h, 0, 2);
     both = activated(s, layer, 0, build_add(b, gate_part(s, layer, input, 1, 0, 2), both));
     Value *update = gate_part(s, layer, both, 1, 0, 1), *reset = gate_part(s, layer, both, 1, 1, 1);
-    Value *remembered = attribute_int(s, "linear_before_reset", 0) ? build_mul(b, reset, hidden_share(s, layer, h, 2, 1))
-                                                                   : hidden_share(s, layer, build_mul(b, reset, h), 2, 1);
+    Value *remembered = attribute_int(s, "linear_before_reset", 0)
+                            ? build_mul(b, reset, hidden_share(s, layer, h, 2, 1))
+                            : hidden_share(s, layer, build_mul(b, reset, h), 2, 1);
     Value *candidate = activated(s, layer, 1, build_add(b, gate_part(s, layer, input, 1, 2, 1), remembered));
     next[0] = build_add(b, candidate, build_mul(b, update, build_sub(b, h, candidate)));
 }
@@ -115,7 +126,8 @@ enum { GATE_INPUT, GATE_OUTPUT, GATE_FORGET, GATE_CELL };
 
 static Value *lstm_gate(Site *s, const Layer *layer, Value *sums, int gate, Value *c) {
     Value *x = gate_part(s, layer, sums, 1, gate, 1);
-    if (layer->peepholes) x = build_add(s->b, x, build_mul(s->b, c, gate_part(s, layer, layer->peepholes, 0, gate, 1)));
+    if (layer->peepholes)
+        x = build_add(s->b, x, build_mul(s->b, c, gate_part(s, layer, layer->peepholes, 0, gate, 1)));
     return activated(s, layer, 0, x);
 }
 
@@ -123,7 +135,7 @@ static void step_lstm(Site *s, const Layer *layer, Value *input, Value *const *s
     Builder *b = s->b;
     Value *sums = build_add(b, input, hidden_share(s, layer, states[0], 0, 4)), *c = states[1];
     Value *admit = lstm_gate(s, layer, sums, GATE_INPUT, c);
-    Value *keep = attribute_int(s, "input_forget", 0) ? build_sub(b, build_like(b, admit, 1), admit)
+    Value *keep = attribute_int(s, "input_forget", 0) ? build_from(b, OP_SUB, 1, admit)
                                                       : lstm_gate(s, layer, sums, GATE_FORGET, c);
     Value *added = build_mul(b, admit, activated(s, layer, 1, gate_part(s, layer, sums, 1, GATE_CELL, 1)));
     next[1] = build_add(b, build_mul(b, keep, c), added);
@@ -143,17 +155,20 @@ static void step_in_time(Site *s, void *user, Value *trip, Value *const *states,
     layer->cell->step(s, layer, build_take(b, layer->projected, trip, 0), states, results);
     results[count] = results[0];
     if (!layer->lengths) return;
-    Value *running = build_binary(b, OP_LESS, trip, along_axis(s, layer->lengths, 0, 2));
+    Value *running = build_binary(b, OP_LESS, trip, build_along_axis(b, layer->lengths, 0, 2));
     for (int i = 0; i <= count; i++)
-        results[i] = build_select(b, running, results[i], i < count ? states[i] : build_like(b, results[i], 0));
+        results[i] =
+            build_select(b, running, results[i], i < count ? states[i] : build_like(b, results[i], 0));
 }
 
 static Value *reversed_in_time(Site *s, const Layer *layer, Value *x) {
-    return layer->lengths ? reverse_prefixes(s, x, along_axis(s, layer->lengths, 1, 3), 0) : build_flip(s->b, x, 0);
+    return layer->lengths ? reverse_prefixes(s, x, build_along_axis(s->b, layer->lengths, 1, 3), 0)
+                          : build_flip(s->b, x, 0);
 }
 
 /* Both runners fill `results` with every h, and then the last states. */
-static void run_as_loop(Site *s, Layer *layer, Value *x, Value *const *states, bool reverse, Value **results) {
+static void run_as_loop(Site *s, Layer *layer, Value *x, Value *const *states, bool reverse,
+                        Value **results) {
     int count = layer->cell->states;
     if (reverse) x = reversed_in_time(s, layer, x);
     layer->projected = build(s->b, OP_LINEAR, VALUES(x, layer->input_weight, layer->input_bias), NULL);
@@ -165,34 +180,41 @@ static void run_as_loop(Site *s, Layer *layer, Value *x, Value *const *states, b
 }
 
 static Value *in_graph_order(Site *s, const Layer *layer, Value *x) {
-    Value *admit = gate_part(s, layer, x, 0, GATE_INPUT, 1), *middle = gate_part(s, layer, x, 0, GATE_FORGET, 2);
+    Value *admit = gate_part(s, layer, x, 0, GATE_INPUT, 1),
+          *middle = gate_part(s, layer, x, 0, GATE_FORGET, 2);
     return build_concat(s->b, VALUES(admit, middle, gate_part(s, layer, x, 0, GATE_OUTPUT, 1)), 0);
 }
 
-static void run_as_lstm(Site *s, const Layer *layer, Value *x, Value *const *states, bool reverse, Value **results) {
+static void run_as_lstm(Site *s, const Layer *layer, Value *x, Value *const *states, bool reverse,
+                        Value **results) {
     Value *input_weight = in_graph_order(s, layer, layer->input_weight);
     Value *hidden_weight = in_graph_order(s, layer, layer->hidden_weight);
-    Value *bias = layer->input_bias ? in_graph_order(s, layer, build_add(s->b, layer->input_bias, layer->hidden_bias)) : NULL;
-    Node *node = build_node(s->b, OP_LSTM, VALUES(x, states[0], states[1], input_weight, hidden_weight, bias), &(Attrs){.reverse = reverse});
+    Value *bias = layer->input_bias
+                      ? in_graph_order(s, layer, build_add(s->b, layer->input_bias, layer->hidden_bias))
+                      : NULL;
+    Node *node = build_node(s->b, OP_LSTM, VALUES(x, states[0], states[1], input_weight, hidden_weight, bias),
+                            &(Attrs){.reverse = reverse});
     for (int i = 0; node && i < node->result_count; i++)
         results[i] = node->results[i];
 }
 
 static bool is_plain_lstm(Site *s, const Layer *layer) {
     return layer->cell == &lstm_cell && !layer->peepholes && !layer->lengths && !find_attribute(s, "clip") &&
-           !attribute_int(s, "input_forget", 0) && layer->gates[0].kind == SIGMOID && layer->gates[1].kind == TANH &&
-           layer->gates[2].kind == TANH;
+           !attribute_int(s, "input_forget", 0) && layer->gates[0].kind == SIGMOID &&
+           layer->gates[1].kind == TANH && layer->gates[2].kind == TANH;
 }
 
 /* ---- Reading the node */
 
 static void read_activations(Site *s, Layer *layers, int directions) {
     const Onnx__AttributeProto *names = find_attribute(s, "activations");
-    const Array *alphas = attribute_array(s, "activation_alpha"), *betas = attribute_array(s, "activation_beta");
+    const Array *alphas = attribute_array(s, "activation_alpha"),
+                *betas = attribute_array(s, "activation_beta");
     const Cell *cell = layers->cell;
     int64_t used_alphas = 0, used_betas = 0;
     int count = directions * cell->activation_count;
-    if (names && !site_require(s, names->n_strings >= (size_t)count, "there must be %d activations", count)) return;
+    if (names && !site_require(s, names->n_strings >= (size_t)count, "there must be %d activations", count))
+        return;
     for (int i = 0; i < count; i++) {
         int which = i % cell->activation_count;
         Gate *gate = &layers[i / cell->activation_count].gates[which];
@@ -207,7 +229,8 @@ static void read_activations(Site *s, Layer *layers, int directions) {
 static Value *directed(Site *s, int index, int rank, int axis, int direction, int directions) {
     Value *x = optional_operand(s, index);
     if (!x || !require_rank(s, "a weight or state", x, rank, rank)) return NULL;
-    require_size(s, dim_of(x, axis), RELATION_EQUAL, dim_const(directions), "a weight or state must have a part for each direction");
+    require_size(s, dim_of(x, axis), RELATION_EQUAL, dim_const(directions),
+                 "a weight or state must have a part for each direction");
     return build_index(s->b, x, axis, dim_const(direction));
 }
 
@@ -215,8 +238,10 @@ static Value *read_lengths(Site *s, const Value *x) {
     Builder *b = s->b;
     if (!has_operand(s, INPUT_LENGTHS)) return NULL;
     Value *lengths = build_cast(b, operand(s, INPUT_LENGTHS), TJ_INT64);
-    Value *clamped = build(b, OP_CLAMP, VALUES(lengths, build_like(b, lengths, 0), build_size(b, dim_of(x, 0))), NULL);
-    require_true(s, build_binary(b, OP_EQUAL, lengths, clamped), "a sequence's length is negative, or past the end of the input");
+    Value *clamped =
+        build(b, OP_CLAMP, VALUES(lengths, build_like(b, lengths, 0), build_size(b, dim_of(x, 0))), NULL);
+    require_true(s, build_binary(b, OP_EQUAL, lengths, clamped),
+                 "a sequence's length is negative, or past the end of the input");
     return lengths;
 }
 
@@ -227,8 +252,10 @@ static void read_weights(Site *s, Layer *layer, int direction, int directions) {
     layer->hidden = dim_of(layer->hidden_weight, 1);
     site_require(s, layer->input_weight && layer->hidden_weight, "the weights are missing");
     Dim rows = dim_scale(s->arena, layer->hidden, gates);
-    require_size(s, dim_of(layer->input_weight, 0), RELATION_EQUAL, rows, "W must have a row for each gate and hidden unit");
-    require_size(s, dim_of(layer->hidden_weight, 0), RELATION_EQUAL, rows, "R must have a row for each gate and hidden unit");
+    require_size(s, dim_of(layer->input_weight, 0), RELATION_EQUAL, rows,
+                 "W must have a row for each gate and hidden unit");
+    require_size(s, dim_of(layer->hidden_weight, 0), RELATION_EQUAL, rows,
+                 "R must have a row for each gate and hidden unit");
     Value *biases = directed(s, INPUT_BIAS, 2, 0, direction, directions);
     if (biases) biases = build_reshape(s->b, biases, DIMS(dim_scale(s->arena, rows, 2)));
     layer->input_bias = gate_part(s, layer, biases, 0, 0, gates);
@@ -252,15 +279,18 @@ static Value *translate_cells(Site *s, const Cell *cell) {
         Value *states[MAX_STATES] = {0};
         read_weights(s, &layers[d], d, directions);
         for (int i = 0; i < cell->states; i++)
-            states[i] = has_operand(s, INPUT_H + i) ? directed(s, INPUT_H + i, 3, batch_first, d, directions)
-                                                    : build_full(b, dtype_of(x), DIMS(dim_of(x, 1), layers[d].hidden), 0);
+            states[i] = has_operand(s, INPUT_H + i)
+                            ? directed(s, INPUT_H + i, 3, batch_first, d, directions)
+                            : build_full(b, dtype_of(x), DIMS(dim_of(x, 1), layers[d].hidden), 0);
         if (is_plain_lstm(s, &layers[d]))
             run_as_lstm(s, &layers[d], x, states, way == REVERSE || d == 1, results[d]);
         else
             run_as_loop(s, &layers[d], x, states, way == REVERSE || d == 1, results[d]);
     }
     for (int i = 1; i <= cell->states; i++)
-        set_output(s, i, stack_values(s, (Values){VALUES(results[0][i], results[1][i]).at, directions}, batch_first));
+        set_output(
+            s, i,
+            stack_values(s, (Values){VALUES(results[0][i], results[1][i]).at, directions}, batch_first));
     Value *y = stack_values(s, (Values){VALUES(results[0][0], results[1][0]).at, directions}, 1);
     return batch_first ? build_move_axis(b, y, 2, 0) : y;
 }

@@ -11,7 +11,8 @@ static Reduction read_reduction(Site *s) {
     Reduction reduction = {.x = operand(s, 0), .keep_dims = attribute_int(s, "keepdims", 1)};
     int rank = rank_of(reduction.x);
     reduction.axes = normalized_axes(s, ints_from(s, 1, "axes"), rank);
-    if (reduction.axes.count == 0 && !attribute_int(s, "noop_with_empty_axes", 0)) reduction.axes = ints_counting(s, 0, rank);
+    if (reduction.axes.count == 0 && !attribute_int(s, "noop_with_empty_axes", 0))
+        reduction.axes = ints_counting(s, 0, rank);
     return reduction;
 }
 
@@ -21,7 +22,8 @@ static Value *reduced(Site *s, const Reduction *reduction, Op op, Value *terms) 
 
 /* finish(sum(terms)), in the dtype of the input. */
 static Value *finished_sum(Site *s, const Reduction *reduction, Op finish, Value *terms) {
-    return build_cast(s->b, build_unary(s->b, finish, reduced(s, reduction, OP_REDUCE_SUM, terms)), dtype_of(reduction->x));
+    return build_cast(s->b, build_unary(s->b, finish, reduced(s, reduction, OP_REDUCE_SUM, terms)),
+                      dtype_of(reduction->x));
 }
 
 Value *translate_reduce(Site *s) {
@@ -32,7 +34,8 @@ Value *translate_reduce(Site *s) {
 Value *translate_reduce_mean(Site *s) {
     Reduction reduction = read_reduction(s);
     Value *x = reduction.x;
-    Value *mean = reduced(s, &reduction, OP_REDUCE_MEAN, dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : as_float(s, x));
+    Value *mean =
+        reduced(s, &reduction, OP_REDUCE_MEAN, dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : as_float(s, x));
     return build_cast(s->b, mean, dtype_of(x));
 }
 
@@ -43,14 +46,15 @@ Value *translate_reduce_l1(Site *s) {
 
 Value *translate_reduce_sum_square(Site *s) {
     Reduction reduction = read_reduction(s);
-    Value *x = widened(s, reduction.x);
-    return build_cast(s->b, reduced(s, &reduction, OP_REDUCE_SUM, build_mul(s->b, x, x)), dtype_of(reduction.x));
+    Value *x = build_widened(s->b, reduction.x);
+    return build_cast(s->b, reduced(s, &reduction, OP_REDUCE_SUM, build_square(s->b, x)),
+                      dtype_of(reduction.x));
 }
 
 Value *translate_reduce_l2(Site *s) {
     Reduction reduction = read_reduction(s);
     Value *x = as_float(s, reduction.x);
-    return finished_sum(s, &reduction, OP_SQRT, build_mul(s->b, x, x));
+    return finished_sum(s, &reduction, OP_SQRT, build_square(s->b, x));
 }
 
 Value *translate_reduce_log_sum(Site *s) {
@@ -65,10 +69,11 @@ Value *translate_reduce_log_sum_exp(Site *s) {
     /* Subtracting the greatest term keeps exp finite, unless that term is itself infinite. */
     Value *peak = build_unary(b, OP_DETACH, build_reduce(b, OP_REDUCE_MAX, x, reduction.axes, true));
     Value *finite = build_with(b, OP_LESS, build_unary(b, OP_ABS, peak), INFINITY);
-    peak = build_select(b, finite, peak, build_like(b, peak, 0));
+    peak = build_masked(b, finite, peak);
     Value *sum = reduced(s, &reduction, OP_REDUCE_SUM, build_unary(b, OP_EXP, build_sub(b, x, peak)));
     Value *logarithm = build_unary(b, OP_LOG, sum);
-    return build_cast(b, build_add(b, logarithm, build_reshape(b, peak, dims_of(sum))), dtype_of(reduction.x));
+    return build_cast(b, build_add(b, logarithm, build_reshape(b, peak, dims_of(sum))),
+                      dtype_of(reduction.x));
 }
 
 Value *translate_arg_extreme(Site *s) {
@@ -84,7 +89,7 @@ static void multiply_next(Site *s, void *factors, Value *trip, Value *const *pro
 }
 
 static Value *running_product(Site *s, Value *x, int axis) {
-    Value *factors = build_move_axis(s->b, widened(s, x), axis, 0);
+    Value *factors = build_move_axis(s->b, build_widened(s->b, x), axis, 0);
     Value *ones = build_full(s->b, dtype_of(factors), dims_between(dims_of(factors), 1, rank_of(x)), 1);
     Node *loop = repeat_step(s, dim_of(x, axis), VALUES(ones), 2, multiply_next, factors);
     return loop ? build_cast(s->b, build_move_axis(s->b, loop->results[1], 0, axis), dtype_of(x)) : NULL;

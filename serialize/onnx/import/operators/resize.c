@@ -1,5 +1,6 @@
-/* Resize and Upsample. The forms that PyTorch has are the graph's `resize`. The others resample one axis at a time
- * through tables of places and weights, computed in float64, which fold to constants where the shapes are. */
+/* Resize and Upsample. The forms that PyTorch has are the graph's `resize`. The others resample one axis at a
+ * time through tables of places and weights, computed in float64, which fold to constants where the shapes
+ * are. */
 #include "serialize/onnx/import/operators/shared.h"
 
 typedef enum Interpolation { NEAREST, LINEAR, CUBIC } Interpolation;
@@ -16,8 +17,8 @@ typedef enum Transform {
 
 typedef struct Stretch {
     Dim from, to;
-    double scale;       /* zero where it is to / from */
-    double start, end;  /* of the region, as fractions of the axis */
+    double scale;      /* zero where it is to / from */
+    double start, end; /* of the region, as fractions of the axis */
 } Stretch;
 
 typedef struct Resizing {
@@ -35,10 +36,12 @@ typedef struct Resizing {
 static void read_modes(Site *s, Resizing *resizing) {
     int mode = attribute_choice(s, "mode", CHOICES("nearest", "linear", "cubic", "bilinear"));
     resizing->interpolation = mode > CUBIC ? LINEAR : (Interpolation)mode;
-    resizing->rounding = attribute_choice(s, "nearest_mode", CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
-    resizing->transform = attribute_choice(s, "coordinate_transformation_mode",
-                                           CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"));
+    resizing->rounding = attribute_choice(
+        s, "nearest_mode", CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
+    resizing->transform =
+        attribute_choice(s, "coordinate_transformation_mode",
+                         CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                 "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"));
     resizing->antialias = attribute_int(s, "antialias", 0) && resizing->interpolation != NEAREST;
     resizing->exclude_outside = attribute_int(s, "exclude_outside", 0);
     resizing->cubic_a = attribute_real(s, "cubic_coeff_a", -0.75);
@@ -58,27 +61,37 @@ static Dim scaled_extent(Site *s, Dim extent, double scale) {
     enum { DENOMINATOR = 256 };
     Builder *b = s->b;
     if (scale * DENOMINATOR == floor(scale * DENOMINATOR))
-        return dim_div(s->arena, dim_scale(s->arena, extent, (int64_t)(scale * DENOMINATOR)), dim_const(DENOMINATOR));
-    return extent_in(s, build_cast(b, build_with(b, OP_MUL, size_as(s, extent, TJ_FLOAT32), scale), TJ_INT64), "the resized extent");
+        return dim_div(s->arena, dim_scale(s->arena, extent, (int64_t)(scale * DENOMINATOR)),
+                       dim_const(DENOMINATOR));
+    return extent_in(
+        s, build_cast(b, build_with(b, OP_MUL, build_size_as(b, extent, TJ_FLOAT32), scale), TJ_INT64),
+        "the resized extent");
 }
 
 static void set_scale(Site *s, Stretch *stretch, double scale) {
-    if (!site_require(s, scale > 0 && scale <= 1 << 30, "a scale is %g, and must be positive and at most 2^30", scale)) return;
+    if (!site_require(s, scale > 0 && scale <= 1 << 30,
+                      "a scale is %g, and must be positive and at most 2^30", scale))
+        return;
     stretch->to = scaled_extent(s, stretch->from, scale);
-    bool exact = scale == floor(scale) || (dim_is_const(stretch->from) && dim_is_const(stretch->to) &&
-                                           (double)stretch->from.constant * scale == (double)stretch->to.constant);
+    bool exact =
+        scale == floor(scale) || (dim_is_const(stretch->from) && dim_is_const(stretch->to) &&
+                                  (double)stretch->from.constant * scale == (double)stretch->to.constant);
     stretch->scale = exact ? 0 : scale;
 }
 
 static void read_scales(Site *s, Resizing *resizing, Ints axes) {
     if (s->opset < 7) {
-        if (!require_attribute(s, "height_scale") || !require_attribute(s, "width_scale") || !require_length(s, "the shape", resizing->rank, 4)) return;
+        if (!require_attribute(s, "height_scale") || !require_attribute(s, "width_scale") ||
+            !require_length(s, "the shape", resizing->rank, 4))
+            return;
         set_scale(s, &resizing->axes[2], attribute_real(s, "height_scale", 1));
         set_scale(s, &resizing->axes[3], attribute_real(s, "width_scale", 1));
         return;
     }
-    const Array *scales = s->opset < 9 ? attribute_array(s, "scales") : known_array(s, operand(s, s->opset < 11 ? 1 : 2), "the scales");
-    if (!site_require(s, scales && scales->count == axes.count, "there must be %d scales", axes.count)) return;
+    const Array *scales = s->opset < 9 ? attribute_array(s, "scales")
+                                       : known_array(s, operand(s, s->opset < 11 ? 1 : 2), "the scales");
+    if (!site_require(s, scales && scales->count == axes.count, "there must be %d scales", axes.count))
+        return;
     for (int i = 0; i < axes.count; i++)
         set_scale(s, &resizing->axes[axes.at[i]], array_double(scales, i));
 }
@@ -91,7 +104,9 @@ static void keep_aspect_ratio(Site *s, Resizing *resizing, Ints axes, bool not_l
         double own = (double)known_extent(s, stretch->to, "the size") / extents[i];
         scale = not_larger ? fmin(scale, own) : fmax(scale, own);
     }
-    for (int i = 0; i < axes.count && site_require(s, scale > 0 && scale * extents[i] < MAX_ELEMENTS, "the aspect ratio cannot be kept"); i++) {
+    for (int i = 0; i < axes.count && site_require(s, scale > 0 && scale * extents[i] < MAX_ELEMENTS,
+                                                   "the aspect ratio cannot be kept");
+         i++) {
         resizing->axes[axes.at[i]].to = dim_const((int64_t)floor(scale * extents[i] + 0.5));
         resizing->axes[axes.at[i]].scale = scale;
     }
@@ -103,17 +118,22 @@ static void read_sizes(Site *s, Resizing *resizing, Ints axes, Value *given) {
     if (!require_length(s, "the list of sizes", sizes.count, axes.count)) return;
     for (int i = 0; i < axes.count; i++) {
         Stretch *stretch = &resizing->axes[axes.at[i]];
-        /* Sizes that are computed when running list the batch and the channels too, which hardly ever change. */
-        bool stays = axes.at[i] < 2 && resizing->rank > 2 && assume_equal(s, sizes.at[i], stretch->from, true);
+        /* Sizes that are computed when running list the batch and the channels too, which hardly ever change.
+         */
+        bool stays =
+            axes.at[i] < 2 && resizing->rank > 2 && assume_equal(s, sizes.at[i], stretch->from, true);
         if (!stays) stretch->to = sizes.at[i];
     }
-    int policy = attribute_choice(s, "keep_aspect_ratio_policy", CHOICES("stretch", "not_larger", "not_smaller"));
+    int policy =
+        attribute_choice(s, "keep_aspect_ratio_policy", CHOICES("stretch", "not_larger", "not_smaller"));
     if (policy != STRETCH) keep_aspect_ratio(s, resizing, axes, policy == NOT_LARGER);
 }
 
 static void read_region(Site *s, Resizing *resizing, Ints axes) {
     const Array *region = known_array(s, operand(s, 1), "the region");
-    if (!site_require(s, region && region->count == 2 * axes.count, "the region must have %d items", 2 * axes.count)) return;
+    if (!site_require(s, region && region->count == 2 * axes.count, "the region must have %d items",
+                      2 * axes.count))
+        return;
     for (int i = 0; i < axes.count; i++) {
         resizing->axes[axes.at[i]].start = array_double(region, i);
         resizing->axes[axes.at[i]].end = array_double(region, axes.count + i);
@@ -137,7 +157,8 @@ static bool read_resizing(Site *s, const Value *x, Resizing *resizing) {
 }
 
 static bool is_unchanged(const Stretch *stretch) {
-    return dim_equal(stretch->from, stretch->to) && (stretch->scale == 0 || stretch->scale == 1) && stretch->start == 0 && stretch->end == 1;
+    return dim_equal(stretch->from, stretch->to) && (stretch->scale == 0 || stretch->scale == 1) &&
+           stretch->start == 0 && stretch->end == 1;
 }
 
 /* ---- As the graph's op */
@@ -147,16 +168,20 @@ static const char *matching_mode(Site *s, const Resizing *resizing, const Stretc
     Transform transform = resizing->transform;
     if (stretch->scale != 0) return NULL;
     if (transform == HALF_PIXEL_SYMMETRIC ||
-        (transform == PYTORCH_HALF_PIXEL && dim_decide(s->arena, stretch->to, RELATION_NOT_EQUAL, dim_const(1)) == TRUTH_ALWAYS))
+        (transform == PYTORCH_HALF_PIXEL &&
+         dim_decide(s->arena, stretch->to, RELATION_NOT_EQUAL, dim_const(1)) == TRUTH_ALWAYS))
         transform = HALF_PIXEL;
     if (resizing->interpolation == NEAREST) {
         if (transform == ASYMMETRIC && resizing->rounding == FLOOR && s->opset >= 11) return "nearest";
         bool multiple = dim_is(dim_mod(s->arena, stretch->to, stretch->from), 0);
         if (transform == ASYMMETRIC) return resizing->rounding == FLOOR && multiple ? "nearest" : NULL;
-        bool rounds_alike = resizing->rounding == PREFER_CEIL || (resizing->rounding == PREFER_FLOOR && multiple);
+        bool rounds_alike =
+            resizing->rounding == PREFER_CEIL || (resizing->rounding == PREFER_FLOOR && multiple);
         return transform == HALF_PIXEL && rounds_alike ? "nearest_exact" : NULL;
     }
-    if (resizing->antialias || resizing->exclude_outside || (transform != HALF_PIXEL && transform != ALIGN_CORNERS)) return NULL;
+    if (resizing->antialias || resizing->exclude_outside ||
+        (transform != HALF_PIXEL && transform != ALIGN_CORNERS))
+        return NULL;
     return resizing->interpolation == LINEAR ? "linear" : resizing->cubic_a == -0.75 ? "cubic" : NULL;
 }
 
@@ -185,7 +210,8 @@ static Value *unscaled(Builder *b, const Stretch *stretch, const Lengths *length
     return build_div(b, build_mul(b, places, lengths->from), lengths->to);
 }
 
-static Value *between_corners(Builder *b, const Stretch *stretch, const Lengths *lengths, Value *places, double alone) {
+static Value *between_corners(Builder *b, const Stretch *stretch, const Lengths *lengths, Value *places,
+                              double alone) {
     Value *gaps = build_with(b, OP_SUB, lengths->exact, 1), *last = build_with(b, OP_SUB, lengths->from, 1);
     Value *covered = build_with(b, OP_MUL, last, stretch->end - stretch->start);
     Value *spread = build_div(b, build_mul(b, places, covered), gaps);
@@ -203,7 +229,8 @@ static Value *source_places(Site *s, Transform transform, const Stretch *stretch
     places = unscaled(b, stretch, lengths, build_with(b, OP_ADD, places, 0.5));
     if (transform == TF_HALF_PIXEL) return places;
     places = build_with(b, OP_SUB, places, 0.5);
-    if (transform == PYTORCH_HALF_PIXEL) return build_select(b, build_with(b, OP_EQUAL, lengths->to, 1), build_like(b, places, 0), places);
+    if (transform == PYTORCH_HALF_PIXEL)
+        return build_select(b, build_with(b, OP_EQUAL, lengths->to, 1), build_like(b, places, 0), places);
     if (transform == HALF_PIXEL) return places;
     Value *lost = build_sub(b, lengths->from, unscaled(b, stretch, lengths, lengths->to));
     return build_add(b, places, build_with(b, OP_MUL, lost, 0.5));
@@ -220,38 +247,49 @@ static Value *nearest_places(Site *s, Rounding rounding, Value *places, const Le
     Op op = rounding == PREFER_FLOOR || rounding == CEIL ? OP_CEIL : OP_FLOOR;
     Value *nearest = build_unary(b, op, build_with(b, OP_ADD, places, shifts[rounding]));
     /* Opset 10 does not say how to round. ONNX Runtime rounds up when it shrinks. */
-    if (s->opset < 11) nearest = build_select(b, build_binary(b, OP_LESS, lengths->exact, lengths->from), build_unary(b, OP_CEIL, places), nearest);
+    if (s->opset < 11)
+        nearest = build_select(b, build_binary(b, OP_LESS, lengths->exact, lengths->from),
+                               build_unary(b, OP_CEIL, places), nearest);
     return nearest;
 }
 
 Value *cubic_kernel(Site *s, Value *distance, double a) {
     Builder *b = s->b;
-    Value *square = build_mul(b, distance, distance);
-    Value *near = build_with(b, OP_ADD, build_mul(b, build_with(b, OP_SUB, build_with(b, OP_MUL, distance, a + 2), a + 3), square), 1);
+    Value *square = build_square(b, distance);
+    Value *near = build_with(
+        b, OP_ADD, build_mul(b, build_with(b, OP_SUB, build_with(b, OP_MUL, distance, a + 2), a + 3), square),
+        1);
     Value *remaining = build_with(b, OP_MIN, build_with(b, OP_SUB, distance, 2), 0);
     Value *far = build_with(b, OP_MUL, build_with(b, OP_SUB, distance, 1), a);
-    far = build_mul(b, far, build_mul(b, remaining, remaining));
+    far = build_mul(b, far, build_square(b, remaining));
     return build_select(b, build_with(b, OP_LESS_EQUAL, distance, 1), near, far);
 }
 
 /* Gives the weights, and the places that they weigh, both [to, taps]. Antialiasing widens the kernel. */
-static Value *tap_weights(Site *s, const Resizing *resizing, const Lengths *lengths, Value *places, Value **taps) {
+static Value *tap_weights(Site *s, const Resizing *resizing, const Lengths *lengths, Value *places,
+                          Value **taps) {
     Builder *b = s->b;
     int radius = resizing->interpolation == CUBIC ? 2 : 1;
     Value *width = build_like(b, places, 1);
     Dim reach = dim_const(radius);
     if (resizing->antialias) {
-        width = build_with(b, OP_MAX, build_div(b, lengths->from, build_with(b, OP_MAX, lengths->exact, 1)), 1);
-        reach = extent_in(s, build_cast(b, build_unary(b, OP_CEIL, build_with(b, OP_MUL, width, radius)), TJ_INT64), "the reach");
+        width =
+            build_with(b, OP_MAX, build_div(b, lengths->from, build_with(b, OP_MAX, lengths->exact, 1)), 1);
+        reach = extent_in(
+            s, build_cast(b, build_unary(b, OP_CEIL, build_with(b, OP_MUL, width, radius)), TJ_INT64),
+            "the reach");
     }
     places = build_unsqueeze(b, places, 1);
-    Value *offsets = build_sub(b, build_iota(b, dim_scale(s->arena, reach, 2)), build_size(b, dim_offset(s->arena, reach, -1)));
+    Value *offsets = build_sub(b, build_iota(b, dim_scale(s->arena, reach, 2)),
+                               build_size(b, dim_offset(s->arena, reach, -1)));
     *taps = build_add(b, build_unary(b, OP_FLOOR, places), build_cast(b, offsets, TJ_FLOAT64));
     Value *distance = build_div(b, build_unary(b, OP_ABS, build_sub(b, *taps, places)), width);
-    Value *weights = resizing->interpolation == CUBIC ? cubic_kernel(s, distance, resizing->cubic_a)
-                                                      : build_unary(b, OP_RELU, build_sub(b, build_like(b, distance, 1), distance));
+    Value *weights = resizing->interpolation == CUBIC
+                         ? cubic_kernel(s, distance, resizing->cubic_a)
+                         : build_unary(b, OP_RELU, build_from(b, OP_SUB, 1, distance));
     if (resizing->exclude_outside)
-        weights = build_select(b, build_binary(b, OP_EQUAL, *taps, clamped_to_axis(b, *taps, lengths)), weights, build_like(b, weights, 0));
+        weights = build_select(b, build_binary(b, OP_EQUAL, *taps, clamped_to_axis(b, *taps, lengths)),
+                               weights, build_like(b, weights, 0));
     if (!resizing->antialias && !resizing->exclude_outside) return weights;
     return build_div(b, weights, build_reduce(b, OP_REDUCE_SUM, weights, INTS(1), true));
 }
@@ -259,8 +297,8 @@ static Value *tap_weights(Site *s, const Resizing *resizing, const Lengths *leng
 static Value *resize_axis(Site *s, const Resizing *resizing, Value *x, int axis) {
     Builder *b = s->b;
     const Stretch *stretch = &resizing->axes[axis];
-    Lengths lengths = {.from = size_as(s, stretch->from, TJ_FLOAT64)};
-    lengths.to = size_as(s, stretch->to, TJ_FLOAT64);
+    Lengths lengths = {.from = build_size_as(b, stretch->from, TJ_FLOAT64)};
+    lengths.to = build_size_as(b, stretch->to, TJ_FLOAT64);
     lengths.exact = stretch->scale == 0 ? lengths.to : build_with(b, OP_MUL, lengths.from, stretch->scale);
     Value *places = source_places(s, resizing->transform, stretch, &lengths), *taps, *weights = NULL;
     if (resizing->interpolation == NEAREST)
@@ -268,9 +306,12 @@ static Value *resize_axis(Site *s, const Resizing *resizing, Value *x, int axis)
     else
         weights = build_cast(b, tap_weights(s, resizing, &lengths, places, &taps), dtype_of(x));
     x = build_take(b, x, build_cast(b, clamped_to_axis(b, taps, &lengths), TJ_INT64), axis);
-    if (weights) x = build_reduce(b, OP_REDUCE_SUM, build_mul(b, x, with_trailing_axes(s, weights, rank_of(x) - axis)), INTS(axis + 1), false);
+    if (weights)
+        x = build_reduce(b, OP_REDUCE_SUM, build_mul(b, x, with_trailing_axes(s, weights, rank_of(x) - axis)),
+                         INTS(axis + 1), false);
     if (resizing->transform != CROP_AND_RESIZE) return x;
-    Value *inside = along_axis(s, build_binary(b, OP_EQUAL, places, clamped_to_axis(b, places, &lengths)), axis, resizing->rank);
+    Value *inside = build_along_axis(
+        b, build_binary(b, OP_EQUAL, places, clamped_to_axis(b, places, &lengths)), axis, resizing->rank);
     return build_select(b, inside, x, build_like(b, x, attribute_real(s, "extrapolation_value", 0)));
 }
 

@@ -14,8 +14,6 @@ Value *round_into(Site *s, Value *x, tj_dtype dtype);
 /* ---- slicing.c */
 /* Cuts x along the axis into pieces of these sizes, which must add up. NULL on failure. */
 Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes);
-/* Pads the end of the axis with zeros, or cuts it. */
-Value *fit_axis(Site *s, Value *x, int axis, Dim extent);
 
 /* ---- indexing.c */
 /* Reverses the first `lengths` elements along the axis. `lengths` broadcasts to x, with extent one there. */

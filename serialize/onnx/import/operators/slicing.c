@@ -17,7 +17,9 @@ Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes) {
         pieces[i] = build_narrow(s->b, x, axis, start, sizes.at[i]);
         start = dim_add(s->arena, start, sizes.at[i]);
     }
-    return require_size(s, start, RELATION_EQUAL, dim_of(x, axis), "the pieces must add up to the axis") ? pieces : NULL;
+    return require_size(s, start, RELATION_EQUAL, dim_of(x, axis), "the pieces must add up to the axis")
+               ? pieces
+               : NULL;
 }
 
 /* From opset 18 the last piece may be smaller. */
@@ -31,7 +33,8 @@ static Dims equal_pieces(Site *s, Dim extent, int count) {
 Value *translate_split(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
-    Dims sizes = has_operand(s, 1) ? extents_in(s, operand(s, 1), "the sizes") : dims_of_ints(s, attribute_ints(s, "split"));
+    Dims sizes = has_operand(s, 1) ? extents_in(s, operand(s, 1), "the sizes")
+                                   : dims_of_ints(s, attribute_ints(s, "split"));
     if (sizes.count == 0) sizes = equal_pieces(s, dim_of(x, axis), s->output_count);
     site_require(s, attribute_int(s, "num_outputs", s->output_count) == s->output_count,
                  "num_outputs is not the number of outputs");
@@ -44,8 +47,8 @@ Value *translate_split(Site *s) {
 
 /* ---- Slice */
 
-/* A start or end, counted from the front. Where it is known as a dimension it is not clamped yet, which keeps the
- * expressions short. */
+/* A start or end, counted from the front. Where it is known as a dimension it is not clamped yet, which keeps
+ * the expressions short. */
 static Dim slice_bound(Site *s, Value *bounds, int index, Dim extent) {
     Builder *b = s->b;
     Value *bound = build_index(b, bounds, 0, dim_const(index));
@@ -55,7 +58,8 @@ static Dim slice_bound(Site *s, Value *bounds, int index, Dim extent) {
         if (dim_is_const(place) && place.constant >= MAX_ELEMENTS) return extent;
         if (dim_is_const(place) && place.constant < -MAX_ELEMENTS) return dim_const(-1);
         if (dim_decide(s->arena, dim_const(0), RELATION_AT_MOST, place) == TRUTH_ALWAYS) return place;
-        if (dim_decide(s->arena, place, RELATION_AT_MOST, dim_const(-1)) == TRUTH_ALWAYS) return dim_add(s->arena, place, extent);
+        if (dim_decide(s->arena, place, RELATION_AT_MOST, dim_const(-1)) == TRUTH_ALWAYS)
+            return dim_add(s->arena, place, extent);
     }
     Value *size = build_size(b, extent);
     bound = build_select(b, build_with(b, OP_LESS, bound, 0), build_add(b, bound, size), bound);
@@ -95,8 +99,10 @@ Value *translate_slice(Site *s) {
     if (steps.count) require_length(s, "the list of steps", steps.count, count);
     for (int i = 0; i < count && site_ok(s); i++) {
         int axis = (int)axes.at[i];
-        Dim start = slice_bound(s, starts, i, dim_of(x, axis)), end = slice_bound(s, ends, i, dim_of(x, axis));
-        if (site_require(s, ints_or(steps, i, 1) != 0, "a step is zero")) x = slice_between(s, x, axis, start, end, ints_or(steps, i, 1));
+        Dim start = slice_bound(s, starts, i, dim_of(x, axis)),
+            end = slice_bound(s, ends, i, dim_of(x, axis));
+        if (site_require(s, ints_or(steps, i, 1) != 0, "a step is zero"))
+            x = slice_between(s, x, axis, start, end, ints_or(steps, i, 1));
     }
     return x;
 }
@@ -116,11 +122,13 @@ static Value *pad_or_cut(Site *s, Value *x, Ints axes, Dims amounts, const char 
         before[axis] = dim_max(arena, front, zero);
         after[axis] = dim_max(arena, back, zero);
         adds |= !dim_is(before[axis], 0) || !dim_is(after[axis], 0);
-        Dim start = dim_sub(arena, before[axis], front), cut = dim_add(arena, start, dim_sub(arena, after[axis], back));
+        Dim start = dim_sub(arena, before[axis], front),
+            cut = dim_add(arena, start, dim_sub(arena, after[axis], back));
         x = build_narrow(s->b, x, axis, start, dim_sub(arena, dim_of(x, axis), cut));
     }
     if (!adds) return x;
-    return build(s->b, OP_PAD, VALUES(x, fill), &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = mode});
+    return build(s->b, OP_PAD, VALUES(x, fill),
+                 &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = mode});
 }
 
 static Ints axes_or_all(Site *s, Ints axes, int rank) {
@@ -135,12 +143,8 @@ Value *translate_pad(Site *s) {
                                   : dims_of_ints(s, attribute_ints(s, s->opset < 2 ? "paddings" : "pads"));
     if (find_attribute(s, "value")) fill = build_like(s->b, x, attribute_real(s, "value", 0));
     fill = fill && !mode && type_static_count(type_of(fill)) != 0 ? as_scalar(s, fill) : NULL;
-    return pad_or_cut(s, x, axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x)), amounts, mode ? modes[mode] : NULL, fill);
-}
-
-Value *fit_axis(Site *s, Value *x, int axis, Dim extent) {
-    Dim kept = dim_min(s->arena, dim_of(x, axis), extent);
-    return pad_axis(s, build_narrow(s->b, x, axis, dim_const(0), kept), axis, dim_const(0), dim_sub(s->arena, extent, kept), NULL);
+    return pad_or_cut(s, x, axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x)), amounts,
+                      mode ? modes[mode] : NULL, fill);
 }
 
 Value *translate_center_crop_pad(Site *s) {
@@ -168,5 +172,5 @@ Value *translate_trilu(Site *s) {
     Value *diagonals = build_sub(b, build_iota(b, dim_of(x, -1)), rows);
     Value *kept = attribute_int(s, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, k, diagonals)
                                                : build_binary(b, OP_LESS_EQUAL, diagonals, k);
-    return build_select(b, kept, x, build_like(b, x, 0));
+    return build_masked(b, kept, x);
 }
