@@ -13,8 +13,8 @@ static bool add_output(Importer *importer, const Scope *scope, const Onnx__Value
     const Onnx__TypeProto__Tensor *type = declared->type ? declared->type->tensor_type : NULL;
     tj_dtype dtype = dtype_of(value);
     if (value && type && type->elem_type && onnx_dtype(importer->env, type->elem_type, &dtype))
-        site_require(&site, dtype == dtype_of(value), "it is declared as %s, and computed as %s", tj_dtype_name(dtype),
-                     tj_dtype_name(dtype_of(value)));
+        site_require(&site, dtype == dtype_of(value), "it is declared as %s, and computed as %s",
+                     tj_dtype_name(dtype), tj_dtype_name(dtype_of(value)));
     if (env_failed(importer->env)) return env_locate(importer->env, "output \"%.200s\"", name);
     /* A model may list one value twice, and ports have names of their own. */
     if (ports_find(&importer->graph->outputs, true, name) >= 0)
@@ -26,9 +26,11 @@ static bool advance_random_state(Importer *importer) {
     Builder *b = &importer->builder;
     Value *state = importer->random_state;
     if (!state) return true;
-    Value *step = build_cast(b, build_sizes(b, DIMS(dim_const(0), dim_const(importer->random_draws))), TJ_UINT64);
+    Value *step =
+        build_cast(b, build_sizes(b, DIMS(dim_const(0), dim_const(importer->random_draws))), TJ_UINT64);
     Value *next = build_add(b, state, step);
-    return next && graph_add_output(importer->graph, PORT_RANDOM, importer->graph->inputs.at[state->index].name, next);
+    return next && graph_add_output(importer->graph, PORT_RANDOM,
+                                    importer->graph->inputs.at[state->index].name, next);
 }
 
 static bool add_properties(Importer *importer, Model *model) {
@@ -46,12 +48,14 @@ static bool translate_model(Importer *importer, Model *model) {
     const Onnx__GraphProto *graph = importer->proto->graph;
     Scope scope = {.opsets = function_opsets(importer, NULL)};
     if (!index_callees(importer) || !check_operators(importer) || !add_arguments(importer, &scope) ||
-        !scope_add_initializers(importer, &scope, graph) || !translate_nodes(importer, &scope, graph->node, graph->n_node))
+        !scope_add_initializers(importer, &scope, graph) ||
+        !translate_nodes(importer, &scope, graph->node, graph->n_node))
         return false;
     if (graph->n_output == 0) return env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no outputs");
     for (size_t i = 0; i < graph->n_output; i++)
         if (!add_output(importer, &scope, graph->output[i])) return false;
-    return advance_random_state(importer) && finish_weights(importer, model) && add_properties(importer, model) &&
+    return advance_random_state(importer) && finish_weights(importer, model) &&
+           eliminate_dead_code(importer->graph, &(PassOptions){0}) && add_properties(importer, model) &&
            model_verify(importer->env, model);
 }
 
@@ -66,7 +70,8 @@ static bool declare_model(Importer *importer, Model *model) {
 }
 
 static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
-    importer->proto = onnx_unpack(&importer->arena, &onnx__model_proto__descriptor, (Bytes){blob->bytes, blob->size});
+    importer->proto =
+        onnx_unpack(&importer->arena, &onnx__model_proto__descriptor, (Bytes){blob->bytes, blob->size});
     if (!importer->proto) return false;
     if (!importer->proto->graph) return env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no graph");
     importer->graph = graph_new(importer->env, "forward");
@@ -75,8 +80,8 @@ static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
     return true;
 }
 
-static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOptions *options, ImportReport *report,
-                         bool (*fill)(Importer *importer, Model *model)) {
+static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOptions *options,
+                         ImportReport *report, bool (*fill)(Importer *importer, Model *model)) {
     Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
     importer.tensors = (TensorSource){&importer.arena, blob, path};
     importer.example_sizes.arena = &importer.arena;
@@ -93,7 +98,8 @@ static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOpt
     return model;
 }
 
-Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options, ImportReport *report) {
+Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
+                   ImportReport *report) {
     return read_model(env, blob, path, options, report, translate_model);
 }
 

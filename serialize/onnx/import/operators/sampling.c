@@ -179,6 +179,7 @@ static Value *deformed_places(Site *s, const Window *window, int axis, Value *of
     Dims kernel = dims_of_ints(s, (Ints){window->size, window->count});
     Value *within =
         build_broadcast(b, build_iota_along(b, dim_const(window->size[axis]), axis, window->count), kernel);
+    within = build_flatten(b, within);
     within = build_along_axis(b, build_with(b, OP_MUL, within, (double)window->dilations[axis]), 1, rank);
     Value *starts = build_with(b, OP_MUL, build_iota_along(b, dim_of(offsets, 3 + axis), 2 + axis, rank),
                                (double)window->strides[axis]);
