@@ -5,11 +5,15 @@
 static bool check_indices(Inference *inference) {
     const Type *x = inference->inputs[0], *indices = inference->inputs[1];
     if (!infer_axis(inference) || !infer_dtype_is(inference, "the indices", indices, TJ_INT64)) return false;
-    /* A back end may then read element 0 in place of a bad index, and report it afterwards. */
-    Dim needed = dim_min(inference->arena, dim_product(inference->arena, type_dims(indices)), dim_const(1));
-    int axis = (int)inference->attrs->axis;
-    return REQUIRE(inference, needed, AT_MOST, x->dims[axis], "every index is out of range for axis %d of %s",
-                   axis, SHAPE_TEXT(x));
+    /* A back end reads element 0 in place of a bad index and reports it afterwards, so it is told that there
+     * has to be one. An empty axis is not refused here: x[trip] is right in a loop that makes no trips. */
+    Arena *arena = inference->arena;
+    Dim extent = x->dims[inference->attrs->axis];
+    if (!inference->on_requirement) return true;
+    Dim needed = dim_min(arena, dim_product(arena, type_dims(indices)), dim_const(1));
+    return dim_decide(arena, needed, RELATION_AT_MOST, extent) == TRUTH_ALWAYS ||
+           inference->on_requirement(inference->user, needed, RELATION_AT_MOST, extent,
+                                     "every index is out of range for an empty axis");
 }
 
 /* ---- take */
