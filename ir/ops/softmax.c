@@ -42,9 +42,14 @@ static bool log_softmax_gradient(Backward *backward) {
 
 const OpRules log_softmax_rules = {infer_softmax, decompose_softmax, log_softmax_gradient};
 
+enum { QUERY, KEY, VALUE, MASK };
+
 static bool infer_attention(Inference *inference) {
-    const Type *query = inference->inputs[0], *key = inference->inputs[1], *value = inference->inputs[2];
-    if (!infer_one_dtype(inference, 0, DTYPE_FLOAT) ||
+    const Type *query = inference->inputs[QUERY], *key = inference->inputs[KEY],
+               *value = inference->inputs[VALUE];
+    if (!infer_dtype_in(inference, "the query", query->dtype, DTYPE_FLOAT) ||
+        !infer_dtype_is(inference, "the key", key, query->dtype) ||
+        !infer_dtype_is(inference, "the value", value, query->dtype) ||
         !infer_rank(inference, "query", query, 2, TJ_MAX_RANK) ||
         !infer_rank(inference, "key", key, 2, TJ_MAX_RANK) ||
         !infer_rank(inference, "value", value, 2, TJ_MAX_RANK))
@@ -63,11 +68,11 @@ static bool infer_attention(Inference *inference) {
     Type scores = *result;
     scores.dims[scores.rank++] = keys;
     result->dims[result->rank++] = value->dims[value->rank - 1];
-    return inference->input_count < 4 ||
-           infer_broadcasts_to(inference, "mask", inference->inputs[3], type_dims(&scores));
+    const Type *mask = inference->input_count > MASK ? inference->inputs[MASK] : NULL;
+    return !mask || ((mask->dtype == dtype_widened(query->dtype) ||
+                      infer_dtype_is(inference, "the mask", mask, query->dtype)) &&
+                     infer_broadcasts_to(inference, "mask", mask, type_dims(&scores)));
 }
-
-enum { QUERY, KEY, VALUE, MASK };
 
 static Value *transposed(Builder *b, Value *x) {
     return build_swap_axes(b, x, -1, -2);
