@@ -16,7 +16,6 @@ import huggingface_hub
 import numpy as np
 import torch
 import transformers
-
 from onnx_cases import Feed, record_answers, run_cases
 
 RANDOM = np.random.default_rng(0)
@@ -48,7 +47,13 @@ def export(model: Any, example: Feed, open_axes: dict[str, dict[int, str]], path
     wrapper.forward = forward
     inputs = tuple(torch.from_numpy(example[name]) for name in open_axes)
     torch.onnx.export(
-        wrapper, inputs, path, input_names=list(open_axes), dynamic_axes=open_axes, opset_version=17, dynamo=False
+        wrapper,
+        inputs,
+        path,
+        input_names=list(open_axes),
+        dynamic_axes=open_axes,
+        opset_version=17,
+        dynamo=False,
     )
 
 

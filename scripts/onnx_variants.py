@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper, save
-
 from onnx_cases import record_answers, run_cases
 
 Array = np.ndarray[Any, Any]
@@ -61,7 +60,9 @@ def recurrent() -> Iterator[Variant]:
         ("LSTM", 4, {}),
         ("LSTM", 4, {"input_forget": 1, "clip": 0.8}),
     )
-    for (op, gates, extra), direction, ragged in itertools.product(cells, ("reverse", "bidirectional"), (0, 1)):
+    for (op, gates, extra), direction, ragged in itertools.product(
+        cells, ("reverse", "bidirectional"), (0, 1)
+    ):
         ways = 2 if direction == "bidirectional" else 1
         inputs: list[Array | list[Array] | None] = [[normal(4, 3, 2), normal(2, 1, 2)]]
         inputs += [normal(ways, gates * 3, 2), normal(ways, gates * 3, 3), normal(ways, gates * 6)]
@@ -70,8 +71,14 @@ def recurrent() -> Iterator[Variant]:
         if op == "LSTM" and ragged:
             inputs += [None, normal(ways, 9)]
         yield Variant(op, 14, inputs, {"hidden_size": 3, "direction": direction, **extra}, 2 + (op == "LSTM"))
-    named = {"activations": ["HardSigmoid", "LeakyRelu"], "activation_alpha": [0.3, 0.1], "activation_beta": [0.4]}
-    yield Variant("GRU", 14, [[normal(4, 3, 2)], normal(1, 9, 2), normal(1, 9, 3)], {"hidden_size": 3, **named})
+    named = {
+        "activations": ["HardSigmoid", "LeakyRelu"],
+        "activation_alpha": [0.3, 0.1],
+        "activation_beta": [0.4],
+    }
+    yield Variant(
+        "GRU", 14, [[normal(4, 3, 2)], normal(1, 9, 2), normal(1, 9, 3)], {"hidden_size": 3, **named}
+    )
 
 
 def windows() -> Iterator[Variant]:
@@ -83,7 +90,9 @@ def windows() -> Iterator[Variant]:
         pool |= {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 2, 1]}
         yield Variant("MaxPool", 12, [images()], {"storage_order": pool["ceil_mode"], **pool}, 2)
         yield Variant("LpPool", 18, [images()], {"p": 3, **pool})
-    yield Variant("ConvTranspose", 11, [[normal(1, 2, 4)], normal(2, 1, 3)], {"strides": [2], "output_shape": [8]})
+    yield Variant(
+        "ConvTranspose", 11, [[normal(1, 2, 4)], normal(2, 1, 3)], {"strides": [2], "output_shape": [8]}
+    )
     yield Variant("GlobalLpPool", 2, [images()], {"p": 1})
     yield Variant("LRN", 13, [images(5)], {"size": 3, "alpha": 0.5})
 
@@ -102,11 +111,15 @@ def resizes() -> Iterator[Variant]:
 
 def samplers() -> Iterator[Variant]:
     grids = [normal(1, 3, 4, 2), normal(2, 2, 2, 2)]
-    for modes in choices(mode=("linear", "nearest"), padding_mode=("zeros", "border", "reflection"), align_corners=(0, 1)):
+    for modes in choices(
+        mode=("linear", "nearest"), padding_mode=("zeros", "border", "reflection"), align_corners=(0, 1)
+    ):
         yield Variant("GridSample", 20, [images(), grids], modes)
     yield Variant("GridSample", 20, [images(), grids], {"mode": "cubic", "padding_mode": "reflection"})
     regions = floats(0, 1, 2, 13, 9, 0, -4, 3, 3, 20, 0, 2, 2, 2, 2).reshape(3, 5)
-    for modes in choices(coordinate_transformation_mode=("half_pixel", "output_half_pixel"), sampling_ratio=(0, 2)):
+    for modes in choices(
+        coordinate_transformation_mode=("half_pixel", "output_half_pixel"), sampling_ratio=(0, 2)
+    ):
         sizes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
         yield Variant("RoiAlign", 16, [images(), [regions[:, 1:]] * 2, ints(0, 0, 0)], sizes | modes)
     yield Variant("MaxRoiPool", 13, [images(), regions], {"pooled_shape": [2, 3], "spatial_scale": 0.5})
@@ -124,18 +137,28 @@ def selections() -> Iterator[Variant]:
     for step in (-3, -1, 2):
         bounds = [ints(bound) for bound in (-9, -2, 0, 3, 9)]
         starts, ends = map(list, zip(*itertools.product(bounds, bounds), strict=True))
-        yield Variant("Slice", 13, [[normal(2, 3 + i % 4) for i in range(25)], starts, ends, ints(1), ints(step)], {})
+        yield Variant(
+            "Slice", 13, [[normal(2, 3 + i % 4) for i in range(25)], starts, ends, ints(1), ints(step)], {}
+        )
 
 
 def products() -> Iterator[Variant]:
-    yield Variant("Einsum", 12, [[normal(2, 1, 3, 4)], [normal(1, 5, 4, 2)]], {"equation": "...ij,...jk->...ki"})
+    yield Variant(
+        "Einsum", 12, [[normal(2, 1, 3, 4)], [normal(1, 5, 4, 2)]], {"equation": "...ij,...jk->...ki"}
+    )
     yield Variant("Einsum", 12, [images(), normal(2, 3), normal(3, 3)], {"equation": "bchw,cd,dd->wbd"})
     yield Variant("Det", 11, [[normal(3, 5, 5), normal(1, 2, 2)]], {})
     yield Variant("DFT", 17, [[normal(2, 1024, 2)]], {"inverse": 1})
     yield Variant("STFT", 17, [[normal(1, 2000, 1), normal(2, 1100, 1)], np.array(300), normal(1024)], {})
     codes = [RANDOM.integers(256, size=(1, 2, 5, 5)).astype(np.uint8)]
     weight = RANDOM.integers(-64, 64, size=(3, 2, 3, 3)).astype(np.int8)
-    operands = [np.array(0.1, np.float32), np.array(100, np.uint8), weight, floats(0.01, 0.02, 0.03), np.zeros(3, np.int8)]
+    operands = [
+        np.array(0.1, np.float32),
+        np.array(100, np.uint8),
+        weight,
+        floats(0.01, 0.02, 0.03),
+        np.zeros(3, np.int8),
+    ]
     result = [np.array(0.7, np.float32), np.array(128, np.uint8), np.array([5, -700, 90], np.int32)]
     yield Variant("QLinearConv", 10, [codes, *operands, *result], {"pads": [1, 1, 0, 1]})
 
@@ -150,7 +173,9 @@ def declare(name: str, arrays: list[Array]) -> ValueInfoProto:
 def write_case(variant: Variant, case: Path) -> None:
     named = {f"input_{i}": given for i, given in enumerate(variant.inputs)}
     arguments = {name: given for name, given in named.items() if isinstance(given, list)}
-    weights = [numpy_helper.from_array(given, name) for name, given in named.items() if isinstance(given, np.ndarray)]
+    weights = [
+        numpy_helper.from_array(given, name) for name, given in named.items() if isinstance(given, np.ndarray)
+    ]
     outputs = [f"output_{i}" for i in range(variant.outputs)]
     inputs = ["" if given is None else name for name, given in named.items()]
     graph = helper.make_graph(
@@ -161,12 +186,22 @@ def write_case(variant: Variant, case: Path) -> None:
         weights,
     )
     case.mkdir(parents=True, exist_ok=True)
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", variant.opset)], ir_version=10), case / "model.onnx")
+    save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", variant.opset)], ir_version=10),
+        case / "model.onnx",
+    )
     calls = zip(*arguments.values(), strict=True)
     record_answers(case, [dict(zip(arguments, arrays, strict=True)) for arrays in calls])
 
 
-FAMILIES: tuple[Callable[[], Iterator[Variant]], ...] = (recurrent, windows, resizes, samplers, selections, products)
+FAMILIES: tuple[Callable[[], Iterator[Variant]], ...] = (
+    recurrent,
+    windows,
+    resizes,
+    samplers,
+    selections,
+    products,
+)
 
 
 def main() -> int:

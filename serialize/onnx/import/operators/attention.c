@@ -28,6 +28,11 @@ static double scale_for(Site *s, const Value *query, bool given) {
                  : 1 / sqrt((double)known_extent(s, dim_of(query, 3), "the size of a head"));
 }
 
+static Value *scaled_scores(Builder *b, Value *query, Value *key, double scale) {
+    Value *keys = build_widened(b, build_swap_axes(b, key, 2, 3));
+    return build_with(b, OP_MUL, build_matmul(b, build_widened(b, query), keys), scale);
+}
+
 /* ---- Attention */
 
 enum { INPUT_MASK = 3, INPUT_PAST_KEY, INPUT_PAST_VALUE, INPUT_KEY_LENGTHS };
@@ -83,9 +88,8 @@ static Value *attend_by_steps(Site *s, Value *query, Value *key, Value *value, V
     if (!site_require(s, shown >= SHOW_PRODUCT && shown <= SHOW_SOFTMAX,
                       "qk_matmul_output_mode must lie between 0 and 3"))
         return NULL;
-    Value *steps[4], *keys = build_widened(b, build_swap_axes(b, key, 2, 3));
-    Value *scores = steps[SHOW_PRODUCT] =
-        build_with(b, OP_MUL, build_matmul(b, build_widened(b, query), keys), scale);
+    Value *scores = scaled_scores(b, query, key, scale), *steps[SHOW_SOFTMAX + 1];
+    steps[SHOW_PRODUCT] = scores;
     if (cap > 0)
         scores = build_with(b, OP_MUL, build_unary(b, OP_TANH, build_with(b, OP_DIV, scores, cap)), cap);
     steps[SHOW_CAPPED] = scores;
@@ -111,6 +115,28 @@ Value *translate_attention(Site *s) {
                         : build(b, OP_ATTENTION, VALUES(query, key, value, bias),
                                 &(Attrs){.alpha = scale, .causal = plainly_causal});
     return rank_of(operand(s, 0)) == 3 ? join_heads(s, y) : y;
+}
+
+/* ---- FlexAttention: subgraphs may change the scores and the probabilities. */
+
+static Value *modified_by(Site *s, const char *attribute, Value *x) {
+    const Onnx__GraphProto *graph = find_attribute(s, attribute) ? attribute_graph(s, attribute) : NULL;
+    if (!graph || !require_length(s, "a subgraph's list of outputs", (int)graph->n_output, 1)) return x;
+    Item *input = item_new(s, (Item){.value = x});
+    Item **outputs = translate_subgraph(s, graph, &input, 1);
+    return outputs ? item_tensor(s, outputs[0]) : NULL;
+}
+
+Value *translate_flex_attention(Site *s) {
+    Builder *b = s->b;
+    Value *query = operand(s, 0);
+    if (!require_rank(s, "the query", query, 4, 4)) return NULL;
+    tj_dtype precision = attribute_dtype(s, "softmax_precision", dtype_widened(dtype_of(query)));
+    Value *key = heads_like(s, operand(s, 1), query), *value = heads_like(s, operand(s, 2), query);
+    Value *scores = scaled_scores(b, query, key, scale_for(s, query, find_attribute(s, "scale")));
+    scores = modified_by(s, "score_mod", build_cast(b, scores, precision));
+    Value *shares = modified_by(s, "prob_mod", build(b, OP_SOFTMAX, VALUES(scores), &(Attrs){.axis = 3}));
+    return build_cast(b, build_matmul(b, shares, build_cast(b, value, precision)), dtype_of(value));
 }
 
 /* ---- LinearAttention: a recurrence on a [batch, heads, key features, value features] state. */

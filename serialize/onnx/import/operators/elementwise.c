@@ -95,13 +95,16 @@ Value *translate_where(Site *s) {
     return build_select(s->b, operands[0], operands[1], operands[2]);
 }
 
-static Value *clip_bound(Site *s, const Value *x, int index, const char *attribute) {
+/* In opsets 6 to 10, a bound that is left out is the `limit` of float32. */
+static Value *clip_bound(Site *s, const Value *x, int index, const char *attribute, double limit) {
     if (has_operand(s, index)) return as_scalar(s, frozen_operand(s, index));
-    return find_attribute(s, attribute) ? build_like(s->b, x, attribute_real(s, attribute, 0)) : NULL;
+    bool bounded = find_attribute(s, attribute) || (s->opset >= 6 && s->opset < 11);
+    return bounded ? build_like(s->b, x, attribute_real(s, attribute, limit)) : NULL;
 }
 
 Value *translate_clip(Site *s) {
-    Value *x = operand(s, 0), *low = clip_bound(s, x, 1, "min"), *high = clip_bound(s, x, 2, "max");
+    Value *x = operand(s, 0), *low = clip_bound(s, x, 1, "min", -FLT_MAX),
+          *high = clip_bound(s, x, 2, "max", FLT_MAX);
     if (low && high) return build(s->b, OP_CLAMP, VALUES(x, low, high), NULL);
     if (low) return build_binary(s->b, OP_MAX, x, low);
     return high ? build_binary(s->b, OP_MIN, x, high) : x;
