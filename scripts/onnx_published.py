@@ -2,15 +2,14 @@
 
 usage: onnx_published.py FOLDER [OPTION OF `tracejit test`...]
 
-Needs build/tracejit, and the pip packages torch, transformers, onnx and onnxruntime. The models are downloaded
-from Hugging Face, and take about 1 GB in FOLDER. Those that are already there are kept.
+Needs build/tracejit, and the pip packages torch, transformers, onnx and onnxruntime. The models are
+downloaded from Hugging Face, and take about 1 GB in FOLDER. Those that are already there are kept.
 """
 
 import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
 import numpy as np
@@ -37,10 +36,10 @@ def signals(name: str, *shape: int) -> list[Feed]:
     return [{name: RANDOM.uniform(-1, 1, (batch, *shape)).astype(np.float32)} for batch in (1, 3, 2)]
 
 
-def export(model: Any, example: Feed, open_axes: dict[str, dict[int, str]], path: Path) -> None:
+def export(model: torch.nn.Module, example: Feed, open_axes: dict[str, dict[int, str]], path: Path) -> None:
     """Export the model's first output, as a function of the inputs that `open_axes` names."""
 
-    def forward(*inputs: Any) -> Any:
+    def forward(*inputs: torch.Tensor) -> torch.Tensor:
         return model(**dict(zip(open_axes, inputs, strict=True)))[0]
 
     wrapper = torch.nn.ModuleDict({"model": model}).eval()

@@ -10,19 +10,19 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper, save
 from onnx_cases import record_answers, run_cases
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[Any, Any]
 RANDOM = np.random.default_rng(0)
 
 
 @dataclass
 class Variant:
-    """One node. An input is absent (None), an initializer, or an argument: a list with an array for each call."""
+    """One node. An input is None, an initializer, or an argument: a list with an array for each call."""
 
     op: str
     opset: int
