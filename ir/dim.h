@@ -60,6 +60,12 @@ static inline bool dim_is_const(Dim dim) {
     return !dim.sum;
 }
 
+static inline bool dims_are_const(Dims dims) {
+    for (int i = 0; i < dims.count; i++)
+        if (dims.at[i].sum) return false;
+    return true;
+}
+
 static inline bool dim_is(Dim dim, int64_t value) {
     return !dim.sum && dim.constant == value;
 }

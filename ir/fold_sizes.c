@@ -209,17 +209,11 @@ static bool fold_element(Arena *arena, const Node *node, const Known *inputs, co
     return true;
 }
 
-static bool all_constant(const Dim *dims, int64_t count) {
-    for (int i = 0; i < count; i++)
-        if (dims[i].sum) return false;
-    return true;
-}
-
 Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
     int64_t count = type_static_count(type);
     if (!dtype_is(type->dtype, DTYPE_INTEGER | DTYPE_BOOL) || count < 0 || count > MAX_KNOWN_DIMS)
         return NULL;
-    if (node->op == OP_SIZES && all_constant(node->attrs->values.at, count))
+    if (node->op == OP_SIZES && dims_are_const((Dims){node->attrs->values.at, (int)count}))
         return build_known(b, type, node->attrs->values.at);
     if (node->input_count == 0 && node->op != OP_IOTA) return NULL;
     Known inputs[3];
@@ -233,7 +227,7 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
     bool known = true;
     for (int i = 0; known && i < count; i++)
         known = fold_element(&scratch, node, inputs, type, i, &elements[i]);
-    known = known && !env_failed(&env) && (holds_sizes(type->dtype) || all_constant(elements, count));
+    known = known && !env_failed(&env) && (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
     if (env.error.status == TJ_ERROR_MEMORY)
         env_fail(builder_env(b), TJ_ERROR_MEMORY, "%s", env.error.message);
     Value *value = known ? build_known(b, type, elements) : NULL;

@@ -42,6 +42,12 @@ void blob_release(Blob *blob) {
     if (blob) shared_release(&blob->shared);
 }
 
+void blob_drop_pages(const Shared *owner, const void *bytes, size_t size) {
+    if (!owner || owner->destroy != destroy_blob || !((const Blob *)owner)->mapped) return;
+    size_t into_page = (uintptr_t)bytes % (uintptr_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((char *)bytes - into_page, into_page + size, MADV_DONTNEED);
+}
+
 Blob *blob_copy(Env *env, const void *bytes, size_t size) {
     Blob *blob = new_blob(env);
     uint8_t *copy = blob ? env_alloc_aligned(env, size, BLOB_ALIGNMENT) : NULL;
@@ -165,11 +171,15 @@ bool file_pad(FileWriter *writer, size_t alignment) {
     return true;
 }
 
+bool file_sync(FileWriter *writer) {
+    if (env_failed(writer->env)) return false;
+    return (fflush(writer->stream) == 0 && (writer->disposable || fsync(fileno(writer->stream)) == 0)) ||
+           fail_with_errno(writer->env, writer->path, "write");
+}
+
 bool file_commit(FileWriter *writer) {
     Env *env = writer->env;
-    bool whole = !env_failed(env) && fflush(writer->stream) == 0 &&
-                 (writer->disposable || fsync(fileno(writer->stream)) == 0);
-    if (!whole) fail_with_errno(env, writer->path, "write");
+    bool whole = file_sync(writer);
     if (fclose(writer->stream) != 0 || (whole && rename(writer->temporary_path, writer->path) != 0))
         whole = fail_with_errno(env, writer->path, "write");
     if (!whole) unlink(writer->temporary_path);

@@ -19,6 +19,8 @@ typedef struct Blob {
 Blob *blob_open(Env *env, const char *path);
 Blob *blob_copy(Env *env, const void *bytes, size_t size);
 void blob_release(Blob *blob);
+/* If `owner` is a mapped blob, gives back the memory under these of its bytes. They can still be read. */
+void blob_drop_pages(const Shared *owner, const void *bytes, size_t size);
 
 /* Writes go to a temporary file beside `path`, which takes its place on commit. Until then, and after any
  * failure, the old file is whole. Every file_begin that succeeds ends in one file_commit. */
@@ -34,6 +36,8 @@ bool file_begin(FileWriter *writer, Env *env, const char *path);
 bool file_write(FileWriter *writer, const void *bytes, size_t size);
 /* Writes zeros up to the next multiple of `alignment`. */
 bool file_pad(FileWriter *writer, size_t alignment);
+/* Waits for the disk, after which little can make the commit fail. */
+bool file_sync(FileWriter *writer);
 /* Discards the new file instead if the Env holds an error. */
 bool file_commit(FileWriter *writer);
 

@@ -1,0 +1,123 @@
+/* Ops that work along axes: reductions, running sums, orderings and softmax. */
+#include "serialize/onnx/export/emitter.h"
+
+#include <math.h>
+
+void emit_with_axis(Emitter *emitter, const Node *node) {
+    conclude_plainly(emitter, node);
+    with_int(emitter, "axis", node->attrs->axis);
+}
+
+/* ---- Reductions */
+
+/* Without axes, ONNX would reduce over all of them. Over no elements, runtimes give zero for too much. */
+static bool reduction_fits(const Target *target, const Node *node) {
+    (void)target;
+    const Value *x = node->inputs[0];
+    return node->attrs->axes.count > 0 && dtype_of(x) != TJ_BOOL && type_static_count(type_of(x)) != 0;
+}
+
+static void emit_reduction(Emitter *emitter, const Node *node) {
+    Ints axes = node->attrs->axes;
+    bool axes_are_input = emitter->opset >= (node->op == OP_REDUCE_SUM ? 13 : 18);
+    const char *x = tensor_of(emitter, node->inputs[0]);
+    conclude(emitter, export_rule(node->op)->name, NAMES(x, axes_are_input ? ints_tensor(emitter, axes) : NULL));
+    if (!axes_are_input) with_ints(emitter, "axes", axes);
+    with_int(emitter, "keepdims", node->attrs->keep_dims);
+}
+
+static Value *reduce_nothing(Builder *b, const Node *node) {
+    tj_dtype dtype = dtype_of(node->inputs[0]);
+    bool is_float = dtype_is(dtype, DTYPE_FLOAT), is_signed = dtype_is(dtype, DTYPE_SIGNED);
+    int64_t highest = (int64_t)(UINT64_MAX >> (64 - dtype_bits(dtype) + is_signed));
+    Value *scalar = node->op == OP_REDUCE_MAX   ? (is_float ? build_scalar(b, dtype, -INFINITY) : build_int(b, dtype, is_signed ? -highest - 1 : 0))
+                    : node->op == OP_REDUCE_MIN ? (is_float ? build_scalar(b, dtype, INFINITY) : build_int(b, dtype, highest))
+                                                : build_scalar(b, dtype, node->op == OP_REDUCE_MEAN ? NAN : (float)(node->op == OP_REDUCE_PROD));
+    return build_broadcast(b, scalar, dims_of(node->results[0]));
+}
+
+/* Bools are counted, which is also right over no elements. */
+static Value *lower_reduction(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    Value *x = node->inputs[0];
+    if (node->attrs->axes.count == 0) return x;
+    if (dtype_of(x) != TJ_BOOL) return type_static_count(type_of(x)) == 0 ? reduce_nothing(b, node) : NULL;
+    bool all = node->op == OP_REDUCE_MIN;
+    Value *deciding = build_cast(b, all ? build_unary(b, OP_NOT, x) : x, TJ_INT64);
+    Value *count = build(b, OP_REDUCE_SUM, VALUES(deciding), node->attrs);
+    return all ? build_with(b, OP_EQUAL, count, 0) : build_from(b, OP_LESS, 0, count);
+}
+
+static void emit_cumsum(Emitter *emitter, const Node *node) {
+    const char *x = tensor_of(emitter, node->inputs[0]);
+    conclude(emitter, "CumSum", NAMES(x, dim_scalar(emitter, dim_const(node->attrs->axis))));
+}
+
+/* Until opset 14, CumSum has no half precision. */
+static bool cumsum_fits(const Target *target, const Node *node) {
+    return target->opset >= 14 || dtype_of(node->inputs[0]) != TJ_FLOAT16;
+}
+
+/* Before opset 11, each sum is a reduction over a masked copy of the axis. */
+static Value *lower_cumsum(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    Value *x = build_widened(b, node->inputs[0]);
+    if (target->opset >= 11) return build(b, OP_CUMSUM, VALUES(x), node->attrs);
+    int axis = (int)node->attrs->axis, rank = rank_of(x) + 1;
+    Value *summed = build_iota_along(b, dim_of(x, axis), axis + 1, rank);
+    Value *counts = build_binary(b, OP_LESS_EQUAL, summed, build_iota_along(b, dim_of(x, axis), axis, rank));
+    return build_reduce(b, OP_REDUCE_SUM, build_masked(b, counts, build_unsqueeze(b, x, axis)), INTS(axis + 1), false);
+}
+
+/* ---- Orderings */
+
+static bool arg_extreme_fits(const Target *target, const Node *node) {
+    return !node->attrs->reverse || target->opset >= 12;
+}
+
+static void emit_arg_extreme(Emitter *emitter, const Node *node) {
+    emit_with_axis(emitter, node);
+    with_int(emitter, "keepdims", node->attrs->keep_dims);
+    if (node->attrs->reverse) with_int(emitter, "select_last_index", 1);
+}
+
+static void emit_argsort(Emitter *emitter, const Node *node) {
+    const Value *input = node->inputs[0];
+    const char *x = tensor_of(emitter, input), *count = dims_tensor(emitter, DIMS(dim_of(input, (int)node->attrs->axis)));
+    const char *sorted = new_tensor(emitter, "sorted", type_of(input));
+    put_node(emitter, "TopK", NAMES(x, count), NAMES(sorted, declare_result(emitter, node->results[0])));
+    with_int(emitter, "axis", node->attrs->axis);
+    with_int(emitter, "largest", node->attrs->reverse);
+}
+
+/* ---- Softmax, which before opset 13 works on all the axes from its own on */
+
+static bool softmax_fits(const Target *target, const Node *node) {
+    return target->opset >= 13 || node->attrs->axis == rank_of(node->inputs[0]) - 1;
+}
+
+static Value *lower_softmax(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    int64_t axis = node->attrs->axis, last = rank_of(node->inputs[0]) - 1;
+    Value *swapped = build_swap_axes(b, node->inputs[0], axis, last);
+    return build_swap_axes(b, build(b, node->op, VALUES(swapped), &(Attrs){.axis = last}), axis, last);
+}
+
+#define REDUCTION .fits = reduction_fits, .emit = emit_reduction, .lower = lower_reduction
+
+enum { RANKED = SINGLE | DTYPE_BIT(TJ_INT32) };
+
+/* Columns: operator, first opset, dtypes, first opset with bfloat16. */
+const Rule axis_export_rules[OP_COUNT] = {
+    [OP_REDUCE_SUM] = {"ReduceSum", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, REDUCTION},
+    [OP_REDUCE_PROD] = {"ReduceProd", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, REDUCTION},
+    [OP_REDUCE_MAX] = {"ReduceMax", 0, NUMBERS, 13, REDUCTION},
+    [OP_REDUCE_MIN] = {"ReduceMin", 0, NUMBERS, 13, REDUCTION},
+    [OP_REDUCE_MEAN] = {"ReduceMean", 0, FLOATS, 13, REDUCTION},
+    [OP_CUMSUM] = {"CumSum", 11, NUMBERS, 14, .flags = RULE_IGNORES_SIGN, .fits = cumsum_fits, .emit = emit_cumsum, .lower = lower_cumsum},
+    [OP_ARGMAX] = {"ArgMax", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
+    [OP_ARGMIN] = {"ArgMin", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
+    [OP_ARGSORT] = {"TopK", 11, NUMBERS & ~DTYPE_BIT(TJ_BFLOAT16), .flags = RULE_NO_DECOMPOSITION, .emit = emit_argsort},
+    [OP_SOFTMAX] = {"Softmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis, .lower = lower_softmax},
+    [OP_LOG_SOFTMAX] = {"LogSoftmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis, .lower = lower_softmax},
+};

@@ -1,0 +1,311 @@
+/* Names, nodes, attributes and constants of an ONNX graph. */
+#include "serialize/onnx/export/emitter.h"
+
+#include "serialize/utf8.h"
+#include "support/hash.h"
+
+#include <string.h>
+
+enum {
+    MOST_ATTRIBUTES = 8,
+    /* A larger constant is an initializer, so that it is streamed and can be external. */
+    MOST_INLINE_BYTES = 1024,
+};
+
+static bool failed(const Emitter *emitter) {
+    return env_failed(emitter->arena.env);
+}
+
+/* ---- Names */
+
+char *valid_utf8(Arena *arena, const char *string) {
+    Text text = {.env = arena->env};
+    while (*string) {
+        int size = utf8_character_size(string);
+        if (size)
+            text_append(&text, string, (size_t)size);
+        else
+            text_format(&text, "%%%02X", (unsigned char)*string);
+        string += size ? size : 1;
+    }
+    char *valid = arena_string(arena, text_string(&text));
+    text_free(&text);
+    return valid;
+}
+
+bool tensor_name_is_taken(const Emitter *emitter, const char *name) {
+    return map_get_string(&emitter->names, name) != NULL;
+}
+
+const char *claim_tensor_name(Emitter *emitter, const char *wanted) {
+    char *stem = wanted ? valid_utf8(&emitter->arena, wanted) : NULL, *name = stem;
+    while (name && (!*name || tensor_name_is_taken(emitter, name)))
+        name = arena_format(&emitter->arena, "%s_%d", stem, ++emitter->serial);
+    return name && map_put_string(&emitter->arena, &emitter->names, name, name) ? name : NULL;
+}
+
+/* "/layer1.0/Conv", after the module that the source node came from. */
+static const char *name_in_module(Emitter *emitter, const char *stem) {
+    if (!stem) return NULL;
+    const char *module = emitter->source ? emitter->source->origin.module : NULL;
+    bool nested = module && *module;
+    return claim_tensor_name(emitter, arena_format(&emitter->arena, "%s%s/%s", nested ? "/" : "", nested ? module : "", stem));
+}
+
+const char *tensor_of(Emitter *emitter, const Value *value) {
+    if (!value) return NULL;
+    const Array *constant = value_as_array(value);
+    return constant ? constant_tensor(emitter, constant) : emitter->tensors[value->id];
+}
+
+const char *define_tensor(Emitter *emitter, const Value *value) {
+    const char **tensor = &emitter->tensors[value->id];
+    if (!*tensor && value->name) *tensor = claim_tensor_name(emitter, value->name);
+    if (!*tensor) *tensor = name_in_module(emitter, value->node ? op_name(value->node->op) : "carried");
+    for (int axis = 0; axis < value->type.rank; axis++) {
+        const char *symbol = dim_symbol_name(value->type.dims[axis]);
+        if (symbol) bind_symbol(emitter, symbol, *tensor, &value->type, axis);
+    }
+    return *tensor;
+}
+
+static Onnx__TensorShapeProto *shape_message(Arena *arena, const Type *type) {
+    Onnx__TensorShapeProto *shape = WIRE_NEW(arena, Onnx__TensorShapeProto, onnx__tensor_shape_proto);
+    if (!shape || !WIRE_NEW_LIST(arena, shape, dim, type->rank)) return NULL;
+    for (int axis = 0; axis < type->rank; axis++) {
+        Dim dim = type->dims[axis];
+        Onnx__TensorShapeProto__Dimension *message = shape->dim[axis] =
+            WIRE_NEW(arena, Onnx__TensorShapeProto__Dimension, onnx__tensor_shape_proto__dimension);
+        if (!message) return NULL;
+        message->has_dim_value = dim_is_const(dim);
+        message->dim_value = dim.constant;
+        if (dim_is_const(dim)) continue;
+        message->dim_param = dim_symbol_name(dim) ? valid_utf8(arena, dim_symbol_name(dim)) : dim_string(arena, dim);
+    }
+    return shape;
+}
+
+void describe(Emitter *emitter, InfoVec *infos, const char *name, const Type *type) {
+    Arena *arena = &emitter->arena;
+    Onnx__ValueInfoProto *info = WIRE_NEW(arena, Onnx__ValueInfoProto, onnx__value_info_proto);
+    Onnx__TypeProto *wrapper = WIRE_NEW(arena, Onnx__TypeProto, onnx__type_proto);
+    Onnx__TypeProto__Tensor *tensor = WIRE_NEW(arena, Onnx__TypeProto__Tensor, onnx__type_proto__tensor);
+    if (failed(emitter)) return;
+    tensor->has_elem_type = true;
+    tensor->elem_type = onnx_element_type(type->dtype);
+    tensor->shape = shape_message(arena, type);
+    wrapper->tensor_type = tensor;
+    info->name = (char *)name;
+    info->type = wrapper;
+    VEC_PUSH(arena, infos, info);
+}
+
+/* ---- Nodes */
+
+const char *new_tensor(Emitter *emitter, const char *stem, const Type *type) {
+    const char *name = name_in_module(emitter, stem);
+    describe(emitter, &emitter->scope->intermediates, name, type);
+    return name;
+}
+
+void put_node(Emitter *emitter, const char *op_type, Names inputs, Names outputs) {
+    Arena *arena = &emitter->arena;
+    while (inputs.count && !inputs.at[inputs.count - 1])
+        inputs.count--;
+    Onnx__NodeProto *node = WIRE_NEW(arena, Onnx__NodeProto, onnx__node_proto);
+    if (failed(emitter) || !WIRE_NEW_LIST(arena, node, input, inputs.count) ||
+        !WIRE_NEW_LIST(arena, node, output, outputs.count))
+        return;
+    for (int i = 0; i < inputs.count; i++)
+        node->input[i] = (char *)onnx_string(inputs.at[i]);
+    for (int i = 0; i < outputs.count; i++)
+        node->output[i] = (char *)outputs.at[i];
+    node->op_type = (char *)op_type;
+    node->name = node->output[0];
+    emitter->last = node;
+    VEC_PUSH(arena, &emitter->scope->nodes, node);
+}
+
+const char *compute(Emitter *emitter, const char *op_type, Names inputs, Type type) {
+    const char *output = new_tensor(emitter, op_type, &type);
+    put_node(emitter, op_type, inputs, NAMES(output));
+    return output;
+}
+
+const char *declare_result(Emitter *emitter, const Value *result) {
+    bool is_output = emitter->tensors[result->id] != NULL;
+    const char *name = define_tensor(emitter, result);
+    if (!is_output) describe(emitter, &emitter->scope->intermediates, name, type_of(result));
+    return name;
+}
+
+void conclude(Emitter *emitter, const char *op_type, Names inputs) {
+    const Node *node = emitter->source;
+    const char **outputs = ARENA_NEW(&emitter->arena, const char *, (size_t)node->result_count);
+    for (int i = 0; outputs && i < node->result_count; i++)
+        outputs[i] = declare_result(emitter, node->results[i]);
+    put_node(emitter, op_type, inputs, (Names){outputs, node->result_count});
+}
+
+Names input_tensors(Emitter *emitter, const Node *node) {
+    const char **inputs = ARENA_NEW(&emitter->arena, const char *, (size_t)node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] = tensor_of(emitter, node->inputs[i]);
+    return (Names){inputs, inputs ? node->input_count : 0};
+}
+
+void conclude_plainly(Emitter *emitter, const Node *node) {
+    conclude(emitter, export_rule(node->op)->name, input_tensors(emitter, node));
+}
+
+static Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type) {
+    Onnx__NodeProto *node = emitter->last;
+    Onnx__AttributeProto *attribute = WIRE_NEW(&emitter->arena, Onnx__AttributeProto, onnx__attribute_proto);
+    if (failed(emitter)) return NULL;
+    if (!node->attribute) node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, MOST_ATTRIBUTES);
+    if (!node->attribute) return NULL;
+    attribute->name = (char *)name;
+    attribute->has_type = true;
+    attribute->type = (int32_t)type;
+    return node->attribute[node->n_attribute++] = attribute;
+}
+
+void with_int(Emitter *emitter, const char *name, int64_t value) {
+    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_INT);
+    if (!attribute) return;
+    attribute->has_i = true;
+    attribute->i = value;
+}
+
+void with_float(Emitter *emitter, const char *name, double value) {
+    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_FLOAT);
+    if (!attribute) return;
+    attribute->has_f = true;
+    attribute->f = (float)value;
+}
+
+void with_string(Emitter *emitter, const char *name, const char *value) {
+    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_STRING);
+    if (!attribute) return;
+    attribute->has_s = true;
+    attribute->s = (ProtobufCBinaryData){strlen(value), (uint8_t *)value};
+}
+
+void with_ints(Emitter *emitter, const char *name, Ints values) {
+    Onnx__AttributeProto *attribute = values.count ? add_attribute(emitter, name, ONNX_ATTRIBUTE_INTS) : NULL;
+    if (!attribute) return;
+    attribute->n_ints = (size_t)values.count;
+    attribute->ints = arena_copy(&emitter->arena, values.at, attribute->n_ints, sizeof *values.at);
+}
+
+void with_graph(Emitter *emitter, const char *name, Onnx__GraphProto *graph) {
+    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_GRAPH);
+    if (attribute) attribute->g = graph;
+}
+
+/* ---- Constants */
+
+const char *recall(const Emitter *emitter, const void *key, size_t size) {
+    const char *tensor = NULL;
+    for (const Scope *scope = emitter->scope; scope && !tensor; scope = scope->outer)
+        tensor = map_get(&scope->made, key, size);
+    return tensor;
+}
+
+const char *remember(Emitter *emitter, const void *key, size_t size, const char *tensor) {
+    return map_put(&emitter->arena, &emitter->scope->made, key, size, (void *)tensor) ? tensor : NULL;
+}
+
+static Onnx__TensorProto *tensor_message(Arena *arena, const Array *array) {
+    size_t size = onnx_raw_size(array->dtype, array->count);
+    Onnx__TensorProto *tensor = WIRE_NEW(arena, Onnx__TensorProto, onnx__tensor_proto);
+    uint8_t *raw = arena_copy(arena, array->data, size, 1);
+    if (!tensor || !raw) return NULL;
+    if (size < array_bytes(array)) onnx_pack_bits(array, raw);
+    tensor->has_data_type = tensor->has_raw_data = true;
+    tensor->data_type = onnx_element_type(array->dtype);
+    tensor->n_dims = (size_t)array->rank;
+    tensor->dims = arena_copy(arena, array->shape, tensor->n_dims, sizeof *array->shape);
+    tensor->raw_data = (ProtobufCBinaryData){size, raw};
+    return tensor;
+}
+
+/* Initializers belong to the main graph, where every block sees them. */
+static const char *large_constant(Emitter *emitter, const Array *array) {
+    Scope *main_scope = emitter->scope;
+    while (main_scope->outer)
+        main_scope = main_scope->outer;
+    const char *name = map_get_pointer(&main_scope->made, array);
+    if (name) return name;
+    name = name_in_module(emitter, "constant");
+    map_put_pointer(&emitter->arena, &main_scope->made, array, (void *)name);
+    VEC_PUSH(&emitter->arena, &emitter->initializers, (Initializer){name, array->dtype, array});
+    return name;
+}
+
+const char *constant_tensor(Emitter *emitter, const Array *array) {
+    if (array_bytes(array) > MOST_INLINE_BYTES) return large_constant(emitter, array);
+    Digest key[] = {digest_bytes(array->data, array_bytes(array)),
+                    digest_bytes(array->shape, (size_t)array->rank * sizeof *array->shape), {array->dtype, 0}};
+    const char *name = recall(emitter, key, sizeof key);
+    if (name) return name;
+    name = compute(emitter, "Constant", (Names){0}, type_of_array(array));
+    Onnx__AttributeProto *attribute = add_attribute(emitter, "value", ONNX_ATTRIBUTE_TENSOR);
+    if (attribute) attribute->t = tensor_message(&emitter->arena, array);
+    return remember(emitter, key, sizeof key, name);
+}
+
+/* The array lives in the arena, since a large one is not written until the end. */
+static const char *tensor_from(Emitter *emitter, tj_dtype dtype, int rank, int64_t count, const void *elements) {
+    Array *array = ARENA_NEW(&emitter->arena, Array, 1);
+    void *data = arena_copy(&emitter->arena, elements, (size_t)count, tj_dtype_size(dtype));
+    if (failed(emitter) || !array_borrow(array, emitter->arena.env, dtype, rank, &count, data)) return NULL;
+    return constant_tensor(emitter, array);
+}
+
+const char *scalar_tensor(Emitter *emitter, tj_dtype dtype, double number) {
+    union {
+        double widest;
+        uint8_t bytes[sizeof(double)];
+    } element = {0};
+    element_from_double(dtype, &element, 0, number);
+    return tensor_from(emitter, dtype, 0, 1, element.bytes);
+}
+
+const char *ints_tensor(Emitter *emitter, Ints ints) {
+    return tensor_from(emitter, TJ_INT64, 1, ints.count, ints.at);
+}
+
+/* ---- Graphs */
+
+void emit_nodes(Emitter *emitter, const Block *block) {
+    const Node *outer = emitter->source;
+    for (const Node *node = block->first; node && !failed(emitter); node = node->next) {
+        const Rule *rule = export_rule(node->op);
+        emitter->source = node;
+        (rule->emit ? rule->emit : conclude_plainly)(emitter, node);
+    }
+    emitter->source = outer;
+}
+
+void put_output(Emitter *emitter, const char *name, const char *tensor, const Type *type) {
+    if (name != tensor) put_node(emitter, "Identity", NAMES(tensor), NAMES(name));
+    describe(emitter, &emitter->scope->outputs, name, type);
+}
+
+Onnx__GraphProto *close_scope(Emitter *emitter, const char *name) {
+    const Scope *scope = emitter->scope;
+    emitter->scope = scope->outer;
+    Onnx__GraphProto *graph = WIRE_NEW(&emitter->arena, Onnx__GraphProto, onnx__graph_proto);
+    if (!graph) return NULL;
+    graph->name = valid_utf8(&emitter->arena, name);
+    graph->n_node = (size_t)scope->nodes.count;
+    graph->node = scope->nodes.at;
+    graph->n_input = (size_t)scope->inputs.count;
+    graph->input = scope->inputs.at;
+    graph->n_output = (size_t)scope->outputs.count;
+    graph->output = scope->outputs.at;
+    graph->n_value_info = (size_t)scope->intermediates.count;
+    graph->value_info = scope->intermediates.at;
+    return graph;
+}
