@@ -37,7 +37,8 @@ const Onnx__NodeProto *first_node(const Exported *exported, const char *op_type)
     return NULL;
 }
 
-static void append_declared(Label *label, Onnx__ValueInfoProto *const *infos, size_t count, const char *tensor) {
+static void append_declared(Label *label, Onnx__ValueInfoProto *const *infos, size_t count,
+                            const char *tensor) {
     for (size_t i = 0; i < count; i++) {
         if (strcmp(infos[i]->name, tensor) != 0) continue;
         const Onnx__TypeProto__Tensor *type = infos[i]->type->tensor_type;
@@ -62,21 +63,38 @@ Label declared_type(const Exported *exported, const char *tensor) {
 
 bool export_graph(Env *env, const Graph *graph, int opset, const char *path) {
     Model *model = model_new(env);
-    bool done = model_add_graph(model, graph_clone(env, graph)) && onnx_export(env, model, &(ExportOptions){.opset = opset}, path);
+    bool done = model_add_graph(model, graph_clone(env, graph)) &&
+                onnx_export(env, model, &(ExportOptions){.opset = opset}, path);
     model_free(model);
     return done;
 }
 
 Model *import_file(Env *env, const char *path) {
     Blob *blob = blob_open(env, path);
-    Model *model = blob ? onnx_import(env, blob, path, &(ImportOptions){.evaluate = interpret_op}, NULL) : NULL;
+    Model *model =
+        blob ? onnx_import(env, blob, path, &(ImportOptions){.evaluate = interpret_op}, NULL) : NULL;
     blob_release(blob);
     return model;
+}
+
+/* Large constants are exported as initializers, and so come back as weights. */
+static void make_weights_constant(Model *model) {
+    Graph *graph = model->graphs.at[0];
+    for (int i = graph->inputs.count - 1; i >= 0; i--) {
+        if (graph->inputs.at[i].kind == PORT_ARGUMENT) continue;
+        Builder b = builder_at_end(graph, graph->body);
+        b.before = graph->body->first;
+        value_replace(graph->body->parameters.at[i],
+                      build_constant(&b, model_weight(model, graph->inputs.at[i].name)->data));
+        graph_apply_replacements(graph);
+        graph_remove_input(graph, i);
+    }
 }
 
 Executable *through_onnx(Env *env, const Graph *graph, int opset) {
     TestPath path = scratch_path("through.onnx");
     Model *model = export_graph(env, graph, opset, path.text) ? import_file(env, path.text) : NULL;
+    if (model) make_weights_constant(model);
     Executable *executable = model ? interpreter_new(env, model->graphs.at[0]) : NULL;
     model_free(model);
     return executable;

@@ -2,6 +2,7 @@
  *
  * Given FOLDER OPSET..., this program instead writes the cases there, laid out like ONNX's own, for
  * scripts/onnx_interop.py to run in ONNX Runtime. */
+#include "runtime/interpreter.h"
 #include "serialize/onnx/onnx.h"
 #include "tests/ops/cases.h"
 #include "tests/random_graph.h"
@@ -15,11 +16,13 @@ enum { NEVER = NEWEST_EXPORT_OPSET + 1 };
 
 static int first_opset_with(tj_dtype dtype) {
     if (dtype == TJ_FLOAT8_E8M0 || dtype_bits(dtype) == 2) return NEVER;
-    if (dtype_is(dtype, DTYPE_STORAGE)) return dtype == TJ_FLOAT4_E2M1 ? 23 : dtype_bits(dtype) == 4 ? 21 : 19;
+    if (dtype_is(dtype, DTYPE_STORAGE))
+        return dtype == TJ_FLOAT4_E2M1 ? 23 : dtype_bits(dtype) == 4 ? 21 : 19;
     return dtype == TJ_BFLOAT16 ? 13 : 0;
 }
 
-/* What docs/onnx-export.md lists as needing a certain opset. Draws are the runtime's, so they cannot be compared. */
+/* What docs/onnx-export.md lists as needing a certain opset. Draws are the runtime's, so they cannot be
+ * compared. */
 static int first_opset_of(const Node *node) {
     tj_dtype dtype = dtype_of(node_input(node, 0));
     bool integer = dtype_is(dtype, DTYPE_INTEGER);
@@ -41,7 +44,8 @@ static int first_opset_of(const Node *node) {
             if (!type_equal(type_of(node->results[i]), type_of(node->blocks[0]->results.at[i]))) return 11;
         return 0;
     case OP_ARGSORT: return 11;
-    case OP_SCATTER: return !node->attrs->mode ? 0 : node->attrs->mode[0] == 'a' || node->attrs->mode[1] == 'u' ? 16 : 18;
+    case OP_SCATTER:
+        return !node->attrs->mode ? 0 : node->attrs->mode[0] == 'a' || node->attrs->mode[1] == 'u' ? 16 : 18;
     default: return 0;
     }
 }
@@ -49,14 +53,16 @@ static int first_opset_of(const Node *node) {
 static bool opset_has(Values values, bool through_blocks) {
     for (int i = 0; i < values.count; i++) {
         tj_dtype dtype = dtype_of(values.at[i]);
-        if (opset_under_test < (through_blocks && dtype == TJ_BFLOAT16 ? 16 : first_opset_with(dtype))) return false;
+        if (opset_under_test < (through_blocks && dtype == TJ_BFLOAT16 ? 16 : first_opset_with(dtype)))
+            return false;
     }
     return true;
 }
 
 static bool block_is_exportable(const Block *block) {
     for (const Node *node = block->first; node; node = node->next) {
-        if (opset_under_test < first_opset_of(node) || !opset_has((Values){node->results, node->result_count}, node->block_count))
+        if (opset_under_test < first_opset_of(node) ||
+            !opset_has((Values){node->results, node->result_count}, node->block_count))
             return false;
         for (int i = 0; i < node->block_count; i++)
             if (!block_is_exportable(node->blocks[i])) return false;
@@ -94,27 +100,38 @@ static void the_newest_opset(void **state) {
     check_opset(*state, NEWEST_EXPORT_OPSET, false);
 }
 
-static Executable *compile_random_graph(void *user, Env *env, const Graph *graph) {
-    return through_onnx(env, graph, *(const int *)user);
+/* A few of the graphs have an op that no opset has. */
+static Executable *compile_random_graph(void *exported_count, Env *env, const Graph *graph) {
+    if (!block_is_exportable(graph->body)) return interpreter_new(env, graph);
+    ++*(int *)exported_count;
+    return through_onnx(env, graph, opset_under_test);
 }
 
 static void random_graphs(void **state) {
-    check_random_graphs(*state, &(RandomTrials){.first_seed = 1, .count = 100, .make = compile_random_graph, .user = &(int){18}});
+    int exported_count = 0;
+    opset_under_test = 18;
+    check_random_graphs(
+        *state, &(RandomTrials){
+                    .first_seed = 1, .count = 200, .make = compile_random_graph, .user = &exported_count});
+    assert_true(exported_count >= 150);
 }
 
 /* ---- Writing the cases out */
 
 static void write_tensors(Arena *arena, const char *folder, const char *stem, const ArrayVec *arrays) {
     for (int i = 0; i < arrays->count && !env_failed(arena->env); i++)
-        onnx_tensor_write(arena->env, arena_format(arena, "%s/%s_%d.pb", folder, stem, i), NULL, arrays->at[i]);
+        onnx_tensor_write(arena->env, arena_format(arena, "%s/%s_%d.pb", folder, stem, i), NULL,
+                          arrays->at[i]);
 }
 
 static bool write_case(Arena *arena, const char *root, const OpCase *op_case, bool symbolic) {
     Env *env = arena->env;
-    const char *folder = arena_format(arena, "%s/%d %s %s", root, opset_under_test, symbolic ? "open" : "fixed", op_case->name);
+    const char *folder = arena_format(arena, "%s/%d %s %s", root, opset_under_test,
+                                      symbolic ? "open" : "fixed", op_case->name);
     const char *data = arena_format(arena, "%s/test_data_set_0", folder);
     Graph *graph = op_case_graph(env, op_case, symbolic, false);
-    if (graph && file_make_folders(env, data) && export_graph(env, graph, opset_under_test, arena_format(arena, "%s/model.onnx", folder))) {
+    if (graph && file_make_folders(env, data) &&
+        export_graph(env, graph, opset_under_test, arena_format(arena, "%s/model.onnx", folder))) {
         write_tensors(arena, data, "input", &op_case->inputs);
         write_tensors(arena, data, "output", &op_case->results);
     }
@@ -132,7 +149,8 @@ static int write_cases(const char *root, char **opsets) {
     for (; *opsets; opsets++) {
         opset_under_test = (int)strtol(*opsets, NULL, 10);
         for (int i = 0; i < cases.all.count; i++)
-            if (is_exportable(&cases.all.at[i])) failures += !write_case(&cases.arena, root, &cases.all.at[i], (i + opset_under_test) % 2);
+            if (is_exportable(&cases.all.at[i]))
+                failures += !write_case(&cases.arena, root, &cases.all.at[i], (i + opset_under_test) % 2);
     }
     op_cases_free(&cases);
     return failures > 0;
@@ -140,6 +158,8 @@ static int write_cases(const char *root, char **opsets) {
 
 int main(int argument_count, char **arguments) {
     if (argument_count > 2) return write_cases(arguments[1], arguments + 2);
-    const struct CMUnitTest tests[] = {ENV_TEST(the_oldest_opset), ENV_TEST(the_opset_of_most_changes), ENV_TEST(the_default_opset), ENV_TEST(the_newest_opset), ENV_TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {ENV_TEST(the_oldest_opset), ENV_TEST(the_opset_of_most_changes),
+                                       ENV_TEST(the_default_opset), ENV_TEST(the_newest_opset),
+                                       ENV_TEST(random_graphs)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

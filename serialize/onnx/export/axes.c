@@ -21,7 +21,8 @@ static void emit_reduction(Emitter *emitter, const Node *node) {
     Ints axes = node->attrs->axes;
     bool axes_are_input = emitter->opset >= (node->op == OP_REDUCE_SUM ? 13 : 18);
     const char *x = tensor_of(emitter, node->inputs[0]);
-    conclude(emitter, export_rule(node->op)->name, NAMES(x, axes_are_input ? ints_tensor(emitter, axes) : NULL));
+    conclude(emitter, export_rule(node->op)->name,
+             NAMES(x, axes_are_input ? ints_tensor(emitter, axes) : NULL));
     if (!axes_are_input) with_ints(emitter, "axes", axes);
     with_int(emitter, "keepdims", node->attrs->keep_dims);
 }
@@ -30,9 +31,12 @@ static Value *reduce_nothing(Builder *b, const Node *node) {
     tj_dtype dtype = dtype_of(node->inputs[0]);
     bool is_float = dtype_is(dtype, DTYPE_FLOAT), is_signed = dtype_is(dtype, DTYPE_SIGNED);
     int64_t highest = (int64_t)(UINT64_MAX >> (64 - dtype_bits(dtype) + is_signed));
-    Value *scalar = node->op == OP_REDUCE_MAX   ? (is_float ? build_scalar(b, dtype, -INFINITY) : build_int(b, dtype, is_signed ? -highest - 1 : 0))
-                    : node->op == OP_REDUCE_MIN ? (is_float ? build_scalar(b, dtype, INFINITY) : build_int(b, dtype, highest))
-                                                : build_scalar(b, dtype, node->op == OP_REDUCE_MEAN ? NAN : (float)(node->op == OP_REDUCE_PROD));
+    Value *scalar =
+        node->op == OP_REDUCE_MAX ? (is_float ? build_scalar(b, dtype, -INFINITY)
+                                              : build_int(b, dtype, is_signed ? -highest - 1 : 0))
+        : node->op == OP_REDUCE_MIN
+            ? (is_float ? build_scalar(b, dtype, INFINITY) : build_int(b, dtype, highest))
+            : build_scalar(b, dtype, node->op == OP_REDUCE_MEAN ? NAN : (float)(node->op == OP_REDUCE_PROD));
     return build_broadcast(b, scalar, dims_of(node->results[0]));
 }
 
@@ -66,7 +70,8 @@ static Value *lower_cumsum(const Target *target, const Node *node) {
     int axis = (int)node->attrs->axis, rank = rank_of(x) + 1;
     Value *summed = build_iota_along(b, dim_of(x, axis), axis + 1, rank);
     Value *counts = build_binary(b, OP_LESS_EQUAL, summed, build_iota_along(b, dim_of(x, axis), axis, rank));
-    return build_reduce(b, OP_REDUCE_SUM, build_masked(b, counts, build_unsqueeze(b, x, axis)), INTS(axis + 1), false);
+    return build_reduce(b, OP_REDUCE_SUM, build_masked(b, counts, build_unsqueeze(b, x, axis)),
+                        INTS(axis + 1), false);
 }
 
 /* ---- Orderings */
@@ -83,7 +88,8 @@ static void emit_arg_extreme(Emitter *emitter, const Node *node) {
 
 static void emit_argsort(Emitter *emitter, const Node *node) {
     const Value *input = node->inputs[0];
-    const char *x = tensor_of(emitter, input), *count = dims_tensor(emitter, DIMS(dim_of(input, (int)node->attrs->axis)));
+    const char *x = tensor_of(emitter, input),
+               *count = dims_tensor(emitter, DIMS(dim_of(input, (int)node->attrs->axis)));
     const char *sorted = new_tensor(emitter, "sorted", type_of(input));
     put_node(emitter, "TopK", NAMES(x, count), NAMES(sorted, declare_result(emitter, node->results[0])));
     with_int(emitter, "axis", node->attrs->axis);
@@ -111,13 +117,17 @@ enum { RANKED = SINGLE | DTYPE_BIT(TJ_INT32) };
 const Rule axis_export_rules[OP_COUNT] = {
     [OP_REDUCE_SUM] = {"ReduceSum", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, REDUCTION},
     [OP_REDUCE_PROD] = {"ReduceProd", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, REDUCTION},
-    [OP_REDUCE_MAX] = {"ReduceMax", 0, NUMBERS, 13, REDUCTION},
-    [OP_REDUCE_MIN] = {"ReduceMin", 0, NUMBERS, 13, REDUCTION},
+    [OP_REDUCE_MAX] = {"ReduceMax", 0, NUMBERS, 13, .flags = RULE_ORDERS, REDUCTION},
+    [OP_REDUCE_MIN] = {"ReduceMin", 0, NUMBERS, 13, .flags = RULE_ORDERS, REDUCTION},
     [OP_REDUCE_MEAN] = {"ReduceMean", 0, FLOATS, 13, REDUCTION},
-    [OP_CUMSUM] = {"CumSum", 11, NUMBERS, 14, .flags = RULE_IGNORES_SIGN, .fits = cumsum_fits, .emit = emit_cumsum, .lower = lower_cumsum},
+    [OP_CUMSUM] = {"CumSum", 11, NUMBERS, 14, .flags = RULE_IGNORES_SIGN, .fits = cumsum_fits,
+                   .emit = emit_cumsum, .lower = lower_cumsum},
     [OP_ARGMAX] = {"ArgMax", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
     [OP_ARGMIN] = {"ArgMin", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
-    [OP_ARGSORT] = {"TopK", 11, NUMBERS & ~DTYPE_BIT(TJ_BFLOAT16), .flags = RULE_NO_DECOMPOSITION, .emit = emit_argsort},
-    [OP_SOFTMAX] = {"Softmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis, .lower = lower_softmax},
-    [OP_LOG_SOFTMAX] = {"LogSoftmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis, .lower = lower_softmax},
+    [OP_ARGSORT] = {"TopK", 11, NUMBERS & ~DTYPE_BIT(TJ_BFLOAT16),
+                    .flags = RULE_NO_DECOMPOSITION | RULE_ORDERS, .emit = emit_argsort},
+    [OP_SOFTMAX] = {"Softmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis,
+                    .lower = lower_softmax},
+    [OP_LOG_SOFTMAX] = {"LogSoftmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis,
+                        .lower = lower_softmax},
 };

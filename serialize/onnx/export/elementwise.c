@@ -36,7 +36,8 @@ static void emit_cast(Emitter *emitter, const Node *node) {
     }
     conclude(emitter, "Cast", NAMES(x));
     with_int(emitter, "to", onnx_element_type(to));
-    if (dtype_is(to, DTYPE_STORAGE) && dtype_bits(to) == 8) with_int(emitter, "saturate", node->attrs->mode != NULL);
+    if (dtype_is(to, DTYPE_STORAGE) && dtype_bits(to) == 8)
+        with_int(emitter, "saturate", node->attrs->mode != NULL);
 }
 
 static Value *lower_bitcast(const Target *target, const Node *node) {
@@ -99,9 +100,11 @@ static Value *lower_atan2(const Target *target, const Node *node) {
     /* Two zeros have slope 0, and two infinities slope 1. */
     Value *diagonal = build_cast(b, build_from(b, OP_LESS, 0, rise), dtype_of(x));
     Value *quotient = build_div(b, rise, run);
-    Value *acute = build_unary(b, OP_ATAN, build_select(b, build_binary(b, OP_EQUAL, rise, run), diagonal, quotient));
+    Value *acute =
+        build_unary(b, OP_ATAN, build_select(b, build_binary(b, OP_EQUAL, rise, run), diagonal, quotient));
     Value *obtuse = build_from(b, OP_SUB, M_PI, acute);
-    Value *angle = build_select(b, has_minus_sign(b, x), obtuse, acute), *negated = build_unary(b, OP_NEG, angle);
+    Value *angle = build_select(b, has_minus_sign(b, x), obtuse, acute),
+          *negated = build_unary(b, OP_NEG, angle);
     return build_select(b, has_minus_sign(b, y), negated, angle);
 }
 
@@ -120,7 +123,8 @@ static Value *lower_unsigned_abs(const Target *target, const Node *node) {
 static Value *lower_extreme(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0], *y = node->inputs[1];
-    return build_select(b, node->op == OP_MIN ? build_binary(b, OP_LESS, y, x) : build_binary(b, OP_LESS, x, y), y, x);
+    return build_select(
+        b, node->op == OP_MIN ? build_binary(b, OP_LESS, y, x) : build_binary(b, OP_LESS, x, y), y, x);
 }
 
 static void emit_rem(Emitter *emitter, const Node *node) {
@@ -144,7 +148,8 @@ static bool equal_fits(const Target *target, const Node *node) {
 static Value *lower_equal(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0], *y = node->inputs[1];
-    Value *below = build_binary(b, OP_LESS, x, y), *apart = build_or(b, below, build_binary(b, OP_LESS, y, x));
+    Value *below = build_binary(b, OP_LESS, x, y),
+          *apart = build_or(b, below, build_binary(b, OP_LESS, y, x));
     apart = build_or(b, apart, build_is_nan(b, x));
     return build_unary(b, OP_NOT, build_or(b, apart, build_is_nan(b, y)));
 }
@@ -197,13 +202,15 @@ static Value *powers_of_two(Builder *b, tj_dtype dtype) {
     return powers;
 }
 
-/* BitShift takes no signed numbers and leaves large counts undefined, so a shift is a product or a quotient. */
+/* BitShift takes no signed numbers and leaves large counts undefined, so a shift is a product or a quotient.
+ */
 static Value *lower_shift(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0], *count = build_cast(b, node->inputs[1], TJ_INT64);
     Value *not_negative = build_from(b, OP_LESS, -1, count);
     Value *in_range = build_and(b, not_negative, build_with(b, OP_LESS, count, dtype_bits(dtype_of(x))));
-    Value *powers = powers_of_two(b, dtype_of(x)), *power = build_take(b, powers, build_masked(b, in_range, count), 0);
+    Value *powers = powers_of_two(b, dtype_of(x)),
+          *power = build_take(b, powers, build_masked(b, in_range, count), 0);
     if (node->op == OP_SHIFT_LEFT) return build_masked(b, in_range, build_mul(b, x, power));
     if (dtype_is(dtype_of(x), DTYPE_UNSIGNED)) return build_masked(b, in_range, build_div(b, x, power));
     Value *negative = build_with(b, OP_LESS, x, 0);
@@ -243,7 +250,8 @@ static Value *lower_silu(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = build_widened(b, node->inputs[0]);
     /* ONNX Runtime would fuse float64 too, into an operator that it then has no kernel for. */
-    if (dtype_of(x) == TJ_FLOAT64) return build_div(b, x, build_with(b, OP_ADD, build_unary(b, OP_EXP, build_unary(b, OP_NEG, x)), 1));
+    if (dtype_of(x) == TJ_FLOAT64)
+        return build_div(b, x, build_with(b, OP_ADD, build_unary(b, OP_EXP, build_unary(b, OP_NEG, x)), 1));
     return build_mul(b, x, build_unary(b, OP_SIGMOID, x));
 }
 
@@ -288,13 +296,15 @@ const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_DIV] = {"Div", 0, NUMBERS | UINT64, 13},
     [OP_REM] = {"Mod", 10, FLOATS, 13, .emit = emit_rem, .lower = lower_rem},
     [OP_MOD] = {"Mod", 10, WIDE_INTEGERS},
-    [OP_POW] = {"Pow", 0, NUMBERS, 15, 12},
+    [OP_POW] = {"Pow", 0, NUMBERS, 15, 12, .flags = RULE_IGNORES_SIGN},
     [OP_MIN] = {"Min", 0, NUMBERS, 13, 12, .lower = lower_extreme},
     [OP_MAX] = {"Max", 0, NUMBERS, 13, 12, .lower = lower_extreme},
 
-    [OP_EQUAL] = {"Equal", 0, NUMBERS | BOOL, 13, .flags = RULE_IGNORES_SIGN, .fits = equal_fits, .lower = lower_equal},
-    [OP_NOT_EQUAL] = {"IsNaN", 0, FLOATS, 13, .fits = is_nan_test, .emit = emit_is_nan, .lower = lower_not_equal},
-    [OP_LESS] = {"Less", 0, NUMBERS | UINT64, 13},
+    [OP_EQUAL] = {"Equal", 0, NUMBERS | BOOL, 13, .flags = RULE_IGNORES_SIGN, .fits = equal_fits,
+                  .lower = lower_equal},
+    [OP_NOT_EQUAL] = {"IsNaN", 0, FLOATS, 13, .fits = is_nan_test, .emit = emit_is_nan,
+                      .lower = lower_not_equal},
+    [OP_LESS] = {"Less", 0, NUMBERS, 13, .flags = RULE_ORDERS},
     [OP_LESS_EQUAL] = {"LessOrEqual", 12, NUMBERS, 16, .lower = lower_less_equal},
     [OP_SELECT] = {"Where", 0, NUMBERS, 16, .flags = RULE_IGNORES_SIGN, .other_inputs = 1},
 

@@ -13,22 +13,24 @@ typedef struct Fitter {
 
 const Rule *export_rule(Op op) {
     static const Rule none;
-    static const Rule *const families[] = {elementwise_export_rules, movement_export_rules, axis_export_rules,
-                                           window_export_rules,      layer_export_rules,    control_export_rules};
+    static const Rule *const families[] = {elementwise_export_rules, movement_export_rules,
+                                           axis_export_rules,        window_export_rules,
+                                           layer_export_rules,       control_export_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         if (families[i][op].name || families[i][op].lower) return &families[i][op];
     return &none;
 }
 
 Value *needs_opset(const Target *target, const char *what, int since) {
-    env_fail(builder_env(target->b), TJ_ERROR_UNSUPPORTED, "%s cannot be exported in opset %d; opsets %d to %d have it", what,
-             target->opset, since, NEWEST_EXPORT_OPSET);
+    env_fail(builder_env(target->b), TJ_ERROR_UNSUPPORTED,
+             "%s cannot be exported in opset %d; opsets %d to %d have it", what, target->opset, since,
+             NEWEST_EXPORT_OPSET);
     return NULL;
 }
 
 Value *not_in_onnx(Builder *b, const char *what) {
-    env_fail(builder_env(b), TJ_ERROR_UNSUPPORTED, "%s cannot be exported: no opset from %d to %d has it", what,
-             OLDEST_EXPORT_OPSET, NEWEST_EXPORT_OPSET);
+    env_fail(builder_env(b), TJ_ERROR_UNSUPPORTED, "%s cannot be exported: no opset from %d to %d has it",
+             what, OLDEST_EXPORT_OPSET, NEWEST_EXPORT_OPSET);
     return NULL;
 }
 
@@ -67,7 +69,7 @@ static bool rule_takes(const Rule *rule, tj_dtype dtype, const Target *target) {
 
 static bool holds_exactly(const Rule *rule, tj_dtype wide, tj_dtype dtype) {
     if (dtype_is(dtype, DTYPE_FLOAT | DTYPE_STORAGE)) return wide == TJ_FLOAT32 && tj_dtype_size(dtype) < 4;
-    if (dtype == TJ_UINT64) return wide == TJ_INT64 && rule->flags & RULE_IGNORES_SIGN;
+    if (dtype == TJ_UINT64) return wide == TJ_INT64 && rule->flags & (RULE_IGNORES_SIGN | RULE_ORDERS);
     return wide != TJ_FLOAT32 && tj_dtype_size(dtype) < tj_dtype_size(wide);
 }
 
@@ -104,20 +106,29 @@ static void replace_result(Builder *b, Value *old, Value *value) {
     if (value) value_replace(old, value);
 }
 
+/* Turns the order of uint64 bits into that of int64, and back. */
+static Value *flip_top_bit(Builder *b, const Rule *rule, const Value *original, Value *x) {
+    if (!(rule->flags & RULE_ORDERS) || dtype_of(original) != TJ_UINT64) return x;
+    return build_add(b, x, build_int(b, TJ_INT64, INT64_MIN));
+}
+
 static void rebuild_in(Builder *b, const Rule *rule, const Node *node, tj_dtype dtype) {
     Value **inputs = ARENA_NEW(builder_arena(b), Value *, (size_t)node->input_count);
     for (int i = 0; inputs && i < node->input_count; i++)
-        inputs[i] = is_data_input(rule, i) ? build_cast(b, node->inputs[i], dtype) : node->inputs[i];
+        inputs[i] = is_data_input(rule, i)
+                        ? flip_top_bit(b, rule, node->inputs[i], build_cast(b, node->inputs[i], dtype))
+                        : node->inputs[i];
     Node *wide = inputs ? build_node(b, node->op, (Values){inputs, node->input_count}, node->attrs) : NULL;
     for (int i = 0; wide && i < node->result_count; i++)
-        replace_result(b, node->results[i], wide->results[i]);
+        replace_result(b, node->results[i], flip_top_bit(b, rule, node->results[i], wide->results[i]));
 }
 
 static void refuse(const Target *target, const Rule *rule, const Node *node) {
     Label what = {""};
     tj_dtype dtype = dtype_of(node_input(node, 0));
     label_append(&what, "%s of %s", op_name(node->op), tj_dtype_name(dtype));
-    int since = dtype_is(dtype, DTYPE_FLOAT) || rule->since > rule->integers_since ? rule->since : rule->integers_since;
+    int since = dtype_is(dtype, DTYPE_FLOAT) || rule->since > rule->integers_since ? rule->since
+                                                                                   : rule->integers_since;
     if (rule->name && target->opset < since)
         needs_opset(target, what.text, since);
     else
@@ -140,8 +151,8 @@ static void lower(const Target *target, const Rule *rule, Node *node) {
     if (node->result_count == 0) node_remove(node);
 }
 
-/* Runtimes disagree about tensors without elements, and a zero in Reshape's shape means something else. So one
- * that is known to be empty is made from its shape alone. */
+/* Runtimes disagree about tensors without elements, and a zero in Reshape's shape means something else. So
+ * one that is known to be empty is made from its shape alone. */
 static bool is_computed_in_vain(const Node *node) {
     bool from_shape = node->op == OP_CONSTANT || node->op == OP_CAST || node->op == OP_RECODE ||
                       (node->op == OP_BROADCAST && rank_of(node->inputs[0]) == 0);
@@ -174,7 +185,8 @@ static void fit_node(void *user, Builder *b, Node *node) {
     }
     /* An error in what this becomes should still name the op that the model has. */
     const char *place = node->origin.place;
-    b->origin.place = arena_format(builder_arena(b), "%s%s%s", place ? place : "", place ? ": " : "", op_name(node->op));
+    b->origin.place =
+        arena_format(builder_arena(b), "%s%s%s", place ? place : "", place ? ": " : "", op_name(node->op));
     lower(target, rule, node);
 }
 

@@ -1,5 +1,5 @@
-/* How each op becomes ONNX. First the graph is rewritten, within the IR, until every node fits its rule: so the
- * hard cases get their types from the shape rules, and the interpreter can check them. Then each node is
+/* How each op becomes ONNX. First the graph is rewritten, within the IR, until every node fits its rule: so
+ * the hard cases get their types from the shape rules, and the interpreter can check them. Then each node is
  * emitted as one ONNX node, with a few around it for shapes. */
 #pragma once
 
@@ -17,9 +17,10 @@ typedef struct Target {
 } Target;
 
 typedef enum RuleFlag {
-    RULE_IGNORES_SIGN = 1, /* uint64 gives the same bits when computed as int64 */
-    RULE_MOVES = 2,        /* only copies elements, which every runtime can do with bfloat16 */
+    RULE_IGNORES_SIGN = 1,     /* uint64 gives the same bits when computed as int64 */
+    RULE_MOVES = 2,            /* only copies elements, which every runtime can do with bfloat16 */
     RULE_NO_DECOMPOSITION = 4, /* the op's own would need a later opset than the op */
+    RULE_ORDERS = 8,           /* only compares elements, so uint64 can be moved into the range of int64 */
 } RuleFlag;
 
 struct Emitter;
@@ -27,8 +28,8 @@ struct Emitter;
 typedef struct Rule {
     const char *name; /* of the ONNX operator; NULL if the op is always rewritten */
     int since;        /* the first opset in which it has the op's meaning; zero for all */
-    /* What the operator takes by the standard and ONNX Runtime's CPU kernels take too; zero for anything. Other
-     * dtypes are cast to one that holds them. */
+    /* What the operator takes by the standard and ONNX Runtime's CPU kernels take too; zero for anything.
+     * Other dtypes are cast to one that holds them. */
     DtypeSet dtypes;
     int bfloat16_since, integers_since;
     unsigned flags;
@@ -37,14 +38,15 @@ typedef struct Rule {
     bool (*fits)(const Target *target, const Node *node);
     /* NULL emits the operator on the node's inputs, without attributes. */
     void (*emit)(struct Emitter *emitter, const Node *node);
-    /* Builds a node that does not fit from other ops. If there is none, or it gives NULL and no error, the op's
-     * decomposition does. */
+    /* Builds a node that does not fit from other ops. If there is none, or it gives NULL and no error, the
+     * op's decomposition does. */
     Value *(*lower)(const Target *target, const Node *node);
 } Rule;
 
 /* Each has the rows of one family of ops, and zeros elsewhere. */
-extern const Rule elementwise_export_rules[OP_COUNT], movement_export_rules[OP_COUNT], axis_export_rules[OP_COUNT],
-    window_export_rules[OP_COUNT], layer_export_rules[OP_COUNT], control_export_rules[OP_COUNT];
+extern const Rule elementwise_export_rules[OP_COUNT], movement_export_rules[OP_COUNT],
+    axis_export_rules[OP_COUNT], window_export_rules[OP_COUNT], layer_export_rules[OP_COUNT],
+    control_export_rules[OP_COUNT];
 
 const Rule *export_rule(Op op);
 
@@ -53,8 +55,8 @@ enum {
     FLOATS = SINGLE | DTYPE_BIT(TJ_FLOAT64),
     WIDE_INTEGERS = DTYPE_BIT(TJ_INT32) | DTYPE_BIT(TJ_INT64),
     NUMBERS = FLOATS | WIDE_INTEGERS,
-    INTEGERS = WIDE_INTEGERS | DTYPE_BIT(TJ_INT8) | DTYPE_BIT(TJ_INT16) | DTYPE_BIT(TJ_UINT8) | DTYPE_BIT(TJ_UINT16) |
-               DTYPE_BIT(TJ_UINT32) | DTYPE_BIT(TJ_UINT64),
+    INTEGERS = WIDE_INTEGERS | DTYPE_BIT(TJ_INT8) | DTYPE_BIT(TJ_INT16) | DTYPE_BIT(TJ_UINT8) |
+               DTYPE_BIT(TJ_UINT16) | DTYPE_BIT(TJ_UINT32) | DTYPE_BIT(TJ_UINT64),
     COMPUTABLE = FLOATS | INTEGERS | DTYPE_BIT(TJ_BOOL),
 };
 
