@@ -16,7 +16,7 @@ typedef struct Array {
     int rank;
     int64_t shape[TJ_MAX_RANK];
     int64_t count;
-    void *data;     /* aligned to the element's size at least */
+    void *data;     /* aligned to the element's size at least, except as array_is_aligned says */
     Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
     bool read_only; /* `data` lies in a mapped file */
     tj_allocator allocator;
@@ -43,6 +43,13 @@ bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_
 /* Both accept NULL. */
 Array *array_retain(Array *array);
 void array_release(Array *array);
+
+/* ONNX does not align its weights, and copying them would take longer than the rest of loading. So a large,
+ * read-only float array may be unaligned. Kernels and the functions of dtype.h can read one; a typed pointer
+ * cannot, so code that hands `data` out copies it first. */
+static inline bool array_is_aligned(const Array *array) {
+    return (uintptr_t)array->data % tj_dtype_size(array->dtype) == 0;
+}
 
 size_t array_bytes(const Array *array);
 bool array_has_shape(const Array *array, tj_dtype dtype, int rank, const int64_t *shape);

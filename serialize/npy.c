@@ -27,7 +27,8 @@ typedef struct Header {
 static bool parse_quoted(Scanner *scanner, Span *content) {
     char quote = scan_peek(scanner);
     const char *close = NULL;
-    if (quote == '\'' || quote == '"') close = memchr(scanner->at + 1, quote, (size_t)(scanner->end - scanner->at - 1));
+    if (quote == '\'' || quote == '"')
+        close = memchr(scanner->at + 1, quote, (size_t)(scanner->end - scanner->at - 1));
     if (!close) return scan_expected(scanner, "a string");
     *content = (Span){scanner->at + 1, (size_t)(close - scanner->at - 1)};
     scanner->at = close + 1;
@@ -49,7 +50,8 @@ static const char *what_type_holds(char letter) {
 static bool parse_descr(Scanner *scanner, Header *header) {
     Env *env = scanner->arena->env;
     if (scan_peek(scanner) == '[')
-        return env_fail(env, TJ_ERROR_UNSUPPORTED, "the array holds records; save each field as an array of its own");
+        return env_fail(env, TJ_ERROR_UNSUPPORTED,
+                        "the array holds records; save each field as an array of its own");
     Span descr = {"", 0};
     if (!parse_quoted(scanner, &descr)) return false;
     bool has_order = descr.length && descr.at[0] && strchr("<>|=", descr.at[0]);
@@ -93,7 +95,8 @@ static bool parse_header(Scanner *scanner, Header *header) {
         int i = 0;
         while (i < COUNT_OF(entries) && !span_is(key, entries[i].key))
             i++;
-        if (i == COUNT_OF(entries)) return scan_fail(scanner, key.at, "unknown key '%s'", span_label(key).text);
+        if (i == COUNT_OF(entries))
+            return scan_fail(scanner, key.at, "unknown key '%s'", span_label(key).text);
         seen[i] = scan_mark(scanner, ':') && entries[i].parse(scanner, header);
     }
     for (int i = 0; i < COUNT_OF(entries); i++)
@@ -107,11 +110,13 @@ static size_t read_header(Env *env, const Blob *blob, Header *header) {
         return env_fail(env, TJ_ERROR_FORMAT, "the file does not start as a .npy file does");
     int version = blob->bytes[MAGIC_SIZE], length_size = version == 1 ? 2 : 4;
     if (version < 1 || version > LATEST_VERSION)
-        return env_fail(env, TJ_ERROR_UNSUPPORTED, "this is .npy version %d; the known ones are 1 to %d", version,
-                        LATEST_VERSION);
+        return env_fail(env, TJ_ERROR_UNSUPPORTED, "this is .npy version %d; the known ones are 1 to %d",
+                        version, LATEST_VERSION);
     size_t start = MAGIC_SIZE + VERSION_SIZE + (size_t)length_size;
-    uint64_t length = blob->size < start ? 0 : read_little_endian(blob->bytes + start - length_size, length_size);
-    if (start + length > blob->size) return env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its .npy header");
+    uint64_t length =
+        blob->size < start ? 0 : read_little_endian(blob->bytes + start - length_size, length_size);
+    if (start + length > blob->size)
+        return env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its .npy header");
     Arena unused = {.env = env};
     Scanner scanner = scanner_over(&unused, blob->bytes + start, length);
     if (parse_header(&scanner, header)) return start + length;
@@ -153,7 +158,8 @@ static Array *read_data(Env *env, Blob *blob, const Header *header, const uint8_
 Array *npy_read(Env *env, Blob *blob) {
     Header header = {0};
     size_t start = read_header(env, blob, &header);
-    if (!start || !check_data_size(env, header.dtype, header.rank, header.shape, blob->size - start)) return NULL;
+    if (!start || !check_data_size(env, header.dtype, header.rank, header.shape, blob->size - start))
+        return NULL;
     Array *array = read_data(env, blob, &header, blob->bytes + start);
     if (!array || check_element_codes(env, array)) return array;
     array_release(array);
@@ -164,8 +170,8 @@ Array *npy_read(Env *env, Blob *blob) {
 
 static void write_header(FileWriter *file, tj_dtype dtype, const Array *array) {
     Text dict = {.env = file->env};
-    text_format(&dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", tj_dtype_size(dtype) == 1 ? '|' : '<',
-                type_codes[dtype]);
+    text_format(&dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                tj_dtype_size(dtype) == 1 ? '|' : '<', type_codes[dtype]);
     for (int axis = 0; axis < array->rank; axis++)
         text_format(&dict, "%s%" PRId64, axis ? ", " : "", array->shape[axis]);
     text_put(&dict, array->rank == 1 ? ",), }" : "), }");
@@ -178,7 +184,8 @@ static void write_header(FileWriter *file, tj_dtype dtype, const Array *array) {
 }
 
 static void write_widened_bfloat16(FileWriter *file, const Array *array) {
-    const uint16_t *halves = array->data;
+    typedef uint16_t Unaligned __attribute__((aligned(1)));
+    const Unaligned *halves = array->data;
     uint32_t piece[1024];
     for (int64_t done = 0; done < array->count;) {
         int count = 0;

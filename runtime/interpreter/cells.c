@@ -9,15 +9,16 @@ Domain domain_of(tj_dtype dtype) {
 }
 
 /* A step of one has a loop of its own, which the compiler vectorises. */
-#define LOAD(Element, member, widen)                         \
-    do {                                                     \
-        const Element *from = (const Element *)data + first; \
-        if (step == 1)                                       \
-            for (int64_t i = 0; i < count; i++)              \
-                cells[i].member = widen(from[i]);            \
-        else                                                 \
-            for (int64_t i = 0; i < count; i++)              \
-                cells[i].member = widen(from[i * step]);     \
+#define LOAD(Element, member, widen)                             \
+    do {                                                         \
+        typedef Element Unaligned __attribute__((aligned(1)));   \
+        const Unaligned *from = (const Unaligned *)data + first; \
+        if (step == 1)                                           \
+            for (int64_t i = 0; i < count; i++)                  \
+                cells[i].member = widen(from[i]);                \
+        else                                                     \
+            for (int64_t i = 0; i < count; i++)                  \
+                cells[i].member = widen(from[i * step]);         \
     } while (0)
 
 void cells_load(Cell *cells, int64_t count, tj_dtype dtype, const void *data, int64_t first, int64_t step) {

@@ -7,7 +7,8 @@
 /* Index `at` of the second input, counted from the front of the axis. */
 static bool read_index(const Operation *operation, int64_t at, int64_t *place) {
     int64_t axis = operation->attrs->axis, extent = operation->inputs[0]->shape[axis];
-    int64_t index = ((const int64_t *)operation->inputs[1]->data)[at];
+    int64_t index;
+    memcpy(&index, (const char *)operation->inputs[1]->data + at * sizeof index, sizeof index);
     *place = index < 0 ? index + extent : index;
     if (*place >= 0 && *place < extent) return true;
     return env_fail(operation->scratch->env, TJ_ERROR_ARGUMENT,

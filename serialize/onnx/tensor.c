@@ -6,13 +6,16 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { MOST_REALIGNED_BYTES = 1 << 14 };
+
 static bool is_packed(tj_dtype dtype) {
     return dtype_is(dtype, DTYPE_STORAGE) && dtype_bits(dtype) < 8;
 }
 
 static bool read_shape(Env *env, size_t rank, const int64_t *shape, int64_t *count) {
     if (rank > TJ_MAX_RANK)
-        return env_fail(env, TJ_ERROR_LIMIT, "it has %zu axes, and at most %d are supported", rank, TJ_MAX_RANK);
+        return env_fail(env, TJ_ERROR_LIMIT, "it has %zu axes, and at most %d are supported", rank,
+                        TJ_MAX_RANK);
     return shape_count(env, (int)rank, shape, count);
 }
 
@@ -48,7 +51,11 @@ static Array *read_raw(TensorSource *source, const Onnx__TensorProto *tensor, tj
         return NULL;
     if (!check_amount(env, tensor, dtype, raw.size, size, "bytes")) return NULL;
     if (is_packed(dtype) || dtype == TJ_BOOL || count == 0) return decode_bytes(env, tensor, dtype, raw.at);
-    return array_in_blob(env, dtype, (int)tensor->n_dims, tensor->dims, file, raw.at);
+    if (!source->may_be_unaligned || !dtype_is(dtype, DTYPE_FLOAT) || size <= MOST_REALIGNED_BYTES)
+        return array_in_blob(env, dtype, (int)tensor->n_dims, tensor->dims, file, raw.at);
+    Array *array = array_wrap(env, dtype, (int)tensor->n_dims, tensor->dims, (void *)raw.at, &file->shared);
+    if (array) array->read_only = true;
+    return array;
 }
 
 typedef struct TypedList {
@@ -71,7 +78,8 @@ static TypedList list_for(const Onnx__TensorProto *tensor, tj_dtype dtype) {
 static Array *read_list(Env *env, const Onnx__TensorProto *tensor, tj_dtype dtype, int64_t count) {
     TypedList list = list_for(tensor, dtype);
     size_t width = tj_dtype_size(dtype);
-    if (!check_amount(env, tensor, dtype, list.count, onnx_raw_size(dtype, count) / width, "values")) return NULL;
+    if (!check_amount(env, tensor, dtype, list.count, onnx_raw_size(dtype, count) / width, "values"))
+        return NULL;
     if (width == list.item_size) return decode_bytes(env, tensor, dtype, list.items);
     uint8_t *raw = env_alloc(env, list.count + 1, width);
     if (!raw) return NULL;
@@ -97,15 +105,17 @@ Array *array_of_tensor(TensorSource *source, const Onnx__TensorProto *tensor) {
 static bool place_values(Env *env, const Array *values, const Array *indices, Array *dense) {
     bool flat = indices->rank == 1;
     if (values->rank != 1 || indices->dtype != TJ_INT64 || indices->rank < 1 ||
-        indices->shape[0] != values->count || !(flat || (indices->rank == 2 && indices->shape[1] == dense->rank)))
-        return env_fail(env, TJ_ERROR_FORMAT, "sparse indices %s do not fit values %s", array_label(indices).text,
-                        array_label(values).text);
+        indices->shape[0] != values->count ||
+        !(flat || (indices->rank == 2 && indices->shape[1] == dense->rank)))
+        return env_fail(env, TJ_ERROR_FORMAT, "sparse indices %s do not fit values %s",
+                        array_label(indices).text, array_label(values).text);
     int axes = flat ? 1 : dense->rank;
     size_t width = tj_dtype_size(dense->dtype);
     for (int64_t i = 0; i < values->count; i++) {
         int64_t place = 0;
         for (int axis = 0; axis < axes; axis++) {
-            int64_t index = array_int(indices, i * axes + axis), extent = flat ? dense->count : dense->shape[axis];
+            int64_t index = array_int(indices, i * axes + axis),
+                    extent = flat ? dense->count : dense->shape[axis];
             if (index < 0 || index >= extent)
                 return env_fail(env, TJ_ERROR_FORMAT, "sparse index %" PRId64 " lies outside %s", index,
                                 array_label(dense).text);

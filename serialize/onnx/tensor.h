@@ -6,11 +6,12 @@
 #include "support/map.h"
 #include "support/vec.h"
 
-/* Where the data of a file's tensors lies. Set the first three fields, and end with tensor_source_close. */
+/* Where the data of a file's tensors lies. Set the first fields, and end with tensor_source_close. */
 typedef struct TensorSource {
     Arena *arena;
-    Blob *blob;       /* what the messages were unpacked from */
-    const char *path; /* of that file, or NULL to refuse external data */
+    Blob *blob;            /* what the messages were unpacked from */
+    const char *path;      /* of that file, or NULL to refuse external data */
+    bool may_be_unaligned; /* large floats then stay where they lie: see array_is_aligned */
     Map files_by_location;
     VEC(Blob *) files;
 } TensorSource;

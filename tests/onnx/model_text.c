@@ -28,8 +28,9 @@ static void *room_for_one_more(Parser *p, void *items, size_t count) {
     return items ? items : arena_alloc(&p->arena, MOST_ITEMS, sizeof(ProtobufCBinaryData));
 }
 
-#define APPEND(p, message, field, item) \
-    ((message)->field = room_for_one_more(p, (message)->field, (message)->n_##field), (message)->field[(message)->n_##field++] = (item))
+#define APPEND(p, message, field, item)                                               \
+    ((message)->field = room_for_one_more(p, (message)->field, (message)->n_##field), \
+     (message)->field[(message)->n_##field++] = (item))
 
 static char *next_word(Parser *p) {
     p->rest += strspn(p->rest, " \n");
@@ -119,7 +120,9 @@ static void parse_numbers(Parser *p, Onnx__AttributeProto *attribute, char *text
     attribute->i = strtoll(text, NULL, 10);
     attribute->has_f = real && !is_list;
     attribute->has_i = !real && !is_list;
-    attribute->type = is_list ? (real ? ONNX_ATTRIBUTE_FLOATS : ONNX_ATTRIBUTE_INTS) : real ? ONNX_ATTRIBUTE_FLOAT : ONNX_ATTRIBUTE_INT;
+    attribute->type = is_list ? (real ? ONNX_ATTRIBUTE_FLOATS : ONNX_ATTRIBUTE_INTS)
+                      : real  ? ONNX_ATTRIBUTE_FLOAT
+                              : ONNX_ATTRIBUTE_INT;
 }
 
 static Onnx__AttributeProto *parse_attribute(Parser *p) {
@@ -264,6 +267,18 @@ Array *run_imported(Env *env, const Model *model, const char *const *arguments, 
     return outputs[index];
 }
 
+static void check_outputs(Env *env, const Model *model, const char *const *arguments,
+                          const char *const *expected, const char *file, int line) {
+    for (int i = 0; expected[i]; i++) {
+        Array *wanted = parsed_array(env, expected[i]), *actual = run_imported(env, model, arguments, i);
+        check_ok(env, actual, file, line);
+        check_arrays(wanted, actual, (Tolerance){dtype_is(wanted->dtype, DTYPE_FLOAT) ? 1e-6 : 0, 0}, file,
+                     line);
+        array_release(wanted);
+        array_release(actual);
+    }
+}
+
 void check_computes(Env *env, int opset, const char *text, const char *const *arguments,
                     const char *const *expected, const char *file, int line) {
     ImportReport report;
@@ -275,12 +290,9 @@ void check_computes(Env *env, int opset, const char *text, const char *const *ar
         model = import_text(env, opset, text, arguments, NULL);
     }
     check_ok(env, !env_failed(env), file, line);
-    for (int i = 0; expected[i]; i++) {
-        Array *wanted = parsed_array(env, expected[i]), *actual = run_imported(env, model, arguments, i);
-        check_ok(env, actual, file, line);
-        check_arrays(wanted, actual, (Tolerance){dtype_is(wanted->dtype, DTYPE_FLOAT) ? 1e-6 : 0, 0}, file, line);
-        array_release(wanted);
-        array_release(actual);
-    }
+    check_outputs(env, model, arguments, expected, file, line);
+    check_ok(env, graph_optimize(model->graphs.at[0], &(PassOptions){interpret_op, .verify = true}), file,
+             line);
+    check_outputs(env, model, arguments, expected, file, line);
     model_free(model);
 }

@@ -24,16 +24,16 @@ Model *import_text(Env *env, int opset, const char *text, const char *const *exa
 /* Output `index` of the model on these arguments, or NULL with an error in the Env. */
 Array *run_imported(Env *env, const Model *model, const char *const *arguments, int index);
 
-/* The model gives the `expected` outputs: exactly for integers, and within 1e-6 for floats. It is imported with
- * examples only if it asks for them, or breaks a guard. */
+/* The model gives the `expected` outputs, also once it is optimised: exactly for integers, and within 1e-6
+ * for floats. It is imported with examples only if it asks for them, or breaks a guard. */
 #define assert_computes(env, opset, text, arguments, expected) \
     check_computes(env, opset, text, arguments, expected, __FILE__, __LINE__)
 void check_computes(Env *env, int opset, const char *text, const char *const *arguments,
                     const char *const *expected, const char *file, int line);
 
 /* The import fails with this status, and `words` in its message. */
-#define assert_not_imported(env, opset, text, status, words)   \
-    do {                                                       \
+#define assert_not_imported(env, opset, text, status, words)    \
+    do {                                                        \
         assert_null(import_text(env, opset, text, NULL, NULL)); \
-        assert_error(env, status, words);                      \
+        assert_error(env, status, words);                       \
     } while (0)

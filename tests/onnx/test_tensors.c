@@ -4,6 +4,7 @@
 
 #include "serialize/onnx/tensor.h"
 
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -54,7 +55,10 @@ static void every_dtype_is_written_and_read_back(void **state) {
     for (int dtype = TJ_FLOAT32; dtype < DTYPE_END; dtype++) {
         Array *written = array_new(env, dtype, 2, (const int64_t[]){1, 5});
         for (size_t i = 0; i < array_bytes(written); i++)
-            ((uint8_t *)written->data)[i] = (uint8_t)(i * 37 % (dtype == TJ_BOOL ? 2 : dtype_bits(dtype) < 8 ? 1 << dtype_bits(dtype) : 256));
+            ((uint8_t *)written->data)[i] = (uint8_t)(i * 37 %
+                                                      (dtype == TJ_BOOL        ? 2
+                                                       : dtype_bits(dtype) < 8 ? 1 << dtype_bits(dtype)
+                                                                               : 256));
         assert_ok(env, onnx_tensor_write(env, path.text, "x", written));
         Blob *blob = blob_open(env, path.text);
         Array *read = onnx_tensor_read(env, blob);
@@ -68,9 +72,15 @@ static void every_dtype_is_written_and_read_back(void **state) {
 static void sparse_values_are_placed_and_checked(void **state) {
     Env *env = *state;
     int64_t coordinates[] = {0, 2, 1, 0};
-    Onnx__TensorProto values = {.n_dims = 1, .dims = (int64_t[]){2}, .data_type = 1, .n_float_data = 2, .float_data = (float[]){5, 6}};
-    Onnx__TensorProto indices = {.n_dims = 2, .dims = (int64_t[]){2, 2}, .data_type = 7, .n_int64_data = 4, .int64_data = coordinates};
-    Onnx__SparseTensorProto sparse = {.values = &values, .indices = &indices, .n_dims = 2, .dims = (int64_t[]){2, 3}};
+    Onnx__TensorProto values = {.n_dims = 1,
+                                .dims = (int64_t[]){2},
+                                .data_type = 1,
+                                .n_float_data = 2,
+                                .float_data = (float[]){5, 6}};
+    Onnx__TensorProto indices = {
+        .n_dims = 2, .dims = (int64_t[]){2, 2}, .data_type = 7, .n_int64_data = 4, .int64_data = coordinates};
+    Onnx__SparseTensorProto sparse = {
+        .values = &values, .indices = &indices, .n_dims = 2, .dims = (int64_t[]){2, 3}};
     TensorSource source = {&(Arena){.env = env}};
     Array *dense = array_of_sparse_tensor(&source, &sparse);
     assert_elements(dense, 0, 0, 0, 5, 6, 0, 0);
@@ -92,7 +102,8 @@ static Model *import_external(Env *env, const char *location, int count, const c
 }
 
 static void write_data(Env *env, const char *name, const void *bytes, size_t size) {
-    assert_ok(env, file_make_folders(env, scratch_path("inner/parts").text) && file_replace(env, scratch_path(name).text, bytes, size));
+    assert_ok(env, file_make_folders(env, scratch_path("inner/parts").text) &&
+                       file_replace(env, scratch_path(name).text, bytes, size));
 }
 
 static void external_data_is_read_within_its_file(void **state) {
@@ -127,6 +138,22 @@ static void external_data_stays_in_the_folder_of_the_model(void **state) {
     assert_error(env, TJ_ERROR_IO, "not a regular file");
 }
 
+static void large_weights_are_used_where_they_lie_unaligned(void **state) {
+    enum { COUNT = 5000 };
+    Env *env = *state;
+    static uint8_t bytes[1 + COUNT * sizeof(float)];
+    for (int i = 0; i < COUNT; i++)
+        memcpy(bytes + 1 + i * sizeof(float), &(float){(float)(i % 4)}, sizeof(float));
+    write_data(env, "odd.data", bytes, sizeof bytes);
+    const char *text =
+        "external w f32[5000] odd.data 1 ; MatMul w,w -> y ; ReduceSum w -> z ; output y ; output z ;";
+    Model *model = import_text(env, 13, text, NULL, NULL);
+    assert_ok(env, model);
+    assert_false(array_is_aligned(model_weight(model, "w")->data));
+    model_free(model);
+    assert_computes(env, 13, text, NULL, ARRAYS("f32[] [17500]", "f32[1] [7500]"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(typed_lists_and_packed_elements_are_read),
@@ -135,6 +162,7 @@ int main(void) {
         ENV_TEST(sparse_values_are_placed_and_checked),
         ENV_TEST(external_data_is_read_within_its_file),
         ENV_TEST(external_data_stays_in_the_folder_of_the_model),
+        ENV_TEST(large_weights_are_used_where_they_lie_unaligned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

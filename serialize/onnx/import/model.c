@@ -83,7 +83,7 @@ static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
 static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOptions *options,
                          ImportReport *report, bool (*fill)(Importer *importer, Model *model)) {
     Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
-    importer.tensors = (TensorSource){&importer.arena, blob, path};
+    importer.tensors = (TensorSource){&importer.arena, blob, path, .may_be_unaligned = true};
     importer.example_sizes.arena = &importer.arena;
     Model *model = model_new(env);
     if (model && !(begin_graph(&importer, model, blob) && fill(&importer, model))) {
