@@ -1,5 +1,6 @@
-/* The meanings of operators where versions differ, or where other runtimes have gone wrong. Expected values are
- * worked out by hand from the operators' definitions. ONNX's own cases cover the rest: see test_cases.c. */
+/* The meanings of operators where versions differ, or where other runtimes have gone wrong. Expected values
+ * are worked out by hand from the operators' definitions. ONNX's own cases cover the rest: see test_cases.c.
+ */
 #include "tests/onnx/model_text.h"
 
 #define COUNTING_4X4 "f32[1, 1, 4, 4] [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16]"
@@ -17,45 +18,54 @@ static void a_cast_through_integers_truncates(void **state) {
 }
 
 static void a_sum_of_nothing_keeps_its_axis(void **state) {
-    assert_computes(*state, 13, "input x f32[n] ; ReduceSum x -> y keepdims=1 ; output y ;", ARRAYS("f32[0] []"),
-                    ARRAYS("f32[1] [0]"));
+    assert_computes(*state, 13, "input x f32[n] ; ReduceSum x -> y keepdims=1 ; output y ;",
+                    ARRAYS("f32[0] []"), ARRAYS("f32[1] [0]"));
 }
 
 static void softmax_merges_axes_before_opset_13(void **state) {
-    const char *text = "input x f32[] ; weight shape i64[3] 2,3,4 ; Expand x,shape -> same ; Softmax same -> shares ;"
-                       " ReduceMax shares -> y keepdims=0 ; output y ;";
+    const char *text =
+        "input x f32[] ; weight shape i64[3] 2,3,4 ; Expand x,shape -> same ; Softmax same -> shares ;"
+        " ReduceMax shares -> y keepdims=0 ; output y ;";
     assert_computes(*state, 11, text, ARRAYS("f32[] [5]"), ARRAYS("f32[] [0.083333333]"));
     assert_computes(*state, 13, text, ARRAYS("f32[] [5]"), ARRAYS("f32[] [0.25]"));
 }
 
-/* The second and fifth places are exact halves. A last axis takes the graph's op, and a first one the tables. */
+/* The second and fifth places are exact halves. A last axis takes the graph's op, and a first one the tables.
+ */
 static void nearest_resize_rounds_exact_halves_up(void **state) {
     const char *counting = "f32[20] [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]";
-    assert_computes(*state, 13,
-                    "input x f32[n] ; weight size i64[1] 6 ; weight image i64[3] 1,1,20 ; weight sizes i64[3] 1,1,6 ;"
-                    " Resize x,,,size -> y nearest_mode='round_prefer_ceil' ; Reshape x,image -> row ;"
-                    " Resize row,,,sizes -> z nearest_mode='round_prefer_ceil' ; Resize x,,,size -> w ;"
-                    " output y ; output z ; output w ;",
-                    ARRAYS(counting),
-                    ARRAYS("f32[6] [1, 5, 8, 11, 15, 18]", "f32[1, 1, 6] [1, 5, 8, 11, 15, 18]", "f32[6] [1, 4, 8, 11, 14, 18]"));
+    assert_computes(
+        *state, 13,
+        "input x f32[n] ; weight size i64[1] 6 ; weight image i64[3] 1,1,20 ; weight sizes i64[3] 1,1,6 ;"
+        " Resize x,,,size -> y nearest_mode='round_prefer_ceil' ; Reshape x,image -> row ;"
+        " Resize row,,,sizes -> z nearest_mode='round_prefer_ceil' ; Resize x,,,size -> w ;"
+        " output y ; output z ; output w ;",
+        ARRAYS(counting),
+        ARRAYS("f32[6] [1, 5, 8, 11, 15, 18]", "f32[1, 1, 6] [1, 5, 8, 11, 15, 18]",
+               "f32[6] [1, 4, 8, 11, 14, 18]"));
 }
 
 static void an_average_counts_padding_but_not_the_overhang(void **state) {
-    assert_computes(*state, 19,
-                    "input x f32[1,1,4,4] ; AveragePool x -> pooled kernel_shape=[3,3] strides=[2,2] pads=[1,1,1,1]"
-                    " ceil_mode=1 count_include_pad=1 ; weight last i64[] -1 ; Gather pooled,last -> y axis=2 ; output y ;",
-                    ARRAYS(COUNTING_4X4), ARRAYS("f32[1, 1, 3] [4.5, 7.5, 4]"));
+    assert_computes(
+        *state, 19,
+        "input x f32[1,1,4,4] ; AveragePool x -> pooled kernel_shape=[3,3] strides=[2,2] pads=[1,1,1,1]"
+        " ceil_mode=1 count_include_pad=1 ; weight last i64[] -1 ; Gather pooled,last -> y axis=2 ; output y "
+        ";",
+        ARRAYS(COUNTING_4X4), ARRAYS("f32[1, 1, 3] [4.5, 7.5, 4]"));
 }
 
 static void old_opsets_broadcast_along_a_given_axis(void **state) {
-    assert_computes(*state, 6, "input x f32[2,2] ; weight w f32[2] 10,20 ; Add x,w -> y broadcast=1 axis=0 ; output y ;",
+    assert_computes(*state, 6,
+                    "input x f32[2,2] ; weight w f32[2] 10,20 ; Add x,w -> y broadcast=1 axis=0 ; output y ;",
                     ARRAYS("f32[2, 2] [1, 2, 3, 4]"), ARRAYS("f32[2, 2] [11, 12, 23, 24]"));
 }
 
 static void attributes_stand_for_inputs_in_old_opsets(void **state) {
     assert_computes(*state, 1,
-                    "input x f32[4] ; Slice x -> part starts=[1] ends=[-1] ; Pad part -> padded paddings=[1,1] value=9.0 ;"
-                    " Clip padded -> low max=5.0 ; Reshape low -> square shape=[2,-1] ; Cast square -> y to='INT32' ; output y ;",
+                    "input x f32[4] ; Slice x -> part starts=[1] ends=[-1] ; Pad part -> padded "
+                    "paddings=[1,1] value=9.0 ;"
+                    " Clip padded -> low max=5.0 ; Reshape low -> square shape=[2,-1] ; Cast square -> y "
+                    "to='INT32' ; output y ;",
                     ARRAYS("f32[4] [1, 2, 3, 4]"), ARRAYS("i32[2, 2] [5, 2, 3, 5]"));
 }
 
@@ -67,35 +77,56 @@ static void group_norm_has_a_scale_for_each_group_in_opset_18(void **state) {
 }
 
 static void slices_clamp_at_every_length(void **state) {
-    const char *text = "input x i32[n] ; weight two i64[1] 2 ; weight before_two i64[1] -2 ; weight back i64[1] -1 ;"
-                       " weight axis i64[1] 0 ; weight lowest i64[1] -9223372036854775808 ;"
-                       " Slice x,before_two,two -> y ; Slice x,two,lowest,axis,back -> z ; output y ; output z ;";
+    const char *text =
+        "input x i32[n] ; weight two i64[1] 2 ; weight before_two i64[1] -2 ; weight back i64[1] -1 ;"
+        " weight axis i64[1] 0 ; weight lowest i64[1] -9223372036854775808 ;"
+        " Slice x,before_two,two -> y ; Slice x,two,lowest,axis,back -> z ; output y ; output z ;";
     assert_computes(*state, 13, text, ARRAYS("i32[0] []"), ARRAYS("i32[0] []", "i32[0] []"));
     assert_computes(*state, 13, text, ARRAYS("i32[1] [7]"), ARRAYS("i32[1] [7]", "i32[1] [7]"));
     assert_computes(*state, 13, text, ARRAYS("i32[3] [7, 8, 9]"), ARRAYS("i32[1] [8]", "i32[3] [9, 8, 7]"));
-    assert_computes(*state, 13, text, ARRAYS("i32[5] [1, 2, 3, 4, 5]"), ARRAYS("i32[0] []", "i32[3] [3, 2, 1]"));
+    assert_computes(*state, 13, text, ARRAYS("i32[5] [1, 2, 3, 4, 5]"),
+                    ARRAYS("i32[0] []", "i32[3] [3, 2, 1]"));
+}
+
+static void a_start_that_follows_a_size_may_turn_negative(void **state) {
+    const char *text = "input x i32[n] ; Shape x -> n ; weight three i64[1] 3 ; Sub n,three -> start ; Slice "
+                       "x,start,n -> y ; output y ;";
+    assert_computes(*state, 13, text, ARRAYS("i32[4] [1, 2, 3, 4]"), ARRAYS("i32[3] [2, 3, 4]"));
+    assert_computes(*state, 13, text, ARRAYS("i32[2] [1, 2]"), ARRAYS("i32[1] [2]"));
+}
+
+static void clip_is_bounded_by_default_only_in_opsets_6_to_10(void **state) {
+    const char *text = "input x f32[1] ; Clip x -> y ; output y ;";
+    assert_computes(*state, 6, text, ARRAYS("f32[1] [inf]"), ARRAYS("f32[1] [3.4028234e38]"));
+    assert_computes(*state, 11, text, ARRAYS("f32[1] [inf]"), ARRAYS("f32[1] [inf]"));
 }
 
 static void negative_pads_cut(void **state) {
-    assert_computes(*state, 13, "input x f32[4] ; input pads i64[2] ; Pad x,pads -> y mode='edge' ; output y ;",
+    assert_computes(*state, 13,
+                    "input x f32[4] ; input pads i64[2] ; Pad x,pads -> y mode='edge' ; output y ;",
                     ARRAYS("f32[4] [1, 2, 3, 4]", "i64[2] [-2, 1]"), ARRAYS("f32[3] [3, 4, 4]"));
 }
 
 static void same_padding_follows_an_open_extent(void **state) {
-    const char *text = "input x f32[1,1,n] ; weight w f32[1,1,3] 1,1,1 ; Conv x,w -> y auto_pad='SAME_UPPER' strides=[2] ;"
-                       " MaxPool x -> z auto_pad='SAME_LOWER' kernel_shape=[3] strides=[2] ; output y ; output z ;";
-    assert_computes(*state, 13, text, ARRAYS("f32[1, 1, 4] [1, 2, 3, 4]"), ARRAYS("f32[1, 1, 2] [6, 7]", "f32[1, 1, 2] [2, 4]"));
-    assert_computes(*state, 13, text, ARRAYS("f32[1, 1, 3] [1, 2, 3]"), ARRAYS("f32[1, 1, 2] [3, 5]", "f32[1, 1, 2] [2, 3]"));
+    const char *text =
+        "input x f32[1,1,n] ; weight w f32[1,1,3] 1,1,1 ; Conv x,w -> y auto_pad='SAME_UPPER' strides=[2] ;"
+        " MaxPool x -> z auto_pad='SAME_LOWER' kernel_shape=[3] strides=[2] ; output y ; output z ;";
+    assert_computes(*state, 13, text, ARRAYS("f32[1, 1, 4] [1, 2, 3, 4]"),
+                    ARRAYS("f32[1, 1, 2] [6, 7]", "f32[1, 1, 2] [2, 4]"));
+    assert_computes(*state, 13, text, ARRAYS("f32[1, 1, 3] [1, 2, 3]"),
+                    ARRAYS("f32[1, 1, 2] [3, 5]", "f32[1, 1, 2] [2, 3]"));
 }
 
 static void padding_is_never_the_place_of_a_maximum(void **state) {
-    assert_computes(*state, 12, "input x u8[1,1,2] ; MaxPool x -> y,places kernel_shape=[2] pads=[1,1] ; output places ;",
+    assert_computes(*state, 12,
+                    "input x u8[1,1,2] ; MaxPool x -> y,places kernel_shape=[2] pads=[1,1] ; output places ;",
                     ARRAYS("u8[1, 1, 2] [0, 0]"), ARRAYS("i64[1, 1, 3] [0, 0, 1]"));
 }
 
 static void an_index_tuple_is_checked_on_each_axis(void **state) {
     Env *env = *state;
-    Model *model = import_text(env, 13, "input x f32[2,2] ; input at i64[1,2] ; GatherND x,at -> y ; output y ;", NULL, NULL);
+    Model *model = import_text(
+        env, 13, "input x f32[2,2] ; input at i64[1,2] ; GatherND x,at -> y ; output y ;", NULL, NULL);
     assert_null(run_imported(env, model, ARRAYS("f32[2, 2] [1, 2, 3, 4]", "i64[1, 2] [0, 2]"), 0));
     assert_error(env, TJ_ERROR_ARGUMENT, "GatherND");
     model_free(model);
@@ -103,13 +134,15 @@ static void an_index_tuple_is_checked_on_each_axis(void **state) {
 
 static void one_hot_leaves_a_stray_index_off(void **state) {
     assert_computes(*state, 11,
-                    "input x i64[3] ; weight depth i64[] 2 ; weight values i32[2] 0,1 ; OneHot x,depth,values -> y ; output y ;",
+                    "input x i64[3] ; weight depth i64[] 2 ; weight values i32[2] 0,1 ; OneHot "
+                    "x,depth,values -> y ; output y ;",
                     ARRAYS("i64[3] [-1, 2, 0]"), ARRAYS("i32[3, 2] [0, 1, 0, 0, 1, 0]"));
 }
 
 static void ties_are_rounded_before_the_zero_point_is_added(void **state) {
     assert_computes(*state, 13,
-                    "input x f32[4] ; weight scale f32[] 2 ; weight zero u8[] 1 ; QuantizeLinear x,scale,zero -> y ; output y ;",
+                    "input x f32[4] ; weight scale f32[] 2 ; weight zero u8[] 1 ; QuantizeLinear "
+                    "x,scale,zero -> y ; output y ;",
                     ARRAYS("f32[4] [1, 3, -9, 1000]"), ARRAYS("u8[4] [1, 3, 0, 255]"));
 }
 
@@ -128,7 +161,8 @@ static void log_sum_exp_stays_finite_and_keeps_infinities(void **state) {
 
 static void determinants_pivot_and_survive_a_singular_matrix(void **state) {
     assert_computes(*state, 11, "input x f32[2,3,3] ; Det x -> y ; output y ;",
-                    ARRAYS("f32[2, 3, 3] [0, 2, 0, 0, 0, 3, 4, 0, 0, 0, 1, 2, 0, 3, 4, 0, 5, 6]"), ARRAYS("f32[2] [24, 0]"));
+                    ARRAYS("f32[2, 3, 3] [0, 2, 0, 0, 0, 3, 4, 0, 0, 0, 1, 2, 0, 3, 4, 0, 5, 6]"),
+                    ARRAYS("f32[2] [24, 0]"));
 }
 
 static void einsum_takes_diagonals_and_chains_operands(void **state) {
@@ -142,10 +176,11 @@ static void einsum_takes_diagonals_and_chains_operands(void **state) {
 
 /* The transform of an impulse at place 1 is exp(-2 pi i k / n), and 600 is long enough to be split. */
 static void a_long_transform_gives_roots_of_unity(void **state) {
-    assert_computes(*state, 17,
-                    "input x f32[1,2,1] ; weight length i64[] 600 ; DFT x,length -> all ; weight some i64[3] 50,150,400 ;"
-                    " Gather all,some -> y axis=1 ; output y ;",
-                    ARRAYS("f32[1, 2, 1] [0, 1]"), ARRAYS("f32[1, 3, 2] [0.8660254, -0.5, 0, -1, -0.5, 0.8660254]"));
+    assert_computes(
+        *state, 17,
+        "input x f32[1,2,1] ; weight length i64[] 600 ; DFT x,length -> all ; weight some i64[3] 50,150,400 ;"
+        " Gather all,some -> y axis=1 ; output y ;",
+        ARRAYS("f32[1, 2, 1] [0, 1]"), ARRAYS("f32[1, 3, 2] [0.8660254, -0.5, 0, -1, -0.5, 0.8660254]"));
 }
 
 static void regions_are_pooled_in_whole_pixels(void **state) {
@@ -157,15 +192,19 @@ static void regions_are_pooled_in_whole_pixels(void **state) {
 
 static void random_operators_follow_their_distributions(void **state) {
     Env *env = *state;
-    Model *model = import_text(env, 15,
-                               "RandomUniform -> uniform shape=[4000] low=2.0 high=4.0 ; RandomNormalLike uniform -> normal mean=-5.0 ;"
-                               " weight chance f32[] 0.25 ; weight shape i64[1] 4000 ; Expand chance,shape -> chances ;"
-                               " Bernoulli chances -> hits ; weight logits f32[1,3] 0,-inf,1.0986123 ;"
-                               " Multinomial logits -> classes sample_size=4000 ; Cast classes -> drawn to=1 ;"
-                               " weight training bool[] 1 ; Dropout chances,chance,training -> dropped,mask ; Cast mask -> kept to=1 ;"
-                               " Squeeze drawn -> flat ; SequenceConstruct uniform,normal,hits,flat,dropped,kept -> all ;"
-                               " ConcatFromSequence all -> rows axis=0 new_axis=1 ; ReduceMean rows -> y axes=[1] keepdims=0 ; output y ;",
-                               NULL, NULL);
+    Model *model = import_text(
+        env, 15,
+        "RandomUniform -> uniform shape=[4000] low=2.0 high=4.0 ; RandomNormalLike uniform -> normal "
+        "mean=-5.0 ;"
+        " weight chance f32[] 0.25 ; weight shape i64[1] 4000 ; Expand chance,shape -> chances ;"
+        " Bernoulli chances -> hits ; weight logits f32[1,3] 0,-inf,1.0986123 ;"
+        " Multinomial logits -> classes sample_size=4000 ; Cast classes -> drawn to=1 ;"
+        " weight training bool[] 1 ; Dropout chances,chance,training -> dropped,mask ; Cast mask -> kept "
+        "to=1 ;"
+        " Squeeze drawn -> flat ; SequenceConstruct uniform,normal,hits,flat,dropped,kept -> all ;"
+        " ConcatFromSequence all -> rows axis=0 new_axis=1 ; ReduceMean rows -> y axes=[1] keepdims=0 ; "
+        "output y ;",
+        NULL, NULL);
     assert_ok(env, model);
     Array *means = run_imported(env, model, NULL, 0);
     assert_elements(means, 0.01, 3, -5, 0.25, 1.5, 0.25, 0.75);
@@ -185,6 +224,8 @@ int main(void) {
         ENV_TEST(attributes_stand_for_inputs_in_old_opsets),
         ENV_TEST(group_norm_has_a_scale_for_each_group_in_opset_18),
         ENV_TEST(slices_clamp_at_every_length),
+        ENV_TEST(a_start_that_follows_a_size_may_turn_negative),
+        ENV_TEST(clip_is_bounded_by_default_only_in_opsets_6_to_10),
         ENV_TEST(negative_pads_cut),
         ENV_TEST(same_padding_follows_an_open_extent),
         ENV_TEST(padding_is_never_the_place_of_a_maximum),

@@ -47,24 +47,29 @@ Value *translate_split(Site *s) {
 
 /* ---- Slice */
 
+/* In atoms. A longer expression gets a symbol of its own, or slices of slices would multiply them. */
+enum { LONGEST_BOUND = 24 };
+
 /* A start or end, counted from the front. Where it is known as a dimension it is not clamped yet, which keeps
  * the expressions short. */
 static Dim slice_bound(Site *s, Value *bounds, int index, Dim extent) {
     Builder *b = s->b;
+    Arena *arena = s->arena;
     Value *bound = build_index(b, bounds, 0, dim_const(index));
     Dims known;
     if (folded_dims(s, bound, &known) && known.count == 1) {
         Dim place = known.at[0];
         if (dim_is_const(place) && place.constant >= MAX_ELEMENTS) return extent;
         if (dim_is_const(place) && place.constant < -MAX_ELEMENTS) return dim_const(-1);
-        if (dim_decide(s->arena, dim_const(0), RELATION_AT_MOST, place) == TRUTH_ALWAYS) return place;
-        if (dim_decide(s->arena, place, RELATION_AT_MOST, dim_const(-1)) == TRUTH_ALWAYS)
-            return dim_add(s->arena, place, extent);
+        Dim below_zero = dim_max(arena, dim_scale(arena, place, -1), dim_const(0));
+        Dim counted = dim_add(arena, place, dim_mul(arena, extent, dim_min(arena, below_zero, dim_const(1))));
+        if (dim_is_const(place) || dim_is_const(counted) || counted.sum->size <= LONGEST_BOUND)
+            return counted;
     }
     Value *size = build_size(b, extent);
     bound = build_select(b, build_with(b, OP_LESS, bound, 0), build_add(b, bound, size), bound);
     bound = build(b, OP_CLAMP, VALUES(bound, build_like(b, bound, -1), size), NULL);
-    return dim_offset(s->arena, extent_in(s, build_with(b, OP_ADD, bound, 1), "a bound of the slice"), -1);
+    return dim_offset(arena, extent_in(s, build_with(b, OP_ADD, bound, 1), "a bound of the slice"), -1);
 }
 
 static Value *slice_between(Site *s, Value *x, int axis, Dim start, Dim end, int64_t step) {
