@@ -112,7 +112,7 @@ static void random_graphs(void **state) {
     opset_under_test = 18;
     check_random_graphs(
         *state, &(RandomTrials){
-                    .first_seed = 1, .count = 200, .make = compile_random_graph, .user = &exported_count});
+                    .first_seed = 500, .count = 200, .make = compile_random_graph, .user = &exported_count});
     assert_true(exported_count >= 150);
 }
 

@@ -10,11 +10,16 @@ void emit_with_axis(Emitter *emitter, const Node *node) {
 
 /* ---- Reductions */
 
+static bool finds_extreme(const Node *node) {
+    return node->op == OP_REDUCE_MAX || node->op == OP_REDUCE_MIN;
+}
+
 /* Without axes, ONNX would reduce over all of them. Over no elements, runtimes give zero for too much. */
 static bool reduction_fits(const Target *target, const Node *node) {
     (void)target;
     const Value *x = node->inputs[0];
-    return node->attrs->axes.count > 0 && dtype_of(x) != TJ_BOOL && type_static_count(type_of(x)) != 0;
+    bool narrow = !((NUMBERS | DTYPE_BIT(TJ_UINT64)) & DTYPE_BIT(dtype_of(x)));
+    return node->attrs->axes.count > 0 && type_static_count(type_of(x)) != 0 && !(narrow && finds_extreme(node));
 }
 
 static void emit_reduction(Emitter *emitter, const Node *node) {
@@ -27,29 +32,34 @@ static void emit_reduction(Emitter *emitter, const Node *node) {
     with_int(emitter, "keepdims", node->attrs->keep_dims);
 }
 
-static Value *reduce_nothing(Builder *b, const Node *node) {
+/* What the reduction gives over no elements. */
+static Value *build_neutral(Builder *b, const Node *node) {
     tj_dtype dtype = dtype_of(node->inputs[0]);
-    bool is_float = dtype_is(dtype, DTYPE_FLOAT), is_signed = dtype_is(dtype, DTYPE_SIGNED);
+    bool greatest = node->op == OP_REDUCE_MAX, is_signed = dtype_is(dtype, DTYPE_SIGNED);
+    if (node->op == OP_REDUCE_MEAN) return build_scalar(b, dtype, NAN);
+    if (!finds_extreme(node)) return build_int(b, dtype, node->op == OP_REDUCE_PROD);
+    if (dtype_is(dtype, DTYPE_FLOAT)) return build_scalar(b, dtype, greatest ? -INFINITY : INFINITY);
     int64_t highest = (int64_t)(UINT64_MAX >> (64 - dtype_bits(dtype) + is_signed));
-    Value *scalar =
-        node->op == OP_REDUCE_MAX ? (is_float ? build_scalar(b, dtype, -INFINITY)
-                                              : build_int(b, dtype, is_signed ? -highest - 1 : 0))
-        : node->op == OP_REDUCE_MIN
-            ? (is_float ? build_scalar(b, dtype, INFINITY) : build_int(b, dtype, highest))
-            : build_scalar(b, dtype, node->op == OP_REDUCE_MEAN ? NAN : (float)(node->op == OP_REDUCE_PROD));
-    return build_broadcast(b, scalar, dims_of(node->results[0]));
+    return build_int(b, dtype, !greatest ? highest : is_signed ? -highest - 1 : 0);
 }
 
-/* Bools are counted, which is also right over no elements. */
+/* Bools are counted, which every runtime gets right over no elements too. */
+static Value *reduce_bools(Builder *b, const Node *node) {
+    bool all = node->op == OP_REDUCE_MIN;
+    Value *deciding = build_cast(b, all ? build_unary(b, OP_NOT, node->inputs[0]) : node->inputs[0], TJ_INT64);
+    Value *count = build(b, OP_REDUCE_SUM, VALUES(deciding), node->attrs);
+    return all ? build_with(b, OP_EQUAL, count, 0) : build_from(b, OP_LESS, 0, count);
+}
+
 static Value *lower_reduction(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0];
     if (node->attrs->axes.count == 0) return x;
-    if (dtype_of(x) != TJ_BOOL) return type_static_count(type_of(x)) == 0 ? reduce_nothing(b, node) : NULL;
-    bool all = node->op == OP_REDUCE_MIN;
-    Value *deciding = build_cast(b, all ? build_unary(b, OP_NOT, x) : x, TJ_INT64);
-    Value *count = build(b, OP_REDUCE_SUM, VALUES(deciding), node->attrs);
-    return all ? build_with(b, OP_EQUAL, count, 0) : build_from(b, OP_LESS, 0, count);
+    if (dtype_of(x) == TJ_BOOL) return reduce_bools(b, node);
+    if (type_static_count(type_of(x)) == 0) return build_broadcast(b, build_neutral(b, node), dims_of(node->results[0]));
+    /* Over an open axis that turns out empty, the wide dtype's extreme would not fit the narrow one. */
+    Value *wide = build(b, node->op, VALUES(build_cast(b, x, TJ_INT64)), node->attrs);
+    return build_binary(b, node->op == OP_REDUCE_MAX ? OP_MAX : OP_MIN, wide, build_cast(b, build_neutral(b, node), TJ_INT64));
 }
 
 static void emit_cumsum(Emitter *emitter, const Node *node) {

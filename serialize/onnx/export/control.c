@@ -133,9 +133,13 @@ static bool needs_its_shape(const Node *node, int result) {
 
 static void give_its_shape(Emitter *emitter, const char *stack, const Value *result) {
     Type shape = *type_of(result);
-    shape.dims[0] = dim_const(-1);
+    const char *trips = dim_symbol_name(shape.dims[0]);
+    if (trips) bind_symbol(emitter, trips, stack, type_of(result), 0);
+    bool allows_zero = emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO;
+    if (!allows_zero) shape.dims[0] = dim_const(dim_is(dim_product(&emitter->arena, type_dims(&shape)), 0) ? 0 : -1);
     const char *extents = dims_tensor(emitter, type_dims(&shape));
     put_node(emitter, "Reshape", NAMES(stack, extents), NAMES(declare_result(emitter, result)));
+    if (allows_zero) with_int(emitter, "allowzero", 1);
 }
 
 static void put_control_node(Emitter *emitter, const Node *node, Names inputs, Onnx__GraphProto *const *graphs, int verdict_place) {

@@ -8,6 +8,9 @@
 
 #define NAMES(...) ((Names){(const char *const[]){__VA_ARGS__}, COUNT_OF(((const char *const[]){__VA_ARGS__}))})
 
+/* Before it, a zero in the shape of a Reshape always copies the extent of the input. */
+enum { FIRST_OPSET_WITH_ALLOWZERO = 14 };
+
 typedef VEC(const char *) NameVec;
 typedef VEC(Onnx__ValueInfoProto *) InfoVec;
 

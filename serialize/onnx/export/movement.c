@@ -25,7 +25,7 @@ static void emit_reshape(Emitter *emitter, const Node *node) {
     bool constant = constant_reshape(node->inputs[0], shape, constants);
     const char *x = tensor_of(emitter, node->inputs[0]);
     conclude(emitter, "Reshape", NAMES(x, constant ? ints_tensor(emitter, (Ints){constants, shape.count}) : dims_tensor(emitter, shape)));
-    if (!constant && emitter->opset >= 14) with_int(emitter, "allowzero", 1);
+    if (!constant && emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO) with_int(emitter, "allowzero", 1);
 }
 
 static void emit_transpose(Emitter *emitter, const Node *node) {
@@ -73,6 +73,11 @@ static void emit_slice(Emitter *emitter, const Node *node) {
         ends[count] = dim_add(arena, starts[count], dim_scale(arena, attrs->shape.at[axis], steps[count]));
         /* Going down, the end can be -1, which would mean the last element. Counted from the back it is safe. */
         if (steps[count] < 0) ends[count] = dim_sub(arena, ends[count], dim_of(x, axis));
+        if (steps[count] == -1 && dim_equal(attrs->shape.at[axis], dim_of(x, axis))) {
+            /* The usual spelling of a flip, whose extent every reader can tell. */
+            starts[count] = dim_const(-1);
+            ends[count] = dim_const(-INT64_MAX);
+        }
         constant_starts[count] = starts[count].constant;
         constant_ends[count] = ends[count].constant;
         count++;
