@@ -1,0 +1,132 @@
+/* An entry is a header and the bytes. It is written under another name and renamed, so processes can share a
+ * folder. */
+#include "jit/cache.h"
+
+#include "support/vec.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { DEFAULT_MEGABYTES = 256, LARGEST_ENTRY = 64 << 20, DISK_BLOCK = 512 };
+
+#define SUFFIX ".kernel"
+
+typedef struct Header {
+    char magic[8];
+    Digest key, checksum;
+} Header;
+
+static const char magic[8] = "tjkern1";
+
+static const char *variable(const char *name) {
+    const char *value = secure_getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+bool cache_init(KernelCache *cache, Arena *arena, const char *folder) {
+    const char *limit = variable("TRACEJIT_CACHE_MB"), *caches = variable("XDG_CACHE_HOME"),
+               *home = variable("HOME");
+    long megabytes = limit ? strtol(limit, NULL, 10) : 0;
+    *cache = (KernelCache){
+        .most_bytes = (int64_t)(megabytes > 0 && megabytes < INT_MAX ? megabytes : DEFAULT_MEGABYTES) << 20};
+    if (!folder) folder = variable("TRACEJIT_CACHE_DIR");
+    if (folder)
+        cache->folder = folder[0] ? arena_string(arena, folder) : NULL;
+    else if (caches || home)
+        cache->folder = arena_format(arena, "%s%s/tracejit", caches ? caches : home, caches ? "" : "/.cache");
+    return !env_failed(arena->env);
+}
+
+static bool entry_path(const KernelCache *cache, Digest key, char path[PATH_MAX]) {
+    return cache->folder && snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder,
+                                     key.high, key.low) < PATH_MAX;
+}
+
+static Header header_for(Digest key, const void *bytes, size_t size) {
+    Header header = {.key = key, .checksum = digest_bytes(bytes, size)};
+    memcpy(header.magic, magic, sizeof magic);
+    return header;
+}
+
+/* An entry is machine code, so one that another user could have written is not run. */
+static bool is_trusted(const struct stat *status) {
+    return S_ISREG(status->st_mode) && (status->st_uid == geteuid() || status->st_uid == 0) &&
+           !(status->st_mode & S_IWOTH);
+}
+
+CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key) {
+    char path[PATH_MAX];
+    int descriptor = entry_path(cache, key, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (descriptor < 0) return (CachedBytes){0};
+    struct stat status;
+    bool plausible = fstat(descriptor, &status) == 0 && is_trusted(&status) &&
+                     status.st_size > (off_t)sizeof(Header) && status.st_size <= LARGEST_ENTRY;
+    uint8_t *file = plausible ? arena_alloc(arena, (size_t)status.st_size, 1) : NULL;
+    bool whole = file && read(descriptor, file, (size_t)status.st_size) == status.st_size;
+    close(descriptor);
+    if (!whole) return (CachedBytes){0};
+    CachedBytes entry = {file + sizeof(Header), (size_t)status.st_size - sizeof(Header)};
+    Header expected = header_for(key, entry.bytes, entry.size);
+    return memcmp(file, &expected, sizeof expected) == 0 ? entry : (CachedBytes){0};
+}
+
+void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size) {
+    Env quiet = {.allocator = env->allocator};
+    char path[PATH_MAX];
+    FileWriter writer;
+    if (!entry_path(cache, key, path) ||
+        (access(cache->folder, F_OK) != 0 && !file_make_folders(&quiet, cache->folder)) ||
+        !file_begin(&writer, &quiet, path))
+        return;
+    writer.disposable = true;
+    (void)fchmod(fileno(writer.stream), 0644);
+    Header header = header_for(key, bytes, size);
+    file_write(&writer, &header, sizeof header);
+    file_write(&writer, bytes, size);
+    file_commit(&writer);
+}
+
+typedef struct Entry {
+    const char *name;
+    int64_t bytes, written;
+} Entry;
+
+static int compare_ages(const void *a, const void *b) {
+    int64_t x = ((const Entry *)a)->written, y = ((const Entry *)b)->written;
+    return (x > y) - (x < y);
+}
+
+static bool is_entry(const char *name) {
+    return strspn(name, "0123456789abcdef") == 2 * sizeof(Digest) &&
+           strcmp(name + 2 * sizeof(Digest), SUFFIX) == 0;
+}
+
+void cache_trim(const KernelCache *cache, const Env *env) {
+    DIR *folder = cache->folder ? opendir(cache->folder) : NULL;
+    if (!folder) return;
+    Env quiet = {.allocator = env->allocator};
+    Arena arena = {.env = &quiet};
+    VEC(Entry) entries = {0};
+    int64_t total = 0;
+    for (const struct dirent *found; (found = readdir(folder));) {
+        struct stat status;
+        if (!is_entry(found->d_name) || fstatat(dirfd(folder), found->d_name, &status, 0) != 0) continue;
+        Entry entry = {arena_string(&arena, found->d_name), status.st_blocks * DISK_BLOCK, status.st_mtime};
+        if (!entry.name || !VEC_PUSH(&arena, &entries, entry)) break;
+        total += entry.bytes;
+    }
+    if (total > cache->most_bytes) {
+        qsort(entries.at, (size_t)entries.count, sizeof(Entry), compare_ages);
+        /* Going well under the limit leaves room before the next trim. */
+        for (int i = 0; i < entries.count && total > cache->most_bytes / 4 * 3; i++)
+            if (unlinkat(dirfd(folder), entries.at[i].name, 0) == 0) total -= entries.at[i].bytes;
+    }
+    closedir(folder);
+    arena_free(&arena);
+}

@@ -1,0 +1,26 @@
+/* The kernel cache on disk: a file for each kernel, named by a digest of all that went into it. The cache
+ * only ever saves time, so no trouble with it is an error: a damaged entry is a miss, and a failed write is
+ * dropped. */
+#pragma once
+
+#include "support/arena.h"
+#include "support/file.h"
+#include "support/hash.h"
+
+typedef struct KernelCache {
+    const char *folder; /* NULL if there is no cache */
+    int64_t most_bytes;
+} KernelCache;
+
+/* `folder` is as in JitOptions. TRACEJIT_CACHE_MB sets the size, which is 256 MB otherwise. */
+bool cache_init(KernelCache *cache, Arena *arena, const char *folder);
+
+typedef struct CachedBytes {
+    const uint8_t *bytes; /* NULL for a miss */
+    size_t size;
+} CachedBytes;
+
+CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key);
+void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size);
+/* Removes the oldest entries if the folder has outgrown its size. */
+void cache_trim(const KernelCache *cache, const Env *env);

@@ -1,0 +1,39 @@
+/* The table of functions that kernels may call. */
+#include "jit/cpu/library.h"
+
+#include <math.h>
+
+#define FLOAT_FUNCTIONS(X)                                                                          \
+    X(FLOOR, floor)                                                                                 \
+    X(CEIL, ceil) X(TRUNC, trunc) X(ROUND, nearbyint) X(EXP, exp) X(EXPM1, expm1) X(LOG, log)       \
+        X(LOG1P, log1p) X(ERF, erf) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos) \
+            X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) \
+                X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2)
+
+static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) power *= base;
+    return power;
+}
+
+static int64_t signed_power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
+}
+
+enum { SIGNED_POWER, UNSIGNED_POWER, FIRST_FLOAT_FUNCTION };
+
+#define AS_FUNCTION(ID, function) (LibraryFunction) function,
+const LibraryFunction kernel_library[] = {(LibraryFunction)signed_power, (LibraryFunction)unsigned_power,
+                                          FLOAT_FUNCTIONS(AS_FUNCTION)};
+
+int library_place(Op op, tj_dtype dtype) {
+#define AS_OP(ID, function) OP_##ID,
+    static const Op ops[] = {FLOAT_FUNCTIONS(AS_OP)};
+    if (!dtype_is(dtype, DTYPE_FLOAT))
+        return op != OP_POW ? -1 : dtype_is(dtype, DTYPE_SIGNED) ? SIGNED_POWER : UNSIGNED_POWER;
+    for (int i = 0; i < COUNT_OF(ops); i++)
+        if (ops[i] == op) return FIRST_FLOAT_FUNCTION + i;
+    return -1;
+}

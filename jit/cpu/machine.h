@@ -1,0 +1,18 @@
+/* What the CPU back end knows of a processor. */
+#pragma once
+
+#include "support/env.h"
+
+typedef struct Machine {
+    const char *triple, *cpu; /* as LLVM names them */
+    int vector_bytes, vector_registers;
+    bool converts_float16, rounds; /* in one instruction */
+    int64_t level2_bytes;
+} Machine;
+
+/* The host, with the vectors that CompileOptions.vectors names if that is not NULL. */
+bool machine_for_host(Machine *machine, Env *env, const char *vectors);
+
+static inline int machine_lanes(const Machine *machine, tj_dtype dtype) {
+    return machine->vector_bytes / (tj_dtype_size(dtype) == 8 ? 8 : 4);
+}

@@ -1,0 +1,294 @@
+/* Schedules for fused maps and reductions. One axis of the kernel may run across vector lanes, and each
+ * reduction that does not depend on it may vectorise an axis of its own; the choice goes by counting what the
+ * loads, stores and arithmetic would cost. */
+#include "jit/cpu/tiles.h"
+#include "jit/program.h"
+
+#include <math.h>
+
+enum {
+    ENOUGH_TASKS = 48,
+    MOST_UNROLLED_TERMS = 27,  /* a reduction this short opens no loop */
+    MOST_UNROLLED_EXPRS = 600, /* bounds the code that unrolling makes */
+    INDEPENDENT_CHAINS = 4,    /* enough to hide the latency of an addition */
+    LONG_REDUCTION = 12,
+};
+
+/* In cycles, roughly. */
+#define ARITHMETIC_COST 0.4
+#define ACCESS_COST 0.6
+#define SCATTERED_LANE_COST 1.0
+#define CALL_COST 30.0
+#define CHAIN_COST 3.0
+
+typedef struct Scheduler {
+    const LoweringTarget *target;
+    Kernel *k;
+    ExprVec live;
+    int lanes;
+} Scheduler;
+
+static double scalar_cost(const Expr *expr) {
+    if (expr->kind == EXPR_CONSTANT) return 0;
+    if (expr->kind == EXPR_OP && (expr->op == OP_DIV || expr->op == OP_SQRT)) return 4;
+    if (expr->kind == EXPR_OP && op_is(expr->op, OP_COSTLY)) return CALL_COST;
+    return expr->kind == EXPR_LOAD || expr->kind == EXPR_STORE ? ACCESS_COST : ARITHMETIC_COST;
+}
+
+static bool is_contiguous_along(Kernel *k, const Expr *expr, const Axis *axis) {
+    Dim stride;
+    return index_stride(k, expr->index, axis, &stride) && (dim_is(stride, 1) || !expr->buffer);
+}
+
+/* The cost for each lane when `axis` runs across `lanes` of them. */
+static double lane_cost(Kernel *k, const Expr *expr, const Axis *axis, double lanes) {
+    if (expr->kind == EXPR_OP && op_is(expr->op, OP_COSTLY)) return CALL_COST;
+    if (expr->kind == EXPR_PREFETCH || is_contiguous_along(k, expr, axis)) return scalar_cost(expr) / lanes;
+    return expr->kind == EXPR_STORE ? 1.5 * SCATTERED_LANE_COST : SCATTERED_LANE_COST;
+}
+
+static double vector_gain(const Scheduler *s, const Axis *axis) {
+    double lanes = fmin(s->lanes, typical_size(axis->extent)), gain = 0;
+    if (axis->kind != AXIS_LOOP || axis->ordered || index_depends(s->k, axis->extent)) return 0;
+    for (int i = 0; i < s->live.count; i++) {
+        const Expr *expr = s->live.at[i];
+        if (expr->depends & axis_bit(axis))
+            gain += expr_executions(s->k, expr) * (scalar_cost(expr) - lane_cost(s->k, expr, axis, lanes));
+        if (expr->nest && (expr->operands[0]->depends & axis_bit(axis)))
+            gain += expr_executions(s->k, expr->operands[0]) * CHAIN_COST * (1 - 1 / lanes);
+    }
+    return gain;
+}
+
+static bool may_reorder(const Scheduler *s, const Expr *reduce) {
+    return !s->target->exact || !dtype_is(reduce->dtype, DTYPE_FLOAT) || reduce->op == OP_MIN ||
+           reduce->op == OP_MAX;
+}
+
+static const Axis *best_own_axis(const Scheduler *s, const Expr *reduce, double *best_gain) {
+    const Axis *best = NULL;
+    *best_gain = 0;
+    for (int i = 0; may_reorder(s, reduce) && i < reduce->nest->count; i++) {
+        const Axis *axis = reduce->nest->at[i];
+        double gain = vector_gain(s, axis) - expr_executions(s->k, reduce) * 3 * CHAIN_COST;
+        if (gain > 0 && gain >= *best_gain) {
+            best = axis;
+            *best_gain = gain;
+        }
+    }
+    return best;
+}
+
+static double gain_with(const Scheduler *s, const Axis *axis) {
+    double total = axis ? vector_gain(s, axis) : 0, gain;
+    for (int i = 0; i < s->live.count; i++) {
+        const Expr *expr = s->live.at[i];
+        if (expr->nest && !(axis && (expr->depends & axis_bit(axis))) && best_own_axis(s, expr, &gain))
+            total += gain;
+    }
+    return total;
+}
+
+static const Axis *choose_vector_axis(const Scheduler *s) {
+    const Axis *best = NULL;
+    double best_gain = gain_with(s, NULL);
+    for (int i = s->k->nest.count - 1; i >= 0; i--) {
+        const Axis *axis = s->k->nest.at[i];
+        double gain = vector_gain(s, axis) > 0 ? gain_with(s, axis) : 0;
+        if (gain > best_gain) {
+            best = axis;
+            best_gain = gain;
+        }
+    }
+    return best;
+}
+
+static double nest_size(const Nest *nest) {
+    double size = 1;
+    for (int i = 0; i < nest->count; i++)
+        size *= typical_size(nest->at[i]->extent);
+    return size;
+}
+
+/* Copies of the vector give a long reduction independent chains, and make use of whole cache lines. */
+static int copies_for(const Scheduler *s, const Axis *axis) {
+    int copies = 1;
+    for (int i = 0; i < s->live.count; i++) {
+        const Expr *expr = s->live.at[i];
+        if (!(expr->depends & axis_bit(axis))) continue;
+        if (expr->nest && nest_size(expr->nest) > LONG_REDUCTION) copies = INDEPENDENT_CHAINS;
+        if (copies == 1 && expr->kind == EXPR_LOAD && !is_contiguous_along(s->k, expr, axis) &&
+            s->live.count < 16)
+            copies = 2;
+    }
+    /* Threads can only share out what lies outside the row. */
+    double outside = 1;
+    for (int i = 0; i < s->k->nest.count; i++)
+        if (!(s->k->row & axis_bit(s->k->nest.at[i]))) outside *= typical_size(s->k->nest.at[i]->extent);
+    while (copies > 2 && outside < 4.0 * copies * s->lanes)
+        copies /= 2;
+    return s->live.count * copies > MOST_UNROLLED_EXPRS ? 1 : copies;
+}
+
+/* Where lanes are gathered from rows that are far apart, the axis along those rows. */
+static const Axis *axis_along_gathered_rows(const Scheduler *s, const Axis *vector) {
+    for (int i = 0; vector && !s->k->row && i < s->live.count; i++) {
+        const Expr *expr = s->live.at[i];
+        if (!expr->buffer || !(expr->depends & axis_bit(vector)) || is_contiguous_along(s->k, expr, vector))
+            continue;
+        for (int j = 0; j < s->k->nest.count; j++)
+            if (is_contiguous_along(s->k, expr, s->k->nest.at[j])) return s->k->nest.at[j];
+    }
+    return NULL;
+}
+
+static Nest loop_order(const Scheduler *s, const Axis *vector) {
+    Kernel *k = s->k;
+    const Axis *innermost = axis_along_gathered_rows(s, vector);
+    Nest order = {0};
+    for (int late = 0; late < 2; late++)
+        for (int i = 0; i < k->nest.count; i++) {
+            Axis *axis = k->nest.at[i];
+            if (((k->row & axis_bit(axis)) || axis == innermost) == late) nest_append(k, &order, axis);
+        }
+    return order;
+}
+
+static void schedule_nest(const Scheduler *s, const Axis *vector) {
+    Kernel *k = s->k;
+    Nest order = loop_order(s, vector), nest = {0};
+    Cut cut = vector ? cut_axis(vector->extent, copies_for(s, vector), s->lanes, !k->updated) : (Cut){0};
+    Dim extents[MAX_NEST], index[MAX_NEST], tile = {0};
+    for (int i = 0; i < order.count; i++)
+        extents[i] = order.at[i] == vector ? cut_tiles(k->arena, cut) : order.at[i]->extent;
+
+    /* The leading axes make the tasks. The innermost joins them only if there would be next to none
+     * otherwise, since taking a task apart costs divisions. */
+    int shared = 0;
+    for (double tasks = 1; shared < order.count && tasks < ENOUGH_TASKS;
+         tasks *= typical_size(extents[shared++])) {
+        const Axis *axis = order.at[shared];
+        if (axis->ordered || (k->row & axis_bit(axis)) || (shared == order.count - 1 && tasks >= 2)) break;
+    }
+    add_tasks(k, &nest, (Dims){extents, shared}, index);
+    Transform t = {.k = k};
+    for (int i = 0; i < order.count; i++) {
+        Axis *axis = order.at[i];
+        if (axis == vector)
+            tile = i < shared ? index[i] : nest_add(k, &nest, AXIS_LOOP, extents[i]);
+        else if (i < shared)
+            transform_define(&t, axis, index[i]);
+        else
+            nest_append(k, &nest, axis);
+    }
+    if (vector) cut_apply(&t, &nest, vector, cut, tile);
+    k->nest = nest;
+    transform_kernel(&t);
+}
+
+/* The part of a reduction in which `axis` takes `count` tiles of copies by lanes, from `start` on. */
+static Expr *reduce_part(Kernel *k, const Expr *reduce, const Axis *axis, Dim start, Dim count, Cut cut) {
+    Nest nest = {0};
+    for (int i = 0; i < reduce->nest->count; i++)
+        if (reduce->nest->at[i] != axis) nest_append(k, &nest, reduce->nest->at[i]);
+    Dim tile = nest_add(k, &nest, AXIS_LOOP, count),
+        copy = nest_add(k, &nest, AXIS_PARTIAL, dim_const(cut.copies));
+    Dim lane = nest_add(k, &nest, AXIS_VECTOR, dim_const(cut.lanes));
+    Dim place =
+        dim_add(k->arena, start,
+                cut_place(k->arena, (Cut){axis->extent, cut.copies, cut.lanes, true}, tile, copy, lane));
+    Transform t = {
+        .k = k, .guard = cut.masked ? when_within(k, place, axis->extent) : NULL, .guarded = axis_bit(axis)};
+    transform_define(&t, axis, place);
+    Expr *term = expr_select(k, t.guard, transform_expr(&t, reduce->operands[0]), reduce->operands[1]);
+    if (!term) return NULL;
+    Expr draft = *reduce;
+    draft.nest = &nest;
+    draft.operands = (Expr *const[]){term, reduce->operands[1]};
+    return expr_make(k, draft);
+}
+
+/* Whole tiles first, then single vectors, of which the last may be masked. */
+static Expr *vectorize_reduction(const Scheduler *s, const Expr *reduce, const Axis *axis) {
+    Kernel *k = s->k;
+    Arena *arena = k->arena;
+    int copies = s->live.count * INDEPENDENT_CHAINS > MOST_UNROLLED_EXPRS ? 1 : INDEPENDENT_CHAINS;
+    Cut cuts[] = {{.copies = copies, .lanes = s->lanes}, {.copies = 1, .lanes = s->lanes, .masked = true}};
+    Dim done = dim_const(0), left = axis->extent;
+    Expr *total = NULL;
+    for (int i = 0; i < COUNT_OF(cuts); i++) {
+        Dim size = dim_const(cuts[i].copies * cuts[i].lanes);
+        Dim count = cuts[i].masked ? dim_ceil_div(arena, left, size) : dim_div(arena, left, size);
+        if (dim_is(count, 0)) continue;
+        Expr *part = reduce_part(k, reduce, axis, done, count, cuts[i]);
+        total = total ? expr_binary(k, reduce->op, total, part) : part;
+        done = dim_mul(arena, count, size);
+        left = dim_mod(arena, left, size);
+    }
+    return total;
+}
+
+static void unroll_nest(const Nest *nest) {
+    for (int i = 0; i < nest->count; i++)
+        if (!dim_is_const(nest->at[i]->extent)) return;
+    for (int i = 0; i < nest->count; i++)
+        nest->at[i]->kind = AXIS_UNROLLED;
+}
+
+typedef struct ReductionPlan {
+    const Scheduler *scheduler;
+    AxisSet vectorized;
+} ReductionPlan;
+
+static Expr *schedule_reduction(void *user, Kernel *k, Expr *expr) {
+    (void)k;
+    const ReductionPlan *plan = user;
+    if (!expr->nest) return expr;
+    for (int i = 0; i < expr->nest->count; i++)
+        if (plan->vectorized & axis_bit(expr->nest->at[i]))
+            return vectorize_reduction(plan->scheduler, expr, expr->nest->at[i]);
+    double terms = nest_size(expr->nest);
+    if (terms <= MOST_UNROLLED_TERMS && terms * plan->scheduler->live.count <= MOST_UNROLLED_EXPRS)
+        unroll_nest(expr->nest);
+    return expr;
+}
+
+static void schedule_generically(const LoweringTarget *target, Kernel *k) {
+    Scheduler s = {target, k, kernel_live(k), machine_lanes(machine_of(target), TJ_FLOAT32)};
+    for (int i = 0; i < s.live.count; i++)
+        if (s.live.at[i]->dtype == TJ_FLOAT64) s.lanes = machine_lanes(machine_of(target), TJ_FLOAT64);
+    const Axis *vector = choose_vector_axis(&s);
+    ReductionPlan plan = {&s, 0};
+    for (int i = 0; i < s.live.count; i++) {
+        const Expr *expr = s.live.at[i];
+        double gain;
+        const Axis *own = expr->nest && !(vector && (expr->depends & axis_bit(vector)))
+                              ? best_own_axis(&s, expr, &gain)
+                              : NULL;
+        if (own) plan.vectorized |= axis_bit(own);
+    }
+    schedule_nest(&s, vector);
+    transform_kernel(&(Transform){.k = k, .replace = schedule_reduction, .user = &plan});
+}
+
+static double estimate_cycles(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    double cycles = 0;
+    for (int i = 0; i < live.count; i++) {
+        const Expr *expr = live.at[i];
+        double each = scalar_cost(expr);
+        for (int id = 1; id < k->axes.count; id++)
+            if (k->axes.at[id]->kind == AXIS_VECTOR && (expr->depends >> id & 1))
+                each = lane_cost(k, expr, k->axes.at[id], typical_size(k->axes.at[id]->extent));
+        cycles += each * expr_executions(k, expr);
+    }
+    return cycles;
+}
+
+void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
+    cpu_expand_math(target, k);
+    if (!k->scheduled) schedule_generically(target, k);
+    if (env_failed(k->arena->env)) return;
+    step->tasks = k->nest.at[0]->extent;
+    step->task_cycles += 1 + estimate_cycles(k) / typical_size(step->tasks);
+}

@@ -1,0 +1,36 @@
+/* The CPU as a target. */
+#pragma once
+
+#include "jit/cpu/machine.h"
+#include "jit/target.h"
+
+typedef struct CpuTarget {
+    Target target;
+    Machine machine;
+} CpuTarget;
+
+/* With no Jit, the target can lower but not compile. */
+bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options);
+
+static inline const Machine *machine_of(const LoweringTarget *target) {
+    return &((const CpuTarget *)target)->machine;
+}
+
+/* ---- code.c: machine code for kernels, from memory, the disk cache or LLVM. */
+bool cpu_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats);
+bool cpu_list(const Target *target, Launches launches, Listing listing, Text *text);
+struct LoadedCode;
+void cpu_unload_code(struct LoadedCode *loaded);
+
+/* ---- schedule.c */
+void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step);
+
+/* ---- math.c: spells out what the machine has no instruction for, and fuses multiplies into adds. */
+void cpu_expand_math(const LoweringTarget *target, Kernel *k);
+
+/* ---- adapt.c */
+bool cpu_adapt(const LoweringTarget *target, Graph *graph);
+
+/* ---- contract.c */
+Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,
+                   const Node *node);

@@ -1,0 +1,344 @@
+/* Frames, their plans, and the loop over a program's steps. */
+#include "jit/frame.h"
+
+#include "jit/memory.h"
+#include "support/clock.h"
+#include "support/integers.h"
+
+#include <string.h>
+
+enum { MOST_PLANS = 64 /* past that, the oldest is worked out again when needed */ };
+
+typedef struct Plan {
+    int64_t *sizes; /* of the slots that inputs fill */
+    MemoryPlan memory;
+} Plan;
+
+struct Frame {
+    Frame *next;
+    atomic_bool busy;
+    Env env; /* owns the frame's memory, whichever caller it serves */
+    Arena arena;
+    Planner planner;
+    Plan plans[MOST_PLANS];
+    int plans_made, input_slots;
+    const Plan *current;
+    char *memory;
+    size_t memory_size;
+    int64_t *sizes;
+    void **pointers;
+    size_t *capacities; /* of dynamic buffers */
+    bool *made_outputs;
+};
+
+typedef struct Run {
+    Runnable *runnable;
+    Frame *frame;
+    Env *env;
+    const Call *call;
+} Run;
+
+static void free_frame(const Runnable *runnable, Frame *frame) {
+    const Target *target = runnable->target;
+    for (int i = 0; frame->capacities && i < runnable->program->buffers.count; i++)
+        if (frame->capacities[i]) target->release(target, &frame->env, frame->pointers[i]);
+    if (frame->memory) target->release(target, &frame->env, frame->memory);
+    arena_free(&frame->arena);
+    tj_allocator allocator = frame->env.allocator;
+    allocator_release(&allocator, frame);
+}
+
+void runnable_free_frames(Runnable *runnable) {
+    for (Frame *frame = runnable->frames, *next; frame; frame = next) {
+        next = frame->next;
+        free_frame(runnable, frame);
+    }
+}
+
+static bool pass_on_error(Frame *frame, Env *env) {
+    env_fail(env, frame->env.error.status, "%s", frame->env.error.message);
+    env_clear(&frame->env);
+    return false;
+}
+
+static Frame *new_frame(Runnable *runnable, Env *env) {
+    const Program *program = runnable->program;
+    tj_allocator allocator = program->arena.env->allocator;
+    Env owner = {.allocator = allocator};
+    Frame *frame = ENV_NEW(&owner, Frame, 1);
+    if (!frame) {
+        env_fail(env, owner.error.status, "%s", owner.error.message);
+        return NULL;
+    }
+    frame->env.allocator = allocator;
+    frame->arena.env = &frame->env;
+    frame->busy = true;
+    size_t buffers = (size_t)program->buffers.count;
+    frame->sizes = ARENA_NEW(&frame->arena, int64_t, (size_t)program->slots.count);
+    frame->pointers = arena_copy(&frame->arena, runnable->fixed, buffers, sizeof(void *));
+    frame->capacities = ARENA_NEW(&frame->arena, size_t, buffers);
+    frame->made_outputs = ARENA_NEW(&frame->arena, bool, (size_t)program->outputs.count);
+    while (frame->input_slots < program->slots.count && program->slots.at[frame->input_slots].input >= 0)
+        frame->input_slots++;
+    if (!planner_init(&frame->planner, &frame->arena, program) || env_failed(&frame->env)) {
+        pass_on_error(frame, env);
+        free_frame(runnable, frame);
+        return NULL;
+    }
+    frame->next = runnable->frames;
+    while (!atomic_compare_exchange_weak(&runnable->frames, &frame->next, frame)) {
+    }
+    return frame;
+}
+
+static Frame *take_frame(Runnable *runnable, Env *env) {
+    for (Frame *frame = runnable->frames; frame; frame = frame->next)
+        if (!atomic_exchange_explicit(&frame->busy, true, memory_order_acquire)) return frame;
+    return new_frame(runnable, env);
+}
+
+static bool evaluate(const Run *run, Dim size, int64_t *value) {
+    *value = size.constant;
+    return !size.sum || dim_evaluate(run->env, size, slot_lookup, run->frame->sizes, value);
+}
+
+static bool bind_inputs(const Run *run) {
+    const Program *program = run->runnable->program;
+    Array *const *inputs = run->call->inputs;
+    for (int i = 0; i < program->inputs.count; i++) {
+        const ProgramPort *port = &program->inputs.at[i];
+        if (!inputs[i] || inputs[i]->dtype != port->type.dtype || inputs[i]->rank != port->type.rank)
+            return false;
+        run->frame->pointers[port->buffer->id] = inputs[i]->data;
+    }
+    for (int i = 0; i < run->frame->input_slots; i++)
+        run->frame->sizes[i] = inputs[program->slots.at[i].input]->shape[program->slots.at[i].axis];
+    for (int i = 0; i < program->inputs.count; i++)
+        for (int axis = 0; axis < inputs[i]->rank; axis++) {
+            int64_t extent;
+            if (!evaluate(run, program->inputs.at[i].type.dims[axis], &extent) ||
+                extent != inputs[i]->shape[axis])
+                return false;
+        }
+    return true;
+}
+
+static bool plan_fits(const Frame *frame, const Plan *plan) {
+    return plan && plan->sizes &&
+           memcmp(plan->sizes, frame->sizes, (size_t)frame->input_slots * sizeof(int64_t)) == 0;
+}
+
+static const Plan *find_plan(const Runnable *runnable, Frame *frame) {
+    for (int i = 0; i < min_int(frame->plans_made, MOST_PLANS); i++)
+        if (plan_fits(frame, &frame->plans[i])) return &frame->plans[i];
+    Plan *plan = &frame->plans[frame->plans_made % MOST_PLANS];
+    if (!plan->memory.offsets)
+        plan->memory.offsets = ARENA_NEW(&frame->arena, size_t, (size_t)runnable->program->buffers.count);
+    if (!plan->sizes) plan->sizes = ARENA_NEW(&frame->arena, int64_t, (size_t)frame->input_slots + 1);
+    if (!plan->memory.offsets || !plan->sizes) return NULL;
+    plan->sizes[0] = -1; /* no shape fits a plan that is left half made */
+    if (!plan_memory(&frame->planner, &frame->env, frame->sizes, runnable->target->scratch_copies,
+                     &plan->memory))
+        return NULL;
+    memcpy(plan->sizes, frame->sizes, (size_t)frame->input_slots * sizeof(int64_t));
+    frame->plans_made = frame->plans_made + 1 == 2 * MOST_PLANS ? MOST_PLANS : frame->plans_made + 1;
+    return plan;
+}
+
+static bool apply_plan(const Run *run) {
+    Frame *frame = run->frame;
+    const Target *target = run->runnable->target;
+    if (plan_fits(frame, frame->current)) return true;
+    frame->current = NULL;
+    const Plan *plan = find_plan(run->runnable, frame);
+    if (!plan) return pass_on_error(frame, run->env);
+    if (!frame->memory || plan->memory.total > frame->memory_size) {
+        if (frame->memory) target->release(target, &frame->env, frame->memory);
+        frame->memory_size = plan->memory.total;
+        frame->memory = target->allocate(target, &frame->env, frame->memory_size);
+        if (!frame->memory) return pass_on_error(frame, run->env);
+    }
+    for (int i = 0; i < frame->planner.count; i++) {
+        int id = frame->planner.by_birth[i]->id;
+        frame->pointers[id] = frame->memory + plan->memory.offsets[id];
+    }
+    frame->current = plan;
+    return true;
+}
+
+/* Makes the output's array, or checks the caller's. */
+static Array *provide_output(const Run *run, int index) {
+    const ProgramPort *port = &run->runnable->program->outputs.at[index];
+    int64_t shape[TJ_MAX_RANK];
+    for (int axis = 0; axis < port->type.rank; axis++)
+        if (!evaluate(run, port->type.dims[axis], &shape[axis])) return NULL;
+    Array **output = &run->call->outputs[index];
+    if (!*output) {
+        run->frame->made_outputs[index] = true;
+        return *output = array_new(run->env, port->type.dtype, port->type.rank, shape);
+    }
+    if (array_has_shape(*output, port->type.dtype, port->type.rank, shape)) return *output;
+    env_fail(run->env, TJ_ERROR_ARGUMENT, "output \"%s\" is %s%s, but the room given for it is %s",
+             port->name, dtype_short_name(port->type.dtype), shape_label(port->type.rank, shape).text,
+             array_label(*output).text);
+    return NULL;
+}
+
+static bool provide_outputs(const Run *run, BufferKind kind) {
+    const Program *program = run->runnable->program;
+    for (int i = 0; i < program->outputs.count; i++) {
+        const Buffer *buffer = program->outputs.at[i].buffer;
+        if (buffer->kind != kind) continue;
+        Array *output = provide_output(run, i);
+        if (!output) return false;
+        if (kind == BUFFER_OUTPUT)
+            run->frame->pointers[buffer->id] = output->data;
+        else if (output->count)
+            memcpy(output->data, run->frame->pointers[buffer->id], array_bytes(output));
+    }
+    return true;
+}
+
+static bool grow(const Run *run, const Buffer *buffer) {
+    Frame *frame = run->frame;
+    const Target *target = run->runnable->target;
+    size_t bytes = 0, had = frame->capacities[buffer->id];
+    if (!buffer_bytes(run->env, buffer, frame->sizes, &bytes)) return false;
+    if (bytes <= had) return true;
+    if (bytes < 2 * had) bytes = 2 * had;
+    void *memory = target->allocate(target, &frame->env, bytes);
+    if (!memory) return pass_on_error(frame, run->env);
+    if (had && buffer->accumulates) memcpy(memory, frame->pointers[buffer->id], had);
+    if (had) target->release(target, &frame->env, frame->pointers[buffer->id]);
+    frame->pointers[buffer->id] = memory;
+    frame->capacities[buffer->id] = bytes;
+    return true;
+}
+
+static bool fail_check(Env *env, const Check *check, const char *detail) {
+    env_fail(env, check->status, "%s%s", check->message, detail);
+    return node_locate(env, &(Node){.origin = check->origin});
+}
+
+static bool run_kernels(const Run *run, const Step *step) {
+    const Frame *frame = run->frame;
+    Work work = {step, 0, frame->pointers, frame->current->memory.scratch_stride, frame->sizes};
+    int64_t elements;
+    if (!evaluate(run, step->size, &elements) || !evaluate(run, step->tasks, &work.tasks)) return false;
+    if (elements <= 0 || work.tasks <= 0) return true;
+    for (int i = 0; step->writes_dynamic && i < step->launches.count; i++) {
+        const Launch *launch = &step->launches.at[i];
+        for (int j = 0; j < launch->buffers.count; j++)
+            if (launch->writes[j] && launch->buffers.at[j]->kind == BUFFER_DYNAMIC &&
+                !grow(run, launch->buffers.at[j]))
+                return false;
+    }
+    StepTime *time = run->runnable->times ? &run->runnable->times[step->number] : NULL;
+    int64_t start = time ? clock_nanoseconds() : 0;
+    const Check *failed = NULL;
+    bool done = run->runnable->target->run(run->runnable->target, run->env, &work, &failed);
+    if (time) {
+        time->calls++;
+        time->nanoseconds += clock_nanoseconds() - start;
+    }
+    return failed ? fail_check(run->env, failed, "") : done;
+}
+
+static bool check_size(const Run *run, const Step *step) {
+    int64_t left, right;
+    if (!evaluate(run, step->size, &left) || !evaluate(run, step->other, &right)) return false;
+    if (relation_holds(left, step->relation, right)) return true;
+    Label detail = {0};
+    label_append(&detail, " (%lld %s %lld does not hold)", (long long)left, relation_name(step->relation),
+                 (long long)right);
+    return fail_check(run->env, &step->check, detail.text);
+}
+
+static void swap_twins(Frame *frame, const Buffer *buffer) {
+    int a = buffer->id, b = buffer->twin->id;
+    void *pointer = frame->pointers[a];
+    size_t capacity = frame->capacities[a];
+    frame->pointers[a] = frame->pointers[b];
+    frame->capacities[a] = frame->capacities[b];
+    frame->pointers[b] = pointer;
+    frame->capacities[b] = capacity;
+}
+
+static bool is_true(const Run *run, const Buffer *condition) {
+    return !condition || *(const uint8_t *)run->frame->pointers[condition->id];
+}
+
+static bool go_on(const Run *run) {
+    return !run->call->cancel || !atomic_load_explicit(run->call->cancel, memory_order_relaxed) ||
+           env_fail(run->env, TJ_ERROR_CANCELLED, "the call was cancelled");
+}
+
+static bool run_steps(const Run *run, const Steps *steps);
+
+static bool run_step(const Run *run, const Step *step) {
+    Frame *frame = run->frame;
+    int64_t size = 0, *slot = &frame->sizes[step->slot];
+    switch (step->kind) {
+    case STEP_KERNELS: return run_kernels(run, step);
+    case STEP_CHECK_SIZE: return check_size(run, step);
+    case STEP_SET_SIZE:
+        if (!evaluate(run, step->size, &size)) return false;
+        *slot = size;
+        return true;
+    case STEP_READ_SIZE: memcpy(slot, frame->pointers[step->from->id], sizeof *slot); return true;
+    case STEP_COPY:
+        if (!evaluate(run, step->size, &size)) return false;
+        if (size > 0)
+            memcpy(frame->pointers[step->to->id], frame->pointers[step->from->id],
+                   (size_t)size * tj_dtype_size(step->to->dtype));
+        return true;
+    case STEP_SWAP: swap_twins(frame, step->from); return true;
+    case STEP_IF: return run_steps(run, &step->blocks[!is_true(run, step->from)]);
+    case STEP_LOOP: break;
+    }
+    if (!evaluate(run, step->size, &size)) return false;
+    for (*slot = 0; *slot < size && is_true(run, step->from); ++*slot)
+        if (!go_on(run) || !run_steps(run, &step->blocks[0])) return false;
+    return true;
+}
+
+static bool run_steps(const Run *run, const Steps *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        const Step *step = steps->at[i];
+        /* Once state is being overwritten, stopping would leave half an update. */
+        if ((step->number <= run->runnable->program->last_stop && !go_on(run)) || !run_step(run, step))
+            return false;
+    }
+    return true;
+}
+
+/* A guard on the inputs' shapes explains a bad shape better than the sizes that would follow from it. */
+static bool check_shapes_first(const Run *run) {
+    const Program *program = run->runnable->program;
+    for (int i = 0; !plan_fits(run->frame, run->frame->current) && i < program->steps.count; i++) {
+        const Step *step = program->steps.at[i];
+        if (step->kind == STEP_CHECK_SIZE && program_knows_early(program, step->size) &&
+            program_knows_early(program, step->other) && !check_size(run, step))
+            return false;
+    }
+    return true;
+}
+
+bool runnable_call(Runnable *runnable, Env *env, const Call *call, bool *misfit) {
+    Run run = {runnable, take_frame(runnable, env), env, call};
+    if (!run.frame) return false;
+    const Program *program = runnable->program;
+    *misfit = !bind_inputs(&run);
+    bool done = !*misfit && check_shapes_first(&run) && apply_plan(&run) &&
+                provide_outputs(&run, BUFFER_OUTPUT) && run_steps(&run, &program->steps) &&
+                provide_outputs(&run, BUFFER_DYNAMIC);
+    for (int i = 0; i < program->outputs.count; i++) {
+        if (!done && run.frame->made_outputs[i]) {
+            array_release(call->outputs[i]);
+            call->outputs[i] = NULL;
+        }
+        run.frame->made_outputs[i] = false;
+    }
+    atomic_store_explicit(&run.frame->busy, false, memory_order_release);
+    return done;
+}

@@ -1,0 +1,81 @@
+/* The compiler's entry points, and the state that executables share. */
+#include "jit/cpu/target.h"
+#include "jit/executable.h"
+#include "jit/shared.h"
+
+static void destroy_jit(Shared *shared) {
+    Jit *jit = (Jit *)shared;
+    pool_free(jit->pool);
+    cpu_unload_code(jit->cpu_code);
+    arena_free(&jit->arena);
+    pthread_mutex_destroy(&jit->lock);
+    tj_allocator allocator = jit->env.allocator;
+    allocator_release(&allocator, jit);
+}
+
+Jit *jit_new(Env *env, const JitOptions *options) {
+    Jit *jit = ENV_NEW(env, Jit, 1);
+    if (!jit) return NULL;
+    shared_init(&jit->shared, destroy_jit);
+    pthread_mutex_init(&jit->lock, NULL);
+    jit->env.allocator = env->allocator;
+    jit->arena.env = &jit->env;
+    jit->pool = pool_new(&jit->env, options->threads > 0 ? options->threads : usable_threads());
+    if (jit->pool && cache_init(&jit->cache, &jit->arena, options->cache_folder)) return jit;
+    env_fail(env, jit->env.error.status, "%s", jit->env.error.message);
+    jit_release(jit);
+    return NULL;
+}
+
+void jit_release(Jit *jit) {
+    if (jit) shared_release(&jit->shared);
+}
+
+int jit_thread_count(const Jit *jit) {
+    return pool_size(jit->pool);
+}
+
+Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options) {
+    CpuTarget cpu;
+    return cpu_target_init(&cpu, env, jit, options)
+               ? executable_new(env, &cpu.target, sizeof cpu, graph, options)
+               : NULL;
+}
+
+bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listing listing, Text *text) {
+    CpuTarget cpu;
+    return cpu_target_init(&cpu, text->env, jit, options) &&
+           target_list(&cpu.target, graph, options, listing, text);
+}
+
+static bool annotate(Graph *graph, const PassOptions *options, Notes notes) {
+    CpuTarget cpu;
+    Arena scratch = {.env = graph_env(graph)};
+    if (cpu_target_init(&cpu, scratch.env, NULL, &(CompileOptions){.exact = options->exact}) &&
+        lower_prepare_graph(graph, &cpu.target.lowering, options->verify))
+        program_free(lower_graph(graph, &cpu.target.lowering, &scratch, notes));
+    arena_free(&scratch);
+    return !env_failed(scratch.env);
+}
+
+static bool note_layout(Graph *graph, const PassOptions *options) {
+    return annotate(graph, options, NOTES_LAYOUT);
+}
+
+static bool note_fusion(Graph *graph, const PassOptions *options) {
+    return annotate(graph, options, NOTES_FUSION);
+}
+
+static bool note_memory(Graph *graph, const PassOptions *options) {
+    return annotate(graph, options, NOTES_MEMORY);
+}
+
+Passes jit_passes(void) {
+    static const Pass passes[] = {
+        {"layout", "leaves primitive ops, and notes the order of each value's axes in memory", note_layout},
+        {"fusion", "leaves primitive ops, and notes the kernels that compute each", note_fusion},
+        {"memory", "leaves primitive ops, and notes where each stored value lies and for how long",
+         note_memory},
+    };
+    return (Passes){passes, COUNT_OF(passes)};
+}

@@ -1,0 +1,160 @@
+/* The loop IR. A kernel is a nest of axes with stores at its centre. What is stored is a DAG of scalar
+ * expressions, in which a reduction brings axes of its own. Nothing says where an expression is computed: an
+ * emitter puts it in the outermost loop that has all the axes it depends on.
+ *
+ * Addresses are Dims over three kinds of symbol: `i3` counts along axis 3, `g7` is the value of expression 7,
+ * and `s2` is slot 2 of the program's sizes. Half-precision values are only loaded, stored, selected and
+ * cast. */
+#pragma once
+
+#include "ir/graph.h"
+
+enum { MAX_KERNEL_AXES = 128, MAX_NEST = 2 * TJ_MAX_RANK };
+
+__extension__ typedef unsigned __int128 AxisSet;
+
+typedef enum AxisKind {
+    AXIS_LOOP,
+    AXIS_TASK,     /* the outermost loop of a scheduled kernel, which threads share out */
+    AXIS_UNROLLED, /* among a kernel's own axes, the copies share the loops of their reductions */
+    AXIS_PARTIAL,  /* of a reduction: unrolled, with an accumulator for each copy */
+    AXIS_VECTOR,   /* no expression depends on two of these */
+} AxisKind;
+
+typedef struct Axis {
+    int id;
+    AxisKind kind;
+    bool ordered; /* a step reads what earlier steps stored */
+    Dim extent;   /* may depend on outer axes */
+    Dim counter;  /* zero if the extent is one */
+} Axis;
+
+/* Outermost first. */
+typedef struct Nest {
+    Axis *at[MAX_NEST];
+    int count;
+} Nest;
+
+typedef enum ExprKind {
+    EXPR_CONSTANT, /* `bits` */
+    EXPR_INDEX,    /* `index`, as int64 */
+    EXPR_HOLDS,    /* `index` >= 0 */
+    EXPR_LOAD,     /* buffer[index]; with an operand, only where that is true, and zero elsewhere */
+    EXPR_OP,       /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
+    EXPR_FMA,      /* a * b + c, rounded once or twice */
+    /* Folds operand 0 over `nest` with `op` (add, mul, min or max), from the identity, which is operand 1.
+     * With `bits` set, a product may be added with one rounding. */
+    EXPR_REDUCE,
+    EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
+    EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
+    EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed */
+    EXPR_STORE,    /* buffer[index] = operand 0; with a second operand, only where that is true */
+    EXPR_PENDING,  /* while lowering: stands for `resolved` */
+} ExprKind;
+
+struct Buffer;
+
+/* Equal expressions of one kernel are one object. */
+typedef struct Expr {
+    ExprKind kind;
+    Op op;
+    tj_dtype dtype;
+    uint64_t bits;
+    Dim index;
+    struct Buffer *buffer;
+    const Nest *nest;
+    int operand_count;
+    struct Expr *const *operands;
+    struct Expr *resolved;
+    int id;
+    AxisSet depends; /* complete once nothing is pending */
+} Expr;
+
+typedef struct Check {
+    tj_status status;
+    const char *message;
+    Origin origin;
+} Check;
+
+typedef VEC(Expr *) ExprVec;
+
+typedef struct Kernel {
+    Arena *arena;
+    Nest nest;
+    ExprVec stores; /* or checks, which are there for their own sake */
+    VEC(Axis *) axes;
+    ExprVec exprs;
+    Map known;
+    VEC(Check) checks;
+    /* Axes that some reduction does not depend on. They belong inside the others, or it is computed again. */
+    AxisSet row;
+    /* A buffer that it reads, and writes: no element may be computed twice, and no load moved out of a loop.
+     */
+    struct Buffer *updated;
+    bool scheduled;
+    VEC(struct Buffer *) buffers; /* the arguments, as of the last kernel_list_buffers */
+} Kernel;
+
+/* After a failure, which the arena's Env records, the functions here accept and return NULL expressions; axes
+ * are never NULL. */
+Kernel *kernel_new(Arena *arena);
+/* An axis that belongs to no nest yet. */
+Axis *kernel_axis(Kernel *k, AxisKind kind, Dim extent);
+/* Appends a new axis to the nest and returns its counter. One of extent one is left out. */
+Dim nest_add(Kernel *k, Nest *nest, AxisKind kind, Dim extent);
+/* The same for an axis that stops at `limit`, which depends on outer axes and is at most `extent`. */
+Dim nest_add_limited(Kernel *k, Nest *nest, Dim extent, Dim limit);
+void nest_append(Kernel *k, Nest *nest, Axis *axis);
+AxisSet nest_set(const Nest *nest);
+
+static inline AxisSet axis_bit(const Axis *axis) {
+    return (AxisSet)1 << axis->id;
+}
+
+/* The number in a symbol's name. */
+int symbol_number(const char *name);
+AxisSet index_depends(const Kernel *k, Dim index);
+/* Whether `index` is `stride` times the axis's counter plus what does not depend on that axis. */
+bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride);
+/* An int64 expression as a symbol for addresses, which are only used where it is below `extent`. */
+Dim index_from_expr(Kernel *k, Expr *expr, Dim extent);
+/* A size for cost estimates: a symbolic one is taken to be moderate. */
+double typical_size(Dim dim);
+
+/* Finds or makes the expression that `draft` describes. */
+Expr *expr_make(Kernel *k, Expr draft);
+Expr *expr_bits(Kernel *k, tj_dtype dtype, uint64_t bits);
+Expr *expr_number(Kernel *k, tj_dtype dtype, double number);
+Expr *expr_element(Kernel *k, const Array *array, int64_t index);
+Expr *expr_index(Kernel *k, Dim index);
+Expr *expr_unary(Kernel *k, Op op, Expr *x);
+Expr *expr_binary(Kernel *k, Op op, Expr *x, Expr *y);
+/* x `op` number */
+Expr *expr_with(Kernel *k, Op op, Expr *x, double number);
+Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c);
+Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
+Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);
+Expr *expr_reduce(Kernel *k, Op op, const Nest *nest, Expr *body);
+Expr *expr_choose(Kernel *k, Dim index, Expr *const *choices, int count);
+Expr *expr_pending(Kernel *k, tj_dtype dtype);
+
+/* Conditions. NULL stands for one that always holds. */
+Expr *when_holds(Kernel *k, Dim never_negative);
+Expr *when_within(Kernel *k, Dim index, Dim extent);
+Expr *when_both(Kernel *k, Expr *a, Expr *b);
+Expr *when_not(Kernel *k, Expr *when);
+Expr *expr_select(Kernel *k, Expr *when, Expr *if_true, Expr *if_false);
+Expr *expr_load(Kernel *k, struct Buffer *buffer, Dim index, Expr *when);
+/* `value`, but the kernel fails if `fine` is false somewhere that `when` is true. */
+Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check);
+void kernel_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr *when);
+
+/* The expressions that the stores need, each after those that it uses. Nothing may be pending. */
+ExprVec kernel_live(Kernel *k);
+void kernel_list_buffers(Kernel *k);
+/* How often the expression is computed, by typical sizes, with a vector counted lane by lane. */
+double expr_executions(const Kernel *k, const Expr *expr);
+
+/* Text that says all that an emitter reads, so equal text means equal code. Buffers are shown by their place
+ * among the arguments. */
+void kernel_print(Text *text, Kernel *k);

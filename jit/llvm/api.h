@@ -1,0 +1,16 @@
+/* LLVM's C API, found in the shared library on first use. `llvm->BuildLoad2` is LLVMBuildLoad2. */
+#pragma once
+
+#include "support/arena.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/LLJIT.h>
+#include <llvm-c/OrcEE.h>
+#include <llvm-c/TargetMachine.h>
+
+typedef struct Llvm {
+#define LLVM(name) __typeof__(LLVM##name) *name;
+#include "jit/llvm/functions.def"
+#undef LLVM
+} Llvm;

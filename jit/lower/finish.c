@@ -1,0 +1,213 @@
+/* What is settled once all steps are known: updates in place, schedules, the work that can be done once
+ * before the first call, and how long each buffer lives. */
+#include "jit/lower/lowering.h"
+
+#include "support/integers.h"
+
+/* What the steps do to one buffer. */
+typedef struct Usage {
+    Step *writer;
+    int writers, last_read;
+} Usage;
+
+typedef struct Finisher {
+    Lowering *l;
+    Usage *usages;
+    int last_fallible;
+} Finisher;
+
+static void list_arguments(Lowering *l, Launch *launch) {
+    Arena *arena = &l->program->arena;
+    Kernel *k = launch->kernel;
+    kernel_list_buffers(k);
+    launch->buffers.count = 0;
+    launch->writes = ARENA_NEW(arena, bool, (size_t)k->buffers.count);
+    for (int i = 0; launch->writes && i < k->buffers.count; i++) {
+        VEC_PUSH(arena, &launch->buffers, k->buffers.at[i]);
+        for (int j = 0; j < k->stores.count; j++)
+            launch->writes[i] |= k->stores.at[j]->buffer == k->buffers.at[i];
+    }
+}
+
+static bool note_usage(void *user, Step *step) {
+    Finisher *f = user;
+    step->number = f->l->program->step_count++;
+    if (step->kind == STEP_CHECK_SIZE) f->last_fallible = step->number;
+    if (step->from) f->usages[step->from->id].last_read = step->number;
+    for (int i = 0; i < step->launches.count; i++) {
+        Launch *launch = &step->launches.at[i];
+        list_arguments(f->l, launch);
+        if (launch->kernel->checks.count) f->last_fallible = step->number;
+        for (int j = 0; j < launch->buffers.count; j++) {
+            Usage *usage = &f->usages[launch->buffers.at[j]->id];
+            if (launch->writes[j]) usage->writer = step;
+            if (launch->writes[j]) usage->writers++;
+            if (!launch->writes[j]) usage->last_read = step->number;
+        }
+    }
+    return !env_failed(f->l->env);
+}
+
+static bool reads_only_what_it_writes(Kernel *k, const Buffer *old) {
+    ExprVec live = kernel_live(k);
+    for (int i = 0; i < live.count; i++)
+        if (live.at[i]->buffer == old &&
+            (k->scheduled || !dim_equal(live.at[i]->index, k->stores.at[0]->index)))
+            return false;
+    return true;
+}
+
+/* New state is computed aside and copied at the end, since its array may be the old state's. The copy can go
+ * if the old state is not needed once the new is being written, and nothing can fail and leave half an
+ * update. */
+static bool update_in_place(Finisher *f, const Step *copy) {
+    const Graph *graph = f->l->graph;
+    Program *program = f->l->program;
+    Buffer *old =
+        program->inputs.at[ports_find(&graph->inputs, false, graph->outputs.at[copy->to->port].name)].buffer;
+    const Usage *usage = &f->usages[copy->from->id];
+    const Step *writer = usage->writer;
+    if (usage->writers != 1 || writer->launches.count != 1 || writer->number <= f->last_fallible ||
+        f->usages[old->id].last_read > writer->number || copy->from->kind != BUFFER_PLANNED)
+        return false;
+    Kernel *k = writer->launches.at[0].kernel;
+    if (k->updated || !reads_only_what_it_writes(k, old)) return false;
+    k->updated = old;
+    copy->from->kind = BUFFER_OUTPUT;
+    copy->from->port = copy->to->port;
+    program->outputs.at[copy->to->port].buffer = copy->from;
+    return true;
+}
+
+static void drop_needless_copies(Finisher *f) {
+    Steps *steps = &f->l->program->steps;
+    int kept = 0;
+    for (int i = 0; i < steps->count; i++)
+        if (steps->at[i]->kind != STEP_COPY || !update_in_place(f, steps->at[i]))
+            steps->at[kept++] = steps->at[i];
+    steps->count = kept;
+}
+
+static bool schedule_step(void *user, Step *step) {
+    Lowering *l = user;
+    for (int i = 0; i < step->launches.count; i++) {
+        Launch *launch = &step->launches.at[i];
+        l->target->schedule(l->target, launch->kernel, step);
+        list_arguments(l, launch);
+        for (int j = 0; j < launch->buffers.count; j++) {
+            const Buffer *buffer = launch->buffers.at[j];
+            step->writes_dynamic |= launch->writes[j] && buffer->kind == BUFFER_DYNAMIC;
+            if (buffer->kind != BUFFER_SCRATCH)
+                step->bytes += typical_size(buffer->count) * (double)tj_dtype_size(buffer->dtype);
+        }
+    }
+    step->tasks = dim_copy(&l->program->arena, step->tasks);
+    return !env_failed(l->env);
+}
+
+static bool is_not_a_slot(void *user, const char *name) {
+    (void)user;
+    return name[0] != 's';
+}
+
+static bool is_free_of_sizes(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    for (int i = 0; i < live.count; i++)
+        if (!dim_each_symbol(live.at[i]->index, is_not_a_slot, NULL)) return false;
+    for (int i = 0; i < k->axes.count; i++)
+        if (!dim_each_symbol(k->axes.at[i]->extent, is_not_a_slot, NULL)) return false;
+    return true;
+}
+
+static bool can_be_prepared(const Finisher *f, const Step *step) {
+    if (step->launches.count != 1 || !dim_is_const(step->size)) return false;
+    const Launch *launch = &step->launches.at[0];
+    for (int i = 0; i < launch->buffers.count; i++) {
+        const Buffer *buffer = launch->buffers.at[i];
+        bool settled = buffer->kind == BUFFER_CONSTANT || buffer->kind == BUFFER_PREPARED;
+        bool own = buffer->kind == BUFFER_PLANNED && !buffer->twin && dim_is_const(buffer->count) &&
+                   f->usages[buffer->id].writers == 1;
+        if (!(launch->writes[i] ? own : settled)) return false;
+    }
+    return launch->kernel->checks.count == 0 && is_free_of_sizes(launch->kernel);
+}
+
+static void move_to_preparation(Finisher *f, Steps *steps) {
+    Program *program = f->l->program;
+    int kept = 0;
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            move_to_preparation(f, &step->blocks[block]);
+        if (!can_be_prepared(f, step)) {
+            steps->at[kept++] = step;
+            continue;
+        }
+        const Launch *launch = &step->launches.at[0];
+        for (int j = 0; j < launch->buffers.count; j++)
+            if (launch->writes[j]) launch->buffers.at[j]->kind = BUFFER_PREPARED;
+        VEC_PUSH(&program->arena, &program->preparation, step);
+    }
+    steps->count = kept;
+}
+
+static void use_at(Buffer *buffer, int first, int last) {
+    for (int side = 0; buffer && side < 2; side++, buffer = buffer->twin) {
+        buffer->first_use = buffer->first_use < 0 ? first : (int)min_int(buffer->first_use, first);
+        buffer->last_use = (int)max_int(buffer->last_use, last);
+    }
+}
+
+typedef struct Span {
+    int first, last;
+} Span;
+
+/* A buffer that holds something from before a loop, or for after it, lives through all of the loop. */
+static void use_through_loop(Buffer *buffer, const Span *loop) {
+    if (buffer && (buffer->first_use < loop->first || buffer->accumulates))
+        use_at(buffer, loop->first, loop->last);
+}
+
+static bool extend_through_loop(void *loop, Step *step) {
+    use_through_loop(step->from, loop);
+    for (int i = 0; i < step->launches.count; i++)
+        for (int j = 0; j < step->launches.at[i].buffers.count; j++)
+            use_through_loop(step->launches.at[i].buffers.at[j], loop);
+    return true;
+}
+
+static void find_lifetimes(Program *program, const Steps *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[i];
+        int number = step->number = program->step_count++;
+        use_at(step->from, number, number);
+        use_at(step->to, number, number);
+        for (int j = 0; j < step->launches.count; j++)
+            for (int m = 0; m < step->launches.at[j].buffers.count; m++)
+                use_at(step->launches.at[j].buffers.at[m], number, number);
+        for (int block = 0; block < 2; block++)
+            find_lifetimes(program, &step->blocks[block]);
+        if (step->kind != STEP_LOOP) continue;
+        Span loop = {number, program->step_count - 1};
+        use_at(step->from, loop.first, loop.last);
+        steps_each(&step->blocks[0], extend_through_loop, &loop);
+    }
+}
+
+void lower_finish(Lowering *l) {
+    Program *program = l->program;
+    Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
+    if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
+    drop_needless_copies(&f);
+    if (!steps_each(&program->steps, schedule_step, l)) return;
+    move_to_preparation(&f, &program->steps);
+    program->step_count = 0;
+    find_lifetimes(program, &program->preparation);
+    find_lifetimes(program, &program->steps);
+    program->last_stop = program->step_count;
+    for (int i = 0; i < program->outputs.count; i++) {
+        Buffer *buffer = program->outputs.at[i].buffer;
+        if (l->graph->outputs.at[i].kind != PORT_ARGUMENT && buffer->first_use >= 0)
+            program->last_stop = (int)min_int(program->last_stop, buffer->first_use);
+    }
+}

@@ -1,0 +1,91 @@
+/* The stages of lowering, in order, and the graph's ports as buffers. */
+#include "jit/lower/lowering.h"
+
+static void bind_input_symbols(Lowering *l) {
+    const ValueVec *inputs = &l->graph->body->parameters;
+    for (int i = 0; i < inputs->count; i++)
+        for (int axis = 0; axis < inputs->at[i]->type.rank; axis++) {
+            const char *name = dim_symbol_name(inputs->at[i]->type.dims[axis]);
+            if (name && !map_get_string(&l->slots, name)) lower_new_slot(l, name, i, axis);
+        }
+}
+
+static Storage new_dense(Lowering *l, const Value *value) {
+    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank),
+                       NULL);
+}
+
+static ProgramPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
+    Arena *arena = &l->program->arena;
+    Type type = type_make(value->type.dtype, lowered_shape(l, value));
+    return (ProgramPort){arena_string(arena, port->name), type_substitute(arena, &type, NULL, NULL), buffer};
+}
+
+static void add_input(Lowering *l, int index) {
+    const Value *value = l->graph->body->parameters.at[index];
+    Storage storage = new_dense(l, value);
+    if (!storage.buffer) return;
+    storage.buffer->kind = BUFFER_INPUT;
+    storage.buffer->port = index;
+    lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
+    VEC_PUSH(&l->program->arena, &l->program->inputs,
+             describe_port(l, &l->graph->inputs.at[index], value, storage.buffer));
+}
+
+static bool shape_is_known_early(const Lowering *l, Dims shape) {
+    for (int axis = 0; axis < shape.count; axis++)
+        if (!program_knows_early(l->program, shape.at[axis])) return false;
+    return true;
+}
+
+static void add_output(Lowering *l, int index, Steps *final_copies) {
+    const Block *body = l->graph->body;
+    const Port *port = &l->graph->outputs.at[index];
+    const Value *value = body->results.at[index];
+    Storage storage = new_dense(l, value);
+    Buffer *buffer = storage.buffer;
+    if (!buffer) return;
+    buffer->kind = shape_is_known_early(l, lowered_shape(l, value)) ? BUFFER_OUTPUT : BUFFER_DYNAMIC;
+    buffer->port = index;
+    VEC_PUSH(&l->program->arena, &l->program->outputs, describe_port(l, port, value, buffer));
+    if (port->kind == PORT_ARGUMENT)
+        lower_deliver(l, value, (Delivery){.to = storage, .block = body, .early = true});
+    else
+        lower_add_step(l, final_copies,
+                       (Step){.kind = STEP_COPY,
+                              .from = lower_deliver_dense(l, value, NULL, body),
+                              .to = buffer,
+                              .size = buffer->count});
+}
+
+static void lower_body(Lowering *l) {
+    const Graph *graph = l->graph;
+    Program *program = l->program;
+    Steps final_copies = {0};
+    bind_input_symbols(l);
+    if (!lower_analyze(l)) return;
+    for (int i = 0; i < graph->inputs.count; i++)
+        add_input(l, i);
+    for (int i = 0; i < graph->outputs.count; i++)
+        add_output(l, i, &final_copies);
+    if (env_failed(l->env) || !lower_block(l, graph->body)) return;
+    lower_block_steps(l, graph->body, &program->steps);
+    lower_placed_steps(l, graph->body, &program->steps);
+    for (int i = 0; i < final_copies.count; i++)
+        VEC_PUSH(&program->arena, &program->steps, final_copies.at[i]);
+    if (!env_failed(l->env)) lower_finish(l);
+}
+
+Program *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes) {
+    Env *env = scratch->env;
+    Lowering l = {.env = env, .arena = scratch, .graph = graph, .target = target};
+    l.values = ARENA_NEW(scratch, Lowered, (size_t)graph->value_count);
+    l.program = l.values ? ENV_NEW(env, Program, 1) : NULL;
+    if (!l.program) return NULL;
+    l.program->arena.env = env;
+    lower_body(&l);
+    if (notes != NOTES_NONE && !env_failed(env)) lower_write_notes(&l, notes);
+    if (!env_failed(env)) return l.program;
+    program_free(l.program);
+    return NULL;
+}

@@ -1,0 +1,31 @@
+/* From a graph to a program of fused, target-neutral kernels. */
+#pragma once
+
+#include "jit/program.h"
+
+struct Lowering;
+struct Access;
+
+/* What lowering asks of the device that it lowers for. */
+typedef struct LoweringTarget {
+    /* Optional. Rewrites contractions into the forms that `contract` likes. */
+    bool (*adapt)(const struct LoweringTarget *target, Graph *graph);
+    /* Gives the element of the contraction `node` that `access` reads. The access reads each element once, at
+     * the counters of its kernel's own axes, so a template may tile those (templates.h). Returning NULL with
+     * no error leaves the node to a plain reduction. */
+    Expr *(*contract)(const struct LoweringTarget *target, struct Lowering *l, const struct Access *access,
+                      const Node *node);
+    /* Decides how a finished kernel's loops run, and fills in the step's `tasks` and `task_cycles`. */
+    void (*schedule)(const struct LoweringTarget *target, Kernel *k, Step *step);
+    bool exact;
+} LoweringTarget;
+
+/* The first part of lower_prepare_graph alone, which leaves composite ops whole. */
+bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify);
+/* Optimises the graph, makes what its shapes require explicit, and leaves only primitive ops. */
+bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify);
+
+typedef enum Notes { NOTES_NONE, NOTES_LAYOUT, NOTES_FUSION, NOTES_MEMORY } Notes;
+
+/* The graph has been prepared, and is changed only by `notes`. The kernels live in `scratch`. */
+Program *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes);

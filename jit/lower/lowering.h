@@ -1,0 +1,193 @@
+/* The state of lowering, for its own files and for the targets' templates.
+ *
+ * Lowering walks each block backwards. A kernel that wants an element of a value asks for it with lower_read
+ * and gets a pending expression. By the time the walk reaches the value's node, every such access is known,
+ * so fusion is one decision: compute the value inside the kernels that ask, or store it and let them load. */
+#pragma once
+
+#include "jit/kernel/transform.h"
+#include "jit/lower/lower.h"
+
+/* Where a tensor's elements lie. */
+typedef struct Storage {
+    Buffer *buffer;
+    Dim offset;
+    Dim strides[TJ_MAX_RANK];
+} Storage;
+
+/* A tensor's axes in memory, outermost first. */
+typedef struct Order {
+    int axes[TJ_MAX_RANK];
+} Order;
+
+/* Zeros around a stored tensor, so that a convolution can read past its edges. */
+typedef struct Halo {
+    int64_t before[TJ_MAX_RANK], after[TJ_MAX_RANK];
+} Halo;
+
+typedef struct Fused Fused;
+typedef VEC(Fused *) FusedVec;
+
+/* A kernel while it is being built. */
+struct Fused {
+    Kernel *k;
+    const Node *anchor; /* it runs where this node stands, or, if NULL, at the end of `block` */
+    const Block *block;
+    FusedVec feeders;  /* run just before it */
+    bool feeds;        /* it is a template's helper */
+    bool shares_tasks; /* with the kernel after it, as one step */
+    bool constant;     /* it reads constants only */
+    bool has_contraction;
+    int reductions, size;
+    Dim elements;      /* it has nothing to do if this is zero */
+    Transform *tiling; /* a template's definitions of the axes, applied once nothing is pending */
+    VEC(const Node *) nodes;
+    const char *role; /* for kernels that compute no node: "pack", "copy", ... */
+    const Step *step;
+};
+
+/* The circumstances of a read. */
+typedef struct Site {
+    Fused *fused;
+    Expr *when;
+    AxisSet open;     /* the axes whose every step needs the element anew */
+    bool from_memory; /* only views may be fused: the read is in a hot loop */
+    bool overlapping; /* through windows, so elements are read several times */
+    int recomputed;   /* ops above this read that are computed in several places */
+} Site;
+
+typedef struct Access {
+    Site site;
+    const Dim *index;
+    Expr *pending;
+    struct Access *next;
+} Access;
+
+/* A wish that a value end up at a certain place. */
+typedef struct Delivery {
+    Storage to;
+    const Node *anchor;
+    const Block *block;
+    bool early; /* the place is free, and the same, from the start of the block */
+    struct Delivery *next;
+} Delivery;
+
+typedef struct Lowered {
+    Dim *shape; /* over slots */
+    Order order;
+    bool firm_order; /* it follows from a convolution or a transpose, not from habit */
+    bool constant;
+    bool after_contraction, after_reduction; /* an elementwise function of one */
+    Access *accesses;
+    int access_count;
+    Delivery *deliveries;
+    Halo *halo;
+    Storage *storage;
+    Dim counter; /* of a loop's first parameter, which lives in a slot and not in memory */
+} Lowered;
+
+typedef struct Lowering {
+    Env *env;
+    Arena *arena;
+    Graph *graph;
+    const LoweringTarget *target;
+    Program *program;
+    Lowered *values; /* by id */
+    Map slots;       /* by symbol, to a Dim */
+    Map placed;      /* by node, or by block for its end, to a FusedVec */
+    Map controls;    /* by node, to what control.c keeps */
+} Lowering;
+
+static inline Lowered *lowered(const Lowering *l, const Value *value) {
+    return &l->values[value->id];
+}
+
+static inline Dims lowered_shape(const Lowering *l, const Value *value) {
+    return (Dims){lowered(l, value)->shape, value->type.rank};
+}
+
+/* ---- storage.c */
+/* A graph's dimension, over slots. */
+Dim lower_dim(Lowering *l, Dim dim);
+Dim lower_dim_at(Lowering *l, Dims dims, int index);
+/* A new slot, as a symbol. If `name` is not NULL, that symbol of the graph stands for it. */
+Dim lower_new_slot(Lowering *l, const char *name, int input, int axis);
+/* Planned, or dynamic if its size is not known early. */
+Buffer *lower_new_buffer(Lowering *l, tj_dtype dtype, Dim count);
+Order order_row_major(int rank);
+Order order_channels_last(int rank);
+bool order_equal(Order a, Order b, Dims shape);
+/* `halo` may be NULL. */
+Storage storage_dense(Arena *arena, Buffer *buffer, Dims shape, Order order, const Halo *halo);
+Storage storage_new(Lowering *l, tj_dtype dtype, Dims shape, Order order, const Halo *halo);
+Dim storage_address(Arena *arena, const Storage *storage, Dims index);
+Dim index_flatten(Arena *arena, Dims index, Dims shape);
+void index_unflatten(Arena *arena, Dim flat, Dims shape, Dim *index);
+
+/* ---- layout.c: fills in what a forward walk can know of each value. */
+bool lower_analyze(Lowering *l);
+
+/* ---- fuse.c */
+/* A kernel that is not placed yet, with no axes. NULL on failure. */
+Fused *fused_new(Lowering *l, const Node *anchor, const Block *block, const char *role);
+void fused_place(Lowering *l, Fused *fused);
+/* Gives the kernel an axis for each extent, nested in `order`, and returns the site of its centre. */
+Site fused_span(Fused *fused, Dims shape, Order order, Dim *index);
+Expr *lower_read(Lowering *l, Site site, const Value *value, const Dim *index);
+void lower_deliver(Lowering *l, const Value *value, Delivery delivery);
+/* Delivers to a new dense buffer. */
+Buffer *lower_deliver_dense(Lowering *l, const Value *value, const Node *anchor, const Block *block);
+bool lower_block(Lowering *l, const Block *block);
+
+/* ---- elements.c */
+/* Moves elements and computes nothing, so it is fused into whatever reads it. */
+bool is_view(const Node *node);
+/* The place in a view's operand of the view's element at `index`. */
+void view_source(Lowering *l, const Node *node, const Dim *index, Dim *source);
+/* The element that `access` reads, computed from the node's inputs. */
+Expr *lower_element(Lowering *l, const Node *node, const Access *access);
+/* A checked index along an axis of `extent`. Narrows site->when to where it is valid, and gives that test. */
+Dim lower_checked_index(Site *site, Expr *index, Dim extent, Expr **valid);
+Check index_check(Lowering *l, const Node *node, Dim extent);
+
+/* ---- contraction.c */
+/* `count` windows of `size` taps along one axis. */
+typedef struct Window {
+    Dim count, size;
+    int64_t stride, dilation;
+} Window;
+
+/* Adds an axis to `nest` that runs over the windows which may touch `place`. Gives the window and its tap,
+ * and returns the condition that there is such a one. */
+Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *which, Dim *tap);
+/* The place that tap `tap` of window `which` of a convolution touches, on spatial axis `axis`. */
+Dim window_place(Arena *arena, const Attrs *attrs, int axis, Dim which, Dim tap);
+/* The index into a matmul's operand, from the result's leading indices and the operand's last two. */
+void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
+/* A contraction as a plain reduction, in the widened dtype and without its bias. */
+Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access);
+/* Adds the bias of a convolution, if it has one. */
+Expr *lower_add_bias(Lowering *l, const Node *node, const Access *access, Expr *sum);
+
+/* ---- whole.c: ops that write all of their result, and so are never fused into a reader. */
+bool is_written_whole(const Node *node);
+void lower_whole(Lowering *l, const Node *node, const Storage *to);
+
+/* ---- control.c */
+/* In the forward walk, before the node's blocks: gives slots to the symbols that it binds. */
+void lower_bind_symbols(Lowering *l, const Node *node);
+/* In the backward walk: `if`, `loop` and the ops without results. */
+void lower_control(Lowering *l, const Node *node);
+void lower_control_steps(Lowering *l, const Node *node, Steps *steps);
+
+/* ---- steps.c */
+Step *lower_add_step(Lowering *l, Steps *steps, Step draft);
+void lower_block_steps(Lowering *l, const Block *block, Steps *steps);
+/* The kernels that are placed at a node or at the end of a block. */
+void lower_placed_steps(Lowering *l, const void *place, Steps *steps);
+
+/* ---- finish.c: in-place updates, scheduling, the preparation, and the lifetimes of buffers. */
+void lower_finish(Lowering *l);
+
+/* ---- notes.c */
+void lower_write_notes(Lowering *l, Notes notes);

@@ -1,0 +1,66 @@
+/* What happens to a graph before it is lowered. */
+#include "ir/compose.h"
+#include "ir/passes/passes.h"
+#include "ir/rewrite.h"
+#include "jit/lower/lower.h"
+#include "runtime/interpreter.h"
+
+/* Larger constants are computed by kernels, fused with their packing. */
+enum { MOST_FOLDED_ELEMENTS = 4096 };
+
+static PassOptions pass_options(const LoweringTarget *target, bool verify) {
+    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify};
+}
+
+bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {
+    PassOptions options = pass_options(target, verify);
+    return graph_optimize(graph, &options);
+}
+
+static bool guard_requirement(void *b, Dim left, Relation relation, Dim right, const char *message) {
+    return build_guard_size(b, left, relation, right, message);
+}
+
+/* Kernels check no shapes, so whatever a shape rule could not prove becomes a guard. */
+static void guard_shapes(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->block_count) return;
+    node_infer(node, &(Inference){.arena = builder_arena(b), .on_requirement = guard_requirement, .user = b});
+}
+
+static bool add_guards(Graph *graph, const PassOptions *options) {
+    (void)options;
+    return graph_rewrite(graph, guard_shapes, NULL);
+}
+
+static bool decompose_all(Graph *graph, const PassOptions *options) {
+    (void)options;
+    return graph_decompose(graph, NULL, NULL);
+}
+
+/* A running sum is kept in its result, which would round it at every step. */
+static void widen_cumsum(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->op != OP_CUMSUM) return;
+    tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
+    if (wide == dtype) return;
+    Value *sums = build(b, OP_CUMSUM, VALUES(build_cast(b, node->inputs[0], wide)), node->attrs);
+    value_replace(node->results[0], build_cast(b, sums, dtype));
+}
+
+bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
+    static const Pass before[] = {{"guard", "", add_guards}, {"decompose", "", decompose_all}};
+    static const Pass after[] = {{"fold", "", fold_constants},
+                                 {"simplify", "", simplify},
+                                 {"cse", "", eliminate_common_subexpressions},
+                                 {"dce", "", eliminate_dead_code}};
+    PassOptions options = pass_options(target, verify);
+    bool done = graph_optimize(graph, &options);
+    for (int i = 0; done && i < COUNT_OF(before); i++)
+        done = pass_run(&before[i], graph, &options);
+    done =
+        done && graph_rewrite(graph, widen_cumsum, NULL) && (!target->adapt || target->adapt(target, graph));
+    for (int i = 0; done && i < COUNT_OF(after); i++)
+        done = pass_run(&after[i], graph, &options);
+    return done;
+}

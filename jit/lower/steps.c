@@ -1,0 +1,92 @@
+/* Putting kernels in running order, as the steps of a program. */
+#include "jit/lower/lowering.h"
+
+static const char *keep_string(Arena *arena, const char *string) {
+    return string ? arena_string(arena, string) : NULL;
+}
+
+static Check keep_check(Arena *arena, Check check) {
+    return (Check){check.status,
+                   keep_string(arena, check.message),
+                   {keep_string(arena, check.origin.place), keep_string(arena, check.origin.module)}};
+}
+
+Step *lower_add_step(Lowering *l, Steps *steps, Step draft) {
+    Arena *arena = &l->program->arena;
+    draft.size = dim_copy(arena, draft.size);
+    draft.other = dim_copy(arena, draft.other);
+    draft.check = keep_check(arena, draft.check);
+    Step *step = arena_copy(arena, &draft, 1, sizeof draft);
+    return !env_failed(l->env) && VEC_PUSH(arena, steps, step) ? step : NULL;
+}
+
+static void finish_kernel(Fused *fused) {
+    transform_kernel(&(Transform){.k = fused->k});
+    if (fused->tiling) transform_kernel(fused->tiling);
+    kernel_merge_axes(fused->k);
+}
+
+static double contraction_flops(Lowering *l, const Node *node) {
+    /* Each element of one tensor takes part in as many products as the other has for each of its channels. */
+    const Value *each = node->op == OP_CONV_TRANSPOSE ? node->inputs[0] : node->results[0];
+    Dims other = lowered_shape(l, node->inputs[1]);
+    double products = node->op == OP_MATMUL ? typical_size(other.at[other.count - 2])
+                                            : typical_size(dim_product(l->arena, other)) /
+                                                  typical_size(other.at[node->op == OP_CONV_WEIGHT_GRADIENT]);
+    return 2 * products * typical_size(dim_product(l->arena, lowered_shape(l, each)));
+}
+
+static void describe_step(Lowering *l, const Fused *fused, Step *step) {
+    Arena *arena = &l->program->arena;
+    Label ops = {0};
+    const Node *main = NULL;
+    for (int i = fused->nodes.count - 1; i >= 0; i--) {
+        const Node *node = fused->nodes.at[i];
+        label_append(&ops, "%s%s", main ? " " : "", op_name(node->op));
+        if (!main || op_is(node->op, OP_CONTRACTION) ||
+            (op_is(node->op, OP_REDUCTION) && !fused->has_contraction))
+            main = node;
+        const Value *counted = op_is(node->op, OP_REDUCTION) ? node->inputs[0] : node->results[0];
+        step->flops += op_is(node->op, OP_CONTRACTION)
+                           ? contraction_flops(l, node)
+                           : typical_size(dim_product(l->arena, lowered_shape(l, counted)));
+    }
+    step->name = main && !fused->feeds ? op_name(main->op) : fused->role;
+    step->ops = arena_string(arena, ops.text);
+    if (!main) main = fused->anchor;
+    step->module = arena_string(arena, main && main->origin.module ? main->origin.module : "");
+}
+
+static void add_launch(Lowering *l, Fused *fused, Step *step) {
+    Arena *arena = &l->program->arena;
+    Kernel *k = fused->k;
+    Check *checks = ARENA_NEW(arena, Check, (size_t)k->checks.count);
+    for (int i = 0; checks && i < k->checks.count; i++)
+        checks[i] = keep_check(arena, k->checks.at[i]);
+    VEC_PUSH(arena, &step->launches, (Launch){.kernel = k, .checks = checks});
+    describe_step(l, fused, step);
+    fused->step = step;
+}
+
+/* Returns the step that the next kernel is to join, if any. */
+static Step *add_kernel(Lowering *l, Fused *fused, Steps *steps, Step *open) {
+    if (dim_is(fused->elements, 0)) return NULL;
+    for (int i = 0; i < fused->feeders.count; i++)
+        open = add_kernel(l, fused->feeders.at[i], steps, open);
+    finish_kernel(fused);
+    Step *step =
+        open ? open : lower_add_step(l, steps, (Step){.kind = STEP_KERNELS, .size = fused->elements});
+    if (step) add_launch(l, fused, step);
+    return fused->shares_tasks ? step : NULL;
+}
+
+void lower_placed_steps(Lowering *l, const void *place, Steps *steps) {
+    const FusedVec *placed = map_get_pointer(&l->placed, place);
+    for (int i = 0; placed && i < placed->count && !env_failed(l->env); i++)
+        add_kernel(l, placed->at[i], steps, NULL);
+}
+
+void lower_block_steps(Lowering *l, const Block *block, Steps *steps) {
+    for (const Node *node = block->first; node && !env_failed(l->env); node = node->next)
+        lower_control_steps(l, node, steps);
+}

@@ -1,0 +1,83 @@
+/* The ops that write their whole result, in several kernels or in a set order: concat, cumsum and scatter. */
+#include "jit/lower/lowering.h"
+
+bool is_written_whole(const Node *node) {
+    return node->op == OP_CONCAT || node->op == OP_CUMSUM || node->op == OP_SCATTER;
+}
+
+/* Each part is asked to turn up in its place, so most are computed there and never copied. */
+static void lower_concat(Lowering *l, const Node *node, const Storage *to) {
+    int axis = (int)node->attrs->axis;
+    Delivery part = {.to = *to, .anchor = node, .block = node->parent};
+    part.early = type_is_static(type_of(node->results[0])) ||
+                 program_knows_early(l->program, dim_product(l->arena, lowered_shape(l, node->results[0])));
+    for (int i = 0; i < node->input_count; i++) {
+        lower_deliver(l, node->inputs[i], part);
+        Dim extent = lowered(l, node->inputs[i])->shape[axis];
+        part.to.offset = dim_add(l->arena, part.to.offset, dim_mul(l->arena, extent, to->strides[axis]));
+    }
+}
+
+/* A kernel over the elements of `domain` that updates `to`, going along the node's axis in order. */
+static Site open_ordered(Lowering *l, const Node *node, const Value *domain, const Storage *to, Dim *index) {
+    Fused *fused = fused_new(l, node, node->parent, op_name(node->op));
+    if (!fused) return (Site){0};
+    Site site = fused_span(fused, lowered_shape(l, domain), lowered(l, node->results[0])->order, index);
+    const char *counter = dim_symbol_name(index[node->attrs->axis]);
+    if (counter) fused->k->axes.at[symbol_number(counter)]->ordered = true;
+    fused->k->updated = to->buffer;
+    fused->constant = lowered(l, node->results[0])->constant;
+    VEC_PUSH(l->arena, &fused->nodes, node);
+    return site;
+}
+
+static void lower_cumsum(Lowering *l, const Node *node, const Storage *to) {
+    Dim index[TJ_MAX_RANK];
+    Site site = open_ordered(l, node, node->inputs[0], to, index);
+    if (!site.fused) return;
+    Kernel *k = site.fused->k;
+    int64_t axis = node->attrs->axis;
+    Dim address = storage_address(l->arena, to, (Dims){index, rank_of(node->inputs[0])});
+    Expr *later = when_holds(k, dim_offset(l->arena, index[axis], -1));
+    Expr *so_far = expr_load(k, to->buffer, dim_sub(l->arena, address, to->strides[axis]), later);
+    kernel_store(k, to->buffer, address,
+                 expr_binary(k, OP_ADD, so_far, lower_read(l, site, node->inputs[0], index)), NULL);
+    fused_place(l, site.fused);
+}
+
+static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
+    Dim index[TJ_MAX_RANK], target[TJ_MAX_RANK];
+    Dims shape = lowered_shape(l, node->inputs[0]);
+    Fused *start = fused_new(l, node, node->parent, "copy");
+    if (!start) return;
+    Expr *old = lower_read(l, fused_span(start, shape, lowered(l, node->results[0])->order, index),
+                           node->inputs[0], index);
+    kernel_store(start->k, to->buffer, storage_address(l->arena, to, (Dims){index, shape.count}), old, NULL);
+    fused_place(l, start);
+
+    Site site = open_ordered(l, node, node->inputs[1], to, index), in_range = site;
+    if (!site.fused) return;
+    Kernel *k = site.fused->k;
+    int64_t axis = node->attrs->axis;
+    Expr *valid = NULL, *value = lower_read(l, site, node->inputs[2], index);
+    for (int i = 0; i < shape.count; i++)
+        target[i] = i == axis ? lower_checked_index(&in_range, lower_read(l, site, node->inputs[1], index),
+                                                    shape.at[i], &valid)
+                              : index[i];
+    Dim address = storage_address(l->arena, to, (Dims){target, shape.count});
+    if (node->attrs->mode) {
+        tj_dtype dtype = to->buffer->dtype, wide = dtype_widened(dtype);
+        Expr *there = expr_cast(k, expr_load(k, to->buffer, address, valid), wide);
+        value = expr_cast(k, expr_binary(k, op_named(node->attrs->mode), there, expr_cast(k, value, wide)),
+                          dtype);
+    }
+    kernel_store(k, to->buffer, address,
+                 expr_check(k, NULL, valid, value, index_check(l, node, shape.at[axis])), valid);
+    fused_place(l, site.fused);
+}
+
+void lower_whole(Lowering *l, const Node *node, const Storage *to) {
+    (node->op == OP_CONCAT   ? lower_concat
+     : node->op == OP_CUMSUM ? lower_cumsum
+                             : lower_scatter)(l, node, to);
+}

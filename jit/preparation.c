@@ -1,0 +1,151 @@
+/* Buffers that calls read go into one block, which can take huge pages. The rest live only while needed. */
+#include "jit/preparation.h"
+
+#include "jit/memory.h"
+#include "support/file.h"
+#include "support/hash.h"
+#include "support/integers.h"
+
+enum { ALIGNMENT = 64 };
+
+typedef struct Preparer {
+    Prepared *prepared;
+    Runnable *runnable;
+    Env *env;
+    Arena *scratch;
+    Digest *recipes; /* by buffer id */
+    bool *needed;    /* by buffer id: it has to be computed */
+    int first_call_step;
+} Preparer;
+
+static bool is_kept(const Preparer *p, const Buffer *buffer) {
+    return buffer->last_use >= p->first_call_step;
+}
+
+static Buffer *written_by(const Step *step) {
+    const Launch *launch = &step->launches.at[0];
+    int place = 0;
+    while (!launch->writes[place])
+        place++;
+    return launch->buffers.at[place];
+}
+
+static size_t room_for(const Buffer *buffer) {
+    return (size_t)round_up(buffer->count.constant * (int64_t)tj_dtype_size(buffer->dtype), ALIGNMENT);
+}
+
+static bool find_recipe(Preparer *p, const Step *step) {
+    const Launch *launch = &step->launches.at[0];
+    Digest *parts = ARENA_NEW(p->scratch, Digest, (size_t)launch->buffers.count + 1);
+    if (!parts) return false;
+    for (int i = 0; i < launch->buffers.count; i++)
+        parts[i] = p->recipes[launch->buffers.at[i]->id];
+    parts[launch->buffers.count] = (Digest){(uintptr_t)launch->code, (uint64_t)step->tasks.constant};
+    Buffer *result = written_by(step);
+    p->recipes[result->id] = digest_bytes(parts, ((size_t)launch->buffers.count + 1) * sizeof *parts);
+    p->runnable->fixed[result->id] =
+        map_get(&p->prepared->by_recipe, &p->recipes[result->id], sizeof(Digest));
+    return true;
+}
+
+/* Returns the bytes that the kept ones among the needed buffers take. */
+static size_t mark_needed(Preparer *p) {
+    const Steps *steps = &p->runnable->program->preparation;
+    size_t total = 0;
+    for (int i = steps->count - 1; i >= 0; i--) {
+        const Buffer *result = written_by(steps->at[i]);
+        bool *needed = &p->needed[result->id];
+        *needed = (*needed || is_kept(p, result)) && !p->runnable->fixed[result->id];
+        if (!*needed) continue;
+        if (is_kept(p, result)) total += room_for(result);
+        const BufferVec *used = &steps->at[i]->launches.at[0].buffers;
+        for (int j = 0; j < used->count; j++)
+            p->needed[used->at[j]->id] = true;
+    }
+    return total;
+}
+
+static void let_go(Preparer *p, const Buffer *buffer) {
+    const Target *target = p->runnable->target;
+    void **pointer = &p->runnable->fixed[buffer->id];
+    if (is_kept(p, buffer) || !p->needed[buffer->id] || !*pointer) return;
+    if (buffer->kind == BUFFER_PREPARED) target->release(target, p->env, *pointer);
+    if (buffer->kind == BUFFER_CONSTANT)
+        blob_drop_pages(buffer->data->owner, buffer->data->data, array_bytes(buffer->data));
+    *pointer = NULL;
+}
+
+static bool run_needed(Preparer *p, char *block) {
+    const Target *target = p->runnable->target;
+    const Steps *steps = &p->runnable->program->preparation;
+    for (int i = 0; i < steps->count; i++) {
+        const Step *step = steps->at[i];
+        const Buffer *result = written_by(step);
+        void **pointer = &p->runnable->fixed[result->id];
+        if (!p->needed[result->id]) continue;
+        *pointer = is_kept(p, result) ? block : target->allocate(target, p->env, room_for(result));
+        if (is_kept(p, result)) block += room_for(result);
+        const Check *failed = NULL;
+        if (!*pointer ||
+            !target->run(target, p->env, &(Work){step, step->tasks.constant, p->runnable->fixed}, &failed))
+            return false;
+        const BufferVec *used = &step->launches.at[0].buffers;
+        for (int j = 0; j < used->count; j++)
+            if (used->at[j]->last_use == step->number) let_go(p, used->at[j]);
+    }
+    return true;
+}
+
+static bool prepare(Preparer *p) {
+    Prepared *prepared = p->prepared;
+    const Program *program = p->runnable->program;
+    const Target *target = p->runnable->target;
+    for (int i = 0; i < program->buffers.count; i++) {
+        const Array *data = program->buffers.at[i]->data;
+        if (!data) continue;
+        p->runnable->fixed[i] = data->data;
+        p->recipes[i] = (Digest){(uintptr_t)data->data, array_bytes(data)};
+    }
+    for (int i = 0; i < program->preparation.count; i++)
+        if (!find_recipe(p, program->preparation.at[i])) return false;
+    if (program->preparation.count == 0) return true;
+    if (!VEC_RESERVE(&prepared->arena, &prepared->blocks, prepared->blocks.count + 1)) return false;
+    char *block = target->allocate(target, p->env, mark_needed(p));
+    if (!block) return false;
+    prepared->blocks.at[prepared->blocks.count++] = block;
+    bool done = run_needed(p, block);
+    for (int i = 0; i < program->buffers.count; i++)
+        let_go(p, program->buffers.at[i]);
+    for (int i = 0; done && i < program->preparation.count; i++) {
+        int id = written_by(program->preparation.at[i])->id;
+        if (p->runnable->fixed[id])
+            done = map_put(&prepared->arena, &prepared->by_recipe, &p->recipes[id], sizeof(Digest),
+                           p->runnable->fixed[id]);
+    }
+    return done;
+}
+
+bool prepare_runnable(Prepared *prepared, Runnable *runnable) {
+    Program *program = runnable->program;
+    Arena scratch = {.env = prepared->arena.env};
+    size_t count = (size_t)program->buffers.count;
+    Preparer p = {prepared,
+                  runnable,
+                  scratch.env,
+                  &scratch,
+                  ARENA_NEW(&scratch, Digest, count),
+                  ARENA_NEW(&scratch, bool, count),
+                  program->preparation.count};
+    runnable->fixed = ARENA_NEW(&program->arena, void *, count);
+    bool done = runnable->fixed && p.recipes && p.needed && prepare(&p);
+    /* A recipe names constants by their addresses, which a program that failed no longer holds. */
+    if (!done) prepared->by_recipe = (Map){0};
+    arena_free(&scratch);
+    return done;
+}
+
+void prepared_free(Prepared *prepared, const Target *target) {
+    for (int i = 0; i < prepared->blocks.count; i++)
+        target->release(target, prepared->arena.env, prepared->blocks.at[i]);
+    arena_free(&prepared->arena);
+}

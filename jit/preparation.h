@@ -1,0 +1,16 @@
+/* Running a program's preparation: the packing of weights, and whatever else depends on constants alone. */
+#pragma once
+
+#include "jit/frame.h"
+
+/* What the programs of one executable have prepared. A buffer is known by the kernel that made it and what
+ * that kernel read, so a program for other shapes finds the weights already packed. */
+typedef struct Prepared {
+    Arena arena;
+    Map by_recipe;
+    VEC(void *) blocks;
+} Prepared;
+
+/* Fills in runnable->fixed. */
+bool prepare_runnable(Prepared *prepared, Runnable *runnable);
+void prepared_free(Prepared *prepared, const Target *target);

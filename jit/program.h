@@ -1,0 +1,103 @@
+/* A program is a lowered graph: buffers, and steps that run kernels on them. Its Dims are over the slots
+ * `s0`, `s1`, ... of a table of sizes, which a call fills from its inputs' shapes and from what it computes.
+ */
+#pragma once
+
+#include "jit/kernel/kernel.h"
+
+typedef enum BufferKind {
+    BUFFER_INPUT,
+    BUFFER_OUTPUT,
+    BUFFER_CONSTANT,
+    BUFFER_PREPARED, /* computed from constants before the first call: packed weights */
+    BUFFER_PLANNED,  /* at an offset in the call's arena */
+    BUFFER_DYNAMIC,  /* its size is only known while running; it grows when a step is about to write it */
+    BUFFER_SCRATCH,  /* one for each thread, passing a task's data between the kernels of one step */
+} BufferKind;
+
+typedef struct Buffer {
+    int id;
+    BufferKind kind;
+    tj_dtype dtype;
+    Dim count;
+    int port;                /* of an input or output */
+    Array *data;             /* of a constant; the program holds a reference */
+    bool accumulates;        /* keeps its contents when it grows */
+    struct Buffer *twin;     /* trades places with it after each trip of a loop */
+    int first_use, last_use; /* in steps; first_use is -1 for a buffer that no step uses */
+} Buffer;
+
+typedef VEC(Buffer *) BufferVec;
+
+typedef struct Launch {
+    Kernel *kernel; /* only until the program has been compiled */
+    BufferVec buffers;
+    bool *writes; /* for each buffer */
+    const Check *checks;
+    const void *code; /* the target's */
+} Launch;
+
+typedef enum StepKind {
+    STEP_KERNELS,    /* each task runs through all the `launches` */
+    STEP_CHECK_SIZE, /* fails with `check` unless `size` `relation` `other` */
+    STEP_SET_SIZE,   /* sizes[slot] = size */
+    STEP_READ_SIZE,  /* sizes[slot] = the int64 in `from` */
+    STEP_COPY,       /* `size` elements, `from` to `to` */
+    STEP_SWAP,       /* `from` and its twin */
+    STEP_IF,         /* on the bool in `from` */
+    STEP_LOOP,       /* sizes[slot] counts up to `size`, while the bool in `from`, if there is one, is true */
+} StepKind;
+
+typedef struct Step Step;
+typedef VEC(Step *) Steps;
+
+struct Step {
+    StepKind kind;
+    int number; /* in running order, through all blocks */
+    VEC(Launch) launches;
+    Dim tasks;          /* the extent of the kernels' task axis */
+    Dim size, other;    /* kernels are skipped when `size` is zero */
+    double task_cycles; /* an estimate, for deciding whether threads are worth waking */
+    bool writes_dynamic;
+    Relation relation;
+    Check check;
+    int slot;
+    Buffer *from, *to;
+    Steps blocks[2];
+    /* For listings and profiles. */
+    const char *name, *ops, *module;
+    double flops, bytes;
+};
+
+typedef struct Slot {
+    const char *name;
+    int input, axis; /* where a call finds it; input is -1 for a size that a step sets */
+} Slot;
+
+typedef struct ProgramPort {
+    const char *name;
+    Type type;
+    Buffer *buffer; /* for an output whose shape is found while running, a dynamic one */
+} ProgramPort;
+
+typedef struct Program {
+    Arena arena;
+    BufferVec buffers;
+    VEC(Slot) slots;
+    VEC(ProgramPort) inputs, outputs;
+    Steps preparation, steps;
+    int step_count;
+    int last_stop; /* the last step before which no state has been overwritten */
+} Program;
+
+void program_free(Program *program);
+
+/* Calls `visit` for each step in running order, before those of its blocks, until it returns false. */
+bool steps_each(const Steps *steps, bool (*visit)(void *user, Step *step), void *user);
+/* Whether the size is settled by the shapes of the inputs. */
+bool program_knows_early(const Program *program, Dim size);
+/* A SymbolLookup whose `user` is a table of sizes. */
+bool slot_lookup(void *sizes, const char *name, Dim *value);
+
+/* With `kernels`, which needs a program that is not compiled yet, their loop IR too. */
+void program_print(Text *text, const Program *program, bool kernels);
