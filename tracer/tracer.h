@@ -16,7 +16,8 @@ bool context_ok(const tj_context *context);
 bool context_is_recording(const tj_context *context);
 /* Gives the reference to the innermost scope, or drops it on failure. */
 bool context_adopt(tj_context *context, Shared *object);
-/* A copy that the innermost scope owns. */
+/* A new arena, and a copy of a string, that the innermost scope owns. */
+Arena *context_arena(tj_context *context);
 const char *context_string(tj_context *context, const char *string);
 /* Puts the place, which may be NULL, before the error. Returns NULL. */
 void *context_locate(tj_context *context, const char *place);
@@ -35,6 +36,8 @@ tj_tensor *tensor_group(tj_context *context, tj_tensor *const *items, int count)
 /* The elements, borrowed until the tensor is freed or written to. Fails if it has none, as a recorded value.
  */
 Array *tensor_array(tj_tensor *tensor);
+/* Fails for NULL and for a tuple. */
+bool tensor_check(tj_context *context, const tj_tensor *tensor);
 /* A float32 scalar for NULL or a tuple. */
 const Type *tensor_type(const tj_tensor *tensor);
 /* The tensor that a view shows, or the tensor itself. Tensors with one root see each other's writes. */
@@ -105,6 +108,15 @@ void promotion_add_tensor(Promotion *promotion, const Type *type);
 void promotion_add_operand(Promotion *promotion, tj_operand operand);
 tj_dtype promotion_result(const Promotion *promotion);
 
+/* The context of the first operand that is a tensor, or NULL. */
+tj_context *operands_context(const tj_operand *operands, int count);
+/* An integer, or an integer tensor of one element, as a dimension. */
+Dim operand_dim(tj_context *context, tj_operand operand);
+/* The items of a list, in the builder's arena. The second guards those that are not fixed. */
+Dims list_dims(tj_context *context, tj_list list);
+Ints list_ints(tj_context *context, tj_list list);
+/* An integer tensor as int64. */
+Value *index_value(tj_context *context, tj_tensor *indices);
 /* The operand as a value of `dtype`. */
 Value *operand_value(tj_context *context, tj_operand operand, tj_dtype dtype);
 /* Applies an op of the IR. Every op of the public API that computes goes through here. */

@@ -1,0 +1,98 @@
+/* tj_call: running a function on tensors, or inlining it into a recording. */
+#include "tracer/variant.h"
+
+#include <string.h>
+
+static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
+    const Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
+    if (!array) return false;
+    *lent = (tj_array){array->data, array->dtype, array->rank};
+    memcpy(lent->shape, array->shape, (size_t)array->rank * sizeof *array->shape);
+    return true;
+}
+
+static tj_tensor *result_tensors(tj_context *context, Arena *scratch, Results results) {
+    tj_tensor **tensors = ARENA_NEW(scratch, tj_tensor *, (size_t)results.count);
+    for (int i = 0; i < results.count; i++) {
+        tj_tensor *tensor = tensor_from_array(context, results.arrays[i].owner);
+        if (tensor) {
+            tensor->name = arena_string(&tensor->arena, results.ports[i].name);
+            tensors[i] = tensor;
+        }
+        tj_array_release(&results.arrays[i]);
+    }
+    return tensor_group(context, tensors, results.count);
+}
+
+/* An input may be a weight that the call updates, so each array is held until the call is over. */
+static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *input) {
+    tj_context *context = function->context;
+    int count = tj_count(input), lent = 0;
+    tj_array *inputs = ARENA_NEW(scratch, tj_array, (size_t)count);
+    for (; inputs && lent < count && lend(context, tj_item(input, lent), &inputs[lent]); lent++)
+        inputs[lent].owner = array_retain(tensor_array(tj_item(input, lent)));
+    if (inputs && lent < count) env_locate(&context->env, "input %d", lent);
+    Results results;
+    bool ok = context_ok(context) && function_run(function, scratch, inputs, count, &results);
+    for (int i = 0; i < lent; i++)
+        tj_array_release(&inputs[i]);
+    return ok ? result_tensors(context, scratch, results) : NULL;
+}
+
+/* ---- Inlining */
+
+static bool could_take(const Variant *variant, tj_tensor *input) {
+    if (tj_count(input) != variant->input_count || program_broken_mode(variant->program)) return false;
+    for (int i = 0; i < variant->input_count; i++) {
+        const Type *type = tensor_type(tj_item(input, i));
+        int64_t shape[TJ_MAX_RANK];
+        for (int axis = 0; axis < type->rank; axis++)
+            shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : -1;
+        if (!port_accepts(&variant->inputs[i], type->dtype, type->rank, shape)) return false;
+    }
+    return true;
+}
+
+/* The callee's inputs take plain symbols, where the caller may have expressions. */
+static ImportArgument argument_for(tj_context *context, Arena *scratch, tj_tensor *tensor, int index) {
+    Type type = tensor->type;
+    for (int axis = 0; axis < type.rank; axis++) {
+        if (dim_is_const(type.dims[axis]) || dim_symbol_name(type.dims[axis])) continue;
+        const char *name = arena_format(scratch, "input_%d_%d", index, axis);
+        if (name) type.dims[axis] = dim_symbol(scratch, name);
+    }
+    return (ImportArgument){NULL, arena_copy(scratch, &type, 1, sizeof type),
+                            value_as_array(tensor_value(context, tensor))};
+}
+
+static const Variant *variant_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
+    if (!function->asks_again) return function->first;
+    for (const Variant *variant = function->first; variant; variant = variant->next)
+        if (!variant->guards_values && could_take(variant, input)) return variant;
+    ImportArgument *arguments = ARENA_NEW(scratch, ImportArgument, (size_t)tj_count(input));
+    for (int i = 0; arguments && i < tj_count(input); i++)
+        arguments[i] = argument_for(function->context, scratch, tj_item(input, i), i);
+    pthread_mutex_lock(&function->context->lock);
+    const Variant *variant = function_ask(function, arguments, tj_count(input), false);
+    pthread_mutex_unlock(&function->context->lock);
+    return variant;
+}
+
+static tj_tensor *call_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
+    Source *source = function->source;
+    if (source && source->apply) return source->apply(source, function->module, function->method, input);
+    const Variant *variant = variant_to_inline(function, scratch, input);
+    return variant ? recording_inline(function->context, variant->program, input) : NULL;
+}
+
+tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input) {
+    tj_context *context = function ? function->context : tj_context_of(input);
+    if (!context_ok(context)) return NULL;
+    if (!function || !input)
+        return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
+    Arena scratch = {.env = &context->env};
+    tj_tensor *output =
+        context->recording ? call_inline(function, &scratch, input) : call_now(function, &scratch, input);
+    arena_free(&scratch);
+    return context_ok(context) ? output : context_locate(context, place);
+}

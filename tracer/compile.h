@@ -1,0 +1,20 @@
+/* The back ends, by device. */
+#pragma once
+
+#include "runtime/executable.h"
+
+#include <tracejit/function.h>
+
+bool check_device(Env *env, tj_device device);
+
+/* These use only `env`, and may be called from any thread. */
+Executable *compile_graph(tj_context *context, Env *env, const Graph *graph,
+                          const tj_compile_options *options);
+/* Appends what the back end makes of the graph. */
+bool list_compiled(tj_context *context, const Graph *graph, const tj_compile_options *options,
+                   tj_listing listing, Text *text);
+/* Gives the executable's kernels, as a list in `arena`. */
+bool profile_compiled(Executable *executable, const tj_compile_options *options, Arena *arena,
+                      tj_kernel_profile **first);
+
+void release_compilers(tj_context *context);

@@ -1,0 +1,110 @@
+/* Making tensors: from data, from a number, and from random numbers. */
+#include "tracer/objects.h"
+
+static bool check_dtype(Builder *b, tj_dtype dtype) {
+    return dtype_is(dtype, DTYPE_ANY) || build_fail(b, "%d is not a dtype", (int)dtype);
+}
+
+/* Any other bits would break what the ops assume of bools and of the small storage dtypes. */
+static void clean_elements(Array *array) {
+    uint8_t *bytes = array->data;
+    int bits = dtype_bits(array->dtype);
+    for (int64_t i = 0; array->dtype == TJ_BOOL && i < array->count; i++)
+        bytes[i] = bytes[i] != 0;
+    for (int64_t i = 0; array->dtype != TJ_BOOL && bits < 8 && i < array->count; i++)
+        bytes[i] &= (1 << bits) - 1;
+}
+
+tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
+                           const void *data) {
+    Step step;
+    Builder *b = step_begin(&step, context, place, "from_data");
+    if (!b) return NULL;
+    Ints extents = list_ints(context, shape);
+    int64_t count = 0;
+    if (builder_ok(b) && shape_count(&context->env, extents.count, extents.at, &count) && count && !data)
+        build_fail(b, "the data is NULL");
+    Array *array = builder_ok(b) ? array_from(&context->env, dtype, extents.count, extents.at, data) : NULL;
+    if (array) clean_elements(array);
+    tj_tensor *tensor = tensor_from_array(context, array);
+    array_release(array);
+    return step_end(&step, tensor);
+}
+
+tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape) {
+    Step step;
+    Builder *b = step_begin(&step, context, place, "placeholder");
+    if (!b) return NULL;
+    Ints extents = list_ints(context, shape);
+    int64_t count;
+    if (!check_dtype(b, dtype) || !shape_count(&context->env, extents.count, extents.at, &count))
+        return step_end(&step, NULL);
+    Type type = {dtype, extents.count};
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = dim_const(extents.at[axis]);
+    return step_end(&step, tensor_placeholder(context, &type));
+}
+
+tj_tensor *tj_full_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
+                      tj_operand value) {
+    Step step;
+    Builder *b = step_begin(&step, context, place, "full");
+    if (!b) return NULL;
+    Dims dims = list_dims(context, shape);
+    return step_result(
+        &step, check_dtype(b, dtype) ? build_broadcast(b, operand_value(context, value, dtype), dims) : NULL);
+}
+
+tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "full_like");
+    if (!b) return NULL;
+    tensor_check(x->context, x);
+    return step_result(
+        &step, build_broadcast(b, operand_value(x->context, value, x->type.dtype), type_dims(&x->type)));
+}
+
+tj_tensor *tj_arange_at(const char *place, tj_context *context, tj_operand count) {
+    Step step;
+    Builder *b = step_begin(&step, context, place, "arange");
+    return b ? step_result(&step, build_iota(b, operand_dim(context, count))) : NULL;
+}
+
+static Value *draw(tj_context *context, tj_distribution distribution, tj_dtype dtype, Dims shape) {
+    Value *key, *counter;
+    if (distribution != TJ_DISTRIBUTION_UNIFORM && distribution != TJ_DISTRIBUTION_NORMAL)
+        return build_fail(tracer_builder(context), "%d is not a distribution", (int)distribution);
+    tracer_draw(context, &key, &counter);
+    Op op = distribution == TJ_DISTRIBUTION_UNIFORM ? OP_RANDOM_UNIFORM : OP_RANDOM_NORMAL;
+    return tracer_op(context, op, VALUES(key, counter), &(Attrs){.shape = shape, .dtype = dtype});
+}
+
+tj_tensor *tj_random_at(const char *place, tj_context *context, tj_distribution distribution, tj_dtype dtype,
+                        tj_list shape) {
+    Step step;
+    if (!step_begin(&step, context, place, "random")) return NULL;
+    return step_result(&step, draw(context, distribution, dtype, list_dims(context, shape)));
+}
+
+tj_tensor *tj_random_like_at(const char *place, tj_distribution distribution, tj_tensor *x) {
+    Step step;
+    if (!step_begin(&step, tj_context_of(x), place, "random")) return NULL;
+    tensor_check(x->context, x);
+    return step_result(&step, draw(x->context, distribution, x->type.dtype, type_dims(&x->type)));
+}
+
+tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, int64_t high, tj_list shape) {
+    Step step;
+    Builder *b = step_begin(&step, context, place, "randint");
+    if (!b) return NULL;
+    if (low >= high) build_fail(b, "the range from %lld to %lld is empty", (long long)low, (long long)high);
+    Dims dims = list_dims(context, shape);
+    Value *key, *counter;
+    tracer_draw(context, &key, &counter);
+    Value *places = build_cast(b, build_iota(b, dim_product(builder_arena(b), dims)), TJ_UINT64);
+    Value *bits = build(b, OP_PHILOX, VALUES(key, counter, places), NULL);
+    Value *offsets =
+        build_binary(b, OP_REM, bits, build_int(b, TJ_UINT64, (int64_t)((uint64_t)high - (uint64_t)low)));
+    Value *numbers = build_add(b, build_cast(b, offsets, TJ_INT64), build_int(b, TJ_INT64, low));
+    return step_result(&step, build_reshape(b, numbers, dims));
+}

@@ -1,0 +1,315 @@
+/* tj_run: finding the variant that fits a call, and running it on the caller's memory. The path of a steady
+ * call allocates nothing, takes no lock, and touches only its own frame and Env. */
+#include "tracer/variant.h"
+
+#include <string.h>
+
+typedef struct Run {
+    tj_function *function;
+    Env *env;
+    const tj_array *inputs;
+    int input_count;
+    tj_array *outputs; /* NULL to run only for the guards */
+    int output_count;
+    const atomic_bool *cancel;
+    /* If set, `outputs` is made here, for whichever variant runs. */
+    Results *results;
+    Arena *arena;
+} Run;
+
+void tj_request_cancel(tj_cancel *cancel) {
+    _Static_assert(sizeof(atomic_bool) == sizeof cancel->private_state, "a tj_cancel holds an atomic_bool");
+    if (cancel) atomic_store((atomic_bool *)&cancel->private_state, true);
+}
+
+void tj_array_release(tj_array *array) {
+    if (!array || !array->owner) return;
+    array_release(array->owner);
+    *array = (tj_array){0};
+}
+
+/* ---- Frames */
+
+static Frame *frame_new(Variant *variant, Env *env) {
+    size_t views = (size_t)variant->input_count + (size_t)variant->output_count;
+    size_t slots = (size_t)variant->input_slot_count + (size_t)variant->output_slot_count;
+    Frame *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
+    if (!frame) return NULL;
+    atomic_init(&frame->busy, true);
+    frame->views = (Array *)(frame + 1);
+    frame->inputs = (Array **)(frame->views + views);
+    frame->outputs = frame->inputs + variant->input_slot_count;
+    frame->next = atomic_load(&variant->frames);
+    while (!atomic_compare_exchange_weak(&variant->frames, &frame->next, frame))
+        continue;
+    return frame;
+}
+
+static Frame *frame_claim(Variant *variant, Env *env) {
+    for (Frame *frame = atomic_load_explicit(&variant->frames, memory_order_acquire); frame;
+         frame = frame->next)
+        if (!atomic_load_explicit(&frame->busy, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
+            return frame;
+    return frame_new(variant, env);
+}
+
+/* ---- The caller's arrays */
+
+static bool view_of(Env *env, const tj_array *given, Array *view) {
+    if (!array_borrow(view, env, given->dtype, given->rank, given->shape, given->data)) return false;
+    if (given->device == TJ_CUDA)
+        return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
+    if (view->count && !given->data) return env_fail(env, TJ_ERROR_ARGUMENT, "it has no data");
+    return (uintptr_t)given->data % tj_dtype_size(given->dtype) == 0 ||
+           env_fail(env, TJ_ERROR_ARGUMENT, "its data is not aligned to the size of an element");
+}
+
+static bool overlap(const Array *a, const Array *b) {
+    uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+    return a->count && b->count && first < second + array_bytes(b) && second < first + array_bytes(a);
+}
+
+static bool bind_inputs(const Run *run, const Variant *variant, Frame *frame) {
+    for (int i = 0, next = 0; i < variant->input_slot_count; i++) {
+        const tj_tensor *state = variant->input_slots[i].state;
+        frame->inputs[i] = state ? state->array : &frame->views[next];
+        if (state) continue;
+        if (!view_of(run->env, &run->inputs[next], &frame->views[next]))
+            return env_locate(run->env, "input \"%s\"", variant->inputs[next].name);
+        next++;
+    }
+    return true;
+}
+
+/* `view` comes after the views of the inputs and of the outputs before it. */
+static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Array *view) {
+    if (!view_of(run->env, given, view)) return false;
+    for (const Array *other = frame->views; other < view; other++)
+        if (overlap(view, other))
+            return env_fail(run->env, TJ_ERROR_ARGUMENT, "it overlaps an input or another output");
+    return true;
+}
+
+/* ---- State */
+
+static bool is_private(const Array *array) {
+    return !array->owner && !array->read_only && atomic_load(&array->shared.references) == 1;
+}
+
+static bool own_state(const Run *run, const Variant *variant) {
+    for (int i = 0; i < variant->output_slot_count; i++) {
+        tj_tensor *state = variant->output_slots[i].state;
+        if (!state || is_private(state->array)) continue;
+        Array *copy = array_copy(run->env, state->array);
+        if (!copy) return false;
+        array_release(tensor_exchange(state, copy));
+    }
+    return true;
+}
+
+static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
+    Array *view = frame->views + variant->input_count;
+    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
+        const Slot *slot = &variant->output_slots[i];
+        frame->outputs[i] = NULL;
+        if (!run->outputs) continue;
+        if (slot->state) {
+            frame->outputs[i] = run->function->updates_in_place ? slot->state->array : slot->spare;
+        } else if (run->outputs[next++].data) {
+            if (!bind_output(run, &run->outputs[next - 1], frame, view))
+                return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
+            frame->outputs[i] = view++;
+        }
+    }
+    return true;
+}
+
+static void commit_state(Slot *slot, Array *written) {
+    Array *old = tensor_exchange(slot->state, written);
+    if (old == written) return;
+    slot->spare = is_private(old) ? old : NULL;
+    if (!slot->spare) array_release(old);
+}
+
+static void deliver(const Run *run, Variant *variant, Frame *frame) {
+    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
+        Array *array = frame->outputs[i];
+        if (!run->outputs) {
+            array_release(array);
+        } else if (variant->output_slots[i].state) {
+            commit_state(&variant->output_slots[i], array);
+        } else if (!run->outputs[next++].data) {
+            tj_array *output = &run->outputs[next - 1];
+            *output = (tj_array){array->data, array->dtype, array->rank, .owner = array};
+            memcpy(output->shape, array->shape, (size_t)array->rank * sizeof *array->shape);
+        }
+    }
+}
+
+/* ---- One variant */
+
+static bool execute(const Run *run, Variant *variant) {
+    tj_function *function = run->function;
+    uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
+    if (atomic_load_explicit(&variant->checked_version, memory_order_acquire) != version &&
+        !variant_refresh(function, variant, run->env))
+        return false;
+    if (!atomic_load_explicit(&variant->modes_hold, memory_order_acquire))
+        return mode_guard_fail(run->env, program_broken_mode(variant->program));
+    if (function->updates_in_place && !own_state(run, variant)) return false;
+    Frame *frame = frame_claim(variant, run->env);
+    if (!frame) return false;
+    bool ok = bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
+              variant->executable->run(variant->executable, run->env,
+                                       &(Call){frame->inputs, frame->outputs, run->cancel});
+    if (ok) deliver(run, variant, frame);
+    atomic_store_explicit(&frame->busy, false, memory_order_release);
+    return ok;
+}
+
+static bool check_counts(const Run *run, const Variant *variant) {
+    const char *name = variant->program->graph->name;
+    if (run->input_count != variant->input_count)
+        return env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" takes %d input%s, not %d", name,
+                        variant->input_count, variant->input_count == 1 ? "" : "s", run->input_count);
+    return run->output_count == variant->output_count ||
+           env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" gives %d output%s, not %d", name,
+                    variant->output_count, variant->output_count == 1 ? "" : "s", run->output_count);
+}
+
+static bool make_room(Run *run, const Variant *variant) {
+    run->output_count = variant->output_count;
+    run->outputs = ARENA_NEW(run->arena, tj_array, (size_t)run->output_count);
+    *run->results = (Results){run->outputs, variant->outputs, run->output_count};
+    return run->outputs || env_fail(run->env, TJ_ERROR_MEMORY, "out of memory for the outputs");
+}
+
+static bool run_variant(Run *run, Variant *variant) {
+    if ((run->results && !make_room(run, variant)) || !check_counts(run, variant)) return false;
+    if (!variant->writes_state) return execute(run, variant);
+    pthread_mutex_t *lock = &run->function->context->lock;
+    pthread_mutex_lock(lock);
+    bool ok = execute(run, variant);
+    pthread_mutex_unlock(lock);
+    return ok;
+}
+
+/* ---- Choosing one */
+
+static bool fits(const Run *run, const Variant *variant) {
+    if (run->input_count != variant->input_count) return false;
+    for (int i = 0; i < run->input_count; i++)
+        if (!port_accepts(&variant->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
+                          run->inputs[i].shape))
+            return false;
+    return true;
+}
+
+/* After a failure: whether it was an assumption that failed. The caller's outputs may have been refused
+ * before a guard on values had its turn, and then only a run without them tells. */
+static bool broke_a_guard(const Run *run, Variant *variant) {
+    if (run->env->error.status != TJ_ERROR_ARGUMENT || !variant->guards_values || run->results)
+        return run->env->error.status == TJ_ERROR_GUARD;
+    Env env = {.allocator = run->env->allocator};
+    Run probe = *run;
+    probe.env = &env;
+    probe.outputs = NULL;
+    probe.output_count = variant->output_count;
+    return !run_variant(&probe, variant) && env.error.status == TJ_ERROR_GUARD;
+}
+
+static Variant *ask_with_inputs(const Run *run) {
+    Env *env = &run->function->context->env;
+    ImportArgument *arguments = ENV_NEW(env, ImportArgument, (size_t)run->input_count);
+    for (int i = 0; arguments && i < run->input_count && !env_failed(env); i++) {
+        Array view;
+        if (view_of(env, &run->inputs[i], &view))
+            arguments[i].example = array_copy(env, &view);
+        else
+            env_locate(env, "input %d", i);
+    }
+    Variant *variant = function_ask(run->function, arguments, run->input_count, false);
+    for (int i = 0; arguments && i < run->input_count; i++)
+        array_release(arguments[i].example);
+    env_free(env, arguments);
+    return variant;
+}
+
+/* The variant that follows a link: one that another thread has just added, or else a new one, which sets
+ * *made. The source works in the context, whose own error is put aside meanwhile. */
+static Variant *grow(const Run *run, _Atomic(Variant *) *link, bool *made) {
+    tj_context *context = run->function->context;
+    pthread_mutex_lock(&context->lock);
+    Variant *variant = atomic_load(link);
+    if (!variant) {
+        tj_error kept = context->env.error;
+        env_clear(&context->env);
+        variant = ask_with_inputs(run);
+        run->env->error = context->env.error;
+        context->env.error = kept;
+        *made = true;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return variant;
+}
+
+static bool run_function(Run *run) {
+    tj_function *function = run->function;
+    _Atomic(Variant *) *link = &function->first;
+    if (!function->asks_again) return run_variant(run, atomic_load_explicit(link, memory_order_acquire));
+    for (bool made = false;;) {
+        Variant *variant = atomic_load_explicit(link, memory_order_acquire);
+        if (!variant && !(variant = grow(run, link, &made))) return false;
+        if (made) return run_variant(run, variant);
+        if (fits(run, variant)) {
+            if (run_variant(run, variant)) return true;
+            if (!broke_a_guard(run, variant)) return false;
+            env_clear(run->env);
+        }
+        link = &variant->next;
+    }
+}
+
+/* The 2 KB of an error's message are left as they are until there is one. */
+static void start_env(Env *env, const tj_function *function) {
+    env->allocator = function ? function->context->options.allocator : (tj_allocator){0};
+    env->error.status = TJ_OK;
+    env->error.message[0] = '\0';
+}
+
+tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
+                      int output_count, const tj_run_options *given) {
+    Env env;
+    start_env(&env, function);
+    tj_run_options options;
+    if (given && given->struct_size == sizeof options)
+        options = *given;
+    else
+        options_read(&env, &options, sizeof options, given);
+    if (!function || input_count < 0 || output_count < 0 || (input_count && !inputs) ||
+        (output_count && !outputs))
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run needs a function, and arrays for its inputs and outputs");
+    tj_array none;
+    Run run = {function,
+               &env,
+               inputs,
+               input_count,
+               outputs ? outputs : &none,
+               output_count,
+               options.cancel ? (const atomic_bool *)&options.cancel->private_state : NULL};
+    if (!env_failed(&env) && run_function(&run)) return TJ_OK;
+    if (options.error) *options.error = env.error;
+    return env.error.status;
+}
+
+/* ---- For tj_call, which does not know the number of outputs beforehand */
+
+bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, int input_count,
+                  Results *results) {
+    Env env;
+    start_env(&env, function);
+    Run run = {function, &env, inputs, input_count, .results = results, .arena = arena};
+    if (run_function(&run)) return true;
+    return env_fail(&function->context->env, env.error.status, "%s", env.error.message);
+}

@@ -1,0 +1,298 @@
+/* Steps, and going between tensors and values: reading through views, writing back through them, and
+ * computing an eager step's graph. */
+#include "runtime/interpreter.h"
+#include "tracer/objects.h"
+
+#include <string.h>
+
+Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op) {
+    if (!context_ok(context)) return NULL;
+    if (!op) op = "NULL";
+    *step = (Step){.context = context, .place = place, .op = op, .outer = context->step};
+    Recording *recording = context->recording;
+    if (recording) {
+        step->b = &recording->b;
+        step->outer_origin = recording->b.origin;
+        if (place) recording->b.origin.place = recording_string(recording, place);
+    } else {
+        Graph *graph = graph_new(&context->env, op);
+        if (!graph) return context_locate(context, place);
+        step->eager = builder_at_end(graph, graph->body);
+        step->b = &step->eager;
+    }
+    context->step = step;
+    return step->b;
+}
+
+void step_in_layer(Step *step, const tj_module *layer) {
+    if (!layer || !*module_path(layer)) return;
+    step->layer = layer;
+    Recording *recording = step->context->recording;
+    if (recording) recording->b.origin.module = recording_string(recording, module_path(layer));
+}
+
+static void locate_step(const Step *step) {
+    Env *env = &step->context->env;
+    char *message = env->error.message;
+    size_t length = strlen(step->op);
+    if (strncmp(message, step->op, length) == 0 && strncmp(message + length, ": ", 2) == 0)
+        memmove(message, message + length + 2, strlen(message + length + 2) + 1);
+    if (step->layer)
+        env_locate(env, "%s \"%s\"", step->op, module_path(step->layer));
+    else
+        env_locate(env, "%s", step->op);
+    context_locate(step->context, step->place);
+}
+
+tj_tensor *step_end(Step *step, tj_tensor *result) {
+    tj_context *context = step->context;
+    if (step->eager.graph)
+        graph_free(step->eager.graph);
+    else
+        step->b->origin = step->outer_origin;
+    context->step = step->outer;
+    if (context_ok(context)) return result;
+    if (!step->outer) locate_step(step);
+    return NULL;
+}
+
+tj_tensor *step_result(Step *step, Value *value) {
+    return step_end(step, tensor_from_value(step->context, value));
+}
+
+Builder *tracer_builder(tj_context *context) {
+    return context->recording ? &context->recording->b : context->step->b;
+}
+
+/* ---- Reading */
+
+static Value *root_value(tj_context *context, tj_tensor *root) {
+    if (context->recording) {
+        tj_tensor *inner = recording_capture(context->recording, root);
+        return inner ? inner->value : NULL;
+    }
+    Step *step = context->step;
+    if (root->kind == TENSOR_RECORDED)
+        return build_fail(step->b, "a tensor is used outside the trace that made it");
+    if (root->array) return build_constant(step->b, root->array);
+    if (!VEC_PUSH(builder_arena(step->b), &step->pending, root)) return NULL;
+    return graph_add_input(step->b->graph, PORT_ARGUMENT, NULL, &root->type);
+}
+
+static bool encloses(const Block *outer, const Block *block) {
+    while (block && block != outer)
+        block = block->outer;
+    return block != NULL;
+}
+
+static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
+    if (!view->recording || view->recording != view->context->recording) return;
+    view->base_value = base_value;
+    view->value = value;
+    view->block = view->recording->b.block;
+}
+
+Value *tensor_value(tj_context *context, tj_tensor *tensor) {
+    if (!tensor_check(context, tensor)) return NULL;
+    if (tensor->kind != TENSOR_VIEW) return root_value(context, tensor);
+    Builder *b = tracer_builder(context);
+    Value *base = tensor_value(context, tensor->base);
+    if (!base || tensor->op == OP_IDENTITY) return base;
+    if (base == tensor->base_value && encloses(tensor->block, b->block)) return tensor->value;
+    Value *value = build(b, tensor->op, VALUES(base), &tensor->attrs);
+    remember_read(tensor, base, value);
+    return value;
+}
+
+tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs) {
+    Value *base_value = tensor_value(context, base);
+    if (!base_value) return NULL;
+    if ((op == OP_RESHAPE || op == OP_BROADCAST) && attrs && dims_equal(attrs->shape, type_dims(&base->type)))
+        return view_new(base, OP_IDENTITY, &base->type);
+    Value *value = build(tracer_builder(context), op, VALUES(base_value), attrs);
+    if (!value) return NULL;
+    tj_tensor *view = view_new(base, op, &value->type);
+    if (!view) return NULL;
+    Arena *arena = context->recording ? &context->recording->arena : &view->arena;
+    if (attrs && !attrs_substitute(arena, attrs, NULL, NULL, &view->attrs)) return NULL;
+    remember_read(view, base_value, value);
+    return view;
+}
+
+/* Leading axes of extent 1, then any run of one axis, then whole axes. */
+static bool slice_is_contiguous(const tj_tensor *view) {
+    bool leading = true;
+    for (int axis = 0; axis < view->type.rank; axis++) {
+        Dim extent = view->type.dims[axis];
+        if (!leading && !dim_equal(extent, view->base->type.dims[axis])) return false;
+        if (dim_is(extent, 1)) continue;
+        if (ints_or(view->attrs.strides, axis, 1) != 1) return false;
+        leading = false;
+    }
+    return true;
+}
+
+static bool transpose_is_contiguous(const tj_tensor *view) {
+    int64_t last = -1;
+    for (int axis = 0; axis < view->type.rank; axis++) {
+        if (dim_is(view->type.dims[axis], 1)) continue;
+        if (view->attrs.axes.at[axis] < last) return false;
+        last = view->attrs.axes.at[axis];
+    }
+    return true;
+}
+
+static bool broadcast_stretches(const tj_tensor *view) {
+    for (int axis = 0, added = view->type.rank - view->base->type.rank; axis < view->type.rank; axis++)
+        if (!dim_equal(view->type.dims[axis],
+                       axis < added ? dim_const(1) : view->base->type.dims[axis - added]))
+            return true;
+    return false;
+}
+
+bool tensor_is_contiguous(const tj_tensor *tensor) {
+    for (; tensor && tensor->kind == TENSOR_VIEW; tensor = tensor->base) {
+        if (tensor->op == OP_SLICE && !slice_is_contiguous(tensor)) return false;
+        if (tensor->op == OP_TRANSPOSE && !transpose_is_contiguous(tensor)) return false;
+        if (tensor->op == OP_BROADCAST && broadcast_stretches(tensor)) return false;
+    }
+    return true;
+}
+
+/* ---- Computing */
+
+/* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
+static bool compute(Step *step, Values values, Array **results) {
+    Env *env = &step->context->env;
+    Graph *graph = step->b->graph;
+    bool has_data = true;
+    for (int i = 0; i < step->pending.count; i++)
+        has_data = has_data && tensor_is_available(step->pending.at[i]);
+    for (int i = 0; i < values.count; i++) {
+        if (!graph_add_output(graph, PORT_ARGUMENT, NULL, values.at[i])) return false;
+        if (!has_data && !type_is_static(&values.at[i]->type))
+            return env_fail(env, TJ_ERROR_ARGUMENT,
+                            "the result's shape depends on data, which a placeholder does not have");
+    }
+    Array **inputs = ARENA_NEW(&graph->arena, Array *, (size_t)step->pending.count);
+    for (int i = 0; inputs && has_data && i < step->pending.count; i++)
+        inputs[i] = tensor_materialize(env, step->pending.at[i]);
+    if (has_data && !env_failed(env)) interpret_graph(env, graph, &(Call){inputs, results}, NULL);
+    while (graph->outputs.count)
+        graph_remove_output(graph, graph->outputs.count - 1);
+    return !env_failed(env);
+}
+
+static tj_tensor *recorded_tensor(Recording *recording, Value *value) {
+    if (!value) build_fail(&recording->b, "a value is missing");
+    tj_tensor *tensor = tensor_scoped(tensor_new(recording->context, TENSOR_RECORDED, type_of(value)));
+    if (!tensor) return NULL;
+    tensor->recording = recording;
+    tensor->region = recording->region;
+    tensor->value = value;
+    return tensor;
+}
+
+tj_tensor *tensors_from_values(tj_context *context, Values values) {
+    if (!context_ok(context)) return NULL;
+    Arena *arena = builder_arena(tracer_builder(context));
+    tj_tensor **tensors = ARENA_NEW(arena, tj_tensor *, (size_t)values.count);
+    Array **arrays = ARENA_NEW(arena, Array *, (size_t)values.count);
+    if (!tensors || !arrays || (!context->recording && !compute(context->step, values, arrays))) return NULL;
+    for (int i = 0; i < values.count; i++) {
+        if (context->recording)
+            tensors[i] = recorded_tensor(context->recording, values.at[i]);
+        else
+            tensors[i] = arrays[i] ? tensor_from_array(context, arrays[i])
+                                   : tensor_placeholder(context, &values.at[i]->type);
+        array_release(arrays[i]);
+    }
+    return values.count == 1 ? tensors[0] : tensor_group(context, tensors, values.count);
+}
+
+tj_tensor *tensor_from_value(tj_context *context, Value *value) {
+    return tensors_from_values(context, VALUES(value));
+}
+
+/* A view of data is computed eagerly, also while a recording is open. */
+static Array *view_array(tj_tensor *view) {
+    tj_context *context = view->context;
+    tj_tensor *root = tensor_root(view);
+    if (view->array && view->version == root->version) return view->array;
+    if (!tensor_materialize(&context->env, root)) return NULL;
+    Recording *recording = context->recording;
+    context->recording = NULL;
+    Step step;
+    Array *array = NULL;
+    if (step_begin(&step, context, NULL, "view")) {
+        compute(&step, VALUES(tensor_value(context, view)), &array);
+        step_end(&step, NULL);
+    }
+    context->recording = recording;
+    array_release(view->array);
+    view->version = root->version;
+    return view->array = array;
+}
+
+Array *tensor_array(tj_tensor *tensor) {
+    if (!tensor || !tensor_check(tensor->context, tensor)) return NULL;
+    while (tensor->kind == TENSOR_VIEW && (tensor->op == OP_IDENTITY || tensor->op == OP_DETACH))
+        tensor = tensor->base;
+    return tensor->kind == TENSOR_VIEW ? view_array(tensor)
+                                       : tensor_materialize(&tensor->context->env, tensor);
+}
+
+/* ---- Writing */
+
+/* What the view's base holds once the view holds `value`. */
+static Value *written_base(tj_context *context, tj_tensor *view, Value *value) {
+    Builder *b = tracer_builder(context);
+    int64_t inverse[TJ_MAX_RANK];
+    switch (view->op) {
+    case OP_SLICE:
+        return build(b, OP_SLICE_UPDATE, VALUES(tensor_value(context, view->base), value),
+                     &(Attrs){.starts = view->attrs.starts, .strides = view->attrs.strides});
+    case OP_TRANSPOSE:
+        for (int axis = 0; axis < view->type.rank; axis++)
+            inverse[view->attrs.axes.at[axis]] = axis;
+        return build_transpose(b, value, (Ints){inverse, view->type.rank});
+    case OP_BROADCAST:
+        if (broadcast_stretches(view))
+            return build_fail(b, "cannot write to an expanded view, whose elements share memory");
+        return build_reshape(b, value, type_dims(&view->base->type));
+    case OP_RESHAPE: return build_reshape(b, value, type_dims(&view->base->type));
+    default: return value;
+    }
+}
+
+static bool write_root(tj_context *context, tj_tensor *root, Value *value) {
+    if (context->recording) {
+        tj_tensor *inner = recording_capture(context->recording, root);
+        if (inner && inner->unwritable)
+            return env_fail(&context->env, TJ_ERROR_UNSUPPORTED, "recorded code cannot write to %s",
+                            inner->unwritable);
+        return inner && recording_assign(context->recording, inner, value);
+    }
+    Array *array = NULL;
+    if (!compute(context->step, VALUES(value), &array)) return false;
+    /* Running on placeholders leaves the weights as they are. */
+    if (array || !tensor_is_weight(root)) array_release(tensor_exchange(root, array));
+    return true;
+}
+
+/* PyTorch lets a value have more axes than its target, if they lead and have extent 1. */
+static Value *fitted(tj_context *context, Value *value, const Type *type) {
+    Builder *b = tracer_builder(context);
+    while (builder_ok(b) && rank_of(value) > type->rank && dim_is(dim_of(value, 0), 1))
+        value = build_squeeze(b, value, 0);
+    return build_broadcast(b, build_cast(b, value, type->dtype), type_dims(type));
+}
+
+bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value) {
+    if (!tensor_check(context, tensor)) return false;
+    value = fitted(context, value, &tensor->type);
+    for (; value && tensor->kind == TENSOR_VIEW; tensor = tensor->base)
+        value = written_base(context, tensor, value);
+    if (!value) return env_fail(&context->env, TJ_ERROR_ARGUMENT, "the value to write is missing");
+    return write_root(context, tensor, value);
+}
