@@ -1,0 +1,156 @@
+/* Ops that move elements into a new tensor: joining, tiling, padding and indexing. */
+#include "support/integers.h"
+#include "tracer/tracer.h"
+
+#include <tracejit/ops.h>
+
+static tj_tensor *joined(const char *place, tj_tensor *parts, int axis, bool on_new_axis) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(parts), place, on_new_axis ? "stack" : "cat");
+    if (!b) return NULL;
+    int count = tj_count(parts);
+    Promotion promotion = {0};
+    for (int i = 0; i < count; i++)
+        promotion_add_tensor(&promotion, tensor_type(tj_item(parts, i)));
+    Value **values = ARENA_NEW(builder_arena(b), Value *, (size_t)count);
+    for (int i = 0; values && i < count; i++) {
+        values[i] = operand_value(step.context, TJ_OPERAND(tj_item(parts, i)), promotion_result(&promotion));
+        if (on_new_axis) values[i] = build_unsqueeze(b, values[i], axis);
+    }
+    return step_result(&step, values ? build_concat(b, (Values){values, count}, axis) : NULL);
+}
+
+tj_tensor *tj_cat_at(const char *place, tj_tensor *parts, int axis) {
+    return joined(place, parts, axis, false);
+}
+
+tj_tensor *tj_stack_at(const char *place, tj_tensor *parts, int axis) {
+    return joined(place, parts, axis, true);
+}
+
+static Value *tiled(Builder *b, Value *x, int axis, Dim count) {
+    if (dim_is(count, 1)) return x;
+    Type result = *type_of(x);
+    result.dims[axis] = dim_mul(builder_arena(b), count, result.dims[axis]);
+    x = build_unsqueeze(b, x, axis);
+    Type spread = *type_of(x);
+    spread.dims[axis] = count;
+    return build_reshape(b, build_broadcast(b, x, type_dims(&spread)), type_dims(&result));
+}
+
+tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "repeat");
+    if (!b) return NULL;
+    Value *value = tensor_value(step.context, x);
+    Dims dims = list_dims(step.context, counts);
+    if (dims.count < rank_of(value))
+        build_fail(b, "%d counts are too few for %s", dims.count, type_label(type_of(value)).text);
+    while (builder_ok(b) && rank_of(value) < dims.count)
+        value = build_unsqueeze(b, value, 0);
+    for (int axis = 0; builder_ok(b) && axis < dims.count; axis++)
+        value = tiled(b, value, axis, dims.at[axis]);
+    return step_result(&step, value);
+}
+
+tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *given) {
+    static const char *const modes[] = {NULL, "reflect", "edge", "wrap"};
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "pad");
+    if (!b) return NULL;
+    tj_pad_options options;
+    options_read(builder_env(b), &options, sizeof options, given);
+    Value *value = tensor_value(step.context, x);
+    Dims pairs = list_dims(step.context, amounts);
+    int rank = rank_of(value);
+    if ((unsigned)options.mode > TJ_PAD_CIRCULAR) build_fail(b, "%d is not a mode", (int)options.mode);
+    if (pairs.count % 2 || pairs.count > 2 * rank)
+        build_fail(b, "%s is not a pair for each of some axes of %s", dims_label(pairs).text,
+                   type_label(type_of(value)).text);
+    if (!builder_ok(b)) return step_end(&step, NULL);
+    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
+    for (int i = 0; i < pairs.count / 2; i++) {
+        before[rank - 1 - i] = pairs.at[2 * i];
+        after[rank - 1 - i] = pairs.at[2 * i + 1];
+    }
+    Value *fill =
+        options.mode == TJ_PAD_CONSTANT && options.value != 0 ? build_like(b, value, options.value) : NULL;
+    Attrs attrs = {.before = {before, rank}, .after = {after, rank}, .mode = modes[options.mode]};
+    return step_result(&step, tracer_op(step.context, OP_PAD, VALUES(value, fill), &attrs));
+}
+
+tj_tensor *tj_triangle_at(const char *place, tj_tensor *x, int64_t diagonal, bool upper) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, upper ? "triu" : "tril");
+    if (!b) return NULL;
+    Value *value = tensor_value(step.context, x);
+    if (rank_of(value) < 2) build_fail(b, "%s has no matrix", type_label(type_of(value)).text);
+    Value *rows = build_iota_along(b, dim_of(value, -2), 0, 2),
+          *columns = build_iota_along(b, dim_of(value, -1), 1, 2);
+    Value *line =
+        build_add(b, rows, build_int(b, TJ_INT64, max_int(-MAX_ELEMENTS, min_int(diagonal, MAX_ELEMENTS))));
+    Value *kept = build(b, OP_LESS_EQUAL, upper ? VALUES(line, columns) : VALUES(columns, line), NULL);
+    return step_result(&step, build_select(b, kept, value, build_like(b, value, 0)));
+}
+
+/* ---- Indexing */
+
+static tj_tensor *indexed(const char *place, const char *name, Op op, tj_tensor *x, int axis,
+                          tj_tensor *indices) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x ? x : indices), place, name);
+    if (!b) return NULL;
+    Value *value = tensor_value(step.context, x);
+    Attrs attrs = {.axis = axis};
+    normalize_axis(builder_env(b), &attrs.axis, rank_of(value));
+    return step_result(
+        &step, tracer_op(step.context, op, VALUES(value, index_value(step.context, indices)), &attrs));
+}
+
+tj_tensor *tj_index_select_at(const char *place, tj_tensor *x, int axis, tj_tensor *indices) {
+    return indexed(place, "index_select", OP_TAKE, x, axis, indices);
+}
+
+tj_tensor *tj_gather_at(const char *place, tj_tensor *x, int axis, tj_tensor *indices) {
+    return indexed(place, "gather", OP_GATHER, x, axis, indices);
+}
+
+tj_tensor *tj_scatter_at(const char *place, tj_tensor *x, int axis, tj_tensor *indices, tj_operand values,
+                         bool add) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x ? x : indices), place, "scatter");
+    if (!b) return NULL;
+    Value *value = tensor_value(step.context, x), *places = index_value(step.context, indices);
+    Value *updates =
+        build_broadcast(b, operand_value(step.context, values, dtype_of(value)), dims_of(places));
+    Attrs attrs = {.axis = axis, .mode = add ? "add" : NULL};
+    normalize_axis(builder_env(b), &attrs.axis, rank_of(value));
+    return step_result(&step, tracer_op(step.context, OP_SCATTER, VALUES(value, places, updates), &attrs));
+}
+
+tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(indices), place, "one_hot");
+    if (!b) return NULL;
+    Value *all = build_iota(b, dim_const(classes));
+    /* Taking from the classes refuses an index that is out of range. */
+    Value *chosen = build_unsqueeze(b, build_take(b, all, index_value(step.context, indices), 0), -1);
+    return step_result(&step, build_cast(b, build_binary(b, OP_EQUAL, chosen, all), TJ_INT64));
+}
+
+tj_tensor *tj_nonzero_at(const char *place, tj_tensor *x) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "nonzero");
+    if (!b) return NULL;
+    Value *mask = operand_value(step.context, TJ_OPERAND(x), TJ_BOOL), *columns[TJ_MAX_RANK];
+    Value *rest = build_unsqueeze(b, build_true_places(b, build_flatten(b, mask)), 1);
+    int rank = rank_of(mask);
+    if (rank == 0) return step_result(&step, build_narrow(b, rest, 1, dim_const(0), dim_const(0)));
+    for (int axis = rank - 1; axis > 0; axis--) {
+        Value *extent = build_size(b, dim_max(builder_arena(b), dim_of(mask, axis), dim_const(1)));
+        columns[axis] = build_binary(b, OP_REM, rest, extent);
+        rest = build_div(b, rest, extent);
+    }
+    columns[0] = rest;
+    return step_result(&step, build_concat(b, (Values){columns, rank}, 1));
+}
