@@ -127,14 +127,14 @@ tj_function *function_from_graph(tj_function *like, const Graph *graph) {
                        &like->options);
 }
 
-tj_function *tj_compile_with(tj_function *function, const tj_compile_options *given) {
+tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options) {
     tj_context *context = function_context(function);
-    tj_compile_options options;
-    if (!context_ok(context) || !options_read(&context->env, &options, sizeof options, given) ||
-        !check_device(&context->env, options.device))
+    tj_compile_options chosen;
+    if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options) ||
+        !check_device(&context->env, chosen.device))
         return NULL;
-    options.live_weights |= function->is_gradient;
-    tj_function *compiled = function_new(function->module, function->source, function->method, &options);
+    chosen.live_weights |= function->is_gradient;
+    tj_function *compiled = function_new(function->module, function->source, function->method, &chosen);
     if (!compiled) return NULL;
     compiled->asks_again = function->asks_again;
     compiled->is_gradient = function->is_gradient;

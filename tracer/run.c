@@ -279,14 +279,14 @@ static void start_env(Env *env, const tj_function *function) {
 }
 
 tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
-                      int output_count, const tj_run_options *given) {
+                      int output_count, const tj_run_options *options) {
     Env env;
     start_env(&env, function);
-    tj_run_options options;
-    if (given && given->struct_size == sizeof options)
-        options = *given;
+    tj_run_options chosen;
+    if (options && options->struct_size == sizeof chosen)
+        chosen = *options;
     else
-        options_read(&env, &options, sizeof options, given);
+        options_read(&env, &chosen, sizeof chosen, options);
     if (!function || input_count < 0 || output_count < 0 || (input_count && !inputs) ||
         (output_count && !outputs))
         env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run needs a function, and arrays for its inputs and outputs");
@@ -297,9 +297,9 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
                input_count,
                outputs ? outputs : &none,
                output_count,
-               options.cancel ? (const atomic_bool *)&options.cancel->private_state : NULL};
+               chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL};
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
-    if (options.error) *options.error = env.error;
+    if (chosen.error) *chosen.error = env.error;
     return env.error.status;
 }
 

@@ -92,18 +92,18 @@ static Source *code_new(const char *place, tj_context *context, tj_forward forwa
 }
 
 tj_function *tj_trace_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *example,
-                         const tj_trace_options *given) {
+                         const tj_trace_options *options) {
     tj_context *context = tj_module_context(module);
-    tj_trace_options options;
+    tj_trace_options chosen;
     if (!context_ok(context)) return NULL;
-    if (!options_read(&context->env, &options, sizeof options, given)) return context_locate(context, place);
-    Program *program = trace_program(place, module, forward, example, options.name, false);
+    if (!options_read(&context->env, &chosen, sizeof chosen, options)) return context_locate(context, place);
+    Program *program = trace_program(place, module, forward, example, chosen.name, false);
     if (!program) return NULL;
     context_log(context, TJ_LOG_INFO, "traced \"%s\"", program->graph->name);
-    Source *source = options.retrace ? code_new(place, context, forward, example, options.name) : NULL;
+    Source *source = chosen.retrace ? code_new(place, context, forward, example, chosen.name) : NULL;
     tj_function *function = function_new(module, source, NULL, NULL);
     shared_release((Shared *)source);
-    if (function) function->asks_again = options.retrace;
+    if (function) function->asks_again = chosen.retrace;
     function_add_program(function, program);
     return function_unless_failed(function);
 }

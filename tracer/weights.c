@@ -225,22 +225,21 @@ bool module_set_weights(tj_module *module, const Model *model, const tj_weights_
     return ok;
 }
 
-bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights_options *given_options) {
+bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights_options *options) {
     tj_context *context = tj_module_context(module);
-    tj_weights_options options;
-    if (!context_ok(context) || !options_read(&context->env, &options, sizeof options, given_options))
-        return false;
+    tj_weights_options chosen;
+    if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
     if (!weights) return tensor_check(context, weights);
     Arena scratch = {.env = &context->env};
     GivenVec given = {0};
     for (int i = 0; i < tj_count(weights) && tensor_check(context, tj_item(weights, i)); i++) {
         tj_tensor *item = tj_item(weights, i);
         if (item->name)
-            offer(&scratch, &given, item->name, tensor_array(item), &options);
+            offer(&scratch, &given, item->name, tensor_array(item), &chosen);
         else
             env_fail(&context->env, TJ_ERROR_ARGUMENT, "weight %d has no name: see tj_named", i);
     }
-    bool ok = set_given(module, &scratch, given, &options);
+    bool ok = set_given(module, &scratch, given, &chosen);
     arena_free(&scratch);
     return ok;
 }
@@ -254,15 +253,14 @@ static Model *read_weights(Env *env, Blob *blob) {
     }
 }
 
-bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_options *given_options) {
+bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_options *options) {
     tj_context *context = tj_module_context(module);
-    tj_weights_options options;
-    if (!context_ok(context) || !options_read(&context->env, &options, sizeof options, given_options))
-        return false;
+    tj_weights_options chosen;
+    if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
     Blob *blob = check_path(&context->env, path) ? blob_open(&context->env, path) : NULL;
     if (!blob) return false;
     Model *model = read_weights(&context->env, blob);
-    bool ok = model && module_set_weights(module, model, &options);
+    bool ok = model && module_set_weights(module, model, &chosen);
     model_free(model);
     blob_release(blob);
     return ok || env_locate(&context->env, "%s", path);

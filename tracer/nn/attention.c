@@ -4,17 +4,17 @@
 #include <math.h>
 
 tj_tensor *tj_dropout_at(const char *place, tj_module *module, tj_tensor *x, double probability,
-                         const tj_dropout_options *given) {
+                         const tj_dropout_options *options) {
     Layer layer;
-    tj_dropout_options options;
-    if (!layer_begin(&layer, place, "dropout", module, NULL, x, &options, sizeof options, given)) return NULL;
+    tj_dropout_options chosen;
+    if (!layer_begin(&layer, place, "dropout", module, NULL, x, &chosen, sizeof chosen, options)) return NULL;
     if (!module) build_fail(layer.b, "the module is NULL");
     if (!(probability >= 0 && probability <= 1))
         build_fail(layer.b, "the probability must be from 0 to 1, not %g", probability);
     Value *value = tensor_value(layer.context, x);
     int64_t spatial[TJ_MAX_RANK];
     Ints shared = {spatial, 0};
-    for (int axis = 2; options.channels && axis < rank_of(value); axis++)
+    for (int axis = 2; chosen.channels && axis < rank_of(value); axis++)
         spatial[shared.count++] = axis;
     if (probability > 0 && tj_is_training_at(place, module))
         value = layer_dropout(&layer, value, probability, shared);
@@ -48,21 +48,21 @@ static Value *attend_with_dropout(Layer *layer, Value *const inputs[4], const At
 }
 
 tj_tensor *tj_attention_at(const char *place, tj_tensor *query, tj_tensor *key, tj_tensor *value,
-                           const tj_attention_options *given) {
+                           const tj_attention_options *options) {
     Layer layer;
-    tj_attention_options options;
-    if (!layer_begin(&layer, place, "attention", NULL, NULL, query, &options, sizeof options, given))
+    tj_attention_options chosen;
+    if (!layer_begin(&layer, place, "attention", NULL, NULL, query, &chosen, sizeof chosen, options))
         return NULL;
-    tj_tensor *tensors[4] = {query, key, value, options.mask};
+    tj_tensor *tensors[4] = {query, key, value, chosen.mask};
     Value *inputs[4] = {0};
-    for (int i = 0; i < (options.mask ? 4 : 3); i++)
+    for (int i = 0; i < (chosen.mask ? 4 : 3); i++)
         inputs[i] = tensor_value(layer.context, tensors[i]);
-    if (options.mask && dtype_of(inputs[3]) == TJ_BOOL)
+    if (chosen.mask && dtype_of(inputs[3]) == TJ_BOOL)
         inputs[3] = hiding(layer.b, inputs[3], dtype_of(inputs[0]));
-    Attrs attrs = {.alpha = options.scale, .causal = options.causal};
-    if (options.scale == 0)
+    Attrs attrs = {.alpha = chosen.scale, .causal = chosen.causal};
+    if (chosen.scale == 0)
         attrs.alpha = 1 / sqrt((double)tracer_fix_dim(layer.context, dim_of(inputs[0], -1)));
-    if (options.dropout != 0)
-        return layer_result(&layer, attend_with_dropout(&layer, inputs, &attrs, options.dropout));
+    if (chosen.dropout != 0)
+        return layer_result(&layer, attend_with_dropout(&layer, inputs, &attrs, chosen.dropout));
     return layer_result(&layer, tracer_op(layer.context, OP_ATTENTION, (Values){inputs, 4}, &attrs));
 }

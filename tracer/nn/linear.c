@@ -30,16 +30,16 @@ static void affine_weights(Layer *layer, AffineOptions options, Ints shape, Valu
 }
 
 tj_tensor *tj_linear_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
-                        const tj_linear_options *given) {
+                        const tj_linear_options *options) {
     Layer layer;
-    tj_linear_options options;
-    if (!layer_begin(&layer, place, "linear", module, name, x, &options, sizeof options, given)) return NULL;
+    tj_linear_options chosen;
+    if (!layer_begin(&layer, place, "linear", module, name, x, &chosen, sizeof chosen, options)) return NULL;
     Value *input = tensor_value(layer.context, x), *weight, *bias;
-    int64_t shape[2] = {options.out};
-    if (!options.weight && layer_is(&layer, "Linear") && layer_needs(&layer, "out", options.out) &&
+    int64_t shape[2] = {chosen.out};
+    if (!chosen.weight && layer_is(&layer, "Linear") && layer_needs(&layer, "out", chosen.out) &&
         layer_needs_rank(&layer, input, 1, TJ_MAX_RANK))
         shape[1] = layer_width(&layer, "weight", 1, dim_of(input, -1));
-    affine_weights(&layer, AFFINE_OPTIONS(options), (Ints){shape, 2}, &weight, &bias);
+    affine_weights(&layer, AFFINE_OPTIONS(chosen), (Ints){shape, 2}, &weight, &bias);
     return layer_result(&layer, tracer_op(layer.context, OP_LINEAR, VALUES(input, weight, bias), NULL));
 }
 
@@ -120,23 +120,22 @@ tj_tensor *tj_conv_transpose_at(const char *place, tj_module *module, const char
 /* ---- Embeddings */
 
 tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *name, tj_tensor *indices,
-                           const tj_embedding_options *given) {
+                           const tj_embedding_options *options) {
     Layer layer;
-    tj_embedding_options options;
-    if (!layer_begin(&layer, place, "embedding", module, name, indices, &options, sizeof options, given))
+    tj_embedding_options chosen;
+    if (!layer_begin(&layer, place, "embedding", module, name, indices, &chosen, sizeof chosen, options))
         return NULL;
     Builder *b = layer.b;
-    bool padded = options.padding_index.kind != TJ_OPERAND_NONE;
-    int64_t padding = options.padding_index.integer;
-    if (padded &&
-        (options.padding_index.kind != TJ_OPERAND_INTEGER || padding < 0 || padding >= options.count))
+    bool padded = chosen.padding_index.kind != TJ_OPERAND_NONE;
+    int64_t padding = chosen.padding_index.integer;
+    if (padded && (chosen.padding_index.kind != TJ_OPERAND_INTEGER || padding < 0 || padding >= chosen.count))
         build_fail(b, "`padding_index` must be an integer below `count`");
-    if (!layer_is(&layer, "Embedding") || !layer_needs(&layer, "count", options.count) ||
-        !layer_needs(&layer, "width", options.width))
+    if (!layer_is(&layer, "Embedding") || !layer_needs(&layer, "count", chosen.count) ||
+        !layer_needs(&layer, "width", chosen.width))
         return layer_result(&layer, NULL);
-    tj_tensor *weight = tj_parameter_at(
-        NULL, layer.module, "weight", TJ_LIST(options.count, options.width),
-        TJ_OPTIONS(tj_weight_options, .init = options.init.kind ? options.init : TJ_NORMAL(1)));
+    tj_tensor *weight =
+        tj_parameter_at(NULL, layer.module, "weight", TJ_LIST(chosen.count, chosen.width),
+                        TJ_OPTIONS(tj_weight_options, .init = chosen.init.kind ? chosen.init : TJ_NORMAL(1)));
     if (weight && padded) {
         weight->weight.has_zero_row = true;
         weight->weight.zero_row = padding;

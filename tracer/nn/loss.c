@@ -89,14 +89,14 @@ static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tenso
 }
 
 tj_tensor *tj_loss_at(const char *place, const char *op, tj_tensor *x, tj_tensor *target,
-                      const tj_loss_options *given) {
+                      const tj_loss_options *options) {
     Layer layer;
-    tj_loss_options options;
-    if (!layer_begin(&layer, place, op, NULL, NULL, x, &options, sizeof options, given)) return NULL;
+    tj_loss_options chosen;
+    if (!layer_begin(&layer, place, op, NULL, NULL, x, &chosen, sizeof chosen, options)) return NULL;
     const Loss *row = FIND_ROW(layer.b, losses, op);
-    if ((unsigned)options.reduction > TJ_REDUCE_NONE)
-        build_fail(layer.b, "%d is not a reduction", (int)options.reduction);
+    if ((unsigned)chosen.reduction > TJ_REDUCE_NONE)
+        build_fail(layer.b, "%d is not a reduction", (int)chosen.reduction);
     if (!builder_ok(layer.b)) return layer_result(&layer, NULL);
-    return layer_result(&layer, row->of_elements ? element_loss(&layer, row, x, target, &options)
-                                                 : class_loss(&layer, row->op, x, target, &options));
+    return layer_result(&layer, row->of_elements ? element_loss(&layer, row, x, target, &chosen)
+                                                 : class_loss(&layer, row->op, x, target, &chosen));
 }

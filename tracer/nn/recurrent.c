@@ -164,26 +164,26 @@ static tj_tensor *run_stack(Recurrent *r, const char *type, Direction run, tj_te
 }
 
 tj_tensor *tj_lstm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
-                      const tj_recurrent_options *given) {
+                      const tj_recurrent_options *options) {
     Recurrent r = {.gates = LSTM_GATES, .state_count = 2};
-    if (!layer_begin(&r.layer, place, "lstm", module, name, x, &r.options, sizeof r.options, given))
+    if (!layer_begin(&r.layer, place, "lstm", module, name, x, &r.options, sizeof r.options, options))
         return NULL;
     return step_end(&r.layer.step, run_stack(&r, "LSTM", run_lstm, x));
 }
 
 tj_tensor *tj_gru_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
-                     const tj_recurrent_options *given) {
+                     const tj_recurrent_options *options) {
     Recurrent r = {.gates = GRU_GATES, .state_count = 1};
-    if (!layer_begin(&r.layer, place, "gru", module, name, x, &r.options, sizeof r.options, given))
+    if (!layer_begin(&r.layer, place, "gru", module, name, x, &r.options, sizeof r.options, options))
         return NULL;
     return step_end(&r.layer.step, run_stack(&r, "GRU", run_gru, x));
 }
 
 tj_tensor *tj_lstm_cell_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
-                           const tj_recurrent_options *given) {
+                           const tj_recurrent_options *options) {
     Recurrent r = {.gates = LSTM_GATES, .state_count = 2};
     Layer *layer = &r.layer;
-    if (!layer_begin(layer, place, "lstm_cell", module, name, x, &r.options, sizeof r.options, given))
+    if (!layer_begin(layer, place, "lstm_cell", module, name, x, &r.options, sizeof r.options, options))
         return NULL;
     Value *input = tensor_value(layer->context, x), *states[MOST_STATES] = {0};
     if (layer_is(layer, "LSTMCell") && layer_needs(layer, "hidden", r.options.hidden) &&

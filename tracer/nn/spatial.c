@@ -39,25 +39,25 @@ tj_tensor *tj_adaptive_avg_pool_at(const char *place, tj_tensor *x, tj_list size
         &step, tracer_op(step.context, OP_ADAPTIVE_AVG_POOL, VALUES(tensor_value(step.context, x)), &attrs));
 }
 
-tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *given) {
+tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *options) {
     static const char *const modes[] = {"nearest", "nearest_exact", "linear", "cubic"};
     Layer layer;
-    tj_interpolate_options options;
-    if (!layer_begin(&layer, place, "interpolate", NULL, NULL, x, &options, sizeof options, given))
+    tj_interpolate_options chosen;
+    if (!layer_begin(&layer, place, "interpolate", NULL, NULL, x, &chosen, sizeof chosen, options))
         return NULL;
     Value *input = tensor_value(layer.context, x);
-    if ((unsigned)options.mode > TJ_CUBIC) build_fail(layer.b, "%d is not a mode", (int)options.mode);
-    if (!options.size.count == !options.scale) build_fail(layer.b, "it takes either `size` or `scale`");
+    if ((unsigned)chosen.mode > TJ_CUBIC) build_fail(layer.b, "%d is not a mode", (int)chosen.mode);
+    if (!chosen.size.count == !chosen.scale) build_fail(layer.b, "it takes either `size` or `scale`");
     if (!builder_ok(layer.b)) return layer_result(&layer, NULL);
-    Attrs attrs = {.shape = list_dims(layer.context, options.size),
-                   .mode = modes[options.mode],
-                   .align_corners = options.align_corners};
+    Attrs attrs = {.shape = list_dims(layer.context, chosen.size),
+                   .mode = modes[chosen.mode],
+                   .align_corners = chosen.align_corners};
     Dim scaled[TJ_MAX_RANK];
-    if (options.scale && layer_needs(&layer, "scale", options.scale) &&
+    if (chosen.scale && layer_needs(&layer, "scale", chosen.scale) &&
         layer_needs_rank(&layer, input, 3, TJ_MAX_RANK)) {
         attrs.shape = (Dims){scaled, rank_of(input) - 2};
         for (int i = 0; i < attrs.shape.count; i++)
-            scaled[i] = dim_scale(builder_arena(layer.b), dim_of(input, 2 + i), options.scale);
+            scaled[i] = dim_scale(builder_arena(layer.b), dim_of(input, 2 + i), chosen.scale);
     }
     return layer_result(&layer, tracer_op(layer.context, OP_RESIZE, VALUES(input), &attrs));
 }

@@ -53,17 +53,17 @@ tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
     return step_result(&step, value);
 }
 
-tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *given) {
+tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *options) {
     static const char *const modes[] = {NULL, "reflect", "edge", "wrap"};
     Step step;
     Builder *b = step_begin(&step, tj_context_of(x), place, "pad");
     if (!b) return NULL;
-    tj_pad_options options;
-    options_read(builder_env(b), &options, sizeof options, given);
+    tj_pad_options chosen;
+    options_read(builder_env(b), &chosen, sizeof chosen, options);
     Value *value = tensor_value(step.context, x);
     Dims pairs = list_dims(step.context, amounts);
     int rank = rank_of(value);
-    if ((unsigned)options.mode > TJ_PAD_CIRCULAR) build_fail(b, "%d is not a mode", (int)options.mode);
+    if ((unsigned)chosen.mode > TJ_PAD_CIRCULAR) build_fail(b, "%d is not a mode", (int)chosen.mode);
     if (pairs.count % 2 || pairs.count > 2 * rank)
         build_fail(b, "%s is not a pair for each of some axes of %s", dims_label(pairs).text,
                    type_label(type_of(value)).text);
@@ -74,8 +74,8 @@ tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_
         after[rank - 1 - i] = pairs.at[2 * i + 1];
     }
     Value *fill =
-        options.mode == TJ_PAD_CONSTANT && options.value != 0 ? build_like(b, value, options.value) : NULL;
-    Attrs attrs = {.before = {before, rank}, .after = {after, rank}, .mode = modes[options.mode]};
+        chosen.mode == TJ_PAD_CONSTANT && chosen.value != 0 ? build_like(b, value, chosen.value) : NULL;
+    Attrs attrs = {.before = {before, rank}, .after = {after, rank}, .mode = modes[chosen.mode]};
     return step_result(&step, tracer_op(step.context, OP_PAD, VALUES(value, fill), &attrs));
 }
 

@@ -89,16 +89,16 @@ static Ints rising_axes(Builder *b, Ints given, int rank, int64_t room[static TJ
     return axes;
 }
 
-tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const tj_reduce_options *given) {
+tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const tj_reduce_options *options) {
     Step step;
     Builder *b = step_begin(&step, tj_context_of(x), place, op);
     if (!b) return NULL;
-    tj_reduce_options options;
+    tj_reduce_options chosen;
     const Reducer *row = FIND_ROW(b, reducers, op);
-    if (!row || !options_read(builder_env(b), &options, sizeof options, given)) return step_end(&step, NULL);
+    if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options)) return step_end(&step, NULL);
     int64_t room[TJ_MAX_RANK];
-    Ints axes = rising_axes(b, list_ints(step.context, options.axes), tj_rank(x), room);
-    Reduction r = {step.context, b, axes, options.keep_dims, options.biased};
+    Ints axes = rising_axes(b, list_ints(step.context, chosen.axes), tj_rank(x), room);
+    Reduction r = {step.context, b, axes, chosen.keep_dims, chosen.biased};
     tj_dtype dtype = domain_dtype(row->domain, tensor_type(x)->dtype);
     Value *value = operand_value(step.context, TJ_OPERAND(x), dtype);
     if (!row->compose) return step_result(&step, reduce(&r, row->op, value, r.keep_dims));

@@ -182,14 +182,14 @@ static Dim slice_bound(tj_context *context, tj_operand bound, Dim extent, Dim ab
 }
 
 tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand start, tj_operand end,
-                       const tj_slice_options *given) {
+                       const tj_slice_options *options) {
     Step step;
     Builder *b = begin_on_axis(&step, place, "slice", x, &axis, 0);
     if (!b) return NULL;
-    tj_slice_options options;
-    options_read(builder_env(b), &options, sizeof options, given);
-    if (options.step < 0) build_fail(b, "the step must be positive: see tj_flip");
-    int64_t stride = min_int(max_int(options.step, 1), MAX_ELEMENTS);
+    tj_slice_options chosen;
+    options_read(builder_env(b), &chosen, sizeof chosen, options);
+    if (chosen.step < 0) build_fail(b, "the step must be positive: see tj_flip");
+    int64_t stride = min_int(max_int(chosen.step, 1), MAX_ELEMENTS);
     Arena *arena = builder_arena(b);
     Dim extent = x->type.dims[axis], first = slice_bound(x->context, start, extent, dim_const(0));
     Dim span =
