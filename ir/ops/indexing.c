@@ -5,15 +5,11 @@
 static bool check_indices(Inference *inference) {
     const Type *x = inference->inputs[0], *indices = inference->inputs[1];
     if (!infer_axis(inference) || !infer_dtype_is(inference, "the indices", indices, TJ_INT64)) return false;
-    /* A back end reads element 0 in place of a bad index and reports it afterwards, so it is told that there
-     * has to be one. An empty axis is not refused here: x[trip] is right in a loop that makes no trips. */
-    Arena *arena = inference->arena;
-    Dim extent = x->dims[inference->attrs->axis];
-    if (!inference->on_requirement) return true;
-    Dim needed = dim_min(arena, dim_product(arena, type_dims(indices)), dim_const(1));
-    return dim_decide(arena, needed, RELATION_AT_MOST, extent) == TRUTH_ALWAYS ||
-           inference->on_requirement(inference->user, needed, RELATION_AT_MOST, extent,
-                                     "every index is out of range for an empty axis");
+    /* A back end reads element 0 in place of a bad index and reports it afterwards, so there has to be one.
+     */
+    Dim needed = dim_min(inference->arena, dim_product(inference->arena, type_dims(indices)), dim_const(1));
+    return infer_require_when_run(inference, needed, x->dims[inference->attrs->axis],
+                                  "every index is out of range for an empty axis");
 }
 
 /* ---- take */

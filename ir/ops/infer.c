@@ -14,6 +14,12 @@ static const char *classes_text(unsigned classes) {
     }
 }
 
+bool infer_require_when_run(Inference *inference, Dim low, Dim high, const char *message) {
+    return !inference->on_requirement ||
+           dim_decide(inference->arena, low, RELATION_AT_MOST, high) == TRUTH_ALWAYS ||
+           inference->on_requirement(inference->user, low, RELATION_AT_MOST, high, message);
+}
+
 bool infer_dtype_in(Inference *inference, const char *role, tj_dtype dtype, unsigned classes) {
     if (dtype_is(dtype, classes)) return true;
     if (!dtype_is(dtype, DTYPE_ANY)) return infer_fail(inference, "%s has no valid dtype", role);

@@ -14,6 +14,10 @@ enum { MAX_WINDOW_STEP = 1 << 30 };
 /* "[batch, 3]", for a message. */
 #define SHAPE_TEXT(type) (dims_label(type_dims(type)).text)
 
+/* For a bound on an index that is data. That is checked only if the node runs, and never refused beforehand,
+ * since x[trip] of an empty x is right in a loop that makes no trips. */
+bool infer_require_when_run(Inference *inference, Dim low, Dim high, const char *message);
+
 /* `role` names an input or an attribute in the message; `classes` are DtypeClass bits. */
 bool infer_dtype_in(Inference *inference, const char *role, tj_dtype dtype, unsigned classes);
 bool infer_dtype_is(Inference *inference, const char *role, const Type *type, tj_dtype dtype);

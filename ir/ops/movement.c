@@ -91,6 +91,9 @@ static bool check_slice_axis(Inference *inference, int axis, Dim count) {
     }
     if (dim_decide(arena, end, RELATION_AT_MOST, extent) == TRUTH_ALWAYS) return true;
     end = dim_mul(arena, end, nonempty);
+    if (dim_is(extent, 0) && !dim_is_const(start))
+        return infer_require_when_run(inference, end, extent,
+                                      "the slice reaches past the end of an empty axis");
     return REQUIRE(inference, end, AT_MOST, extent, "%s elements from %s reach past the end of axis %d of %s",
                    dim_label(count).text, dim_label(start).text, axis, SHAPE_TEXT(inference->inputs[0]));
 }

@@ -17,8 +17,11 @@ bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verif
     return graph_optimize(graph, &options);
 }
 
+/* Even one that never holds is left to the run, which may not reach its block. */
 static bool guard_requirement(void *b, Dim left, Relation relation, Dim right, const char *message) {
-    return build_guard_size(b, left, relation, right, message);
+    return build_node(
+        b, OP_GUARD_SIZE, NO_VALUES,
+        &(Attrs){.values = DIMS(left, right), .mode = relation_name(relation), .message = message});
 }
 
 /* Kernels check no shapes, so whatever a shape rule could not prove becomes a guard. */

@@ -17,6 +17,10 @@ typedef struct OpCase {
     ArrayVec seeds, gradients;
 } OpCase;
 
+static inline bool in_main_dtype(const OpCase *op_case) {
+    return op_case->main_dtype;
+}
+
 /* Everything in it belongs to it. */
 typedef struct OpCases {
     Arena arena;
@@ -36,6 +40,8 @@ typedef struct CaseRun {
     void *user;
     /* NULL runs every case. */
     bool (*wants)(const OpCase *op_case);
+    /* A symbolic graph is first called on other extents, so that a back end cannot keep the case's as
+     * constants. */
     bool symbolic, gradients;
     /* An op that the back end leaves to the interpreter is a failure. */
     bool compiles_all;

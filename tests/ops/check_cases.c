@@ -124,6 +124,32 @@ static int compare_outputs(const Batch *batch, const CaseRun *run, const OpCase 
     return wrong;
 }
 
+/* Zeros, with every open extent doubled. A graph need not take them. */
+static void run_on_other_extents(Batch *batch, Executable *executable) {
+    Env *env = batch->arena.env;
+    Array **inputs = ARENA_NEW(&batch->arena, Array *, (size_t)batch->inputs.count);
+    Array **outputs = ARENA_NEW(&batch->arena, Array *, (size_t)batch->expected.count);
+    Bindings bindings = {.arena = &batch->arena};
+    for (int i = 0; i < batch->inputs.count; i++) {
+        const Array *input = batch->inputs.at[i];
+        int64_t shape[TJ_MAX_RANK];
+        for (int axis = 0; axis < input->rank; axis++) {
+            Dim dim = dim_of(batch->graph->body->parameters.at[i], axis), known;
+            const char *name = dim_symbol_name(dim);
+            if (name && !bindings_lookup(&bindings, name, &known))
+                bindings_set(&bindings, name, 2 * input->shape[axis]);
+            assert_ok(env, bindings_evaluate(&bindings, dim, &shape[axis]));
+        }
+        inputs[i] = array_zeros(env, input->dtype, input->rank, shape);
+    }
+    executable->run(executable, env, &(Call){inputs, outputs});
+    env_clear(env);
+    for (int i = 0; i < batch->inputs.count; i++)
+        array_release(inputs[i]);
+    for (int i = 0; i < batch->expected.count; i++)
+        array_release(outputs[i]);
+}
+
 /* Returns the number of failures. After an error the cases run singly, to name the one at fault. */
 static int run_batch(Env *env, const CaseRun *run, const OpCase *const *cases, int count) {
     Batch batch = {{.env = env}, graph_new(env, "cases")};
@@ -131,6 +157,7 @@ static int run_batch(Env *env, const CaseRun *run, const OpCase *const *cases, i
         add_case(&batch, run, cases[i]);
     Array **outputs = ARENA_NEW(&batch.arena, Array *, (size_t)batch.expected.count);
     Executable *executable = env_failed(env) ? NULL : run->compile(run->user, env, batch.graph);
+    if (executable && run->symbolic) run_on_other_extents(&batch, executable);
     int failures = 0;
     if (executable && executable->run(executable, env, &(Call){batch.inputs.at, outputs})) {
         failures = compare_outputs(&batch, run, cases, count, outputs);

@@ -307,7 +307,7 @@ WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
         "@branch": lambda x, w, flag: (x * w, w) if flag else (x.sin(), w.cos().detach()),
         "@branch_shapes": lambda x, flag: torch.sin(torch.cat([x, x * x]) if flag else x[1:]),
         "@recurrence": recurrence,
-        "@sliced_rows": lambda x: torch.stack([(x * column[:, None]).mean(1) for column in x.T]),
+        "@sliced_rows": lambda x: (x[None] * x.T[:, :, None]).sum(2) / max(x.shape[1], 1),
         "@while_small": while_small,
         "@growing": growing,
         "@shrinking": shrinking,

@@ -45,10 +45,6 @@ static Executable *optimize(void *user, Env *env, Graph *graph) {
                                                                                  : NULL;
 }
 
-static bool in_main_dtype(const OpCase *op_case) {
-    return op_case->main_dtype;
-}
-
 static void whole_ops_agree(void **state) {
     check_op_cases(*state, &(CaseRun){interpret, .gradients = true});
 }
