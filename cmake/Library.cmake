@@ -21,12 +21,13 @@ tracejit_add_protos(tracejit_objects ${protos})
 file(GLOB interpreter_sources runtime/interpreter/*.c)
 set_source_files_properties(${interpreter_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
-# The readers of files. jsmn and stb_image are headers, compiled in.
+# The readers of files. jsmn is a header, compiled in.
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
+pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 find_path(JSMN_INCLUDE_DIR jsmn.h REQUIRED)
-find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
-target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR} ${STB_INCLUDE_DIR})
-target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB)
+target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR})
+target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB PkgConfig::PNG PkgConfig::JPEG)
 
 # Cached kernels are keyed by their loop IR, and by this digest of the code that turns it into machine code.
 file(GLOB emitter_sources CONFIGURE_DEPENDS jit/llvm/* jit/cpu/library.*)

@@ -3,8 +3,12 @@
 
 #include "serialize/picture.h"
 
-bool check_picture_size(Env *env, int64_t height, int64_t width);
-/* As RGB. */
-Array *pixels_decode(Env *env, const Blob *blob);
+enum { RGB_CHANNELS = 3 };
+
+/* Fails past the limits of a picture's size. */
+Array *pixels_new(Env *env, int64_t height, int64_t width, int64_t channels);
+/* Both give RGB. */
+Array *pixels_from_png(Env *env, const Blob *blob);
+Array *pixels_from_jpeg(Env *env, const Blob *blob);
 /* Gives a new reference, with the very bytes of Pillow's Image.resize. */
 Array *pixels_resize(Env *env, Array *pixels, int64_t height, int64_t width, tj_filter filter);

@@ -4,22 +4,31 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MOST_CHANNELS = 3 };
+Array *pixels_new(Env *env, int64_t height, int64_t width, int64_t channels) {
+    if (height <= MAX_PICTURE_SIDE && width <= MAX_PICTURE_SIDE && height * width <= MAX_PICTURE_PIXELS)
+        return array_new(env, TJ_UINT8, 3, (int64_t[]){height, width, channels});
+    env_fail(env, TJ_ERROR_LIMIT,
+             "a picture %" PRId64 " wide and %" PRId64 " high is past the limit of %d pixels, or %d a side",
+             width, height, MAX_PICTURE_PIXELS, MAX_PICTURE_SIDE);
+    return NULL;
+}
 
 static const char *options_fault(const tj_picture_options *options) {
-    if (options->channels != 0 && options->channels != 1 && options->channels != MOST_CHANNELS)
+    if (options->channels != 0 && options->channels != 1 && options->channels != RGB_CHANNELS)
         return "a picture has 1 or 3 channels";
-    if (options->resize < 0 || options->resize_height < 0 || options->resize_width < 0 || options->crop_height < 0 ||
-        options->crop_width < 0)
+    if (options->resize < 0 || options->resize_height < 0 || options->resize_width < 0 ||
+        options->crop_height < 0 || options->crop_width < 0)
         return "a picture's sides cannot be negative";
     if (!options->resize_height != !options->resize_width || (options->resize && options->resize_height))
         return "resize a picture by its shorter side, or by both its height and its width";
     if ((unsigned)options->filter > TJ_FILTER_BICUBIC) return "the filter for resizing is unknown";
     bool bytes = options->dtype == TJ_UINT8;
-    if (options->dtype && !bytes && !dtype_is(options->dtype, DTYPE_FLOAT)) return "a picture is read as floats or as uint8";
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    if (options->dtype && !bytes && !dtype_is(options->dtype, DTYPE_FLOAT))
+        return "a picture is read as floats or as uint8";
+    for (int channel = 0; channel < RGB_CHANNELS; channel++) {
         double mean = options->mean[channel], std = options->std[channel];
-        if (!isfinite(mean) || !isfinite(std) || std < 0) return "a mean must be finite, and a std finite and positive";
+        if (!isfinite(mean) || !isfinite(std) || std < 0)
+            return "a mean must be finite, and a std finite and positive";
         if (bytes && (mean != 0 || std != 0)) return "a uint8 picture cannot have a mean or a std";
     }
     return NULL;
@@ -27,10 +36,11 @@ static const char *options_fault(const tj_picture_options *options) {
 
 /* ITU-R 601 luma, in Pillow's fixed point. */
 static Array *to_grey(Env *env, const Array *pixels) {
-    Array *grey = array_new(env, TJ_UINT8, 3, (int64_t[]){pixels->shape[0], pixels->shape[1], 1});
+    Array *grey = pixels_new(env, pixels->shape[0], pixels->shape[1], 1);
     const uint8_t *rgb = pixels->data;
-    for (int64_t i = 0; grey && i < grey->count; i++, rgb += MOST_CHANNELS)
-        ((uint8_t *)grey->data)[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
+    for (int64_t i = 0; grey && i < grey->count; i++, rgb += RGB_CHANNELS)
+        ((uint8_t *)grey->data)[i] =
+            (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
     return grey;
 }
 
@@ -39,7 +49,8 @@ static Array *resize(Env *env, Array *pixels, const tj_picture_options *options)
     if (options->resize_height)
         return pixels_resize(env, pixels, options->resize_height, options->resize_width, options->filter);
     if (!shorter) return array_retain(pixels);
-    if (width <= height) return pixels_resize(env, pixels, shorter * height / width, shorter, options->filter);
+    if (width <= height)
+        return pixels_resize(env, pixels, shorter * height / width, shorter, options->filter);
     return pixels_resize(env, pixels, shorter, shorter * width / height, options->filter);
 }
 
@@ -60,19 +71,23 @@ static Array *crop_to_tensor(Env *env, const Array *pixels, const tj_picture_opt
     int64_t height = options->crop_height ? options->crop_height : full_height;
     int64_t width = options->crop_width ? options->crop_width : full_width;
     if (height > full_height || width > full_width) {
-        env_fail(env, TJ_ERROR_ARGUMENT, "cannot crop %" PRId64 "x%" PRId64 " out of %" PRId64 "x%" PRId64 " (height by width); resize it first",
+        env_fail(env, TJ_ERROR_ARGUMENT,
+                 "cannot crop %" PRId64 "x%" PRId64 " out of %" PRId64 "x%" PRId64
+                 " (height by width); resize it first",
                  height, width, full_height, full_width);
         return NULL;
     }
     bool last = options->channels_last;
-    Array *tensor = array_new(env, options->dtype ? options->dtype : TJ_FLOAT32, 4,
-                              last ? (int64_t[]){1, height, width, channels} : (int64_t[]){1, channels, height, width});
+    Array *tensor =
+        array_new(env, options->dtype ? options->dtype : TJ_FLOAT32, 4,
+                  last ? (int64_t[]){1, height, width, channels} : (int64_t[]){1, channels, height, width});
     int64_t top = crop_start(full_height - height), left = crop_start(full_width - width);
     for (int64_t place = 0; tensor && place < height * width; place++) {
         int64_t source = (top + place / width) * full_width + left + place % width;
         for (int64_t channel = 0; channel < channels; channel++) {
             uint8_t byte = ((const uint8_t *)pixels->data)[source * channels + channel];
-            element_from_double(tensor->dtype, tensor->data, last ? place * channels + channel : channel * height * width + place,
+            element_from_double(tensor->dtype, tensor->data,
+                                last ? place * channels + channel : channel * height * width + place,
                                 normalize(byte, channel, options));
         }
     }
@@ -82,7 +97,8 @@ static Array *crop_to_tensor(Env *env, const Array *pixels, const tj_picture_opt
 Array *picture_read(Env *env, Blob *blob, const tj_picture_options *options) {
     const char *fault = options_fault(options);
     if (fault) env_fail(env, TJ_ERROR_ARGUMENT, "%s", fault);
-    Array *decoded = fault ? NULL : pixels_decode(env, blob);
+    bool is_jpeg = blob->size > 0 && blob->bytes[0] == 0xff;
+    Array *decoded = fault ? NULL : (is_jpeg ? pixels_from_jpeg : pixels_from_png)(env, blob);
     Array *converted = decoded && options->channels == 1 ? to_grey(env, decoded) : array_retain(decoded);
     array_release(decoded);
     Array *resized = converted ? resize(env, converted, options) : NULL;

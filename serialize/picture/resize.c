@@ -1,5 +1,6 @@
-/* Antialiased resizing. Published models are evaluated on Pillow's results, so this does the same arithmetic: the
- * width and then the height, a filter that widens when shrinking, fixed-point weights, and bytes in between. */
+/* Antialiased resizing. Published models are evaluated on Pillow's results, so this does the same arithmetic:
+ * the width and then the height, a filter that widens when shrinking, fixed-point weights, and bytes in
+ * between. */
 #include "serialize/picture/pixels.h"
 
 #include "support/integers.h"
@@ -51,14 +52,15 @@ static uint8_t blend(const Window *window, const uint8_t *source, int64_t stride
 }
 
 static Array *resize_axis(Env *env, Array *pixels, int axis, int64_t extent, Filter filter) {
-    int64_t old_extent = pixels->shape[axis], shape[] = {pixels->shape[0], pixels->shape[1], pixels->shape[2]};
+    int64_t old_extent = pixels->shape[axis],
+            shape[] = {pixels->shape[0], pixels->shape[1], pixels->shape[2]};
     if (extent == old_extent) return array_retain(pixels);
     shape[axis] = extent;
-    if (!check_picture_size(env, shape[0], shape[1])) return NULL;
+
     int64_t outer = axis == 1 ? shape[0] : 1, inner = axis == 1 ? shape[2] : shape[1] * shape[2];
     double scale = (double)old_extent / (double)extent;
     Window window = {.weights = ENV_NEW(env, int32_t, (size_t)old_extent)};
-    Array *resized = window.weights ? array_new(env, TJ_UINT8, 3, shape) : NULL;
+    Array *resized = window.weights ? pixels_new(env, shape[0], shape[1], shape[2]) : NULL;
     for (int64_t index = 0; resized && index < extent; index++) {
         place_window(&window, filter, index, scale, old_extent);
         for (int64_t row = 0; row < outer; row++) {
@@ -74,7 +76,7 @@ static Array *resize_axis(Env *env, Array *pixels, int axis, int64_t extent, Fil
 
 Array *pixels_resize(Env *env, Array *pixels, int64_t height, int64_t width, tj_filter filter) {
     Filter chosen = filter == TJ_FILTER_BICUBIC ? (Filter){cubic, 2} : (Filter){triangle, 1};
-    Array *narrowed = check_picture_size(env, height, width) ? resize_axis(env, pixels, 1, width, chosen) : NULL;
+    Array *narrowed = resize_axis(env, pixels, 1, width, chosen);
     Array *resized = narrowed ? resize_axis(env, narrowed, 0, height, chosen) : NULL;
     array_release(narrowed);
     return resized;

@@ -56,8 +56,15 @@ def write_pictures() -> None:
 
     rows, columns = np.mgrid[0:20, 0:27]
     ramps = np.stack([rows * 12, columns * 9, 255 - rows * 5 - columns * 5], axis=2).astype(np.uint8)
-    Image.fromarray(ramps).save(DATA / "ramps.jpg", quality=90)
-    expected["ramps"] = torch.tensor(np.array(Image.open(DATA / "ramps.jpg")))[None]
+    for name, mode, options in [
+        ("ramps.jpg", "RGB", {}),
+        ("progressive.jpg", "L", {"progressive": True}),
+        ("inks.jpg", "CMYK", {}),
+        ("palette.png", "P", {"transparency": 0}),
+        ("bits.png", "1", {}),
+    ]:
+        Image.fromarray(ramps).convert(mode).save(DATA / name, **options)
+        expected[name] = torch.tensor(np.array(Image.open(DATA / name).convert("RGB")))[None]
     save_file(expected, DATA / "pictures.safetensors")
 
 

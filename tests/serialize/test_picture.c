@@ -18,8 +18,14 @@ static void transforms_give_torchvisions_bits(void **state) {
         const char *name;
         tj_picture_options options;
     } cases[] = {
-        {"shrunk", {.resize = 10, .crop_height = 7, .crop_width = 9, .mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}}},
-        {"stretched", {.resize_height = 31, .resize_width = 8, .filter = TJ_FILTER_BICUBIC, .dtype = TJ_UINT8}},
+        {"shrunk",
+         {.resize = 10,
+          .crop_height = 7,
+          .crop_width = 9,
+          .mean = {0.485, 0.456, 0.406},
+          .std = {0.229, 0.224, 0.225}}},
+        {"stretched",
+         {.resize_height = 31, .resize_width = 8, .filter = TJ_FILTER_BICUBIC, .dtype = TJ_UINT8}},
         {"grey", {.channels = 1, .crop_height = 4, .crop_width = 6, .dtype = TJ_UINT8}},
     };
     Model *expected = model_from_file(env, sample_path("pictures.safetensors").text, safetensors_read);
@@ -32,17 +38,19 @@ static void transforms_give_torchvisions_bits(void **state) {
     model_free(expected);
 }
 
-/* JPEG leaves the rounding of its transform, and the smoothing of colours, to each decoder. */
-static void jpeg_is_within_three_levels_of_pillow(void **state) {
+static const char *const kinds[] = {"ramps.jpg", "progressive.jpg", "inks.jpg", "palette.png", "bits.png"};
+
+static void each_kind_decodes_to_pillows_pixels(void **state) {
     Env *env = *state;
-    Model *pictures = model_from_file(env, sample_path("pictures.safetensors").text, safetensors_read);
-    const Array *expected = model_weight(pictures, "ramps")->data;
-    Array *array = read_picture(env, "ramps.jpg", (tj_picture_options){.dtype = TJ_UINT8, .channels_last = true});
-    assert_ok(env, array && array_has_shape(array, TJ_UINT8, expected->rank, expected->shape));
-    for (int64_t i = 0; i < array->count; i++)
-        assert_in_range(array_int(array, i) - array_int(expected, i) + 3, 0, 6);
-    array_release(array);
-    model_free(pictures);
+    Model *expected = model_from_file(env, sample_path("pictures.safetensors").text, safetensors_read);
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        Array *array =
+            read_picture(env, kinds[i], (tj_picture_options){.dtype = TJ_UINT8, .channels_last = true});
+        assert_ok(env, array);
+        assert_arrays_identical(model_weight(expected, kinds[i])->data, array);
+        array_release(array);
+    }
+    model_free(expected);
 }
 
 static void wrong_options_are_named(void **state) {
@@ -66,19 +74,20 @@ static void wrong_options_are_named(void **state) {
 }
 
 static void damage_and_lack_of_memory_do_no_harm(void **state) {
-    static const char *const names[] = {"noise.png", "ramps.jpg"};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        Blob *blob = open_sample(*state, names[i]);
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        Blob *blob = open_sample(*state, kinds[i]);
         assert_int_equal(read_damaged_copies(*state, FORMAT_PICTURE, blob).truncated, 0);
         blob_release(blob);
-        refuse_each_allocation_reading(names[i]);
+        refuse_each_allocation_reading(kinds[i]);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(transforms_give_torchvisions_bits), ENV_TEST(jpeg_is_within_three_levels_of_pillow),
-        ENV_TEST(wrong_options_are_named), ENV_TEST(damage_and_lack_of_memory_do_no_harm),
+        ENV_TEST(transforms_give_torchvisions_bits),
+        ENV_TEST(each_kind_decodes_to_pillows_pixels),
+        ENV_TEST(wrong_options_are_named),
+        ENV_TEST(damage_and_lack_of_memory_do_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
