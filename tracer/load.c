@@ -1,6 +1,7 @@
 /* tj_load and tj_save: which reader or writer a file goes to. */
 #include "ir/rewrite.h"
 #include "serialize/format.h"
+#include "serialize/onnx/export.h"
 #include "serialize/onnx/onnx.h"
 #include "serialize/tjir.h"
 #include "serialize/tjm.h"
@@ -162,6 +163,7 @@ static bool write_model(Env *env, const Model *model, const char *path) {
     switch (format_of_path(path)) {
     case FORMAT_TJM: return tjm_write(env, model, path);
     case FORMAT_TJIR: return tjir_write(env, model, path);
+    case FORMAT_ONNX: return onnx_export(env, model, NULL, path);
     default:
         return env_fail(env, TJ_ERROR_ARGUMENT, "%s: the name must end in .tjm, .tjir, .onnx or .safetensors",
                         path);
