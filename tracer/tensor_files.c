@@ -65,11 +65,11 @@ tj_tensor *tj_load_picture_with(tj_context *context, const char *path, const tj_
     return context_ok(context) ? load(context, path, true, options) : NULL;
 }
 
-tj_tensor *tj_load_tensor_with(tj_context *context, const char *path, const tj_load_tensor_options *given) {
-    tj_load_tensor_options options;
-    if (!context_ok(context) || !options_read(context_env(context), &options, sizeof options, given))
+tj_tensor *tj_load_tensor_with(tj_context *context, const char *path, const tj_load_tensor_options *options) {
+    tj_load_tensor_options known;
+    if (!context_ok(context) || !options_read(context_env(context), &known, sizeof known, options))
         return NULL;
-    return load(context, path, false, options.picture);
+    return load(context, path, false, known.picture);
 }
 
 static bool write_named_tensors(Env *env, tj_tensor *tuple, const char *path) {
