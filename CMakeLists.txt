@@ -19,5 +19,6 @@ endif()
 
 if(TRACEJIT_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -8,11 +8,12 @@ enum { PAGE_WIDTH = 100, HELP_COLUMN = 32 };
 
 static const char purpose[] = "trace, check, save, compile and train tensor programs";
 
-static const char about_models[] =
-    "MODEL is a name from `tracejit zoo` or a file (.tjm, .tjir, .onnx, .pt), which is recognised by its content.";
+static const char about_models[] = "MODEL is a name from `tracejit zoo` or a file (.tjm, .tjir, .onnx, .pt), "
+                                   "which is recognised by its content.";
 
-static const char about_statuses[] = "The exit status is 0 when done, 1 when a check fails, 2 for wrong usage or "
-                                     "bad input, and 130 when training is interrupted.";
+static const char about_statuses[] =
+    "The exit status is 0 when done, 1 when a check fails, 2 for wrong usage or "
+    "bad input, and 130 when training is interrupted.";
 
 static const char about_cache[] = "TRACEJIT_CACHE_DIR names the folder in which compiled kernels are kept.";
 
@@ -32,7 +33,8 @@ static void print_wrapped(FILE *stream, const char *text, int indent) {
 
 static const char *option_spelling(const Option *option) {
     const char *letter = option->letter ? formatted("-%c, ", option->letter) : "";
-    return formatted("%s--%s%s%s", letter, option->name, option->value ? " " : "", option->value ? option->value : "");
+    return formatted("%s--%s%s%s", letter, option->name, option->value ? " " : "",
+                     option->value ? option->value : "");
 }
 
 static const char *option_help(const Option *option) {
@@ -56,7 +58,8 @@ void print_overview(FILE *stream) {
 
 void print_command_help(const Command *command) {
     printf("tracejit %s: %s\n\n", command->name, command->summary);
-    printf("Usage: tracejit %s %s%s[OPTION...]\n", command->name, command->operands, *command->operands ? " " : "");
+    printf("Usage: tracejit %s %s%s[OPTION...]\n", command->name, command->operands,
+           *command->operands ? " " : "");
     Words paragraphs = split(command->details, '\n');
     for (int i = 0; i < paragraphs.count; i++) {
         putchar('\n');
@@ -115,10 +118,6 @@ void print_manual_page(void) {
     print_roff(".SH ENVIRONMENT\n", about_cache);
 }
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 /* The shell's statement that completes an option's value. */
 static const char *value_completion(const Option *option) {
     if (ends_with(option->value, "FILE") || ends_with(option->value, "DIR")) return ":";
@@ -136,8 +135,8 @@ static void print_command_completion(const Command *command) {
         const Option *option = option_row(*id);
         names = formatted("%s --%s", names, option->name);
         if (option->value)
-            printf("        --%s%s) %s ;;\n", option->name, option->letter ? formatted(" | -%c", option->letter) : "",
-                   value_completion(option));
+            printf("        --%s%s) %s ;;\n", option->name,
+                   option->letter ? formatted(" | -%c", option->letter) : "", value_completion(option));
     }
     printf("        *) if [[ $word == -* ]]; then words='%s'; ", names);
     if (strstr(command->operands, "MODEL"))

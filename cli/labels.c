@@ -1,8 +1,8 @@
 /* Reads lists of class names in the forms in which they are published. */
 #include "cli/labels.h"
 
+#include "cli/files.h"
 #include "cli/report.h"
-#include "cli/text_file.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -23,7 +23,8 @@ static bool labels_from_lines(const char *path, const char *text, Words *labels)
     while (labels->count > 0 && !*labels->items[labels->count - 1])
         labels->count--;
     for (int i = 0; i < labels->count; i++)
-        if (!*labels->items[i]) return fail("%s:%d: the line is empty, but each line must name a class", path, i + 1);
+        if (!*labels->items[i])
+            return fail("%s:%d: the line is empty, but each line must name a class", path, i + 1);
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* The names of a classifier's classes. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/words.h"
 
 /* Reads one name a line, or JSON: an array of names, an object from index to name, or a Hugging Face
  * config.json with "id2label". */

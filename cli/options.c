@@ -3,9 +3,6 @@
 
 #include "cli/report.h"
 
-#include <errno.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const Option rows[OPTION_COUNT] = {
@@ -14,66 +11,15 @@ static const Option rows[OPTION_COUNT] = {
 #define TEXT(field, name, letter, value, help) ROW(KIND_TEXT, field, name, letter, value, NULL, help)
 #define LIST(field, name, letter, value, help) ROW(KIND_LIST, field, name, letter, value, NULL, help)
 #define CHOICE(field, name, choices, preset, help) ROW(KIND_CHOICE, field, name, 0, choices, preset, help)
-#define INTEGER(field, name, value, least, most, preset, help)                                                \
+#define INTEGER(field, name, value, least, most, preset, help) \
     ROW(KIND_INTEGER, field, name, 0, value, preset, help, (double)(least), (double)(most))
-#define REAL(field, name, value, least, most, preset, help)                                                   \
+#define REAL(field, name, value, least, most, preset, help) \
     ROW(KIND_REAL, field, name, 0, value, preset, help, least, most)
 #include "cli/options.def"
 };
 
 const Option *option_row(OptionId id) {
     return &rows[id];
-}
-
-Words split(const char *text, char separator) {
-    Words words = {LASTING(const char *, strlen(text) + 1), 0};
-    for (char *word = formatted("%s", text); word;) {
-        words.items[words.count++] = word;
-        if ((word = strchr(word, separator))) *word++ = '\0';
-    }
-    return words;
-}
-
-bool parse_integer(const char *text, int64_t *value) {
-    char *end;
-    errno = 0;
-    *value = strtoll(text, &end, 10);
-    return end != text && *end == '\0' && errno == 0;
-}
-
-bool parse_real(const char *text, double *value) {
-    char *end;
-    *value = strtod(text, &end);
-    return end != text && *end == '\0' && isfinite(*value);
-}
-
-enum { LONGEST_SUGGESTION = 40 };
-
-/* The fewest insertions, deletions and replacements that turn one word into the other. */
-static int edit_distance(const char *from, const char *to) {
-    int row[LONGEST_SUGGESTION + 1], length = (int)strnlen(to, LONGEST_SUGGESTION);
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *from; from++) {
-        int diagonal = row[0]++;
-        for (int j = 1; j <= length; j++) {
-            int replaced = diagonal + (*from != to[j - 1]);
-            int shifted = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
-            diagonal = row[j];
-            row[j] = replaced < shifted ? replaced : shifted;
-        }
-    }
-    return row[length];
-}
-
-const char *suggestion(const char *word, const char *prefix, Words names) {
-    const char *nearest = NULL;
-    int least = strlen(word) < 4 ? 2 : 3;
-    for (int i = 0; i < names.count; i++) {
-        int distance = edit_distance(word, names.items[i]);
-        if (distance < least) nearest = names.items[i], least = distance;
-    }
-    return nearest ? formatted(" (did you mean \"%s%s\"?)", prefix, nearest) : "";
 }
 
 static bool is_choice(const Option *option, const char *value) {
@@ -95,16 +41,18 @@ static bool store(Options *options, const Option *option, const char *value, int
         list->items[list->count++] = value;
         return true;
     case KIND_INTEGER:
-        if (parse_integer(value, integer) && (double)*integer >= option->least && (double)*integer <= option->most)
+        if (parse_integer(value, integer) && (double)*integer >= option->least &&
+            (double)*integer <= option->most)
             return true;
         return fail("--%s takes a whole number from %.0f to %.0f, not \"%s\"", option->name, option->least,
                     option->most, value);
     case KIND_REAL:
         if (parse_real(value, real) && *real >= option->least && *real <= option->most) return true;
-        return fail("--%s takes a number from %g to %g, not \"%s\"", option->name, option->least, option->most,
-                    value);
+        return fail("--%s takes a number from %g to %g, not \"%s\"", option->name, option->least,
+                    option->most, value);
     case KIND_CHOICE:
-        if (!is_choice(option, value)) return fail("--%s takes %s, not \"%s\"", option->name, option->value, value);
+        if (!is_choice(option, value))
+            return fail("--%s takes %s, not \"%s\"", option->name, option->value, value);
         break;
     case KIND_TEXT: break;
     }
@@ -113,7 +61,8 @@ static bool store(Options *options, const Option *option, const char *value, int
 }
 
 /* The option that "--name[=VALUE]" or "-l[VALUE]" spells. Sets `value` to what is attached, or NULL. */
-static OptionId find_option(const char *command, const OptionId *accepted, const char *word, const char **value) {
+static OptionId find_option(const char *command, const OptionId *accepted, const char *word,
+                            const char **value) {
     bool is_long = word[1] == '-';
     int length = is_long ? (int)strcspn(word, "=") : 2;
     const char *name = formatted("%.*s", length - 2, word + 2);
@@ -125,8 +74,8 @@ static OptionId find_option(const char *command, const OptionId *accepted, const
         if (is_long ? strcmp(option->name, name) == 0 : option->letter == word[1]) return *accepted;
         names.items[names.count++] = option->name;
     }
-    fail("%s has no option %.*s%s; see `tracejit %s --help`", command, is_long ? length : (int)strlen(word), word,
-         suggestion(is_long ? name : word + 1, "--", names), command);
+    fail("%s has no option %.*s%s; see `tracejit %s --help`", command, is_long ? length : (int)strlen(word),
+         word, suggestion(is_long ? name : word + 1, "--", names), command);
     return NO_OPTION;
 }
 

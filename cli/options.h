@@ -1,14 +1,9 @@
 /* The options of options.def: their values, and their descriptions. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "cli/words.h"
 
-typedef struct Words {
-    const char **items;
-    int count;
-} Words;
+#include <stddef.h>
 
 typedef enum OptionId {
     NO_OPTION,
@@ -51,12 +46,3 @@ const Option *option_row(OptionId id);
 /* Reads `arguments` against the options in `accepted`, which ends with NO_OPTION. Options and operands may
  * come in any order, a value may follow its option or an "=", and "--" ends the options. */
 bool options_parse(Options *options, const char *command, const OptionId *accepted, Words arguments);
-
-/* The pieces of `text` between separators. */
-Words split(const char *text, char separator);
-/* Whole decimal numbers and finite real ones; false, without a message, for anything else. */
-bool parse_integer(const char *text, int64_t *value);
-bool parse_real(const char *text, double *value);
-
-/* ` (did you mean "PREFIXname"?)` for the name that `word` may be a slip for, or "". */
-const char *suggestion(const char *word, const char *prefix, Words names);

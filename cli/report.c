@@ -62,14 +62,17 @@ static int printable_length(const unsigned char *text) {
     return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
-char *printable(const char *text) {
-    char *copy = formatted("%s", text);
-    for (char *at = copy; *at;) {
+char *make_printable(char *text) {
+    for (char *at = text; *at;) {
         int length = printable_length((const unsigned char *)at);
         if (length == 0) *at = '?';
         at += length;
     }
-    return copy;
+    return text;
+}
+
+char *printable(const char *text) {
+    return make_printable(formatted("%s", text));
 }
 
 bool fail(const char *format, ...) {
@@ -80,7 +83,7 @@ bool fail(const char *format, ...) {
     for (char *at = message; (at = strchr(at, '\n'));)
         *at = ' ';
     (void)fflush(stdout);
-    (void)fprintf(stderr, "tracejit: %s\n", printable(message));
+    (void)fprintf(stderr, "tracejit: %s\n", make_printable(message));
     return false;
 }
 
@@ -102,11 +105,20 @@ cJSON *json_append_object(cJSON *array) {
     return object;
 }
 
-void json_print(cJSON *document) {
-    char *text = or_exit(cJSON_PrintUnformatted(document));
-    puts(text);
-    cJSON_free(text);
+const char *json_finish(cJSON *document) {
+    char *temporary = or_exit(cJSON_PrintUnformatted(document));
+    const char *text = formatted("%s", temporary);
+    cJSON_free(temporary);
     cJSON_Delete(document);
+    return text;
+}
+
+bool json_print_if(bool ok, cJSON *document) {
+    if (ok && document)
+        puts(json_finish(document));
+    else
+        cJSON_Delete(document);
+    return ok;
 }
 
 double now_seconds(void) {

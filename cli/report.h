@@ -29,14 +29,18 @@ char *formatted(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* A copy of text from a file, with '?' for each control character and each byte that is not UTF-8. */
 char *printable(const char *text);
+/* The same in place. */
+char *make_printable(char *text);
 
 /* Makes cJSON end the command when memory runs out, so that building a document cannot fail. */
 void json_start(void);
 /* Adds a string that may come from a file. */
 void json_add_text(cJSON *object, const char *key, const char *text);
 cJSON *json_append_object(cJSON *array);
-/* Writes the document to standard output as one line, and deletes it. */
-void json_print(cJSON *document);
+/* Deletes the document, and gives its text as one line. */
+const char *json_finish(cJSON *document);
+/* Deletes the document, which may be NULL, after writing it to standard output if `ok`. Returns `ok`. */
+bool json_print_if(bool ok, cJSON *document);
 
 /* On a monotonic clock. */
 double now_seconds(void);

@@ -1,10 +1,13 @@
 # The command, with the zoo.
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
 
+file(GLOB zoo_sources CONFIGURE_DEPENDS models/*.c)
+add_library(tracejit_zoo STATIC ${zoo_sources})
+target_include_directories(tracejit_zoo PUBLIC include ${PROJECT_SOURCE_DIR})
+
 # The command links the archive, so that it starts without looking up the library's symbols.
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tracejit_command ${command_sources})
-target_include_directories(tracejit_command PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(tracejit_command PRIVATE tracejit::static PkgConfig::CJSON m)
+target_link_libraries(tracejit_command PRIVATE tracejit_zoo tracejit::static PkgConfig::CJSON m)
 target_link_options(tracejit_command PRIVATE LINKER:--as-needed)
 set_target_properties(tracejit_command PROPERTIES OUTPUT_NAME tracejit)

@@ -5,7 +5,7 @@ install(TARGETS tracejit_shared tracejit_static EXPORT tracejit)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs/ TYPE DOC OPTIONAL)
-install(DIRECTORY examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY examples TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tracejit)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/tracejit-config-version.cmake COMPATIBILITY SameMajorVersion)

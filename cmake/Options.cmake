@@ -7,7 +7,8 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(
-  -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef -Wvla
+  -Wall -Wextra -Wpedantic -Wshadow -Wformat=2 -Wundef -Wvla
+  "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   -Wno-missing-field-initializers
   # The interpreter's results must not depend on whether the host has FMA.
   -ffp-contract=off

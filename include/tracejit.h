@@ -3,6 +3,7 @@
 #define TRACEJIT_H
 
 #include <tracejit/base.h>
+#include <tracejit/check.h>
 #include <tracejit/context.h>
 #include <tracejit/files.h>
 #include <tracejit/function.h>

@@ -11,9 +11,10 @@ static void version_is_the_librarys(void **state) {
 static void every_command_has_help_with_examples(void **state) {
     (void)state;
     assert_contains(shell_output("tracejit --help"), "Examples:");
-    const char *lacking = shell_output("for name in $(tracejit -h | sed -n '/^Commands:/,/^$/s/^  \\(\\w*\\).*/\\1/p');"
-                                       "do echo -n .; [[ $(tracejit $name --help) == *\"  tracejit $name\"* ]] ||"
-                                       "echo $name; done");
+    const char *lacking =
+        shell_output("for name in $(tracejit -h | sed -n '/^Commands:/,/^$/s/^  \\(\\w*\\).*/\\1/p');"
+                     "do echo -n .; [[ $(tracejit $name --help) == *\"  tracejit $name\"* ]] ||"
+                     "echo $name; done");
     assert_true(strlen(lacking) > 0);
     assert_string_equal(lacking + strspn(lacking, "."), "");
 }
@@ -36,14 +37,31 @@ static void a_failed_write_is_an_error(void **state) {
     assert_refused("cannot write to standard output", "tracejit --help >/dev/full");
 }
 
+static void bash_completes_commands_options_and_models(void **state) {
+    (void)state;
+    const char *const cases[][2] = {{"ex", "export\n"},
+                                    {"run --dev", "--device\n"},
+                                    {"run --device r", "reference\n"},
+                                    {"bench resnet", "resnet18 resnet50\n"}};
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        assert_contains(
+            shell_output("source <(tracejit help --format bash); COMP_WORDS=(tracejit %s);"
+                         "COMP_CWORD=$((${#COMP_WORDS[@]} - 1));"
+                         "_tracejit tracejit ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[*]/*_*}",
+                         cases[i][0]),
+            cases[i][1]);
+}
+
 static void libraries_define_only_public_names(void **state) {
     (void)state;
     const char *libraries[] = {"-D libtracejit.so", "-g libtracejit.a"};
     for (int i = 0; i < COUNT_OF(libraries); i++) {
-        assert_contains(shell_output("(cd \"$BUILD\" && nm --defined-only %s) | awk 'NF == 3 && $2 != \"A\" {print $3}' | "
-                                     "tee names",
-                                     libraries[i]),
-                        "tj_version");
+        assert_contains(
+            shell_output(
+                "(cd \"$BUILD\" && nm --defined-only %s) | awk 'NF == 3 && $2 != \"A\" {print $3}' | "
+                "tee names",
+                libraries[i]),
+            "tj_version");
         assert_string_equal(shell("grep -v '^tj_' names").output, "");
     }
 }
@@ -54,6 +72,7 @@ int main(void) {
         cmocka_unit_test(every_command_has_help_with_examples),
         cmocka_unit_test(wrong_usage_names_the_word),
         cmocka_unit_test(a_failed_write_is_an_error),
+        cmocka_unit_test(bash_completes_commands_options_and_models),
         cmocka_unit_test(libraries_define_only_public_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,8 +1,9 @@
-/* Reads text whatever editor saved it, and writes text whole or not at all. */
-#include "cli/text_file.h"
+/* Reads text whatever editor saved it, writes text whole or not at all, and makes and lists folders. */
+#include "cli/files.h"
 
 #include "cli/report.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <iconv.h>
 #include <stdint.h>
@@ -91,4 +92,19 @@ bool make_folders(const char *path) {
     }
     struct stat status;
     return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) || fail("%s: is not a folder", path);
+}
+
+bool list_files(const char *folder, Words *names) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0) return fail("%s: %s", folder, strerror(errno));
+    *names = (Words){LASTING(const char *, count), 0};
+    for (int i = 0; i < count; i++) {
+        struct stat status;
+        if (stat(formatted("%s/%s", folder, entries[i]->d_name), &status) == 0 && S_ISREG(status.st_mode))
+            names->items[names->count++] = formatted("%s", entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return true;
 }

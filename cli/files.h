@@ -1,8 +1,9 @@
-/* Text files that people write, and files that the command writes itself. */
+/* The files that the command handles itself: text, and folders. */
 #pragma once
 
+#include "cli/words.h"
+
 #include <cjson/cJSON.h>
-#include <stdbool.h>
 
 /* The file's text in UTF-8, with "\n" for every kind of line end. It may be UTF-8, UTF-16 with a byte order
  * mark, or Windows-1252, and at most 64 MiB. NULL after saying why not. */
@@ -16,3 +17,5 @@ bool write_text_file(const char *path, const char *text);
 
 /* Like `mkdir -p`. */
 bool make_folders(const char *path);
+/* The names of the regular files in a folder, sorted. */
+bool list_files(const char *folder, Words *names);

@@ -1,0 +1,202 @@
+/* `tracejit bench` */
+#include "cli/backward.h"
+#include "cli/profile.h"
+#include "cli/tensors.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LEAST_SAMPLES = 3, MOST_SAMPLES = 1 << 16 };
+
+/* Reading the clock takes some 30 ns, which is lost in a sample this long. */
+static const double shortest_sample_seconds = 50e-6;
+
+/* Like all of a command's state it is the process's; it is set before the model is opened. */
+static double opening_time;
+
+/* A call on our own buffers, as a program that embeds the library makes it. */
+typedef struct Caller {
+    tj_function *function;
+    tj_array *inputs, *outputs;
+    int input_count, output_count;
+    int64_t calls;
+} Caller;
+
+typedef struct Timing {
+    double median, least, ninetieth; /* seconds a call */
+    int64_t calls;
+} Timing;
+
+static Caller caller_new(tj_function *function, tj_tensor *inputs) {
+    Caller caller = {function, .input_count = tj_count(inputs),
+                     .output_count = tj_function_output_count(function)};
+    caller.inputs = LASTING(tj_array, caller.input_count);
+    caller.outputs = LASTING(tj_array, caller.output_count);
+    for (int i = 0; i < caller.input_count; i++) {
+        tj_tensor *x = tj_item(inputs, i);
+        caller.inputs[i] = (tj_array){(void *)tj_data(x), tj_dtype_of(x), tj_rank(x)};
+        for (int axis = 0; axis < tj_rank(x); axis++)
+            caller.inputs[i].shape[axis] = tj_size(x, axis);
+    }
+    return caller;
+}
+
+static void caller_release(Caller *caller) {
+    for (int i = 0; i < caller->output_count; i++)
+        tj_array_release(&caller->outputs[i]);
+}
+
+/* Gives the mean seconds of `count` calls, or -1. The very first allocates the outputs that the others fill.
+ */
+static double time_calls(Caller *caller, int64_t count) {
+    tj_error error;
+    double start = now_seconds();
+    for (int64_t i = 0; i < count; i++)
+        if (tj_run(caller->function, caller->inputs, caller->input_count, caller->outputs,
+                   caller->output_count, .error = &error) != TJ_OK) {
+            fail("%s", error.message);
+            return -1;
+        }
+    caller->calls += count;
+    return (now_seconds() - start) / (double)count;
+}
+
+/* Warms up for a tenth of the time, and gives the number of calls that make one sample, or 0. */
+static int64_t warm_up(Caller *caller, double seconds) {
+    double end = now_seconds() + seconds / 10,
+           wanted = fmax(shortest_sample_seconds, 2 * seconds / MOST_SAMPLES);
+    for (int64_t count = 1;;) {
+        double each = time_calls(caller, count);
+        if (each < 0) return 0;
+        if (each * (double)count < wanted)
+            count *= 2;
+        else if (now_seconds() >= end)
+            return count;
+    }
+}
+
+static int ascending(const void *left, const void *right) {
+    double difference = *(const double *)left - *(const double *)right;
+    return (difference > 0) - (difference < 0);
+}
+
+static bool time_steady_calls(Caller *caller, double seconds, Timing *timing) {
+    int64_t calls_a_sample = warm_up(caller, seconds);
+    if (!calls_a_sample) return false;
+    double *samples = LASTING(double, MOST_SAMPLES), end = now_seconds() + seconds;
+    int count = 0;
+    while (count < LEAST_SAMPLES || (count < MOST_SAMPLES && now_seconds() < end))
+        if ((samples[count++] = time_calls(caller, calls_a_sample)) < 0) return false;
+    qsort(samples, (size_t)count, sizeof *samples, ascending);
+    *timing = (Timing){(samples[(count - 1) / 2] + samples[count / 2]) / 2, samples[0],
+                       samples[count * 9 / 10], count * calls_a_sample};
+    return true;
+}
+
+/* getrusage would also count what the process held before it became this program. NaN if unknown. */
+static double peak_rss_megabytes(void) {
+    FILE *status = fopen("/proc/self/status", "r");
+    double kilobytes = NAN;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmHWM:", 6) == 0) kilobytes = strtod(line + 6, NULL);
+    if (status) (void)fclose(status);
+    return kilobytes / 1024;
+}
+
+static void report(const Subject *subject, tj_function *function, Timing timing, double first_result,
+                   cJSON *json) {
+    int64_t kernels = tj_function_statistic(function, TJ_STATISTIC_KERNELS);
+    int64_t compiled = tj_function_statistic(function, TJ_STATISTIC_KERNELS_COMPILED);
+    int64_t uncompiled = tj_function_statistic(function, TJ_STATISTIC_UNCOMPILED_OPS);
+    if (json) {
+        json_add_text(json, "model", subject->name);
+        cJSON_AddStringToObject(json, "device", subject->options->device);
+        cJSON_AddNumberToObject(json, "median_ms", 1e3 * timing.median);
+        cJSON_AddNumberToObject(json, "min_ms", 1e3 * timing.least);
+        cJSON_AddNumberToObject(json, "p90_ms", 1e3 * timing.ninetieth);
+        cJSON_AddNumberToObject(json, "calls", (double)timing.calls);
+        cJSON_AddNumberToObject(json, "first_result_ms", 1e3 * first_result);
+        cJSON_AddNumberToObject(json, "peak_rss_mb", peak_rss_megabytes());
+        cJSON_AddNumberToObject(json, "kernels", (double)kernels);
+        cJSON_AddNumberToObject(json, "kernels_compiled", (double)compiled);
+        cJSON_AddNumberToObject(json, "uncompiled_ops", (double)uncompiled);
+        return;
+    }
+    printf("%s on %s\n", printable(subject->name), subject->options->device);
+    for (int i = 0; i < tj_count(subject->inputs); i++) {
+        tj_tensor *x = tj_item(subject->inputs, i);
+        printf("  %-14s%s %s\n", i ? "" : "inputs", printable(tj_name(x)), type_text(x));
+    }
+    printf("  a call        %.4g ms (median of %" PRId64 "; least %.4g, 90th percentile %.4g)\n",
+           1e3 * timing.median, timing.calls, 1e3 * timing.least, 1e3 * timing.ninetieth);
+    printf("  first result  %.1f ms\n  peak memory   %.0f MB\n", 1e3 * first_result, peak_rss_megabytes());
+    printf("  kernels       %" PRId64 " (%" PRId64 " compiled now, the rest cached)\n", kernels, compiled);
+    if (uncompiled) printf("  uncompiled    %" PRId64 " ops\n", uncompiled);
+}
+
+/* On a function of its own, so that reading the clock around each kernel does not touch the main figures. */
+static bool profile_kernels(const Subject *subject, tj_function *function, tj_tensor *inputs, cJSON *json) {
+    const Options *options = subject->options;
+    if (!(function = subject_compile(subject, function, true))) return false;
+    Caller caller = caller_new(function, inputs);
+    Timing timing;
+    bool ok = time_steady_calls(&caller, options->seconds, &timing);
+    caller_release(&caller);
+    Profile profile = {ok ? tj_function_profile(function) : NULL, caller.calls};
+    if (!ok || tj_context_error(subject->context)) return false;
+
+    if (options->profile && json) profile_to_json(profile, cJSON_AddArrayToObject(json, "profile"));
+    if (options->profile && !json) profile_print(profile);
+    return !options->trace || profile_write_trace(profile, options->trace);
+}
+
+static ExitStatus bench_subject(Subject *subject) {
+    const Options *options = subject->options;
+    tj_tensor *inputs = options->time_gradients ? backward_inputs(subject) : subject->inputs;
+    if (!inputs) return EXIT_BAD_INPUT;
+    tj_function *source =
+        subject->function;
+    tj_function *function = subject_compile(subject, source, false);
+    if (!function) return EXIT_BAD_INPUT;
+
+    Caller caller = caller_new(function, inputs);
+    bool ok = time_calls(&caller, 1) >= 0;
+    double first_result = now_seconds() - opening_time;
+    Timing timing;
+    ok = ok && time_steady_calls(&caller, options->seconds, &timing);
+    caller_release(&caller);
+    if (!ok) return EXIT_BAD_INPUT;
+
+    cJSON *json = options->json ? cJSON_CreateObject() : NULL;
+    report(subject, function, timing, first_result, json);
+    tj_function_free(function);
+    if (options->profile || options->trace) ok = profile_kernels(subject, source, inputs, json);
+    return exit_status(json_print_if(ok, json));
+}
+
+static ExitStatus bench(const Options *options) {
+    opening_time = now_seconds();
+    return with_subject(options->operands.items[0], options, TO_CALL, bench_subject);
+}
+
+const Command bench_command = {
+    .name = "bench",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "time a model",
+    .details =
+        "Times whole calls, from the caller's input buffers to the caller's output buffers, after warming "
+        "up. "
+        "Calls that are too short for the clock are timed in groups. The first result is timed from opening "
+        "the model, so it includes compiling, or reading the kernel cache.",
+    .examples = "bench resnet18 --threads 2\n"
+                "bench model.onnx -i x.npy --profile --trace trace.json\n"
+                "bench bert --grad --batch-size 64 --json",
+    .options = OPTIONS(OPTION_seconds, OPTION_profile, OPTION_trace, INPUT_OPTIONS,
+                       MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
+    .run = bench,
+};

@@ -1,0 +1,64 @@
+/* `tracejit run` */
+#include "cli/files.h"
+#include "cli/labels.h"
+#include "cli/subject.h"
+#include "cli/summary.h"
+
+static bool write_tensors(const Options *options, const char *stem, tj_tensor *tuple) {
+    bool ok = true;
+    for (int i = 0; ok && i < tj_count(tuple); i++)
+        ok = tj_save_tensor(tj_item(tuple, i), formatted("%s/%s_%d.%s", options->output_folder, stem, i,
+                                                         options->tensor_format));
+    return ok;
+}
+
+static ExitStatus run_subject(Subject *subject) {
+    const Options *options = subject->options;
+    Words labels = {0};
+    if (options->labels && !read_labels(options->labels, &labels)) return EXIT_BAD_INPUT;
+    if (options->output_folder && !make_folders(options->output_folder)) return EXIT_BAD_INPUT;
+    if (options->save_inputs && !write_tensors(options, "input", subject->inputs)) return EXIT_BAD_INPUT;
+
+    tj_tensor *outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
+    if (!outputs || (options->output_folder && !write_tensors(options, "output", outputs)))
+        return EXIT_BAD_INPUT;
+
+    cJSON *json = options->json ? cJSON_CreateObject() : NULL;
+    bool is_shown = options->json || !options->output_folder, ok = true;
+    cJSON *summaries = cJSON_AddArrayToObject(json, "outputs");
+    for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
+        ok = summarize(tj_item(outputs, i), summaries);
+
+    bool classifies_input = subject->zoo && subject->zoo->is_classifier && options->inputs.count > 0;
+    if (ok && (options->labels || options->given[OPTION_top] || (is_shown && classifies_input)))
+        ok = rank_classes(tj_item(outputs, 0), options->top, labels, options->labels,
+                          cJSON_AddArrayToObject(json, "top"));
+    return exit_status(json_print_if(ok, json));
+}
+
+static ExitStatus run(const Options *options) {
+    if (!options->output_folder && (options->save_inputs || options->given[OPTION_tensor_format]))
+        return exit_status(fail("--format and --save-inputs need -o DIR"));
+    return with_subject(options->operands.items[0], options, TO_CALL, run_subject);
+}
+
+const Command run_command = {
+    .name = "run",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "compile a model and call it",
+    .details =
+        "Calls the model once, on the inputs of -i, or else on seeded ones. With -o it writes "
+        "DIR/output_0.npy, output_1.npy and so on; without, it prints a summary of each output.\n"
+        "A picture is scaled and cropped to the size that the model takes. The likeliest classes are shown "
+        "for a classifier of the zoo, and for any model with --labels or --top.",
+    .examples =
+        "run resnet18 --weights model.safetensors -i cat.jpg --labels classes.txt\n"
+        "run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n"
+        "run model.onnx -i cat.jpg --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 3\n"
+        "run traced.pt --shape x=1x3x224x224",
+    .options = OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs,
+                       OPTION_labels, OPTION_top, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
+    .run = run,
+};

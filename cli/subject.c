@@ -1,0 +1,130 @@
+/* Opens a model of the zoo or a file. */
+#include "cli/subject.h"
+
+#include "cli/inputs.h"
+#include "cli/settings.h"
+#include "cli/tensors.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void log_line(void *options, tj_log_level level, const char *message) {
+    if (level == TJ_LOG_INFO && !((const Options *)options)->verbose) return;
+    /* Any thread may be here, so nothing lasting is allocated. */
+    char line[1024];
+    (void)snprintf(line, sizeof line, "%s", message);
+    (void)fprintf(stderr, "tracejit: %s%s\n", level == TJ_LOG_INFO ? "" : "warning: ", make_printable(line));
+}
+
+tj_context *context_open(const Options *options) {
+    const char *name = options->device ? options->device : "cpu";
+    tj_device device = strcmp(name, "cuda") == 0 ? TJ_CUDA : strcmp(name, "cpu") == 0 ? TJ_CPU : TJ_REFERENCE;
+    return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
+                          .log = log_line, .log_user = (void *)options);
+}
+
+ExitStatus context_close(tj_context *context, ExitStatus status) {
+    const tj_error *error = tj_context_error(context);
+    if (error) status = exit_status(fail("%s", error->message));
+    tj_context_free(context);
+    return status;
+}
+
+bool subject_make_module(Subject *subject) {
+    const Options *options = subject->options;
+    if (options->method) return fail("--method is for files, and %s is a model of the zoo", subject->name);
+    tj_dtype dtype = options->dtype ? tj_dtype_named(options->dtype) : subject->zoo->dtype;
+    if (options->dtype && !is_arithmetic_float(dtype))
+        return fail("--dtype takes float64, float32, float16 or bfloat16, not \"%s\"", options->dtype);
+    if (options->config && !read_settings(options->config, &subject->settings)) return false;
+    subject->module = tj_module_new(subject->context, .user = &subject->settings, .dtype = dtype,
+                                    .training = options->training);
+    return subject->module;
+}
+
+static bool any_was_read(const ZooSettings *settings) {
+    for (int i = 0; i < settings->count; i++)
+        if (settings->items[i].was_read) return true;
+    return false;
+}
+
+bool subject_finish_module(Subject *subject) {
+    const Options *options = subject->options;
+    if (options->config && !any_was_read(&subject->settings))
+        return fail("%s: has no setting that %s reads", options->config, subject->name);
+    return !options->weights || tj_load_weights(subject->module, options->weights, .user = &subject->settings,
+                                                .rename = subject->zoo ? subject->zoo->rename : NULL);
+}
+
+/* The first trace is on the model's own example, which settles the weights' shapes. Inputs that do not fit it
+ * are traced again, so that a model takes any size that its layers can, and they say what is wrong with any
+ * other. */
+static bool open_zoo_model(Subject *subject, Purpose purpose) {
+    const ZooModel *zoo = subject->zoo;
+    int64_t batch = subject->options->batch_size ? subject->options->batch_size : zoo->batch;
+    if (!subject_make_module(subject)) return false;
+    tj_tensor *example = zoo->example(subject->module, batch);
+    subject->function = tj_trace(subject->module, zoo->forward, example);
+
+    Given given;
+    if (!subject->function || !read_given(subject, &given)) return false;
+    subject->inputs = complete_inputs(subject, &given, example, purpose);
+    if (subject->inputs && !inputs_fit(subject->function, subject->inputs))
+        subject->function = tj_trace(subject->module, zoo->forward, subject->inputs);
+    return subject->inputs && subject->function && subject_finish_module(subject);
+}
+
+static bool load(Subject *subject, tj_tensor *inputs) {
+    tj_function_free(subject->function);
+    subject->function =
+        tj_load(subject->context, subject->name, .inputs = inputs, .method = subject->options->method);
+    subject->module = tj_function_module(subject->function);
+    if (subject->options->training) tj_set_training(subject->module, true);
+    return subject->function;
+}
+
+static bool has_graph(const Subject *subject) {
+    return subject->function && tj_function_input_count(subject->function) >= 0;
+}
+
+Words zoo_names(void) {
+    Words names = {LASTING(const char *, ZOO_MODEL_COUNT), 0};
+    for (const ZooModel *const *model = zoo_models; *model; model++)
+        names.items[names.count++] = (*model)->name;
+    return names;
+}
+
+/* A file is loaded twice only if it has to say what its inputs are before they can be read. */
+static bool open_file(Subject *subject, Purpose purpose) {
+    const Options *options = subject->options;
+    if (!strpbrk(subject->name, "./") && access(subject->name, F_OK) != 0)
+        return fail("%s: there is no such file, and no such model in the zoo%s", subject->name,
+                    suggestion(subject->name, "", zoo_names()));
+    if (options->dtype || options->config)
+        return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
+                    subject->name);
+    if ((purpose != TO_CALL || given_needs_ports(subject)) && !load(subject, NULL)) return false;
+
+    Given given;
+    if (!read_given(subject, &given)) return false;
+    if (given.count > 0 && (!has_graph(subject) || options->shapes.count > 0) &&
+        !load(subject, tj_tuple_of(given.tensors, given.count)))
+        return false;
+    if (!has_graph(subject))
+        return fail("%s: does not say what its inputs are: give each with -i FILE or --shape NAME=2x3",
+                    subject->name);
+    subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    return subject->inputs && subject_finish_module(subject);
+}
+
+ExitStatus with_subject(const char *name, const Options *options, Purpose purpose,
+                        ExitStatus (*action)(Subject *subject)) {
+    Subject subject = {name, options, context_open(options), zoo_find(name)};
+    bool opened = subject.zoo ? open_zoo_model(&subject, purpose) : open_file(&subject, purpose);
+    return context_close(subject.context, opened ? action(&subject) : EXIT_BAD_INPUT);
+}
+
+tj_function *subject_compile(const Subject *subject, tj_function *function, bool profile) {
+    return tj_compile(function, .exact = subject->options->exact, .profile = profile);
+}

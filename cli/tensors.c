@@ -1,0 +1,73 @@
+/* The helpers of tensors.h. */
+#include "cli/tensors.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool is_arithmetic_float(tj_dtype dtype) {
+    return dtype >= TJ_FLOAT32 && dtype <= TJ_BFLOAT16;
+}
+
+bool is_integer(tj_dtype dtype) {
+    return (dtype >= TJ_INT8 && dtype <= TJ_BOOL) || (dtype >= TJ_INT4 && dtype <= TJ_UINT2);
+}
+
+tj_port port_of(tj_tensor *x) {
+    tj_port port = {tj_name(x), tj_dtype_of(x), tj_rank(x)};
+    for (int axis = 0; axis < port.rank; axis++) {
+        port.shape[axis] = tj_size(x, axis);
+        port.axis_names[axis] = tj_axis_name(x, axis);
+    }
+    return port;
+}
+
+const char *port_text(const tj_port *port) {
+    const char *extents = "";
+    for (int axis = 0; axis < port->rank; axis++)
+        extents = formatted("%s%s%s", extents, axis ? ", " : "",
+                            port->shape[axis] < 0 ? printable(port->axis_names[axis])
+                                                  : formatted("%" PRId64, port->shape[axis]));
+    return formatted("%s [%s]", tj_dtype_name(port->dtype), extents);
+}
+
+const char *type_text(tj_tensor *x) {
+    tj_port port = port_of(x);
+    return port_text(&port);
+}
+
+bool port_fits(const tj_port *port, tj_tensor *x) {
+    if (tj_dtype_of(x) != port->dtype || tj_rank(x) != port->rank) return false;
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->shape[axis] >= 0 && port->shape[axis] != tj_size(x, axis)) return false;
+    return true;
+}
+
+static int64_t extent_named(const char *name, tj_tensor *const *tensors, int count) {
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; tensors[i] && axis < tj_rank(tensors[i]); axis++) {
+            const char *other = tj_axis_name(tensors[i], axis);
+            if (other && strcmp(other, name) == 0) return tj_size(tensors[i], axis);
+        }
+    return -1;
+}
+
+void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count) {
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->shape[axis] < 0) port->shape[axis] = extent_named(port->axis_names[axis], tensors, count);
+}
+
+bool has_open_axes(const tj_port *port) {
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->shape[axis] < 0) return true;
+    return false;
+}
+
+cJSON *json_append_tensor(cJSON *array, tj_tensor *x) {
+    cJSON *object = json_append_object(array);
+    json_add_text(object, "name", tj_name(x) ? tj_name(x) : "");
+    cJSON_AddStringToObject(object, "dtype", tj_dtype_name(tj_dtype_of(x)));
+    cJSON *shape = cJSON_AddArrayToObject(object, "shape");
+    for (int axis = 0; axis < tj_rank(x); axis++)
+        cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)tj_size(x, axis)));
+    return object;
+}

@@ -1,0 +1,24 @@
+/* Small things that the commands do with tensors. */
+#pragma once
+
+#include "cli/report.h"
+
+#include <tracejit.h>
+
+bool is_arithmetic_float(tj_dtype dtype);
+bool is_integer(tj_dtype dtype);
+
+/* Its name, dtype, shape and open axes. The strings last as long as the tensor. */
+tj_port port_of(tj_tensor *x);
+/* Such as "float32 [batch, 3, 224, 224]". */
+const char *port_text(const tj_port *port);
+const char *type_text(tj_tensor *x);
+/* Whether it has the port's dtype, rank and fixed extents. */
+bool port_fits(const tj_port *port, tj_tensor *x);
+
+/* Gives an open axis the extent of an axis of the same name among `tensors`, if there is one. */
+void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count);
+bool has_open_axes(const tj_port *port);
+
+/* Appends {"name", "dtype", "shape"} to a JSON array, and gives that object. */
+cJSON *json_append_tensor(cJSON *array, tj_tensor *x);

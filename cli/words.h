@@ -1,0 +1,21 @@
+/* Taking apart what a user typed. The results last until the command exits. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct Words {
+    const char **items;
+    int count;
+} Words;
+
+bool ends_with(const char *text, const char *end);
+
+/* The pieces of `text` between separators. */
+Words split(const char *text, char separator);
+/* Whole decimal numbers and finite real ones; false, without a message, for anything else. */
+bool parse_integer(const char *text, int64_t *value);
+bool parse_real(const char *text, double *value);
+
+/* ` (did you mean "PREFIXname"?)` for the name that `word` may be a slip for, or "". */
+const char *suggestion(const char *word, const char *prefix, Words names);

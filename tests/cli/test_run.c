@@ -1,0 +1,158 @@
+/* `run` and `grad`: their inputs, their results, and what they refuse. */
+#include "tests/cli/fixtures.h"
+
+#include <math.h>
+#include <string.h>
+
+#define AFFINE "affine.tjm -i x.npy -i scale.npy"
+
+static void assert_affine_outputs(tj_context *context, const char *y, const char *total) {
+    assert_floats(read_tensor(context, y), TJ_LIST(2, 2), FLOATS(15, 1, 3, 1));
+    assert_floats(read_tensor(context, total), TJ_SCALAR, FLOATS(20));
+}
+
+static void outputs_are_written_in_either_format(void **state) {
+    assert_string_equal(shell_output("tracejit run " AFFINE " -o new/folder"), "");
+    assert_affine_outputs(*state, "new/folder/output_0.npy", "new/folder/output_1.npy");
+    shell_output("tracejit run " AFFINE " -opb --format=pb --device reference");
+    assert_affine_outputs(*state, "pb/output_0.pb", "pb/output_1.pb");
+}
+
+static void inputs_go_by_name_or_in_order(void **state) {
+    shell_output("tracejit run affine.tjm -i scale=scale.npy -i x=x.npy -o named");
+    assert_affine_outputs(*state, "named/output_0.npy", "named/output_1.npy");
+    shell_output("cp scale.npy lr=2.npy; tracejit run affine.tjm -i lr=2.npy -i x=<(cat x.npy) -o mixed");
+    assert_affine_outputs(*state, "mixed/output_0.npy", "mixed/output_1.npy");
+}
+
+static void outputs_are_summarized(void **state) {
+    (void)state;
+    assert_string_equal(shell_output("tracejit run " AFFINE),
+                        "y: float32 [2, 2], min 1, mean 5, max 15\n  15 1 3 1\ntotal: float32 []\n  20\n");
+    const cJSON *json = shell_json("tracejit run " AFFINE " --json");
+    assert_string_equal(json_string(json, "outputs.1.name"), "total");
+    assert_true(json_number(json, "outputs.0.first.2") == 3);
+}
+
+static void generated_inputs_follow_the_seed_and_the_shape(void **state) {
+    (void)state;
+    shell_output(
+        "for run in 1a 1b 2a; do tracejit run affine.tjm --seed ${run%%?} --save-inputs -o $run; done;"
+        "cmp 1a/input_0.npy 1b/input_0.npy && ! cmp 1a/input_0.npy 2a/input_0.npy");
+    assert_contains(shell("tracejit run affine.tjm").errors, "[batch, 3]; using float32 [1, 3]");
+    assert_contains(shell_output("tracejit run affine.tjm --shape x=7x3"), "y: float32 [7, 2]");
+    assert_contains(shell_output("tracejit run affine.tjm --batch-size 4"), "y: float32 [4, 2]");
+    assert_contains(shell_output("tracejit run affine.tjm --shape x=0x3 -i scale.npy"), "y: float32 [0, 2]");
+    assert_contains(shell_output("tracejit run bert --shape input_ids=2x3 --device reference"),
+                    "float32 [2, 3, 32]");
+}
+
+static void wrong_inputs_are_named(void **state) {
+    write_floats(*state, "narrow.npy", TJ_LIST(1, 2), FLOATS(1, 2));
+    write_tensor(tj_ones(*state, TJ_FLOAT64, TJ_LIST(1, 3)), "double.npy");
+    assert_refused("narrow.npy: is float32 [1, 2], but input \"x\" of affine.tjm is float32 [batch, 3]",
+                   "tracejit run affine.tjm -i narrow.npy -i scale.npy");
+    assert_refused("double.npy: is float64 [1, 3]", "tracejit run affine.tjm -i double.npy -i scale.npy");
+    assert_refused("input \"scale\" is not given", "tracejit run affine.tjm -i x.npy");
+    assert_refused("has no input \"z\"", "tracejit run affine.tjm -i z=x.npy");
+    assert_refused("has no input \"z\"; it takes \"state\"", "tracejit run policy -i z=x.npy");
+    assert_refused("has no input 2", "tracejit run " AFFINE " -i x.npy");
+    assert_refused("has no further input", "tracejit run policy --shape 1x4 --shape 1x4");
+    assert_refused("given twice", "tracejit run affine.tjm -i x=x.npy -i x=x.npy");
+    assert_refused("absent.npy", "tracejit run affine.tjm -i absent.npy");
+    assert_refused("short.npy",
+                   "head -c 140 x.npy >short.npy; tracejit run affine.tjm -i short.npy -i scale.npy");
+    assert_refused("--shape 2x-3: expected", "tracejit run affine.tjm --shape x=2x-3");
+    assert_refused("--shape 2x3:real: expected", "tracejit run affine.tjm --shape x=2x3:real");
+    assert_refused("--shape 4000000000x4000000000x3",
+                   "tracejit run policy --shape state=4000000000x4000000000x3");
+    assert_refused("--batch-size: no input", "tracejit run " AFFINE " --batch-size 9");
+    assert_refused("are for pictures", "tracejit run " AFFINE " --mean 0.5");
+    assert_refused("\"fc1\"", "tracejit run mnist --shape image=1x1x32x32");
+}
+
+static void wrong_models_and_places_are_named(void **state) {
+    (void)state;
+    assert_refused("no such model in the zoo (did you mean \"resnet18\"?)", "tracejit run resnet-18");
+    assert_refused("absent.onnx", "tracejit run absent.onnx");
+    assert_refused("cut.tjm", "head -c 100 affine.tjm >cut.tjm; tracejit run cut.tjm");
+    assert_refused("empty.tjm", ": >empty.tjm; tracejit run empty.tjm");
+    assert_refused("x.npy", "tracejit run x.npy");
+    assert_refused("x.npy: is not a folder", "tracejit run " AFFINE " -o x.npy");
+    assert_refused("--threads takes a whole number from 1 to 1024, not \"0\"",
+                   "tracejit run policy --threads 0");
+    assert_refused("--dtype is for models of the zoo", "tracejit run affine.tjm --dtype float64");
+}
+
+static void weights_are_replaced_by_name(void **state) {
+    tj_context *context = *state;
+    tj_tensor *weight = tj_named(tj_ones(context, TJ_FLOAT32, TJ_LIST(2, 3)), "fc.weight");
+    tj_tensor *bias = tj_named(tj_zeros(context, TJ_FLOAT32, TJ_LIST(2)), "fc.bias");
+    write_tensor(tj_tuple(weight, bias), "ones.safetensors");
+    write_tensor(weight, "half.safetensors");
+    assert_contains(shell_output("tracejit run " AFFINE " --weights ones.safetensors"), "6 6 0 0");
+    assert_refused("fc.bias", "tracejit run " AFFINE " --weights half.safetensors");
+    assert_refused("affine1.weight", "tracejit run policy --weights ones.safetensors");
+}
+
+static void classes_are_ranked_and_named(void **state) {
+    (void)state;
+    const char *files[] = {
+        "cat\nd\xc3\xb6g \"1\"",
+        "\xef\xbb\xbf cat \r\nd\xc3\xb6g \"1\"\r\n\r\n",
+        "cat\rd\xf6g \"1\"\r",
+        "[\"cat\", \"d\\u00f6g \\\"1\\\"\"]",
+        "{\"id2label\": {\"1\": \"d\\u00f6g \\\"1\\\"\", \"0\": \"cat\"}}",
+        "{\"0\": [\"n1\", \"cat\"], \"1\": [\"n2\", \"d\\u00f6g \\\"1\\\"\"]}",
+    };
+    for (int i = 0; i < COUNT_OF(files); i++) {
+        scratch_write("labels", files[i]);
+        const cJSON *json = shell_json("tracejit run " AFFINE " --labels labels --json --device reference");
+        assert_string_equal(json_string(json, "top.1.0.label"), "cat");
+        assert_string_equal(json_string(json, "top.1.1.label"), "d\xc3\xb6g \"1\"");
+        assert_true(fabs(json_number(json, "top.1.0.probability") - 1 / (1 + exp(-2))) < 1e-9);
+    }
+    assert_contains(shell_output("printf 'cat\\ndog\\n' | iconv -t UTF-16 >labels; tracejit run " AFFINE
+                                 " --labels labels"),
+                    "row 1:\n   88.08%      0  cat\n   11.92%      1  dog\n");
+    assert_refused("labels: names 3 classes, but the model has 2",
+                   "seq 3 >labels; tracejit run " AFFINE " --labels labels");
+    assert_refused("labels:2: the line is empty",
+                   "printf 'a\\n\\nb' >labels; tracejit run " AFFINE " --labels labels");
+    assert_refused("labels:2: is not valid JSON",
+                   "printf '[\"a\",\\nb]' >labels; tracejit run " AFFINE " --labels labels");
+    assert_refused("x.npy: is not a text file", "tracejit run " AFFINE " --labels x.npy");
+}
+
+static void settings_resize_a_zoo_model(void **state) {
+    (void)state;
+    const char *const refused[][2] = {
+        {"{\"num_classes\": 2.5}", "config: \"num_classes\" is 2.5, but must be a whole number"},
+        {"{\"num_classes\": 1e30}", "must be a whole number from 1 to"},
+        {"{\"classes\": 3}", "config: has no setting that mnist reads"},
+        {"{\"num_classes\": 3, \"num_classes\": 4}", "set twice"},
+        {"[3]", "must hold a JSON object"},
+    };
+    for (int i = 0; i < COUNT_OF(refused); i++) {
+        scratch_write("config", refused[i][0]);
+        assert_refused(refused[i][1], "tracejit run mnist --config config");
+    }
+    scratch_write("config", "{\"num_classes\": 3, \"hidden_act\": \"swish\"}");
+    assert_contains(shell_output("tracejit run mnist --config config --device reference"), "float32 [5, 3]");
+    assert_refused("\"hidden_act\" is swish, but must be gelu", "tracejit run bert --config config");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(outputs_are_written_in_either_format),
+        cmocka_unit_test(inputs_go_by_name_or_in_order),
+        cmocka_unit_test(outputs_are_summarized),
+        cmocka_unit_test(generated_inputs_follow_the_seed_and_the_shape),
+        cmocka_unit_test(wrong_inputs_are_named),
+        cmocka_unit_test(wrong_models_and_places_are_named),
+        cmocka_unit_test(weights_are_replaced_by_name),
+        cmocka_unit_test(classes_are_ranked_and_named),
+        cmocka_unit_test(settings_resize_a_zoo_model),
+    };
+    return cmocka_run_group_tests(tests, fixtures_setup, fixtures_teardown);
+}
