@@ -91,8 +91,13 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     if (!function || !input)
         return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
     Arena scratch = {.env = &context->env};
+    if (!(input = autocast_arguments(function, input))) return context_locate(context, place);
+    /* A source that is evaluated here must not see the caller's scope. */
+    bool suspends = autocast_is_on(context);
+    if (suspends) tj_autocast_begin(context, TJ_FLOAT32);
     tj_tensor *output =
         context->recording ? call_inline(function, &scratch, input) : call_now(function, &scratch, input);
+    if (suspends) tj_autocast_end(context);
     arena_free(&scratch);
     return context_ok(context) ? output : context_locate(context, place);
 }

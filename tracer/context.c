@@ -203,13 +203,17 @@ tj_tensor *tj_scope_end(tj_scope scope, tj_tensor *keep) {
 }
 
 Enclosure enclosure_begin(tj_context *context) {
-    Enclosure enclosure = {tj_scope_begin(context), context->scope_floor};
+    Enclosure enclosure = {tj_scope_begin(context), context->scope_floor, context->autocast.floor};
+    context->autocast.floor = context->autocast.depth;
     context->scope_floor = context->owned.count;
     return enclosure;
 }
 
 tj_tensor *enclosure_end(Enclosure enclosure, tj_tensor *keep) {
-    enclosure.scope.context->scope_floor = enclosure.outer_floor;
+    tj_context *context = enclosure.scope.context;
+    context->scope_floor = enclosure.outer_floor;
+    context->autocast.depth = context->autocast.floor;
+    context->autocast.floor = enclosure.outer_autocast_floor;
     return tj_scope_end(enclosure.scope, keep);
 }
 

@@ -7,10 +7,14 @@ static bool follows_data(const tj_context *context) {
     return !context->recording || context->recording->unrolls;
 }
 
+/* Under autocast a branch or a trip may give either precision, so values cross in float32. */
 static Values tuple_values(tj_context *context, tj_tensor *tuple) {
     Value **values = ARENA_NEW(builder_arena(tracer_builder(context)), Value *, (size_t)tj_count(tuple));
-    for (int i = 0; values && i < tj_count(tuple); i++)
-        values[i] = tensor_value(context, tj_item(tuple, i));
+    for (int i = 0; values && i < tj_count(tuple); i++) {
+        tj_tensor *item = tj_item(tuple, i);
+        values[i] =
+            operand_value(context, TJ_OPERAND(item), autocast_widened(context, tensor_type(item)->dtype));
+    }
     if (!tuple) tensor_check(context, tuple);
     return context_ok(context) ? (Values){values, tj_count(tuple)} : NO_VALUES;
 }
@@ -102,7 +106,8 @@ static bool same_kinds(const While *loop, tj_tensor *state, tj_tensor *next) {
 
 static tj_tensor *next_state(const While *loop, tj_tensor *state) {
     tj_tensor *next = run_callback(loop->place, loop->module, loop->body, state);
-    return same_kinds(loop, state, next) ? cloned(loop->place, "while", next->context, next) : NULL;
+    next = cloned(loop->place, "while", tj_module_context(loop->module), next);
+    return same_kinds(loop, state, next) ? next : NULL;
 }
 
 static tj_tensor *run_while(const While *loop, tj_tensor *state) {

@@ -127,6 +127,15 @@ tj_function *function_from_graph(tj_function *like, const Graph *graph) {
                        &like->options);
 }
 
+tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options) {
+    tj_function *like = function_new(function->module, source, function->method, options);
+    if (!like) return NULL;
+    like->asks_again = function->asks_again;
+    like->is_gradient = function->is_gradient;
+    if (function->wants) like->wants = arena_string(&like->arena, function->wants);
+    return like;
+}
+
 tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options) {
     tj_context *context = function_context(function);
     tj_compile_options chosen;
@@ -134,11 +143,8 @@ tj_function *tj_compile_with(tj_function *function, const tj_compile_options *op
         !check_device(&context->env, chosen.device))
         return NULL;
     chosen.live_weights |= function->is_gradient;
-    tj_function *compiled = function_new(function->module, function->source, function->method, &chosen);
+    tj_function *compiled = function_like(function, function->source, &chosen);
     if (!compiled) return NULL;
-    compiled->asks_again = function->asks_again;
-    compiled->is_gradient = function->is_gradient;
-    if (function->wants) compiled->wants = arena_string(&compiled->arena, function->wants);
     for (Variant *variant = function->first; variant; variant = variant->next)
         function_add_program(compiled, program_retain(variant->program));
     return function_unless_failed(compiled);

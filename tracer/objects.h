@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/bindings.h"
+#include "tracer/autocast.h"
 #include "tracer/recording.h"
 
 #include <pthread.h>
@@ -27,6 +28,7 @@ struct tj_context {
     VEC(Shared *) owned;
     int scope_floor;
 
+    AutocastScopes autocast;
     Step *step;
     Recording *recording;
     int callback_depth;
@@ -47,10 +49,10 @@ void handle_free(Handle *handle);
 
 void context_log(tj_context *context, tj_log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* A scope that code inside it cannot end. */
+/* A scope that code inside it cannot end, and with which the autocast scopes that it began end. */
 typedef struct Enclosure {
     tj_scope scope;
-    int outer_floor;
+    int outer_floor, outer_autocast_floor;
 } Enclosure;
 
 Enclosure enclosure_begin(tj_context *context);

@@ -124,6 +124,10 @@ static Value *stretchable(tj_context *context, Values operands, Value *value) {
 
 /* `room` holds the operands if they change. */
 static Values prepared_operands(tj_context *context, Op op, Values inputs, Value *room[static 3]) {
+    if (autocast_is_on(context)) {
+        Autocast rules = autocast_in_force(context);
+        inputs = autocast_operands(tracer_builder(context), &rules, op, inputs);
+    }
     if (!context->recording || !op_is(op, OP_ELEMENTWISE) || inputs.count < 2 || inputs.count > 3)
         return inputs;
     for (int i = 0; i < inputs.count; i++)

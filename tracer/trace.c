@@ -21,6 +21,7 @@ typedef struct Code {
     Arena arena;
     const char *place, *name;
     tj_forward forward;
+    Autocast autocast; /* as it was for the first trace */
     /* The first example's names, without its data. */
     tj_port *inputs;
     int input_count;
@@ -56,6 +57,7 @@ static Program *trace_again(Source *source, Request *request) {
     for (int i = 0; i < request->options.argument_count; i++)
         example = tj_tuple(example, example_like(code, i, &request->options.arguments[i]));
     context->recording = outer;
+    autocast_enter(context, &code->autocast);
     Program *program = trace_program(code->place, request->module, code->forward, example, code->name, false);
     enclosure_end(enclosure, NULL);
     return program;
@@ -64,7 +66,10 @@ static Program *trace_again(Source *source, Request *request) {
 static tj_tensor *apply_code(Source *source, tj_module *module, const char *method, tj_tensor *input) {
     (void)method;
     const Code *code = (const Code *)source;
-    return run_callback(code->place, module, code->forward, input);
+    autocast_enter(code->context, &code->autocast);
+    tj_tensor *output = run_callback(code->place, module, code->forward, input);
+    tj_autocast_end(code->context);
+    return output;
 }
 
 static const char *copy_or_null(Arena *arena, const char *string) {
@@ -78,6 +83,7 @@ static Source *code_new(const char *place, tj_context *context, tj_forward forwa
     *code = (Code){
         {.make = trace_again, .apply = apply_code}, context, {.env = &context->env}, .forward = forward};
     shared_init(&code->source.shared, destroy_code);
+    code->autocast = autocast_in_force(context);
     code->place = copy_or_null(&code->arena, place);
     code->name = copy_or_null(&code->arena, name);
     code->inputs = ARENA_NEW(&code->arena, tj_port, (size_t)tj_count(example));

@@ -68,6 +68,8 @@ struct tj_function {
 /* Without variants. `source` may be NULL; `options` are of this release, or NULL. */
 tj_function *function_new(tj_module *module, Source *source, const char *method,
                           const tj_compile_options *options);
+/* Without variants, and otherwise as `function`. */
+tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options);
 /* Takes the reference over; NULL only fails. */
 Variant *function_add_program(tj_function *function, Program *program);
 /* Asks the source for a program for these arguments. NULL without an error if it `needs_examples` and

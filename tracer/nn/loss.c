@@ -1,4 +1,5 @@
 /* The losses. */
+#include "tracer/autocast.h"
 #include "tracer/nn/layer.h"
 #include "tracer/ops/table.h"
 
@@ -51,8 +52,9 @@ static Value *class_loss(Layer *layer, Op op, tj_tensor *x, tj_tensor *target,
     if (ignored.kind != TJ_OPERAND_NONE && ignored.kind != TJ_OPERAND_INTEGER)
         return build_fail(layer->b, "`ignore_index` must be an integer");
     Value *scores = tensor_value(layer->context, x), *classes = index_value(layer->context, target);
-    Value *weight =
-        options->weight ? operand_value(layer->context, TJ_OPERAND(options->weight), dtype_of(scores)) : NULL;
+    Value *weight = options->weight ? operand_value(layer->context, TJ_OPERAND(options->weight),
+                                                    autocast_widened(layer->context, dtype_of(scores)))
+                                    : NULL;
     Attrs attrs = {.mode = modes[options->reduction], .ignore_index = ignored.kind ? ignored.integer : -100};
     return tracer_op(layer->context, op, VALUES(scores, classes, weight), &attrs);
 }
@@ -85,7 +87,7 @@ static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tenso
     if (options->reduction != TJ_REDUCE_NONE)
         loss =
             build_reduce_all(b, options->reduction == TJ_REDUCE_SUM ? OP_REDUCE_SUM : OP_REDUCE_MEAN, loss);
-    return build_cast(b, loss, dtype);
+    return build_cast(b, loss, autocast_widened(context, dtype));
 }
 
 tj_tensor *tj_loss_at(const char *place, const char *op, tj_tensor *x, tj_tensor *target,

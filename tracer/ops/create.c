@@ -1,4 +1,5 @@
 /* Making tensors: from data, from a number, and from random numbers. */
+#include "tracer/autocast.h"
 #include "tracer/objects.h"
 
 static bool check_dtype(Builder *b, tj_dtype dtype) {
@@ -60,8 +61,11 @@ tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
     Builder *b = step_begin(&step, tj_context_of(x), place, "full_like");
     if (!b) return NULL;
     tensor_check(x->context, x);
-    return step_result(
-        &step, build_broadcast(b, operand_value(x->context, value, x->type.dtype), type_dims(&x->type)));
+    tj_dtype dtype = x->type.dtype;
+    if (dtype_is_half(dtype) && !number_fits(value.real + (double)value.integer, dtype))
+        dtype = autocast_widened(x->context, dtype);
+    return step_result(&step,
+                       build_broadcast(b, operand_value(x->context, value, dtype), type_dims(&x->type)));
 }
 
 tj_tensor *tj_arange_at(const char *place, tj_context *context, tj_operand count) {

@@ -1,4 +1,5 @@
 /* Elementwise ops. */
+#include "tracer/autocast.h"
 #include "tracer/ops/table.h"
 
 #include <math.h>
@@ -38,7 +39,7 @@ static Value *is_finite(tj_context *context, Value *x) {
 static Value *relu6(tj_context *context, Value *x) {
     Builder *b = tracer_builder(context);
     Value *six = build_like(b, x, 6), *saturated = build_binary(b, OP_LESS_EQUAL, six, x);
-    return build_select(b, saturated, six, apply(context, OP_RELU, x));
+    return tracer_op(context, OP_SELECT, VALUES(saturated, six, apply(context, OP_RELU, x)), NULL);
 }
 
 static Value *mish(tj_context *context, Value *x) {
@@ -193,11 +194,11 @@ static bool loses_number(tj_dtype dtype, tj_operand operand) {
 static Value *binary_value(tj_context *context, const Binary *row, const tj_operand operands[2]) {
     if (!row) return NULL;
     tj_dtype dtype = domain_dtype(row->domain, promoted(operands, 2)), working = dtype;
-    if ((row->op == OP_MUL || row->op == OP_DIV) &&
+    if ((row->op == OP_MUL || row->op == OP_DIV) && !autocast_is_on(context) &&
         (loses_number(dtype, operands[0]) || loses_number(dtype, operands[1])))
         working = dtype_widened(dtype);
-    Value *first = operand_value(context, operands[0], working),
-          *second = operand_value(context, operands[1], working);
+    Value *first = promoted_value(context, operands[0], working),
+          *second = promoted_value(context, operands[1], working);
     Op op = dtype == TJ_BOOL && row->on_bools ? row->on_bools : row->op;
     Value *result =
         tracer_op(context, op, row->swapped ? VALUES(second, first) : VALUES(first, second), NULL);
@@ -217,14 +218,14 @@ tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj
     tj_context *context = operands_context(operands, 3);
     if (!step_begin(&step, context, place, "where")) return NULL;
     tj_dtype dtype = promoted(operands, 2);
-    Value *mask = tensor_value(context, condition), *if_true = operand_value(context, x, dtype);
+    Value *mask = tensor_value(context, condition), *if_true = promoted_value(context, x, dtype);
     return step_result(
-        &step, tracer_op(context, OP_SELECT, VALUES(mask, if_true, operand_value(context, y, dtype)), NULL));
+        &step, tracer_op(context, OP_SELECT, VALUES(mask, if_true, promoted_value(context, y, dtype)), NULL));
 }
 
 /* The bound, or else one that nothing passes. */
 static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype, bool upper) {
-    if (bound.kind != TJ_OPERAND_NONE) return operand_value(context, bound, dtype);
+    if (bound.kind != TJ_OPERAND_NONE) return promoted_value(context, bound, dtype);
     Builder *b = tracer_builder(context);
     if (!dtype_is(dtype, DTYPE_INTEGER)) return build_scalar(b, dtype, upper ? INFINITY : -INFINITY);
     if (dtype_is(dtype, DTYPE_UNSIGNED)) return build_int(b, dtype, upper ? -1 : 0);

@@ -1,5 +1,6 @@
 /* Ops that move elements into a new tensor: joining, tiling, padding and indexing. */
 #include "support/integers.h"
+#include "tracer/autocast.h"
 #include "tracer/tracer.h"
 
 #include <tracejit/ops.h>
@@ -73,8 +74,9 @@ tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_
         before[rank - 1 - i] = pairs.at[2 * i];
         after[rank - 1 - i] = pairs.at[2 * i + 1];
     }
-    Value *fill =
-        chosen.mode == TJ_PAD_CONSTANT && chosen.value != 0 ? build_like(b, value, chosen.value) : NULL;
+    Value *fill = chosen.mode == TJ_PAD_CONSTANT && chosen.value != 0
+                      ? build_scalar(b, autocast_widened(step.context, dtype_of(value)), chosen.value)
+                      : NULL;
     Attrs attrs = {.before = {before, rank}, .after = {after, rank}, .mode = modes[chosen.mode]};
     return step_result(&step, tracer_op(step.context, OP_PAD, VALUES(value, fill), &attrs));
 }

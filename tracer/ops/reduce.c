@@ -1,20 +1,18 @@
 /* Ops along axes: reductions, scans, sorting, and the matrix product. */
+#include "tracer/autocast.h"
 #include "tracer/ops/table.h"
 
 #include <math.h>
 #include <tracejit/ops.h>
 
 typedef struct Reduction {
-    tj_context *context;
     Builder *b;
     Ints axes; /* rising */
     bool keep_dims, biased;
 } Reduction;
 
 static Value *reduce(const Reduction *r, Op op, Value *x, bool keep_dims) {
-    return r->axes.count
-               ? tracer_op(r->context, op, VALUES(x), &(Attrs){.axes = r->axes, .keep_dims = keep_dims})
-               : x;
+    return build_reduce(r->b, op, x, r->axes, keep_dims);
 }
 
 static Value *variance(const Reduction *r, Value *x) {
@@ -98,13 +96,16 @@ tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const t
     if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options)) return step_end(&step, NULL);
     int64_t room[TJ_MAX_RANK];
     Ints axes = rising_axes(b, list_ints(step.context, chosen.axes), tj_rank(x), room);
-    Reduction r = {step.context, b, axes, chosen.keep_dims, chosen.biased};
+    Reduction r = {b, axes, chosen.keep_dims, chosen.biased};
     tj_dtype dtype = domain_dtype(row->domain, tensor_type(x)->dtype);
     Value *value = operand_value(step.context, TJ_OPERAND(x), dtype);
-    if (!row->compose) return step_result(&step, reduce(&r, row->op, value, r.keep_dims));
+    Attrs attrs = {.axes = axes, .keep_dims = r.keep_dims};
+    if (!row->compose)
+        return step_result(&step,
+                           axes.count ? tracer_op(step.context, row->op, VALUES(value), &attrs) : value);
     /* Squares and counts overflow half precision long before the results do. */
-    return step_result(&step,
-                       build_cast(b, row->compose(&r, build_cast(b, value, dtype_widened(dtype))), dtype));
+    Value *wide = row->compose(&r, build_cast(b, value, dtype_widened(dtype)));
+    return step_result(&step, build_cast(b, wide, autocast_widened(step.context, dtype)));
 }
 
 typedef struct Along {
