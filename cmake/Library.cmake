@@ -17,6 +17,10 @@ include(${CMAKE_CURRENT_LIST_DIR}/Protobuf.cmake)
 file(GLOB_RECURSE protos CONFIGURE_DEPENDS serialize/*.proto)
 tracejit_add_protos(tracejit_objects ${protos})
 
+include(${CMAKE_CURRENT_LIST_DIR}/Embed.cmake)
+file(GLOB page_files CONFIGURE_DEPENDS tracer/debug/page/*)
+tracejit_embed(tracejit_objects view_page.h ${page_files})
+
 # Checks run whole networks through the interpreter, so its loops are vectorised in every kind of build.
 file(GLOB interpreter_sources runtime/interpreter/*.c)
 set_source_files_properties(${interpreter_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")

@@ -6,8 +6,10 @@
 #include <tracejit/base.h>
 #include <tracejit/check.h>
 #include <tracejit/context.h>
+#include <tracejit/debug.h>
 #include <tracejit/files.h>
 #include <tracejit/function.h>
+#include <tracejit/graph.h>
 #include <tracejit/module.h>
 #include <tracejit/nn.h>
 #include <tracejit/ops.h>

@@ -36,6 +36,10 @@ typedef struct TjirStyle {
 
 void graph_print(Text *text, const Graph *graph);
 void graph_print_styled(Text *text, const Graph *graph, TjirStyle style);
+/* `axis = 1, mode = "sum"` */
+void attrs_print(Text *text, const Attrs *attrs, TjirStyle style);
+/* By value id, what follows the `%` when a valid graph is printed, without quotes. */
+const char **graph_value_labels(Arena *arena, const Graph *graph);
 void model_print(Text *text, const Model *model, TjirStyle style);
 bool tjir_write(Env *env, const Model *model, const char *path);
 

@@ -33,3 +33,10 @@ bool utf8_is_valid(const char *string) {
         if ((size = utf8_character_size(string)) == 0) return false;
     return true;
 }
+
+const char *printable_copy(Arena *arena, const char *string) {
+    char *copy = string ? arena_string(arena, string) : NULL;
+    for (char *c = copy; c && *c; c += utf8_character_size(c))
+        if (utf8_character_size(c) == 0 || (unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+    return copy ? copy : "";
+}

@@ -199,7 +199,10 @@ bool tracer_draw(tj_context *context, Value **key, Value **counter) {
     Builder *b = tracer_builder(context);
     Recording *recording = context->recording;
     if (!recording) {
-        uint64_t *state = context->random->array->data;
+        Array *next = array_copy(&context->env, context->random->array);
+        if (!next) return false;
+        array_release(tensor_exchange(context->random, next));
+        uint64_t *state = next->data;
         *key = build_int(b, TJ_UINT64, (int64_t)state[0]);
         *counter = build_int(b, TJ_UINT64, (int64_t)state[1]++);
         return builder_ok(b);

@@ -9,13 +9,16 @@
 #ifndef TRACEJIT_CHECK_H
 #define TRACEJIT_CHECK_H
 
-#include <tracejit/function.h>
+#include <tracejit/graph.h>
 
 TJ_BEGIN_DECLARATIONS
 
 /** Later releases may add fields at the end. */
 typedef struct tj_check_report {
     bool passed;
+    /** Some error is past the tolerance, but no larger than what rounding alone does to the interpreter's own
+     * result, as happens with gradients through many ReLUs. That passes, unless a tolerance was given. */
+    bool sensitive;
     int runs; /**< sets of inputs that were tried */
 
     /** The worst error of each stage: a distance, relative to the largest element of the expected tensor.
@@ -24,7 +27,7 @@ typedef struct tj_check_report {
     double optimized_error;  /**< after each pass, against the graph */
     double compiled_error;   /**< on the device, against the graph */
     double reimported_error; /**< saved and loaded, against the graph */
-    double gradient_error;   /**< gradients against finite differences, then optimised and compiled */
+    double gradient_error;   /**< the worst of the first three stages, for the gradients */
 
     /** The first mismatch. All are NULL if the check passed, and the last three may be NULL anyway. */
     const char *message; /**< all that follows, with the worst element, as one line */
@@ -49,6 +52,8 @@ typedef struct tj_check_options {
     void *user;
     /** On a mismatch, the smallest graph that shows it goes here as graph.tjir, with input_0.npy, ... */
     const char *failure_folder;
+    const tj_pass *passes; /**< one's own, to be checked after the library's */
+    int pass_count;
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then

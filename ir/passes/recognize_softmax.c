@@ -37,12 +37,33 @@ static Value *build_keys(Builder *b, Value *transposed, double *factor) {
     return build_transpose(b, without_scalings(b, transpose->inputs[0], factor), (Ints){axes, given.count});
 }
 
+/* p, if `weights` is select(p != p, 0, p) and nothing else uses p. PyTorch exports that for wholly masked
+ * rows. */
+static Value *before_nan_is_zeroed(Builder *b, const Value *weights) {
+    const Node *select = private_source(b, weights, OP_SELECT);
+    const Node *test = select ? private_source(b, select->inputs[0], OP_NOT_EQUAL) : NULL;
+    Value *p = test ? select->inputs[2] : NULL;
+    bool zeroes = p && test->inputs[0] == p && test->inputs[1] == p && value_is_number(select->inputs[1], 0);
+    return zeroes && p->uses == 3 && type_equal(&p->type, &weights->type) ? p : NULL;
+}
+
+/* A softmax row is NaN wholly or not at all, and zeroed it gives the sum of 0 * v. Where a sound row gives
+ * NaN, some value is not finite, and that sum is NaN too. */
+static Value *build_zeroed_rows(Builder *b, Value *attention, Value *values) {
+    Value *zeroed = build_reduce(b, OP_REDUCE_SUM, build_with(b, OP_MUL, values, 0), INTS(-2), true);
+    return build_select(b, build_binary(b, OP_NOT_EQUAL, attention, attention), zeroed, attention);
+}
+
 /* matmul(softmax(alpha * matmul(q, k') + mask), v), where the factor may be shared out over q, k and the
  * product. Masking by `select` is another function: it hides a NaN that adding a mask lets through. */
 static void recognize_one_attention(void *user, Builder *b, Node *node) {
     (void)user;
-    const Node *softmax = node->op == OP_MATMUL ? private_source(b, node->inputs[0], OP_SOFTMAX) : NULL;
-    if (!softmax || softmax->attrs->axis != rank_of(node->inputs[0]) - 1) return;
+    if (node->op != OP_MATMUL) return;
+    const Value *unzeroed = before_nan_is_zeroed(b, node->inputs[0]);
+    const Node *softmax =
+        unzeroed ? made_by(unzeroed, OP_SOFTMAX) : private_source(b, node->inputs[0], OP_SOFTMAX);
+    if (!softmax || softmax->parent != node->parent || softmax->attrs->axis != rank_of(node->inputs[0]) - 1)
+        return;
     Value *scores = softmax->inputs[0], *mask = NULL;
     Attrs attrs = {0};
     const Node *product = product_behind(b, scores, &attrs.alpha);
@@ -57,6 +78,7 @@ static void recognize_one_attention(void *user, Builder *b, Node *node) {
     Value *keys = build_keys(b, product->inputs[1], &attrs.alpha);
     if (!isnormal(attrs.alpha)) return;
     Value *attention = build(b, OP_ATTENTION, VALUES(queries, keys, node->inputs[1], mask), &attrs);
+    if (unzeroed) attention = build_zeroed_rows(b, attention, node->inputs[1]);
     if (attention && type_equal(&attention->type, &node->results[0]->type))
         replace_keeping_uses(node->results[0], attention);
 }

@@ -26,6 +26,8 @@ typedef struct Printer {
     Map labels;    /* from a value to its Reference */
     Map last_used; /* from a name to the latest Reference with it */
     int unnamed_count;
+    Arena *spelling_arena; /* if set, `spellings` gets each value's label, by id */
+    const char **spellings;
 } Printer;
 
 /* How a value is referred to: `%name`, `%name~2` for the second of that name, or `%7`. */
@@ -76,6 +78,12 @@ static void print_name(Printer *printer, const char *name) {
         print_string(printer, name);
 }
 
+static const char *spelling_of(Arena *arena, const Reference *reference) {
+    if (!reference->name) return arena_format(arena, "%d", reference->number);
+    return reference->number > 1 ? arena_format(arena, "%s~%d", reference->name, reference->number)
+                                 : reference->name;
+}
+
 static const Reference *new_reference(Printer *printer, const Value *value, const char *name) {
     Reference *reference = ARENA_NEW(&printer->scratch, Reference, 1);
     if (!reference) return NULL;
@@ -83,6 +91,8 @@ static const Reference *new_reference(Printer *printer, const Value *value, cons
     *reference = (Reference){name, !name ? printer->unnamed_count++ : namesake ? namesake->number + 1 : 1};
     if (name) map_put_string(&printer->scratch, &printer->last_used, name, reference);
     map_put_pointer(&printer->scratch, &printer->labels, value, reference);
+    if (printer->spelling_arena)
+        printer->spellings[value->id] = spelling_of(printer->spelling_arena, reference);
     return reference;
 }
 
@@ -185,14 +195,24 @@ static void print_attr_value(Printer *printer, AttrKind kind, const void *field)
     }
 }
 
-static void print_attrs(Printer *printer, const Attrs *attrs) {
+static void print_attr_list(Printer *printer, const Attrs *attrs) {
     int printed = 0;
     for (AttrKey key = 0; key < ATTR_KEY_COUNT; key++) {
         if (!attr_present(attrs, key)) continue;
-        text_format(printer->text, "%s%s = ", printed++ ? ", " : " {", attr_table[key].name);
+        text_format(printer->text, "%s%s = ", printed++ ? ", " : "", attr_table[key].name);
         print_attr_value(printer, attr_table[key].kind, attr_field(attrs, key));
     }
-    if (printed) put(printer, "}");
+}
+
+static void print_attrs(Printer *printer, const Attrs *attrs) {
+    if (attrs_equal(attrs, &no_attrs)) return;
+    put(printer, " {");
+    print_attr_list(printer, attrs);
+    put(printer, "}");
+}
+
+void attrs_print(Text *text, const Attrs *attrs, TjirStyle style) {
+    print_attr_list(&(Printer){.text = text, .style = style}, attrs);
 }
 
 /* ---- Nodes */
@@ -287,7 +307,12 @@ static void print_outputs(Printer *printer, const Graph *graph) {
 }
 
 static void print_graph(Printer *printer, const Graph *graph) {
-    Printer own = {printer->text, printer->file, printer->style, .scratch = {.env = printer->text->env}};
+    Printer own = {printer->text,
+                   printer->file,
+                   printer->style,
+                   .scratch = {.env = printer->text->env},
+                   .spelling_arena = printer->spelling_arena,
+                   .spellings = printer->spellings};
     put(&own, "graph ");
     print_name(&own, graph->name);
     print_inputs(&own, graph);
@@ -340,6 +365,17 @@ void graph_print_styled(Text *text, const Graph *graph, TjirStyle style) {
 
 void graph_print(Text *text, const Graph *graph) {
     graph_print_styled(text, graph, (TjirStyle){0});
+}
+
+const char **graph_value_labels(Arena *arena, const Graph *graph) {
+    Text unused = {.env = arena->env};
+    const char **spellings = ARENA_NEW(arena, const char *, graph->value_count);
+    if (spellings)
+        print_graph(
+            &(Printer){&unused, .style = {true, true}, .spelling_arena = arena, .spellings = spellings},
+            graph);
+    text_free(&unused);
+    return env_failed(arena->env) ? NULL : spellings;
 }
 
 void model_print(Text *text, const Model *model, TjirStyle style) {

@@ -231,6 +231,30 @@ static void attention_gathers_its_factors(void **state) {
         "  return %y }");
 }
 
+static void a_wholly_masked_row_still_gives_zeros(void **state) {
+    assert_rewrites(*state, recognize_attention,
+                    "graph g(%q: f32[2, 4], %k: f32[4, 3], %v: f32[3, 5]) {"
+                    "  %mask = constant() {data = f32[2, 1] [0, -inf]}"
+                    "  %zero = constant() {data = f32[] 0}"
+                    "  %0 = matmul(%q, %k)"
+                    "  %1 = add(%0, %mask)"
+                    "  %p = softmax(%1) {axis = 1}"
+                    "  %2 = not_equal(%p, %p)"
+                    "  %3 = select(%2, %zero, %p)"
+                    "  %y = matmul(%3, %v)"
+                    "  return %y }",
+                    "graph g(%q: f32[2, 4], %k: f32[4, 3], %v: f32[3, 5]) {"
+                    "  %mask = constant() {data = f32[2, 1] [0, -inf]}"
+                    "  %0 = transpose(%k) {axes = [1, 0]}"
+                    "  %1 = attention(%q, %0, %v, %mask) {alpha = 1}"
+                    "  %zero = constant() {data = f32[] 0}"
+                    "  %2 = mul(%v, %zero)"
+                    "  %3 = reduce_sum(%2) {axes = [0], keep_dims = true}"
+                    "  %4 = not_equal(%1, %1)"
+                    "  %y = select(%4, %3, %1)"
+                    "  return %y }");
+}
+
 static void attention_needs_the_last_axis_and_private_weights(void **state) {
     assert_unchanged(
         *state, recognize_attention,
@@ -283,6 +307,7 @@ int main(void) {
         ENV_TEST(gelu_and_silu_are_found_in_any_grouping),
         ENV_TEST(other_numbers_and_other_operands_are_no_gelu),
         ENV_TEST(attention_gathers_its_factors),
+        ENV_TEST(a_wholly_masked_row_still_gives_zeros),
         ENV_TEST(attention_needs_the_last_axis_and_private_weights),
         ENV_TEST(cross_entropy_needs_the_axis_of_classes),
     };

@@ -1,0 +1,21 @@
+/* Deciding whether some outputs are the ones that the interpreter gave for a specimen. */
+#pragma once
+
+#include "runtime/compare.h"
+#include "tracer/check/specimen.h"
+
+typedef struct Verdict {
+    bool agrees;
+    bool sensitive; /* it agrees only because rounding moves the specimen's own outputs as much */
+    double error;   /* the worst of any output */
+    int output;     /* the first that does not agree */
+    Label how;      /* its worst element */
+} Verdict;
+
+/* A positive `tolerance` is held to strictly. With zero, it is that of each output's dtype, or else a few
+ * times what rounding alone does to that output. */
+Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tolerance);
+/* Bit for bit. */
+Verdict judge_bits(Array *const *expected, Array *const *actual, int count);
+/* The tolerance for one array: `relative` if that is positive, else that of its dtype. */
+Tolerance tolerance_for(const Array *expected, double relative);

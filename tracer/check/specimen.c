@@ -1,0 +1,116 @@
+/* Making, running and writing specimens. */
+#include "tracer/check/specimen.h"
+
+#include "ir/rewrite.h"
+#include "serialize/npy.h"
+#include "serialize/tjir.h"
+#include "tracer/variant.h"
+
+typedef struct ArrayList {
+    Shared shared;
+    Env *env;
+    int count;
+    Array *at[];
+} ArrayList;
+
+static void destroy_list(Shared *shared) {
+    ArrayList *list = (ArrayList *)shared;
+    for (int i = 0; i < list->count; i++)
+        array_release(list->at[i]);
+    env_free(list->env, list);
+}
+
+Array **scoped_arrays(tj_context *context, int count) {
+    Env *env = context_env(context);
+    ArrayList *list =
+        context_ok(context) ? env_alloc(env, 1, sizeof *list + (size_t)count * sizeof(Array *)) : NULL;
+    if (!list) return NULL;
+    shared_init(&list->shared, destroy_list);
+    list->env = env;
+    list->count = count;
+    return context_adopt(context, &list->shared) ? list->at : NULL;
+}
+
+bool keep_value(void *arrays, Env *env, const Value *value, Array *array) {
+    (void)env;
+    Array **kept = (Array **)arrays + value->id;
+    array_release(*kept);
+    *kept = array_retain(array);
+    return true;
+}
+
+static void destroy_specimen(Shared *shared) {
+    Specimen *specimen = (Specimen *)shared;
+    graph_free(specimen->graph);
+    env_free(context_env(specimen->context), specimen);
+}
+
+Specimen *specimen_new(tj_context *context, Graph *graph, Array *const *inputs) {
+    Array **arrays =
+        graph && inputs ? scoped_arrays(context, graph->inputs.count + graph->outputs.count) : NULL;
+    Specimen *specimen = arrays ? ENV_NEW(context_env(context), Specimen, 1) : NULL;
+    if (!specimen) {
+        graph_free(graph);
+        return NULL;
+    }
+    *specimen = (Specimen){.context = context,
+                           graph,
+                           arrays,
+                           arrays + graph->inputs.count,
+                           graph->inputs.count,
+                           graph->outputs.count};
+    shared_init(&specimen->shared, destroy_specimen);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        graph->inputs.at[i].kind = PORT_ARGUMENT;
+        arrays[i] = array_retain(inputs[i]);
+    }
+    for (int i = 0; i < graph->outputs.count; i++)
+        graph->outputs.at[i].kind = PORT_ARGUMENT;
+    return context_adopt(context, &specimen->shared) ? specimen : NULL;
+}
+
+bool specimen_run(Specimen *specimen, const Observer *observer) {
+    return specimen && interpret_graph(context_env(specimen->context), specimen->graph,
+                                       &(Call){specimen->inputs, specimen->outputs}, observer);
+}
+
+Specimen *specimen_of_call(tj_function *function, tj_tensor *input, bool constant_weights) {
+    const Program *program = function_program(function);
+    if (!program) return NULL;
+    tj_context *context = function->context;
+    Env *env = context_env(context);
+    const Variant *variant = function->first;
+    if (program_broken_mode(program)) mode_guard_fail(env, program_broken_mode(program));
+    if (tj_count(input) != variant->input_count)
+        env_fail(env, TJ_ERROR_ARGUMENT, "the function takes %d inputs, not %d", variant->input_count,
+                 tj_count(input));
+    Array **inputs = scoped_arrays(context, program->graph->inputs.count);
+    for (int i = 0, count = 0, argument = 0; inputs && i < program->graph->inputs.count; i++) {
+        const Port *port = &program->graph->inputs.at[i];
+        tj_tensor *source = port->kind == PORT_RANDOM ? context->random : program->weights[i];
+        Array *array = tensor_array(source ? source : tj_item(input, argument++));
+        if (!array) {
+            env_locate(env, "\"%s\"", port->name);
+            return NULL;
+        }
+        if (!constant_weights || !variant->frozen[i]) inputs[count++] = array_retain(array);
+    }
+    if (!inputs) return NULL;
+    return specimen_new(
+        context, constant_weights ? variant_graph(variant, env) : graph_clone(env, program->graph), inputs);
+}
+
+bool specimen_write(const Specimen *specimen, const char *folder) {
+    Env *env = context_env(specimen->context);
+    Model *model = file_make_folders(env, folder) ? model_new(env) : NULL;
+    Graph *graph = model ? graph_clone(env, specimen->graph) : NULL;
+    const char *path =
+        graph && model_add_graph(model, graph) ? arena_format(&model->arena, "%s/graph.tjir", folder) : NULL;
+    bool ok = path && tjir_write(env, model, path);
+    for (int i = 0; ok && i < specimen->input_count; i++) {
+        path = arena_format(&model->arena, "%s/input_%d.npy", folder, i);
+        ok = path && npy_write(env, specimen->inputs[i], path);
+    }
+    model_free(model);
+    return ok;
+}

@@ -1,0 +1,20 @@
+/* The stages of a check. Each compares something with a specimen that has run, notes its error in *error,
+ * reports a mismatch, and returns whether the check goes on. `function` has the one graph that the specimen
+ * was made from. */
+#pragma once
+
+#include "tracer/check/report.h"
+
+/* The optimiser's passes, and then those of the options. */
+bool check_passes(Check *check, const Specimen *specimen, double *error);
+/* Gives the outputs of `function`, which is compiled for the device; NULL if the check does not go on. */
+Array **check_compiled(Check *check, tj_function *function, tj_tensor *input, const Specimen *specimen,
+                       double *error);
+
+/* Saves the function at `path` and loads it, and compares what the two hold. The innermost scope frees the
+ * result, which is NULL if the check does not go on. */
+tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input);
+/* The same through a temporary .tjm file. */
+tj_function *check_saved_temporarily(Check *check, tj_function *function);
+/* The loaded function gives the very bits of `expected`, which has an array for each output port. */
+bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *const *expected);
