@@ -34,7 +34,10 @@ ExitStatus context_close(tj_context *context, ExitStatus status) {
 bool subject_make_module(Subject *subject) {
     const Options *options = subject->options;
     if (options->method) return fail("--method is for files, and %s is a model of the zoo", subject->name);
-    tj_dtype dtype = options->dtype ? tj_dtype_named(options->dtype) : subject->zoo->dtype;
+    /* Mixed precision would leave a float64 model as it is. */
+    tj_dtype dtype = options->dtype ? tj_dtype_named(options->dtype)
+                     : options->amp ? TJ_FLOAT32
+                                    : subject->zoo->dtype;
     if (options->dtype && !is_arithmetic_float(dtype))
         return fail("--dtype takes float64, float32, float16 or bfloat16, not \"%s\"", options->dtype);
     if (options->config && !read_settings(options->config, &subject->settings)) return false;
@@ -120,8 +123,11 @@ static bool open_file(Subject *subject, Purpose purpose) {
 
 ExitStatus with_subject(const char *name, const Options *options, Purpose purpose,
                         ExitStatus (*action)(Subject *subject)) {
+    if (!amp_usage_is_sound(options)) return EXIT_BAD_INPUT;
     Subject subject = {name, options, context_open(options), zoo_find(name)};
     bool opened = subject.zoo ? open_zoo_model(&subject, purpose) : open_file(&subject, purpose);
+    /* A check makes the mixed function itself, since it needs this one to compare with. */
+    if (opened && purpose != TO_CHECK) opened = (subject.function = amp_function(options, subject.function));
     return context_close(subject.context, opened ? action(&subject) : EXIT_BAD_INPUT);
 }
 

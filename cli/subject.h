@@ -1,12 +1,13 @@
 /* The subject of a command: the model that MODEL names, traced or loaded, with the inputs to call it on. */
 #pragma once
 
-#include "cli/command.h"
+#include "cli/amp.h"
 #include "models/zoo.h"
 
 /* What with_subject reads, for the commands' lists of options. */
-#define MODEL_OPTIONS \
-    OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, OPTION_verbose
+#define MODEL_OPTIONS                                                                         \
+    OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, \
+        OPTION_verbose, AMP_OPTIONS
 #define INPUT_OPTIONS \
     OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_resize, OPTION_crop, OPTION_mean, OPTION_std
 #define DEVICE_OPTIONS OPTION_device, OPTION_threads, OPTION_exact

@@ -4,7 +4,7 @@
 #include "tracer/variant.h"
 
 #include <math.h>
-#include <string.h>
+
 #include <tracejit/autocast.h>
 
 typedef struct Conversion {
@@ -20,21 +20,27 @@ static void keep_module(Conversion *conversion, tj_module *module) {
         map_put_pointer(conversion->scratch, &conversion->kept, below.weights.at[i].weight, module);
 }
 
-/* With `required`, a type that no module has is an error: it is most likely misspelt. */
-static void keep_types(Conversion *conversion, const Inventory *tree, const char *types, bool required) {
-    for (const char *next = types; next && *(next += strspn(next, ", "));) {
-        const char *type = arena_substring(conversion->scratch, next, strcspn(next, ", "));
-        if (!type) return;
-        bool found = false;
-        for (int i = 0; i < tree->modules.count; i++) {
-            if (!tj_has_type(tree->modules.at[i].module, type)) continue;
-            keep_module(conversion, tree->modules.at[i].module);
-            found = true;
-        }
-        if (required && !found)
-            env_fail(conversion->scratch->env, TJ_ERROR_ARGUMENT, "no module has the type \"%s\"", type);
-        next += strlen(type);
+/* Returns whether any module has the type. */
+static bool keep_type(Conversion *conversion, const Inventory *tree, const char *type) {
+    bool found = false;
+    for (int i = 0; i < tree->modules.count; i++) {
+        if (!tj_has_type(tree->modules.at[i].module, type)) continue;
+        keep_module(conversion, tree->modules.at[i].module);
+        found = true;
     }
+    return found;
+}
+
+static void keep_named(Conversion *conversion, tj_module *root, const char *path) {
+    tj_tensor *weight = module_find_weight(root, path);
+    tj_module *module = module_find_child(root, path);
+    if (weight)
+        map_put_pointer(conversion->scratch, &conversion->kept, weight, weight);
+    else if (module)
+        keep_module(conversion, module);
+    else
+        env_fail(conversion->scratch->env, TJ_ERROR_ARGUMENT, "there is no module or weight \"%s\" to keep",
+                 path);
 }
 
 static void keep_listed(Conversion *conversion, const Inventory *tree, tj_module *module) {
@@ -69,9 +75,14 @@ static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_
     if (options->keep) keep_listed(conversion, tree, options->keep);
     for (int i = 0; options->keep_list && i < options->keep_count; i++)
         keep_listed(conversion, tree, options->keep_list[i]);
-    keep_types(conversion, tree, options->keep_types, true);
+    Arena *scratch = conversion->scratch;
+    for (const char *rest = options->keep_names, *name; (name = next_listed_name(scratch, &rest));)
+        keep_named(conversion, tree->modules.at[0].module, name);
+    for (const char *rest = options->keep_types, *type; (type = next_listed_name(scratch, &rest));)
+        if (!keep_type(conversion, tree, type))
+            env_fail(scratch->env, TJ_ERROR_ARGUMENT, "no module has the type \"%s\"", type);
     if (conversion->dtype == TJ_FLOAT32) return;
-    keep_types(conversion, tree, "Norm", false);
+    keep_type(conversion, tree, "Norm");
     const Program *program = options->function ? function_program(options->function) : NULL;
     if (program) keep_wide_operands(conversion, program, program->graph->body);
 }

@@ -48,6 +48,8 @@ typedef struct tj_convert_options {
     tj_module *keep;
     tj_module *const *keep_list;
     int keep_count;
+    /** Paths of modules or of weights, between commas or spaces: "fc, layer1.0.conv1.weight". */
+    const char *keep_names;
     /** Module types, between commas or spaces. A type stands for those derived from it too: see tj_add_type.
      */
     const char *keep_types;

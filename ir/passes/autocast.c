@@ -33,19 +33,26 @@ static bool has_fixed_dtypes(Op op) {
     return op == OP_CAST || op == OP_BITCAST || op == OP_RECODE || op_is(op, OP_HAS_BLOCKS);
 }
 
+const char *next_listed_name(Arena *arena, const char **list) {
+    if (!*list || !*(*list += strspn(*list, ", "))) return NULL;
+    const char *start = *list;
+    *list += strcspn(start, ", ");
+    return arena_substring(arena, start, (size_t)(*list - start));
+}
+
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision) {
-    for (const char *next = names; next && *(next += strspn(next, ", "));) {
-        size_t length = strcspn(next, ", ");
-        Label name = {0};
-        label_append(&name, "%.*s", (int)(length < sizeof name.text ? length : sizeof name.text), next);
-        Op op = op_named(name.text);
-        if (op == OP_COUNT) return env_fail(env, TJ_ERROR_ARGUMENT, "there is no op \"%s\"", name.text);
-        if (has_fixed_dtypes(op))
-            return env_fail(env, TJ_ERROR_ARGUMENT, "autocast cannot change the dtypes of %s", name.text);
-        rules->precisions[op] = (uint8_t)precision;
-        next += length;
+    Arena scratch = {.env = env};
+    for (const char *name; (name = next_listed_name(&scratch, &names));) {
+        Op op = op_named(name);
+        if (op == OP_COUNT)
+            env_fail(env, TJ_ERROR_ARGUMENT, "there is no op \"%s\"", name);
+        else if (has_fixed_dtypes(op))
+            env_fail(env, TJ_ERROR_ARGUMENT, "autocast cannot change the dtypes of %s", name);
+        else
+            rules->precisions[op] = (uint8_t)precision;
     }
-    return true;
+    arena_free(&scratch);
+    return !env_failed(env);
 }
 
 bool number_fits(double number, tj_dtype dtype) {

@@ -16,7 +16,9 @@ typedef struct Autocast {
 } Autocast;
 
 Autocast autocast_defaults(tj_dtype dtype);
-/* Moves the ops that `names` lists, between commas or spaces, to a precision. `names` may be NULL. */
+/* Takes the first name off a list of them between commas or spaces, which may be NULL. NULL at its end. */
+const char *next_listed_name(Arena *arena, const char **list);
+/* Moves the ops of such a list to a precision. */
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision);
 
 static inline bool dtype_is_half(tj_dtype dtype) {

@@ -326,6 +326,7 @@ static void each_form_of_exclusion_keeps_its_modules(void **state) {
         {{.keep = NULL}, "hffhh"},
         {{.keep = tj_child(m, "gate")}, "hfffh"},
         {{.keep_list = list, .keep_count = 2}, "fffhf"},
+        {{.keep_names = "conv.bias,gate"}, "ffffh"},
         {{.keep_types = "Head"}, "hffhf"},
         {{.keep_types = "Linear"}, "hffff"},
         {{.keep_types = "Conv, Gate"}, "ffffh"},
