@@ -9,15 +9,28 @@ static tj_listing chosen_listing(const Options *options) {
     return options->kernels ? TJ_LISTING_KERNELS : TJ_LISTING_GRAPH;
 }
 
-static ExitStatus print_subject(Subject *subject) {
+static const char *describe(const Subject *subject) {
     const Options *options = subject->options;
-    tj_function *function = subject_compile(subject, subject->function, false);
-    const char *text = tj_function_listing(function, chosen_listing(options));
+    tj_function *function = subject->function;
+    if (options->passes) {
+        tj_graph *graph = tj_graph_of(function, .constant_weights = true);
+        tj_run_passes(graph, options->passes, .exact = options->exact);
+        if (!options->summary && chosen_listing(options) == TJ_LISTING_GRAPH) return tj_graph_text(graph);
+        function = tj_graph_function(graph);
+    }
+    if (options->summary) return tj_summary(function, subject->inputs);
+    return tj_function_listing(subject_compile(subject, function, false), chosen_listing(options));
+}
+
+static ExitStatus print_subject(Subject *subject) {
+    const char *text = describe(subject);
     if (text) (void)fputs(text, stdout);
     return exit_status(text);
 }
 
 static ExitStatus print(const Options *options) {
+    if (options->summary && chosen_listing(options) != TJ_LISTING_GRAPH)
+        return exit_status(fail("--summary goes with neither --kernels nor --emit"));
     return with_subject(options->operands.items[0], options, TO_DESCRIBE, print_subject);
 }
 
@@ -29,8 +42,11 @@ const Command print_command = {
     .summary = "show a model's graph, its kernels or their code",
     .details = "Prints the graph as .tjir text, without the weights, or what the compiler makes of it.",
     .examples = "print mnist\n"
+                "print resnet50 --summary\n"
+                "print resnet18 --passes optimize,fusion\n"
                 "print model.onnx --kernels\n"
                 "print policy --emit asm",
-    .options = OPTIONS(OPTION_kernels, OPTION_emit, INPUT_OPTIONS, MODEL_OPTIONS, DEVICE_OPTIONS),
+    .options = OPTIONS(OPTION_passes, OPTION_summary, OPTION_kernels, OPTION_emit, INPUT_OPTIONS,
+                       MODEL_OPTIONS, DEVICE_OPTIONS),
     .run = print,
 };

@@ -3,6 +3,7 @@
 #include "cli/labels.h"
 #include "cli/subject.h"
 #include "cli/summary.h"
+#include "cli/value_names.h"
 
 static bool write_tensors(const Options *options, const char *stem, tj_tensor *tuple) {
     bool ok = true;
@@ -12,6 +13,31 @@ static bool write_tensors(const Options *options, const char *stem, tj_tensor *t
     return ok;
 }
 
+/* Writes the values of --dump, or without -o adds them to what is shown. */
+static bool dump_values(const Subject *subject, cJSON *json) {
+    const Options *options = subject->options;
+    if (options->dumps.count == 0) return true;
+    tj_tensor *values =
+        tj_inspect(subject->function, subject->inputs, options->dumps.items, options->dumps.count);
+    cJSON *summaries = cJSON_AddArrayToObject(json, "values");
+    bool ok = values != NULL;
+    for (int i = 0; ok && i < tj_count(values); i++) {
+        tj_tensor *value = tj_item(values, i);
+        if (options->output_folder)
+            ok = tj_save_tensor(value, formatted("%s/%s.%s", options->output_folder,
+                                                 value_file_stem(tj_name(value)), options->tensor_format));
+        if (json || !options->output_folder) ok = ok && summarize(value, summaries);
+    }
+    return ok;
+}
+
+static ExitStatus look_for_nan(const Subject *subject) {
+    const tj_check_report *report = tj_find_nan(subject->function, subject->inputs);
+    if (!report || report->passed) return exit_status(report);
+    fail("%s: %s", subject->name, report->message);
+    return EXIT_CHECK_FAILED;
+}
+
 static ExitStatus run_subject(Subject *subject) {
     const Options *options = subject->options;
     Words labels = {0};
@@ -19,11 +45,16 @@ static ExitStatus run_subject(Subject *subject) {
     if (options->output_folder && !make_folders(options->output_folder)) return EXIT_BAD_INPUT;
     if (options->save_inputs && !write_tensors(options, "input", subject->inputs)) return EXIT_BAD_INPUT;
 
-    tj_tensor *outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
-    if (!outputs || (options->output_folder && !write_tensors(options, "output", outputs)))
-        return EXIT_BAD_INPUT;
+    ExitStatus status = options->stop_at_nan ? look_for_nan(subject) : EXIT_DONE;
+    if (status != EXIT_DONE) return status;
 
     cJSON *json = options->json ? cJSON_CreateObject() : NULL;
+    /* Before the call, which may change the state. */
+    if (!dump_values(subject, json)) return exit_status(json_print_if(false, json));
+    tj_tensor *outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
+    if (!outputs || (options->output_folder && !write_tensors(options, "output", outputs)))
+        return exit_status(json_print_if(false, json));
+
     bool is_shown = options->json || !options->output_folder, ok = true;
     cJSON *summaries = cJSON_AddArrayToObject(json, "outputs");
     for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
@@ -57,8 +88,10 @@ const Command run_command = {
         "run resnet18 --weights model.safetensors -i cat.jpg --labels classes.txt\n"
         "run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n"
         "run model.onnx -i cat.jpg --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 3\n"
+        "run resnet18 --dump layer1 --dump fc -o values\n"
         "run traced.pt --shape x=1x3x224x224",
-    .options = OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs,
-                       OPTION_labels, OPTION_top, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
+    .options =
+        OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs, OPTION_labels,
+                OPTION_top, OPTION_dumps, OPTION_stop_at_nan, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
     .run = run,
 };
