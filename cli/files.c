@@ -94,17 +94,27 @@ bool make_folders(const char *path) {
     return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) || fail("%s: is not a folder", path);
 }
 
-bool list_files(const char *folder, Words *names) {
+static bool list_entries(const char *folder, mode_t kind, Words *names) {
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort);
     if (count < 0) return fail("%s: %s", folder, strerror(errno));
     *names = (Words){LASTING(const char *, count), 0};
     for (int i = 0; i < count; i++) {
         struct stat status;
-        if (stat(formatted("%s/%s", folder, entries[i]->d_name), &status) == 0 && S_ISREG(status.st_mode))
+        bool hidden_folder = kind == S_IFDIR && entries[i]->d_name[0] == '.';
+        if (!hidden_folder && stat(formatted("%s/%s", folder, entries[i]->d_name), &status) == 0 &&
+            (status.st_mode & S_IFMT) == kind)
             names->items[names->count++] = formatted("%s", entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);
     return true;
+}
+
+bool list_files(const char *folder, Words *names) {
+    return list_entries(folder, S_IFREG, names);
+}
+
+bool list_folders(const char *folder, Words *names) {
+    return list_entries(folder, S_IFDIR, names);
 }

@@ -19,3 +19,5 @@ bool write_text_file(const char *path, const char *text);
 bool make_folders(const char *path);
 /* The names of the regular files in a folder, sorted. */
 bool list_files(const char *folder, Words *names);
+/* The same for its folders, leaving out hidden ones. */
+bool list_folders(const char *folder, Words *names);

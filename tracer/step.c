@@ -234,12 +234,23 @@ static Array *view_array(tj_tensor *view) {
     return view->array = array;
 }
 
+/* A weight that is only ever compiled in is never copied. The copy keeps the old array, which a call on
+ * another thread may be reading. */
+static Array *aligned_array(tj_tensor *tensor) {
+    if (array_is_aligned(tensor->array)) return tensor->array;
+    Array *copy = array_copy(&tensor->context->env, tensor->array);
+    if (!copy) return NULL;
+    copy->owner = &tensor->array->shared;
+    return tensor->array = copy;
+}
+
 Array *tensor_array(tj_tensor *tensor) {
     if (!tensor || !tensor_check(tensor->context, tensor)) return NULL;
     while (tensor->kind == TENSOR_VIEW && (tensor->op == OP_IDENTITY || tensor->op == OP_DETACH))
         tensor = tensor->base;
-    return tensor->kind == TENSOR_VIEW ? view_array(tensor)
-                                       : tensor_materialize(&tensor->context->env, tensor);
+    Array *array =
+        tensor->kind == TENSOR_VIEW ? view_array(tensor) : tensor_materialize(&tensor->context->env, tensor);
+    return array ? aligned_array(tensor) : NULL;
 }
 
 /* ---- Writing */

@@ -44,14 +44,26 @@ static bool add_properties(Importer *importer, Model *model) {
     return !env_failed(importer->env);
 }
 
+/* Before anything that could ask for examples, which would put these errors off until a call. */
+static bool check_outputs(Importer *importer) {
+    const Onnx__GraphProto *graph = importer->proto->graph;
+    for (size_t i = 0; i < graph->n_output; i++) {
+        const Onnx__TypeProto *type = graph->output[i]->type;
+        if (type && (type->has_sequence_type || type->has_optional_type))
+            return env_fail(importer->env, TJ_ERROR_UNSUPPORTED,
+                            "output \"%.200s\": sequences and optionals are not supported as outputs",
+                            onnx_string(graph->output[i]->name));
+    }
+    return graph->n_output > 0 || env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no outputs");
+}
+
 static bool translate_model(Importer *importer, Model *model) {
     const Onnx__GraphProto *graph = importer->proto->graph;
     Scope scope = {.opsets = function_opsets(importer, NULL)};
-    if (!index_callees(importer) || !check_operators(importer) || !add_arguments(importer, &scope) ||
-        !scope_add_initializers(importer, &scope, graph) ||
+    if (!index_callees(importer) || !check_operators(importer) || !check_outputs(importer) ||
+        !add_arguments(importer, &scope) || !scope_add_initializers(importer, &scope, graph) ||
         !translate_nodes(importer, &scope, graph->node, graph->n_node))
         return false;
-    if (graph->n_output == 0) return env_fail(importer->env, TJ_ERROR_FORMAT, "the model has no outputs");
     for (size_t i = 0; i < graph->n_output; i++)
         if (!add_output(importer, &scope, graph->output[i])) return false;
     return advance_random_state(importer) && finish_weights(importer, model) &&
