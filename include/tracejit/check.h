@@ -9,6 +9,7 @@
 #ifndef TRACEJIT_CHECK_H
 #define TRACEJIT_CHECK_H
 
+#include <tracejit/autocast.h>
 #include <tracejit/graph.h>
 
 TJ_BEGIN_DECLARATIONS
@@ -28,12 +29,14 @@ typedef struct tj_check_report {
     double compiled_error;   /**< on the device, against the graph */
     double reimported_error; /**< saved and loaded, against the graph */
     double gradient_error;   /**< the worst of the first three stages, for the gradients */
+    double autocast_error;   /**< the graph in mixed precision against float32, over the float outputs */
 
     /** The first mismatch. All are NULL if the check passed, and the last three may be NULL anyway. */
     const char *message; /**< all that follows, with the worst element, as one line */
-    const char *stage;   /**< "trace", the name of a pass, "compile", "reimport", "gradient" or "against" */
-    const char *op;      /**< the first whose result differs */
-    const char *place;   /**< its source line, or its node in a file */
+    const char *
+        stage; /**< "trace", "autocast", the name of a pass, "compile", "reimport", "gradient" or "against" */
+    const char *op;    /**< the first whose result differs */
+    const char *place; /**< its source line, or its node in a file */
     const char *module;
 } tj_check_report;
 
@@ -54,6 +57,11 @@ typedef struct tj_check_options {
     const char *failure_folder;
     const tj_pass *passes; /**< one's own, to be checked after the library's */
     int pass_count;
+    /** For tj_check and tj_check_function: TJ_FLOAT16 or TJ_BFLOAT16 compares the graph under tj_autocast
+     * with the plain one, naming the first op that overflows. The later stages are then about the mixed
+     * graph. */
+    tj_dtype autocast;
+    const tj_autocast_options *autocast_lists;
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then

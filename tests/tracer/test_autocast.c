@@ -298,6 +298,37 @@ static void a_function_runs_as_it_was_made(void **state) {
     }
 }
 
+static void a_check_reports_the_error_against_float32(void **state) {
+    tj_context *context = *state;
+    const tj_check_report *report =
+        tj_check(tj_module_new(context), network, images(context, 3), .autocast = TJ_FLOAT16, .runs = 1);
+    assert_true(report && report->passed && !report->sensitive && report->reimported_error == 0);
+    assert_true(report->autocast_error > 1e-5 && report->autocast_error < 1e-2);
+    report = tj_check(tj_module_new(context), network, images(context, 3), .autocast = TJ_BFLOAT16,
+                      .tolerance = 1e-4);
+    assert_true(report && !report->passed);
+    assert_non_null(strstr(report->message, "bfloat16 differs from float32"));
+}
+
+static tj_tensor *overflowing(tj_module *m, tj_tensor *x) {
+    tj_tensor *masked = tj_softmax(tj_where(tj_gt(x, 0), -INFINITY, tj_matmul(x, x)), 1);
+    x = tj_linear(m, "fine", tj_add(x, masked), .out = 2, .init = TJ_CONSTANT(100));
+    return tj_relu(tj_linear(m, "huge", x, .out = 2, .init = TJ_CONSTANT(100)));
+}
+
+static void a_check_names_the_first_op_that_overflows(void **state) {
+    tj_context *context = *state;
+    tj_tensor *x = tj_from_data(context, TJ_FLOAT32, TJ_LIST(2, 2), ((float[]){9, -1, -1, 9}));
+    const tj_check_report *report =
+        tj_check(tj_module_new(context), overflowing, x, .autocast = TJ_FLOAT16, .runs = 1);
+    assert_true(report && !report->passed);
+    assert_string_equal(report->stage, "autocast");
+    assert_string_equal(report->module, "huge");
+    assert_non_null(strstr(report->message, "float16 overflows at linear"));
+    report = tj_check(tj_module_new(context), overflowing, x, .autocast = TJ_BFLOAT16, .runs = 1);
+    assert_true(report && report->passed);
+}
+
 /* ---- Converted weights */
 
 static tj_module *built_network(tj_context *context) {
@@ -411,6 +442,8 @@ int main(void) {
         CONTEXT_TEST(control_flow_carries_float32),
         CONTEXT_TEST(scopes_and_the_pass_give_the_same_bits),
         CONTEXT_TEST(a_function_runs_as_it_was_made),
+        CONTEXT_TEST(a_check_reports_the_error_against_float32),
+        CONTEXT_TEST(a_check_names_the_first_op_that_overflows),
         CONTEXT_TEST(each_form_of_exclusion_keeps_its_modules),
         CONTEXT_TEST(a_failed_conversion_changes_nothing),
         CONTEXT_TEST(a_weight_that_would_overflow_stays_float32),

@@ -88,21 +88,40 @@ static double reported_error(Difference difference, Tolerance tolerance) {
     return difference.distance / fmax(difference.scale, tolerance.absolute / tolerance.relative);
 }
 
+/* bfloat16 or else float16, if an op of the block computes in it; otherwise `so_far`. */
+static tj_dtype coarsest_dtype(const Block *block, tj_dtype so_far) {
+    FOR_EACH_NODE (node, block) {
+        for (int i = 0; i < node->block_count; i++)
+            so_far = coarsest_dtype(node->blocks[i], so_far);
+        tj_dtype dtype = node->result_count && is_inexact(node->op) ? dtype_of(node->results[0]) : so_far;
+        if (dtype == TJ_BFLOAT16 || (dtype == TJ_FLOAT16 && !so_far)) so_far = dtype;
+    }
+    return so_far;
+}
+
 Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tolerance) {
+    return judge_by_reference(specimen, specimen->outputs, actual, tolerance);
+}
+
+Verdict judge_by_reference(const Specimen *specimen, Array *const *reference, Array *const *actual,
+                           double tolerance) {
+    tj_dtype coarsest = coarsest_dtype(specimen->graph->body, TJ_DTYPE_DEFAULT);
     Verdict verdict = {.agrees = true};
     Array **jostled = NULL;
     bool may_jostle = tolerance <= 0;
     for (int i = 0; i < specimen->output_count; i++) {
-        const Array *expected = specimen->outputs[i];
+        const Array *expected = reference[i];
         Difference difference = array_difference(expected, actual[i]);
         Tolerance allowed = tolerance_for(expected, tolerance);
+        if (tolerance <= 0 && allowed.relative > 0 && tolerance_of(coarsest).relative > allowed.relative)
+            allowed = tolerance_of(coarsest);
         verdict.error = fmax(verdict.error, reported_error(difference, allowed));
         if (difference_within(difference, allowed)) continue;
         if (may_jostle && isfinite(difference.distance)) {
             jostled = jostled_outputs(specimen);
             may_jostle = false;
         }
-        double noise = jostled ? array_difference(expected, jostled[i]).distance : 0;
+        double noise = jostled ? array_difference(specimen->outputs[i], jostled[i]).distance : 0;
         if (isfinite(noise) && difference.distance <= NOISE_MARGIN * noise)
             verdict.sensitive = true;
         else

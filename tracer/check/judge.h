@@ -12,9 +12,12 @@ typedef struct Verdict {
     Label how;      /* its worst element */
 } Verdict;
 
-/* A positive `tolerance` is held to strictly. With zero, it is that of each output's dtype, or else a few
- * times what rounding alone does to that output. */
+/* A positive `tolerance` is held to strictly. With zero, it is that of each output's dtype, or of the half
+ * precision that the graph computes in, or else a few times what rounding alone does to that output. */
 Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tolerance);
+/* The same, with other outputs to expect than the specimen's own. */
+Verdict judge_by_reference(const Specimen *specimen, Array *const *reference, Array *const *actual,
+                           double tolerance);
 /* Bit for bit. */
 Verdict judge_bits(Array *const *expected, Array *const *actual, int count);
 /* The tolerance for one array: `relative` if that is positive, else that of its dtype. */

@@ -31,7 +31,8 @@ bool check_begin(Check *check, tj_context *context, const tj_check_options *opti
                                        .optimized_error = -1,
                                        .compiled_error = -1,
                                        .reimported_error = -1,
-                                       .gradient_error = -1};
+                                       .gradient_error = -1,
+                                       .autocast_error = -1};
     check->scope = tj_scope_begin(context);
     return true;
 }

@@ -5,6 +5,8 @@
 
 #include "tracer/check/report.h"
 
+/* Runs `mixed`, which may be NULL after an error, and compares it with the same call in float32. */
+bool check_precision(Check *check, const Specimen *full, Specimen *mixed);
 /* The optimiser's passes, and then those of the options. */
 bool check_passes(Check *check, const Specimen *specimen, double *error);
 /* Gives the outputs of `function`, which is compiled for the device; NULL if the check does not go on. */

@@ -1,0 +1,60 @@
+/* The stage that compares a graph in mixed precision with the same graph in float32. */
+#include "ir/passes/autocast.h"
+#include "tracer/check/stages.h"
+
+#include <math.h>
+
+typedef struct OverflowSearch {
+    bool *not_finite; /* by value id */
+    const Node *first;
+    Label element;
+} OverflowSearch;
+
+static int64_t first_not_finite(const Array *array) {
+    for (int64_t i = 0; dtype_is(array->dtype, DTYPE_FLOAT) && i < array->count; i++)
+        if (!isfinite(array_double(array, i))) return i;
+    return -1;
+}
+
+/* An op overflows if it makes a half-precision infinity or NaN of finite operands. A mask's infinities are
+ * constants or inputs, so they do not count. */
+static bool watch_for_overflow(void *user, Env *env, const Value *value, Array *array) {
+    (void)env;
+    OverflowSearch *search = user;
+    const Node *node = value->node;
+    int64_t place = search->first ? -1 : first_not_finite(array);
+    search->not_finite[value->id] = place >= 0;
+    if (place < 0 || !node || node->input_count == 0 || node->block_count || !dtype_is_half(array->dtype))
+        return true;
+    for (int i = 0; i < node->input_count; i++)
+        if (search->not_finite[node->inputs[i]->id]) return true;
+    search->first = node;
+    label_append(&search->element, "element %s is %s", element_place_label(array, place).text,
+                 element_label(array, place).text);
+    return true;
+}
+
+bool check_precision(Check *check, const Specimen *full, Specimen *mixed) {
+    Arena *arena = mixed ? context_arena(check->context) : NULL;
+    OverflowSearch search = {arena ? ARENA_NEW(arena, bool, (size_t)mixed->graph->value_count) : NULL};
+    Array **outputs = search.not_finite ? ARENA_NEW(arena, Array *, (size_t)mixed->output_count) : NULL;
+    if (!outputs || !specimen_run(mixed, &(Observer){watch_for_overflow, &search})) return false;
+
+    /* An integer, such as the likeliest class, may flip on any rounding. */
+    for (int i = 0; i < mixed->output_count; i++)
+        outputs[i] = dtype_is(mixed->outputs[i]->dtype, DTYPE_FLOAT) ? full->outputs[i] : mixed->outputs[i];
+    Verdict verdict = judge_by_reference(mixed, outputs, mixed->outputs, check->options.tolerance);
+    if (check_note(check, &check->report->autocast_error, &verdict)) return check_goes_on(check);
+
+    Label claim = {{0}};
+    label_append(&claim, search.first ? "%s overflows" : "%s differs from float32",
+                 tj_dtype_name(check->options.autocast));
+    if (search.first)
+        check_mismatch(check, "autocast", claim.text, search.first, "%s", search.element.text);
+    else
+        check_mismatch(check, "autocast", claim.text, mixed->graph->body->results.at[verdict.output]->node,
+                       "output \"%s\": %s", mixed->graph->outputs.at[verdict.output].name, verdict.how.text);
+    if (check->options.failure_folder && context_ok(check->context))
+        specimen_write(mixed, check->options.failure_folder);
+    return false;
+}
