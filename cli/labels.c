@@ -57,7 +57,7 @@ static bool looks_like_json(const char *text) {
 bool read_labels(const char *path, Words *labels) {
     const char *text = read_text_file(path);
     if (!text) return false;
-    if (!looks_like_json(text)) return labels_from_lines(path, text, labels);
+    if (!ends_with(path, ".json") && !looks_like_json(text)) return labels_from_lines(path, text, labels);
     cJSON *document = parse_json_text(path, text);
     bool ok = document && labels_from_json(path, document, labels);
     cJSON_Delete(document);

@@ -11,8 +11,8 @@ enum { MOST_SETTINGS = 4096 };
 
 static ZooSetting setting_of(const char *key, const cJSON *value) {
     char *json = cJSON_IsString(value) ? NULL : cJSON_PrintUnformatted(value);
-    ZooSetting setting = {formatted("%s", key), formatted("%s", json ? json : value->valuestring),
-                          cJSON_IsNumber(value) ? value->valuedouble : NAN};
+    ZooSetting setting = {formatted("%s", key), formatted("%s", json ? json : value->valuestring)};
+    if (!parse_real(setting.text, &setting.number)) setting.number = NAN;
     cJSON_free(json);
     return setting;
 }

@@ -121,6 +121,7 @@ static void classes_are_ranked_and_named(void **state) {
                    "printf 'a\\n\\nb' >labels; tracejit run " AFFINE " --labels labels");
     assert_refused("labels:2: is not valid JSON",
                    "printf '[\"a\",\\nb]' >labels; tracejit run " AFFINE " --labels labels");
+    assert_refused("l.json:1: is not valid JSON", "printf '// a\\n[]' >l.json; tracejit run " AFFINE " --labels l.json");
     assert_refused("x.npy: is not a text file", "tracejit run " AFFINE " --labels x.npy");
 }
 
@@ -137,7 +138,7 @@ static void settings_resize_a_zoo_model(void **state) {
         scratch_write("config", refused[i][0]);
         assert_refused(refused[i][1], "tracejit run mnist --config config");
     }
-    scratch_write("config", "{\"num_classes\": 3, \"hidden_act\": \"swish\"}");
+    scratch_write("config", "{\"num_classes\": \"3\", \"hidden_act\": \"swish\"}");
     assert_contains(shell_output("tracejit run mnist --config config --device reference"), "float32 [5, 3]");
     assert_refused("\"hidden_act\" is swish, but must be gelu", "tracejit run bert --config config");
 }

@@ -1,0 +1,99 @@
+/* `tracejit check` */
+#include "cli/dumps.h"
+#include "cli/subject.h"
+#include "cli/verdict.h"
+
+#include <string.h>
+
+/* The table that the models' checks add to. */
+static struct {
+    int name_width;
+    cJSON *json_rows; /* NULL for text */
+    bool has_row;     /* for the model in hand */
+} table;
+
+static void add_row(const char *name, const tj_check_report *report) {
+    if (table.json_rows)
+        verdict_to_json(name, report, json_append_object(table.json_rows));
+    else
+        print_verdict(name, table.name_width, report);
+    table.has_row = true;
+}
+
+static ExitStatus check_subject(Subject *subject) {
+    const Options *options = subject->options;
+    const tj_check_options *how =
+        TJ_OPTIONS(tj_check_options, .runs = (int)options->runs, .seed = (uint64_t)options->seed,
+                   .gradients = options->check_gradients, .one_mode = options->training || options->eval_only,
+                   .tolerance = options->tolerance, .failure_folder = options->failure_folder);
+    const tj_check_report *report;
+    if (options->against) {
+        tj_tensor *expected = read_dumps(subject, options->against);
+        report = expected ? tj_check_against_with(subject->function, subject->inputs, expected, how) : NULL;
+    } else if (subject->zoo) {
+        report = tj_check_at(subject->name, subject->module, subject->zoo->forward, subject->inputs, how);
+    } else {
+        report = tj_check_function_with(subject->function, subject->inputs, how);
+    }
+    add_row(subject->name, report);
+    return verdict_status(subject->name, report);
+}
+
+static bool usage_is_sound(const Options *options) {
+    if (options->all == (options->operands.count > 0)) return fail("check needs either MODEL... or --all");
+    if (options->training && options->eval_only) return fail("--training and --eval exclude each other");
+    if (options->against && options->operands.count != 1) return fail("--against is for one MODEL");
+    if (options->against && options->check_gradients) return fail("--against compares values, not gradients");
+    return true;
+}
+
+static ExitStatus check(const Options *given) {
+    Options options = *given;
+    if (!usage_is_sound(&options)) return EXIT_BAD_INPUT;
+    if (options.against && options.inputs.count == 0) options.inputs = dumped_inputs(options.against);
+    Words names = options.all ? zoo_names() : options.operands;
+
+    cJSON *json = options.json ? cJSON_CreateObject() : NULL;
+    table.json_rows = cJSON_AddArrayToObject(json, "models");
+    table.name_width = (int)strlen("model");
+    for (int i = 0; i < names.count; i++)
+        if ((int)strlen(names.items[i]) > table.name_width) table.name_width = (int)strlen(names.items[i]);
+    if (!json) print_verdict_heading(table.name_width);
+
+    ExitStatus worst = EXIT_DONE;
+    for (int i = 0; i < names.count; i++) {
+        table.has_row = false;
+        ExitStatus status = with_subject(names.items[i], &options, TO_CHECK, check_subject);
+        if (!table.has_row && names.count > 1) add_row(names.items[i], NULL);
+        if (status > worst) worst = status;
+    }
+    cJSON_AddBoolToObject(json, "passed", worst == EXIT_DONE);
+    json_print_if(true, json);
+    return worst;
+}
+
+const Command check_command = {
+    .name = "check",
+    .operands = "MODEL... | --all",
+    .most_operands = INT_MAX,
+    .summary = "prove that tracing, optimising, compiling and saving change nothing",
+    .details =
+        "Compares eager execution with the traced graph, and that graph with itself after each pass, "
+        "compiled, "
+        "and saved and loaded. It does so in training and in eval mode, on inputs and batch sizes that the "
+        "trace has not seen. A file has no eager stage. Each model gets a row with the worst relative error "
+        "of each stage.\n"
+        "On a mismatch the status is 1, and the message names the first pass and the first op that differ, "
+        "the "
+        "worst element and the source line.\n"
+        "With --against, it compares the graph with the .npy and .pb files in DIR instead. Each is named for "
+        "an output, a value or a module, or is output_N; input_N are the inputs, unless -i gives others.",
+    .examples = "check --all\n"
+                "check mnist vae --grad --dtype float64\n"
+                "check model.onnx -i x.npy -o failure\n"
+                "check resnet18 --weights model.safetensors --against dumped",
+    .options = OPTIONS(OPTION_all, OPTION_check_gradients, OPTION_eval_only, OPTION_runs, OPTION_tolerance,
+                       OPTION_against, OPTION_failure_folder, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device,
+                       OPTION_threads, OPTION_json),
+    .run = check,
+};
