@@ -87,11 +87,20 @@ void handle_add(tj_context *context, Handle *handle, void (*destroy)(Handle *)) 
     handle->previous->next = handle->next->previous = handle;
 }
 
-void handle_free(Handle *handle) {
-    if (!handle->next) return;
+static void unlink_handle(Handle *handle) {
     handle->previous->next = handle->next;
     handle->next->previous = handle->previous;
     handle->next = NULL;
+}
+
+void handle_renew(tj_context *context, Handle *handle) {
+    unlink_handle(handle);
+    handle_add(context, handle, handle->destroy);
+}
+
+void handle_free(Handle *handle) {
+    if (!handle->next) return;
+    unlink_handle(handle);
     handle->destroy(handle);
 }
 

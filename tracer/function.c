@@ -102,8 +102,7 @@ tj_function *function_from_source(tj_module *module, Source *source, const char 
     return function_unless_failed(function);
 }
 
-/* Takes the reference over. */
-static tj_function *function_of(Program *program, const tj_compile_options *options) {
+tj_function *function_of(Program *program, const tj_compile_options *options) {
     tj_function *function = program ? function_new(program->module, NULL, NULL, options) : NULL;
     function_add_program(function, program);
     return function_unless_failed(function);

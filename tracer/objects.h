@@ -45,6 +45,8 @@ struct tj_context {
 };
 
 void handle_add(tj_context *context, Handle *handle, void (*destroy)(Handle *));
+/* Makes it the newest. */
+void handle_renew(tj_context *context, Handle *handle);
 void handle_free(Handle *handle);
 
 void context_log(tj_context *context, tj_log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -122,6 +124,11 @@ tj_tensor *view_new(tj_tensor *base, Op op, const Type *type);
 
 static inline bool tensor_is_weight(const tj_tensor *tensor) {
     return tensor->weight.kind != PORT_ARGUMENT;
+}
+
+/* Whether its one holder may write to it. */
+static inline bool array_is_private(const Array *array) {
+    return !array->owner && !array->read_only && atomic_load(&array->shared.references) == 1;
 }
 
 /* Replaces a data tensor's array, taking the reference over, and returns the old one. */

@@ -93,14 +93,15 @@ static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Arr
 
 /* ---- State */
 
-static bool is_private(const Array *array) {
-    return !array->owner && !array->read_only && atomic_load(&array->shared.references) == 1;
+/* A guard on a value may fail late, and the call then goes on to another variant. */
+static bool updates_in_place(const Run *run, const Variant *variant) {
+    return run->function->updates_in_place && !variant->guards_values;
 }
 
 static bool own_state(const Run *run, const Variant *variant) {
     for (int i = 0; i < variant->output_slot_count; i++) {
         tj_tensor *state = variant->output_slots[i].state;
-        if (!state || is_private(state->array)) continue;
+        if (!state || array_is_private(state->array)) continue;
         Array *copy = array_copy(run->env, state->array);
         if (!copy) return false;
         array_release(tensor_exchange(state, copy));
@@ -115,7 +116,7 @@ static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
         frame->outputs[i] = NULL;
         if (!run->outputs) continue;
         if (slot->state) {
-            frame->outputs[i] = run->function->updates_in_place ? slot->state->array : slot->spare;
+            frame->outputs[i] = updates_in_place(run, variant) ? slot->state->array : slot->spare;
         } else if (run->outputs[next++].data) {
             if (!bind_output(run, &run->outputs[next - 1], frame, view))
                 return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
@@ -128,7 +129,7 @@ static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
 static void commit_state(Slot *slot, Array *written) {
     Array *old = tensor_exchange(slot->state, written);
     if (old == written) return;
-    slot->spare = is_private(old) ? old : NULL;
+    slot->spare = array_is_private(old) ? old : NULL;
     if (!slot->spare) array_release(old);
 }
 
@@ -157,7 +158,7 @@ static bool execute(const Run *run, Variant *variant) {
         return false;
     if (!atomic_load_explicit(&variant->modes_hold, memory_order_acquire))
         return mode_guard_fail(run->env, program_broken_mode(variant->program));
-    if (function->updates_in_place && !own_state(run, variant)) return false;
+    if (updates_in_place(run, variant) && !own_state(run, variant)) return false;
     Frame *frame = frame_claim(variant, run->env);
     if (!frame) return false;
     bool ok = bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&

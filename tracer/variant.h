@@ -52,7 +52,7 @@ struct tj_function {
     Arena arena;
     tj_compile_options options;
     bool is_gradient;      /* its weights stay live, however it is compiled */
-    bool updates_in_place; /* a call that fails may leave the state half updated */
+    bool updates_in_place; /* unless it guards values; a call that fails may leave the state half updated */
 
     Source *source;
     const char *method;
@@ -75,6 +75,8 @@ Variant *function_add_program(tj_function *function, Program *program);
 /* Asks the source for a program for these arguments. NULL without an error if it `needs_examples` and
  * `may_wait`. */
 Variant *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait);
+/* A function of one program, whose reference it takes over. */
+tj_function *function_of(Program *program, const tj_compile_options *options);
 /* Returns the function, or frees it if the context has failed. */
 tj_function *function_unless_failed(tj_function *function);
 
@@ -86,11 +88,6 @@ bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *
 Graph *variant_graph(const Variant *variant, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */
 bool variant_refresh(tj_function *function, Variant *variant, Env *env);
-
-/* Records `forward`. With `unrolled`, shapes are the example's, and branches and loops go as they do on it.
- */
-Program *trace_program(const char *place, tj_module *module, tj_forward forward, tj_tensor *example,
-                       const char *name, bool unrolled);
 
 typedef struct Results {
     tj_array *arrays; /* each for tj_array_release */

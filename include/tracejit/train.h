@@ -42,7 +42,8 @@ typedef enum tj_optimizer {
     TJ_LAMB = 3 /**< AdamW's update, scaled for each parameter by the ratio of its norm to the update's */
 } tj_optimizer;
 
-/** Sums `count` elements over all ranks, in place, in host memory. Returning false fails the step. */
+/** Sums `count` float32 or float64 elements over all ranks, in place, in host memory. Returning false fails
+ * the step. */
 typedef bool (*tj_all_reduce)(void *user, void *data, int64_t count, tj_dtype dtype);
 
 typedef struct tj_trainer_options {

@@ -1,0 +1,131 @@
+/* Checkpoints: safetensors files of the module's weights and, under TRAINER_PREFIX, the trainer's state. */
+#include "serialize/format.h"
+#include "serialize/safetensors.h"
+#include "tracer/train/trainer.h"
+#include "tracer/tree.h"
+
+#include <string.h>
+
+static const char VERSION_KEY[] = "tracejit_checkpoint", VERSION[] = "1", OPTIMIZER_KEY[] = "optimizer";
+static const char STATE_PREFIX[] = TRAINER_PREFIX "state.", PROGRESS_NAME[] = TRAINER_PREFIX "progress";
+
+/* The elements of the uint64 tensor PROGRESS_NAME. */
+enum { STEPS, RANDOM_KEY, RANDOM_COUNTER, STEPS_PER_UPDATE, PROGRESS_COUNT };
+
+static bool add_progress(const tj_trainer *trainer, Model *model) {
+    const uint64_t *random = trainer->context->random->array->data;
+    uint64_t progress[] = {[STEPS] = (uint64_t)trainer->steps,
+                           [RANDOM_KEY] = random[0] - trainer->key_offset,
+                           [RANDOM_COUNTER] = random[1],
+                           [STEPS_PER_UPDATE] = (uint64_t)trainer->options.accumulate};
+    Array *array = array_from(model->arena.env, TJ_UINT64, 1, (int64_t[]){PROGRESS_COUNT}, progress);
+    bool added = array && model_add_weight(model, PROGRESS_NAME, PORT_BUFFER,
+                                           &(Type){TJ_UINT64, 1, {dim_const(PROGRESS_COUNT)}}, array);
+    array_release(array);
+    return added;
+}
+
+static bool add_state(const tj_trainer *trainer, Model *model) {
+    Inventory inventory;
+    bool ok = module_inventory(trainer->state, &model->arena, &inventory);
+    for (int i = 0; ok && i < inventory.weights.count; i++) {
+        const char *name = arena_format(&model->arena, "%s%s", STATE_PREFIX, inventory.weights.at[i].name);
+        ok = name && model_add_tensor(model, name, inventory.weights.at[i].weight);
+    }
+    return ok;
+}
+
+bool tj_save_checkpoint(tj_trainer *trainer, const char *path) {
+    if (!trainer || !context_ok(trainer->context)) return false;
+    Env *env = &trainer->context->env;
+    Model *model = check_path(env, path) ? model_new(env) : NULL;
+    bool ok = model && module_export_weights(trainer->module, model) && add_state(trainer, model) &&
+              add_progress(trainer, model) && model_set_property(model, VERSION_KEY, VERSION) &&
+              model_set_property(model, OPTIMIZER_KEY, optimizer_name(&trainer->options)) &&
+              safetensors_write(env, model, path);
+    model_free(model);
+    return ok;
+}
+
+static bool read_progress(const tj_trainer *trainer, const Model *model,
+                          uint64_t progress[static PROGRESS_COUNT]) {
+    Env *env = &trainer->context->env;
+    const char *version = model_property(model, VERSION_KEY),
+               *optimizer = model_property(model, OPTIMIZER_KEY);
+    const Weight *stored = model_weight(model, PROGRESS_NAME);
+    if (!version) return env_fail(env, TJ_ERROR_FORMAT, "these are only weights, not a checkpoint");
+    if (strcmp(version, VERSION) != 0)
+        return env_fail(env, TJ_ERROR_FORMAT,
+                        "the checkpoint has version %s, but this release reads version %s", version, VERSION);
+    if (!optimizer || !stored || !array_has_shape(stored->data, TJ_UINT64, 1, (int64_t[]){PROGRESS_COUNT}))
+        return env_fail(env, TJ_ERROR_FORMAT, "the checkpoint does not say how far training got");
+    memcpy(progress, stored->data->data, PROGRESS_COUNT * sizeof *progress);
+    if (progress[STEPS] > INT64_MAX / 2 || progress[STEPS_PER_UPDATE] == 0)
+        return env_fail(env, TJ_ERROR_FORMAT, "the checkpoint's count of steps is damaged");
+    if (strcmp(optimizer, optimizer_name(&trainer->options)) != 0)
+        return env_fail(env, TJ_ERROR_ARGUMENT, "the checkpoint is of %s, but the trainer uses %s", optimizer,
+                        optimizer_name(&trainer->options));
+    uint64_t accumulate = (uint64_t)trainer->options.accumulate;
+    bool between_updates = progress[STEPS] % progress[STEPS_PER_UPDATE] || progress[STEPS] % accumulate;
+    return progress[STEPS_PER_UPDATE] == accumulate || !between_updates ||
+           env_fail(env, TJ_ERROR_ARGUMENT,
+                    "the checkpoint was made with another `accumulate`, and lies between two updates");
+}
+
+static const char *state_name(const Weight *weight) {
+    return strncmp(weight->name, STATE_PREFIX, strlen(STATE_PREFIX)) == 0
+               ? weight->name + strlen(STATE_PREFIX)
+               : NULL;
+}
+
+/* Gives the trainer a buffer for each that the checkpoint has, since a later trace may need it. */
+static bool make_room_for_state(tj_trainer *trainer, const Model *model) {
+    Env *env = &trainer->context->env;
+    for (int i = 0; i < model->weights.count && !env_failed(env); i++) {
+        const Weight *stored = model->weights.at[i];
+        const char *name = state_name(stored);
+        if (!name) continue;
+        tj_tensor *buffer = module_find_weight(trainer->state, name);
+        if (!buffer && (buffer = module_add_weight(trainer->state, name, PORT_BUFFER, &stored->type, NULL)))
+            buffer->weight.init = TJ_CONSTANT(0);
+        if (buffer && !type_equal(&buffer->type, &stored->type))
+            env_fail(env, TJ_ERROR_ARGUMENT, "the optimizer's \"%s\" is %s, but the checkpoint has %s", name,
+                     type_label(&buffer->type).text, type_label(&stored->type).text);
+    }
+    return !env_failed(env);
+}
+
+/* Nothing here can fail. A buffer that the checkpoint lacks goes back to its zeros. */
+static void restore_state(tj_trainer *trainer, const Model *model, const Inventory *buffers,
+                          const uint64_t *progress) {
+    for (int i = 0; i < buffers->weights.count; i++)
+        array_release(tensor_exchange(buffers->weights.at[i].weight, NULL));
+    for (int i = 0; i < model->weights.count; i++) {
+        const char *name = state_name(model->weights.at[i]);
+        if (name) weight_replace(module_find_weight(trainer->state, name), model->weights.at[i]->data);
+    }
+    memcpy(trainer->context->random->array->data, progress + RANDOM_KEY, 2 * sizeof *progress);
+    trainer->steps = (int64_t)progress[STEPS];
+    trainer->key_offset = 0;
+    trainer->ranks_agree = false;
+}
+
+bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
+    if (!trainer || !context_ok(trainer->context)) return false;
+    Env *env = &trainer->context->env;
+    Blob *blob = check_path(env, path) ? blob_open(env, path) : NULL;
+    if (!blob) return false;
+    Model *model = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, "a checkpoint")
+                       ? safetensors_read(env, blob)
+                       : NULL;
+    uint64_t progress[PROGRESS_COUNT];
+    Inventory buffers;
+    bool ok =
+        model && read_progress(trainer, model, progress) && make_room_for_state(trainer, model) &&
+        module_inventory(trainer->state, &model->arena, &buffers) &&
+        module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
+    if (ok) restore_state(trainer, model, &buffers, progress);
+    model_free(model);
+    blob_release(blob);
+    return ok || env_locate(env, "%s", path);
+}

@@ -1,0 +1,139 @@
+/* The optimizers and gradient clipping, as nodes of a training step. */
+#include "tracer/train/trainer.h"
+
+const char *optimizer_name(const tj_trainer_options *options) {
+    static const char *const names[] = {"sgd", "adam", "adamw", "lamb"};
+    return options->optimizer == TJ_SGD && options->momentum != 0 ? "sgd with momentum"
+                                                                  : names[options->optimizer];
+}
+
+tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const char *kind) {
+    const Type *type = &parameter->weight->type;
+    int64_t shape[TJ_MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++)
+        shape[axis] = type->dims[axis].constant;
+    return tj_buffer_at(NULL, tj_child(trainer->state, "%s", parameter->name), kind,
+                        tj_integers(shape, type->rank),
+                        TJ_OPTIONS(tj_weight_options, .dtype = dtype_widened(type->dtype)));
+}
+
+static Value *sum_of_squares(Builder *b, Value *x) {
+    return build_reduce_all(b, OP_REDUCE_SUM, build_mul(b, x, x));
+}
+
+/* Scalars are worked out once, in float64, and rounded where they meet a tensor. */
+static Value *scaled(Builder *b, Value *x, Value *scalar) {
+    return build_mul(b, x, build_cast(b, scalar, dtype_of(x)));
+}
+
+static Value *plus_times(Builder *b, Value *x, Value *y, double factor) {
+    return factor == 0 ? x : build_add(b, x, build_with(b, OP_MUL, y, factor));
+}
+
+void record_clipping(tj_trainer *trainer, TrainedVec parameters) {
+    if (trainer->options.clip_norm == 0) return;
+    Builder *b = tracer_builder(trainer->context);
+    Value *squares = build_scalar(b, TJ_FLOAT64, 0);
+    for (int i = 0; i < parameters.count; i++)
+        squares =
+            build_add(b, squares, build_cast(b, sum_of_squares(b, parameters.at[i].gradient), TJ_FLOAT64));
+    Value *norm = build_with(b, OP_ADD, build_unary(b, OP_SQRT, squares), 1e-6);
+    Value *factor =
+        build_with(b, OP_MIN, build_div(b, build_like(b, norm, trainer->options.clip_norm), norm), 1);
+    for (int i = 0; i < parameters.count; i++)
+        parameters.at[i].gradient = scaled(b, parameters.at[i].gradient, factor);
+}
+
+typedef struct Update {
+    tj_trainer *trainer;
+    const tj_trainer_options *options;
+    Builder *b;
+    Value *rate;
+    /* What undoes the bias of Adam's first moment, and of the root of its second. */
+    Value *mean_correction, *spread_correction;
+} Update;
+
+/* buffer = keep * buffer + add * x, which it gives. */
+static Value *decay_into(const Update *u, const Trained *parameter, const char *kind, double keep, Value *x,
+                         double add) {
+    tj_context *context = u->trainer->context;
+    tj_tensor *buffer = trainer_buffer(u->trainer, parameter, kind);
+    Value *value = plus_times(u->b, build_with(u->b, OP_MUL, tensor_value(context, buffer), keep), x, add);
+    tensor_write(context, buffer, value);
+    return value;
+}
+
+/* ---- Each gives the direction, which times the learning rate is taken from the weight. */
+
+static Value *sgd_direction(const Update *u, const Trained *parameter, Value *weight) {
+    double momentum = u->options->momentum;
+    Value *gradient = plus_times(u->b, parameter->gradient, weight, u->options->weight_decay);
+    if (momentum == 0) return gradient;
+    Value *velocity = decay_into(u, parameter, "momentum_buffer", momentum, gradient, 1);
+    return u->options->nesterov ? plus_times(u->b, gradient, velocity, momentum) : velocity;
+}
+
+static Value *moment_ratio(const Update *u, const Trained *parameter, Value *gradient) {
+    Builder *b = u->b;
+    double beta1 = u->options->beta1.real, beta2 = u->options->beta2.real;
+    Value *mean = decay_into(u, parameter, "exp_avg", beta1, gradient, 1 - beta1);
+    Value *square =
+        decay_into(u, parameter, "exp_avg_sq", beta2, build_mul(b, gradient, gradient), 1 - beta2);
+    Value *spread = build_with(b, OP_ADD, scaled(b, build_unary(b, OP_SQRT, square), u->spread_correction),
+                               u->options->epsilon);
+    return build_div(b, scaled(b, mean, u->mean_correction), spread);
+}
+
+static Value *adam_direction(const Update *u, const Trained *parameter, Value *weight) {
+    return moment_ratio(u, parameter,
+                        plus_times(u->b, parameter->gradient, weight, u->options->weight_decay));
+}
+
+static Value *adamw_direction(const Update *u, const Trained *parameter, Value *weight) {
+    return plus_times(u->b, moment_ratio(u, parameter, parameter->gradient), weight,
+                      u->options->weight_decay);
+}
+
+static Value *lamb_direction(const Update *u, const Trained *parameter, Value *weight) {
+    Builder *b = u->b;
+    Value *direction = adamw_direction(u, parameter, weight);
+    Value *weight_norm = build_unary(b, OP_SQRT, sum_of_squares(b, weight));
+    Value *direction_norm = build_unary(b, OP_SQRT, sum_of_squares(b, direction));
+    Value *either_is_zero = build_with(b, OP_EQUAL, build_binary(b, OP_MIN, weight_norm, direction_norm), 0);
+    Value *ratio = build_div(b, weight_norm, direction_norm);
+    return build_mul(b, direction, build_select(b, either_is_zero, build_like(b, ratio, 1), ratio));
+}
+
+static Value *bias_correction(Builder *b, double beta, Value *count) {
+    Value *one = build_like(b, count, 1);
+    return build_div(b, one, build_sub(b, one, build_binary(b, OP_POW, build_like(b, count, beta), count)));
+}
+
+static void count_update(Update *u) {
+    tj_context *context = u->trainer->context;
+    tj_tensor *updates = tj_buffer_at(NULL, u->trainer->state, "updates", TJ_SCALAR,
+                                      TJ_OPTIONS(tj_weight_options, .dtype = TJ_INT64));
+    Value *count = build_with(u->b, OP_ADD, tensor_value(context, updates), 1);
+    tensor_write(context, updates, count);
+    count = build_cast(u->b, count, TJ_FLOAT64);
+    u->mean_correction = bias_correction(u->b, u->options->beta1.real, count);
+    u->spread_correction = build_unary(u->b, OP_SQRT, bias_correction(u->b, u->options->beta2.real, count));
+}
+
+void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_rate) {
+    static Value *(*const directions[])(const Update *, const Trained *,
+                                        Value *) = {[TJ_SGD] = sgd_direction,
+                                                    [TJ_ADAM] = adam_direction,
+                                                    [TJ_ADAMW] = adamw_direction,
+                                                    [TJ_LAMB] = lamb_direction};
+    tj_context *context = trainer->context;
+    Update u = {trainer, &trainer->options, tracer_builder(context), learning_rate};
+    if (u.options->optimizer != TJ_SGD) count_update(&u);
+    for (int i = 0; i < parameters.count && context_ok(context); i++) {
+        const Trained *parameter = &parameters.at[i];
+        Value *weight =
+            build_cast(u.b, tensor_value(context, parameter->weight), dtype_of(parameter->gradient));
+        Value *direction = directions[u.options->optimizer](&u, parameter, weight);
+        tensor_write(context, parameter->weight, build_sub(u.b, weight, scaled(u.b, direction, u.rate)));
+    }
+}

@@ -1,0 +1,61 @@
+/* Data parallelism, on the caller's all-reduce. */
+#include "tracer/train/trainer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <tracejit/ops.h>
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const NamedWeight *)a)->name, ((const NamedWeight *)b)->name);
+}
+
+bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory) {
+    if (!module_inventory(trainer->module, arena, inventory)) return false;
+    if (inventory->weights.count)
+        qsort(inventory->weights.at, (size_t)inventory->weights.count, sizeof(NamedWeight), compare_names);
+    return true;
+}
+
+static bool reduce_array(tj_trainer *trainer, Array *array) {
+    const tj_trainer_options *options = &trainer->options;
+    return array &&
+           (!array->count || options->all_reduce(options->user, array->data, array->count, array->dtype) ||
+            env_fail(&trainer->context->env, TJ_ERROR_IO, "the all-reduce failed on rank %d", options->rank));
+}
+
+bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor) {
+    Array *array = tensor_array(tensor);
+    if (!array) return false;
+    array = array_is_private(array) ? array_retain(array) : array_copy(&trainer->context->env, array);
+    if (array) array_release(tensor_exchange(tensor, array));
+    return reduce_array(trainer, array);
+}
+
+/* Adding -0.0 changes no number, so a sum is a broadcast. */
+static bool take_from_first_rank(tj_trainer *trainer, tj_tensor *weight) {
+    tj_scope scope = tj_scope_begin(trainer->context);
+    tj_tensor *share = trainer->options.rank ? tj_full_like_at(NULL, weight, TJ_OPERAND(-0.0)) : weight;
+    share = tj_cast_at(NULL, share, dtype_widened(weight->type.dtype));
+    bool ok = sum_over_ranks(trainer, share) && tj_assign_at(NULL, weight, TJ_OPERAND(share));
+    tj_scope_end(scope, NULL);
+    return ok;
+}
+
+bool agree_with_ranks(tj_trainer *trainer) {
+    tj_context *context = trainer->context;
+    if (trainer->ranks_agree || !trainer->options.all_reduce || !context_ok(context))
+        return context_ok(context);
+    Arena scratch = {.env = &context->env};
+    Inventory inventory;
+    bool ok = trainer_inventory(trainer, &scratch, &inventory);
+    for (int i = 0; ok && i < inventory.weights.count; i++) {
+        const NamedWeight *item = &inventory.weights.at[i];
+        if (!item->alias && dtype_is(item->weight->type.dtype, DTYPE_FLOAT))
+            ok = take_from_first_rank(trainer, item->weight);
+    }
+    arena_free(&scratch);
+    if (!ok) return false;
+    trainer->key_offset = (uint64_t)trainer->options.rank * 0x9e3779b97f4a7c15U;
+    *(uint64_t *)context->random->array->data += trainer->key_offset;
+    return trainer->ranks_agree = true;
+}

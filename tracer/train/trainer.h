@@ -1,0 +1,61 @@
+/* The insides of a trainer. A step is recorded in phases: gradients, clipping, and the optimizer's update. */
+#pragma once
+
+#include "tracer/objects.h"
+
+#include <tracejit/train.h>
+
+/* A parameter and, while a step is being recorded, its gradient, which is float32 at least. */
+typedef struct Trained {
+    const char *name;
+    tj_tensor *weight;
+    Value *gradient;
+} Trained;
+
+typedef VEC(Trained) TrainedVec;
+
+struct tj_trainer {
+    Handle handle;
+    tj_context *context;
+    Arena arena;
+    const char *place;
+    tj_module *module;
+    tj_forward loss;
+    tj_trainer_options options; /* with the defaults filled in; the betas are reals */
+
+    /* The optimizer's buffers, such as "fc.weight.exp_avg". */
+    tj_module *state;
+    int64_t steps;
+
+    /* (batch..., learning rate). If gradients are gathered from several steps or ranks, it only adds them up.
+     */
+    tj_function *step;
+    /* Then this, (learning rate), updates the first `updated_count` of the parameters that have been
+     * gathered. */
+    tj_function *update;
+    TrainedVec gathered;
+    Map is_gathered;
+    int updated_count;
+
+    bool ranks_agree;    /* on the weights */
+    uint64_t key_offset; /* what this rank has added to the random key */
+};
+
+/* The buffer "NAME.KIND" of the optimizer's, which starts as zeros of the parameter's shape, in float32 at
+ * least. */
+tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const char *kind);
+
+/* These two record into the open recording. */
+void record_clipping(tj_trainer *trainer, TrainedVec parameters);
+void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_rate);
+
+/* What a checkpoint's state is for, such as "sgd with momentum". */
+const char *optimizer_name(const tj_trainer_options *options);
+
+/* The module's, with the weights in the order of their names: ranks may have made them in different orders.
+ */
+bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory);
+/* Gives every rank the weights of rank 0 and random numbers of its own, unless that has been done. */
+bool agree_with_ranks(tj_trainer *trainer);
+/* Sums a float tensor over the ranks, in place. */
+bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor);
