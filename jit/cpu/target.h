@@ -28,9 +28,7 @@ void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step);
 /* ---- math.c: spells out what the machine has no instruction for, and fuses multiplies into adds. */
 void cpu_expand_math(const LoweringTarget *target, Kernel *k);
 
-/* ---- adapt.c */
-bool cpu_adapt(const LoweringTarget *target, Graph *graph);
-
 /* ---- contract.c */
+bool cpu_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,
                    const Node *node);

@@ -1,5 +1,5 @@
 /* Fusion: the backward walk that decides, for each value, whether its readers compute it or load it. */
-#include "jit/lower/lowering.h"
+#include "jit/lower/operands.h"
 
 #include "ir/build.h"
 
@@ -52,8 +52,9 @@ Expr *lower_read(Lowering *l, Site site, const Value *value, const Dim *index) {
                      expr_pending(site.fused->k, value->type.dtype), info->accesses};
     Access *kept = arena_copy(l->arena, &access, 1, sizeof access);
     if (env_failed(l->env)) return NULL;
+    const Access *last = info->accesses;
+    info->access_count += !(last && site.disjoint && last->site.disjoint && last->site.fused == site.fused);
     info->accesses = kept;
-    info->access_count++;
     return access.pending;
 }
 
@@ -247,7 +248,7 @@ static bool can_fuse_into(const Lowering *l, const Node *node, const Access *acc
     if (access->site.from_memory || fused->block != node->parent || fused->size >= MOST_FUSED_OPS ||
         (lowered(l, value)->constant && !fused->constant))
         return false;
-    bool alone = lowered(l, value)->access_count == 1;
+    bool alone = !lowered(l, value)->accesses->next;
     if (op_is(node->op, OP_CONTRACTION)) return alone && can_fuse_contraction(l, value, access);
     return is_reduction(node) ? alone && can_fuse_reduction(l, value, access) : can_fuse_map(l, node, access);
 }
@@ -289,31 +290,6 @@ static void load_accesses(Lowering *l, const Value *value) {
     }
 }
 
-static void clear_halo(Lowering *l, const Node *node, const Lowered *info) {
-    Dims shape = lowered_shape(l, node->results[0]);
-    for (int axis = 0; axis < shape.count; axis++) {
-        int64_t before = info->halo->before[axis], width = before + info->halo->after[axis];
-        Fused *fused = width ? fused_new(l, node, node->parent, "clear") : NULL;
-        if (!fused) continue;
-        Dim padded[TJ_MAX_RANK], index[TJ_MAX_RANK];
-        for (int i = 0; i < shape.count; i++)
-            padded[i] = i == axis
-                            ? dim_const(width)
-                            : dim_offset(l->arena, shape.at[i], info->halo->before[i] + info->halo->after[i]);
-        fused_span(fused, (Dims){padded, shape.count}, info->order, index);
-        /* Steps past `before` jump over the tensor itself. */
-        Dim past =
-            dim_min(l->arena, dim_max(l->arena, dim_offset(l->arena, index[axis], 1 - before), dim_const(0)),
-                    dim_const(1));
-        index[axis] = dim_add(l->arena, index[axis], dim_mul(l->arena, past, shape.at[axis]));
-        Dim address = dim_sub(l->arena, storage_address(l->arena, info->storage, (Dims){index, shape.count}),
-                              info->storage->offset);
-        kernel_store(fused->k, info->storage->buffer, address,
-                     expr_bits(fused->k, dtype_of(node->results[0]), 0), NULL);
-        fused_place(l, fused);
-    }
-}
-
 static void store(Lowering *l, const Node *node, const Delivery *adopted) {
     const Value *value = node->results[0];
     Lowered *info = lowered(l, value);
@@ -323,7 +299,12 @@ static void store(Lowering *l, const Node *node, const Delivery *adopted) {
     info->storage = arena_copy(l->arena, &at.to, 1, sizeof at.to);
     if (env_failed(l->env)) return;
     load_accesses(l, value);
-    if (info->halo) clear_halo(l, node, info);
+    Fused *before = info->halo ? fused_new(l, node, node->parent, NULL) : NULL;
+    if (before) {
+        clear_halo(l, before, &at.to, lowered_shape(l, value), info->order, info->halo);
+        for (int i = 0; i < before->feeders.count; i++)
+            fused_place(l, before->feeders.at[i]);
+    }
     Access access;
     if (is_written_whole(node)) {
         lower_whole(l, node, &at.to);

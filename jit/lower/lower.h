@@ -11,7 +11,7 @@ typedef struct LoweringTarget {
     /* Optional. Rewrites contractions into the forms that `contract` likes. */
     bool (*adapt)(const struct LoweringTarget *target, Graph *graph);
     /* Gives the element of the contraction `node` that `access` reads. The access reads each element once, at
-     * the counters of its kernel's own axes, so a template may tile those (templates.h). Returning NULL with
+     * the counters of its kernel's own axes, so a template may tile those (operands.h). Returning NULL with
      * no error leaves the node to a plain reduction. */
     Expr *(*contract)(const struct LoweringTarget *target, struct Lowering *l, const struct Access *access,
                       const Node *node);

@@ -53,6 +53,7 @@ typedef struct Site {
     AxisSet open;     /* the axes whose every step needs the element anew */
     bool from_memory; /* only views may be fused: the read is in a hot loop */
     bool overlapping; /* through windows, so elements are read several times */
+    bool disjoint;    /* no other read of this kernel's touches the same elements */
     int recomputed;   /* ops above this read that are computed in several places */
 } Site;
 
@@ -79,7 +80,7 @@ typedef struct Lowered {
     bool constant;
     bool after_contraction, after_reduction; /* an elementwise function of one */
     Access *accesses;
-    int access_count;
+    int access_count; /* disjoint accesses of one kernel count as one */
     Delivery *deliveries;
     Halo *halo;
     Storage *storage;

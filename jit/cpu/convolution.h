@@ -1,0 +1,40 @@
+/* A convolution or a transposed one, in one form. Along each axis, a transposed convolution of stride s is s
+ * ordinary ones, each making every s-th output: its phases. So, for either,
+ *
+ *     output[step * phases + phase] = sum over tap of input[place(phase, step, tap)] * weight[which(phase,
+ * tap)] */
+#pragma once
+
+#include "jit/cpu/gemm.h"
+
+enum { MOST_SPATIAL_AXES = 3 };
+
+typedef struct ConvolutionAxis {
+    Dim outputs, steps;
+    int64_t window, taps; /* of the weight, and of a phase at most */
+    int64_t phases, stride, dilation, padding;
+} ConvolutionAxis;
+
+typedef struct Convolution {
+    Lowering *l;
+    const Access *access;
+    const Value *input, *weight;
+    bool transposed;
+    int spatial;
+    ConvolutionAxis axes[MOST_SPATIAL_AXES];
+    Dim images, groups, channels, filters; /* the last two in one group */
+    Halo halo;                             /* that the input needs */
+} Convolution;
+
+Dim convolution_taps(const Convolution *c, int axis, Dim phase);
+Dim convolution_place(const Convolution *c, int axis, Dim phase, Dim step, Dim tap);
+/* The index into the weight, from the group, the channel and filter within it, and each axis's phase and tap.
+ */
+void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter, const Dim *phases,
+                        const Dim *taps, Dim *index);
+
+/* The cycles of a product, on one core, with the time to bring weights of this size from memory. */
+double cycles_with_weights(double cycles, double weight_bytes);
+
+/* ---- winograd.c. Returns NULL unless that would take fewer than `direct_cycles`. */
+Expr *winograd_template(const Convolution *c, double direct_cycles);

@@ -1,0 +1,249 @@
+/* The loops of a matrix product, and the packing of its right factor. */
+#include "jit/cpu/gemm.h"
+
+#include "support/integers.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+double knob(const char *name, double usual);
+double knob(const char *name, double usual) {
+    return getenv(name) ? strtod(getenv(name), NULL) : usual;
+}
+
+enum { ENOUGH_TASKS = 24, CACHE_LINE = 64, STRIDED_PREFETCH_STEPS = 8 };
+
+/* Where a tile stands among the panels. */
+typedef struct PanelPlace {
+    Dim panel, copy, lane;
+} PanelPlace;
+
+static int64_t tile_width(const GemmTile *tile) {
+    return tile->columns.copies * tile->columns.lanes;
+}
+
+static Dim panel_size(const Gemm *gemm, const GemmTile *tile) {
+    return dim_scale(gemm->l->arena, dim_product(gemm->l->arena, gemm->depth), tile_width(tile));
+}
+
+static Dim batch_stride(const Gemm *gemm, const GemmTile *tile) {
+    return dim_mul(gemm->l->arena, cut_tiles(gemm->l->arena, tile->columns), panel_size(gemm, tile));
+}
+
+static Dim right_extent(const Gemm *gemm, int axis) {
+    return gemm->right_ignores >> axis & 1 ? dim_const(1) : gemm->batch.at[axis];
+}
+
+static Dim packed_count(const Gemm *gemm, const GemmTile *tile) {
+    Dim count = batch_stride(gemm, tile);
+    for (int axis = 0; axis < gemm->batch.count; axis++)
+        count = dim_mul(gemm->l->arena, count, right_extent(gemm, axis));
+    return count;
+}
+
+Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile) {
+    return lower_new_buffer(gemm->l, gemm->dtype, packed_count(gemm, tile));
+}
+
+/* A panel holds, for each step of the depth, the columns of a tile; or, with vectors along the depth, each
+ * column whole. */
+static Dim panel_address(const Gemm *gemm, const GemmTile *tile, const GemmPlace *place, PanelPlace at) {
+    Arena *arena = gemm->l->arena;
+    Dim batch = dim_const(0),
+        depth = index_flatten(arena, (Dims){place->depth, gemm->depth.count}, gemm->depth);
+    for (int axis = 0; axis < gemm->batch.count; axis++)
+        if (!(gemm->right_ignores >> axis & 1))
+            batch = dim_add(arena, dim_mul(arena, batch, gemm->batch.at[axis]), place->batch[axis]);
+    Dim column = dim_add(arena, dim_scale(arena, at.copy, tile->columns.lanes), at.lane);
+    Dim within = tile->depth_lanes > 1
+                     ? dim_add(arena, dim_mul(arena, column, dim_product(arena, gemm->depth)), depth)
+                     : dim_add(arena, dim_scale(arena, depth, tile_width(tile)), column);
+    return dim_add(arena, dim_mul(arena, batch, batch_stride(gemm, tile)),
+                   dim_add(arena, dim_mul(arena, at.panel, panel_size(gemm, tile)), within));
+}
+
+static Expr *place_column(const Gemm *gemm, const GemmTile *tile, Kernel *k, PanelPlace at,
+                          GemmPlace *place) {
+    place->column = cut_place(k->arena, tile->columns, at.panel, at.copy, at.lane);
+    return tile->columns.masked ? when_within(k, place->column, gemm->columns) : NULL;
+}
+
+Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int skipped, GemmPlace *place,
+                     Site *site, Dim *batch_size) {
+    Kernel *k = packer->k;
+    *place = (GemmPlace){0};
+    for (int axis = skipped; axis < gemm->batch.count; axis++)
+        place->batch[axis] = nest_add(k, &k->nest, AXIS_LOOP, right_extent(gemm, axis));
+    PanelPlace at = {nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, tile->columns))};
+    if (tile->depth_lanes > 1) at.copy = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.copies));
+    for (int axis = 0; axis < gemm->depth.count; axis++)
+        place->depth[axis] = nest_add(k, &k->nest, AXIS_LOOP, gemm->depth.at[axis]);
+    if (tile->depth_lanes == 1) at.copy = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.copies));
+    at.lane = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.lanes));
+    *site =
+        (Site){.fused = packer, .when = place_column(gemm, tile, k, at, place), .open = nest_set(&k->nest)};
+    packer->elements = packed_count(gemm, tile);
+    *batch_size = batch_stride(gemm, tile);
+    return panel_address(gemm, tile, place, at);
+}
+
+static Buffer *pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
+    Buffer *panels = gemm_new_panels(gemm, tile);
+    Fused *packer = add_packer(gemm->l, owner, gemm->right_value);
+    if (!packer) return NULL;
+    Kernel *k = packer->k;
+    GemmPlace place;
+    Site site;
+    Dim batch_size, address = gemm_span_panels(gemm, tile, packer, 0, &place, &site, &batch_size);
+    for (int axis = 0; gemm->depth_limit && axis < gemm->depth.count; axis++)
+        site.when =
+            when_both(k, site.when, when_within(k, place.depth[axis], gemm->depth_limit(gemm, &place, axis)));
+    /* What lies past the last column is zero, since a stray subnormal there would slow every step. */
+    kernel_store(k, panels, address,
+                 expr_select(k, site.when, gemm->right(gemm, site, &place), expr_bits(k, gemm->dtype, 0)),
+                 NULL);
+    return panels;
+}
+
+/* The order of the loops over tiles. */
+typedef struct Blocking {
+    Dim row_tiles, panels;
+    bool panels_inside;  /* a tile of rows meets every panel, while the right factor stays in the cache */
+    int64_t block_tiles; /* otherwise a panel meets this many tiles of rows; zero for all of them */
+} Blocking;
+
+static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has_tasks) {
+    Arena *arena = gemm->l->arena;
+    Blocking blocking = {cut_tiles(arena, tile->rows), cut_tiles(arena, tile->columns)};
+    if (tile->in_runs)
+        blocking.row_tiles = dim_mul(arena, blocking.row_tiles, dim_div(arena, gemm->rows, gemm->run));
+    double cache = (double)machine_of(gemm->l->target)->level2_bytes,
+           size = (double)tj_dtype_size(gemm->dtype);
+    double depth_bytes = typical_size(dim_product(arena, gemm->depth)) * size,
+           right_bytes = depth_bytes * typical_size(gemm->columns);
+    double tile_bytes = tile->rows.copies * (gemm->left_row_bytes > 0 ? gemm->left_row_bytes : depth_bytes);
+    double tiles = typical_size(blocking.row_tiles), batches = typical_size(dim_product(arena, gemm->batch));
+    if (has_tasks) return blocking;
+    blocking.panels_inside =
+        right_bytes <= cache * knob("K_INSIDE", 0.3) && tiles >= 8 && tiles * batches >= 16;
+    double blocks = tiles * tile_bytes <= cache * knob("K_ONE", 0.8)
+                        ? 1
+                        : ceil(tiles * tile_bytes / (cache * knob("K_BLOCK", 0.4)));
+    /* Reading the right factor once more for each block has to be worth it. */
+    blocks = fmin(blocks, ceil(tiles / 8));
+    while (blocks * batches * typical_size(blocking.panels) < ENOUGH_TASKS && blocks * 4 <= tiles &&
+           right_bytes <= cache)
+        blocks++;
+    if (!dim_is_const(blocking.row_tiles))
+        blocking.block_tiles = (int64_t)fmax(8, cache * knob("K_BLOCK", 0.4) / tile_bytes);
+    else if (blocks > 1)
+        blocking.block_tiles = (int64_t)ceil(tiles / blocks);
+    return blocking;
+}
+
+/* Opens the loops, and gives the tile of rows, the panel, and that tile's number within its block. */
+static void add_tile_loops(const Gemm *gemm, Blocking blocking, Kernel *k, GemmPlace *place, Dim *row_tile,
+                           Dim *panel, Dim *in_block) {
+    Arena *arena = k->arena;
+    Dim extents[TJ_MAX_RANK + 2], index[TJ_MAX_RANK + 2];
+    int count = gemm->batch.count;
+    for (int axis = 0; axis < count; axis++)
+        extents[axis] = gemm->batch.at[axis];
+    Dim block_tiles = blocking.block_tiles ? dim_const(blocking.block_tiles) : blocking.row_tiles;
+    extents[count] = blocking.panels_inside ? blocking.row_tiles
+                     : blocking.block_tiles ? dim_ceil_div(arena, blocking.row_tiles, block_tiles)
+                                            : dim_const(1);
+    extents[count + 1] = blocking.panels;
+    int outer = count + (blocking.panels_inside ? 1 : 2), shared = k->nest.count ? 0 : outer;
+    if (shared) add_tasks(k, &k->nest, (Dims){extents, shared}, index);
+    for (int axis = shared; axis < count + 2; axis++)
+        index[axis] = nest_add(k, &k->nest, AXIS_LOOP, extents[axis]);
+    for (int axis = 0; axis < count; axis++)
+        place->batch[axis] = index[axis];
+    *panel = index[count + 1];
+    *row_tile = index[count];
+    *in_block = dim_const(0);
+    if (blocking.panels_inside) return;
+    Dim first = dim_mul(arena, index[count], block_tiles);
+    *in_block = nest_add_limited(k, &k->nest, block_tiles,
+                                 dim_min(arena, block_tiles, dim_sub(arena, blocking.row_tiles, first)));
+    *row_tile = dim_add(arena, first, *in_block);
+}
+
+static Dim place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_tile) {
+    Arena *arena = k->arena;
+    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies)),
+        in_run = cut_tiles(arena, tile->rows);
+    if (!tile->in_runs) return cut_place(arena, tile->rows, row_tile, copy, dim_const(0));
+    return dim_add(arena, dim_mul(arena, dim_div(arena, row_tile, in_run), gemm->run),
+                   cut_place(arena, tile->rows, dim_mod(arena, row_tile, in_run), copy, dim_const(0)));
+}
+
+static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, GemmPlace *place) {
+    Arena *arena = k->arena;
+    Nest nest = {0};
+    int last = gemm->depth.count - 1;
+    for (int axis = 0; axis <= last; axis++) {
+        int64_t step = axis == last ? tile->chains * tile->depth_lanes : 1;
+        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step));
+        Dim limit = gemm->depth_limit && step == 1 ? gemm->depth_limit(gemm, place, axis) : extent;
+        place->depth[axis] = dim_scale(arena, nest_add_limited(k, &nest, extent, limit), step);
+    }
+    Dim chain =
+        dim_scale(arena, nest_add(k, &nest, AXIS_PARTIAL, dim_const(tile->chains)), tile->depth_lanes);
+    place->depth[last] =
+        dim_add(arena, place->depth[last],
+                dim_add(arena, chain, nest_add(k, &nest, AXIS_VECTOR, dim_const(tile->depth_lanes))));
+    return nest;
+}
+
+/* While the tiles of a block go through one panel, each fetches its share of the next from memory. */
+static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blocking blocking, Kernel *k,
+                                 Buffer *panels, GemmPlace place, Dim panel, Dim in_block, Expr *term) {
+    Arena *arena = k->arena;
+    int64_t size = (int64_t)tj_dtype_size(gemm->dtype);
+    int64_t tiles = blocking.block_tiles ? blocking.block_tiles : (int64_t)typical_size(blocking.row_tiles);
+    int64_t share = ceil_div(tile_width(tile), tiles);
+    if (!term || !panels || blocking.panels_inside || tile->depth_lanes > 1 || tile->chains > 1 ||
+        share * size > CACHE_LINE ||
+        typical_size(panels->count) * (double)size < (double)machine_of(gemm->l->target)->level2_bytes / 2 ||
+        !knob("K_PREFETCH", 1))
+        return term;
+    Dim step = dim_add(arena, dim_mul(arena, in_block, dim_product(arena, gemm->depth)),
+                       index_flatten(arena, (Dims){place.depth, gemm->depth.count}, gemm->depth));
+    for (int axis = 0; axis < gemm->depth.count; axis++)
+        place.depth[axis] = dim_const(0);
+    Dim next = panel_address(gemm, tile, &place, (PanelPlace){dim_offset(arena, panel, 1)});
+    return expr_make(
+        k, (Expr){.kind = EXPR_PREFETCH,
+                  .dtype = gemm->dtype,
+                  .buffer = panels,
+                  .index = dim_recombine(arena, dim_add(arena, next, dim_scale(arena, step, share))),
+                  .operands = &term,
+                  .operand_count = 1});
+}
+
+GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buffer *panels) {
+    Kernel *k = fused->k;
+    GemmResult result = {0};
+    GemmPlace *place = &result.place;
+    if (tile->packed && !panels) panels = pack_right(gemm, tile, fused);
+    Blocking blocking = choose_blocking(gemm, tile, k->nest.count > 0);
+    Dim row_tile, in_block;
+    PanelPlace at;
+    add_tile_loops(gemm, blocking, k, place, &row_tile, &at.panel, &in_block);
+    place->row = place_row(gemm, tile, k, row_tile);
+    at.copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->columns.copies));
+    at.lane = nest_add(k, &k->nest, AXIS_VECTOR, dim_const(tile->columns.lanes));
+    result.guard = place_column(gemm, tile, k, at, place);
+    Nest depth = add_depth_axes(gemm, tile, k, place);
+    Expr *right =
+        panels ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
+               : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .from_memory = true}, place);
+    Expr *term = expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
+    result.sum =
+        expr_reduce(k, OP_ADD, &depth,
+                    prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term));
+    k->scheduled = true;
+    return result;
+}

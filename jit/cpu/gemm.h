@@ -1,0 +1,63 @@
+/* The one matrix product that matmul, every convolution and Winograd's middle step are made of:
+ *
+ *     result[batch, row, column] = sum over depth of left[batch, row, depth] * right[batch, depth, column]
+ *
+ * A caller says how to read the two factors. The product is cut into tiles that live in registers, and the
+ * right factor is packed into panels, one for each tile of columns. */
+#pragma once
+
+#include "jit/cpu/tiles.h"
+#include "jit/lower/operands.h"
+
+typedef struct GemmPlace {
+    Dim batch[TJ_MAX_RANK], row, column, depth[TJ_MAX_RANK];
+} GemmPlace;
+
+/* Which way the right factor is contiguous where it lies. */
+typedef enum Grain { GRAIN_NONE, GRAIN_COLUMNS, GRAIN_DEPTH } Grain;
+
+typedef struct Gemm Gemm;
+
+struct Gemm {
+    Lowering *l;
+    tj_dtype dtype;
+    Dims batch, depth;
+    Dim rows, columns;
+    Dim run; /* rows come in runs of this length, and a tile inside a run has simpler addresses */
+    /* The left factor is contiguous along the last axis of depth. */
+    Expr *(*left)(const Gemm *gemm, Fused *reader, const GemmPlace *place);
+    Expr *(*right)(const Gemm *gemm, Site site, const GemmPlace *place);
+    /* Optional: where an axis of depth stops short for some batches. */
+    Dim (*depth_limit)(const Gemm *gemm, const GemmPlace *place, int axis);
+    const Value *right_value;
+    unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
+    Grain right_grain;
+    double left_row_bytes; /* that a row adds to the cache, if less than its depth suggests */
+};
+
+/* A schedule. */
+typedef struct GemmTile {
+    Cut rows, columns;
+    int depth_lanes; /* more than one if vectors run along the depth, which suits few columns */
+    int chains;      /* accumulators for each element, where a tile has too few to hide latency */
+    bool in_runs, packed;
+    double cycles;
+} GemmTile;
+
+GemmTile gemm_choose_tile(const Gemm *gemm);
+
+/* Room for the packed right factor. */
+Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile);
+/* Gives a packing kernel its axes, but for the first `skipped` of the batch, and says where it stands.
+ * Returns the place in the panels, whose batches lie `*batch_size` apart. */
+Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int skipped, GemmPlace *place,
+                     Site *site, Dim *batch_size);
+
+typedef struct GemmResult {
+    GemmPlace place;
+    Expr *sum;
+    Expr *guard; /* where the column exists; NULL if it always does */
+} GemmResult;
+
+/* Fills the empty nest of `fused`, adding tasks unless it has them. `panels` may be NULL to pack here. */
+GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buffer *panels);

@@ -1,0 +1,308 @@
+/* Two-dimensional convolution with fewer multiplications. The image is cut into tiles; each tile and each
+ * filter is mapped to a square of points; for each point there is one matrix product over channels; and the
+ * squares of sums are mapped back, where the epilogue takes them.
+ *
+ * A strided convolution is first seen as an unstrided one over more channels, one set for each offset within
+ * the stride. The phases of a transposed convolution each have their own products. */
+#include "jit/cpu/convolution.h"
+#include "jit/cpu/toom_cook.h"
+#include "support/integers.h"
+
+#include <math.h>
+
+double knob(const char *name, double usual);
+
+enum {
+    CACHE_LINE_FLOATS = 16,
+    USUAL_MOST_POINTS = 6, /* more would round too coarsely */
+    LEAST_BLOCKS = 8,
+};
+
+/* For each point of each vector of channels. */
+#define MAPPING_CYCLES 3.5
+/* For each point of each weight, if the weights change between calls. */
+#define WEIGHT_MAPPING_CYCLES 0.6
+
+typedef struct Winograd {
+    Gemm gemm;
+    const Convolution *c;
+    int outputs, taps, size; /* along one axis of a tile */
+    int64_t offsets;         /* within the stride, along one axis */
+    Cut cuts[2];
+    Dim tile_grid[3], tiles; /* images, then tiles down and across; and their product */
+    Dim batch[3], depth[3];  /* the point, then phases; offsets, then the channel */
+    /* If not zero, a task takes this many tiles through all three steps, in memory of its thread's own. */
+    int64_t block_tiles;
+    GemmTile tile;
+    Buffer *points, *sums;
+    double cycles;
+} Winograd;
+
+static double count_phases(const Winograd *w) {
+    return (double)(w->batch[1].constant * w->batch[2].constant);
+}
+
+/* Rows of one point and phase lie together. An odd number of cache lines between points spreads them over the
+ * cache's sets. */
+static Dim point_stride(const Winograd *w, Dim width) {
+    Arena *arena = w->c->l->arena;
+    Dim count = dim_mul(arena, dim_mul(arena, w->batch[1], w->batch[2]), dim_mul(arena, w->gemm.rows, width));
+    Dim pairs = dim_ceil_div(arena, count, dim_const(2 * CACHE_LINE_FLOATS));
+    return dim_offset(arena, dim_scale(arena, pairs, 2 * CACHE_LINE_FLOATS), CACHE_LINE_FLOATS);
+}
+
+static Dim point_address(const Winograd *w, const GemmPlace *place, Dim width, Dim within) {
+    Arena *arena = w->c->l->arena;
+    Dim rest = index_flatten(arena, DIMS(place->batch[1], place->batch[2], place->row, within),
+                             DIMS(w->batch[1], w->batch[2], w->gemm.rows, width));
+    return dim_add(arena, dim_mul(arena, place->batch[0], point_stride(w, width)), rest);
+}
+
+static Dim input_address(const Winograd *w, const GemmPlace *place) {
+    Arena *arena = w->c->l->arena;
+    return point_address(w, place, dim_product(arena, w->gemm.depth),
+                         index_flatten(arena, (Dims){place->depth, 3}, w->gemm.depth));
+}
+
+static Expr *read_point(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
+    const Winograd *w = (const Winograd *)gemm;
+    return expr_load(reader->k, w->points, input_address(w, place), NULL);
+}
+
+static void choose_blocks(Winograd *w, double weight_bytes) {
+    double cache = (double)machine_of(w->c->l->target)->level2_bytes;
+    double channels = typical_size(dim_product(w->c->l->arena, w->gemm.depth)) + typical_size(w->c->filters);
+    double tile_bytes = w->size * w->size * count_phases(w) * channels * sizeof(float);
+    int64_t most =
+        6 * (int64_t)fmin(8, fmax(knob("K_WMIN", 2), knob("K_WCACHE", 0.6) * cache / tile_bytes / 6));
+    if (weight_bytes > knob("K_WU", 8) * cache ||
+        (dim_is_const(w->tiles) && w->tiles.constant < LEAST_BLOCKS / 2 * most))
+        return;
+    w->block_tiles = most;
+    if (!dim_is_const(w->tiles)) return;
+    /* An even number of blocks, of whole register tiles, with the least left over. */
+    for (int64_t size = most, best = INT64_MAX; size >= max_int(10, most / 2); size--) {
+        int64_t work = round_up(ceil_div(w->tiles.constant, size), 2) * (size + 2);
+        if ((size % 6 != 0 && size % 5 != 0) || work >= best) continue;
+        best = work;
+        w->block_tiles = size;
+    }
+}
+
+static void plan(Winograd *w, const Convolution *c, int outputs, int taps) {
+    Lowering *l = c->l;
+    int size = outputs + taps - 1;
+    int64_t offsets = c->axes[0].stride;
+    *w = (Winograd){
+        .c = c,
+        .outputs = outputs,
+        .taps = taps,
+        .size = size,
+        .offsets = offsets,
+        .tile_grid = {c->images},
+        .batch = {dim_const(size * size), dim_const(c->axes[0].phases), dim_const(c->axes[1].phases)},
+        .depth = {dim_const(offsets), dim_const(offsets), c->channels}};
+    for (int i = 0; i < 2; i++) {
+        w->cuts[i] = (Cut){c->axes[i].steps, outputs, 1};
+        w->tile_grid[i + 1] = cut_tiles(l->arena, w->cuts[i]);
+    }
+    w->tiles = dim_product(l->arena, (Dims){w->tile_grid, 3});
+    w->gemm = (Gemm){.l = l,
+                     .dtype = TJ_FLOAT32,
+                     .batch = {w->batch, 3},
+                     .depth = {w->depth, 3},
+                     .columns = c->filters,
+                     .left = read_point,
+                     .right_value = c->weight};
+    double points = size * size * count_phases(w), depth = typical_size(dim_product(l->arena, w->gemm.depth));
+    double weights = points * depth * typical_size(c->filters);
+    choose_blocks(w, weights * sizeof(float));
+    w->gemm.run = w->gemm.rows = w->block_tiles ? dim_const(w->block_tiles) : w->tiles;
+    w->tile = gemm_choose_tile(&w->gemm);
+    double blocks = w->block_tiles ? ceil(typical_size(w->tiles) / (double)w->block_tiles) : 1;
+    double vectors = typical_size(w->tiles) * points * (depth + typical_size(c->filters)) /
+                     machine_lanes(machine_of(l->target), TJ_FLOAT32);
+    w->cycles = cycles_with_weights(blocks * w->tile.cycles, weights * sizeof(float)) +
+                vectors * knob("K_MAP", MAPPING_CYCLES) +
+                (lowered(l, c->weight)->constant ? 0 : weights * WEIGHT_MAPPING_CYCLES);
+}
+
+/* The kernel's task: a block, or with none, the whole. */
+static Dim add_block_task(const Winograd *w, Kernel *k) {
+    return nest_add(k, &k->nest, AXIS_TASK, dim_ceil_div(k->arena, w->tiles, dim_const(w->block_tiles)));
+}
+
+/* Gives a mapping kernel its loops over tiles and phases, and finds the tile's image and first steps. */
+static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *image, Dim *steps) {
+    Arena *arena = k->arena;
+    Dim tile, grid[3];
+    if (w->block_tiles) {
+        Dim first = dim_scale(arena, add_block_task(w, k), w->block_tiles);
+        place->row = nest_add(k, &k->nest, AXIS_LOOP, w->gemm.rows);
+        tile = dim_min(arena, dim_add(arena, first, place->row), dim_offset(arena, w->tiles, -1));
+    } else {
+        tile = place->row = nest_add(k, &k->nest, AXIS_TASK, w->tiles);
+    }
+    index_unflatten(arena, tile, (Dims){w->tile_grid, 3}, grid);
+    *image = grid[0];
+    for (int i = 0; i < 2; i++) {
+        place->batch[i + 1] = nest_add(k, &k->nest, AXIS_LOOP, w->batch[i + 1]);
+        steps[i] = cut_place(arena, w->cuts[i], grid[i + 1], dim_const(0), dim_const(0));
+    }
+    k->scheduled = true;
+}
+
+static Dim add_channel_loop(const Winograd *w, Kernel *k, Dim extent) {
+    Cut cut = cut_axis(extent, 1, machine_lanes(machine_of(w->c->l->target), TJ_FLOAT32), true);
+    Dim tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, cut));
+    return cut_place(k->arena, cut, tile, dim_const(0),
+                     nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes)));
+}
+
+static Buffer *map_weights(const Winograd *w, const LinearMap *map, Fused *owner) {
+    const Convolution *c = w->c;
+    Arena *arena = c->l->arena;
+    Buffer *panels = gemm_new_panels(&w->gemm, &w->tile);
+    Fused *packer = add_packer(c->l, owner, c->weight);
+    if (!packer) return NULL;
+    Kernel *k = packer->k;
+    GemmPlace place;
+    Site site;
+    Dim batch_size, address = gemm_span_panels(&w->gemm, &w->tile, packer, 1, &place, &site, &batch_size);
+    Expr *filter[MOST_POINTS * MOST_POINTS], *points[MOST_POINTS * MOST_POINTS];
+    for (int i = 0; i < w->taps * w->taps; i++) {
+        Dim taps[] = {dim_offset(arena, place.depth[0], i / w->taps * w->offsets),
+                      dim_offset(arena, place.depth[1], i % w->taps * w->offsets)};
+        Dim index[TJ_MAX_RANK];
+        convolution_weight(c, dim_const(0), place.depth[2], place.column, place.batch + 1, taps, index);
+        site.when = when_both(k, when_within(k, taps[0], dim_const(c->axes[0].taps)),
+                              when_within(k, taps[1], dim_const(c->axes[1].taps)));
+        site.disjoint = true;
+        filter[i] =
+            expr_select(k, site.when, lower_read(c->l, site, c->weight, index), expr_bits(k, TJ_FLOAT32, 0));
+    }
+    map_square(k, map, filter, points);
+    for (int i = 0; i < w->size * w->size; i++)
+        kernel_store(k, panels,
+                     dim_add(arena, address, dim_scale(arena, batch_size, i * (int64_t)count_phases(w))),
+                     points[i], NULL);
+    return panels;
+}
+
+static void map_inputs(const Winograd *w, const LinearMap *map, const Operand *input, Fused *fused) {
+    const Convolution *c = w->c;
+    Kernel *k = fused->k;
+    GemmPlace place = {0};
+    Dim steps[2], index[4];
+    span_tiles(w, k, &place, &index[0], steps);
+    for (int i = 0; i < 2; i++)
+        place.depth[i] = nest_add(k, &k->nest, AXIS_LOOP, w->depth[i]);
+    index[1] = place.depth[2] = add_channel_loop(w, k, c->channels);
+    Expr *square[MOST_POINTS * MOST_POINTS], *points[MOST_POINTS * MOST_POINTS];
+    for (int i = 0; i < w->size * w->size; i++) {
+        for (int axis = 0; axis < 2; axis++)
+            index[axis + 2] = convolution_place(
+                c, axis, place.batch[axis + 1],
+                dim_offset(k->arena, steps[axis], axis ? i % w->size : i / w->size), place.depth[axis]);
+        square[i] = operand_read(c->l, fused, input, index, NULL);
+    }
+    map_square(k, map, square, points);
+    for (int i = 0; i < w->size * w->size; i++) {
+        place.batch[0] = dim_const(i);
+        kernel_store(k, w->points, input_address(w, &place), points[i], NULL);
+    }
+}
+
+static void multiply_points(const Winograd *w, Buffer *panels, Fused *fused) {
+    if (w->block_tiles) add_block_task(w, fused->k);
+    GemmResult result = gemm_build(&w->gemm, &w->tile, fused, panels);
+    kernel_store(fused->k, w->sums, point_address(w, &result.place, w->c->filters, result.place.column),
+                 result.sum, NULL);
+}
+
+static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
+    const Convolution *c = w->c;
+    Kernel *k = c->access->site.fused->k;
+    Arena *arena = k->arena;
+    GemmPlace place = {0};
+    Dim steps[2], within[2], index[4];
+    span_tiles(w, k, &place, &index[0], steps);
+    index[1] = add_channel_loop(w, k, c->filters);
+    for (int i = 0; i < 2; i++) {
+        within[i] = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(w->outputs));
+        index[i + 2] =
+            dim_add(arena, dim_scale(arena, dim_add(arena, steps[i], within[i]), c->axes[i].phases),
+                    place.batch[i + 1]);
+    }
+    Expr *sums[MOST_POINTS * MOST_POINTS], *outputs[MOST_POINTS * MOST_POINTS];
+    for (int i = 0; i < w->size * w->size; i++) {
+        place.batch[0] = dim_const(i);
+        sums[i] = expr_load(k, w->sums, point_address(w, &place, c->filters, index[1]), NULL);
+    }
+    map_square(k, map, sums, outputs);
+    end_tiling(c->access, (Dims){index, 4}, NULL);
+    return expr_choose(k, dim_add(arena, dim_scale(arena, within[0], w->outputs), within[1]), outputs,
+                       w->outputs * w->outputs);
+}
+
+static Buffer *new_points(const Winograd *w, Dim width) {
+    Buffer *buffer =
+        lower_new_buffer(w->c->l, TJ_FLOAT32, dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width)));
+    if (buffer && w->block_tiles) buffer->kind = BUFFER_SCRATCH;
+    return buffer;
+}
+
+static Expr *build_winograd(Winograd *w) {
+    const Convolution *c = w->c;
+    Lowering *l = c->l;
+    Fused *owner = c->access->site.fused;
+    ToomCook maps = toom_cook(w->outputs, w->taps);
+    Halo halo = c->halo;
+    for (int i = 0; i < 2; i++)
+        halo.after[i + 2] += w->taps * w->offsets - c->axes[i].taps;
+    Operand input = operand_laid_out(l, owner, c->input, order_channels_last(4), &halo);
+    Buffer *panels = map_weights(w, &maps.weight, owner);
+    w->points = new_points(w, dim_product(l->arena, w->gemm.depth));
+    w->sums = new_points(w, c->filters);
+    Fused *mapper = add_feeder(l, owner, "winograd inputs"),
+          *multiplier = add_feeder(l, owner, "winograd products");
+    if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
+    mapper->shares_tasks = multiplier->shares_tasks = w->block_tiles != 0;
+    mapper->elements = multiplier->elements = owner->elements;
+    map_inputs(w, &maps.input, &input, mapper);
+    multiply_points(w, panels, multiplier);
+    return map_outputs(w, &maps.output);
+}
+
+static bool is_suitable(const Convolution *c) {
+    if (c->l->target->exact || dtype_of(c->input) != TJ_FLOAT32 || c->spatial != 2 || !dim_is(c->groups, 1) ||
+        !dim_is_const(c->channels) || !dim_is_const(c->filters))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        const ConvolutionAxis *a = &c->axes[i];
+        if (a->dilation != 1 || a->taps != c->axes[0].taps || a->stride != c->axes[0].stride ||
+            a->window % a->phases != 0 || !dim_is_const(a->outputs) || a->outputs.constant % a->phases != 0)
+            return false;
+    }
+    return true;
+}
+
+Expr *winograd_template(const Convolution *c, double direct_cycles) {
+    if (!is_suitable(c)) return NULL;
+    int64_t taps = ceil_div(c->axes[0].taps, c->axes[0].stride);
+    int64_t most = min_int((int)knob("K_POINTS", USUAL_MOST_POINTS) + 1 - taps,
+                           min_int(c->axes[0].steps.constant, c->axes[1].steps.constant));
+    /* The estimates are rough, and the direct form rounds better and needs less memory. */
+    double best_cycles = 0.9 * direct_cycles;
+    int best = 0;
+    Winograd w;
+    for (int outputs = 2; taps > 1 && outputs <= most; outputs++) {
+        plan(&w, c, outputs, (int)taps);
+        if (w.cycles >= best_cycles) continue;
+        best_cycles = w.cycles;
+        best = outputs;
+    }
+    if (!best) return NULL;
+    plan(&w, c, best, (int)taps);
+    return build_winograd(&w);
+}
