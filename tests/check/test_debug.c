@@ -95,6 +95,16 @@ static void graphviz_source_has_clusters_and_edges(void **state) {
     assert_error(context_env(*state), TJ_ERROR_ARGUMENT, "must end in .html or .dot");
 }
 
+static void ops_without_a_module_are_drawn_in_the_one_that_they_continue(void **state) {
+    tj_function *function = function_of_text(*state, "graph g(%x: f32[2], %y: f32[2]) {"
+                                                     "  %0 = exp(%x) in \"block.first\" %1 = relu(%0)"
+                                                     "  %2 = exp(%1) in \"block.second\" %3 = add(%2, %x)"
+                                                     "  %4 = mul(%3, %y) return %4 }");
+    assert_true(tj_view(function, scratch_path("g.dot").text));
+    assert_string_equal(shell_output("sed -n '/subgraph/,/^  }/p' g.dot | grep -o 'label=\"[a-z]*' | cut -c8- | xargs"),
+                        "block exp relu exp add\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CHECK_TEST(values_are_found_by_output_value_and_module),
@@ -103,6 +113,7 @@ int main(void) {
         CHECK_TEST(a_summary_counts_weights_and_operations),
         CHECK_TEST(a_page_holds_the_graph_and_names_stay_text),
         CHECK_TEST(graphviz_source_has_clusters_and_edges),
+        CHECK_TEST(ops_without_a_module_are_drawn_in_the_one_that_they_continue),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -165,7 +165,6 @@ bool diagram_build(Diagram *diagram, const Graph *graph, Graph *compiled, Bindin
     Drafter drafter = {diagram, arena, extents, graph_value_labels(arena, graph),
                        ARENA_NEW(arena, int, graph->value_count)};
     if (env_failed(arena->env)) return false;
-    diagram->name = printable_copy(arena, graph->name);
     for (int i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.at[i].kind == PORT_ARGUMENT)
             add_box(&drafter, box_in(&drafter, (Nest){0}, "input", "port", NULL),
@@ -180,5 +179,5 @@ bool diagram_build(Diagram *diagram, const Graph *graph, Graph *compiled, Bindin
         add_box(&drafter, box, NULL, 0);
     }
     if (compiled && !env_failed(arena->env)) find_kernels(&drafter, compiled);
-    return !env_failed(arena->env);
+    return diagram_adopt_strays(diagram);
 }

@@ -36,5 +36,10 @@ typedef struct Diagram {
  * it, the boxes get their kernels. It may be NULL, and is changed. */
 bool diagram_build(Diagram *diagram, const Graph *graph, Graph *compiled, Bindings *extents);
 
+/* Puts boxes that have no module into the groups that they run in. */
+bool diagram_adopt_strays(Diagram *diagram);
+/* How many groups two boxes are both named for; none if either is past an end. */
+int shared_groups(const Diagram *diagram, int first, int second);
+
 void diagram_write_html(const Diagram *diagram, Text *text);
 void diagram_write_dot(const Diagram *diagram, Text *text);

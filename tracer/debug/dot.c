@@ -10,16 +10,6 @@ static void put_escaped(Text *text, const char *string) {
     }
 }
 
-static int shared_groups(const Diagram *diagram, int first, int second) {
-    if (first < 0 || second >= diagram->boxes.count) return 0;
-    const Box *a = &diagram->boxes.at[first], *b = &diagram->boxes.at[second];
-    int depth = 0;
-    while (depth < a->groups.count && depth < b->groups.count &&
-           strcmp(a->groups.at[depth], b->groups.at[depth]) == 0)
-        depth++;
-    return depth;
-}
-
 static const char *colour_of(const Box *box) {
     static const char *const colours[][2] = {{"product", "#cfe0fb"},
                                              {"elementwise", "#d5efdc"},

@@ -1,6 +1,7 @@
 /* tj_view: gathers what a diagram shows, and writes it in the format that the path asks for. */
 #include <tracejit/debug.h>
 
+#include "serialize/utf8.h"
 #include "support/file.h"
 #include "tracer/check/trial.h"
 #include "tracer/debug/diagram.h"
@@ -28,6 +29,7 @@ static void draw(tj_function *function, const char *path, const tj_view_options 
     Bindings extents = {.arena = diagram.arena};
     if (!diagram.arena || !bind_example(&extents, program->graph, options->input)) return;
     Env *env = diagram.arena->env;
+    diagram.name = printable_copy(diagram.arena, options->title ? options->title : program->graph->name);
     bool as_page = has_ending(path, ".html");
     if (options->profile) diagram.profile = measure(function, options->input);
     Graph *compiled = as_page && !env_failed(env) ? variant_graph(function->first, env) : NULL;

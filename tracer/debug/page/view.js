@@ -1,7 +1,7 @@
 // The page: a tree of groups that fold, drawn as SVG, with search and a panel of details. Whatever comes from the
 // model goes through textContent, and so stays text.
 
-const PADDING = 14, HEADER = 28, BOX_HEIGHT = 42, MOST_SHOWN_AT_FIRST = 40, LONGEST_TEXT = 46;
+const PADDING = 14, HEADER = 28, BOX_HEIGHT = 42, MOST_SHOWN_AT_FIRST = 40, LONGEST_TEXT = 36, ENTRY_HEIGHT = 18;
 const diagram = JSON.parse(document.getElementById("diagram").textContent);
 const boxes = diagram.boxes;
 const find = (selector) => document.querySelector(selector);
@@ -11,7 +11,7 @@ const state = { zoom: 1, chosen: null, matches: [], matchIndex: 0 };
 
 // A group is a run of boxes, so a module that is called twice appears twice, and groups never form a cycle.
 function buildGroup(name, path, members, depth) {
-  const group = { name, path, members, children: [], open: false };
+  const group = { name, path, members, children: [], entries: new Map(), open: false };
   for (let first = 0, end; first < members.length; first = end) {
     const part = members[first].groups[depth];
     for (end = first + 1; part !== undefined && end < members.length && members[end].groups[depth] === part;) end++;
@@ -32,16 +32,28 @@ function lineage(cell) {
   return cells;
 }
 
-// An edge is drawn in the innermost group that holds both its ends, between two children of that group.
+function connect(source, user) {
+  if (user.sources.includes(source)) return;
+  user.sources.push(source);
+  source.users.push(user);
+}
+
+// A tag inside a group for a value that comes from outside it.
+function entryFor(group, operand) {
+  if (!group.entries.has(operand.label))
+    group.entries.set(operand.label, { operand, width: textWidth(clipped(`%${operand.label}`), "11px") + PADDING, height: ENTRY_HEIGHT, sources: [], users: [] });
+  return group.entries.get(operand.label);
+}
+
+// An edge is drawn in the innermost group that holds both its ends, and goes on from a tag in each group that it enters.
 function liftEdges() {
   for (const cell of [...boxes, ...groups]) Object.assign(cell, { sources: [], users: [] });
   for (const box of boxes) {
     for (const operand of box.operands.filter((each) => each.source >= 0)) {
       const from = lineage(boxes[operand.source]), to = lineage(box);
       const depth = from.findIndex((cell, i) => cell !== to[i]);
-      if (to[depth].sources.includes(from[depth])) continue;
-      to[depth].sources.push(from[depth]);
-      from[depth].users.push(to[depth]);
+      connect(from[depth], to[depth]);
+      for (const cell of to.slice(depth + 1)) connect(entryFor(cell.parent, operand), cell);
     }
   }
 }
@@ -89,14 +101,14 @@ const duration = (seconds) =>
   seconds < 1e-3 ? `${(seconds * 1e6).toFixed(seconds < 1e-5 ? 1 : 0)} µs` : `${(seconds * 1e3).toFixed(2)} ms`;
 const timeOf = (seconds) => `${duration(seconds)}, ${((100 * seconds) / totalSeconds).toFixed(1)}%`;
 const joined = (...parts) => parts.filter(Boolean).join(" · ");
-const clipped = (text) => (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT - 1)}…` : text);
+const clipped = (text) => (text.length > LONGEST_TEXT ? `…${text.slice(1 - LONGEST_TEXT)}` : text);
 const pathOf = (cell) => (cell.path ?? cell.groups).join(".");
 
 function captionOf(cell) {
   const seconds = sum(cell, "seconds"), time = seconds > 0 && duration(seconds);
-  if (!cell.children) return [joined(cell.op, cell.kind === "port" ? cell.label : cell.name), joined(cell.type, time)].map(clipped);
-  if (cell.open) return [clipped(joined(`▾ ${cell.name}`, time)), ""];
-  return [`▸ ${cell.name}`, joined(`${cell.members.length} ops`, cell.members[cell.members.length - 1].type, time)].map(clipped);
+  if (!cell.children) return [joined(cell.op, clipped(cell.kind === "port" ? cell.label : cell.name)), joined(cell.type, time)];
+  if (cell.open) return [joined(`▾ ${clipped(cell.name)}`, time), ""];
+  return [`▸ ${clipped(cell.name)}`, joined(`${cell.members.length} ops`, cell.members[cell.members.length - 1].type, time)];
 }
 
 // ---- Drawing
@@ -114,7 +126,7 @@ function measure(cell) {
   cell.height = BOX_HEIGHT;
   if (!cell.open) return;
   cell.children.forEach(measure);
-  cell.inside = layOut(cell.children);
+  cell.inside = layOut([...cell.entries.values(), ...cell.children]);
   cell.width = Math.max(cell.width, cell.inside.width + 2 * PADDING);
   cell.height = cell.inside.height + HEADER + PADDING;
 }
@@ -148,6 +160,10 @@ function classesOf(cell, matches) {
 function drawInside(parent, group, matches) {
   const inside = shape(parent, "g", { transform: `translate(${(group.width - group.inside.width) / 2} ${HEADER})` });
   for (const points of group.inside.edges) shape(inside, "path", { class: "edge", d: curveThrough(points) });
+  for (const { operand, x, y, width, height } of group.entries.values()) {
+    shape(inside, "rect", { class: "frame", x: x - width / 2, y, width, height, rx: height / 2 }).onclick = () => reveal(boxes[operand.source]);
+    shape(inside, "text", { class: "detail", x, y: y + 13, "text-anchor": "middle" }, clipped(`%${operand.label}`));
+  }
   for (const cell of group.children) {
     const element = shape(inside, "g", { class: classesOf(cell, matches), transform: `translate(${cell.x - cell.width / 2} ${cell.y})` });
     cell.frame = shape(element, "rect", { class: "frame", width: cell.width, height: cell.height, rx: 6 });
@@ -188,7 +204,7 @@ function addTable(heading, rows) {
 }
 
 function describeBox(box) {
-  addTable("Operands", box.operands.map((operand) => [operand.label, operand.type, boxes[operand.source]]));
+  addTable("Operands", box.operands.map((operand) => [operand.source < 0 ? operand.label : `%${operand.label}`, operand.type, boxes[operand.source]]));
   for (const kernel of box.kernels.map((number) => kernels.get(number)))
     addTable(joined(`Kernel ${kernel.number}`, kernel.seconds && timeOf(kernel.seconds)),
       kernel.boxes.map((each) => [each.op, pathOf(each) || `%${each.label}`, each]));
