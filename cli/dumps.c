@@ -2,6 +2,7 @@
 #include "cli/dumps.h"
 
 #include "cli/files.h"
+#include "cli/value_names.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -42,7 +43,9 @@ tj_tensor *read_dumps(const Subject *subject, const char *folder) {
         int index = number_after("output_", stem);
         const tj_port *output = index < 0 ? NULL : tj_function_output(subject->function, index);
         tj_tensor *dump = tj_load_tensor(subject->context, formatted("%s/%s", folder, file));
-        if (!(dumps[count++] = tj_named(dump, output ? output->name : stem))) return NULL;
+        if (!(dumps[count++] =
+                  tj_named(dump, output && *output->name ? output->name : value_name_of_stem(stem))))
+            return NULL;
     }
     if (count == 0) fail("%s: has no .npy or .pb file to compare with", folder);
     return count ? tj_tuple_of(dumps, count) : NULL;

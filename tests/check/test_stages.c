@@ -24,11 +24,11 @@ static const char network[] = "graph g(%x: f32[batch, 2], parameter %w: f32[2, 2
 
 static void a_sound_graph_passes_every_stage_and_keeps_its_state(void **state) {
     tj_function *function = function_of_text(*state, network);
-    const tj_check_report *report = tj_check_function(function, EXAMPLE);
+    const tj_check_report *report = tj_check_function(function, EXAMPLE, .gradients = true);
     assert_passed(*state, report);
     assert_int_equal(report->runs, 3);
     assert_true(report->traced_error < 0 && report->reimported_error == 0);
-    assert_true(report->optimized_error >= 0 && report->compiled_error >= 0);
+    assert_true(report->optimized_error >= 0 && report->compiled_error >= 0 && report->gradient_error >= 0);
     assert_true(tj_number(tj_weight(tj_function_module(function), "calls")) == 7);
 }
 

@@ -18,10 +18,10 @@ static void both_modes_and_gradients_pass_and_nothing_is_changed(void **state) {
     tj_module *module = tj_module_new(*state);
     tj_tensor *example = batch_of(*state, 8);
     tj_seed(*state, 5);
-    const tj_check_report *report = tj_check(module, stateful_network, example);
+    const tj_check_report *report = tj_check(module, stateful_network, example, .gradients = true);
     assert_passed(*state, report);
     assert_int_equal(report->runs, 6);
-    assert_true(report->traced_error == 0);
+    assert_true(report->traced_error == 0 && report->gradient_error >= 0);
 
     assert_false(tj_is_training(module));
     assert_elements(tensor_array(tj_weight(module, "norm.running_mean")), 0, 0, 0, 0, 0, 0);
@@ -67,6 +67,21 @@ static void an_update_of_state_counts_as_an_output(void **state) {
     assert_contains(report->message, "output \"count\": element [] is 2, not 1");
 }
 
+static tj_tensor *detaches_only_while_traced(tj_module *m, tj_tensor *x) {
+    int *traces = tj_module_user(m);
+    return tj_mul(x, (*traces)++ == 0 ? tj_detach(x) : x);
+}
+
+static void a_wrong_gradient_fails_though_the_outputs_agree(void **state) {
+    int traces = 0;
+    tj_module *module = tj_module_new(*state, .user = &traces);
+    const tj_check_report *report =
+        tj_check(module, detaches_only_while_traced, batch_of(*state, 2), .gradients = true);
+    assert_ok(context_env(*state), report);
+    assert_true(report->traced_error == 0);
+    assert_string_equal(report->stage, "gradient");
+}
+
 static tj_tensor *doubles_once_a_row(tj_module *m, tj_tensor *x) {
     (void)m;
     for (int64_t row = tj_size(x, 0); row > 0; row--)
@@ -85,6 +100,7 @@ int main(void) {
         CHECK_TEST(both_modes_and_gradients_pass_and_nothing_is_changed),
         CHECK_TEST(state_that_the_trace_missed_is_traced_to_its_line),
         CHECK_TEST(an_update_of_state_counts_as_an_output),
+        CHECK_TEST(a_wrong_gradient_fails_though_the_outputs_agree),
         CHECK_TEST(a_broken_guard_is_traced_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

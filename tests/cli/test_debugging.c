@@ -42,6 +42,7 @@ static void dumps_stay_in_their_folder(void **state) {
     assert_string_equal(
         json_string(shell_json("tracejit run g.tjir --device reference --dump '*' --json"), "values.1.name"),
         "again");
+    assert_contains(shell_output("tracejit check g.tjir --against values"), "ok");
     assert_refused("no output, value or module \"thrice\"", "tracejit run g.tjir --dump thrice");
 }
 

@@ -35,6 +35,39 @@ static tj_tensor *run_eagerly(void *user, tj_tensor *input) {
     return tj_apply_at(subject->place, subject->module, subject->forward, input);
 }
 
+typedef struct EagerGradient {
+    const Subject *subject;
+    tj_function *gradient;
+} EagerGradient;
+
+static tj_tensor *some_items(tj_tensor *tuple, int first, int end) {
+    tj_tensor *items = tj_empty_tuple(tj_context_of(tuple));
+    for (int i = first; i < end; i++)
+        items = tj_tuple(items, tj_item(tuple, i));
+    return items;
+}
+
+/* Eager code gives no gradient for a parameter that only another branch uses, where the graph gives zeros. */
+static tj_tensor *differentiate_eagerly(void *user, tj_tensor *input) {
+    const EagerGradient *job = user;
+    const Subject *subject = job->subject;
+    int arguments = tj_function_input_count(subject->function),
+        forward_outputs = tj_function_output_count(subject->function);
+    tj_tensor *results =
+        tj_apply_gradient_at(subject->place, subject->module, subject->forward,
+                             some_items(input, 0, arguments), some_items(input, arguments, tj_count(input)));
+    if (!results || tj_count(results) == tj_function_output_count(job->gradient)) return results;
+    tj_tensor *all = some_items(results, 0, forward_outputs);
+    const tj_port *port;
+    for (int i = forward_outputs; (port = tj_function_output(job->gradient, i)); i++) {
+        tj_tensor *found = tj_find(results, port->name);
+        all = tj_tuple(
+            all, found ? found
+                       : tj_zeros(tj_context_of(input), port->dtype, tj_integers(port->shape, port->rank)));
+    }
+    return all;
+}
+
 static const Node *first_node_that_differs(const Block *old, const Block *fresh, Array *const *old_values,
                                            Array *const *new_values) {
     const Node *a = old->first, *b = fresh->first;
@@ -83,17 +116,20 @@ static bool check_eager(const Subject *subject, tj_function *function, tj_tensor
 
 /* ---- Runs */
 
-/* Compares the subject in mixed precision with itself in float32, and puts that in its place for the later
- * stages. Gives its specimen, or NULL if the check does not go on. */
-static Specimen *switch_to_autocast(Subject *subject, tj_tensor *input, const Specimen *full) {
+static void check_gradients(const Subject *subject, tj_tensor *arguments, const Specimen *forward) {
     Check *check = subject->check;
-    subject->forward = NULL;
-    subject->function = scoped_function(
-        tj_autocast_with(subject->function, check->options.autocast, check->options.autocast_lists));
-    Specimen *mixed = specimen_of_call(subject->function, input, true);
-    if (!check_precision(check, full, mixed)) return NULL;
-    if (check->report->runs == 1) subject->loaded = check_saved_temporarily(check, subject->function);
-    return check_goes_on(check) ? mixed : NULL;
+    tj_tensor *input = with_random_seeds(subject->function, arguments, forward, check->options.seed);
+    if (tj_count(input) <= tj_count(arguments)) return;
+    label_append(&check->setting, ", gradients");
+    tj_function *gradient = scoped_function(tj_gradient(subject->function, .seeds = true));
+    Specimen *specimen = specimen_of_call(gradient, input, true);
+    if (!specimen_run(specimen, NULL)) return;
+    if (subject->forward) {
+        Array **eager = observe(gradient, input, differentiate_eagerly, &(EagerGradient){subject, gradient});
+        if (!eager || !check_eager(subject, gradient, input, specimen, eager, true)) return;
+    }
+    if (check_passes(check, specimen, &check->report->gradient_error))
+        check_compiled(check, gradient, input, specimen, &check->report->gradient_error);
 }
 
 /* Leaves the refusal in the context if the model does not take the inputs. */
@@ -118,21 +154,17 @@ static void check_run(Subject subject, tj_tensor *input, bool gradients) {
         if (!eager || !check_eager(&subject, subject.function, input, specimen, eager, false)) return;
     }
     report->runs++;
-    if (check->options.autocast && !(specimen = switch_to_autocast(&subject, input, specimen))) return;
     if (!check_passes(check, specimen, &report->optimized_error)) return;
     Array **compiled = check_compiled(check, subject.function, input, specimen, &report->compiled_error);
     if (compiled && subject.loaded) check_reloaded(check, subject.loaded, input, compiled);
-    if (gradients && check_goes_on(check))
-        env_fail(context_env(check->context), TJ_ERROR_UNSUPPORTED, "gradients cannot be checked");
+    if (gradients && check_goes_on(check)) check_gradients(&subject, input, specimen);
 }
 
 /* Gradients cost several forward passes, so they are checked on one run: the last, whose inputs are small and
  * fresh. */
 static void check_runs(Subject subject, tj_tensor *example) {
     Check *check = subject.check;
-    subject.loaded = subject.function && !check->options.autocast
-                         ? check_saved_temporarily(check, subject.function)
-                         : NULL;
+    subject.loaded = subject.function ? check_saved_temporarily(check, subject.function) : NULL;
     bool wants_gradients = check->options.gradients;
     for (int run = 0; run < check->options.runs && check_goes_on(check); run++) {
         bool last = run == check->options.runs - 1;

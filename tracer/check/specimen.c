@@ -45,6 +45,13 @@ static void destroy_specimen(Shared *shared) {
     env_free(context_env(specimen->context), specimen);
 }
 
+/* Messages and tj_inspect need a name for each output. */
+static void name_as_argument(Graph *graph, int index) {
+    Port *port = &graph->outputs.at[index];
+    const char *name = *port->name ? port->name : arena_format(&graph->arena, "output_%d", index);
+    *port = (Port){PORT_ARGUMENT, name ? name : ""};
+}
+
 Specimen *specimen_new(tj_context *context, Graph *graph, Array *const *inputs) {
     Array **arrays =
         graph && inputs ? scoped_arrays(context, graph->inputs.count + graph->outputs.count) : NULL;
@@ -65,7 +72,7 @@ Specimen *specimen_new(tj_context *context, Graph *graph, Array *const *inputs) 
         arrays[i] = array_retain(inputs[i]);
     }
     for (int i = 0; i < graph->outputs.count; i++)
-        graph->outputs.at[i].kind = PORT_ARGUMENT;
+        name_as_argument(graph, i);
     return context_adopt(context, &specimen->shared) ? specimen : NULL;
 }
 
