@@ -19,6 +19,12 @@ static double stage_error(const tj_check_report *report, int stage) {
     return report ? *(const double *)((const char *)report + stages[stage].offset) : -1;
 }
 
+static const char *result_text(const tj_check_report *report) {
+    if (!report) return "ERROR";
+    if (!report->passed) return formatted("FAILED at %s", report->stage);
+    return report->sensitive ? "ok (sensitive)" : "ok";
+}
+
 void print_verdict_heading(int name_width) {
     printf("%-*s", name_width, "model");
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
@@ -33,7 +39,7 @@ void print_verdict(const char *name, int name_width, const tj_check_report *repo
         double error = stage_error(report, stage);
         printf(" %11s", error < 0 ? "-" : error == 0 ? "0" : formatted("%.1e", error));
     }
-    printf("  %s\n", !report ? "ERROR" : report->passed ? "ok" : formatted("FAILED at %s", report->stage));
+    printf("  %s\n", result_text(report));
     (void)fflush(stdout);
 }
 
@@ -41,6 +47,7 @@ void verdict_to_json(const char *name, const tj_check_report *report, cJSON *obj
     json_add_text(object, "model", name);
     cJSON_AddBoolToObject(object, "passed", report && report->passed);
     if (!report) return;
+    cJSON_AddBoolToObject(object, "sensitive", report->sensitive);
     cJSON_AddNumberToObject(object, "runs", report->runs);
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
         if (!(stage_error(report, stage) < 0))

@@ -21,5 +21,17 @@ endfunction()
 
 add_example(first_model.c)
 add_example(classify.c)
+add_example(custom_pass.c)
 add_example(many_threads.c Threads::Threads)
 
+# These two are left out where there is no MPI, or no C++ compiler.
+pkg_check_modules(MPI QUIET IMPORTED_TARGET mpi-c)
+if(MPI_FOUND)
+  add_example(train_mpi.c PkgConfig::MPI)
+endif()
+find_program(CMAKE_CXX_COMPILER NAMES $ENV{CXX} c++ g++ clang++)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  add_example(from_cpp.cpp)
+  target_compile_features(from_cpp PRIVATE cxx_std_20)
+endif()

@@ -158,7 +158,7 @@ static ExitStatus bench_subject(Subject *subject) {
     tj_tensor *inputs = options->time_gradients ? backward_inputs(subject) : subject->inputs;
     if (!inputs) return EXIT_BAD_INPUT;
     tj_function *source =
-        subject->function;
+        options->time_gradients ? tj_gradient(subject->function, .seeds = true) : subject->function;
     tj_function *function = subject_compile(subject, source, false);
     if (!function) return EXIT_BAD_INPUT;
 
@@ -196,7 +196,7 @@ const Command bench_command = {
     .examples = "bench resnet18 --threads 2\n"
                 "bench model.onnx -i x.npy --profile --trace trace.json\n"
                 "bench bert --grad --batch-size 64 --json",
-    .options = OPTIONS(OPTION_seconds, OPTION_profile, OPTION_trace, INPUT_OPTIONS,
+    .options = OPTIONS(OPTION_seconds, OPTION_time_gradients, OPTION_profile, OPTION_trace, INPUT_OPTIONS,
                        MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
     .run = bench,
 };

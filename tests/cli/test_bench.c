@@ -51,11 +51,19 @@ static void print_shows_the_graph_and_its_code(void **state) {
     assert_contains(shell_output("tracejit print policy --emit asm"), ".text");
 }
 
+static void gradients_take_more_kernels(void **state) {
+    (void)state;
+    double forward = json_number(shell_json("tracejit bench policy --seconds 0 --json"), "kernels");
+    assert_true(json_number(shell_json("tracejit bench policy --seconds 0 --json --grad"), "kernels") >
+                forward);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bench_gives_every_figure),
         cmocka_unit_test(a_profile_accounts_for_the_whole_call),
         cmocka_unit_test(print_shows_the_graph_and_its_code),
+        cmocka_unit_test(gradients_take_more_kernels),
     };
     return cmocka_run_group_tests(tests, fixtures_setup, fixtures_teardown);
 }

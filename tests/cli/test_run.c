@@ -121,7 +121,8 @@ static void classes_are_ranked_and_named(void **state) {
                    "printf 'a\\n\\nb' >labels; tracejit run " AFFINE " --labels labels");
     assert_refused("labels:2: is not valid JSON",
                    "printf '[\"a\",\\nb]' >labels; tracejit run " AFFINE " --labels labels");
-    assert_refused("l.json:1: is not valid JSON", "printf '// a\\n[]' >l.json; tracejit run " AFFINE " --labels l.json");
+    assert_refused("l.json:1: is not valid JSON",
+                   "printf '// a\\n[]' >l.json; tracejit run " AFFINE " --labels l.json");
     assert_refused("x.npy: is not a text file", "tracejit run " AFFINE " --labels x.npy");
 }
 
@@ -143,6 +144,24 @@ static void settings_resize_a_zoo_model(void **state) {
     assert_refused("\"hidden_act\" is swish, but must be gelu", "tracejit run bert --config config");
 }
 
+/* With s the sum of both outputs' gradients: dx = scale s W, dscale = sum(s y) / scale, dW = scale s' x. */
+static void gradients_are_written_under_the_models_names(void **state) {
+    tj_context *context = *state;
+    write_floats(context, "dy.npy", TJ_LIST(2, 2), FLOATS(0, -1, -1, 1));
+    shell_output("tracejit grad " AFFINE " -g dy.npy -o gradients");
+    assert_floats(read_tensor(context, "gradients/input_0.npy"), TJ_LIST(2, 3), FLOATS(2, 4, 6, -4, 0, 4));
+    assert_floats(read_tensor(context, "gradients/input_1.npy"), TJ_SCALAR, FLOATS(8.5F));
+    tj_tensor *parameters = read_tensor(context, "gradients/parameters.safetensors");
+    assert_int_equal(tj_count(parameters), 2);
+    assert_floats(tj_find(parameters, "fc.weight"), TJ_LIST(2, 3), FLOATS(2, 0, 4, 0, -4, 4));
+    assert_floats(tj_find(parameters, "fc.bias"), TJ_LIST(2), FLOATS(2, 4));
+
+    assert_contains(shell_output("tracejit grad " AFFINE), "fc.bias.grad: float32 [2], min 8, mean 8, max 8");
+    assert_refused("x.npy: is float32 [2, 3], but output \"y\" is float32 [2, 2]",
+                   "tracejit grad " AFFINE " -g x.npy");
+    assert_refused("-g gives 3", "tracejit grad " AFFINE " -g dy.npy -g scale.npy -g scale.npy");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(outputs_are_written_in_either_format),
@@ -154,6 +173,7 @@ int main(void) {
         cmocka_unit_test(weights_are_replaced_by_name),
         cmocka_unit_test(classes_are_ranked_and_named),
         cmocka_unit_test(settings_resize_a_zoo_model),
+        cmocka_unit_test(gradients_are_written_under_the_models_names),
     };
     return cmocka_run_group_tests(tests, fixtures_setup, fixtures_teardown);
 }
