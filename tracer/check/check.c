@@ -132,6 +132,19 @@ static void check_gradients(const Subject *subject, tj_tensor *arguments, const 
         check_compiled(check, gradient, input, specimen, &check->report->gradient_error);
 }
 
+/* Compares the subject in mixed precision with itself in float32, and puts that in its place for the later
+ * stages. Gives its specimen, or NULL if the check does not go on. */
+static Specimen *switch_to_autocast(Subject *subject, tj_tensor *input, const Specimen *full) {
+    Check *check = subject->check;
+    subject->forward = NULL;
+    subject->function = scoped_function(
+        tj_autocast_with(subject->function, check->options.autocast, check->options.autocast_lists));
+    Specimen *mixed = specimen_of_call(subject->function, input, true);
+    if (!check_precision(check, full, mixed)) return NULL;
+    if (check->report->runs == 1) subject->loaded = check_saved_temporarily(check, subject->function);
+    return check_goes_on(check) ? mixed : NULL;
+}
+
 /* Leaves the refusal in the context if the model does not take the inputs. */
 static void check_run(Subject subject, tj_tensor *input, bool gradients) {
     Check *check = subject.check;
@@ -154,6 +167,7 @@ static void check_run(Subject subject, tj_tensor *input, bool gradients) {
         if (!eager || !check_eager(&subject, subject.function, input, specimen, eager, false)) return;
     }
     report->runs++;
+    if (check->options.autocast && !(specimen = switch_to_autocast(&subject, input, specimen))) return;
     if (!check_passes(check, specimen, &report->optimized_error)) return;
     Array **compiled = check_compiled(check, subject.function, input, specimen, &report->compiled_error);
     if (compiled && subject.loaded) check_reloaded(check, subject.loaded, input, compiled);
@@ -164,7 +178,9 @@ static void check_run(Subject subject, tj_tensor *input, bool gradients) {
  * fresh. */
 static void check_runs(Subject subject, tj_tensor *example) {
     Check *check = subject.check;
-    subject.loaded = subject.function ? check_saved_temporarily(check, subject.function) : NULL;
+    subject.loaded = subject.function && !check->options.autocast
+                         ? check_saved_temporarily(check, subject.function)
+                         : NULL;
     bool wants_gradients = check->options.gradients;
     for (int run = 0; run < check->options.runs && check_goes_on(check); run++) {
         bool last = run == check->options.runs - 1;
