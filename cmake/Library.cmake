@@ -43,3 +43,15 @@ endforeach()
 string(SHA256 emitter_digest "${emitter_digests}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
 set_source_files_properties(jit/cpu/code.c PROPERTIES COMPILE_DEFINITIONS EMITTER_DIGEST="${emitter_digest}")
+
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
+target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR} ${STB_INCLUDE_DIR})
+target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB)
+
+# The part of the script language that is written in script. The families of ops are one text.
+file(GLOB script_packages CONFIGURE_DEPENDS script/library/*.script)
+file(GLOB script_op_families CONFIGURE_DEPENDS script/library/ops/*.script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script_op_families})
+execute_process(COMMAND ${CMAKE_COMMAND} -E cat ${script_op_families} OUTPUT_VARIABLE script_ops)
+file(CONFIGURE OUTPUT ops.script CONTENT "@script_ops@" @ONLY)
+tracejit_embed(tracejit_objects script_library.h ${script_packages} ${PROJECT_BINARY_DIR}/ops.script)

@@ -13,6 +13,7 @@
 #include <tracejit/module.h>
 #include <tracejit/nn.h>
 #include <tracejit/ops.h>
+#include <tracejit/script.h>
 #include <tracejit/tensor.h>
 #include <tracejit/train.h>
 

@@ -42,20 +42,25 @@ static const Signature signatures[] = {
     {AT(4, "ORTM"), {FORMAT_UNKNOWN, "an ONNX Runtime .ort model; use the .onnx file that it was made from"}},
     {AT(4, "ET12"), {FORMAT_UNKNOWN, "an ExecuTorch program; export the model to ONNX instead"}},
     {AT(0, "\x89HDF"), {FORMAT_UNKNOWN, "an HDF5 file, such as a Keras model" CONVERT_MODEL}},
-    {AT(0, "\x80\x02\x8a\x0a\x6c\xfc"), {FORMAT_UNKNOWN, "a file from PyTorch before 1.6; load it and save it again"}},
+    {AT(0, "\x80\x02\x8a\x0a\x6c\xfc"), {FORMAT_TORCH, "a file from torch.save"}},
     {AT(0, "\x80\x04\x95"), {FORMAT_UNKNOWN, "a Python pickle, which only Python can load"}},
     {AT(0, "\x80\x05\x95"), {FORMAT_UNKNOWN, "a Python pickle, which only Python can load"}},
-    {AT(0, "version https://git-lfs"), {FORMAT_UNKNOWN, "a Git LFS pointer; fetch the file with `git lfs pull`"}},
+    {AT(0, "version https://git-lfs"),
+     {FORMAT_UNKNOWN, "a Git LFS pointer; fetch the file with `git lfs pull`"}},
     {AT(0, "GIF8"), {FORMAT_UNKNOWN, "a GIF picture" CONVERT_PICTURE}},
     {AT(8, "WEBP"), {FORMAT_UNKNOWN, "a WebP picture" CONVERT_PICTURE}},
     {AT(4, "ftyphei"), {FORMAT_UNKNOWN, "a HEIC picture" CONVERT_PICTURE}},
     {AT(4, "ftypavif"), {FORMAT_UNKNOWN, "an AVIF picture" CONVERT_PICTURE}},
     {AT(0, "II*\0"), {FORMAT_UNKNOWN, "a TIFF picture" CONVERT_PICTURE}},
     {AT(0, "MM\0*"), {FORMAT_UNKNOWN, "a TIFF picture" CONVERT_PICTURE}},
-    {AT(0, "\xfd" "7zXZ"), {FORMAT_UNKNOWN, "an xz file; unpack it"}},
+    {AT(0, "\xfd"
+           "7zXZ"),
+     {FORMAT_UNKNOWN, "an xz file; unpack it"}},
     {AT(0, "\x28\xb5\x2f\xfd"), {FORMAT_UNKNOWN, "a zstd file; unpack it"}},
     {AT(4, "1AY&SY"), {FORMAT_UNKNOWN, "a bzip2 file; unpack it"}},
-    {AT(0, "\x7f" "ELF"), {FORMAT_UNKNOWN, "a program or an object file"}},
+    {AT(0, "\x7f"
+           "ELF"),
+     {FORMAT_UNKNOWN, "a program or an object file"}},
     {AT(0, "\xff\xfe"), {FORMAT_UNKNOWN, "UTF-16 text; save it as UTF-8"}},
     {AT(0, "\xfe\xff"), {FORMAT_UNKNOWN, "UTF-16 text; save it as UTF-8"}},
 };
@@ -81,7 +86,8 @@ static Kind kind_of_text(const Blob *blob) {
     char first = scan_peek(&scanner);
     if (first == '<') return (Kind){FORMAT_UNKNOWN, "HTML or XML, such as a download's error page"};
     if (first == '{' || first == '[') return (Kind){FORMAT_UNKNOWN, "JSON"};
-    if (scan_if_word(&scanner, "tjir") || scan_if_word(&scanner, "graph")) return (Kind){FORMAT_TJIR, "a .tjir model"};
+    if (scan_if_word(&scanner, "tjir") || scan_if_word(&scanner, "graph"))
+        return (Kind){FORMAT_TJIR, "a .tjir model"};
     size_t length = (size_t)(scanner.end - scanner.at);
     if (scan_if_word(&scanner, "def") || scan_if_word(&scanner, "class") ||
         memmem(scanner.at, length, "\ndef ", 5) || memmem(scanner.at, length, "\nclass ", 7))
@@ -89,8 +95,8 @@ static Kind kind_of_text(const Blob *blob) {
     return (Kind){FORMAT_UNKNOWN, "text of another kind"};
 }
 
-/* Neither ONNX message has a signature, but field 2 is a number in a tensor and a string in a model, and only a
- * model has both a number in field 1, its version, and no number in field 2. */
+/* Neither ONNX message has a signature, but field 2 is a number in a tensor and a string in a model, and only
+ * a model has both a number in field 1, its version, and no number in field 2. */
 static Kind kind_of_message(const Blob *blob) {
     enum { VERSION_OR_DIMS = 1, DATA_TYPE_OR_PRODUCER = 2, GRAPH = 7, OPSET = 8 };
     Bytes rest = {blob->bytes, blob->size};
@@ -104,7 +110,8 @@ static Kind kind_of_message(const Blob *blob) {
         if (whole && number == DATA_TYPE_OR_PRODUCER && type == WIRE_VARINT && !has_model_part)
             return (Kind){FORMAT_TENSOR_PROTO, "an ONNX tensor"};
         versioned |= number == VERSION_OR_DIMS && type == WIRE_VARINT;
-        has_model_part |= type == WIRE_BYTES && (number == DATA_TYPE_OR_PRODUCER || number == GRAPH || number == OPSET);
+        has_model_part |=
+            type == WIRE_BYTES && (number == DATA_TYPE_OR_PRODUCER || number == GRAPH || number == OPSET);
     }
     if (versioned && has_model_part) return (Kind){FORMAT_ONNX, "an ONNX model"};
     return (Kind){FORMAT_UNKNOWN, "in no format that tracejit knows"};
@@ -114,7 +121,8 @@ static Kind kind_of(const Blob *blob) {
     if (blob->size == 0) return (Kind){FORMAT_UNKNOWN, "empty"};
     if (is_npz(blob)) return (Kind){FORMAT_UNKNOWN, "a .npz archive; unzip it to get its .npy files"};
     for (int i = 0; i < COUNT_OF(signatures); i++)
-        if (has_bytes(blob, signatures[i].offset, signatures[i].bytes, signatures[i].size)) return signatures[i].kind;
+        if (has_bytes(blob, signatures[i].offset, signatures[i].bytes, signatures[i].size))
+            return signatures[i].kind;
     if (blob->size >= 4 && idx_has_magic(blob->bytes)) return (Kind){FORMAT_IDX, "an IDX array"};
     return is_text(blob) ? kind_of_text(blob) : kind_of_message(blob);
 }
@@ -124,15 +132,17 @@ Format format_of(const Blob *blob) {
 }
 
 bool format_refuse(Env *env, const Blob *blob, const char *wanted) {
-    return env_fail(env, TJ_ERROR_FORMAT, "expected %s, but this file is %s", wanted, kind_of(blob).description);
+    return env_fail(env, TJ_ERROR_FORMAT, "expected %s, but this file is %s", wanted,
+                    kind_of(blob).description);
 }
 
 Format format_of_path(const char *path) {
     static const struct {
         const char *ending;
         Format format;
-    } endings[] = {{".tjm", FORMAT_TJM}, {".tjir", FORMAT_TJIR}, {".onnx", FORMAT_ONNX},
-                   {".safetensors", FORMAT_SAFETENSORS}, {".npy", FORMAT_NPY}, {".pb", FORMAT_TENSOR_PROTO}};
+    } endings[] = {{".tjm", FORMAT_TJM},   {".tjir", FORMAT_TJIR},
+                   {".onnx", FORMAT_ONNX}, {".safetensors", FORMAT_SAFETENSORS},
+                   {".npy", FORMAT_NPY},   {".pb", FORMAT_TENSOR_PROTO}};
     const char *ending = strrchr(path, '.');
     for (int i = 0; ending && i < COUNT_OF(endings); i++)
         if (strcasecmp(ending, endings[i].ending) == 0) return endings[i].format;

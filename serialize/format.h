@@ -8,7 +8,7 @@ typedef enum Format {
     FORMAT_TJM,
     FORMAT_TJIR,
     FORMAT_ONNX,
-    FORMAT_TORCH,  /* a zip archive */
+    FORMAT_TORCH,  /* a zip archive, or torch.save's format from before that */
     FORMAT_SCRIPT, /* Python source */
     FORMAT_SAFETENSORS,
     FORMAT_NPY,

@@ -104,6 +104,10 @@ void handle_free(Handle *handle) {
     handle->destroy(handle);
 }
 
+uint64_t context_seed(const tj_context *context) {
+    return (uint64_t)array_int(context->random->array, 0);
+}
+
 void tj_seed(tj_context *context, uint64_t seed) {
     if (!context_ok(context)) return;
     if (context->recording) {

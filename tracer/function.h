@@ -3,6 +3,7 @@
 #pragma once
 
 #include "serialize/import.h"
+#include "support/file.h"
 #include "tracer/program.h"
 
 #include <tracejit/function.h>
@@ -31,6 +32,9 @@ tj_function *function_from_program(Program *program);
 
 /* A function of the model's first graph, on a new module. The model stays the caller's. */
 tj_function *function_from_model(tj_context *context, const Model *model);
+/* A .tjm, .tjir or ONNX file. `path` is NULL for memory. */
+tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
+                                const tj_load_options *options);
 /* A copy of `graph` on the weights of `like`, found by port name, and with its compile options. */
 tj_function *function_from_graph(tj_function *like, const Graph *graph);
 

@@ -1,4 +1,4 @@
-/* tj_load and tj_save: which reader or writer a file goes to. */
+/* Files that hold whole graphs: which reader or writer one goes to. */
 #include "ir/rewrite.h"
 #include "serialize/format.h"
 #include "serialize/onnx/export.h"
@@ -107,7 +107,7 @@ static Program *read_program(Source *source, Request *request) {
     return file->format == FORMAT_ONNX ? program : with_shapes(program, &request->options);
 }
 
-static tj_function *load_graphs(tj_context *context, Blob *blob, const char *path,
+tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
                                 const tj_load_options *options) {
     size_t length = path ? strlen(path) : 0;
     File *file = env_alloc(&context->env, 1, sizeof *file + length + 1);
@@ -123,38 +123,6 @@ static tj_function *load_graphs(tj_context *context, Blob *blob, const char *pat
     module_release(module);
     shared_release(&file->source.shared);
     return function;
-}
-
-/* Takes the blob over. `path` is NULL for memory. */
-static tj_function *load_blob(tj_context *context, Blob *blob, const char *path,
-                              const tj_load_options *given) {
-    if (!blob) return NULL;
-    tj_load_options options;
-    tj_function *function = NULL;
-    if (options_read(&context->env, &options, sizeof options, given)) {
-        switch (format_of(blob)) {
-        case FORMAT_TJM:
-        case FORMAT_TJIR:
-        case FORMAT_ONNX: function = load_graphs(context, blob, path, &options); break;
-        default: format_refuse(&context->env, blob, "a model (.tjm, .tjir, .onnx, .pt or .py)");
-        }
-    }
-    blob_release(blob);
-    if (path && !function && !strstr(context->env.error.message, path)) env_locate(&context->env, "%s", path);
-    return function;
-}
-
-tj_function *tj_load_with(tj_context *context, const char *path, const tj_load_options *options) {
-    if (!context_ok(context) || !check_path(&context->env, path)) return NULL;
-    return load_blob(context, blob_open(&context->env, path), path, options);
-}
-
-tj_function *tj_load_memory_with(tj_context *context, const void *bytes, size_t size,
-                                 const tj_load_options *options) {
-    if (context_ok(context) && !bytes)
-        env_fail(&context->env, TJ_ERROR_ARGUMENT, "the model's bytes are NULL");
-    return context_ok(context) ? load_blob(context, blob_copy(&context->env, bytes, size), NULL, options)
-                               : NULL;
 }
 
 /* ---- Saving */

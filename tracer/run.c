@@ -198,12 +198,28 @@ static bool run_variant(Run *run, Variant *variant) {
 
 /* ---- Choosing one */
 
+/* Whether the open axes that have one name have one extent, as far as an axis of an input goes. */
+static bool agrees_with_earlier_axes(const Run *run, const Variant *variant, int input, int axis) {
+    const char *name = variant->inputs[input].axis_names[axis];
+    for (int i = 0; name && i <= input; i++)
+        for (int other = 0; other < (i < input ? run->inputs[i].rank : axis); other++) {
+            const char *other_name = variant->inputs[i].axis_names[other];
+            if (run->inputs[i].shape[other] != run->inputs[input].shape[axis] && other_name &&
+                !strcmp(name, other_name))
+                return false;
+        }
+    return true;
+}
+
 static bool fits(const Run *run, const Variant *variant) {
     if (run->input_count != variant->input_count) return false;
     for (int i = 0; i < run->input_count; i++)
         if (!port_accepts(&variant->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
                           run->inputs[i].shape))
             return false;
+    for (int i = 0; i < run->input_count; i++)
+        for (int axis = 0; axis < run->inputs[i].rank; axis++)
+            if (!agrees_with_earlier_axes(run, variant, i, axis)) return false;
     return true;
 }
 
@@ -225,6 +241,9 @@ static Variant *ask_with_inputs(const Run *run) {
     ImportArgument *arguments = ENV_NEW(env, ImportArgument, (size_t)run->input_count);
     for (int i = 0; arguments && i < run->input_count && !env_failed(env); i++) {
         Array view;
+        /* The first graph may have passed over an optional input, which only the names tell. */
+        if (tj_function_input_count(run->function) == run->input_count)
+            arguments[i].name = tj_function_input(run->function, i)->name;
         if (view_of(env, &run->inputs[i], &view))
             arguments[i].example = array_copy(env, &view);
         else

@@ -14,6 +14,8 @@ Env *context_env(tj_context *context);
 /* False for NULL. */
 bool context_ok(const tj_context *context);
 bool context_is_recording(const tj_context *context);
+/* As last given to tj_seed. */
+uint64_t context_seed(const tj_context *context);
 /* Gives the reference to the innermost scope, or drops it on failure. */
 bool context_adopt(tj_context *context, Shared *object);
 /* A new arena, and a copy of a string, that the innermost scope owns. */
@@ -25,6 +27,10 @@ void *context_locate(tj_context *context, const char *place);
 /* Copies a public options struct of any release, or NULL, into one of this release. Fails if it sets
  * something that this release does not know. */
 bool options_read(Env *env, void *options, size_t size, const void *given);
+
+static inline bool check_path(Env *env, const char *path) {
+    return path || env_fail(env, TJ_ERROR_ARGUMENT, "the path is NULL");
+}
 
 /* ---- Tensors, anywhere */
 

@@ -81,7 +81,3 @@ Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight);
 /* What a checkpoint holds besides the module has names that start with this, and is no weight of the
  * module's. */
 #define TRAINER_PREFIX "__trainer__."
-
-static inline bool check_path(Env *env, const char *path) {
-    return path || env_fail(env, TJ_ERROR_ARGUMENT, "the path is NULL");
-}

@@ -3,6 +3,7 @@
 #include "runtime/interpreter.h"
 #include "serialize/format.h"
 #include "serialize/safetensors.h"
+#include "serialize/torch/archive.h"
 #include "tracer/tree.h"
 
 #include <string.h>
@@ -249,6 +250,7 @@ bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights
 static Model *read_weights(Env *env, Blob *blob) {
     switch (format_of(blob)) {
     case FORMAT_SAFETENSORS: return safetensors_read(env, blob);
+    case FORMAT_TORCH: return torch_weights_read(env, blob);
     default: format_refuse(env, blob, "weights (.safetensors, or a torch.save state dict)"); return NULL;
     }
 }

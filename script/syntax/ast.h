@@ -133,7 +133,8 @@ struct Unit {
     const SourceText *source;
     VEC(Definition *) definitions;
     Map definitions_by_name;
-    Exprs calls; /* every call in the text */
+    Exprs calls;   /* every call in the text */
+    Exprs lookups; /* every `name["key"]` */
 };
 
 /* Fails with a message that shows the place. */

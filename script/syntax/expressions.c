@@ -328,7 +328,10 @@ static Expr *parse_subscript(Parser *parser, Place place, Expr *base) {
         index = expr_new(parser, tuple);
     }
     parser_expect(parser, "]");
-    return expr_new(parser, (Expr){EXPR_SUBSCRIPT, place, .left = base, .right = index});
+    Expr *expr = expr_new(parser, (Expr){EXPR_SUBSCRIPT, place, .left = base, .right = index});
+    if (expr && base->kind == EXPR_NAME && index->kind == EXPR_STRING)
+        exprs_add(parser, &parser->unit->lookups, expr);
+    return expr;
 }
 
 static Expr *parse_primary(Parser *parser) {
@@ -367,6 +370,10 @@ static Expr *parse_unary(Parser *parser) {
     if (!parser_descend(parser)) return NULL;
     Expr *operand = parse_binary(parser, UNARY);
     parser->depth--;
+    if (operand && !strcmp(operation, "neg") && operand->kind == EXPR_INT && operand->integer != INT64_MIN)
+        return expr_new(parser, (Expr){EXPR_INT, place, .integer = -operand->integer});
+    if (operand && !strcmp(operation, "neg") && operand->kind == EXPR_FLOAT)
+        return expr_new(parser, (Expr){EXPR_FLOAT, place, .real = -operand->real});
     return expr_operator(parser, place, operation, operand, NULL);
 }
 

@@ -1,0 +1,94 @@
+/* An evaluation's errors, places and limits. */
+#include "script/eval/evaluation.h"
+
+Env *eval_env(const Evaluation *eval) {
+    return eval->arena.env;
+}
+
+bool eval_ok(const Evaluation *eval) {
+    return !env_failed(eval_env(eval));
+}
+
+Item eval_fail(Evaluation *eval, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(eval_env(eval), TJ_ERROR_ARGUMENT, format, arguments);
+    va_end(arguments);
+    return NO_ITEM;
+}
+
+Item eval_refuse(Evaluation *eval, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(eval_env(eval), TJ_ERROR_UNSUPPORTED, format, arguments);
+    va_end(arguments);
+    return NO_ITEM;
+}
+
+Item eval_raise(Evaluation *eval, const char *format, ...) {
+    eval->raised |= eval_ok(eval);
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(eval_env(eval), TJ_ERROR_ARGUMENT, format, arguments);
+    va_end(arguments);
+    return NO_ITEM;
+}
+
+void eval_explain(Evaluation *eval) {
+    if (eval_ok(eval) || !eval->place.source) return;
+    const FunctionDef *function = eval->function;
+    Label heading = {0};
+    if (!function)
+        label_append(&heading, "at the top level of the script");
+    else if (function->owner)
+        label_append(&heading, "in %s.%s", function->owner->name, function->name);
+    else
+        label_append(&heading, "in %s", function->name);
+    if (eval->module && *module_path(eval->module))
+        label_append(&heading, ", of \"%s\"", module_path(eval->module));
+    place_explain(eval_env(eval), eval->place, heading.text);
+}
+
+void eval_move_to(Evaluation *eval, Place place) {
+    if (!eval_ok(eval) || place.source->built_in) return;
+    eval->place = place;
+    eval->function = eval->frame.slots ? eval->frame.slots->function : NULL;
+}
+
+void eval_set_origin(Evaluation *eval) {
+    if (!eval_ok(eval) || !context_is_recording(eval->context) || !eval->place.source) return;
+    Builder *b = tracer_builder(eval->context);
+    if (eval->place.source != eval->origin_place.source || eval->place.line != eval->origin_place.line) {
+        eval->origin_place = eval->place;
+        eval->origin = arena_format(builder_arena(b), "%s:%d", eval->place.source->name, eval->place.line);
+    }
+    const char *path = module_path(eval->module);
+    b->origin = (Origin){eval->origin, *path ? arena_string(builder_arena(b), path) : NULL};
+}
+
+bool eval_spend(Evaluation *eval, int64_t steps) {
+    if (!eval_ok(eval)) return false;
+    if (steps > MAX_EVALUATION_STEPS - eval->steps)
+        return env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                        "evaluation takes more than %d steps; does a loop never end?", MAX_EVALUATION_STEPS);
+    eval->steps += steps > 0 ? steps : 0;
+    return eval->arena.total <= MAX_EVALUATION_BYTES ||
+           env_fail(eval_env(eval), TJ_ERROR_LIMIT, "evaluation takes more than %d bytes",
+                    MAX_EVALUATION_BYTES);
+}
+
+bool eval_descend(Evaluation *eval) {
+    if (!eval_spend(eval, 1)) return false;
+    if (eval->depth == MAX_EVALUATION_DEPTH)
+        return env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                        "calls, blocks and values may nest at most %d deep in all", MAX_EVALUATION_DEPTH);
+    eval->depth++;
+    return true;
+}
+
+Item eval_finish_string(Evaluation *eval, Text *text) {
+    bool affordable = eval_spend(eval, (int64_t)text->length);
+    Item string = string_item(affordable ? arena_string(&eval->arena, text_string(text)) : NULL);
+    text_free(text);
+    return string;
+}

@@ -1,0 +1,229 @@
+/* One run of a script through the tracer. It computes what is known and calls the tracer for the rest.
+ * Outside a recording everything is known, so the same code is a plain interpreter.
+ *
+ * After an error every function returns NO_ITEM, NULL or false, and accepts those. */
+#pragma once
+
+#include "ir/bindings.h"
+#include "script/eval/item.h"
+#include "script/script.h"
+
+enum {
+    MAX_CALL_DEPTH = 100,
+    MAX_EVALUATION_DEPTH = 600, /* of expressions, blocks and nested values, through all the open calls */
+    MAX_EVALUATION_STEPS = 20 * 1000 * 1000,
+    MAX_EVALUATION_BYTES = 1 << 30,
+};
+
+/* After a function's own variables, its frame has these. */
+typedef enum HiddenSlot {
+    SLOT_SKIPPING, /* after a continue, a break or a return */
+    SLOT_STOPPED,  /* after a break or a return */
+    SLOT_RETURNED,
+    SLOT_RESULT,
+    HIDDEN_SLOT_COUNT
+} HiddenSlot;
+
+typedef struct Frame {
+    const Unit *unit;
+    Collection *slots; /* NULL at the top level */
+} Frame;
+
+/* What holds inside a branch or a trip: left <= right. */
+typedef struct Fact {
+    Dim left, right;
+    const struct Fact *outer;
+} Fact;
+
+typedef struct Declared {
+    PortKind kind;
+    tj_init init;     /* while nothing has looked at its elements, it need not have any */
+    tj_tensor *bound; /* the module's weight */
+} Declared;
+
+typedef struct Evaluation {
+    Arena arena;
+    tj_context *context;
+    tj_script *script;
+    tj_module *root, *module; /* the script's, and the one whose method is running */
+    Frame frame;
+    Map globals;
+
+    /* The last place outside the library. After an error, they stay where it happened. */
+    Place place;
+    const FunctionDef *function;
+    Place origin_place;
+    const char *origin;
+
+    int depth, calls;
+    int64_t steps;
+    bool raised; /* the error is one that the script would raise when it ran */
+    bool no_grad;
+
+    int journal_count;
+    struct Journal *journal;
+    const Fact *facts;
+    const void *restarted_loop; /* the error only asks this loop to be planned again */
+    Map aliases, stale;
+
+    /* Set while sizes that are clamped, as by a slice, may be assumed to behave as in these examples. */
+    Bindings *examples;
+    bool constructing; /* `__init__` and the top level are running, eagerly */
+    Map declared;      /* a Declared for each tensor that is, or is to become, a weight */
+    Items constants;   /* of an archive */
+} Evaluation;
+
+typedef struct Arguments {
+    Items positional;
+    Items keywords, values;
+} Arguments;
+
+#define POSITIONAL(...) ((Arguments){ITEMS(__VA_ARGS__)})
+
+/* ---- evaluation.c */
+
+Env *eval_env(const Evaluation *eval);
+bool eval_ok(const Evaluation *eval);
+/* A mistake in the script, something outside the subset, and an exception. */
+Item eval_fail(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
+Item eval_refuse(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
+Item eval_raise(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Gives the error its place and its source line. */
+void eval_explain(Evaluation *eval);
+void eval_move_to(Evaluation *eval, Place place);
+/* Gives the nodes that follow the current place and module. */
+void eval_set_origin(Evaluation *eval);
+bool eval_spend(Evaluation *eval, int64_t steps);
+/* Counts one level of recursion, which the caller takes off `depth` again if this succeeds. */
+bool eval_descend(Evaluation *eval);
+/* Copies and frees the text. */
+Item eval_finish_string(Evaluation *eval, Text *text);
+
+/* ---- collections.c */
+
+bool items_add(Evaluation *eval, Items *items, Item item);
+/* These copy the items. */
+Item collection_item(Evaluation *eval, ItemKind kind, Items items);
+Item collection_copy(Evaluation *eval, Item original);
+Item dims_item(Evaluation *eval, Dims dims);
+/* The contents, to be changed. NULL on failure. */
+Contents *collection_edit(Evaluation *eval, Collection *collection);
+/* The place of a key or of an attribute, else -1. */
+int collection_find(Evaluation *eval, const Collection *collection, Item key);
+Item collection_get(Evaluation *eval, const Collection *collection, const char *name);
+bool collection_put(Evaluation *eval, Collection *collection, Item key, Item value);
+bool collection_remove(Evaluation *eval, Collection *collection, int index);
+
+Item frame_flag(const Evaluation *eval, HiddenSlot slot);
+void frame_set_flag(Evaluation *eval, HiddenSlot slot, Item value);
+void frame_set(Evaluation *eval, int slot, Item value);
+
+/* ---- scalars.c: between numbers, dimensions and tensors */
+
+/* The one element of the tensor as a bool, an int or a float; a constant or a dimension if that is known. */
+Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor);
+tj_dtype number_dtype(ItemKind kind);
+/* A number as a scalar of its kind's dtype, or a tensor as it is. */
+tj_tensor *to_tensor(Evaluation *eval, Item item);
+Item number_convert(Evaluation *eval, Item item, ItemKind kind);
+Item item_truth(Evaluation *eval, Item item);
+Item bool_negate(Evaluation *eval, Item condition);
+/* A bool, which is constant if the sizes, or the facts of the enclosing branches and loops, decide it. */
+Item size_compare(Evaluation *eval, Dim left, Relation relation, Dim right);
+Dim size_extreme(Evaluation *eval, Dim a, Dim b, bool greatest);
+/* Fails as an exception with this message, now or when the graph runs, unless the condition holds. */
+bool eval_require(Evaluation *eval, Item condition, const char *message);
+
+/* The item as the caller needs it, or an error. A size or a condition that has to be known now is taken from
+ * the example inputs, and guarded. */
+tj_tensor *as_tensor(Evaluation *eval, Item item);
+Dim as_dim(Evaluation *eval, Item item);
+int64_t as_int(Evaluation *eval, Item item);
+double as_real(Evaluation *eval, Item item);
+bool as_bool(Evaluation *eval, Item item);
+const char *as_string(Evaluation *eval, Item item);
+/* The value of an Optional, which the run checks. */
+Item as_present(Evaluation *eval, Item item);
+
+/* ---- names.c */
+
+Item lookup_global(Evaluation *eval, const Unit *unit, const char *name);
+/* What a dotted path such as "torch.nn.Linear" stands for. */
+Item resolve_path(Evaluation *eval, const char *path);
+/* NO_ITEM without an error if there is none. */
+Item try_attribute(Evaluation *eval, Item owner, const char *name);
+Item get_attribute(Evaluation *eval, Item owner, const char *name);
+bool set_attribute(Evaluation *eval, Item owner, const char *name, Item value);
+/* NULL if it has none that is written in script. */
+const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def);
+/* Whether the class, or a base of it, has this name. */
+bool class_derives(Evaluation *eval, const ClassDef *class_def, const char *name);
+const FunctionDef *find_method(Evaluation *eval, const ClassDef *class_def, const char *name);
+
+/* ---- types.c: annotations */
+
+typedef struct Annotation {
+    const Unit *unit;
+    const Expr *expr;
+    const char *name;          /* "List" for `List[int]` and `list[int]` alike; "" if there is none */
+    Exprs arguments;           /* in the brackets, or around `|` */
+    const ClassDef *class_def; /* if it names one */
+} Annotation;
+
+/* Sees through aliases. `expr` may be NULL. */
+Annotation annotation_read(Evaluation *eval, const Unit *unit, const Expr *expr);
+bool item_fits(Evaluation *eval, Item item, const Unit *unit, const Expr *type);
+/* `what` is the subject of the message. */
+bool check_type(Evaluation *eval, Item item, const Unit *unit, const Expr *type, const char *what);
+Label annotation_label(const Expr *type);
+
+/* ---- expressions.c, statements.c */
+
+Item evaluate(Evaluation *eval, const Expr *expr);
+/* Outside any function. */
+Item evaluate_in_unit(Evaluation *eval, const Unit *unit, const Expr *expr);
+void execute(Evaluation *eval, Stmts statements);
+void assign(Evaluation *eval, const Expr *target, Item value);
+
+/* ---- calls.c */
+
+Item call_item(Evaluation *eval, Item callee, Arguments arguments);
+Item call_function(Evaluation *eval, const FunctionDef *function, Arguments arguments);
+Item call_method(Evaluation *eval, Item self, const char *name, Arguments arguments);
+/* The first of the functions that takes these arguments. */
+Item call_overloaded(Evaluation *eval, const FunctionDef *const *functions, int count, Arguments arguments);
+Arguments with_first_argument(Evaluation *eval, Item first, Arguments arguments);
+/* Without calling its __init__. */
+Item object_new(Evaluation *eval, const ClassDef *class_def);
+
+/* ---- sequences.c: whatever can be iterated over or indexed */
+
+Item sequence_length(Evaluation *eval, Item sequence);
+/* The element at a place from zero that is known to exist. */
+Item sequence_element(Evaluation *eval, Item sequence, Item place);
+/* All of them. A length that is a size is fixed to the example's. */
+Items sequence_elements(Evaluation *eval, Item sequence);
+Item get_subscript(Evaluation *eval, Item base, Item index);
+bool set_subscript(Evaluation *eval, Item base, Item index, Item value);
+/* Counts a negative index from the end, and checks it. */
+Item sequence_place(Evaluation *eval, Item sequence, Item index);
+
+/* ---- boundary.c: between a script's values and the caller's flat tuples of tensors */
+
+typedef VEC(tj_tensor *) Tensors;
+
+/* Appends the tensors and numbers in the item, in order. They take the names of a dict's keys. */
+void flatten_item(Evaluation *eval, Item item, const char *name, Tensors *tensors);
+/* A tensor, or a tuple of them. */
+Item items_of_tuple(Evaluation *eval, tj_tensor *tuple);
+
+typedef struct Feed {
+    int count;
+    const char *const *names; /* NULL if no input has one */
+    /* Gives input `index`, which the script knows by this name. */
+    tj_tensor *(*take)(void *user, int index, const char *name);
+    void *user;
+} Feed;
+
+/* Shapes the inputs as the parameters' annotations ask, from parameter `first` on. */
+Arguments feed_arguments(Evaluation *eval, const FunctionDef *function, int first, const Feed *feed);

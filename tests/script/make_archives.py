@@ -1,0 +1,129 @@
+"""Writes the small PyTorch files in archives/, which test_archives.c reads. Needs the pip package torch.
+
+    python tests/script/make_archives.py
+
+The weights are small whole numbers, so that the test's expected values can be worked out by hand.
+"""
+
+import io
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+FOLDER = Path(__file__).with_name("archives")
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+
+class Affine(nn.Module):
+    """x @ [[1, 2], [3, 4]].T + [10, 20], and a method that clamps to [0, 5]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc = nn.Linear(2, 2)
+        self.fc.load_state_dict({"weight": torch.tensor([[1.0, 2], [3, 4]]), "bias": torch.tensor([10.0, 20])})
+        self.limits = Range(0.0, 5.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.fc(x)
+        return y
+
+    @torch.jit.export
+    def limit(self, x: Tensor) -> Tensor:
+        return x.clamp(self.limits.low, self.limits.high)
+
+
+Affine.__annotations__["limits"] = Range
+
+
+class Views(nn.Module):
+    """Five tensors over one storage of 0, 1, ..., 11."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        storage = torch.arange(12.0)
+        self.turned = nn.Parameter(storage[:6].view(2, 3).t())
+        self.tail = nn.Parameter(storage[9:])
+        self.same_tail = self.tail
+        self.spaced = nn.Buffer(storage[1::5])
+        self.repeated = nn.Buffer(storage[4].expand(2))
+        self.flags = nn.Buffer(torch.tensor([True, False]))
+
+    def forward(self) -> list[Tensor]:
+        return [self.turned, self.tail + self.same_tail, self.spaced, self.repeated, self.flags]
+
+
+def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.cummax(x, 0)[0], torch.lgamma(x) + torch.digamma(x)
+
+
+# What PyTorch 1.6 wrote for a traced Affine: addmm for a linear layer, and every argument spelled out.
+OLD_CODE = """\
+class Affine(Module):
+  __parameters__ = []
+  training : bool
+  fc : __torch__.torch.nn.modules.linear.Linear
+  def forward(self: __torch__.Affine,
+    input: Tensor) -> Tensor:
+    _0 = torch.slice(input, 0, 0, 9223372036854775807, 1)
+    _1 = torch.to(_0, dtype=6, layout=0, device=torch.device("cuda:0"), pin_memory=False, \
+non_blocking=False, copy=False, memory_format=None)
+    _2 = torch.addmm(self.fc.bias, _1, torch.t(self.fc.weight), beta=1, alpha=1)
+    return torch.add(_2, torch.to(_2, 6, False, False, None), alpha=0)
+"""
+
+
+def save(name: str, write: Callable[[io.BytesIO], object], edit: Callable[[str, bytes], bytes] | None = None) -> None:
+    """Leaves out the debugging records, which hold the paths of the machine that ran this."""
+    buffer = io.BytesIO()
+    write(buffer)
+    if not zipfile.is_zipfile(buffer):
+        (FOLDER / name).write_bytes(buffer.getvalue())
+        return
+    with zipfile.ZipFile(buffer) as source, zipfile.ZipFile(FOLDER / name, "w") as target:
+        for entry in source.infolist():
+            if not entry.filename.endswith(("debug_pkl", "serialization_id")):
+                data = source.read(entry)
+                kept = zipfile.ZipInfo(entry.filename)
+                target.writestr(kept, edit(entry.filename, data) if edit else data, entry.compress_type)
+
+
+def as_old_on_cuda(name: str, data: bytes) -> bytes:
+    if name.endswith("code/__torch__.py"):
+        return OLD_CODE.encode()
+    return data.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0") if name.endswith("data.pkl") else data
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    model, example = Affine().eval(), torch.ones(1, 2)
+    traced, scripted = torch.jit.trace(model, example), torch.jit.script(model)
+    save("old_cuda.pt", lambda file: torch.jit.save(traced, file), as_old_on_cuda)
+    for name, module in {
+        "traced.pt": traced,
+        "scripted.pt": scripted,
+        "frozen.pt": torch.jit.freeze(scripted),
+        "views.pt": torch.jit.script(Views()),
+        "unsupported.pt": torch.jit.script(unsupported),
+    }.items():
+        save(name, lambda file, module=module: torch.jit.save(module, file))  # type: ignore[misc]
+
+    doubled = {name: 2 * weight for name, weight in model.state_dict().items()}
+    save("state.pt", lambda file: torch.save(doubled, file))
+    save("checkpoint.pt", lambda file: torch.save({"epoch": 3, "state_dict": doubled}, file, pickle_protocol=4))
+    save("legacy.pt", lambda file: torch.save(doubled, file, _use_new_zipfile_serialization=False))
+    save("pickled_model.pt", lambda file: torch.save(model.fc, file))
+    program = torch.export.export(nn.ReLU(), (example,))
+    # Its JSON holds stack traces, and only the names of its entries matter.
+    save("exported.pt2", lambda file: torch.export.save(program, file), lambda _, data: data[:3])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Writes PyTorch's results into the tables of scripts in cases/. Needs the pip package torch.
+
+    python tests/script/make_results.py [FOLDER]
+
+With FOLDER, each script is also saved there as an archive, for `script_cases FOLDER` to run.
+
+A case is a title, a script, and calls:
+
+    === title [marks]
+    def f(x, n: int): ...
+    >>> f32[2,3]; i64[] = 4     the inputs; without values they follow `pattern`
+    f32[2,3] = 0.5 ...          an output, written here; with the mark `grad`, then the float inputs' gradients
+    !!! words                   instead: the call fails with a message that has these words
+
+The calls of a case go to one module, so they see its state. Marks: `if` and `loop` say that the graph has
+such a node, `flat` that it has neither, and any of the three that one graph serves every call. `python` says
+that TorchScript lacks something in it or departs from Python there, so the results are plain
+PyTorch's. `wrong` scripts are not run here;
+with `recorded`, only recording them fails.
+"""
+
+import importlib.util
+import inspect
+import re
+import sys
+import tempfile
+import typing
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+PRELUDE = """\
+import math, torch, torch.nn as nn, torch.nn.functional as F
+from typing import Any, Dict, Final, List, NamedTuple, Optional, Tuple, Union
+from torch import Tensor
+"""
+DTYPES = {
+    "f16": torch.float16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "u8": torch.uint8,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "bool": torch.bool,
+}
+
+
+def pattern(shape: list[int], dtype: torch.dtype, salt: int) -> Tensor:
+    """As `pattern` in test_cases.c."""
+    steps = (torch.arange(torch.Size(shape).numel()) * 37 + salt * 11 + 5) % 53
+    values = (steps - 26.5) / 16 if dtype.is_floating_point else steps % 3
+    return values.to(dtype).reshape(shape)
+
+
+def read_input(text: str, place: int) -> Tensor:
+    dtype, extents, values = re.split(r"[][]", text.strip())
+    shape = [int(extent) for extent in extents.split(",") if extent]
+    if not values:
+        return pattern(shape, DTYPES[dtype], place)
+    return torch.tensor([float(value) for value in values.split()[1:]]).to(DTYPES[dtype]).reshape(shape)
+
+
+def show(tensor: Tensor) -> str:
+    dtype = next(name for name, known in DTYPES.items() if known == tensor.dtype)
+    digits = ".7g" if tensor.is_floating_point() else "d"
+    values = " ".join(format(value, digits) for value in tensor.flatten().tolist())
+    return f"{dtype}[{','.join(map(str, tensor.shape))}] = {values}".rstrip()
+
+
+def flattened(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from flattened(item)
+    elif value is not None:
+        yield torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+
+
+def shaped(annotation: Any, inputs: list[Tensor], source: str) -> Any:
+    """Takes what one parameter needs from the front of `inputs`."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is tuple:
+        return tuple(shaped(part, inputs, source) for part in parts)
+    if origin is list:
+        return [shaped(parts[0], inputs, source) for _ in list(inputs)]
+    if origin is dict:
+        return {key: inputs.pop(0) for key in dict.fromkeys(re.findall(r'\["(\w+)"\]', source))}
+    if origin is typing.Union:
+        return shaped(parts[0], inputs, source) if inputs else None
+    return annotation(inputs.pop(0).item()) if annotation in (int, float, bool) else inputs.pop(0)
+
+
+def load_entry(source: str, path: Path) -> Any:
+    path.write_text(PRELUDE + source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    entry = getattr(module, "model", None) or getattr(module, re.findall(r"^(?:def|class) (\w+)", source, re.M)[-1])
+    entry = entry() if inspect.isclass(entry) else entry
+    if isinstance(entry, nn.Module):
+        for name, weight in entry.eval().named_parameters():
+            weight.data.copy_(pattern(list(weight.shape), weight.dtype, sum(name.encode())) / 2)
+    return entry
+
+
+def results(entry: Any, plain: Any, line: str, source: str, wants_gradients: bool) -> list[str]:
+    inputs = [read_input(text, place) for place, text in enumerate(line[3:].split(";")) if text.strip()]
+    leaves = [x.requires_grad_() for x in inputs if wants_gradients and x.is_floating_point()]
+    parameters = inspect.signature(getattr(plain, "forward", plain)).parameters.values()
+    arguments = [shaped(p.annotation, inputs, source) for p in parameters if inputs or p.default is p.empty]
+    outputs = list(flattened(entry(*arguments)))
+    if leaves:
+        seed = pattern(list(outputs[0].shape), outputs[0].dtype, 7)
+        outputs += torch.autograd.grad(outputs[0], leaves, seed, materialize_grads=True)
+    return [show(output) for output in outputs]
+
+
+def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
+    title, _, rest = case.partition("\n")
+    source, *calls = re.split(r"^(?=>>>)", rest, flags=re.M)
+    marks = title.partition("[")[2]
+    if "wrong" in marks:
+        return case
+    plain = load_entry(source, scratch)
+    entry = plain if "python" in marks else torch.jit.script(plain)
+    if archive and entry is not plain:
+        entry.save(str(archive))
+    lines = []
+    for call in calls:
+        line, *old = call.strip().split("\n")
+        failure = old[0] if old and old[0].startswith("!!!") else None
+        try:
+            lines += [line, *results(entry, plain, line, source, "grad" in marks)]
+        except (RuntimeError, IndexError, torch.jit.Error):
+            if not failure:
+                raise
+            lines += [line, failure]
+        else:
+            assert not failure, "PyTorch does not fail"
+    return "\n".join([title, source + "\n".join(lines), "", ""])
+
+
+def main() -> int:
+    warnings.simplefilter("ignore")
+    failed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        for table in sorted(Path(__file__).with_name("cases").glob("*.cases")):
+            cases = re.split(r"^(?====)", table.read_text(), flags=re.M)[1:]
+            for number, case in enumerate(cases):
+                name = f"{table.stem}_{number}"
+                try:
+                    archive = Path(sys.argv[1], f"{name}.pt") if len(sys.argv) > 1 else None
+                    cases[number] = refreshed(case, Path(scratch, f"{name}.py"), archive)
+                except Exception as error:
+                    failed = True
+                    print(f"{table.name}: {case.splitlines()[0]}: {str(error).strip()[:600]}", file=sys.stderr)
+            table.write_text("".join(cases).rstrip() + "\n")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
