@@ -58,7 +58,8 @@ static ExitStatus dispatch(int argc, const char **argv) {
 }
 
 int main(int argc, char **argv) {
-    /* A file that outgrows `ulimit -f` is then an error like a full disk, and its temporary file is removed. */
+    /* A file that outgrows `ulimit -f` is then an error like a full disk, and its temporary file is removed.
+     */
     (void)signal(SIGXFSZ, SIG_IGN);
     json_start();
     ExitStatus status = dispatch(argc, (const char **)argv);

@@ -29,8 +29,9 @@ void progress_show(Progress *progress, int64_t done, const char *figure_name, do
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i * progress->total < done * BAR_WIDTH ? '#' : '.';
     double pace = (now - progress->started) / (double)(done - progress->first);
-    (void)snprintf(line, sizeof line, "%s [%s] %" PRId64 "/%" PRId64 "  %s %.4f  %.0f s left", progress->title, bar,
-                   done, progress->total, figure_name, figure, pace * (double)(progress->total - done));
+    (void)snprintf(line, sizeof line, "%s [%s] %" PRId64 "/%" PRId64 "  %s %.4f  %.0f s left",
+                   progress->title, bar, done, progress->total, figure_name, figure,
+                   pace * (double)(progress->total - done));
     /* A line that wraps could not be drawn over. */
     (void)fprintf(stderr, "\r%.*s\033[K", terminal_width() - 1, line);
 }

@@ -227,7 +227,8 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
     bool known = true;
     for (int i = 0; known && i < count; i++)
         known = fold_element(&scratch, node, inputs, type, i, &elements[i]);
-    known = known && !env_failed(&env) && (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
+    known = known && !env_failed(&env) &&
+            (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
     if (env.error.status == TJ_ERROR_MEMORY)
         env_fail(builder_env(b), TJ_ERROR_MEMORY, "%s", env.error.message);
     Value *value = known ? build_known(b, type, elements) : NULL;

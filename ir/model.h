@@ -22,7 +22,7 @@ typedef struct Model {
     VEC(Weight *) weights;
     Map weights_by_name;
     VEC(Property) properties; /* the module tree's types, the mode, the producer, ... */
-    Map property_places; /* from a key to its int place in `properties` */
+    Map property_places;      /* from a key to its int place in `properties` */
 } Model;
 
 Model *model_new(Env *env);

@@ -45,11 +45,15 @@ def widen_ports(model: Any) -> None:
     for port in filter(is_foreign_to_numpy, model.graph.input):
         tensor = port.type.tensor_type
         unsaturated = {"saturate": 0} if "FLOAT8" in TensorProto.DataType.Name(tensor.elem_type) else {}
-        cast = helper.make_node("Cast", [port.name + ".wide"], [port.name], to=tensor.elem_type, **unsaturated)
+        cast = helper.make_node(
+            "Cast", [port.name + ".wide"], [port.name], to=tensor.elem_type, **unsaturated
+        )
         model.graph.node.insert(0, cast)
         port.name, tensor.elem_type = port.name + ".wide", TensorProto.FLOAT
     for port in filter(is_foreign_to_numpy, model.graph.output):
-        model.graph.node.append(helper.make_node("Cast", [port.name], [port.name + ".wide"], to=TensorProto.FLOAT))
+        model.graph.node.append(
+            helper.make_node("Cast", [port.name], [port.name + ".wide"], to=TensorProto.FLOAT)
+        )
         port.name, port.type.tensor_type.elem_type = port.name + ".wide", TensorProto.FLOAT
 
 
@@ -60,7 +64,9 @@ def open_session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
 
 
 def run_session(session: Any, inputs: list[Any]) -> list[Any]:
@@ -80,7 +86,9 @@ def compare(expected: list[Any], actual: list[Any], least_tolerance: float = 0) 
             scale = np.abs(want[np.isfinite(want)]).max(initial=0)
             same = np.allclose(have, want, rtol=0, atol=tolerance * scale, equal_nan=True)
         if not same:
-            raise AssertionError(f"output {index} is {have.ravel()[:12].tolist()}, not {want.ravel()[:12].tolist()}")
+            raise AssertionError(
+                f"output {index} is {have.ravel()[:12].tolist()}, not {want.ravel()[:12].tolist()}"
+            )
 
 
 def one_line(error: Exception) -> str:
@@ -125,7 +133,9 @@ def seeded_inputs(session: Any, batch: int) -> list[Any]:
     for port in session.get_inputs():
         shape = [extent if isinstance(extent, int) else batch for extent in port.shape]
         dtype = helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(port.type[7:-1].upper()))
-        inputs.append((random.normal(size=shape) if dtype.kind == "f" else random.integers(0, 2, shape)).astype(dtype))
+        inputs.append(
+            (random.normal(size=shape) if dtype.kind == "f" else random.integers(0, 2, shape)).astype(dtype)
+        )
     return inputs
 
 
@@ -168,7 +178,9 @@ def check_zoo(names: list[str], opsets: list[int], folder: Path) -> Counter[str]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["zoo", "ops"])
     parser.add_argument("models", nargs="*")
     parser.add_argument("--opsets", nargs="+", type=int, default=[13, 17, 21])

@@ -57,8 +57,8 @@ static size_t inflate_up_to(Source *source, uint8_t *bytes, size_t size) {
         source->between_members = status == Z_STREAM_END;
         if (source->between_members) status = inflateReset(stream);
         if (status == Z_OK) continue;
-        env_fail(source->env, TJ_ERROR_FORMAT, "the gzipped data is %s%s", stream->msg ? "damaged: " : "cut short",
-                 stream->msg ? stream->msg : "");
+        env_fail(source->env, TJ_ERROR_FORMAT, "the gzipped data is %s%s",
+                 stream->msg ? "damaged: " : "cut short", stream->msg ? stream->msg : "");
         break;
     }
     return (size_t)(stream->next_out - bytes);
@@ -84,10 +84,12 @@ static Array *new_declared_array(Source *source) {
     tj_dtype dtype = dtype_of_code(word[2]);
     int rank = word[3];
     if (!idx_has_magic(word)) env_fail(env, TJ_ERROR_FORMAT, "the file holds something other than IDX data");
-    if (rank > TJ_MAX_RANK) env_fail(env, TJ_ERROR_LIMIT, "a tensor has at most %d axes, not %d", TJ_MAX_RANK, rank);
+    if (rank > TJ_MAX_RANK)
+        env_fail(env, TJ_ERROR_LIMIT, "a tensor has at most %d axes, not %d", TJ_MAX_RANK, rank);
 
     int64_t shape[TJ_MAX_RANK], count;
-    for (int axis = 0; axis < rank && !env_failed(env) && read_exactly(source, word, sizeof word, "header"); axis++)
+    for (int axis = 0; axis < rank && !env_failed(env) && read_exactly(source, word, sizeof word, "header");
+         axis++)
         shape[axis] = (int64_t)read_big_endian(word, sizeof word);
     if (env_failed(env) || !shape_count(env, rank, shape, &count)) return NULL;
 
@@ -95,7 +97,8 @@ static Array *new_declared_array(Source *source) {
     size_t left = (size_t)(source->end - source->at);
     if (!source->gzipped && !check_data_size(env, dtype, rank, shape, left)) return NULL;
     if ((uint64_t)count * tj_dtype_size(dtype) / MOST_DEFLATE_RATIO > left) {
-        env_fail(env, TJ_ERROR_FORMAT, "the file is cut short: it cannot hold %s", shape_label(rank, shape).text);
+        env_fail(env, TJ_ERROR_FORMAT, "the file is cut short: it cannot hold %s",
+                 shape_label(rank, shape).text);
         return NULL;
     }
     return array_new(env, dtype, rank, shape);
@@ -111,8 +114,10 @@ Array *idx_read(Env *env, Blob *blob) {
     }
     Array *array = new_declared_array(&source);
     /* Reading past the data is also what checks gzip's CRC. */
-    if (array && read_exactly(&source, array->data, array_bytes(array), "data") && read_up_to(&source, &(char){0}, 1))
-        env_fail(env, TJ_ERROR_FORMAT, "more data follows the %s that the header declares", array_label(array).text);
+    if (array && read_exactly(&source, array->data, array_bytes(array), "data") &&
+        read_up_to(&source, &(char){0}, 1))
+        env_fail(env, TJ_ERROR_FORMAT, "more data follows the %s that the header declares",
+                 array_label(array).text);
     if (source.gzipped) inflateEnd(&source.stream);
     if (env_failed(env)) {
         array_release(array);

@@ -1,5 +1,5 @@
-/* JSON through jsmn, which allocates nothing and has no globals, so memory comes from the Env. It leaves numbers
- * and escapes to us, which also keeps 64-bit integers exact. */
+/* JSON through jsmn, which allocates nothing and has no globals, so memory comes from the Env. It leaves
+ * numbers and escapes to us, which also keeps 64-bit integers exact. */
 #include "serialize/json.h"
 
 #include "serialize/utf8.h"
@@ -27,7 +27,8 @@ static JsonKind kind_of(const jsmntok_t *token) {
 static bool fits_its_place(const jsmntok_t *tokens, int index) {
     const jsmntok_t *token = &tokens[index];
     if ((token->parent < 0) != (index == 0)) return false;
-    if (index > 0 && tokens[token->parent].type == JSMN_OBJECT) return token->type == JSMN_STRING && token->size == 1;
+    if (index > 0 && tokens[token->parent].type == JSMN_OBJECT)
+        return token->type == JSMN_STRING && token->size == 1;
     return token->type == JSMN_OBJECT || token->type == JSMN_ARRAY || token->size == 0;
 }
 
@@ -52,9 +53,12 @@ static bool is_too_deep(const char *text, size_t length) {
     bool quoted = false;
     int64_t depth = 0;
     for (size_t i = 0; i < length && depth <= MAX_JSON_DEPTH; i++) {
-        if (quoted && text[i] == '\\') i++;
-        else if (text[i] == '"') quoted = !quoted;
-        else if (!quoted) depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+        if (quoted && text[i] == '\\')
+            i++;
+        else if (text[i] == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
     }
     return depth > MAX_JSON_DEPTH;
 }
@@ -64,7 +68,8 @@ const Json *json_parse(Arena *arena, const char *text, size_t length) {
     jsmn_init(&parser);
     int count = length > INT_MAX ? INT_MAX : jsmn_parse(&parser, text, length, NULL, 0);
     if (count > MAX_JSON_ITEMS || is_too_deep(text, length)) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "the JSON has more than %d items, or nests more than %d deep", MAX_JSON_ITEMS, MAX_JSON_DEPTH);
+        env_fail(arena->env, TJ_ERROR_LIMIT, "the JSON has more than %d items, or nests more than %d deep",
+                 MAX_JSON_ITEMS, MAX_JSON_DEPTH);
         return NULL;
     }
     jsmntok_t *tokens = count > 0 ? ENV_NEW(arena->env, jsmntok_t, (size_t)count) : NULL;
@@ -91,14 +96,16 @@ int json_integers(const Json *list, int64_t *integers, int capacity) {
     if (!list || list->kind != JSON_LIST) return -1;
     int count = 0;
     for (const Json *item = list->first; item; item = item->next, count++)
-        if (count == capacity || item->kind != JSON_WORD || !span_to_int(item->text, &integers[count])) return -1;
+        if (count == capacity || item->kind != JSON_WORD || !span_to_int(item->text, &integers[count]))
+            return -1;
     return count;
 }
 
 /* Takes `\uXXXX`; zero if something else comes next. */
 static uint32_t take_code_unit(const char **at, const char *end) {
     uint64_t unit;
-    if (end - *at < 6 || memcmp(*at, "\\u", 2) != 0 || !span_to_unsigned((Span){*at + 2, 4}, 16, &unit)) return 0;
+    if (end - *at < 6 || memcmp(*at, "\\u", 2) != 0 || !span_to_unsigned((Span){*at + 2, 4}, 16, &unit))
+        return 0;
     *at += 6;
     return (uint32_t)unit;
 }

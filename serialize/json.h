@@ -5,7 +5,12 @@
 
 enum { MAX_JSON_ITEMS = 1 << 21, MAX_JSON_DEPTH = 32 };
 
-typedef enum JsonKind { JSON_OBJECT, JSON_LIST, JSON_STRING, JSON_WORD /* a number, true, false or null */ } JsonKind;
+typedef enum JsonKind {
+    JSON_OBJECT,
+    JSON_LIST,
+    JSON_STRING,
+    JSON_WORD /* a number, true, false or null */
+} JsonKind;
 
 typedef struct Json {
     JsonKind kind;
@@ -19,7 +24,8 @@ const Json *json_parse(Arena *arena, const char *text, size_t length);
 const Json *json_member(const Json *object, const char *key);
 /* Fails on what is not a string, or holds a zero. */
 const char *json_decode_string(Arena *arena, const Json *json);
-/* Reads a list of at most `capacity` integers, and returns their number; -1 for anything else, NULL included. */
+/* Reads a list of at most `capacity` integers, and returns their number; -1 for anything else, NULL included.
+ */
 int json_integers(const Json *list, int64_t *integers, int capacity);
 
 /* Fails if `string` is not UTF-8. */

@@ -20,8 +20,10 @@ bool check_data_size(Env *env, tj_dtype dtype, int rank, const int64_t *shape, u
     int64_t count;
     if (!shape_count(env, rank, shape, &count)) return blame_the_file(env);
     uint64_t needed = (uint64_t)count * tj_dtype_size(dtype);
-    return size == needed || env_fail(env, TJ_ERROR_FORMAT, "the data is %s: %s%s takes %" PRIu64 " bytes, not %" PRIu64,
-        size < needed ? "cut short" : "too long", dtype_short_name(dtype), shape_label(rank, shape).text, needed, size);
+    return size == needed ||
+           env_fail(env, TJ_ERROR_FORMAT, "the data is %s: %s%s takes %" PRIu64 " bytes, not %" PRIu64,
+                    size < needed ? "cut short" : "too long", dtype_short_name(dtype),
+                    shape_label(rank, shape).text, needed, size);
 }
 
 bool check_element_codes(Env *env, const Array *array) {

@@ -1,4 +1,5 @@
-/* Reading and writing safetensors: the header's size in eight bytes, the header, then the arrays with no gaps. */
+/* Reading and writing safetensors: the header's size in eight bytes, the header, then the arrays with no
+ * gaps. */
 #include "serialize/safetensors.h"
 
 #include "serialize/json.h"
@@ -19,11 +20,24 @@ enum {
 static const char metadata_key[] = "__metadata__";
 
 static const char *const dtype_names[DTYPE_END] = {
-    [TJ_FLOAT64] = "F64", [TJ_FLOAT32] = "F32", [TJ_FLOAT16] = "F16", [TJ_BFLOAT16] = "BF16",
-    [TJ_INT64] = "I64", [TJ_INT32] = "I32", [TJ_INT16] = "I16", [TJ_INT8] = "I8",
-    [TJ_UINT64] = "U64", [TJ_UINT32] = "U32", [TJ_UINT16] = "U16", [TJ_UINT8] = "U8",
-    [TJ_BOOL] = "BOOL", [TJ_FLOAT8_E4M3FN] = "F8_E4M3", [TJ_FLOAT8_E4M3FNUZ] = "F8_E4M3FNUZ",
-    [TJ_FLOAT8_E5M2] = "F8_E5M2", [TJ_FLOAT8_E5M2FNUZ] = "F8_E5M2FNUZ", [TJ_FLOAT8_E8M0] = "F8_E8M0",
+    [TJ_FLOAT64] = "F64",
+    [TJ_FLOAT32] = "F32",
+    [TJ_FLOAT16] = "F16",
+    [TJ_BFLOAT16] = "BF16",
+    [TJ_INT64] = "I64",
+    [TJ_INT32] = "I32",
+    [TJ_INT16] = "I16",
+    [TJ_INT8] = "I8",
+    [TJ_UINT64] = "U64",
+    [TJ_UINT32] = "U32",
+    [TJ_UINT16] = "U16",
+    [TJ_UINT8] = "U8",
+    [TJ_BOOL] = "BOOL",
+    [TJ_FLOAT8_E4M3FN] = "F8_E4M3",
+    [TJ_FLOAT8_E4M3FNUZ] = "F8_E4M3FNUZ",
+    [TJ_FLOAT8_E5M2] = "F8_E5M2",
+    [TJ_FLOAT8_E5M2FNUZ] = "F8_E5M2FNUZ",
+    [TJ_FLOAT8_E8M0] = "F8_E8M0",
 };
 
 /* ---- Reading */
@@ -51,18 +65,22 @@ static bool read_entry(Env *env, const Json *json, Entry *entry) {
     if (entry->rank < 0)
         return env_fail(env, TJ_ERROR_FORMAT, "\"shape\" is not a list of at most %d integers", TJ_MAX_RANK);
     int64_t offsets[2];
-    if (json_integers(json_member(json, "data_offsets"), offsets, 2) != 2 || offsets[0] < 0 || offsets[0] > offsets[1])
+    if (json_integers(json_member(json, "data_offsets"), offsets, 2) != 2 || offsets[0] < 0 ||
+        offsets[0] > offsets[1])
         return env_fail(env, TJ_ERROR_FORMAT, "\"data_offsets\" is not a beginning and an end");
     entry->begin = offsets[0];
     entry->end = offsets[1];
-    return check_data_size(env, entry->dtype, entry->rank, entry->shape, (uint64_t)(entry->end - entry->begin));
+    return check_data_size(env, entry->dtype, entry->rank, entry->shape,
+                           (uint64_t)(entry->end - entry->begin));
 }
 
 static bool read_metadata(Arena *scratch, const Json *metadata, Model *model) {
     if (metadata->kind != JSON_OBJECT)
-        return span_is(metadata->text, "null") || env_fail(scratch->env, TJ_ERROR_FORMAT, "it is not an object");
+        return span_is(metadata->text, "null") ||
+               env_fail(scratch->env, TJ_ERROR_FORMAT, "it is not an object");
     for (const Json *item = metadata->first; item; item = item->next) {
-        const char *key = json_decode_string(scratch, item), *value = json_decode_string(scratch, item->first);
+        const char *key = json_decode_string(scratch, item),
+                   *value = json_decode_string(scratch, item->first);
         if (!key || !value || !model_set_property(model, key, value)) return false;
     }
     return true;
@@ -100,7 +118,8 @@ static bool check_coverage(Arena *scratch, const Entries *entries, size_t data_s
             return env_fail(scratch->env, TJ_ERROR_FORMAT, "\"%s\": its data %s", sorted[i]->name,
                             sorted[i]->begin < covered ? "overlaps another tensor's" : "comes after a gap");
     return (uint64_t)covered == data_size ||
-           env_fail(scratch->env, TJ_ERROR_FORMAT, "the file is %s: it has %zu bytes of data, and its tensors take %" PRId64,
+           env_fail(scratch->env, TJ_ERROR_FORMAT,
+                    "the file is %s: it has %zu bytes of data, and its tensors take %" PRId64,
                     (uint64_t)covered > data_size ? "cut short" : "too long", data_size, covered);
 }
 
@@ -117,8 +136,8 @@ static bool add_weight(Env *env, Model *model, const Entry *entry, Blob *blob, c
 Model *safetensors_read(Env *env, Blob *blob) {
     uint64_t header_size = blob->size < SIZE_BYTES ? 0 : read_little_endian(blob->bytes, SIZE_BYTES);
     if (header_size > MOST_HEADER_BYTES)
-        env_fail(env, TJ_ERROR_LIMIT, "the safetensors header claims %" PRIu64 " bytes; the limit is %d", header_size,
-                 MOST_HEADER_BYTES);
+        env_fail(env, TJ_ERROR_LIMIT, "the safetensors header claims %" PRIu64 " bytes; the limit is %d",
+                 header_size, MOST_HEADER_BYTES);
     else if (SIZE_BYTES + header_size > blob->size)
         env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its safetensors header");
     if (env_failed(env)) return NULL;
@@ -128,8 +147,12 @@ Model *safetensors_read(Env *env, Blob *blob) {
     size_t data_start = SIZE_BYTES + header_size;
     const Json *header = json_parse(&scratch, (const char *)blob->bytes + SIZE_BYTES, header_size);
     Model *model = header ? model_new(env) : NULL;
-    if (model && read_header(&scratch, header, model, &entries) && check_coverage(&scratch, &entries, blob->size - data_start))
-        for (int i = 0; i < entries.count && add_weight(env, model, entries.at[i], blob, blob->bytes + data_start); i++) {}
+    if (model && read_header(&scratch, header, model, &entries) &&
+        check_coverage(&scratch, &entries, blob->size - data_start))
+        for (int i = 0;
+             i < entries.count && add_weight(env, model, entries.at[i], blob, blob->bytes + data_start);
+             i++) {
+        }
     arena_free(&scratch);
     return finish_reading(env, model);
 }
@@ -175,19 +198,22 @@ static bool make_header(Text *header, const Model *model) {
     int64_t used = SIZE_BYTES + (int64_t)header->length + 1;
     text_format(header, "}%*s", (int)(round_up(used, DATA_ALIGNMENT) - used), "");
     if (header->length > MOST_HEADER_BYTES)
-        env_fail(header->env, TJ_ERROR_LIMIT, "the header would pass the limit of %d bytes", MOST_HEADER_BYTES);
+        env_fail(header->env, TJ_ERROR_LIMIT, "the header would pass the limit of %d bytes",
+                 MOST_HEADER_BYTES);
     return !env_failed(header->env);
 }
 
 static bool check_writable(Env *env, const Model *model) {
     for (int i = 0; i < model->weights.count; i++) {
         const Weight *weight = model->weights.at[i];
-        if (!weight->data) return env_fail(env, TJ_ERROR_ARGUMENT, "\"%s\" has a shape but no data", weight->name);
+        if (!weight->data)
+            return env_fail(env, TJ_ERROR_ARGUMENT, "\"%s\" has a shape but no data", weight->name);
         if (!dtype_names[weight->type.dtype])
             return env_fail(env, TJ_ERROR_UNSUPPORTED, "\"%s\": safetensors cannot hold %s", weight->name,
                             tj_dtype_name(weight->type.dtype));
         if (strcmp(weight->name, metadata_key) == 0)
-            return env_fail(env, TJ_ERROR_ARGUMENT, "safetensors keeps the name \"%s\" for itself", metadata_key);
+            return env_fail(env, TJ_ERROR_ARGUMENT, "safetensors keeps the name \"%s\" for itself",
+                            metadata_key);
     }
     return true;
 }

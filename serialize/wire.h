@@ -46,7 +46,8 @@ Bytes wire_borrowed(ProtobufCBinaryData field);
 void *wire_new(Arena *arena, const ProtobufCMessageDescriptor *descriptor);
 /* Gives a repeated field `count` zeroed items; false when memory runs out. */
 #define WIRE_NEW_LIST(arena, message, field, count) \
-    (((message)->field = arena_alloc(arena, (message)->n_##field = (size_t)(count), sizeof *(message)->field)) != NULL)
+    (((message)->field =                            \
+          arena_alloc(arena, (message)->n_##field = (size_t)(count), sizeof *(message)->field)) != NULL)
 
 /* Appends a packed message. */
 void wire_put_message(Text *text, const void *message);

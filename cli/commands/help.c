@@ -23,8 +23,9 @@ const Command help_command = {
     .operands = "[COMMAND]",
     .most_operands = 1,
     .summary = "describe the commands",
-    .details = "Lists the commands, or describes one. It also writes the manual page, and a script that makes "
-               "bash complete commands, options and the zoo's names.",
+    .details =
+        "Lists the commands, or describes one. It also writes the manual page, and a script that makes "
+        "bash complete commands, options and the zoo's names.",
     .examples = "help run\n"
                 "help --format man | man -l -\n"
                 "help --format bash > ~/.local/share/bash-completion/completions/tracejit",

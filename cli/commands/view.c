@@ -4,8 +4,8 @@
 static ExitStatus view_subject(Subject *subject) {
     const Options *options = subject->options;
     tj_function *function = subject_compile(subject, subject->function, false);
-    return exit_status(
-        tj_view(function, options->output_file, .title = subject->name, .input = subject->inputs, .profile = options->profile));
+    return exit_status(tj_view(function, options->output_file, .title = subject->name,
+                               .input = subject->inputs, .profile = options->profile));
 }
 
 static ExitStatus view(const Options *options) {

@@ -11,7 +11,9 @@
 TJ_BEGIN_DECLARATIONS
 
 /** Calls the function, and gives a tuple of the values with these names, under those names. A name is an
- * output's, a value's as the graph's text has it after the `%`, or a module's, which stands for the last value that it records. "*" stands for every value that was computed. A value in a loop is that of the last trip. */
+ * output's, a value's as the graph's text has it after the `%`, or a module's, which stands for the last
+ * value that it records. "*" stands for every value that was computed. A value in a loop is that of the last
+ * trip. */
 tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const *names, int name_count);
 
 /** Calls the function, and stops at the first input, weight or result that holds a NaN. The report has
@@ -26,7 +28,7 @@ const char *tj_summary(tj_function *function, tj_tensor *input);
 typedef struct tj_view_options {
     size_t struct_size;
     const char *title; /**< the graph's name */
-    tj_tensor *input; /**< as for tj_summary */
+    tj_tensor *input;  /**< as for tj_summary */
     bool profile; /**< calls the function on `input` a few times, on the CPU, and shows each kernel's time */
 } tj_view_options;
 

@@ -1,5 +1,5 @@
-/* External data: tensors whose bytes lie in another file. The model names that file, and a model may come from
- * anywhere, so the name must not lead out of the model's folder. */
+/* External data: tensors whose bytes lie in another file. The model names that file, and a model may come
+ * from anywhere, so the name must not lead out of the model's folder. */
 #include "serialize/onnx/tensor.h"
 
 #include <errno.h>
@@ -30,7 +30,8 @@ static bool read_number(Env *env, const Onnx__TensorProto *tensor, const char *k
     *number = strtoull(text, NULL, 10);
     bool digits = *text && text[strspn(text, "0123456789")] == '\0';
     return (digits && errno == 0) ||
-           env_fail(env, TJ_ERROR_FORMAT, "the %s of its external data, \"%.40s\", is no byte count", key, text);
+           env_fail(env, TJ_ERROR_FORMAT, "the %s of its external data, \"%.40s\", is no byte count", key,
+                    text);
 }
 
 static bool climbs(const char *location) {
@@ -83,7 +84,8 @@ static Blob *open_location(TensorSource *source, const char *location) {
     if (!path) return NULL;
     if (!realpath(path, resolved) || stat(resolved, &status) != 0)
         return refuse_location(arena->env, TJ_ERROR_IO, location, "cannot be found beside the model");
-    if (!is_confined(source, resolved)) return refuse_location(arena->env, TJ_ERROR_FORMAT, location, outside);
+    if (!is_confined(source, resolved))
+        return refuse_location(arena->env, TJ_ERROR_FORMAT, location, outside);
     if (!S_ISREG(status.st_mode))
         return refuse_location(arena->env, TJ_ERROR_IO, location, "is not a regular file");
 
@@ -106,7 +108,8 @@ bool tensor_source_locate(TensorSource *source, const Onnx__TensorProto *tensor,
     if (!*file && !(*file = open_location(source, location))) return false;
     if (offset > (*file)->size || length > (*file)->size - offset)
         return env_fail(env, TJ_ERROR_FORMAT,
-                        "its %" PRIu64 " bytes at offset %" PRIu64 " lie past the end of \"%.200s\" (%zu bytes)",
+                        "its %" PRIu64 " bytes at offset %" PRIu64
+                        " lie past the end of \"%.200s\" (%zu bytes)",
                         length, offset, location, (*file)->size);
     *bytes = (Bytes){(*file)->bytes + offset, (size_t)length};
     return true;

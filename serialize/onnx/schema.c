@@ -7,17 +7,28 @@
 enum { ELEMENT_STRING = 8, ELEMENT_COMPLEX64 = 14, ELEMENT_COMPLEX128 = 15 };
 
 static const int32_t element_types[DTYPE_END] = {
-    [TJ_FLOAT32] = 1,        [TJ_UINT8] = 2,
-    [TJ_INT8] = 3,           [TJ_UINT16] = 4,
-    [TJ_INT16] = 5,          [TJ_INT32] = 6,
-    [TJ_INT64] = 7,          [TJ_BOOL] = 9,
-    [TJ_FLOAT16] = 10,       [TJ_FLOAT64] = 11,
-    [TJ_UINT32] = 12,        [TJ_UINT64] = 13,
-    [TJ_BFLOAT16] = 16,      [TJ_FLOAT8_E4M3FN] = 17,
-    [TJ_FLOAT8_E4M3FNUZ] = 18, [TJ_FLOAT8_E5M2] = 19,
-    [TJ_FLOAT8_E5M2FNUZ] = 20, [TJ_UINT4] = 21,
-    [TJ_INT4] = 22,          [TJ_FLOAT4_E2M1] = 23,
-    [TJ_FLOAT8_E8M0] = 24,   [TJ_UINT2] = 25,
+    [TJ_FLOAT32] = 1,
+    [TJ_UINT8] = 2,
+    [TJ_INT8] = 3,
+    [TJ_UINT16] = 4,
+    [TJ_INT16] = 5,
+    [TJ_INT32] = 6,
+    [TJ_INT64] = 7,
+    [TJ_BOOL] = 9,
+    [TJ_FLOAT16] = 10,
+    [TJ_FLOAT64] = 11,
+    [TJ_UINT32] = 12,
+    [TJ_UINT64] = 13,
+    [TJ_BFLOAT16] = 16,
+    [TJ_FLOAT8_E4M3FN] = 17,
+    [TJ_FLOAT8_E4M3FNUZ] = 18,
+    [TJ_FLOAT8_E5M2] = 19,
+    [TJ_FLOAT8_E5M2FNUZ] = 20,
+    [TJ_UINT4] = 21,
+    [TJ_INT4] = 22,
+    [TJ_FLOAT4_E2M1] = 23,
+    [TJ_FLOAT8_E8M0] = 24,
+    [TJ_UINT2] = 25,
     [TJ_INT2] = 26,
 };
 
@@ -35,7 +46,8 @@ bool onnx_dtype(Env *env, int64_t element_type, tj_dtype *dtype) {
     for (*dtype = TJ_FLOAT32; (int)*dtype < DTYPE_END; ++*dtype)
         if (element_types[*dtype] == element_type) return true;
     *dtype = TJ_FLOAT32;
-    if (element_type == ELEMENT_STRING) return env_fail(env, TJ_ERROR_UNSUPPORTED, "strings are not supported");
+    if (element_type == ELEMENT_STRING)
+        return env_fail(env, TJ_ERROR_UNSUPPORTED, "strings are not supported");
     if (element_type == ELEMENT_COMPLEX64 || element_type == ELEMENT_COMPLEX128)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "complex numbers are not supported");
     if (element_type <= 0) return env_fail(env, TJ_ERROR_FORMAT, "it has no element type");

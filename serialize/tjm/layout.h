@@ -1,5 +1,6 @@
-/* How a .tjm file is laid out: this header, the manifest, then each array. Zeros pad the manifest and each array
- * but the last to the next multiple of TJM_ALIGNMENT. Every byte is either checksummed or must be zero. */
+/* How a .tjm file is laid out: this header, the manifest, then each array. Zeros pad the manifest and each
+ * array but the last to the next multiple of TJM_ALIGNMENT. Every byte is either checksummed or must be zero.
+ */
 #pragma once
 
 #include "support/hash.h"

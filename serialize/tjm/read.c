@@ -27,24 +27,28 @@ static Label shown(const char *name) {
 }
 
 static bool fail_unknown(Reader *reader, const char *what, const char *name) {
-    return env_fail(reader->env, TJ_ERROR_UNSUPPORTED, "tracejit %s has no %s `%s`; a later release may", tj_version(),
-                    what, shown(name).text);
+    return env_fail(reader->env, TJ_ERROR_UNSUPPORTED, "tracejit %s has no %s `%s`; a later release may",
+                    tj_version(), what, shown(name).text);
 }
 
 /* ---- The container */
 
 static bool read_header(Env *env, const Blob *blob, TjmHeader *header) {
     if (blob->size < sizeof *header)
-        return env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its .tjm header, at %zu bytes", blob->size);
+        return env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its .tjm header, at %zu bytes",
+                        blob->size);
     memcpy(header, blob->bytes, sizeof *header);
-    if (memcmp(header->magic, TJM_MAGIC, sizeof header->magic) != 0 || header->checksum != tjm_header_checksum(header))
+    if (memcmp(header->magic, TJM_MAGIC, sizeof header->magic) != 0 ||
+        header->checksum != tjm_header_checksum(header))
         return env_fail(env, TJ_ERROR_FORMAT, "the .tjm header is damaged");
     if (header->version < 1 || header->version > TJM_VERSION)
-        return env_fail(env, TJ_ERROR_UNSUPPORTED, "this is .tjm version %" PRIu64 ", and tracejit %s reads up to version %d",
+        return env_fail(env, TJ_ERROR_UNSUPPORTED,
+                        "this is .tjm version %" PRIu64 ", and tracejit %s reads up to version %d",
                         header->version, tj_version(), TJM_VERSION);
     if (header->file_size != blob->size)
-        return env_fail(env, TJ_ERROR_FORMAT, "the file is %s: it has %zu bytes and was written with %" PRIu64,
-                        blob->size < header->file_size ? "cut short" : "too long", blob->size, header->file_size);
+        return env_fail(
+            env, TJ_ERROR_FORMAT, "the file is %s: it has %zu bytes and was written with %" PRIu64,
+            blob->size < header->file_size ? "cut short" : "too long", blob->size, header->file_size);
     if (header->manifest_size > blob->size - sizeof *header ||
         header->manifest_checksum != hash_bytes(blob->bytes + sizeof *header, header->manifest_size))
         return env_fail(env, TJ_ERROR_FORMAT, "the manifest is damaged: its checksum is wrong");
@@ -63,18 +67,21 @@ static bool read_dtype(Reader *reader, const char *name, tj_dtype *dtype) {
     return *dtype != TJ_DTYPE_DEFAULT || fail_unknown(reader, "dtype", name);
 }
 
-static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint64_t data_start, uint64_t *offset) {
+static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint64_t data_start,
+                       uint64_t *offset) {
     Env *env = reader->env;
     tj_dtype dtype;
     int64_t count;
-    if (!read_dtype(reader, entry->dtype, &dtype) || !shape_count(env, (int)entry->n_shape, entry->shape, &count))
+    if (!read_dtype(reader, entry->dtype, &dtype) ||
+        !shape_count(env, (int)entry->n_shape, entry->shape, &count))
         return false;
     uint64_t size = (uint64_t)count * tj_dtype_size(dtype);
     if (entry->offset != *offset - data_start || size > blob->size - *offset)
         return env_fail(env, TJ_ERROR_FORMAT, "its data is not where it belongs");
     const uint8_t *data = blob->bytes + *offset;
     if (hash_bytes(data, size) != entry->checksum)
-        return env_fail(env, TJ_ERROR_FORMAT, "the %" PRIu64 " bytes from byte %" PRIu64 " are damaged: their checksum is wrong",
+        return env_fail(env, TJ_ERROR_FORMAT,
+                        "the %" PRIu64 " bytes from byte %" PRIu64 " are damaged: their checksum is wrong",
                         size, *offset);
     *offset += size;
     Array *array = array_in_blob(env, dtype, (int)entry->n_shape, entry->shape, blob, data);
@@ -90,7 +97,8 @@ static bool locate_array(Env *env, const Tjm__Manifest *manifest, size_t place) 
 }
 
 static bool read_arrays(Reader *reader, const Tjm__Manifest *manifest, Blob *blob, uint64_t offset) {
-    if (!skip_padding(reader->env, blob, &offset) || !VEC_RESERVE(&reader->scratch, &reader->arrays, manifest->n_arrays))
+    if (!skip_padding(reader->env, blob, &offset) ||
+        !VEC_RESERVE(&reader->scratch, &reader->arrays, manifest->n_arrays))
         return false;
     uint64_t data_start = offset;
     for (size_t i = 0; i < manifest->n_arrays; i++) {
@@ -122,8 +130,10 @@ static bool read_dimensions(Reader *reader, Tjm__Dimension *const *messages, siz
             return env_fail(reader->env, TJ_ERROR_FORMAT, "a dimension must be a constant or an expression");
         dims[i] = dim_const(messages[i]->constant);
         if (!expression) continue;
-        LiteralParser parser = {scanner_over(&reader->dimensions, expression, strlen(expression)), reader->budget};
-        if (!dim_parse(&parser, &dims[i]) || (!scan_at_end(&parser.scanner) && !scan_expected(&parser.scanner, "an operator")))
+        LiteralParser parser = {scanner_over(&reader->dimensions, expression, strlen(expression)),
+                                reader->budget};
+        if (!dim_parse(&parser, &dims[i]) ||
+            (!scan_at_end(&parser.scanner) && !scan_expected(&parser.scanner, "an operator")))
             return env_locate(reader->env, "dimension `%s`", shown(expression).text);
     }
     return true;
@@ -152,12 +162,15 @@ static bool read_attribute_value(Reader *reader, const Tjm__Attribute *message, 
     case ATTR_REAL: *(double *)field = message->real; return message->has_real;
     case ATTR_DTYPE: return message->text && read_dtype(reader, message->text, field);
     case ATTR_STRING: *(const char **)field = message->text; return message->text;
-    case ATTR_INTS: *(Ints *)field = (Ints){message->integers, (int)message->n_integers}; return message->n_integers;
+    case ATTR_INTS:
+        *(Ints *)field = (Ints){message->integers, (int)message->n_integers};
+        return message->n_integers;
     case ATTR_ARRAY: return message->has_array && (*(Array **)field = array_at(reader, message->array));
     case ATTR_DIMS:
         dims = ARENA_NEW(&reader->scratch, Dim, message->n_dimensions);
         *(Dims *)field = (Dims){dims, (int)message->n_dimensions};
-        return dims && message->n_dimensions && read_dimensions(reader, message->dimensions, message->n_dimensions, dims);
+        return dims && message->n_dimensions &&
+               read_dimensions(reader, message->dimensions, message->n_dimensions, dims);
     }
     return false;
 }
@@ -169,7 +182,8 @@ static bool read_attrs(Reader *reader, const Tjm__Node *message, Attrs *attrs) {
         AttrKey key = attr_named(attribute->name);
         if (key == ATTR_KEY_COUNT) return fail_unknown(reader, "attribute", attribute->name);
         if (!read_attribute_value(reader, attribute, attr_table[key].kind, attr_field(attrs, key)))
-            return env_fail(reader->env, TJ_ERROR_FORMAT, "attribute `%s` has no value of its kind", attribute->name);
+            return env_fail(reader->env, TJ_ERROR_FORMAT, "attribute `%s` has no value of its kind",
+                            attribute->name);
     }
     return true;
 }
@@ -209,7 +223,8 @@ static Node *make_node(Reader *reader, const Tjm__Node *message, Op op) {
         if (!(inputs[i] = value_at(reader, message->inputs[i]))) return NULL;
     for (size_t i = 0; i < message->n_results; i++)
         if (!read_type(reader, message->results[i]->type, &types[i])) return NULL;
-    return node_new(reader->graph, op, (Values){inputs, (int)message->n_inputs}, &attrs, types, (int)message->n_results);
+    return node_new(reader->graph, op, (Values){inputs, (int)message->n_inputs}, &attrs, types,
+                    (int)message->n_results);
 }
 
 static bool read_node(Reader *reader, const Tjm__Node *message, Block *block) {
@@ -218,7 +233,8 @@ static bool read_node(Reader *reader, const Tjm__Node *message, Block *block) {
     Node *node = make_node(reader, message, op);
     if (!node) return env_locate(reader->env, "%s", message->op);
     if (message->n_blocks > (size_t)COUNT_OF(node->blocks))
-        return env_fail(reader->env, TJ_ERROR_FORMAT, "%s: cannot have %zu blocks", message->op, message->n_blocks);
+        return env_fail(reader->env, TJ_ERROR_FORMAT, "%s: cannot have %zu blocks", message->op,
+                        message->n_blocks);
     for (size_t i = 0; i < message->n_blocks; i++) {
         Block *inner = read_block(reader, message->blocks[i], block);
         if (!inner) return false;
@@ -247,7 +263,8 @@ static bool read_graph(Reader *reader, const Tjm__Graph *message) {
     PortKind kind;
     for (size_t i = 0; i < message->n_inputs; i++) {
         Type type;
-        if (!read_kind(reader, message->inputs[i]->kind, &kind) || !read_type(reader, body->parameters[i]->type, &type) ||
+        if (!read_kind(reader, message->inputs[i]->kind, &kind) ||
+            !read_type(reader, body->parameters[i]->type, &type) ||
             !define(reader, graph_add_input(graph, kind, message->inputs[i]->name, &type), NULL))
             return false;
     }
@@ -263,7 +280,8 @@ static bool read_weight(Reader *reader, const Tjm__Weight *message) {
     PortKind kind;
     Type type;
     Array *data = message->has_array ? array_at(reader, message->array) : NULL;
-    if (env_failed(reader->env) || !read_kind(reader, message->kind, &kind) || !read_type(reader, message->type, &type))
+    if (env_failed(reader->env) || !read_kind(reader, message->kind, &kind) ||
+        !read_type(reader, message->type, &type))
         return false;
     if (kind == PORT_ARGUMENT) return env_fail(reader->env, TJ_ERROR_FORMAT, "an argument is no weight");
     Weight *weight = model_add_weight(reader->model, message->name, kind, &type, data);

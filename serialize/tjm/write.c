@@ -1,5 +1,5 @@
-/* Writing .tjm: the model becomes a manifest in an arena, and its arrays are streamed after it. When memory runs
- * out, messages are left half made and the Env is looked at before any is packed. */
+/* Writing .tjm: the model becomes a manifest in an arena, and its arrays are streamed after it. When memory
+ * runs out, messages are left half made and the Env is looked at before any is packed. */
 #include "serialize/tjm.h"
 
 #include "serialize/reading.h"
@@ -36,15 +36,18 @@ static uint32_t add_array(Writer *writer, const Array *array, uint64_t checksum)
     return (uint32_t)writer->arrays.count - 1;
 }
 
-/* Equal constants are stored once, whether or not they share memory, so that equal models give equal bytes. */
+/* Equal constants are stored once, whether or not they share memory, so that equal models give equal bytes.
+ */
 static uint32_t add_constant(Writer *writer, const Array *array) {
     uint64_t checksum = hash_bytes(array->data, array_bytes(array));
-    uint64_t key[] = {checksum, array->dtype, hash_bytes(array->shape, (size_t)array->rank * sizeof(int64_t))};
+    uint64_t key[] = {checksum, array->dtype,
+                      hash_bytes(array->shape, (size_t)array->rank * sizeof(int64_t))};
     const uint32_t *known = map_get(&writer->constants, key, sizeof key);
     if (known && array_identical(writer->arrays.at[*known], array)) return *known;
     uint32_t place = add_array(writer, array, checksum);
     if (!env_failed(writer->arena.env))
-        map_put(&writer->arena, &writer->constants, key, sizeof key, arena_copy(&writer->arena, &place, 1, sizeof place));
+        map_put(&writer->arena, &writer->constants, key, sizeof key,
+                arena_copy(&writer->arena, &place, 1, sizeof place));
     return place;
 }
 
@@ -139,7 +142,8 @@ static Tjm__Block *block_message(Writer *writer, const Block *block) {
         node_count++;
     Tjm__Block *message = NEW(writer, Tjm__Block, tjm__block);
     if (!message || !NEW_LIST(writer, message, parameters, block->parameters.count) ||
-        !NEW_LIST(writer, message, nodes, node_count) || !NEW_LIST(writer, message, results, block->results.count))
+        !NEW_LIST(writer, message, nodes, node_count) ||
+        !NEW_LIST(writer, message, results, block->results.count))
         return NULL;
     for (int i = 0; i < block->parameters.count; i++) {
         const Value *parameter = block->parameters.at[i];
@@ -239,7 +243,8 @@ bool tjm_write(Env *env, const Model *model, const char *path) {
     Writer writer = {.arena = {.env = env}};
     Text manifest = {.env = env};
     FileWriter file;
-    if (model_verify(env, model) && pack_manifest(&writer, model, &manifest) && file_begin(&file, env, path)) {
+    if (model_verify(env, model) && pack_manifest(&writer, model, &manifest) &&
+        file_begin(&file, env, path)) {
         write_parts(&file, &writer, &manifest);
         file_commit(&file);
     }

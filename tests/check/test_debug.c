@@ -101,8 +101,9 @@ static void ops_without_a_module_are_drawn_in_the_one_that_they_continue(void **
                                                      "  %2 = exp(%1) in \"block.second\" %3 = add(%2, %x)"
                                                      "  %4 = mul(%3, %y) return %4 }");
     assert_true(tj_view(function, scratch_path("g.dot").text));
-    assert_string_equal(shell_output("sed -n '/subgraph/,/^  }/p' g.dot | grep -o 'label=\"[a-z]*' | cut -c8- | xargs"),
-                        "block exp relu exp add\n");
+    assert_string_equal(
+        shell_output("sed -n '/subgraph/,/^  }/p' g.dot | grep -o 'label=\"[a-z]*' | cut -c8- | xargs"),
+        "block exp relu exp add\n");
 }
 
 int main(void) {

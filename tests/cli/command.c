@@ -24,8 +24,9 @@ static const char *read_scratch(Text *text, const char *name) {
 Outcome shell(const char *format, ...) {
     static Text output = {.env = &env}, errors = {.env = &env};
     Text script = {.env = &env};
-    text_format(&script, "set -o pipefail; cd '%s'; BUILD='%s'; PATH=$BUILD:$PATH\n"
- "exec </dev/null >.output 2>.errors\n",
+    text_format(&script,
+                "set -o pipefail; cd '%s'; BUILD='%s'; PATH=$BUILD:$PATH\n"
+                "exec </dev/null >.output 2>.errors\n",
                 scratch_path("").text, TEST_BUILD_FOLDER);
     va_list arguments;
     va_start(arguments, format);

@@ -9,11 +9,12 @@ static const char *output_type(const Model *model, Label *label) {
 }
 
 static void shape_arithmetic_folds_into_dimensions(void **state) {
-    Model *model = import_text(*state, 17,
-                               "input x f32[batch,length,6] ; Shape x -> shape ; weight first i64[] 0 ; weight axes i64[1] 0 ;"
-                               " Gather shape,first -> count ; Unsqueeze count,axes -> counts ; weight rest i64[2] -1,3 ;"
-                               " Concat counts,rest -> wanted axis=0 ; Reshape x,wanted -> y ; output y ;",
-                               NULL, NULL);
+    Model *model = import_text(
+        *state, 17,
+        "input x f32[batch,length,6] ; Shape x -> shape ; weight first i64[] 0 ; weight axes i64[1] 0 ;"
+        " Gather shape,first -> count ; Unsqueeze count,axes -> counts ; weight rest i64[2] -1,3 ;"
+        " Concat counts,rest -> wanted axis=0 ; Reshape x,wanted -> y ; output y ;",
+        NULL, NULL);
     assert_ok(*state, model);
     assert_string_equal(output_type(model, &(Label){{0}}), "f32[batch, 2 * length, 3]");
     assert_int_equal(graph_count_nodes(model->graphs.at[0]), 1);
@@ -23,7 +24,9 @@ static void shape_arithmetic_folds_into_dimensions(void **state) {
 static void a_shape_that_is_an_input_needs_no_examples(void **state) {
     Env *env = *state;
     ImportReport report;
-    Model *model = import_text(env, 17, "input x f32[2,3] ; input shape i64[2] ; Reshape x,shape -> y ; Shape y -> z ; output z ;", NULL, &report);
+    Model *model = import_text(
+        env, 17, "input x f32[2,3] ; input shape i64[2] ; Reshape x,shape -> y ; Shape y -> z ; output z ;",
+        NULL, &report);
     assert_false(report.used_examples);
     Array *inferred = run_imported(env, model, ARRAYS("f32[2, 3] [1, 2, 3, 4, 5, 6]", "i64[2] [-1, 1]"), 0);
     Array *copied = run_imported(env, model, ARRAYS("f32[2, 3] [1, 2, 3, 4, 5, 6]", "i64[2] [0, -1]"), 0);
@@ -36,7 +39,8 @@ static void a_shape_that_is_an_input_needs_no_examples(void **state) {
 
 static void axes_that_are_an_input_are_taken_from_examples_and_guarded(void **state) {
     Env *env = *state;
-    const char *text = "input x f32[2,2] ; input axes i64[1] ; ReduceSum x,axes -> y ; output y ;", *x = "f32[2, 2] [1, 2, 3, 4]";
+    const char *text = "input x f32[2,2] ; input axes i64[1] ; ReduceSum x,axes -> y ; output y ;",
+               *x = "f32[2, 2] [1, 2, 3, 4]";
     ImportReport report;
     assert_null(import_text(env, 13, text, NULL, &report));
     assert_true(report.needs_examples);
@@ -56,8 +60,11 @@ static void an_open_extent_that_happens_to_be_one_broadcasts(void **state) {
 }
 
 static void unknown_extents_are_unrelated_and_an_unknown_rank_comes_from_examples(void **state) {
-    assert_computes(*state, 13, "input x f32[?,?] ; input y f32 ; input z f32[n0] ; Shape x -> a ; Shape y -> b ; output a ; output b ;",
-                    ARRAYS("f32[1, 2] [0, 0]", "f32[1, 1, 3] [0, 0, 0]", "f32[0] []"), ARRAYS("i64[2] [1, 2]", "i64[3] [1, 1, 3]"));
+    assert_computes(*state, 13,
+                    "input x f32[?,?] ; input y f32 ; input z f32[n0] ; Shape x -> a ; Shape y -> b ; output "
+                    "a ; output b ;",
+                    ARRAYS("f32[1, 2] [0, 0]", "f32[1, 1, 3] [0, 0, 0]", "f32[0] []"),
+                    ARRAYS("i64[2] [1, 2]", "i64[3] [1, 1, 3]"));
 }
 
 static Model *import_with(Env *env, const char *text, ImportArgument argument) {
@@ -70,7 +77,8 @@ static Model *import_with(Env *env, const char *text, ImportArgument argument) {
 static void a_given_type_fixes_a_named_extent_everywhere(void **state) {
     Env *env = *state;
     const char *text = "input x f32[batch,2] ; input y f32[batch] ; output y ;";
-    Type fitting = type_make(TJ_FLOAT32, DIMS(dim_const(5), dim_const(2))), wide = type_make(TJ_FLOAT32, DIMS(dim_const(5), dim_const(3)));
+    Type fitting = type_make(TJ_FLOAT32, DIMS(dim_const(5), dim_const(2))),
+         wide = type_make(TJ_FLOAT32, DIMS(dim_const(5), dim_const(3)));
     Model *model = import_with(env, text, (ImportArgument){"x", &fitting});
     assert_string_equal(output_type(model, &(Label){{0}}), "f32[5]");
     model_free(model);
@@ -91,11 +99,12 @@ static void an_initializer_that_is_an_input_is_an_argument_only_when_named(void 
 }
 
 static void weights_are_parameters_unless_they_are_statistics_or_structure(void **state) {
-    Model *model = import_text(*state, 13,
-                               "input x f32[1,1,2] ; weight scale f32[1] 1 ; weight bias f32[1] 0 ; weight mean f32[1] 0 ;"
-                               " weight variance f32[1] 1 ; weight scales f32[3] 1,1,2 ; weight unused f32[1] 0 ;"
-                               " BatchNormalization x,scale,bias,mean,variance -> normal ; Resize normal,,scales -> y ; output y ;",
-                               NULL, NULL);
+    Model *model = import_text(
+        *state, 13,
+        "input x f32[1,1,2] ; weight scale f32[1] 1 ; weight bias f32[1] 0 ; weight mean f32[1] 0 ;"
+        " weight variance f32[1] 1 ; weight scales f32[3] 1,1,2 ; weight unused f32[1] 0 ;"
+        " BatchNormalization x,scale,bias,mean,variance -> normal ; Resize normal,,scales -> y ; output y ;",
+        NULL, NULL);
     assert_ok(*state, model);
     assert_int_equal(model->weights.count, 4);
     assert_int_equal(model_weight(model, "bias")->kind, PORT_PARAMETER);
@@ -105,11 +114,14 @@ static void weights_are_parameters_unless_they_are_statistics_or_structure(void 
 }
 
 static void every_unsupported_operator_is_listed_at_once(void **state) {
-    assert_not_imported(*state, 13,
-                        "function local.F a -> b { StringSplit a -> b ; } ; input x f32[] ; vendor.Fused x -> a ; vendor.Fused a -> b ;"
-                        " If x -> c then_branch={ Gelu x -> d ; } else_branch={ local.F x -> e ; } ; output c ;",
-                        TJ_ERROR_UNSUPPORTED,
-                        "3 operators are not supported: vendor.Fused (opset 1, 2 nodes), Gelu (opset 13), StringSplit (opset 13)");
+    assert_not_imported(
+        *state, 13,
+        "function local.F a -> b { StringSplit a -> b ; } ; input x f32[] ; vendor.Fused x -> a ; "
+        "vendor.Fused a -> b ;"
+        " If x -> c then_branch={ Gelu x -> d ; } else_branch={ local.F x -> e ; } ; output c ;",
+        TJ_ERROR_UNSUPPORTED,
+        "3 operators are not supported: vendor.Fused (opset 1, 2 nodes), Gelu (opset 13), StringSplit (opset "
+        "13)");
     assert_not_imported(*state, 99, "input x f32[] ; output x ;", TJ_ERROR_UNSUPPORTED, "opset 99");
 }
 
@@ -129,13 +141,15 @@ static void a_wrong_model_is_refused_with_its_cause_and_place(void **state) {
         {"Softmax x -> y axis=2", TJ_ERROR_ARGUMENT, "axis 2 is out of range"},
         {"MatMul x,x -> y", TJ_ERROR_ARGUMENT, "[2, 3]"},
         {"Cast x -> y to=8", TJ_ERROR_UNSUPPORTED, "strings"},
-        {"Cast x -> y to=6", TJ_ERROR_FORMAT, "output \"y\": it is declared as float32, and computed as int32"},
+        {"Cast x -> y to=6", TJ_ERROR_FORMAT,
+         "output \"y\": it is declared as float32, and computed as int32"},
         {"Einsum x -> y equation='ijk'", TJ_ERROR_FORMAT, "does not fit f32[2, 3]"},
         {"SequenceConstruct x -> y", TJ_ERROR_UNSUPPORTED, "a sequence"},
         {"weight s i64[2] -1,-1 ; Reshape x,s -> y", TJ_ERROR_FORMAT, "more than one -1"},
         {"weight s i64[2] 4e9,4e9 ; ConstantOfShape s -> y", TJ_ERROR_LIMIT, "node 0 (ConstantOfShape)"},
         {"weight s i64[2] 1,1 ; Split x,s -> y,z axis=1", TJ_ERROR_FORMAT, "must add up"},
-        {"weight w f32[3] 1,2 ; Add x,w -> y", TJ_ERROR_FORMAT, "initializer \"w\": it holds 8 bytes, and f32[3] needs 12"},
+        {"weight w f32[3] 1,2 ; Add x,w -> y", TJ_ERROR_FORMAT,
+         "initializer \"w\": it holds 8 bytes, and f32[3] needs 12"},
         {"weight w f32[-3] 1 ; Add x,w -> y", TJ_ERROR_ARGUMENT, "initializer \"w\""},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -148,11 +162,16 @@ static void a_wrong_model_is_refused_with_its_cause_and_place(void **state) {
 
 /* Two of most things: functions, branches, a loop, static values, weights. */
 static const char *const varied_model =
-    "function local.F a -> b { LeakyRelu a -> b alpha=@slope ; } ; input x f32[n,1,4] ; input c bool[] ; weight w f32[1,1,3] 1,2,3 ;"
-    " weight scales f32[3] 1,1,1.5 ; Conv x,w -> a pads=[1,1] ; Resize a,,scales -> b mode='cubic' antialias=1 ; local.F b -> d slope=0.5 ;"
-    " If c -> e then_branch={ Einsum d,d -> f equation='abc,abc->abc' ; output f ; } else_branch={ Softmax d -> g ; output g ; } ;"
-    " Size x -> n ; Loop n,c,e -> y body={ input i i64[] ; input go bool[] ; input v ; Concat v,v -> u axis=0 ; output go ; output u ; } ;"
-    " weight r f32[1,3,1] 1,2,3 ; weight q f32[1,3,4] 1,2,3,4,5,6,7,8,9,1,2,3 ; GRU x,q,r -> z ; output y ; output z ;";
+    "function local.F a -> b { LeakyRelu a -> b alpha=@slope ; } ; input x f32[n,1,4] ; input c bool[] ; "
+    "weight w f32[1,1,3] 1,2,3 ;"
+    " weight scales f32[3] 1,1,1.5 ; Conv x,w -> a pads=[1,1] ; Resize a,,scales -> b mode='cubic' "
+    "antialias=1 ; local.F b -> d slope=0.5 ;"
+    " If c -> e then_branch={ Einsum d,d -> f equation='abc,abc->abc' ; output f ; } else_branch={ Softmax d "
+    "-> g ; output g ; } ;"
+    " Size x -> n ; Loop n,c,e -> y body={ input i i64[] ; input go bool[] ; input v ; Concat v,v -> u "
+    "axis=0 ; output go ; output u ; } ;"
+    " weight r f32[1,3,1] 1,2,3 ; weight q f32[1,3,4] 1,2,3,4,5,6,7,8,9,1,2,3 ; GRU x,q,r -> z ; output y ; "
+    "output z ;";
 
 static bool imports(Env *env, Blob *blob) {
     Model *model = onnx_import(env, blob, NULL, &(ImportOptions){.evaluate = interpret_op}, NULL);

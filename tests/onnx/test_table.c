@@ -23,14 +23,18 @@ static void put_numbers(Text *text, TestRandom *random, int64_t count, const cha
 /* Operands tend to be alike, so that many nodes get past the first check. */
 static void put_operand(Text *text, TestRandom *random, int index, int usual_rank) {
     bool is_list = index > 0 && random_between(random, 0, 2) == 0, is_weight = random_between(random, 0, 1);
-    tj_dtype dtype = (tj_dtype)one_of(random, INTS(TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT16, TJ_UINT8, TJ_BOOL));
-    int64_t rank = is_list ? random_between(random, 0, 1) : one_of(random, INTS(usual_rank, usual_rank, usual_rank, 0, 1, 2, 3));
+    tj_dtype dtype = (tj_dtype)one_of(random, INTS(TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32, TJ_FLOAT32,
+                                                   TJ_FLOAT16, TJ_UINT8, TJ_BOOL));
+    int64_t rank = is_list ? random_between(random, 0, 1)
+                           : one_of(random, INTS(usual_rank, usual_rank, usual_rank, 0, 1, 2, 3));
     int64_t count = 1;
-    text_format(text, "%s x%d %s[", is_weight ? "weight" : "input", index, is_list ? "i64" : dtype_short_name(dtype));
+    text_format(text, "%s x%d %s[", is_weight ? "weight" : "input", index,
+                is_list ? "i64" : dtype_short_name(dtype));
     for (int axis = 0; axis < rank; axis++) {
         int64_t extent = axis > 4 ? 1 : one_of(random, INTS(1, 2, 2, 2, 2, 4, !is_weight ? 0 : 2));
         count *= extent;
-        text_format(text, "%s%s%" PRId64, axis ? "," : "", !is_weight && random_between(random, 0, 3) == 0 ? "n" : "", extent);
+        text_format(text, "%s%s%" PRId64, axis ? "," : "",
+                    !is_weight && random_between(random, 0, 3) == 0 ? "n" : "", extent);
     }
     text_put(text, "] ");
     if (is_weight) put_numbers(text, random, count, "");
@@ -42,9 +46,11 @@ static void put_attributes(Text *text, TestRandom *random, const char *names) {
         int length = (int)strcspn(name, " ");
         name += length;
         if (random_between(random, 0, 2)) continue;
-        bool is_list = name[-1] == 's' || name[-1] == 'e' ? random_between(random, 0, 3) : !random_between(random, 0, 7);
+        bool is_list =
+            name[-1] == 's' || name[-1] == 'e' ? random_between(random, 0, 3) : !random_between(random, 0, 7);
         text_format(text, " %.*s=%s", length, name - length, is_list ? "[" : "");
-        put_numbers(text, random, is_list ? one_of(random, INTS(1, 2, 2, 4)) : 1, random_between(random, 0, 7) ? "" : ".5");
+        put_numbers(text, random, is_list ? one_of(random, INTS(1, 2, 2, 4)) : 1,
+                    random_between(random, 0, 7) ? "" : ".5");
         text_put(text, is_list ? "]" : "");
     }
 }
@@ -72,10 +78,12 @@ static void senseless_nodes_are_refused_or_give_a_sound_graph(void **state) {
         const Operator *row = &onnx_operators[i / NODES_FOR_EACH_ROW];
         Text text = {.env = env};
         put_model(&text, &random, row);
-        Model *model = import_text(env, (int)random_between(&random, row->since, NEWEST_OPSET), text_string(&text), NULL, NULL);
+        Model *model = import_text(env, (int)random_between(&random, row->since, NEWEST_OPSET),
+                                   text_string(&text), NULL, NULL);
         /* What the verifier finds at the end has no such place. */
         const char *message = env->error.message;
-        bool placed = strstr(message, "node 0 (") == message || strstr(message, "output \"") == message || strstr(message, "input \"") == message;
+        bool placed = strstr(message, "node 0 (") == message || strstr(message, "output \"") == message ||
+                      strstr(message, "input \"") == message;
         if (model ? env_failed(env) : !placed) fail_msg("%s: %s", text_string(&text), message);
         imported += model != NULL;
         env_clear(env);
@@ -94,7 +102,8 @@ static void put_table(Text *text, Arena *arena) {
     qsort(rows, (size_t)onnx_operator_count, sizeof *rows, compare_names);
     text_put(text, "| operator | from opset | attributes |\n|---|---|---|\n");
     for (int i = 0; i < onnx_operator_count; i++)
-        text_format(text, "| %s | %d | %s%s|\n", rows[i].name, rows[i].since, rows[i].attributes, *rows[i].attributes ? " " : "");
+        text_format(text, "| %s | %d | %s%s|\n", rows[i].name, rows[i].since, rows[i].attributes,
+                    *rows[i].attributes ? " " : "");
 }
 
 /* With TRACEJIT_UPDATE_DOCS set, this first writes the table, which is the end of its page. */

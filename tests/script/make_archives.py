@@ -28,7 +28,9 @@ class Affine(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.fc = nn.Linear(2, 2)
-        self.fc.load_state_dict({"weight": torch.tensor([[1.0, 2], [3, 4]]), "bias": torch.tensor([10.0, 20])})
+        self.fc.load_state_dict(
+            {"weight": torch.tensor([[1.0, 2], [3, 4]]), "bias": torch.tensor([10.0, 20])}
+        )
         self.limits = Range(0.0, 5.0)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -80,7 +82,9 @@ non_blocking=False, copy=False, memory_format=None)
 """
 
 
-def save(name: str, write: Callable[[io.BytesIO], object], edit: Callable[[str, bytes], bytes] | None = None) -> None:
+def save(
+    name: str, write: Callable[[io.BytesIO], object], edit: Callable[[str, bytes], bytes] | None = None
+) -> None:
     """Leaves out the debugging records, which hold the paths of the machine that ran this."""
     buffer = io.BytesIO()
     write(buffer)
@@ -117,7 +121,9 @@ def main() -> None:
 
     doubled = {name: 2 * weight for name, weight in model.state_dict().items()}
     save("state.pt", lambda file: torch.save(doubled, file))
-    save("checkpoint.pt", lambda file: torch.save({"epoch": 3, "state_dict": doubled}, file, pickle_protocol=4))
+    save(
+        "checkpoint.pt", lambda file: torch.save({"epoch": 3, "state_dict": doubled}, file, pickle_protocol=4)
+    )
     save("legacy.pt", lambda file: torch.save(doubled, file, _use_new_zipfile_serialization=False))
     save("pickled_model.pt", lambda file: torch.save(model.fc, file))
     program = torch.export.export(nn.ReLU(), (example,))

@@ -101,7 +101,9 @@ def load_entry(source: str, path: Path) -> Any:
     assert spec and spec.loader
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    entry = getattr(module, "model", None) or getattr(module, re.findall(r"^(?:def|class) (\w+)", source, re.M)[-1])
+    entry = getattr(module, "model", None) or getattr(
+        module, re.findall(r"^(?:def|class) (\w+)", source, re.M)[-1]
+    )
     entry = entry() if inspect.isclass(entry) else entry
     if isinstance(entry, nn.Module):
         for name, weight in entry.eval().named_parameters():
@@ -159,7 +161,9 @@ def main() -> int:
                     cases[number] = refreshed(case, Path(scratch, f"{name}.py"), archive)
                 except Exception as error:
                     failed = True
-                    print(f"{table.name}: {case.splitlines()[0]}: {str(error).strip()[:600]}", file=sys.stderr)
+                    print(
+                        f"{table.name}: {case.splitlines()[0]}: {str(error).strip()[:600]}", file=sys.stderr
+                    )
             table.write_text("".join(cases).rstrip() + "\n")
     return int(failed)
 

@@ -22,7 +22,8 @@ void close_exported(Exported *exported);
 /* In the main graph. `first_node` fails the test if there is none. */
 int count_nodes(const Exported *exported, const char *op_type);
 const Onnx__NodeProto *first_node(const Exported *exported, const char *op_type);
-/* "1[batch, 3]": the element type and shape that the graph declares for a tensor; empty if it declares none. */
+/* "1[batch, 3]": the element type and shape that the graph declares for a tensor; empty if it declares none.
+ */
 Label declared_type(const Exported *exported, const char *tensor);
 
 /* Exports a graph without weights. */

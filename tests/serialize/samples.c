@@ -70,7 +70,9 @@ bool try_reading(Env *env, Format format, Blob *blob) {
     case FORMAT_SAFETENSORS: model = safetensors_read(env, blob); break;
     case FORMAT_NPY: array = npy_read(env, blob); break;
     case FORMAT_IDX: array = idx_read(env, blob); break;
-    case FORMAT_PICTURE: array = picture_read(env, blob, &(tj_picture_options){.resize_height = 5, .resize_width = 50}); break;
+    case FORMAT_PICTURE:
+        array = picture_read(env, blob, &(tj_picture_options){.resize_height = 5, .resize_width = 50});
+        break;
     default: fail_msg("no reader for format %d", (int)format);
     }
     bool read = model || array;
@@ -87,14 +89,18 @@ Survivors read_damaged_copies(Env *env, Format format, const Blob *blob) {
         bool truncated = i % 2;
         size_t place = (size_t)random_between(&random, 0, (int64_t)blob->size - 1);
         Blob *copy = blob_copy(env, blob->bytes, truncated ? place : blob->size);
-        if (!truncated) ((uint8_t *)copy->bytes)[place] ^= i % 4 ? 1 << random_between(&random, 0, 7) : random_between(&random, 1, 255);
+        if (!truncated)
+            ((uint8_t *)copy->bytes)[place] ^=
+                i % 4 ? 1 << random_between(&random, 0, 7) : random_between(&random, 1, 255);
         (void)format_of(copy);
         if (try_reading(env, format, copy)) {
             ++*(truncated ? &survivors.truncated : &survivors.changed);
         } else {
             tj_status status = env->error.status;
             assert_true(env->error.message[0]);
-            assert_error(env, status == TJ_ERROR_LIMIT || status == TJ_ERROR_UNSUPPORTED ? status : TJ_ERROR_FORMAT, "");
+            assert_error(
+                env, status == TJ_ERROR_LIMIT || status == TJ_ERROR_UNSUPPORTED ? status : TJ_ERROR_FORMAT,
+                "");
         }
         blob_release(copy);
     }

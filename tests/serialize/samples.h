@@ -22,16 +22,16 @@ bool files_are_identical(Env *env, const char *first_path, const char *second_pa
 /* Reads the blob as that format and frees the result. */
 bool try_reading(Env *env, Format format, Blob *blob);
 
-/* Of a thousand damaged copies, half cut short and half with a byte changed, how many were read all the same. The
- * test fails if one is refused without a message, or is blamed on the caller, tracejit or memory. */
+/* Of a thousand damaged copies, half cut short and half with a byte changed, how many were read all the same.
+ * The test fails if one is refused without a message, or is blamed on the caller, tracejit or memory. */
 typedef struct Survivors {
     int truncated, changed;
 } Survivors;
 
 Survivors read_damaged_copies(Env *env, Format format, const Blob *blob);
 
-/* Runs `attempt` with its first allocation refused, then its second, and so on until it succeeds. Each failure
- * must be TJ_ERROR_MEMORY and leak nothing. */
+/* Runs `attempt` with its first allocation refused, then its second, and so on until it succeeds. Each
+ * failure must be TJ_ERROR_MEMORY and leak nothing. */
 void refuse_each_allocation(bool (*attempt)(Env *env, const void *user), const void *user);
 /* The same for reading a sample file. */
 void refuse_each_allocation_reading(const char *name);

@@ -36,12 +36,14 @@ static void differences_are_named(void **state) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Text text = {.env = env}, difference = {.env = env};
         const char *place = strstr(original, cases[i].old);
-        text_format(&text, "%.*s%s%s", (int)(place - original), original, cases[i].new, place + strlen(cases[i].old));
+        text_format(&text, "%.*s%s%s", (int)(place - original), original, cases[i].new,
+                    place + strlen(cases[i].old));
         Model *changed = model_from_text(env, text_string(&text));
         assert_ok(env, changed);
         assert_false(models_equal(env, model, changed, SAME_LABELS, &difference));
         assert_string_equal(text_string(&difference), cases[i].words);
-        assert_int_equal(models_equal(env, model, changed, SAME_STRUCTURE, NULL), cases[i].needed == SAME_LABELS);
+        assert_int_equal(models_equal(env, model, changed, SAME_STRUCTURE, NULL),
+                         cases[i].needed == SAME_LABELS);
         model_free(changed);
         text_free(&text);
         text_free(&difference);

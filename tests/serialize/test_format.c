@@ -40,8 +40,8 @@ static void files_are_known_by_content(void **state) {
     assert_int_equal(format_of_path("a.tjm/model"), FORMAT_UNKNOWN);
 }
 
-static void assert_not_unpacked(Env *env, const ProtobufCMessageDescriptor *descriptor, Bytes bytes, tj_status status,
-                                const char *words) {
+static void assert_not_unpacked(Env *env, const ProtobufCMessageDescriptor *descriptor, Bytes bytes,
+                                tj_status status, const char *words) {
     Arena arena = {.env = env};
     assert_null(wire_unpack(&arena, descriptor, bytes, NULL));
     assert_error(env, status, words);
@@ -72,18 +72,22 @@ static void nesting_and_expansion_are_limited(void **state) {
     Text text = {.env = env};
     for (int level = 0; level < LEVELS; level++)
         wire_put_header(&text, level % 2 ? NODE_BLOCKS : BLOCK_NODES, sizes[level]);
-    assert_not_unpacked(env, &tjm__block__descriptor, (Bytes){(uint8_t *)text.bytes, text.length}, TJ_ERROR_LIMIT, "256 deep");
+    assert_not_unpacked(env, &tjm__block__descriptor, (Bytes){(uint8_t *)text.bytes, text.length},
+                        TJ_ERROR_LIMIT, "256 deep");
     text_free(&text);
 
     for (int i = 0; i < 1 << 20; i++)
         wire_put_header(&text, BLOCK_NODES, 0);
-    assert_not_unpacked(env, &tjm__block__descriptor, (Bytes){(uint8_t *)text.bytes, text.length}, TJ_ERROR_LIMIT, "times their size");
+    assert_not_unpacked(env, &tjm__block__descriptor, (Bytes){(uint8_t *)text.bytes, text.length},
+                        TJ_ERROR_LIMIT, "times their size");
     text_free(&text);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(files_are_known_by_content), ENV_TEST(faults_in_messages_are_named), ENV_TEST(nesting_and_expansion_are_limited),
+        ENV_TEST(files_are_known_by_content),
+        ENV_TEST(faults_in_messages_are_named),
+        ENV_TEST(nesting_and_expansion_are_limited),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,14 +35,17 @@ static bool write_tensor_proto(Env *env, const Model *model, const char *path) {
 
 typedef bool (*Writer)(Env *env, const Model *model, const char *path);
 
-static const Writer writers[] = {tjm_write, tjir_write, safetensors_write, write_onnx, write_onnx_with_data, write_npy, write_tensor_proto};
+static const Writer writers[] = {tjm_write,         tjir_write,           safetensors_write,
+                                 write_onnx,        write_onnx_with_data, write_npy,
+                                 write_tensor_proto};
 
 static void kill_self(int signal_number) {
     (void)signal_number;
     (void)raise(SIGKILL);
 }
 
-/* The limit on a file's size makes a write fail at an exact byte, as a full disk does. Gives the wait status. */
+/* The limit on a file's size makes a write fail at an exact byte, as a full disk does. Gives the wait status.
+ */
 static int save_in_child(Writer write, const Model *model, const char *path, rlim_t room, bool killed) {
     pid_t child = fork();
     if (child == 0) {
@@ -50,7 +53,8 @@ static int save_in_child(Writer write, const Model *model, const char *path, rli
         (void)signal(SIGXFSZ, killed ? kill_self : SIG_IGN);
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){room, room});
         bool refused = !write(&env, model, path) && env.error.status == TJ_ERROR_IO;
-        _exit(refused && strstr(env.error.message, "saved") && strstr(env.error.message, "cannot write") ? 0 : 1);
+        _exit(refused && strstr(env.error.message, "saved") && strstr(env.error.message, "cannot write") ? 0
+                                                                                                         : 1);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
@@ -76,9 +80,11 @@ static void assert_holds(Env *env, const char *path, Blob *old) {
 
 static void interrupt_each_writer(Env *env, bool killed) {
     TestPath folder = scratch_path(""), path = scratch_path("saved"), data_path = scratch_path("saved.data");
-    Model *model = model_from_text(env, "graph(parameter %w: u8[40000]) { return %w } parameter w: u8[40000] = 7");
+    Model *model =
+        model_from_text(env, "graph(parameter %w: u8[40000]) { return %w } parameter w: u8[40000] = 7");
     Blob *old = blob_copy(env, "the old file", 12);
-    assert_ok(env, model && file_replace(env, path.text, old->bytes, old->size) && file_replace(env, data_path.text, old->bytes, old->size));
+    assert_ok(env, model && file_replace(env, path.text, old->bytes, old->size) &&
+                       file_replace(env, data_path.text, old->bytes, old->size));
     int file_count = count_files(folder.text);
     static const rlim_t rooms[] = {0, 10, WEIGHT_BYTES / 2, WEIGHT_BYTES - 1};
     for (int i = 0; i < COUNT_OF(writers); i++) {
@@ -103,6 +109,7 @@ static void a_killed_save_leaves_the_old_file(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {ENV_TEST(a_full_disk_is_an_error_that_leaves_nothing_behind), ENV_TEST(a_killed_save_leaves_the_old_file)};
+    const struct CMUnitTest tests[] = {ENV_TEST(a_full_disk_is_an_error_that_leaves_nothing_behind),
+                                       ENV_TEST(a_killed_save_leaves_the_old_file)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,8 @@ static Exported export_text(Env *env, const char *text, ExportOptions options) {
 }
 
 static const char spelled_out_loss[] =
-    "graph(%x: f32[20, 5, 10, 10], %target: i64[20, 10, 10], parameter %scale: f32[10], parameter %bias: f32[10]) {"
+    "graph(%x: f32[20, 5, 10, 10], %target: i64[20, 10, 10], parameter %scale: f32[10], parameter %bias: "
+    "f32[10]) {"
     "  %mean = reduce_mean(%x) {axes = [3], keep_dims = true}  %centred = sub(%x, %mean)"
     "  %squares = mul(%centred, %centred)  %variance = reduce_mean(%squares) {axes = [3], keep_dims = true}"
     "  %epsilon = constant() {data = f32[] 1e-5}  %sum = add(%variance, %epsilon)  %deviation = sqrt(%sum)"
@@ -35,10 +36,12 @@ static void norms_and_losses_are_fused_where_the_opset_has_them(void **state) {
     static const struct {
         ExportOptions options;
         int norms, cross_entropies, nll_losses;
-    } cases[] = {{{0}, 1, 1, 0}, {{.opset = 12}, 0, 1, 0}, {{.opset = 11}, 0, 0, 0}, {{.no_fusion = true}, 0, 0, 1}};
+    } cases[] = {
+        {{0}, 1, 1, 0}, {{.opset = 12}, 0, 1, 0}, {{.opset = 11}, 0, 0, 0}, {{.no_fusion = true}, 0, 0, 1}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Exported exported = export_text(*state, spelled_out_loss, cases[i].options);
-        assert_int_equal(exported.model->opset_import[0]->version, cases[i].options.opset ? cases[i].options.opset : 17);
+        assert_int_equal(exported.model->opset_import[0]->version,
+                         cases[i].options.opset ? cases[i].options.opset : 17);
         assert_int_equal(count_nodes(&exported, "LayerNormalization"), cases[i].norms);
         assert_int_equal(count_nodes(&exported, "SoftmaxCrossEntropyLoss"), cases[i].cross_entropies);
         assert_int_equal(count_nodes(&exported, "NegativeLogLikelihoodLoss"), cases[i].nll_losses);
@@ -48,11 +51,14 @@ static void norms_and_losses_are_fused_where_the_opset_has_them(void **state) {
 }
 
 static void every_tensor_has_its_type_declared_once(void **state) {
-    Exported exported = export_text(*state,
-                                    "graph(%x: f16[batch, 1]) { %wide = broadcast(%x) {shape = [3, batch, 2 * batch]}"
-                                    "%y = silu(%wide) return %y }", (ExportOptions){0});
+    Exported exported =
+        export_text(*state,
+                    "graph(%x: f16[batch, 1]) { %wide = broadcast(%x) {shape = [3, batch, 2 * batch]}"
+                    "%y = silu(%wide) return %y }",
+                    (ExportOptions){0});
     assert_string_equal(declared_type(&exported, "x").text, "10[batch, 1]");
-    assert_string_equal(declared_type(&exported, first_node(&exported, "Expand")->output[0]).text, "10[3, batch, 2 * batch]");
+    assert_string_equal(declared_type(&exported, first_node(&exported, "Expand")->output[0]).text,
+                        "10[3, batch, 2 * batch]");
     for (size_t i = 0; i < exported.graph->n_node; i++) {
         Label type = declared_type(&exported, exported.graph->node[i]->output[0]);
         assert_ptr_equal(strchr(type.text, ']'), type.text + strlen(type.text) - 1);
@@ -60,11 +66,12 @@ static void every_tensor_has_its_type_declared_once(void **state) {
     close_exported(&exported);
 }
 
-static const char tied[] = "graph(%x: f32[n, 20], %0: f32[], parameter %a: f32[20, 20], parameter %b: f32[20, 20],"
-                           "      parameter %unused: f32[], buffer %calls: f32[]) {"
-                           "  %1 = linear(%x, %a) in \"first\"  %2 = linear(%1, %b)  %3 = add(%calls, %0)"
-                           "  return %2, %x as x, %2 as \"\\xff\", buffer %3 as calls }"
-                           "parameter a: f32[20, 20] alias b = 0.5 parameter unused: f32[] = 1 buffer calls: f32[] = 2";
+static const char tied[] =
+    "graph(%x: f32[n, 20], %0: f32[], parameter %a: f32[20, 20], parameter %b: f32[20, 20],"
+    "      parameter %unused: f32[], buffer %calls: f32[]) {"
+    "  %1 = linear(%x, %a) in \"first\"  %2 = linear(%1, %b)  %3 = add(%calls, %0)"
+    "  return %2, %x as x, %2 as \"\\xff\", buffer %3 as calls }"
+    "parameter a: f32[20, 20] alias b = 0.5 parameter unused: f32[] = 1 buffer calls: f32[] = 2";
 
 static void assert_names(Onnx__ValueInfoProto *const *infos, size_t count, const char *expected) {
     Label names = {""};
@@ -82,8 +89,10 @@ static void ports_keep_their_names_or_take_the_callers(void **state) {
     assert_string_equal(first_node(&exported, "Gemm")->name, "/first/linear");
     close_exported(&exported);
 
-    ExportOptions options = {.input_names = {(const char *[]){NULL, "a"}, 2}, .output_names = {(const char *[]){"y"}, 1},
-                             .initializers_as_inputs = true, .state_outputs = true};
+    ExportOptions options = {.input_names = {(const char *[]){NULL, "a"}, 2},
+                             .output_names = {(const char *[]){"y"}, 1},
+                             .initializers_as_inputs = true,
+                             .state_outputs = true};
     exported = export_text(env, tied, options);
     assert_names(exported.graph->input, exported.graph->n_input, "x a a_1 calls");
     assert_names(exported.graph->output, exported.graph->n_output, "y x_2 %FF calls.next");
@@ -122,8 +131,9 @@ static void external_data_does_not_grow_when_saved_again(void **state) {
 
 static void weights_that_have_only_a_shape_come_from_a_store(void **state) {
     Env *env = *state;
-    static const char text[] = "graph(%x: f16[1, 700], parameter %w: f16[500, 700]) { %y = linear(%x, %w) return %y }"
-                               "parameter w: f16[500, 700] alias other";
+    static const char text[] =
+        "graph(%x: f16[1, 700], parameter %w: f16[500, 700]) { %y = linear(%x, %w) return %y }"
+        "parameter w: f16[500, 700] alias other";
     Model *store = model_from_text(env, "parameter other: f32[500, 700] = 0.1");
     assert_ok(env, try_export(env, text, (ExportOptions){.weights = store}));
     assert_exported_weight(env, "w", "f16[500, 700] 0.1");
@@ -131,7 +141,8 @@ static void weights_that_have_only_a_shape_come_from_a_store(void **state) {
 
     store = model_from_text(env, "parameter w: f16[700, 500] = 0");
     assert_false(try_export(env, text, (ExportOptions){.weights = store}));
-    assert_error(env, TJ_ERROR_ARGUMENT, "\"w\" is f16[700, 500] in the file of weights, but must be f16[500, 700]");
+    assert_error(env, TJ_ERROR_ARGUMENT,
+                 "\"w\" is f16[700, 500] in the file of weights, but must be f16[500, 700]");
     assert_false(try_export(env, text, (ExportOptions){0}));
     assert_error(env, TJ_ERROR_ARGUMENT, "weight \"w\" has only a shape");
     model_free(store);
@@ -141,7 +152,8 @@ static void bfloat16_is_computed_in_float32_unless_asked(void **state) {
     static const char text[] = "graph(%x: bf16[2, 2]) { %y = matmul(%x, %x) return %y }";
     for (int native = 0; native < 2; native++) {
         Exported exported = export_text(*state, text, (ExportOptions){.native_bfloat16 = native});
-        assert_string_equal(declared_type(&exported, first_node(&exported, "MatMul")->output[0]).text, native ? "16[2, 2]" : "1[2, 2]");
+        assert_string_equal(declared_type(&exported, first_node(&exported, "MatMul")->output[0]).text,
+                            native ? "16[2, 2]" : "1[2, 2]");
         assert_string_equal(declared_type(&exported, "output_0").text, "16[2, 2]");
         close_exported(&exported);
     }
@@ -163,7 +175,8 @@ static void guards_still_stop_a_wrong_call(void **state) {
         "  %yes = constant() {data = bool[] true}  %trips = sizes() {values = [n]}"
         "  loop(%trips, %yes) do (%i: i64[]) { %item = take(%x, %i)  %zero = constant() {data = f32[] 0}"
         "    %positive = less(%zero, %item)  if(%positive) then {"
-        "      %all = less_equal(%x, %item)  guard(%all) {message = \"the greatest\"} } else { }  yield %yes }"
+        "      %all = less_equal(%x, %item)  guard(%all) {message = \"the greatest\"} } else { }  yield %yes "
+        "}"
         "  return %x }";
     Graph *graph = parsed_graph(env, text);
     for (int opset = OLDEST_EXPORT_OPSET; opset <= NEWEST_EXPORT_OPSET; opset += 7) {
@@ -184,7 +197,8 @@ static void guards_still_stop_a_wrong_call(void **state) {
 static void draws_are_shared_only_where_they_were(void **state) {
     static const char text[] =
         "graph(%x: f32[n], %y: f32[n], random %state: u64[2]) {"
-        "  %zero = constant() {data = i64[] 0}  %one = constant() {data = i64[] 1}  %step = constant() {data = u64[] 1}"
+        "  %zero = constant() {data = i64[] 0}  %one = constant() {data = i64[] 1}  %step = constant() {data "
+        "= u64[] 1}"
         "  %key = take(%state, %zero)  %first = take(%state, %one)  %second = add(%first, %step)"
         "  %a = dropout(%x, %key, %first) {alpha = 0.5}  %same_mask = dropout(%y, %key, %first) {alpha = 0.5}"
         "  %own_mask = dropout(%x, %key, %second) {alpha = 0.5}"
@@ -207,11 +221,15 @@ static void what_cannot_be_exported_is_named_with_the_opsets_that_have_it(void *
     } cases[] = {
         {"graph(%x: f32[4]) { %y = argsort(%x) at \"m.c:3\" return %y }", 10,
          "m.c:3: argsort of float32 cannot be exported in opset 10; opsets 11 to 23 have it"},
-        {"graph(%x: i32[4]) { %y = xor(%x, %x) return %y }", 17, "xor of integers cannot be exported in opset 17; opsets 18 to 23"},
-        {"graph(%x: f32[4]) { %y = mod(%x, %x) return %y }", 9, "mod: rem of float32 cannot be exported in opset 9"},
-        {"graph(%x: f32[4], %i: i64[4]) { %y = scatter(%x, %i, %x) {mode = \"add\"} return %y }", 13, "opsets 16 to 23"},
+        {"graph(%x: i32[4]) { %y = xor(%x, %x) return %y }", 17,
+         "xor of integers cannot be exported in opset 17; opsets 18 to 23"},
+        {"graph(%x: f32[4]) { %y = mod(%x, %x) return %y }", 9,
+         "mod: rem of float32 cannot be exported in opset 9"},
+        {"graph(%x: f32[4], %i: i64[4]) { %y = scatter(%x, %i, %x) {mode = \"add\"} return %y }", 13,
+         "opsets 16 to 23"},
         {"graph(%x: bf16[4]) { return %x }", 12, "bfloat16 cannot be exported in opset 12; opsets 13 to 23"},
-        {"graph(%x: u64[]) { %y = philox(%x, %x, %x) return %y }", 23, "philox of uint64 cannot be exported: no opset"},
+        {"graph(%x: u64[]) { %y = philox(%x, %x, %x) return %y }", 23,
+         "philox of uint64 cannot be exported: no opset"},
         {"graph(%x: f32[]) { }", 17, "needs an output"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -223,11 +241,13 @@ static void what_cannot_be_exported_is_named_with_the_opsets_that_have_it(void *
 }
 
 static bool export_model(Env *env, const void *model) {
-    return onnx_export(env, model, &(ExportOptions){.opset = 11, .external_data = true}, scratch_path("refused.onnx").text);
+    return onnx_export(env, model, &(ExportOptions){.opset = 11, .external_data = true},
+                       scratch_path("refused.onnx").text);
 }
 
 static void memory_may_run_out(void **state) {
-    Model *models[] = {sample_model(*state), model_from_text(*state, spelled_out_loss), model_from_text(*state, tied)};
+    Model *models[] = {sample_model(*state), model_from_text(*state, spelled_out_loss),
+                       model_from_text(*state, tied)};
     for (int i = 0; i < COUNT_OF(models); i++) {
         refuse_each_allocation(export_model, models[i]);
         model_free(models[i]);
@@ -236,11 +256,16 @@ static void memory_may_run_out(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(norms_and_losses_are_fused_where_the_opset_has_them), ENV_TEST(every_tensor_has_its_type_declared_once),
-        ENV_TEST(ports_keep_their_names_or_take_the_callers), ENV_TEST(external_data_does_not_grow_when_saved_again),
-        ENV_TEST(weights_that_have_only_a_shape_come_from_a_store), ENV_TEST(bfloat16_is_computed_in_float32_unless_asked),
-        ENV_TEST(guards_still_stop_a_wrong_call), ENV_TEST(draws_are_shared_only_where_they_were),
-        ENV_TEST(what_cannot_be_exported_is_named_with_the_opsets_that_have_it), ENV_TEST(memory_may_run_out),
+        ENV_TEST(norms_and_losses_are_fused_where_the_opset_has_them),
+        ENV_TEST(every_tensor_has_its_type_declared_once),
+        ENV_TEST(ports_keep_their_names_or_take_the_callers),
+        ENV_TEST(external_data_does_not_grow_when_saved_again),
+        ENV_TEST(weights_that_have_only_a_shape_come_from_a_store),
+        ENV_TEST(bfloat16_is_computed_in_float32_unless_asked),
+        ENV_TEST(guards_still_stop_a_wrong_call),
+        ENV_TEST(draws_are_shared_only_where_they_were),
+        ENV_TEST(what_cannot_be_exported_is_named_with_the_opsets_that_have_it),
+        ENV_TEST(memory_may_run_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

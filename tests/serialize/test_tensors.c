@@ -18,7 +18,8 @@ static void assert_counts_to_24(Env *env, Blob *blob, Array *(*read)(Env *, Blob
 }
 
 /* `header` behind `start` and its length, then `data_size` zeros. */
-static Blob *framed(Env *env, const char *start, size_t start_size, size_t length_size, const char *header, size_t data_size) {
+static Blob *framed(Env *env, const char *start, size_t start_size, size_t length_size, const char *header,
+                    size_t data_size) {
     Text text = {.env = env};
     text_append(&text, start, start_size);
     text_append(&text, &(uint64_t){strlen(header)}, length_size);
@@ -79,17 +80,22 @@ static void npy_headers_from_other_writers(void **state) {
     static const HeaderCase cases[] = {
         {"{\"shape\":(2L,1L),\"descr\":\"=i4\",\"fortran_order\":True}", 8},
         {"{'descr': 'u1', 'fortran_order': False, 'shape': (3)}\r\n", 3},
-        {"{'descr': '<f4', 'fortran_order': False, 'shape': (3,)}", 11, TJ_ERROR_FORMAT, "cut short: f32[3] takes 12 bytes, not 11"},
+        {"{'descr': '<f4', 'fortran_order': False, 'shape': (3,)}", 11, TJ_ERROR_FORMAT,
+         "cut short: f32[3] takes 12 bytes, not 11"},
         {"{'descr': '<f4', 'fortran_order': False, 'shape': ()}", 8, TJ_ERROR_FORMAT, "too long"},
         {"{'descr': '<f4', 'shape': ()}", 4, TJ_ERROR_FORMAT, "'fortran_order' is missing"},
         {"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", 4, TJ_ERROR_FORMAT, "negative"},
-        {"{'descr': '<f4', 'fortran_order': True, 'shape': (4294967296, 4294967296)}", 0, TJ_ERROR_LIMIT, "2^40"},
-        {"{'descr': '|O', 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED, "pickled Python objects"},
+        {"{'descr': '<f4', 'fortran_order': True, 'shape': (4294967296, 4294967296)}", 0, TJ_ERROR_LIMIT,
+         "2^40"},
+        {"{'descr': '|O', 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED,
+         "pickled Python objects"},
         {"{'descr': '<c8', 'fortran_order': False, 'shape': ()}", 8, TJ_ERROR_UNSUPPORTED, "complex numbers"},
-        {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED, "records"},
+        {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED,
+         "records"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_outcome(*state, FORMAT_NPY, framed(*state, NPY_MAGIC "\1\0", 8, 2, cases[i].header, cases[i].data_size), cases[i]);
+        assert_outcome(*state, FORMAT_NPY,
+                       framed(*state, NPY_MAGIC "\1\0", 8, 2, cases[i].header, cases[i].data_size), cases[i]);
 }
 
 static void idx_reads_gzipped_or_not(void **state) {
@@ -98,7 +104,8 @@ static void idx_reads_gzipped_or_not(void **state) {
     assert_counts_to_24(env, open_sample(env, "counting.idx.gz"), idx_read, TJ_INT32);
 
     static const uint8_t huge[] = {0, 0, 8, 2, 0, 15, 0, 0, 0, 15, 0, 0, 7};
-    assert_outcome(env, FORMAT_IDX, blob_copy(env, huge, sizeof huge), (HeaderCase){.status = TJ_ERROR_FORMAT, "cut short"});
+    assert_outcome(env, FORMAT_IDX, blob_copy(env, huge, sizeof huge),
+                   (HeaderCase){.status = TJ_ERROR_FORMAT, "cut short"});
 }
 
 static void assert_sample_weights(Env *env, const Model *model) {
@@ -150,13 +157,16 @@ static void safetensors_refuses_what_it_cannot_hold(void **state) {
     }
 }
 
-#define BYTES(name, count, begin, end) "\"" name "\":{\"dtype\":\"U8\",\"shape\":[" #count "],\"data_offsets\":[" #begin "," #end "]}"
+#define BYTES(name, count, begin, end) \
+    "\"" name "\":{\"dtype\":\"U8\",\"shape\":[" #count "],\"data_offsets\":[" #begin "," #end "]}"
 
 static void safetensors_headers_from_other_writers(void **state) {
     Env *env = *state;
     static const HeaderCase cases[] = {
         {"{}", 0},
-        {"{\r\n \"__metadata__\": null,\n \"a\" : {\"shape\": [ ], \"x\": {}, \"data_offsets\": [0, 4], \"dtype\": \"F32\"} }  ", 4},
+        {"{\r\n \"__metadata__\": null,\n \"a\" : {\"shape\": [ ], \"x\": {}, \"data_offsets\": [0, 4], "
+         "\"dtype\": \"F32\"} }  ",
+         4},
         {"{" BYTES("b", 1, 2, 3) "," BYTES("a", 2, 0, 2) "}", 3},
         {"{" BYTES("a", 2, 0, 2) "," BYTES("b", 2, 1, 3) "}", 3, TJ_ERROR_FORMAT, "\"b\": its data overlaps"},
         {"{" BYTES("a", 2, 1, 3) "}", 3, TJ_ERROR_FORMAT, "after a gap"},
@@ -166,16 +176,19 @@ static void safetensors_headers_from_other_writers(void **state) {
         {"{" BYTES("a", 1, 0, 18446744073709551617) "}", 1, TJ_ERROR_FORMAT, "data_offsets"},
         {"{" BYTES("\\u0000", 1, 0, 1) "}", 1, TJ_ERROR_FORMAT, "not a string of characters"},
         {"{" BYTES("\\ud83d", 1, 0, 1) "}", 1, TJ_ERROR_FORMAT, "not a string of characters"},
-        {"{" BYTES("\\ud83d\\ude00\\u00e9\\/", 1, 0, 1) "," BYTES("\xf0\x9f\x98\x80\xc3\xa9/", 1, 1, 2) "}", 2, TJ_ERROR_FORMAT, "two weights are named"},
+        {"{" BYTES("\\ud83d\\ude00\\u00e9\\/", 1, 0, 1) "," BYTES("\xf0\x9f\x98\x80\xc3\xa9/", 1, 1, 2) "}",
+         2, TJ_ERROR_FORMAT, "two weights are named"},
         {"{\"a\":{\"dtype\":\"C64\"}}", 0, TJ_ERROR_UNSUPPORTED, "\"a\": dtype C64"},
         {"{\"a\"}", 0, TJ_ERROR_FORMAT, "out of place"},
         {"{\"a\":[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", 0, TJ_ERROR_LIMIT, "32 deep"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_outcome(env, FORMAT_SAFETENSORS, framed(env, "", 0, 8, cases[i].header, cases[i].data_size), cases[i]);
+        assert_outcome(env, FORMAT_SAFETENSORS, framed(env, "", 0, 8, cases[i].header, cases[i].data_size),
+                       cases[i]);
 }
 
-static const char *const samples[] = {"plain.npy", "fortran.npy", "counting.idx", "counting.idx.gz", "weights.safetensors"};
+static const char *const samples[] = {"plain.npy", "fortran.npy", "counting.idx", "counting.idx.gz",
+                                      "weights.safetensors"};
 
 static void no_truncated_file_is_read(void **state) {
     for (int i = 0; i < COUNT_OF(samples); i++) {
@@ -200,10 +213,15 @@ static void memory_may_run_out(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(npy_reads_every_version_and_order), ENV_TEST(npy_is_written_as_numpy_writes_it),
-        ENV_TEST(npy_headers_from_other_writers), ENV_TEST(idx_reads_gzipped_or_not), ENV_TEST(safetensors_go_both_ways),
-        ENV_TEST(safetensors_refuses_what_it_cannot_hold), ENV_TEST(safetensors_headers_from_other_writers),
-        ENV_TEST(no_truncated_file_is_read), ENV_TEST(memory_may_run_out),
+        ENV_TEST(npy_reads_every_version_and_order),
+        ENV_TEST(npy_is_written_as_numpy_writes_it),
+        ENV_TEST(npy_headers_from_other_writers),
+        ENV_TEST(idx_reads_gzipped_or_not),
+        ENV_TEST(safetensors_go_both_ways),
+        ENV_TEST(safetensors_refuses_what_it_cannot_hold),
+        ENV_TEST(safetensors_headers_from_other_writers),
+        ENV_TEST(no_truncated_file_is_read),
+        ENV_TEST(memory_may_run_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

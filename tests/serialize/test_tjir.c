@@ -21,23 +21,24 @@ static void assert_prints_as(Env *env, const char *source, TjirStyle style, cons
 }
 
 static void left_out_types_are_inferred(void **state) {
-    assert_prints_as(*state,
-                     "graph(%x: float32[n, 4], parameter %w: f32[2, 4], %c: bool[]) { %7 = linear(%x, %w) at \"a.c:1\" "
-                     "%y = if(%c) then { %t = relu(%7) yield %t } else { %t = neg(%7) yield %t } "
-                     "%s = reduce_sum(%y) {axes = [1,], keep_dims = true} return %s as sum, %7 }",
-                     (TjirStyle){0},
-                     "graph forward(%x: f32[n, 4], parameter %w: f32[2, 4], %c: bool[]) {\n"
-                     "  %0: f32[n, 2] = linear(%x, %w) at \"a.c:1\"\n"
-                     "  %y: f32[n, 2] = if(%c) then {\n"
-                     "    %t: f32[n, 2] = relu(%0)\n"
-                     "    yield %t\n"
-                     "  } else {\n"
-                     "    %t~2: f32[n, 2] = neg(%0)\n"
-                     "    yield %t~2\n"
-                     "  }\n"
-                     "  %s: f32[n, 1] = reduce_sum(%y) {keep_dims = true, axes = [1]}\n"
-                     "  return %s as sum, %0\n"
-                     "}\n");
+    assert_prints_as(
+        *state,
+        "graph(%x: float32[n, 4], parameter %w: f32[2, 4], %c: bool[]) { %7 = linear(%x, %w) at \"a.c:1\" "
+        "%y = if(%c) then { %t = relu(%7) yield %t } else { %t = neg(%7) yield %t } "
+        "%s = reduce_sum(%y) {axes = [1,], keep_dims = true} return %s as sum, %7 }",
+        (TjirStyle){0},
+        "graph forward(%x: f32[n, 4], parameter %w: f32[2, 4], %c: bool[]) {\n"
+        "  %0: f32[n, 2] = linear(%x, %w) at \"a.c:1\"\n"
+        "  %y: f32[n, 2] = if(%c) then {\n"
+        "    %t: f32[n, 2] = relu(%0)\n"
+        "    yield %t\n"
+        "  } else {\n"
+        "    %t~2: f32[n, 2] = neg(%0)\n"
+        "    yield %t~2\n"
+        "  }\n"
+        "  %s: f32[n, 1] = reduce_sum(%y) {keep_dims = true, axes = [1]}\n"
+        "  return %s as sum, %0\n"
+        "}\n");
 }
 
 static void printing_for_people_leaves_out_data_and_origins(void **state) {
@@ -47,8 +48,8 @@ static void printing_for_people_leaves_out_data_and_origins(void **state) {
 }
 
 static void text_from_windows_reads_the_same(void **state) {
-    assert_prints_as(*state, "\xef\xbb\xbftjir 1\r\ngraph f(%x: f32[])\t{ # note\r\n return %x\r\n}", (TjirStyle){0},
-                     "graph f(%x: f32[]) {\n  return %x\n}\n");
+    assert_prints_as(*state, "\xef\xbb\xbftjir 1\r\ngraph f(%x: f32[])\t{ # note\r\n return %x\r\n}",
+                     (TjirStyle){0}, "graph f(%x: f32[]) {\n  return %x\n}\n");
 }
 
 static void the_first_version_reads_as_written(void **state) {
@@ -98,7 +99,8 @@ static void any_bytes_may_stand_in_a_name(void **state) {
     char every_byte[256] = {0};
     for (int i = 1; i < 256; i++)
         every_byte[i - 1] = (char)i;
-    const char *const names[] = {every_byte, "", "3", "3a", "min", "return", "alias", "a~2", "a", "a", ".", "#"};
+    const char *const names[] = {every_byte, "",    "3", "3a", "min", "return",
+                                 "alias",    "a~2", "a", "a",  ".",   "#"};
     Model *model = model_new(env);
     for (int i = 0; i < COUNT_OF(names); i++) {
         Graph *graph = graph_new(env, names[i]);
@@ -145,7 +147,8 @@ static void floats_are_exact_and_short(void **state) {
     for (uint64_t bits = 0; bits <= UINT16_MAX; bits++) {
         assert_element_survives(env, TJ_FLOAT16, bits, NULL);
         assert_element_survives(env, TJ_BFLOAT16, bits, NULL);
-        if (bits % 16 == 0) assert_element_survives(env, bits % 32 ? TJ_FLOAT32 : TJ_FLOAT64, random_word(&random), NULL);
+        if (bits % 16 == 0)
+            assert_element_survives(env, bits % 32 ? TJ_FLOAT32 : TJ_FLOAT64, random_word(&random), NULL);
     }
 }
 
@@ -154,7 +157,8 @@ static Dim random_dim(Arena *arena, TestRandom *random, int depth) {
     int64_t choice = random_between(random, 0, depth ? 8 : 1);
     if (choice == 0) return dim_const(random_between(random, -9, 9));
     if (choice == 1) return dim_symbol(arena, symbols[random_between(random, 0, COUNT_OF(symbols) - 1)]);
-    static Dim (*const operations[])(Arena *, Dim, Dim) = {dim_div, dim_mod, dim_add, dim_sub, dim_mul, dim_min, dim_max};
+    static Dim (*const operations[])(Arena *, Dim, Dim) = {dim_div, dim_mod, dim_add, dim_sub,
+                                                           dim_mul, dim_min, dim_max};
     Dim left = random_dim(arena, random, depth - 1), right = random_dim(arena, random, depth - 1);
     return operations[choice - 2](arena, left, choice < 4 ? dim_max(arena, right, dim_const(2)) : right);
 }
@@ -259,11 +263,18 @@ static void memory_may_run_out(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(left_out_types_are_inferred), ENV_TEST(printing_for_people_leaves_out_data_and_origins),
-        ENV_TEST(text_from_windows_reads_the_same), ENV_TEST(the_first_version_reads_as_written),
-        ENV_TEST(a_model_survives_a_file), ENV_TEST(any_bytes_may_stand_in_a_name), ENV_TEST(floats_are_exact_and_short),
-        ENV_TEST(dimensions_read_back_as_they_were), ENV_TEST(mistakes_are_named_with_their_place),
-        ENV_TEST(limits_hold), ENV_TEST(damage_does_no_harm), ENV_TEST(memory_may_run_out),
+        ENV_TEST(left_out_types_are_inferred),
+        ENV_TEST(printing_for_people_leaves_out_data_and_origins),
+        ENV_TEST(text_from_windows_reads_the_same),
+        ENV_TEST(the_first_version_reads_as_written),
+        ENV_TEST(a_model_survives_a_file),
+        ENV_TEST(any_bytes_may_stand_in_a_name),
+        ENV_TEST(floats_are_exact_and_short),
+        ENV_TEST(dimensions_read_back_as_they_were),
+        ENV_TEST(mistakes_are_named_with_their_place),
+        ENV_TEST(limits_hold),
+        ENV_TEST(damage_does_no_harm),
+        ENV_TEST(memory_may_run_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,8 @@
 
 static void the_first_version_still_reads(void **state) {
     Env *env = *state;
-    Model *expected = sample_model(env), *model = model_from_file(env, sample_path("version1.tjm").text, tjm_read);
+    Model *expected = sample_model(env),
+          *model = model_from_file(env, sample_path("version1.tjm").text, tjm_read);
     assert_same_models(env, expected, model);
     model_free(expected);
     model_free(model);
@@ -46,9 +47,10 @@ static void weights_are_aligned_and_used_in_place(void **state) {
 static void equal_constants_are_stored_once_but_equal_weights_stay_apart(void **state) {
     Env *env = *state;
     TestPath path = scratch_path("shared.tjm");
-    Model *model = model_from_text(env, "graph() { %a = constant() {data = f32[9] 1} %b = constant() {data = f32[9] 1} "
-                                        "%c = constant() {data = f32[3, 3] 1} return %a, %b, %c } "
-                                        "buffer v: f32[9] = 1 buffer w: f32[9] = 1");
+    Model *model =
+        model_from_text(env, "graph() { %a = constant() {data = f32[9] 1} %b = constant() {data = f32[9] 1} "
+                             "%c = constant() {data = f32[3, 3] 1} return %a, %b, %c } "
+                             "buffer v: f32[9] = 1 buffer w: f32[9] = 1");
     assert_ok(env, model && tjm_write(env, model, path.text));
     Model *again = model_from_file(env, path.text, tjm_read);
     assert_same_models(env, model, again);
@@ -133,10 +135,13 @@ static void memory_may_run_out(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(a_model_survives_and_gives_the_same_bytes), ENV_TEST(the_first_version_still_reads),
+        ENV_TEST(a_model_survives_and_gives_the_same_bytes),
+        ENV_TEST(the_first_version_still_reads),
         ENV_TEST(weights_are_aligned_and_used_in_place),
-        ENV_TEST(equal_constants_are_stored_once_but_equal_weights_stay_apart), ENV_TEST(every_damaged_file_is_refused),
-        ENV_TEST(right_checksums_are_not_trusted), ENV_TEST(a_file_from_a_later_release_is_named_as_one),
+        ENV_TEST(equal_constants_are_stored_once_but_equal_weights_stay_apart),
+        ENV_TEST(every_damaged_file_is_refused),
+        ENV_TEST(right_checksums_are_not_trusted),
+        ENV_TEST(a_file_from_a_later_release_is_named_as_one),
         ENV_TEST(memory_may_run_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,7 +19,7 @@ typedef struct Box {
     const char *kind; /* what it is coloured by */
     const char *label, *type, *attributes, *place;
     VEC(const char *)
-        groups; /* outermost first: the parts of its module's path, and the blocks that it is in */
+    groups; /* outermost first: the parts of its module's path, and the blocks that it is in */
     VEC(Operand) operands;
     VEC(int) kernels; /* the numbers of those that compute it */
     double flops;

@@ -33,7 +33,8 @@ tj_node *tj_first_node(tj_graph *graph) {
 tj_node *tj_next_node(tj_graph *graph, const tj_node *node) {
     Node *behind = node_behind(node);
     if (!graph_handle_ok(graph) || !behind) return NULL;
-    if (behind->parent) return (tj_node *)(first_inside(behind, 0) ? first_inside(behind, 0) : node_after(behind));
+    if (behind->parent)
+        return (tj_node *)(first_inside(behind, 0) ? first_inside(behind, 0) : node_after(behind));
     while (behind && !behind->parent)
         behind = map_get_pointer(&graph->successors, behind);
     return (tj_node *)behind;
@@ -182,8 +183,8 @@ static bool parse_attributes(Arena *scratch, const char *text, Attrs *attrs) {
     return env_locate(scratch->env, "the attributes %.200s", braced);
 }
 
-tj_node *tj_insert(tj_graph *graph, tj_node *before, const char *op, tj_value *const *inputs,
-                   int input_count, const char *attributes) {
+tj_node *tj_insert(tj_graph *graph, tj_node *before, const char *op, tj_value *const *inputs, int input_count,
+                   const char *attributes) {
     Builder b;
     if (!start_inserting(graph, before, &b)) return NULL;
     Op found = op ? op_named(op) : OP_COUNT;

@@ -100,8 +100,8 @@ bool tj_match(tj_graph *graph, tj_value *value, const char *pattern, tj_value **
     Arena scratch = {.env = context_env(graph->context)};
     Pattern tree = {scanner_over(&scratch, pattern, strlen(pattern))};
     Part *root;
-    bool parsed = parse_part(&tree, &root) &&
-                  (scan_at_end(&tree.scanner) || scan_expected(&tree.scanner, "the end"));
+    bool parsed =
+        parse_part(&tree, &root) && (scan_at_end(&tree.scanner) || scan_expected(&tree.scanner, "the end"));
     arena_free(&scratch);
     if (!parsed) return env_locate(scratch.env, "the pattern \"%.200s\"", pattern);
     for (unsigned swaps = 0; value && swaps < 1U << tree.commutative_count; swaps++) {

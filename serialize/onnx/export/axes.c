@@ -19,7 +19,8 @@ static bool reduction_fits(const Target *target, const Node *node) {
     (void)target;
     const Value *x = node->inputs[0];
     bool narrow = !((NUMBERS | DTYPE_BIT(TJ_UINT64)) & DTYPE_BIT(dtype_of(x)));
-    return node->attrs->axes.count > 0 && type_static_count(type_of(x)) != 0 && !(narrow && finds_extreme(node));
+    return node->attrs->axes.count > 0 && type_static_count(type_of(x)) != 0 &&
+           !(narrow && finds_extreme(node));
 }
 
 static void emit_reduction(Emitter *emitter, const Node *node) {
@@ -46,7 +47,8 @@ static Value *build_neutral(Builder *b, const Node *node) {
 /* Bools are counted, which every runtime gets right over no elements too. */
 static Value *reduce_bools(Builder *b, const Node *node) {
     bool all = node->op == OP_REDUCE_MIN;
-    Value *deciding = build_cast(b, all ? build_unary(b, OP_NOT, node->inputs[0]) : node->inputs[0], TJ_INT64);
+    Value *deciding =
+        build_cast(b, all ? build_unary(b, OP_NOT, node->inputs[0]) : node->inputs[0], TJ_INT64);
     Value *count = build(b, OP_REDUCE_SUM, VALUES(deciding), node->attrs);
     return all ? build_with(b, OP_EQUAL, count, 0) : build_from(b, OP_LESS, 0, count);
 }
@@ -56,10 +58,12 @@ static Value *lower_reduction(const Target *target, const Node *node) {
     Value *x = node->inputs[0];
     if (node->attrs->axes.count == 0) return x;
     if (dtype_of(x) == TJ_BOOL) return reduce_bools(b, node);
-    if (type_static_count(type_of(x)) == 0) return build_broadcast(b, build_neutral(b, node), dims_of(node->results[0]));
+    if (type_static_count(type_of(x)) == 0)
+        return build_broadcast(b, build_neutral(b, node), dims_of(node->results[0]));
     /* Over an open axis that turns out empty, the wide dtype's extreme would not fit the narrow one. */
     Value *wide = build(b, node->op, VALUES(build_cast(b, x, TJ_INT64)), node->attrs);
-    return build_binary(b, node->op == OP_REDUCE_MAX ? OP_MAX : OP_MIN, wide, build_cast(b, build_neutral(b, node), TJ_INT64));
+    return build_binary(b, node->op == OP_REDUCE_MAX ? OP_MAX : OP_MIN, wide,
+                        build_cast(b, build_neutral(b, node), TJ_INT64));
 }
 
 static void emit_cumsum(Emitter *emitter, const Node *node) {

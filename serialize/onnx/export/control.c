@@ -1,7 +1,7 @@
 /* Sources, branches, loops and guards.
  *
- * ONNX cannot raise an error, but a Gather out of range is one. So a guard gathers element 0 of a vector with one
- * element if it holds and element 1 if not, and the first output is made to wait for all of them. */
+ * ONNX cannot raise an error, but a Gather out of range is one. So a guard gathers element 0 of a vector with
+ * one element if it holds and element 1 if not, and the first output is made to wait for all of them. */
 #include "serialize/onnx/export/emitter.h"
 
 #include "ir/control.h"
@@ -17,7 +17,8 @@ static void emit_constant(Emitter *emitter, const Node *node) {
 
 static void emit_sizes(Emitter *emitter, const Node *node) {
     Dims values = node->attrs->values;
-    const char *tensor = node->attrs->keep_dims ? dims_tensor(emitter, values) : dim_scalar(emitter, values.at[0]);
+    const char *tensor =
+        node->attrs->keep_dims ? dims_tensor(emitter, values) : dim_scalar(emitter, values.at[0]);
     if (emitter->tensors[node->results[0]->id])
         conclude(emitter, "Identity", NAMES(tensor));
     else
@@ -33,8 +34,10 @@ static void emit_iota(Emitter *emitter, const Node *node) {
     }
     const char *one = scalar_tensor(emitter, TJ_FLOAT32, 1), *shape = dims_tensor(emitter, DIMS(count));
     const char *ones = compute(emitter, "Expand", NAMES(one, shape), type_make(TJ_FLOAT32, DIMS(count)));
-    const char *places = compute(emitter, "NonZero", NAMES(ones), type_make(TJ_INT64, DIMS(dim_const(1), count)));
-    const char *row = compute(emitter, "Gather", NAMES(places, dim_scalar(emitter, dim_const(0))), *type_of(node->results[0]));
+    const char *places =
+        compute(emitter, "NonZero", NAMES(ones), type_make(TJ_INT64, DIMS(dim_const(1), count)));
+    const char *row = compute(emitter, "Gather", NAMES(places, dim_scalar(emitter, dim_const(0))),
+                              *type_of(node->results[0]));
     /* This changes nothing, but tells a reader how many there are. */
     conclude(emitter, "Reshape", NAMES(row, shape));
 }
@@ -47,7 +50,8 @@ static void emit_bind_size(Emitter *emitter, const Node *node) {
 
 static void add_verdict(Emitter *emitter, const char *verdict) {
     const char *earlier = emitter->scope->verdict;
-    emitter->scope->verdict = earlier ? compute(emitter, "Add", NAMES(earlier, verdict), verdict_type) : verdict;
+    emitter->scope->verdict =
+        earlier ? compute(emitter, "Add", NAMES(earlier, verdict), verdict_type) : verdict;
 }
 
 static bool guard_fits(const Target *target, const Node *node) {
@@ -61,7 +65,9 @@ static Value *lower_guard(const Target *target, const Node *node) {
     Value *condition;
     Relation relation;
     if (node->op == OP_GUARD_SIZE && relation_named(attrs->mode, &relation)) {
-        Op op = relation == RELATION_EQUAL ? OP_EQUAL : relation == RELATION_AT_MOST ? OP_LESS_EQUAL : OP_NOT_EQUAL;
+        Op op = relation == RELATION_EQUAL     ? OP_EQUAL
+                : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
+                                               : OP_NOT_EQUAL;
         Value *left = build_size(b, attrs->values.at[0]);
         condition = build_binary(b, op, left, build_size(b, attrs->values.at[1]));
     } else {
@@ -72,18 +78,23 @@ static Value *lower_guard(const Target *target, const Node *node) {
 }
 
 static void emit_guard(Emitter *emitter, const Node *node) {
-    const char *broken = compute(emitter, "Not", NAMES(tensor_of(emitter, node->inputs[0])), type_scalar(TJ_BOOL));
+    const char *broken =
+        compute(emitter, "Not", NAMES(tensor_of(emitter, node->inputs[0])), type_scalar(TJ_BOOL));
     const char *index = compute(emitter, "Cast", NAMES(broken), verdict_type);
     with_int(emitter, "to", onnx_element_type(TJ_INT64));
     /* The runtime's error names the node, and so gives the message. */
-    const char *verdict = new_tensor(emitter, arena_format(&emitter->arena, "guard: %s", onnx_string(node->attrs->message)), &verdict_type);
+    const char *verdict =
+        new_tensor(emitter, arena_format(&emitter->arena, "guard: %s", onnx_string(node->attrs->message)),
+                   &verdict_type);
     put_node(emitter, "Gather", NAMES(ints_tensor(emitter, INTS(0)), index), NAMES(verdict));
     add_verdict(emitter, verdict);
 }
 
 const char *after_guards(Emitter *emitter, const char *tensor, const Type *type) {
-    const char *shape = compute(emitter, "Shape", NAMES(tensor), type_make(TJ_INT64, DIMS(dim_const(type->rank))));
-    const char *same = compute(emitter, "Add", NAMES(shape, emitter->scope->verdict), type_make(TJ_INT64, DIMS(dim_const(type->rank))));
+    const char *shape =
+        compute(emitter, "Shape", NAMES(tensor), type_make(TJ_INT64, DIMS(dim_const(type->rank))));
+    const char *same = compute(emitter, "Add", NAMES(shape, emitter->scope->verdict),
+                               type_make(TJ_INT64, DIMS(dim_const(type->rank))));
     return compute(emitter, "Reshape", NAMES(tensor, same), *type);
 }
 
@@ -99,7 +110,8 @@ bool block_has_guards(const Block *block) {
     return false;
 }
 
-/* ---- Blocks. A node passes a verdict out if it has guards, and also where ONNX needs a result and it has none. */
+/* ---- Blocks. A node passes a verdict out if it has guards, and also where ONNX needs a result and it has
+ * none. */
 
 static bool passes_verdict(const Emitter *emitter, const Node *node) {
     bool must_carry = node->op == OP_LOOP && node->input_count == LOOP_FIXED_INPUTS && emitter->opset < 11;
@@ -120,7 +132,8 @@ static void put_block_outputs(Emitter *emitter, const Block *block, int verdict_
     for (int i = 0; i <= block->results.count; i++) {
         if (i == verdict_place) put_verdict_output(emitter);
         if (i < block->results.count)
-            put_block_output(emitter, tensor_of(emitter, block->results.at[i]), type_of(block->results.at[i]));
+            put_block_output(emitter, tensor_of(emitter, block->results.at[i]),
+                             type_of(block->results.at[i]));
     }
 }
 
@@ -128,7 +141,8 @@ static void put_block_outputs(Emitter *emitter, const Block *block, int verdict_
 static bool needs_its_shape(const Node *node, int result) {
     Dims dims = dims_of(node->results[result]);
     bool stacked = node->op == OP_LOOP && result >= node->input_count - LOOP_FIXED_INPUTS;
-    return stacked && dim_interval(dims.at[0]).low < 1 && !dims_are_const((Dims){dims.at + 1, dims.count - 1});
+    return stacked && dim_interval(dims.at[0]).low < 1 &&
+           !dims_are_const((Dims){dims.at + 1, dims.count - 1});
 }
 
 static void give_its_shape(Emitter *emitter, const char *stack, const Value *result) {
@@ -136,30 +150,36 @@ static void give_its_shape(Emitter *emitter, const char *stack, const Value *res
     const char *trips = dim_symbol_name(shape.dims[0]);
     if (trips) bind_symbol(emitter, trips, stack, type_of(result), 0);
     bool allows_zero = emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO;
-    if (!allows_zero) shape.dims[0] = dim_const(dim_is(dim_product(&emitter->arena, type_dims(&shape)), 0) ? 0 : -1);
+    if (!allows_zero)
+        shape.dims[0] = dim_const(dim_is(dim_product(&emitter->arena, type_dims(&shape)), 0) ? 0 : -1);
     const char *extents = dims_tensor(emitter, type_dims(&shape));
     put_node(emitter, "Reshape", NAMES(stack, extents), NAMES(declare_result(emitter, result)));
     if (allows_zero) with_int(emitter, "allowzero", 1);
 }
 
-static void put_control_node(Emitter *emitter, const Node *node, Names inputs, Onnx__GraphProto *const *graphs, int verdict_place) {
+static void put_control_node(Emitter *emitter, const Node *node, Names inputs,
+                             Onnx__GraphProto *const *graphs, int verdict_place) {
     NameVec outputs = {0};
     const char *verdict = verdict_place >= 0 ? new_tensor(emitter, "guards", &verdict_type) : NULL;
     for (int i = 0; i <= node->result_count; i++) {
         if (i == verdict_place) VEC_PUSH(&emitter->arena, &outputs, verdict);
         if (i == node->result_count) break;
         const Value *result = node->results[i];
-        VEC_PUSH(&emitter->arena, &outputs, needs_its_shape(node, i) ? new_tensor(emitter, "stack", type_of(result)) : declare_result(emitter, result));
+        VEC_PUSH(&emitter->arena, &outputs,
+                 needs_its_shape(node, i) ? new_tensor(emitter, "stack", type_of(result))
+                                          : declare_result(emitter, result));
     }
     put_node(emitter, export_rule(node->op)->name, inputs, (Names){outputs.at, outputs.count});
     for (int i = 0; i < node->block_count; i++)
         with_graph(emitter, node->op == OP_LOOP ? "body" : i == 0 ? "then_branch" : "else_branch", graphs[i]);
     for (int i = 0; i < node->result_count && !env_failed(emitter->arena.env); i++)
-        if (needs_its_shape(node, i)) give_its_shape(emitter, outputs.at[i + (verdict != NULL)], node->results[i]);
+        if (needs_its_shape(node, i))
+            give_its_shape(emitter, outputs.at[i + (verdict != NULL)], node->results[i]);
     if (has_guards(node)) add_verdict(emitter, verdict);
 }
 
-static Onnx__GraphProto *branch_graph(Emitter *emitter, const Block *block, const char *name, int verdict_place) {
+static Onnx__GraphProto *branch_graph(Emitter *emitter, const Block *block, const char *name,
+                                      int verdict_place) {
     Scope scope = {.outer = emitter->scope};
     emitter->scope = &scope;
     emit_nodes(emitter, block);
@@ -178,7 +198,8 @@ static void emit_if(Emitter *emitter, const Node *node) {
 
 static bool if_fits(const Target *target, const Node *node) {
     for (int i = 0; target->opset < 11 && i < node->result_count; i++)
-        if (!type_equal(type_of(node->blocks[0]->results.at[i]), type_of(node->blocks[1]->results.at[i]))) return false;
+        if (!type_equal(type_of(node->blocks[0]->results.at[i]), type_of(node->blocks[1]->results.at[i])))
+            return false;
     return true;
 }
 
@@ -194,7 +215,8 @@ static Onnx__GraphProto *loop_graph(Emitter *emitter, const Block *body, bool wi
     for (int i = 0; i < body->parameters.count; i++) {
         const Value *parameter = body->parameters.at[i];
         describe(emitter, &scope.inputs, define_tensor(emitter, parameter), type_of(parameter));
-        if (i == 0) describe(emitter, &scope.inputs, claim_tensor_name(emitter, "/go"), &(Type){.dtype = TJ_BOOL});
+        if (i == 0)
+            describe(emitter, &scope.inputs, claim_tensor_name(emitter, "/go"), &(Type){.dtype = TJ_BOOL});
     }
     if (with_verdict) {
         scope.verdict = claim_tensor_name(emitter, "/guards");
@@ -212,7 +234,8 @@ static void emit_loop(Emitter *emitter, const Node *node) {
         VEC_PUSH(&emitter->arena, &inputs, tensor_of(emitter, node->inputs[i]));
     if (with_verdict) VEC_PUSH(&emitter->arena, &inputs, dim_scalar(emitter, dim_const(0)));
     Onnx__GraphProto *body = loop_graph(emitter, node->blocks[0], with_verdict);
-    put_control_node(emitter, node, (Names){inputs.at, inputs.count}, &body, with_verdict ? node->input_count - LOOP_FIXED_INPUTS : -1);
+    put_control_node(emitter, node, (Names){inputs.at, inputs.count}, &body,
+                     with_verdict ? node->input_count - LOOP_FIXED_INPUTS : -1);
 }
 
 const Rule control_export_rules[OP_COUNT] = {

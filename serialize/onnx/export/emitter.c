@@ -49,7 +49,8 @@ static const char *name_in_module(Emitter *emitter, const char *stem) {
     if (!stem) return NULL;
     const char *module = emitter->source ? emitter->source->origin.module : NULL;
     bool nested = module && *module;
-    return claim_tensor_name(emitter, arena_format(&emitter->arena, "%s%s/%s", nested ? "/" : "", nested ? module : "", stem));
+    return claim_tensor_name(
+        emitter, arena_format(&emitter->arena, "%s%s/%s", nested ? "/" : "", nested ? module : "", stem));
 }
 
 const char *tensor_of(Emitter *emitter, const Value *value) {
@@ -80,7 +81,8 @@ static Onnx__TensorShapeProto *shape_message(Arena *arena, const Type *type) {
         message->has_dim_value = dim_is_const(dim);
         message->dim_value = dim.constant;
         if (dim_is_const(dim)) continue;
-        message->dim_param = dim_symbol_name(dim) ? valid_utf8(arena, dim_symbol_name(dim)) : dim_string(arena, dim);
+        message->dim_param =
+            dim_symbol_name(dim) ? valid_utf8(arena, dim_symbol_name(dim)) : dim_string(arena, dim);
     }
     return shape;
 }
@@ -162,7 +164,8 @@ static Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, O
     Onnx__NodeProto *node = emitter->last;
     Onnx__AttributeProto *attribute = WIRE_NEW(&emitter->arena, Onnx__AttributeProto, onnx__attribute_proto);
     if (failed(emitter)) return NULL;
-    if (!node->attribute) node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, MOST_ATTRIBUTES);
+    if (!node->attribute)
+        node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, MOST_ATTRIBUTES);
     if (!node->attribute) return NULL;
     attribute->name = (char *)name;
     attribute->has_type = true;
@@ -246,7 +249,8 @@ static const char *large_constant(Emitter *emitter, const Array *array) {
 const char *constant_tensor(Emitter *emitter, const Array *array) {
     if (array_bytes(array) > MOST_INLINE_BYTES) return large_constant(emitter, array);
     Digest key[] = {digest_bytes(array->data, array_bytes(array)),
-                    digest_bytes(array->shape, (size_t)array->rank * sizeof *array->shape), {array->dtype, 0}};
+                    digest_bytes(array->shape, (size_t)array->rank * sizeof *array->shape),
+                    {array->dtype, 0}};
     const char *name = recall(emitter, key, sizeof key);
     if (name) return name;
     name = compute(emitter, "Constant", (Names){0}, type_of_array(array));
@@ -256,7 +260,8 @@ const char *constant_tensor(Emitter *emitter, const Array *array) {
 }
 
 /* The array lives in the arena, since a large one is not written until the end. */
-static const char *tensor_from(Emitter *emitter, tj_dtype dtype, int rank, int64_t count, const void *elements) {
+static const char *tensor_from(Emitter *emitter, tj_dtype dtype, int rank, int64_t count,
+                               const void *elements) {
     Array *array = ARENA_NEW(&emitter->arena, Array, 1);
     void *data = arena_copy(&emitter->arena, elements, (size_t)count, tj_dtype_size(dtype));
     if (failed(emitter) || !array_borrow(array, emitter->arena.env, dtype, rank, &count, data)) return NULL;

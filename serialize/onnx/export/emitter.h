@@ -1,12 +1,13 @@
-/* Building ONNX messages. A tensor is its name; NULL stands for an input that is left out. After an error, names
- * are NULL and calls do nothing, so a rule checks nothing and the Env is looked at once, at the end. */
+/* Building ONNX messages. A tensor is its name; NULL stands for an input that is left out. After an error,
+ * names are NULL and calls do nothing, so a rule checks nothing and the Env is looked at once, at the end. */
 #pragma once
 
 #include "serialize/onnx/export.h"
 #include "serialize/onnx/export/rules.h"
 #include "serialize/onnx/schema.h"
 
-#define NAMES(...) ((Names){(const char *const[]){__VA_ARGS__}, COUNT_OF(((const char *const[]){__VA_ARGS__}))})
+#define NAMES(...) \
+    ((Names){(const char *const[]){__VA_ARGS__}, COUNT_OF(((const char *const[]){__VA_ARGS__}))})
 
 /* Before it, a zero in the shape of a Reshape always copies the extent of the input. */
 enum { FIRST_OPSET_WITH_ALLOWZERO = 14 };
@@ -36,10 +37,10 @@ typedef struct Emitter {
     Arena arena;
     int opset;
     Scope *scope;
-    const Node *source;     /* the node that is being emitted, if any */
-    Onnx__NodeProto *last;  /* the latest ONNX node, which with_int and its kin add to */
-    const char **tensors;   /* for each value, by id; set early for a value that names an output */
-    Map names; /* those that are taken */
+    const Node *source;    /* the node that is being emitted, if any */
+    Onnx__NodeProto *last; /* the latest ONNX node, which with_int and its kin add to */
+    const char **tensors;  /* for each value, by id; set early for a value that names an output */
+    Map names;             /* those that are taken */
     int serial;
     VEC(Initializer) initializers;
 } Emitter;
@@ -92,7 +93,8 @@ const char *dim_scalar(Emitter *emitter, Dim dim);
 void bind_symbol(Emitter *emitter, const char *symbol, const char *tensor, const Type *type, int axis);
 /* `x` reshaped to a type whose extents are not zero. */
 const char *reshaped(Emitter *emitter, const char *x, Type type);
-/* Looks in the current scope and those around it; `remember` adds to the current one, and returns `tensor`. */
+/* Looks in the current scope and those around it; `remember` adds to the current one, and returns `tensor`.
+ */
 const char *recall(const Emitter *emitter, const void *key, size_t size);
 const char *remember(Emitter *emitter, const void *key, size_t size, const char *tensor);
 
@@ -108,5 +110,5 @@ bool block_has_guards(const Block *block);
 const char *after_guards(Emitter *emitter, const char *tensor, const Type *type);
 
 /* `model` has its graph apart, and neither has the initializers. */
-bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx__GraphProto *graph, bool external_data,
-                     const char *path);
+bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx__GraphProto *graph,
+                     bool external_data, const char *path);

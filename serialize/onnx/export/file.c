@@ -1,5 +1,5 @@
-/* Writing the file. Protobuf lets a message's fields come in any order and a repeated field go on later, so the
- * initializers follow the packed graph, straight from their arrays, a piece at a time. */
+/* Writing the file. Protobuf lets a message's fields come in any order and a repeated field go on later, so
+ * the initializers follow the packed graph, straight from their arrays, a piece at a time. */
 #include "serialize/onnx/export/emitter.h"
 
 #include "support/file.h"
@@ -22,8 +22,10 @@ static uint64_t raw_size(const Initializer *initializer) {
 
 static void write_data(FileWriter *file, const Initializer *initializer) {
     const Array *data = initializer->data;
-    bool converts = initializer->dtype != data->dtype, packs = raw_size(initializer) < array_bytes(data) && !converts;
-    void *buffer = converts || packs ? env_alloc(file->env, PIECE_ELEMENTS, tj_dtype_size(initializer->dtype)) : NULL;
+    bool converts = initializer->dtype != data->dtype,
+         packs = raw_size(initializer) < array_bytes(data) && !converts;
+    void *buffer =
+        converts || packs ? env_alloc(file->env, PIECE_ELEMENTS, tj_dtype_size(initializer->dtype)) : NULL;
     for (int64_t done = 0; done < data->count && !env_failed(file->env); done += PIECE_ELEMENTS) {
         Array piece = {.dtype = data->dtype, .count = min_int(PIECE_ELEMENTS, data->count - done)};
         piece.data = (char *)data->data + done * tj_dtype_size(data->dtype);
@@ -60,9 +62,10 @@ static void put_head(Text *head, const Initializer *initializer, const char *loc
     label_append(&numbers[0], "%" PRIu64, offset);
     label_append(&numbers[1], "%" PRIu64, size);
     ProtobufCMessage base = PROTOBUF_C_MESSAGE_INIT(&onnx__string_string_entry_proto__descriptor);
-    Onnx__StringStringEntryProto *entries[] = {&(Onnx__StringStringEntryProto){base, "location", (char *)location},
-                                               &(Onnx__StringStringEntryProto){base, "offset", numbers[0].text},
-                                               &(Onnx__StringStringEntryProto){base, "length", numbers[1].text}};
+    Onnx__StringStringEntryProto *entries[] = {
+        &(Onnx__StringStringEntryProto){base, "location", (char *)location},
+        &(Onnx__StringStringEntryProto){base, "offset", numbers[0].text},
+        &(Onnx__StringStringEntryProto){base, "length", numbers[1].text}};
     if (location) {
         tensor.has_data_location = true;
         tensor.data_location = ONNX_DATA_EXTERNAL;
@@ -70,7 +73,8 @@ static void put_head(Text *head, const Initializer *initializer, const char *loc
         tensor.external_data = entries;
     }
     uint64_t raw_field_size = location ? 0 : wire_header_size(ONNX_RAW_DATA_FIELD, size) + size;
-    wire_put_header(head, GRAPH_INITIALIZER_FIELD, protobuf_c_message_get_packed_size(&tensor.base) + raw_field_size);
+    wire_put_header(head, GRAPH_INITIALIZER_FIELD,
+                    protobuf_c_message_get_packed_size(&tensor.base) + raw_field_size);
     wire_put_message(head, &tensor);
     if (!location) wire_put_header(head, ONNX_RAW_DATA_FIELD, size);
 }
@@ -89,7 +93,8 @@ static void lay_out(const Emitter *emitter, Layout *layout) {
 }
 
 /* Both files are on the disk before either takes the place of an old one. */
-static void write_files(const Emitter *emitter, const Layout *layout, const Text *start, const char *path, const char *data_path) {
+static void write_files(const Emitter *emitter, const Layout *layout, const Text *start, const char *path,
+                        const char *data_path) {
     Env *env = emitter->arena.env;
     FileWriter model, data;
     if (!file_begin(&model, env, path)) return;
@@ -109,8 +114,8 @@ static void write_files(const Emitter *emitter, const Layout *layout, const Text
     file_commit(&model);
 }
 
-bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx__GraphProto *graph, bool external_data,
-                     const char *path) {
+bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx__GraphProto *graph,
+                     bool external_data, const char *path) {
     Env *env = emitter->arena.env;
     const char *data_path = arena_format(&emitter->arena, "%s.data", path);
     Layout layout = {.heads = ARENA_NEW(&emitter->arena, Text, (size_t)emitter->initializers.count)};
@@ -119,7 +124,8 @@ bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx
         layout.heads[i].env = env;
 
     uint64_t graph_size = protobuf_c_message_get_packed_size(&graph->base);
-    uint64_t room = INT32_MAX - protobuf_c_message_get_packed_size(&model->base) - wire_header_size(MODEL_GRAPH_FIELD, INT32_MAX);
+    uint64_t room = INT32_MAX - protobuf_c_message_get_packed_size(&model->base) -
+                    wire_header_size(MODEL_GRAPH_FIELD, INT32_MAX);
     lay_out(emitter, &layout);
     if (external_data || graph_size + layout.size > room) {
         const char *slash = strrchr(data_path, '/');
@@ -127,7 +133,8 @@ bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx
         lay_out(emitter, &layout);
     }
     if (graph_size + layout.size > room)
-        env_fail(env, TJ_ERROR_LIMIT, "%s: even without its weights, the graph is past protobuf's 2 GiB", path);
+        env_fail(env, TJ_ERROR_LIMIT, "%s: even without its weights, the graph is past protobuf's 2 GiB",
+                 path);
 
     Text start = {.env = env};
     wire_put_message(&start, model);

@@ -46,14 +46,16 @@ static Value *lower_layer_norm(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = build_widened(b, node->inputs[0]);
     Dims normalized = normalized_dims(node);
-    if (target->opset < export_rule(node->op)->since || dtype_of(x) != TJ_FLOAT32 || normalized.count == 0) return NULL;
+    if (target->opset < export_rule(node->op)->since || dtype_of(x) != TJ_FLOAT32 || normalized.count == 0)
+        return NULL;
     Value *y = build(b, node->op, VALUES(x, build_full(b, TJ_FLOAT32, normalized, 1)), node->attrs);
     if (node->input_count > 1) y = build_mul(b, y, build_widened(b, node->inputs[1]));
     return node->input_count > 2 ? build_add(b, y, build_widened(b, node->inputs[2])) : y;
 }
 
 static bool group_norm_has_operator(const Target *target, const Node *node) {
-    return rank_of(node->inputs[0]) > 2 && dtype_of(node->inputs[0]) != TJ_FLOAT64 && (!node->attrs->groups || target->opset >= 21);
+    return rank_of(node->inputs[0]) > 2 && dtype_of(node->inputs[0]) != TJ_FLOAT64 &&
+           (!node->attrs->groups || target->opset >= 21);
 }
 
 static bool group_norm_fits(const Target *target, const Node *node) {
@@ -71,7 +73,8 @@ static Value *lower_group_norm(const Target *target, const Node *node) {
     Builder *b = target->b;
     if (!group_norm_has_operator(target, node)) return NULL;
     Value *x = node->inputs[0];
-    Value *scale = node->input_count > 1 ? node->inputs[1] : build_full(b, dtype_of(x), DIMS(dim_of(x, 1)), 1);
+    Value *scale =
+        node->input_count > 1 ? node->inputs[1] : build_full(b, dtype_of(x), DIMS(dim_of(x, 1)), 1);
     return build(b, OP_GROUP_NORM, VALUES(x, scale, build_zeros_like(b, scale)), node->attrs);
 }
 
@@ -81,9 +84,11 @@ static bool attention_fits(const Target *target, const Node *node) {
     (void)target;
     const Value *query = node->inputs[0], *mask = node_input(node, 3);
     for (int i = 0; i < 3; i++)
-        if (rank_of(node->inputs[i]) != 4 || !dims_equal((Dims){dims_of(node->inputs[i]).at, 2}, (Dims){dims_of(node->results[0]).at, 2}))
+        if (rank_of(node->inputs[i]) != 4 ||
+            !dims_equal((Dims){dims_of(node->inputs[i]).at, 2}, (Dims){dims_of(node->results[0]).at, 2}))
             return false;
-    /* The operator takes the scale's square root, and runtimes do not broadcast a mask along its last axes. */
+    /* The operator takes the scale's square root, and runtimes do not broadcast a mask along its last axes.
+     */
     bool whole_mask = !mask || (rank_of(mask) >= 2 && dim_equal(dim_of(mask, -2), dim_of(query, 2)) &&
                                 dim_equal(dim_of(mask, -1), dim_of(node->inputs[1], 2)));
     return node->attrs->alpha > 0 && whole_mask && rank_of(node->results[0]) == 4;
@@ -102,8 +107,9 @@ enum { SEQUENCE, HIDDEN, CELL, INPUT_WEIGHT, HIDDEN_WEIGHT, BIAS, GATE_COUNT = 4
 static bool lstm_fits(const Target *target, const Node *node) {
     (void)target;
     const Value *x = node->inputs[SEQUENCE];
-    return type_static_count(type_of(node->inputs[INPUT_WEIGHT])) > 0 && type_is_static(type_of(node->inputs[HIDDEN_WEIGHT])) &&
-           !dim_is(dim_of(x, 0), 0) && !dim_is(dim_of(x, 1), 0);
+    return type_static_count(type_of(node->inputs[INPUT_WEIGHT])) > 0 &&
+           type_is_static(type_of(node->inputs[HIDDEN_WEIGHT])) && !dim_is(dim_of(x, 0), 0) &&
+           !dim_is(dim_of(x, 1), 0);
 }
 
 static Type with_direction_axis(const Type *type, int axis) {
@@ -119,7 +125,8 @@ static const char *reordered_gates(Emitter *emitter, const Value *weight, int64_
     gates.dims[0] = dim_const(GATE_COUNT);
     gates.dims[1] = dim_const(width);
     const char *split = reshaped(emitter, tensor_of(emitter, weight), gates);
-    const char *ordered = compute(emitter, "Gather", NAMES(split, ints_tensor(emitter, INTS(0, 3, 1, 2))), gates);
+    const char *ordered =
+        compute(emitter, "Gather", NAMES(split, ints_tensor(emitter, INTS(0, 3, 1, 2))), gates);
     return reshaped(emitter, ordered, with_direction_axis(type_of(weight), 0));
 }
 
@@ -141,8 +148,10 @@ static void emit_lstm(Emitter *emitter, const Node *node) {
     inputs[W] = reordered_gates(emitter, given[INPUT_WEIGHT], width);
     inputs[R] = reordered_gates(emitter, given[HIDDEN_WEIGHT], width);
     if (node->input_count > BIAS) inputs[B] = doubled_bias(emitter, given[BIAS], width);
-    inputs[INITIAL_H] = reshaped(emitter, tensor_of(emitter, given[HIDDEN]), with_direction_axis(type_of(given[HIDDEN]), 0));
-    inputs[INITIAL_C] = reshaped(emitter, tensor_of(emitter, given[CELL]), with_direction_axis(type_of(given[CELL]), 0));
+    inputs[INITIAL_H] =
+        reshaped(emitter, tensor_of(emitter, given[HIDDEN]), with_direction_axis(type_of(given[HIDDEN]), 0));
+    inputs[INITIAL_C] =
+        reshaped(emitter, tensor_of(emitter, given[CELL]), with_direction_axis(type_of(given[CELL]), 0));
     for (int i = 0; i < COUNT_OF(outputs); i++) {
         Type type = with_direction_axis(type_of(node->results[i]), i == 0);
         outputs[i] = new_tensor(emitter, "LSTM", &type);
@@ -152,7 +161,8 @@ static void emit_lstm(Emitter *emitter, const Node *node) {
     if (node->attrs->reverse) with_string(emitter, "direction", "reverse");
     for (int i = 0; i < COUNT_OF(outputs); i++) {
         const char *shape = dims_tensor(emitter, dims_of(node->results[i]));
-        put_node(emitter, "Reshape", NAMES(outputs[i], shape), NAMES(declare_result(emitter, node->results[i])));
+        put_node(emitter, "Reshape", NAMES(outputs[i], shape),
+                 NAMES(declare_result(emitter, node->results[i])));
     }
 }
 
@@ -181,7 +191,8 @@ static void emit_draw(Emitter *emitter, const Node *node) {
 /* A uniform draw is cut to the bits that a half has, so that none rounds up to 1. */
 static Value *lower_half_draw(const Target *target, const Node *node) {
     Builder *b = target->b;
-    Value *wide = build(b, node->op, node_inputs(node), &(Attrs){.shape = node->attrs->shape, .dtype = TJ_FLOAT32});
+    Value *wide =
+        build(b, node->op, node_inputs(node), &(Attrs){.shape = node->attrs->shape, .dtype = TJ_FLOAT32});
     if (node->op == OP_RANDOM_NORMAL) return wide;
     double levels = ldexp(1, node->attrs->dtype == TJ_FLOAT16 ? 11 : 8);
     return build_with(b, OP_DIV, build_unary(b, OP_FLOOR, build_with(b, OP_MUL, wide, levels)), levels);
@@ -193,7 +204,8 @@ static bool dropout_fits(const Target *target, const Node *node) {
 }
 
 static void emit_dropout(Emitter *emitter, const Node *node) {
-    const char *x = tensor_of(emitter, node->inputs[0]), *ratio = scalar_tensor(emitter, TJ_FLOAT32, node->attrs->alpha);
+    const char *x = tensor_of(emitter, node->inputs[0]),
+               *ratio = scalar_tensor(emitter, TJ_FLOAT32, node->attrs->alpha);
     conclude(emitter, "Dropout", NAMES(x, ratio, scalar_tensor(emitter, TJ_BOOL, 1)));
 }
 
@@ -204,9 +216,11 @@ static Value *lower_dropout(const Target *target, const Node *node) {
     Type mask = *type_of(x);
     for (int i = 0; i < node->attrs->axes.count; i++)
         mask.dims[node->attrs->axes.at[i]] = dim_const(1);
-    Value *draws = build(b, OP_RANDOM_UNIFORM, VALUES(node->inputs[1], node->inputs[2]), &(Attrs){.shape = type_dims(&mask), .dtype = TJ_FLOAT32});
+    Value *draws = build(b, OP_RANDOM_UNIFORM, VALUES(node->inputs[1], node->inputs[2]),
+                         &(Attrs){.shape = type_dims(&mask), .dtype = TJ_FLOAT32});
     Value *kept = build_from(b, OP_LESS_EQUAL, probability, draws);
-    return build_mul(b, x, build_masked(b, kept, build_like(b, x, probability < 1 ? 1 / (1 - probability) : 0)));
+    return build_mul(b, x,
+                     build_masked(b, kept, build_like(b, x, probability < 1 ? 1 / (1 - probability) : 0)));
 }
 
 enum { TARGETS = 1 << 1, KEY_AND_COUNTER = 1 << 1 | 1 << 2 };
@@ -216,14 +230,20 @@ const Rule layer_export_rules[OP_COUNT] = {
     [OP_MATMUL] = {"MatMul", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN},
     [OP_LINEAR] = {"Gemm", 0, FLOATS, 13, .fits = linear_fits, .emit = emit_linear, .lower = lower_linear},
     [OP_BATCH_NORM] = {"BatchNormalization", 0, SINGLE, 14, .emit = emit_norm},
-    [OP_GROUP_NORM] = {"GroupNormalization", 0, SINGLE, 22, .fits = group_norm_fits, .emit = emit_group_norm, .lower = lower_group_norm},
-    [OP_LAYER_NORM] = {"LayerNormalization", 17, SINGLE, 17, .fits = layer_norm_fits, .emit = emit_norm, .lower = lower_layer_norm},
-    [OP_RMS_NORM] = {"RMSNormalization", 23, SINGLE, 23, .fits = layer_norm_fits, .emit = emit_norm, .lower = lower_layer_norm},
+    [OP_GROUP_NORM] = {"GroupNormalization", 0, SINGLE, 22, .fits = group_norm_fits, .emit = emit_group_norm,
+                       .lower = lower_group_norm},
+    [OP_LAYER_NORM] = {"LayerNormalization", 17, SINGLE, 17, .fits = layer_norm_fits, .emit = emit_norm,
+                       .lower = lower_layer_norm},
+    [OP_RMS_NORM] = {"RMSNormalization", 23, SINGLE, 23, .fits = layer_norm_fits, .emit = emit_norm,
+                     .lower = lower_layer_norm},
     [OP_ATTENTION] = {"Attention", 23, SINGLE, 23, .fits = attention_fits, .emit = emit_attention},
     [OP_LSTM] = {"LSTM", 0, SINGLE, 22, .fits = lstm_fits, .emit = emit_lstm},
     [OP_NLL_LOSS] = {"NegativeLogLikelihoodLoss", 12, SINGLE, 22, .other_inputs = TARGETS, .emit = emit_loss},
-    [OP_CROSS_ENTROPY] = {"SoftmaxCrossEntropyLoss", 12, SINGLE, 13, .other_inputs = TARGETS, .emit = emit_loss},
-    [OP_RANDOM_UNIFORM] = {"RandomUniformLike", .fits = draw_fits, .emit = emit_draw, .lower = lower_half_draw},
+    [OP_CROSS_ENTROPY] = {"SoftmaxCrossEntropyLoss", 12, SINGLE, 13, .other_inputs = TARGETS,
+                          .emit = emit_loss},
+    [OP_RANDOM_UNIFORM] = {"RandomUniformLike", .fits = draw_fits, .emit = emit_draw,
+                           .lower = lower_half_draw},
     [OP_RANDOM_NORMAL] = {"RandomNormalLike", .fits = draw_fits, .emit = emit_draw, .lower = lower_half_draw},
-    [OP_DROPOUT] = {"Dropout", 12, FLOATS, 13, .other_inputs = KEY_AND_COUNTER, .fits = dropout_fits, .emit = emit_dropout, .lower = lower_dropout},
+    [OP_DROPOUT] = {"Dropout", 12, FLOATS, 13, .other_inputs = KEY_AND_COUNTER, .fits = dropout_fits,
+                    .emit = emit_dropout, .lower = lower_dropout},
 };

@@ -17,12 +17,14 @@ static void remove_guard(void *user, Builder *b, Node *node) {
 static bool run_built_in_passes(Graph *graph, const ExportOptions *options) {
     PassOptions exact = {.exact = true};
     for (int i = graph->outputs.count - 1; i >= 0; i--)
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT && !options->state_outputs) graph_remove_output(graph, i);
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT && !options->state_outputs)
+            graph_remove_output(graph, i);
     if (options->no_guards && !graph_rewrite(graph, remove_guard, NULL)) return false;
     if (!eliminate_dead_code(graph, &exact) || !eliminate_common_subexpressions(graph, &exact)) return false;
     PassOptions rounding = {0};
-    return options->no_fusion || (recognize_norms(graph, &rounding) && recognize_cross_entropy(graph, &rounding) &&
-                                  eliminate_dead_code(graph, &exact));
+    return options->no_fusion ||
+           (recognize_norms(graph, &rounding) && recognize_cross_entropy(graph, &rounding) &&
+            eliminate_dead_code(graph, &exact));
 }
 
 static bool prepare_graph(Graph *graph, const ExportOptions *options) {
@@ -32,7 +34,8 @@ static bool prepare_graph(Graph *graph, const ExportOptions *options) {
     if (options->edit && (!options->edit(options->user, graph) || !graph_verify(env, graph))) return false;
     /* With the random state gone, two draws look alike, so nothing may merge nodes any more. */
     return release_random_state(graph) && eliminate_dead_code(graph, &exact) &&
-           fit_to_opset(graph, options->opset, options->native_bfloat16) && eliminate_dead_code(graph, &exact);
+           fit_to_opset(graph, options->opset, options->native_bfloat16) &&
+           eliminate_dead_code(graph, &exact);
 }
 
 /* ---- Ports */
@@ -63,10 +66,11 @@ static const Array *streamed_data(Env *env, const Weight *weight, const Model *s
         return NULL;
     }
     const Type *wanted = &weight->type, *found = &stored->type;
-    bool converts = wanted->dtype == found->dtype || (dtype_is(wanted->dtype, DTYPE_FLOAT) && dtype_is(found->dtype, DTYPE_FLOAT));
+    bool converts = wanted->dtype == found->dtype ||
+                    (dtype_is(wanted->dtype, DTYPE_FLOAT) && dtype_is(found->dtype, DTYPE_FLOAT));
     if (converts && dims_equal(type_dims(wanted), type_dims(found))) return stored->data;
-    env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s in the file of weights, but must be %s", weight->name,
-             type_label(found).text, type_label(wanted).text);
+    env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s in the file of weights, but must be %s",
+             weight->name, type_label(found).text, type_label(wanted).text);
     return NULL;
 }
 
@@ -74,18 +78,21 @@ static const Array *streamed_data(Env *env, const Weight *weight, const Model *s
 static const char *put_weight(Emitter *emitter, const Weight *weight, const ExportOptions *options) {
     const char *name = recall(emitter, &weight, sizeof weight);
     if (name) return name;
-    const Array *data = weight->data ? weight->data : streamed_data(emitter->arena.env, weight, options->weights);
+    const Array *data =
+        weight->data ? weight->data : streamed_data(emitter->arena.env, weight, options->weights);
     name = claim_tensor_name(emitter, weight->name);
     VEC_PUSH(&emitter->arena, &emitter->initializers, (Initializer){name, weight->type.dtype, data});
     if (options->initializers_as_inputs) describe(emitter, &emitter->scope->inputs, name, &weight->type);
     return remember(emitter, &weight, sizeof weight, name);
 }
 
-static void put_inputs(Emitter *emitter, const Model *model, const Graph *graph, const ExportOptions *options) {
+static void put_inputs(Emitter *emitter, const Model *model, const Graph *graph,
+                       const ExportOptions *options) {
     Value *const *values = graph->body->parameters.at;
     for (int i = 0, argument = 0; i < graph->inputs.count; i++) {
         if (graph->inputs.at[i].kind != PORT_ARGUMENT) continue;
-        emitter->tensors[values[i]->id] = claim_port_name(emitter, graph->inputs.at[i], options->input_names, "input", argument++);
+        emitter->tensors[values[i]->id] =
+            claim_port_name(emitter, graph->inputs.at[i], options->input_names, "input", argument++);
         describe(emitter, &emitter->scope->inputs, define_tensor(emitter, values[i]), type_of(values[i]));
     }
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -95,7 +102,8 @@ static void put_inputs(Emitter *emitter, const Model *model, const Graph *graph,
         if (weight && type_equal(&weight->type, type_of(values[i])))
             emitter->tensors[values[i]->id] = put_weight(emitter, weight, options);
         else
-            env_fail(emitter->arena.env, TJ_ERROR_ARGUMENT, "there is no weight \"%s\" of %s", port.name, type_label(type_of(values[i])).text);
+            env_fail(emitter->arena.env, TJ_ERROR_ARGUMENT, "there is no weight \"%s\" of %s", port.name,
+                     type_label(type_of(values[i])).text);
     }
 }
 
@@ -106,14 +114,16 @@ static const char **name_outputs(Emitter *emitter, const Graph *graph, const Exp
     for (int i = 0, argument = 0; names && i < graph->outputs.count; i++) {
         Port port = graph->outputs.at[i];
         const Value *value = graph->body->results.at[i];
-        names[i] = port.kind == PORT_ARGUMENT ? claim_port_name(emitter, port, options->output_names, "output", argument++)
-                                              : claim_tensor_name(emitter, arena_format(&emitter->arena, "%s.next", port.name));
+        names[i] = port.kind == PORT_ARGUMENT
+                       ? claim_port_name(emitter, port, options->output_names, "output", argument++)
+                       : claim_tensor_name(emitter, arena_format(&emitter->arena, "%s.next", port.name));
         if (!emitter->tensors[value->id] && !(guarded && i == 0)) emitter->tensors[value->id] = names[i];
     }
     return names;
 }
 
-static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph *graph, const ExportOptions *options) {
+static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph *graph,
+                                    const ExportOptions *options) {
     Scope scope = {0};
     emitter->tensors = ARENA_NEW(&emitter->arena, const char *, (size_t)graph->value_count);
     if (!emitter->tensors) return NULL;
@@ -125,7 +135,9 @@ static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph 
     for (int i = 0; names && i < graph->outputs.count; i++) {
         const Value *value = graph->body->results.at[i];
         const char *tensor = tensor_of(emitter, value);
-        put_output(emitter, names[i], i == 0 && scope.verdict ? after_guards(emitter, tensor, type_of(value)) : tensor, type_of(value));
+        put_output(emitter, names[i],
+                   i == 0 && scope.verdict ? after_guards(emitter, tensor, type_of(value)) : tensor,
+                   type_of(value));
     }
     return close_scope(emitter, *graph->name ? graph->name : "forward");
 }
@@ -134,14 +146,16 @@ static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph 
 
 /* The oldest version of the format that has the opset, so that the oldest runtimes read it. */
 static int64_t ir_version_for(int opset) {
-    static const int first_opsets[] = {[4] = 9, [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23};
+    static const int first_opsets[] = {
+        [4] = 9, [5] = 10, [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23};
     int version = COUNT_OF(first_opsets) - 1;
     while (first_opsets[version] > opset)
         version--;
     return version;
 }
 
-static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool external_data, const char *path) {
+static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool external_data,
+                        const char *path) {
     Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT, *opsets[] = {&opset};
     opset.domain = "";
     opset.has_version = true;
@@ -158,8 +172,8 @@ static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool ex
 
 static bool check_request(Env *env, const Model *model, const ExportOptions *options) {
     if (options->opset < OLDEST_EXPORT_OPSET || options->opset > NEWEST_EXPORT_OPSET)
-        return env_fail(env, TJ_ERROR_ARGUMENT, "the opset must be from %d to %d, not %d", OLDEST_EXPORT_OPSET,
-                        NEWEST_EXPORT_OPSET, options->opset);
+        return env_fail(env, TJ_ERROR_ARGUMENT, "the opset must be from %d to %d, not %d",
+                        OLDEST_EXPORT_OPSET, NEWEST_EXPORT_OPSET, options->opset);
     if (model->graphs.count == 0) return env_fail(env, TJ_ERROR_ARGUMENT, "the model has no graph to export");
     const Graph *graph = model->graphs.at[0];
     return check_names(env, options->input_names, &graph->inputs, "input") &&
@@ -173,7 +187,8 @@ bool onnx_export(Env *env, const Model *model, const ExportOptions *given, const
     Emitter emitter = {.arena = {.env = env}, .opset = options.opset};
     const Onnx__GraphProto *message = NULL;
     if (graph && prepare_graph(graph, &options)) {
-        if (graph->outputs.count == 0) env_fail(env, TJ_ERROR_UNSUPPORTED, "an ONNX graph needs an output, and this has none");
+        if (graph->outputs.count == 0)
+            env_fail(env, TJ_ERROR_UNSUPPORTED, "an ONNX graph needs an output, and this has none");
         message = main_graph(&emitter, model, graph, &options);
     }
     if (!env_failed(env)) write_model(&emitter, message, options.external_data, path);

@@ -1,8 +1,6 @@
 /* Ops that move and index elements. What an opset lacks is built from take, select and concat. */
 #include "serialize/onnx/export/emitter.h"
 
-
-
 /* ---- Shapes */
 
 /* Reshape can find one extent itself (-1), or copy any from its input (0), which keeps the shape constant. It
@@ -15,7 +13,9 @@ static bool constant_reshape(const Value *x, Dims shape, int64_t *constants) {
         copied += axis < rank_of(x) && dim_equal(shape.at[axis], dim_of(x, axis));
     }
     for (int axis = 0; axis < shape.count; axis++)
-        constants[axis] = dim_is_const(shape.at[axis]) ? shape.at[axis].constant : copied == symbolic ? 0 : -1;
+        constants[axis] = dim_is_const(shape.at[axis]) ? shape.at[axis].constant
+                          : copied == symbolic         ? 0
+                                                       : -1;
     return copied == symbolic || symbolic == 1;
 }
 
@@ -24,7 +24,9 @@ static void emit_reshape(Emitter *emitter, const Node *node) {
     int64_t constants[TJ_MAX_RANK];
     bool constant = constant_reshape(node->inputs[0], shape, constants);
     const char *x = tensor_of(emitter, node->inputs[0]);
-    conclude(emitter, "Reshape", NAMES(x, constant ? ints_tensor(emitter, (Ints){constants, shape.count}) : dims_tensor(emitter, shape)));
+    conclude(emitter, "Reshape",
+             NAMES(x, constant ? ints_tensor(emitter, (Ints){constants, shape.count})
+                               : dims_tensor(emitter, shape)));
     if (!constant && emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO) with_int(emitter, "allowzero", 1);
 }
 
@@ -41,7 +43,8 @@ static void emit_broadcast(Emitter *emitter, const Node *node) {
 /* ---- Slices */
 
 static bool is_whole_axis(const Value *x, const Attrs *attrs, Dims shape, int axis) {
-    return dim_is(attrs->starts.at[axis], 0) && ints_or(attrs->strides, axis, 1) == 1 && dim_equal(shape.at[axis], dim_of(x, axis));
+    return dim_is(attrs->starts.at[axis], 0) && ints_or(attrs->strides, axis, 1) == 1 &&
+           dim_equal(shape.at[axis], dim_of(x, axis));
 }
 
 static bool slice_fits(const Target *target, const Node *node) {
@@ -50,7 +53,8 @@ static bool slice_fits(const Target *target, const Node *node) {
     for (int axis = 0; axis < attrs->shape.count; axis++) {
         if (is_whole_axis(node->inputs[0], attrs, attrs->shape, axis)) continue;
         cuts = true;
-        bool plain = dims_are_const(DIMS(attrs->starts.at[axis], attrs->shape.at[axis])) && ints_or(attrs->strides, axis, 1) == 1;
+        bool plain = dims_are_const(DIMS(attrs->starts.at[axis], attrs->shape.at[axis])) &&
+                     ints_or(attrs->strides, axis, 1) == 1;
         /* Slice clamps its bounds, so a reader could not tell that such an axis is 1 and may broadcast. */
         bool picks_one = dim_is(attrs->shape.at[axis], 1) && !dim_is_const(attrs->starts.at[axis]);
         if (picks_one || (!plain && target->opset < 10)) return false;
@@ -71,7 +75,8 @@ static void emit_slice(Emitter *emitter, const Node *node) {
         steps[count] = ints_or(attrs->strides, axis, 1);
         starts[count] = attrs->starts.at[axis];
         ends[count] = dim_add(arena, starts[count], dim_scale(arena, attrs->shape.at[axis], steps[count]));
-        /* Going down, the end can be -1, which would mean the last element. Counted from the back it is safe. */
+        /* Going down, the end can be -1, which would mean the last element. Counted from the back it is safe.
+         */
         if (steps[count] < 0) ends[count] = dim_sub(arena, ends[count], dim_of(x, axis));
         if (steps[count] == -1 && dim_equal(attrs->shape.at[axis], dim_of(x, axis))) {
             /* The usual spelling of a flip, whose extent every reader can tell. */
@@ -111,7 +116,10 @@ static Value *lower_slice(const Target *target, const Node *node) {
     Value *x = node->inputs[0];
     for (int axis = 0; axis < attrs->shape.count; axis++)
         if (!is_whole_axis(node->inputs[0], attrs, attrs->shape, axis))
-            x = build_take(b, x, build_steps(b, attrs->starts.at[axis], attrs->shape.at[axis], ints_or(attrs->strides, axis, 1)), axis);
+            x = build_take(b, x,
+                           build_steps(b, attrs->starts.at[axis], attrs->shape.at[axis],
+                                       ints_or(attrs->strides, axis, 1)),
+                           axis);
     return x;
 }
 
@@ -119,9 +127,11 @@ static Value *lower_slice(const Target *target, const Node *node) {
 static Value *build_on_grid(Builder *b, Value *offsets, int64_t stride, Dim count, Value **places) {
     *places = stride == 1 ? offsets : build_with(b, OP_DIV, offsets, (double)stride);
     Value *past_start = build_from(b, OP_LESS, -1, offsets);
-    Value *inside = build_binary(b, OP_AND, past_start, build_binary(b, OP_LESS, *places, build_size(b, count)));
+    Value *inside =
+        build_binary(b, OP_AND, past_start, build_binary(b, OP_LESS, *places, build_size(b, count)));
     if (stride == 1) return inside;
-    return build_binary(b, OP_AND, inside, build_binary(b, OP_EQUAL, build_with(b, OP_MUL, *places, (double)stride), offsets));
+    return build_binary(b, OP_AND, inside,
+                        build_binary(b, OP_EQUAL, build_with(b, OP_MUL, *places, (double)stride), offsets));
 }
 
 static Value *build_joined(Builder *b, Value *before, Value *middle, Value *after, int axis) {
@@ -136,15 +146,18 @@ static Value *build_joined(Builder *b, Value *before, Value *middle, Value *afte
 /* `x` has the update's extents on the axes before `axis`. */
 static Value *update_from_axis(Builder *b, const Attrs *attrs, Value *x, Value *update, int axis) {
     if (!x || axis == rank_of(x)) return update;
-    if (is_whole_axis(x, attrs, dims_of(update), axis)) return update_from_axis(b, attrs, x, update, axis + 1);
+    if (is_whole_axis(x, attrs, dims_of(update), axis))
+        return update_from_axis(b, attrs, x, update, axis + 1);
     Arena *arena = builder_arena(b);
     Dim start = attrs->starts.at[axis], count = dim_of(update, axis), extent = dim_of(x, axis);
     int64_t stride = ints_or(attrs->strides, axis, 1);
-    Value *part = update_from_axis(b, attrs, build_slice_axis(b, x, axis, start, count, stride), update, axis + 1);
+    Value *part =
+        update_from_axis(b, attrs, build_slice_axis(b, x, axis, start, count, stride), update, axis + 1);
     if (stride == 1) {
         Dim end = dim_add(arena, start, count);
         Value *before = build_narrow(b, x, axis, dim_const(0), start);
-        return build_joined(b, before, part, build_narrow(b, x, axis, end, dim_sub(arena, extent, end)), axis);
+        return build_joined(b, before, part, build_narrow(b, x, axis, end, dim_sub(arena, extent, end)),
+                            axis);
     }
     Value *own = build_iota(b, extent), *places;
     Value *updated = build_on_grid(b, build_sub(b, own, build_size(b, start)), stride, count, &places);
@@ -164,13 +177,17 @@ static bool pad_fits(const Target *target, const Node *node) {
     const Attrs *attrs = node->attrs;
     const Value *x = node->inputs[0];
     double fill;
-    bool all_known = dims_are_const(attrs->before) && dims_are_const(attrs->after) &&
-                     (node->input_count == 1 || (value_as_number(node->inputs[1], &fill) && fill == (float)fill));
+    bool all_known =
+        dims_are_const(attrs->before) && dims_are_const(attrs->after) &&
+        (node->input_count == 1 || (value_as_number(node->inputs[1], &fill) && fill == (float)fill));
     if (rank_of(x) == 0 || (target->opset < 11 && !all_known) || attrs_mode_is(attrs, "wrap")) return false;
-    /* Reflecting to and fro is more than ONNX Runtime does. Where the extent is open, it reports that itself. */
+    /* Reflecting to and fro is more than ONNX Runtime does. Where the extent is open, it reports that itself.
+     */
     for (int axis = 0; attrs_mode_is(attrs, "reflect") && axis < rank_of(x); axis++) {
         int64_t extent = dim_interval(dim_of(x, axis)).high;
-        if (dim_interval(attrs->before.at[axis]).low >= extent || dim_interval(attrs->after.at[axis]).low >= extent) return false;
+        if (dim_interval(attrs->before.at[axis]).low >= extent ||
+            dim_interval(attrs->after.at[axis]).low >= extent)
+            return false;
     }
     return true;
 }
@@ -192,7 +209,8 @@ static void emit_pad(Emitter *emitter, const Node *node) {
     } else {
         conclude(emitter, "Pad", NAMES(x));
         with_ints(emitter, "pads", (Ints){constants, 2 * rank});
-        if (node->input_count > 1 && value_as_number(node->inputs[1], &fill)) with_float(emitter, "value", fill);
+        if (node->input_count > 1 && value_as_number(node->inputs[1], &fill))
+            with_float(emitter, "value", fill);
     }
     if (attrs->mode) with_string(emitter, "mode", attrs->mode);
 }
@@ -203,7 +221,8 @@ static Value *padding_sources(Builder *b, const Attrs *attrs, Dim before, Dim pa
     Dim last = dim_offset(arena, extent, -1);
     Value *places = build_steps(b, dim_scale(arena, before, -1), padded, 1);
     if (attrs_mode_is(attrs, "wrap")) return build_binary(b, OP_MOD, places, build_size(b, extent));
-    if (attrs_mode_is(attrs, "edge")) return build_binary(b, OP_MIN, build_with(b, OP_MAX, places, 0), build_size(b, last));
+    if (attrs_mode_is(attrs, "edge"))
+        return build_binary(b, OP_MIN, build_with(b, OP_MAX, places, 0), build_size(b, last));
     Value *period = build_size(b, dim_max(arena, dim_scale(arena, last, 2), dim_const(1)));
     Value *phase = build_binary(b, OP_MOD, places, period);
     return build_binary(b, OP_MIN, phase, build_sub(b, period, phase));
@@ -222,7 +241,9 @@ static Value *lower_pad(const Target *target, const Node *node) {
         Dim before = attrs->before.at[axis], after = attrs->after.at[axis];
         if (dim_is(before, 0) && dim_is(after, 0)) continue;
         if (attrs->mode) {
-            x = build_take(b, x, padding_sources(b, attrs, before, dim_of(node->results[0], axis), dim_of(x, axis)), axis);
+            x = build_take(b, x,
+                           padding_sources(b, attrs, before, dim_of(node->results[0], axis), dim_of(x, axis)),
+                           axis);
             continue;
         }
         Value *fill = node->input_count > 1 ? node->inputs[1] : build_like(b, x, 0);
@@ -239,16 +260,18 @@ static Value *lower_unfold(const Target *target, const Node *node) {
     const Attrs *attrs = node->attrs;
     Value *x = node->inputs[0];
     for (int i = 0, axis = rank_of(x) - attrs->window.count; i < attrs->window.count; i++, axis++) {
-        Value *starts = build_steps(b, dim_const(0), dim_of(node->results[0], axis), ints_or(attrs->strides, i, 1));
-        Value *taps = build_steps(b, dim_const(0), dim_const(attrs->window.at[i]), ints_or(attrs->dilations, i, 1));
+        Value *starts =
+            build_steps(b, dim_const(0), dim_of(node->results[0], axis), ints_or(attrs->strides, i, 1));
+        Value *taps =
+            build_steps(b, dim_const(0), dim_const(attrs->window.at[i]), ints_or(attrs->dilations, i, 1));
         x = build_take(b, x, build_add(b, build_unsqueeze(b, starts, 1), taps), axis);
         x = build_move_axis(b, x, axis + 1, -1);
     }
     return x;
 }
 
-/* Each element of the result gathers what the windows over it hold, which needs no scatter. The last two axes of
- * `x` are the windows and their taps; they become one axis of `extent`. */
+/* Each element of the result gathers what the windows over it hold, which needs no scatter. The last two axes
+ * of `x` are the windows and their taps; they become one axis of `extent`. */
 static Value *fold_last_axes(Builder *b, Value *x, Dim extent, int64_t stride, int64_t dilation) {
     Dim count = dim_of(x, -2), window = dim_of(x, -1);
     Value *reach = build_steps(b, dim_const(0), window, dilation), *windows;
@@ -270,8 +293,8 @@ static Value *lower_fold(const Target *target, const Node *node) {
     Value *x = build_widened(b, node->inputs[0]);
     int first = rank_of(x) - 2 * attrs->shape.count;
     for (int i = attrs->shape.count - 1; i >= 0; i--) {
-        x = fold_last_axes(b, build_move_axis(b, x, first + i, -2), attrs->shape.at[i], ints_or(attrs->strides, i, 1),
-                           ints_or(attrs->dilations, i, 1));
+        x = fold_last_axes(b, build_move_axis(b, x, first + i, -2), attrs->shape.at[i],
+                           ints_or(attrs->strides, i, 1), ints_or(attrs->dilations, i, 1));
         x = build_move_axis(b, x, -1, first + i);
     }
     return x;
@@ -286,13 +309,15 @@ static const char *indices_tensor(Emitter *emitter, const Node *node) {
     if (emitter->opset >= 11) return given;
     const char *extent = dim_scalar(emitter, dim_of(node->inputs[0], (int)node->attrs->axis));
     const char *from_front = compute(emitter, "Add", NAMES(given, extent), *type_of(indices));
-    const char *negative = compute(emitter, "Less", NAMES(given, dim_scalar(emitter, dim_const(0))), type_make(TJ_BOOL, dims_of(indices)));
+    const char *negative = compute(emitter, "Less", NAMES(given, dim_scalar(emitter, dim_const(0))),
+                                   type_make(TJ_BOOL, dims_of(indices)));
     return compute(emitter, "Where", NAMES(negative, from_front, given), *type_of(indices));
 }
 
 static void emit_indexing(Emitter *emitter, const Node *node) {
     const char *x = tensor_of(emitter, node->inputs[0]), *indices = indices_tensor(emitter, node);
-    const char *name = node->op == OP_SCATTER && emitter->opset < 11 ? "Scatter" : export_rule(node->op)->name;
+    const char *name =
+        node->op == OP_SCATTER && emitter->opset < 11 ? "Scatter" : export_rule(node->op)->name;
     conclude(emitter, name, NAMES(x, indices, tensor_of(emitter, node_input(node, 2))));
     with_int(emitter, "axis", node->attrs->axis);
     if (node->attrs->mode) with_string(emitter, "reduction", node->attrs->mode);
@@ -302,9 +327,11 @@ static Value *lower_gather(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0], *indices = node->inputs[1], *places = build_int(b, TJ_INT64, 0);
     for (int axis = 0; axis < rank_of(x); axis++) {
-        /* Taking from a list of the places gives negative indices their meaning, and wrong ones their error. */
-        Value *along = axis == node->attrs->axis ? build_take(b, build_iota(b, dim_of(x, axis)), indices, 0)
-                                                 : build_iota_along(b, dim_of(indices, axis), axis, rank_of(x));
+        /* Taking from a list of the places gives negative indices their meaning, and wrong ones their error.
+         */
+        Value *along = axis == node->attrs->axis
+                           ? build_take(b, build_iota(b, dim_of(x, axis)), indices, 0)
+                           : build_iota_along(b, dim_of(indices, axis), axis, rank_of(x));
         places = build_add(b, build_mul(b, places, build_size(b, dim_of(x, axis))), along);
     }
     return build_take(b, build_flatten(b, x), places, 0);
@@ -315,14 +342,17 @@ static int first_opset_of_scatter(const Attrs *attrs) {
 }
 
 static bool scatter_fits(const Target *target, const Node *node) {
-    bool combines_halves = node->attrs->mode && dtype_widened(dtype_of(node->inputs[0])) != dtype_of(node->inputs[0]);
+    bool combines_halves =
+        node->attrs->mode && dtype_widened(dtype_of(node->inputs[0])) != dtype_of(node->inputs[0]);
     return target->opset >= first_opset_of_scatter(node->attrs) && !combines_halves;
 }
 
 static Value *lower_scatter(const Target *target, const Node *node) {
     Builder *b = target->b;
     int since = first_opset_of_scatter(node->attrs);
-    if (target->opset < since) return needs_opset(target, arena_format(builder_arena(b), "scatter with mode \"%s\"", node->attrs->mode), since);
+    if (target->opset < since)
+        return needs_opset(
+            target, arena_format(builder_arena(b), "scatter with mode \"%s\"", node->attrs->mode), since);
     Value *x = build_widened(b, node->inputs[0]), *updates = build_widened(b, node->inputs[2]);
     return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);
 }
@@ -334,13 +364,18 @@ const Rule movement_export_rules[OP_COUNT] = {
     [OP_RESHAPE] = {"Reshape", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_reshape},
     [OP_TRANSPOSE] = {"Transpose", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_transpose},
     [OP_BROADCAST] = {"Expand", 0, COMPUTABLE, .emit = emit_broadcast},
-    [OP_SLICE] = {"Slice", 0, COMPUTABLE, .flags = RULE_MOVES, .fits = slice_fits, .emit = emit_slice, .lower = lower_slice},
+    [OP_SLICE] = {"Slice", 0, COMPUTABLE, .flags = RULE_MOVES, .fits = slice_fits, .emit = emit_slice,
+                  .lower = lower_slice},
     [OP_SLICE_UPDATE] = {.lower = lower_slice_update},
     [OP_CONCAT] = {"Concat", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_with_axis},
-    [OP_PAD] = {"Pad", 0, NUMBERS, 13, 11, .flags = RULE_IGNORES_SIGN, .fits = pad_fits, .emit = emit_pad, .lower = lower_pad},
+    [OP_PAD] = {"Pad", 0, NUMBERS, 13, 11, .flags = RULE_IGNORES_SIGN, .fits = pad_fits, .emit = emit_pad,
+                .lower = lower_pad},
     [OP_UNFOLD] = {.lower = lower_unfold},
     [OP_FOLD] = {.lower = lower_fold},
-    [OP_TAKE] = {"Gather", 0, COMPUTABLE, .flags = RULE_MOVES, .other_inputs = INDICES, .emit = emit_indexing},
-    [OP_GATHER] = {"GatherElements", 11, COMPUTABLE, .flags = RULE_MOVES, .other_inputs = INDICES, .emit = emit_indexing, .lower = lower_gather},
-    [OP_SCATTER] = {"ScatterElements", 0, FLOATS | INTEGERS, .other_inputs = INDICES, .fits = scatter_fits, .emit = emit_indexing, .lower = lower_scatter},
+    [OP_TAKE] = {"Gather", 0, COMPUTABLE, .flags = RULE_MOVES, .other_inputs = INDICES,
+                 .emit = emit_indexing},
+    [OP_GATHER] = {"GatherElements", 11, COMPUTABLE, .flags = RULE_MOVES, .other_inputs = INDICES,
+                   .emit = emit_indexing, .lower = lower_gather},
+    [OP_SCATTER] = {"ScatterElements", 0, FLOATS | INTEGERS, .other_inputs = INDICES, .fits = scatter_fits,
+                    .emit = emit_indexing, .lower = lower_scatter},
 };

@@ -1,5 +1,6 @@
-/* Taking the random state out of a graph. In the IR, two ops with one key and counter draw the same numbers, as a
- * dropout and its gradient do; in ONNX every node draws its own. So such ops first come to share one node. */
+/* Taking the random state out of a graph. In the IR, two ops with one key and counter draw the same numbers,
+ * as a dropout and its gradient do; in ONNX every node draws its own. So such ops first come to share one
+ * node. */
 #include "serialize/onnx/export/rules.h"
 
 #include "ir/passes/passes.h"
@@ -23,7 +24,8 @@ static int *uses_of(Streams *streams, const Node *node) {
     int *uses = map_get(&streams->uses, stream_of(node), 2 * sizeof(Value *));
     if (uses) return uses;
     uses = ARENA_NEW(&streams->scratch, int, 1);
-    return map_put(&streams->scratch, &streams->uses, stream_of(node), 2 * sizeof(Value *), uses) ? uses : NULL;
+    return map_put(&streams->scratch, &streams->uses, stream_of(node), 2 * sizeof(Value *), uses) ? uses
+                                                                                                  : NULL;
 }
 
 static void count_use(void *user, Builder *b, Node *node) {
@@ -53,7 +55,8 @@ static void release_stream(void *user, Builder *b, Node *node) {
 
 static bool count_uses(Graph *graph, Streams *streams) {
     streams->uses = (Map){0};
-    return eliminate_common_subexpressions(graph, &(PassOptions){.exact = true}) && graph_rewrite(graph, count_use, streams);
+    return eliminate_common_subexpressions(graph, &(PassOptions){.exact = true}) &&
+           graph_rewrite(graph, count_use, streams);
 }
 
 static void remove_random_ports(Builder *b) {
@@ -72,7 +75,8 @@ static void remove_random_ports(Builder *b) {
 
 bool release_random_state(Graph *graph) {
     Streams streams = {.scratch = {.env = graph_env(graph)}};
-    if (count_uses(graph, &streams) && graph_rewrite(graph, factor_shared_mask, &streams) && count_uses(graph, &streams)) {
+    if (count_uses(graph, &streams) && graph_rewrite(graph, factor_shared_mask, &streams) &&
+        count_uses(graph, &streams)) {
         Builder b = builder_at_end(graph, graph->body);
         b.before = graph->body->first;
         streams.zero = build_int(&b, TJ_UINT64, 0);

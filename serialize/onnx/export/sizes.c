@@ -1,5 +1,5 @@
-/* Symbolic dimensions as ONNX arithmetic on the shapes that bind them. Each is an int64 vector of one element, so
- * that Concat makes a shape of several, and is computed once in a scope. */
+/* Symbolic dimensions as ONNX arithmetic on the shapes that bind them. Each is an int64 vector of one
+ * element, so that Concat makes a shape of several, and is computed once in a scope. */
 #include "serialize/onnx/export/emitter.h"
 
 #include <string.h>
@@ -40,11 +40,13 @@ static const char *size_tensor(Emitter *emitter, Dim dim);
 static const char *symbol_tensor(Emitter *emitter, const char *symbol) {
     const Binding *binding = find_binding(emitter, symbol);
     if (!binding) {
-        env_fail(emitter->arena.env, TJ_ERROR_UNSUPPORTED, "the extent `%s` comes from nothing that is exported", symbol);
+        env_fail(emitter->arena.env, TJ_ERROR_UNSUPPORTED,
+                 "the extent `%s` comes from nothing that is exported", symbol);
         return NULL;
     }
     if (!binding->type) return reshaped(emitter, binding->tensor, vector_of(TJ_INT64, 1));
-    const char *shape = compute(emitter, "Shape", NAMES(binding->tensor), vector_of(TJ_INT64, binding->type->rank));
+    const char *shape =
+        compute(emitter, "Shape", NAMES(binding->tensor), vector_of(TJ_INT64, binding->type->rank));
     return combine(emitter, "Gather", shape, ints_tensor(emitter, INTS(binding->axis)));
 }
 
@@ -53,7 +55,8 @@ static const char *extreme_tensor(Emitter *emitter, const Atom *atom) {
     bool least = atom->kind == ATOM_MIN;
     if (emitter->opset >= 12) return combine(emitter, least ? "Min" : "Max", left, right);
     const char *left_is_less = is_less(emitter, left, right);
-    return compute(emitter, "Where", NAMES(left_is_less, least ? left : right, least ? right : left), vector_of(TJ_INT64, 1));
+    return compute(emitter, "Where", NAMES(left_is_less, least ? left : right, least ? right : left),
+                   vector_of(TJ_INT64, 1));
 }
 
 /* Div rounds toward zero, and a zero divisor, which gives any result here, would stop the runtime. */
@@ -88,7 +91,8 @@ static const char *term_tensor(Emitter *emitter, const DimTerm *term) {
 
 static const char *sum_tensor(Emitter *emitter, Dim dim) {
     const DimTerm *terms = dim.sum->terms;
-    if (dim.sum->term_count == 1 && dim.constant == 0 && terms[0].coefficient == 1 && terms[0].atom_count == 1)
+    if (dim.sum->term_count == 1 && dim.constant == 0 && terms[0].coefficient == 1 &&
+        terms[0].atom_count == 1)
         return atom_tensor(emitter, terms[0].atoms[0]);
     const char *sum = term_tensor(emitter, &terms[0]);
     for (int i = 1; i < dim.sum->term_count; i++)
@@ -114,10 +118,12 @@ const char *dims_tensor(Emitter *emitter, Dims dims) {
         for (; i < dims.count && dim_is_const(dims.at[i]); i++)
             constants[run++] = dims.at[i].constant;
         bool constant = run > 0 || i == dims.count;
-        pieces[piece_count++] = constant ? ints_tensor(emitter, (Ints){constants, run}) : size_tensor(emitter, dims.at[i++]);
+        pieces[piece_count++] =
+            constant ? ints_tensor(emitter, (Ints){constants, run}) : size_tensor(emitter, dims.at[i++]);
     }
     if (piece_count == 1) return pieces[0];
-    const char *joined = compute(emitter, "Concat", (Names){pieces, piece_count}, vector_of(TJ_INT64, dims.count));
+    const char *joined =
+        compute(emitter, "Concat", (Names){pieces, piece_count}, vector_of(TJ_INT64, dims.count));
     with_int(emitter, "axis", 0);
     return joined;
 }

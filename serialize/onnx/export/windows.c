@@ -55,7 +55,8 @@ static Value *window_columns(Builder *b, const Node *node, Ints window, Dims pla
     Arena *arena = builder_arena(b);
     const Attrs *attrs = node->attrs;
     Value *x = node->inputs[0];
-    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}}, taps = dim_const(1), groups = dim_const(groups_of(node));
+    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}}, taps = dim_const(1),
+        groups = dim_const(groups_of(node));
     for (int i = 0; i < window.count; i++) {
         before[SPATIAL + i] = dim_const(ints_or(attrs->padding, i, 0));
         after[SPATIAL + i] = dim_const(ints_or(attrs->padding, window.count + i, 0));
@@ -64,7 +65,8 @@ static Value *window_columns(Builder *b, const Node *node, Ints window, Dims pla
     Attrs unfolding = {.window = window, .strides = attrs->strides, .dilations = attrs->dilations};
     Value *windows = build(b, OP_UNFOLD, VALUES(build_padded(b, x, before, after, NULL)), &unfolding);
     Dim count = dim_product(arena, places), rows = dim_mul(arena, dim_div(arena, dim_of(x, 1), groups), taps);
-    windows = build_swap_axes(b, build_reshape(b, windows, DIMS(dim_of(x, 0), dim_of(x, 1), count, taps)), 2, 3);
+    windows =
+        build_swap_axes(b, build_reshape(b, windows, DIMS(dim_of(x, 0), dim_of(x, 1), count, taps)), 2, 3);
     return build_reshape(b, windows, DIMS(dim_of(x, 0), groups, rows, count));
 }
 
@@ -73,14 +75,17 @@ static Value *weight_matrices(Builder *b, const Node *node) {
     Value *weight = node->inputs[1];
     Dim groups = dim_const(groups_of(node));
     Dim columns = dim_product(builder_arena(b), (Dims){dims_of(weight).at + 1, rank_of(weight) - 1});
-    return build_reshape(b, weight, DIMS(groups, dim_div(builder_arena(b), dim_of(weight, 0), groups), columns));
+    return build_reshape(b, weight,
+                         DIMS(groups, dim_div(builder_arena(b), dim_of(weight, 0), groups), columns));
 }
 
 /* [N, C, ...] as [N, groups, C / groups, places]. */
 static Value *grouped_planes(Builder *b, const Node *node, Value *x) {
     Arena *arena = builder_arena(b);
     Dim groups = dim_const(groups_of(node));
-    return build_reshape(b, x, DIMS(dim_of(x, 0), groups, dim_div(arena, dim_of(x, 1), groups), dim_product(arena, spatial_dims(x))));
+    return build_reshape(b, x,
+                         DIMS(dim_of(x, 0), groups, dim_div(arena, dim_of(x, 1), groups),
+                              dim_product(arena, spatial_dims(x))));
 }
 
 static Value *lower_conv(const Target *target, const Node *node) {
@@ -95,7 +100,8 @@ static Value *lower_conv(const Target *target, const Node *node) {
 static Value *lower_conv_weight_gradient(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *gradient = node->inputs[1];
-    Value *rows = build_swap_axes(b, window_columns(b, node, node->attrs->window, spatial_dims(gradient)), 2, 3);
+    Value *rows =
+        build_swap_axes(b, window_columns(b, node, node->attrs->window, spatial_dims(gradient)), 2, 3);
     Value *planes = build_widened(b, grouped_planes(b, node, gradient));
     Value *each = build_binary(b, OP_MATMUL, planes, build_widened(b, rows));
     return build_reshape(b, build_reduce(b, OP_REDUCE_SUM, each, INTS(0), false), dims_of(node->results[0]));
@@ -105,8 +111,10 @@ static Value *lower_conv_weight_gradient(const Target *target, const Node *node)
 
 /* The extent that its windows cover on a spatial axis, before any is cut off. */
 static Dim transposed_reach(Arena *arena, const Node *node, int i) {
-    Dim last_start = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[0], SPATIAL + i), -1), ints_or(node->attrs->strides, i, 1));
-    Dim last_tap = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[1], SPATIAL + i), -1), ints_or(node->attrs->dilations, i, 1));
+    Dim last_start = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[0], SPATIAL + i), -1),
+                               ints_or(node->attrs->strides, i, 1));
+    Dim last_tap = dim_scale(arena, dim_offset(arena, dim_of(node->inputs[1], SPATIAL + i), -1),
+                             ints_or(node->attrs->dilations, i, 1));
     return dim_offset(arena, dim_add(arena, last_start, last_tap), 1);
 }
 
@@ -115,7 +123,8 @@ static bool transposed_margins(Arena *arena, const Node *node, int64_t *pads, in
     const Attrs *attrs = node->attrs;
     for (int i = 0, count = attrs->shape.count; i < count; i++) {
         pads[i] = ints_or(attrs->padding, i, 0);
-        Dim surplus = dim_sub(arena, dim_offset(arena, transposed_reach(arena, node, i), -pads[i]), attrs->shape.at[i]);
+        Dim surplus =
+            dim_sub(arena, dim_offset(arena, transposed_reach(arena, node, i), -pads[i]), attrs->shape.at[i]);
         if (!dim_is_const(surplus) || surplus.constant <= -ints_or(attrs->strides, i, 1)) return false;
         pads[count + i] = max_int(surplus.constant, 0);
         extra[i] = max_int(-surplus.constant, 0);
@@ -155,7 +164,8 @@ static Value *transpose_by_folding(Builder *b, const Node *node, const Attrs *wh
     Dim taps = dim_product(arena, spatial_dims(weight));
     parts = build_reshape(b, parts, DIMS(windows.dims[0], windows.dims[1], taps, dim_of(parts, -1)));
     parts = build_reshape(b, build_swap_axes(b, parts, 2, 3), type_dims(&windows));
-    return build(b, OP_FOLD, VALUES(parts), &(Attrs){.shape = whole->shape, .strides = whole->strides, .dilations = whole->dilations});
+    return build(b, OP_FOLD, VALUES(parts),
+                 &(Attrs){.shape = whole->shape, .strides = whole->strides, .dilations = whole->dilations});
 }
 
 /* Computes all that the windows reach, and then cuts or pads that. */
@@ -170,11 +180,13 @@ static Value *lower_conv_transpose(const Target *target, const Node *node) {
         starts[SPATIAL + i] = dim_const(ints_or(whole.padding, i, 0));
         uncut.dims[SPATIAL + i] = dim_add(arena, starts[SPATIAL + i], whole.shape.at[i]);
     }
-    if (type_static_count(type_of(node->inputs[0])) == 0) return with_bias(b, node, build_zeros_like(b, node->results[0]));
+    if (type_static_count(type_of(node->inputs[0])) == 0)
+        return with_bias(b, node, build_zeros_like(b, node->results[0]));
     whole.shape.at = reach;
     whole.padding = (Ints){0};
-    Value *y = SINGLE & DTYPE_BIT(uncut.dtype) ? build(b, OP_CONV_TRANSPOSE, VALUES(node->inputs[0], node->inputs[1]), &whole)
-                                               : transpose_by_folding(b, node, &whole);
+    Value *y = SINGLE & DTYPE_BIT(uncut.dtype)
+                   ? build(b, OP_CONV_TRANSPOSE, VALUES(node->inputs[0], node->inputs[1]), &whole)
+                   : transpose_by_folding(b, node, &whole);
     if (!y) return NULL;
     Attrs cutting = {.starts = {starts, uncut.rank}, .shape = dims_of(node->results[0])};
     return with_bias(b, node, build(b, OP_SLICE, VALUES(build_fitted(b, y, type_dims(&uncut))), &cutting));
@@ -191,9 +203,11 @@ static bool pool_fits(const Target *target, const Node *node) {
         int64_t window = attrs->window.at[i], dilation = ints_or(attrs->dilations, i, 1);
         int64_t before = ints_or(attrs->padding, i, 0), after = ints_or(attrs->padding, count + i, 0);
         if (before >= window || after >= window) return false;
-        if (dilation > 1 && (target->opset < (node->op == OP_MAX_POOL ? 10 : 19) || before || after)) return false;
+        if (dilation > 1 && (target->opset < (node->op == OP_MAX_POOL ? 10 : 19) || before || after))
+            return false;
         /* And on whether a last window that starts in the padding is dropped. */
-        if (attrs->ceil_mode && after + ints_or(attrs->strides, i, 1) > (window - 1) * dilation + 1) return false;
+        if (attrs->ceil_mode && after + ints_or(attrs->strides, i, 1) > (window - 1) * dilation + 1)
+            return false;
     }
     return true;
 }
@@ -225,7 +239,8 @@ static Value *lower_adaptive_pool(const Target *target, const Node *node) {
         if (!dim_is_const(shape.at[i]) || window.at[i] % shape.at[i].constant != 0) return NULL;
         window.at[i] /= shape.at[i].constant;
     }
-    return build(b, OP_AVG_POOL, VALUES(x), &(Attrs){.window = axes_of(&window), .strides = axes_of(&window)});
+    return build(b, OP_AVG_POOL, VALUES(x),
+                 &(Attrs){.window = axes_of(&window), .strides = axes_of(&window)});
 }
 
 /* ---- Resizing */
@@ -240,20 +255,22 @@ static bool is_whole_multiple(Arena *arena, Dim large, Dim small) {
     return false;
 }
 
-/* Runtimes interpolate pictures and volumes only. They find the nearest element in floating point, which is sure
- * to be the same one only when enlarging by a whole factor. */
+/* Runtimes interpolate pictures and volumes only. They find the nearest element in floating point, which is
+ * sure to be the same one only when enlarging by a whole factor. */
 static bool resize_fits(const Target *target, const Node *node) {
     const Value *x = node->inputs[0];
     Dims shape = node->attrs->shape;
     if (rank_of(x) != SPATIAL + shape.count) return false;
-    if (interpolates(node)) return shape.count == 2 || (shape.count == 3 && attrs_mode_is(node->attrs, "linear"));
+    if (interpolates(node))
+        return shape.count == 2 || (shape.count == 3 && attrs_mode_is(node->attrs, "linear"));
     for (int i = 0; i < shape.count; i++)
         if (!is_whole_multiple(builder_arena(target->b), shape.at[i], dim_of(x, SPATIAL + i))) return false;
     return true;
 }
 
 static void emit_resize(Emitter *emitter, const Node *node) {
-    const char *x = tensor_of(emitter, node->inputs[0]), *sizes = dims_tensor(emitter, dims_of(node->results[0]));
+    const char *x = tensor_of(emitter, node->inputs[0]),
+               *sizes = dims_tensor(emitter, dims_of(node->results[0]));
     const char *nothing = NULL;
     if (emitter->opset < 13) {
         Array empty;
@@ -263,17 +280,21 @@ static void emit_resize(Emitter *emitter, const Node *node) {
     conclude(emitter, "Resize", NAMES(x, nothing, nothing, sizes));
     with_string(emitter, "mode", interpolates(node) ? node->attrs->mode : "nearest");
     with_string(emitter, "coordinate_transformation_mode",
-                !interpolates(node) ? "asymmetric" : node->attrs->align_corners ? "align_corners" : "half_pixel");
+                !interpolates(node)          ? "asymmetric"
+                : node->attrs->align_corners ? "align_corners"
+                                             : "half_pixel");
     if (!interpolates(node)) with_string(emitter, "nearest_mode", "floor");
 }
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16. */
 const Rule window_export_rules[OP_COUNT] = {
     [OP_CONV] = {"Conv", 0, SINGLE, 22, .emit = emit_conv, .lower = lower_conv},
-    [OP_CONV_TRANSPOSE] = {"ConvTranspose", 0, SINGLE, 22, .fits = conv_transpose_fits, .emit = emit_conv_transpose, .lower = lower_conv_transpose},
+    [OP_CONV_TRANSPOSE] = {"ConvTranspose", 0, SINGLE, 22, .fits = conv_transpose_fits,
+                           .emit = emit_conv_transpose, .lower = lower_conv_transpose},
     [OP_CONV_WEIGHT_GRADIENT] = {.lower = lower_conv_weight_gradient},
     [OP_MAX_POOL] = {"MaxPool", 0, FLOATS, 22, .fits = pool_fits, .emit = emit_pool},
     [OP_AVG_POOL] = {"AveragePool", 0, SINGLE, 22, .fits = pool_fits, .emit = emit_pool},
-    [OP_ADAPTIVE_AVG_POOL] = {"GlobalAveragePool", 0, SINGLE, 22, .fits = pools_globally, .lower = lower_adaptive_pool},
+    [OP_ADAPTIVE_AVG_POOL] = {"GlobalAveragePool", 0, SINGLE, 22, .fits = pools_globally,
+                              .lower = lower_adaptive_pool},
     [OP_RESIZE] = {"Resize", 11, SINGLE, 13, .fits = resize_fits, .emit = emit_resize},
 };

@@ -3,7 +3,8 @@
 
 enum { MAX_COUNT = 1 << 30 };
 
-static const Onnx__AttributeProto *among(Onnx__AttributeProto *const *attributes, size_t count, const char *name) {
+static const Onnx__AttributeProto *among(Onnx__AttributeProto *const *attributes, size_t count,
+                                         const char *name) {
     for (size_t i = 0; i < count; i++)
         if (strcmp(onnx_string(attributes[i]->name), name) == 0) return attributes[i];
     return NULL;
@@ -14,7 +15,8 @@ const Onnx__AttributeProto *find_attribute(Site *s, const char *name) {
     const Onnx__AttributeProto *own = among(s->node->attribute, s->node->n_attribute, name);
     if (!own || !*onnx_string(own->ref_attr_name)) return own;
     const Onnx__FunctionProto *function = s->scope->function;
-    if (!site_require(s, function, "attribute \"%s\" is a reference, outside any function", name)) return NULL;
+    if (!site_require(s, function, "attribute \"%s\" is a reference, outside any function", name))
+        return NULL;
     const Onnx__AttributeProto *given = find_attribute(s->scope->call, own->ref_attr_name);
     return given ? given : among(function->attribute_proto, function->n_attribute_proto, own->ref_attr_name);
 }
@@ -31,9 +33,11 @@ static OnnxAttributeType type_held(const Onnx__AttributeProto *attribute) {
     return attribute->n_strings ? ONNX_ATTRIBUTE_STRINGS : ONNX_ATTRIBUTE_INTS;
 }
 
-static const Onnx__AttributeProto *typed(Site *s, const char *name, OnnxAttributeType type, const char *noun) {
+static const Onnx__AttributeProto *typed(Site *s, const char *name, OnnxAttributeType type,
+                                         const char *noun) {
     const Onnx__AttributeProto *attribute = find_attribute(s, name);
-    bool fits = attribute && site_require(s, type_held(attribute) == type, "attribute \"%s\" must be %s", name, noun);
+    bool fits =
+        attribute && site_require(s, type_held(attribute) == type, "attribute \"%s\" must be %s", name, noun);
     return fits ? attribute : NULL;
 }
 
@@ -48,9 +52,10 @@ int64_t attribute_int(Site *s, const char *name, int64_t absent) {
 
 int64_t attribute_count(Site *s, const char *name) {
     int64_t count = attribute_int(s, name, 1);
-    bool valid = require_attribute(s, name) &&
-                 site_require(s, count >= 1 && count <= MAX_COUNT,
-                              "attribute \"%s\" is %" PRId64 ", and must lie between 1 and 2^30", name, count);
+    bool valid =
+        require_attribute(s, name) &&
+        site_require(s, count >= 1 && count <= MAX_COUNT,
+                     "attribute \"%s\" is %" PRId64 ", and must lie between 1 and 2^30", name, count);
     return valid ? count : 1;
 }
 
@@ -64,7 +69,8 @@ double attribute_real(Site *s, const char *name, double absent) {
 const char *attribute_string(Site *s, const char *name, const char *absent) {
     const Onnx__AttributeProto *attribute = typed(s, name, ONNX_ATTRIBUTE_STRING, "a string");
     if (!attribute) return absent;
-    const char *text = attribute->s.len ? arena_substring(s->arena, (char *)attribute->s.data, attribute->s.len) : "";
+    const char *text =
+        attribute->s.len ? arena_substring(s->arena, (char *)attribute->s.data, attribute->s.len) : "";
     return text ? text : absent;
 }
 
@@ -83,8 +89,9 @@ int attribute_choice(Site *s, const char *name, const char *const *choices) {
 static int64_t element_type_in(Site *s, const char *name) {
     const Onnx__AttributeProto *attribute = find_attribute(s, name);
     if (!attribute || type_held(attribute) != ONNX_ATTRIBUTE_STRING) return attribute_int(s, name, 0);
-    return attribute_choice(s, name, CHOICES("UNDEFINED", "FLOAT", "UINT8", "INT8", "UINT16", "INT16", "INT32", "INT64",
-                                             "STRING", "BOOL", "FLOAT16", "DOUBLE", "UINT32", "UINT64"));
+    return attribute_choice(s, name,
+                            CHOICES("UNDEFINED", "FLOAT", "UINT8", "INT8", "UINT16", "INT16", "INT32",
+                                    "INT64", "STRING", "BOOL", "FLOAT16", "DOUBLE", "UINT32", "UINT64"));
 }
 
 tj_dtype attribute_dtype(Site *s, const char *name, tj_dtype absent) {
@@ -92,7 +99,8 @@ tj_dtype attribute_dtype(Site *s, const char *name, tj_dtype absent) {
     tj_dtype dtype = absent;
     if (element_type && site_ok(s) && !onnx_dtype(s->importer->env, element_type, &dtype))
         env_locate(s->importer->env, "attribute \"%s\"", name);
-    return site_require(s, dtype != TJ_DTYPE_DEFAULT, "attribute \"%s\" is missing", name) ? dtype : TJ_FLOAT32;
+    return site_require(s, dtype != TJ_DTYPE_DEFAULT, "attribute \"%s\" is missing", name) ? dtype
+                                                                                           : TJ_FLOAT32;
 }
 
 int attribute_axis(Site *s, const char *name, int64_t absent, int rank) {
@@ -112,14 +120,17 @@ static Array *array_of_list(Env *env, tj_dtype dtype, size_t count, const void *
 static Array *decode_array(Site *s, const Onnx__AttributeProto *attribute) {
     Env *env = s->importer->env;
     OnnxAttributeType type = type_held(attribute);
-    if (type == ONNX_ATTRIBUTE_TENSOR && attribute->t) return array_of_tensor(&s->importer->tensors, attribute->t);
+    if (type == ONNX_ATTRIBUTE_TENSOR && attribute->t)
+        return array_of_tensor(&s->importer->tensors, attribute->t);
     if (type == ONNX_ATTRIBUTE_SPARSE_TENSOR && attribute->sparse_tensor)
         return array_of_sparse_tensor(&s->importer->tensors, attribute->sparse_tensor);
     if (type == ONNX_ATTRIBUTE_FLOAT) return array_from(env, TJ_FLOAT32, 0, NULL, &attribute->f);
     if (type == ONNX_ATTRIBUTE_INT) return array_from(env, TJ_INT64, 0, NULL, &attribute->i);
-    if (type == ONNX_ATTRIBUTE_FLOATS) return array_of_list(env, TJ_FLOAT32, attribute->n_floats, attribute->floats);
+    if (type == ONNX_ATTRIBUTE_FLOATS)
+        return array_of_list(env, TJ_FLOAT32, attribute->n_floats, attribute->floats);
     if (type == ONNX_ATTRIBUTE_INTS) return array_of_list(env, TJ_INT64, attribute->n_ints, attribute->ints);
-    if (type == ONNX_ATTRIBUTE_STRING || type == ONNX_ATTRIBUTE_STRINGS) site_refuse(s, "strings are not supported");
+    if (type == ONNX_ATTRIBUTE_STRING || type == ONNX_ATTRIBUTE_STRINGS)
+        site_refuse(s, "strings are not supported");
     site_require(s, false, "it holds no numbers");
     return NULL;
 }
@@ -134,5 +145,6 @@ Array *attribute_array(Site *s, const char *name) {
 
 const Onnx__GraphProto *attribute_graph(Site *s, const char *name) {
     const Onnx__AttributeProto *attribute = typed(s, name, ONNX_ATTRIBUTE_GRAPH, "a graph");
-    return site_require(s, attribute && attribute->g, "attribute \"%s\" is missing", name) ? attribute->g : NULL;
+    return site_require(s, attribute && attribute->g, "attribute \"%s\" is missing", name) ? attribute->g
+                                                                                           : NULL;
 }

@@ -1,7 +1,7 @@
 /* ONNX passes axes, shapes and modes as tensors, where the graph wants attributes. This file works out such a
- * value during the import: from constants if it can, else from the examples, and then a guard holds it. The guard
- * is on the value that was used and not on the arguments behind it, so one import serves every call that agrees
- * on that value. */
+ * value during the import: from constants if it can, else from the examples, and then a guard holds it. The
+ * guard is on the value that was used and not on the arguments behind it, so one import serves every call
+ * that agrees on that value. */
 #include "serialize/onnx/import/importer.h"
 
 enum {
@@ -27,7 +27,8 @@ static bool survey_meet(Survey *survey, Availability availability) {
 
 static bool survey_symbol(void *user, const char *name) {
     Survey *survey = user;
-    if (map_get_string(&survey->importer->argument_symbols, name)) return survey_meet(survey, KNOWN_FROM_EXAMPLES);
+    if (map_get_string(&survey->importer->argument_symbols, name))
+        return survey_meet(survey, KNOWN_FROM_EXAMPLES);
     const Value *scalar = map_get_string(&survey->importer->bound_sizes, name);
     return scalar ? survey_value(survey, scalar) : survey_meet(survey, KNOWN_WHEN_RUNNING);
 }
@@ -35,9 +36,11 @@ static bool survey_symbol(void *user, const char *name) {
 static Availability work_out_availability(Importer *importer, const Value *value, int depth) {
     const Node *node = value->node;
     if (value_as_array(value)) return KNOWN_NOW;
-    if (depth > MAX_KNOWN_DEPTH || type_static_count(&value->type) > MAX_KNOWN_ELEMENTS) return KNOWN_WHEN_RUNNING;
+    if (depth > MAX_KNOWN_DEPTH || type_static_count(&value->type) > MAX_KNOWN_ELEMENTS)
+        return KNOWN_WHEN_RUNNING;
     if (!node) {
-        if (value->block != importer->graph->body || value == importer->random_state) return KNOWN_WHEN_RUNNING;
+        if (value->block != importer->graph->body || value == importer->random_state)
+            return KNOWN_WHEN_RUNNING;
         return importer->sources.at[value->index].initializer ? KNOWN_NOW : KNOWN_FROM_EXAMPLES;
     }
     if (node->block_count) return KNOWN_WHEN_RUNNING;
@@ -86,8 +89,8 @@ static Array *evaluate(Evaluation *evaluation, const Value *value);
 static bool ask_for_examples(Evaluation *evaluation, const char *noun, const char *name) {
     Importer *importer = evaluation->importer;
     if (!env_failed(importer->env)) importer->report.needs_examples = true;
-    return env_fail(importer->env, TJ_ERROR_ARGUMENT, "%s depends on %s \"%.200s\", which must be given first",
-                    evaluation->role, noun, name);
+    return env_fail(importer->env, TJ_ERROR_ARGUMENT,
+                    "%s depends on %s \"%.200s\", which must be given first", evaluation->role, noun, name);
 }
 
 static bool evaluate_symbol(void *user, const char *name, Dim *size) {
@@ -109,7 +112,8 @@ static Array *evaluate_port(Evaluation *evaluation, const Value *port) {
         source.initializer->baked = true;
         return source.initializer->array;
     }
-    if (!source.example) ask_for_examples(evaluation, "the value of input", importer->graph->inputs.at[port->index].name);
+    if (!source.example)
+        ask_for_examples(evaluation, "the value of input", importer->graph->inputs.at[port->index].name);
     return source.example;
 }
 
@@ -141,8 +145,8 @@ static Array *evaluate(Evaluation *evaluation, const Value *value) {
     if (!value->node) return evaluate_port(evaluation, value);
     if (!map_get_pointer(&importer->evaluated, value)) {
         if (++evaluation->depth > 2 * MAX_KNOWN_DEPTH)
-            env_fail(importer->env, TJ_ERROR_LIMIT, "%s is computed by a chain of over %d ops", evaluation->role,
-                     2 * MAX_KNOWN_DEPTH);
+            env_fail(importer->env, TJ_ERROR_LIMIT, "%s is computed by a chain of over %d ops",
+                     evaluation->role, 2 * MAX_KNOWN_DEPTH);
         else
             evaluate_node(evaluation, value->node);
         evaluation->depth--;
@@ -207,7 +211,8 @@ Array *known_array(Site *s, Value *value, const char *role) {
 Ints known_ints(Site *s, Value *value, const char *role) {
     if (type_static_count(type_of(value)) == 0) return (Ints){0};
     const Array *array = known_array(s, value, role);
-    if (!array || !site_require(s, array->count <= MAX_KNOWN_ELEMENTS, "%s has too many items", role)) return (Ints){0};
+    if (!array || !site_require(s, array->count <= MAX_KNOWN_ELEMENTS, "%s has too many items", role))
+        return (Ints){0};
     int64_t *items = ARENA_NEW(s->arena, int64_t, array->count);
     if (!items) return (Ints){0};
     for (int64_t i = 0; i < array->count; i++)
@@ -254,7 +259,8 @@ bool assume_equal(Site *s, Dim left, Dim right, bool usually) {
     int64_t value = 0;
     bool equal = usually;
     if (importer->has_examples && availability_of_dim(s, difference) != KNOWN_WHEN_RUNNING &&
-        dim_evaluate(importer->env, difference, evaluate_symbol, &(Evaluation){importer, "an extent"}, &value))
+        dim_evaluate(importer->env, difference, evaluate_symbol, &(Evaluation){importer, "an extent"},
+                     &value))
         equal = value == 0;
     guard_relation(s, left, equal ? RELATION_EQUAL : RELATION_NOT_EQUAL, right,
                    equal ? "these extents were taken to be equal" : "these extents were taken to differ");
@@ -297,7 +303,8 @@ static Dims dims_in(Site *s, Value *value, const char *role, Dim (*bind)(Site *s
     Dims dims;
     if (folded_dims(s, value, &dims)) return dims;
     int64_t count = known_extent(s, dim_product(s->arena, dims_of(value)), role);
-    if (count > MAX_BOUND_SIZES) site_refuse(s, "%s has over %d items that are not constants", role, MAX_BOUND_SIZES);
+    if (count > MAX_BOUND_SIZES)
+        site_refuse(s, "%s has over %d items that are not constants", role, MAX_BOUND_SIZES);
     Value *list = build_reshape(s->b, build_cast(s->b, value, TJ_INT64), DIMS(dim_const(count)));
     Dim *items = list ? ARENA_NEW(s->arena, Dim, count) : NULL;
     for (int i = 0; items && i < count; i++)
@@ -308,8 +315,8 @@ static Dims dims_in(Site *s, Value *value, const char *role, Dim (*bind)(Site *s
 Dims extents_in(Site *s, Value *value, const char *role) {
     Dims dims = dims_in(s, value, role, bind_scalar);
     for (int i = 0; i < dims.count; i++)
-        if (!site_require(s, !dim_is_const(dims.at[i]) || dims.at[i].constant >= 0, "%s cannot be negative: %s", role,
-                          dims_label(dims).text))
+        if (!site_require(s, !dim_is_const(dims.at[i]) || dims.at[i].constant >= 0,
+                          "%s cannot be negative: %s", role, dims_label(dims).text))
             return (Dims){0};
     return dims;
 }

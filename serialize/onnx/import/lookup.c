@@ -1,5 +1,5 @@
-/* From a node's domain and type to the function or table row that translates it, and the survey that lists, before
- * anything is built, all that has neither. */
+/* From a node's domain and type to the function or table row that translates it, and the survey that lists,
+ * before anything is built, all that has neither. */
 #include "serialize/onnx/import/importer.h"
 
 #include <limits.h>
@@ -48,7 +48,8 @@ static int64_t imported_version(Opsets opsets, const char *domain) {
 }
 
 Opsets function_opsets(const Importer *importer, const Onnx__FunctionProto *function) {
-    if (function && function->n_opset_import) return (Opsets){function->opset_import, function->n_opset_import};
+    if (function && function->n_opset_import)
+        return (Opsets){function->opset_import, function->n_opset_import};
     return (Opsets){importer->proto->opset_import, importer->proto->n_opset_import};
 }
 
@@ -57,7 +58,8 @@ Callee find_callee(Importer *importer, const Onnx__NodeProto *node, Opsets opset
                      .opset = imported_version(opsets, canonical_domain(node->domain))};
     callee.function = map_get_string(&importer->functions, callee.name);
     const Operator *row = map_get_string(&importer->operators, callee.name);
-    if (!callee.function && row && callee.opset >= row->since && callee.opset <= NEWEST_OPSET) callee.row = row;
+    if (!callee.function && row && callee.opset >= row->since && callee.opset <= NEWEST_OPSET)
+        callee.row = row;
     return callee;
 }
 
@@ -72,7 +74,8 @@ static bool lists_word(const char *words, const char *word) {
 bool check_attribute_names(Site *s, const Operator *row) {
     for (size_t i = 0; i < s->node->n_attribute; i++) {
         const char *name = onnx_string(s->node->attribute[i]->name);
-        if (!lists_word(row->attributes, name) && strcmp(name, "consumed_inputs") != 0 && strncmp(name, "__", 2) != 0)
+        if (!lists_word(row->attributes, name) && strcmp(name, "consumed_inputs") != 0 &&
+            strncmp(name, "__", 2) != 0)
             site_refuse(s, "attribute \"%.100s\" is not supported", name);
     }
     return site_ok(s);
@@ -144,8 +147,9 @@ bool check_operators(Importer *importer) {
     const Onnx__GraphProto *graph = importer->proto->graph;
     Opsets opsets = function_opsets(importer, NULL);
     if (imported_version(opsets, "") > NEWEST_OPSET)
-        return env_fail(importer->env, TJ_ERROR_UNSUPPORTED, "opset %" PRId64 " is not supported; the newest is %d",
-                        imported_version(opsets, ""), NEWEST_OPSET);
+        return env_fail(importer->env, TJ_ERROR_UNSUPPORTED,
+                        "opset %" PRId64 " is not supported; the newest is %d", imported_version(opsets, ""),
+                        NEWEST_OPSET);
     count_nodes(&census, graph->node, graph->n_node, opsets);
     for (int i = 0; i < census.functions.count; i++) {
         const Onnx__FunctionProto *function = census.functions.at[i];

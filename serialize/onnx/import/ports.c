@@ -49,12 +49,15 @@ static bool match_argument(Signature *signature, const ImportArgument *given) {
     Env *env = signature->importer->env;
     for (int i = 0; i < signature->count; i++) {
         Argument *argument = &signature->arguments[i];
-        if (given->name ? strcmp(given->name, argument->name) != 0 : argument->given || argument->has_default) continue;
-        if (argument->given) return env_fail(env, TJ_ERROR_ARGUMENT, "input \"%.200s\" is given twice", given->name);
+        if (given->name ? strcmp(given->name, argument->name) != 0 : argument->given || argument->has_default)
+            continue;
+        if (argument->given)
+            return env_fail(env, TJ_ERROR_ARGUMENT, "input \"%.200s\" is given twice", given->name);
         argument->given = given;
         return true;
     }
-    if (given->name) return env_fail(env, TJ_ERROR_ARGUMENT, "the model has no input \"%.200s\"", given->name);
+    if (given->name)
+        return env_fail(env, TJ_ERROR_ARGUMENT, "the model has no input \"%.200s\"", given->name);
     return env_fail(env, TJ_ERROR_ARGUMENT, "more inputs are given than the model has");
 }
 
@@ -62,7 +65,8 @@ static bool match_options(Signature *signature) {
     const ImportOptions *options = signature->importer->options;
     for (int named = 1; named >= 0; named--)
         for (int i = 0; i < options->argument_count; i++)
-            if ((options->arguments[i].name != NULL) == named && !match_argument(signature, &options->arguments[i]))
+            if ((options->arguments[i].name != NULL) == named &&
+                !match_argument(signature, &options->arguments[i]))
                 return false;
     return true;
 }
@@ -109,7 +113,8 @@ static int rank_from_options(Signature *signature, const Argument *argument) {
     if (argument->given && argument->given->example) return argument->given->example->rank;
     if (signature->rank_may_be_unknown) return 1;
     signature->importer->report.needs_examples = true;
-    env_fail(signature->importer->env, TJ_ERROR_ARGUMENT, "the model leaves its rank open, so it must be given first");
+    env_fail(signature->importer->env, TJ_ERROR_ARGUMENT,
+             "the model leaves its rank open, so it must be given first");
     return 0;
 }
 
@@ -118,16 +123,18 @@ static bool declared_type(Signature *signature, const Argument *argument, Type *
     const Onnx__TypeProto *declared = argument->declared->type;
     const Onnx__TensorShapeProto *shape = declared_shape(argument);
     if (!declared || !declared->tensor_type)
-        return env_fail(importer->env, TJ_ERROR_UNSUPPORTED, "it is not a tensor; sequences, maps and optionals "
-                                                             "are not supported as inputs");
+        return env_fail(importer->env, TJ_ERROR_UNSUPPORTED,
+                        "it is not a tensor; sequences, maps and optionals "
+                        "are not supported as inputs");
     if (!onnx_dtype(importer->env, declared->tensor_type->elem_type, &type->dtype)) return false;
     if (shape && shape->n_dim > TJ_MAX_RANK)
-        return env_fail(importer->env, TJ_ERROR_LIMIT, "it has %zu axes, and at most %d are supported", shape->n_dim,
-                        TJ_MAX_RANK);
+        return env_fail(importer->env, TJ_ERROR_LIMIT, "it has %zu axes, and at most %d are supported",
+                        shape->n_dim, TJ_MAX_RANK);
     int64_t fixed[TJ_MAX_RANK], count;
     type->rank = shape ? (int)shape->n_dim : rank_from_options(signature, argument);
     for (int axis = 0; axis < type->rank; axis++) {
-        type->dims[axis] = shape ? declared_extent(signature, shape->dim[axis]) : graph_fresh_symbol(importer->graph, "n");
+        type->dims[axis] =
+            shape ? declared_extent(signature, shape->dim[axis]) : graph_fresh_symbol(importer->graph, "n");
         fixed[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : 1;
     }
     return !env_failed(importer->env) && shape_count(importer->env, type->rank, fixed, &count);
@@ -137,8 +144,8 @@ static bool check_fit(Env *env, const Type *given, const Type *declared) {
     bool fits = given->dtype == declared->dtype && given->rank == declared->rank;
     for (int axis = 0; fits && axis < given->rank; axis++)
         fits = !dim_is_const(declared->dims[axis]) || dim_equal(given->dims[axis], declared->dims[axis]);
-    return fits || env_fail(env, TJ_ERROR_ARGUMENT, "it is given as %s, and the model takes %s", type_label(given).text,
-                            type_label(declared).text);
+    return fits || env_fail(env, TJ_ERROR_ARGUMENT, "it is given as %s, and the model takes %s",
+                            type_label(given).text, type_label(declared).text);
 }
 
 static void note_symbols(Importer *importer, const Type *type, const Array *example) {
@@ -154,7 +161,8 @@ static Value *add_argument(Signature *signature, const Argument *argument) {
     Importer *importer = signature->importer;
     ImportArgument given = argument->given ? *argument->given : (ImportArgument){0};
     Type type = {0}, shown = given.example ? type_of_array(given.example) : type;
-    if (!declared_type(signature, argument, &type) || (given.type && !check_fit(importer->env, given.type, &type)))
+    if (!declared_type(signature, argument, &type) ||
+        (given.type && !check_fit(importer->env, given.type, &type)))
         return NULL;
     if (given.type) type = *given.type;
     if (given.example && !check_fit(importer->env, &shown, &type)) return NULL;
@@ -198,7 +206,8 @@ static Value *constant_at_start(Graph *graph, Array *array) {
 /* Two subgraphs may each have an initializer of one name. */
 static const char *free_weight_name(Importer *importer, const char *wanted) {
     const char *name = *wanted ? wanted : "weight";
-    for (int suffix = importer->sources.count; name && map_get_string(&importer->weight_names, name); suffix++)
+    for (int suffix = importer->sources.count; name && map_get_string(&importer->weight_names, name);
+         suffix++)
         name = arena_format(&importer->arena, "%s.%d", wanted, suffix);
     return name && map_put_string(&importer->arena, &importer->weight_names, name, importer) ? name : NULL;
 }
@@ -216,8 +225,8 @@ Value *initializer_value(Importer *importer, Initializer *initializer) {
         return initializer->value = constant_at_start(importer->graph, array);
     Type type = type_of_array(array);
     initializer->name = free_weight_name(importer, initializer->name);
-    return initializer->value = add_port(importer, is_float ? PORT_PARAMETER : PORT_BUFFER, initializer->name, &type,
-                                         (PortSource){initializer});
+    return initializer->value = add_port(importer, is_float ? PORT_PARAMETER : PORT_BUFFER, initializer->name,
+                                         &type, (PortSource){initializer});
 }
 
 bool finish_weights(Importer *importer, Model *model) {
@@ -236,6 +245,7 @@ bool finish_weights(Importer *importer, Model *model) {
     if (env_failed(importer->env)) return false;
     graph_apply_replacements(graph);
     for (int i = importer->sources.count - 1; i >= 0; i--)
-        if (importer->sources.at[i].initializer && importer->sources.at[i].initializer->baked) graph_remove_input(graph, i);
+        if (importer->sources.at[i].initializer && importer->sources.at[i].initializer->baked)
+            graph_remove_input(graph, i);
     return true;
 }

@@ -1,5 +1,5 @@
-/* The walk over a model's nodes: names and their scopes, subgraphs, the bodies of loops, and functions, which are
- * inlined. */
+/* The walk over a model's nodes: names and their scopes, subgraphs, the bodies of loops, and functions, which
+ * are inlined. */
 #include "serialize/onnx/import/importer.h"
 
 bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item) {
@@ -61,15 +61,19 @@ static bool is_running(const Scope *scope, const Onnx__FunctionProto *function) 
 
 static void inline_function(Site *s, const Onnx__FunctionProto *function) {
     Importer *importer = s->importer;
-    Scope scope = {.opsets = function_opsets(importer, function), .function = function, .call = s,
+    Scope scope = {.opsets = function_opsets(importer, function),
+                   .function = function,
+                   .call = s,
                    .depth = s->scope->depth + 1};
     if (!site_require(s, !is_running(s->scope, function), "the function calls itself") || !check_depth(s) ||
-        !site_require(s, (size_t)s->input_count <= function->n_input && (size_t)s->output_count <= function->n_output,
-                      "the function has %zu inputs and %zu outputs, and the node has %d and %d", function->n_input,
-                      function->n_output, s->input_count, s->output_count))
+        !site_require(
+            s, (size_t)s->input_count <= function->n_input && (size_t)s->output_count <= function->n_output,
+            "the function has %zu inputs and %zu outputs, and the node has %d and %d", function->n_input,
+            function->n_output, s->input_count, s->output_count))
         return;
     for (size_t i = 0; i < function->n_input; i++)
-        scope_define(importer, &scope, function->input[i], has_operand(s, (int)i) ? s->inputs[i] : (Item *)&left_out);
+        scope_define(importer, &scope, function->input[i],
+                     has_operand(s, (int)i) ? s->inputs[i] : (Item *)&left_out);
     translate_nodes(importer, &scope, function->node, function->n_node);
     for (int i = 0; i < s->output_count && site_ok(s); i++)
         if (wants_output(s, i)) s->outputs[i] = scope_item(importer, &scope, function->output[i]);
@@ -90,7 +94,8 @@ static void define_outputs(Site *s) {
         if (!wants_output(s, i)) continue;
         Item *item = s->outputs[i];
         if (!site_require(s, item, "the operator has no output %d here", i)) return;
-        if (item->value && !item->value->name) value_set_name(s->importer->graph, item->value, s->node->output[i]);
+        if (item->value && !item->value->name)
+            value_set_name(s->importer->graph, item->value, s->node->output[i]);
         scope_define(s->importer, s->scope, s->node->output[i], item);
     }
 }
@@ -105,8 +110,9 @@ static void translate_node(Site *s) {
         site_refuse(s, "the operator is not supported");
     } else if (check_attribute_names(s, callee.row) &&
                site_require(s, s->output_count > 0, "it has no output") &&
-               site_require(s, s->input_count <= callee.row->most_inputs, "it has %d inputs, and takes at most %d",
-                            s->input_count, callee.row->most_inputs)) {
+               site_require(s, s->input_count <= callee.row->most_inputs,
+                            "it has %d inputs, and takes at most %d", s->input_count,
+                            callee.row->most_inputs)) {
         s->opset = (int)callee.opset;
         s->variant = callee.row->variant;
         set_output(s, 0, callee.row->translate(s));
@@ -124,8 +130,8 @@ static const char *place_of(Arena *arena, const Onnx__NodeProto *node, size_t in
 static bool charge_nodes(Importer *importer, size_t count) {
     importer->translated_nodes += count + 1;
     return importer->translated_nodes <= MAX_TRANSLATED_NODES ||
-           env_fail(importer->env, TJ_ERROR_LIMIT, "the model has over %d nodes once its functions are inlined",
-                    MAX_TRANSLATED_NODES);
+           env_fail(importer->env, TJ_ERROR_LIMIT,
+                    "the model has over %d nodes once its functions are inlined", MAX_TRANSLATED_NODES);
 }
 
 bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
@@ -136,7 +142,8 @@ bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *n
         const char *place = place_of(builder_arena(b), nodes[i], i);
         if (!place) break;
         b->origin.place = place;
-        translate_node(&(Site){importer, b, &importer->arena, scope, nodes[i], .input_count = (int)nodes[i]->n_input,
+        translate_node(&(Site){importer, b, &importer->arena, scope, nodes[i],
+                               .input_count = (int)nodes[i]->n_input,
                                .output_count = (int)nodes[i]->n_output});
         if (!builder_ok(b)) env_locate(importer->env, "%s", place);
     }
@@ -200,7 +207,8 @@ Node *repeat_step(Site *s, Dim trips, Values initial, int result_count, LoopStep
     LoopBody body;
     if (body_begin(s, &body, types, initial.count)) step(s, user, body.trip, body.carried, results);
     for (int i = 0; i < initial.count; i++)
-        if (rank_of(results[i]) == types[i].rank) results[i] = build_reshape(s->b, results[i], type_dims(&types[i]));
+        if (rank_of(results[i]) == types[i].rank)
+            results[i] = build_reshape(s->b, results[i], type_dims(&types[i]));
     body_end(s, &body, always, (Values){results, result_count});
     return site_ok(s) ? build_loop(s->b, build_size(s->b, trips), always, initial, body.block) : NULL;
 }

@@ -1,6 +1,6 @@
-/* If and Loop. Each becomes a node with blocks where it can. ONNX allows more than the graph does: branches that
- * differ in rank, loops that build sequences or choose axes by their counter. Such a node is decided or unrolled
- * during the import instead, which takes its conditions being known. */
+/* If and Loop. Each becomes a node with blocks where it can. ONNX allows more than the graph does: branches
+ * that differ in rank, loops that build sequences or choose axes by their counter. Such a node is decided or
+ * unrolled during the import instead, which takes its conditions being known. */
 #include "serialize/onnx/import/importer.h"
 
 #include "ir/control.h"
@@ -11,14 +11,17 @@ enum { MOST_UNROLLED_TRIPS = 4096 };
 static bool take_failure(Site *s, tj_error *failure) {
     Importer *importer = s->importer;
     *failure = importer->env->error;
-    if (failure->status == TJ_ERROR_MEMORY || failure->status == TJ_ERROR_LIMIT || importer->report.needs_examples) return false;
+    if (failure->status == TJ_ERROR_MEMORY || failure->status == TJ_ERROR_LIMIT ||
+        importer->report.needs_examples)
+        return false;
     env_clear(importer->env);
     return true;
 }
 
 /* The truth of a condition that is needed because of `failure`, which is reported if it cannot be had. */
 static bool decide(Site *s, Value *condition, const tj_error *failure) {
-    if (site_ok(s) && availability_of(s, condition) == KNOWN_WHEN_RUNNING) env_fail(s->importer->env, failure->status, "%s", failure->message);
+    if (site_ok(s) && availability_of(s, condition) == KNOWN_WHEN_RUNNING)
+        env_fail(s->importer->env, failure->status, "%s", failure->message);
     return known_int(s, condition, "the condition") != 0;
 }
 
@@ -31,7 +34,8 @@ static void set_outputs(Site *s, const Node *node) {
 
 static Item **translate_branch(Site *s, bool taken) {
     const Onnx__GraphProto *graph = attribute_graph(s, taken ? "then_branch" : "else_branch");
-    if (!graph || !require_length(s, "a branch's list of outputs", (int)graph->n_output, s->output_count)) return NULL;
+    if (!graph || !require_length(s, "a branch's list of outputs", (int)graph->n_output, s->output_count))
+        return NULL;
     return translate_subgraph(s, graph, NULL, 0);
 }
 
@@ -84,8 +88,8 @@ static Item *scalar_item(Site *s, Value *scalar, const Onnx__ValueInfoProto *dec
     return item_new(s, (Item){.value = is_vector ? build_unsqueeze(s->b, scalar, 0) : scalar});
 }
 
-/* `state` holds two spare items and then the carried ones. Gives the results, and whether to go on. A loop without
- * a condition ignores its body's. */
+/* `state` holds two spare items and then the carried ones. Gives the results, and whether to go on. A loop
+ * without a condition ignores its body's. */
 static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **state, Value **go) {
     Value *running = build_int(s->b, TJ_BOOL, true);
     state[0] = scalar_item(s, trip, loop->body->input[0]);
@@ -96,16 +100,19 @@ static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **stat
     return outputs + 1;
 }
 
-/* A stacked value must have one shape. Where its extents are worked out anew on each trip, those that the body
- * declares stand in, and the reshape checks them. */
+/* A stacked value must have one shape. Where its extents are worked out anew on each trip, those that the
+ * body declares stand in, and the reshape checks them. */
 static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProto *declared) {
     const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
     if (!type || !type->shape || type->shape->n_dim != (size_t)rank_of(x)) return x;
     Type shape = *type_of(x);
     for (int axis = 0; axis < shape.rank; axis++) {
         const Onnx__TensorShapeProto__Dimension *dimension = type->shape->dim[axis];
-        if (!dimension->has_dim_value || dimension->dim_value < 0 || !dim_is_local(shape.dims[axis], s->b->block)) continue;
-        require_size(s, shape.dims[axis], RELATION_EQUAL, dim_const(dimension->dim_value), "a scan output must have its declared shape");
+        if (!dimension->has_dim_value || dimension->dim_value < 0 ||
+            !dim_is_local(shape.dims[axis], s->b->block))
+            continue;
+        require_size(s, shape.dims[axis], RELATION_EQUAL, dim_const(dimension->dim_value),
+                     "a scan output must have its declared shape");
         shape.dims[axis] = dim_const(dimension->dim_value);
     }
     return build_reshape(s->b, x, type_dims(&shape));
@@ -121,7 +128,8 @@ static Block *body_as_block(Site *s, const Loop *loop, const Type *types) {
         Item **items = translate_trip(s, loop, body.trip, state, &go);
         for (int i = 0; items && i < loop->results; i++) {
             results[i] = item_tensor(s, items[i]);
-            if (i >= loop->carried && results[i]) results[i] = with_declared_extents(s, results[i], loop->body->output[1 + i]);
+            if (i >= loop->carried && results[i])
+                results[i] = with_declared_extents(s, results[i], loop->body->output[1 + i]);
         }
     }
     body_end(s, &body, go, (Values){results, loop->results});
@@ -158,13 +166,18 @@ static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
     Item **state = ARENA_NEW(s->arena, Item *, LOOP_INPUTS + loop->carried);
     ValueVec *stacks = ARENA_NEW(s->arena, ValueVec, loop->results);
     Value *go = loop->go;
-    for (int i = 0; i < loop->carried && site_require(s, has_operand(s, LOOP_INPUTS + i), "a carried value is missing"); i++)
+    for (int i = 0;
+         i < loop->carried && site_require(s, has_operand(s, LOOP_INPUTS + i), "a carried value is missing");
+         i++)
         state[LOOP_INPUTS + i] = s->inputs[LOOP_INPUTS + i];
     for (int64_t trip = 0; site_ok(s); trip++) {
         Value *counter = build_int(b, TJ_INT64, trip);
-        if (!decide(s, build_binary(b, OP_LESS, counter, loop->most_trips), failure) || !decide(s, go, failure)) break;
+        if (!decide(s, build_binary(b, OP_LESS, counter, loop->most_trips), failure) ||
+            !decide(s, go, failure))
+            break;
         if (trip == MOST_UNROLLED_TRIPS)
-            env_fail(builder_env(b), TJ_ERROR_LIMIT, "it has over %d trips, and must be unrolled: %s", MOST_UNROLLED_TRIPS, failure->message);
+            env_fail(builder_env(b), TJ_ERROR_LIMIT, "it has over %d trips, and must be unrolled: %s",
+                     MOST_UNROLLED_TRIPS, failure->message);
         Item **items = translate_trip(s, loop, counter, state, &go);
         for (int i = 0; items && i < loop->results; i++)
             if (i < loop->carried)
@@ -176,15 +189,22 @@ static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
         if (i < loop->carried)
             s->outputs[i] = state[LOOP_INPUTS + i];
         else
-            set_output(s, i, stacks[i].count ? stack_values(s, (Values){stacks[i].at, stacks[i].count}, 0) : empty_stack(s, loop->body->output[1 + i]));
+            set_output(s, i,
+                       stacks[i].count ? stack_values(s, (Values){stacks[i].at, stacks[i].count}, 0)
+                                       : empty_stack(s, loop->body->output[1 + i]));
 }
 
 Value *translate_loop(Site *s) {
-    Loop loop = {.body = attribute_graph(s, "body"), .carried = (int)max_int(s->input_count - LOOP_INPUTS, 0)};
-    if (!loop.body || !require_length(s, "the body's list of inputs", (int)loop.body->n_input, LOOP_INPUTS + loop.carried)) return NULL;
+    Loop loop = {.body = attribute_graph(s, "body"),
+                 .carried = (int)max_int(s->input_count - LOOP_INPUTS, 0)};
+    if (!loop.body ||
+        !require_length(s, "the body's list of inputs", (int)loop.body->n_input, LOOP_INPUTS + loop.carried))
+        return NULL;
     loop.results = (int)loop.body->n_output - 1;
-    site_require(s, loop.results >= loop.carried && loop.results >= s->output_count, "the body has too few outputs");
-    site_require(s, has_operand(s, 0) || has_operand(s, 1), "it has neither a trip count nor a condition, and would never end");
+    site_require(s, loop.results >= loop.carried && loop.results >= s->output_count,
+                 "the body has too few outputs");
+    site_require(s, has_operand(s, 0) || has_operand(s, 1),
+                 "it has neither a trip count nor a condition, and would never end");
     loop.most_trips = has_operand(s, 0) ? as_scalar(s, operand(s, 0)) : build_int(s->b, TJ_INT64, INT64_MAX);
     loop.go = has_operand(s, 1) ? as_scalar(s, operand(s, 1)) : build_int(s->b, TJ_BOOL, true);
     if (!site_ok(s)) return NULL;

@@ -9,13 +9,16 @@ static void read_list(Site *s, const char *name, int count, int64_t least, int64
     for (int i = 0; i < count && site_ok(s); i++) {
         items[i] = ints_or(given, i, least);
         site_require(s, items[i] >= least && items[i] <= MAX_WINDOW_ITEM,
-                     "%s holds %" PRId64 ", and must lie between %" PRId64 " and 2^30", name, items[i], least);
+                     "%s holds %" PRId64 ", and must lie between %" PRId64 " and 2^30", name, items[i],
+                     least);
     }
 }
 
 bool read_window(Site *s, Dims size, Window *window) {
     *window = (Window){.count = size.count};
-    if (!site_require(s, size.count >= 1 && size.count <= MAX_SPATIAL_AXES, "the window has %d axes", size.count)) return false;
+    if (!site_require(s, size.count >= 1 && size.count <= MAX_SPATIAL_AXES, "the window has %d axes",
+                      size.count))
+        return false;
     for (int i = 0; i < size.count; i++) {
         window->size[i] = known_extent(s, size.at[i], "the size of the window");
         site_require(s, window->size[i] >= 1 && window->size[i] <= MAX_WINDOW_ITEM, "the window cannot be %s",
@@ -27,7 +30,8 @@ bool read_window(Site *s, Dims size, Window *window) {
     read_list(s, "strides", size.count, 1, window->strides);
     read_list(s, "dilations", size.count, 1, window->dilations);
     if (*attribute_string(s, "auto_pad", ""))
-        window->auto_pad = attribute_choice(s, "auto_pad", CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
+        window->auto_pad =
+            attribute_choice(s, "auto_pad", CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
     if (window->auto_pad == PAD_EXPLICIT) read_list(s, "pads", 2 * size.count, 0, window->padding);
     return site_ok(s);
 }
@@ -47,8 +51,11 @@ void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *be
     *after = dim_const(window->padding[window->count + axis]);
     if (window->auto_pad < PAD_SAME_UPPER) return;
     int64_t stride = window->strides[axis];
-    Dim last_start = dim_scale(arena, dim_offset(arena, dim_ceil_div(arena, extent, dim_const(stride)), -1), stride);
-    Dim total = dim_max(arena, dim_sub(arena, dim_offset(arena, last_start, window_span(window, axis)), extent), dim_const(0));
+    Dim last_start =
+        dim_scale(arena, dim_offset(arena, dim_ceil_div(arena, extent, dim_const(stride)), -1), stride);
+    Dim total =
+        dim_max(arena, dim_sub(arena, dim_offset(arena, last_start, window_span(window, axis)), extent),
+                dim_const(0));
     *before = leading_half(s, window, total);
     *after = dim_sub(arena, total, *before);
 }
@@ -66,7 +73,8 @@ Attrs window_attrs(const Window *window) {
 }
 
 static bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window) {
-    return require_rank(s, "the input", x, 3, TJ_MAX_RANK) && require_rank(s, "the weight", weight, rank_of(x), rank_of(x)) &&
+    return require_rank(s, "the input", x, 3, TJ_MAX_RANK) &&
+           require_rank(s, "the weight", weight, rank_of(x), rank_of(x)) &&
            read_window(s, dims_between(dims_of(weight), 2, rank_of(weight)), window);
 }
 
@@ -128,12 +136,15 @@ Value *translate_conv_transpose(Site *s) {
 
 Value *translate_causal_conv(Site *s) {
     Builder *b = s->b;
-    Value *x = operand(s, 0), *weight = operand(s, 1), *bias = optional_operand(s, 2), *past = optional_operand(s, 3);
+    Value *x = operand(s, 0), *weight = operand(s, 1), *bias = optional_operand(s, 2),
+          *past = optional_operand(s, 3);
     bool activates = attribute_choice(s, "activation", CHOICES("none", "silu", "swish"));
     if (!require_rank(s, "the input", x, 3, 3) || !require_rank(s, "the weight", weight, 3, 3)) return NULL;
     Dim kept = dim_offset(s->arena, dim_of(weight, 2), -1);
     Value *padded = past ? build_concat(b, VALUES(past, x), 2) : pad_axis(s, x, 2, kept, dim_const(0), NULL);
-    if (past) require_size(s, dim_of(past, 2), RELATION_EQUAL, kept, "the state must be one shorter than the kernel");
+    if (past)
+        require_size(s, dim_of(past, 2), RELATION_EQUAL, kept,
+                     "the state must be one shorter than the kernel");
     set_output(s, 1, build_narrow(b, padded, 2, dim_of(x, 2), kept));
     Attrs attrs = {.groups = known_extent(s, dim_of(weight, 0), "the number of channels")};
     Value *y = build(b, OP_CONV, VALUES(padded, weight, bias), &attrs);
@@ -156,8 +167,10 @@ Value *translate_col2im(Site *s) {
         places[i] = dim_div(arena, room, dim_const(window.strides[i]));
     }
     Dim channels = dim_div(arena, dim_of(columns, 1), dim_product(arena, block));
-    Dims shape = dims_joined(s, DIMS(dim_of(columns, 0), channels), dims_joined(s, (Dims){places, window.count}, block));
-    Value *windows = build_reshape(s->b, build_swap_axes(s->b, split_axis(s, columns, 1, channels), 2, 3), shape);
+    Dims shape = dims_joined(s, DIMS(dim_of(columns, 0), channels),
+                             dims_joined(s, (Dims){places, window.count}, block));
+    Value *windows =
+        build_reshape(s->b, build_swap_axes(s->b, split_axis(s, columns, 1, channels), 2, 3), shape);
     Attrs attrs = window_attrs(&window);
     attrs.padding = (Ints){0};
     attrs.shape = (Dims){padded, window.count};

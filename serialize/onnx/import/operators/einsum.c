@@ -1,7 +1,8 @@
 /* Einsum, as one batched matrix product for each pair of operands, from left to right. */
 #include "serialize/onnx/import/site.h"
 
-/* Subscripts are numbered so that those of the ellipsis come first, and then the letters in their own order. */
+/* Subscripts are numbered so that those of the ellipsis come first, and then the letters in their own order.
+ */
 enum { FIRST_LETTER = TJ_MAX_RANK, SUBSCRIPT_END = FIRST_LETTER + 52 };
 typedef uint64_t SubscriptSet;
 
@@ -51,7 +52,9 @@ static int count_letters(const char *text, size_t length) {
 
 static void parse_term(Site *s, const char *text, size_t length, int ellipsis_axes, Term *term) {
     bool seen_ellipsis = false;
-    if (!site_require(s, count_letters(text, length) <= TJ_MAX_RANK, "a term has over %d subscripts", TJ_MAX_RANK)) return;
+    if (!site_require(s, count_letters(text, length) <= TJ_MAX_RANK, "a term has over %d subscripts",
+                      TJ_MAX_RANK))
+        return;
     for (size_t i = 0; i < length && site_ok(s); i++) {
         if (!seen_ellipsis && strncmp(text + i, "...", 3) == 0) {
             for (int axis = ellipsis_axes; axis > 0; axis--)
@@ -69,12 +72,13 @@ static void parse_term(Site *s, const char *text, size_t length, int ellipsis_ax
 /* Returns what follows the inputs. */
 static const char *parse_inputs(Site *s, const char *text, Term *terms) {
     for (int i = 0; i < s->input_count && site_ok(s); i++) {
-        if (i > 0 && !site_require(s, *text++ == ',', "the equation has fewer terms than there are inputs")) return "";
+        if (i > 0 && !site_require(s, *text++ == ',', "the equation has fewer terms than there are inputs"))
+            return "";
         size_t length = strcspn(text, ",-");
         terms[i].value = operand(s, i);
         parse_term(s, text, length, rank_of(terms[i].value) - count_letters(text, length), &terms[i]);
-        site_require(s, terms[i].count == rank_of(terms[i].value), "term %d of the equation does not fit %s", i,
-                     type_label(type_of(terms[i].value)).text);
+        site_require(s, terms[i].count == rank_of(terms[i].value), "term %d of the equation does not fit %s",
+                     i, type_label(type_of(terms[i].value)).text);
         text += length;
     }
     return text;
@@ -91,7 +95,8 @@ static void parse_result(Site *s, const char *text, const Term *terms, Term *res
         if (!*text && (subscript < FIRST_LETTER ? uses[subscript] : uses[subscript] == 1))
             result->subscripts[result->count++] = subscript;
     }
-    if (*text && site_require(s, strncmp(text, "->", 2) == 0, "the equation cannot be read at \"%.20s\"", text))
+    if (*text &&
+        site_require(s, strncmp(text, "->", 2) == 0, "the equation cannot be read at \"%.20s\"", text))
         parse_term(s, text + 2, strlen(text + 2), ellipsis_axes, result);
     for (int axis = 0; axis < result->count; axis++)
         site_require(s, uses[result->subscripts[axis]] && axis_of(result, result->subscripts[axis]) == axis,
@@ -112,7 +117,8 @@ static void take_diagonals(Site *s, Term *term) {
         Dim extent = dim_of(term->value, first);
         require_size(s, extent, RELATION_EQUAL, dim_of(term->value, axis), "a diagonal needs equal extents");
         Value *square = merge_axes(s, build_move_axis(s->b, term->value, axis, first + 1), first, first + 2);
-        Value *places = build_mul(s->b, build_iota(s->b, extent), build_size(s->b, dim_offset(s->arena, extent, 1)));
+        Value *places =
+            build_mul(s->b, build_iota(s->b, extent), build_size(s->b, dim_offset(s->arena, extent, 1)));
         term->value = build_take(s->b, square, places, first);
         drop_axis(term, axis);
     }
@@ -139,7 +145,8 @@ static void drop_stretched(Site *s, Term *term, const Term *other) {
         int theirs = axis_of(other, term->subscripts[axis]);
         Dim extent = dim_of(term->value, axis);
         if (theirs < 0 || dim_is(dim_of(other->value, theirs), 1)) continue;
-        if (!dim_is(extent, 1) && (assume_equal(s, extent, dim_of(other->value, theirs), true) || !assume_equal(s, extent, dim_const(1), false)))
+        if (!dim_is(extent, 1) && (assume_equal(s, extent, dim_of(other->value, theirs), true) ||
+                                   !assume_equal(s, extent, dim_const(1), false)))
             continue;
         term->value = build_squeeze(s->b, term->value, axis);
         drop_axis(term, axis);
@@ -147,7 +154,8 @@ static void drop_stretched(Site *s, Term *term, const Term *other) {
 }
 
 /* [batch..., first, second], where `first` and `second` are the axes of two more sets, each merged. */
-static Value *as_matrices(Site *s, const Term *term, const Term *batch, const Term *first, const Term *second) {
+static Value *as_matrices(Site *s, const Term *term, const Term *batch, const Term *first,
+                          const Term *second) {
     Term order = *batch;
     append_some(&order, first, ~(SubscriptSet)0);
     append_some(&order, second, ~(SubscriptSet)0);
@@ -176,9 +184,11 @@ static Term contract(Site *s, Term left, Term right, SubscriptSet needed) {
     append_some(&columns, &right, ~common);
     for (int i = 0; i < summed.count; i++)
         require_size(s, dim_of(left.value, axis_of(&left, summed.subscripts[i])), RELATION_EQUAL,
-                     dim_of(right.value, axis_of(&right, summed.subscripts[i])), "a subscript must have one extent");
+                     dim_of(right.value, axis_of(&right, summed.subscripts[i])),
+                     "a subscript must have one extent");
 
-    Value *x = as_matrices(s, &left, &batch, &rows, &summed), *y = as_matrices(s, &right, &batch, &summed, &columns);
+    Value *x = as_matrices(s, &left, &batch, &rows, &summed),
+          *y = as_matrices(s, &right, &batch, &summed, &columns);
     Value *product = build_binary(s->b, summed.count ? OP_MATMUL : OP_MUL, x, y);
     Dims shape = dims_joined(s, dims_between(dims_of(product), 0, batch.count), extents_of(s, &left, &rows));
     Term result = batch;

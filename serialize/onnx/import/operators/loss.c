@@ -5,7 +5,8 @@ Value *translate_loss(Site *s) {
     static const char *const modes[] = {"mean", "sum", NULL};
     Builder *b = s->b;
     Op op = (Op)s->variant;
-    Value *scores = operand(s, 0), *targets = build_cast(b, operand(s, 1), TJ_INT64), *weights = frozen_operand(s, 2);
+    Value *scores = operand(s, 0), *targets = build_cast(b, operand(s, 1), TJ_INT64),
+          *weights = frozen_operand(s, 2);
     /* The graph's losses always ignore some target. Without the attribute, it is one that no model has. */
     Attrs attrs = {.mode = modes[attribute_choice(s, "reduction", CHOICES("mean", "sum", "none"))],
                    .ignore_index = attribute_int(s, "ignore_index", INT32_MIN)};

@@ -14,13 +14,14 @@ static Value *reshape_to(Site *s, Value *x, Dims wanted, bool zero_copies) {
             site_require(s, inferred < 0, "shape %s has more than one -1", dims_label(wanted).text);
             shape[inferred = i] = dim_const(1);
         } else {
-            site_require(s, !dim_is_const(shape[i]) || shape[i].constant >= 0, "shape %s has a negative extent",
-                         dims_label(wanted).text);
+            site_require(s, !dim_is_const(shape[i]) || shape[i].constant >= 0,
+                         "shape %s has a negative extent", dims_label(wanted).text);
         }
     }
     if (!site_ok(s)) return NULL;
     Dims dims = {shape, wanted.count};
-    if (inferred >= 0) shape[inferred] = dim_div(s->arena, dim_product(s->arena, dims_of(x)), dim_product(s->arena, dims));
+    if (inferred >= 0)
+        shape[inferred] = dim_div(s->arena, dim_product(s->arena, dims_of(x)), dim_product(s->arena, dims));
     return build_reshape(s->b, x, dims);
 }
 
@@ -28,15 +29,19 @@ static Value *reshape_to(Site *s, Value *x, Dims wanted, bool zero_copies) {
 static Value *resolve_shape(Site *s, Value *x, Value *shape, bool zero_copies) {
     Builder *b = s->b;
     int64_t rank = known_extent(s, dim_product(s->arena, dims_of(shape)), "the rank of the result");
-    if (rank > TJ_MAX_RANK) return site_refuse(s, "rank %" PRId64 " is past the limit of %d", rank, TJ_MAX_RANK);
+    if (rank > TJ_MAX_RANK)
+        return site_refuse(s, "rank %" PRId64 " is past the limit of %d", rank, TJ_MAX_RANK);
     shape = build_reshape(b, build_cast(b, shape, TJ_INT64), DIMS(dim_const(rank)));
     if (zero_copies) {
         Dims own = dims_joined(s, dims_of(x), dims_repeated(s, dim_const(-2), (int)rank));
-        shape = build_select(b, build_with(b, OP_EQUAL, shape, 0), build_sizes(b, dims_between(own, 0, (int)rank)), shape);
+        shape = build_select(b, build_with(b, OP_EQUAL, shape, 0),
+                             build_sizes(b, dims_between(own, 0, (int)rank)), shape);
     }
     Value *open = build_with(b, OP_EQUAL, shape, -1);
-    Value *others = build_reduce_all(b, OP_REDUCE_PROD, build_select(b, open, build_like(b, shape, 1), shape));
-    Value *rest = build_div(b, build_size(b, dim_product(s->arena, dims_of(x))), build_with(b, OP_MAX, others, 1));
+    Value *others =
+        build_reduce_all(b, OP_REDUCE_PROD, build_select(b, open, build_like(b, shape, 1), shape));
+    Value *rest =
+        build_div(b, build_size(b, dim_product(s->arena, dims_of(x))), build_with(b, OP_MAX, others, 1));
     return build_select(b, open, rest, shape);
 }
 
@@ -67,8 +72,8 @@ Value *translate_squeeze(Site *s) {
         if (!(axes.count ? ints_contain(axes, axis) : assume_equal(s, extent, dim_const(1), false)))
             result.dims[result.rank++] = extent;
         else
-            site_require(s, !dim_is_const(extent) || extent.constant == 1, "axis %d of %s cannot be squeezed", axis,
-                         type_label(type_of(x)).text);
+            site_require(s, !dim_is_const(extent) || extent.constant == 1, "axis %d of %s cannot be squeezed",
+                         axis, type_label(type_of(x)).text);
     }
     return build_reshape(s->b, x, type_dims(&result));
 }
@@ -77,7 +82,8 @@ Value *translate_unsqueeze(Site *s) {
     Value *x = operand(s, 0);
     if (!has_operand(s, 1)) require_attribute(s, "axes");
     Ints axes = ints_from(s, 1, "axes");
-    if (axes.count > TJ_MAX_RANK - rank_of(x)) return site_refuse(s, "the result has over %d axes", TJ_MAX_RANK);
+    if (axes.count > TJ_MAX_RANK - rank_of(x))
+        return site_refuse(s, "the result has over %d axes", TJ_MAX_RANK);
     Type result = {.rank = rank_of(x) + axes.count};
     axes = normalized_axes(s, axes, result.rank);
     for (int axis = 0, kept = 0; axis < result.rank; axis++)
@@ -119,7 +125,8 @@ Value *translate_tile(Site *s) {
     Dims repeats = extents_in(s, operand(s, 1), "the repeats");
     if (!require_length(s, "the list of repeats", repeats.count, s->opset < 6 ? 1 : rank_of(x))) return NULL;
     if (s->opset < 6)
-        return tile_axis(s, x, normalized_axis(s, known_int(s, operand(s, 2), "the axis"), rank_of(x)), repeats.at[0]);
+        return tile_axis(s, x, normalized_axis(s, known_int(s, operand(s, 2), "the axis"), rank_of(x)),
+                         repeats.at[0]);
     for (int axis = 0; axis < repeats.count; axis++)
         x = tile_axis(s, x, axis, repeats.at[axis]);
     return x;
@@ -133,10 +140,13 @@ Value *translate_depth_to_space(Site *s) {
     Dim batch = dim_of(x, 0), height = dim_of(x, 2), width = dim_of(x, 3);
     Dim channels = dim_div(s->arena, dim_of(x, 1), dim_mul(s->arena, block, block));
     if (channels_first)
-        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, channels, block, block, height, width)), INTS(0, 1, 4, 2, 5, 3));
+        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, channels, block, block, height, width)),
+                            INTS(0, 1, 4, 2, 5, 3));
     else
-        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, block, block, channels, height, width)), INTS(0, 3, 4, 1, 5, 2));
-    return build_reshape(s->b, x, DIMS(batch, channels, dim_mul(s->arena, height, block), dim_mul(s->arena, width, block)));
+        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, block, block, channels, height, width)),
+                            INTS(0, 3, 4, 1, 5, 2));
+    return build_reshape(
+        s->b, x, DIMS(batch, channels, dim_mul(s->arena, height, block), dim_mul(s->arena, width, block)));
 }
 
 Value *translate_space_to_depth(Site *s) {

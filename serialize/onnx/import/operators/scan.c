@@ -14,12 +14,15 @@ static void scan_step(Site *s, void *user, Value *trip, Value *const *states, Va
     const Scan *scan = user;
     Item **inputs = ARENA_NEW(s->arena, Item *, scan->states + scan->inputs);
     for (int i = 0; inputs && i < scan->states + scan->inputs; i++)
-        inputs[i] = item_new(s, (Item){.value = i < scan->states ? states[i] : build_take(b, scan->operands[i], trip, 0)});
+        inputs[i] = item_new(
+            s, (Item){.value = i < scan->states ? states[i] : build_take(b, scan->operands[i], trip, 0)});
     Item **outputs = translate_subgraph(s, scan->body, inputs, scan->states + scan->inputs);
     Value *running = scan->length ? build_binary(b, OP_LESS, trip, scan->length) : NULL;
     for (int i = 0; outputs && i < scan->results; i++) {
         results[i] = item_tensor(s, outputs[i]);
-        if (running) results[i] = build_select(b, running, results[i], i < scan->states ? states[i] : build_like(b, results[i], 0));
+        if (running)
+            results[i] = build_select(b, running, results[i],
+                                      i < scan->states ? states[i] : build_like(b, results[i], 0));
     }
 }
 
@@ -34,10 +37,14 @@ static Node *run_scan(Site *s, Scan *scan) {
     Value **inputs = scan->operands + scan->states;
     for (int i = 0; i < scan->inputs; i++) {
         inputs[i] = build_move_axis(s->b, inputs[i], ints_or(axes, i, 0), 0);
-        if (ints_or(reversed, i, 0)) inputs[i] = scan->length ? reverse_prefixes(s, inputs[i], scan->length, 0) : build_flip(s->b, inputs[i], 0);
-        require_size(s, dim_of(inputs[i], 0), RELATION_EQUAL, dim_of(inputs[0], 0), "the scanned inputs must have one length");
+        if (ints_or(reversed, i, 0))
+            inputs[i] = scan->length ? reverse_prefixes(s, inputs[i], scan->length, 0)
+                                     : build_flip(s->b, inputs[i], 0);
+        require_size(s, dim_of(inputs[i], 0), RELATION_EQUAL, dim_of(inputs[0], 0),
+                     "the scanned inputs must have one length");
     }
-    return repeat_step(s, dim_of(inputs[0], 0), (Values){scan->operands, scan->states}, scan->results, scan_step, scan);
+    return repeat_step(s, dim_of(inputs[0], 0), (Values){scan->operands, scan->states}, scan->results,
+                       scan_step, scan);
 }
 
 /* In opset 8, every operand has a batch axis first, and each sample may have its own length. */
@@ -70,11 +77,15 @@ Value *translate_scan(Site *s) {
 
     Ints axes = list_of(s, "scan_output_axes", scan.results - scan.states);
     Ints reversed = list_of(s, "scan_output_directions", scan.results - scan.states);
-    Node *loop = batched ? repeat_step(s, dim_of(scan.operands[0], 0), NO_VALUES, scan.results, scan_sample, &scan) : run_scan(s, &scan);
+    Node *loop =
+        batched ? repeat_step(s, dim_of(scan.operands[0], 0), NO_VALUES, scan.results, scan_sample, &scan)
+                : run_scan(s, &scan);
     for (int i = 0; loop && i < scan.results; i++) {
         Value *result = loop->results[i];
         if (i >= scan.states && ints_or(reversed, i - scan.states, 0)) result = build_flip(s->b, result, 0);
-        set_output(s, i, i < scan.states ? result : build_move_axis(s->b, result, 0, ints_or(axes, i - scan.states, 0)));
+        set_output(s, i,
+                   i < scan.states ? result
+                                   : build_move_axis(s->b, result, 0, ints_or(axes, i - scan.states, 0)));
     }
     return NULL;
 }

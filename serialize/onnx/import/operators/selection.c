@@ -1,4 +1,5 @@
-/* Operators that pick elements by their values. Most have a result whose extent is known only when it runs. */
+/* Operators that pick elements by their values. Most have a result whose extent is known only when it runs.
+ */
 #include "serialize/onnx/import/site.h"
 
 #include <float.h>
@@ -11,7 +12,8 @@ Value *translate_top_k(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", -1, rank_of(x));
     Dim k = s->opset < 10 ? dim_const(attribute_count(s, "k")) : extent_in(s, operand(s, 1), "k");
-    Value *order = build(s->b, OP_ARGSORT, VALUES(x), &(Attrs){.axis = axis, .reverse = attribute_int(s, "largest", 1)});
+    Value *order =
+        build(s->b, OP_ARGSORT, VALUES(x), &(Attrs){.axis = axis, .reverse = attribute_int(s, "largest", 1)});
     Value *indices = build_narrow(s->b, order, axis, dim_const(0), k);
     set_output(s, 1, indices);
     return gather_along(s->b, x, indices, axis);
@@ -22,7 +24,8 @@ Value *translate_compress(Site *s) {
     if (!require_rank(s, "the condition", condition, 1, 1)) return NULL;
     if (!find_attribute(s, "axis")) x = build_flatten(s->b, x);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
-    condition = build_narrow(s->b, condition, 0, dim_const(0), dim_min(s->arena, dim_of(condition, 0), dim_of(x, axis)));
+    condition = build_narrow(s->b, condition, 0, dim_const(0),
+                             dim_min(s->arena, dim_of(condition, 0), dim_of(x, axis)));
     return build_take(s->b, x, build_true_places(s->b, condition), axis);
 }
 
@@ -55,7 +58,8 @@ static void sort_by_column(Site *s, void *rows, Value *trip, Value *const *order
 
 static Value *order_of_rows(Site *s, Value *rows) {
     if (dim_is(dim_of(rows, 1), 1)) return build_unary(s->b, OP_ARGSORT, build_flatten(s->b, rows));
-    Node *loop = repeat_step(s, dim_of(rows, 1), VALUES(build_iota(s->b, dim_of(rows, 0))), 1, sort_by_column, rows);
+    Node *loop =
+        repeat_step(s, dim_of(rows, 1), VALUES(build_iota(s->b, dim_of(rows, 0))), 1, sort_by_column, rows);
     return loop ? loop->results[0] : NULL;
 }
 
@@ -64,7 +68,8 @@ static Value *run_starts(Site *s, Value *sorted) {
     Builder *b = s->b;
     Value *places = build_iota(b, dim_of(sorted, 0));
     Value *previous = build_take(b, sorted, build_with(b, OP_SUB, places, 1), 0);
-    Value *differs = build_reduce(b, OP_REDUCE_MAX, build_binary(b, OP_NOT_EQUAL, sorted, previous), INTS(1), false);
+    Value *differs =
+        build_reduce(b, OP_REDUCE_MAX, build_binary(b, OP_NOT_EQUAL, sorted, previous), INTS(1), false);
     return build_binary(b, OP_OR, differs, build_with(b, OP_EQUAL, places, 0));
 }
 
@@ -86,11 +91,14 @@ Value *translate_unique(Site *s) {
     Value *ones = build_full(b, TJ_INT64, dims_of(inverse), 1);
     set_output(s, 1, firsts);
     set_output(s, 2, inverse);
-    set_output(s, 3, build(b, OP_SCATTER, VALUES(build_zeros_like(b, firsts), inverse, ones), &(Attrs){.mode = "add"}));
+    set_output(
+        s, 3,
+        build(b, OP_SCATTER, VALUES(build_zeros_like(b, firsts), inverse, ones), &(Attrs){.mode = "add"}));
     return build_take(b, x, firsts, axis);
 }
 
-/* ---- NonMaxSuppression. Each trip of one loop picks the best box that is left, for every image and class. */
+/* ---- NonMaxSuppression. Each trip of one loop picks the best box that is left, for every image and class.
+ */
 
 /* Each is [images, classes or 1, boxes or 1], for two axes of the picture. */
 typedef struct Boxes {
@@ -103,10 +111,13 @@ static Boxes read_boxes(Site *s, Value *boxes, Dims shape) {
     bool centered = attribute_int(s, "center_point_box", 0);
     boxes = build_unsqueeze(b, boxes, 1);
     for (int i = 0; i < 2; i++) {
-        Value *first = build_index(b, boxes, 3, dim_const(i)), *second = build_index(b, boxes, 3, dim_const(i + 2));
+        Value *first = build_index(b, boxes, 3, dim_const(i)),
+              *second = build_index(b, boxes, 3, dim_const(i + 2));
         Value *half = build_with(b, OP_DIV, second, 2);
-        corners.low[i] = build_broadcast(b, build_binary(b, centered ? OP_SUB : OP_MIN, first, centered ? half : second), shape);
-        corners.high[i] = build_broadcast(b, build_binary(b, centered ? OP_ADD : OP_MAX, first, centered ? half : second), shape);
+        corners.low[i] = build_broadcast(
+            b, build_binary(b, centered ? OP_SUB : OP_MIN, first, centered ? half : second), shape);
+        corners.high[i] = build_broadcast(
+            b, build_binary(b, centered ? OP_ADD : OP_MAX, first, centered ? half : second), shape);
     }
     return corners;
 }
@@ -141,10 +152,12 @@ static Node *pick_boxes(Site *s, const Boxes *boxes, Value *scores, Value *candi
     Value *results[3] = {0}, *go = NULL;
     if (body_begin(s, &body, type_of(candidates), 1)) {
         Value *left = body.carried[0];
-        Value *ranked = build_select(b, left, build_with(b, OP_MAX, scores, -FLT_MAX), build_like(b, scores, -INFINITY));
+        Value *ranked =
+            build_select(b, left, build_with(b, OP_MAX, scores, -FLT_MAX), build_like(b, scores, -INFINITY));
         Value *best = build(b, OP_ARGMAX, VALUES(ranked), &(Attrs){.axis = 2, .keep_dims = true});
         Value *overlaps = build_binary(b, OP_LESS, threshold, overlap_with(b, boxes, best));
-        Value *dropped = build_binary(b, OP_OR, overlaps, build_binary(b, OP_EQUAL, build_iota(b, dim_of(scores, 2)), best));
+        Value *dropped = build_binary(b, OP_OR, overlaps,
+                                      build_binary(b, OP_EQUAL, build_iota(b, dim_of(scores, 2)), best));
         results[0] = build_binary(b, OP_AND, left, build_unary(b, OP_NOT, dropped));
         results[1] = best;
         results[2] = gather_along(b, left, best, 2);
@@ -157,13 +170,16 @@ static Node *pick_boxes(Site *s, const Boxes *boxes, Value *scores, Value *candi
 Value *translate_non_max_suppression(Site *s) {
     Builder *b = s->b;
     Value *coordinates = operand(s, 0), *scores = operand(s, 1), *columns[3];
-    if (!require_rank(s, "the boxes", coordinates, 3, 3) || !require_rank(s, "the scores", scores, 3, 3)) return NULL;
+    if (!require_rank(s, "the boxes", coordinates, 3, 3) || !require_rank(s, "the scores", scores, 3, 3))
+        return NULL;
     Boxes boxes = read_boxes(s, coordinates, dims_of(scores));
-    Value *candidates = has_operand(s, 4) ? build_binary(b, OP_LESS, as_scalar(s, frozen_operand(s, 4)), scores)
-                                          : build_full(b, TJ_BOOL, dims_of(scores), true);
+    Value *candidates = has_operand(s, 4)
+                            ? build_binary(b, OP_LESS, as_scalar(s, frozen_operand(s, 4)), scores)
+                            : build_full(b, TJ_BOOL, dims_of(scores), true);
     Node *loop = pick_boxes(s, &boxes, scores, candidates);
     if (!loop) return NULL;
-    Value *picked = build_move_axis(b, loop->results[1], 0, 2), *found = build_move_axis(b, loop->results[2], 0, 2);
+    Value *picked = build_move_axis(b, loop->results[1], 0, 2),
+          *found = build_move_axis(b, loop->results[2], 0, 2);
     Value *places = build_true_places(b, build_flatten(b, found));
     unravel(s, places, dims_between(dims_of(found), 0, 3), columns);
     columns[2] = build_take(b, build_flatten(b, picked), places, 0);

@@ -1,5 +1,5 @@
-/* Sequences and optionals. Their lengths and positions are settled during the import, so only their tensors reach
- * the graph. */
+/* Sequences and optionals. Their lengths and positions are settled during the import, so only their tensors
+ * reach the graph. */
 #include "serialize/onnx/import/operators/shared.h"
 
 enum { LONGEST_SEQUENCE = 1 << 12 };
@@ -31,16 +31,19 @@ Value *translate_optional_get_element(Site *s) {
 /* ---- Sequences */
 
 static Values sequence_operand(Site *s) {
-    bool given = site_require(s, has_operand(s, 0) && s->inputs[0]->kind == ITEM_SEQUENCE, "input 0 must be a sequence");
+    bool given = site_require(s, has_operand(s, 0) && s->inputs[0]->kind == ITEM_SEQUENCE,
+                              "input 0 must be a sequence");
     return given ? s->inputs[0]->tensors : NO_VALUES;
 }
 
 static bool check_length(Site *s, int64_t length) {
-    return length <= LONGEST_SEQUENCE || env_fail(builder_env(s->b), TJ_ERROR_LIMIT, "a sequence can have at most %d tensors", LONGEST_SEQUENCE);
+    return length <= LONGEST_SEQUENCE || env_fail(builder_env(s->b), TJ_ERROR_LIMIT,
+                                                  "a sequence can have at most %d tensors", LONGEST_SEQUENCE);
 }
 
 static Value *give_sequence(Site *s, int index, Value *const *tensors, int count) {
-    if (check_length(s, count)) s->outputs[index] = item_new(s, (Item){.kind = ITEM_SEQUENCE, .tensors = {tensors, count}});
+    if (check_length(s, count))
+        s->outputs[index] = item_new(s, (Item){.kind = ITEM_SEQUENCE, .tensors = {tensors, count}});
     return NULL;
 }
 
@@ -48,7 +51,8 @@ static Value *give_sequence(Site *s, int index, Value *const *tensors, int count
 static int position_operand(Site *s, int index, int length, int end, int absent) {
     int64_t given = has_operand(s, index) ? known_int(s, operand(s, index), "the position") : absent;
     int64_t position = given < 0 ? given + length : given;
-    bool valid = site_require(s, position >= 0 && position < end, "position %" PRId64 " lies outside a sequence of %d", given, length);
+    bool valid = site_require(s, position >= 0 && position < end,
+                              "position %" PRId64 " lies outside a sequence of %d", given, length);
     return valid ? (int)position : 0;
 }
 
@@ -57,7 +61,9 @@ static Value *give_spliced(Site *s, Values old, int position, int removed, Value
     int count = old.count - removed + inserted.count;
     Value **tensors = site_ok(s) ? ARENA_NEW(s->arena, Value *, count) : NULL;
     for (int i = 0; tensors && i < count; i++)
-        tensors[i] = i < position ? old.at[i] : i < position + inserted.count ? inserted.at[i - position] : old.at[i - inserted.count + removed];
+        tensors[i] = i < position                    ? old.at[i]
+                     : i < position + inserted.count ? inserted.at[i - position]
+                                                     : old.at[i - inserted.count + removed];
     return give_sequence(s, 0, tensors, count);
 }
 
@@ -70,7 +76,8 @@ Value *translate_sequence_construct(Site *s) {
 Value *translate_sequence_insert(Site *s) {
     Values old = sequence_operand(s);
     Value *tensor = operand(s, 1);
-    return give_spliced(s, old, position_operand(s, 2, old.count, old.count + 1, old.count), 0, VALUES(tensor));
+    return give_spliced(s, old, position_operand(s, 2, old.count, old.count + 1, old.count), 0,
+                        VALUES(tensor));
 }
 
 Value *translate_sequence_erase(Site *s) {
@@ -87,7 +94,8 @@ static bool have_one_type(Values tensors) {
 Value *translate_sequence_at(Site *s) {
     Values tensors = sequence_operand(s);
     Value *position = as_scalar(s, operand(s, 1));
-    if (availability_of(s, position) != KNOWN_NOW && have_one_type(tensors)) return build_take(s->b, stack_values(s, tensors, 0), position, 0);
+    if (availability_of(s, position) != KNOWN_NOW && have_one_type(tensors))
+        return build_take(s->b, stack_values(s, tensors, 0), position, 0);
     int index = position_operand(s, 1, tensors.count, tensors.count, 0);
     return site_ok(s) ? tensors.at[index] : NULL;
 }
@@ -98,7 +106,8 @@ Value *translate_sequence_length(Site *s) {
 
 Value *translate_concat_from_sequence(Site *s) {
     Values tensors = sequence_operand(s);
-    if (!require_attribute(s, "axis") || !site_require(s, tensors.count > 0, "the sequence is empty")) return NULL;
+    if (!require_attribute(s, "axis") || !site_require(s, tensors.count > 0, "the sequence is empty"))
+        return NULL;
     bool stacks = attribute_int(s, "new_axis", 0);
     int axis = attribute_axis(s, "axis", 0, rank_of(tensors.at[0]) + stacks);
     return stacks ? stack_values(s, tensors, axis) : build_concat(s->b, tensors, axis);
@@ -110,14 +119,16 @@ static Dims chunk_sizes(Site *s, Dim extent, int64_t size) {
     int64_t count = known_extent(s, dim_ceil_div(s->arena, extent, dim_const(size)), "the number of pieces");
     if (count == 0 || !check_length(s, count)) return (Dims){0};
     Dim last = dim_sub(s->arena, extent, dim_scale(s->arena, dim_const(size), count - 1));
-    return dims_joined(s, dims_repeated(s, dim_const(size), (int)count - 1), DIMS(size == 1 ? dim_const(1) : last));
+    return dims_joined(s, dims_repeated(s, dim_const(size), (int)count - 1),
+                       DIMS(size == 1 ? dim_const(1) : last));
 }
 
 Value *translate_split_to_sequence(Site *s) {
     Value *x = operand(s, 0), *split = optional_operand(s, 1);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
     Dims sizes = rank_of(split) > 0 ? extents_in(s, split, "the sizes")
-                                    : chunk_sizes(s, dim_of(x, axis), split ? known_int(s, split, "the size of a piece") : 1);
+                                    : chunk_sizes(s, dim_of(x, axis),
+                                                  split ? known_int(s, split, "the size of a piece") : 1);
     Value **pieces = cut_pieces(s, x, axis, sizes);
     for (int i = 0; pieces && !split && !attribute_int(s, "keepdims", 1) && i < sizes.count; i++)
         pieces[i] = build_squeeze(s->b, pieces[i], axis);
@@ -129,7 +140,8 @@ static Item **mapped_inputs(Site *s, int index, int length) {
     Item **items = ARENA_NEW(s->arena, Item *, s->input_count);
     for (int i = 0; i < s->input_count && site_require(s, has_operand(s, i), "input %d is missing", i); i++) {
         items[i] = s->inputs[i];
-        if (items[i]->kind == ITEM_SEQUENCE && require_length(s, "a sequence", items[i]->tensors.count, length))
+        if (items[i]->kind == ITEM_SEQUENCE &&
+            require_length(s, "a sequence", items[i]->tensors.count, length))
             items[i] = item_new(s, (Item){.value = items[i]->tensors.at[index]});
     }
     return items;
@@ -138,7 +150,8 @@ static Item **mapped_inputs(Site *s, int index, int length) {
 Value *translate_sequence_map(Site *s) {
     int length = sequence_operand(s).count;
     const Onnx__GraphProto *body = attribute_graph(s, "body");
-    if (!body || !require_length(s, "the body's list of outputs", (int)body->n_output, s->output_count)) return NULL;
+    if (!body || !require_length(s, "the body's list of outputs", (int)body->n_output, s->output_count))
+        return NULL;
     Value **results = ARENA_NEW(s->arena, Value *, (size_t)s->output_count * length);
     for (int index = 0; index < length && site_ok(s); index++) {
         Item **outputs = translate_subgraph(s, body, mapped_inputs(s, index, length), s->input_count);

@@ -39,7 +39,8 @@ Value *translate_eye_like(Site *s) {
     return build_cast(b, chosen, attribute_dtype(s, "dtype", dtype_of(x)));
 }
 
-/* The scalar as an int64, if it is sure to be whole. A float range over a size then keeps a symbolic length. */
+/* The scalar as an int64, if it is sure to be whole. A float range over a size then keeps a symbolic length.
+ */
 static Value *as_whole_number(Site *s, Value *x) {
     double number;
     Dim size;
@@ -47,7 +48,8 @@ static Value *as_whole_number(Site *s, Value *x) {
     if (value_as_number(x, &number) && fabs(number) < 1 << 24 && number == floor(number))
         return build_int(s->b, TJ_INT64, (int64_t)number);
     if (made_by(x, OP_RESHAPE)) x = x->node->inputs[0];
-    bool is_size = made_by(x, OP_CAST) && dtype_bits(dtype_of(x)) >= 32 && value_as_dims(x->node->inputs[0], &size, 1) == 1;
+    bool is_size = made_by(x, OP_CAST) && dtype_bits(dtype_of(x)) >= 32 &&
+                   value_as_dims(x->node->inputs[0], &size, 1) == 1;
     return is_size ? build_size(s->b, size) : NULL;
 }
 
@@ -66,7 +68,8 @@ static Value *count_steps(Site *s, Value *const *bounds) {
     if (whole[0] && whole[1] && whole[2]) return count_whole_steps(s, whole[0], whole[1], whole[2]);
     for (int i = 0; i < 3; i++)
         real[i] = build_cast(b, bounds[i], TJ_FLOAT64);
-    return build_cast(b, build_unary(b, OP_CEIL, build_div(b, build_sub(b, real[1], real[0]), real[2])), TJ_INT64);
+    return build_cast(b, build_unary(b, OP_CEIL, build_div(b, build_sub(b, real[1], real[0]), real[2])),
+                      TJ_INT64);
 }
 
 Value *translate_range(Site *s) {
