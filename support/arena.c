@@ -5,6 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer) && !defined(__SANITIZE_ADDRESS__)
+#define __SANITIZE_ADDRESS__ 1 /* as GCC spells it */
+#endif
+#endif
+
 #ifdef __SANITIZE_ADDRESS__
 /* A chunk for each allocation lets the sanitizer see overruns. */
 enum { SMALLEST_CHUNK = 0, LARGEST_CHUNK = 0 };

@@ -2,6 +2,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB_RECURSE helper_sources CONFIGURE_DEPENDS *.c)
+list(FILTER helper_sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
 set(test_sources ${helper_sources})
 list(FILTER test_sources INCLUDE REGEX "/test_[^/]*\\.c$")
 list(REMOVE_ITEM helper_sources ${test_sources})

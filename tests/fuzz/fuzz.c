@@ -1,0 +1,136 @@
+/* A libFuzzer target for each reader, chosen with --reader=NAME. scripts/fuzz builds, seeds and runs them. A model
+ * that loads goes on through the text format, the ONNX exporter, the optimiser and lowering to kernels. */
+#include "serialize/equal.h"
+#include "serialize/format.h"
+#include "serialize/idx.h"
+#include "serialize/npy.h"
+#include "serialize/onnx/export.h"
+#include "serialize/onnx/onnx.h"
+#include "serialize/picture.h"
+#include "serialize/safetensors.h"
+#include "serialize/tjir.h"
+#include "serialize/tjm/layout.h"
+#include "tracer/function.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <tracejit.h>
+
+/* A valid model may ask for any amount of memory, and being refused is not a fault. */
+enum { LARGEST_ALLOCATION = 8 << 20 };
+
+static void *allocate(void *user, size_t size, size_t alignment) {
+    (void)user;
+    void *memory;
+    return size <= LARGEST_ALLOCATION && posix_memalign(&memory, alignment, size) == 0 ? memory : NULL;
+}
+
+static void release(void *user, void *memory) {
+    (void)user;
+    free(memory);
+}
+
+static void report(const char *fault, const char *detail) {
+    (void)fprintf(stderr, "%s: %s\n", fault, detail);
+    abort();
+}
+
+/* Any error will do, except one in which tracejit blames itself. */
+static void forgive(Env *env) {
+    if (env->error.status == TJ_ERROR_INTERNAL) report("an internal error", env->error.message);
+    env_clear(env);
+}
+
+static void check_text_round_trip(Env *env, const Graph *graph) {
+    Text text = {.env = env}, difference = {.env = env};
+    graph_print(&text, graph);
+    Graph *again = env_failed(env) ? NULL : graph_parse(env, text_string(&text));
+    if (env->error.status == TJ_ERROR_FORMAT) report("printed text does not parse", env->error.message);
+    if (again && !graphs_equal(env, graph, again, SAME_LABELS, &difference) && !env_failed(env))
+        report("printed text gives another graph", text_string(&difference));
+    graph_free(again);
+    text_free(&text);
+    text_free(&difference);
+    forgive(env);
+}
+
+static void fuzz_model(tj_context *context, Blob *blob) {
+    Env *env = context_env(context);
+    tj_function *function = tj_load_memory(context, blob->bytes, blob->size);
+    const Program *program = function_program(function);
+    if (!program) return;
+    check_text_round_trip(env, program->graph);
+    Model *model = program_to_model(program);
+    int opset = OLDEST_EXPORT_OPSET + (int)(blob->size % (NEWEST_EXPORT_OPSET - OLDEST_EXPORT_OPSET + 1));
+    /* All but the writing, which would wait for the disk: no file can take the place of a folder. */
+    if (model) onnx_export(env, model, &(ExportOptions){.opset = opset}, ".");
+    model_free(model);
+    forgive(env);
+    tj_function_listing(function, TJ_LISTING_KERNELS);
+}
+
+/* Checksums would stop nearly every input at the door, so they are made right. */
+static void fuzz_tjm(tj_context *context, Blob *blob) {
+    TjmHeader *header = (TjmHeader *)blob->bytes;
+    if (blob->size >= sizeof *header && header->manifest_size <= blob->size - sizeof *header) {
+        header->file_size = blob->size;
+        header->manifest_checksum = hash_bytes(header + 1, header->manifest_size);
+        header->checksum = tjm_header_checksum(header);
+    }
+    fuzz_model(context, blob);
+}
+
+static void fuzz_safetensors(tj_context *context, Blob *blob) {
+    model_free(safetensors_read(context_env(context), blob));
+}
+
+static void fuzz_npy(tj_context *context, Blob *blob) {
+    array_release(npy_read(context_env(context), blob));
+}
+
+static void fuzz_idx(tj_context *context, Blob *blob) {
+    array_release(idx_read(context_env(context), blob));
+}
+
+static void fuzz_tensor_proto(tj_context *context, Blob *blob) {
+    array_release(onnx_tensor_read(context_env(context), blob));
+}
+
+static void fuzz_picture(tj_context *context, Blob *blob) {
+    tj_picture_options options = {.resize_height = 5, .resize_width = 9, .filter = TJ_FILTER_BICUBIC};
+    array_release(picture_read(context_env(context), blob, &options));
+}
+
+typedef void (*Reader)(tj_context *context, Blob *blob);
+
+static Reader chosen_reader;
+
+int LLVMFuzzerInitialize(int *argument_count, char ***arguments);
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+
+int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
+    static const struct {
+        const char *option;
+        Reader reader;
+    } readers[] = {
+        {"--reader=tjm", fuzz_tjm}, {"--reader=tjir", fuzz_model}, {"--reader=onnx", fuzz_model},
+        {"--reader=pt", fuzz_model}, {"--reader=script", fuzz_model}, {"--reader=safetensors", fuzz_safetensors},
+        {"--reader=npy", fuzz_npy}, {"--reader=idx", fuzz_idx}, {"--reader=pb", fuzz_tensor_proto},
+        {"--reader=picture", fuzz_picture},
+    };
+    for (int i = 1; i < *argument_count; i++)
+        for (int j = 0; j < COUNT_OF(readers); j++)
+            if (strcmp((*arguments)[i], readers[j].option) == 0) chosen_reader = readers[j].reader;
+    if (!chosen_reader) report("usage", "choose a reader, as with --reader=tjm");
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    tj_context *context = tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, NULL});
+    Blob *blob = blob_copy(context_env(context), bytes, size);
+    if (blob) chosen_reader(context, blob);
+    forgive(context_env(context));
+    blob_release(blob);
+    tj_context_free(context);
+    return 0;
+}
