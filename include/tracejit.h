@@ -12,6 +12,7 @@
 #include <tracejit/graph.h>
 #include <tracejit/module.h>
 #include <tracejit/nn.h>
+#include <tracejit/onnx.h>
 #include <tracejit/ops.h>
 #include <tracejit/script.h>
 #include <tracejit/tensor.h>

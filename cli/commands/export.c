@@ -1,13 +1,40 @@
 /* `tracejit export` */
 #include "cli/subject.h"
 
+#include <string.h>
+#include <strings.h>
+
+#define ONNX_OPTIONS                                                                         \
+    OPTION_opset, OPTION_external_data, OPTION_initializers_as_inputs, OPTION_input_names,   \
+        OPTION_output_names, OPTION_state_outputs, OPTION_native_bfloat16, OPTION_no_guards, \
+        OPTION_no_fusion
+
+static bool writes_onnx(const Options *options) {
+    const char *ending = strrchr(options->output_file, '.');
+    return ending && strcasecmp(ending, ".onnx") == 0;
+}
+
 static ExitStatus export_subject(Subject *subject) {
-    return exit_status(tj_save(subject->function, subject->options->output_file));
+    const Options *options = subject->options;
+    if (!writes_onnx(options)) return exit_status(tj_save(subject->function, options->output_file));
+    return exit_status(tj_export_onnx(
+        subject->function, options->output_file, .opset = (int)options->opset,
+        .input_names = (const char *const *)options->input_names.items,
+        .input_name_count = options->input_names.count,
+        .output_names = (const char *const *)options->output_names.items,
+        .output_name_count = options->output_names.count,
+        .initializers_as_inputs = options->initializers_as_inputs, .external_data = options->external_data,
+        .state_outputs = options->state_outputs, .native_bfloat16 = options->native_bfloat16,
+        .no_guards = options->no_guards, .no_fusion = options->no_fusion));
 }
 
 static ExitStatus export_model(const Options *options) {
     if (!options->output_file)
         return exit_status(fail("export needs -o FILE.tjm, .tjir, .onnx or .safetensors"));
+    static const OptionId onnx_options[] = {ONNX_OPTIONS};
+    for (size_t i = 0; i < sizeof onnx_options / sizeof *onnx_options; i++)
+        if (options->given[onnx_options[i]] && !writes_onnx(options))
+            return exit_status(fail("--%s is only for -o FILE.onnx", option_row(onnx_options[i])->name));
     return with_subject(options->operands.items[0], options, TO_DESCRIBE, export_subject);
 }
 
@@ -23,8 +50,8 @@ const Command export_command = {
         "by the ending of FILE. Open axes stay open, unless --shape fixes those of a file. If writing fails, "
         "an older file of that name stays whole.",
     .examples = "export resnet18 --weights model.safetensors -o resnet18.tjm\n"
-                "export traced.pt --shape x=1x3x224x224 -o model.onnx\n"
+                "export traced.pt --shape x=1x3x224x224 -o model.onnx --opset 13\n"
                 "export model.onnx -o weights.safetensors",
-    .options = OPTIONS(OPTION_output_file, INPUT_OPTIONS, MODEL_OPTIONS),
+    .options = OPTIONS(OPTION_output_file, ONNX_OPTIONS, INPUT_OPTIONS, MODEL_OPTIONS),
     .run = export_model,
 };

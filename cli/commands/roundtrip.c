@@ -33,7 +33,7 @@ static ExitStatus roundtrip_subject(Subject *subject) {
     if (!mkdtemp(folder)) return exit_status(fail("%s: cannot make the folder: %s", folder, strerror(errno)));
     const tj_check_report *report =
         tj_roundtrip(subject->function, formatted("%s/model.%s", folder, options->via), subject->inputs,
-                     .seed = (uint64_t)options->seed);
+                     .seed = (uint64_t)options->seed, .opset = (int)options->opset);
     remove_folder(folder);
 
     if (report && options->json) {
@@ -48,6 +48,8 @@ static ExitStatus roundtrip_subject(Subject *subject) {
 }
 
 static ExitStatus roundtrip(const Options *options) {
+    if (options->given[OPTION_opset] && strcmp(options->via, "onnx") != 0)
+        return exit_status(fail("--opset needs --via onnx"));
     return with_subject(options->operands.items[0], options, TO_CHECK, roundtrip_subject);
 }
 
@@ -63,6 +65,7 @@ const Command roundtrip_command = {
         "must be identical and the outputs close. Otherwise the status is 1.",
     .examples = "roundtrip resnet18 --via onnx\n"
                 "roundtrip model.onnx --via tjir",
-    .options = OPTIONS(OPTION_via, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device, OPTION_threads, OPTION_json),
+    .options = OPTIONS(OPTION_via, OPTION_opset, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device, OPTION_threads,
+                       OPTION_json),
     .run = roundtrip,
 };

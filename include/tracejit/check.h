@@ -62,6 +62,7 @@ typedef struct tj_check_options {
      * graph. */
     tj_dtype autocast;
     const tj_autocast_options *autocast_lists;
+    int opset; /**< for tj_roundtrip through ONNX; 17 */
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then

@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <tracejit/onnx.h>
 #include <unistd.h>
 
 #define CLAIM "the reimported model differs"
@@ -59,8 +60,9 @@ static bool note_fault(Check *check) {
 }
 
 tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input) {
-    if (!tj_save(function, path)) return NULL;
     bool same_ops = format_of_path(path) != FORMAT_ONNX;
+    if (!(same_ops ? tj_save(function, path) : tj_export_onnx(function, path, .opset = check->options.opset)))
+        return NULL;
     tj_function *loaded = scoped_function(tj_load(check->context, path));
     if (!same_ops) loaded = function_for_input(loaded, input);
     if (loaded)
