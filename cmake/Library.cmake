@@ -2,6 +2,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 # Only LLVM's headers are needed to build: the library itself is opened on first use.
 find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS /usr/lib/llvm-19/include REQUIRED)
 
@@ -10,7 +11,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
 
 add_library(tracejit_objects OBJECT ${library_sources})
 target_include_directories(tracejit_objects PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(tracejit_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${LLVM_C_INCLUDE_DIR})
+target_include_directories(tracejit_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LLVM_C_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
 include(${CMAKE_CURRENT_LIST_DIR}/Protobuf.cmake)

@@ -7,6 +7,7 @@
 #include <tracejit/check.h>
 #include <tracejit/context.h>
 #include <tracejit/debug.h>
+#include <tracejit/dlpack.h>
 #include <tracejit/files.h>
 #include <tracejit/function.h>
 #include <tracejit/graph.h>

@@ -148,13 +148,14 @@ tj_tensor *tj_weight_at(const char *place, tj_module *module, const char *name) 
                                name ? name : "");
 }
 
-/* A file may have a tied weight under either of its names. */
-static bool claim_through_alias(tj_module *holder, Entry *alias, const tj_tensor *given) {
+/* A file may have a tied weight under either of its names. Returns false if it comes too late, because eager
+ * code has computed with the weight's own first values. */
+static bool claim_through_alias(tj_module *holder, const tj_tensor *weight, const tj_tensor *given) {
     Tree *tree = holder->tree;
     for (int i = 0; i < tree->entries.count; i++) {
         Entry *first = tree->entries.at[i];
-        if (first->weight == alias->weight && first->claim == CLAIM_MISSING)
-            return entry_claim(holder, first, given);
+        if (first->weight == weight && first->claim == CLAIM_MISSING)
+            return !weight->array && entry_claim(holder, first, given);
     }
     return true;
 }
@@ -176,10 +177,7 @@ tj_tensor *tj_tie_at(const char *place, tj_module *module, const char *name, tj_
                    : tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "\"%s\" is another weight already", name);
     Entry *entry = holder ? module_put_entry(holder, last, weight) : NULL;
     if (entry) entry->alias = true;
-    if (entry && early) {
-        claim_through_alias(holder, entry, early->weight);
-        entry_remove(early);
-    }
+    if (entry && early && claim_through_alias(holder, weight, early->weight)) entry_remove(early);
     return context_ok(context) ? weight : context_locate(context, place);
 }
 

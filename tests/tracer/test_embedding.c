@@ -1,0 +1,267 @@
+/* The library as a guest: the caller's memory, threads, log, cancelling and DLPack. */
+#include "tests/tracer/fixture.h"
+
+#include "support/file.h"
+#include "tracer/tracer.h"
+
+#include <dlpack/dlpack.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Each row's sum, doubled. */
+static tj_tensor *row_sums(tj_module *m, tj_tensor *x) {
+    return tj_named(tj_linear(m, "fc", x, .out = 1, .no_bias = true, .init = TJ_CONSTANT(2)), "sums");
+}
+
+static tj_tensor *open_rows(tj_context *context) {
+    return tj_named(tj_dynamic(tj_placeholder(context, TJ_FLOAT32, TJ_LIST(1, 2)), 0, "batch"), "rows");
+}
+
+static tj_function *compiled_row_sums(Fixture *f) {
+    return tj_compile(tj_trace(f->module, row_sums, open_rows(f->context)), .device = TJ_CPU);
+}
+
+static void a_function_tells_its_signature_and_runs_on_the_callers_memory(void **state) {
+    Fixture *f = *state;
+    tj_function *function = compiled_row_sums(f);
+    const tj_port *port = tj_function_output(function, 0);
+    assert_string_equal(tj_function_input(function, 0)->name, "rows");
+    assert_string_equal(port->name, "sums");
+    assert_string_equal(port->axis_names[0], "batch");
+    assert_true(port->dtype == TJ_FLOAT32 && port->rank == 2 && port->shape[0] == -1 && port->shape[1] == 1);
+    assert_null(tj_function_input(function, 1));
+
+    float x[] = {1, 2, 3, 4}, y[2];
+    tj_array input = {x, TJ_FLOAT32, 2, {2, 2}}, output = {y, TJ_FLOAT32, 2, {2, 1}}, made = {0};
+    assert_int_equal(tj_run(function, &input, 1, &made, 1), TJ_OK);
+    assert_true(made.rank == 2 && made.shape[0] == 2 && ((float *)made.data)[1] == 14);
+    tj_array_release(&made);
+    long allocations = f->counts.made;
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(tj_run(function, &input, 1, &output, 1), TJ_OK);
+    assert_int_equal(f->counts.made, allocations);
+    assert_true(y[0] == 6 && y[1] == 14);
+    assert_true(tj_function_statistic(function, TJ_STATISTIC_KERNELS) > 0);
+    assert_int_equal(tj_function_statistic(function, TJ_STATISTIC_UNCOMPILED_OPS), 0);
+
+    tj_function *profiled = tj_compile(function, .device = TJ_CPU, .profile = true);
+    assert_int_equal(tj_run(profiled, &input, 1, &output, 1), TJ_OK);
+    assert_int_equal(tj_function_profile(profiled)->calls, 1);
+}
+
+static void bad_arrays_are_refused_without_touching_the_context(void **state) {
+    tj_function *function = compiled_row_sums(*state);
+    float x[5] = {0}, y[2];
+    const tj_array input = {x, TJ_FLOAT32, 2, {2, 2}}, output = {y, TJ_FLOAT32, 2, {2, 1}};
+    struct {
+        tj_array input, output;
+        int input_count;
+        const char *words;
+    } rows[] = {
+        {input, output, 0, "takes 1 input, not 0"},
+        {{x, TJ_INT32, 2, {2, 2}}, output, 1, "rows"},
+        {{x, TJ_FLOAT32, 2, {1, 4}}, output, 1, "rows"},
+        {{x, TJ_FLOAT32, 99}, output, 1, "rank 99"},
+        {{NULL, TJ_FLOAT32, 2, {2, 2}}, output, 1, "input \"rows\": it has no data"},
+        {{(char *)x + 1, TJ_FLOAT32, 2, {2, 2}}, output, 1, "not aligned"},
+        {input, {y, TJ_FLOAT32, 2, {1, 1}}, 1, "sums"},
+        {input, {x + 3, TJ_FLOAT32, 2, {2, 1}}, 1, "output \"sums\": it overlaps"},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        tj_error error = {0};
+        assert_int_not_equal(
+            tj_run(function, &rows[i].input, rows[i].input_count, &rows[i].output, 1, .error = &error),
+            TJ_OK);
+        if (!strstr(error.message, rows[i].words)) fail_msg("row %d: %s", i, error.message);
+    }
+}
+
+static void count_warnings(void *user, tj_log_level level, const char *message) {
+    *(int *)user += level == TJ_LOG_WARNING && strstr(message, "\"fc.weight\" has changed");
+}
+
+static void new_weights_are_never_missed(void **state) {
+    (void)state;
+    int warnings = 0;
+    tj_context *c = tj_context_new(.threads = 1, .log = count_warnings, .log_user = &warnings);
+    tj_module *module = tj_module_new(c);
+    tj_function *packed = tj_trace(module, row_sums, open_rows(c)),
+                *live = tj_compile(packed, .live_weights = true);
+    tj_tensor *ones = tj_ones(c, TJ_FLOAT32, TJ_LIST(1, 2));
+    for (int weight = 2; weight <= 3; weight++) {
+        tj_assign(tj_select(tj_weight(module, "fc.weight"), 1, 0), weight);
+        assert_tensor(c, tj_call(packed, ones), weight + 2);
+        assert_tensor(c, tj_call(live, ones), weight + 2);
+    }
+    tj_assign(tj_parameter(module, "unrelated", TJ_SCALAR), 1);
+    assert_tensor(c, tj_call(packed, ones), 5);
+    assert_int_equal(warnings, 1);
+    tj_context_free(c);
+}
+
+static void a_model_loads_from_memory_with_a_shape_fixed(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    TestPath path = scratch_path("sums.tjm");
+    tj_save(tj_trace(f->module, row_sums, open_rows(c)), path.text);
+    Blob *blob = blob_open(context_env(c), path.text);
+    tj_tensor *three = tj_placeholder(c, TJ_FLOAT32, TJ_LIST(3, 2));
+    tj_function *loaded = tj_load_memory(c, blob->bytes, blob->size, .inputs = tj_named(three, "rows"));
+    assert_call_refused(c, tj_load_memory(c, blob->bytes, blob->size / 2), TJ_ERROR_FORMAT, "");
+    blob_release(blob);
+    assert_int_equal(tj_function_output(loaded, 0)->shape[0], 3);
+    assert_tensor(c, tj_call(loaded, tj_full_like(three, 1)), 4, 4, 4);
+    assert_call_refused(c, tj_load(c, path.text, .inputs = tj_named(three, "columns")), TJ_ERROR_ARGUMENT,
+                        "sums.tjm: the model has no input \"columns\"");
+    assert_call_refused(c, tj_load(c, path.text, .inputs = tj_transpose(three, 0, 1)), TJ_ERROR_ARGUMENT,
+                        "does not fit");
+    assert_call_refused(c, tj_method(loaded, "encode"), TJ_ERROR_ARGUMENT, "no method \"encode\"");
+    assert_call_refused(c, tj_save(loaded, scratch_path("sums.txt").text), TJ_ERROR_ARGUMENT, "must end in");
+}
+
+/* ---- Threads */
+
+enum { THREAD_COUNT = 8, CALLS_PER_THREAD = 200 };
+
+typedef struct Worker {
+    tj_function *function;
+    int number, right_answers;
+} Worker;
+
+static void *serve(void *user) {
+    Worker *worker = user;
+    for (int call = 0; call < CALLS_PER_THREAD; call++) {
+        int rows = 1 + (worker->number + call) % 3;
+        float x[6] = {(float)worker->number, (float)call}, y[3] = {0};
+        tj_array input = {x, TJ_FLOAT32, 2, {rows, 2}}, output = {y, TJ_FLOAT32, 2, {rows, 1}};
+        worker->right_answers +=
+            tj_run(worker->function, &input, 1, &output, 1) == TJ_OK && y[0] == 2 * (x[0] + x[1]);
+    }
+    return NULL;
+}
+
+static void serve_from_threads(tj_function *function) {
+    Worker workers[THREAD_COUNT];
+    pthread_t threads[THREAD_COUNT];
+    for (int i = 0; i < THREAD_COUNT; i++) {
+        workers[i] = (Worker){function, i};
+        assert_int_equal(pthread_create(&threads[i], NULL, serve, &workers[i]), 0);
+    }
+    for (int i = 0; i < THREAD_COUNT; i++)
+        pthread_join(threads[i], NULL);
+    for (int i = 0; i < THREAD_COUNT; i++)
+        assert_int_equal(workers[i].right_answers, CALLS_PER_THREAD);
+}
+
+static tj_tensor *counted_row_sums(tj_module *m, tj_tensor *x) {
+    tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
+    tj_assign(calls, tj_add(calls, 1));
+    return row_sums(m, x);
+}
+
+static void eight_threads_share_a_function_from_its_first_call(void **state) {
+    Fixture *f = *state;
+    serve_from_threads(compiled_row_sums(f));
+    tj_function *traced = tj_trace(f->module, counted_row_sums,
+                                   tj_placeholder(f->context, TJ_FLOAT32, TJ_LIST(1, 2)), .retrace = true);
+    serve_from_threads(traced);
+    assert_int_equal(tj_function_statistic(traced, TJ_STATISTIC_GRAPHS), 3);
+    assert_tensor(f->context, tj_weight(f->module, "calls"), THREAD_COUNT * CALLS_PER_THREAD);
+}
+
+static tj_tensor *is_positive(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_gt(tj_sum(x), 0);
+}
+
+static tj_tensor *count_forever(tj_module *m, tj_tensor *x) {
+    counted_row_sums(m, x);
+    return x;
+}
+
+static tj_tensor *endless(tj_module *m, tj_tensor *x) {
+    return tj_while(m, is_positive, count_forever, x);
+}
+
+static void *cancel_soon(void *cancel) {
+    usleep(2000);
+    tj_request_cancel(cancel);
+    return NULL;
+}
+
+static void a_cancelled_call_ends_and_changes_no_state(void **state) {
+    Fixture *f = *state;
+    tj_function *traced = tj_trace(f->module, endless, open_rows(f->context));
+    const tj_device devices[] = {TJ_REFERENCE, TJ_CPU};
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        tj_function *function = tj_compile(traced, .device = devices[i]);
+        float x[2] = {0}, y[2];
+        tj_array input = {x, TJ_FLOAT32, 2, {1, 2}}, output = {y, TJ_FLOAT32, 2, {1, 2}};
+        tj_cancel cancel = {0};
+        assert_int_equal(tj_run(function, &input, 1, &output, 1, .cancel = &cancel), TJ_OK);
+        x[0] = 1;
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, NULL, cancel_soon, &cancel), 0);
+        assert_int_equal(tj_run(function, &input, 1, &output, 1, .cancel = &cancel), TJ_ERROR_CANCELLED);
+        pthread_join(thread, NULL);
+        assert_tensor(f->context, tj_weight(f->module, "calls"), 0);
+    }
+}
+
+/* ---- DLPack */
+
+static void count_deletion(DLManagedTensor *managed) {
+    ++*(int *)managed->manager_ctx;
+}
+
+static void dlpack_tensors_are_borrowed_or_gathered(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    float data[] = {0, 1, 2, 3, 4, 5, 6};
+    int deletions = 0;
+    DLManagedTensor managed = {
+        {data, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, (int64_t[]){2, 3}, NULL, sizeof(float)},
+        &deletions,
+        count_deletion};
+    tj_scope scope = tj_scope_begin(c);
+    tj_tensor *x = tj_from_dlpack(c, &managed);
+    assert_ptr_equal(tj_data(x), data + 1);
+    assert_int_equal(deletions, 0);
+    assert_tensor(c, tj_assign(tj_select(x, 0, 0), 9), 9, 9, 9);
+    assert_true(data[1] == 1);
+    tj_scope_end(scope, NULL);
+    assert_int_equal(deletions, 1);
+
+    managed.dl_tensor.strides = (int64_t[]){-1, 2};
+    assert_tensor(c, tj_from_dlpack(c, &managed), 1, 3, 5, 0, 2, 4);
+    managed.dl_tensor.dtype.code = kDLComplex;
+    assert_call_refused(c, tj_from_dlpack(c, &managed), TJ_ERROR_UNSUPPORTED, "no dtype");
+    assert_int_equal(deletions, 3);
+}
+
+static void an_export_outlives_its_context_and_spares_the_weights(void **state) {
+    Fixture *f = *state;
+    tj_context *other = tj_context_new(.allocator = counting_allocator(&f->counts));
+    tj_tensor *x = tj_arange(other, 3), *weight = tj_parameter(f->module, "w", TJ_LIST(1));
+    DLManagedTensor *shared = tj_to_dlpack(x), *copied = tj_to_dlpack(weight);
+    assert_ptr_equal(shared->dl_tensor.data, tj_data(x));
+    assert_ptr_not_equal(copied->dl_tensor.data, tj_data(weight));
+    copied->deleter(copied);
+    tj_context_free(other);
+    assert_true(shared->dl_tensor.dtype.code == kDLInt && shared->dl_tensor.dtype.bits == 64);
+    assert_tensor(f->context, tj_from_dlpack(f->context, shared), 0, 1, 2);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(a_function_tells_its_signature_and_runs_on_the_callers_memory),
+        CONTEXT_TEST(bad_arrays_are_refused_without_touching_the_context),
+        CONTEXT_TEST(new_weights_are_never_missed),
+        CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
+        CONTEXT_TEST(eight_threads_share_a_function_from_its_first_call),
+        CONTEXT_TEST(a_cancelled_call_ends_and_changes_no_state),
+        CONTEXT_TEST(dlpack_tensors_are_borrowed_or_gathered),
+        CONTEXT_TEST(an_export_outlives_its_context_and_spares_the_weights),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,286 @@
+/* Gradients, optimizers, checkpoints and data parallelism. */
+#include "tests/tracer/fixture.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum { BATCH_COUNT = 6 };
+
+/* The model of make_expected.py. */
+static tj_tensor *classifier_loss(tj_module *m, tj_tensor *batch) {
+    tj_tensor *hidden = tj_tanh(tj_linear(m, "0", tj_item(batch, 0), .out = 3));
+    return tj_cross_entropy(tj_linear(m, "2", hidden, .out = 2), tj_item(batch, 1));
+}
+
+static tj_tensor *batch_at(tj_tensor *data, int step) {
+    return tj_tuple(tj_select(tj_find(data, "batches"), 0, step % BATCH_COUNT),
+                    tj_select(tj_find(data, "labels"), 0, step % BATCH_COUNT));
+}
+
+static tj_module *first_module(tj_tensor *data) {
+    tj_module *module = tj_module_new(tj_context_of(data), .dtype = TJ_FLOAT64);
+    tj_set_weights(module, expected_under(data, "first/"));
+    return module;
+}
+
+static void check_weights(tj_tensor *expected, tj_module *module, const char *what) {
+    assert_int_equal(tj_count(expected), 4);
+    for (int i = 0; i < tj_count(expected); i++)
+        check_alike(tj_module_context(module), tj_item(expected, i),
+                    tj_weight(module, tj_name(tj_item(expected, i))), false, what, __FILE__, __LINE__);
+}
+
+static void optimizers_match_pytorch(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    const struct {
+        const char *name;
+        const tj_trainer_options *options;
+    } rows[] = {
+#define ROW(name, ...) {name "/", TJ_OPTIONS(tj_trainer_options, __VA_ARGS__)}
+        ROW("sgd", .optimizer = TJ_SGD),
+        ROW("momentum", .momentum = 0.9, .weight_decay = 0.1),
+        ROW("nesterov", .momentum = 0.9, .nesterov = true),
+        ROW("adam", .optimizer = TJ_ADAM, .beta1 = TJ_OPERAND(0), .beta2 = TJ_OPERAND(0.9), .epsilon = 1e-3,
+            .weight_decay = 0.1),
+        ROW("adamw", .optimizer = TJ_ADAMW, .weight_decay = 0.1),
+        ROW("adamw", .optimizer = TJ_ADAMW, .weight_decay = 0.1, .device = TJ_CPU),
+        ROW("lamb", .optimizer = TJ_LAMB, .weight_decay = 0.1),
+        ROW("clipped", .clip_norm = 0.3),
+        ROW("accumulated", .optimizer = TJ_ADAM, .accumulate = 3),
+        ROW("accumulated", .optimizer = TJ_ADAM, .accumulate = 3, .device = TJ_CPU),
+#undef ROW
+    };
+    tj_tensor *data = expected_under(load_expected(c), "training/");
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        tj_module *module = first_module(data);
+        tj_trainer *trainer =
+            tj_trainer_new_at(TJ_HERE, module, classifier_loss, batch_at(data, 0), rows[i].options);
+        for (int step = 0; step < BATCH_COUNT; step++)
+            tj_train_step(trainer, batch_at(data, step), 0.1 / (1 + step));
+        check_weights(expected_under(data, rows[i].name), module, rows[i].name);
+    }
+}
+
+/* ---- Gradients */
+
+static tj_tensor *broadcast_sums(tj_module *m, tj_tensor *z) {
+    tj_tensor *zeros = tj_zeros(tj_module_context(m), TJ_FLOAT32, TJ_LIST(1000));
+    return tj_add(tj_sum(tj_sub(tj_exp(z), 0)), tj_sum(tj_sub(tj_exp(z), zeros)));
+}
+
+static void a_gradient_counts_every_broadcast_element(void **state) {
+    Fixture *f = *state;
+    tj_tensor *z = tj_named(tj_ones(f->context, TJ_FLOAT32, TJ_SCALAR), "z");
+    tj_function *gradient = tj_compile(tj_gradient(tj_trace(f->module, broadcast_sums, z)), .device = TJ_CPU);
+    assert_float_equal(tj_number(tj_find(tj_call(gradient, z), "z.grad")), 2721.0, 0.01);
+    assert_float_equal(tj_number(tj_find(tj_apply_gradient(f->module, broadcast_sums, z, NULL), "z.grad")),
+                       2721.0, 0.01);
+}
+
+static tj_tensor *is_small(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_lt(x, 10);
+}
+
+static tj_tensor *grow(tj_module *m, tj_tensor *x) {
+    return tj_mul(x, tj_parameter(m, "rate", TJ_SCALAR, .init = TJ_CONSTANT(2)));
+}
+
+static tj_tensor *grow_until_large(tj_module *m, tj_tensor *x) {
+    return tj_while(m, is_small, grow, x);
+}
+
+static tj_tensor *grow_in_c(tj_module *m, tj_tensor *x) {
+    while (tj_integer(is_small(m, x)))
+        x = grow(m, x);
+    return x;
+}
+
+/* From 3 the result is x * rate^2, and from 1 it is x * rate^4. The seed is 10. */
+static void gradients_follow_loops_eagerly_and_traced(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_forward ways[] = {grow_until_large, grow_in_c};
+    for (int i = 0; i < COUNT_OF(ways); i++) {
+        tj_function *gradient =
+            tj_gradient(tj_trace(f->module, ways[i], vector(c, 3), .retrace = true), .seeds = true);
+        tj_tensor *traced = tj_call(gradient, tj_tuple(vector(c, 3), vector(c, 10)));
+        assert_tensor(c, tj_find(traced, "input_0.grad"), 40);
+        assert_tensor(c, tj_find(traced, "rate.grad"), 120);
+        traced = tj_call(gradient, tj_tuple(vector(c, 1), vector(c, 10)));
+        assert_tensor(c, tj_find(traced, "rate.grad"), 320);
+        assert_identical(c, traced, tj_apply_gradient(f->module, ways[i], vector(c, 1), vector(c, 10)));
+    }
+}
+
+static tj_tensor *three_terms(tj_module *m, tj_tensor *x) {
+    tj_tensor *unreached = tj_detach(grow(tj_child(m, "unreached"), x));
+    return tj_add(tj_add(grow(tj_child(m, "trained"), x), grow(tj_child(m, "frozen"), x)), unreached);
+}
+
+static void frozen_and_unreached_parameters_stay(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_set_frozen(tj_child(f->module, "frozen"), NULL, true);
+    tj_trainer *trainer = tj_trainer_new(f->module, three_terms, vector(c, 1), .weight_decay = 0.5);
+    tj_tensor *before = tj_clone(tj_weight(f->module, "trained.rate"));
+    assert_tensor(c, tj_train_step(trainer, vector(c, 1), 0.25), 6);
+    assert_tensor(c, tj_weight(f->module, "trained.rate"), 1.5);
+    assert_tensor(c, tj_weight(f->module, "frozen.rate"), 2);
+    assert_tensor(c, tj_weight(f->module, "unreached.rate"), 2);
+    assert_tensor(c, before, 2);
+    assert_call_refused(c, tj_train_step(trainer, vector(c, 1), -1), TJ_ERROR_ARGUMENT, "learning_rate");
+    assert_call_refused(c, tj_train_step(trainer, vector(c, 1, 2), 1), TJ_ERROR_ARGUMENT,
+                        "the loss must be one float, not f32[2]");
+    assert_int_equal(tj_trainer_steps(trainer), 1);
+    tj_set_frozen(f->module, "trained.rate", true);
+    assert_call_refused(c, tj_trainer_new(f->module, three_terms, vector(c, 1)), TJ_ERROR_ARGUMENT,
+                        "depends on no parameter");
+    assert_call_refused(c, tj_trainer_new(f->module, grow, vector(c, 1), .beta2 = TJ_OPERAND(1)),
+                        TJ_ERROR_ARGUMENT, "beta2");
+}
+
+static void a_label_out_of_range_updates_nothing(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *data = expected_under(load_expected(c), "training/"), *batch = batch_at(data, 0);
+    tj_module *module = first_module(data);
+    tj_trainer *trainer = tj_trainer_new(module, classifier_loss, batch, .device = TJ_CPU);
+    assert_call_refused(c,
+                        tj_train_step(trainer, tj_tuple(tj_item(batch, 0), tj_add(tj_item(batch, 1), 2)), 1),
+                        TJ_ERROR_ARGUMENT, "");
+    check_weights(expected_under(data, "first/"), module, "first");
+}
+
+/* ---- Checkpoints */
+
+static tj_tensor *noisy_loss(tj_module *m, tj_tensor *batch) {
+    tj_tensor *x = tj_dropout(m, tj_batch_norm(m, "norm", tj_item(batch, 0)), 0.25);
+    return classifier_loss(m, tj_tuple(x, tj_item(batch, 1)));
+}
+
+static void a_resumed_run_equals_an_unbroken_one(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *data = expected_under(load_expected(c), "training/");
+    TestPath path = scratch_path("resume.safetensors");
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        tj_module *modules[2];
+        for (int resumed = 0; resumed < 2; resumed++) {
+            tj_seed(c, (uint64_t)resumed);
+            modules[resumed] = tj_module_new(c, .dtype = TJ_FLOAT64, .training = true);
+            tj_trainer *trainer =
+                tj_trainer_new(modules[resumed], noisy_loss, batch_at(data, 0), .optimizer = TJ_ADAM,
+                               .accumulate = accumulate, .device = TJ_CPU);
+            if (resumed) tj_load_checkpoint(trainer, path.text);
+            assert_int_equal(tj_trainer_steps(trainer), resumed ? 3 : 0);
+            for (int step = (int)tj_trainer_steps(trainer); step < 8; step++) {
+                if (step == 3 && !resumed) tj_save_checkpoint(trainer, path.text);
+                tj_train_step(trainer, batch_at(data, step), 0.1);
+            }
+        }
+        assert_identical(c, tj_parameters(modules[0]), tj_parameters(modules[1]));
+        assert_identical(c, tj_buffers(modules[0]), tj_buffers(modules[1]));
+    }
+}
+
+/* The file is from the first release, after three of the steps that optimizers_match_pytorch takes with
+ * AdamW. */
+static void a_checkpoint_of_version_1_resumes(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    const char *path = TEST_SOURCE_FOLDER "/tracer/data/checkpoint-1.safetensors";
+    tj_tensor *data = expected_under(load_expected(c), "training/");
+    tj_module *module = tj_module_new(c, .dtype = TJ_FLOAT64);
+    tj_trainer *trainer = tj_trainer_new(module, classifier_loss, batch_at(data, 0), .optimizer = TJ_ADAMW,
+                                         .weight_decay = 0.1);
+    tj_load_checkpoint(trainer, path);
+    for (int step = 3; step < BATCH_COUNT; step++)
+        tj_train_step(trainer, batch_at(data, step), 0.1 / (1 + step));
+    check_weights(expected_under(data, "adamw/"), module, "resumed");
+
+    assert_call_refused(c,
+                        tj_load_checkpoint(tj_trainer_new(module, classifier_loss, batch_at(data, 0)), path),
+                        TJ_ERROR_ARGUMENT, "is of adamw, but the trainer uses sgd");
+    tj_save_weights(module, scratch_path("weights.safetensors").text);
+    assert_call_refused(c, tj_load_checkpoint(trainer, scratch_path("weights.safetensors").text),
+                        TJ_ERROR_FORMAT, "not a checkpoint");
+    check_weights(expected_under(data, "adamw/"), module, "kept");
+    assert_true(tj_load_weights(module, path));
+}
+
+/* ---- Two ranks, as threads */
+
+typedef struct World {
+    pthread_barrier_t barrier;
+    const double *shares[2];
+} World;
+
+typedef struct Rank {
+    World *world;
+    int number;
+    tj_context *context;
+    tj_module *module;
+    double draw;
+} Rank;
+
+static bool sum_between_threads(void *user, void *data, int64_t count, tj_dtype dtype) {
+    Rank *rank = user;
+    double sums[16];
+    if (dtype != TJ_FLOAT64 || count > COUNT_OF(sums)) return false;
+    rank->world->shares[rank->number] = data;
+    pthread_barrier_wait(&rank->world->barrier);
+    for (int i = 0; i < count; i++)
+        sums[i] = rank->world->shares[0][i] + rank->world->shares[1][i];
+    pthread_barrier_wait(&rank->world->barrier);
+    memcpy(data, sums, (size_t)count * sizeof *sums);
+    return true;
+}
+
+static tj_tensor *half_of_batch(tj_tensor *data, int step, int half) {
+    tj_tensor *batch = batch_at(data, step);
+    return tj_tuple(tj_item(tj_chunk(tj_item(batch, 0), 2, 0), half),
+                    tj_item(tj_chunk(tj_item(batch, 1), 2, 0), half));
+}
+
+static void *train_rank(void *user) {
+    Rank *rank = user;
+    rank->context = tj_context_new(.device = TJ_REFERENCE);
+    tj_tensor *data = expected_under(load_expected(rank->context), "training/");
+    rank->module = rank->number ? tj_module_new(rank->context, .dtype = TJ_FLOAT64) : first_module(data);
+    tj_trainer *trainer = tj_trainer_new(rank->module, classifier_loss, half_of_batch(data, 0, 0),
+                                         .clip_norm = 0.3, .all_reduce = sum_between_threads, .user = rank,
+                                         .rank = rank->number, .world_size = 2);
+    for (int step = 0; step < BATCH_COUNT; step++)
+        tj_train_step(trainer, half_of_batch(data, step, rank->number), 0.1 / (1 + step));
+    rank->draw = tj_number(tj_rand(rank->context, TJ_FLOAT64, TJ_SCALAR));
+    return NULL;
+}
+
+static void two_ranks_equal_one_with_the_whole_batch(void **state) {
+    tj_tensor *expected = expected_under(load_expected(((Fixture *)*state)->context), "training/clipped/");
+    World world;
+    pthread_barrier_init(&world.barrier, NULL, 2);
+    Rank ranks[2] = {{&world, 0}, {&world, 1}};
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, train_rank, &ranks[1]), 0);
+    train_rank(&ranks[0]);
+    pthread_join(other, NULL);
+    pthread_barrier_destroy(&world.barrier);
+    assert_true(ranks[0].draw != ranks[1].draw);
+    for (int i = 0; i < 2; i++) {
+        check_weights(expected, ranks[i].module, "rank");
+        tj_context_free(ranks[i].context);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(optimizers_match_pytorch),
+        CONTEXT_TEST(a_gradient_counts_every_broadcast_element),
+        CONTEXT_TEST(gradients_follow_loops_eagerly_and_traced),
+        CONTEXT_TEST(frozen_and_unreached_parameters_stay),
+        CONTEXT_TEST(a_label_out_of_range_updates_nothing),
+        CONTEXT_TEST(a_resumed_run_equals_an_unbroken_one),
+        CONTEXT_TEST(a_checkpoint_of_version_1_resumes),
+        CONTEXT_TEST(two_ranks_equal_one_with_the_whole_batch),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
