@@ -102,6 +102,16 @@ static void clip_is_bounded_by_default_only_in_opsets_6_to_10(void **state) {
     assert_computes(*state, 11, text, ARRAYS("f32[1] [inf]"), ARRAYS("f32[1] [inf]"));
 }
 
+static void pads_that_are_an_input_give_one_symbol_for_each_axis(void **state) {
+    Model *model = import_text(
+        *state, 13, "input x f32[1,1,1,1,1,1,1,1] ; input pads i64[16] ; Pad x,pads -> y ; output y ;", NULL,
+        NULL);
+    assert_ok(*state, model);
+    for (int axis = 0; axis < 8; axis++)
+        assert_non_null(dim_symbol_name(dim_of(model->graphs.at[0]->body->results.at[0], axis)));
+    model_free(model);
+}
+
 static void negative_pads_cut(void **state) {
     assert_computes(*state, 13,
                     "input x f32[4] ; input pads i64[2] ; Pad x,pads -> y mode='edge' ; output y ;",
@@ -227,6 +237,7 @@ int main(void) {
         ENV_TEST(slices_clamp_at_every_length),
         ENV_TEST(a_start_that_follows_a_size_may_turn_negative),
         ENV_TEST(clip_is_bounded_by_default_only_in_opsets_6_to_10),
+        ENV_TEST(pads_that_are_an_input_give_one_symbol_for_each_axis),
         ENV_TEST(negative_pads_cut),
         ENV_TEST(same_padding_follows_an_open_extent),
         ENV_TEST(padding_is_never_the_place_of_a_maximum),

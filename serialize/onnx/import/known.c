@@ -292,14 +292,7 @@ static Dim bind_scalar(Site *s, Value *scalar) {
     return size;
 }
 
-/* Symbols are never negative, so a number of either sign is the difference of two. */
-static Dim bind_offset(Site *s, Value *scalar) {
-    Dim above = bind_scalar(s, clamp_between(s, scalar, 0, MAX_ELEMENTS));
-    Value *below = build_unary(s->b, OP_NEG, clamp_between(s, scalar, -MAX_ELEMENTS, 0));
-    return dim_sub(s->arena, above, bind_scalar(s, below));
-}
-
-static Dims dims_in(Site *s, Value *value, const char *role, Dim (*bind)(Site *s, Value *scalar)) {
+static Dims dims_in(Site *s, Value *value, const char *role) {
     Dims dims;
     if (folded_dims(s, value, &dims)) return dims;
     int64_t count = known_extent(s, dim_product(s->arena, dims_of(value)), role);
@@ -308,12 +301,12 @@ static Dims dims_in(Site *s, Value *value, const char *role, Dim (*bind)(Site *s
     Value *list = build_reshape(s->b, build_cast(s->b, value, TJ_INT64), DIMS(dim_const(count)));
     Dim *items = list ? ARENA_NEW(s->arena, Dim, count) : NULL;
     for (int i = 0; items && i < count; i++)
-        items[i] = bind(s, build_index(s->b, list, 0, dim_const(i)));
+        items[i] = bind_scalar(s, build_index(s->b, list, 0, dim_const(i)));
     return site_ok(s) ? (Dims){items, (int)count} : (Dims){0};
 }
 
 Dims extents_in(Site *s, Value *value, const char *role) {
-    Dims dims = dims_in(s, value, role, bind_scalar);
+    Dims dims = dims_in(s, value, role);
     for (int i = 0; i < dims.count; i++)
         if (!site_require(s, !dim_is_const(dims.at[i]) || dims.at[i].constant >= 0,
                           "%s cannot be negative: %s", role, dims_label(dims).text))
@@ -324,8 +317,4 @@ Dims extents_in(Site *s, Value *value, const char *role) {
 Dim extent_in(Site *s, Value *value, const char *role) {
     Dims dims = extents_in(s, value, role);
     return require_length(s, role, dims.count, 1) ? dims.at[0] : dim_const(1);
-}
-
-Dims offsets_in(Site *s, Value *value, const char *role) {
-    return dims_in(s, value, role, bind_offset);
 }

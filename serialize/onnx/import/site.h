@@ -118,7 +118,6 @@ bool folded_dims(Site *s, Value *value, Dims *dims);
  */
 Dims extents_in(Site *s, Value *value, const char *role);
 Dim extent_in(Site *s, Value *value, const char *role);
-Dims offsets_in(Site *s, Value *value, const char *role);
 
 /* ---- Shapes (shapes.c). New lists live in the site's arena, and are empty on failure. */
 static inline Dims dims_between(Dims dims, int from, int to) {

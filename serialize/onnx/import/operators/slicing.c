@@ -1,6 +1,13 @@
 /* Operators that cut, join or pad along axes. */
 #include "serialize/onnx/import/operators/shared.h"
 
+/* An int64 vector: an input from opset `since` on, and an attribute before. */
+static Value *list_operand(Site *s, int index, int since, const char *attribute) {
+    if (s->opset >= since) return build_flatten(s->b, build_cast(s->b, operand(s, index), TJ_INT64));
+    require_attribute(s, attribute);
+    return build_sizes(s->b, dims_of_ints(s, attribute_ints(s, attribute)));
+}
+
 Value *translate_concat(Site *s) {
     int count;
     Value **parts = operands_from(s, 0, &count);
@@ -88,14 +95,9 @@ static Value *slice_between(Site *s, Value *x, int axis, Dim start, Dim end, int
     return build_slice_axis(s->b, x, axis, start, count, step > 0 ? stride : -stride);
 }
 
-static Value *slice_bounds(Site *s, int index, const char *attribute) {
-    if (s->opset >= 10) return build_flatten(s->b, build_cast(s->b, operand(s, index), TJ_INT64));
-    require_attribute(s, attribute);
-    return build_sizes(s->b, dims_of_ints(s, attribute_ints(s, attribute)));
-}
-
 Value *translate_slice(Site *s) {
-    Value *x = operand(s, 0), *starts = slice_bounds(s, 1, "starts"), *ends = slice_bounds(s, 2, "ends");
+    Value *x = operand(s, 0), *starts = list_operand(s, 1, 10, "starts"),
+          *ends = list_operand(s, 2, 10, "ends");
     int count = (int)min_int(known_extent(s, dim_of(starts, 0), "the number of starts"), TJ_MAX_RANK + 1);
     Ints axes = ints_from(s, 3, "axes"), steps = ints_from(s, 4, "steps");
     axes = normalized_axes(s, axes.count ? axes : ints_counting(s, 0, count), rank_of(x));
@@ -114,25 +116,31 @@ Value *translate_slice(Site *s) {
 
 /* ---- Pad */
 
-/* Amounts that are negative cut instead, before anything is added. */
-static Value *pad_or_cut(Site *s, Value *x, Ints axes, Dims amounts, const char *mode, Value *fill) {
-    Arena *arena = s->arena;
-    Dim zero = dim_const(0), before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
+/* Amounts that are negative cut instead, before anything is added. Where they are known only when running,
+ * each extent of the result is one symbol, so that products of them stay short. */
+static Value *pad_or_cut(Site *s, Value *x, Ints axes, Value *amounts, const char *mode, Value *fill) {
+    Builder *b = s->b;
+    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
     int rank = rank_of(x);
     bool adds = false;
-    if (!require_length(s, "the list of pads", amounts.count, 2 * axes.count)) return NULL;
+    require_size(s, dim_of(amounts, 0), RELATION_EQUAL, dim_const(2 * axes.count),
+                 "there must be two pads for each axis");
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.at[i];
-        Dim front = amounts.at[i], back = amounts.at[axes.count + i];
-        before[axis] = dim_max(arena, front, zero);
-        after[axis] = dim_max(arena, back, zero);
-        adds |= !dim_is(before[axis], 0) || !dim_is(after[axis], 0);
-        Dim start = dim_sub(arena, before[axis], front),
-            cut = dim_add(arena, start, dim_sub(arena, after[axis], back));
-        x = build_narrow(s->b, x, axis, start, dim_sub(arena, dim_of(x, axis), cut));
+        Value *front = build_index(b, amounts, 0, dim_const(i)),
+              *back = build_index(b, amounts, 0, dim_const(axes.count + i));
+        Value *extent = build_size(b, dim_of(x, axis)),
+              *skipped = build_unary(b, OP_NEG, build_with(b, OP_MIN, front, 0));
+        Value *remaining = build_add(b, build_sub(b, extent, skipped), build_with(b, OP_MIN, back, 0));
+        Dim start = extent_in(s, skipped, "the cut"), kept = extent_in(s, remaining, "what the cut leaves");
+        Dim padded = extent_in(s, build_add(b, build_add(b, extent, front), back), "the padded extent");
+        before[axis] = extent_in(s, build_with(b, OP_MAX, front, 0), "the padding");
+        after[axis] = dim_sub(s->arena, padded, dim_add(s->arena, kept, before[axis]));
+        adds |= !dim_equal(padded, kept);
+        x = build_narrow(b, x, axis, start, kept);
     }
     if (!adds) return x;
-    return build(s->b, OP_PAD, VALUES(x, fill),
+    return build(b, OP_PAD, VALUES(x, fill),
                  &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = mode});
 }
 
@@ -144,8 +152,7 @@ Value *translate_pad(Site *s) {
     static const char *const modes[] = {"constant", "edge", "reflect", "wrap", NULL};
     Value *x = operand(s, 0), *fill = frozen_operand(s, 2);
     int mode = attribute_choice(s, "mode", modes);
-    Dims amounts = s->opset >= 11 ? offsets_in(s, operand(s, 1), "the pads")
-                                  : dims_of_ints(s, attribute_ints(s, s->opset < 2 ? "paddings" : "pads"));
+    Value *amounts = list_operand(s, 1, 11, s->opset < 2 ? "paddings" : "pads");
     if (find_attribute(s, "value")) fill = build_like(s->b, x, attribute_real(s, "value", 0));
     fill = fill && !mode && type_static_count(type_of(fill)) != 0 ? as_scalar(s, fill) : NULL;
     return pad_or_cut(s, x, axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x)), amounts,
