@@ -111,6 +111,13 @@ static void means_that_line_up_with_other_axes_are_no_norm(void **state) {
                     "  return %y }");
 }
 
+static void a_norm_whose_root_is_needed_anyway_stays(void **state) {
+    assert_unchanged(*state, recognize_norms,
+                     "graph g(%x: f32[4]) { %eps = constant() {data = f32[] 0.25}"
+                     "  %0 = mul(%x, %x) %1 = reduce_mean(%0) {axes = [0]} %2 = add(%1, %eps)"
+                     "  %3 = rsqrt(%2) %4 = mul(%x, %3) return %4, %3 }");
+}
+
 static void an_unbiased_variance_is_no_norm(void **state) {
     assert_unchanged(*state, recognize_norms,
                      "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
@@ -303,6 +310,7 @@ int main(void) {
         ENV_TEST(layer_norm_takes_in_its_scale_and_bias),
         ENV_TEST(rms_norm_may_sum_and_reshape),
         ENV_TEST(means_that_line_up_with_other_axes_are_no_norm),
+        ENV_TEST(a_norm_whose_root_is_needed_anyway_stays),
         ENV_TEST(an_unbiased_variance_is_no_norm),
         ENV_TEST(gelu_and_silu_are_found_in_any_grouping),
         ENV_TEST(other_numbers_and_other_operands_are_no_gelu),

@@ -70,7 +70,9 @@ static Array **jostled_outputs(const Specimen *specimen) {
 }
 
 Tolerance tolerance_for(const Array *expected, double relative) {
-    return relative > 0 ? (Tolerance){relative, 0} : tolerance_of(expected->dtype);
+    Tolerance usual = tolerance_of(expected->dtype);
+    if (relative <= 0 || usual.relative == 0) return usual;
+    return (Tolerance){relative, usual.absolute * relative / usual.relative};
 }
 
 static void note_mismatch(Verdict *verdict, int output, const Array *expected, const Array *actual,

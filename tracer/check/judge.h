@@ -20,5 +20,5 @@ Verdict judge_by_reference(const Specimen *specimen, Array *const *reference, Ar
                            double tolerance);
 /* Bit for bit. */
 Verdict judge_bits(Array *const *expected, Array *const *actual, int count);
-/* The tolerance for one array: `relative` if that is positive, else that of its dtype. */
+/* The tolerance for one array: that of its dtype, scaled to `relative` if that is positive. */
 Tolerance tolerance_for(const Array *expected, double relative);
