@@ -1,32 +1,50 @@
 /* The worst element between two arrays, and words for it. */
 #include "runtime/compare.h"
 
+#include "runtime/interpreter/cells.h"
+#include "support/integers.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 static double real_distance(double expected, double actual) {
-    if (expected == actual || (isnan(expected) && isnan(actual))) return 0;
-    return isfinite(expected) && isfinite(actual) ? fabs(expected - actual) : INFINITY;
+    double distance = fabs(expected - actual);
+    if (!isnan(distance)) return distance;
+    return expected == actual || (isnan(expected) && isnan(actual)) ? 0 : INFINITY;
+}
+
+static void compare_reals(const Array *expected, const Array *actual, Difference *difference) {
+    enum { ROW = 256 };
+    Cell wanted[ROW], found[ROW];
+    for (int64_t first = 0; first < expected->count; first += ROW) {
+        int64_t length = min_int(ROW, expected->count - first);
+        cells_load(wanted, length, expected->dtype, expected->data, first, 1);
+        cells_load(found, length, actual->dtype, actual->data, first, 1);
+        for (int64_t i = 0; i < length; i++) {
+            double size = fabs(wanted[i].real), distance = real_distance(wanted[i].real, found[i].real);
+            if (size > difference->scale && isfinite(size)) difference->scale = size;
+            if (distance > difference->distance)
+                difference->distance = distance, difference->worst = first + i;
+        }
+    }
+}
+
+static void compare_codes(const Array *expected, const Array *actual, Difference *difference) {
+    size_t size = tj_dtype_size(expected->dtype);
+    for (int64_t i = 0; i < expected->count && difference->worst < 0; i++)
+        if (memcmp((const char *)expected->data + i * size, (const char *)actual->data + i * size, size) != 0)
+            difference->distance = INFINITY, difference->worst = i;
 }
 
 Difference array_difference(const Array *expected, const Array *actual) {
     if (!array_has_shape(actual, expected->dtype, expected->rank, expected->shape))
         return (Difference){.worst = -1, .distance = INFINITY, .error = INFINITY};
     Difference difference = {.same_type = true, .worst = -1};
-    bool real = dtype_is(expected->dtype, DTYPE_FLOAT);
-    size_t size = tj_dtype_size(expected->dtype);
-    for (int64_t i = 0; i < expected->count; i++) {
-        double distance = 0;
-        if (real) {
-            double wanted = array_double(expected, i);
-            if (isfinite(wanted) && fabs(wanted) > difference.scale) difference.scale = fabs(wanted);
-            distance = real_distance(wanted, array_double(actual, i));
-        } else if (memcmp((char *)expected->data + i * size, (char *)actual->data + i * size, size) != 0) {
-            distance = INFINITY;
-        }
-        if (distance > difference.distance) difference.distance = distance, difference.worst = i;
-    }
+    if (dtype_is(expected->dtype, DTYPE_FLOAT))
+        compare_reals(expected, actual, &difference);
+    else
+        compare_codes(expected, actual, &difference);
     if (difference.worst >= 0)
         difference.error = difference.scale > 0 ? difference.distance / difference.scale : INFINITY;
     return difference;

@@ -17,8 +17,8 @@ TJ_BEGIN_DECLARATIONS
 /** Later releases may add fields at the end. */
 typedef struct tj_check_report {
     bool passed;
-    /** Some error is past the tolerance, but no larger than what rounding alone does to the interpreter's own
-     * result, as happens with gradients through many ReLUs. That passes, unless a tolerance was given. */
+    /** Some output missed its tolerance only through rounding: a last bit decided a comparison, or the output
+     * is what is left of a cancellation. That passes, unless a tolerance was given. */
     bool sensitive;
     int runs; /**< sets of inputs that were tried */
 

@@ -124,6 +124,36 @@ static void only_an_ill_conditioned_output_gets_more_room(void **state) {
                      .agrees);
 }
 
+/* Gives the comparison its operand times *factor, as code that rounds differently would. */
+static bool nudge_operand(tj_graph *graph, void *factor) {
+    tj_node *node = tj_first_node(graph);
+    while (node && strcmp(tj_node_op(node), "abs") != 0)
+        node = tj_next_node(graph, node);
+    if (!node) return true;
+    tj_node *nudged = tj_insert(graph, node, "constant", NULL, 0, factor);
+    tj_node *scaled = tj_insert(graph, node, "mul",
+                                (tj_value *[]){tj_node_input(node, 0), tj_node_result(nudged, 0)}, 2, NULL);
+    return tj_set_node_input(graph, node, 0, tj_node_result(scaled, 0));
+}
+
+static void a_jump_that_a_last_bit_decides_is_no_fault(void **state) {
+    tj_function *function =
+        function_of_text(*state, "graph g(%x: f32[2]) { %one = constant() {data = f32[] 1}"
+                                 "  %0 = abs(%x) %1 = less(%one, %0) %2 = select(%1, %one, %x) return %2 }");
+    tj_tensor *example = tensor_of_text(*state, "f32[2] [-1, 0.5]");
+    tj_pass last_bit = {"nudge", nudge_operand, "data = f32[] 1.0000002"},
+            too_far = {"nudge", nudge_operand, "data = f32[] 1.001"};
+    const tj_check_report *report =
+        tj_check_function(function, example, .runs = 1, .passes = &last_bit, .pass_count = 1);
+    assert_passed(*state, report);
+    assert_true(report->sensitive);
+    assert_false(tj_check_function(function, example, .runs = 1, .passes = &last_bit, .pass_count = 1,
+                                   .tolerance = 1e-4)
+                     ->passed);
+    assert_false(
+        tj_check_function(function, example, .runs = 1, .passes = &too_far, .pass_count = 1)->passed);
+}
+
 static void bits_differ_where_values_do_not(void **state) {
     Array *zero = tensor_array(tensor_of_text(*state, "f32[] 0")),
           *negative = tensor_array(tensor_of_text(*state, "f32[] -0.0"));
@@ -170,6 +200,7 @@ int main(void) {
         CHECK_TEST(a_fault_that_only_another_batch_size_shows_is_found),
         CHECK_TEST(extents_that_a_graph_refuses_are_passed_over),
         CHECK_TEST(only_an_ill_conditioned_output_gets_more_room),
+        CHECK_TEST(a_jump_that_a_last_bit_decides_is_no_fault),
         CHECK_TEST(bits_differ_where_values_do_not),
         CHECK_TEST(a_round_trip_holds_in_each_format),
         cmocka_unit_test(refused_allocations_are_errors_without_leaks),

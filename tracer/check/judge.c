@@ -1,73 +1,12 @@
-/* The judge. A fixed tolerance cannot serve every graph: a gradient jumps when one activation in millions
- * rounds to the other side of a ReLU, and a batch norm over few elements magnifies last bits. So where an
- * output is past its tolerance, the specimen is run again with every inexact result jostled as float
- * arithmetic would jostle it, and the output is wrong only if it is also much further off than that run is.
- */
+/* The judge: tolerances, and what it allows past them on the evidence of rerun.h. */
 #include "tracer/check/judge.h"
 
-#include "runtime/philox.h"
+#include "ir/rewrite.h"
+#include "tracer/check/rerun.h"
 
 #include <math.h>
 
-enum {
-    JOSTLE_ROUNDINGS = 8, /* about what a long sum, or a Winograd transform, gathers */
-    NOISE_MARGIN = 4,
-};
-
-static double unit_roundoff(tj_dtype dtype) {
-    return dtype == TJ_FLOAT64   ? 0x1p-53
-           : dtype == TJ_FLOAT32 ? 0x1p-24
-           : dtype == TJ_FLOAT16 ? 0x1p-11
-                                 : 0x1p-8;
-}
-
-static bool is_sum_of_products(Op op) {
-    return op_is(op, OP_CONTRACTION) || op == OP_LINEAR;
-}
-
-/* Of the ops whose results the interpreter stores in new arrays, those that back ends round differently. */
-static bool is_inexact(Op op) {
-    static const Op composites[] = {OP_REDUCE_SUM,  OP_REDUCE_MEAN, OP_SOFTMAX,
-                                    OP_LOG_SOFTMAX, OP_SIGMOID,     OP_SILU,
-                                    OP_GELU,        OP_BATCH_NORM,  OP_BATCH_NORM_TRAINING,
-                                    OP_GROUP_NORM,  OP_LAYER_NORM,  OP_RMS_NORM,
-                                    OP_ATTENTION,   OP_LSTM};
-    for (int i = 0; i < COUNT_OF(composites); i++)
-        if (op == composites[i]) return true;
-    return is_sum_of_products(op) || op_is(op, OP_COSTLY);
-}
-
-static double typical_magnitude(const Array *array) {
-    double sum = 0;
-    for (int64_t i = 0; i < array->count; i++)
-        if (isfinite(array_double(array, i))) sum += fabs(array_double(array, i));
-    return sum / (double)array->count;
-}
-
-/* The terms of a sum of products may cancel, so its error goes by its neighbours' size as well as its own. */
-static bool jostle(void *user, Env *env, const Value *value, Array *array) {
-    (void)user, (void)env;
-    if (!value->node || !is_inexact(value->node->op) || !dtype_is(array->dtype, DTYPE_FLOAT)) return true;
-    double in_sums = JOSTLE_ROUNDINGS * unit_roundoff(dtype_widened(array->dtype));
-    double nearby = is_sum_of_products(value->node->op) ? typical_magnitude(array) : 0;
-    for (int64_t i = 0; i < array->count; i++) {
-        double x = array_double(array, i), draw = (double)(int64_t)philox(0, value->id, i) * 0x1p-63;
-        double reach = in_sums * (fabs(x) + nearby) + unit_roundoff(array->dtype) * fabs(x);
-        if (isfinite(x) && x != 0) element_from_double(array->dtype, array->data, i, x + draw * reach);
-    }
-    return true;
-}
-
-/* NULL, without an error, if the jostled run fails, as it may on a guard. */
-static Array **jostled_outputs(const Specimen *specimen) {
-    Env *env = context_env(specimen->context);
-    Array **outputs = scoped_arrays(specimen->context, specimen->output_count);
-    if (!outputs ||
-        interpret_graph(env, specimen->graph, &(Call){specimen->inputs, outputs}, &(Observer){jostle}))
-        return outputs;
-    if (env->error.status != TJ_ERROR_MEMORY) env_clear(env);
-    return NULL;
-}
+enum { NOISE_MARGIN = 4 };
 
 Tolerance tolerance_for(const Array *expected, double relative) {
     Tolerance usual = tolerance_of(expected->dtype);
@@ -95,10 +34,48 @@ static tj_dtype coarsest_dtype(const Block *block, tj_dtype so_far) {
     FOR_EACH_NODE (node, block) {
         for (int i = 0; i < node->block_count; i++)
             so_far = coarsest_dtype(node->blocks[i], so_far);
-        tj_dtype dtype = node->result_count && is_inexact(node->op) ? dtype_of(node->results[0]) : so_far;
+        tj_dtype dtype = node->result_count && op_is_inexact(node->op) ? dtype_of(node->results[0]) : so_far;
         if (dtype == TJ_BFLOAT16 || (dtype == TJ_FLOAT16 && !so_far)) so_far = dtype;
     }
     return so_far;
+}
+
+/* What a comparison goes by. */
+typedef struct Standard {
+    Array *const *expected;
+    double tolerance;
+    bool may_jostle;
+    Array *const *pins;
+    Array *const *unjostled; /* the specimen's outputs under those pins */
+} Standard;
+
+static Tolerance least_tolerance(const Specimen *specimen) {
+    return tolerance_of(coarsest_dtype(specimen->graph->body, TJ_DTYPE_DEFAULT));
+}
+
+static Verdict judge(const Specimen *specimen, Standard standard, Array *const *actual) {
+    Tolerance least = least_tolerance(specimen);
+    Verdict verdict = {.agrees = true};
+    Array **jostled = NULL;
+    for (int i = 0; i < specimen->output_count; i++) {
+        const Array *expected = standard.expected[i];
+        Difference difference = array_difference(expected, actual[i]);
+        Tolerance allowed = tolerance_for(expected, standard.tolerance);
+        if (standard.tolerance <= 0 && allowed.relative > 0 && least.relative > allowed.relative)
+            allowed = least;
+        verdict.error = fmax(verdict.error, reported_error(difference, allowed));
+        if (difference_within(difference, allowed)) continue;
+        if (standard.may_jostle && isfinite(difference.distance)) {
+            jostled = specimen_rerun(specimen, (Rerun){standard.pins, least, .jostled = true});
+            standard.may_jostle = false;
+        }
+        double noise = jostled ? array_difference(standard.unjostled[i], jostled[i]).distance : 0;
+        if (isfinite(noise) && difference.distance <= NOISE_MARGIN * noise)
+            verdict.sensitive = true;
+        else
+            note_mismatch(&verdict, i, expected, actual[i], difference);
+    }
+    return verdict;
 }
 
 Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tolerance) {
@@ -107,28 +84,40 @@ Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tol
 
 Verdict judge_by_reference(const Specimen *specimen, Array *const *reference, Array *const *actual,
                            double tolerance) {
-    tj_dtype coarsest = coarsest_dtype(specimen->graph->body, TJ_DTYPE_DEFAULT);
-    Verdict verdict = {.agrees = true};
-    Array **jostled = NULL;
-    bool may_jostle = tolerance <= 0;
-    for (int i = 0; i < specimen->output_count; i++) {
-        const Array *expected = reference[i];
-        Difference difference = array_difference(expected, actual[i]);
-        Tolerance allowed = tolerance_for(expected, tolerance);
-        if (tolerance <= 0 && allowed.relative > 0 && tolerance_of(coarsest).relative > allowed.relative)
-            allowed = tolerance_of(coarsest);
-        verdict.error = fmax(verdict.error, reported_error(difference, allowed));
-        if (difference_within(difference, allowed)) continue;
-        if (may_jostle && isfinite(difference.distance)) {
-            jostled = jostled_outputs(specimen);
-            may_jostle = false;
-        }
-        double noise = jostled ? array_difference(specimen->outputs[i], jostled[i]).distance : 0;
-        if (isfinite(noise) && difference.distance <= NOISE_MARGIN * noise)
-            verdict.sensitive = true;
-        else
-            note_mismatch(&verdict, i, expected, actual[i], difference);
-    }
+    return judge(specimen, (Standard){reference, tolerance, tolerance <= 0, NULL, specimen->outputs}, actual);
+}
+
+/* The same graph, which also gives its values before jumps. A clone has them in the same order. */
+static Specimen *exposing_jumps(const Specimen *specimen) {
+    Graph *graph = graph_clone(context_env(specimen->context), specimen->graph);
+    ValueVec values = graph ? values_before_jumps(&graph->arena, graph) : (ValueVec){0};
+    for (int i = 0; i < values.count; i++)
+        graph_add_output(graph, PORT_ARGUMENT, NULL, values.at[i]);
+    return specimen_new(specimen->context, graph, specimen->inputs);
+}
+
+/* What the transformation makes of the values before jumps, by value id; NULL if there are none or it fails.
+ */
+static Array **ask_for_pins(const Specimen *specimen, Transformation transform, void *user) {
+    Arena *arena = context_arena(specimen->context);
+    ValueVec values = arena ? values_before_jumps(arena, specimen->graph) : (ValueVec){0};
+    const Specimen *exposed = values.count ? exposing_jumps(specimen) : NULL;
+    Array **outputs = exposed ? transform(user, exposed) : NULL;
+    Array **pins = outputs ? ARENA_NEW(arena, Array *, specimen->graph->value_count) : NULL;
+    for (int i = 0; pins && i < values.count; i++)
+        pins[values.at[i]->id] = outputs[specimen->output_count + i];
+    return pins;
+}
+
+Verdict judge_transformed(const Specimen *specimen, Array *const *actual, double tolerance,
+                          Transformation transform, void *user) {
+    Verdict verdict = judge(specimen, (Standard){specimen->outputs, tolerance}, actual);
+    if (verdict.agrees || tolerance > 0) return verdict;
+    Array **pins = ask_for_pins(specimen, transform, user);
+    Array **expected = pins ? specimen_rerun(specimen, (Rerun){pins, least_tolerance(specimen)}) : NULL;
+    if (!expected) return context_ok(specimen->context) ? judge_outputs(specimen, actual, 0) : verdict;
+    verdict = judge(specimen, (Standard){expected, 0, true, pins, expected}, actual);
+    verdict.sensitive = true;
     return verdict;
 }
 

@@ -18,6 +18,13 @@ Verdict judge_outputs(const Specimen *specimen, Array *const *actual, double tol
 /* The same, with other outputs to expect than the specimen's own. */
 Verdict judge_by_reference(const Specimen *specimen, Array *const *reference, Array *const *actual,
                            double tolerance);
+/* Gives the outputs of a specimen, which need not have run, after passes or compiling. NULL if that fails,
+ * with an error unless the failure is to be ignored. */
+typedef Array **(*Transformation)(void *user, const Specimen *specimen);
+/* judge_outputs for the `actual` outputs of a transformation, which is asked on which side of each jump it
+ * came down. */
+Verdict judge_transformed(const Specimen *specimen, Array *const *actual, double tolerance,
+                          Transformation transform, void *user);
 /* Bit for bit. */
 Verdict judge_bits(Array *const *expected, Array *const *actual, int count);
 /* The tolerance for one array: that of its dtype, scaled to `relative` if that is positive. */

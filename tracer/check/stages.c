@@ -55,18 +55,31 @@ typedef struct Finding {
     tj_error fault;
 } Finding;
 
-static Finding find(const Check *check, const Specimen *specimen, Array *const *outputs) {
-    if (outputs) return (Finding){judge_outputs(specimen, outputs, check->options.tolerance)};
+static Array **transformed(const Suspect *suspect, const Specimen *specimen) {
+    if (suspect->first == suspect->end) return after_compiling(suspect, specimen);
+    const Specimen *changed = after_passes(suspect, specimen);
+    return changed ? changed->outputs : NULL;
+}
+
+static Array **transformed_if_possible(void *suspect, const Specimen *specimen) {
+    Array **outputs = transformed(suspect, specimen);
+    take_fault(specimen->context, &(tj_error){0});
+    return outputs;
+}
+
+/* `outputs` are NULL if the suspect failed. */
+static Finding find(Suspect *suspect, const Specimen *specimen, Array *const *outputs) {
     Finding finding = {{.error = INFINITY}};
-    take_fault(check->context, &finding.fault);
+    if (outputs)
+        finding.verdict = judge_transformed(specimen, outputs, suspect->check->options.tolerance,
+                                            transformed_if_possible, suspect);
+    else
+        take_fault(specimen->context, &finding.fault);
     return finding;
 }
 
-static Finding examine(const Suspect *suspect, const Specimen *specimen) {
-    if (suspect->first == suspect->end)
-        return find(suspect->check, specimen, after_compiling(suspect, specimen));
-    const Specimen *changed = after_passes(suspect, specimen);
-    return find(suspect->check, specimen, changed ? changed->outputs : NULL);
+static Finding examine(Suspect *suspect, const Specimen *specimen) {
+    return find(suspect, specimen, transformed(suspect, specimen));
 }
 
 static bool shows_fault(void *suspect, const Specimen *specimen) {
@@ -101,7 +114,7 @@ static void find_wrong_pass(Suspect *all, const Specimen *specimen, Finding over
     for (int i = 0; i < all->end && context_ok(check->context); i++) {
         Suspect one = {check, i, i + 1};
         const Specimen *after = after_passes(&one, before);
-        Finding finding = find(check, before, after ? after->outputs : NULL);
+        Finding finding = find(&one, before, after ? after->outputs : NULL);
         if (finding.verdict.agrees) {
             before = after;
             continue;
@@ -126,9 +139,9 @@ bool check_passes(Check *check, const Specimen *specimen, double *error) {
 Array **check_compiled(Check *check, tj_function *function, tj_tensor *input, const Specimen *specimen,
                        double *error) {
     Array **outputs = observe_call(function, input);
-    Finding finding = find(check, specimen, outputs);
+    Suspect compiler = {check, .module = tj_function_module(function)};
+    Finding finding = find(&compiler, specimen, outputs);
     if (!check_note(check, error, &finding.verdict))
-        accuse(&(Suspect){check, .module = tj_function_module(function)}, specimen, finding, "compile",
-               "compiled code differs");
+        accuse(&compiler, specimen, finding, "compile", "compiled code differs");
     return check_goes_on(check) ? outputs : NULL;
 }
