@@ -20,7 +20,7 @@ static const tj_port *output_types(const Subject *subject, tj_tensor *const *inp
 }
 
 static tj_tensor *read_gradient(tj_context *context, const char *path, const tj_port *output) {
-    tj_tensor *gradient = tj_load_tensor(context, path);
+    tj_tensor *gradient = read_tensor_file(context, path);
     if (!gradient || port_fits(output, gradient)) return gradient;
     fail("%s: is %s, but output \"%s\" is %s", path, type_text(gradient), output->name, port_text(output));
     return NULL;

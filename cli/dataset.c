@@ -33,7 +33,8 @@ static bool read_samples(tj_context *context, const char *folder, Words files, b
     const char *images_path = find_file(folder, files, is_test, "images");
     const char *labels_path = images_path ? find_file(folder, files, is_test, "labels") : NULL;
     if (!labels_path) return false;
-    tj_tensor *images = tj_load_tensor(context, images_path), *labels = tj_load_tensor(context, labels_path);
+    tj_tensor *images = read_tensor_file(context, images_path),
+              *labels = read_tensor_file(context, labels_path);
     if (!images || !labels) return false;
     if (tj_dtype_of(images) != TJ_UINT8 || tj_rank(images) != 3 || tj_element_count(images) == 0)
         return fail("%s: is %s, not uint8 [pictures, height, width]", images_path, type_text(images));

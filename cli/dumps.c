@@ -2,6 +2,7 @@
 #include "cli/dumps.h"
 
 #include "cli/files.h"
+#include "cli/tensors.h"
 #include "cli/value_names.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ tj_tensor *read_dumps(const Subject *subject, const char *folder) {
         if (number_after("input_", stem) >= 0) continue;
         int index = number_after("output_", stem);
         const tj_port *output = index < 0 ? NULL : tj_function_output(subject->function, index);
-        tj_tensor *dump = tj_load_tensor(subject->context, formatted("%s/%s", folder, file));
+        tj_tensor *dump = read_tensor_file(subject->context, formatted("%s/%s", folder, file));
         if (!(dumps[count++] =
                   tj_named(dump, output && *output->name ? output->name : value_name_of_stem(stem))))
             return NULL;

@@ -93,13 +93,13 @@ bool read_given(const Subject *subject, Given *given) {
             x = read_picture(subject, source, port);
             any_picture = true;
         } else {
-            x = tj_load_tensor(subject->context, source);
+            x = read_tensor_file(subject->context, source);
         }
         if (!x || !(given->tensors[i] = tj_named(x, names[i]))) return false;
     }
     const Options *options = subject->options;
-    if (!any_picture && (options->resize || options->crop || options->mean || options->std))
-        return fail("--resize, --crop, --mean and --std are for pictures, and no input is one");
+    if (!any_picture && (options->grey || options->resize || options->crop || options->mean || options->std))
+        return fail("--grey, --resize, --crop, --mean and --std are for pictures, and no input is one");
     return true;
 }
 

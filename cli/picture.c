@@ -27,7 +27,8 @@ static void follow_port(tj_picture_options *picture, const tj_port *port, bool f
     picture->dtype = port->dtype;
     if (port->rank != 4) return;
     picture->channels_last = !is_channel_count(port->shape[1]) && is_channel_count(port->shape[3]);
-    picture->channels = port->shape[picture->channels_last ? 3 : 1] == 1 ? 1 : 3;
+    int64_t channels = port->shape[picture->channels_last ? 3 : 1];
+    if (is_channel_count(channels)) picture->channels = (int)channels;
     int64_t height = port->shape[picture->channels_last ? 1 : 2],
             width = port->shape[picture->channels_last ? 2 : 3];
     if (!fill || height < 1 || width < 1 || height > LONGEST_SIDE || width > LONGEST_SIDE) return;
@@ -78,7 +79,7 @@ static bool follow_options(tj_picture_options *picture, const Options *options) 
 tj_tensor *read_picture(const Subject *subject, const char *path, const tj_port *port) {
     tj_picture_options picture = subject->zoo ? subject->zoo->picture : (tj_picture_options){0};
     picture.struct_size = sizeof picture;
-    picture.channels = 3;
+    picture.channels = subject->options->grey ? 1 : 3;
     if (port) follow_port(&picture, port, !subject->zoo);
     return follow_options(&picture, subject->options) ? tj_load_picture_with(subject->context, path, &picture)
                                                       : NULL;

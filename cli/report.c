@@ -80,9 +80,11 @@ bool fail(const char *format, ...) {
     va_start(arguments, format);
     char *message = vformatted(format, arguments);
     va_end(arguments);
-    for (char *at = message; (at = strchr(at, '\n'));)
-        *at = ' ';
     (void)fflush(stdout);
+    for (char *end; (end = strchr(message, '\n')); message = end + 1) {
+        *end = '\0';
+        (void)fprintf(stderr, "%s\n", make_printable(message));
+    }
     (void)fprintf(stderr, "tracejit: %s\n", make_printable(message));
     return false;
 }

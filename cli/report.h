@@ -2,8 +2,12 @@
 #pragma once
 
 #include <cjson/cJSON.h>
-#include <stdbool.h>
-#include <stddef.h>
+#include <tracejit.h>
+
+/* A line of the command's own source would mean nothing to its users, so its calls give the library no place.
+ */
+#undef TJ_HERE
+#define TJ_HERE NULL
 
 #define PRINTF_LIKE(format_index, first_index) __attribute__((format(printf, format_index, first_index)))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -15,7 +19,8 @@ typedef enum ExitStatus {
     EXIT_INTERRUPTED = 130 /* as a shell reports SIGINT */
 } ExitStatus;
 
-/* Writes "tracejit: MESSAGE" to standard error, as one line. Always returns false. */
+/* Writes "tracejit: MESSAGE" to standard error. Of several lines, such as an excerpt of a script and then its
+ * error, the last gets the prefix. Always returns false. */
 bool fail(const char *format, ...) PRINTF_LIKE(1, 2);
 
 static inline ExitStatus exit_status(bool ok) {

@@ -91,6 +91,12 @@ static bool has_graph(const Subject *subject) {
     return subject->function && tj_function_input_count(subject->function) >= 0;
 }
 
+static bool has_open_input(const Subject *subject) {
+    for (int i = 0; i < tj_function_input_count(subject->function); i++)
+        if (has_open_axes(tj_function_input(subject->function, i))) return true;
+    return false;
+}
+
 Words zoo_names(void) {
     Words names = {LASTING(const char *, ZOO_MODEL_COUNT), 0};
     for (const ZooModel *const *model = zoo_models; *model; model++)
@@ -111,11 +117,11 @@ static bool open_file(Subject *subject, Purpose purpose) {
 
     Given given;
     if (!read_given(subject, &given)) return false;
-    if (given.count > 0 && (!has_graph(subject) || options->shapes.count > 0) &&
+    if (given.count > 0 && (!has_graph(subject) || (options->shapes.count > 0 && has_open_input(subject))) &&
         !load(subject, tj_tuple_of(given.tensors, given.count)))
         return false;
     if (!has_graph(subject))
-        return fail("%s: does not say what its inputs are: give each with -i FILE or --shape NAME=2x3",
+        return fail("%s: does not say what its inputs are: give each with -i FILE or --shape 2x3",
                     subject->name);
     subject->inputs = complete_inputs(subject, &given, NULL, purpose);
     return subject->inputs && subject_finish_module(subject);

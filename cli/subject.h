@@ -8,8 +8,9 @@
 #define MODEL_OPTIONS                                                                         \
     OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, \
         OPTION_verbose, AMP_OPTIONS
-#define INPUT_OPTIONS \
-    OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_resize, OPTION_crop, OPTION_mean, OPTION_std
+#define INPUT_OPTIONS                                                                                      \
+    OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_grey, OPTION_resize, OPTION_crop, OPTION_mean, \
+        OPTION_std
 #define DEVICE_OPTIONS OPTION_device, OPTION_threads, OPTION_exact
 
 typedef struct Subject {

@@ -12,6 +12,12 @@ bool is_integer(tj_dtype dtype) {
     return (dtype >= TJ_INT8 && dtype <= TJ_BOOL) || (dtype >= TJ_INT4 && dtype <= TJ_UINT2);
 }
 
+tj_tensor *read_tensor_file(tj_context *context, const char *path) {
+    tj_tensor *content = tj_load_tensor(context, path);
+    if (!content || tj_count(content) == 1) return tj_item(content, 0);
+    return tj_fail_at(path, context, TJ_ERROR_ARGUMENT, "holds %d tensors, not one", tj_count(content));
+}
+
 tj_port port_of(tj_tensor *x) {
     tj_port port = {tj_name(x), tj_dtype_of(x), tj_rank(x)};
     for (int axis = 0; axis < port.rank; axis++) {

@@ -8,6 +8,9 @@
 bool is_arithmetic_float(tj_dtype dtype);
 bool is_integer(tj_dtype dtype);
 
+/* The one tensor in a file; NULL after an error. */
+tj_tensor *read_tensor_file(tj_context *context, const char *path);
+
 /* Its name, dtype, shape and open axes. The strings last as long as the tensor. */
 tj_port port_of(tj_tensor *x);
 /* Such as "float32 [batch, 3, 224, 224]". */

@@ -178,6 +178,9 @@ static ExitStatus bench_subject(Subject *subject) {
 }
 
 static ExitStatus bench(const Options *options) {
+    if ((options->profile || options->trace) && strcmp(options->device, "reference") == 0)
+        return exit_status(
+            fail("--profile and --trace time kernels, and the reference interpreter has none"));
     opening_time = now_seconds();
     return with_subject(options->operands.items[0], options, TO_CALL, bench_subject);
 }

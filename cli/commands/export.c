@@ -50,7 +50,7 @@ const Command export_command = {
         "by the ending of FILE. Open axes stay open, unless --shape fixes those of a file. If writing fails, "
         "an older file of that name stays whole.",
     .examples = "export resnet18 --weights model.safetensors -o resnet18.tjm\n"
-                "export traced.pt --shape x=1x3x224x224 -o model.onnx --opset 13\n"
+                "export traced.pt --shape 1x3x224x224 -o model.onnx --opset 13\n"
                 "export model.onnx -o weights.safetensors",
     .options = OPTIONS(OPTION_output_file, ONNX_OPTIONS, INPUT_OPTIONS, MODEL_OPTIONS),
     .run = export_model,

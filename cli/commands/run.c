@@ -89,7 +89,7 @@ const Command run_command = {
         "run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n"
         "run model.onnx -i cat.jpg --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 3\n"
         "run resnet18 --dump layer1 --dump fc -o values\n"
-        "run traced.pt --shape x=1x3x224x224",
+        "run traced.pt --shape 1x3x224x224",
     .options =
         OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs, OPTION_labels,
                 OPTION_top, OPTION_dumps, OPTION_stop_at_nan, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),

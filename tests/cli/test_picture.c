@@ -43,6 +43,7 @@ static void options_come_before_the_model(void **state) {
     assert_floats(prepared_for(*state, "f32[1, 3, h, w]", "--crop 2x2 --mean 0.2,0.5,0 --std 0.5"),
                   TJ_LIST(1, 3, 2, 2), FLOATS(0, 0.4F, 0, 0.4F, -1, -1, 1, 1, 0.8F, 0.8F, 0.8F, 0.8F));
     assert_int_equal(tj_size(prepared_for(*state, "f32[1, 3, h, w]", "--resize 6"), 3), 12);
+    assert_int_equal(tj_size(prepared_for(*state, "f32[1, c, h, w]", "--grey"), 1), 1);
     tj_tensor *stretched = prepared_for(*state, "f32[1, 3, h, w]", "--resize 5x7");
     assert_int_equal(tj_size(stretched, 2), 7);
     assert_int_equal(tj_size(stretched, 3), 5);

@@ -68,6 +68,7 @@ static void wrong_inputs_are_named(void **state) {
                    "tracejit run policy --shape state=4000000000x4000000000x3");
     assert_refused("--batch-size: no input", "tracejit run " AFFINE " --batch-size 9");
     assert_refused("are for pictures", "tracejit run " AFFINE " --mean 0.5");
+    assert_refused("tracejit: models/bert.c:", "tracejit run bert --shape 1x600 --device reference");
     assert_refused("\"fc1\"", "tracejit run mnist --shape image=1x1x32x32");
 }
 
@@ -79,6 +80,8 @@ static void wrong_models_and_places_are_named(void **state) {
     assert_refused("empty.tjm", ": >empty.tjm; tracejit run empty.tjm");
     assert_refused("x.npy", "tracejit run x.npy");
     assert_refused("x.npy: is not a folder", "tracejit run " AFFINE " -o x.npy");
+    assert_refused("tracejit: wrong.py:2:",
+                   "printf 'def forward(x):\\n    return y\\n' >wrong.py; tracejit run wrong.py -i x.npy");
     assert_refused("--threads takes a whole number from 1 to 1024, not \"0\"",
                    "tracejit run policy --threads 0");
     assert_refused("--dtype is for models of the zoo", "tracejit run affine.tjm --dtype float64");
@@ -92,6 +95,7 @@ static void weights_are_replaced_by_name(void **state) {
     write_tensor(weight, "half.safetensors");
     assert_contains(shell_output("tracejit run " AFFINE " --weights ones.safetensors"), "6 6 0 0");
     assert_refused("fc.bias", "tracejit run " AFFINE " --weights half.safetensors");
+    assert_refused("ones.safetensors: holds 2 tensors, not one", "tracejit run policy -i ones.safetensors");
     assert_refused("affine1.weight", "tracejit run policy --weights ones.safetensors");
 }
 
