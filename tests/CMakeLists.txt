@@ -29,3 +29,14 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES
     TIMEOUT 600 ENVIRONMENT TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
 endforeach()
+
+# The tutorial's blocks of C, one after the other, are a program.
+add_custom_command(OUTPUT tutorial.c
+  COMMAND sed -n -e "/^```c/,/^```/{" -e "/^```/!p" -e "}" ${PROJECT_SOURCE_DIR}/docs/tutorial.md > tutorial.c
+  DEPENDS ${PROJECT_SOURCE_DIR}/docs/tutorial.md VERBATIM)
+add_executable(tutorial ${CMAKE_CURRENT_BINARY_DIR}/tutorial.c)
+target_link_libraries(tutorial PRIVATE tracejit_testing)
+add_test(NAME tutorial COMMAND tutorial)
+set_tests_properties(tutorial PROPERTIES
+  PASS_REGULAR_EXPRESSION "accuracy: (0.9[5-9]|1.00)\n.*: inside\n.*: outside\n$"
+  ENVIRONMENT TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)

@@ -106,6 +106,11 @@ static tj_module *direct_child(tj_module *parent, const char *name, size_t lengt
         env_fail(arena->env, TJ_ERROR_LIMIT, "modules nest more than %d deep", MAX_MODULE_DEPTH);
         return NULL;
     }
+    if (parent->tree->module_count == MAX_TREE_MODULES) {
+        env_fail(arena->env, TJ_ERROR_LIMIT, "a tree has more than %d modules", MAX_TREE_MODULES);
+        return NULL;
+    }
+    parent->tree->module_count++;
     const char *last = arena_substring(arena, name, length);
     const char *path = last ? path_join(arena, parent->path, last) : NULL;
     if (!path || !(child = ARENA_NEW(arena, tj_module, 1))) return NULL;
@@ -118,10 +123,15 @@ static tj_module *direct_child(tj_module *parent, const char *name, size_t lengt
     return add_child(parent, name, length, child) ? child : NULL;
 }
 
+/* A file's names may hold any number of dots. Past the limits on modules, the rest of a path is the weight's
+ * own name. */
 tj_module *module_holder(tj_module *module, const char *path, bool create, const char **name) {
-    for (const char *dot; module && module->depth < MAX_MODULE_DEPTH && (dot = strchr(path, '.'));
-         path = dot + 1)
-        module = direct_child(module, path, (size_t)(dot - path), create);
+    for (const char *dot; module && (dot = strchr(path, '.')); path = dot + 1) {
+        size_t length = (size_t)(dot - path);
+        bool full = module->depth == MAX_MODULE_DEPTH || module->tree->module_count == MAX_TREE_MODULES;
+        if (full && !direct_child(module, path, length, false)) break;
+        module = direct_child(module, path, length, create);
+    }
     *name = path;
     return module;
 }

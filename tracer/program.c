@@ -199,6 +199,8 @@ static bool export_tree(const Program *program, Model *model) {
 Model *program_to_model(const Program *program) {
     if (!program) return NULL;
     Env *env = graph_env(program->graph);
+    const ModeGuard *broken = program_broken_mode(program);
+    if (broken) mode_guard_fail(env, broken);
     Model *model = env_failed(env) ? NULL : model_new(env);
     Graph *graph = model ? graph_clone(env, program->graph) : NULL;
     bool ok = graph && model_add_graph(model, graph) &&

@@ -28,5 +28,6 @@ void program_release(Program *program);
 /* Adds the model's weights that the module lacks, and binds a copy of one of its graphs; NULL names the
  * first. */
 Program *program_from_model(tj_module *module, const Model *model, const char *graph_name);
-/* The graph with the whole module, for the caller to free. It shares the weights' arrays. */
+/* The graph with the whole module, for the caller to free. It shares the weights' arrays. Fails if a mode is
+ * not the one that was traced. */
 Model *program_to_model(const Program *program);

@@ -3,7 +3,7 @@
 
 #include "tracer/objects.h"
 
-enum { MAX_MODULE_TYPES = 64 };
+enum { MAX_MODULE_TYPES = 64, MAX_TREE_MODULES = 100000 };
 
 /* How weights that were given before the module had any have fared. */
 typedef enum Claim {
@@ -39,6 +39,7 @@ typedef struct Tree {
     tj_context *context;
     Arena arena;
     tj_module *root;
+    int module_count;     /* below it */
     uint64_t key, serial; /* of the initial values */
     VEC(Entry *) entries;
     VEC(tj_module *) attached;

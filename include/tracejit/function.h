@@ -117,9 +117,9 @@ typedef struct tj_run_options {
  * memory. An output with data must have the right dtype and shape and overlap nothing. One without is filled
  * in and allocated, for tj_array_release.
  *
- *  Thread-safe while nothing changes the module; it leaves the context's error alone. After the first call on
- * a shape it allocates nothing and takes no lock, except that calls which update state or draw random numbers
- * take turns. A call that fails changes no state. */
+ *  Thread-safe while nothing else uses the module; it leaves the context's error alone. After the first call
+ * on a shape it allocates nothing and takes no lock, except that calls which update state or draw random
+ * numbers take turns. A call that fails changes no state. */
 #define tj_run(function, inputs, input_count, outputs, ...) \
     tj_run_with(function, inputs, input_count, outputs, TJ_LAST_(tj_run_options, __VA_ARGS__))
 tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,

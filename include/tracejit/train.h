@@ -76,7 +76,7 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 void tj_trainer_free(tj_trainer *trainer);
 
 /** Forward, backward and an update in place, compiled as one. Gives the outputs of `loss`, from before the
- * update. */
+ * update. A step that fails may have updated some buffers. */
 #define tj_train_step(trainer, batch, learning_rate) tj_train_step_at(TJ_HERE, trainer, batch, learning_rate)
 tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate);
 

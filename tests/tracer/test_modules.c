@@ -5,6 +5,7 @@
 #include "tracer/tracer.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static tj_tensor *network(tj_module *m, tj_tensor *x) {
@@ -168,6 +169,21 @@ static void a_tree_cannot_hold_itself_or_two_weights_of_one_name(void **state) {
     assert_call_refused(c, tj_child(deep, "x"), TJ_ERROR_LIMIT, "64 deep");
 }
 
+static void a_weight_may_have_any_name(void **state) {
+    Fixture *f = *state;
+    char name[200] = "";
+    memset(name, '.', 150);
+    for (int i = 0; i < 2000; i++) {
+        (void)snprintf(name + 150, 50, "%d", i);
+        memcpy(name, name + 150, strlen(name + 150));
+        assert_ptr_equal(tj_parameter(f->module, name, TJ_SCALAR), tj_parameter(f->module, name, TJ_SCALAR));
+    }
+    tj_tensor *parameters = tj_parameters(f->module);
+    assert_int_equal(tj_count(parameters), 2000);
+    assert_non_null(tj_find(parameters, name));
+    assert_call_refused(f->context, tj_child(f->module, "more"), TJ_ERROR_LIMIT, "more than 100000 modules");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(first_values_are_pytorchs_and_follow_the_seed),
@@ -175,6 +191,7 @@ int main(void) {
         CONTEXT_TEST(one_error_names_each_weight_that_does_not_fit),
         CONTEXT_TEST(a_tied_weight_is_one_weight_after_loading),
         CONTEXT_TEST(a_tied_weight_may_be_given_under_its_second_name),
+        CONTEXT_TEST(a_weight_may_have_any_name),
         CONTEXT_TEST(a_saved_module_keeps_its_types_flags_and_bytes),
         CONTEXT_TEST(a_tree_cannot_hold_itself_or_two_weights_of_one_name),
     };

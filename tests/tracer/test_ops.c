@@ -177,6 +177,14 @@ static void options_of_other_releases_are_understood_or_refused(void **state) {
                         TJ_ERROR_UNSUPPORTED, "does not have");
 }
 
+static void a_number_is_compared_without_wrapping(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *bytes = tj_cast(vector(c, 44, 255), TJ_UINT8);
+    assert_tensor(c, tj_lt(bytes, 300), 1, 1);
+    assert_tensor(c, tj_eq(-1, bytes), 0, 0);
+    assert_call_refused(c, tj_clamp(bytes, 0, 300), TJ_ERROR_ARGUMENT, "300 does not fit uint8");
+}
+
 static void random_numbers_have_their_distributions(void **state) {
     tj_context *c = ((Fixture *)*state)->context;
     tj_tensor *normal = tj_randn(c, TJ_FLOAT32, TJ_LIST(10000)),
@@ -196,6 +204,7 @@ int main(void) {
         CONTEXT_TEST(an_error_names_the_line_the_op_and_the_shapes),
         CONTEXT_TEST(bad_arguments_are_refused),
         CONTEXT_TEST(options_of_other_releases_are_understood_or_refused),
+        CONTEXT_TEST(a_number_is_compared_without_wrapping),
         CONTEXT_TEST(random_numbers_have_their_distributions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -173,6 +173,7 @@ static void the_mode_is_guarded_also_in_a_file(void **state) {
     tj_set_training(f->module, false);
     assert_call_refused(c, tj_call(strict, ones), TJ_ERROR_GUARD,
                         "module \"drop\" is in training mode, but it is in eval mode");
+    assert_call_refused(c, tj_save(strict, scratch_path("drop.onnx").text), TJ_ERROR_GUARD, "training mode");
     assert_identical(c, ones, tj_call(adaptive, ones));
     tj_set_training(f->module, true);
     assert_tensor(c, tj_amin(tj_call(adaptive, ones)), 0);

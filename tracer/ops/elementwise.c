@@ -191,9 +191,24 @@ static bool loses_number(tj_dtype dtype, tj_operand operand) {
     return element_to_double(dtype, &rounded, 0) != number;
 }
 
+/* Arithmetic wraps such an integer, but a comparison or a bound must not. */
+static bool overflows(tj_dtype dtype, tj_operand operand) {
+    if (operand.kind != TJ_OPERAND_INTEGER || !dtype_is(dtype, DTYPE_INTEGER)) return false;
+    int64_t wrapped;
+    element_from_int(dtype, &wrapped, 0, operand.integer);
+    return element_to_int(dtype, &wrapped, 0) != operand.integer;
+}
+
+static bool compares(Op op) {
+    return op == OP_EQUAL || op == OP_NOT_EQUAL || op == OP_LESS || op == OP_LESS_EQUAL;
+}
+
 static Value *binary_value(tj_context *context, const Binary *row, const tj_operand operands[2]) {
     if (!row) return NULL;
-    tj_dtype dtype = domain_dtype(row->domain, promoted(operands, 2)), working = dtype;
+    tj_dtype dtype = domain_dtype(row->domain, promoted(operands, 2));
+    if (compares(row->op) && (overflows(dtype, operands[0]) || overflows(dtype, operands[1])))
+        dtype = TJ_INT64;
+    tj_dtype working = dtype;
     if ((row->op == OP_MUL || row->op == OP_DIV) && !autocast_is_on(context) &&
         (loses_number(dtype, operands[0]) || loses_number(dtype, operands[1])))
         working = dtype_widened(dtype);
@@ -225,8 +240,11 @@ tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj
 
 /* The bound, or else one that nothing passes. */
 static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype, bool upper) {
-    if (bound.kind != TJ_OPERAND_NONE) return promoted_value(context, bound, dtype);
     Builder *b = tracer_builder(context);
+    if (overflows(dtype, bound))
+        return build_fail(b, "the bound %lld does not fit %s", (long long)bound.integer,
+                          tj_dtype_name(dtype));
+    if (bound.kind != TJ_OPERAND_NONE) return promoted_value(context, bound, dtype);
     if (!dtype_is(dtype, DTYPE_INTEGER)) return build_scalar(b, dtype, upper ? INFINITY : -INFINITY);
     if (dtype_is(dtype, DTYPE_UNSIGNED)) return build_int(b, dtype, upper ? -1 : 0);
     int64_t highest = INT64_MAX >> (64 - dtype_bits(dtype));
