@@ -45,10 +45,6 @@ string(SHA256 emitter_digest "${emitter_digests}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
 set_source_files_properties(jit/cpu/code.c PROPERTIES COMPILE_DEFINITIONS EMITTER_DIGEST="${emitter_digest}")
 
-find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
-target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR} ${STB_INCLUDE_DIR})
-target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB)
-
 # The part of the script language that is written in script. The families of ops are one text.
 file(GLOB script_packages CONFIGURE_DEPENDS script/library/*.script)
 file(GLOB script_op_families CONFIGURE_DEPENDS script/library/ops/*.script)

@@ -2,9 +2,8 @@
 #include "tests/cli/fixtures.h"
 
 #include <math.h>
-
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#include <stb/stb_image_write.h>
+#include <png.h>
+#include <string.h>
 
 enum { HEIGHT = 2, WIDTH = 4 };
 
@@ -14,7 +13,9 @@ static void write_picture(void) {
     for (int y = 0; y < HEIGHT; y++)
         for (int x = 0; x < WIDTH; x++)
             memcpy(pixels[y][x], (uint8_t[]){51 * x, 255 * y, 102}, 3);
-    assert_true(stbi_write_png(scratch_path("picture").text, WIDTH, HEIGHT, 3, pixels, 0));
+    png_image image = {
+        .version = PNG_IMAGE_VERSION, .width = WIDTH, .height = HEIGHT, .format = PNG_FORMAT_RGB};
+    assert_true(png_image_write_to_file(&image, scratch_path("picture").text, 0, pixels, 0, NULL));
 }
 
 static tj_tensor *prepared(tj_context *context, const char *model, const char *options) {
