@@ -140,6 +140,9 @@ struct Unit {
 /* Fails with a message that shows the place. */
 Unit *parse_unit(Arena *arena, const SourceText *source);
 
+/* Adds the definitions in some lines of the unit's source. */
+bool parse_lines(Arena *arena, Unit *unit, Place start, int end);
+
 /* These return NULL if there is none. */
 const Definition *unit_definition(const Unit *unit, const char *name);
 const FunctionDef *class_method(const ClassDef *class_def, const char *name);

@@ -260,14 +260,17 @@ static void parse_definition(Parser *parser) {
     }
 }
 
-Unit *parse_unit(Arena *arena, const SourceText *source) {
+bool parse_lines(Arena *arena, Unit *unit, Place start, int end) {
     Arena scratch = {.env = arena->env};
-    Parser parser = {.arena = arena, .scratch = &scratch, .unit = ARENA_NEW(arena, Unit, 1)};
-    if (source && parser.unit && lex_source(&scratch, source, &parser.tokens)) {
-        parser.unit->source = source;
+    Parser parser = {.arena = arena, .scratch = &scratch, .unit = unit};
+    if (lex_lines(&scratch, start, end, &parser.tokens))
         while (parser_peek(&parser, 0)->kind != TOKEN_END)
             parse_definition(&parser);
-    }
     arena_free(&scratch);
-    return parser_ok(&parser) ? parser.unit : NULL;
+    return parser_ok(&parser);
+}
+
+Unit *parse_unit(Arena *arena, const SourceText *source) {
+    Unit *unit = source ? arena_copy(arena, &(Unit){source}, 1, sizeof *unit) : NULL;
+    return unit && parse_lines(arena, unit, (Place){source, 0, 1}, source->length) ? unit : NULL;
 }

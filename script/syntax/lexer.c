@@ -315,9 +315,9 @@ static bool lex_all(Lexer *lexer) {
     return LEX_FAIL(lexer, lexer->brackets[lexer->bracket_count - 1], "this bracket is never closed");
 }
 
-bool lex_source(Arena *arena, const SourceText *source, Tokens *tokens) {
-    Lexer lexer = {.arena = arena, .tokens = tokens, .here = {source, 0, 1}, .end = source->length};
-    if (!strncmp(source->text, "\xef\xbb\xbf", 3)) skip(&lexer, 3);
+bool lex_lines(Arena *arena, Place start, int end, Tokens *tokens) {
+    Lexer lexer = {.arena = arena, .tokens = tokens, .here = start, .end = end};
+    if (!strncmp(cursor(&lexer), "\xef\xbb\xbf", 3)) skip(&lexer, 3);
     if (!lex_indentation(&lexer) || !lex_all(&lexer) || !end_line(&lexer)) return false;
     for (; lexer.indent_count; lexer.indent_count--)
         if (!emit_mark(&lexer, TOKEN_DEDENT)) return false;

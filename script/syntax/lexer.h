@@ -40,7 +40,8 @@ typedef struct Tokens {
     VEC(TypeComment) type_comments;
 } Tokens;
 
-bool lex_source(Arena *arena, const SourceText *source, Tokens *tokens);
+/* Whole lines, up to offset `end`. */
+bool lex_lines(Arena *arena, Place start, int end, Tokens *tokens);
 /* A piece of a line, up to offset `end`, as if it stood in brackets. */
 bool lex_fragment(Arena *arena, Place start, int end, Tokens *tokens);
 /* The `length` bytes at `place`, with their backslash escapes decoded. */

@@ -9,7 +9,7 @@ A case is a title, a script, and calls:
     === title [marks]
     def f(x, n: int): ...
     >>> f32[2,3]; i64[] = 4     the inputs; without values they follow `pattern`
-    f32[2,3] = 0.5 ...          an output, written here; with the mark `grad`, then the float inputs' gradients
+    f32[2,3] = 0.5 ...          an output, written here; with the mark `grad`, the inputs' gradients follow
     !!! words                   instead: the call fails with a message that has these words
 
 The calls of a case go to one module, so they see its state. Marks: `if` and `loop` say that the graph has
@@ -26,12 +26,13 @@ import sys
 import tempfile
 import typing
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+Entry = Callable[..., object]
 
 PRELUDE = """\
 import math, torch, torch.nn as nn, torch.nn.functional as F
@@ -71,7 +72,7 @@ def show(tensor: Tensor) -> str:
     return f"{dtype}[{','.join(map(str, tensor.shape))}] = {values}".rstrip()
 
 
-def flattened(value: Any) -> Iterator[Tensor]:
+def flattened(value: object) -> Iterator[Tensor]:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, tuple | list):
@@ -81,7 +82,7 @@ def flattened(value: Any) -> Iterator[Tensor]:
         yield torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
 
 
-def shaped(annotation: Any, inputs: list[Tensor], source: str) -> Any:
+def shaped(annotation: type, inputs: list[Tensor], source: str) -> object:
     """Takes what one parameter needs from the front of `inputs`."""
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is tuple:
@@ -95,7 +96,7 @@ def shaped(annotation: Any, inputs: list[Tensor], source: str) -> Any:
     return annotation(inputs.pop(0).item()) if annotation in (int, float, bool) else inputs.pop(0)
 
 
-def load_entry(source: str, path: Path) -> Any:
+def load_entry(source: str, path: Path) -> Entry:
     path.write_text(PRELUDE + source)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
@@ -108,10 +109,11 @@ def load_entry(source: str, path: Path) -> Any:
     if isinstance(entry, nn.Module):
         for name, weight in entry.eval().named_parameters():
             weight.data.copy_(pattern(list(weight.shape), weight.dtype, sum(name.encode())) / 2)
+    assert callable(entry)
     return entry
 
 
-def results(entry: Any, plain: Any, line: str, source: str, wants_gradients: bool) -> list[str]:
+def results(entry: Entry, plain: Entry, line: str, source: str, wants_gradients: bool) -> list[str]:
     inputs = [read_input(text, place) for place, text in enumerate(line[3:].split(";")) if text.strip()]
     leaves = [x.requires_grad_() for x in inputs if wants_gradients and x.is_floating_point()]
     parameters = inspect.signature(getattr(plain, "forward", plain)).parameters.values()
@@ -132,7 +134,7 @@ def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
     plain = load_entry(source, scratch)
     entry = plain if "python" in marks else torch.jit.script(plain)
     if archive and entry is not plain:
-        entry.save(str(archive))
+        torch.jit.save(entry, str(archive))
     lines = []
     for call in calls:
         line, *old = call.strip().split("\n")

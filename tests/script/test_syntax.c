@@ -1,7 +1,9 @@
 /* The lexer and the parser: the trees that they make, their messages, and their limits. */
 #include "script/syntax/ast.h"
+#include "support/file.h"
 #include "tests/testing.h"
 
+#include <glob.h>
 #include <string.h>
 
 static Unit *parse(Arena *arena, const char *text) {
@@ -135,11 +137,27 @@ static void cut_text_parses_or_names_a_place(void **state) {
     }
 }
 
+/* The ops are parsed one by one as they are called, so this is what finds a mistake in any of them. */
+static void the_whole_library_parses(void **state) {
+    glob_t found;
+    assert_int_equal(glob(TEST_SOURCE_FOLDER "/../script/library/{,ops/}*.script", GLOB_BRACE, NULL, &found),
+                     0);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        Arena arena = {.env = *state};
+        Blob *blob = blob_open(*state, found.gl_pathv[i]);
+        assert_ok(*state, parse_unit(&arena, source_text_new(&arena, found.gl_pathv[i],
+                                                             (const char *)blob->bytes, blob->size)));
+        blob_release(blob);
+        arena_free(&arena);
+    }
+    globfree(&found);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(expressions_have_pythons_precedence), ENV_TEST(definitions_are_found),
         ENV_TEST(an_error_shows_its_line_and_column),  ENV_TEST(nesting_is_limited),
-        ENV_TEST(cut_text_parses_or_names_a_place),
+        ENV_TEST(cut_text_parses_or_names_a_place),    ENV_TEST(the_whole_library_parses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
