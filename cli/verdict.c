@@ -12,6 +12,7 @@ static const struct {
     {"compiled", "compiled_error", offsetof(tj_check_report, compiled_error)},
     {"reimported", "reimported_error", offsetof(tj_check_report, reimported_error)},
     {"gradients", "gradient_error", offsetof(tj_check_report, gradient_error)},
+    {"amp", "autocast_error", offsetof(tj_check_report, autocast_error)},
 };
 
 /* Negative if the stage did not run. */

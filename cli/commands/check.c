@@ -22,14 +22,18 @@ static void add_row(const char *name, const tj_check_report *report) {
 
 static ExitStatus check_subject(Subject *subject) {
     const Options *options = subject->options;
-    const tj_check_options *how =
-        TJ_OPTIONS(tj_check_options, .runs = (int)options->runs, .seed = (uint64_t)options->seed,
-                   .gradients = options->check_gradients, .one_mode = options->training || options->eval_only,
-                   .tolerance = options->tolerance, .failure_folder = options->failure_folder);
+    tj_autocast_options lists = amp_lists(options);
+    const tj_check_options *how = TJ_OPTIONS(
+        tj_check_options, .runs = (int)options->runs, .seed = (uint64_t)options->seed,
+        .gradients = options->check_gradients, .one_mode = options->training || options->eval_only,
+        .tolerance = options->tolerance, .failure_folder = options->failure_folder,
+        .autocast = options->amp ? amp_dtype(options) : TJ_DTYPE_DEFAULT, .autocast_lists = &lists);
     const tj_check_report *report;
     if (options->against) {
         tj_tensor *expected = read_dumps(subject, options->against);
-        report = expected ? tj_check_against_with(subject->function, subject->inputs, expected, how) : NULL;
+        report = expected ? tj_check_against_with(amp_function(options, subject->function), subject->inputs,
+                                                  expected, how)
+                          : NULL;
     } else if (subject->zoo) {
         report = tj_check_at(subject->name, subject->module, subject->zoo->forward, subject->inputs, how);
     } else {
@@ -42,6 +46,9 @@ static ExitStatus check_subject(Subject *subject) {
 static bool usage_is_sound(const Options *options) {
     if (options->all == (options->operands.count > 0)) return fail("check needs either MODEL... or --all");
     if (options->training && options->eval_only) return fail("--training and --eval exclude each other");
+    if (options->half_weights && !options->against)
+        return fail(
+            "check --amp compares with the float32 weights: export with --half-weights, and check that file");
     if (options->against && options->operands.count != 1) return fail("--against is for one MODEL");
     if (options->against && options->check_gradients) return fail("--against compares values, not gradients");
     return true;
@@ -86,6 +93,9 @@ const Command check_command = {
         "On a mismatch the status is 1, and the message names the first pass and the first op that differ, "
         "the "
         "worst element and the source line.\n"
+        "With --amp, it first compares the graph in mixed precision with the plain one, allowing 1e-2 for "
+        "fp16 and 5e-2 for bf16, and names the first op that overflows. The later stages are then about the "
+        "mixed graph.\n"
         "With --against, it compares the graph with the .npy and .pb files in DIR instead. Each is named for "
         "an output, a value or a module, or is output_N; input_N are the inputs, unless -i gives others.",
     .examples = "check --all\n"

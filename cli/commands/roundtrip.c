@@ -32,8 +32,8 @@ static ExitStatus roundtrip_subject(Subject *subject) {
     char *folder = formatted("%s/tracejit-XXXXXX", parent && *parent ? parent : "/tmp");
     if (!mkdtemp(folder)) return exit_status(fail("%s: cannot make the folder: %s", folder, strerror(errno)));
     const tj_check_report *report =
-        tj_roundtrip(subject->function, formatted("%s/model.%s", folder, options->via), subject->inputs,
-                     .seed = (uint64_t)options->seed, .opset = (int)options->opset);
+        tj_roundtrip(amp_function(options, subject->function), formatted("%s/model.%s", folder, options->via),
+                     subject->inputs, .seed = (uint64_t)options->seed, .opset = (int)options->opset);
     remove_folder(folder);
 
     if (report && options->json) {

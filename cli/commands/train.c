@@ -72,7 +72,8 @@ static bool make_model(Training *training) {
     if (!subject_make_module(subject)) return false;
     tj_function *traced =
         tj_trace(subject->module, subject->zoo->forward, subject->zoo->example(subject->module, 2));
-    if (!traced || !subject_finish_module(subject)) return false;
+    if (!traced || !subject_finish_module(subject) || !amp_convert_weights(subject->options, traced))
+        return false;
     training->channels = tj_function_input(traced, 0)->shape[1];
     int64_t classes = tj_function_output(traced, 0)->shape[1];
     return samples_check_labels(&training->data.train, classes) &&
@@ -90,16 +91,21 @@ static bool make_trainer(Training *training) {
     training->order = LASTING(int64_t, (size_t)samples->count);
 
     tj_tensor *batch = samples_batch(training->subject.context, samples, NULL, 0, training->batch_size);
+    tj_autocast_options lists = amp_lists(options);
+    tj_autocast_begin_with(training->subject.context, amp_dtype(options), &lists);
     training->tester = tj_compile(tj_trace(module, assess,
                                            tj_tuple(tj_dynamic(tj_item(batch, 0), 0, "batch"),
                                                     tj_dynamic(tj_item(batch, 1), 0, "batch"))),
                                   .live_weights = true);
     tj_set_training(module, true);
     tj_optimizer optimizer = chosen_optimizer(options);
-    training->trainer =
-        tj_trainer_new(module, assess, batch, .optimizer = optimizer,
-                       .momentum = optimizer == TJ_SGD ? options->momentum : 0,
-                       .weight_decay = options->weight_decay, .clip_norm = options->clip_norm);
+    training->trainer = tj_trainer_new(module, assess, batch, .optimizer = optimizer,
+                                       .momentum = optimizer == TJ_SGD ? options->momentum : 0,
+                                       .weight_decay = options->weight_decay, .clip_norm = options->clip_norm,
+                                       .loss_scaling = options->loss_scale != 0 ? TJ_LOSS_SCALING_STATIC
+                                                                                : TJ_LOSS_SCALING_DEFAULT,
+                                       .loss_scale = options->loss_scale);
+    tj_autocast_end(training->subject.context);
     return training->trainer && (!options->resume || tj_load_checkpoint(training->trainer, options->resume));
 }
 
@@ -218,6 +224,7 @@ static bool usage_is_sound(const Options *options, const ZooModel *model) {
     if (!options->data) return fail("train needs --data DIR, a folder of IDX files");
     if (options->given[OPTION_momentum] && chosen_optimizer(options) != TJ_SGD)
         return fail("--momentum is for --optimizer sgd");
+    if (!amp_usage_is_sound(options)) return false;
     if (options->weights && options->resume) return fail("--weights and --resume exclude each other");
     if (output && !ends_with(output, ".safetensors"))
         return fail(
@@ -263,9 +270,10 @@ const Command train_command = {
     .examples = "train mnist --data /usr/share/datasets/fashion-mnist -o mnist.safetensors\n"
                 "train mnist --data /usr/share/datasets/fashion-mnist --resume mnist.safetensors\n"
                 "train resnet18 --data digits --optimizer sgd --learning-rate 0.05 --epochs 2",
-    .options = OPTIONS(OPTION_data, OPTION_checkpoint, OPTION_resume, OPTION_epochs, OPTION_training_batch,
-                       OPTION_optimizer, OPTION_learning_rate, OPTION_schedule, OPTION_momentum,
-                       OPTION_weight_decay, OPTION_clip_norm, OPTION_weights, OPTION_config, OPTION_dtype,
-                       OPTION_seed, OPTION_verbose, OPTION_device, OPTION_threads, OPTION_json),
+    .options =
+        OPTIONS(OPTION_data, OPTION_checkpoint, OPTION_resume, OPTION_epochs, OPTION_training_batch,
+                OPTION_optimizer, OPTION_learning_rate, OPTION_schedule, OPTION_momentum, OPTION_weight_decay,
+                OPTION_clip_norm, AMP_OPTIONS, OPTION_loss_scale, OPTION_weights, OPTION_config, OPTION_dtype,
+                OPTION_seed, OPTION_verbose, OPTION_device, OPTION_threads, OPTION_json),
     .run = train,
 };

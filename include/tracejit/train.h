@@ -42,6 +42,18 @@ typedef enum tj_optimizer {
     TJ_LAMB = 3 /**< AdamW's update, scaled for each parameter by the ratio of its norm to the update's */
 } tj_optimizer;
 
+/** With loss scaling, the gradients are computed for a multiple of the loss, so that small ones survive in
+ * float16. If any then overflows, the update is skipped: parameters and the optimizer's state stay as they
+ * are. */
+typedef enum tj_loss_scaling {
+    /** Dynamic if the loss computes in float16 or `loss_scale` is given; otherwise none. */
+    TJ_LOSS_SCALING_DEFAULT = 0,
+    TJ_LOSS_SCALING_NONE = 1,
+    TJ_LOSS_SCALING_STATIC = 2,
+    /** An overflow halves the scale, and `growth_interval` updates in a row double it. */
+    TJ_LOSS_SCALING_DYNAMIC = 3
+} tj_loss_scaling;
+
 /** Sums `count` float32 or float64 elements over all ranks, in place, in host memory. Returning false fails
  * the step. */
 typedef bool (*tj_all_reduce)(void *user, void *data, int64_t count, tj_dtype dtype);
@@ -62,13 +74,17 @@ typedef struct tj_trainer_options {
     tj_all_reduce all_reduce;
     void *user;
     int rank, world_size;
+    tj_loss_scaling loss_scaling;
+    double loss_scale;   /**< at the start, from 2^-24 to 2^64; 65536 */
+    int growth_interval; /**< 2000 */
 } tj_trainer_options;
 
 /** tj_trainer_new(module, loss, example, .optimizer = TJ_ADAM): traces `loss`, whose first output is the
  * float scalar to minimise, for the module's parameters that are not frozen. The example is a batch, as for
  * tj_trace; a batch of another shape, or another mode, is traced again. The mode is left as it is: see
- * tj_set_training. To train a loaded function, pass its module and tj_call it in `loss`. The caller frees the
- * trainer. */
+ * tj_set_training. To train a loaded function, pass its module and tj_call it in `loss`. For mixed precision,
+ * make it in an autocast scope. Half-precision parameters are updated through float32 master copies. The
+ * caller frees the trainer. */
 #define tj_trainer_new(module, loss, ...) \
     tj_trainer_new_at(TJ_HERE, module, loss, TJ_LAST_(tj_trainer_options, __VA_ARGS__))
 tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward loss, tj_tensor *example,
@@ -82,6 +98,9 @@ tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *b
 
 /** The calls of tj_train_step that have succeeded, those before a checkpoint included. */
 int64_t tj_trainer_steps(const tj_trainer *trainer);
+
+/** The scale that the next step uses: 1 without loss scaling, and 0 on failure. */
+double tj_trainer_loss_scale(tj_trainer *trainer);
 
 /** A checkpoint holds the weights, the buffers, the optimizer's state, the step count and the random state,
  * so a run resumes bit for bit. It is a safetensors file, which tj_load_weights also accepts. A failed save

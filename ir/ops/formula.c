@@ -123,6 +123,12 @@ Value *build_take_gradient(Builder *b, const Value *x, Value *indices, int axis,
                  &(Attrs){.axis = axis, .mode = "add"});
 }
 
+Value *build_wide_matmul(Builder *b, Value *x, Value *y) {
+    tj_dtype wide = dtype_widened(dtype_of(x));
+    return build(b, OP_MATMUL, VALUES(x, y),
+                 &(Attrs){.dtype = wide == dtype_of(x) ? TJ_DTYPE_DEFAULT : wide});
+}
+
 static Value *rows_of(Builder *b, Value *x) {
     if (!x) return NULL;
     Dim rows = dim_product(builder_arena(b), (Dims){dims_of(x).at, rank_of(x) - 1});

@@ -59,6 +59,9 @@ Value *build_padded(Builder *b, Value *x, const Dim *before, const Dim *after, V
 
 /* The gradient of take(x, indices, axis) for x. */
 Value *build_take_gradient(Builder *b, const Value *x, Value *indices, int axis, Value *gradient);
+/* A matmul whose result is widened. The operands are not, so that it can run on hardware for half precision.
+ */
+Value *build_wide_matmul(Builder *b, Value *x, Value *y);
 /* [..., M] and [..., N] give [M, N]: the sum of the outer products of their rows, as one matmul. */
 Value *build_outer_sum(Builder *b, Value *x, Value *y);
 /* The product of all factors but `x`, without dividing by zero, given the number of zeros among the factors

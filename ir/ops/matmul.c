@@ -10,8 +10,12 @@ static bool infer_matmul(Inference *inference) {
         !REQUIRE(inference, x->dims[x->rank - 1], EQUAL, y->dims[y->rank - 2],
                  "%s cannot be multiplied by %s", SHAPE_TEXT(x), SHAPE_TEXT(y)))
         return false;
+    tj_dtype dtype = inference->attrs->dtype ? inference->attrs->dtype : x->dtype;
+    if (inference->attrs->dtype && (dtype != TJ_FLOAT32 || dtype_widened(x->dtype) != dtype))
+        return infer_fail(inference, "a product of %s cannot be %s", tj_dtype_name(x->dtype),
+                          tj_dtype_name(dtype));
     Type *result = &inference->results[0];
-    *result = type_make(x->dtype, (Dims){x->dims, x->rank - 2});
+    *result = type_make(dtype, (Dims){x->dims, x->rank - 2});
     if (!infer_broadcast(inference, result, (Dims){y->dims, y->rank - 2})) return false;
     result->dims[result->rank++] = x->dims[x->rank - 2];
     result->dims[result->rank++] = y->dims[y->rank - 1];
@@ -20,7 +24,8 @@ static bool infer_matmul(Inference *inference) {
 
 static bool matmul_gradient(Backward *backward) {
     Builder *b = backward->b;
-    Value *x = backward->node->inputs[0], *y = backward->node->inputs[1], *g = backward->result_gradients[0];
+    Value *x = backward->node->inputs[0], *y = backward->node->inputs[1];
+    Value *g = build_cast(b, backward->result_gradients[0], dtype_of(x));
     if (backward->wanted[0]) backward->input_gradients[0] = build_matmul(b, g, build_swap_axes(b, y, -1, -2));
     if (backward->wanted[1])
         backward->input_gradients[1] =
@@ -42,11 +47,12 @@ static bool infer_linear(Inference *inference) {
            infer_vector(inference, "the bias", 2, weight->dims[0]);
 }
 
-/* Half precision is not widened here, so that the product can run on hardware for it. The product is
- * therefore rounded before the bias is added. */
 static bool decompose_linear(Builder *b, const Node *node, Value **results) {
-    Value *product = build_matmul(b, node->inputs[0], build_swap_axes(b, node->inputs[1], 0, 1));
-    return give_results(b, node, VALUES(build_add_present(b, product, node_input(node, 2))), results);
+    bool one_row = rank_of(node->inputs[0]) == 1;
+    Value *rows = one_row ? build_unsqueeze(b, node->inputs[0], 0) : node->inputs[0];
+    Value *product = build_wide_matmul(b, rows, build_swap_axes(b, node->inputs[1], 0, 1));
+    Value *y = build_add_present(b, product, build_widened(b, node_input(node, 2)));
+    return give_results(b, node, VALUES(one_row ? build_squeeze(b, y, 0) : y), results);
 }
 
 static bool linear_gradient(Backward *backward) {

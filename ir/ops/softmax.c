@@ -80,8 +80,9 @@ static Value *transposed(Builder *b, Value *x) {
 
 /* How much each query attends to each key, widened, since scores overflow half precision easily. */
 static Value *attention_weights(Builder *b, const Node *node) {
-    Value *query = build_widened(b, node->inputs[QUERY]), *key = build_widened(b, node->inputs[KEY]);
-    Value *scores = build_with(b, OP_MUL, build_matmul(b, query, transposed(b, key)), node->attrs->alpha);
+    Value *query = node->inputs[QUERY], *key = node->inputs[KEY];
+    Value *scores =
+        build_with(b, OP_MUL, build_wide_matmul(b, query, transposed(b, key)), node->attrs->alpha);
     scores = build_add_present(b, scores, build_widened(b, node_input(node, MASK)));
     if (node->attrs->causal) {
         Value *rows = build_iota_along(b, dim_of(query, -2), 0, 2);
@@ -101,7 +102,8 @@ static bool attention_gradient(Backward *backward) {
     Builder *b = backward->b;
     Value **gradients = backward->input_gradients;
     Value *weights = attention_weights(b, backward->node), *g = wide_gradient(backward);
-    Value *for_weights = build_matmul(b, g, transposed(b, wide_input(backward, VALUE)));
+    Value *for_weights =
+        build_wide_matmul(b, backward->result_gradients[0], transposed(b, backward->node->inputs[VALUE]));
     Value *for_scores = softmax_chain(b, weights, for_weights, -1);
     Value *for_products = build_with(b, OP_MUL, for_scores, backward->node->attrs->alpha);
     if (backward->wanted[QUERY]) gradients[QUERY] = build_matmul(b, for_products, wide_input(backward, KEY));

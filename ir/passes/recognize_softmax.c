@@ -23,7 +23,8 @@ static Value *without_scalings(Builder *b, Value *value, double *factor) {
 /* The product of queries and keys, of which `scores` is a multiple. */
 static const Node *product_behind(Builder *b, Value *scores, double *factor) {
     *factor = 1;
-    return private_source(b, without_scalings(b, scores, factor), OP_MATMUL);
+    const Node *product = private_source(b, without_scalings(b, scores, factor), OP_MATMUL);
+    return product && !product->attrs->dtype ? product : NULL;
 }
 
 static Value *build_keys(Builder *b, Value *transposed, double *factor) {
@@ -58,7 +59,7 @@ static Value *build_zeroed_rows(Builder *b, Value *attention, Value *values) {
  * product. Masking by `select` is another function: it hides a NaN that adding a mask lets through. */
 static void recognize_one_attention(void *user, Builder *b, Node *node) {
     (void)user;
-    if (node->op != OP_MATMUL) return;
+    if (node->op != OP_MATMUL || node->attrs->dtype) return;
     const Value *unzeroed = before_nan_is_zeroed(b, node->inputs[0]);
     const Node *softmax =
         unzeroed ? made_by(unzeroed, OP_SOFTMAX) : private_source(b, node->inputs[0], OP_SOFTMAX);

@@ -8,7 +8,7 @@ static void widen_contraction(void *user, Builder *b, Node *node) {
     (void)user;
     if (!op_is(node->op, OP_CONTRACTION)) return;
     tj_dtype dtype = dtype_of(node->results[0]), wide = dtype_widened(dtype);
-    if (wide == dtype) return;
+    if (wide == dtype_of(node->inputs[0])) return;
     Value *inputs[3];
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = build_cast(b, node->inputs[i], wide);

@@ -120,7 +120,7 @@ Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *acces
      : node->op == OP_CONV           ? conv_term
      : node->op == OP_CONV_TRANSPOSE ? conv_transpose_term
                                      : weight_gradient_term)(l, node, access, &term);
-    tj_dtype dtype = dtype_of(node->results[0]), wide = dtype_widened(dtype);
+    tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
     Site site = {.fused = access->site.fused, .when = term.inside, .from_memory = true};
     Expr *left =
         expr_select(k, term.inside, lower_read(l, site, node->inputs[0], term.left), expr_bits(k, dtype, 0));

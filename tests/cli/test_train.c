@@ -45,6 +45,13 @@ static void it_learns_and_its_checkpoint_is_weights(void **state) {
     shell_output("tracejit run mnist --weights learned.safetensors -o . --device reference");
 }
 
+static void it_learns_with_half_precision_weights(void **state) {
+    (void)state;
+    const cJSON *json = shell_json(TRAIN "--epochs 8 --amp fp16 --half-weights -o half.safetensors --json");
+    assert_true(json_number(json, "test_accuracy") == 1);
+    shell_output("grep -aq fc1.weight.master half.safetensors && grep -aq loss_scale half.safetensors");
+}
+
 /* The signal comes once the first epoch has been reported, wherever the run has got to by then. */
 static void an_interrupted_run_resumes_bit_for_bit(void **state) {
     (void)state;
@@ -95,6 +102,7 @@ static void wrong_data_and_usage_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_learns_and_its_checkpoint_is_weights),
+        cmocka_unit_test(it_learns_with_half_precision_weights),
         cmocka_unit_test(an_interrupted_run_resumes_bit_for_bit),
         cmocka_unit_test(divergence_spares_the_last_checkpoint),
         cmocka_unit_test(wrong_data_and_usage_are_named),

@@ -193,6 +193,17 @@ static void check_decomposed_like_whole(Env *env, const char *name, Graph *graph
     }
 }
 
+/* In float64, so that a sum which cancels to nothing cannot pass for a fault. */
+static void widen_inputs(Env *env, OpCase *op_case) {
+    for (int i = 0; i < op_case->inputs.count; i++) {
+        Array *narrow = op_case->inputs.at[i];
+        if (!dtype_is(narrow->dtype, DTYPE_FLOAT)) continue;
+        assert_ok(env, interpret_op(env, OP_CAST, &(Attrs){.dtype = TJ_FLOAT64}, &narrow, 1,
+                                    &op_case->inputs.at[i]));
+        array_release(narrow);
+    }
+}
+
 static bool try_changed_case(Arena *arena, TestRandom *random, const OpCase *op_case, const Node *node) {
     Env *env = arena->env;
     Attrs attrs = *node->attrs;
@@ -221,10 +232,11 @@ static void what_is_accepted_can_be_decomposed_differentiated_and_run(void **sta
     TestRandom random = {7};
     int tried = 0, accepted = 0;
     for (int i = 0; i < cases.all.count; i++) {
-        const OpCase *op_case = &cases.all.at[i];
+        OpCase *op_case = &cases.all.at[i];
         const Node *written = op_case->graph->body->first;
         if (!op_case->main_dtype || written->next || !written->input_count || written->block_count) continue;
         Graph *graph = op_case_graph(env, op_case, false, false);
+        if (!written->attrs->dtype) widen_inputs(env, op_case);
         for (int round = 0; round < (op_is(written->op, OP_ELEMENTWISE) ? 2 : 24); round++, tried++)
             accepted += try_changed_case(&cases.arena, &random, op_case, graph->body->last);
         graph_free(graph);

@@ -1,27 +1,10 @@
 /* Mixed precision through the public API: scopes, functions and converted weights. */
-#include "tests/testing.h"
-
-#include "tracer/tracer.h"
+#include "tests/tracer/fixture.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <tracejit.h>
-
-static int open_context(void **state) {
-    return (*state = tj_context_new()) ? 0 : -1;
-}
-
-static int close_context(void **state) {
-    const tj_error *error = tj_context_error(*state);
-    if (error) print_error("%s\n", error->message);
-    tj_context_free(*state);
-    return error ? -1 : 0;
-}
-
-#define CONTEXT_TEST(function) cmocka_unit_test_setup_teardown(function, open_context, close_context)
-#define assert_context_error(context, status, words) assert_error(context_env(context), status, words)
 
 static const double *doubles_of(tj_tensor *x) {
     return tj_data(tj_cast(x, TJ_FLOAT64));
@@ -30,13 +13,6 @@ static const double *doubles_of(tj_tensor *x) {
 static void assert_near(double expected, double actual, double relative, double absolute) {
     if (!(fabs(actual - expected) <= absolute + relative * fabs(expected)))
         fail_msg("%.9g is not %.9g", actual, expected);
-}
-
-static void assert_same(tj_tensor *expected, tj_tensor *actual) {
-    assert_int_equal(tj_dtype_of(expected), tj_dtype_of(actual));
-    assert_int_equal(tj_element_count(expected), tj_element_count(actual));
-    assert_memory_equal(tj_data(expected), tj_data(actual),
-                        (size_t)tj_element_count(actual) * tj_dtype_size(tj_dtype_of(actual)));
 }
 
 enum { EAGER, INTERPRETED, COMPILED, WAY_COUNT };
@@ -54,7 +30,7 @@ static tj_tensor *gelu(tj_module *m, tj_tensor *x) {
 }
 
 static void gelu_in_float16_is_accurate(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_tensor *x = tj_randn(context, TJ_FLOAT16, TJ_LIST(2, 4, 5, 6));
     const double *inputs = doubles_of(x);
     for (int way = 0; way < WAY_COUNT; way++) {
@@ -73,7 +49,7 @@ static tj_tensor *norm_under_autocast(tj_module *m, tj_tensor *x) {
 
 /* The squares of these inputs are past the range of float16. */
 static void layer_norm_runs_in_float32(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_tensor *x = tj_mul(tj_randn(context, TJ_FLOAT16, TJ_LIST(20, 5, 10, 10)), 1000);
     const double *inputs = doubles_of(x);
     for (int way = 0; way < WAY_COUNT; way++) {
@@ -100,7 +76,7 @@ static tj_tensor *losses(tj_module *m, tj_tensor *batch) {
 }
 
 static void unreduced_nll_in_float16_ignores_its_index(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     const int64_t targets[] = {4, -100, 0, 2, -100, 1};
     tj_tensor *x = tj_mul(tj_randn(context, TJ_FLOAT16, TJ_LIST(6, 5)), 6);
     tj_tensor *batch = tj_tuple(x, tj_from_data(context, TJ_INT64, TJ_LIST(6), targets));
@@ -132,7 +108,7 @@ static tj_tensor *masked_softmaxes(tj_module *m, tj_tensor *x) {
 
 /* In float32 the mask swallows the scores, which leaves the mean of the rows. */
 static void a_wholly_masked_softmax_row_stays_finite(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_tensor *x = tj_from_data(context, TJ_FLOAT32, TJ_LIST(2, 2), ((float[]){1, -8, 3, -16}));
     for (int way = 0; way < 2 * WAY_COUNT; way++) {
         tj_dtype dtype = way < WAY_COUNT ? TJ_FLOAT16 : TJ_BFLOAT16;
@@ -142,7 +118,7 @@ static void a_wholly_masked_softmax_row_stays_finite(void **state) {
         tj_tensor *expected =
             tj_cast(tj_from_data(context, TJ_FLOAT32, TJ_LIST(2, 2), ((float[]){2, -12, 2, -12})), dtype);
         for (int i = 0; i < 4; i++)
-            assert_same(expected, tj_item(ys, i));
+            assert_identical(context, expected, tj_item(ys, i));
     }
 }
 
@@ -164,7 +140,7 @@ static tj_tensor *in_nested_scopes(tj_module *m, tj_tensor *x) {
 }
 
 static void an_inner_scope_overrides_the_outer_until_it_ends(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     const tj_dtype expected[] = {TJ_FLOAT16, TJ_FLOAT32, TJ_BFLOAT16, TJ_FLOAT32, TJ_FLOAT16, TJ_FLOAT32};
     tj_module *m = tj_module_new(context);
     tj_tensor *x = tj_randn(context, TJ_FLOAT32, TJ_LIST(2, 4));
@@ -172,9 +148,9 @@ static void an_inner_scope_overrides_the_outer_until_it_ends(void **state) {
               *traced = run_as(INTERPRETED, m, in_nested_scopes, x);
     for (int i = 0; i < COUNT_OF(expected); i++) {
         assert_int_equal(tj_dtype_of(tj_item(eager, i)), expected[i]);
-        assert_same(tj_item(eager, i), tj_item(traced, i));
+        assert_identical(context, tj_item(eager, i), tj_item(traced, i));
     }
-    assert_same(tj_item(eager, 5), tj_item(eager, 1));
+    assert_identical(context, tj_item(eager, 5), tj_item(eager, 1));
 }
 
 static tj_tensor *ends_the_callers_scope(tj_module *m, tj_tensor *x) {
@@ -183,25 +159,25 @@ static tj_tensor *ends_the_callers_scope(tj_module *m, tj_tensor *x) {
 }
 
 static void misused_scopes_are_errors(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     assert_false(tj_autocast_begin(context, TJ_INT8));
     tj_autocast_end(context);
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "not int8");
+    assert_call_refused(context, !tj_context_error(context), TJ_ERROR_ARGUMENT, "not int8");
     assert_false(tj_autocast_begin(context, TJ_FLOAT16, .low = "mat_mul"));
     tj_autocast_end(context);
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "there is no op \"mat_mul\"");
+    assert_call_refused(context, !tj_context_error(context), TJ_ERROR_ARGUMENT, "there is no op \"mat_mul\"");
     tj_autocast_end(context);
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "has begun no scope");
+    assert_call_refused(context, !tj_context_error(context), TJ_ERROR_ARGUMENT, "has begun no scope");
 
     tj_autocast_begin(context, TJ_FLOAT16);
     assert_null(
         tj_apply(tj_module_new(context), ends_the_callers_scope, tj_ones(context, TJ_FLOAT32, TJ_SCALAR)));
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "has begun no scope");
+    assert_call_refused(context, !tj_context_error(context), TJ_ERROR_ARGUMENT, "has begun no scope");
     for (int i = 0; i < 100; i++)
         tj_autocast_begin(context, TJ_BFLOAT16);
     for (int i = 0; i < 100; i++)
         tj_autocast_end(context);
-    assert_context_error(context, TJ_ERROR_LIMIT, "64 deep");
+    assert_call_refused(context, !tj_context_error(context), TJ_ERROR_LIMIT, "64 deep");
     assert_int_equal(tj_autocast_dtype(context), TJ_FLOAT16);
 }
 
@@ -220,13 +196,13 @@ static tj_tensor *squared_until_large(tj_module *m, tj_tensor *x) {
 }
 
 static void control_flow_carries_float32(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_autocast_begin(context, TJ_FLOAT16);
     for (int way = 0; way < WAY_COUNT; way++) {
         tj_tensor *y = run_as(way, tj_module_new(context), squared_until_large,
                               tj_full(context, TJ_FLOAT32, TJ_LIST(1, 1), 3));
         /* 3 to the 8th is 6561, and float16 counts in fours there. */
-        assert_same(tj_full(context, TJ_FLOAT32, TJ_LIST(1, 1), 6560), y);
+        assert_identical(context, tj_full(context, TJ_FLOAT32, TJ_LIST(1, 1), 6560), y);
     }
 }
 
@@ -259,7 +235,7 @@ static tj_tensor *eager_in(tj_dtype dtype, tj_module *m, tj_tensor *x) {
 }
 
 static void scopes_and_the_pass_give_the_same_bits(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_module *m = tj_module_new(context);
     tj_tensor *x = images(context, 3), *other = images(context, 5);
     for (tj_dtype dtype = TJ_FLOAT16; dtype <= TJ_BFLOAT16; dtype++) {
@@ -271,8 +247,8 @@ static void scopes_and_the_pass_give_the_same_bits(void **state) {
         /* The second shape is traced when the scope has long ended. */
         for (int i = 0; i < 2; i++) {
             tj_tensor *input = i ? other : x, *eager = eager_in(dtype, m, input);
-            assert_same(eager, tj_call(traced, input));
-            assert_same(eager, tj_call(cast, input));
+            assert_identical(context, eager, tj_call(traced, input));
+            assert_identical(context, eager, tj_call(cast, input));
         }
         double error = tj_number(tj_amax(tj_abs(tj_sub(eager_in(dtype, m, x), tj_apply(m, network, x)))));
         assert_true(error > 0 && error < (dtype == TJ_FLOAT16 ? 0.004 : 0.03));
@@ -284,7 +260,7 @@ static tj_tensor *product_then_call(tj_module *m, tj_tensor *x) {
 }
 
 static void a_function_runs_as_it_was_made(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_tensor *x = tj_full(context, TJ_FLOAT32, TJ_LIST(1, 1), 100);
     for (int retrace = 0; retrace < 2; retrace++) {
         tj_function *plain = tj_compile(tj_trace(tj_module_new(context), squared, x, .retrace = retrace),
@@ -299,9 +275,9 @@ static void a_function_runs_as_it_was_made(void **state) {
 }
 
 static void a_check_reports_the_error_against_float32(void **state) {
-    tj_context *context = *state;
-    const tj_check_report *report =
-        tj_check(tj_module_new(context), network, images(context, 3), .autocast = TJ_FLOAT16, .runs = 1);
+    tj_context *context = ((Fixture *)*state)->context;
+    const tj_check_report *report = tj_check(tj_module_new(context), network, images(context, 3),
+                                             .autocast = TJ_FLOAT16, .runs = 1, .device = TJ_CPU);
     assert_true(report && report->passed && !report->sensitive && report->reimported_error == 0);
     assert_true(report->autocast_error > 1e-5 && report->autocast_error < 1e-2);
     report = tj_check(tj_module_new(context), network, images(context, 3), .autocast = TJ_BFLOAT16,
@@ -317,7 +293,7 @@ static tj_tensor *overflowing(tj_module *m, tj_tensor *x) {
 }
 
 static void a_check_names_the_first_op_that_overflows(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_tensor *x = tj_from_data(context, TJ_FLOAT32, TJ_LIST(2, 2), ((float[]){9, -1, -1, 9}));
     const tj_check_report *report =
         tj_check(tj_module_new(context), overflowing, x, .autocast = TJ_FLOAT16, .runs = 1);
@@ -347,7 +323,7 @@ static void assert_dtypes(tj_module *m, const char *expected) {
 }
 
 static void each_form_of_exclusion_keeps_its_modules(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_module *m = built_network(context);
     tj_module *list[] = {tj_child(m, "conv"), tj_child(m, "head")};
     const struct {
@@ -374,19 +350,19 @@ static void each_form_of_exclusion_keeps_its_modules(void **state) {
 }
 
 static void a_failed_conversion_changes_nothing(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_module *m = built_network(context);
-    assert_false(tj_convert_weights(m, TJ_FLOAT16, .keep_types = "Liner"));
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "no module has the type \"Liner\"");
-    assert_false(tj_convert_weights(m, TJ_FLOAT16, .keep = tj_module_new(context)));
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "not part of this one");
-    assert_false(tj_convert_weights(tj_module_new(context), TJ_FLOAT16));
-    assert_context_error(context, TJ_ERROR_ARGUMENT, "no weights yet");
+    assert_call_refused(context, tj_convert_weights(m, TJ_FLOAT16, .keep_types = "Liner"), TJ_ERROR_ARGUMENT,
+                        "no module has the type \"Liner\"");
+    assert_call_refused(context, tj_convert_weights(m, TJ_FLOAT16, .keep = tj_module_new(context)),
+                        TJ_ERROR_ARGUMENT, "not part of this one");
+    assert_call_refused(context, tj_convert_weights(tj_module_new(context), TJ_FLOAT16), TJ_ERROR_ARGUMENT,
+                        "no weights yet");
     assert_dtypes(m, "fffff");
 }
 
 static void a_weight_that_would_overflow_stays_float32(void **state) {
-    tj_module *m = tj_module_new((tj_context *)*state);
+    tj_module *m = tj_module_new(((Fixture *)*state)->context);
     tj_tensor *mask = tj_buffer(m, "mask", TJ_LIST(2), .init = TJ_CONSTANT(-FLT_MAX));
     tj_tensor *infinite = tj_buffer(m, "infinite", TJ_LIST(2), .init = TJ_CONSTANT(-INFINITY));
     assert_true(tj_convert_weights(m, TJ_BFLOAT16));
@@ -402,7 +378,7 @@ static long saved_size(tj_function *function, const char *path) {
 }
 
 static void a_converted_model_is_saved_once_in_half_precision(void **state) {
-    tj_context *context = *state;
+    tj_context *context = ((Fixture *)*state)->context;
     tj_module *m = built_network(context);
     tj_tensor *x = images(context, 2), *expected = eager_in(TJ_FLOAT16, m, x);
     tj_function *plain = tj_compile(tj_trace(m, network, x), .device = TJ_REFERENCE);
@@ -410,13 +386,12 @@ static void a_converted_model_is_saved_once_in_half_precision(void **state) {
     long full_size = saved_size(plain, path.text);
 
     assert_true(tj_convert_weights(m, TJ_FLOAT16));
-    assert_null(tj_call(plain, x));
-    assert_context_error(context, TJ_ERROR_GUARD, "has become float16");
+    assert_call_refused(context, tj_call(plain, x), TJ_ERROR_GUARD, "has become float16");
     assert_true(saved_size(tj_autocast(plain, TJ_FLOAT16), path.text) < full_size - 64 * 64);
     tj_function *loaded = tj_compile(tj_load(context, path.text), .device = TJ_REFERENCE);
     assert_dtypes(tj_function_module(loaded), "hffhh");
     assert_int_equal(tj_count(tj_parameters(tj_function_module(loaded))), tj_count(tj_parameters(m)));
-    assert_same(expected, tj_call(loaded, x));
+    assert_identical(context, expected, tj_call(loaded, x));
 }
 
 static void a_graph_tells_which_untyped_weights_are_a_norms(void **state) {
@@ -424,11 +399,37 @@ static void a_graph_tells_which_untyped_weights_are_a_norms(void **state) {
         "graph forward(%x: f32[2, 2], parameter %w: f32[2, 2], parameter %scale: f32[2]) {"
         "  %h = linear(%x, %w) %y = layer_norm(%h, %scale) {axis = 1} return %y }"
         " parameter w: f32[2, 2] = 1 parameter scale: f32[2]";
-    tj_function *function = tj_load_memory((tj_context *)*state, text, sizeof text - 1);
+    tj_function *function = tj_load_memory(((Fixture *)*state)->context, text, sizeof text - 1);
     tj_module *m = tj_function_module(function);
     assert_true(tj_convert_weights(m, TJ_FLOAT16, .function = function));
     assert_int_equal(tj_dtype_of(tj_weight(m, "w")), TJ_FLOAT16);
     assert_int_equal(tj_dtype_of(tj_weight(m, "scale")), TJ_FLOAT32);
+}
+
+static tj_tensor *small_loss(tj_module *m, tj_tensor *x) {
+    return tj_sum(tj_layer_norm(m, "norm", tj_linear(m, "fc", x, .out = 2)));
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    for (long refused = 1, made = 1; refused <= made; refused++) {
+        CountingAllocator counts = {.refused_call = refused};
+        tj_context *context =
+            tj_context_new(.allocator = counting_allocator(&counts), .device = TJ_REFERENCE);
+        tj_module *m = tj_module_new(context);
+        tj_tensor *x = tj_ones(context, TJ_FLOAT32, TJ_LIST(1, 2));
+        tj_function *plain = tj_trace(m, small_loss, x, .retrace = true);
+        tj_convert_weights(m, TJ_FLOAT16, .keep_names = "fc.bias", .function = plain);
+        tj_call(tj_autocast(plain, TJ_FLOAT16, .full = "relu"), x);
+        tj_autocast_begin(context, TJ_FLOAT16);
+        bool done = tj_train_step(tj_trainer_new(m, small_loss, x), x, 0.5) != NULL;
+        tj_autocast_end(context);
+        assert_int_equal(done, !tj_context_error(context));
+        if (!done) assert_int_equal(tj_context_error(context)->status, TJ_ERROR_MEMORY);
+        tj_context_free(context);
+        assert_int_equal(counts.live, 0);
+        made = counts.made + !done;
+    }
 }
 
 int main(void) {
@@ -449,6 +450,7 @@ int main(void) {
         CONTEXT_TEST(a_weight_that_would_overflow_stays_float32),
         CONTEXT_TEST(a_converted_model_is_saved_once_in_half_precision),
         CONTEXT_TEST(a_graph_tells_which_untyped_weights_are_a_norms),
+        cmocka_unit_test(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

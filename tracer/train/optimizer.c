@@ -51,7 +51,16 @@ typedef struct Update {
     Value *rate;
     /* What undoes the bias of Adam's first moment, and of the root of its second. */
     Value *mean_correction, *spread_correction;
+    Value *goes_ahead; /* false if a scaled gradient overflowed; NULL for always */
 } Update;
+
+static void commit(const Update *u, tj_tensor *tensor, Value *value) {
+    tj_context *context = u->trainer->context;
+    if (u->goes_ahead)
+        value = build_select(u->b, u->goes_ahead, build_cast(u->b, value, tensor_type(tensor)->dtype),
+                             tensor_value(context, tensor));
+    tensor_write(context, tensor, value);
+}
 
 /* buffer = keep * buffer + add * x, which it gives. */
 static Value *decay_into(const Update *u, const Trained *parameter, const char *kind, double keep, Value *x,
@@ -59,7 +68,7 @@ static Value *decay_into(const Update *u, const Trained *parameter, const char *
     tj_context *context = u->trainer->context;
     tj_tensor *buffer = trainer_buffer(u->trainer, parameter, kind);
     Value *value = plus_times(u->b, build_with(u->b, OP_MUL, tensor_value(context, buffer), keep), x, add);
-    tensor_write(context, buffer, value);
+    commit(u, buffer, value);
     return value;
 }
 
@@ -114,10 +123,21 @@ static void count_update(Update *u) {
     tj_tensor *updates = tj_buffer_at(NULL, u->trainer->state, "updates", TJ_SCALAR,
                                       TJ_OPTIONS(tj_weight_options, .dtype = TJ_INT64));
     Value *count = build_with(u->b, OP_ADD, tensor_value(context, updates), 1);
-    tensor_write(context, updates, count);
+    commit(u, updates, count);
     count = build_cast(u->b, count, TJ_FLOAT64);
     u->mean_correction = bias_correction(u->b, u->options->beta1.real, count);
     u->spread_correction = build_unary(u->b, OP_SQRT, bias_correction(u->b, u->options->beta2.real, count));
+}
+
+/* Updates that are too small for a half-precision weight add up in its master. A master that does not round
+ * to its weight is stale, as at the start or after weights are loaded, and gives way to it. */
+static Value *precise_weight(const Update *u, const Trained *parameter, tj_tensor *master) {
+    Builder *b = u->b;
+    Value *weight = tensor_value(u->trainer->context, parameter->weight);
+    if (!master) return weight;
+    Value *precise = tensor_value(u->trainer->context, master);
+    Value *is_current = build_binary(b, OP_EQUAL, build_cast(b, precise, dtype_of(weight)), weight);
+    return build_select(b, is_current, precise, build_cast(b, weight, dtype_of(precise)));
 }
 
 void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_rate) {
@@ -128,12 +148,17 @@ void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_r
                                                     [TJ_LAMB] = lamb_direction};
     tj_context *context = trainer->context;
     Update u = {trainer, &trainer->options, tracer_builder(context), learning_rate};
+    u.goes_ahead = record_overflow_check(trainer, parameters);
     if (u.options->optimizer != TJ_SGD) count_update(&u);
     for (int i = 0; i < parameters.count && context_ok(context); i++) {
         const Trained *parameter = &parameters.at[i];
-        Value *weight =
-            build_cast(u.b, tensor_value(context, parameter->weight), dtype_of(parameter->gradient));
+        tj_tensor *master = dtype_is_half(parameter->weight->type.dtype)
+                                ? trainer_buffer(trainer, parameter, "master")
+                                : NULL;
+        Value *weight = precise_weight(&u, parameter, master);
         Value *direction = directions[u.options->optimizer](&u, parameter, weight);
-        tensor_write(context, parameter->weight, build_sub(u.b, weight, scaled(u.b, direction, u.rate)));
+        weight = build_sub(u.b, weight, scaled(u.b, direction, u.rate));
+        commit(&u, parameter->weight, weight);
+        if (master) commit(&u, master, weight);
     }
 }

@@ -45,15 +45,15 @@ static TrainedVec record_gradients(tj_trainer *trainer, Value *loss) {
     Value **gradients = ARENA_NEW(builder_arena(b), Value *, (size_t)parameters.count);
     for (int i = 0; ports && i < parameters.count; i++)
         ports[i] = parameters.at[i].gradient;
+    Value *seed = record_loss_seed(trainer, loss);
     if (!builder_ok(b) ||
-        !build_gradients(b, VALUES(loss), NO_VALUES, (Values){ports, parameters.count}, gradients))
+        !build_gradients(b, VALUES(loss), VALUES(seed), (Values){ports, parameters.count}, gradients))
         return (TrainedVec){0};
     int reached = 0;
     for (int i = 0; i < parameters.count; i++) {
         if (!gradients[i]) continue;
         parameters.at[reached] = parameters.at[i];
-        parameters.at[reached++].gradient =
-            build_cast(b, gradients[i], dtype_widened(dtype_of(gradients[i])));
+        parameters.at[reached++].gradient = record_unscaling(trainer, gradients[i], seed);
     }
     if (!reached) build_fail(b, "the loss depends on no parameter of the module that is not frozen");
     parameters.count = reached;
@@ -195,7 +195,7 @@ static bool settle_options(Env *env, tj_trainer_options *options) {
     if (options->world_size == 0) options->world_size = 1;
     if (options->rank < 0 || options->rank >= options->world_size)
         env_fail(env, TJ_ERROR_ARGUMENT, "there is no rank %d among %d", options->rank, options->world_size);
-    return check_device(env, options->device) && !env_failed(env);
+    return settle_loss_scaling(env, options) && check_device(env, options->device) && !env_failed(env);
 }
 
 static void destroy_trainer(Handle *handle) {

@@ -49,6 +49,15 @@ tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const c
 void record_clipping(tj_trainer *trainer, TrainedVec parameters);
 void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_rate);
 
+/* Checks the options of loss scaling, and fills in their defaults. */
+bool settle_loss_scaling(Env *env, tj_trainer_options *options);
+/* What the backward pass starts from: NULL, for 1, without loss scaling. */
+Value *record_loss_seed(tj_trainer *trainer, const Value *loss);
+/* The gradient of the loss itself, in float32 at least. */
+Value *record_unscaling(tj_trainer *trainer, Value *gradient, Value *seed);
+/* Whether every gradient is finite, which also moves a dynamic scale. NULL without loss scaling. */
+Value *record_overflow_check(tj_trainer *trainer, TrainedVec parameters);
+
 /* What a checkpoint's state is for, such as "sgd with momentum". */
 const char *optimizer_name(const tj_trainer_options *options);
 

@@ -3,7 +3,17 @@
 
 #include <math.h>
 
-/* ---- Linear */
+/* ---- Matmul and linear */
+
+static bool matmul_fits(const Target *target, const Node *node) {
+    (void)target;
+    return !node->attrs->dtype;
+}
+
+static Value *lower_matmul(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    return build_matmul(b, build_widened(b, node->inputs[0]), build_widened(b, node->inputs[1]));
+}
 
 static bool linear_fits(const Target *target, const Node *node) {
     return rank_of(node->inputs[0]) == 2 && (node->input_count == 3 || target->opset >= 11);
@@ -17,7 +27,15 @@ static void emit_linear(Emitter *emitter, const Node *node) {
 /* Unlike the op's decomposition, this stays in half precision, which is what such a model is for. */
 static Value *lower_linear(const Target *target, const Node *node) {
     Builder *b = target->b;
-    Value *y = build_matmul(b, node->inputs[0], build_swap_axes(b, node->inputs[1], 0, 1));
+    Value *x = node->inputs[0];
+    if (node->input_count == 3 && rank_of(x) != 2 && dtype_widened(dtype_of(x)) != dtype_of(x)) {
+        /* As rows for Gemm, since MatMul would round before the bias is added. */
+        Dim count = dim_product(builder_arena(b), (Dims){dims_of(x).at, rank_of(x) - 1});
+        Value *rows = build_reshape(b, x, DIMS(count, dim_of(x, -1)));
+        return build_reshape(b, build(b, OP_LINEAR, VALUES(rows, node->inputs[1], node->inputs[2]), NULL),
+                             dims_of(node->results[0]));
+    }
+    Value *y = build_matmul(b, x, build_swap_axes(b, node->inputs[1], 0, 1));
     return node->input_count == 3 ? build_add(b, y, node->inputs[2]) : y;
 }
 
@@ -227,7 +245,8 @@ enum { TARGETS = 1 << 1, KEY_AND_COUNTER = 1 << 1 | 1 << 2 };
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16. */
 const Rule layer_export_rules[OP_COUNT] = {
-    [OP_MATMUL] = {"MatMul", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN},
+    [OP_MATMUL] = {"MatMul", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, .fits = matmul_fits,
+                   .lower = lower_matmul},
     [OP_LINEAR] = {"Gemm", 0, FLOATS, 13, .fits = linear_fits, .emit = emit_linear, .lower = lower_linear},
     [OP_BATCH_NORM] = {"BatchNormalization", 0, SINGLE, 14, .emit = emit_norm},
     [OP_GROUP_NORM] = {"GroupNormalization", 0, SINGLE, 22, .fits = group_norm_fits, .emit = emit_group_norm,
