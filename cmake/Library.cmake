@@ -35,7 +35,7 @@ target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB PkgConfig::PNG PkgConfig::JPEG)
 
 # Cached kernels are keyed by their loop IR, and by this digest of the code that turns it into machine code.
-file(GLOB emitter_sources CONFIGURE_DEPENDS jit/llvm/* jit/cpu/library.*)
+file(GLOB emitter_sources CONFIGURE_DEPENDS jit/llvm/* jit/kernel/* jit/cpu/library.* ir/ops.def)
 set(emitter_digests "")
 foreach(source IN LISTS emitter_sources)
   file(SHA256 ${source} digest)

@@ -47,7 +47,7 @@ static Unit *unit_for(Batch *batch, Kernel *k, Text *text) {
     const Machine *machine = &batch->cpu->machine;
     text->length = 0;
     text_format(text, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
-    kernel_print(text, k);
+    kernel_encode(text, k);
     if (env_failed(batch->env)) return NULL;
     Digest key = digest_bytes(text->bytes, text->length);
     Unit *unit = map_get(&batch->by_key, &key, sizeof key);

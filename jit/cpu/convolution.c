@@ -199,6 +199,7 @@ static void describe_gemm(Direct *direct, const Convolution *c) {
                    .right = read_weight,
                    .depth_limit = uneven ? limit_taps : NULL,
                    .right_value = c->weight,
+                   .right_is_filters = true,
                    .left_row_bytes =
                        fresh_pixels * typical_size(c->channels) * (double)tj_dtype_size(dtype_of(c->input))};
     if (pointwise) gemm->right_grain = c->transposed ? GRAIN_COLUMNS : GRAIN_DEPTH;

@@ -72,11 +72,16 @@ Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int 
                      Site *site, Dim *batch_size) {
     Kernel *k = packer->k;
     *place = (GemmPlace){0};
-    for (int axis = skipped; axis < gemm->batch.count; axis++)
+    /* The loops follow the order in which the factor lies, so that it is read once. */
+    int outer = gemm->right_is_filters ? 1 : gemm->batch.count, last = gemm->depth.count - 1;
+    for (int axis = skipped; axis < outer; axis++)
         place->batch[axis] = nest_add(k, &k->nest, AXIS_LOOP, right_extent(gemm, axis));
     PanelPlace at = {nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, tile->columns))};
     if (tile->depth_lanes > 1) at.copy = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.copies));
-    for (int axis = 0; axis < gemm->depth.count; axis++)
+    if (gemm->right_is_filters) place->depth[last] = nest_add(k, &k->nest, AXIS_LOOP, gemm->depth.at[last]);
+    for (int axis = outer; axis < gemm->batch.count; axis++)
+        place->batch[axis] = nest_add(k, &k->nest, AXIS_LOOP, right_extent(gemm, axis));
+    for (int axis = 0; axis <= last - gemm->right_is_filters; axis++)
         place->depth[axis] = nest_add(k, &k->nest, AXIS_LOOP, gemm->depth.at[axis]);
     if (tile->depth_lanes == 1) at.copy = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.copies));
     at.lane = nest_add(k, &k->nest, AXIS_LOOP, dim_const(tile->columns.lanes));

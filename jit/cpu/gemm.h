@@ -32,6 +32,8 @@ struct Gemm {
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;
+    /* Its last axis of depth lies outside the others, and outside all of the batch but the first. */
+    bool right_is_filters;
     double left_row_bytes; /* that a row adds to the cache, if less than its depth suggests */
 };
 

@@ -16,6 +16,9 @@ enum {
 #define LEVEL2_VECTOR_CYCLES 2.3
 #define PACKING_CYCLES 0.5
 #define TILE_CYCLES 12.0
+/* To finish one accumulator: the epilogue and the store, and for vectors along the depth, their sum. */
+#define SUM_CYCLES 3.0
+#define LANE_SUM_CYCLES 10.0
 
 static double count_tiles(const Gemm *gemm, Cut cut) {
     return typical_size(cut_tiles(gemm->l->arena, cut));
@@ -35,7 +38,8 @@ static double estimate(const Gemm *gemm, GemmTile *tile) {
     if (steps * copies * machine_of(gemm->l->target)->vector_bytes > LEVEL1_BYTES)
         step = fmax(step, copies * LEVEL2_VECTOR_CYCLES);
     bool scattered = !tile->in_runs && !dim_equal(gemm->run, gemm->rows);
-    double around = TILE_CYCLES + sums * (tile->depth_lanes > 1 ? 5 : 1.5) + (scattered ? 6 * rows : 0);
+    double around = TILE_CYCLES + sums * (tile->depth_lanes > 1 ? LANE_SUM_CYCLES : SUM_CYCLES) +
+                    (scattered ? 6 * rows : 0);
     double tiles = count_tiles(gemm, tile->rows) * count_tiles(gemm, tile->columns);
     if (tile->in_runs) tiles *= typical_size(dim_div(arena, gemm->rows, gemm->run));
     bool packs_each_call = tile->packed && !lowered(gemm->l, gemm->right_value)->constant;

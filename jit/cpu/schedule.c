@@ -12,6 +12,8 @@ enum {
     MOST_UNROLLED_EXPRS = 600, /* bounds the code that unrolling makes */
     INDEPENDENT_CHAINS = 4,    /* enough to hide the latency of an addition */
     LONG_REDUCTION = 12,
+    LONG_CHAIN = 28, /* expressions, constants included */
+    FEW_EXPRS = 16,
 };
 
 /* In cycles, roughly. */
@@ -110,15 +112,16 @@ static double nest_size(const Nest *nest) {
     return size;
 }
 
-/* Copies of the vector give a long reduction independent chains, and make use of whole cache lines. */
+/* Copies of the vector give long reductions and formulas independent chains, and make use of whole cache
+ * lines. */
 static int copies_for(const Scheduler *s, const Axis *axis) {
-    int copies = 1;
+    int copies = s->k->stores.count == 1 && s->live.count > LONG_CHAIN ? INDEPENDENT_CHAINS : 1;
     for (int i = 0; i < s->live.count; i++) {
         const Expr *expr = s->live.at[i];
         if (!(expr->depends & axis_bit(axis))) continue;
         if (expr->nest && nest_size(expr->nest) > LONG_REDUCTION) copies = INDEPENDENT_CHAINS;
         if (copies == 1 && expr->kind == EXPR_LOAD && !is_contiguous_along(s->k, expr, axis) &&
-            s->live.count < 16)
+            s->live.count < FEW_EXPRS)
             copies = 2;
     }
     /* Threads can only share out what lies outside the row. */
@@ -137,14 +140,22 @@ static const Axis *axis_along_gathered_rows(const Scheduler *s, const Axis *vect
         if (!expr->buffer || !(expr->depends & axis_bit(vector)) || is_contiguous_along(s->k, expr, vector))
             continue;
         for (int j = 0; j < s->k->nest.count; j++)
-            if (is_contiguous_along(s->k, expr, s->k->nest.at[j])) return s->k->nest.at[j];
+            if (expr->kind == EXPR_LOAD && is_contiguous_along(s->k, expr, s->k->nest.at[j]))
+                return s->k->nest.at[j];
     }
     return NULL;
 }
 
-static Nest loop_order(const Scheduler *s, const Axis *vector) {
+/* With as many copies along those rows as there are lanes, the emitter transposes squares in registers. */
+static bool makes_squares(const Scheduler *s, const Axis *along, Cut cut) {
+    if (!along || along->ordered || s->k->updated || cut.masked || cut.lanes != s->lanes ||
+        s->live.count >= FEW_EXPRS || !dim_is_const(along->extent))
+        return false;
+    return along->extent.constant % s->lanes == 0 || along->extent.constant > 3 * (int64_t)s->lanes;
+}
+
+static Nest loop_order(const Scheduler *s, const Axis *innermost) {
     Kernel *k = s->k;
-    const Axis *innermost = axis_along_gathered_rows(s, vector);
     Nest order = {0};
     for (int late = 0; late < 2; late++)
         for (int i = 0; i < k->nest.count; i++) {
@@ -156,11 +167,17 @@ static Nest loop_order(const Scheduler *s, const Axis *vector) {
 
 static void schedule_nest(const Scheduler *s, const Axis *vector) {
     Kernel *k = s->k;
-    Nest order = loop_order(s, vector), nest = {0};
+    const Axis *along = axis_along_gathered_rows(s, vector);
+    Nest order = loop_order(s, along), nest = {0};
     Cut cut = vector ? cut_axis(vector->extent, copies_for(s, vector), s->lanes, !k->updated) : (Cut){0};
+    if (!makes_squares(s, along, cut)) along = NULL;
+    Cut square = {along ? along->extent : dim_const(1), s->lanes, 1};
     Dim extents[MAX_NEST], index[MAX_NEST], tile = {0};
-    for (int i = 0; i < order.count; i++)
-        extents[i] = order.at[i] == vector ? cut_tiles(k->arena, cut) : order.at[i]->extent;
+    for (int i = 0; i < order.count; i++) {
+        const Axis *axis = order.at[i];
+        extents[i] = axis == vector || axis == along ? cut_tiles(k->arena, axis == vector ? cut : square)
+                                                     : axis->extent;
+    }
 
     /* The leading axes make the tasks. The innermost joins them only if there would be next to none
      * otherwise, since taking a task apart costs divisions. */
@@ -174,14 +191,17 @@ static void schedule_nest(const Scheduler *s, const Axis *vector) {
     Transform t = {.k = k};
     for (int i = 0; i < order.count; i++) {
         Axis *axis = order.at[i];
+        if (i >= shared && (axis == vector || axis == along))
+            index[i] = nest_add(k, &nest, AXIS_LOOP, extents[i]);
         if (axis == vector)
-            tile = i < shared ? index[i] : nest_add(k, &nest, AXIS_LOOP, extents[i]);
-        else if (i < shared)
+            tile = index[i];
+        else if (i < shared && axis != along)
             transform_define(&t, axis, index[i]);
-        else
+        else if (axis != along)
             nest_append(k, &nest, axis);
     }
     if (vector) cut_apply(&t, &nest, vector, cut, tile);
+    if (along) cut_apply(&t, &nest, along, square, index[order.count - 1]);
     k->nest = nest;
     transform_kernel(&t);
 }

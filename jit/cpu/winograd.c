@@ -113,7 +113,8 @@ static void plan(Winograd *w, const Convolution *c, int outputs, int taps) {
                      .depth = {w->depth, 3},
                      .columns = c->filters,
                      .left = read_point,
-                     .right_value = c->weight};
+                     .right_value = c->weight,
+                     .right_is_filters = true};
     double points = size * size * count_phases(w), depth = typical_size(dim_product(l->arena, w->gemm.depth));
     double weights = points * depth * typical_size(c->filters);
     choose_blocks(w, weights * sizeof(float));

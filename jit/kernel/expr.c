@@ -1,10 +1,11 @@
 /* Making expressions. Each is looked up before it is made, and the few folds here keep conditions small. */
 #include "jit/program.h"
+#include "support/hash.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MAX_OPERANDS = 64 };
+enum { FIRST_TABLE_SIZE = 32 };
 
 #define OPERANDS(...) \
     .operands = (Expr *const[]){__VA_ARGS__}, .operand_count = COUNT_OF(((Expr *const[]){__VA_ARGS__}))
@@ -75,6 +76,41 @@ static Expr *fold(Kernel *k, const Expr *draft) {
     }
 }
 
+static uint64_t hash_draft(const Expr *draft) {
+    uint64_t hash =
+        hash_combine((uint64_t)draft->kind << 32 | (uint64_t)draft->op << 16 | draft->dtype, draft->bits);
+    hash = hash_combine(hash, dim_hash(draft->index) + (draft->buffer ? (uint64_t)draft->buffer->id : 0));
+    for (int i = 0; i < draft->operand_count; i++)
+        hash = hash_combine(hash, (uint64_t)draft->operands[i]->id);
+    return hash;
+}
+
+static bool is_same(const Expr *a, const Expr *b) {
+    if (a->hash != b->hash || a->kind != b->kind || a->op != b->op || a->dtype != b->dtype ||
+        a->bits != b->bits || a->buffer != b->buffer || a->operand_count != b->operand_count ||
+        !dim_equal(a->index, b->index))
+        return false;
+    for (int i = 0; i < a->operand_count; i++)
+        if (a->operands[i] != b->operands[i]) return false;
+    return !a->nest || nest_set(a->nest) == nest_set(b->nest);
+}
+
+static bool make_room(Kernel *k) {
+    if (k->exprs.count < k->known_size) return true;
+    int size = k->known_size ? 4 * k->known_size : FIRST_TABLE_SIZE;
+    Expr **known = ARENA_NEW(k->arena, Expr *, (size_t)size);
+    if (!known) return false;
+    for (int i = 0; i < k->exprs.count; i++) {
+        Expr *expr = k->exprs.at[i], **bucket = &known[expr->hash & (uint64_t)(size - 1)];
+        if (expr->kind == EXPR_PENDING) continue;
+        expr->same_bucket = *bucket;
+        *bucket = expr;
+    }
+    k->known = known;
+    k->known_size = size;
+    return true;
+}
+
 Expr *expr_make(Kernel *k, Expr draft) {
     if (env_failed(k->arena->env)) return NULL;
     int condition = draft.kind == EXPR_LOAD ? 0 : draft.kind == EXPR_STORE ? 1 : -1;
@@ -84,22 +120,14 @@ Expr *expr_make(Kernel *k, Expr draft) {
     Expr *folded = fold(k, &draft);
     if (folded) return folded;
 
-    enum { FIXED_WORDS = 6 };
-    uint64_t key[FIXED_WORDS + MAX_OPERANDS];
-    AxisSet axes = draft.nest ? nest_set(draft.nest) : 0;
-    key[0] = (uint64_t)draft.kind << 32 | (uint64_t)draft.op << 16 | draft.dtype;
-    key[1] = draft.bits;
-    key[2] = dim_hash(draft.index);
-    key[3] = (uintptr_t)draft.buffer;
-    key[4] = (uint64_t)axes;
-    key[5] = (uint64_t)(axes >> 64);
-    for (int i = 0; i < draft.operand_count; i++)
-        key[FIXED_WORDS + i] = (uintptr_t)draft.operands[i];
-    size_t size = (size_t)(FIXED_WORDS + draft.operand_count) * sizeof *key;
-    Expr *expr = map_get(&k->known, key, size);
-    if (expr && dim_equal(expr->index, draft.index)) return expr;
-    expr = add_expr(k, draft);
-    return expr && map_put(k->arena, &k->known, key, size, expr) ? expr : NULL;
+    draft.hash = hash_draft(&draft);
+    if (!make_room(k)) return NULL;
+    Expr **bucket = &k->known[draft.hash & (uint64_t)(k->known_size - 1)];
+    for (Expr *expr = *bucket; expr; expr = expr->same_bucket)
+        if (is_same(expr, &draft)) return expr;
+    draft.same_bucket = *bucket;
+    Expr *expr = add_expr(k, draft);
+    return expr ? *bucket = expr : NULL;
 }
 
 Expr *expr_pending(Kernel *k, tj_dtype dtype) {

@@ -1,9 +1,6 @@
 /* Kernels, their axes, and what an index depends on. */
 #include "jit/kernel/kernel.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { TYPICAL_SYMBOL = 64 };
 
 Kernel *kernel_new(Arena *arena) {
@@ -16,9 +13,13 @@ Kernel *kernel_new(Arena *arena) {
 }
 
 static Dim numbered_counter(Kernel *k, char kind, int number, Dim extent) {
-    char name[16];
-    (void)snprintf(name, sizeof name, "%c%d", kind, number);
-    return dim_counter(k->arena, name, extent);
+    char name[16], *start = name + sizeof name;
+    *--start = '\0';
+    do
+        *--start = (char)('0' + number % 10);
+    while (number /= 10);
+    *--start = kind;
+    return dim_counter(k->arena, start, extent);
 }
 
 Axis *kernel_axis(Kernel *k, AxisKind kind, Dim extent) {
@@ -58,10 +59,6 @@ AxisSet nest_set(const Nest *nest) {
     for (int i = 0; i < nest->count; i++)
         set |= axis_bit(nest->at[i]);
     return set;
-}
-
-int symbol_number(const char *name) {
-    return (int)strtol(name + 1, NULL, 10);
 }
 
 static AxisSet atom_depends(const Kernel *k, const Atom *atom) {
@@ -128,8 +125,8 @@ double typical_size(Dim dim) {
 
 double expr_executions(const Kernel *k, const Expr *expr) {
     double count = 1;
-    for (int id = 1; id < k->axes.count; id++)
-        if (expr->depends >> id & 1) count *= typical_size(k->axes.at[id]->extent);
+    for (AxisSet axes = expr->depends; axes; axes &= axes - 1)
+        count *= typical_size(k->axes.at[first_axis(axes)]->extent);
     return count;
 }
 
@@ -150,7 +147,7 @@ static bool visit_symbol(void *user, const char *name) {
 static void visit(Walk *walk, Expr *expr) {
     if (walk->seen[expr->id]) return;
     walk->seen[expr->id] = true;
-    dim_each_symbol(expr->index, visit_symbol, walk);
+    if (expr->index.sum) dim_each_symbol(expr->index, visit_symbol, walk);
     for (int i = 0; i < expr->operand_count; i++)
         visit(walk, expr->operands[i]);
     VEC_PUSH(walk->k->arena, &walk->order, expr);
@@ -158,6 +155,7 @@ static void visit(Walk *walk, Expr *expr) {
 
 ExprVec kernel_live(Kernel *k) {
     Walk walk = {k, ARENA_NEW(k->arena, bool, (size_t)k->exprs.count)};
+    VEC_RESERVE(k->arena, &walk.order, k->exprs.count / 2);
     for (int i = 0; !env_failed(k->arena->env) && i < k->stores.count; i++)
         visit(&walk, k->stores.at[i]);
     return walk.order;

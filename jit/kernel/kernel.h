@@ -65,7 +65,8 @@ typedef struct Expr {
     const Nest *nest;
     int operand_count;
     struct Expr *const *operands;
-    struct Expr *resolved;
+    struct Expr *resolved, *same_bucket;
+    uint64_t hash;
     int id;
     AxisSet depends; /* complete once nothing is pending */
 } Expr;
@@ -84,7 +85,8 @@ typedef struct Kernel {
     ExprVec stores; /* or checks, which are there for their own sake */
     VEC(Axis *) axes;
     ExprVec exprs;
-    Map known;
+    Expr **known; /* a hash table of them, chained through `same_bucket` */
+    int known_size;
     VEC(Check) checks;
     /* Axes that some reduction does not depend on. They belong inside the others, or it is computed again. */
     AxisSet row;
@@ -111,8 +113,19 @@ static inline AxisSet axis_bit(const Axis *axis) {
     return (AxisSet)1 << axis->id;
 }
 
+/* The lowest id in a set that is not empty. */
+static inline int first_axis(AxisSet set) {
+    return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll((uint64_t)(set >> 64));
+}
+
 /* The number in a symbol's name. */
-int symbol_number(const char *name);
+static inline int symbol_number(const char *name) {
+    int number = 0;
+    while (*++name)
+        number = number * 10 + (*name - '0');
+    return number;
+}
+
 AxisSet index_depends(const Kernel *k, Dim index);
 /* Whether `index` is `stride` times the axis's counter plus what does not depend on that axis. */
 bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride);
@@ -155,6 +168,7 @@ void kernel_list_buffers(Kernel *k);
 /* How often the expression is computed, by typical sizes, with a vector counted lane by lane. */
 double expr_executions(const Kernel *k, const Expr *expr);
 
-/* Text that says all that an emitter reads, so equal text means equal code. Buffers are shown by their place
- * among the arguments. */
+/* Appends bytes that say all that an emitter reads, so equal bytes mean equal code. */
+void kernel_encode(Text *bytes, Kernel *k);
+/* Buffers are shown by their place among the arguments. */
 void kernel_print(Text *text, Kernel *k);

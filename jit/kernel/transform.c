@@ -30,6 +30,7 @@ static bool look_up(void *user, const char *name, Dim *value) {
 }
 
 Dim transform_index(Transform *t, Dim index) {
+    if (!index.sum) return index;
     Renaming renaming = {t, false};
     dim_each_symbol(index, note_change, &renaming);
     return renaming.changes ? dim_recombine(t->k->arena, dim_substitute(t->k->arena, index, look_up, t))
@@ -50,15 +51,13 @@ static void apply_guard(Transform *t, const Expr *old, Expr *draft, Expr **opera
 Expr *transform_expr(Transform *t, Expr *expr) {
     Kernel *k = t->k;
     if (!expr || env_failed(k->arena->env)) return NULL;
-    Expr *result = map_get_pointer(&t->rebuilt, expr);
-    if (result) return result;
     while (expr->kind == EXPR_PENDING && expr->resolved)
         expr = expr->resolved;
-    if (expr->kind == EXPR_PENDING) {
+    if (expr->kind == EXPR_PENDING)
         env_fail(k->arena->env, TJ_ERROR_INTERNAL, "a kernel reads a value that was never lowered");
-        return NULL;
-    }
-    if ((result = map_get_pointer(&t->rebuilt, expr))) return result;
+    if (!t->rebuilt) t->rebuilt = ARENA_NEW(k->arena, Expr *, (size_t)k->exprs.count);
+    if (env_failed(k->arena->env)) return NULL;
+    if (t->rebuilt[expr->id]) return t->rebuilt[expr->id];
 
     Expr *few[FEW_OPERANDS], **operands = few;
     if (expr->operand_count >= FEW_OPERANDS)
@@ -70,9 +69,12 @@ Expr *transform_expr(Transform *t, Expr *expr) {
     draft.operands = operands;
     draft.index = transform_index(t, expr->index);
     if (t->guard) apply_guard(t, expr, &draft, operands);
-    result = expr_make(k, draft);
+    bool same = draft.index.sum == expr->index.sum && draft.operand_count == expr->operand_count;
+    for (int i = 0; same && i < expr->operand_count; i++)
+        same = operands[i] == expr->operands[i];
+    Expr *result = same ? expr : expr_make(k, draft);
     if (result && t->replace) result = t->replace(t->user, k, result);
-    return result && map_put_pointer(k->arena, &t->rebuilt, expr, result) ? result : NULL;
+    return t->rebuilt[expr->id] = result;
 }
 
 void transform_kernel(Transform *t) {

@@ -18,7 +18,7 @@ struct Transform {
     /* If set, may replace each expression after its operands have been rebuilt. */
     Expr *(*replace)(void *user, Kernel *k, Expr *expr);
     void *user;
-    Map rebuilt;
+    Expr **rebuilt; /* by id, for the expressions that there were at the start */
 };
 
 void transform_define(Transform *t, const Axis *axis, Dim index);

@@ -179,6 +179,29 @@ static LLVMValueRef redirect(Emitter *e, LLVMValueRef when, LLVMValueRef pointer
     return when ? emit_select(e, when, pointer, elsewhere) : pointer;
 }
 
+/* An unrolled axis that is contiguous for the load, and makes a square with its vector. */
+static const Axis *square_side(Emitter *e, const Expr *load, int lanes) {
+    if (load->operand_count || load->dtype == TJ_BOOL || (lanes & (lanes - 1))) return NULL;
+    for (AxisSet axes = load->depends & e->unrolled; axes; axes &= axes - 1) {
+        const Axis *axis = e->k.axes.at[first_axis(axes)];
+        if (axis->extent.constant == lanes && is_contiguous(e, load, axis)) return axis;
+    }
+    return NULL;
+}
+
+/* Loads whole rows and transposes them, rather than gathering each column lane by lane. */
+static LLVMValueRef load_square(Emitter *e, const Expr *load, const Axis *vector, const Axis *side) {
+    int lanes = (int)vector->extent.constant, *column = &e->coordinates[side->id], wanted = *column;
+    LLVMValueRef rows[MOST_LANES];
+    *column = 0;
+    for (int lane = 0; lane < lanes; lane++)
+        rows[lane] = load_from(e, value_type(e, load->dtype, lanes), pointer_to_lane(e, load, vector, lane));
+    transpose_rows(e, rows, lanes);
+    for (; *column < lanes; ++*column)
+        remember_point(e, load, rows[*column]);
+    return rows[*column = wanted];
+}
+
 LLVMValueRef emit_load(Emitter *e, const Expr *load) {
     const Axis *vector = vector_axis(e, load->depends);
     int lanes = vector ? (int)vector->extent.constant : 0;
@@ -186,6 +209,8 @@ LLVMValueRef emit_load(Emitter *e, const Expr *load) {
     LLVMTypeRef type = value_type(e, dtype, lanes);
     LLVMValueRef when = load->operand_count ? emit_expr(e, load->operands[0]) : NULL, value;
     if (!is_contiguous(e, load, vector)) {
+        const Axis *side = square_side(e, load, lanes);
+        if (side) return load_square(e, load, vector, side);
         value = e->llvm->GetPoison(type);
         for (int lane = 0; lane < lanes; lane++) {
             LLVMValueRef pointer = pointer_to_lane(e, load, vector, lane);

@@ -1,9 +1,15 @@
 /* Loops, reductions and the function around them. */
 #include "jit/llvm/emitter.h"
 
+#include "support/integers.h"
+
 #include <string.h>
 
-enum { MOST_ACCUMULATORS = 128, SPARE_BYTES = 256 /* of zeros and of sink: the widest vector */ };
+enum {
+    MOST_ACCUMULATORS = 128,
+    POINTS_ABREAST = 4,
+    SPARE_BYTES = 256 /* of zeros and of sink: the widest vector */
+};
 
 LLVMBuilderRef builder_here(Emitter *e) {
     e->llvm->PositionBuilderAtEnd(e->builder, e->scope->tail);
@@ -12,10 +18,6 @@ LLVMBuilderRef builder_here(Emitter *e) {
 
 LLVMBasicBlockRef append_block(Emitter *e) {
     return e->llvm->AppendBasicBlockInContext(e->context, e->function, "");
-}
-
-static int first_axis(AxisSet set) {
-    return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll((uint64_t)(set >> 64));
 }
 
 const Axis *vector_axis(const Emitter *e, AxisSet depends) {
@@ -72,6 +74,11 @@ LLVMValueRef emit_once(Emitter *e, Identity identity, AxisSet depends, bool by_l
     }
     e->scope = inner;
     return value;
+}
+
+void remember_point(Emitter *e, const Expr *expr, LLVMValueRef value) {
+    Key key = {{expr, 0, 0}, e->scope, point_number(e, expr->depends & e->unrolled)};
+    map_put(&e->arena, &e->emitted, &key, sizeof key, value);
 }
 
 /* The values that a loop carries from one trip to the next. */
@@ -180,8 +187,39 @@ static LLVMValueRef accumulate(Emitter *e, const Expr *reduce, const Expr *term,
     return call_like(e, "llvm.fmuladd", arguments, 3);
 }
 
+/* Some points of a tile. */
+typedef struct Group {
+    AxisSet axes;
+    int64_t first, end;
+    bool *seen; /* by expression */
+} Group;
+
+static void emit_abreast(Emitter *e, const Expr *expr, const Group *group) {
+    if ((expr->kind != EXPR_OP && expr->kind != EXPR_FMA) || group->seen[expr->id]) return;
+    group->seen[expr->id] = true;
+    for (int i = 0; i < expr->operand_count; i++)
+        emit_abreast(e, expr->operands[i], group);
+    for (int64_t point = group->first; point < group->end; point++) {
+        go_to_point(e, group->axes, point);
+        emit_expr(e, expr);
+    }
+}
+
+/* A processor looks only so far ahead, and one point's arithmetic can be a long chain. So at the start of
+ * each group of points, that arithmetic is emitted for all of them a step at a time. */
+static void interleave_from(Emitter *e, const Expr *expr, AxisSet axes, int64_t point) {
+    int64_t count = count_points(e, axes);
+    if (count == 1 || point % POINTS_ABREAST != 0) return;
+    Group group = {axes, point, min_int(point + POINTS_ABREAST, count),
+                   ARENA_NEW(&e->arena, bool, (size_t)e->k.exprs.count)};
+    if (group.seen) emit_abreast(e, expr, &group);
+}
+
 static void accumulate_tile(Emitter *e, const Expr *reduce, Carried *sums) {
+    const Expr *term = reduce->operands[0];
     for (int point = 0; point < sums->count; point++) {
+        for (int i = 0; term->kind != EXPR_PREFETCH && i < term->operand_count; i++)
+            interleave_from(e, term->operands[i], accumulator_axes(e, reduce), point);
         go_to_point(e, accumulator_axes(e, reduce), point);
         sums->at[point] = accumulate(e, reduce, reduce->operands[0], sums->at[point]);
     }
@@ -224,8 +262,8 @@ static LLVMValueRef emit_reduce(Emitter *e, const Expr *reduce) {
     }
     for (int point = 0; point < count_points(e, tile); point++) {
         if (own_vector) totals.at[point] = combine_lanes(e, reduce, totals.at[point]);
-        map_put(&e->arena, &e->emitted, &(Key){{reduce, 0, 0}, e->scope, point}, sizeof(Key),
-                totals.at[point]);
+        go_to_point(e, tile, point);
+        remember_point(e, reduce, totals.at[point]);
     }
     go_to_point(e, tile, wanted);
     return totals.at[wanted];
@@ -287,6 +325,7 @@ static void store_tile(Emitter *e, const Expr *reduce, Carried *carried) {
     (void)reduce, (void)carried;
     AxisSet tile = axes_of_kind(&e->k.nest, AXIS_UNROLLED);
     for (int64_t point = 0; point < count_points(e, tile); point++) {
+        interleave_from(e, e->k.stores.at[0]->operands[0], tile, point);
         go_to_point(e, tile, point);
         for (int i = 0; i < e->k.stores.count; i++) {
             const Expr *store = e->k.stores.at[i];

@@ -34,6 +34,7 @@ typedef struct Emitter {
     Map emitted;
 } Emitter;
 
+enum { MOST_LANES = 64 };
 enum { PARAMETER_BUFFERS, PARAMETER_SIZES, PARAMETER_BEGIN, PARAMETER_END, PARAMETER_LIBRARY };
 
 /* ---- emit.c */
@@ -58,6 +59,9 @@ typedef LLVMValueRef (*Maker)(Emitter *e, const void *what);
 LLVMValueRef emit_once(Emitter *e, Identity identity, AxisSet depends, bool by_lane, Maker make,
                        const void *what);
 
+/* For makers that get several points of a tile at once: the expression's value at the present coordinates. */
+void remember_point(Emitter *e, const Expr *expr, LLVMValueRef value);
+
 /* ---- address.c. Indices are taken at the present coordinates, those of vector axes included. */
 LLVMValueRef emit_index(Emitter *e, Dim index);
 Dim index_here(Emitter *e, Dim index);
@@ -80,6 +84,8 @@ LLVMValueRef emit_binary(Emitter *e, LLVMOpcode opcode, LLVMValueRef x, LLVMValu
 LLVMValueRef emit_conversion(Emitter *e, LLVMOpcode opcode, LLVMValueRef x, LLVMTypeRef type);
 LLVMValueRef emit_select(Emitter *e, LLVMValueRef condition, LLVMValueRef x, LLVMValueRef y);
 LLVMValueRef compare_ints(Emitter *e, LLVMIntPredicate predicate, LLVMValueRef x, LLVMValueRef y);
+/* Of a square whose side is a power of two. */
+void transpose_rows(Emitter *e, LLVMValueRef *rows, int side);
 /* Whether every lane is true. */
 LLVMValueRef all_lanes(Emitter *e, LLVMValueRef mask);
 LLVMValueRef call_intrinsic(Emitter *e, const char *name, LLVMTypeRef *types, int type_count,

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MOST_LANES = 64 };
-
 static LLVMTypeRef widened(Emitter *e, LLVMTypeRef type, int lanes) {
     return lanes ? e->llvm->VectorType(type, (unsigned)lanes) : type;
 }
@@ -76,6 +74,22 @@ LLVMValueRef emit_select(Emitter *e, LLVMValueRef condition, LLVMValueRef x, LLV
 
 LLVMValueRef compare_ints(Emitter *e, LLVMIntPredicate predicate, LLVMValueRef x, LLVMValueRef y) {
     return e->llvm->BuildICmp(builder_here(e), predicate, x, y, "");
+}
+
+void transpose_rows(Emitter *e, LLVMValueRef *rows, int side) {
+    for (int block = 1; block < side; block *= 2) {
+        LLVMValueRef picks[2][MOST_LANES];
+        for (int lane = 0; lane < side; lane++) {
+            picks[0][lane] = constant_int(e, e->i32, lane & block ? side + (lane ^ block) : lane);
+            picks[1][lane] = constant_int(e, e->i32, lane & block ? side + lane : lane | block);
+        }
+        for (int row = 0; row < side; row++) {
+            LLVMValueRef upper = rows[row], lower = rows[row | block];
+            for (int i = 0; i < 2 && !(row & block); i++)
+                rows[row + i * block] = e->llvm->BuildShuffleVector(
+                    builder_here(e), upper, lower, e->llvm->ConstVector(picks[i], (unsigned)side), "");
+        }
+    }
 }
 
 LLVMValueRef all_lanes(Emitter *e, LLVMValueRef mask) {

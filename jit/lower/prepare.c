@@ -51,12 +51,60 @@ static void widen_cumsum(void *user, Builder *b, Node *node) {
     value_replace(node->results[0], build_cast(b, sums, dtype));
 }
 
+typedef struct ConcatChains {
+    Arena arena;
+    Map longest; /* by first part */
+} ConcatChains;
+
+/* An earlier concat, and its parts from before it was itself nested. */
+typedef struct Chain {
+    Node *node;
+    Values parts;
+} Chain;
+
+static bool extends(const Node *node, const Chain *chain) {
+    if (chain->node->parent != node->parent || chain->node->attrs->axis != node->attrs->axis ||
+        chain->parts.count >= node->input_count)
+        return false;
+    for (int i = 0; i < chain->parts.count; i++)
+        if (chain->parts.at[i] != node->inputs[i]) return false;
+    return true;
+}
+
+/* Parts are computed in their places, so a concat that is the first part of the next shares its memory, and a
+ * list that grows is never copied. */
+static void nest_concat(void *user, Builder *b, Node *node) {
+    ConcatChains *chains = user;
+    if (node->op != OP_CONCAT) return;
+    const Chain *earlier = map_get_pointer(&chains->longest, node->inputs[0]);
+    Chain *chain = arena_copy(&chains->arena, &(Chain){node, node_inputs(node)}, 1, sizeof *chain);
+    if (!chain || !map_put_pointer(&chains->arena, &chains->longest, node->inputs[0], chain) || !earlier ||
+        !extends(node, earlier))
+        return;
+    int count = node->input_count - earlier->parts.count + 1;
+    Value **parts =
+        arena_copy(&chains->arena, node->inputs + earlier->parts.count - 1, (size_t)count, sizeof *parts);
+    if (!parts) return;
+    parts[0] = earlier->node->results[0];
+    chain->node = build_node(b, OP_CONCAT, (Values){parts, count}, node->attrs);
+    if (chain->node) value_replace(node->results[0], chain->node->results[0]);
+}
+
+static bool nest_concats(Graph *graph, const PassOptions *options) {
+    (void)options;
+    ConcatChains chains = {{.env = graph_env(graph)}};
+    bool done = graph_rewrite(graph, nest_concat, &chains);
+    arena_free(&chains.arena);
+    return done;
+}
+
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass before[] = {{"guard", "", add_guards}, {"decompose", "", decompose_all}};
     static const Pass after[] = {{"fold", "", fold_constants},
                                  {"simplify", "", simplify},
                                  {"cse", "", eliminate_common_subexpressions},
-                                 {"dce", "", eliminate_dead_code}};
+                                 {"dce", "", eliminate_dead_code},
+                                 {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
     bool done = graph_optimize(graph, &options);
     for (int i = 0; done && i < COUNT_OF(before); i++)

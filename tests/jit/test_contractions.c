@@ -1,0 +1,147 @@
+/* The templates for contractions, at sizes that reach their edges, blocks and algorithms. */
+#include "tests/jit/compiled.h"
+
+#include <stdio.h>
+
+#define TOLERANCE 3e-5
+
+static const char *const widths[] = {NULL, NULL, NULL, "sse2", "avx512", "neon"};
+
+typedef struct Source {
+    char text[600];
+} Source;
+
+static Source format_source(const char *format, ...) PRINTF_LIKE(1, 2);
+static Source format_source(const char *format, ...) {
+    Source source;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(source.text, sizeof source.text, format, arguments);
+    va_end(arguments);
+    return source;
+}
+
+#define PICK(random, ...) \
+    ((const int[]){__VA_ARGS__})[random_between(random, 0, COUNT_OF(((const int[]){__VA_ARGS__})) - 1)]
+
+/* At a second size, the symbols become arguments of the kernels. */
+static void check_source(Env *env, TestRandom *random, Source source, bool frozen, bool symbolic) {
+    print_message("%s\n", source.text);
+    CompileOptions options = {.vectors = widths[random_between(random, 0, COUNT_OF(widths) - 1)]};
+    Subject subject = subject_new(env, source.text, (SubjectOptions){.frozen = frozen, .compile = options});
+    assert_agrees(&subject, 9, TOLERANCE);
+    if (symbolic) assert_agrees(&subject, 14, TOLERANCE);
+    subject_free(&subject);
+}
+
+static void random_matmuls_agree(void **state) {
+    TestRandom random = {1};
+    for (int round = 0; round < 24; round++) {
+        int rows = PICK(&random, 1, 2, 5, 13, 49, 200), depth = PICK(&random, 1, 7, 16, 64, 700);
+        int columns = PICK(&random, 1, 3, 10, 16, 24, 100, 333);
+        bool batched = round % 3 == 0, transposed = round % 2;
+        Source right =
+            transposed ? format_source("%d, %d", columns, depth) : format_source("%d, %d", depth, columns);
+        check_source(*state, &random,
+                     format_source("graph g(%%x: f32[%s, %d, %d], %%w: f32[%d, %s], %%b: f32[%d]) {\n"
+                                   "%%t = transpose(%%w) {axes = [0, %s]}\n %%p = matmul(%%x, %%t)\n"
+                                   "%%s = add(%%p, %%b)\n %%y = relu(%%s)\n return %%y }",
+                                   batched ? "3" : "n", rows, depth, batched ? 3 : 1, right.text, columns,
+                                   transposed ? "2, 1" : "1, 2"),
+                     round % 4 < 2, round % 5 == 1);
+    }
+}
+
+static void open_extents_are_masked(void **state) {
+    TestRandom random = {2};
+    check_source(
+        *state, &random,
+        format_source(
+            "graph g(%%q: f32[2, n, 24], %%k: f32[2, 24, n], %%v: f32[2, n, 5]) {\n"
+            "%%s = matmul(%%q, %%k)\n %%p = softmax(%%s) {axis = 2}\n %%y = matmul(%%p, %%v)\n return %%y }"),
+        false, true);
+}
+
+static void random_convolutions_agree(void **state) {
+    TestRandom random = {3};
+    for (int round = 0; round < 45; round++) {
+        int groups = PICK(&random, 1, 1, 1, 2, 19), stride = PICK(&random, 1, 1, 2, 3),
+            dilation = PICK(&random, 1, 1, 1, 2);
+        int channels = groups == 19 ? 1 : PICK(&random, 1, 3, 16, 20),
+            filters = groups == 19 ? 1 : PICK(&random, 1, 3, 12, 32);
+        int window = PICK(&random, 1, 2, 3, 3, 4), padding = (int)random_between(&random, 0, window / 2);
+        int width = PICK(&random, 7, 12, 17), span = (window - 1) * dilation + 1;
+        int across = (width + 2 * padding - span) / stride + 1;
+        Source common =
+            format_source("strides = [%d, %d], dilations = [%d, %d], groups = %d, padding = [%d, %d", stride,
+                          stride, dilation, dilation, groups, padding, padding);
+        Source input = format_source("%d, %s, %d", groups * channels, round % 3 ? "8" : "n", width);
+        Source weight = format_source("%d, %d, %d, %d", groups * filters, channels, window, window);
+        Source output =
+            format_source("%d, %d, %d", groups * filters, (8 + 2 * padding - span) / stride + 1, across);
+        Source source;
+        if (round % 3 == 0)
+            source = format_source(
+                "graph g(%%x: f32[2, %s], %%w: f32[%s]) {\n %%c = conv(%%x, %%w) {%s, %d, %d]}\n"
+                "%%y = relu(%%c)\n return %%y }",
+                input.text, weight.text, common.text, padding, padding);
+        else if (round % 3 == 1)
+            source = format_source("graph g(%%x: f32[n, %s], %%w: f32[%s]) {\n %%y = conv_transpose(%%x, "
+                                   "%%w) {shape = [8, %d], %s]}\n"
+                                   "return %%y }",
+                                   output.text, weight.text, width, common.text);
+        else
+            source = format_source(
+                "graph g(%%x: f32[n, %s], %%d: f32[n, %s]) {\n %%y = conv_weight_gradient(%%x, %%d) "
+                "{window = [%d, %d], %s, %d, %d]}\n return %%y }",
+                input.text, output.text, window, window, common.text, padding, padding);
+        check_source(*state, &random, source, round % 3 != 2 && round % 2, round % 4 == 0);
+    }
+}
+
+static void winograd_agrees_and_can_be_switched_off(void **state) {
+    static const char *const sources[] = {
+        "graph g(%x: f32[n, 36, 15, 18], %w: f32[44, 36, 3, 3], %b: f32[44]) {\n"
+        "%c = conv(%x, %w, %b) {padding = [1, 1, 1, 1]}\n %y = relu(%c)\n return %y }",
+        "graph g(%x: f32[1, 32, 61, 63], %w: f32[32, 32, 3, 3]) {\n %y = conv(%x, %w)\n return %y }",
+        "graph g(%x: f32[2, 32, 20, 20], %w: f32[48, 32, 5, 5]) {\n %y = conv(%x, %w) {padding = [2, 2, 2, "
+        "2]}\n return %y }",
+        "graph g(%x: f32[3, 24, 24, 24], %w: f32[64, 24, 4, 4]) {\n"
+        "%y = conv(%x, %w) {strides = [2, 2], padding = [1, 1, 1, 1]}\n return %y }",
+        "graph g(%x: f32[1, 16, 50, 50], %w: f32[64, 16, 7, 7]) {\n"
+        "%y = conv(%x, %w) {strides = [2, 2], padding = [3, 3, 3, 3]}\n return %y }",
+        "graph g(%x: f32[3, 64, 12, 12], %w: f32[64, 48, 4, 4]) {\n"
+        "%y = conv_transpose(%x, %w) {strides = [2, 2], padding = [1, 1], shape = [24, 24]}\n return %y }",
+    };
+    for (int i = 0; i < COUNT_OF(sources); i++) {
+        Subject subject =
+            subject_new(*state, sources[i], (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
+        assert_true(count_in_listing(&subject, "scratch") + count_in_listing(&subject, "winograd") > 0);
+        assert_agrees(&subject, 1, TOLERANCE);
+        if (i == 0) assert_agrees(&subject, 5, TOLERANCE);
+        subject.options.exact = true;
+        assert_int_equal(count_in_listing(&subject, "scratch") + count_in_listing(&subject, "winograd"), 0);
+        subject_free(&subject);
+    }
+}
+
+static void convolutions_share_one_border(void **state) {
+    Subject subject = subject_new(
+        *state,
+        "graph g(%x: f32[1, 8, 9, 9], %a: f32[8, 8, 1, 1], %b: f32[8, 1, 3, 3], %c: f32[8, 8, 5, 1]) {\n"
+        "%h = conv(%x, %a)\n %p = conv(%h, %b) {groups = 8, padding = [1, 1, 1, 1]}\n"
+        "%q = conv(%h, %c) {padding = [2, 0, 2, 0]}\n %s = add(%p, %q)\n %y = add(%s, %h)\n return %y }",
+        (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, ": pack"), 1); /* the input, to channels last */
+    assert_agrees(&subject, 1, TOLERANCE);
+    subject_free(&subject);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(random_matmuls_agree),          ENV_TEST(open_extents_are_masked),
+        ENV_TEST(random_convolutions_agree),     ENV_TEST(winograd_agrees_and_can_be_switched_off),
+        ENV_TEST(convolutions_share_one_border),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,168 @@
+/* Calls of a compiled graph: variants, plans, state, errors, threads and forks. */
+#include "tests/jit/compiled.h"
+
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char network[] = "graph g(%x: f32[n, 64], %w: f32[96, 64]) {\n %p = linear(%x, %w)\n"
+                              "%y = softmax(%p) {axis = 1}\n return %y }";
+
+static void many_shapes_take_two_variants(void **state) {
+    Subject subject = subject_new(*state, network, (SubjectOptions){.frozen = true});
+    assert_agrees(&subject, 1, 1e-5);
+    int for_one = subject.executable->stats(subject.executable).kernels;
+    for (int size = 0; size < 150; size++)
+        assert_agrees(&subject, size, 1e-5);
+    ExecutableStats stats = subject.executable->stats(subject.executable);
+    assert_in_range(stats.kernels, for_one + 1, 3 * for_one);
+    assert_int_equal(stats.uncompiled_ops, 0);
+    subject_free(&subject);
+}
+
+static void a_steady_call_allocates_nothing(void **state) {
+    Env *env = *state;
+    const CountingAllocator *counts = env->allocator.user;
+    Subject subject = subject_new(env, network, (SubjectOptions){.frozen = true});
+    Array *inputs[3], *outputs[3] = {0};
+    for (int i = 0; i < 3; i++)
+        inputs[i] = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){50 + 100 * i, 64});
+    long made = 0;
+    for (int call = 0; call < 12; call++) {
+        if (call == 3) made = counts->made;
+        assert_ok(env, subject.executable->run(subject.executable, env,
+                                               &(Call){&inputs[call % 3], &outputs[call % 3]}));
+    }
+    assert_int_equal(counts->made, made);
+    for (int i = 0; i < 3; i++) {
+        assert_float_equal(array_double(outputs[i], 0), 1.0 / 96, 1e-7);
+        array_release(inputs[i]);
+        array_release(outputs[i]);
+    }
+    subject_free(&subject);
+}
+
+/* The second update reads the first state's old value, after the first has been computed. */
+static void state_is_updated_in_place(void **state) {
+    Env *env = *state;
+    Subject subject =
+        subject_new(env,
+                    "graph g(buffer %a: f32[11], buffer %b: f32[11], buffer %c: f32[11]) {\n %p = add(%a, "
+                    "%b)\n %q = sub(%b, %a)\n"
+                    "%r = add(%c, %c)\n return buffer %p as a, buffer %q as b, buffer %r as c }",
+                    (SubjectOptions){0});
+    Array *arrays[3];
+    for (int i = 0; i < 3; i++)
+        arrays[i] = counting_array(env, TJ_FLOAT32, INTS(11), 10 * i);
+    assert_ok(env, subject.executable->run(subject.executable, env, &(Call){arrays, arrays}));
+    assert_elements(arrays[0], 0, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    assert_elements(arrays[1], 0, 10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 10);
+    assert_elements(arrays[2], 0, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60);
+    assert_int_equal(count_in_listing(&subject, "\noutput "), 1);
+    for (int i = 0; i < 3; i++)
+        array_release(arrays[i]);
+    subject_free(&subject);
+}
+
+static void bad_values_and_shapes_are_errors(void **state) {
+    Env *env = *state;
+    Subject subject = subject_new(
+        env, "graph g(%x: i64[n], %i: i64[m]) {\n %t = take(%x, %i)\n %y = div(%t, %x)\n return %y }",
+        (SubjectOptions){0});
+#define CALL(x, i) subject_call(&subject, (Array *[]){parsed_array(env, x), parsed_array(env, i)})
+    Array *quotient = CALL("i64[2] [-9223372036854775808, -1]", "i64[2] [-1, 0]");
+    assert_elements(quotient, 0, 0, -0x1p63);
+    array_release(quotient);
+    assert_null(CALL("i64[2] [1, 2]", "i64[2] [0, 2]"));
+    assert_error(env, TJ_ERROR_ARGUMENT, "an index is out of range");
+    assert_null(CALL("i64[2] [1, 0]", "i64[2] [0, 1]"));
+    assert_error(env, TJ_ERROR_ARGUMENT, "divided by zero");
+    assert_null(CALL("f32[2] [1, 0]", "i64[2] [0, 1]"));
+    assert_error(env, TJ_ERROR_ARGUMENT, "input \"x\" is f32[2], but must be i64[n]");
+    assert_null(CALL("i64[3] [1, 2, 3]", "i64[2] [0, 1]"));
+    assert_error(env, TJ_ERROR_GUARD, "does not hold");
+    subject_free(&subject);
+}
+
+typedef struct Caller {
+    Subject subject;
+    Env env;
+    int64_t size;
+} Caller;
+
+static void *call_repeatedly(void *user) {
+    Caller *caller = user;
+    for (int call = 0; call < 5; call++)
+        assert_agrees(&caller->subject, caller->size + call % 2, 1e-5);
+    return NULL;
+}
+
+static void threads_call_at_once_from_the_first_call_on(void **state) {
+    Subject subject = subject_new(*state, network, (SubjectOptions){.frozen = true, .jit.threads = 3});
+    Caller callers[8];
+    pthread_t threads[COUNT_OF(callers)];
+    for (int i = 0; i < COUNT_OF(callers); i++) {
+        callers[i] = (Caller){subject, .size = 200 + 10 * i};
+        callers[i].subject.env = &callers[i].env;
+        assert_int_equal(pthread_create(&threads[i], NULL, call_repeatedly, &callers[i]), 0);
+    }
+    for (int i = 0; i < COUNT_OF(callers); i++)
+        pthread_join(threads[i], NULL);
+    subject_free(&subject);
+}
+
+static void a_forked_child_can_call_and_free(void **state) {
+    Subject subject = subject_new(*state, network, (SubjectOptions){.frozen = true});
+    assert_agrees(&subject, 300, 1e-5);
+    pid_t child = fork();
+    if (child == 0) {
+        assert_agrees(&subject, 300, 1e-5);
+        subject_free(&subject);
+        _exit(42);
+    }
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status) && WEXITSTATUS(status) == 42);
+    subject_free(&subject);
+}
+
+static void every_allocation_may_fail(void **state) {
+    Graph *graph = parsed_graph(
+        *state,
+        "graph g(%x: f32[n, 2, 4, 4], %w: f32[3, 2, 3, 3]) {\n"
+        "%c = conv(%x, %w) {padding = [1, 1, 1, 1]}\n %y = reduce_max(%c) {axes = [2]}\n return %y }");
+    Array *inputs[] = {array_zeros(*state, TJ_FLOAT32, 4, (int64_t[]){2, 2, 4, 4}),
+                       array_zeros(*state, TJ_FLOAT32, 4, (int64_t[]){3, 2, 3, 3})};
+    TestPath cache = scratch_path("cache");
+    /* A sanitizer's arenas allocate every object singly, so steps grow with the count. */
+    for (long refused = 1, made = 1; refused <= made; refused += 1 + refused / 200) {
+        CountingAllocator counts = {.refused_call = refused};
+        Env env = {counting_allocator(&counts)};
+        Array *output = NULL;
+        Jit *jit = jit_new(&env, &(JitOptions){1, cache.text});
+        Executable *executable = jit ? jit_compile(jit, &env, graph, &(CompileOptions){0}) : NULL;
+        bool done = executable && executable->run(executable, &env, &(Call){inputs, &output});
+        assert_int_equal(env.error.status, done ? TJ_OK : TJ_ERROR_MEMORY);
+        array_release(output);
+        if (executable) executable->destroy(executable);
+        jit_release(jit);
+        assert_int_equal(counts.live, 0);
+        made = done ? counts.made : 2 * refused;
+    }
+    array_release(inputs[0]);
+    array_release(inputs[1]);
+    graph_free(graph);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(many_shapes_take_two_variants),
+        ENV_TEST(a_steady_call_allocates_nothing),
+        ENV_TEST(state_is_updated_in_place),
+        ENV_TEST(bad_values_and_shapes_are_errors),
+        ENV_TEST(threads_call_at_once_from_the_first_call_on),
+        ENV_TEST(a_forked_child_can_call_and_free),
+        ENV_TEST(every_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

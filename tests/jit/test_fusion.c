@@ -1,0 +1,83 @@
+/* How many kernels a graph becomes, and that they are right. */
+#include "tests/jit/compiled.h"
+
+#include <string.h>
+
+static void check_kernels(Env *env, int kernels, const char *text) {
+    Subject subject = subject_new(env, text, (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, "\nkernel "), kernels);
+    assert_agrees(&subject, 3, 1e-5);
+    assert_agrees(&subject, 37, 1e-5);
+    subject_free(&subject);
+}
+
+static void maps_and_views_are_one_kernel(void **state) {
+    check_kernels(*state, 1,
+                  "graph g(%x: f32[n, 40, 35], %b: f32[40]) {\n %t = transpose(%x) {axes = [0, 2, 1]}\n %s = "
+                  "add(%t, %b)\n"
+                  "%a = silu(%s)\n %y = reshape(%a) {shape = [35 * n, 40]}\n return %y }");
+}
+
+static void a_transpose_goes_by_squares(void **state) {
+    check_kernels(*state, 1,
+                  "graph g(%x: f32[n, 67, 45]) {\n %y = transpose(%x) {axes = [0, 2, 1]}\n return %y }");
+}
+
+static void a_norm_is_one_kernel(void **state) {
+    check_kernels(*state, 1,
+                  "graph g(%x: f32[5, n], %s: f32[1]) {\n %y = layer_norm(%x, %s) {axis = 1, epsilon = "
+                  "1e-5}\n return %y }");
+}
+
+static void an_epilogue_finishes_in_its_matmul(void **state) {
+    check_kernels(
+        *state, 1,
+        "graph g(%x: f32[n, 24], %w: f32[24, 24], %b: f32[24]) {\n %p = linear(%x, %w, %b)\n %a = gelu(%p)\n"
+        "%y = add(%a, %x)\n return %y }");
+}
+
+static void a_growing_concat_is_never_copied(void **state) {
+    check_kernels(
+        *state, 3,
+        "graph g(%x: f32[n, 8]) {\n %a = exp(%x)\n %b = tanh(%x)\n %ab = concat(%a, %b) {axis = 1}\n"
+        "%c = sqrt(%ab)\n %y = concat(%a, %b, %c) {axis = 1}\n return %y }");
+}
+
+static void a_long_chain_is_cut_into_kernels(void **state) {
+    Text text = {.env = *state};
+    text_put(&text, "graph g(%v0: f32[n]) {\n");
+    for (int i = 0; i < 2000; i++)
+        text_format(&text, "%%v%d = %s(%%v%d, %%v0)\n", i + 1, i % 2 ? "sub" : "max", i);
+    text_put(&text, "return %v2000 }");
+    Subject subject = subject_new(*state, text_string(&text), (SubjectOptions){0});
+    assert_in_range(count_in_listing(&subject, "\nkernel "), 2, 20);
+    assert_agrees(&subject, 11, 1e-5);
+    subject_free(&subject);
+    text_free(&text);
+}
+
+static void each_pass_leaves_its_notes(void **state) {
+    static const char *const notes[] = {"axes in memory: 0, 2, 3, 1", "kernel ", "arena offset "};
+    for (int i = 0; i < jit_passes().count; i++) {
+        Graph *graph =
+            parsed_graph(*state, "graph g(%x: f32[n, 8, 5, 5], %w: f32[8, 8, 1, 1]) {\n %h = conv(%x, %w)\n"
+                                 "%y = conv(%h, %w)\n return %y }");
+        assert_ok(*state, pass_run(&jit_passes().at[i], graph, &(PassOptions){.verify = true}));
+        assert_non_null(graph->body->first->note);
+        assert_non_null(strstr(graph->body->first->note, notes[i]));
+        graph_free(graph);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(maps_and_views_are_one_kernel),
+        ENV_TEST(a_transpose_goes_by_squares),
+        ENV_TEST(a_norm_is_one_kernel),
+        ENV_TEST(an_epilogue_finishes_in_its_matmul),
+        ENV_TEST(a_growing_concat_is_never_copied),
+        ENV_TEST(a_long_chain_is_cut_into_kernels),
+        ENV_TEST(each_pass_leaves_its_notes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
