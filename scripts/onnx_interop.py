@@ -1,10 +1,11 @@
 """Holds tracejit's ONNX exports against onnx.checker and ONNX Runtime.
 
-    scripts/onnx_interop.py zoo [MODEL...] [--opsets 13 17 21]
+    scripts/onnx_interop.py zoo [MODEL...] [--opsets 13 17 21] [--amp fp16|bf16]
     scripts/onnx_interop.py ops [--opsets 9 17 23]
 
-`zoo` exports each model, runs it at two batch sizes and compares with `tracejit run`. `ops` does so for the cases
-of tests/ops/cases.txt, against PyTorch's results. Build first, with scripts/test.
+`zoo` exports each model, runs it at two batch sizes and compares with `tracejit run`; with --amp, in
+mixed precision with converted weights. `ops` does so for the cases of tests/ops/cases.txt, against PyTorch's
+results. Build first, with scripts/test.
 
 Needs: pip install numpy onnx onnxruntime
 """
@@ -24,6 +25,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 BATCH_SIZES = (2, 3)
+AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 # Of the largest expected magnitude. ONNX holds attributes such as epsilon as float32, which bounds float64.
 TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 2**-8, "bfloat16": 2**-5}
 
@@ -36,12 +38,12 @@ def tracejit(*arguments: object) -> str:
     return result.stdout
 
 
-def is_foreign_to_numpy(port: Any) -> bool:
+def is_foreign_to_numpy(port: onnx.ValueInfoProto) -> bool:
     return bool(port.type.tensor_type.elem_type >= TensorProto.BFLOAT16)
 
 
-def widen_ports(model: Any) -> None:
-    """ONNX Runtime's Python binding takes only NumPy's own dtypes, so the others enter and leave as float32."""
+def widen_ports(model: onnx.ModelProto) -> None:
+    """The runtime's Python binding takes only NumPy's dtypes, so others enter and leave as float32."""
     for port in filter(is_foreign_to_numpy, model.graph.input):
         tensor = port.type.tensor_type
         unsaturated = {"saturate": 0} if "FLOAT8" in TensorProto.DataType.Name(tensor.elem_type) else {}
@@ -57,7 +59,7 @@ def widen_ports(model: Any) -> None:
         port.name, port.type.tensor_type.elem_type = port.name + ".wide", TensorProto.FLOAT
 
 
-def open_session(path: Path) -> Any:
+def open_session(path: Path) -> onnxruntime.InferenceSession:
     onnx.checker.check_model(str(path), full_check=True)
     model = onnx.load(str(path))
     widen_ports(model)
@@ -69,7 +71,7 @@ def open_session(path: Path) -> Any:
     )
 
 
-def run_session(session: Any, inputs: list[Any]) -> list[Any]:
+def run_session(session: onnxruntime.InferenceSession, inputs: list[Any]) -> list[Any]:
     arrays = [x if x.dtype.isbuiltin == 1 else x.astype(np.float32) for x in inputs]
     return session.run(None, {port.name: x for port, x in zip(session.get_inputs(), arrays, strict=True)})
 
@@ -126,8 +128,8 @@ def check_ops(opsets: list[int], folder: Path) -> Counter[str]:
     return Counter(check_case(case) for case in sorted(folder.iterdir()))
 
 
-def seeded_inputs(session: Any, batch: int) -> list[Any]:
-    """Every open axis gets the batch size. Integers are 0 or 1, which suits tokens, masks and labels alike."""
+def seeded_inputs(session: onnxruntime.InferenceSession, batch: int) -> list[Any]:
+    """Every open axis gets the batch size. Integers are 0 or 1, which suits tokens, masks and labels."""
     random = np.random.default_rng(batch)
     inputs = []
     for port in session.get_inputs():
@@ -139,29 +141,30 @@ def seeded_inputs(session: Any, batch: int) -> list[Any]:
     return inputs
 
 
-def run_tracejit(name: str, inputs: list[Any], folder: Path) -> list[Any]:
+def run_tracejit(model: list[str], inputs: list[Any], folder: Path) -> list[Any]:
     arguments: list[object] = []
     for index, array in enumerate(inputs):
         np.save(folder / f"input_{index}.npy", array)
         arguments += ["-i", folder / f"input_{index}.npy"]
     with tempfile.TemporaryDirectory(dir=folder) as outputs:
-        tracejit("run", name, *arguments, "-o", outputs)
+        tracejit("run", *model, *arguments, "-o", outputs)
         return [np.load(f"{outputs}/output_{i}.npy") for i in range(len(list(Path(outputs).iterdir())))]
 
 
-def check_model(name: str, opset: int, folder: Path, expected: dict[int, list[Any]]) -> str:
+def check_model(name: str, amp: str | None, opset: int, folder: Path, expected: dict[int, list[Any]]) -> str:
     path = folder / "model.onnx"
+    model = [name, "--amp", amp, "--half-weights"] if amp else [name]
     try:
-        tracejit("export", name, "-o", path, "--opset", opset)
+        tracejit("export", *model, "-o", path, "--opset", opset)
         session = open_session(path)
         if all(isinstance(extent, int) for port in session.get_inputs() for extent in port.shape):
             raise AssertionError("no input has an open axis")
         for batch in BATCH_SIZES:
             inputs = seeded_inputs(session, batch)
             if batch not in expected:
-                expected[batch] = run_tracejit(name, inputs, folder)
-            compare(expected[batch], run_session(session, inputs))
-        tracejit("roundtrip", name, "--via", "onnx", "--opset", opset)
+                expected[batch] = run_tracejit(model, inputs, folder)
+            compare(expected[batch], run_session(session, inputs), TOLERANCES[AMP_DTYPES[amp]] if amp else 0)
+        tracejit("roundtrip", *model, "--via", "onnx", "--opset", opset)
     except Exception as error:
         print(f"failed: {name} in opset {opset}: {one_line(error)}")
         return "failed"
@@ -169,11 +172,11 @@ def check_model(name: str, opset: int, folder: Path, expected: dict[int, list[An
     return "passed"
 
 
-def check_zoo(names: list[str], opsets: list[int], folder: Path) -> Counter[str]:
+def check_zoo(names: list[str], amp: str | None, opsets: list[int], folder: Path) -> Counter[str]:
     outcomes: Counter[str] = Counter()
     for name in names or [line.split()[0] for line in tracejit("zoo").splitlines()]:
         expected: dict[int, list[Any]] = {}
-        outcomes.update(check_model(name, opset, folder, expected) for opset in opsets)
+        outcomes.update(check_model(name, amp, opset, folder, expected) for opset in opsets)
     return outcomes
 
 
@@ -184,10 +187,11 @@ def main() -> int:
     parser.add_argument("what", choices=["zoo", "ops"])
     parser.add_argument("models", nargs="*")
     parser.add_argument("--opsets", nargs="+", type=int, default=[13, 17, 21])
+    parser.add_argument("--amp", choices=AMP_DTYPES)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.what == "zoo":
-            outcomes = check_zoo(arguments.models, arguments.opsets, Path(folder))
+            outcomes = check_zoo(arguments.models, arguments.amp, arguments.opsets, Path(folder))
         else:
             outcomes = check_ops(arguments.opsets, Path(folder))
     print(", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items())))

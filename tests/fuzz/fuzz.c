@@ -1,5 +1,6 @@
-/* A libFuzzer target for each reader, chosen with --reader=NAME. scripts/fuzz builds, seeds and runs them. A model
- * that loads goes on through the text format, the ONNX exporter, the optimiser and lowering to kernels. */
+/* A libFuzzer target for each reader, chosen with --reader=NAME. scripts/fuzz builds, seeds and runs them. A
+ * model that loads goes on through the text format, the ONNX exporter, the optimiser and lowering to kernels.
+ */
 #include "serialize/equal.h"
 #include "serialize/format.h"
 #include "serialize/idx.h"
@@ -10,6 +11,7 @@
 #include "serialize/safetensors.h"
 #include "serialize/tjir.h"
 #include "serialize/tjm/layout.h"
+#include "serialize/torch/archive.h"
 #include "tracer/function.h"
 
 #include <stdlib.h>
@@ -54,9 +56,9 @@ static void check_text_round_trip(Env *env, const Graph *graph) {
     forgive(env);
 }
 
-static void fuzz_model(tj_context *context, Blob *blob) {
+static void fuzz_function(tj_context *context, Blob *blob, tj_tensor *inputs) {
     Env *env = context_env(context);
-    tj_function *function = tj_load_memory(context, blob->bytes, blob->size);
+    tj_function *function = tj_load_memory(context, blob->bytes, blob->size, .inputs = inputs);
     const Program *program = function_program(function);
     if (!program) return;
     check_text_round_trip(env, program->graph);
@@ -67,6 +69,31 @@ static void fuzz_model(tj_context *context, Blob *blob) {
     model_free(model);
     forgive(env);
     tj_function_listing(function, TJ_LISTING_KERNELS);
+}
+
+static void fuzz_model(tj_context *context, Blob *blob) {
+    fuzz_function(context, blob, NULL);
+}
+
+/* A script is evaluated only once it has inputs. */
+static void fuzz_script(tj_context *context, Blob *blob) {
+    tj_tensor *x = tj_dynamic(tj_placeholder(context, TJ_FLOAT32, TJ_LIST(2, 3)), 0, "batch");
+    fuzz_function(context, blob, x);
+    forgive(context_env(context));
+    fuzz_function(context, blob, tj_tuple(x, x));
+}
+
+static void fuzz_torch_file(tj_context *context, Blob *blob) {
+    model_free(torch_weights_read(context_env(context), blob));
+    forgive(context_env(context));
+    fuzz_script(context, blob);
+}
+
+/* Inside an archive, a changed pickle would fail its CRC. */
+static void fuzz_pickle(tj_context *context, Blob *blob) {
+    Arena arena = {.env = context_env(context)};
+    pickle_read(&arena, blob->bytes, blob->size, &(Pickle){0});
+    arena_free(&arena);
 }
 
 /* Checksums would stop nearly every input at the door, so they are made right. */
@@ -113,9 +140,16 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
         const char *option;
         Reader reader;
     } readers[] = {
-        {"--reader=tjm", fuzz_tjm}, {"--reader=tjir", fuzz_model}, {"--reader=onnx", fuzz_model},
-        {"--reader=pt", fuzz_model}, {"--reader=script", fuzz_model}, {"--reader=safetensors", fuzz_safetensors},
-        {"--reader=npy", fuzz_npy}, {"--reader=idx", fuzz_idx}, {"--reader=pb", fuzz_tensor_proto},
+        {"--reader=tjm", fuzz_tjm},
+        {"--reader=tjir", fuzz_model},
+        {"--reader=onnx", fuzz_model},
+        {"--reader=pt", fuzz_torch_file},
+        {"--reader=pickle", fuzz_pickle},
+        {"--reader=script", fuzz_script},
+        {"--reader=safetensors", fuzz_safetensors},
+        {"--reader=npy", fuzz_npy},
+        {"--reader=idx", fuzz_idx},
+        {"--reader=pb", fuzz_tensor_proto},
         {"--reader=picture", fuzz_picture},
     };
     for (int i = 1; i < *argument_count; i++)
@@ -126,7 +160,8 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    tj_context *context = tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, NULL});
+    tj_context *context =
+        tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, NULL});
     Blob *blob = blob_copy(context_env(context), bytes, size);
     if (blob) chosen_reader(context, blob);
     forgive(context_env(context));

@@ -56,13 +56,14 @@ def write_pictures() -> None:
 
     rows, columns = np.mgrid[0:20, 0:27]
     ramps = np.stack([rows * 12, columns * 9, 255 - rows * 5 - columns * 5], axis=2).astype(np.uint8)
-    for name, mode, options in [
+    kinds: list[tuple[str, str, dict[str, int]]] = [
         ("ramps.jpg", "RGB", {}),
         ("progressive.jpg", "L", {"progressive": True}),
         ("inks.jpg", "CMYK", {}),
         ("palette.png", "P", {"transparency": 0}),
         ("bits.png", "1", {}),
-    ]:
+    ]
+    for name, mode, options in kinds:
         Image.fromarray(ramps).convert(mode).save(DATA / name, **options)
         expected[name] = torch.tensor(np.array(Image.open(DATA / name).convert("RGB")))[None]
     save_file(expected, DATA / "pictures.safetensors")
