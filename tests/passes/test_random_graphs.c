@@ -1,6 +1,7 @@
 /* Random graphs give the same results after each pass, and after all of them. */
 #include "tests/random_graph.h"
 
+#include "ir/compose.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "runtime/interpreter.h"
@@ -42,6 +43,37 @@ static void each_pass_alone_keeps_results(void **state) {
     }
 }
 
+static void each_refused_allocation_is_an_error_without_a_leak(void **state) {
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        Graph *graph = random_graph(*state, seed, false).graph;
+        for (long refused = 1, done = false; !done; refused++) {
+            CountingAllocator counts = {.refused_call = refused};
+            Env env = {counting_allocator(&counts)};
+            Graph *copy = graph_clone(&env, graph);
+            done = copy && graph_optimize(copy, &(PassOptions){interpret_op});
+            graph_free(copy);
+            assert_int_equal(counts.live, 0);
+            assert_int_equal(done, counts.made < refused);
+            if (!done) assert_error(&env, TJ_ERROR_MEMORY, "memory");
+        }
+        graph_free(graph);
+    }
+}
+
+/* A pass that recursed along a chain would overflow the stack here, and a quadratic one would not end. */
+static void a_long_chain_is_no_trouble(void **state) {
+    Graph *graph = graph_new(*state, "chain");
+    Builder b = builder_at_end(graph, graph->body);
+    Value *y =
+        graph_add_input(graph, PORT_ARGUMENT, "x", &(Type){TJ_FLOAT32, 2, {dim_const(2), dim_const(3)}});
+    for (int i = 0; i < 20000; i++)
+        y = build_unary(&b, OP_NEG, build_with(&b, OP_MUL, build_swap_axes(&b, y, 0, 1), 1));
+    graph_add_output(graph, PORT_ARGUMENT, "y", y);
+    assert_ok(*state, graph_optimize(graph, &(PassOptions){interpret_op}));
+    assert_int_equal(graph_count_nodes(graph), 40000);
+    graph_free(graph);
+}
+
 static void note_ops(const Block *block, bool *seen) {
     FOR_EACH_NODE (node, block) {
         seen[node->op] = true;
@@ -65,6 +97,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(the_optimiser_keeps_results),
         ENV_TEST(each_pass_alone_keeps_results),
+        ENV_TEST(each_refused_allocation_is_an_error_without_a_leak),
+        ENV_TEST(a_long_chain_is_no_trouble),
         ENV_TEST(the_generator_reaches_every_primitive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

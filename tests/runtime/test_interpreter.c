@@ -123,7 +123,7 @@ static void states_can_be_swapped_in_place(void **state) {
 
 typedef struct Watch {
     CountingAllocator counts;
-    long most_live;
+    long first_live, most_live;
     int seen;
     atomic_bool cancel;
 } Watch;
@@ -131,6 +131,7 @@ typedef struct Watch {
 static bool watch_value(void *user, Env *env, const Value *value, Array *array) {
     (void)env, (void)value, (void)array;
     Watch *watch = user;
+    if (watch->seen == 0) watch->first_live = watch->counts.live;
     if (watch->counts.live > watch->most_live) watch->most_live = watch->counts.live;
     if (++watch->seen == 1000) watch->cancel = true;
     return true;
@@ -151,7 +152,7 @@ static void values_are_freed_as_the_run_goes_and_it_can_be_cancelled(void **stat
     assert_false(interpret_graph(&env, graph, &(Call){run.inputs, run.outputs, &watch.cancel},
                                  &(Observer){watch_value, &watch}));
     assert_error(&env, TJ_ERROR_CANCELLED, "cancelled");
-    assert_in_range(watch.most_live, 1, 25);
+    assert_in_range(watch.most_live - watch.first_live, 1, 20);
     assert_int_equal(watch.counts.live, 0);
     release_run(&run);
     graph_free(graph);
