@@ -170,7 +170,7 @@ static LLVMValueRef pointer_to_lane(Emitter *e, const Expr *expr, const Axis *ve
 }
 
 static bool is_contiguous(Emitter *e, const Expr *expr, const Axis *vector) {
-    int64_t stride;
+    int64_t stride = 0;
     return !vector || (has_constant_stride(e, expr->index, vector, &stride) && stride == 1);
 }
 
