@@ -22,8 +22,8 @@ const char *scan_here(Scanner *scanner) {
     while (scanner->at < scanner->end) {
         char c = *scanner->at;
         if (c == '#') {
-            const char *line_end = memchr(scanner->at, '\n', (size_t)(scanner->end - scanner->at));
-            scanner->at = line_end ? line_end : scanner->end;
+            while (scanner->at < scanner->end && *scanner->at != '\n' && *scanner->at != '\r')
+                scanner->at++;
         } else if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
             scanner->at++;
         } else {

@@ -47,8 +47,8 @@ static void printing_for_people_leaves_out_data_and_origins(void **state) {
                      "graph forward() {\n  %0: u8[33] = constant() {data = u8[33] ...}\n  return %0\n}\n");
 }
 
-static void text_from_windows_reads_the_same(void **state) {
-    assert_prints_as(*state, "\xef\xbb\xbftjir 1\r\ngraph f(%x: f32[])\t{ # note\r\n return %x\r\n}",
+static void other_line_endings_read_the_same(void **state) {
+    assert_prints_as(*state, "\xef\xbb\xbftjir 1\r\ngraph f(%x: f32[])\t{ # note\r return %x\r\n}",
                      (TjirStyle){0}, "graph f(%x: f32[]) {\n  return %x\n}\n");
 }
 
@@ -265,7 +265,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(left_out_types_are_inferred),
         ENV_TEST(printing_for_people_leaves_out_data_and_origins),
-        ENV_TEST(text_from_windows_reads_the_same),
+        ENV_TEST(other_line_endings_read_the_same),
         ENV_TEST(the_first_version_reads_as_written),
         ENV_TEST(a_model_survives_a_file),
         ENV_TEST(any_bytes_may_stand_in_a_name),
