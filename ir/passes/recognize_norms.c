@@ -72,7 +72,8 @@ static Value *build_norm(Builder *b, Value *x, const Attrs *attrs) {
     return build(b, OP_RMS_NORM, VALUES(x), attrs);
 }
 
-/* Where something else uses the root, as a gradient does, the op would compute the statistics a second time. */
+/* Where something else uses the root, as a gradient does, the op would compute the statistics a second time.
+ */
 static Value *recognize_bare_norm(Builder *b, const Node *node, Value *x, const Value *other) {
     Attrs attrs = {0};
     const Value *radicand = node->op == OP_MUL ? under_inverse_root(other) : under_root(other);
