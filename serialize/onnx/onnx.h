@@ -10,11 +10,6 @@
 Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
                    ImportReport *report);
 
-/* What a model declares, for callers that must know its ports before they have examples to import it with:
- * one graph without nodes or outputs, whose inputs are the arguments. An argument of unknown rank reads as a
- * vector. The properties "output.0", "output.1", ... hold the names of the outputs. */
-Model *onnx_declarations(Env *env, Blob *blob);
-
 Array *onnx_tensor_read(Env *env, Blob *blob);
 /* `name` may be NULL. */
 bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array *array);

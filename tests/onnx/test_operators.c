@@ -55,6 +55,28 @@ static void an_average_counts_padding_but_not_the_overhang(void **state) {
         ARRAYS(COUNTING_4X4), ARRAYS("f32[1, 1, 3] [4.5, 7.5, 4]"));
 }
 
+static void batch_norm_scales_the_right_channels_of_a_grouped_transpose(void **state) {
+    assert_computes(
+        *state, 13,
+        "input x f32[1,2,1] ; Constant -> flat value_floats=[1.0,2.0,3.0,4.0] ; weight shape i64[3] 2,2,1 ;"
+        " Reshape flat,shape -> w ; ConvTranspose x,w -> wide group=2 ;"
+        " Constant -> zeros value_floats=[0.0,0.0,0.0,0.0] ; Constant -> ones value_floats=[1.0,1.0,1.0,1.0] "
+        ";"
+        " BatchNormalization wide,flat,zeros,zeros,ones -> y epsilon=0.0 ; output y ;",
+        ARRAYS("f32[1, 2, 1] [1, 10]"), ARRAYS("f32[1, 4, 1] [1, 4, 90, 160]"));
+}
+
+/* The means of the rows, 1 and 5, are subtracted from the columns. Each row's variance is then 5. */
+static void means_that_drop_their_axis_are_no_layer_norm(void **state) {
+    assert_computes(
+        *state, 13,
+        "input x f32[2,2] ; ReduceMean x -> mean axes=[-1] keepdims=0 ; Sub x,mean -> centered ;"
+        " Mul centered,centered -> squares ; ReduceMean squares -> variance axes=[-1] keepdims=0 ;"
+        " Constant -> epsilon value_float=0.0 ; Add variance,epsilon -> sum ; Sqrt sum -> deviation ;"
+        " Div centered,deviation -> y ; output y ;",
+        ARRAYS("f32[2, 2] [0, 2, 4, 6]"), ARRAYS("f32[2, 2] [-0.4472136, -1.3416408, 1.3416408, 0.4472136]"));
+}
+
 static void old_opsets_broadcast_along_a_given_axis(void **state) {
     assert_computes(*state, 6,
                     "input x f32[2,2] ; weight w f32[2] 10,20 ; Add x,w -> y broadcast=1 axis=0 ; output y ;",
@@ -231,6 +253,8 @@ int main(void) {
         ENV_TEST(softmax_merges_axes_before_opset_13),
         ENV_TEST(nearest_resize_rounds_exact_halves_up),
         ENV_TEST(an_average_counts_padding_but_not_the_overhang),
+        ENV_TEST(batch_norm_scales_the_right_channels_of_a_grouped_transpose),
+        ENV_TEST(means_that_drop_their_axis_are_no_layer_norm),
         ENV_TEST(old_opsets_broadcast_along_a_given_axis),
         ENV_TEST(attributes_stand_for_inputs_in_old_opsets),
         ENV_TEST(group_norm_has_a_scale_for_each_group_in_opset_18),

@@ -109,7 +109,7 @@ static void put_table(Text *text, Arena *arena) {
 /* With TRACEJIT_UPDATE_DOCS set, this first writes the table, which is the end of its page. */
 static void the_manual_lists_the_table(void **state) {
     Env *env = *state;
-    const char *path = TEST_SOURCE_FOLDER "/../docs/onnx.md", *heading = "| operator |";
+    const char *path = TEST_SOURCE_FOLDER "/../docs/onnx.md", *heading = "| operator | from opset |";
     Arena arena = {.env = env};
     Blob *page = blob_open(env, path);
     assert_ok(env, page);

@@ -84,7 +84,6 @@ struct Importer {
 
 /* ---- ports.c */
 bool add_arguments(Importer *importer, Scope *scope);
-bool add_declared_arguments(Importer *importer);
 Value *add_port(Importer *importer, PortKind kind, const char *name, const Type *type, PortSource source);
 Value *initializer_value(Importer *importer, Initializer *initializer);
 /* Takes over the reference, which may be NULL, until the import ends. */

@@ -71,16 +71,6 @@ static bool translate_model(Importer *importer, Model *model) {
            model_verify(importer->env, model);
 }
 
-static bool declare_model(Importer *importer, Model *model) {
-    const Onnx__GraphProto *graph = importer->proto->graph;
-    if (!add_declared_arguments(importer)) return false;
-    for (size_t i = 0; i < graph->n_output; i++) {
-        const char *key = arena_format(&importer->arena, "output.%zu", i);
-        if (!key || !model_set_property(model, key, onnx_string(graph->output[i]->name))) return false;
-    }
-    return true;
-}
-
 static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
     importer->proto =
         onnx_unpack(&importer->arena, &onnx__model_proto__descriptor, (Bytes){blob->bytes, blob->size});
@@ -92,13 +82,13 @@ static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
     return true;
 }
 
-static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOptions *options,
-                         ImportReport *report, bool (*fill)(Importer *importer, Model *model)) {
+Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
+                   ImportReport *report) {
     Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
     importer.tensors = (TensorSource){&importer.arena, blob, path, .may_be_unaligned = true};
     importer.example_sizes.arena = &importer.arena;
     Model *model = model_new(env);
-    if (model && !(begin_graph(&importer, model, blob) && fill(&importer, model))) {
+    if (model && !(begin_graph(&importer, model, blob) && translate_model(&importer, model))) {
         model_free(model);
         model = NULL;
     }
@@ -108,13 +98,4 @@ static Model *read_model(Env *env, Blob *blob, const char *path, const ImportOpt
     tensor_source_close(&importer.tensors);
     arena_free(&importer.arena);
     return model;
-}
-
-Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
-                   ImportReport *report) {
-    return read_model(env, blob, path, options, report, translate_model);
-}
-
-Model *onnx_declarations(Env *env, Blob *blob) {
-    return read_model(env, blob, NULL, NULL, NULL, declare_model);
 }

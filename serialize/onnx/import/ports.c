@@ -28,7 +28,6 @@ typedef struct Signature {
     Argument *arguments;
     int count;
     Map extents; /* the name of a dimension -> the Dim that it stands for */
-    bool rank_may_be_unknown;
 } Signature;
 
 static bool list_arguments(Signature *signature) {
@@ -111,7 +110,6 @@ static Dim declared_extent(Signature *signature, const Onnx__TensorShapeProto__D
 static int rank_from_options(Signature *signature, const Argument *argument) {
     if (argument->given && argument->given->type) return argument->given->type->rank;
     if (argument->given && argument->given->example) return argument->given->example->rank;
-    if (signature->rank_may_be_unknown) return 1;
     signature->importer->report.needs_examples = true;
     env_fail(signature->importer->env, TJ_ERROR_ARGUMENT,
              "the model leaves its rank open, so it must be given first");
@@ -171,8 +169,8 @@ static Value *add_argument(Signature *signature, const Argument *argument) {
     return add_port(importer, PORT_ARGUMENT, argument->name, &type, (PortSource){.example = given.example});
 }
 
-static bool add_signature(Signature *signature, Scope *scope) {
-    Importer *importer = signature->importer;
+bool add_arguments(Importer *importer, Scope *scope) {
+    Signature *signature = &(Signature){importer};
     if (!list_arguments(signature) || !match_options(signature)) return false;
     for (int i = 0; i < signature->count; i++)
         name_extents(signature, &signature->arguments[i]);
@@ -185,14 +183,6 @@ static bool add_signature(Signature *signature, Scope *scope) {
         scope_define(importer, scope, argument->name, arena_copy(&importer->arena, &item, 1, sizeof item));
     }
     return !env_failed(importer->env);
-}
-
-bool add_arguments(Importer *importer, Scope *scope) {
-    return add_signature(&(Signature){importer}, scope);
-}
-
-bool add_declared_arguments(Importer *importer) {
-    return add_signature(&(Signature){importer, .rank_may_be_unknown = true}, &(Scope){0});
 }
 
 /* ---- Weights */
