@@ -3,15 +3,25 @@
 
 #include <math.h>
 
-#define FLOAT_FUNCTIONS(X)                                                                                  \
-    X(FLOOR, floor)                                                                                         \
-    X(CEIL, ceil)                                                                                           \
-    X(TRUNC, trunc)                                                                                         \
-    X(ROUND, nearbyint)                                                                                     \
-    X(EXP, exp)                                                                                             \
-    X(EXPM1, expm1) X(LOG, log) X(LOG1P, log1p) X(ERF, erf) X(SIN, sin) X(COS, cos) X(TAN, tan)             \
-        X(ASIN, asin) X(ACOS, acos) X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh) \
-            X(ACOSH, acosh) X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2)
+#define FLOAT_FUNCTIONS(X) \
+    X(FLOOR, floor)        \
+    X(CEIL, ceil)          \
+    X(TRUNC, trunc)        \
+    X(ROUND, nearbyint)    \
+    X(EXP, exp)            \
+    X(EXPM1, expm1)        \
+    X(LOG, log)            \
+    X(LOG1P, log1p)        \
+    X(ERF, erf)            \
+    X(SIN, sin)            \
+    X(COS, cos)            \
+    X(TAN, tan)            \
+    X(ASIN, asin)          \
+    X(ACOS, acos)          \
+    X(ATAN, atan)          \
+    X(SINH, sinh)          \
+    X(COSH, cosh)          \
+    X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2)
 
 static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
     uint64_t power = 1;
