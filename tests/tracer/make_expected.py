@@ -3,14 +3,16 @@
 Needs the pip packages torch and safetensors. Run it from anywhere, without arguments.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+Result: TypeAlias = Tensor | Sequence["Result"]
 
 torch.manual_seed(0)
 x = torch.randn(2, 3, 4, requires_grad=True)
@@ -21,7 +23,7 @@ image = torch.randn(2, 4, 4, 3, requires_grad=True)
 classes = torch.randint(3, (2, 4))
 INPUTS = {"x": x, "y": y, "p": p, "n": n, "image": image, "classes": classes}
 
-OPS: dict[str, Any] = {
+OPS: dict[str, Result] = {
     "neg": x.neg(),
     "abs": x.abs(),
     "sign": x.sign(),
@@ -178,13 +180,13 @@ def store(prefix: str, tensors: Iterable[tuple[str, Tensor]]) -> None:
         stored[prefix + name] = tensor.detach().clone().contiguous()
 
 
-def flattened(result: Any) -> list[Tensor]:
+def flattened(result: Result) -> list[Tensor]:
     if isinstance(result, Tensor):
         return [result]
     return [tensor for item in result for tensor in flattened(item)]
 
 
-def store_case(name: str, result: Any, parameters: dict[str, Tensor]) -> None:
+def store_case(name: str, result: Result, parameters: dict[str, Tensor]) -> None:
     """The seed of each float output is the cosine of each element's place."""
     outputs = flattened(result)
     store(f"{name}/output/", ((str(i), output) for i, output in enumerate(outputs)))
@@ -201,7 +203,7 @@ def store_case(name: str, result: Any, parameters: dict[str, Tensor]) -> None:
     store(f"{name}/gradient/", ((f"{key}.grad", value) for key, value in pairs if value is not None))
 
 
-def store_layer(name: str, layer: nn.Module, *arguments: Any) -> None:
+def store_layer(name: str, layer: nn.Module, *arguments: Result) -> None:
     for weight in layer.state_dict().values():
         if weight.is_floating_point():
             weight.copy_(torch.rand_like(weight) + 0.1 if weight.dim() == 1 else torch.randn_like(weight))

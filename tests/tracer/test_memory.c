@@ -5,6 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* The sanitizers hold freed memory back, and find a leak in a tenth of the rounds. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { SANITIZED = 1 };
+#else
+enum { SANITIZED = 0 };
+#endif
+
 static long resident_bytes(void) {
     char line[100] = "", *second;
     FILE *file = fopen("/proc/self/statm", "r");
@@ -17,6 +24,7 @@ static long resident_bytes(void) {
 
 /* Runs the round a tenth as often to settle, then `count` times. */
 static void assert_flat(Fixture *f, int count, void (*round)(Fixture *f, void *user), void *user) {
+    if (SANITIZED) count /= 10;
     tj_scope scope = tj_scope_begin(f->context);
     long live = 0, resident = 0;
     for (int i = -count / 10; i < count; i++) {
@@ -26,11 +34,7 @@ static void assert_flat(Fixture *f, int count, void (*round)(Fixture *f, void *u
     }
     assert_null(tj_context_error(f->context));
     assert_int_equal(f->counts.live, live);
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    (void)resident; /* the sanitizers hold freed memory back */
-#else
-    assert_true(resident_bytes() - resident < 512 << 10);
-#endif
+    if (!SANITIZED) assert_true(resident_bytes() - resident < 512 << 10);
 }
 
 static tj_tensor *small_loss(tj_module *m, tj_tensor *x) {

@@ -163,20 +163,31 @@ static tj_tensor *run_stack(Recurrent *r, const char *type, Direction run, tj_te
     return tensors_from_values(layer->context, (Values){results, 1 + r->state_count});
 }
 
+typedef struct StackKind {
+    const char *op, *type;
+    int gates, state_count;
+    Direction run;
+} StackKind;
+
+static const StackKind lstm = {"lstm", "LSTM", LSTM_GATES, 2, run_lstm},
+                       gru = {"gru", "GRU", GRU_GATES, 1, run_gru};
+
+static tj_tensor *stacked_layer(const StackKind *kind, const char *place, tj_module *module, const char *name,
+                                tj_tensor *x, const tj_recurrent_options *options) {
+    Recurrent r = {.gates = kind->gates, .state_count = kind->state_count};
+    if (!layer_begin(&r.layer, place, kind->op, module, name, x, &r.options, sizeof r.options, options))
+        return NULL;
+    return step_end(&r.layer.step, run_stack(&r, kind->type, kind->run, x));
+}
+
 tj_tensor *tj_lstm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                       const tj_recurrent_options *options) {
-    Recurrent r = {.gates = LSTM_GATES, .state_count = 2};
-    if (!layer_begin(&r.layer, place, "lstm", module, name, x, &r.options, sizeof r.options, options))
-        return NULL;
-    return step_end(&r.layer.step, run_stack(&r, "LSTM", run_lstm, x));
+    return stacked_layer(&lstm, place, module, name, x, options);
 }
 
 tj_tensor *tj_gru_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                      const tj_recurrent_options *options) {
-    Recurrent r = {.gates = GRU_GATES, .state_count = 1};
-    if (!layer_begin(&r.layer, place, "gru", module, name, x, &r.options, sizeof r.options, options))
-        return NULL;
-    return step_end(&r.layer.step, run_stack(&r, "GRU", run_gru, x));
+    return stacked_layer(&gru, place, module, name, x, options);
 }
 
 tj_tensor *tj_lstm_cell_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
