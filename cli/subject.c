@@ -20,8 +20,13 @@ static void log_line(void *options, tj_log_level level, const char *message) {
 tj_context *context_open(const Options *options) {
     const char *name = options->device ? options->device : "cpu";
     tj_device device = strcmp(name, "cuda") == 0 ? TJ_CUDA : strcmp(name, "cpu") == 0 ? TJ_CPU : TJ_REFERENCE;
+    const char *rounded = options->tf32 ? options->tf32 : "conv";
+    tj_tf32 tf32 = strcmp(rounded, "never") == 0    ? TJ_TF32_NEVER
+                   : strcmp(rounded, "always") == 0 ? TJ_TF32_ALWAYS
+                                                    : TJ_TF32_CONVOLUTIONS;
     return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
-                          .log = log_line, .log_user = (void *)options);
+                          .log = log_line, .log_user = (void *)options, .gpu = (int)options->gpu,
+                          .tf32 = tf32);
 }
 
 ExitStatus context_close(tj_context *context, ExitStatus status) {
@@ -138,5 +143,6 @@ ExitStatus with_subject(const char *name, const Options *options, Purpose purpos
 }
 
 tj_function *subject_compile(const Subject *subject, tj_function *function, bool profile) {
-    return tj_compile(function, .exact = subject->options->exact, .profile = profile);
+    return tj_compile(function, .exact = subject->options->exact, .profile = profile,
+                      .cuda_architecture = (int)subject->options->architecture);
 }

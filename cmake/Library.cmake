@@ -52,3 +52,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script_op_famil
 execute_process(COMMAND ${CMAKE_COMMAND} -E cat ${script_op_families} OUTPUT_VARIABLE script_ops)
 file(CONFIGURE OUTPUT ops.script CONTENT "@script_ops@" @ONLY)
 tracejit_embed(tracejit_objects script_library.h ${script_packages} ${PROJECT_BINARY_DIR}/ops.script)
+
+# The CUDA C that stands before generated kernels.
+file(GLOB device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
+tracejit_embed(tracejit_objects cuda_sources.h ${device_sources})

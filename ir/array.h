@@ -19,6 +19,7 @@ typedef struct Array {
     void *data;     /* aligned to the element's size at least, except as array_is_aligned says */
     Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
     bool read_only; /* `data` lies in a mapped file */
+    bool on_gpu;    /* `data` is a GPU's address, which only executables for that GPU can use */
     tj_allocator allocator;
 } Array;
 

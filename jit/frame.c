@@ -29,6 +29,7 @@ struct Frame {
     void **pointers;
     size_t *capacities; /* of dynamic buffers */
     bool *made_outputs;
+    Queue *queue; /* if the target has DeviceHooks */
 };
 
 typedef struct Run {
@@ -36,6 +37,7 @@ typedef struct Run {
     Frame *frame;
     Env *env;
     const Call *call;
+    const DeviceHooks *device;
 } Run;
 
 static void free_frame(const Runnable *runnable, Frame *frame) {
@@ -43,6 +45,7 @@ static void free_frame(const Runnable *runnable, Frame *frame) {
     for (int i = 0; frame->capacities && i < runnable->program->buffers.count; i++)
         if (frame->capacities[i]) target->release(target, &frame->env, frame->pointers[i]);
     if (frame->memory) target->release(target, &frame->env, frame->memory);
+    if (frame->queue) target->device->close(frame->queue);
     arena_free(&frame->arena);
     tj_allocator allocator = frame->env.allocator;
     allocator_release(&allocator, frame);
@@ -80,6 +83,8 @@ static Frame *new_frame(Runnable *runnable, Env *env) {
     frame->made_outputs = ARENA_NEW(&frame->arena, bool, (size_t)program->outputs.count);
     while (frame->input_slots < program->slots.count && program->slots.at[frame->input_slots].input >= 0)
         frame->input_slots++;
+    if (runnable->target->device)
+        frame->queue = runnable->target->device->open(runnable->target, &frame->env, program);
     if (!planner_init(&frame->planner, &frame->arena, program) || env_failed(&frame->env)) {
         pass_on_error(frame, env);
         free_frame(runnable, frame);
@@ -100,6 +105,27 @@ static Frame *take_frame(Runnable *runnable, Env *env) {
 static bool evaluate(const Run *run, Dim size, int64_t *value) {
     *value = size.constant;
     return !size.sum || dim_evaluate(run->env, size, slot_lookup, run->frame->sizes, value);
+}
+
+static bool copy_bytes(const Run *run, void *to, const void *from, size_t size) {
+    if (run->device) return run->device->copy(run->frame->queue, to, from, size);
+    if (size) memcpy(to, from, size);
+    return true;
+}
+
+static bool read_scalar(const Run *run, const Buffer *buffer, void *value, size_t size) {
+    const void *from = run->frame->pointers[buffer->id];
+    if (run->device) return run->device->read(run->frame->queue, value, from, size);
+    memcpy(value, from, size);
+    return true;
+}
+
+/* Where kernels find the array. */
+static bool place(const Run *run, const ProgramPort *port, const Array *array, bool is_output,
+                  void **pointer) {
+    *pointer = run->device ? run->device->place(run->frame->queue, array, is_output) : array->data;
+    return !run->device || *pointer ||
+           env_locate(&run->frame->env, "%s \"%s\"", is_output ? "output" : "input", port->name);
 }
 
 static bool bind_inputs(const Run *run) {
@@ -175,7 +201,9 @@ static Array *provide_output(const Run *run, int index) {
     Array **output = &run->call->outputs[index];
     if (!*output) {
         run->frame->made_outputs[index] = true;
-        return *output = array_new(run->env, port->type.dtype, port->type.rank, shape);
+        return *output = run->device ? run->device->new_result(run->frame->queue, port->type.dtype,
+                                                               port->type.rank, shape, run->env)
+                                     : array_new(run->env, port->type.dtype, port->type.rank, shape);
     }
     if (array_has_shape(*output, port->type.dtype, port->type.rank, shape)) return *output;
     env_fail(run->env, TJ_ERROR_ARGUMENT, "output \"%s\" is %s%s, but the room given for it is %s",
@@ -190,11 +218,12 @@ static bool provide_outputs(const Run *run, BufferKind kind) {
         const Buffer *buffer = program->outputs.at[i].buffer;
         if (buffer->kind != kind) continue;
         Array *output = provide_output(run, i);
-        if (!output) return false;
+        void *memory, **pointer = &run->frame->pointers[buffer->id];
+        if (!output || !place(run, &program->outputs.at[i], output, true, &memory)) return false;
         if (kind == BUFFER_OUTPUT)
-            run->frame->pointers[buffer->id] = output->data;
-        else if (output->count)
-            memcpy(output->data, run->frame->pointers[buffer->id], array_bytes(output));
+            *pointer = memory;
+        else if (!copy_bytes(run, memory, *pointer, array_bytes(output)))
+            return false;
     }
     return true;
 }
@@ -208,21 +237,17 @@ static bool grow(const Run *run, const Buffer *buffer) {
     if (bytes < 2 * had) bytes = 2 * had;
     void *memory = target->allocate(target, &frame->env, bytes);
     if (!memory) return pass_on_error(frame, run->env);
-    if (had && buffer->accumulates) memcpy(memory, frame->pointers[buffer->id], had);
+    bool moved = !buffer->accumulates || copy_bytes(run, memory, frame->pointers[buffer->id], had);
+    if (had && run->device) moved = moved && run->device->wait(frame->queue);
     if (had) target->release(target, &frame->env, frame->pointers[buffer->id]);
     frame->pointers[buffer->id] = memory;
     frame->capacities[buffer->id] = bytes;
-    return true;
-}
-
-static bool fail_check(Env *env, const Check *check, const char *detail) {
-    env_fail(env, check->status, "%s%s", check->message, detail);
-    return node_locate(env, &(Node){.origin = check->origin});
+    return moved;
 }
 
 static bool run_kernels(const Run *run, const Step *step) {
     const Frame *frame = run->frame;
-    Work work = {step, 0, frame->pointers, frame->current->memory.scratch_stride, frame->sizes};
+    Work work = {step, 0, frame->pointers, frame->current->memory.scratch_stride, frame->sizes, frame->queue};
     int64_t elements;
     if (!evaluate(run, step->size, &elements) || !evaluate(run, step->tasks, &work.tasks)) return false;
     if (elements <= 0 || work.tasks <= 0) return true;
@@ -238,10 +263,11 @@ static bool run_kernels(const Run *run, const Step *step) {
     const Check *failed = NULL;
     bool done = run->runnable->target->run(run->runnable->target, run->env, &work, &failed);
     if (time) {
+        if (run->device) done = done && run->device->wait(frame->queue);
         time->calls++;
         time->nanoseconds += clock_nanoseconds() - start;
     }
-    return failed ? fail_check(run->env, failed, "") : done;
+    return failed ? check_fail(run->env, failed, "") : done;
 }
 
 static bool check_size(const Run *run, const Step *step) {
@@ -251,7 +277,7 @@ static bool check_size(const Run *run, const Step *step) {
     Label detail = {0};
     label_append(&detail, " (%lld %s %lld does not hold)", (long long)left, relation_name(step->relation),
                  (long long)right);
-    return fail_check(run->env, &step->check, detail.text);
+    return check_fail(run->env, &step->check, detail.text);
 }
 
 static void swap_twins(Frame *frame, const Buffer *buffer) {
@@ -264,10 +290,6 @@ static void swap_twins(Frame *frame, const Buffer *buffer) {
     frame->capacities[b] = capacity;
 }
 
-static bool is_true(const Run *run, const Buffer *condition) {
-    return !condition || *(const uint8_t *)run->frame->pointers[condition->id];
-}
-
 static bool go_on(const Run *run) {
     return !run->call->cancel || !atomic_load_explicit(run->call->cancel, memory_order_relaxed) ||
            env_fail(run->env, TJ_ERROR_CANCELLED, "the call was cancelled");
@@ -278,6 +300,7 @@ static bool run_steps(const Run *run, const Steps *steps);
 static bool run_step(const Run *run, const Step *step) {
     Frame *frame = run->frame;
     int64_t size = 0, *slot = &frame->sizes[step->slot];
+    uint8_t truth = true;
     switch (step->kind) {
     case STEP_KERNELS: return run_kernels(run, step);
     case STEP_CHECK_SIZE: return check_size(run, step);
@@ -285,20 +308,22 @@ static bool run_step(const Run *run, const Step *step) {
         if (!evaluate(run, step->size, &size)) return false;
         *slot = size;
         return true;
-    case STEP_READ_SIZE: memcpy(slot, frame->pointers[step->from->id], sizeof *slot); return true;
+    case STEP_READ_SIZE: return read_scalar(run, step->from, slot, sizeof *slot);
     case STEP_COPY:
-        if (!evaluate(run, step->size, &size)) return false;
-        if (size > 0)
-            memcpy(frame->pointers[step->to->id], frame->pointers[step->from->id],
-                   (size_t)size * tj_dtype_size(step->to->dtype));
-        return true;
+        return evaluate(run, step->size, &size) &&
+               copy_bytes(run, frame->pointers[step->to->id], frame->pointers[step->from->id],
+                          (size_t)max_int(size, 0) * tj_dtype_size(step->to->dtype));
     case STEP_SWAP: swap_twins(frame, step->from); return true;
-    case STEP_IF: return run_steps(run, &step->blocks[!is_true(run, step->from)]);
+    case STEP_IF:
+        return read_scalar(run, step->from, &truth, sizeof truth) && run_steps(run, &step->blocks[!truth]);
     case STEP_LOOP: break;
     }
     if (!evaluate(run, step->size, &size)) return false;
-    for (*slot = 0; *slot < size && is_true(run, step->from); ++*slot)
+    for (*slot = 0; *slot < size; ++*slot) {
+        if (step->from && !read_scalar(run, step->from, &truth, sizeof truth)) return false;
+        if (!truth) break;
         if (!go_on(run) || !run_steps(run, &step->blocks[0])) return false;
+    }
     return true;
 }
 
@@ -306,8 +331,9 @@ static bool run_steps(const Run *run, const Steps *steps) {
     for (int i = 0; i < steps->count; i++) {
         const Step *step = steps->at[i];
         /* Once state is being overwritten, stopping would leave half an update. */
-        if ((step->number <= run->runnable->program->last_stop && !go_on(run)) || !run_step(run, step))
-            return false;
+        int last_stop = run->runnable->program->last_stop;
+        if (run->device && step->number >= last_stop && !run->device->settle(run->frame->queue)) return false;
+        if ((step->number <= last_stop && !go_on(run)) || !run_step(run, step)) return false;
     }
     return true;
 }
@@ -324,14 +350,32 @@ static bool check_shapes_first(const Run *run) {
     return true;
 }
 
+static bool run_program(const Run *run) {
+    return provide_outputs(run, BUFFER_OUTPUT) && run_steps(run, &run->runnable->program->steps) &&
+           provide_outputs(run, BUFFER_DYNAMIC);
+}
+
+static bool run_on_device(const Run *run) {
+    Frame *frame = run->frame;
+    const Program *program = run->runnable->program;
+    if (!run->device->begin(frame->queue, run->call)) return pass_on_error(frame, run->env);
+    bool done = true;
+    for (int i = 0; done && i < program->inputs.count; i++) {
+        const ProgramPort *port = &program->inputs.at[i];
+        if (port->buffer->first_use >= 0)
+            done = place(run, port, run->call->inputs[i], false, &frame->pointers[port->buffer->id]);
+    }
+    done = run->device->end(frame->queue, done && run_program(run));
+    return env_failed(&frame->env) ? pass_on_error(frame, run->env) : done;
+}
+
 bool runnable_call(Runnable *runnable, Env *env, const Call *call, bool *misfit) {
-    Run run = {runnable, take_frame(runnable, env), env, call};
+    Run run = {runnable, take_frame(runnable, env), env, call, runnable->target->device};
     if (!run.frame) return false;
     const Program *program = runnable->program;
     *misfit = !bind_inputs(&run);
     bool done = !*misfit && check_shapes_first(&run) && apply_plan(&run) &&
-                provide_outputs(&run, BUFFER_OUTPUT) && run_steps(&run, &program->steps) &&
-                provide_outputs(&run, BUFFER_DYNAMIC);
+                (run.device ? run_on_device(&run) : run_program(&run));
     for (int i = 0; i < program->outputs.count; i++) {
         if (!done && run.frame->made_outputs[i]) {
             array_release(call->outputs[i]);

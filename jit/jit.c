@@ -1,5 +1,7 @@
 /* The compiler's entry points, and the state that executables share. */
 #include "jit/cpu/target.h"
+#include "jit/cuda/gpu.h"
+#include "jit/cuda/target.h"
 #include "jit/executable.h"
 #include "jit/shared.h"
 
@@ -7,6 +9,7 @@ static void destroy_jit(Shared *shared) {
     Jit *jit = (Jit *)shared;
     pool_free(jit->pool);
     cpu_unload_code(jit->cpu_code);
+    gpus_release(jit->gpus);
     arena_free(&jit->arena);
     pthread_mutex_destroy(&jit->lock);
     tj_allocator allocator = jit->env.allocator;
@@ -36,6 +39,12 @@ int jit_thread_count(const Jit *jit) {
 }
 
 Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options) {
+    if (options->cuda) {
+        CudaTarget cuda;
+        return cuda_target_init(&cuda, env, jit, options)
+                   ? executable_new(env, &cuda.target, sizeof cuda, graph, options)
+                   : NULL;
+    }
     CpuTarget cpu;
     return cpu_target_init(&cpu, env, jit, options)
                ? executable_new(env, &cpu.target, sizeof cpu, graph, options)
@@ -43,6 +52,11 @@ Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOpt
 }
 
 bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listing listing, Text *text) {
+    if (options->cuda) {
+        CudaTarget cuda;
+        cuda_target_init_offline(&cuda, jit, options);
+        return target_list(&cuda.target, graph, options, listing, text);
+    }
     CpuTarget cpu;
     return cpu_target_init(&cpu, text->env, jit, options) &&
            target_list(&cpu.target, graph, options, listing, text);

@@ -18,6 +18,9 @@ Jit *jit_new(Env *env, const JitOptions *options);
 void jit_release(Jit *jit);
 int jit_thread_count(const Jit *jit);
 
+/* Which float32 contractions a GPU may round to TF32. */
+typedef enum Tf32 { TF32_CONVOLUTIONS, TF32_NEVER, TF32_ALWAYS } Tf32;
+
 typedef struct CompileOptions {
     /* No FMA contraction, reordered sums or Winograd. */
     bool exact;
@@ -28,6 +31,12 @@ typedef struct CompileOptions {
     /* "avx512", "avx2", "sse2" or "neon": that vector width and its tiles, in code that runs on this host.
      * NULL for the host's own. */
     const char *vectors;
+    /* For the GPU with this ordinal, and not for the CPU. */
+    bool cuda;
+    int gpu;
+    Tf32 tf32;
+    /* What jit_list writes CUDA for, since it needs no GPU: 90 is sm_90, and zero sm_80. */
+    int architecture;
 } CompileOptions;
 
 /* Optimises a copy of the graph. Code is made at the first call, for its shapes; an extent that then changes
@@ -35,7 +44,12 @@ typedef struct CompileOptions {
  * are inputs. */
 Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options);
 
-typedef enum Listing { LIST_KERNELS, LIST_LLVM, LIST_ASSEMBLY } Listing;
+/* A copy of a host array on a GPU; it may outlive the Jit. */
+Array *jit_array_to_gpu(Jit *jit, Env *env, int gpu, const Array *array);
+/* A host copy of such an array, or of a call's new output, once the GPU has done all its work. */
+Array *jit_array_to_host(Env *env, const Array *array);
+
+typedef enum Listing { LIST_KERNELS, LIST_LLVM, LIST_ASSEMBLY, LIST_CUDA, LIST_PTX } Listing;
 
 /* Appends what jit_compile would make of the graph, with its symbols left open. */
 bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listing listing, Text *text);

@@ -16,6 +16,7 @@ typedef struct Preparer {
     Digest *recipes; /* by buffer id */
     bool *needed;    /* by buffer id: it has to be computed */
     int first_call_step;
+    Queue *queue; /* if the target has memory of its own, to which constants are copied */
 } Preparer;
 
 static bool is_kept(const Preparer *p, const Buffer *buffer) {
@@ -62,6 +63,12 @@ static size_t mark_needed(Preparer *p) {
         for (int j = 0; j < used->count; j++)
             p->needed[used->at[j]->id] = true;
     }
+    const BufferVec *buffers = &p->runnable->program->buffers;
+    for (int i = 0; p->queue && i < buffers->count; i++) {
+        if (!buffers->at[i]->data) continue;
+        p->needed[i] = (p->needed[i] || is_kept(p, buffers->at[i])) && !p->runnable->fixed[i];
+        if (p->needed[i] && is_kept(p, buffers->at[i])) total += room_for(buffers->at[i]);
+    }
     return total;
 }
 
@@ -69,27 +76,50 @@ static void let_go(Preparer *p, const Buffer *buffer) {
     const Target *target = p->runnable->target;
     void **pointer = &p->runnable->fixed[buffer->id];
     if (is_kept(p, buffer) || !p->needed[buffer->id] || !*pointer) return;
-    if (buffer->kind == BUFFER_PREPARED) target->release(target, p->env, *pointer);
+    if (buffer->kind == BUFFER_PREPARED || p->queue) target->release(target, p->env, *pointer);
     if (buffer->kind == BUFFER_CONSTANT)
         blob_drop_pages(buffer->data->owner, buffer->data->data, array_bytes(buffer->data));
     *pointer = NULL;
 }
 
+static void *find_room(Preparer *p, const Buffer *buffer, char **block) {
+    const Target *target = p->runnable->target;
+    void **pointer = &p->runnable->fixed[buffer->id];
+    if (!is_kept(p, buffer)) return *pointer = target->allocate(target, p->env, room_for(buffer));
+    *pointer = *block;
+    *block += room_for(buffer);
+    return *pointer;
+}
+
+/* Of these buffers, the needed constants that are not on the device yet. */
+static bool upload_constants(Preparer *p, const BufferVec *buffers, bool only_kept, char **block) {
+    for (int i = 0; p->queue && i < buffers->count; i++) {
+        const Buffer *buffer = buffers->at[i];
+        if (!buffer->data || !p->needed[buffer->id] || p->runnable->fixed[buffer->id] ||
+            (only_kept && !is_kept(p, buffer)))
+            continue;
+        void *room = find_room(p, buffer, block);
+        if (!room || !p->runnable->target->device->upload(p->queue, room, buffer->data->data,
+                                                          array_bytes(buffer->data)))
+            return false;
+    }
+    return true;
+}
+
 static bool run_needed(Preparer *p, char *block) {
     const Target *target = p->runnable->target;
     const Steps *steps = &p->runnable->program->preparation;
+    if (!upload_constants(p, &p->runnable->program->buffers, true, &block)) return false;
     for (int i = 0; i < steps->count; i++) {
         const Step *step = steps->at[i];
         const Buffer *result = written_by(step);
-        void **pointer = &p->runnable->fixed[result->id];
-        if (!p->needed[result->id]) continue;
-        *pointer = is_kept(p, result) ? block : target->allocate(target, p->env, room_for(result));
-        if (is_kept(p, result)) block += room_for(result);
-        const Check *failed = NULL;
-        if (!*pointer ||
-            !target->run(target, p->env, &(Work){step, step->tasks.constant, p->runnable->fixed}, &failed))
-            return false;
         const BufferVec *used = &step->launches.at[0].buffers;
+        const Check *failed = NULL;
+        Work work = {step, step->tasks.constant, p->runnable->fixed, .queue = p->queue};
+        if (!p->needed[result->id]) continue;
+        if (!find_room(p, result, &block) || !upload_constants(p, used, false, &block) ||
+            !target->run(target, p->env, &work, &failed) || (p->queue && !target->device->wait(p->queue)))
+            return false;
         for (int j = 0; j < used->count; j++)
             if (used->at[j]->last_use == step->number) let_go(p, used->at[j]);
     }
@@ -103,22 +133,24 @@ static bool prepare(Preparer *p) {
     for (int i = 0; i < program->buffers.count; i++) {
         const Array *data = program->buffers.at[i]->data;
         if (!data) continue;
-        p->runnable->fixed[i] = data->data;
         p->recipes[i] = (Digest){(uintptr_t)data->data, array_bytes(data)};
+        p->runnable->fixed[i] =
+            p->queue ? map_get(&prepared->by_recipe, &p->recipes[i], sizeof(Digest)) : data->data;
     }
     for (int i = 0; i < program->preparation.count; i++)
         if (!find_recipe(p, program->preparation.at[i])) return false;
-    if (program->preparation.count == 0) return true;
+    if (program->preparation.count == 0 && !p->queue) return true;
     if (!VEC_RESERVE(&prepared->arena, &prepared->blocks, prepared->blocks.count + 1)) return false;
     char *block = target->allocate(target, p->env, mark_needed(p));
     if (!block) return false;
     prepared->blocks.at[prepared->blocks.count++] = block;
-    bool done = run_needed(p, block);
+    bool done = p->queue ? target->device->begin(p->queue, &(Call){0}) &&
+                               target->device->end(p->queue, run_needed(p, block))
+                         : run_needed(p, block);
     for (int i = 0; i < program->buffers.count; i++)
         let_go(p, program->buffers.at[i]);
-    for (int i = 0; done && i < program->preparation.count; i++) {
-        int id = written_by(program->preparation.at[i])->id;
-        if (p->runnable->fixed[id])
+    for (int id = 0; done && id < program->buffers.count; id++) {
+        if (p->runnable->fixed[id] && (p->queue || program->buffers.at[id]->kind == BUFFER_PREPARED))
             done = map_put(&prepared->arena, &prepared->by_recipe, &p->recipes[id], sizeof(Digest),
                            p->runnable->fixed[id]);
     }
@@ -137,7 +169,10 @@ bool prepare_runnable(Prepared *prepared, Runnable *runnable) {
                   ARENA_NEW(&scratch, bool, count),
                   program->preparation.count};
     runnable->fixed = ARENA_NEW(&program->arena, void *, count);
-    bool done = runnable->fixed && p.recipes && p.needed && prepare(&p);
+    const DeviceHooks *device = runnable->target->device;
+    if (device) p.queue = device->open(runnable->target, p.env, program);
+    bool done = !env_failed(p.env) && prepare(&p);
+    if (p.queue) device->close(p.queue);
     /* A recipe names constants by their addresses, which a program that failed no longer holds. */
     if (!done) prepared->by_recipe = (Map){0};
     arena_free(&scratch);

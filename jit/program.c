@@ -38,6 +38,11 @@ Launches program_launches(Arena *arena, const Program *program) {
     return list.launches;
 }
 
+bool check_fail(Env *env, const Check *check, const char *detail) {
+    env_fail(env, check->status, "%s%s", check->message, detail);
+    return node_locate(env, &(Node){.origin = check->origin});
+}
+
 static bool is_input_slot(void *program, const char *name) {
     return ((const Program *)program)->slots.at[symbol_number(name)].input >= 0;
 }

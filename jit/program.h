@@ -94,6 +94,8 @@ void program_free(Program *program);
 
 /* Calls `visit` for each step in running order, before those of its blocks, until it returns false. */
 bool steps_each(const Steps *steps, bool (*visit)(void *user, Step *step), void *user);
+/* Records that the check has failed, with `detail` after its message. Always returns false. */
+bool check_fail(Env *env, const Check *check, const char *detail);
 /* Whether the size is settled by the shapes of the inputs. */
 bool program_knows_early(const Program *program, Dim size);
 /* A SymbolLookup whose `user` is a table of sizes. */

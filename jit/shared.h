@@ -15,4 +15,5 @@ struct Jit {
     Env env;
     Arena arena;
     struct LoadedCode *cpu_code;
+    struct Gpu *gpus;
 };

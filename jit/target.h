@@ -7,6 +7,9 @@
 
 typedef VEC(Launch *) Launches;
 
+/* Work on its way to a device that has memory of its own. It serves one call at a time. */
+typedef struct Queue Queue;
+
 /* What the kernels of one step work on. */
 typedef struct Work {
     const Step *step;
@@ -14,9 +17,29 @@ typedef struct Work {
     void *const *pointers; /* by buffer id; for a scratch buffer, that of the first thread */
     size_t scratch_stride; /* from one thread's scratch to the next's */
     const int64_t *sizes;
+    Queue *queue;
 } Work;
 
 typedef struct Target Target;
+
+/* How such a device is reached. Kernels and copies run in order, but later. Errors, failed checks among them,
+ * go to the Env that the queue was opened with. */
+typedef struct DeviceHooks {
+    Queue *(*open)(const Target *target, Env *env, const Program *program);
+    void (*close)(Queue *queue);
+    /* What follows comes between these two. `end` gives the outputs to the caller if all was `done`. */
+    bool (*begin)(Queue *queue, const Call *call);
+    bool (*end)(Queue *queue, bool done);
+    /* Where kernels find one of the call's arrays, which may be a copy. */
+    void *(*place)(Queue *queue, const Array *array, bool is_result);
+    Array *(*new_result)(Queue *queue, tj_dtype dtype, int rank, const int64_t *shape, Env *env);
+    bool (*upload)(Queue *queue, void *to, const void *from_host, size_t size);
+    bool (*copy)(Queue *queue, void *to, const void *from, size_t size);
+    /* These three wait: `settle` only until it is known that no check has failed. */
+    bool (*read)(Queue *queue, void *to_host, const void *from, size_t size);
+    bool (*settle)(Queue *queue);
+    bool (*wait)(Queue *queue);
+} DeviceHooks;
 
 struct Target {
     LoweringTarget lowering;
@@ -30,6 +53,7 @@ struct Target {
     bool (*run)(const Target *target, Env *env, const Work *work, const Check **failed);
     void *(*allocate)(const Target *target, Env *env, size_t size);
     void (*release)(const Target *target, Env *env, void *memory);
+    const DeviceHooks *device; /* NULL if its memory is the host's, and kernels run at once */
 };
 
 /* All the launches of a program, the preparation's first. */

@@ -13,6 +13,10 @@ typedef struct Call {
     Array **outputs;
     /* If set, and true at some point, the call stops with TJ_ERROR_CANCELLED. */
     const atomic_bool *cancel;
+    /* For a GPU: the CUstream that orders the call, and where new outputs go. If all its arrays are on the
+     * GPU, a call may return before its kernels have run. */
+    void *stream;
+    bool results_on_gpu;
 } Call;
 
 typedef struct ExecutableStats {

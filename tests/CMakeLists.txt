@@ -3,6 +3,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB_RECURSE helper_sources CONFIGURE_DEPENDS *.c)
 list(FILTER helper_sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
+list(FILTER helper_sources EXCLUDE REGEX "/cuda/stand_in/")
 set(test_sources ${helper_sources})
 list(FILTER test_sources INCLUDE REGEX "/test_[^/]*\\.c$")
 list(REMOVE_ITEM helper_sources ${test_sources})
@@ -13,6 +14,10 @@ target_include_directories(tracejit_testing PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tracejit_testing PUBLIC TEST_SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(tracejit_testing PUBLIC tracejit_objects PkgConfig::CMOCKA PkgConfig::CJSON)
 set_source_files_properties(cli/command.c PROPERTIES COMPILE_DEFINITIONS TEST_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+add_subdirectory(cuda/stand_in)
+add_dependencies(tracejit_testing stand_in)
+set_source_files_properties(cuda/gpu.c PROPERTIES
+  COMPILE_DEFINITIONS STAND_IN_BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/cuda/stand_in")
 get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/examples BUILDSYSTEM_TARGETS)
 
 foreach(source IN LISTS test_sources)

@@ -6,6 +6,12 @@
 #include <tracejit/function.h>
 
 bool check_device(Env *env, tj_device device);
+bool check_tf32(Env *env, tj_tf32 tf32);
+
+/* A weight that kernels read on each call has a copy on the GPU, until it is replaced. If they update that
+ * copy, it comes back when the host next reads the weight. */
+bool tensor_send_to_gpu(Env *env, tj_tensor *tensor);
+Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor);
 
 /* These use only `env`, and may be called from any thread. */
 Executable *compile_graph(tj_context *context, Env *env, const Graph *graph,

@@ -46,6 +46,7 @@ tj_context *tj_context_new_with(const tj_context_options *options) {
     tj_context_options chosen;
     options_read(&env, &chosen, sizeof chosen, options);
     check_options(&env, &chosen);
+    check_tf32(&env, chosen.tf32);
     env.allocator = chosen.allocator;
     tj_context *context = ENV_NEW(&env, tj_context, 1);
     if (!context || !start_lock(&context->lock)) {

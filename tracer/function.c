@@ -139,7 +139,7 @@ tj_function *tj_compile_with(tj_function *function, const tj_compile_options *op
     tj_context *context = function_context(function);
     tj_compile_options chosen;
     if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options) ||
-        !check_device(&context->env, chosen.device))
+        !check_device(&context->env, chosen.device) || !check_tf32(&context->env, chosen.tf32))
         return NULL;
     chosen.live_weights |= function->is_gradient;
     tj_function *compiled = function_like(function, function->source, &chosen);

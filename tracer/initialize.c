@@ -1,6 +1,7 @@
 /* Drawing a weight's first values, which waits until something needs them. */
 #include "runtime/philox.h"
 #include "support/integers.h"
+#include "tracer/compile.h"
 #include "tracer/objects.h"
 
 #include <math.h>
@@ -40,7 +41,7 @@ static void fill(Array *array, const WeightInfo *info) {
 }
 
 Array *tensor_materialize(Env *env, tj_tensor *tensor) {
-    if (tensor->array) return tensor->array;
+    if (tensor->array) return tensor->newer_on_gpu ? tensor_fetch_from_gpu(env, tensor) : tensor->array;
     if (!tensor_is_available(tensor)) {
         const char *what = tensor->kind == TENSOR_RECORDED ? "a value that is being recorded"
                            : tensor_is_weight(tensor)

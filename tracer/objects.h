@@ -97,6 +97,8 @@ struct tj_tensor {
     /* The elements; for a view, as they were at that `version` of its root. */
     Array *array;
     uint64_t version;
+    Array *on_gpu;     /* a copy of a weight, or NULL */
+    bool newer_on_gpu; /* so `array` is out of date, and only tensor_materialize gives the elements */
     WeightInfo weight;
 
     /* Where it was made, if while recording. A view's `value` is from its last read, in that block and of
@@ -133,6 +135,8 @@ static inline bool array_is_private(const Array *array) {
 
 /* Replaces a data tensor's array, taking the reference over, and returns the old one. */
 Array *tensor_exchange(tj_tensor *tensor, Array *array);
+/* Notes that kernels have changed the copy on the GPU. */
+void tensor_changed_on_gpu(tj_tensor *tensor);
 /* Whether a data tensor has elements, or can draw them. */
 bool tensor_is_available(const tj_tensor *tensor);
 /* A data tensor's array, drawn now if it has not been. Fails if it has only a type. */

@@ -12,6 +12,7 @@ typedef struct Run {
     tj_array *outputs; /* NULL to run only for the guards */
     int output_count;
     const atomic_bool *cancel;
+    void *stream;
     /* If set, `outputs` is made here, for whichever variant runs. */
     Results *results;
     Arena *arena;
@@ -56,9 +57,10 @@ static Frame *frame_claim(Variant *variant, Env *env) {
 
 /* ---- The caller's arrays */
 
-static bool view_of(Env *env, const tj_array *given, Array *view) {
+static bool view_of(Env *env, const tj_array *given, bool for_gpu, Array *view) {
     if (!array_borrow(view, env, given->dtype, given->rank, given->shape, given->data)) return false;
-    if (given->device == TJ_CUDA)
+    view->on_gpu = given->device == TJ_CUDA;
+    if (view->on_gpu && !for_gpu)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
     if (view->count && !given->data) return env_fail(env, TJ_ERROR_ARGUMENT, "it has no data");
     return (uintptr_t)given->data % tj_dtype_size(given->dtype) == 0 ||
@@ -70,12 +72,20 @@ static bool overlap(const Array *a, const Array *b) {
     return a->count && b->count && first < second + array_bytes(b) && second < first + array_bytes(a);
 }
 
+static bool is_for_gpu(const Run *run) {
+    return run->function->options.device == TJ_CUDA;
+}
+
+static Array *slot_array(const Slot *slot) {
+    return slot->on_gpu ? slot->state->on_gpu : slot->state->array;
+}
+
 static bool bind_inputs(const Run *run, const Variant *variant, Frame *frame) {
     for (int i = 0, next = 0; i < variant->input_slot_count; i++) {
         const tj_tensor *state = variant->input_slots[i].state;
-        frame->inputs[i] = state ? state->array : &frame->views[next];
+        frame->inputs[i] = state ? slot_array(&variant->input_slots[i]) : &frame->views[next];
         if (state) continue;
-        if (!view_of(run->env, &run->inputs[next], &frame->views[next]))
+        if (!view_of(run->env, &run->inputs[next], is_for_gpu(run), &frame->views[next]))
             return env_locate(run->env, "input \"%s\"", variant->inputs[next].name);
         next++;
     }
@@ -84,7 +94,7 @@ static bool bind_inputs(const Run *run, const Variant *variant, Frame *frame) {
 
 /* `view` comes after the views of the inputs and of the outputs before it. */
 static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Array *view) {
-    if (!view_of(run->env, given, view)) return false;
+    if (!view_of(run->env, given, is_for_gpu(run), view)) return false;
     for (const Array *other = frame->views; other < view; other++)
         if (overlap(view, other))
             return env_fail(run->env, TJ_ERROR_ARGUMENT, "it overlaps an input or another output");
@@ -93,19 +103,34 @@ static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Arr
 
 /* ---- State */
 
-/* A guard on a value may fail late, and the call then goes on to another variant. */
-static bool updates_in_place(const Run *run, const Variant *variant) {
-    return run->function->updates_in_place && !variant->guards_values;
-}
-
 static bool own_state(const Run *run, const Variant *variant) {
     for (int i = 0; i < variant->output_slot_count; i++) {
         tj_tensor *state = variant->output_slots[i].state;
-        if (!state || array_is_private(state->array)) continue;
+        if (!state || variant->output_slots[i].on_gpu || array_is_private(state->array)) continue;
         Array *copy = array_copy(run->env, state->array);
         if (!copy) return false;
         array_release(tensor_exchange(state, copy));
     }
+    return true;
+}
+
+/* Sets *on_gpu if the outputs that the call allocates are wanted there. New state is not. */
+static bool choose_place_of_results(const Run *run, Variant *variant, bool *on_gpu) {
+    int places[2] = {0};
+    for (int i = 0; run->outputs && i < run->output_count; i++)
+        places[run->outputs[i].device == TJ_CUDA] += !run->outputs[i].data;
+    if (!(*on_gpu = places[true] > 0)) return true;
+    if (!is_for_gpu(run))
+        return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                        "an output is wanted on the GPU, but the function is not there");
+    if (places[false])
+        return env_fail(run->env, TJ_ERROR_ARGUMENT,
+                        "the outputs that a call allocates must all be on one device");
+    for (Slot *slot = variant->output_slots; slot < variant->output_slots + variant->output_slot_count;
+         slot++)
+        if (slot->state && !slot->on_gpu && !slot->spare &&
+            !(slot->spare = array_copy(run->env, slot->state->array)))
+            return false;
     return true;
 }
 
@@ -116,7 +141,8 @@ static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
         frame->outputs[i] = NULL;
         if (!run->outputs) continue;
         if (slot->state) {
-            frame->outputs[i] = updates_in_place(run, variant) ? slot->state->array : slot->spare;
+            frame->outputs[i] =
+                variant_updates_in_place(run->function, variant) ? slot_array(slot) : slot->spare;
         } else if (run->outputs[next++].data) {
             if (!bind_output(run, &run->outputs[next - 1], frame, view))
                 return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
@@ -127,6 +153,10 @@ static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
 }
 
 static void commit_state(Slot *slot, Array *written) {
+    if (slot->on_gpu) {
+        tensor_changed_on_gpu(slot->state);
+        return;
+    }
     Array *old = tensor_exchange(slot->state, written);
     if (old == written) return;
     slot->spare = array_is_private(old) ? old : NULL;
@@ -142,7 +172,8 @@ static void deliver(const Run *run, Variant *variant, Frame *frame) {
             commit_state(&variant->output_slots[i], array);
         } else if (!run->outputs[next++].data) {
             tj_array *output = &run->outputs[next - 1];
-            *output = (tj_array){array->data, array->dtype, array->rank, .owner = array};
+            *output = (tj_array){array->data, array->dtype, array->rank,
+                                 .device = array->on_gpu ? TJ_CUDA : TJ_DEVICE_DEFAULT, .owner = array};
             memcpy(output->shape, array->shape, (size_t)array->rank * sizeof *array->shape);
         }
     }
@@ -158,12 +189,13 @@ static bool execute(const Run *run, Variant *variant) {
         return false;
     if (!atomic_load_explicit(&variant->modes_hold, memory_order_acquire))
         return mode_guard_fail(run->env, program_broken_mode(variant->program));
-    if (updates_in_place(run, variant) && !own_state(run, variant)) return false;
+    if (variant_updates_in_place(run->function, variant) && !own_state(run, variant)) return false;
     Frame *frame = frame_claim(variant, run->env);
     if (!frame) return false;
-    bool ok = bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
-              variant->executable->run(variant->executable, run->env,
-                                       &(Call){frame->inputs, frame->outputs, run->cancel});
+    Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
+    bool ok = choose_place_of_results(run, variant, &call.results_on_gpu) &&
+              bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
+              variant->executable->run(variant->executable, run->env, &call);
     if (ok) deliver(run, variant, frame);
     atomic_store_explicit(&frame->busy, false, memory_order_release);
     return ok;
@@ -244,7 +276,11 @@ static Variant *ask_with_inputs(const Run *run) {
         /* The first graph may have passed over an optional input, which only the names tell. */
         if (tj_function_input_count(run->function) == run->input_count)
             arguments[i].name = tj_function_input(run->function, i)->name;
-        if (view_of(env, &run->inputs[i], &view))
+        if (run->inputs[i].device == TJ_CUDA && is_for_gpu(run))
+            env_fail(env, TJ_ERROR_UNSUPPORTED,
+                     "input %d is on the GPU, but the function needs examples on the host to trace or import",
+                     i);
+        else if (view_of(env, &run->inputs[i], false, &view))
             arguments[i].example = array_copy(env, &view);
         else
             env_locate(env, "input %d", i);
@@ -317,7 +353,8 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
                input_count,
                outputs ? outputs : &none,
                output_count,
-               chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL};
+               chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
+               options.stream};
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;

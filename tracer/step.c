@@ -74,7 +74,8 @@ static Value *root_value(tj_context *context, tj_tensor *root) {
     Step *step = context->step;
     if (root->kind == TENSOR_RECORDED)
         return build_fail(step->b, "a tensor is used outside the trace that made it");
-    if (root->array) return build_constant(step->b, root->array);
+    if (root->array)
+        return tensor_materialize(&context->env, root) ? build_constant(step->b, root->array) : NULL;
     if (!VEC_PUSH(builder_arena(step->b), &step->pending, root)) return NULL;
     return graph_add_input(step->b->graph, PORT_ARGUMENT, NULL, &root->type);
 }

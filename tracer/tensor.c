@@ -11,6 +11,7 @@ static void destroy_tensor(Shared *shared) {
         tensor_release(tensor->items[i]);
     tensor_release(tensor->base);
     array_release(tensor->array);
+    array_release(tensor->on_gpu);
     arena_free(&tensor->arena);
     env_free(&tensor->context->env, tensor);
 }
@@ -58,12 +59,24 @@ tj_tensor *tensor_from_array(tj_context *context, Array *array) {
     return tensor;
 }
 
+static void note_change(tj_tensor *tensor) {
+    tensor->version++;
+    if (tensor_is_weight(tensor)) atomic_fetch_add(&tensor->context->version, 1);
+}
+
 Array *tensor_exchange(tj_tensor *tensor, Array *array) {
     Array *old = tensor->array;
     tensor->array = array;
-    tensor->version++;
-    if (tensor_is_weight(tensor)) atomic_fetch_add(&tensor->context->version, 1);
+    array_release(tensor->on_gpu);
+    tensor->on_gpu = NULL;
+    tensor->newer_on_gpu = false;
+    note_change(tensor);
     return old;
+}
+
+void tensor_changed_on_gpu(tj_tensor *tensor) {
+    tensor->newer_on_gpu = true;
+    note_change(tensor);
 }
 
 bool tensor_check(tj_context *context, const tj_tensor *tensor) {

@@ -129,15 +129,39 @@ Graph *variant_graph(const Variant *variant, Env *env) {
     return NULL;
 }
 
+bool variant_updates_in_place(const tj_function *function, const Variant *variant) {
+    /* A guard on a value may fail late, and the call then goes on to another variant. */
+    return function->updates_in_place && !variant->guards_values;
+}
+
+/* State that is written aside, so that a failed call leaves it alone, stays on the host. */
+static bool choose_gpu_slots(const tj_function *function, Variant *variant, Env *env) {
+    Arena scratch = {.env = env};
+    Map on_host = {0};
+    map_put_pointer(&scratch, &on_host, function->context->random, variant);
+    for (int i = 0; i < variant->output_slot_count; i++) {
+        Slot *slot = &variant->output_slots[i];
+        if (slot->state && !variant_updates_in_place(function, variant))
+            map_put_pointer(&scratch, &on_host, slot->state, variant);
+        slot->on_gpu = slot->state && !map_get_pointer(&on_host, slot->state);
+    }
+    for (Slot *slot = variant->input_slots; slot < variant->input_slots + variant->input_slot_count; slot++)
+        slot->on_gpu = slot->state && !map_get_pointer(&on_host, slot->state);
+    arena_free(&scratch);
+    return !env_failed(env);
+}
+
 /* Sets *changed to a weight that is compiled in and has changed since. */
 static bool check_weights(const Variant *variant, Env *env, const char **changed) {
     const Program *program = variant->program;
-    for (int i = 0; i < program->graph->inputs.count; i++) {
+    for (int i = 0, next_slot = 0; i < program->graph->inputs.count; i++) {
         tj_tensor *weight = program->weights[i];
+        bool on_gpu = !variant->frozen[i] && variant->input_slots[next_slot++].on_gpu;
         const char *name = program->graph->inputs.at[i].name;
         if (!weight) continue;
         if (!check_weight_type(env, program, i)) return false;
-        if (!tensor_materialize(env, weight)) return env_locate(env, "\"%s\"", name);
+        if (on_gpu ? !tensor_send_to_gpu(env, weight) : !tensor_materialize(env, weight))
+            return env_locate(env, "\"%s\"", name);
         if (variant->frozen[i] && variant->frozen_versions[i] != weight->version) *changed = name;
     }
     return true;
@@ -158,6 +182,9 @@ static bool compile(tj_function *function, Variant *variant, Env *env) {
 
 static bool bring_up_to_date(tj_function *function, Variant *variant, Env *env) {
     const char *changed = NULL;
+    if (!variant->executable && function->options.device == TJ_CUDA &&
+        !choose_gpu_slots(function, variant, env))
+        return false;
     if (!check_weights(variant, env, &changed)) return false;
     if (variant->executable && changed) {
         context_log(function->context, TJ_LOG_WARNING,

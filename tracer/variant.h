@@ -12,6 +12,7 @@ enum { MAX_VARIANTS = 1024 };
 typedef struct Slot {
     tj_tensor *state; /* a weight or the random state; NULL for the next argument */
     Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
+    bool on_gpu;  /* the executable works on the weight's copy there */
 } Slot;
 
 /* What one running call needs. Frames are reused, so that a call allocates nothing. */
@@ -84,6 +85,8 @@ Variant *variant_new(tj_function *function, Program *program);
 void variant_free(Variant *variant);
 /* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
 bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
+/* Whether calls write new state over the old. */
+bool variant_updates_in_place(const tj_function *function, const Variant *variant);
 /* A copy of the graph with the frozen weights as constants. */
 Graph *variant_graph(const Variant *variant, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */

@@ -104,6 +104,6 @@ const Command check_command = {
                 "check resnet18 --weights model.safetensors --against dumped",
     .options = OPTIONS(OPTION_all, OPTION_check_gradients, OPTION_eval_only, OPTION_runs, OPTION_tolerance,
                        OPTION_against, OPTION_failure_folder, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device,
-                       OPTION_threads, OPTION_json),
+                       OPTION_gpu, OPTION_threads, OPTION_json),
     .run = check,
 };

@@ -5,7 +5,15 @@
 #include <string.h>
 
 static tj_listing chosen_listing(const Options *options) {
-    if (options->emit) return strcmp(options->emit, "llvm") == 0 ? TJ_LISTING_LLVM : TJ_LISTING_ASSEMBLY;
+    static const struct {
+        const char *name;
+        tj_listing listing;
+    } codes[] = {{"llvm", TJ_LISTING_LLVM},
+                 {"asm", TJ_LISTING_ASSEMBLY},
+                 {"cuda", TJ_LISTING_CUDA},
+                 {"ptx", TJ_LISTING_PTX}};
+    for (size_t i = 0; options->emit && i < sizeof codes / sizeof *codes; i++)
+        if (strcmp(options->emit, codes[i].name) == 0) return codes[i].listing;
     return options->kernels ? TJ_LISTING_KERNELS : TJ_LISTING_GRAPH;
 }
 
@@ -45,8 +53,9 @@ const Command print_command = {
                 "print resnet50 --summary\n"
                 "print resnet18 --passes optimize,fusion\n"
                 "print model.onnx --kernels\n"
-                "print policy --emit asm",
-    .options = OPTIONS(OPTION_passes, OPTION_summary, OPTION_kernels, OPTION_emit, INPUT_OPTIONS,
-                       MODEL_OPTIONS, DEVICE_OPTIONS),
+                "print policy --emit asm\n"
+                "print bert --device cuda --amp fp16 --emit ptx --sm 90",
+    .options = OPTIONS(OPTION_passes, OPTION_summary, OPTION_kernels, OPTION_emit, OPTION_architecture,
+                       INPUT_OPTIONS, MODEL_OPTIONS, DEVICE_OPTIONS),
     .run = print,
 };

@@ -65,7 +65,7 @@ const Command roundtrip_command = {
         "must be identical and the outputs close. Otherwise the status is 1.",
     .examples = "roundtrip resnet18 --via onnx\n"
                 "roundtrip model.onnx --via tjir",
-    .options = OPTIONS(OPTION_via, OPTION_opset, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device, OPTION_threads,
-                       OPTION_json),
+    .options = OPTIONS(OPTION_via, OPTION_opset, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device, OPTION_gpu,
+                       OPTION_threads, OPTION_json),
     .run = roundtrip,
 };

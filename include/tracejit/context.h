@@ -27,6 +27,14 @@ typedef enum tj_device {
     TJ_REFERENCE = 3 /**< the interpreter that the others are checked against */
 } tj_device;
 
+/** Which float32 products a GPU may round to TF32, which has 10 bits of mantissa, to use its tensor cores. */
+typedef enum tj_tf32 {
+    TJ_TF32_DEFAULT = 0,
+    TJ_TF32_CONVOLUTIONS = 1, /**< but not matmuls, as in PyTorch */
+    TJ_TF32_NEVER = 2,
+    TJ_TF32_ALWAYS = 3
+} tj_tf32;
+
 typedef enum tj_log_level {
     TJ_LOG_INFO = 1,   /**< a function was traced, imported or compiled */
     TJ_LOG_WARNING = 2 /**< something is slower than it looks, such as compiling again for new weights */
@@ -45,6 +53,8 @@ typedef struct tj_context_options {
     tj_allocator allocator; /**< the C library's */
     tj_log log;             /**< the library never prints */
     void *log_user;
+    int gpu;      /**< the ordinal of the GPU that TJ_CUDA means */
+    tj_tf32 tf32; /**< for functions that do not say; TJ_TF32_CONVOLUTIONS */
 } tj_context_options;
 
 /** A new context, for the caller to free; NULL if there is no memory. Cheap: threads and compilers start when

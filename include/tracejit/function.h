@@ -67,7 +67,10 @@ typedef struct tj_compile_options {
     bool profile;      /**< times each kernel, for tj_function_profile */
     bool live_weights; /**< reads the weights on each call rather than packing them once: for ones that change
                         */
-    const char *vectors; /**< "avx512", "avx2", "sse2" or "neon"; the host's */
+    const char *vectors;   /**< "avx512", "avx2", "sse2" or "neon"; the host's */
+    tj_tf32 tf32;          /**< the context's */
+    int cuda_architecture; /**< what listings for TJ_CUDA are for, since they need no GPU; 80, which is sm_80
+                            */
 } tj_compile_options;
 
 /** tj_compile(function): the same graph on the same weights, compiled with these options. Machine code is
@@ -95,7 +98,7 @@ typedef struct tj_array {
     tj_dtype dtype;
     int rank;
     int64_t shape[TJ_MAX_RANK];
-    tj_device device; /**< TJ_CUDA if `data` is on the GPU */
+    tj_device device; /**< TJ_CUDA if `data` is on the GPU, or is to be allocated there */
     void *owner;      /**< set by the library in an output that it allocated */
 } tj_array;
 
@@ -111,6 +114,9 @@ typedef struct tj_run_options {
     size_t struct_size;
     tj_error *error;         /**< written if the call fails */
     const tj_cancel *cancel; /**< makes it end with TJ_ERROR_CANCELLED */
+    /** The CUstream or cudaStream_t that orders the call; the default stream. If all arrays are on the GPU,
+     * the call may return before its kernels have run. */
+    void *stream;
 } tj_run_options;
 
 /** tj_run(function, inputs, input_count, outputs, output_count, .error = &error): calls it on the caller's
@@ -163,7 +169,9 @@ typedef enum tj_listing {
     TJ_LISTING_GRAPH = 1, /**< as .tjir text, without the weights */
     TJ_LISTING_KERNELS = 2,
     TJ_LISTING_LLVM = 3,
-    TJ_LISTING_ASSEMBLY = 4
+    TJ_LISTING_ASSEMBLY = 4,
+    TJ_LISTING_CUDA = 5,
+    TJ_LISTING_PTX = 6
 } tj_listing;
 
 /** The graph, or what the compiler makes of it, in a string that the current scope owns. */

@@ -94,6 +94,7 @@ typedef struct Kernel {
      */
     struct Buffer *updated;
     bool scheduled;
+    void *plan;                   /* whatever else its target has decided */
     VEC(struct Buffer *) buffers; /* the arguments, as of the last kernel_list_buffers */
 } Kernel;
 

@@ -36,14 +36,6 @@ void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *sou
     source[leading + 1] = column;
 }
 
-/* The two factors of one term of the sum. */
-typedef struct Term {
-    Nest nest;
-    Dim left[TJ_MAX_RANK], right[TJ_MAX_RANK];
-    Expr *inside;         /* the left factor is not padding */
-    bool skipped_outside; /* then there is no term, where otherwise it is zero times the right factor */
-} Term;
-
 static void matmul_term(Lowering *l, const Node *node, const Access *access, Term *term) {
     Dims left = lowered_shape(l, node->inputs[0]), batch = {access->index, rank_of(node->results[0]) - 2};
     Dim depth = nest_add(access->site.fused->k, &term->nest, AXIS_LOOP, left.at[left.count - 1]);
@@ -112,14 +104,19 @@ static void weight_gradient_term(Lowering *l, const Node *node, const Access *ac
                                     access->index[1], per_group(l, node, x.at[1]));
 }
 
-Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access) {
-    if (env_failed(l->env)) return NULL;
-    Kernel *k = access->site.fused->k;
+Term lower_contraction_term(Lowering *l, const Node *node, const Access *access) {
     Term term = {0};
     (node->op == OP_MATMUL           ? matmul_term
      : node->op == OP_CONV           ? conv_term
      : node->op == OP_CONV_TRANSPOSE ? conv_transpose_term
                                      : weight_gradient_term)(l, node, access, &term);
+    return term;
+}
+
+Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access) {
+    if (env_failed(l->env)) return NULL;
+    Kernel *k = access->site.fused->k;
+    Term term = lower_contraction_term(l, node, access);
     tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
     Site site = {.fused = access->site.fused, .when = term.inside, .from_memory = true};
     Expr *left =

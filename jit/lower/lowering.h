@@ -165,6 +165,17 @@ Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *whi
 Dim window_place(Arena *arena, const Attrs *attrs, int axis, Dim which, Dim tap);
 /* The index into a matmul's operand, from the result's leading indices and the operand's last two. */
 void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
+
+/* The two factors of one term of the sum. */
+typedef struct Term {
+    Nest nest;
+    Dim left[TJ_MAX_RANK], right[TJ_MAX_RANK];
+    Expr *inside;         /* the left factor is not padding */
+    bool skipped_outside; /* then there is no term, where otherwise it is zero times the right factor */
+} Term;
+
+/* Makes the axes of the sum that gives the element which `access` reads. */
+Term lower_contraction_term(Lowering *l, const Node *node, const Access *access);
 /* A contraction as a plain reduction, in the widened dtype and without its bias. */
 Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access);
 /* Adds the bias of a convolution, if it has one. */

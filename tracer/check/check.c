@@ -20,7 +20,7 @@ typedef struct Subject {
 } Subject;
 
 static tj_function *compiled_for_check(const Check *check, tj_function *function) {
-    return scoped_function(tj_compile(function, .device = check->options.device));
+    return scoped_function(tj_compile(function, .device = check->options.device, .tf32 = TJ_TF32_NEVER));
 }
 
 static tj_function *traced_on(const Subject *subject, tj_tensor *input) {

@@ -69,7 +69,9 @@ tj_function *check_saved(Check *check, tj_function *function, const char *path, 
         compare_models(check, function, loaded, same_ops);
     else
         note_fault(check);
-    return check_goes_on(check) ? scoped_function(tj_compile(loaded, .device = check->options.device)) : NULL;
+    return check_goes_on(check)
+               ? scoped_function(tj_compile(loaded, .device = check->options.device, .tf32 = TJ_TF32_NEVER))
+               : NULL;
 }
 
 tj_function *check_saved_temporarily(Check *check, tj_function *function) {
@@ -133,8 +135,8 @@ const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path
     if (format != FORMAT_TJM && format != FORMAT_TJIR && format != FORMAT_ONNX)
         env_fail(context_env(check.context), TJ_ERROR_ARGUMENT,
                  "%s: the name must end in .tjm, .tjir or .onnx", path ? path : "");
-    tj_function *compiled =
-        scoped_function(tj_compile(function_for_input(function, example), .device = check.options.device));
+    tj_function *compiled = scoped_function(tj_compile(
+        function_for_input(function, example), .device = check.options.device, .tf32 = TJ_TF32_NEVER));
     tj_function *loaded = compiled ? check_saved(&check, compiled, path, example) : NULL;
     for (int run = 0; loaded && run < check.options.runs && check_goes_on(&check); run++) {
         tj_scope scope = tj_scope_begin(check.context);

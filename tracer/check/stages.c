@@ -45,7 +45,8 @@ static Array **after_compiling(const Suspect *suspect, const Specimen *specimen)
     tj_tensor *input = tj_empty_tuple(context);
     for (int i = 0; i < specimen->input_count; i++)
         input = tj_tuple(input, tensor_from_array(context, specimen->inputs[i]));
-    return observe_call(scoped_function(tj_compile(function, .device = suspect->check->options.device)),
+    return observe_call(scoped_function(tj_compile(function, .device = suspect->check->options.device,
+                                                   .tf32 = TJ_TF32_NEVER)),
                         input);
 }
 

@@ -141,7 +141,7 @@ static bool save_state(tj_function *function, SavedState *saved) {
 
 static void restore_state(const SavedState *saved) {
     for (int i = 0; i < saved->tensors.count; i++)
-        if (saved->tensors.at[i]->array != saved->arrays[i])
+        if (saved->tensors.at[i]->array != saved->arrays[i] || saved->tensors.at[i]->newer_on_gpu)
             array_release(tensor_exchange(saved->tensors.at[i], array_retain(saved->arrays[i])));
 }
 

@@ -1,0 +1,175 @@
+/* Each kernel is a module of its own, so kernels compile in parallel and the cache serves every graph that
+ * has one. */
+#include "jit/cuda/compile.h"
+
+#include "jit/shared.h"
+
+enum { DEFAULT_SHARED_BYTES = 48 << 10 };
+
+/* The making of one kernel. It has an Env to itself, since it may be on any thread. */
+typedef struct Job {
+    KernelSource source;
+    Digest key;
+    Env env;
+    Text text, cubin;
+    bool compiled;
+    const CudaCode *code;
+} Job;
+
+typedef struct Jobs {
+    const CudaTarget *cuda;
+    Arena arena;
+    VEC(Job *) all;
+    Map by_name;
+} Jobs;
+
+static NvrtcOptions nvrtc_options(const CudaTarget *cuda, bool ptx) {
+    return (NvrtcOptions){cuda->architecture, cuda->target.lowering.exact, ptx};
+}
+
+static Job *add_job(Jobs *jobs, const KernelSource *source) {
+    Job *job = map_get_string(&jobs->by_name, source->name);
+    if (job) return job;
+    job = ARENA_NEW(&jobs->arena, Job, 1);
+    if (!job || !VEC_PUSH(&jobs->arena, &jobs->all, job) ||
+        !map_put_string(&jobs->arena, &jobs->by_name, source->name, job))
+        return NULL;
+    job->source = *source;
+    job->env.allocator = jobs->arena.env->allocator;
+    job->text.env = job->cubin.env = &job->env;
+    return job;
+}
+
+/* Gives each launch's job. */
+static Job **add_jobs(Jobs *jobs, Launches launches) {
+    Job **by_launch = ARENA_NEW(&jobs->arena, Job *, (size_t)launches.count);
+    for (int i = 0; by_launch && i < launches.count; i++) {
+        KernelSource source;
+        if (!kernel_source(launches.at[i]->kernel, &source) || !(by_launch[i] = add_job(jobs, &source)))
+            return NULL;
+    }
+    return by_launch;
+}
+
+static void free_jobs(Jobs *jobs) {
+    for (int i = 0; i < jobs->all.count; i++) {
+        text_free(&jobs->all.at[i]->text);
+        text_free(&jobs->all.at[i]->cubin);
+    }
+    arena_free(&jobs->arena);
+}
+
+/* The text names all that decides the cubin, so its digest is the key. */
+static void make_cubin(const CudaTarget *cuda, Job *job) {
+    const Gpu *gpu = cuda->gpu;
+    const KernelCache *cache = &cuda->target.jit->cache;
+    text_format(&job->text, "// NVRTC %d.%d, sm_%d%s\n", gpu->nvrtc.major, gpu->nvrtc.minor,
+                cuda->architecture, cuda->target.lowering.exact ? ", exact" : "");
+    put_prelude(&job->text, job->source.uses_tiles);
+    text_put(&job->text, job->source.definition);
+    if (env_failed(&job->env)) return;
+    job->key = digest_bytes(job->text.bytes, job->text.length);
+    if ((job->code = map_get(&gpu->codes, &job->key, sizeof job->key))) return;
+    Arena scratch = {.env = &job->env};
+    CachedBytes cached = cache_read(cache, &scratch, job->key);
+    if (cached.bytes) text_append(&job->cubin, cached.bytes, cached.size);
+    arena_free(&scratch);
+    job->compiled = !cached.bytes && nvrtc_compile(&gpu->nvrtc, text_string(&job->text),
+                                                   nvrtc_options(cuda, false), &job->cubin);
+    if (job->compiled) cache_write(cache, &job->env, job->key, job->cubin.bytes, job->cubin.length);
+}
+
+static void make_cubins(void *user, int thread, int64_t begin, int64_t end) {
+    (void)thread;
+    const Jobs *jobs = user;
+    for (int64_t i = begin; i < end; i++)
+        make_cubin(jobs->cuda, jobs->all.at[i]);
+}
+
+static const CudaCode *load(Gpu *gpu, const Job *job) {
+    const Driver *driver = &gpu->driver;
+    const char *doing = "loading a kernel";
+    Env *env = &gpu->env;
+    Signature signature = job->source.signature;
+    signature.slots = arena_copy(&gpu->arena, signature.slots, (size_t)signature.slot_count, sizeof(int));
+    CudaCode *code = arena_copy(&gpu->arena, &(CudaCode){NULL, signature}, 1, sizeof *code);
+    CudaModule *module = NULL;
+    if (env_failed(env) || !VEC_RESERVE(&gpu->arena, &gpu->modules, gpu->modules.count + 1) ||
+        !gpu_ok(gpu, env, driver->load_module(&module, job->cubin.bytes), doing))
+        return NULL;
+    gpu->modules.at[gpu->modules.count++] = module;
+    if (!gpu_ok(gpu, env, driver->find_function(&code->function, module, job->source.name), doing))
+        return NULL;
+    if (signature.shared_bytes > DEFAULT_SHARED_BYTES &&
+        !gpu_ok(gpu, env,
+                driver->set_function_attribute(code->function, CUDA_FUNCTION_MOST_SHARED_BYTES,
+                                               signature.shared_bytes),
+                doing))
+        return NULL;
+    return map_put(&gpu->arena, &gpu->codes, &job->key, sizeof job->key, code) ? code : NULL;
+}
+
+/* With the GPU's lock held. Errors go to its Env. */
+static bool finish_jobs(Jobs *jobs) {
+    Gpu *gpu = jobs->cuda->gpu;
+    Jit *jit = jobs->cuda->target.jit;
+    if (!nvrtc_open(&gpu->nvrtc, &gpu->env)) return false;
+    pool_run(jit->pool, make_cubins, jobs, jobs->all.count, 1);
+    if (!gpu_enter(gpu, &gpu->env)) return false;
+    bool wrote = false;
+    for (int i = 0; i < jobs->all.count && !env_failed(&gpu->env); i++) {
+        Job *job = jobs->all.at[i];
+        wrote |= job->compiled;
+        if (env_failed(&job->env))
+            env_fail(&gpu->env, job->env.error.status, "%s", job->env.error.message);
+        else if (!job->code)
+            job->code = load(gpu, job);
+    }
+    gpu_leave(gpu);
+    if (wrote) cache_trim(&jit->cache, &gpu->env);
+    return !env_failed(&gpu->env);
+}
+
+bool cuda_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats) {
+    Jobs jobs = {(const CudaTarget *)target, {.env = env}};
+    Gpu *gpu = jobs.cuda->gpu;
+    Job **by_launch = add_jobs(&jobs, launches);
+    int own_jobs = jobs.all.count;
+    KernelSource copy_source;
+    Job *copy = copy_kernel_source(&jobs.arena, &copy_source) ? add_job(&jobs, &copy_source) : NULL;
+    bool done = by_launch && copy;
+    pthread_mutex_lock(&gpu->lock);
+    if (done && !finish_jobs(&jobs))
+        done = env_fail(env, gpu->env.error.status, "%s", gpu->env.error.message);
+    if (done && !gpu->copy_code) gpu->copy_code = copy->code;
+    env_clear(&gpu->env);
+    pthread_mutex_unlock(&gpu->lock);
+    for (int i = 0; done && i < launches.count; i++)
+        launches.at[i]->code = by_launch[i]->code;
+    for (int i = 0; done && i < own_jobs; i++) {
+        stats->kernels++;
+        stats->kernels_compiled += jobs.all.at[i]->compiled;
+    }
+    free_jobs(&jobs);
+    return done;
+}
+
+bool cuda_list(const Target *target, Launches launches, Listing listing, Text *text) {
+    Jobs jobs = {(const CudaTarget *)target, {.env = text->env}};
+    Text source = {.env = text->env}, *into = listing == LIST_CUDA ? text : &source;
+    if (add_jobs(&jobs, launches)) {
+        bool tiles = false;
+        for (int i = 0; i < jobs.all.count; i++)
+            tiles |= jobs.all.at[i]->source.uses_tiles;
+        put_prelude(into, tiles);
+        for (int i = 0; i < jobs.all.count; i++)
+            text_put(into, jobs.all.at[i]->source.definition);
+    }
+    Nvrtc nvrtc = {0};
+    if (listing == LIST_PTX && !env_failed(text->env) && nvrtc_open(&nvrtc, text->env))
+        nvrtc_compile(&nvrtc, text_string(&source), nvrtc_options(jobs.cuda, true), text);
+    nvrtc_close(&nvrtc);
+    text_free(&source);
+    free_jobs(&jobs);
+    return !env_failed(text->env);
+}

@@ -1,0 +1,123 @@
+/* The schedule of tiled products. Matmuls and the three convolutions all arrive as a sum of left * right, and
+ * the kernel's axes sort themselves: rows if only the left factor depends on them, columns if only the right
+ * does, and otherwise batch. */
+#include "jit/cuda/schedule.h"
+#include "support/integers.h"
+
+#include <math.h>
+
+enum { SLICE_BYTES = 64, TILE_PADDING = 8, LARGE_TILE = 128 * 128 };
+
+TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows, double columns) {
+    static const TileShape shapes[] = {{128, 128}, {128, 64}, {64, 128}, {64, 64},
+                                       {64, 32},   {32, 64},  {32, 32}};
+    bool roomy = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && dtype != TJ_FLOAT64;
+    TileShape best = shapes[0];
+    double least = INFINITY;
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        TileShape shape = shapes[i];
+        if (!roomy && (shape.rows > 64 || shape.columns > 64)) continue;
+        /* A slice costs its products and its copies, and a processor takes its tiles one after another. */
+        double tiles = batch * ceil(rows / shape.rows) * ceil(columns / shape.columns);
+        double cost = ceil(tiles / cuda->processors) *
+                      (shape.rows * shape.columns + 48.0 * (shape.rows + shape.columns));
+        if (cost >= least) continue;
+        least = cost;
+        best = shape;
+    }
+    return best;
+}
+
+static Expr *only_reduction(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    Expr *found = NULL;
+    for (int i = 0; i < live.count; i++) {
+        if (live.at[i]->kind != EXPR_REDUCE) continue;
+        if (found) return NULL;
+        found = live.at[i];
+    }
+    return found;
+}
+
+static Expr *before_widening(Expr *factor) {
+    return factor->kind == EXPR_OP && factor->op == OP_CAST ? factor->operands[0] : factor;
+}
+
+static const Axis *innermost(const Nest *nest) {
+    return nest->at[nest->count - 1];
+}
+
+static bool steps_by_one(Kernel *k, Dim address, const Axis *axis) {
+    Dim stride;
+    return index_stride(k, address, axis, &stride) && dim_is(stride, 1);
+}
+
+/* Whether each `run` steps along the axis are one aligned piece of memory, wholly present or wholly absent.
+ */
+static bool comes_in_runs(Kernel *k, const Expr *load, const Axis *axis, int run) {
+    Dim length = dim_const(run), start = dim_sub(k->arena, load->index, axis->counter);
+    return steps_by_one(k, load->index, axis) &&
+           !(load->operand_count && (load->operands[0]->depends & axis_bit(axis))) &&
+           dim_is(dim_mod(k->arena, axis->extent, length), 0) && dim_is(dim_mod(k->arena, start, length), 0);
+}
+
+static void choose_fetch(Kernel *k, Factor *factor, const Nest *depth) {
+    const Expr *load = factor->element;
+    factor->along_depth = true;
+    factor->run = 1;
+    if (load->kind != EXPR_LOAD) return;
+    factor->along_depth = steps_by_one(k, load->index, innermost(depth)) ||
+                          !steps_by_one(k, load->index, innermost(&factor->lines));
+    int run = VECTOR_BYTES / (int)tj_dtype_size(load->dtype);
+    if (comes_in_runs(k, load, innermost(factor->along_depth ? depth : &factor->lines), run))
+        factor->run = run;
+}
+
+/* As Slice::size in tiles.cuh. */
+static int slice_bytes(const Factor *factor) {
+    int size = (int)tj_dtype_size(factor->element->dtype);
+    return factor->along_depth ? factor->tile_lines * (SLICE_BYTES + VECTOR_BYTES)
+                               : SLICE_BYTES / size * (factor->tile_lines + TILE_PADDING) * size;
+}
+
+static bool sort_axes(Kernel *k, Product *product) {
+    Expr *terms = product->sum->operands[0];
+    if (terms->kind != EXPR_OP || terms->op != OP_MUL) return false;
+    Factor left = {before_widening(terms->operands[0])}, right = {before_widening(terms->operands[1])};
+    for (int i = 0; i < k->nest.count; i++) {
+        Axis *axis = k->nest.at[i];
+        bool in_left = left.element->depends & axis_bit(axis),
+             in_right = right.element->depends & axis_bit(axis);
+        nest_append(k, in_left == in_right ? &product->batch : in_left ? &left.lines : &right.lines, axis);
+    }
+    if (!left.lines.count || !right.lines.count || left.element->dtype != right.element->dtype) return false;
+    /* Threads finish a tile along its columns, so those should be what is contiguous in the result. */
+    bool swap = steps_by_one(k, k->stores.at[0]->index, innermost(&left.lines));
+    product->rows = swap ? right : left;
+    product->columns = swap ? left : right;
+    return true;
+}
+
+bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
+    Product *product = &schedule->product;
+    if (!(product->sum = only_reduction(k)) || !sort_axes(k, product)) return false;
+    Arena *arena = k->arena;
+    tj_dtype dtype = product->rows.element->dtype;
+    Dim batch = nest_volume(k, &product->batch);
+    Dim rows = nest_volume(k, &product->rows.lines), columns = nest_volume(k, &product->columns.lines);
+    TileShape tile = choose_tile(cuda, dtype, typical_size(batch), typical_size(rows), typical_size(columns));
+    product->rows.tile_lines = tile.rows;
+    product->columns.tile_lines = tile.columns;
+    choose_fetch(k, &product->rows, product->sum->nest);
+    choose_fetch(k, &product->columns, product->sum->nest);
+    product->slice_depth = SLICE_BYTES / (int)tj_dtype_size(dtype);
+    product->stages = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE ? 3 : 2;
+    schedule->threads = tile.rows * tile.columns >= LARGE_TILE ? 256 : 128;
+    int ring = product->stages * (slice_bytes(&product->rows) + slice_bytes(&product->columns));
+    schedule->shared_bytes = (int)max_int(ring, tile.rows * (tile.columns + TILE_PADDING) *
+                                                    (int)tj_dtype_size(product->sum->dtype));
+    schedule->blocks = dim_mul(arena, batch,
+                               dim_mul(arena, dim_ceil_div(arena, rows, dim_const(tile.rows)),
+                                       dim_ceil_div(arena, columns, dim_const(tile.columns))));
+    return true;
+}

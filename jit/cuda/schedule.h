@@ -1,0 +1,62 @@
+/* How a kernel's loops are spread over a GPU's threads. A kernel's `plan` is a Schedule. */
+#pragma once
+
+#include "jit/cuda/target.h"
+
+enum { WARP = 32, VECTOR_BYTES = 16 };
+
+/* A group of `lanes` threads works on each point of the `points` axes. Together they run through the `row`
+ * axes, and through the reductions that depend on the point alone. Each runs through the `ordered` axes by
+ * itself. */
+typedef struct Spread {
+    Nest points, row, ordered;
+    int lanes;
+    bool lanes_adjacent; /* otherwise neighbouring threads have neighbouring points */
+} Spread;
+
+/* One side of a tiled product. */
+typedef struct Factor {
+    Expr *element;
+    Nest lines;       /* the kernel's axes that it alone depends on */
+    int tile_lines;   /* how many of them a block takes */
+    bool along_depth; /* its neighbours in memory are those along the reduction */
+    int run;          /* elements that one aligned copy fetches; 1 if they are computed one by one */
+} Factor;
+
+typedef struct Product {
+    Expr *sum;
+    Nest batch;
+    Factor rows, columns;
+    int slice_depth, stages;
+} Product;
+
+typedef enum ScheduleKind { SCHEDULE_SPREAD, SCHEDULE_PRODUCT } ScheduleKind;
+
+typedef struct Schedule {
+    ScheduleKind kind;
+    bool tensor_cores;
+    int threads, shared_bytes;
+    Dim blocks; /* of work; a launch may have fewer, which then take several each */
+    Spread spread;
+    Product product;
+} Schedule;
+
+/* The number of points in a nest. */
+Dim nest_volume(Kernel *k, const Nest *nest);
+
+/* ---- spread.c */
+void schedule_spread(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
+
+/* ---- product.c */
+typedef struct TileShape {
+    int rows, columns;
+} TileShape;
+
+TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows, double columns);
+/* False if the kernel's reduction is no product of a matrix by a matrix. */
+bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
+
+/* ---- The hooks of LoweringTarget, in adapt.c and contract.c. */
+bool cuda_adapt(const LoweringTarget *target, Graph *graph);
+Expr *cuda_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,
+                    const Node *node);

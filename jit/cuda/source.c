@@ -1,0 +1,78 @@
+/* A kernel's name and parameters, and the loop over its blocks of work. */
+#include "jit/cuda/source.h"
+
+#include "cuda_sources.h"
+#include "jit/cuda/writer.h"
+#include "support/hash.h"
+
+#include <inttypes.h>
+
+enum { COPY_THREADS = 256 /* as in copy.cuh */ };
+
+static bool is_written(const Kernel *k, const Buffer *buffer) {
+    for (int i = 0; i < k->stores.count; i++)
+        if (k->stores.at[i]->buffer == buffer) return true;
+    return false;
+}
+
+static void put_parameters(Text *text, const Kernel *k, const Signature *signature) {
+    const char *comma = "";
+    for (int i = 0; i < k->buffers.count; i++, comma = ", ")
+        /* An update in place knows one memory by two names. */
+        text_format(text, "%s%s%s *%sb%d", comma, is_written(k, k->buffers.at[i]) ? "" : "const ",
+                    element_type_name(k->buffers.at[i]->dtype), k->updated ? "" : "__restrict__ ", i);
+    for (int i = 0; i < signature->slot_count; i++, comma = ", ")
+        text_format(text, "%si64 s%d", comma, signature->slots[i]);
+    if (signature->checks) text_format(text, "%su64 *failure, i64 step_number", comma);
+}
+
+static void write_body(Writer *w) {
+    const Schedule *schedule = w->schedule;
+    Scope loop = write_open(w, "for (%s block = blockIdx.x; block < %s; block += gridDim.x)",
+                            counter_type(schedule->blocks), index_phrase(w, schedule->blocks));
+    (schedule->kind == SCHEDULE_SPREAD ? write_spread : write_product)(w);
+    write_close(w, loop, "");
+}
+
+static const char *kind_name(const Schedule *schedule) {
+    if (schedule->kind == SCHEDULE_PRODUCT) return "product";
+    return schedule->spread.lanes > 1 ? "reduce" : "map";
+}
+
+bool kernel_source(Kernel *k, KernelSource *source) {
+    Env *env = k->arena->env;
+    const Schedule *schedule = k->plan;
+    Text body = {.env = env}, rest = {.env = env};
+    Writer w = {k,
+                schedule,
+                &body,
+                .depth = 1,
+                .written_at = ARENA_NEW(k->arena, int, (size_t)k->exprs.count),
+                .expr_count = k->exprs.count};
+    if (!w.written_at) return false;
+    write_body(&w);
+    Signature signature = {schedule->threads, schedule->shared_bytes, w.slots.at, w.slots.count, w.checks};
+    put_parameters(&rest, k, &signature);
+    text_format(&rest, ") {\n%s}\n", text_string(&body));
+    Digest digest = digest_bytes(text_string(&rest), rest.length);
+    const char *name =
+        phrase(&w, "%s_%016" PRIx64 "%016" PRIx64, kind_name(schedule), digest.high, digest.low);
+    *source = (KernelSource){name,
+                             phrase(&w, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n    %s",
+                                    schedule->threads, name, text_string(&rest)),
+                             schedule->kind != SCHEDULE_SPREAD, signature};
+    text_free(&body);
+    text_free(&rest);
+    return !env_failed(env);
+}
+
+bool copy_kernel_source(Arena *arena, KernelSource *source) {
+    *source = (KernelSource){"copy_bytes", arena_substring(arena, (const char *)copy_cuh, sizeof copy_cuh),
+                             .signature.threads = COPY_THREADS};
+    return source->definition != NULL;
+}
+
+void put_prelude(Text *text, bool tiles) {
+    text_append(text, scalars_cuh, sizeof scalars_cuh);
+    if (tiles) text_append(text, tiles_cuh, sizeof tiles_cuh);
+}

@@ -1,0 +1,27 @@
+/* Whole kernels as CUDA C. The source includes no header. */
+#pragma once
+
+#include "jit/cuda/target.h"
+
+/* A kernel's arguments are its buffers, then the sizes in `slots`, then, if it `checks`, the place for a
+ * failure and the step's number. Each takes eight bytes. Any number of blocks does all the work. */
+typedef struct Signature {
+    int threads, shared_bytes;
+    const int *slots;
+    int slot_count;
+    bool checks;
+} Signature;
+
+typedef struct KernelSource {
+    const char *name; /* equal for equal kernels only */
+    const char *definition;
+    bool uses_tiles;
+    Signature signature;
+} KernelSource;
+
+/* The strings live in the kernel's arena. */
+bool kernel_source(Kernel *k, KernelSource *source);
+/* The kernel copy_bytes(to, from, size). */
+bool copy_kernel_source(Arena *arena, KernelSource *source);
+/* What must stand before kernels. */
+void put_prelude(Text *text, bool tiles);
