@@ -354,7 +354,7 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
                outputs ? outputs : &none,
                output_count,
                chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
-               options.stream};
+               options->stream};
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;

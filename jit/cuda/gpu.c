@@ -153,10 +153,11 @@ static Array *transfer(Gpu *gpu, Env *env, Array *to, const Array *from) {
     return done ? to : NULL;
 }
 
-Array *jit_array_to_gpu(Jit *jit, Env *env, int ordinal, const Array *array) {
-    Gpu *gpu = gpu_open(jit, env, ordinal);
-    return gpu ? transfer(gpu, env, gpu_array_new(gpu, env, array->dtype, array->rank, array->shape), array)
-               : NULL;
+Array *jit_array_to_gpu(Jit *jit, Env *env, int gpu, const Array *array) {
+    Gpu *opened = gpu_open(jit, env, gpu);
+    return opened ? transfer(opened, env, gpu_array_new(opened, env, array->dtype, array->rank, array->shape),
+                             array)
+                  : NULL;
 }
 
 Array *jit_array_to_host(Env *env, const Array *array) {

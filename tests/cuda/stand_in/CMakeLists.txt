@@ -5,5 +5,6 @@ set_target_properties(stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 INTERPROC
 target_include_directories(stand_in PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(stand_in PRIVATE STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(stand_in PRIVATE -O2 -fno-sanitize=all)
-target_link_options(stand_in PRIVATE -fno-sanitize=all)
+# Its own names come before those of the test that loads it.
+target_link_options(stand_in PRIVATE -fno-sanitize=all LINKER:-Bsymbolic)
 target_link_libraries(stand_in PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})

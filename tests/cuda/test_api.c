@@ -1,0 +1,84 @@
+/* The GPU through the public API: device arrays, and weights that move between devices. */
+#include "tests/cuda/gpu.h"
+#include "tests/tracer/fixture.h"
+
+static tj_tensor *doubled(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_mul(x, 2);
+}
+
+static void results_can_stay_on_the_gpu(void **state) {
+    Fixture *f = *state;
+    StandIn *stand_in = stand_in_if_any();
+    tj_function *traced = tj_trace(f->module, doubled, vector(f->context, 0, 0));
+    tj_function *function = tj_compile(traced, .device = TJ_CUDA);
+    float numbers[2] = {1, -3};
+    tj_array host = {numbers, TJ_FLOAT32, 1, {2}}, first = {.device = TJ_CUDA}, second = {.device = TJ_CUDA};
+    tj_error error;
+    assert_int_equal(tj_run(function, &host, 1, &first, 1), TJ_OK);
+    assert_int_equal(first.device, TJ_CUDA);
+    long copies = stand_in ? stand_in->uploads + stand_in->downloads : 0;
+    assert_int_equal(tj_run(function, &first, 1, &second, 1, .stream = stand_in), TJ_OK);
+    if (stand_in) assert_int_equal(stand_in->uploads + stand_in->downloads, copies);
+    if (stand_in) assert_ptr_equal(stand_in->last_stream, stand_in);
+    assert_int_equal(tj_run(function, &second, 1, &host, 1), TJ_OK);
+    assert_true(numbers[0] == 8 && numbers[1] == -24);
+    assert_int_equal(tj_run(traced, &first, 1, &host, 1, .error = &error), TJ_ERROR_UNSUPPORTED);
+    assert_int_equal(tj_run(traced, &host, 1, &(tj_array){.device = TJ_CUDA}, 1), TJ_ERROR_UNSUPPORTED);
+    tj_array_release(&first);
+    tj_array_release(&second);
+}
+
+static tj_tensor *network(tj_module *m, tj_tensor *x) {
+    tj_tensor *hidden = tj_dropout(m, tj_tanh(tj_linear(m, "a", x, .out = 8)), 0.25);
+    return tj_linear(m, "b", hidden, .out = 2);
+}
+
+static tj_tensor *loss(tj_module *m, tj_tensor *batch) {
+    return tj_cross_entropy(network(m, tj_item(batch, 0)), tj_item(batch, 1));
+}
+
+/* Some steps on the first device, some on the second, and some on the first again. */
+static tj_module *train_on(tj_context *c, tj_device first, tj_device second, StandIn *stand_in) {
+    tj_seed(c, 5);
+    tj_module *m = tj_module_new(c, .dtype = TJ_FLOAT64, .training = true);
+    tj_tensor *batch = tj_tuple(tj_randn(c, TJ_FLOAT64, TJ_LIST(9, 8)), tj_randint(c, 0, 2, TJ_LIST(9)));
+    tj_trainer *trainers[] = {tj_trainer_new(m, loss, batch, .optimizer = TJ_ADAM, .device = first),
+                              tj_trainer_new(m, loss, batch, .optimizer = TJ_ADAM, .device = second)};
+    for (int step = 0; step < 9; step++) {
+        long uploads = stand_in ? stand_in->uploads : 0;
+        assert_non_null(tj_train_step(trainers[step / 3 % 2], batch, 0.05));
+        /* The batch, the rate and the random state go up, but none of the four weights or their eight
+         * moments. */
+        if (stand_in && step == 2) assert_in_range(stand_in->uploads - uploads, 1, 5);
+    }
+    return m;
+}
+
+static void training_moves_between_devices(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_module *expected = train_on(c, TJ_REFERENCE, TJ_REFERENCE, NULL);
+    tj_module *actual = train_on(c, TJ_CUDA, TJ_REFERENCE, stand_in_if_any());
+    tj_set_training(expected, false);
+    tj_set_training(actual, false);
+    tj_tensor *x = tj_randn(c, TJ_FLOAT64, TJ_LIST(3, 8));
+    assert_true(tj_save(tj_compile(tj_trace(actual, network, x), .device = TJ_CUDA),
+                        scratch_path("trained.tjm").text));
+    tj_function *loaded = tj_load(c, scratch_path("trained.tjm").text);
+    assert_close(c, network(expected, x), tj_call(loaded, x));
+    assert_close(c, network(expected, x),
+                 tj_call(tj_compile(loaded, .device = TJ_CUDA, .live_weights = true), x));
+    assert_close(c, tj_weight(expected, "a.weight"), tj_weight(actual, "a.weight"));
+}
+
+static void nothing_is_left_in_the_driver(void **state) {
+    (void)state;
+    assert_int_equal(need_stand_in()->live_objects, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(results_can_stay_on_the_gpu),
+                                       CONTEXT_TEST(training_moves_between_devices),
+                                       cmocka_unit_test(nothing_is_left_in_the_driver)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
