@@ -1,0 +1,63 @@
+"""Measures tracejit alone: cold starts, memory, batches, and long graphs."""
+
+import tempfile
+from pathlib import Path
+
+from cases import bench, case_folder, input_flags, tracejit
+
+
+def start_and_memory(scratch: Path) -> None:
+    print("| model | empty cache | weights | peak memory | with `--exact` | a call | with `--exact` |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name in ("resnet50", "bert"):
+        folder, saved = case_folder(name), scratch / f"{name}.tjm"
+        cold = bench(
+            folder / "model.onnx", *input_flags(folder), "--seconds", 0.01, cache=str(scratch / name)
+        )
+        tracejit("export", folder / "model.onnx", "-o", saved)
+        # The first of each pair warms the cache.
+        usual, exact = (
+            [bench(saved, *input_flags(folder), *flags) for _ in range(2)][1] for flags in ([], ["--exact"])
+        )
+        print(
+            f"| {name} | {cold['first_result_ms']:.0f} ms | {saved.stat().st_size / 2**20:.0f} MB "
+            f"| {usual['peak_rss_mb']:.0f} MB | {exact['peak_rss_mb']:.0f} MB "
+            f"| {usual['median_ms']:.1f} ms | {exact['median_ms']:.1f} ms |"
+        )
+
+
+def batches() -> None:
+    print("\n| model | ms an item, batch 1 | batch 32 |\n|---|--:|--:|")
+    for name in ("mnist", "alexnet", "resnet18", "resnet50"):
+        each = [bench(name, "--batch-size", size)["median_ms"] / size for size in (1, 32)]
+        print(f"| {name} | {each[0]:.3g} | {each[1]:.3g} |")
+
+
+def chains(scratch: Path) -> None:
+    print("\n| nodes | first result, empty cache | peak memory |\n|--:|--:|--:|")
+    steps = (
+        "matmul(%v{0}, %w)",
+        "add(%v{0}, %v0)",
+        "tanh(%v{0})",
+        "mul(%v{0}, %v0)",
+        "softmax(%v{0}) {{axis = 1}}",
+    )
+    for count in (1_000, 10_000, 100_000):
+        body = "".join(f"%v{i + 1} = {steps[i % len(steps)].format(i)}\n" for i in range(count))
+        path = scratch / "chain.tjir"
+        path.write_text(
+            f"tjir 1\ngraph chain(%v0: f32[8, 16], %w: f32[16, 16]) {{\n{body}return %v{count}\n}}\n"
+        )
+        figures = bench(path, "--seconds", 0.01, cache=str(scratch / f"chain{count}"))
+        print(f"| {count:,} | {figures['first_result_ms']:.0f} ms | {figures['peak_rss_mb']:.0f} MB |")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        start_and_memory(Path(scratch))
+        batches()
+        chains(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
