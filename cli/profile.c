@@ -32,15 +32,26 @@ static int slowest_first(const void *left, const void *right) {
     return (difference > 0) - (difference < 0);
 }
 
-void profile_print(Profile profile) {
+static const char *percent(double part, double whole) {
+    return formatted("%.0f%%", 100 * part / whole);
+}
+
+void profile_print(Profile profile, const Peaks *peaks) {
     int count;
     Row *rows = make_rows(profile, &count);
     qsort(rows, (size_t)count, sizeof *rows, slowest_first);
-    printf("\n%10s %6s %8s %7s  %-24s %s\n", "ms", "share", "GFLOP/s", "GB/s", "kernel", "source ops");
+    if (peaks)
+        printf("  this machine  %.0f GFLOP/s in float32, %.0f GB/s from memory (Winograd and caches can pass "
+               "them)\n",
+               peaks->gflops_per_second, peaks->gigabytes_per_second);
+    printf("\n%10s %6s %8s %7s %7s %7s  %-24s %s\n", "ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak",
+           "kernel", "source ops");
     for (const Row *row = rows; row < rows + count; row++)
-        printf("%10.4f %5.1f%% %8.1f %7.1f  %-24s %s%s\n", row->milliseconds, 100 * row->share,
-               row->gflops_per_second, row->gigabytes_per_second, printable(row->kernel->name),
-               printable(row->kernel->ops),
+        printf("%10.4f %5.1f%% %8.1f %7s %7.1f %7s  %-24s %s%s\n", row->milliseconds, 100 * row->share,
+               row->gflops_per_second, peaks ? percent(row->gflops_per_second, peaks->gflops_per_second) : "",
+               row->gigabytes_per_second,
+               peaks ? percent(row->gigabytes_per_second, peaks->gigabytes_per_second) : "",
+               printable(row->kernel->name), printable(row->kernel->ops),
                *row->kernel->module ? formatted("  (%s)", printable(row->kernel->module)) : "");
 }
 

@@ -2,6 +2,7 @@
  * model. */
 #pragma once
 
+#include "cli/peaks.h"
 #include "cli/report.h"
 
 #include <tracejit.h>
@@ -12,7 +13,8 @@ typedef struct Profile {
 } Profile;
 
 /* The slowest first. */
-void profile_print(Profile profile);
+/* `peaks` is NULL for a device whose peaks are not measured. */
+void profile_print(Profile profile, const Peaks *peaks);
 /* In running order. */
 void profile_to_json(Profile profile, cJSON *array);
 bool profile_write_trace(Profile profile, const char *path);

@@ -8,6 +8,8 @@ target_include_directories(tracejit_zoo PUBLIC include ${PROJECT_SOURCE_DIR})
 # The command links the archive, so that it starts without looking up the library's symbols.
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tracejit_command ${command_sources})
-target_link_libraries(tracejit_command PRIVATE tracejit_zoo tracejit::static PkgConfig::CJSON m)
+target_link_libraries(tracejit_command PRIVATE tracejit_zoo tracejit::static PkgConfig::CJSON Threads::Threads m)
 target_link_options(tracejit_command PRIVATE LINKER:--as-needed)
 set_target_properties(tracejit_command PROPERTIES OUTPUT_NAME tracejit)
+# The probe of the machine's peak has to be optimised in every kind of build.
+set_source_files_properties(cli/peaks.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")

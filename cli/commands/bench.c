@@ -148,8 +148,14 @@ static bool profile_kernels(const Subject *subject, tj_function *function, tj_te
     Profile profile = {ok ? tj_function_profile(function) : NULL, caller.calls};
     if (!ok || tj_context_error(subject->context)) return false;
 
+    bool on_cpu = options->profile && strcmp(options->device, "cpu") == 0;
+    Peaks peaks = on_cpu ? measure_peaks((int)options->threads) : (Peaks){0};
+    if (on_cpu && json) {
+        cJSON_AddNumberToObject(json, "peak_gflop_per_s", peaks.gflops_per_second);
+        cJSON_AddNumberToObject(json, "peak_gb_per_s", peaks.gigabytes_per_second);
+    }
     if (options->profile && json) profile_to_json(profile, cJSON_AddArrayToObject(json, "profile"));
-    if (options->profile && !json) profile_print(profile);
+    if (options->profile && !json) profile_print(profile, on_cpu ? &peaks : NULL);
     return !options->trace || profile_write_trace(profile, options->trace);
 }
 
