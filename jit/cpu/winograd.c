@@ -133,10 +133,10 @@ static Dim add_block_task(const Winograd *w, Kernel *k) {
     return nest_add(k, &k->nest, AXIS_TASK, dim_ceil_div(k->arena, w->tiles, dim_const(w->block_tiles)));
 }
 
-/* Gives a mapping kernel its loops over tiles and phases, and finds the tile's image and first steps. */
-static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *image, Dim *steps) {
+/* Gives a mapping kernel its loops over tiles and phases, and finds the tile's place and first steps. */
+static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *grid, Dim *steps) {
     Arena *arena = k->arena;
-    Dim tile, grid[3];
+    Dim tile;
     if (w->block_tiles) {
         Dim first = dim_scale(arena, add_block_task(w, k), w->block_tiles);
         place->row = nest_add(k, &k->nest, AXIS_LOOP, w->gemm.rows);
@@ -145,7 +145,7 @@ static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *imag
         tile = place->row = nest_add(k, &k->nest, AXIS_TASK, w->tiles);
     }
     index_unflatten(arena, tile, (Dims){w->tile_grid, 3}, grid);
-    *image = grid[0];
+
     for (int i = 0; i < 2; i++) {
         place->batch[i + 1] = nest_add(k, &k->nest, AXIS_LOOP, w->batch[i + 1]);
         steps[i] = cut_place(arena, w->cuts[i], grid[i + 1], dim_const(0), dim_const(0));
@@ -194,8 +194,9 @@ static void map_inputs(const Winograd *w, const LinearMap *map, const Operand *i
     const Convolution *c = w->c;
     Kernel *k = fused->k;
     GemmPlace place = {0};
-    Dim steps[2], index[4];
-    span_tiles(w, k, &place, &index[0], steps);
+    Dim grid[3], steps[2];
+    span_tiles(w, k, &place, grid, steps);
+    Dim index[4] = {grid[0]};
     for (int i = 0; i < 2; i++)
         place.depth[i] = nest_add(k, &k->nest, AXIS_LOOP, w->depth[i]);
     index[1] = place.depth[2] = add_channel_loop(w, k, c->channels);
@@ -226,11 +227,16 @@ static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
     Kernel *k = c->access->site.fused->k;
     Arena *arena = k->arena;
     GemmPlace place = {0};
-    Dim steps[2], within[2], index[4];
-    span_tiles(w, k, &place, &index[0], steps);
-    index[1] = add_channel_loop(w, k, c->filters);
+    Dim grid[3], steps[2], within[2];
+    span_tiles(w, k, &place, grid, steps);
+    Dim index[4] = {grid[0], add_channel_loop(w, k, c->filters)};
+    Expr *owned = NULL;
     for (int i = 0; i < 2; i++) {
         within[i] = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(w->outputs));
+        /* A tile that was moved back rounds differently from the one it overlaps, so it must not race with
+         * it. */
+        Dim moved = dim_sub(arena, dim_scale(arena, grid[i + 1], w->outputs), steps[i]);
+        owned = when_both(k, owned, when_holds(k, dim_sub(arena, within[i], moved)));
         index[i + 2] =
             dim_add(arena, dim_scale(arena, dim_add(arena, steps[i], within[i]), c->axes[i].phases),
                     place.batch[i + 1]);
@@ -242,6 +248,7 @@ static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
     }
     map_square(k, map, sums, outputs);
     end_tiling(c->access, (Dims){index, 4}, NULL);
+    c->access->site.fused->tiling->guard = owned;
     return expr_choose(k, dim_add(arena, dim_scale(arena, within[0], w->outputs), within[1]), outputs,
                        w->outputs * w->outputs);
 }
@@ -270,6 +277,7 @@ static Expr *build_winograd(Winograd *w) {
     if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
     mapper->shares_tasks = multiplier->shares_tasks = w->block_tiles != 0;
     mapper->elements = multiplier->elements = owner->elements;
+    owner->multiplier = multiplier;
     map_inputs(w, &maps.input, &input, mapper);
     multiply_points(w, panels, multiplier);
     return map_outputs(w, &maps.output);

@@ -42,8 +42,9 @@ struct Fused {
     Dim elements;      /* it has nothing to do if this is zero */
     Transform *tiling; /* a template's definitions of the axes, applied once nothing is pending */
     VEC(const Node *) nodes;
-    const char *role; /* for kernels that compute no node: "pack", "copy", ... */
-    const Step *step;
+    const char *role;  /* for kernels that compute no node: "pack", "copy", ... */
+    Fused *multiplier; /* the feeder that does its contraction's arithmetic, if it does not itself */
+    Step *step;
 };
 
 /* The circumstances of a read. */

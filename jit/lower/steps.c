@@ -47,9 +47,11 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
             (op_is(node->op, OP_REDUCTION) && !fused->has_contraction))
             main = node;
         const Value *counted = op_is(node->op, OP_REDUCTION) ? node->inputs[0] : node->results[0];
-        step->flops += op_is(node->op, OP_CONTRACTION)
-                           ? contraction_flops(l, node)
-                           : typical_size(dim_product(l->arena, lowered_shape(l, counted)));
+        if (op_is(node->op, OP_CONTRACTION))
+            (fused->multiplier && fused->multiplier->step ? fused->multiplier->step : step)->flops +=
+                contraction_flops(l, node);
+        else
+            step->flops += typical_size(dim_product(l->arena, lowered_shape(l, counted)));
     }
     step->name = main && !fused->feeds ? op_name(main->op) : fused->role;
     step->ops = arena_string(arena, ops.text);

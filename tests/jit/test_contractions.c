@@ -125,6 +125,26 @@ static void winograd_agrees_and_can_be_switched_off(void **state) {
     }
 }
 
+static void results_do_not_depend_on_threads(void **state) {
+    TestRandom random = {4};
+    Array *input = random_array(*state, &random, TJ_FLOAT32, INTS(1, 64, 14, 15), -1, 1), *first = NULL;
+    for (int threads = 1; threads <= 4; threads++) {
+        Subject subject = subject_new(*state,
+                                      "graph g(%x: f32[1, 64, 14, 15], %w: f32[64, 64, 3, 3]) {\n"
+                                      "%y = conv(%x, %w) {padding = [1, 1, 1, 1]}\n return %y }",
+                                      (SubjectOptions){.frozen = true, .jit.threads = threads});
+        for (int call = 0; call < 50; call++) {
+            Array *output = subject_call(&subject, (Array *[]){array_retain(input)});
+            if (!first) first = array_retain(output);
+            assert_arrays_identical(first, output);
+            array_release(output);
+        }
+        subject_free(&subject);
+    }
+    array_release(input);
+    array_release(first);
+}
+
 static void convolutions_share_one_border(void **state) {
     Subject subject = subject_new(
         *state,
@@ -139,8 +159,11 @@ static void convolutions_share_one_border(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(random_matmuls_agree),          ENV_TEST(open_extents_are_masked),
-        ENV_TEST(random_convolutions_agree),     ENV_TEST(winograd_agrees_and_can_be_switched_off),
+        ENV_TEST(random_matmuls_agree),
+        ENV_TEST(open_extents_are_masked),
+        ENV_TEST(random_convolutions_agree),
+        ENV_TEST(winograd_agrees_and_can_be_switched_off),
+        ENV_TEST(results_do_not_depend_on_threads),
         ENV_TEST(convolutions_share_one_border),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
