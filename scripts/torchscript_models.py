@@ -99,7 +99,7 @@ CLASSIFIERS = {
             "vgg11",
         )
     },
-    "efficientnet_v2_s": vision("efficientnet_v2_s", damping=2),
+    "efficientnet_v2_s": vision("efficientnet_v2_s", damping=1.2),
     "wide_resnet50_2": vision("wide_resnet50_2", damping=1.3),
     "googlenet": vision("googlenet", init_weights=False),
     "inception_v3": vision("inception_v3", 107, 1.2, init_weights=False, aux_logits=False),

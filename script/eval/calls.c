@@ -111,7 +111,8 @@ static Item return_none(Evaluation *eval, const void *subject) {
 static bool never_falls_off(const FunctionDef *function) {
     const Stmt *last = function->body.count ? function->body.at[function->body.count - 1] : NULL;
     return always_exits(function->body) ||
-           (last && last->kind == STMT_WHILE && last->value->kind == EXPR_BOOL && last->value->integer);
+           (last && last->kind == STMT_WHILE && last->value->kind == EXPR_BOOL && last->value->integer &&
+            !may_break(last->body));
 }
 
 static Item run_frame(Evaluation *eval, Collection *slots) {

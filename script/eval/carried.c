@@ -16,7 +16,7 @@ typedef struct Carried {
     ItemKind kind; /* of the value, or of a list's elements */
     Type type;     /* for a stand-in */
     Items initial; /* one value, perhaps undefined, or the elements that the rows start with */
-    Items sources; /* tensors from outside that it may be */
+    Items sources; /* the tensors that it may be: the initial ones, then those that trips have left */
     bool dropped;
     /* The rest holds for one recording of the body, and then for the loop's results. */
     tj_tensor *current;
@@ -55,11 +55,17 @@ static bool is_carried_value(const Carried *carried) {
     return !carried->dropped && (carried->growth == GROWTH_NONE || carried->growth == GROWTH_CARRIED);
 }
 
+static void add_sources(Evaluation *eval, Item planned, Items items, int first) {
+    for (int i = first; planned.kind == ITEM_CARRIED && i < items.count; i++)
+        items_add(eval, &planned.carried->sources,
+                  items.at[i].kind == ITEM_ROWS ? tensor_item(items.at[i].rows->values) : items.at[i]);
+}
+
 static Item add_carried(Plan *plan, Growth growth, ItemKind kind, Type type, Items initial) {
     Evaluation *eval = plan->eval;
     Items kept = items_of(collection_item(eval, ITEM_TUPLE, initial));
     Carried carried = {plan, growth, kind, type, kept};
-    for (int i = 0; i < kept.count; i++)
+    for (int i = 0; i < kept.count && check_fresh(eval, kept.at[i]); i++)
         items_add(eval, &carried.sources, kept.at[i]);
     Carried *added = arena_copy(&eval->arena, &carried, 1, sizeof carried);
     plan->widened = true;
@@ -124,7 +130,7 @@ static void bind_carried(Plan *plan, Value *const *values) {
         carried->next = *values++;
         carried->current = tensor_from_value(plan->eval->context, carried->next);
         for (int j = 0; carried->kind == ITEM_TENSOR && j < carried->sources.count; j++)
-            may_alias(plan->eval, tensor_item(carried->current), carried->sources.at[j]);
+            link_aliases(plan->eval, tensor_item(carried->current), carried->sources.at[j]);
     }
 }
 
@@ -162,6 +168,7 @@ static void fit_value(Plan *plan, Item *planned, Item next) {
     Evaluation *eval = plan->eval;
     Carried *carried = planned->carried;
     Item current = carried_item(eval, carried);
+    add_sources(eval, *planned, ITEMS(next), 0);
     if (leaves_agree(current, next))
         carried->next = tensor_value(eval->context, to_tensor(eval, next));
     else
@@ -238,7 +245,9 @@ static Item plan_rows(Plan *plan, Growth growth, Items initial, Items next, int 
     if (!rows.values && initial.count) rows = rows_pack(plan->eval, initial, 0);
     Type none = *tensor_type(rows.values);
     none.dims[0] = dim_const(0);
-    return add_carried(plan, growth, rows.kind, none, initial);
+    Item planned = add_carried(plan, growth, rows.kind, none, initial);
+    add_sources(plan->eval, planned, next, first);
+    return planned;
 }
 
 static void fit_list(Plan *plan, Items *planned, Items next) {
@@ -259,6 +268,7 @@ static void fit_list(Plan *plan, Items *planned, Items next) {
     for (int i = 0; i < fixed; i++)
         fit(plan, &planned->at[i], next.at[i]);
     if (growing) {
+        add_sources(eval, end, next, fixed + 1);
         fit_rows(plan, growing, (Items){next.at ? next.at + fixed : NULL, next.count - fixed});
     } else if (next.count > fixed) {
         Item rows = plan_rows(plan, GROWTH_STACKED, (Items){0}, next, fixed);
@@ -299,6 +309,7 @@ static void fit(Plan *plan, Item *planned, Item next) {
         fit_value(plan, planned, next);
     } else if (leaves_agree(*planned, next)) {
         *planned = add_carried(plan, GROWTH_NONE, next.kind, item_type(next), ITEMS(*planned));
+        add_sources(eval, *planned, ITEMS(next), 0);
     } else if ((planned->kind == ITEM_LIST && next.kind == ITEM_LIST) || same_structure(*planned, next)) {
         fit_parts(plan, planned, next);
     } else {
@@ -349,8 +360,8 @@ static void fit_change(Plan *plan, const Change *change) {
 static int count_stale_sources(const Plan *plan) {
     int count = 0;
     for (int i = 0; i < plan->carried.count; i++)
-        for (int j = 0; j < plan->carried.at[i]->sources.count; j++)
-            count += is_stale(plan->eval, plan->carried.at[i]->sources.at[j]);
+        for (int j = 0; j < plan->carried.at[i]->initial.count; j++)
+            count += is_stale(plan->eval, plan->carried.at[i]->initial.at[j]);
     return count;
 }
 
@@ -408,7 +419,8 @@ static Values initial_values(Plan *plan) {
             Rows rows = rows_pack(eval, carried->initial, 0);
             tensor = rows_values(eval, &rows);
         } else {
-            tensor = to_tensor(eval, carried->initial.at[0]);
+            Item initial = carried->initial.at[0];
+            tensor = initial.tensor ? initial.tensor : to_tensor(eval, initial);
         }
         VEC_PUSH(&eval->arena, &values, tensor_value(eval->context, tensor));
     }
@@ -433,6 +445,8 @@ static void take_results(Plan *plan, ValueVec results, int carried_count) {
                               : join_trips(eval, results.at + carried_count, carried->stacked);
             rows.present = join_trips(eval, results.at + carried_count, carried->stacked_mask);
         }
+        for (int j = 0; j < carried->sources.count; j++)
+            may_alias(eval, tensor_item(rows.values), carried->sources.at[j]);
         carried->rows = rows_item(eval, rows);
     }
     realize_collections(plan);

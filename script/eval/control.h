@@ -34,6 +34,8 @@ void journal_assume(Evaluation *eval, Item condition);
 /* What comes out of an `if` or a `loop` is a new value, where PyTorch would have one of the old ones. That
  * shows only if one of them is changed and the other is then read, which these make an error. */
 void may_alias(Evaluation *eval, Item merged, Item source);
+/* The same, for a value that has taken in the writes which made `source` uncertain. */
+void link_aliases(Evaluation *eval, Item merged, Item source);
 void note_write(Evaluation *eval, const void *identity);
 bool is_stale(const Evaluation *eval, Item item);
 bool check_fresh(Evaluation *eval, Item item);

@@ -51,23 +51,30 @@ static void add_alias(Evaluation *eval, void *from, void *to) {
     map_put_pointer(&eval->arena, &eval->aliases, from, arena_copy(&eval->arena, &alias, 1, sizeof alias));
 }
 
-void may_alias(Evaluation *eval, Item merged, Item source) {
+void link_aliases(Evaluation *eval, Item merged, Item source) {
     void *first = eval_ok(eval) ? identity_of(merged) : NULL, *second = first ? identity_of(source) : NULL;
     if (!second || first == second) return;
     add_alias(eval, first, second);
     add_alias(eval, second, first);
-    if (is_stale(eval, source)) map_put_pointer(&eval->arena, &eval->stale, first, first);
+}
+
+void may_alias(Evaluation *eval, Item merged, Item source) {
+    link_aliases(eval, merged, source);
+    void *identity = identity_of(merged);
+    if (identity && is_stale(eval, source)) map_put_pointer(&eval->arena, &eval->stale, identity, identity);
 }
 
 void note_write(Evaluation *eval, const void *identity) {
     if (!map_get_pointer(&eval->aliases, identity)) return;
     VEC(const void *) waiting = {0};
+    Map reached = {0};
     VEC_PUSH(&eval->arena, &waiting, identity);
-    while (waiting.count && eval_ok(eval))
+    while (waiting.count && eval_spend(eval, 1))
         for (Alias *alias = map_get_pointer(&eval->aliases, waiting.at[--waiting.count]); alias;
              alias = alias->next)
-            if (alias->identity != identity && !map_get_pointer(&eval->stale, alias->identity) &&
-                map_put_pointer(&eval->arena, &eval->stale, alias->identity, alias->identity))
+            if (alias->identity != identity && !map_get_pointer(&reached, alias->identity) &&
+                map_put_pointer(&eval->arena, &reached, alias->identity, alias) &&
+                map_put_pointer(&eval->arena, &eval->stale, alias->identity, alias))
                 VEC_PUSH(&eval->arena, &waiting, alias->identity);
 }
 

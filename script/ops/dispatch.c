@@ -35,7 +35,8 @@ static Item call_native(Evaluation *eval, const Native *native, Arguments argume
     for (int i = 0; i < count && i < MOST_NATIVE_ARGUMENTS; i++)
         padded[i] = arguments.positional.at[i];
     Item result = native->call(eval, padded, arguments);
-    return eval_ok(eval) ? result : NO_ITEM;
+    return eval_ok(eval) && result.kind ? result
+                                        : eval_fail(eval, "%s does not take these arguments", native->name);
 }
 
 /* ---- Ops */

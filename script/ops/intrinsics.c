@@ -161,6 +161,8 @@ NATIVE(unary) {
 NATIVE(binary) {
     tj_operand operands[2];
     read_operands(eval, at + 1, 2, operands);
+    if (!operands[0].tensor && !operands[1].tensor)
+        return eval_fail(eval, "%s needs a tensor", as_string(eval, at[0]));
     return tensor_item(tj_binary_at(NULL, as_string(eval, at[0]), operands[0], operands[1]));
 }
 
@@ -288,7 +290,8 @@ static Attrs read_attributes(Evaluation *eval, Arguments all) {
 static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool draws) {
     tj_context *context = eval->context;
     Attrs attrs = read_attributes(eval, all);
-    Op op = op_named(at[0].text);
+    Op op = op_named(as_string(eval, at[0]));
+    if (op == OP_COUNT) return eval_fail(eval, "there is no such op in a graph");
     Value *inputs[8] = {0};
     Step step;
     if (!step_begin(&step, context, NULL, at[0].text)) return NO_ITEM;

@@ -30,3 +30,13 @@ bool always_exits(Stmts statements) {
     return last->kind == STMT_RETURN || last->kind == STMT_RAISE || last->kind == STMT_BREAK ||
            last->kind == STMT_CONTINUE;
 }
+
+bool may_break(Stmts statements) {
+    for (int i = 0; i < statements.count; i++) {
+        const Stmt *stmt = statements.at[i];
+        bool loops = stmt->kind == STMT_FOR || stmt->kind == STMT_WHILE;
+        if (stmt->kind == STMT_BREAK || (!loops && (may_break(stmt->body) || may_break(stmt->otherwise))))
+            return true;
+    }
+    return false;
+}

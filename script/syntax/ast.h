@@ -151,3 +151,5 @@ const FieldDef *class_field(const ClassDef *class_def, const char *name);
 const char *expr_last_name(const Expr *expr);
 /* Whether no path reaches the end of the statements. */
 bool always_exits(Stmts statements);
+/* Whether a `break` among them ends the loop around them. */
+bool may_break(Stmts statements);

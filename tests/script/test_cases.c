@@ -13,6 +13,8 @@
 #include <tracejit.h>
 #include <unistd.h>
 
+enum { SLIPS = 3 /* tried in each script */ };
+
 static const char *archive_folder;
 static tj_device device = TJ_REFERENCE;
 
@@ -219,12 +221,19 @@ static Case read_case(Arena *arena, char **text) {
     return test;
 }
 
+static char *read_table(Arena *arena, const char *name) {
+    Blob *blob =
+        blob_open(arena->env, arena_format(arena, "%s/script/cases/%s.cases", TEST_SOURCE_FOLDER, name));
+    assert_ok(arena->env, blob);
+    char *text = arena_substring(arena, (const char *)blob->bytes, blob->size);
+    blob_release(blob);
+    return text;
+}
+
 static void run_table(Env *env, const char *name, int least_cases) {
     Arena arena = {.env = env};
-    Blob *blob = blob_open(env, arena_format(&arena, "%s/script/cases/%s.cases", TEST_SOURCE_FOLDER, name));
-    assert_ok(env, blob);
     int count = 0, failures = 0;
-    for (char *text = arena_substring(&arena, (const char *)blob->bytes, blob->size); text; count++) {
+    for (char *text = read_table(&arena, name); text; count++) {
         Case test = read_case(&arena, &text);
         if (archive_folder) test.archive = arena_format(&arena, "%s/%s_%d.pt", archive_folder, name, count);
         if (test.archive && access(test.archive, R_OK) != 0) continue;
@@ -232,7 +241,6 @@ static void run_table(Env *env, const char *name, int least_cases) {
             test.archive || has_mark(&test, "recorded") || run_case(&test, false, env->allocator);
         failures += !eager_passes || !run_case(&test, true, env->allocator);
     }
-    blob_release(blob);
     arena_free(&arena);
     assert_int_equal(failures, 0);
     assert_true(count >= least_cases);
@@ -262,6 +270,41 @@ static void wrong_scripts(void **state) {
     run_table(*state, "wrong", 60);
 }
 
+/* The script, with one of its words in the place of another. */
+static const char *with_a_slip(Arena *arena, TestRandom *random, const char *source) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    const char *words[2];
+    for (int i = 0; i < 2; i++) {
+        do
+            words[i] = source + random_between(random, 1, (int64_t)strlen(source) - 1);
+        while (!strchr(letters, words[i][0]) || strchr(letters, words[i][-1]));
+    }
+    return arena_format(arena, "%.*s%.*s%s", (int)(words[0] - source), source, (int)strspn(words[1], letters),
+                        words[1], words[0] + strspn(words[0], letters));
+}
+
+static void a_slip_gives_a_graph_or_an_error(void **state) {
+    static const char *const names[] = {"language", "containers", "control", "modules", "ops"};
+    Arena arena = {.env = *state};
+    TestRandom random = {1};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        for (char *text = read_table(&arena, names[i]); text;) {
+            Case test = read_case(&arena, &text);
+            /* A loop without end would spend all the steps that an evaluation has. */
+            for (int round = 0; round < SLIPS && !strstr(test.source, "while"); round++) {
+                tj_context *context = tj_context_new(.allocator = arena.env->allocator);
+                tj_script *script = tj_script_new(context, with_a_slip(&arena, &random, test.source));
+                tj_function *function =
+                    tj_script_function(script, .inputs = read_inputs(context, test.lines.at[0]));
+                const tj_error *error = tj_context_error(context);
+                assert_int_equal(!function, error != NULL);
+                if (error) assert_int_not_equal(error->status, TJ_ERROR_INTERNAL);
+                tj_context_free(context);
+            }
+        }
+    arena_free(&arena);
+}
+
 int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "cpu") == 0)
@@ -269,7 +312,12 @@ int main(int argc, char **argv) {
         else
             archive_folder = argv[i];
     }
-    const struct CMUnitTest tests[] = {ENV_TEST(the_language), ENV_TEST(containers), ENV_TEST(control_flow),
-                                       ENV_TEST(modules),      ENV_TEST(ops),        ENV_TEST(wrong_scripts)};
+    const struct CMUnitTest tests[] = {ENV_TEST(the_language),
+                                       ENV_TEST(containers),
+                                       ENV_TEST(control_flow),
+                                       ENV_TEST(modules),
+                                       ENV_TEST(ops),
+                                       ENV_TEST(wrong_scripts),
+                                       ENV_TEST(a_slip_gives_a_graph_or_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
