@@ -30,13 +30,13 @@ static const Node *last_node(Evaluation *eval) {
 /* Runs `record`, or undoes it if it fails, since the loop can still be unrolled. */
 static bool try_recording(Evaluation *eval, bool (*record)(Evaluation *, const Iteration *),
                           const Iteration *iteration) {
-    Evaluation before = *eval;
+    tj_module *module = eval->module;
     if (record(eval, iteration)) return true;
     tj_status status = eval_env(eval)->error.status;
     if (eval->restarted_loop || status == TJ_ERROR_MEMORY || status == TJ_ERROR_LIMIT) return true;
     env_clear(eval_env(eval));
     eval->raised = false;
-    eval->module = before.module;
+    eval->module = module;
     return false;
 }
 
@@ -90,7 +90,8 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
             break;
         }
         if (done >= int_of(iteration.count)) break;
-        if (may_record && computes && int_of(iteration.count) > MOST_UNROLLED_TRIPS) {
+        bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
+        if (may_record && (may_have_stopped || (computes && int_of(iteration.count) > MOST_UNROLLED_TRIPS))) {
             if (try_recording(eval, record_for, &iteration)) break;
             may_record = false;
         }

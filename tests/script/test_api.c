@@ -1,19 +1,8 @@
 /* Scripts from C: calls in both directions, modes, open axes, and allocations that fail. */
-#include "tests/arrays.h"
-#include "tracer/tracer.h"
+#include "tests/script/contexts.h"
 
 #include <string.h>
 #include <tracejit.h>
-
-static tj_context *new_context(void **state) {
-    return tj_context_new(.device = TJ_REFERENCE, .allocator = ((Env *)*state)->allocator);
-}
-
-static Array *elements(tj_context *context, tj_tensor *tensor) {
-    Array *array = tensor_array(tensor);
-    assert_ok(context_env(context), array);
-    return array;
-}
 
 static tj_tensor *pair(tj_context *context, float first, float second) {
     return tj_from_data(context, TJ_FLOAT32, TJ_LIST(2), ((const float[]){first, second}));

@@ -1,23 +1,12 @@
 /* PyTorch's files: the archives that make_archives.py wrote, damaged copies of them, and pickles made by
  * hand. */
 #include "serialize/torch/archive.h"
-#include "tests/arrays.h"
-#include "tracer/tracer.h"
+#include "tests/script/contexts.h"
 
 #include <string.h>
 #include <tracejit.h>
 
 #define ARCHIVE(name) TEST_SOURCE_FOLDER "/script/archives/" name
-
-static tj_context *new_context(void **state) {
-    return tj_context_new(.device = TJ_REFERENCE, .allocator = ((Env *)*state)->allocator);
-}
-
-static Array *elements(tj_context *context, tj_tensor *tensor) {
-    Array *array = tensor_array(tensor);
-    assert_ok(context_env(context), array);
-    return array;
-}
 
 static tj_tensor *rows(tj_context *context, int64_t count) {
     return tj_from_data(context, TJ_FLOAT32, TJ_LIST(count, 2), ((const float[]){1, 1, -1, 7}));
