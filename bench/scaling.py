@@ -1,9 +1,13 @@
-"""Measures tracejit alone: cold starts, memory, batches, and long graphs."""
+"""Measures tracejit alone: cold starts, memory, batches, long graphs, and many shapes."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from cases import bench, case_folder, input_flags, tracejit
+from cases import ROOT, bench, case_folder, input_flags, tracejit
+from huggingface_hub import hf_hub_download
 
 
 def start_and_memory(scratch: Path) -> None:
@@ -52,11 +56,23 @@ def chains(scratch: Path) -> None:
         print(f"| {count:,} | {figures['first_result_ms']:.0f} ms | {figures['peak_rss_mb']:.0f} MB |")
 
 
+def lengths(scratch: Path) -> None:
+    print("\n| lengths so far | kernels compiled | peak memory |\n|--:|--:|--:|", flush=True)
+    subprocess.run(
+        ["cmake", "--build", ROOT / "build", "--target", "bench_lengths"], check=True, stdout=sys.stderr
+    )
+    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    # The shell's own process is small, and a child starts from its parent's peak memory.
+    command = ["sh", "-c", '"$0" "$1"; exit', ROOT / "build/bench_lengths", model]
+    subprocess.run(command, check=True, env=os.environ | {"TRACEJIT_CACHE_DIR": str(scratch / "lengths")})
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         start_and_memory(Path(scratch))
         batches()
         chains(Path(scratch))
+        lengths(Path(scratch))
 
 
 if __name__ == "__main__":
