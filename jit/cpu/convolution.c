@@ -11,10 +11,8 @@ enum { MOST_UNROLLED_TAPS = 9, DEPTHWISE_PIXELS = 4, WIDEST_HALO = 1 << 12 };
 
 #define MEMORY_BYTES_A_CYCLE 3.5
 
-double knob(const char *name, double usual);
-
 double cycles_with_weights(double cycles, double weight_bytes) {
-    double fetching = weight_bytes / knob("K_BW", MEMORY_BYTES_A_CYCLE);
+    double fetching = weight_bytes / MEMORY_BYTES_A_CYCLE;
     /* Prefetching hides most of the shorter of the two. */
     return fmax(cycles, fetching) + 0.25 * fmin(cycles, fetching);
 }
@@ -228,7 +226,7 @@ static void add_depthwise_axes(const Convolution *c, Kernel *k, Dim *image, Dim 
     Arena *arena = k->arena;
     int last = c->spatial - 1, count = 0;
     Dim extents[2 * MOST_SPATIAL_AXES + 1] = {c->images}, index[2 * MOST_SPATIAL_AXES + 1];
-    Cut pixels = cut_axis(c->axes[last].steps, (int)knob("K_DW", DEPTHWISE_PIXELS), 1, true);
+    Cut pixels = cut_axis(c->axes[last].steps, DEPTHWISE_PIXELS, 1, true);
     Cut channels = cut_axis(c->groups, 1, machine_lanes(machine_of(c->l->target), dtype_of(c->input)), true);
     for (int i = 0; i <= last; i++) {
         extents[++count] = i == last ? cut_tiles(arena, pixels) : c->axes[i].steps;

@@ -4,14 +4,18 @@
 #include "support/integers.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-double knob(const char *name, double usual);
-double knob(const char *name, double usual) {
-    return getenv(name) ? strtod(getenv(name), NULL) : usual;
-}
+enum {
+    ENOUGH_TASKS = 24,
+    CACHE_LINE = 64,
+    LEAST_BLOCK_TILES = 8, /* each block reads the right factor once more, which has to be worth it */
+};
 
-enum { ENOUGH_TASKS = 24, CACHE_LINE = 64, STRIDED_PREFETCH_STEPS = 8 };
+/* Shares of the second-level cache: up to which the right factor stays there whole, and the left one; and
+ * that a block of the left one takes otherwise. */
+#define RIGHT_FITS 0.3
+#define LEFT_FITS 0.8
+#define BLOCK_SHARE 0.4
 
 /* Where a tile stands among the panels. */
 typedef struct PanelPlace {
@@ -130,17 +134,15 @@ static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has
     double tiles = typical_size(blocking.row_tiles), batches = typical_size(dim_product(arena, gemm->batch));
     if (has_tasks) return blocking;
     blocking.panels_inside =
-        right_bytes <= cache * knob("K_INSIDE", 0.3) && tiles >= 8 && tiles * batches >= 16;
-    double blocks = tiles * tile_bytes <= cache * knob("K_ONE", 0.8)
-                        ? 1
-                        : ceil(tiles * tile_bytes / (cache * knob("K_BLOCK", 0.4)));
-    /* Reading the right factor once more for each block has to be worth it. */
-    blocks = fmin(blocks, ceil(tiles / 8));
+        right_bytes <= cache * RIGHT_FITS && tiles >= LEAST_BLOCK_TILES && tiles * batches >= 16;
+    double blocks =
+        tiles * tile_bytes <= cache * LEFT_FITS ? 1 : ceil(tiles * tile_bytes / (cache * BLOCK_SHARE));
+    blocks = fmin(blocks, ceil(tiles / LEAST_BLOCK_TILES));
     while (blocks * batches * typical_size(blocking.panels) < ENOUGH_TASKS && blocks * 4 <= tiles &&
            right_bytes <= cache)
         blocks++;
     if (!dim_is_const(blocking.row_tiles))
-        blocking.block_tiles = (int64_t)fmax(8, cache * knob("K_BLOCK", 0.4) / tile_bytes);
+        blocking.block_tiles = (int64_t)fmax(LEAST_BLOCK_TILES, cache * BLOCK_SHARE / tile_bytes);
     else if (blocks > 1)
         blocking.block_tiles = (int64_t)ceil(tiles / blocks);
     return blocking;
@@ -211,8 +213,7 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     int64_t share = ceil_div(tile_width(tile), tiles);
     if (!term || !panels || blocking.panels_inside || tile->depth_lanes > 1 || tile->chains > 1 ||
         share * size > CACHE_LINE ||
-        typical_size(panels->count) * (double)size < (double)machine_of(gemm->l->target)->level2_bytes / 2 ||
-        !knob("K_PREFETCH", 1))
+        typical_size(panels->count) * (double)size < (double)machine_of(gemm->l->target)->level2_bytes / 2)
         return term;
     Dim step = dim_add(arena, dim_mul(arena, in_block, dim_product(arena, gemm->depth)),
                        index_flatten(arena, (Dims){place.depth, gemm->depth.count}, gemm->depth));

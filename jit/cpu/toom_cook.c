@@ -7,8 +7,7 @@
 
 static const double *finite_points(int count) {
     static const double few[] = {0, 1, -1, 0.5}, five[] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2};
-    static const double many[] = {0, 1, -1, 0.5, -0.5, 2, -2};
-    return count <= COUNT_OF(few) ? few : count == COUNT_OF(five) ? five : many;
+    return count <= COUNT_OF(few) ? few : five;
 }
 
 /* The coefficients of the product of (x - point) over all points but the skipped one. */

@@ -5,7 +5,7 @@
 
 #include "jit/kernel/kernel.h"
 
-enum { MOST_POINTS = 8 };
+enum { MOST_POINTS = 6 /* outputs + taps - 1; more would round too coarsely */ };
 
 typedef struct LinearMap {
     int rows, columns;

@@ -10,14 +10,18 @@
 
 #include <math.h>
 
-double knob(const char *name, double usual);
-
 enum {
     CACHE_LINE_FLOATS = 16,
-    USUAL_MOST_POINTS = 6, /* more would round too coarsely */
-    LEAST_BLOCKS = 8,
+
+    LEAST_BLOCKS = 4,
+    BLOCK_STEP = 6, /* the rows of the usual register tile */
+    LEAST_BLOCK_TILES = 12,
+    MOST_BLOCK_TILES = 48,
+    MOST_WEIGHT_CACHES = 8, /* larger weights cost too much to read again for each block */
 };
 
+/* Of the second-level cache, for a block's points and sums. */
+#define SCRATCH_SHARE 0.6
 /* For each point of each vector of channels. */
 #define MAPPING_CYCLES 3.5
 /* For each point of each weight, if the weights change between calls. */
@@ -73,17 +77,17 @@ static void choose_blocks(Winograd *w, double weight_bytes) {
     double cache = (double)machine_of(w->c->l->target)->level2_bytes;
     double channels = typical_size(dim_product(w->c->l->arena, w->gemm.depth)) + typical_size(w->c->filters);
     double tile_bytes = w->size * w->size * count_phases(w) * channels * sizeof(float);
-    int64_t most =
-        6 * (int64_t)fmin(8, fmax(knob("K_WMIN", 2), knob("K_WCACHE", 0.6) * cache / tile_bytes / 6));
-    if (weight_bytes > knob("K_WU", 8) * cache ||
-        (dim_is_const(w->tiles) && w->tiles.constant < LEAST_BLOCKS / 2 * most))
+    int64_t fitting = (int64_t)(SCRATCH_SHARE * cache / tile_bytes) / BLOCK_STEP * BLOCK_STEP;
+    int64_t most = min_int(MOST_BLOCK_TILES, max_int(LEAST_BLOCK_TILES, fitting));
+    if (weight_bytes > MOST_WEIGHT_CACHES * cache ||
+        (dim_is_const(w->tiles) && w->tiles.constant < LEAST_BLOCKS * most))
         return;
     w->block_tiles = most;
     if (!dim_is_const(w->tiles)) return;
     /* An even number of blocks, of whole register tiles, with the least left over. */
-    for (int64_t size = most, best = INT64_MAX; size >= max_int(10, most / 2); size--) {
+    for (int64_t size = most, best = INT64_MAX; size >= max_int(LEAST_BLOCK_TILES - 2, most / 2); size--) {
         int64_t work = round_up(ceil_div(w->tiles.constant, size), 2) * (size + 2);
-        if ((size % 6 != 0 && size % 5 != 0) || work >= best) continue;
+        if ((size % BLOCK_STEP != 0 && size % (BLOCK_STEP - 1) != 0) || work >= best) continue;
         best = work;
         w->block_tiles = size;
     }
@@ -124,7 +128,7 @@ static void plan(Winograd *w, const Convolution *c, int outputs, int taps) {
     double vectors = typical_size(w->tiles) * points * (depth + typical_size(c->filters)) /
                      machine_lanes(machine_of(l->target), TJ_FLOAT32);
     w->cycles = cycles_with_weights(blocks * w->tile.cycles, weights * sizeof(float)) +
-                vectors * knob("K_MAP", MAPPING_CYCLES) +
+                vectors * MAPPING_CYCLES +
                 (lowered(l, c->weight)->constant ? 0 : weights * WEIGHT_MAPPING_CYCLES);
 }
 
@@ -299,8 +303,8 @@ static bool is_suitable(const Convolution *c) {
 Expr *winograd_template(const Convolution *c, double direct_cycles) {
     if (!is_suitable(c)) return NULL;
     int64_t taps = ceil_div(c->axes[0].taps, c->axes[0].stride);
-    int64_t most = min_int((int)knob("K_POINTS", USUAL_MOST_POINTS) + 1 - taps,
-                           min_int(c->axes[0].steps.constant, c->axes[1].steps.constant));
+    int64_t most =
+        min_int(MOST_POINTS + 1 - taps, min_int(c->axes[0].steps.constant, c->axes[1].steps.constant));
     /* The estimates are rough, and the direct form rounds better and needs less memory. */
     double best_cycles = 0.9 * direct_cycles;
     int best = 0;
