@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { NVRTC_INVALID_OPTION = 5, OPEN_FLAGS = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE };
 
@@ -79,6 +80,8 @@ bool nvrtc_compile(const Nvrtc *nvrtc, const char *source, NvrtcOptions options,
     char *bytes = status        ? fetch(env, program, nvrtc->log_size, nvrtc->log, &size)
                   : options.ptx ? fetch(env, program, nvrtc->ptx_size, nvrtc->ptx, &size)
                                 : fetch(env, program, nvrtc->cubin_size, nvrtc->cubin, &size);
+    for (size_t end = bytes && status ? strlen(bytes) : 0; end && bytes[end - 1] == '\n'; end--)
+        bytes[end - 1] = '\0';
     if (bytes && status)
         env_fail(env, TJ_ERROR_BACKEND, "NVRTC %d.%d %s sm_%d: %s", nvrtc->major, nvrtc->minor,
                  status == NVRTC_INVALID_OPTION ? "does not support" : "fails to compile a kernel for",

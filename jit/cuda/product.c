@@ -6,9 +6,14 @@
 
 #include <math.h>
 
-enum { SLICE_BYTES = 64, TILE_PADDING = 8, LARGE_TILE = 128 * 128 };
+enum { TILE_PADDING = 8, LARGE_TILE = 128 * 128 };
 
-TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows, double columns) {
+typedef struct TileShape {
+    int rows, columns;
+} TileShape;
+
+static TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows,
+                             double columns) {
     static const TileShape shapes[] = {{128, 128}, {128, 64}, {64, 128}, {64, 64},
                                        {64, 32},   {32, 64},  {32, 32}};
     bool roomy = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && dtype != TJ_FLOAT64;
@@ -39,8 +44,8 @@ static Expr *only_reduction(Kernel *k) {
     return found;
 }
 
-static Expr *before_widening(Expr *factor) {
-    return factor->kind == EXPR_OP && factor->op == OP_CAST ? factor->operands[0] : factor;
+Expr *before_cast(Expr *expr) {
+    return expr->kind == EXPR_OP && expr->op == OP_CAST ? expr->operands[0] : expr;
 }
 
 static const Axis *innermost(const Nest *nest) {
@@ -61,7 +66,7 @@ static bool comes_in_runs(Kernel *k, const Expr *load, const Axis *axis, int run
            dim_is(dim_mod(k->arena, axis->extent, length), 0) && dim_is(dim_mod(k->arena, start, length), 0);
 }
 
-static void choose_fetch(Kernel *k, Factor *factor, const Nest *depth) {
+void choose_fetch(Kernel *k, Factor *factor, const Nest *depth) {
     const Expr *load = factor->element;
     factor->along_depth = true;
     factor->run = 1;
@@ -80,10 +85,17 @@ static int slice_bytes(const Factor *factor) {
                                : SLICE_BYTES / size * (factor->tile_lines + TILE_PADDING) * size;
 }
 
+/* The ring of slices, whose room the finished sums then take. */
+int product_shared_bytes(const Factor *rows, const Factor *columns, int stages) {
+    int sum_size = (int)tj_dtype_size(dtype_widened(rows->element->dtype));
+    return (int)max_int(stages * (slice_bytes(rows) + slice_bytes(columns)),
+                        rows->tile_lines * (columns->tile_lines + TILE_PADDING) * sum_size);
+}
+
 static bool sort_axes(Kernel *k, Product *product) {
     Expr *terms = product->sum->operands[0];
     if (terms->kind != EXPR_OP || terms->op != OP_MUL) return false;
-    Factor left = {before_widening(terms->operands[0])}, right = {before_widening(terms->operands[1])};
+    Factor left = {before_cast(terms->operands[0])}, right = {before_cast(terms->operands[1])};
     for (int i = 0; i < k->nest.count; i++) {
         Axis *axis = k->nest.at[i];
         bool in_left = left.element->depends & axis_bit(axis),
@@ -110,12 +122,9 @@ bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
     product->columns.tile_lines = tile.columns;
     choose_fetch(k, &product->rows, product->sum->nest);
     choose_fetch(k, &product->columns, product->sum->nest);
-    product->slice_depth = SLICE_BYTES / (int)tj_dtype_size(dtype);
-    product->stages = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE ? 3 : 2;
+    schedule->stages = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE ? 3 : 2;
     schedule->threads = tile.rows * tile.columns >= LARGE_TILE ? 256 : 128;
-    int ring = product->stages * (slice_bytes(&product->rows) + slice_bytes(&product->columns));
-    schedule->shared_bytes = (int)max_int(ring, tile.rows * (tile.columns + TILE_PADDING) *
-                                                    (int)tj_dtype_size(product->sum->dtype));
+    schedule->shared_bytes = product_shared_bytes(&product->rows, &product->columns, schedule->stages);
     schedule->blocks = dim_mul(arena, batch,
                                dim_mul(arena, dim_ceil_div(arena, rows, dim_const(tile.rows)),
                                        dim_ceil_div(arena, columns, dim_const(tile.columns))));

@@ -3,7 +3,7 @@
 
 #include "jit/cuda/target.h"
 
-enum { WARP = 32, VECTOR_BYTES = 16 };
+enum { WARP = 32, VECTOR_BYTES = 16, SLICE_BYTES = 64 /* of depth */, KEY_TILE = 64 };
 
 /* A group of `lanes` threads works on each point of the `points` axes. Together they run through the `row`
  * axes, and through the reductions that depend on the point alone. Each runs through the `ordered` axes by
@@ -27,18 +27,28 @@ typedef struct Product {
     Expr *sum;
     Nest batch;
     Factor rows, columns;
-    int slice_depth, stages;
 } Product;
 
-typedef enum ScheduleKind { SCHEDULE_SPREAD, SCHEDULE_PRODUCT } ScheduleKind;
+/* For each tile of keys: queries by keys give `dot` and so `score`, and the scores' weights by values add to
+ * `weighted`. */
+typedef struct Attention {
+    Expr *dot, *score, *weighted, *result;
+    Nest batch;
+    Factor query, key, weights, value;
+    int start; /* of the softmax's part of shared memory */
+} Attention;
+
+typedef enum ScheduleKind { SCHEDULE_SPREAD, SCHEDULE_PRODUCT, SCHEDULE_ATTENTION } ScheduleKind;
 
 typedef struct Schedule {
     ScheduleKind kind;
     bool tensor_cores;
     int threads, shared_bytes;
     Dim blocks; /* of work; a launch may have fewer, which then take several each */
+    int stages; /* slices that are in shared memory at once */
     Spread spread;
     Product product;
+    Attention attention;
 } Schedule;
 
 /* The number of points in a nest. */
@@ -48,15 +58,22 @@ Dim nest_volume(Kernel *k, const Nest *nest);
 void schedule_spread(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 
 /* ---- product.c */
-typedef struct TileShape {
-    int rows, columns;
-} TileShape;
-
-TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows, double columns);
+/* The operand of a cast, or else the expression itself. */
+Expr *before_cast(Expr *expr);
+/* Fills in `along_depth` and `run`. */
+void choose_fetch(Kernel *k, Factor *factor, const Nest *depth);
+int product_shared_bytes(const Factor *rows, const Factor *columns, int stages);
 /* False if the kernel's reduction is no product of a matrix by a matrix. */
 bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 
-/* ---- The hooks of LoweringTarget, in adapt.c and contract.c. */
+/* ---- attention.c */
+/* False if broadcasting has left it no rows or columns to tile. */
+bool schedule_attention(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
+
+/* ---- The hooks of LoweringTarget, in adapt.c, attention.c and contract.c. */
+bool cuda_keeps(const LoweringTarget *target, const Node *node);
+void cuda_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,
+                     const struct Storage *to);
 bool cuda_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cuda_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,
                     const Node *node);

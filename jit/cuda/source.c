@@ -30,12 +30,15 @@ static void write_body(Writer *w) {
     const Schedule *schedule = w->schedule;
     Scope loop = write_open(w, "for (%s block = blockIdx.x; block < %s; block += gridDim.x)",
                             counter_type(schedule->blocks), index_phrase(w, schedule->blocks));
-    (schedule->kind == SCHEDULE_SPREAD ? write_spread : write_product)(w);
+    (schedule->kind == SCHEDULE_SPREAD    ? write_spread
+     : schedule->kind == SCHEDULE_PRODUCT ? write_product
+                                          : write_attention)(w);
     write_close(w, loop, "");
 }
 
 static const char *kind_name(const Schedule *schedule) {
-    if (schedule->kind == SCHEDULE_PRODUCT) return "product";
+    if (schedule->kind != SCHEDULE_SPREAD)
+        return schedule->kind == SCHEDULE_PRODUCT ? "product" : "attention";
     return schedule->spread.lanes > 1 ? "reduce" : "map";
 }
 
@@ -75,4 +78,5 @@ bool copy_kernel_source(Arena *arena, KernelSource *source) {
 void put_prelude(Text *text, bool tiles) {
     text_append(text, scalars_cuh, sizeof scalars_cuh);
     if (tiles) text_append(text, tiles_cuh, sizeof tiles_cuh);
+    if (tiles) text_append(text, attention_cuh, sizeof attention_cuh);
 }

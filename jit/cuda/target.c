@@ -9,8 +9,9 @@ static void schedule_kernel(const LoweringTarget *target, Kernel *k, Step *step)
     const CudaTarget *cuda = (const CudaTarget *)target;
     Schedule *schedule = k->plan ? k->plan : ARENA_NEW(k->arena, Schedule, 1);
     if (!schedule) return;
-    if (schedule->kind == SCHEDULE_SPREAD || !schedule_product(cuda, k, schedule))
-        schedule_spread(cuda, k, schedule);
+    bool tiled = (schedule->kind == SCHEDULE_PRODUCT && schedule_product(cuda, k, schedule)) ||
+                 (schedule->kind == SCHEDULE_ATTENTION && schedule_attention(cuda, k, schedule));
+    if (!tiled) schedule_spread(cuda, k, schedule);
     k->plan = schedule;
     step->tasks = schedule->blocks;
 }
@@ -27,6 +28,8 @@ static void release(const Target *target, Env *env, void *memory) {
 void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *options) {
     *cuda = (CudaTarget){.target = {.lowering = {.adapt = cuda_adapt,
                                                  .contract = cuda_contract,
+                                                 .keeps = cuda_keeps,
+                                                 .lower_kept = cuda_lower_kept,
                                                  .schedule = schedule_kernel,
                                                  .exact = options->exact},
                                     .jit = jit,

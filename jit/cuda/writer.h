@@ -54,5 +54,6 @@ void write_stores(Writer *w);
 /* The body of a kernel with a Spread. */
 void write_spread(Writer *w);
 
-/* ---- write_product.c: the body of a kernel with a Product. */
+/* ---- write_tiles.c: the body of a kernel with a Product, and with an Attention. */
 void write_product(Writer *w);
+void write_attention(Writer *w);

@@ -5,6 +5,7 @@
 
 struct Lowering;
 struct Access;
+struct Storage;
 
 /* What lowering asks of the device that it lowers for. */
 typedef struct LoweringTarget {
@@ -18,6 +19,10 @@ typedef struct LoweringTarget {
     /* Decides how a finished kernel's loops run, and fills in the step's `tasks` and `task_cycles`. */
     void (*schedule)(const struct LoweringTarget *target, Kernel *k, Step *step);
     bool exact;
+    /* Optional. Whether the target has a kernel for this composite op, and the making of that kernel. */
+    bool (*keeps)(const struct LoweringTarget *target, const Node *node);
+    void (*lower_kept)(const struct LoweringTarget *target, struct Lowering *l, const Node *node,
+                       const struct Storage *to);
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */

@@ -36,9 +36,9 @@ static bool add_guards(Graph *graph, const PassOptions *options) {
     return graph_rewrite(graph, guard_shapes, NULL);
 }
 
-static bool decompose_all(Graph *graph, const PassOptions *options) {
-    (void)options;
-    return graph_decompose(graph, NULL, NULL);
+static bool target_keeps(void *user, const Node *node) {
+    const LoweringTarget *target = user;
+    return target->keeps && target->keeps(target, node);
 }
 
 /* A running sum is kept in its result, which would round it at every step. */
@@ -99,16 +99,15 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 }
 
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
-    static const Pass before[] = {{"guard", "", add_guards}, {"decompose", "", decompose_all}};
+    static const Pass guard = {"guard", "", add_guards};
     static const Pass after[] = {{"fold", "", fold_constants},
                                  {"simplify", "", simplify},
                                  {"cse", "", eliminate_common_subexpressions},
                                  {"dce", "", eliminate_dead_code},
                                  {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
-    bool done = graph_optimize(graph, &options);
-    for (int i = 0; done && i < COUNT_OF(before); i++)
-        done = pass_run(&before[i], graph, &options);
+    bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options) &&
+                graph_decompose(graph, target_keeps, (void *)target);
     done =
         done && graph_rewrite(graph, widen_cumsum, NULL) && (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(after); i++)

@@ -1,8 +1,13 @@
-/* The ops that write their whole result, in several kernels or in a set order: concat, cumsum and scatter. */
+/* The ops that write their whole result, in several kernels or in a set order: concat, cumsum, scatter, and
+ * the composite ops that a target keeps. */
 #include "jit/lower/lowering.h"
 
+static bool is_kept(const Node *node) {
+    return op_table[node->op].rules->decompose != NULL;
+}
+
 bool is_written_whole(const Node *node) {
-    return node->op == OP_CONCAT || node->op == OP_CUMSUM || node->op == OP_SCATTER;
+    return is_kept(node) || node->op == OP_CONCAT || node->op == OP_CUMSUM || node->op == OP_SCATTER;
 }
 
 /* Each part is asked to turn up in its place, so most are computed there and never copied. */
@@ -77,7 +82,10 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
 }
 
 void lower_whole(Lowering *l, const Node *node, const Storage *to) {
-    (node->op == OP_CONCAT   ? lower_concat
-     : node->op == OP_CUMSUM ? lower_cumsum
-                             : lower_scatter)(l, node, to);
+    if (is_kept(node))
+        l->target->lower_kept(l->target, l, node, to);
+    else
+        (node->op == OP_CONCAT   ? lower_concat
+         : node->op == OP_CUMSUM ? lower_cumsum
+                                 : lower_scatter)(l, node, to);
 }

@@ -103,6 +103,33 @@ static void products_of_open_extents(void **state) {
                       {.tf32 = TF32_NEVER}, single, .symbols = 17);
 }
 
+/* Several tiles of keys with a ragged last one, heads that come from a transpose, shared keys, a mask, and a
+ * causal mask. */
+static const char attentions[] =
+    "graph g(%x: T[2, 37, 2, 16], %k: T[2, 1, 150, 16], %v: T[2, 2, 150, 24], %mask: T[2, 1, 1, 150],"
+    "        %a: T[70, 9], %b: T[70, 9], %c: T[70, 100]) {\n"
+    "  %q = transpose(%x) {axes = [0, 2, 1, 3]}\n"
+    "  %y = attention(%q, %k, %v, %mask) {alpha = 2}\n"
+    "  %z = attention(%a, %b, %c) {alpha = 0.5, causal = true}\n"
+    "  return %y, %z\n}";
+
+static void attention_is_one_kernel(void **state) {
+    assert_gpu_agrees(*state, in_dtype(attentions, "f32").text, .tolerance = single,
+                      .source = "RunningSoftmax");
+    assert_gpu_agrees(*state, in_dtype(attentions, "f16").text, .tolerance = half, .source = "TensorSums");
+}
+
+/* Only the last 20 keys count, so whole tiles of scores are minus infinity. */
+static void attention_past_masked_keys_and_on_open_extents(void **state) {
+    assert_gpu_agrees(*state,
+                      "graph g(%q: f32[n, 8], %k: f32[n, 8], %v: f32[n, 8], %last: f32[20]) {\n"
+                      "  %never = constant() {data = f32[] -inf}\n"
+                      "  %mask = pad(%last, %never) {before = [n - 20], after = [0]}\n"
+                      "  %y = attention(%q, %k, %v, %mask) {alpha = 1}\n"
+                      "  return %y\n}",
+                      .tolerance = single, .source = "RunningSoftmax", .symbols = 90);
+}
+
 static const char reductions[] =
     "graph g(%x: f32[3, 700], %y: f32[300, 21], %z: f32[37, 24], %i: i16[2, 600], %h: f16[5, 130]) {\n"
     "  %rows = softmax(%x) {axis = 1}\n"
@@ -131,9 +158,11 @@ static void one_block_can_do_all_the_work(void **state) {
     need_stand_in()->most_blocks = 1;
     assert_gpu_agrees(*state, reductions, .tolerance = single);
     assert_gpu_agrees(*state, in_dtype(matmuls, "f16").text, .tolerance = half);
+    assert_gpu_agrees(*state, in_dtype(attentions, "bf16").text, .tolerance = brain);
 }
 
-/* The barriers are counted through the source: two in across_lanes, and then two in each half of a product.
+/* The barriers are counted through the source: two in across_lanes, two in each half of a product, and one in
+ * attention.
  */
 static void every_barrier_is_needed(void **state) {
     StandIn *stand_in = need_stand_in();
@@ -141,23 +170,27 @@ static void every_barrier_is_needed(void **state) {
     const char *matmul =
         "graph g(%a: f16[288, 128], %b: f16[128, 32]) {\n  %y = matmul(%a, %b)\n  return %y\n}";
     stand_in->most_blocks = 1;
-    for (stand_in->removed_barrier = 1; stand_in->removed_barrier <= 6; stand_in->removed_barrier++) {
-        Label verdict = gpu_disagreement(*state, stand_in->removed_barrier <= 2 ? softmax : matmul,
-                                         &(GpuTrial){.tolerance = half});
+    for (stand_in->removed_barrier = 1; stand_in->removed_barrier <= 7; stand_in->removed_barrier++) {
+        Typed graph = in_dtype(stand_in->removed_barrier <= 2   ? softmax
+                               : stand_in->removed_barrier <= 6 ? matmul
+                                                                : attentions,
+                               "f16");
+        Label verdict = gpu_disagreement(*state, graph.text, &(GpuTrial){.tolerance = half});
         if (!strstr(verdict.text, "a race"))
             fail_msg("without barrier %d: \"%s\"", stand_in->removed_barrier, verdict.text);
     }
 }
 
 int main(void) {
-    const struct CMUnitTest sample[] = {GPU_TEST(products_in_tf32), GPU_TEST(a_long_depth_is_split),
-                                        GPU_TEST(reductions_within_warps_and_blocks),
-                                        GPU_TEST(long_reductions_go_in_stages)};
+    const struct CMUnitTest sample[] = {
+        GPU_TEST(products_in_tf32), GPU_TEST(attention_is_one_kernel), GPU_TEST(a_long_depth_is_split),
+        GPU_TEST(reductions_within_warps_and_blocks), GPU_TEST(long_reductions_go_in_stages)};
     const struct CMUnitTest rest[] = {GPU_TEST(products_on_the_ordinary_cores),
                                       GPU_TEST(products_in_half_precision),
                                       GPU_TEST(the_largest_tiles),
                                       GPU_TEST(gpus_before_sm_80_use_no_tensor_cores),
                                       GPU_TEST(products_of_open_extents),
+                                      GPU_TEST(attention_past_masked_keys_and_on_open_extents),
                                       GPU_TEST(one_block_can_do_all_the_work),
                                       GPU_TEST(every_barrier_is_needed)};
     int failures = cmocka_run_group_tests(sample, NULL, NULL);

@@ -232,17 +232,23 @@ static void load_line(const Loader *loader, const Line *line, OpCases *cases) {
         }
 }
 
+/* The variable is for a test program that has been moved to another machine. */
+static const char *case_path(Arena *arena, const char *name) {
+    const char *moved = getenv("TRACEJIT_TEST_SOURCE");
+    return arena_format(arena, "%s/ops/%s", moved ? moved : TEST_SOURCE_FOLDER, name);
+}
+
 OpCases op_cases_load(Env *env) {
     OpCases cases = {{.env = env}};
     Arena *arena = &cases.arena;
-    Blob *blob = blob_open(env, TEST_SOURCE_FOLDER "/ops/expected.safetensors");
+    Blob *blob = blob_open(env, case_path(arena, "expected.safetensors"));
     assert_ok(env, blob);
-    Loader loader = {env, arena, read_text(arena, TEST_SOURCE_FOLDER "/ops/programs.txt"),
+    Loader loader = {env, arena, read_text(arena, case_path(arena, "programs.txt")),
                      safetensors_read(env, blob)};
     blob_release(blob);
     assert_ok(env, loader.expected);
 
-    Words lines = split(arena, read_text(arena, TEST_SOURCE_FOLDER "/ops/cases.txt"), '\n');
+    Words lines = split(arena, read_text(arena, case_path(arena, "cases.txt")), '\n');
     for (int i = 0; i < lines.count; i++) {
         if (!lines.at[i][0] || lines.at[i][0] == '#') continue;
         Words fields = split(arena, lines.at[i], ';');

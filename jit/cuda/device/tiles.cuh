@@ -48,7 +48,8 @@ template <class T, int LINES, int DEPTH, bool ALONG_DEPTH, int RUN> struct Slice
 
     template <int THREADS, class Index, class Fetch> static INLINE void fill(T *slice, Index first, Fetch fetch) {
         constexpr int RUNS = LINES * DEPTH / RUN;
-#pragma unroll
+        // Unrolling all of a fetch by single elements would take more registers than there are.
+#pragma unroll(RUN > 1 ? 8 : 4)
         for (int done = 0; done < RUNS; done += THREADS) {
             int run = done + threadIdx.x, across = run / (length / RUN), along = run % (length / RUN) * RUN;
             if (RUNS % THREADS == 0 || run < RUNS)

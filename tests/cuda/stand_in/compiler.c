@@ -182,11 +182,10 @@ static bool compile(char *source, char *library) {
     char architecture[40];
     (void)snprintf(architecture, sizeof architecture, "-D__CUDA_ARCH__=%d0", stand_in.architecture);
     if (!dladdr(magic, &self)) return false;
-    char *optimization = getenv("STAND_IN_OPTIMIZE") ? "-O1" : "-O0";
     char builtins[] = STAND_IN_FOLDER "/builtins.hpp", loads[] = WRAP(load), stores[] = WRAP(store);
     char *arguments[] = {"g++",
                          "-std=c++17",
-                         optimization,
+                         "-O0",
                          "-w",
                          "-pipe",
                          "-shared",
