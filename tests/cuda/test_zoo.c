@@ -31,7 +31,7 @@ static void large_models_agree_with_the_interpreter(void **state) {
     (void)state;
     const char *models[] = {"dcgan_discriminator --training --batch-size 2",
                             "snli --training --shape premise=3x2 --shape hypothesis=2x2",
-                            "style_transfer --eval --shape image=1x3x12x12",
+                            "style_transfer --eval --shape image=1x3x12x12 --dtype float64",
                             "resnet18 --eval --shape image=1x3x32x32",
                             "resnet18_script --eval --shape image=1x3x32x32",
                             "resnet50 --eval --shape image=1x3x32x32",
