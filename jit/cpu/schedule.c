@@ -12,6 +12,7 @@ enum {
     MOST_UNROLLED_EXPRS = 600, /* bounds the code that unrolling makes */
     INDEPENDENT_CHAINS = 4,    /* enough to hide the latency of an addition */
     LONG_REDUCTION = 12,
+    CASCADE_TERMS = 512,
     LONG_CHAIN = 28, /* expressions, constants included */
     FEW_EXPRS = 16,
 };
@@ -206,6 +207,13 @@ static void schedule_nest(const Scheduler *s, const Axis *vector) {
     transform_kernel(&t);
 }
 
+static Expr *with_nest(Kernel *k, const Expr *reduce, const Nest *nest, Expr *term) {
+    Expr draft = *reduce;
+    draft.nest = nest;
+    draft.operands = (Expr *const[]){term, reduce->operands[1]};
+    return term ? expr_make(k, draft) : NULL;
+}
+
 /* The part of a reduction in which `axis` takes `count` tiles of copies by lanes, from `start` on. */
 static Expr *reduce_part(Kernel *k, const Expr *reduce, const Axis *axis, Dim start, Dim count, Cut cut) {
     Nest nest = {0};
@@ -220,12 +228,8 @@ static Expr *reduce_part(Kernel *k, const Expr *reduce, const Axis *axis, Dim st
     Transform t = {
         .k = k, .guard = cut.masked ? when_within(k, place, axis->extent) : NULL, .guarded = axis_bit(axis)};
     transform_define(&t, axis, place);
-    Expr *term = expr_select(k, t.guard, transform_expr(&t, reduce->operands[0]), reduce->operands[1]);
-    if (!term) return NULL;
-    Expr draft = *reduce;
-    draft.nest = &nest;
-    draft.operands = (Expr *const[]){term, reduce->operands[1]};
-    return expr_make(k, draft);
+    return with_nest(k, reduce, &nest,
+                     expr_select(k, t.guard, transform_expr(&t, reduce->operands[0]), reduce->operands[1]));
 }
 
 /* Whole tiles first, then single vectors, of which the last may be masked. */
@@ -253,6 +257,27 @@ static void unroll_nest(const Nest *nest) {
         if (!dim_is_const(nest->at[i]->extent)) return;
     for (int i = 0; i < nest->count; i++)
         nest->at[i]->kind = AXIS_UNROLLED;
+}
+
+/* A long sum is made of shorter ones, or its later terms would be lost beside the total. */
+static Expr *cascade(void *user, Kernel *k, Expr *sum) {
+    (void)user;
+    if (!sum->nest || sum->op != OP_ADD || !dtype_is(sum->dtype, DTYPE_FLOAT)) return sum;
+    int place = sum->nest->count - 1;
+    while (place >= 0 && (sum->nest->at[place]->kind != AXIS_LOOP ||
+                          dim_interval(sum->nest->at[place]->extent).high <= 4L * CASCADE_TERMS))
+        place--;
+    if (place < 0) return sum;
+    const Axis *axis = sum->nest->at[place];
+    Nest outer = *sum->nest, inner = {0};
+    Dim terms = dim_const(CASCADE_TERMS);
+    outer.at[place] = kernel_axis(k, AXIS_LOOP, dim_ceil_div(k->arena, axis->extent, terms));
+    Dim first = dim_mul(k->arena, outer.at[place]->counter, terms);
+    Dim step =
+        nest_add_limited(k, &inner, terms, dim_min(k->arena, terms, dim_sub(k->arena, axis->extent, first)));
+    Transform t = {.k = k};
+    transform_define(&t, axis, dim_add(k->arena, first, step));
+    return expr_reduce(k, OP_ADD, &outer, with_nest(k, sum, &inner, transform_expr(&t, sum->operands[0])));
 }
 
 typedef struct ReductionPlan {
@@ -289,6 +314,7 @@ static void schedule_generically(const LoweringTarget *target, Kernel *k) {
     }
     schedule_nest(&s, vector);
     transform_kernel(&(Transform){.k = k, .replace = schedule_reduction, .user = &plan});
+    if (!target->exact) transform_kernel(&(Transform){.k = k, .replace = cascade});
 }
 
 static double estimate_cycles(Kernel *k) {

@@ -194,8 +194,12 @@ typedef struct Group {
     bool *seen; /* by expression */
 } Group;
 
+static bool is_arithmetic(const Expr *expr) {
+    return expr->kind == EXPR_OP || expr->kind == EXPR_FMA;
+}
+
 static void emit_abreast(Emitter *e, const Expr *expr, const Group *group) {
-    if ((expr->kind != EXPR_OP && expr->kind != EXPR_FMA) || group->seen[expr->id]) return;
+    if (!is_arithmetic(expr) || group->seen[expr->id]) return;
     group->seen[expr->id] = true;
     for (int i = 0; i < expr->operand_count; i++)
         emit_abreast(e, expr->operands[i], group);
@@ -218,7 +222,7 @@ static void interleave_from(Emitter *e, const Expr *expr, AxisSet axes, int64_t 
 static void accumulate_tile(Emitter *e, const Expr *reduce, Carried *sums) {
     const Expr *term = reduce->operands[0];
     for (int point = 0; point < sums->count; point++) {
-        for (int i = 0; term->kind != EXPR_PREFETCH && i < term->operand_count; i++)
+        for (int i = 0; is_arithmetic(term) && i < term->operand_count; i++)
             interleave_from(e, term->operands[i], accumulator_axes(e, reduce), point);
         go_to_point(e, accumulator_axes(e, reduce), point);
         sums->at[point] = accumulate(e, reduce, reduce->operands[0], sums->at[point]);
