@@ -98,7 +98,7 @@ Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int 
 
 static Buffer *pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
     Buffer *panels = gemm_new_panels(gemm, tile);
-    Fused *packer = add_packer(gemm->l, owner, gemm->right_value);
+    Fused *packer = add_packer(gemm->l, owner, gemm->right_value, panels);
     if (!packer) return NULL;
     Kernel *k = packer->k;
     GemmPlace place;

@@ -168,7 +168,7 @@ static Buffer *map_weights(const Winograd *w, const LinearMap *map, Fused *owner
     const Convolution *c = w->c;
     Arena *arena = c->l->arena;
     Buffer *panels = gemm_new_panels(&w->gemm, &w->tile);
-    Fused *packer = add_packer(c->l, owner, c->weight);
+    Fused *packer = add_packer(c->l, owner, c->weight, panels);
     if (!packer) return NULL;
     Kernel *k = packer->k;
     GemmPlace place;

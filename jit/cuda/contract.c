@@ -114,9 +114,9 @@ static Expr *read_packed(Lowering *l, Fused *fused, const Value *weight, const D
     Order order = order_channels_last(shape.count);
     if (order_equal(order, order_row_major(shape.count), shape))
         return read_factor(l, fused, weight, index, when);
-    Fused *pack = add_packer(l, fused, weight);
-    if (!pack) return NULL;
     Storage packed = storage_new(l, dtype_of(weight), shape, order, NULL);
+    Fused *pack = add_packer(l, fused, weight, packed.buffer);
+    if (!pack) return NULL;
     Dim place[TJ_MAX_RANK];
     Expr *element = lower_read(l, fused_span(pack, shape, order, place), weight, place);
     kernel_store(pack->k, packed.buffer, storage_address(l->arena, &packed, (Dims){place, shape.count}),

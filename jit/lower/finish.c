@@ -4,6 +4,8 @@
 
 #include "support/integers.h"
 
+#include <math.h>
+
 /* What the steps do to one buffer. */
 typedef struct Usage {
     Step *writer;
@@ -88,17 +90,24 @@ static void drop_needless_copies(Finisher *f) {
     steps->count = kept;
 }
 
+static double bytes_touched(const Kernel *k, ExprVec live, const Buffer *buffer) {
+    double accesses = 0;
+    for (int i = 0; i < live.count; i++)
+        if (live.at[i]->buffer == buffer) accesses += expr_executions(k, live.at[i]);
+    return fmin(accesses, typical_size(buffer->count)) * (double)tj_dtype_size(buffer->dtype);
+}
+
 static bool schedule_step(void *user, Step *step) {
     Lowering *l = user;
     for (int i = 0; i < step->launches.count; i++) {
         Launch *launch = &step->launches.at[i];
         l->target->schedule(l->target, launch->kernel, step);
         list_arguments(l, launch);
+        ExprVec live = kernel_live(launch->kernel);
         for (int j = 0; j < launch->buffers.count; j++) {
             const Buffer *buffer = launch->buffers.at[j];
             step->writes_dynamic |= launch->writes[j] && buffer->kind == BUFFER_DYNAMIC;
-            if (buffer->kind != BUFFER_SCRATCH)
-                step->bytes += typical_size(buffer->count) * (double)tj_dtype_size(buffer->dtype);
+            if (buffer->kind != BUFFER_SCRATCH) step->bytes += bytes_touched(launch->kernel, live, buffer);
         }
     }
     step->tasks = dim_copy(&l->program->arena, step->tasks);

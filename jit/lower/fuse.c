@@ -115,6 +115,9 @@ static bool pull_back(Lowering *l, const Node *node, const Storage *to, Storage 
         for (int i = 0; i < shape.count; i++)
             from->strides[node->attrs->axes.at[i]] = to->strides[i];
     if (node->op != OP_RESHAPE) return node->op == OP_TRANSPOSE;
+    /* Otherwise a guard compares the sizes, and it would come after the operand had been written. */
+    if (!dim_equal(dim_product(l->arena, shape), dim_product(l->arena, lowered_shape(l, input))))
+        return false;
     Storage dense = storage_dense(l->arena, NULL, shape, order_row_major(shape.count), NULL);
     for (int i = 0; i < shape.count; i++)
         if (!dim_is(shape.at[i], 1) && !dim_equal(dense.strides[i], to->strides[i])) return false;
@@ -329,10 +332,24 @@ static void lower_constant(Lowering *l, const Value *value, Array *data) {
     load_accesses(l, value);
 }
 
+/* A packer that has moved out of a loop runs before a view inside it could be stored. */
+static void serve_hoisted_packers(Lowering *l, const Node *node) {
+    for (Access **link = &lowered(l, node->results[0])->accesses; *link;) {
+        Access *access = *link;
+        if (access->site.fused->feeds && access->site.fused->block != node->parent) {
+            compute(l, node, access, false);
+            *link = access->next;
+        } else {
+            link = &access->next;
+        }
+    }
+}
+
 static void lower_node(Lowering *l, const Node *node) {
     const Value *value = node->results[0];
     Lowered *info = lowered(l, value);
     const Delivery *adopted = take_deliveries(l, node, value);
+    if (is_view(node)) serve_hoisted_packers(l, node);
     if (!adopted && !info->accesses) return;
     if (node->op == OP_CONSTANT)
         lower_constant(l, value, node->attrs->data);

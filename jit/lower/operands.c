@@ -22,9 +22,11 @@ static const Block *block_of(const Value *value) {
     return value->node ? value->node->parent : value->block;
 }
 
-Fused *add_packer(Lowering *l, Fused *owner, const Value *value) {
+Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *packed) {
+    if (!packed) return NULL;
     const Node *loop = NULL;
-    const Block *home = block_of(beneath_views(value));
+    /* A size that is not constant may be bound or guarded inside the loop. */
+    const Block *home = dim_is_const(packed->count) ? block_of(beneath_views(value)) : owner->block;
     for (const Block *block = owner->block; block != home && block->owner && block->owner->op == OP_LOOP;
          block = block->outer)
         loop = block->owner;
@@ -110,7 +112,7 @@ Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order or
         return operand;
 
     operand.copy = storage_new(l, value->type.dtype, shape, order, halo);
-    Fused *packer = add_packer(l, owner, value);
+    Fused *packer = add_packer(l, owner, value, operand.copy.buffer);
     if (!packer) return operand;
     Dim index[TJ_MAX_RANK];
     Site site = fused_span(packer, shape, order, index);

@@ -6,8 +6,9 @@
 
 /* A helper kernel that runs just before `owner`. NULL on failure. */
 Fused *add_feeder(Lowering *l, Fused *owner, const char *role);
-/* One that rearranges `value`. Where the value is made outside the loops that `owner` is in, so is this. */
-Fused *add_packer(Lowering *l, Fused *owner, const Value *value);
+/* One that rearranges `value` into `packed`. Where the value is made outside the loops that `owner` is in, so
+ * is this. */
+Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *packed);
 
 /* Gives `owner` the feeders that zero the border of a storage. */
 void clear_halo(Lowering *l, Fused *owner, const Storage *storage, Dims shape, Order order, const Halo *halo);

@@ -10,12 +10,23 @@ bool is_written_whole(const Node *node) {
     return is_kept(node) || node->op == OP_CONCAT || node->op == OP_CUMSUM || node->op == OP_SCATTER;
 }
 
+/* A part may be written before the concat's guards have run, so no guard may bear on where the parts lie.
+ * Those on the inputs' shapes, outside all control flow, are checked before anything runs. */
+static bool places_are_settled(const Lowering *l, const Node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        Dims shape = lowered_shape(l, node->inputs[i]);
+        for (int axis = 0; axis < shape.count; axis++)
+            if (node->parent->owner ? !dim_is_const(shape.at[axis])
+                                    : !program_knows_early(l->program, shape.at[axis]))
+                return false;
+    }
+    return true;
+}
+
 /* Each part is asked to turn up in its place, so most are computed there and never copied. */
 static void lower_concat(Lowering *l, const Node *node, const Storage *to) {
     int axis = (int)node->attrs->axis;
-    Delivery part = {.to = *to, .anchor = node, .block = node->parent};
-    part.early = type_is_static(type_of(node->results[0])) ||
-                 program_knows_early(l->program, dim_product(l->arena, lowered_shape(l, node->results[0])));
+    Delivery part = {.to = *to, .anchor = node, .block = node->parent, .early = places_are_settled(l, node)};
     for (int i = 0; i < node->input_count; i++) {
         lower_deliver(l, node->inputs[i], part);
         Dim extent = lowered(l, node->inputs[i])->shape[axis];

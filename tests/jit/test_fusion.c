@@ -56,6 +56,36 @@ static void a_long_chain_is_cut_into_kernels(void **state) {
     text_free(&text);
 }
 
+static void long_sums_keep_their_small_terms(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%x: f32[n, 16]) {\n %a = abs(%x)\n %all = reduce_sum(%a) {axes = [0, 1]}\n"
+                    "%columns = reduce_sum(%a) {axes = [0]}\n return %all, %columns }",
+                    (SubjectOptions){0});
+    assert_agrees(&subject, 300001, 1e-6);
+    assert_agrees(&subject, 200003, 1e-6);
+    assert_agrees(&subject, 0, 0);
+    subject_free(&subject);
+}
+
+/* The output has room for two elements, and the reshape's guard must run before forty are written. */
+static void nothing_is_written_ahead_of_its_guard(void **state) {
+    Subject subject = subject_new(
+        *state,
+        "graph g(%count: i64[]) {\n bind_size(%count) {name = \"m\"}\n %i = iota() {shape = [m]}\n"
+        "%j = mul(%i, %i)\n %y = reshape(%j) {shape = [2]}\n return %y }",
+        (SubjectOptions){0});
+    int64_t count = 40, room[40] = {0};
+    Array input, output;
+    assert_ok(*state, array_borrow(&input, *state, TJ_INT64, 0, NULL, &count) &&
+                          array_borrow(&output, *state, TJ_INT64, 1, (int64_t[]){2}, room));
+    assert_false(subject.executable->run(subject.executable, *state,
+                                         &(Call){(Array *[]){&input}, (Array *[]){&output}}));
+    assert_error(*state, TJ_ERROR_GUARD, "does not hold");
+    assert_int_equal(room[39], 0);
+    subject_free(&subject);
+}
+
 static void each_pass_leaves_its_notes(void **state) {
     static const char *const notes[] = {"axes in memory: 0, 2, 3, 1", "kernel ", "arena offset "};
     for (int i = 0; i < jit_passes().count; i++) {
@@ -77,6 +107,8 @@ int main(void) {
         ENV_TEST(an_epilogue_finishes_in_its_matmul),
         ENV_TEST(a_growing_concat_is_never_copied),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
+        ENV_TEST(long_sums_keep_their_small_terms),
+        ENV_TEST(nothing_is_written_ahead_of_its_guard),
         ENV_TEST(each_pass_leaves_its_notes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
