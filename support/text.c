@@ -49,7 +49,7 @@ const char *text_string(const Text *text) {
 }
 
 void text_free(Text *text) {
-    env_free(text->env, text->bytes);
+    if (text->bytes) env_free(text->env, text->bytes);
     *text = (Text){.env = text->env};
 }
 

@@ -20,6 +20,10 @@ set_source_files_properties(cuda/gpu.c PROPERTIES
   COMPILE_DEFINITIONS STAND_IN_BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/cuda/stand_in")
 get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/examples BUILDSYSTEM_TARGETS)
 
+# GCC 12's sanitizer guesses the size of a loaded library's thread-local block, such as LLVM's, and now and then
+# guesses so wrongly that the leak check crashes.
+set(environment TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache ASAN_OPTIONS=intercept_tls_get_addr=0)
+
 foreach(source IN LISTS test_sources)
   file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${source})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${name})
@@ -31,8 +35,7 @@ foreach(source IN LISTS test_sources)
     target_link_libraries(${name} PRIVATE tracejit_zoo)
   endif()
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES
-    TIMEOUT 600 ENVIRONMENT TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endforeach()
 
 # The tutorial's blocks of C, one after the other, are a program.
@@ -44,4 +47,4 @@ target_link_libraries(tutorial PRIVATE tracejit_testing)
 add_test(NAME tutorial COMMAND tutorial)
 set_tests_properties(tutorial PROPERTIES
   PASS_REGULAR_EXPRESSION "accuracy: (0.9[5-9]|1.00)\n.*: inside\n.*: outside\n$"
-  ENVIRONMENT TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
+  ENVIRONMENT "${environment}")
