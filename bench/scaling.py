@@ -63,7 +63,7 @@ def lengths(scratch: Path) -> None:
     )
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     # The shell's own process is small, and a child starts from its parent's peak memory.
-    command = ["sh", "-c", '"$0" "$1"; exit', ROOT / "build/bench_lengths", model]
+    command = ["sh", "-c", '"$0" "$1"; exit', str(ROOT / "build/bench_lengths"), model]
     subprocess.run(command, check=True, env=os.environ | {"TRACEJIT_CACHE_DIR": str(scratch / "lengths")})
 
 

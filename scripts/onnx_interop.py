@@ -2,10 +2,11 @@
 
     scripts/onnx_interop.py zoo [MODEL...] [--opsets 13 17 21] [--amp fp16|bf16]
     scripts/onnx_interop.py ops [--opsets 9 17 23]
+    scripts/onnx_interop.py half
 
 `zoo` exports each model, runs it at two batch sizes and compares with `tracejit run`; with --amp, in
 mixed precision with converted weights. `ops` does so for the cases of tests/ops/cases.txt, against PyTorch's
-results. Build first, with scripts/test.
+results, and `half` for three float16 graphs, element by element. Build first, with scripts/test.
 
 Needs: pip install numpy onnx onnxruntime
 """
@@ -28,6 +29,17 @@ BATCH_SIZES = (2, 3)
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 # Of the largest expected magnitude. ONNX holds attributes such as epsilon as float32, which bounds float64.
 TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 2**-8, "bfloat16": 2**-5}
+HALF_CASES = {
+    "gelu": ("%x: f16[2, 4, 5, 6]", "%y = gelu(%x)"),
+    "layer_norm under autocast": (
+        "%x: f16[20, 5, 10, 10], %scale: f32[10, 10], %bias: f32[10, 10]",
+        "%y = layer_norm(%x, %scale, %bias) {axis = 2, epsilon = 1e-5}",
+    ),
+    "nll_loss": (
+        "%x: f16[12, 16], %target: i64[12]",
+        "%p = log_softmax(%x) {axis = 1}\n%y = nll_loss(%p, %target) {ignore_index = -100}",
+    ),
+}
 
 
 def tracejit(*arguments: object) -> str:
@@ -180,11 +192,27 @@ def check_zoo(names: list[str], amp: str | None, opsets: list[int], folder: Path
     return outcomes
 
 
+def check_half_case(name: str, opset: int, folder: Path) -> str:
+    signature, body = HALF_CASES[name]
+    source = folder / "case.tjir"
+    source.write_text(f"tjir 1\ngraph forward({signature}) {{\n{body}\nreturn %y\n}}\n")
+    model = [str(source), "--amp", "fp16"] if "autocast" in name else [str(source)]
+    tracejit("export", *model, "-o", folder / "model.onnx", "--opset", opset)
+    session = open_session(folder / "model.onnx")
+    inputs = seeded_inputs(session, 1)
+    if name == "nll_loss":
+        inputs[1][::3] = -100
+    ours, theirs = run_tracejit(model, inputs, folder)[0], run_session(session, inputs)[0]
+    outcome = "passed" if np.allclose(theirs, ours, rtol=1e-3, atol=1e-5) else "failed"
+    print(f"{outcome}: {name} in opset {opset}")
+    return outcome
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["zoo", "ops"])
+    parser.add_argument("what", choices=["zoo", "ops", "half"])
     parser.add_argument("models", nargs="*")
     parser.add_argument("--opsets", nargs="+", type=int, default=[13, 17, 21])
     parser.add_argument("--amp", choices=AMP_DTYPES)
@@ -192,6 +220,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         if arguments.what == "zoo":
             outcomes = check_zoo(arguments.models, arguments.amp, arguments.opsets, Path(folder))
+        elif arguments.what == "half":
+            outcomes = Counter(
+                check_half_case(name, opset, Path(folder))
+                for name in HALF_CASES
+                for opset in arguments.opsets
+            )
         else:
             outcomes = check_ops(arguments.opsets, Path(folder))
     print(", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items())))
