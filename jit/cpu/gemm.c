@@ -14,7 +14,7 @@ enum {
 /* Shares of the second-level cache: up to which the right factor stays there whole, and the left one; and
  * that a block of the left one takes otherwise. */
 #define RIGHT_FITS 0.3
-#define LEFT_FITS 0.8
+#define LEFT_FITS 0.5
 #define BLOCK_SHARE 0.4
 
 /* Where a tile stands among the panels. */
@@ -191,11 +191,14 @@ static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, Ge
     Nest nest = {0};
     int last = gemm->depth.count - 1;
     for (int axis = 0; axis <= last; axis++) {
-        int64_t step = axis == last ? tile->chains * tile->depth_lanes : 1;
+        int64_t step = axis == last ? tile->chains * tile->depth_lanes * tile->unrolled : 1;
         Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step));
         Dim limit = gemm->depth_limit && step == 1 ? gemm->depth_limit(gemm, place, axis) : extent;
         place->depth[axis] = dim_scale(arena, nest_add_limited(k, &nest, extent, limit), step);
     }
+    /* A tile has chains or is unrolled, never both. */
+    place->depth[last] =
+        dim_add(arena, place->depth[last], nest_add(k, &nest, AXIS_UNROLLED, dim_const(tile->unrolled)));
     Dim chain =
         dim_scale(arena, nest_add(k, &nest, AXIS_PARTIAL, dim_const(tile->chains)), tile->depth_lanes);
     place->depth[last] =
@@ -217,6 +220,9 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
         return term;
     Dim step = dim_add(arena, dim_mul(arena, in_block, dim_product(arena, gemm->depth)),
                        index_flatten(arena, (Dims){place.depth, gemm->depth.count}, gemm->depth));
+    /* One hint serves the unrolled steps that share a cache line. */
+    Dim together = dim_const(share * size * tile->unrolled <= CACHE_LINE ? tile->unrolled : 1);
+    step = dim_mul(arena, dim_div(arena, step, together), together);
     for (int axis = 0; axis < gemm->depth.count; axis++)
         place.depth[axis] = dim_const(0);
     Dim next = panel_address(gemm, tile, &place, (PanelPlace){dim_offset(arena, panel, 1)});

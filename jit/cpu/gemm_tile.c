@@ -9,11 +9,15 @@ enum {
     MOST_ROWS = 12,
     MOST_SCATTERED_ROWS = 6, /* each takes a general register */
     MOST_COPIES = 8,
+    UNROLLED_STEPS = 4,
+    LEAST_UNROLLED_DEPTH = 64,
     FEW_ROWS = 12, /* too few to pay for packing a factor on every call */
     LEVEL1_BYTES = 24 << 10,
 };
 
 #define LEVEL2_VECTOR_CYCLES 2.3
+/* Loads hide behind the arithmetic, but not wholly when another thread shares the core. */
+#define LOAD_CYCLES 0.2
 #define PACKING_CYCLES 0.5
 #define TILE_CYCLES 12.0
 /* To finish one accumulator: the epilogue and the store, and for vectors along the depth, their sum. */
@@ -33,10 +37,14 @@ static double estimate(const Gemm *gemm, GemmTile *tile) {
     while (!gemm->l->target->exact && !gemm->depth_limit && sums * tile->chains <= LATENCY &&
            dim_is(dim_mod(arena, innermost, dim_const(2 * tile->chains * tile->depth_lanes)), 0))
         tile->chains *= 2;
+    bool unrolls = tile->chains == 1 && tile->depth_lanes == 1 && depth >= LEAST_UNROLLED_DEPTH &&
+                   dim_is(dim_mod(arena, innermost, dim_const(UNROLLED_STEPS)), 0);
+    tile->unrolled = unrolls ? UNROLLED_STEPS : 1;
 
     double step = fmax(fmax(sums, rows + copies + 1) / 2, (double)LATENCY / tile->chains);
     if (steps * copies * machine_of(gemm->l->target)->vector_bytes > LEVEL1_BYTES)
         step = fmax(step, copies * LEVEL2_VECTOR_CYCLES);
+    step += LOAD_CYCLES * (rows + copies);
     bool scattered = !tile->in_runs && !dim_equal(gemm->run, gemm->rows);
     double around = TILE_CYCLES + sums * (tile->depth_lanes > 1 ? LANE_SUM_CYCLES : SUM_CYCLES) +
                     (scattered ? 6 * rows : 0);
