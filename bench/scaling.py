@@ -33,8 +33,12 @@ def start_and_memory(scratch: Path) -> None:
 def batches() -> None:
     print("\n| model | ms an item, batch 1 | batch 32 |\n|---|--:|--:|")
     for name in ("mnist", "alexnet", "resnet18", "resnet50"):
-        each = [bench(name, "--batch-size", size)["median_ms"] / size for size in (1, 32)]
-        print(f"| {name} | {each[0]:.3g} | {each[1]:.3g} |")
+        rounds = [
+            [bench(name, "--batch-size", size, "--seconds", 0.3)["median_ms"] / size for size in (1, 32)]
+            for _ in range(2)
+        ]
+        single, batched = (min(column) for column in zip(*rounds, strict=True))
+        print(f"| {name} | {single:.3g} | {batched:.3g} |")
 
 
 def chains(scratch: Path) -> None:
