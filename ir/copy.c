@@ -43,16 +43,12 @@ static Values mapped_values(Copier *copier, Value *const *values, int count) {
     return (Values){mapped, mapped ? count : 0};
 }
 
-static const char *copy_string(Graph *graph, const char *string) {
-    return string ? arena_string(&graph->arena, string) : NULL;
-}
-
 static Origin copy_origin(Graph *graph, Origin origin) {
-    return (Origin){copy_string(graph, origin.place), copy_string(graph, origin.module)};
+    return (Origin){arena_string(&graph->arena, origin.place), arena_string(&graph->arena, origin.module)};
 }
 
 static bool map_result(Copier *copier, Graph *graph, const Value *from, Value *to) {
-    if (to && !to->name) to->name = copy_string(graph, from->name);
+    if (to && !to->name) to->name = arena_string(&graph->arena, from->name);
     return copier_map_value(copier, from, to);
 }
 
@@ -254,7 +250,7 @@ static bool clone_node(Copier *copier, Graph *graph, const Node *node, Block *to
     Node *copy = node_new(graph, node->op, inputs, node->attrs, types, node->result_count);
     if (!copy) return false;
     copy->origin = copy_origin(graph, node->origin);
-    copy->note = copy_string(graph, node->note);
+    copy->note = arena_string(&graph->arena, node->note);
     node_insert(to, NULL, copy);
     for (int i = 0; i < node->block_count; i++)
         if (!clone_block(copier, graph, node->blocks[i], copy, to)) return false;

@@ -151,7 +151,7 @@ static bool prove_gap(Arena *arena, Dim a, Dim b, int gap) {
     Proof proof = {&scratch, PROOF_STEPS};
     bool proved = prove_not_negative(&proof, dim_offset(&scratch, dim_sub(&scratch, b, a), -gap));
     arena_free(&scratch);
-    if (env.error.status == TJ_ERROR_MEMORY) env_fail(arena->env, TJ_ERROR_MEMORY, "%s", env.error.message);
+    env_pass_on_memory(arena->env, &env.error);
     return proved && !env_failed(&env);
 }
 

@@ -229,8 +229,7 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
         known = fold_element(&scratch, node, inputs, type, i, &elements[i]);
     known = known && !env_failed(&env) &&
             (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
-    if (env.error.status == TJ_ERROR_MEMORY)
-        env_fail(builder_env(b), TJ_ERROR_MEMORY, "%s", env.error.message);
+    env_pass_on_memory(builder_env(b), &env.error);
     Value *value = known ? build_known(b, type, elements) : NULL;
     arena_free(&scratch);
     return value;

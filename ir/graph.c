@@ -51,7 +51,7 @@ static Value *new_value(Graph *graph, const Type *type, int index) {
 
 bool value_set_name(Graph *graph, Value *value, const char *name) {
     if (!value) return false;
-    value->name = name ? arena_string(&graph->arena, name) : NULL;
+    value->name = arena_string(&graph->arena, name);
     return value->name || !name;
 }
 

@@ -132,8 +132,7 @@ static bool run_compiled(Executable *executable, Env *env, const Call *call) {
     pthread_mutex_lock(&compiled->lock);
     variant = misfit ? NULL : add_variant(compiled, call->inputs);
     if (misfit) check_inputs(&compiled->env, compiled->graph, call->inputs);
-    if (env_failed(&compiled->env))
-        env_fail(env, compiled->env.error.status, "%s", compiled->env.error.message);
+    env_pass_on(env, &compiled->env.error);
     env_clear(&compiled->env);
     pthread_mutex_unlock(&compiled->lock);
     if (variant && runnable_call(&variant->runnable, env, call, &misfit)) return true;
@@ -177,7 +176,7 @@ Executable *executable_new(Env *env, const Target *target, size_t target_size, c
     if (compiled->target) shared_retain(&target->jit->shared);
     compiled->graph = graph_clone(&compiled->env, graph);
     if (!env_failed(&compiled->env)) return &compiled->executable;
-    env_fail(env, compiled->env.error.status, "%s", compiled->env.error.message);
+    env_pass_on(env, &compiled->env.error);
     destroy_compiled(&compiled->executable);
     return NULL;
 }

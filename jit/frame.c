@@ -59,7 +59,7 @@ void runnable_free_frames(Runnable *runnable) {
 }
 
 static bool pass_on_error(Frame *frame, Env *env) {
-    env_fail(env, frame->env.error.status, "%s", frame->env.error.message);
+    env_pass_on(env, &frame->env.error);
     env_clear(&frame->env);
     return false;
 }
@@ -70,7 +70,7 @@ static Frame *new_frame(Runnable *runnable, Env *env) {
     Env owner = {.allocator = allocator};
     Frame *frame = ENV_NEW(&owner, Frame, 1);
     if (!frame) {
-        env_fail(env, owner.error.status, "%s", owner.error.message);
+        env_pass_on(env, &owner.error);
         return NULL;
     }
     frame->env.allocator = allocator;

@@ -25,7 +25,7 @@ Jit *jit_new(Env *env, const JitOptions *options) {
     jit->arena.env = &jit->env;
     jit->pool = pool_new(&jit->env, options->threads > 0 ? options->threads : usable_threads());
     if (jit->pool && cache_init(&jit->cache, &jit->arena, options->cache_folder)) return jit;
-    env_fail(env, jit->env.error.status, "%s", jit->env.error.message);
+    env_pass_on(env, &jit->env.error);
     jit_release(jit);
     return NULL;
 }

@@ -19,7 +19,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { CACHE_LINE = 64, SPIN_NANOSECONDS = 300000, SPINS_BETWEEN_LOOKS = 64, MOST_THREADS = 1024 };
+enum { SPIN_NANOSECONDS = 300000, SPINS_BETWEEN_LOOKS = 64, MOST_THREADS = 1024 };
 
 /* `state` holds the number of workers inside the loop, whether more may enter, and a count of loops. */
 enum { INSIDE_MASK = 0x7ff, OPEN = 0x800, NEXT_LOOP = 0x1000 };

@@ -19,7 +19,7 @@ typedef struct Binder {
 static Array *elements_of(Evaluation *eval, tj_tensor *tensor) {
     Array *array = tensor_array(tensor);
     const tj_error *error = tj_context_error(tj_context_of(tensor));
-    if (error) env_fail(eval_env(eval), error->status, "%s", error->message);
+    env_pass_on(eval_env(eval), error);
     return array;
 }
 
@@ -190,7 +190,7 @@ static Item open_text(Evaluation *eval) {
         use_context(eval, context, module);
     }
     const tj_error *error = tj_context_error(workshop);
-    if (error) env_fail(env, error->status, "%s", error->message);
+    env_pass_on(env, error);
     bind_all(eval, &entry, false);
     tj_context_free(workshop);
     return entry;

@@ -233,7 +233,7 @@ Program *script_specialize(tj_script *script, Request *request) {
         if (again) env_clear(env);
     }
     if (env_failed(&search.env)) {
-        env_fail(env, search.env.error.status, "%s", search.env.error.message);
+        env_pass_on(env, &search.env.error);
         program_release(program);
         program = NULL;
     }

@@ -35,7 +35,7 @@ bool utf8_is_valid(const char *string) {
 }
 
 const char *printable_copy(Arena *arena, const char *string) {
-    char *copy = string ? arena_string(arena, string) : NULL;
+    char *copy = arena_string(arena, string);
     for (char *c = copy; c && *c; c += utf8_character_size(c))
         if (utf8_character_size(c) == 0 || (unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
     return copy ? copy : "";

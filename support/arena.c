@@ -64,7 +64,7 @@ char *arena_substring(Arena *arena, const char *start, size_t length) {
 }
 
 char *arena_string(Arena *arena, const char *string) {
-    return arena_substring(arena, string, strlen(string));
+    return string ? arena_substring(arena, string, strlen(string)) : NULL;
 }
 
 char *arena_vformat(Arena *arena, const char *format, va_list arguments) {

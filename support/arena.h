@@ -13,10 +13,11 @@ typedef struct Arena {
 /* These return NULL only on failure, also for a count of zero. */
 void *arena_alloc(Arena *arena, size_t count, size_t size);
 void *arena_copy(Arena *arena, const void *items, size_t count, size_t size);
-char *arena_string(Arena *arena, const char *string);
 char *arena_substring(Arena *arena, const char *start, size_t length);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 char *arena_vformat(Arena *arena, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
+/* The copy of NULL is NULL, so that a string that may be absent needs no test. */
+char *arena_string(Arena *arena, const char *string);
 
 /* Frees everything; the arena can be used again. */
 void arena_free(Arena *arena);

@@ -21,6 +21,15 @@ bool env_fail(Env *env, tj_status status, const char *format, ...) {
     return false;
 }
 
+bool env_pass_on(Env *env, const tj_error *error) {
+    if (error && error->status != TJ_OK) env_fail(env, error->status, "%s", error->message);
+    return false;
+}
+
+void env_pass_on_memory(Env *env, const tj_error *error) {
+    if (error->status == TJ_ERROR_MEMORY) env_pass_on(env, error);
+}
+
 bool env_locate(Env *env, const char *format, ...) {
     if (!env_failed(env)) return false;
     char place[512];

@@ -9,6 +9,8 @@
 #define PRINTF_LIKE(format_index, first_index) __attribute__((format(printf, format_index, first_index)))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
+enum { CACHE_LINE = 64 };
+
 typedef struct Env {
     tj_allocator allocator;
     tj_error error;
@@ -21,6 +23,12 @@ static inline bool env_failed(const Env *env) {
 /* Always returns false, so that `return env_fail(...)` reads well. */
 bool env_fail(Env *env, tj_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 bool env_vfail(Env *env, tj_status status, const char *format, va_list arguments) PRINTF_LIKE(3, 0);
+
+/* Records an error that arose elsewhere, as in another Env; NULL and TJ_OK record nothing. Always returns
+ * false. */
+bool env_pass_on(Env *env, const tj_error *error);
+/* For an attempt that is allowed to fail: passes its error on only if it ran out of memory. */
+void env_pass_on_memory(Env *env, const tj_error *error);
 
 /* Puts "PLACE: " before the recorded message, if there is one. Always returns false. */
 bool env_locate(Env *env, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -120,7 +120,7 @@ static void rename_ports(tj_module *module, Graph *graph, tj_tensor *const *weig
         if (!name)
             name = spare_name(module, scratch,
                               weights[i] ? arena_format(scratch, "outside.%d", outside++) : "random");
-        char *kept = name ? arena_string(&graph->arena, name) : NULL;
+        char *kept = arena_string(&graph->arena, name);
         if (!kept || !map_put_string(scratch, &renamed, port->name, kept)) return;
         port->name = graph->body->parameters.at[i]->name = kept;
     }

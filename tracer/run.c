@@ -368,5 +368,5 @@ bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, i
     start_env(&env, function);
     Run run = {function, &env, inputs, input_count, .results = results, .arena = arena};
     if (run_function(&run)) return true;
-    return env_fail(&function->context->env, env.error.status, "%s", env.error.message);
+    return env_pass_on(&function->context->env, &env.error);
 }

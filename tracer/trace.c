@@ -80,25 +80,21 @@ static tj_tensor *apply_code(Source *source, tj_module *module, const char *meth
     return output;
 }
 
-static const char *copy_or_null(Arena *arena, const char *string) {
-    return string ? arena_string(arena, string) : NULL;
-}
-
 static Source *code_new(tj_context *context, const TraceJob *job, tj_tensor *example) {
     Code *code = ENV_NEW(&context->env, Code, 1);
     if (!code) return NULL;
     *code = (Code){{.make = trace_again, .apply = apply_code}, context, {.env = &context->env}, *job};
     shared_init(&code->source.shared, destroy_code);
     code->autocast = autocast_in_force(context);
-    code->job.place = copy_or_null(&code->arena, job->place);
-    code->job.name = copy_or_null(&code->arena, job->name);
+    code->job.place = arena_string(&code->arena, job->place);
+    code->job.name = arena_string(&code->arena, job->name);
     code->inputs = ARENA_NEW(&code->arena, tj_port, (size_t)tj_count(example));
     for (; code->inputs && code->input_count < tj_count(example); code->input_count++) {
         const tj_tensor *item = tj_item(example, code->input_count);
         tj_port *port = &code->inputs[code->input_count];
-        *port = (tj_port){copy_or_null(&code->arena, item->name), .rank = item->type.rank};
+        *port = (tj_port){arena_string(&code->arena, item->name), .rank = item->type.rank};
         for (int axis = 0; axis < port->rank; axis++)
-            port->axis_names[axis] = copy_or_null(&code->arena, item->axis_names[axis]);
+            port->axis_names[axis] = arena_string(&code->arena, item->axis_names[axis]);
     }
     return &code->source;
 }

@@ -16,12 +16,6 @@ typedef struct Folder {
     bool learned_sizes; /* some symbol turns out to be known, so types have to be worked out again */
 } Folder;
 
-/* An attempt runs in an Env of its own, and only running out of memory is an error of the pass. */
-static void end_attempt(Env *env, const Env *attempt) {
-    if (attempt->error.status == TJ_ERROR_MEMORY)
-        env_fail(env, TJ_ERROR_MEMORY, "%s", attempt->error.message);
-}
-
 static bool is_within_limit(const PassOptions *options, const Value *value) {
     return !options->most_folded_elements || type_static_count(&value->type) <= options->most_folded_elements;
 }
@@ -50,7 +44,7 @@ static void evaluate_node(Folder *folder, Builder *b, Node *node) {
         inputs[i] = value_as_array(node->inputs[i]);
     Env attempt = {.allocator = builder_env(b)->allocator};
     if (!folder->options->evaluate(&attempt, node->op, node->attrs, inputs, node->input_count, results)) {
-        end_attempt(builder_env(b), &attempt);
+        env_pass_on_memory(builder_env(b), &attempt.error);
         return;
     }
     for (int i = 0; i < node->result_count; i++) {
@@ -128,7 +122,7 @@ static bool keep_symbol(void *user, const char *name, Dim *value) {
 static bool can_be_rebuilt(const Graph *graph) {
     Env attempt = {.allocator = graph_env(graph)->allocator};
     graph_free(graph_specialize(&attempt, graph, keep_symbol, NULL));
-    end_attempt(graph_env(graph), &attempt);
+    env_pass_on_memory(graph_env(graph), &attempt.error);
     return !env_failed(&attempt);
 }
 

@@ -94,8 +94,7 @@ static bool find_images(Batch *batch) {
     cache_trim(&jit->cache, batch->env);
     for (int i = 0; i < batch->missing.count; i++) {
         const Env *failed = &batch->missing.at[i]->env;
-        if (env_failed(failed))
-            return env_fail(batch->env, failed->error.status, "%s", failed->error.message);
+        if (env_failed(failed)) return env_pass_on(batch->env, &failed->error);
     }
     return true;
 }
@@ -154,7 +153,7 @@ static Unit **open_batch(Batch *batch, const Target *target, Env *env, Launches 
 
 static bool close_batch(Batch *batch) {
     Jit *jit = batch->cpu->target.jit;
-    if (env_failed(&jit->env)) env_fail(batch->env, jit->env.error.status, "%s", jit->env.error.message);
+    env_pass_on(batch->env, &jit->env.error);
     env_clear(&jit->env);
     pthread_mutex_unlock(&jit->lock);
     for (int i = 0; i < batch->units.count; i++)

@@ -7,7 +7,6 @@
 
 enum {
     ENOUGH_TASKS = 24,
-    CACHE_LINE = 64,
     LEAST_BLOCK_TILES = 8, /* each block reads the right factor once more, which has to be worth it */
 };
 

@@ -10,7 +10,6 @@
 
 enum {
     MOST_ARGUMENTS = 640, /* more than the largest fused kernel can read */
-    CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
     CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
     CYCLES_WORTH_WAKING = 40000,

@@ -11,7 +11,7 @@
 #include <math.h>
 
 enum {
-    CACHE_LINE_FLOATS = 16,
+    CACHE_LINE_FLOATS = CACHE_LINE / sizeof(float),
 
     LEAST_BLOCKS = 4,
     BLOCK_STEP = 6, /* the rows of the usual register tile */

@@ -121,7 +121,7 @@ static bool finish_jobs(Jobs *jobs) {
         Job *job = jobs->all.at[i];
         wrote |= job->compiled;
         if (env_failed(&job->env))
-            env_fail(&gpu->env, job->env.error.status, "%s", job->env.error.message);
+            env_pass_on(&gpu->env, &job->env.error);
         else if (!job->code)
             job->code = load(gpu, job);
     }
@@ -139,8 +139,7 @@ bool cuda_compile(const Target *target, Env *env, Launches launches, ExecutableS
     Job *copy = copy_kernel_source(&jobs.arena, &copy_source) ? add_job(&jobs, &copy_source) : NULL;
     bool done = by_launch && copy;
     pthread_mutex_lock(&gpu->lock);
-    if (done && !finish_jobs(&jobs))
-        done = env_fail(env, gpu->env.error.status, "%s", gpu->env.error.message);
+    if (done && !finish_jobs(&jobs)) done = env_pass_on(env, &gpu->env.error);
     if (done && !gpu->copy_code) gpu->copy_code = copy->code;
     env_clear(&gpu->env);
     pthread_mutex_unlock(&gpu->lock);

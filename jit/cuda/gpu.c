@@ -42,7 +42,7 @@ static Gpu *add_gpu(Jit *jit, Env *env, int ordinal) {
     Env owner = {.allocator = jit->env.allocator};
     Gpu *gpu = ENV_NEW(&owner, Gpu, 1);
     if (!gpu) {
-        env_fail(env, owner.error.status, "%s", owner.error.message);
+        env_pass_on(env, &owner.error);
         return NULL;
     }
     shared_init(&gpu->shared, destroy_gpu);

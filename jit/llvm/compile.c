@@ -11,8 +11,6 @@
 
 #define ENTRY_NAME "kernel"
 
-enum { CACHE_LINE = 64 };
-
 typedef struct Translation {
     const Llvm *llvm;
     Env *env;

@@ -1,14 +1,10 @@
 /* Putting kernels in running order, as the steps of a program. */
 #include "jit/lower/lowering.h"
 
-static const char *keep_string(Arena *arena, const char *string) {
-    return string ? arena_string(arena, string) : NULL;
-}
-
 static Check keep_check(Arena *arena, Check check) {
     return (Check){check.status,
-                   keep_string(arena, check.message),
-                   {keep_string(arena, check.origin.place), keep_string(arena, check.origin.module)}};
+                   arena_string(arena, check.message),
+                   {arena_string(arena, check.origin.place), arena_string(arena, check.origin.module)}};
 }
 
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft) {

@@ -294,7 +294,7 @@ Executable *interpreter_new(Env *env, const Graph *graph) {
     if (interpreter->graph &&
         schedule_graph(&interpreter->graph->arena, interpreter->graph, &interpreter->first))
         return &interpreter->executable;
-    env_fail(env, interpreter->env.error.status, "%s", interpreter->env.error.message);
+    env_pass_on(env, &interpreter->env.error);
     destroy_interpreter(&interpreter->executable);
     return NULL;
 }

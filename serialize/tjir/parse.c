@@ -146,7 +146,7 @@ static bool parse_call(Parser *parser, Statement *statement) {
 
 static const char *parse_origin_part(Parser *parser, const char *keyword) {
     const char *part = scan_if_word(parser->scanner, keyword) ? scan_string(parser->scanner) : NULL;
-    return part ? arena_string(&parser->graph->arena, part) : NULL;
+    return arena_string(&parser->graph->arena, part);
 }
 
 static bool parse_block_parameters(Parser *parser, Block *block) {

@@ -210,10 +210,6 @@ static Block *read_block(Reader *reader, const Tjm__Block *message, Block *outer
     return block;
 }
 
-static const char *keep_string(Reader *reader, const char *string) {
-    return string ? arena_string(&reader->graph->arena, string) : NULL;
-}
-
 static Node *make_node(Reader *reader, const Tjm__Node *message, Op op) {
     Attrs attrs;
     Value **inputs = ARENA_NEW(&reader->scratch, Value *, message->n_inputs);
@@ -240,7 +236,8 @@ static bool read_node(Reader *reader, const Tjm__Node *message, Block *block) {
         if (!inner) return false;
         node_add_block(node, inner);
     }
-    node->origin = (Origin){keep_string(reader, message->place), keep_string(reader, message->module)};
+    node->origin = (Origin){arena_string(&reader->graph->arena, message->place),
+                            arena_string(&reader->graph->arena, message->module)};
     node_insert(block, NULL, node);
     for (int i = 0; i < node->result_count; i++)
         define(reader, node->results[i], message->results[i]->name);

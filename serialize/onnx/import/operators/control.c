@@ -21,7 +21,7 @@ static bool take_failure(Site *s, tj_error *failure) {
 /* The truth of a condition that is needed because of `failure`, which is reported if it cannot be had. */
 static bool decide(Site *s, Value *condition, const tj_error *failure) {
     if (site_ok(s) && availability_of(s, condition) == KNOWN_WHEN_RUNNING)
-        env_fail(s->importer->env, failure->status, "%s", failure->message);
+        env_pass_on(s->importer->env, failure);
     return known_int(s, condition, "the condition") != 0;
 }
 
