@@ -14,6 +14,7 @@ target_include_directories(tracejit_testing PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tracejit_testing PUBLIC TEST_SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(tracejit_testing PUBLIC tracejit_objects PkgConfig::CMOCKA PkgConfig::CJSON)
 set_source_files_properties(cli/command.c PROPERTIES COMPILE_DEFINITIONS TEST_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+add_subdirectory(manual)
 add_subdirectory(cuda/stand_in)
 add_dependencies(tracejit_testing stand_in)
 set_source_files_properties(cuda/gpu.c PROPERTIES
@@ -30,21 +31,13 @@ foreach(source IN LISTS test_sources)
   string(REPLACE "/" "_" name ${name})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE tracejit_testing)
-  if(name MATCHES "^(cli|cuda|models)_")
+  if(name MATCHES "^(cli|cuda|manual|models)_")
     add_dependencies(${name} tracejit_command tracejit_shared ${examples})
     target_link_libraries(${name} PRIVATE tracejit_zoo)
+  endif()
+  if(name MATCHES "^manual_")
+    tracejit_use_manual(${name} ${source})
   endif()
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endforeach()
-
-# The tutorial's blocks of C, one after the other, are a program.
-add_custom_command(OUTPUT tutorial.c
-  COMMAND sed -n -e "/^```c/,/^```/{" -e "/^```/!p" -e "}" ${PROJECT_SOURCE_DIR}/docs/tutorial.md > tutorial.c
-  DEPENDS ${PROJECT_SOURCE_DIR}/docs/tutorial.md VERBATIM)
-add_executable(tutorial ${CMAKE_CURRENT_BINARY_DIR}/tutorial.c)
-target_link_libraries(tutorial PRIVATE tracejit_testing)
-add_test(NAME tutorial COMMAND tutorial)
-set_tests_properties(tutorial PROPERTIES
-  PASS_REGULAR_EXPRESSION "accuracy: (0.9[5-9]|1.00)\n.*: inside\n.*: outside\n$"
-  ENVIRONMENT "${environment}")
