@@ -46,5 +46,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   # LLVM is opened on first use, so dpkg-shlibdeps cannot see it.
   set(CPACK_DEBIAN_PACKAGE_DEPENDS libllvm19)
+  # What a program needs in order to link the archive.
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjpeg-dev, libpng-dev, libprotobuf-c-dev, zlib1g-dev")
   include(CPack)
 endif()

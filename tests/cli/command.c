@@ -99,6 +99,12 @@ const char *json_string(const cJSON *document, const char *path) {
     return cJSON_GetStringValue(json_at(document, path));
 }
 
+void skip_for_want_of(const char *what) {
+    print_error("missing: %s\n", what);
+    if (getenv("TRACEJIT_TEST_EVERYTHING")) fail();
+    skip();
+}
+
 void scratch_write(const char *name, const char *text) {
     FILE *file = fopen(scratch_path(name).text, "w");
     assert_non_null(file);

@@ -23,9 +23,9 @@ typedef struct Collection {
 static Collection open_collection(Env *env) {
     Collection collection = {{.env = env}, .prelude = "", .kernels.env = env};
     if (nvrtc_open(&collection.nvrtc, env)) return collection;
-    print_error("NO KERNEL WAS COMPILED: %s\n", env->error.message);
+    print_error("%s\n", env->error.message);
     env_clear(env);
-    skip();
+    skip_for_want_of("NVRTC");
     return collection;
 }
 
@@ -90,8 +90,9 @@ static void half_precision_uses_the_tensor_cores(void **state) {
 
 static void the_driver_is_declared_as_nvidia_declares_it(void **state) {
     (void)state;
-    if (shell("command -v nvcc").status != 0) skip();
-    shell_output("nvcc -std=c++17 -I '%s/..' -I '%s/../include' -c '%s/cuda/declarations.cpp'",
+    const char *compile = "c++ -std=c++17 -fsyntax-only -I \"${TRACEJIT_TEST_CUDA_HEADERS:-/usr/local/cuda/include}\"";
+    if (shell("%s -x c++ - <<<'#include <cuda.h>'", compile).status != 0) skip_for_want_of("cuda.h");
+    shell_output("%s -I '%s/..' -I '%s/../include' '%s/cuda/declarations.cpp'", compile,
                  TEST_SOURCE_FOLDER, TEST_SOURCE_FOLDER, TEST_SOURCE_FOLDER);
 }
 
