@@ -62,17 +62,6 @@ char *read_text_file(const char *path) {
     return unify_line_ends(strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text);
 }
 
-cJSON *parse_json_text(const char *path, const char *text) {
-    const char *end = text;
-    cJSON *document = cJSON_ParseWithOpts(text, &end, true);
-    if (document) return document;
-    int line = 1;
-    for (; text < end; text++)
-        line += *text == '\n';
-    fail("%s:%d: is not valid JSON", path, line);
-    return NULL;
-}
-
 bool write_text_file(const char *path, const char *text) {
     const char *temporary = formatted("%s.%d.tmp", path, (int)getpid());
     FILE *file = fopen(temporary, "wx");

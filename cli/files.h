@@ -3,14 +3,9 @@
 
 #include "cli/words.h"
 
-#include <cjson/cJSON.h>
-
 /* The file's text in UTF-8, with "\n" for every kind of line end. It may be UTF-8, UTF-16 with a byte order
  * mark, or Windows-1252, and at most 64 MiB. NULL after saying why not. */
 char *read_text_file(const char *path);
-
-/* A document for the caller to delete, or NULL after naming the line of `path` that is not JSON. */
-cJSON *parse_json_text(const char *path, const char *text);
 
 /* Writes beside `path` and renames, so that a failure leaves the old file whole. */
 bool write_text_file(const char *path, const char *text);

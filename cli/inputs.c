@@ -46,11 +46,22 @@ static int *match_ports(const tj_function *function, const char *const *names, i
     return ports;
 }
 
+/* "2x3", or as messages and Python print a shape: "[2, 3]", "(2, 3)" or "(2,)". */
+static Words shape_extents(const char *text) {
+    text = trimmed(text);
+    if ((*text == '[' && ends_with(text, "]")) || (*text == '(' && ends_with(text, ")")))
+        text = formatted("%.*s", (int)strlen(text) - 2, text + 1);
+    if (!*text) return (Words){0};
+    Words extents = strchr(text, ',') ? split(text, ',') : split_extents(text);
+    extents.count -= ends_with(text, ",");
+    return extents;
+}
+
 /* "2x3", "2x3:int64", or ":int64" for a scalar. */
 static tj_tensor *read_shape(const Subject *subject, const char *text, const tj_port *port) {
-    Words parts = split(text, ':'), extents = split(parts.items[0], 'x');
-    tj_dtype dtype = parts.count > 1 ? tj_dtype_named(parts.items[1]) : port ? port->dtype : TJ_FLOAT32;
-    int rank = *parts.items[0] ? extents.count : 0;
+    Words parts = split(text, ':'), extents = shape_extents(parts.items[0]);
+    tj_dtype dtype = parts.count > 1 ? dtype_typed_as(parts.items[1]) : port ? port->dtype : TJ_FLOAT32;
+    int rank = extents.count;
     int64_t shape[TJ_MAX_RANK];
     bool ok = dtype && parts.count <= 2 && rank <= TJ_MAX_RANK;
     for (int axis = 0; ok && axis < rank; axis++)

@@ -2,18 +2,11 @@
 #include "cli/labels.h"
 
 #include "cli/files.h"
+#include "cli/json.h"
 #include "cli/report.h"
 
 #include <ctype.h>
 #include <string.h>
-
-static const char *trimmed(const char *text) {
-    text += strspn(text, " \t\n");
-    size_t length = strlen(text);
-    while (length > 0 && isspace((unsigned char)text[length - 1]))
-        length--;
-    return formatted("%.*s", (int)length, text);
-}
 
 /* An empty line between names is refused: skipping it and counting it would give different classes. */
 static bool labels_from_lines(const char *path, const char *text, Words *labels) {

@@ -1,5 +1,7 @@
 /* The `tracejit` command: finds the command that is asked for, reads its options and runs it. */
 #include "cli/help.h"
+#include "cli/json.h"
+#include "cli/subject.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -33,6 +35,7 @@ static ExitStatus run_command_line(const Command *command, Words arguments) {
         }
     Options options;
     if (!options_parse(&options, command->name, command->options, arguments)) return EXIT_BAD_INPUT;
+    warn_of_idle_gpu_options(&options);
     Words operands = options.operands;
     if (operands.count < command->least_operands)
         fail("%s needs %s; see `tracejit %s --help`", command->name, command->operands, command->name);
@@ -53,6 +56,11 @@ static ExitStatus dispatch(int argc, const char **argv) {
         printf("tracejit %s\n", tj_version());
         return EXIT_DONE;
     }
+    if (!is_help(argv[1]) && (argv[1][0] == '-' || zoo_find(argv[1]) || strpbrk(argv[1], "./")))
+        return exit_status(
+            fail("a command must come before \"%s\", as in `tracejit run MODEL [OPTION...]`; see "
+                 "`tracejit --help`",
+                 argv[1]));
     const Command *command = is_help(argv[1]) ? &help_command : command_named(argv[1]);
     return command ? run_command_line(command, (Words){argv + 2, argc - 2}) : EXIT_BAD_INPUT;
 }

@@ -1,6 +1,7 @@
 /* Two small probes, run on all threads at once. The build lets this file fuse multiplies and adds. */
 #include "cli/peaks.h"
 
+#include "cli/clock.h"
 #include "cli/report.h"
 
 #include <math.h>

@@ -39,7 +39,7 @@ static void follow_port(tj_picture_options *picture, const tj_port *port, bool f
 
 /* N or WxH. Gives how many numbers there were, or 0. */
 static int parse_size(const char *option, const char *text, int *width, int *height) {
-    Words words = split(text, 'x');
+    Words words = split_extents(text);
     int64_t sides[2];
     for (int i = 0; i < words.count; i++)
         if (i == 2 || !parse_integer(words.items[i], &sides[i]) || sides[i] < 1 || sides[i] > LONGEST_SIDE)

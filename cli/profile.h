@@ -2,6 +2,7 @@
  * model. */
 #pragma once
 
+#include "cli/json.h"
 #include "cli/peaks.h"
 #include "cli/report.h"
 
@@ -12,8 +13,7 @@ typedef struct Profile {
     int64_t calls; /* of the model */
 } Profile;
 
-/* The slowest first. */
-/* `peaks` is NULL for a device whose peaks are not measured. */
+/* The slowest first. `peaks` is NULL for a device whose peaks are not measured. */
 void profile_print(Profile profile, const Peaks *peaks);
 /* In running order. */
 void profile_to_json(Profile profile, cJSON *array);

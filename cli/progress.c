@@ -1,6 +1,7 @@
 /* Draws the progress bar. */
 #include "cli/progress.h"
 
+#include "cli/clock.h"
 #include "cli/report.h"
 
 #include <inttypes.h>

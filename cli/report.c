@@ -1,51 +1,10 @@
-/* Error lines, JSON output and lasting memory. */
+/* Error lines, and text that is safe to show. */
 #include "cli/report.h"
 
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-typedef struct Block {
-    struct Block *previous;
-    max_align_t bytes[];
-} Block;
-
-/* Nothing reads the chain: it shows a leak checker that the blocks are kept on purpose. */
-static Block *volatile newest_block;
-
-static void *or_exit(void *memory) {
-    if (memory) return memory;
-    (void)fputs("tracejit: out of memory\n", stderr);
-    exit(EXIT_BAD_INPUT);
-}
-
-void *lasting(size_t count, size_t size) {
-    bool fits = size == 0 || count <= (SIZE_MAX - sizeof(Block)) / size;
-    Block *block = or_exit(fits ? calloc(1, sizeof(Block) + count * size) : NULL);
-    block->previous = newest_block;
-    newest_block = block;
-    return block->bytes;
-}
-
-static PRINTF_LIKE(1, 0) char *vformatted(const char *format, va_list arguments) {
-    char *temporary;
-    if (vasprintf(&temporary, format, arguments) < 0) temporary = NULL;
-    size_t size = strlen(or_exit(temporary)) + 1;
-    char *text = memcpy(lasting(size, 1), temporary, size);
-    free(temporary);
-    return text;
-}
-
-char *formatted(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = vformatted(format, arguments);
-    va_end(arguments);
-    return text;
-}
 
 /* The bytes of the character at `text`; zero if it is a control character or not well-formed UTF-8. */
 static int printable_length(const unsigned char *text) {
@@ -89,42 +48,9 @@ bool fail(const char *format, ...) {
     return false;
 }
 
-static void *json_allocate(size_t size) {
-    return or_exit(malloc(size));
-}
-
-void json_start(void) {
-    cJSON_InitHooks(&(cJSON_Hooks){json_allocate, free});
-}
-
-void json_add_text(cJSON *object, const char *key, const char *text) {
-    cJSON_AddStringToObject(object, key, printable(text));
-}
-
-cJSON *json_append_object(cJSON *array) {
-    cJSON *object = cJSON_CreateObject();
-    cJSON_AddItemToArray(array, object);
-    return object;
-}
-
-const char *json_finish(cJSON *document) {
-    char *temporary = or_exit(cJSON_PrintUnformatted(document));
-    const char *text = formatted("%s", temporary);
-    cJSON_free(temporary);
-    cJSON_Delete(document);
-    return text;
-}
-
-bool json_print_if(bool ok, cJSON *document) {
-    if (ok && document)
-        puts(json_finish(document));
-    else
-        cJSON_Delete(document);
-    return ok;
-}
-
-double now_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+void report_warning(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)fprintf(stderr, "tracejit: warning: %s\n", make_printable(vformatted(format, arguments)));
+    va_end(arguments);
 }

@@ -2,6 +2,7 @@
 #include "cli/settings.h"
 
 #include "cli/files.h"
+#include "cli/json.h"
 #include "cli/report.h"
 
 #include <math.h>

@@ -17,9 +17,13 @@ static void log_line(void *options, tj_log_level level, const char *message) {
     (void)fprintf(stderr, "tracejit: %s%s\n", level == TJ_LOG_INFO ? "" : "warning: ", make_printable(line));
 }
 
+bool is_on_cuda(const Options *options) {
+    return options->device && strcmp(options->device, "cuda") == 0;
+}
+
 tj_context *context_open(const Options *options) {
     const char *name = options->device ? options->device : "cpu";
-    tj_device device = strcmp(name, "cuda") == 0 ? TJ_CUDA : strcmp(name, "cpu") == 0 ? TJ_CPU : TJ_REFERENCE;
+    tj_device device = is_on_cuda(options) ? TJ_CUDA : strcmp(name, "cpu") == 0 ? TJ_CPU : TJ_REFERENCE;
     const char *rounded = options->tf32 ? options->tf32 : "conv";
     tj_tf32 tf32 = strcmp(rounded, "never") == 0    ? TJ_TF32_NEVER
                    : strcmp(rounded, "always") == 0 ? TJ_TF32_ALWAYS
@@ -27,6 +31,13 @@ tj_context *context_open(const Options *options) {
     return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
                           .log = log_line, .log_user = (void *)options, .gpu = (int)options->gpu,
                           .tf32 = tf32);
+}
+
+void warn_of_idle_gpu_options(const Options *options) {
+    static const OptionId ids[] = {OPTION_gpu, OPTION_tf32, OPTION_architecture};
+    for (int i = 0; i < COUNT_OF(ids); i++)
+        if (options->given[ids[i]] && !is_on_cuda(options))
+            report_warning("--%s does nothing without --device cuda", option_row(ids[i])->name);
 }
 
 ExitStatus context_close(tj_context *context, ExitStatus status) {
@@ -40,7 +51,7 @@ bool subject_make_module(Subject *subject) {
     const Options *options = subject->options;
     if (options->method) return fail("--method is for files, and %s is a model of the zoo", subject->name);
     /* Mixed precision would leave a float64 model as it is. */
-    tj_dtype dtype = options->dtype ? tj_dtype_named(options->dtype)
+    tj_dtype dtype = options->dtype ? dtype_typed_as(options->dtype)
                      : options->amp ? TJ_FLOAT32
                                     : subject->zoo->dtype;
     if (options->dtype && !is_arithmetic_float(dtype))

@@ -40,6 +40,10 @@ tj_function *subject_compile(const Subject *subject, tj_function *function, bool
 
 Words zoo_names(void);
 
+bool is_on_cuda(const Options *options);
+/* Not an error, so that a script may give the same options for every device. */
+void warn_of_idle_gpu_options(const Options *options);
+
 /* A context with the options' device, threads and seed, whose warnings go to standard error. */
 tj_context *context_open(const Options *options);
 /* Frees it. Gives `status`, unless it holds an error, which is then reported. */

@@ -12,6 +12,10 @@ bool is_integer(tj_dtype dtype) {
     return (dtype >= TJ_INT8 && dtype <= TJ_BOOL) || (dtype >= TJ_INT4 && dtype <= TJ_UINT2);
 }
 
+tj_dtype dtype_typed_as(const char *word) {
+    return tj_dtype_named(strncmp(word, "fp", 2) == 0 ? formatted("f%s", word + 2) : word);
+}
+
 tj_tensor *read_tensor_file(tj_context *context, const char *path) {
     tj_tensor *content = tj_load_tensor(context, path);
     if (!content || tj_count(content) == 1) return tj_item(content, 0);

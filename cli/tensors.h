@@ -1,12 +1,16 @@
 /* Small things that the commands do with tensors. */
 #pragma once
 
+#include "cli/json.h"
 #include "cli/report.h"
 
 #include <tracejit.h>
 
 bool is_arithmetic_float(tj_dtype dtype);
 bool is_integer(tj_dtype dtype);
+
+/* As tj_dtype_named, and also "fp16", "fp32" and "fp64", which is how --amp spells them. */
+tj_dtype dtype_typed_as(const char *word);
 
 /* The one tensor in a file; NULL after an error. */
 tj_tensor *read_tensor_file(tj_context *context, const char *path);

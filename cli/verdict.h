@@ -1,6 +1,7 @@
 /* The outcome of a check, as a row of a table or as JSON. */
 #pragma once
 
+#include "cli/json.h"
 #include "cli/report.h"
 
 #include <tracejit.h>

@@ -1,8 +1,9 @@
 /* The helpers of words.h. */
 #include "cli/words.h"
 
-#include "cli/report.h"
+#include "cli/lasting.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -21,17 +22,38 @@ Words split(const char *text, char separator) {
     return words;
 }
 
+const char *trimmed(const char *text) {
+    text += strspn(text, " \t\n");
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    return formatted("%.*s", (int)length, text);
+}
+
+Words split_extents(const char *text) {
+    char *plain = formatted("%s", text);
+    for (char *at = plain; *at; at++) {
+        if (*at == 'X') *at = 'x';
+        if (strncmp(at, "×", strlen("×")) == 0) memcpy(at, " x", strlen("×"));
+    }
+    return split(plain, 'x');
+}
+
+static bool is_blank(const char *text) {
+    return text[strspn(text, " \t")] == '\0';
+}
+
 bool parse_integer(const char *text, int64_t *value) {
     char *end;
     errno = 0;
     *value = strtoll(text, &end, 10);
-    return end != text && *end == '\0' && errno == 0;
+    return end != text && is_blank(end) && errno == 0;
 }
 
 bool parse_real(const char *text, double *value) {
     char *end;
     *value = strtod(text, &end);
-    return end != text && *end == '\0' && isfinite(*value);
+    return end != text && is_blank(end) && isfinite(*value);
 }
 
 enum { LONGEST_SUGGESTION = 40 };
@@ -55,9 +77,11 @@ static int edit_distance(const char *from, const char *to) {
 
 const char *suggestion(const char *word, const char *prefix, Words names) {
     const char *nearest = NULL;
-    int least = strlen(word) < 4 ? 2 : 3;
+    int limit = strlen(word) < 4 ? 2 : 3, least = limit;
     for (int i = 0; i < names.count; i++) {
         int distance = edit_distance(word, names.items[i]);
+        bool is_its_start = strlen(word) >= 3 && strncmp(word, names.items[i], strlen(word)) == 0;
+        if (is_its_start && distance >= limit) distance = limit - 1;
         if (distance < least) nearest = names.items[i], least = distance;
     }
     return nearest ? formatted(" (did you mean \"%s%s\"?)", prefix, nearest) : "";

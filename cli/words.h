@@ -13,9 +13,16 @@ bool ends_with(const char *text, const char *end);
 
 /* The pieces of `text` between separators. */
 Words split(const char *text, char separator);
-/* Whole decimal numbers and finite real ones; false, without a message, for anything else. */
+/* The same for "2x3", where "X" and "×" separate too. */
+Words split_extents(const char *text);
+
+/* Without white space at either end. */
+const char *trimmed(const char *text);
+
+/* Whole decimal numbers and finite real ones, perhaps between spaces; false, without a message, for anything
+ * else. */
 bool parse_integer(const char *text, int64_t *value);
 bool parse_real(const char *text, double *value);
 
-/* ` (did you mean "PREFIXname"?)` for the name that `word` may be a slip for, or "". */
+/* ` (did you mean "PREFIXname"?)` for the name that `word` may be a slip for or the start of, or "". */
 const char *suggestion(const char *word, const char *prefix, Words names);

@@ -1,5 +1,6 @@
 /* `tracejit bench` */
 #include "cli/backward.h"
+#include "cli/clock.h"
 #include "cli/profile.h"
 #include "cli/tensors.h"
 

@@ -32,7 +32,7 @@ static ExitStatus export_model(const Options *options) {
     if (!options->output_file)
         return exit_status(fail("export needs -o FILE.tjm, .tjir, .onnx or .safetensors"));
     static const OptionId onnx_options[] = {ONNX_OPTIONS};
-    for (size_t i = 0; i < sizeof onnx_options / sizeof *onnx_options; i++)
+    for (int i = 0; i < COUNT_OF(onnx_options); i++)
         if (options->given[onnx_options[i]] && !writes_onnx(options))
             return exit_status(fail("--%s is only for -o FILE.onnx", option_row(onnx_options[i])->name));
     return with_subject(options->operands.items[0], options, TO_DESCRIBE, export_subject);

@@ -12,7 +12,7 @@ static tj_listing chosen_listing(const Options *options) {
                  {"asm", TJ_LISTING_ASSEMBLY},
                  {"cuda", TJ_LISTING_CUDA},
                  {"ptx", TJ_LISTING_PTX}};
-    for (size_t i = 0; options->emit && i < sizeof codes / sizeof *codes; i++)
+    for (int i = 0; options->emit && i < COUNT_OF(codes); i++)
         if (strcmp(options->emit, codes[i].name) == 0) return codes[i].listing;
     return options->kernels ? TJ_LISTING_KERNELS : TJ_LISTING_GRAPH;
 }
@@ -39,6 +39,11 @@ static ExitStatus print_subject(Subject *subject) {
 static ExitStatus print(const Options *options) {
     if (options->summary && chosen_listing(options) != TJ_LISTING_GRAPH)
         return exit_status(fail("--summary goes with neither --kernels nor --emit"));
+    tj_listing listing = chosen_listing(options);
+    if (options->emit && (listing == TJ_LISTING_CUDA || listing == TJ_LISTING_PTX) != is_on_cuda(options))
+        return exit_status(
+            fail("--emit %s needs --device %s", options->emit, is_on_cuda(options) ? "cpu" : "cuda"));
+    if (options->emit && options->kernels) report_warning("--kernels does nothing beside --emit");
     return with_subject(options->operands.items[0], options, TO_DESCRIBE, print_subject);
 }
 

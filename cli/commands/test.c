@@ -1,6 +1,7 @@
 /* `tracejit test` */
 #include "cli/cases.h"
 #include "cli/files.h"
+#include "cli/json.h"
 #include "cli/subject.h"
 
 #include <stdio.h>
@@ -21,13 +22,15 @@ static bool read_known_failures(const char *path, Cases cases) {
     if (!text) return false;
     Words lines = split(text, '\n');
     for (int i = 0; i < lines.count; i++) {
-        if (!*lines.items[i] || *lines.items[i] == '#') continue;
-        Words words = split(lines.items[i], ' ');
+        const char *line = trimmed(lines.items[i]);
+        if (!*line || *line == '#') continue;
+        int length = (int)strcspn(line, " \t");
+        const char *name = trimmed(line + length);
         CaseOutcome outcome;
-        if (words.count != 2 || !read_outcome(words.items[0], &outcome))
+        if (!*name || !read_outcome(formatted("%.*s", length, line), &outcome))
             return fail("%s:%d: a line must be \"refused NAME\" or \"wrong NAME\"", path, i + 1);
         for (int j = 0; j < cases.count; j++)
-            if (strcmp(cases.items[j].name, words.items[1]) == 0) cases.items[j].expected = outcome;
+            if (strcmp(cases.items[j].name, name) == 0) cases.items[j].expected = outcome;
     }
     return true;
 }

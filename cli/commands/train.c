@@ -1,6 +1,8 @@
 /* `tracejit train` */
+#include "cli/clock.h"
 #include "cli/dataset.h"
 #include "cli/files.h"
+#include "cli/json.h"
 #include "cli/progress.h"
 #include "cli/subject.h"
 

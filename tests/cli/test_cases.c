@@ -63,6 +63,9 @@ static void known_failures_must_fail_as_listed(void **state) {
     write_cases(*state);
     scratch_write("known", "# reasons\nwrong off\nwrong shaped\nrefused strange\n");
     assert_contains(shell_output("tracejit test cases --known-failures known"), "4 cases");
+    shell_output("cp -r cases/off 'cases/off too'");
+    scratch_write("known", "  # reasons\r\nwrong\toff \r\n \nwrong  shaped\nrefused strange\nwrong off too");
+    assert_contains(shell_output("tracejit test cases --known-failures known"), "5 cases");
     scratch_write("known", "wrong good/sum\nrefused off\n");
     Outcome outcome = shell("tracejit test cases --known-failures known");
     assert_int_equal(outcome.status, 1);

@@ -40,7 +40,11 @@ static void generated_inputs_follow_the_seed_and_the_shape(void **state) {
         "for run in 1a 1b 2a; do tracejit run affine.tjm --seed ${run%%?} --save-inputs -o $run; done;"
         "cmp 1a/input_0.npy 1b/input_0.npy && ! cmp 1a/input_0.npy 2a/input_0.npy");
     assert_contains(shell("tracejit run affine.tjm").errors, "[batch, 3]; using float32 [1, 3]");
-    assert_contains(shell_output("tracejit run affine.tjm --shape x=7x3"), "y: float32 [7, 2]");
+    const char *const spellings[] = {"7x3", "7X3", "7×3", "7 x 3", "7,3", "[7, 3]", "(7, 3):fp32"};
+    for (int i = 0; i < COUNT_OF(spellings); i++)
+        assert_contains(shell_output("tracejit run affine.tjm --shape 'x=%s'", spellings[i]),
+                        "y: float32 [7, 2]");
+    assert_contains(shell_output("tracejit run policy --dtype fp16 --device reference"), "float16 [1, 2]");
     assert_contains(shell_output("tracejit run affine.tjm --batch-size 4"), "y: float32 [4, 2]");
     assert_contains(shell_output("tracejit run affine.tjm --shape x=0x3 -i scale.npy"), "y: float32 [0, 2]");
     assert_contains(shell_output("tracejit run bert --shape input_ids=2x3 --device reference"),
@@ -63,6 +67,8 @@ static void wrong_inputs_are_named(void **state) {
     assert_refused("short.npy",
                    "head -c 140 x.npy >short.npy; tracejit run affine.tjm -i short.npy -i scale.npy");
     assert_refused("--shape 2x-3: expected", "tracejit run affine.tjm --shape x=2x-3");
+    assert_refused("--shape 2,,3: expected", "tracejit run affine.tjm --shape x=2,,3");
+    assert_refused("--shape [2, 3: expected", "tracejit run affine.tjm --shape 'x=[2, 3'");
     assert_refused("--shape 2x3:real: expected", "tracejit run affine.tjm --shape x=2x3:real");
     assert_refused("--shape 4000000000x4000000000x3",
                    "tracejit run policy --shape state=4000000000x4000000000x3");

@@ -24,12 +24,27 @@ static void wrong_usage_names_the_word(void **state) {
     assert_refused("no command was given", "tracejit");
     assert_refused("no command \"hlep\" (did you mean \"help\"?)", "tracejit hlep");
     assert_refused("no option --fromat (did you mean \"--format\"?)", "tracejit help --fromat=man");
+    assert_refused("no option --batch (did you mean \"--batch-size\"?)", "tracejit run policy --batch 3");
+    assert_refused("a command must come before \"-v\"", "tracejit -v run policy");
+    assert_refused("a command must come before \"model.onnx\"", "tracejit model.onnx");
+    assert_refused("--emit ptx needs --device cuda", "tracejit print policy --emit ptx");
+    assert_refused("--emit asm needs --device cpu", "tracejit print policy --emit asm --device cuda");
+    assert_refused(
+        "typo.json:2: is not valid JSON at `three}`",
+        "printf '{\\n\"num_classes\": three}' >typo.json; tracejit print mnist --config typo.json");
     assert_refused("no option -x", "tracejit help -x");
     assert_refused("--format needs a value", "tracejit help --format");
     assert_refused("--format takes text|man|bash, not \"pdf\"", "tracejit help --format pdf");
     assert_refused("did not expect \"b\"", "tracejit help a b");
     assert_refused("no command \"--format\"", "tracejit help -- --format");
     assert_refused("no command \"?[2J?\"", "tracejit $'\\e[2J\\xff'");
+}
+
+static void an_option_that_does_nothing_gets_a_warning(void **state) {
+    (void)state;
+    assert_string_equal(shell_output("tracejit print policy --sm 90 2>&1 >/dev/null"),
+                        "tracejit: warning: --sm does nothing without --device cuda\n");
+    assert_string_equal(shell_output("tracejit print policy --sm 90 --device cuda 2>&1 >/dev/null"), "");
 }
 
 static void a_failed_write_is_an_error(void **state) {
@@ -71,6 +86,7 @@ int main(void) {
         cmocka_unit_test(version_is_the_librarys),
         cmocka_unit_test(every_command_has_help_with_examples),
         cmocka_unit_test(wrong_usage_names_the_word),
+        cmocka_unit_test(an_option_that_does_nothing_gets_a_warning),
         cmocka_unit_test(a_failed_write_is_an_error),
         cmocka_unit_test(bash_completes_commands_options_and_models),
         cmocka_unit_test(libraries_define_only_public_names),
