@@ -10,8 +10,8 @@
 #include "serialize/picture.h"
 #include "serialize/safetensors.h"
 #include "serialize/tjir.h"
-#include "serialize/tjm/layout.h"
 #include "serialize/torch/archive.h"
+#include "tests/serialize/sealing.h"
 #include "tracer/function.h"
 
 #include <stdlib.h>
@@ -83,27 +83,25 @@ static void fuzz_script(tj_context *context, Blob *blob) {
     fuzz_function(context, blob, tj_tuple(x, x));
 }
 
+/* An archive as it is tries the zip reader. Only a bundle gets changed code and pickles past it. */
 static void fuzz_torch_file(tj_context *context, Blob *blob) {
-    model_free(torch_weights_read(context_env(context), blob));
-    forgive(context_env(context));
-    fuzz_script(context, blob);
+    Env *env = context_env(context);
+    Blob *file = is_bundle(blob) ? zip_of_bundle(env, blob) : (Blob *)shared_retain(&blob->shared);
+    if (!file) return;
+    model_free(torch_weights_read(env, file));
+    forgive(env);
+    fuzz_script(context, file);
+    blob_release(file);
 }
 
-/* Inside an archive, a changed pickle would fail its CRC. */
 static void fuzz_pickle(tj_context *context, Blob *blob) {
     Arena arena = {.env = context_env(context)};
     pickle_read(&arena, blob->bytes, blob->size, &(Pickle){0});
     arena_free(&arena);
 }
 
-/* Checksums would stop nearly every input at the door, so they are made right. */
 static void fuzz_tjm(tj_context *context, Blob *blob) {
-    TjmHeader *header = (TjmHeader *)blob->bytes;
-    if (blob->size >= sizeof *header && header->manifest_size <= blob->size - sizeof *header) {
-        header->file_size = blob->size;
-        header->manifest_checksum = hash_bytes(header + 1, header->manifest_size);
-        header->checksum = tjm_header_checksum(header);
-    }
+    seal_tjm(blob);
     fuzz_model(context, blob);
 }
 

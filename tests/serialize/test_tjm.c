@@ -1,5 +1,6 @@
 /* The native format: round trips, the bytes it writes, and damage. */
 #include "tests/serialize/samples.h"
+#include "tests/serialize/sealing.h"
 
 #include "serialize/tjm.h"
 #include "serialize/tjm/layout.h"
@@ -83,12 +84,6 @@ static void every_damaged_file_is_refused(void **state) {
     blob_release(sample);
 }
 
-static void seal(Blob *blob) {
-    TjmHeader *header = (TjmHeader *)blob->bytes;
-    header->manifest_checksum = hash_bytes(header + 1, header->manifest_size);
-    header->checksum = tjm_header_checksum(header);
-}
-
 static void right_checksums_are_not_trusted(void **state) {
     Env *env = *state;
     Blob *sample = open_sample(env, "version1.tjm");
@@ -97,7 +92,7 @@ static void right_checksums_are_not_trusted(void **state) {
     for (int64_t place = 0; place < manifest_size; place++) {
         Blob *blob = blob_copy(env, sample->bytes, sample->size);
         ((uint8_t *)blob->bytes)[sizeof(TjmHeader) + place] ^= 1 << random_between(&random, 0, 7);
-        seal(blob);
+        seal_tjm(blob);
         refused += !try_reading(env, FORMAT_TJM, blob);
         assert_int_not_equal(env->error.status, TJ_ERROR_MEMORY);
         env_clear(env);
@@ -111,11 +106,11 @@ static void a_file_from_a_later_release_is_named_as_one(void **state) {
     Env *env = *state;
     Blob *sample = open_sample(env, "version1.tjm"), *blob = blob_copy(env, sample->bytes, sample->size);
     *(char *)memmem(blob->bytes, blob->size, "leaky_relu", 10) = 'p';
-    seal(blob);
+    seal_tjm(blob);
     assert_null(tjm_read(env, blob));
     assert_error(env, TJ_ERROR_UNSUPPORTED, "has no op `peaky_relu`");
     ((TjmHeader *)blob->bytes)->version = 2;
-    seal(blob);
+    seal_tjm(blob);
     assert_null(tjm_read(env, blob));
     assert_error(env, TJ_ERROR_UNSUPPORTED, ".tjm version 2");
     blob_release(blob);
