@@ -92,6 +92,28 @@ static void a_scan_runs_in_either_direction(void **state) {
                     ARRAYS("f32[3] [1, 2, 3]"), ARRAYS("f32[] [6]", "f32[3] [6, 5, 3]"));
 }
 
+static void a_loop_stacks_what_each_trip_gives_a_shape(void **state) {
+    static const char format[] =
+        "input trips i64[] ; input shape i64[2] ; Loop trips,,shape -> last,counts,grids body={ input i "
+        "i64[] ;"
+        " input go bool[] ; input s i64[2] ; Expand i,s -> grid ; weight step i64[2] %s ; Add s,step -> next "
+        ";"
+        " output go ; output next ; output i ; output grid ; } ; output grids ; output counts ;";
+    char text[sizeof format + 1];
+    (void)snprintf(text, sizeof text, format, "0,0");
+    assert_computes(*state, 13, text, ARRAYS("i64[] [3]", "i64[2] [1, 2]"),
+                    ARRAYS("i64[3, 1, 2] [0, 0, 1, 1, 2, 2]", "i64[3] [0, 1, 2]"));
+    assert_computes(*state, 13, text, ARRAYS("i64[] [2]", "i64[2] [3, 0]"), ARRAYS("i64[2, 3, 0] []"));
+    assert_computes(*state, 13, text, ARRAYS("i64[] [0]", "i64[2] [1, 2]"), ARRAYS("i64[0, 0, 0] []"));
+
+    (void)snprintf(text, sizeof text, format, "1,0");
+    Model *model = import_text(*state, 13, text, NULL, NULL);
+    assert_ok(*state, model);
+    assert_null(run_imported(*state, model, ARRAYS("i64[] [2]", "i64[2] [1, 2]"), 0));
+    assert_error(*state, TJ_ERROR_ARGUMENT, "a scan output must keep its shape");
+    model_free(model);
+}
+
 static void a_scan_of_opset_8_stops_at_each_length(void **state) {
     assert_computes(*state, 8,
                     "input x f32[2,3] ; weight lengths i64[2] 3,2 ; weight zeros f32[2] 0,0 ;"
@@ -142,6 +164,7 @@ int main(void) {
         ENV_TEST(branches_see_outer_names_and_have_their_own_weights),
         ENV_TEST(branches_of_different_rank_are_decided_under_a_guard),
         ENV_TEST(a_branch_that_cannot_run_is_not_translated),
+        ENV_TEST(a_loop_stacks_what_each_trip_gives_a_shape),
         ENV_TEST(a_loop_grows_what_it_carries_until_its_condition_fails),
         ENV_TEST(a_loop_that_builds_a_sequence_is_unrolled),
         ENV_TEST(each_trip_draws_its_own_numbers),

@@ -25,11 +25,6 @@ static bool decide(Site *s, Value *condition, const tj_error *failure) {
     return known_int(s, condition, "the condition") != 0;
 }
 
-static void set_outputs(Site *s, const Node *node) {
-    for (int i = 0; node && i < node->result_count; i++)
-        set_output(s, i, node->results[i]);
-}
-
 /* ---- If */
 
 static Item **translate_branch(Site *s, bool taken) {
@@ -58,7 +53,9 @@ Value *translate_if(Site *s) {
     if (!site_ok(s)) return NULL;
     if (availability_of(s, condition) != KNOWN_NOW) {
         Block *then_block = branch_as_block(s, true);
-        set_outputs(s, build_if(s->b, condition, then_block, branch_as_block(s, false)));
+        const Node *node = build_if(s->b, condition, then_block, branch_as_block(s, false));
+        for (int i = 0; node && i < node->result_count; i++)
+            set_output(s, i, node->results[i]);
         if (site_ok(s) || !take_failure(s, &failure)) return NULL;
     }
     Item **results = translate_branch(s, decide(s, condition, &failure));
@@ -79,6 +76,11 @@ typedef struct Loop {
 
 static const Onnx__TypeProto__Tensor *declared_tensor(const Onnx__ValueInfoProto *declared) {
     return declared->type ? declared->type->tensor_type : NULL;
+}
+
+/* By a cast, since a storage dtype has no constants. */
+static Value *no_elements(Site *s, tj_dtype dtype, Dims shape) {
+    return build_cast(s->b, build_full(s->b, TJ_FLOAT32, shape, 0), dtype);
 }
 
 /* A body may declare its counter and condition as vectors of one. */
@@ -118,36 +120,111 @@ static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProt
     return build_reshape(s->b, x, type_dims(&shape));
 }
 
-static Block *body_as_block(Site *s, const Loop *loop, const Type *types) {
-    Item **state = ARENA_NEW(s->arena, Item *, LOOP_INPUTS + loop->carried);
-    Value **results = ARENA_NEW(s->arena, Value *, loop->results), *go = NULL;
-    LoopBody body;
-    if (body_begin(s, &body, types, loop->carried)) {
-        for (int i = 0; i < loop->carried; i++)
-            state[LOOP_INPUTS + i] = item_new(s, (Item){.value = body.carried[i]});
-        Item **items = translate_trip(s, loop, body.trip, state, &go);
-        for (int i = 0; items && i < loop->results; i++) {
-            results[i] = item_tensor(s, items[i]);
-            if (i >= loop->carried && results[i])
-                results[i] = with_declared_extents(s, results[i], loop->body->output[1 + i]);
+/* The graph stacks only what it can see to keep its shape. ONNX promises that of every scan output, also of
+ * one whose extents each trip works out anew. Such a value's elements are carried in a growing vector, its
+ * shapes are stacked in its place, and after the loop the two are put together. */
+typedef struct Gathered {
+    int result; /* among the loop's */
+    Type type;  /* in the body */
+} Gathered;
+
+typedef struct Body {
+    Block *block;
+    VEC(Gathered) gathered; /* their vectors follow the other carried values */
+} Body;
+
+static bool has_local_extent(const Value *x, const Block *block) {
+    for (int axis = 0; axis < rank_of(x); axis++)
+        if (dim_is_local(dim_of(x, axis), block)) return true;
+    return false;
+}
+
+static Value *carry_elements(Site *s, Value *x) {
+    Type vector = type_make(dtype_of(x), DIMS(graph_fresh_symbol(s->b->graph, "n")));
+    Value *earlier = site_ok(s) ? block_add_parameter(s->b->graph, s->b->block, &vector) : NULL;
+    return build_concat(s->b, VALUES(earlier, merge_axes(s, x, 0, rank_of(x))), 0);
+}
+
+/* After no trips, the extents that only a trip could tell are zero. */
+static Value *regain_shape(Site *s, Value *elements, Value *shapes, Type type, const Block *body) {
+    Builder *b = s->b;
+    Value *zeros = build_full(b, TJ_INT64, DIMS(dim_const(1), dim_const(type.rank)), 0);
+    Value *shape = build_reduce(b, OP_REDUCE_MAX, build_concat(b, VALUES(zeros, shapes), 0), INTS(0), false);
+    require_true(s, build_binary(b, OP_EQUAL, shapes, shape), "a scan output must keep its shape");
+    for (int axis = 0; axis < type.rank; axis++)
+        if (dim_is_local(type.dims[axis], body))
+            type.dims[axis] = extent_in(s, build_index(b, shape, 0, dim_const(axis)), "an extent");
+    return build_reshape(b, elements, dims_joined(s, DIMS(dim_of(shapes, 0)), type_dims(&type)));
+}
+
+/* A loop whose trips are known is better unrolled than gathered. */
+static bool has_known_trips(Site *s, const Loop *loop, const Value *go) {
+    return availability_of(s, loop->most_trips) == KNOWN_NOW && availability_of(s, loop->go) == KNOWN_NOW &&
+           availability_of(s, go) == KNOWN_NOW;
+}
+
+static ValueVec body_results(Site *s, const Loop *loop, Item **items, const Value *go, Body *body) {
+    ValueVec results = {0}, stacked = {0};
+    for (int i = 0; i < loop->results && site_ok(s); i++) {
+        Value *x = item_tensor(s, items[i]);
+        if (x && i >= loop->carried) x = with_declared_extents(s, x, loop->body->output[1 + i]);
+        if (x && i >= loop->carried && has_local_extent(x, body->block) && !has_known_trips(s, loop, go)) {
+            VEC_PUSH(s->arena, &body->gathered, (Gathered){i, *type_of(x)});
+            VEC_PUSH(s->arena, &results, carry_elements(s, x));
+            x = build_sizes(s->b, dims_of(x));
         }
+        VEC_PUSH(s->arena, i < loop->carried ? &results : &stacked, x);
     }
-    body_end(s, &body, go, (Values){results, loop->results});
-    return site_ok(s) ? body.block : NULL;
+    for (int i = 0; i < stacked.count; i++)
+        VEC_PUSH(s->arena, &results, stacked.at[i]);
+    return results;
+}
+
+static Body translate_body(Site *s, const Loop *loop, const Type *types) {
+    Item **state = ARENA_NEW(s->arena, Item *, LOOP_INPUTS + loop->carried);
+    ValueVec results = {0};
+    Value *go = NULL;
+    Body body = {0};
+    LoopBody open;
+    if (body_begin(s, &open, types, loop->carried)) {
+        body.block = open.block;
+        for (int i = 0; i < loop->carried; i++)
+            state[LOOP_INPUTS + i] = item_new(s, (Item){.value = open.carried[i]});
+        Item **items = translate_trip(s, loop, open.trip, state, &go);
+        if (items) results = body_results(s, loop, items, go, &body);
+    }
+    body_end(s, &open, go, (Values){results.at, results.count});
+    return site_ok(s) ? body : (Body){0};
+}
+
+static void set_loop_outputs(Site *s, const Loop *loop, const Body *body, const Node *node) {
+    for (int i = 0, done = 0; i < loop->results; i++) {
+        Value *result = node->results[i < loop->carried ? i : i + body->gathered.count];
+        if (done < body->gathered.count && body->gathered.at[done].result == i) {
+            result = regain_shape(s, node->results[loop->carried + done], result,
+                                  body->gathered.at[done].type, body->block);
+            done++;
+        }
+        set_output(s, i, result);
+    }
 }
 
 static void loop_as_node(Site *s, const Loop *loop) {
     int count;
-    Value **initial = operands_from(s, LOOP_INPUTS, &count);
+    Value **given = operands_from(s, LOOP_INPUTS, &count);
+    Value **initial = ARENA_NEW(s->arena, Value *, loop->results);
     Type *types = ARENA_NEW(s->arena, Type, count);
     if (!site_ok(s)) return;
     for (int i = 0; i < count; i++)
-        types[i] = *type_of(initial[i]);
-    Block *body;
+        types[i] = *type_of(initial[i] = given[i]);
+    Body body;
     do
-        body = body_as_block(s, loop, types);
-    while (body && loop_widen_carried(s->b->graph, body, types, count));
-    set_outputs(s, build_loop(s->b, loop->most_trips, loop->go, (Values){initial, count}, body));
+        body = translate_body(s, loop, types);
+    while (body.block && loop_widen_carried(s->b->graph, body.block, types, count));
+    for (int i = 0; i < body.gathered.count; i++)
+        initial[count++] = no_elements(s, body.gathered.at[i].type.dtype, DIMS(dim_const(0)));
+    const Node *node = build_loop(s->b, loop->most_trips, loop->go, (Values){initial, count}, body.block);
+    if (node) set_loop_outputs(s, loop, &body, node);
 }
 
 /* What is stacked from no trips has only its declared type to go by. */
@@ -158,7 +235,7 @@ static Value *empty_stack(Site *s, const Onnx__ValueInfoProto *declared) {
     Dims shape = DIMS(dim_const(0));
     for (size_t axis = 0; type->shape && axis < type->shape->n_dim && axis < TJ_MAX_RANK; axis++)
         shape = dims_joined(s, shape, DIMS(dim_const(max_int(type->shape->dim[axis]->dim_value, 0))));
-    return build_cast(s->b, build_full(s->b, TJ_FLOAT32, shape, 0), dtype);
+    return no_elements(s, dtype, shape);
 }
 
 static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
