@@ -1,4 +1,5 @@
 /* A save that is killed, or runs out of room, leaves the old file whole, in every format. */
+#include "tests/serialize/exported.h"
 #include "tests/serialize/samples.h"
 
 #include "serialize/npy.h"
@@ -9,7 +10,9 @@
 #include "serialize/tjm.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -108,8 +111,75 @@ static void a_killed_save_leaves_the_old_file(void **state) {
     interrupt_each_writer(*state, true);
 }
 
+/* ---- Two files. These stand in for libc's functions, in this program alone. */
+
+static int renames_before_the_kill = -1;
+static bool has_hard_links = true;
+
+int rename(const char *old, const char *new) {
+    if (renames_before_the_kill-- == 0) (void)raise(SIGKILL);
+    return renameat(AT_FDCWD, old, AT_FDCWD, new);
+}
+
+int link(const char *from, const char *to) {
+    return has_hard_links ? linkat(AT_FDCWD, from, AT_FDCWD, to, 0) : -1;
+}
+
+/* Its weight is named after the number that fills it, so that a model beside another's data shows. */
+static bool save_numbered(Env *env, const char *path, int number, int renames) {
+    Label text = {0};
+    label_append(&text, "graph(parameter %%w%d: u8[2000]) { return %%w%d } parameter w%d: u8[2000] = %d",
+                 number, number, number, number);
+    Model *model = model_from_text(env, text.text);
+    pid_t child = fork();
+    if (child == 0) {
+        renames_before_the_kill = renames;
+        _exit(!write_onnx_with_data(env, model, path));
+    }
+    model_free(model);
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+    return status == 0;
+}
+
+static int saved_number(Env *env, const char *path) {
+    Model *model = import_file(env, path);
+    assert_ok(env, model);
+    int number = (int)strtol(model->weights.at[0]->name + 1, NULL, 10);
+    assert_int_equal(array_int(model->weights.at[0]->data, 1999), number);
+    model_free(model);
+    return number;
+}
+
+static void a_model_never_meets_the_data_of_another_save(void **state) {
+    Env *env = *state;
+    TestPath folder = scratch_path(""), path = scratch_path("pair.onnx");
+    for (int links = 0; links < 2; links++) {
+        has_hard_links = links;
+        assert_true(save_numbered(env, path.text, 100, -1));
+        /* Each save starts from what the last, killed one left. */
+        int number = 1;
+        for (int last = 100; !save_numbered(env, path.text, number, number - 1); number++) {
+            int now = saved_number(env, path.text);
+            assert_true(now == last || now == number);
+            last = now;
+        }
+        assert_true(number > 2);
+        assert_int_equal(saved_number(env, path.text), number);
+
+        int file_count = count_files(folder.text);
+        assert_true(save_numbered(env, path.text, 50, -1));
+        assert_int_equal(count_files(folder.text), file_count);
+        Exported exported = open_exported(env, path.text);
+        assert_string_equal(exported.graph->initializer[0]->external_data[0]->value, "pair.onnx.data");
+        close_exported(&exported);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {ENV_TEST(a_full_disk_is_an_error_that_leaves_nothing_behind),
-                                       ENV_TEST(a_killed_save_leaves_the_old_file)};
+                                       ENV_TEST(a_killed_save_leaves_the_old_file),
+                                       ENV_TEST(a_model_never_meets_the_data_of_another_save)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,6 +7,8 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     MODEL_GRAPH_FIELD = 7,
@@ -38,17 +40,12 @@ static void write_data(FileWriter *file, const Initializer *initializer) {
     env_free(file->env, buffer);
 }
 
-/* Where each initializer's data goes. */
-typedef struct Layout {
-    const char *location; /* the external file's name, or NULL */
-    Text *heads;          /* for each: its bytes in the model, up to any data that is there too */
-    uint64_t size;        /* of those and that data */
-} Layout;
-
-static bool is_external(const Layout *layout, const Initializer *initializer) {
-    return layout->location && raw_size(initializer) >= SMALLEST_EXTERNAL_BYTES;
+/* These go to the external file, if there is one. */
+static bool is_large(const Initializer *initializer) {
+    return raw_size(initializer) >= SMALLEST_EXTERNAL_BYTES;
 }
 
+/* An initializer's bytes in the model, up to any data that is there too. */
 static void put_head(Text *head, const Initializer *initializer, const char *location, uint64_t offset) {
     Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
     tensor.name = (char *)initializer->name;
@@ -79,70 +76,123 @@ static void put_head(Text *head, const Initializer *initializer, const char *loc
     if (!location) wire_put_header(head, ONNX_RAW_DATA_FIELD, size);
 }
 
-static void lay_out(const Emitter *emitter, Layout *layout) {
-    uint64_t offset = 0;
-    layout->size = 0;
-    for (int i = 0; i < emitter->initializers.count; i++) {
+/* ---- The model's own file. `location` names the external one, or is NULL. */
+
+typedef struct Document {
+    Emitter *emitter;
+    const Onnx__ModelProto *model;
+    const Onnx__GraphProto *graph;
+} Document;
+
+/* Gives their size. They are written only if there is a file. */
+static uint64_t put_initializers(const Emitter *emitter, const char *location, FileWriter *file) {
+    Text head = {.env = emitter->arena.env};
+    uint64_t size = 0, offset = 0;
+    for (int i = 0; i < emitter->initializers.count && !env_failed(head.env); i++) {
         const Initializer *initializer = &emitter->initializers.at[i];
-        bool external = is_external(layout, initializer);
-        layout->heads[i].length = 0;
-        put_head(&layout->heads[i], initializer, external ? layout->location : NULL, offset);
-        layout->size += layout->heads[i].length + (external ? 0 : raw_size(initializer));
+        bool external = location && is_large(initializer);
+        head.length = 0;
+        put_head(&head, initializer, external ? location : NULL, offset);
+        if (file && file_write(file, head.bytes, head.length) && !external) write_data(file, initializer);
+        size += head.length + (external ? 0 : raw_size(initializer));
         if (external) offset += (uint64_t)round_up((int64_t)raw_size(initializer), PAGE_SIZE);
     }
+    text_free(&head);
+    return size;
 }
 
-/* Both files are on the disk before either takes the place of an old one. */
-static void write_files(const Emitter *emitter, const Layout *layout, const Text *start, const char *path,
-                        const char *data_path) {
+static uint64_t graph_size(const Document *document, const char *location) {
+    return protobuf_c_message_get_packed_size(&document->graph->base) +
+           put_initializers(document->emitter, location, NULL);
+}
+
+static bool fits_protobuf(const Document *document, const char *location) {
+    return protobuf_c_message_get_packed_size(&document->model->base) +
+               wire_header_size(MODEL_GRAPH_FIELD, INT32_MAX) + graph_size(document, location) <=
+           INT32_MAX;
+}
+
+/* As file_begin, and then the whole file is put on the disk. */
+static bool begin_model(FileWriter *file, const Document *document, const char *path, const char *location) {
+    Env *env = document->emitter->arena.env;
+    if (!fits_protobuf(document, location))
+        env_fail(env, TJ_ERROR_LIMIT, "%s: even without its weights, the graph is past protobuf's 2 GiB",
+                 path);
+    if (env_failed(env) || !file_begin(file, env, path)) return false;
+    Text start = {.env = env};
+    wire_put_message(&start, document->model);
+    wire_put_header(&start, MODEL_GRAPH_FIELD, graph_size(document, location));
+    wire_put_message(&start, document->graph);
+    file_write(file, start.bytes, start.length);
+    text_free(&start);
+    put_initializers(document->emitter, location, file);
+    file_sync(file);
+    return true;
+}
+
+/* ---- With external data */
+
+/* Likewise. */
+static bool begin_data(FileWriter *file, const Emitter *emitter, const char *path) {
     Env *env = emitter->arena.env;
+    if (env_failed(env) || !file_begin(file, env, path)) return false;
+    for (int i = 0; i < emitter->initializers.count; i++)
+        if (is_large(&emitter->initializers.at[i]) && file_pad(file, PAGE_SIZE))
+            write_data(file, &emitter->initializers.at[i]);
+    file_sync(file);
+    return true;
+}
+
+static const char *file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool exists(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+/* Two files cannot be replaced at once, and the old model must never meet the new data. So it first gives way
+ * to a new one that finds that data under a spare name. Gives that name, or NULL on failure. The name must be
+ * free, since the old model may itself be one that a killed save left. */
+static const char *put_interim_model(const Document *document, const char *path, const char *data_path,
+                                     const FileWriter *data) {
+    Emitter *emitter = document->emitter;
+    const char *spare;
+    int number = 0;
+    do
+        spare = arena_format(&emitter->arena, "%s.%d", data_path, ++number);
+    while (spare && exists(spare));
+    if (env_failed(emitter->arena.env)) return NULL;
+
+    /* Not every file system has hard links. */
+    FileWriter file;
+    if (link(data->temporary_path, spare) != 0 && !(begin_data(&file, emitter, spare) && file_commit(&file)))
+        return NULL;
+    if (begin_model(&file, document, path, file_name(spare)) && file_commit(&file)) return spare;
+    unlink(spare);
+    return NULL;
+}
+
+static bool write_with_data(const Document *document, const char *path) {
+    const char *data_path = arena_format(&document->emitter->arena, "%s.data", path), *spare = NULL;
     FileWriter model, data;
-    if (!file_begin(&model, env, path)) return;
-    bool has_data = layout->location && file_begin(&data, env, data_path);
-    file_write(&model, start->bytes, start->length);
-    for (int i = 0; i < emitter->initializers.count && !env_failed(env); i++) {
-        const Initializer *initializer = &emitter->initializers.at[i];
-        bool external = is_external(layout, initializer);
-        file_write(&model, layout->heads[i].bytes, layout->heads[i].length);
-        if (external) file_pad(&data, PAGE_SIZE);
-        write_data(external ? &data : &model, initializer);
-    }
-    if (has_data) {
-        file_sync(&model);
+    if (!data_path || !begin_model(&model, document, path, file_name(data_path))) return false;
+    if (begin_data(&data, document->emitter, data_path)) {
+        if (exists(path) && exists(data_path)) spare = put_interim_model(document, path, data_path, &data);
         file_commit(&data);
     }
-    file_commit(&model);
+    if (!file_commit(&model)) return false;
+    if (spare) unlink(spare);
+    return true;
 }
 
 bool write_onnx_file(Emitter *emitter, const Onnx__ModelProto *model, const Onnx__GraphProto *graph,
                      bool external_data, const char *path) {
-    Env *env = emitter->arena.env;
-    const char *data_path = arena_format(&emitter->arena, "%s.data", path);
-    Layout layout = {.heads = ARENA_NEW(&emitter->arena, Text, (size_t)emitter->initializers.count)};
-    if (env_failed(env)) return false;
-    for (int i = 0; i < emitter->initializers.count; i++)
-        layout.heads[i].env = env;
-
-    uint64_t graph_size = protobuf_c_message_get_packed_size(&graph->base);
-    uint64_t room = INT32_MAX - protobuf_c_message_get_packed_size(&model->base) -
-                    wire_header_size(MODEL_GRAPH_FIELD, INT32_MAX);
-    lay_out(emitter, &layout);
-    if (external_data || graph_size + layout.size > room) {
-        const char *slash = strrchr(data_path, '/');
-        layout.location = slash ? slash + 1 : data_path;
-        lay_out(emitter, &layout);
-    }
-    if (graph_size + layout.size > room)
-        env_fail(env, TJ_ERROR_LIMIT, "%s: even without its weights, the graph is past protobuf's 2 GiB",
-                 path);
-
-    Text start = {.env = env};
-    wire_put_message(&start, model);
-    wire_put_header(&start, MODEL_GRAPH_FIELD, graph_size + layout.size);
-    if (!env_failed(env)) wire_put_message(&start, graph);
-    if (!env_failed(env)) write_files(emitter, &layout, &start, path, data_path);
-    text_free(&start);
-    for (int i = 0; i < emitter->initializers.count; i++)
-        text_free(&layout.heads[i]);
-    return !env_failed(env);
+    Document document = {emitter, model, graph};
+    if (env_failed(emitter->arena.env)) return false;
+    if (external_data || !fits_protobuf(&document, NULL)) return write_with_data(&document, path);
+    FileWriter file;
+    return begin_model(&file, &document, path, NULL) && file_commit(&file);
 }
