@@ -94,12 +94,14 @@ static bool open_zoo_model(Subject *subject, Purpose purpose) {
     return subject->inputs && subject->function && subject_finish_module(subject);
 }
 
+/* The file is opened only once, since it may be a pipe. */
 static bool load(Subject *subject, tj_tensor *inputs) {
-    tj_function_free(subject->function);
-    subject->function =
-        tj_load(subject->context, subject->name, .inputs = inputs, .method = subject->options->method);
+    tj_function *earlier = subject->function;
+    subject->function = earlier ? tj_reload(earlier, inputs)
+                                : tj_load(subject->context, subject->name, .inputs = inputs,
+                                          .method = subject->options->method);
+    tj_function_free(earlier);
     subject->module = tj_function_module(subject->function);
-    if (subject->options->training) tj_set_training(subject->module, true);
     return subject->function;
 }
 
@@ -139,6 +141,7 @@ static bool open_file(Subject *subject, Purpose purpose) {
     if (!has_graph(subject))
         return fail("%s: does not say what its inputs are: give each with -i FILE or --shape 2x3",
                     subject->name);
+    if (options->training) tj_set_training(subject->module, true);
     subject->inputs = complete_inputs(subject, &given, NULL, purpose);
     return subject->inputs && subject_finish_module(subject);
 }

@@ -157,6 +157,15 @@ tj_function *tj_method(tj_function *function, const char *name) {
     return NULL;
 }
 
+tj_function *tj_reload(tj_function *function, tj_tensor *inputs) {
+    tj_context *context = function_context(function);
+    if (!context_ok(context)) return NULL;
+    if (function->source)
+        return function_from_source(function->module, function->source, function->method, inputs);
+    env_fail(&context->env, TJ_ERROR_ARGUMENT, "the function was not loaded, so it cannot be loaded again");
+    return NULL;
+}
+
 /* ---- Asking */
 
 tj_context *function_context(const tj_function *function) {

@@ -59,6 +59,10 @@ tj_function *tj_load_memory_with(tj_context *context, const void *bytes, size_t 
 /** Another method of the file that `function` was loaded from, on the same weights. */
 tj_function *tj_method(tj_function *function, const char *name);
 
+/** What tj_load would have given with these `inputs`, on the same weights, without opening the file again. It
+ * is the caller's to free, and uses the context as tj_load does. */
+tj_function *tj_reload(tj_function *function, tj_tensor *inputs);
+
 typedef struct tj_compile_options {
     size_t struct_size;
     tj_device device;  /**< the context's */

@@ -51,6 +51,14 @@ static void generated_inputs_follow_the_seed_and_the_shape(void **state) {
                     "float32 [2, 3, 32]");
 }
 
+static void a_piped_model_takes_shapes(void **state) {
+    (void)state;
+    assert_contains(shell_output("cat affine.tjm | tracejit run /dev/stdin --shape x=7x3"),
+                    "y: float32 [7, 2]");
+    assert_contains(shell_output("tracejit run <(echo 'def f(x): return x.t()') --shape 2x5"),
+                    "float32 [5, 2]");
+}
+
 static void wrong_inputs_are_named(void **state) {
     write_floats(*state, "narrow.npy", TJ_LIST(1, 2), FLOATS(1, 2));
     write_tensor(tj_ones(*state, TJ_FLOAT64, TJ_LIST(1, 3)), "double.npy");
@@ -178,6 +186,7 @@ int main(void) {
         cmocka_unit_test(inputs_go_by_name_or_in_order),
         cmocka_unit_test(outputs_are_summarized),
         cmocka_unit_test(generated_inputs_follow_the_seed_and_the_shape),
+        cmocka_unit_test(a_piped_model_takes_shapes),
         cmocka_unit_test(wrong_inputs_are_named),
         cmocka_unit_test(wrong_models_and_places_are_named),
         cmocka_unit_test(weights_are_replaced_by_name),

@@ -116,6 +116,10 @@ static void a_model_loads_from_memory_with_a_shape_fixed(void **state) {
                         "sums.tjm: the model has no input \"columns\"");
     assert_call_refused(c, tj_load(c, path.text, .inputs = tj_transpose(three, 0, 1)), TJ_ERROR_ARGUMENT,
                         "does not fit");
+    tj_function *open = tj_load(c, path.text), *fixed = tj_reload(open, three);
+    assert_int_equal(tj_function_output(fixed, 0)->shape[0], 3);
+    assert_ptr_equal(tj_function_module(fixed), tj_function_module(open));
+    assert_call_refused(c, tj_reload(open, tj_transpose(three, 0, 1)), TJ_ERROR_ARGUMENT, "does not fit");
     assert_call_refused(c, tj_method(loaded, "encode"), TJ_ERROR_ARGUMENT, "no method \"encode\"");
     assert_call_refused(c, tj_save(loaded, scratch_path("sums.txt").text), TJ_ERROR_ARGUMENT, "must end in");
 }
