@@ -111,6 +111,36 @@ static Value *slice_out_part(Builder *b, const Node *node) {
     return NULL;
 }
 
+/* How the elements that a slice reads along one axis lie against those that an update wrote. */
+typedef enum Overlap { OVERLAP_NONE, OVERLAP_ALL, OVERLAP_UNKNOWN } Overlap;
+
+static Overlap overlap_along(Arena *arena, const Node *slice, const Node *update, int axis) {
+    int64_t stride = ints_or(slice->attrs->strides, axis, 1);
+    Dim read = slice->attrs->starts.at[axis], written = update->attrs->starts.at[axis];
+    Dim read_count = dim_of(slice->results[0], axis), written_count = dim_of(update->inputs[1], axis);
+    if (stride != ints_or(update->attrs->strides, axis, 1)) return OVERLAP_UNKNOWN;
+    if (dim_equal(read, written) && dim_equal(read_count, written_count)) return OVERLAP_ALL;
+    if (stride != 1) return OVERLAP_UNKNOWN;
+    bool apart =
+        dim_decide(arena, dim_add(arena, read, read_count), RELATION_AT_MOST, written) == TRUTH_ALWAYS ||
+        dim_decide(arena, dim_add(arena, written, written_count), RELATION_AT_MOST, read) == TRUTH_ALWAYS;
+    return apart ? OVERLAP_NONE : OVERLAP_UNKNOWN;
+}
+
+/* A slice of what an update wrote -> that update, and a slice of what it left -> a slice of the older value.
+ * Writes through the chunks of a tensor are traced as such chains. */
+static Value *slice_past_update(Builder *b, const Node *node) {
+    const Node *update = fitting_source(b, node->inputs[0], OP_SLICE_UPDATE);
+    if (!update) return NULL;
+    bool same = true;
+    for (int axis = 0; axis < rank_of(node->inputs[0]); axis++) {
+        Overlap overlap = overlap_along(builder_arena(b), node, update, axis);
+        if (overlap == OVERLAP_NONE) return build(b, OP_SLICE, VALUES(update->inputs[0]), node->attrs);
+        same &= overlap == OVERLAP_ALL;
+    }
+    return same ? update->inputs[1] : NULL;
+}
+
 /* Empty parts go, and the parts of an inner concat on the same axis take its place. */
 static Value *merge_concats(Builder *b, const Node *node) {
     Value *parts[MOST_MERGED_PARTS];
@@ -194,6 +224,7 @@ const Rule movement_rules[] = {
     {OP_SLICE, drop_whole_slice},
     {OP_SLICE, slice_out_part},
     {OP_SLICE, merge_slices},
+    {OP_SLICE, slice_past_update},
     {OP_SLICE_UPDATE, drop_whole_slice},
     {OP_CONCAT, merge_concats},
     {OP_PAD, trim_pad},

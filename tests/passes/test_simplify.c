@@ -199,6 +199,26 @@ static void an_empty_reduction_is_not_a_reshape(void **state) {
                     "  return %0 }");
 }
 
+static void a_slice_looks_past_updates(void **state) {
+    assert_rewrites(*state, simplify,
+                    "graph g(%x: f32[n, 6], %a: f32[n, 2], %b: f32[n, 2]) {"
+                    "  %0 = slice_update(%x, %a) {starts = [0, 0]}"
+                    "  %1 = slice_update(%0, %b) {starts = [0, 2]}"
+                    "  %first = slice(%1) {shape = [n, 2], starts = [0, 0]}"
+                    "  %last = slice(%1) {shape = [n, 2], starts = [0, 4]}"
+                    "  return %first, %last }",
+                    "graph g(%x: f32[n, 6], %a: f32[n, 2], %b: f32[n, 2]) {"
+                    "  %last = slice(%x) {shape = [n, 2], starts = [0, 4]}"
+                    "  return %a, %last }");
+    assert_unchanged(*state, simplify,
+                     "graph g(%x: f32[8], %a: f32[3]) {"
+                     "  %0 = slice_update(%x, %a) {starts = [1]}"
+                     "  %both = slice(%0) {shape = [3], starts = [3]}"
+                     "  %spaced = slice(%0) {strides = [2], shape = [3], starts = [1]}"
+                     "  %backwards = slice(%0) {strides = [-1], shape = [3], starts = [4]}"
+                     "  return %both, %spaced, %backwards }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(identities_go),
@@ -207,6 +227,7 @@ int main(void) {
         ENV_TEST(cheaper_ops_take_over),
         ENV_TEST(only_a_cast_that_loses_nothing_is_skipped),
         ENV_TEST(chains_of_movement_merge),
+        ENV_TEST(a_slice_looks_past_updates),
         ENV_TEST(a_check_on_sizes_is_not_dropped),
         ENV_TEST(broadcasts_move_past_elementwise_ops),
         ENV_TEST(zero_padding_goes_into_a_conv_but_not_a_pool),
