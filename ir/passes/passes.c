@@ -12,6 +12,8 @@
 #define ACTIVATIONS {"activations", "recognises GELU and SiLU", recognize_activations}
 #define ATTENTION {"attention", "recognises scaled dot-product attention", recognize_attention}
 #define CROSS_ENTROPY {"cross-entropy", "joins log_softmax and nll_loss", recognize_cross_entropy}
+#define LOOKUPS \
+    {"lookups", "computes on the rows of a small table before they are looked up", postpone_lookups}
 #define DECOMPOSE {"decompose", "replaces every composite op by primitives", decompose_everything}
 
 static bool decompose_everything(Graph *graph, const PassOptions *options) {
@@ -19,8 +21,8 @@ static bool decompose_everything(Graph *graph, const PassOptions *options) {
     return graph_decompose(graph, NULL, NULL);
 }
 
-static const Pass available[] = {CSE,   DCE,         FOLD,      SIMPLIFY,      BATCH_NORM,
-                                 NORMS, ACTIVATIONS, ATTENTION, CROSS_ENTROPY, DECOMPOSE};
+static const Pass available[] = {CSE,         DCE,       FOLD,          SIMPLIFY, BATCH_NORM, NORMS,
+                                 ACTIVATIONS, ATTENTION, CROSS_ENTROPY, LOOKUPS,  DECOMPOSE};
 
 static const Pass optimizing[] = {
     /* Simplifying and folding feed each other. */

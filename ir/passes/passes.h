@@ -42,6 +42,7 @@ bool eliminate_dead_code(Graph *graph, const PassOptions *options);
 bool fold_constants(Graph *graph, const PassOptions *options);
 bool simplify(Graph *graph, const PassOptions *options);
 bool fold_batch_norms(Graph *graph, const PassOptions *options);
+bool postpone_lookups(Graph *graph, const PassOptions *options);
 
 /* These put one composite op where it is spelled out, and leave the old nodes to dead code elimination. They
  * find more after constant folding and CSE. */

@@ -100,11 +100,10 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass guard = {"guard", "", add_guards};
-    static const Pass after[] = {{"fold", "", fold_constants},
-                                 {"simplify", "", simplify},
-                                 {"cse", "", eliminate_common_subexpressions},
-                                 {"dce", "", eliminate_dead_code},
-                                 {"nest", "", nest_concats}};
+    static const Pass after[] = {
+        {"fold", "", fold_constants},      {"simplify", "", simplify},
+        {"lookups", "", postpone_lookups}, {"cse", "", eliminate_common_subexpressions},
+        {"dce", "", eliminate_dead_code},  {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options) &&
                 graph_decompose(graph, target_keeps, (void *)target);
