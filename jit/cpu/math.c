@@ -9,6 +9,8 @@
 #define LN2_LOW (M_LN2 - LN2_HIGH)
 #define ROUNDING_BIAS 0x1.8p23 /* adding it leaves the nearest integer in the low bits */
 
+enum { EXPONENT_BIAS = 127 };
+
 typedef struct Polynomial {
     int count;
     double coefficients[9]; /* the constant first */
@@ -68,20 +70,36 @@ static Expr *with_tail(Kernel *k, const Polynomial *tail, Expr *r) {
     return expr_fma(k, evaluate(k, tail, r), expr_binary(k, OP_MUL, r, r), r);
 }
 
-static Expr *power_of_two(Kernel *k, Expr *exponent) {
-    return as_real(k, expr_with(k, OP_SHIFT_LEFT, expr_with(k, OP_ADD, exponent, 127), 23));
+/* x as n * ln(2) + r. The low bits of *biased hold n + `bias`. */
+static Expr *reduce_by_ln2(Kernel *k, Expr *x, int bias, Expr **biased) {
+    *biased = expr_fma(k, x, real(k, M_LOG2E), real(k, ROUNDING_BIAS + bias));
+    Expr *n = expr_with(k, OP_SUB, *biased, ROUNDING_BIAS + bias);
+    return expr_fma(k, n, real(k, -LN2_LOW), expr_fma(k, n, real(k, -LN2_HIGH), x));
+}
+
+static Expr *into_exponent(Kernel *k, Expr *bits) {
+    return expr_with(k, OP_SHIFT_LEFT, bits, 23);
 }
 
 static Expr *expand_exp(Kernel *k, Expr *x) {
-    x = clamped(k, x, -105, 89);
-    Expr *biased = expr_fma(k, x, real(k, M_LOG2E), real(k, ROUNDING_BIAS)),
-         *n = expr_with(k, OP_SUB, biased, ROUNDING_BIAS);
-    Expr *r = expr_fma(k, n, real(k, -LN2_LOW), expr_fma(k, n, real(k, -LN2_HIGH), x));
+    Expr *biased, *r = reduce_by_ln2(k, clamped(k, x, -105, 89), 2 * EXPONENT_BIAS, &biased);
     /* Scaling in two steps reaches the subnormal numbers and infinity. */
-    Expr *exponent = expr_binary(k, OP_SUB, as_bits(k, biased), as_bits(k, real(k, ROUNDING_BIAS)));
-    Expr *half = expr_with(k, OP_SHIFT_RIGHT, exponent, 1), *first = power_of_two(k, half);
-    return expr_binary(k, OP_MUL, expr_fma(k, with_tail(k, &exp_tail, r), first, first),
-                       power_of_two(k, expr_binary(k, OP_SUB, exponent, half)));
+    Expr *bits = as_bits(k, biased), *first = into_exponent(k, expr_with(k, OP_SHIFT_RIGHT, bits, 1));
+    Expr *second = expr_binary(k, OP_SUB, into_exponent(k, bits), first);
+    return expr_binary(k, OP_MUL,
+                       expr_fma(k, with_tail(k, &exp_tail, r), as_real(k, first), as_real(k, first)),
+                       as_real(k, second));
+}
+
+/* The denominator of a sigmoid. Beside one, a tiny power does not count, so a single scaling serves; it is by
+ * half the power of two, which stays finite. */
+static Expr *expand_one_plus_exp(Kernel *k, Expr *x) {
+    Expr *biased, *r = reduce_by_ln2(k, clamped(k, x, -80, 89), EXPONENT_BIAS - 1, &biased);
+    Polynomial doubled = {exp_tail.count + 2, {2, 2}};
+    for (int i = 0; i < exp_tail.count; i++)
+        doubled.coefficients[i + 2] = 2 * exp_tail.coefficients[i];
+    return expr_fma(k, evaluate(k, &doubled, r), as_real(k, into_exponent(k, as_bits(k, biased))),
+                    real(k, 1));
 }
 
 static Expr *expand_expm1(Kernel *k, Expr *x) {
@@ -246,6 +264,24 @@ static Expr *expand(void *user, Kernel *k, Expr *expr) {
     }
 }
 
+static Expr *expand_denominator(void *user, Kernel *k, Expr *sum) {
+    (void)user;
+    if (sum->kind != EXPR_OP || sum->op != OP_ADD || sum->dtype != TJ_FLOAT32) return sum;
+    for (int side = 0; side < 2; side++) {
+        const Expr *power = sum->operands[side];
+        if (power->kind == EXPR_OP && power->op == OP_EXP && sum->operands[1 - side] == real(k, 1))
+            return expand_one_plus_exp(k, power->operands[0]);
+    }
+    return sum;
+}
+
+static bool has_exp(const Kernel *k) {
+    for (int i = 0; i < k->exprs.count; i++)
+        if (k->exprs.at[i]->kind == EXPR_OP && k->exprs.at[i]->op == OP_EXP) return true;
+    return false;
+}
+
 void cpu_expand_math(const LoweringTarget *target, Kernel *k) {
+    if (has_exp(k)) transform_kernel(&(Transform){.k = k, .replace = expand_denominator});
     transform_kernel(&(Transform){.k = k, .replace = expand, .user = (void *)target});
 }

@@ -30,13 +30,19 @@ static Array *apply(Env *env, const char *call, const char *vectors, Array *inpu
     return output;
 }
 
+/* Where the power overflows float32 the quotient is zero, as it is in PyTorch. */
+static double logistic(double x) {
+    return isinf((float)exp(-x)) ? 0 : 1 / (1 + exp(-x));
+}
+
 static void functions_are_within_a_few_last_places(void **state) {
     static const struct {
         const char *call;
         double (*exact)(double);
         double most_places;
-    } functions[] = {{"exp(%x)", exp, 2},     {"expm1(%x)", expm1, 5}, {"log(%x)", log, 2},
-                     {"log1p(%x)", log1p, 4}, {"tanh(%x)", tanh, 6},   {"erf(%x)", erf, 7}};
+    } functions[] = {{"exp(%x)", exp, 2},         {"expm1(%x)", expm1, 5}, {"log(%x)", log, 2},
+                     {"log1p(%x)", log1p, 4},     {"tanh(%x)", tanh, 6},   {"erf(%x)", erf, 7},
+                     {"sigmoid(%x)", logistic, 4}};
     Array *input = every_kind_of_float(*state);
     for (int i = 0; i < 2 * COUNT_OF(functions); i++) {
         Array *output = apply(*state, functions[i / 2].call, i % 2 ? "sse2" : NULL, input);
