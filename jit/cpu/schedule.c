@@ -2,7 +2,7 @@
  * reduction that does not depend on it may vectorise an axis of its own; the choice goes by counting what the
  * loads, stores and arithmetic would cost. */
 #include "jit/cpu/tiles.h"
-#include "jit/program.h"
+#include "jit/lower/lowering.h"
 
 #include <math.h>
 
@@ -116,7 +116,8 @@ static double nest_size(const Nest *nest) {
 /* Copies of the vector give long reductions and formulas independent chains, and make use of whole cache
  * lines. */
 static int copies_for(const Scheduler *s, const Axis *axis) {
-    int copies = s->k->stores.count == 1 && s->live.count > LONG_CHAIN ? INDEPENDENT_CHAINS : 1;
+    int copies =
+        s->k->stores.count <= MOST_HOSTED_STORES && s->live.count > LONG_CHAIN ? INDEPENDENT_CHAINS : 1;
     for (int i = 0; i < s->live.count; i++) {
         const Expr *expr = s->live.at[i];
         if (!(expr->depends & axis_bit(axis))) continue;

@@ -130,6 +130,7 @@ static bool is_free_of_sizes(Kernel *k) {
 
 static bool can_be_prepared(const Finisher *f, const Step *step) {
     if (step->launches.count != 1 || !dim_is_const(step->size)) return false;
+    int written = 0;
     const Launch *launch = &step->launches.at[0];
     for (int i = 0; i < launch->buffers.count; i++) {
         const Buffer *buffer = launch->buffers.at[i];
@@ -137,8 +138,9 @@ static bool can_be_prepared(const Finisher *f, const Step *step) {
         bool own = buffer->kind == BUFFER_PLANNED && !buffer->twin && dim_is_const(buffer->count) &&
                    f->usages[buffer->id].writers == 1;
         if (!(launch->writes[i] ? own : settled)) return false;
+        written += launch->writes[i];
     }
-    return launch->kernel->checks.count == 0 && is_free_of_sizes(launch->kernel);
+    return written == 1 && launch->kernel->checks.count == 0 && is_free_of_sizes(launch->kernel);
 }
 
 static void move_to_preparation(Finisher *f, Steps *steps) {

@@ -1,16 +1,10 @@
 /* Fusion: the backward walk that decides, for each value, whether its readers compute it or load it. */
+#include "jit/lower/fusibility.h"
 #include "jit/lower/operands.h"
 
 #include "ir/build.h"
 
-enum {
-    MOST_FUSED_OPS = 160, /* keeps recursion shallow, and compile time in proportion to the graph */
-    MOST_REDUCTIONS = 4,  /* in one kernel */
-    MOST_COPIES = 4,      /* places that compute one cheap value */
-    MOST_RECOMPUTED = 4,  /* ops in a row that are computed in several places */
-    MOST_INDEX_SIZE = 60, /* atoms in an index; a long chain of views is cut by a copy */
-    MOST_COMPARED = 48,   /* earlier accesses that a new one is compared with */
-};
+enum { MOST_COMPARED = 48 /* earlier accesses that a new one is compared with */ };
 
 Fused *fused_new(Lowering *l, const Node *anchor, const Block *block, const char *role) {
     Fused *fused = ARENA_NEW(l->arena, Fused, 1);
@@ -85,6 +79,12 @@ static Order order_of_storage(const Storage *storage, int rank) {
     return order;
 }
 
+static void store_element(Lowering *l, const Value *value, const Storage *to, const Access *access) {
+    kernel_store(access->site.fused->k, to->buffer,
+                 storage_address(l->arena, to, (Dims){access->index, value->type.rank}), access->pending,
+                 NULL);
+}
+
 /* A kernel that stores each element of `value`, and the access that gives it the element. */
 static bool open_kernel(Lowering *l, const Value *value, const Delivery *at, const char *role,
                         Access *access) {
@@ -94,8 +94,8 @@ static bool open_kernel(Lowering *l, const Value *value, const Delivery *at, con
     if (!fused || !index) return false;
     *access = (Access){fused_span(fused, lowered_shape(l, value), order_of_storage(&at->to, rank), index),
                        index, expr_pending(fused->k, value->type.dtype)};
-    kernel_store(fused->k, at->to.buffer, storage_address(l->arena, &at->to, (Dims){index, rank}),
-                 access->pending, NULL);
+    store_element(l, value, &at->to, access);
+    fused->overwrites_state = at->overwrites_state;
     fused_place(l, fused);
     return !env_failed(l->env);
 }
@@ -154,116 +154,6 @@ static const Delivery *take_deliveries(Lowering *l, const Node *node, const Valu
     return adopted;
 }
 
-static AxisSet access_depends(const Access *access, int rank) {
-    AxisSet depends = 0;
-    for (int axis = 0; axis < rank; axis++)
-        depends |= index_depends(access->site.fused->k, access->index[axis]);
-    return depends;
-}
-
-static bool is_not_computed(void *user, const char *name) {
-    (void)user;
-    return name[0] != 'g';
-}
-
-/* Whether the access may come back to elements, in ways that its axes do not show. */
-static bool revisits(const Access *access, int rank) {
-    for (int axis = 0; axis < rank; axis++)
-        if (!dim_each_symbol(access->index[axis], is_not_computed, NULL)) return true;
-    return access->site.overlapping;
-}
-
-/* Whether each index is the counter of an axis of the kernel's own, with the same extent. */
-static bool reads_plainly(const Lowering *l, const Value *value, const Access *access) {
-    const Kernel *k = access->site.fused->k;
-    for (int axis = 0; axis < value->type.rank; axis++) {
-        Dim extent = lowered(l, value)->shape[axis];
-        const char *name = dim_symbol_name(access->index[axis]);
-        if (dim_is(extent, 1)) continue;
-        if (!name || name[0] != 'i') return false;
-        const Axis *counted = k->axes.at[symbol_number(name)];
-        if (!(nest_set(&k->nest) & axis_bit(counted)) || !dim_equal(counted->extent, extent)) return false;
-    }
-    return true;
-}
-
-/* The kernel's own axes along which the access reads one element again and again. */
-static AxisSet repeated_axes(const Value *value, const Access *access) {
-    return nest_set(&access->site.fused->k->nest) & ~access_depends(access, value->type.rank);
-}
-
-/* A statistic of a row can be computed once in the kernel that goes on to use it all along that row. */
-static bool fits_row(const Lowering *l, const Value *value, const Access *access) {
-    const Fused *fused = access->site.fused;
-    AxisSet repeated = repeated_axes(value, access);
-    if (fused->has_contraction || fused->k->scheduled || fused->k->updated) return false;
-    return !repeated || (reads_plainly(l, value, access) && (!fused->k->row || fused->k->row == repeated));
-}
-
-static bool can_fuse_reduction(const Lowering *l, const Value *value, const Access *access) {
-    const Fused *fused = access->site.fused;
-    bool inside_reduction = (access_depends(access, value->type.rank) & ~nest_set(&fused->k->nest)) != 0;
-    return fused->reductions < MOST_REDUCTIONS && !inside_reduction && !access->site.when &&
-           !revisits(access, value->type.rank) && fits_row(l, value, access);
-}
-
-static bool can_fuse_contraction(const Lowering *l, const Value *value, const Access *access) {
-    const Fused *fused = access->site.fused;
-    return !fused->has_contraction && !fused->reductions && !fused->k->scheduled && !fused->k->updated &&
-           fused->k->stores.count == 1 && fused->k->stores.at[0]->kind == EXPR_STORE && !access->site.when &&
-           reads_plainly(l, value, access) && !repeated_axes(value, access);
-}
-
-static bool is_cheap(const Lowering *l, const Node *node) {
-    int large_inputs = 0;
-    for (int i = 0; i < node->input_count; i++)
-        large_inputs += dims_equal(dims_of(node->inputs[i]), dims_of(node->results[0])) &&
-                        !made_by(node->inputs[i], OP_BROADCAST);
-    bool slow = op_is(node->op, OP_COSTLY) || node->op == OP_DIV || node->op == OP_SQRT;
-    return node->op == OP_PAD || (op_is(node->op, OP_ELEMENTWISE) && !slow && large_inputs <= 1 &&
-                                  !lowered(l, node->results[0])->after_contraction);
-}
-
-static bool can_fuse_map(const Lowering *l, const Node *node, const Access *access) {
-    const Value *value = node->results[0];
-    const Lowered *info = lowered(l, value);
-    bool cheap = is_cheap(l, node) && access->site.recomputed < MOST_RECOMPUTED;
-    if (info->access_count > 1 && (!cheap || info->access_count > MOST_COPIES)) return false;
-    if (revisits(access, value->type.rank)) return node->op == OP_PAD;
-    if (!(access->site.open & ~access_depends(access, value->type.rank))) return true;
-    /* The value is broadcast. A scalar is computed once, before all loops. */
-    return type_static_count(&value->type) == 1 || (info->after_reduction && fits_row(l, value, access));
-}
-
-static bool is_reduction(const Node *node) {
-    return op_is(node->op, OP_REDUCTION) || node->op == OP_FOLD;
-}
-
-static bool can_fuse_into(const Lowering *l, const Node *node, const Access *access) {
-    const Value *value = node->results[0];
-    const Fused *fused = access->site.fused;
-    if (is_view(node)) {
-        for (int axis = 0; axis < value->type.rank; axis++)
-            if (access->index[axis].sum && access->index[axis].sum->size > MOST_INDEX_SIZE) return false;
-        return true;
-    }
-    if (node->input_count == 0) return !access->site.from_memory;
-    if (access->site.from_memory || fused->block != node->parent || fused->size >= MOST_FUSED_OPS ||
-        (lowered(l, value)->constant && !fused->constant))
-        return false;
-    bool alone = !lowered(l, value)->accesses->next;
-    if (op_is(node->op, OP_CONTRACTION)) return alone && can_fuse_contraction(l, value, access);
-    return is_reduction(node) ? alone && can_fuse_reduction(l, value, access) : can_fuse_map(l, node, access);
-}
-
-static bool can_fuse(const Lowering *l, const Node *node) {
-    const Lowered *info = lowered(l, node->results[0]);
-    if (info->halo || is_written_whole(node)) return false;
-    for (const Access *access = info->accesses; access; access = access->next)
-        if (!can_fuse_into(l, node, access)) return false;
-    return true;
-}
-
 static void compute(Lowering *l, const Node *node, Access *access, bool recomputed) {
     Fused *fused = access->site.fused;
     if (!is_view(node)) {
@@ -296,11 +186,14 @@ static void load_accesses(Lowering *l, const Value *value) {
 static void store(Lowering *l, const Node *node, const Delivery *adopted) {
     const Value *value = node->results[0];
     Lowered *info = lowered(l, value);
-    Delivery at = {.anchor = node, .block = node->parent};
-    at.to = adopted ? adopted->to
-                    : storage_new(l, value->type.dtype, lowered_shape(l, value), info->order, info->halo);
+    Delivery at = adopted ? *adopted
+                          : (Delivery){.to = storage_new(l, value->type.dtype, lowered_shape(l, value),
+                                                         info->order, info->halo)};
     info->storage = arena_copy(l->arena, &at.to, 1, sizeof at.to);
     if (env_failed(l->env)) return;
+    Access *host = find_host(l, node, &at), own;
+    at.anchor = node;
+    at.block = node->parent;
     load_accesses(l, value);
     Fused *before = info->halo ? fused_new(l, node, node->parent, NULL) : NULL;
     if (before) {
@@ -308,12 +201,14 @@ static void store(Lowering *l, const Node *node, const Delivery *adopted) {
         for (int i = 0; i < before->feeders.count; i++)
             fused_place(l, before->feeders.at[i]);
     }
-    Access access;
-    if (is_written_whole(node)) {
+    if (host) {
+        store_element(l, value, &at.to, host);
+        compute(l, node, host, false);
+    } else if (is_written_whole(node)) {
         lower_whole(l, node, &at.to);
-    } else if (open_kernel(l, value, &at, "copy", &access)) {
-        access.site.fused->constant = info->constant;
-        compute(l, node, &access, false);
+    } else if (open_kernel(l, value, &at, "copy", &own)) {
+        own.site.fused->constant = info->constant;
+        compute(l, node, &own, false);
     }
 }
 

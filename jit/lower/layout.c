@@ -129,6 +129,8 @@ static void analyze_block(Lowering *l, const Block *block) {
     for (int i = 0; i < block->parameters.count; i++)
         describe_value(l, block->parameters.at[i]);
     for (const Node *node = block->first; node && !env_failed(l->env); node = node->next) {
+        int position = (int)l->positions.count;
+        map_put_pointer(l->arena, &l->positions, node, arena_copy(l->arena, &position, 1, sizeof position));
         lower_bind_symbols(l, node);
         for (int i = 0; i < node->block_count; i++)
             analyze_block(l, node->blocks[i]);
@@ -138,6 +140,10 @@ static void analyze_block(Lowering *l, const Block *block) {
         choose_order(l, node, lowered(l, node->results[0]));
         note_ancestry(l, node, lowered(l, node->results[0]));
     }
+}
+
+int lower_position(const Lowering *l, const Node *node) {
+    return *(const int *)map_get_pointer(&l->positions, node);
 }
 
 bool lower_analyze(Lowering *l) {

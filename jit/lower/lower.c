@@ -48,14 +48,15 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     buffer->kind = shape_is_known_early(l, lowered_shape(l, value)) ? BUFFER_OUTPUT : BUFFER_DYNAMIC;
     buffer->port = index;
     VEC_PUSH(&l->program->arena, &l->program->outputs, describe_port(l, port, value, buffer));
-    if (port->kind == PORT_ARGUMENT)
-        lower_deliver(l, value, (Delivery){.to = storage, .block = body, .early = true});
-    else
-        lower_add_step(l, final_copies,
-                       (Step){.kind = STEP_COPY,
-                              .from = lower_deliver_dense(l, value, NULL, body),
-                              .to = buffer,
-                              .size = buffer->count});
+    bool is_state = port->kind != PORT_ARGUMENT;
+    if (is_state) {
+        storage = new_dense(l, value);
+        lower_add_step(
+            l, final_copies,
+            (Step){.kind = STEP_COPY, .from = storage.buffer, .to = buffer, .size = buffer->count});
+    }
+    lower_deliver(l, value,
+                  (Delivery){.to = storage, .block = body, .early = true, .overwrites_state = is_state});
 }
 
 static void lower_body(Lowering *l) {

@@ -25,6 +25,8 @@ typedef struct Halo {
     int64_t before[TJ_MAX_RANK], after[TJ_MAX_RANK];
 } Halo;
 
+enum { MOST_HOSTED_STORES = 4 /* in a kernel that stores values on the way to its own */ };
+
 typedef struct Fused Fused;
 typedef VEC(Fused *) FusedVec;
 
@@ -37,6 +39,7 @@ struct Fused {
     bool feeds;        /* it is a template's helper */
     bool shares_tasks; /* with the kernel after it, as one step */
     bool constant;     /* it reads constants only */
+    bool overwrites_state;
     bool has_contraction;
     int reductions, size;
     Dim elements;      /* it has nothing to do if this is zero */
@@ -70,7 +73,8 @@ typedef struct Delivery {
     Storage to;
     const Node *anchor;
     const Block *block;
-    bool early; /* the place is free, and the same, from the start of the block */
+    bool early;            /* the place is free, and the same, from the start of the block */
+    bool overwrites_state; /* so it wants a kernel to itself, which may then work in place */
     struct Delivery *next;
 } Delivery;
 
@@ -98,6 +102,7 @@ typedef struct Lowering {
     Map slots;       /* by symbol, to a Dim */
     Map placed;      /* by node, or by block for its end, to a FusedVec */
     Map controls;    /* by node, to what control.c keeps */
+    Map positions;   /* by node, to an int */
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) {
@@ -128,6 +133,8 @@ void index_unflatten(Arena *arena, Dim flat, Dims shape, Dim *index);
 
 /* ---- layout.c: fills in what a forward walk can know of each value. */
 bool lower_analyze(Lowering *l);
+/* Counts nodes in running order, each before those of its blocks. */
+int lower_position(const Lowering *l, const Node *node);
 
 /* ---- fuse.c */
 /* A kernel that is not placed yet, with no axes. NULL on failure. */

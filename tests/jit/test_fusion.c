@@ -43,6 +43,19 @@ static void a_growing_concat_is_never_copied(void **state) {
         "%c = sqrt(%ab)\n %y = concat(%a, %b, %c) {axis = 1}\n return %y }");
 }
 
+static void a_value_is_stored_on_the_way(void **state) {
+    check_kernels(*state, 1,
+                  "graph g(%x: f32[n, 24], %w: f32[24, 20]) {\n %p = matmul(%x, %w)\n %a = tanh(%p)\n"
+                  "%y = mul(%a, %a)\n return %y, %p, %a }");
+}
+
+/* The concat is read before the kernel that could store its first part on the way. */
+static void a_value_is_stored_before_its_place_is_read(void **state) {
+    check_kernels(*state, 4,
+                  "graph g(%x: f32[n, 8]) {\n %a = exp(%x)\n %b = tanh(%x)\n %c = concat(%a, %b) {axis = 1}\n"
+                  "%s = reduce_sum(%c) {axes = [1]}\n %y = sqrt(%a)\n return %s, %y }");
+}
+
 static void a_long_chain_is_cut_into_kernels(void **state) {
     Text text = {.env = *state};
     text_put(&text, "graph g(%v0: f32[n]) {\n");
@@ -106,6 +119,8 @@ int main(void) {
         ENV_TEST(a_norm_is_one_kernel),
         ENV_TEST(an_epilogue_finishes_in_its_matmul),
         ENV_TEST(a_growing_concat_is_never_copied),
+        ENV_TEST(a_value_is_stored_on_the_way),
+        ENV_TEST(a_value_is_stored_before_its_place_is_read),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
         ENV_TEST(long_sums_keep_their_small_terms),
         ENV_TEST(nothing_is_written_ahead_of_its_guard),
