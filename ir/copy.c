@@ -11,7 +11,8 @@ bool copier_map_symbol(Copier *copier, const char *name, Dim to) {
     return kept && map_put_string(copier->arena, &copier->symbols, name, kept);
 }
 
-bool copier_bind(Copier *copier, const Value *parameter, Value *argument) {
+/* Maps the value, and also each symbol that stands alone in its type and is not mapped yet. */
+static bool copier_bind(Copier *copier, const Value *parameter, Value *argument) {
     for (int axis = 0; argument && axis < parameter->type.rank; axis++) {
         const char *name = dim_symbol_name(parameter->type.dims[axis]);
         if (name && !map_get_string(&copier->symbols, name) &&

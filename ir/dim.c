@@ -207,7 +207,7 @@ Dim dim_product(Arena *arena, Dims dims) {
     return product;
 }
 
-Dim dim_apply(Arena *arena, AtomKind kind, Dim left, Dim right) {
+static Dim dim_apply(Arena *arena, AtomKind kind, Dim left, Dim right) {
     switch (kind) {
     case ATOM_DIV: return dim_div(arena, left, right);
     case ATOM_MOD: return dim_mod(arena, left, right);

@@ -92,10 +92,9 @@ Dim dim_max(Arena *arena, Dim a, Dim b);
 /* Rewrites `b * (a / b) + a % b` as `a`, which undoes the splitting of an index. */
 Dim dim_recombine(Arena *arena, Dim dim);
 
-/* For code that takes expressions apart. dim_apply builds an atom's operation on other operands. */
+/* For code that takes expressions apart. */
 Dim dim_of_atom(Arena *arena, const Atom *atom);
 Dim dim_of_term(Arena *arena, const DimTerm *term);
-Dim dim_apply(Arena *arena, AtomKind kind, Dim left, Dim right);
 Interval dim_interval(Dim dim);
 
 /* The same expression. Expressions that differ may still have one value. */

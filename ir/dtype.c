@@ -67,6 +67,17 @@ int dtype_bits(tj_dtype dtype) {
     return info(dtype)->bits;
 }
 
+int dtype_significant_bits(tj_dtype dtype) {
+    switch (dtype) {
+    case TJ_FLOAT64: return 53;
+    case TJ_FLOAT32: return 24;
+    case TJ_FLOAT16: return 11;
+    case TJ_BFLOAT16: return 8;
+    case TJ_BOOL: return 1;
+    default: return dtype_bits(dtype) - dtype_is(dtype, DTYPE_SIGNED);
+    }
+}
+
 tj_dtype dtype_widened(tj_dtype dtype) {
     return dtype == TJ_FLOAT16 || dtype == TJ_BFLOAT16 ? TJ_FLOAT32 : dtype;
 }

@@ -23,6 +23,8 @@ bool dtype_is(tj_dtype dtype, unsigned classes);
 const char *dtype_short_name(tj_dtype dtype);
 /* Bits of information: 4 for int4, which takes a byte. */
 int dtype_bits(tj_dtype dtype);
+/* Of a computable dtype: it holds every whole number of that many bits. */
+int dtype_significant_bits(tj_dtype dtype);
 /* float32 for the half-precision types, otherwise `dtype`: what arithmetic on it is done in. */
 tj_dtype dtype_widened(tj_dtype dtype);
 /* PyTorch's promotion of two computable dtypes. */

@@ -210,13 +210,6 @@ bool node_mentions_symbols(const Node *node) {
     return !node_each_symbol(node, stop_at_symbol, NULL);
 }
 
-bool node_can_fail(const Node *node) {
-    for (int i = 0; i < node->block_count; i++)
-        for (const Node *inner = node->blocks[i]->first; inner; inner = inner->next)
-            if (node_can_fail(inner)) return true;
-    return op_is(node->op, OP_CAN_FAIL);
-}
-
 bool node_locate(Env *env, const Node *node) {
     if (node->origin.module && node->origin.module[0]) env_locate(env, "in \"%s\"", node->origin.module);
     return node->origin.place && env_locate(env, "%s", node->origin.place);

@@ -146,8 +146,6 @@ static inline Node *made_by(const Value *value, Op op) {
 /* Calls `visit` for the symbols in the node's attributes and result types, not for those in its blocks. */
 bool node_each_symbol(const Node *node, SymbolVisitor visit, void *user);
 bool node_mentions_symbols(const Node *node);
-/* Whether the node, or one in its blocks, is there for its check and so must run though nothing uses it. */
-bool node_can_fail(const Node *node);
 /* Puts the node's origin before the Env's message. Always returns false. */
 bool node_locate(Env *env, const Node *node);
 /* Runs the node's shape rule again. The caller sets `arena`, and may set `on_requirement` and `user`. */

@@ -24,8 +24,6 @@ typedef struct Copier {
 
 bool copier_map_value(Copier *copier, const Value *from, Value *to);
 bool copier_map_symbol(Copier *copier, const char *name, Dim to);
-/* Maps the value, and also each symbol that stands alone in its type and is not mapped yet. */
-bool copier_bind(Copier *copier, const Value *parameter, Value *argument);
 Value *copier_value(const Copier *copier, const Value *value);
 Type copier_type(Copier *copier, Builder *b, const Type *type);
 

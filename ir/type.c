@@ -33,9 +33,7 @@ bool type_equal(const Type *a, const Type *b) {
 }
 
 bool type_is_static(const Type *type) {
-    for (int i = 0; i < type->rank; i++)
-        if (!dim_is_const(type->dims[i])) return false;
-    return true;
+    return dims_are_const(type_dims(type));
 }
 
 int64_t type_static_count(const Type *type) {

@@ -34,10 +34,6 @@ void jit_release(Jit *jit) {
     if (jit) shared_release(&jit->shared);
 }
 
-int jit_thread_count(const Jit *jit) {
-    return pool_size(jit->pool);
-}
-
 Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options) {
     if (options->cuda) {
         CudaTarget cuda;

@@ -24,15 +24,11 @@ static tj_tensor *alexnet(tj_module *m, tj_tensor *x) {
     return tj_named(classifier(tj_child(m, "classifier"), tj_flatten(x, 1, -1)), "logits");
 }
 
-static tj_tensor *example(tj_module *m, int64_t batch) {
-    return zoo_normal(m, "image", TJ_LIST(batch, 3, 224, 224));
-}
-
 const ZooModel alexnet_model = {
     .name = "alexnet",
     .summary = "the ImageNet classifier of 2012, with dropout",
     .forward = alexnet,
-    .example = example,
+    .example = zoo_imagenet_example,
     .batch = 1,
     .is_classifier = true,
     .picture = ZOO_IMAGENET_PICTURE,

@@ -52,15 +52,11 @@ static tj_tensor *resnet50(tj_module *m, tj_tensor *x) {
     return resnet(m, x, bottleneck, (const int[]){3, 4, 6, 3});
 }
 
-static tj_tensor *example(tj_module *m, int64_t batch) {
-    return zoo_normal(m, "image", TJ_LIST(batch, 3, 224, 224));
-}
-
 const ZooModel resnet18_model = {
     .name = "resnet18",
     .summary = "a residual ImageNet classifier",
     .forward = resnet18,
-    .example = example,
+    .example = zoo_imagenet_example,
     .batch = 1,
     .is_classifier = true,
     .picture = ZOO_IMAGENET_PICTURE,
@@ -70,7 +66,7 @@ const ZooModel resnet50_model = {
     .name = "resnet50",
     .summary = "a deeper one, of bottleneck blocks",
     .forward = resnet50,
-    .example = example,
+    .example = zoo_imagenet_example,
     .batch = 1,
     .is_classifier = true,
     .picture = ZOO_IMAGENET_PICTURE,

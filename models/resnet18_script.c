@@ -46,15 +46,11 @@ static tj_tensor *resnet18_script(tj_module *m, tj_tensor *image) {
     return tj_named(tj_script_apply(m, script, image), "logits");
 }
 
-static tj_tensor *example(tj_module *m, int64_t batch) {
-    return zoo_normal(m, "image", TJ_LIST(batch, 3, 224, 224));
-}
-
 const ZooModel resnet18_script_model = {
     .name = "resnet18_script",
     .summary = "resnet18, written in script",
     .forward = resnet18_script,
-    .example = example,
+    .example = zoo_imagenet_example,
     .batch = 1,
     .is_classifier = true,
     .picture = ZOO_IMAGENET_PICTURE,

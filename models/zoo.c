@@ -28,6 +28,10 @@ tj_tensor *zoo_normal(tj_module *module, const char *name, tj_list shape) {
     return zoo_input(name, tj_randn(tj_module_context(module), tj_module_dtype(module), shape), 0);
 }
 
+tj_tensor *zoo_imagenet_example(tj_module *module, int64_t batch) {
+    return zoo_normal(module, "image", TJ_LIST(batch, 3, 224, 224));
+}
+
 static const ZooSetting *read_setting(tj_module *module, const char *key) {
     ZooSettings *settings = tj_module_user(module);
     for (int i = 0; settings && i < settings->count; i++)

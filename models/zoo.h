@@ -46,6 +46,7 @@ tj_tensor *zoo_input(const char *name, tj_tensor *example, int batch_axis);
 /* Such an input, of uniform or normal numbers of the module's dtype, with the batch first. */
 tj_tensor *zoo_uniform(tj_module *module, const char *name, tj_list shape);
 tj_tensor *zoo_normal(tj_module *module, const char *name, tj_list shape);
+tj_tensor *zoo_imagenet_example(tj_module *module, int64_t batch);
 
 /* ---- Settings change a model's sizes. They are its module's `user`, which may be NULL. */
 

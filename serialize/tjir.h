@@ -40,7 +40,6 @@ void graph_print_styled(Text *text, const Graph *graph, TjirStyle style);
 void attrs_print(Text *text, const Attrs *attrs, TjirStyle style);
 /* By value id, what follows the `%` when a valid graph is printed, without quotes. */
 const char **graph_value_labels(Arena *arena, const Graph *graph);
-void model_print(Text *text, const Model *model, TjirStyle style);
 bool tjir_write(Env *env, const Model *model, const char *path);
 
 /* Both verify what they read. An error starts with "line 3, column 14". */

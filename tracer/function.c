@@ -112,20 +112,6 @@ tj_function *function_from_program(Program *program) {
     return function_of(program_retain(program), NULL);
 }
 
-tj_function *function_from_model(tj_context *context, const Model *model) {
-    tj_module *module = module_new(context, NULL);
-    tj_function *function = function_of(program_from_model(module, model, NULL), NULL);
-    module_release(module);
-    return function;
-}
-
-tj_function *function_from_graph(tj_function *like, const Graph *graph) {
-    const Program *program = graph ? function_program(like) : NULL;
-    if (!program) return NULL;
-    return function_of(program_new(like->module, graph_clone(&like->context->env, graph), program),
-                       &like->options);
-}
-
 tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options) {
     tj_function *like = function_new(function->module, source, function->method, options);
     if (!like) return NULL;

@@ -30,13 +30,9 @@ typedef struct Source {
 tj_function *function_from_source(tj_module *module, Source *source, const char *method, tj_tensor *examples);
 tj_function *function_from_program(Program *program);
 
-/* A function of the model's first graph, on a new module. The model stays the caller's. */
-tj_function *function_from_model(tj_context *context, const Model *model);
 /* A .tjm, .tjir or ONNX file. `path` is NULL for memory. */
 tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
                                 const tj_load_options *options);
-/* A copy of `graph` on the weights of `like`, found by port name, and with its compile options. */
-tj_function *function_from_graph(tj_function *like, const Graph *graph);
 
 /* The first program, borrowed. Fails if the source still needs examples. */
 const Program *function_program(tj_function *function);

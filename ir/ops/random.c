@@ -34,10 +34,6 @@ static Value *draw_bits(Builder *b, const Node *node, Dims shape) {
     return build(b, OP_PHILOX, VALUES(stream[0], stream[1], build_cast(b, indices, TJ_UINT64)), NULL);
 }
 
-static int significant_bits(tj_dtype dtype) {
-    return dtype == TJ_FLOAT64 ? 53 : dtype == TJ_FLOAT32 ? 24 : dtype == TJ_FLOAT16 ? 11 : 8;
-}
-
 /* The top `count` bits as a fraction. Vector units convert signed words best. */
 static Value *fraction_of(Builder *b, Value *bits, int count, tj_dtype dtype) {
     Value *top =
@@ -49,7 +45,7 @@ static Value *fraction_of(Builder *b, Value *bits, int count, tj_dtype dtype) {
 static bool decompose_uniform(Builder *b, const Node *node, Value **results) {
     tj_dtype dtype = node->attrs->dtype;
     Value *bits = draw_bits(b, node, node->attrs->shape);
-    return give_results(b, node, VALUES(fraction_of(b, bits, significant_bits(dtype), dtype)), results);
+    return give_results(b, node, VALUES(fraction_of(b, bits, dtype_significant_bits(dtype), dtype)), results);
 }
 
 const OpRules random_uniform_rules = {infer_random, decompose_uniform};

@@ -125,22 +125,11 @@ static Value *decide_select(Builder *b, const Node *node) {
     return inverse ? build_select(b, inverse->inputs[0], node->inputs[2], node->inputs[1]) : NULL;
 }
 
-static int significant_bits(tj_dtype dtype) {
-    switch (dtype) {
-    case TJ_FLOAT64: return 53;
-    case TJ_FLOAT32: return 24;
-    case TJ_FLOAT16: return 11;
-    case TJ_BFLOAT16: return 8;
-    case TJ_BOOL: return 1;
-    default: return dtype_bits(dtype) - dtype_is(dtype, DTYPE_SIGNED);
-    }
-}
-
 static bool holds_every_value(tj_dtype wide, tj_dtype narrow) {
     if (dtype_is(narrow, DTYPE_FLOAT))
         return dtype_is(wide, DTYPE_FLOAT) && dtype_bits(wide) > dtype_bits(narrow);
     if (dtype_is(narrow, DTYPE_SIGNED) && !dtype_is(wide, DTYPE_SIGNED | DTYPE_FLOAT)) return false;
-    return significant_bits(wide) >= significant_bits(narrow);
+    return dtype_significant_bits(wide) >= dtype_significant_bits(narrow);
 }
 
 /* cast(cast(x)) -> cast(x), if the middle dtype loses nothing */

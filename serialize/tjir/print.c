@@ -378,10 +378,6 @@ const char **graph_value_labels(Arena *arena, const Graph *graph) {
     return env_failed(arena->env) ? NULL : spellings;
 }
 
-void model_print(Text *text, const Model *model, TjirStyle style) {
-    print_model(&(Printer){.text = text, .style = style}, model);
-}
-
 bool tjir_write(Env *env, const Model *model, const char *path) {
     FileWriter file;
     if (!model_verify(env, model) || !file_begin(&file, env, path)) return false;

@@ -232,11 +232,6 @@ int64_t known_int(Site *s, Value *value, const char *role) {
     return array ? array_int(array, 0) : 0;
 }
 
-double known_real(Site *s, Value *value, const char *role) {
-    const Array *array = known_element(s, value, role);
-    return array ? array_double(array, 0) : 0;
-}
-
 int64_t known_extent(Site *s, Dim extent, const char *role) {
     if (dim_is_const(extent)) return extent.constant;
     int64_t value = 0;

@@ -103,7 +103,6 @@ Availability availability_of(Site *s, const Value *value);
 Array *known_array(Site *s, Value *value, const char *role);
 Ints known_ints(Site *s, Value *value, const char *role);
 int64_t known_int(Site *s, Value *value, const char *role);
-double known_real(Site *s, Value *value, const char *role);
 int64_t known_extent(Site *s, Dim extent, const char *role);
 /* Input `index` if it is there, else the attribute that older opsets have in its place. */
 Ints ints_from(Site *s, int index, const char *attribute);
