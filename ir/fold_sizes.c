@@ -209,6 +209,15 @@ static bool fold_element(Arena *arena, const Node *node, const Known *inputs, co
     return true;
 }
 
+/* A quotient of sizes means nothing where its divisor is zero, while the op that it stands for fails there.
+ */
+static void guard_divisors(Builder *b, Op op, const Known *divisors) {
+    if (op != OP_DIV && op != OP_FLOOR_DIV && op != OP_REM && op != OP_MOD) return;
+    for (int i = 0; i < type_static_count(divisors->type); i++)
+        build_guard_size(b, divisors->at[i], RELATION_NOT_EQUAL, dim_const(0),
+                         "an integer is divided by zero");
+}
+
 Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
     int64_t count = type_static_count(type);
     if (!dtype_is(type->dtype, DTYPE_INTEGER | DTYPE_BOOL) || count < 0 || count > MAX_KNOWN_DIMS)
@@ -230,6 +239,7 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
     known = known && !env_failed(&env) &&
             (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
     env_pass_on_memory(builder_env(b), &env.error);
+    if (known && count > 0) guard_divisors(b, node->op, &inputs[1]);
     Value *value = known ? build_known(b, type, elements) : NULL;
     arena_free(&scratch);
     return value;

@@ -47,6 +47,20 @@ static void what_would_fail_is_left_to_fail(void **state) {
                      "  return %0 }");
 }
 
+static void a_division_of_sizes_still_fails_on_zero(void **state) {
+    assert_rewrites(
+        *state, fold_constants,
+        "graph g(%x: f32[n, m]) {"
+        "  %0 = sizes() {values = [n]}"
+        "  %1 = sizes() {values = [m, m + 1], keep_dims = true}"
+        "  %2 = div(%0, %1)"
+        "  return %2 }",
+        "graph g(%x: f32[n, m]) {"
+        "  guard_size() {values = [m, 0], mode = \"!=\", message = \"an integer is divided by zero\"}"
+        "  %2 = sizes() {values = [n / m, n / (m + 1)], keep_dims = true}"
+        "  return %2 }");
+}
+
 static void checks_that_always_hold_go(void **state) {
     assert_rewrites(*state, fold_constants,
                     "graph g(%x: f32[n]) {"
@@ -167,6 +181,7 @@ int main(void) {
         ENV_TEST(chains_of_constants_fold),
         ENV_TEST(a_broadcast_is_never_expanded),
         ENV_TEST(what_would_fail_is_left_to_fail),
+        ENV_TEST(a_division_of_sizes_still_fails_on_zero),
         ENV_TEST(checks_that_always_hold_go),
         ENV_TEST(a_decided_branch_is_inlined),
         ENV_TEST(sizes_that_become_known_replace_their_symbols),
