@@ -2,11 +2,12 @@
 
 usage: check_abi.py [--record]
 
-The record has a line for each function's type, each type's definition, each struct field's place and each
-enumerator's value. A line may never change or go. New ones are added with --record.
+The record has a line for each function's type, each type's definition, each struct field's place, each
+enumerator's value and each macro's name. A line may never change or go, and new ones must be recorded.
 """
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -51,10 +52,20 @@ def facts(declaration: Node) -> Iterator[str]:
             yield f"field {name} {place:02} {field.get('name', '')}: {field['type']['qualType']}"
 
 
+def clang_output(*flags: str) -> str:
+    command = ["clang-19", "-std=c11", *flags, f"-I{INCLUDE}", "-xc", str(INCLUDE / "tracejit.h")]
+    return subprocess.check_output(command, text=True)
+
+
+def macro_facts() -> set[str]:
+    """Most calls are macros. Those that end in an underscore, or in one and a number, are their helpers."""
+    names = re.findall(r"^#define ((?:tj|TJ)_\w+)", clang_output("-E", "-dM"), re.MULTILINE)
+    return {f"macro {name}" for name in names if not re.search(r"_\d*$", name)}
+
+
 def current_facts() -> set[str]:
-    command = ["clang-19", "-std=c11", "-fsyntax-only", "-Xclang", "-ast-dump=json", f"-I{INCLUDE}"]
-    tree = json.loads(subprocess.check_output([*command, "-xc", str(INCLUDE / "tracejit.h")]))
-    return {fact for declaration in tree["inner"] for fact in facts(declaration)}
+    tree = json.loads(clang_output("-fsyntax-only", "-Xclang", "-ast-dump=json"))
+    return macro_facts() | {fact for declaration in tree["inner"] for fact in facts(declaration)}
 
 
 def main() -> int:
@@ -68,6 +79,7 @@ def main() -> int:
         RECORD.write_text("".join(f"{fact}\n" for fact in sorted(current)))
     elif current - recorded:
         print(f"{len(current - recorded)} additions are not yet held: run {sys.argv[0]} --record")
+        return 1
     return 0
 
 
