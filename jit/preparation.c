@@ -35,6 +35,7 @@ static size_t room_for(const Buffer *buffer) {
     return (size_t)round_up(buffer->count.constant * (int64_t)tj_dtype_size(buffer->dtype), ALIGNMENT);
 }
 
+/* A buffer that several steps write is among the buffers of each, so its recipe takes them all in. */
 static bool find_recipe(Preparer *p, const Step *step) {
     const Launch *launch = &step->launches.at[0];
     Digest *parts = ARENA_NEW(p->scratch, Digest, (size_t)launch->buffers.count + 1);
@@ -58,7 +59,7 @@ static size_t mark_needed(Preparer *p) {
         bool *needed = &p->needed[result->id];
         *needed = (*needed || is_kept(p, result)) && !p->runnable->fixed[result->id];
         if (!*needed) continue;
-        if (is_kept(p, result)) total += room_for(result);
+        if (is_kept(p, result) && result->first_use == steps->at[i]->number) total += room_for(result);
         const BufferVec *used = &steps->at[i]->launches.at[0].buffers;
         for (int j = 0; j < used->count; j++)
             p->needed[used->at[j]->id] = true;
@@ -117,8 +118,9 @@ static bool run_needed(Preparer *p, char *block) {
         const Check *failed = NULL;
         Work work = {step, step->tasks.constant, p->runnable->fixed, .queue = p->queue};
         if (!p->needed[result->id]) continue;
-        if (!find_room(p, result, &block) || !upload_constants(p, used, false, &block) ||
-            !target->run(target, p->env, &work, &failed) || (p->queue && !target->device->wait(p->queue)))
+        if ((result->first_use == step->number && !find_room(p, result, &block)) ||
+            !upload_constants(p, used, false, &block) || !target->run(target, p->env, &work, &failed) ||
+            (p->queue && !target->device->wait(p->queue)))
             return false;
         for (int j = 0; j < used->count; j++)
             if (used->at[j]->last_use == step->number) let_go(p, used->at[j]);

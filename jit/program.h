@@ -59,6 +59,7 @@ struct Step {
     Dim size, other;    /* kernels are skipped when `size` is zero */
     double task_cycles; /* an estimate, for deciding whether threads are worth waking */
     bool writes_dynamic;
+    bool packs; /* it only rearranges an operand of a later step */
     Relation relation;
     Check check;
     int slot;

@@ -2,6 +2,7 @@
  * before the first call, and how long each buffer lives. */
 #include "jit/lower/lowering.h"
 
+#include "support/hash.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -10,24 +11,30 @@
 typedef struct Usage {
     Step *writer;
     int writers, last_read;
+    const Steps *prepared_in;
+    int prepared_writers;
+    Buffer *same_as; /* an earlier buffer that takes its place */
 } Usage;
 
 typedef struct Finisher {
     Lowering *l;
     Usage *usages;
     int last_fallible;
+    Text bytes;
 } Finisher;
 
-static void list_arguments(Lowering *l, Launch *launch) {
-    Arena *arena = &l->program->arena;
+static void list_arguments(const Finisher *f, Launch *launch) {
+    Arena *arena = &f->l->program->arena;
     Kernel *k = launch->kernel;
     kernel_list_buffers(k);
     launch->buffers.count = 0;
     launch->writes = ARENA_NEW(arena, bool, (size_t)k->buffers.count);
     for (int i = 0; launch->writes && i < k->buffers.count; i++) {
-        VEC_PUSH(arena, &launch->buffers, k->buffers.at[i]);
+        Buffer *same = f->usages[k->buffers.at[i]->id].same_as;
+        VEC_PUSH(arena, &launch->buffers, same ? same : k->buffers.at[i]);
         for (int j = 0; j < k->stores.count; j++)
-            launch->writes[i] |= k->stores.at[j]->buffer == k->buffers.at[i];
+            launch->writes[i] |=
+                k->stores.at[j]->kind == EXPR_STORE && k->stores.at[j]->buffer == k->buffers.at[i];
     }
 }
 
@@ -38,7 +45,7 @@ static bool note_usage(void *user, Step *step) {
     if (step->from) f->usages[step->from->id].last_read = step->number;
     for (int i = 0; i < step->launches.count; i++) {
         Launch *launch = &step->launches.at[i];
-        list_arguments(f->l, launch);
+        list_arguments(f, launch);
         if (launch->kernel->checks.count) f->last_fallible = step->number;
         for (int j = 0; j < launch->buffers.count; j++) {
             Usage *usage = &f->usages[launch->buffers.at[j]->id];
@@ -90,6 +97,50 @@ static void drop_needless_copies(Finisher *f) {
     steps->count = kept;
 }
 
+/* The buffer that the step writes, if that is all it does. */
+static Buffer *sole_result(const Step *step) {
+    const Launch *launch = step->launches.at;
+    if (step->launches.count != 1 || launch->kernel->checks.count) return NULL;
+    Buffer *result = NULL;
+    for (int i = 0; i < launch->buffers.count; i++) {
+        if (!launch->writes[i]) continue;
+        if (result) return NULL;
+        result = launch->buffers.at[i];
+    }
+    return result && result->kind == BUFFER_PLANNED && !result->twin ? result : NULL;
+}
+
+static Digest digest_packing(Finisher *f, const Launch *launch) {
+    f->bytes.length = 0;
+    kernel_encode(&f->bytes, launch->kernel);
+    for (int i = 0; i < launch->buffers.count; i++)
+        if (!launch->writes[i]) text_append(&f->bytes, &launch->buffers.at[i]->id, sizeof(int));
+    return digest_bytes(f->bytes.bytes, f->bytes.length);
+}
+
+/* Each contraction packs its own operand, so a weight that several use, as in an unrolled recurrence, would
+ * crowd the cache with copies. */
+static void share_packings(Finisher *f, Steps *steps) {
+    Map earlier = {0};
+    int kept = 0;
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[kept++] = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            share_packings(f, &step->blocks[block]);
+        Buffer *packed = step->packs ? sole_result(step) : NULL;
+        if (!packed || f->usages[packed->id].writers != 1) continue;
+        Digest key = digest_packing(f, step->launches.at);
+        Buffer *same = map_get(&earlier, &key, sizeof key);
+        if (same && dim_equal(same->count, packed->count)) {
+            f->usages[packed->id].same_as = same;
+            kept--;
+        } else {
+            map_put(f->l->arena, &earlier, &key, sizeof key, packed);
+        }
+    }
+    steps->count = kept;
+}
+
 static double bytes_touched(const Kernel *k, ExprVec live, const Buffer *buffer) {
     double accesses = 0;
     for (int i = 0; i < live.count; i++)
@@ -98,16 +149,18 @@ static double bytes_touched(const Kernel *k, ExprVec live, const Buffer *buffer)
 }
 
 static bool schedule_step(void *user, Step *step) {
-    Lowering *l = user;
+    const Finisher *f = user;
+    Lowering *l = f->l;
     for (int i = 0; i < step->launches.count; i++) {
         Launch *launch = &step->launches.at[i];
         l->target->schedule(l->target, launch->kernel, step);
-        list_arguments(l, launch);
+        list_arguments(f, launch);
         ExprVec live = kernel_live(launch->kernel);
         for (int j = 0; j < launch->buffers.count; j++) {
             const Buffer *buffer = launch->buffers.at[j];
             step->writes_dynamic |= launch->writes[j] && buffer->kind == BUFFER_DYNAMIC;
-            if (buffer->kind != BUFFER_SCRATCH) step->bytes += bytes_touched(launch->kernel, live, buffer);
+            if (buffer->kind != BUFFER_SCRATCH)
+                step->bytes += bytes_touched(launch->kernel, live, launch->kernel->buffers.at[j]);
         }
     }
     step->tasks = dim_copy(&l->program->arena, step->tasks);
@@ -128,36 +181,47 @@ static bool is_free_of_sizes(Kernel *k) {
     return true;
 }
 
-static bool can_be_prepared(const Finisher *f, const Step *step) {
-    if (step->launches.count != 1 || !dim_is_const(step->size)) return false;
-    int written = 0;
-    const Launch *launch = &step->launches.at[0];
+static bool reads_only_constants(const Step *step) {
+    const Launch *launch = step->launches.at;
     for (int i = 0; i < launch->buffers.count; i++) {
-        const Buffer *buffer = launch->buffers.at[i];
-        bool settled = buffer->kind == BUFFER_CONSTANT || buffer->kind == BUFFER_PREPARED;
-        bool own = buffer->kind == BUFFER_PLANNED && !buffer->twin && dim_is_const(buffer->count) &&
-                   f->usages[buffer->id].writers == 1;
-        if (!(launch->writes[i] ? own : settled)) return false;
-        written += launch->writes[i];
+        BufferKind kind = launch->buffers.at[i]->kind;
+        if (!launch->writes[i] && kind != BUFFER_CONSTANT && kind != BUFFER_PREPARED) return false;
     }
-    return written == 1 && launch->kernel->checks.count == 0 && is_free_of_sizes(launch->kernel);
+    return is_free_of_sizes(launch->kernel);
 }
 
-static void move_to_preparation(Finisher *f, Steps *steps) {
-    Program *program = f->l->program;
+/* A buffer is prepared if all its writers can be. They have to be in one block: what the two branches of an
+ * `if` write is no constant. */
+static void mark_prepared(Finisher *f, const Steps *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            mark_prepared(f, &step->blocks[block]);
+        Buffer *result = dim_is_const(step->size) ? sole_result(step) : NULL;
+        if (!result || !dim_is_const(result->count) || !reads_only_constants(step)) continue;
+        Usage *usage = &f->usages[result->id];
+        if (usage->prepared_in != steps) usage->prepared_writers = 0;
+        usage->prepared_in = steps;
+        if (++usage->prepared_writers == usage->writers) result->kind = BUFFER_PREPARED;
+    }
+}
+
+static bool writes_prepared(const Step *step) {
+    for (int i = 0; step->launches.count == 1 && i < step->launches.at->buffers.count; i++)
+        if (step->launches.at->writes[i]) return step->launches.at->buffers.at[i]->kind == BUFFER_PREPARED;
+    return false;
+}
+
+static void move_to_preparation(Program *program, Steps *steps) {
     int kept = 0;
     for (int i = 0; i < steps->count; i++) {
         Step *step = steps->at[i];
         for (int block = 0; block < 2; block++)
-            move_to_preparation(f, &step->blocks[block]);
-        if (!can_be_prepared(f, step)) {
+            move_to_preparation(program, &step->blocks[block]);
+        if (writes_prepared(step))
+            VEC_PUSH(&program->arena, &program->preparation, step);
+        else
             steps->at[kept++] = step;
-            continue;
-        }
-        const Launch *launch = &step->launches.at[0];
-        for (int j = 0; j < launch->buffers.count; j++)
-            if (launch->writes[j]) launch->buffers.at[j]->kind = BUFFER_PREPARED;
-        VEC_PUSH(&program->arena, &program->preparation, step);
     }
     steps->count = kept;
 }
@@ -210,8 +274,12 @@ void lower_finish(Lowering *l) {
     Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
     if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
     drop_needless_copies(&f);
-    if (!steps_each(&program->steps, schedule_step, l)) return;
-    move_to_preparation(&f, &program->steps);
+    f.bytes.env = l->env;
+    share_packings(&f, &program->steps);
+    text_free(&f.bytes);
+    if (!steps_each(&program->steps, schedule_step, &f)) return;
+    mark_prepared(&f, &program->steps);
+    move_to_preparation(program, &program->steps);
     program->step_count = 0;
     find_lifetimes(program, &program->preparation);
     find_lifetimes(program, &program->steps);

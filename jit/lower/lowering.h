@@ -35,8 +35,9 @@ struct Fused {
     Kernel *k;
     const Node *anchor; /* it runs where this node stands, or, if NULL, at the end of `block` */
     const Block *block;
-    FusedVec feeders;  /* run just before it */
-    bool feeds;        /* it is a template's helper */
+    FusedVec feeders; /* run just before it */
+    bool feeds;       /* it is a template's helper */
+    bool packs;
     bool shares_tasks; /* with the kernel after it, as one step */
     bool constant;     /* it reads constants only */
     bool overwrites_state;

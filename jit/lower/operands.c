@@ -33,7 +33,7 @@ Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *p
     Fused *packer = loop ? fused_new(l, loop, loop->parent, "pack") : add_feeder(l, owner, "pack");
     if (!packer) return NULL;
     packer->constant = lowered(l, value)->constant;
-    packer->feeds = true;
+    packer->feeds = packer->packs = true;
     if (loop) fused_place(l, packer);
     return packer;
 }

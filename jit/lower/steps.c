@@ -73,7 +73,9 @@ static Step *add_kernel(Lowering *l, Fused *fused, Steps *steps, Step *open) {
         open = add_kernel(l, fused->feeders.at[i], steps, open);
     finish_kernel(fused);
     Step *step =
-        open ? open : lower_add_step(l, steps, (Step){.kind = STEP_KERNELS, .size = fused->elements});
+        open ? open
+             : lower_add_step(l, steps,
+                              (Step){.kind = STEP_KERNELS, .size = fused->elements, .packs = fused->packs});
     if (step) add_launch(l, fused, step);
     return fused->shares_tasks ? step : NULL;
 }

@@ -56,6 +56,23 @@ static void a_value_is_stored_before_its_place_is_read(void **state) {
                   "%s = reduce_sum(%c) {axes = [1]}\n %y = sqrt(%a)\n return %s, %y }");
 }
 
+static void a_weight_is_packed_once_for_all_its_uses(void **state) {
+    static const char text[] =
+        "graph g(%x: f32[20, 24], %w: f32[24, 24]) {\n %a = linear(%x, %w)\n"
+        "%b = linear(%a, %w)\n %c = matmul(%b, %w)\n %y = linear(%c, %w)\n return %y }";
+    Subject subject = subject_new(*state, text, (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": pack"), 2); /* as it is, and transposed */
+    assert_agrees(&subject, 1, 1e-5);
+    subject_free(&subject);
+}
+
+static void joined_weights_are_prepared_before_the_first_call(void **state) {
+    check_kernels(
+        *state, 1,
+        "graph g(%x: f32[n, 90], %u: f32[60, 90], %v: f32[50, 90]) {\n %w = concat(%u, %v, %u) {axis = 0}\n"
+        "%y = linear(%x, %w)\n return %y }");
+}
+
 static void a_long_chain_is_cut_into_kernels(void **state) {
     Text text = {.env = *state};
     text_put(&text, "graph g(%v0: f32[n]) {\n");
@@ -119,6 +136,8 @@ int main(void) {
         ENV_TEST(a_norm_is_one_kernel),
         ENV_TEST(an_epilogue_finishes_in_its_matmul),
         ENV_TEST(a_growing_concat_is_never_copied),
+        ENV_TEST(a_weight_is_packed_once_for_all_its_uses),
+        ENV_TEST(joined_weights_are_prepared_before_the_first_call),
         ENV_TEST(a_value_is_stored_on_the_way),
         ENV_TEST(a_value_is_stored_before_its_place_is_read),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
