@@ -21,6 +21,7 @@ endfunction()
 
 add_example(first_model.c)
 add_example(classify.c)
+add_example(custom_op.c)
 add_example(custom_pass.c)
 add_example(many_threads.c Threads::Threads)
 

@@ -6,6 +6,7 @@
 #include <tracejit/base.h>
 #include <tracejit/check.h>
 #include <tracejit/context.h>
+#include <tracejit/custom.h>
 #include <tracejit/debug.h>
 #include <tracejit/dlpack.h>
 #include <tracejit/files.h>

@@ -1,6 +1,7 @@
 /* Comparing, hashing and copying attributes, by the table. */
 #include "ir/attrs.h"
 
+#include "ir/custom.h"
 #include "support/hash.h"
 #include "support/integers.h"
 
@@ -50,6 +51,10 @@ static bool fields_equal(AttrKind kind, const void *a, const void *b) {
         const char *x = *(const char *const *)a, *y = *(const char *const *)b;
         return x && y ? strcmp(x, y) == 0 : x == y;
     }
+    case ATTR_CALLEE: {
+        const CustomCallee *x = *(const CustomCallee *const *)a, *y = *(const CustomCallee *const *)b;
+        return x && y ? callees_equal(x, y) : x == y;
+    }
     case ATTR_ARRAY: break;
     }
     const Array *x = *(Array *const *)a, *y = *(Array *const *)b;
@@ -82,6 +87,7 @@ static uint64_t hash_field(AttrKind kind, const void *field) {
             hash = hash_combine(hash, dim_hash(dims->at[i]));
         return hash;
     }
+    case ATTR_CALLEE: return callee_hash(*(const CustomCallee *const *)field);
     case ATTR_ARRAY: break;
     }
     const Array *array = *(Array *const *)field;
@@ -105,6 +111,10 @@ static bool substitute_field(Arena *arena, AttrKind kind, void *field, SymbolLoo
     if (kind == ATTR_STRING) {
         const char **string = field;
         return !*string || (*string = arena_string(arena, *string));
+    }
+    if (kind == ATTR_CALLEE) {
+        const CustomCallee **callee = field;
+        return !*callee || (*callee = callee_copy(arena, *callee));
     }
     if (kind == ATTR_INTS) {
         Ints *ints = field;

@@ -5,6 +5,9 @@
 #include "ir/array.h"
 #include "ir/dim.h"
 
+struct CustomCallee;
+struct CustomOps;
+
 typedef struct Ints {
     const int64_t *at;
     int count;
@@ -28,7 +31,8 @@ typedef enum AttrKind {
     ATTR_STRING,
     ATTR_INTS,
     ATTR_DIMS,
-    ATTR_ARRAY
+    ATTR_ARRAY,
+    ATTR_CALLEE
 } AttrKind;
 
 #define ATTR_TYPE_INT int64_t
@@ -39,6 +43,7 @@ typedef enum AttrKind {
 #define ATTR_TYPE_INTS Ints
 #define ATTR_TYPE_DIMS Dims
 #define ATTR_TYPE_ARRAY Array *
+#define ATTR_TYPE_CALLEE const struct CustomCallee *
 
 typedef struct Attrs {
 #define ATTR(name, KIND) ATTR_TYPE_##KIND name;
@@ -73,5 +78,5 @@ bool attrs_equal(const Attrs *a, const Attrs *b);
 uint64_t attrs_hash(const Attrs *attrs);
 bool attrs_mode_is(const Attrs *attrs, const char *mode);
 
-/* Copies lists, strings and dimensions into `arena`, as dim_substitute does. `data` is not retained. */
+/* Copies lists, strings, callees and dimensions into `arena`, as dim_substitute does. `data` is not retained. */
 bool attrs_substitute(Arena *arena, const Attrs *attrs, SymbolLookup lookup, void *user, Attrs *copy);

@@ -89,6 +89,16 @@ bool build_guard_size(Builder *b, Dim left, Relation relation, Dim right, const 
     return builder_ok(b);
 }
 
+bool build_guard_shape(Builder *b, const Value *value, Dims shape, const char *message) {
+    bool fits = rank_of(value) == shape.count;
+    for (int axis = 0; fits && axis < shape.count; axis++)
+        fits = dim_decide(builder_arena(b), dim_of(value, axis), RELATION_EQUAL, shape.at[axis]) != TRUTH_NEVER;
+    if (!fits) return build_fail(b, "%s", message);
+    for (int axis = 0; axis < shape.count; axis++)
+        build_guard_size(b, dim_of(value, axis), RELATION_EQUAL, shape.at[axis], message);
+    return builder_ok(b);
+}
+
 Value *build_constant(Builder *b, Array *array) {
     return array ? build(b, OP_CONSTANT, NO_VALUES, &(Attrs){.data = array})
                  : build_fail(b, "a constant has no data");

@@ -53,6 +53,8 @@ bool loop_widen_carried(Graph *graph, const Block *body, Type *types, int count)
 Dim build_bind_size(Builder *b, Value *scalar);
 /* Adds a `guard_size` unless the relation always holds; fails at once if it never does. */
 bool build_guard_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
+/* The same for each extent of `value`. Fails with `message` if it cannot have that shape. */
+bool build_guard_shape(Builder *b, const Value *value, Dims shape, const char *message);
 
 /* ---- Constants and sizes */
 Value *build_constant(Builder *b, Array *array); /* retains it */

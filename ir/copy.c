@@ -196,13 +196,8 @@ static bool guard_argument(Copier *copier, Builder *b, const Port *port, const V
     const char *message = arena_format(copier->arena, "input \"%s\" is %s, but must be %s", port->name,
                                        type_label(&argument->type).text, type_label(&wanted).text);
     if (!message) return false;
-    bool fits = wanted.dtype == argument->type.dtype && wanted.rank == argument->type.rank;
-    for (int axis = 0; fits && axis < wanted.rank; axis++)
-        fits = dim_decide(copier->arena, wanted.dims[axis], RELATION_EQUAL, dim_of(argument, axis)) !=
-               TRUTH_NEVER;
-    if (!fits) return build_fail(b, "%s", message);
-    for (int axis = 0; axis < wanted.rank; axis++)
-        build_guard_size(b, dim_of(argument, axis), RELATION_EQUAL, wanted.dims[axis], message);
+    if (wanted.dtype != argument->type.dtype) return build_fail(b, "%s", message);
+    if (!build_guard_shape(b, argument, type_dims(&wanted), message)) return false;
     if (type_equal(&wanted, &argument->type)) return builder_ok(b);
     return copier_map_value(copier, parameter,
                             build(b, OP_RESHAPE, VALUES(argument), &(Attrs){.shape = type_dims(&wanted)}));

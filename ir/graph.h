@@ -133,6 +133,10 @@ static inline Values node_inputs(const Node *node) {
     return (Values){node->inputs, node->input_count};
 }
 
+static inline const char *node_op_name(const Node *node) {
+    return op_shown_name(node->op, node->attrs);
+}
+
 /* NULL for an optional input that is absent. */
 static inline Value *node_input(const Node *node, int index) {
     return index < node->input_count ? node->inputs[index] : NULL;

@@ -1,6 +1,8 @@
 /* The op table, and the checks that every op's shape rule is spared. */
 #include "ir/op.h"
 
+#include "ir/custom.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,6 +15,12 @@ const OpInfo op_table[OP_COUNT] = {
 #include "ir/ops.def"
 #undef OP
 };
+
+_Static_assert(MAX_OP_RESULTS >= TJ_MAX_OP_OUTPUTS, "a custom op's outputs are its node's results");
+
+const char *op_shown_name(Op op, const Attrs *attrs) {
+    return op == OP_CUSTOM && attrs->callee ? attrs->callee->op->name : op_name(op);
+}
 
 Op op_named(const char *name) {
     int op = 0;
@@ -77,5 +85,5 @@ bool op_infer(Inference *inference) {
         fine = check_result(inference, &inference->results[i]);
     if (fine && !env_failed(env)) return true;
     env_fail(env, TJ_ERROR_INTERNAL, "the shape rule failed without saying why");
-    return env_locate(env, "%s", op_name(inference->op));
+    return env_locate(env, "%s", op_shown_name(inference->op, inference->attrs));
 }

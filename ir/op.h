@@ -22,7 +22,7 @@ typedef enum OpFlag {
     OP_CAN_FAIL = 128, /* runs for its check, though it has no result */
 } OpFlag;
 
-enum { MAX_OP_RESULTS = 4 /* of an op without blocks */ };
+enum { MAX_OP_RESULTS = 8 /* of an op without blocks */ };
 
 struct Builder;
 struct Node;
@@ -82,6 +82,9 @@ static inline const char *op_name(Op op) {
 static inline bool op_is(Op op, unsigned flags) {
     return (op_table[op].flags & flags) != 0;
 }
+
+/* What messages call it: for a custom op, its own name. */
+const char *op_shown_name(Op op, const Attrs *attrs);
 
 /* OP_COUNT if there is none. */
 Op op_named(const char *name);

@@ -155,11 +155,11 @@ static bool check_plain_node(Verifier *v, const Node *node) {
     Inference inference = {.arena = &v->arena};
     if (!node_infer(node, &inference)) return false;
     if (inference.result_count != node->result_count)
-        return reject(v, "%s: has %d results, not %d", op_name(node->op), inference.result_count,
+        return reject(v, "%s: has %d results, not %d", node_op_name(node), inference.result_count,
                       node->result_count);
     for (int i = 0; i < node->result_count; i++)
         if (!type_equal(&inference.results[i], &node->results[i]->type))
-            return reject(v, "%s: gives %s, not %s", op_name(node->op),
+            return reject(v, "%s: gives %s, not %s", node_op_name(node),
                           type_label(&inference.results[i]).text, type_label(&node->results[i]->type).text);
     return node_each_symbol(node, use_symbol, v) &&
            (node->op != OP_BIND_SIZE || bind_symbol(v, node->attrs->name));

@@ -206,7 +206,7 @@ typedef struct Profiler {
 static bool add_profile(void *user, Step *step) {
     Profiler *profiler = user;
     const StepTime *time = &profiler->times[step->number];
-    if (step->kind != STEP_KERNELS || time->calls == 0) return true;
+    if (time->calls == 0) return true;
     KernelProfile kernel = {arena_format(profiler->arena, "%s %d", step->name, step->number),
                             step->ops,
                             step->module,

@@ -2,6 +2,7 @@
 #include "jit/frame.h"
 
 #include "jit/memory.h"
+#include "runtime/custom_kernel.h"
 #include "support/clock.h"
 #include "support/integers.h"
 
@@ -245,6 +246,40 @@ static bool grow(const Run *run, const Buffer *buffer) {
     return moved;
 }
 
+/* NULL unless profiling. */
+static StepTime *time_of(const Run *run, const Step *step) {
+    return run->runnable->times ? &run->runnable->times[step->number] : NULL;
+}
+
+static void add_time(StepTime *time, int64_t start) {
+    time->calls++;
+    time->nanoseconds += clock_nanoseconds() - start;
+}
+
+static bool find_array(const Run *run, const StepArray *described, bool written, tj_array *array) {
+    const Buffer *buffer = described->buffer;
+    int64_t offset;
+    if ((written && buffer->kind == BUFFER_DYNAMIC && !grow(run, buffer)) ||
+        !evaluate(run, described->offset, &offset))
+        return false;
+    *array = (tj_array){run->frame->pointers[buffer->id], buffer->dtype, described->type.rank};
+    if (offset) array->data = (char *)array->data + (size_t)offset * tj_dtype_size(buffer->dtype);
+    for (int axis = 0; axis < array->rank; axis++)
+        if (!evaluate(run, described->type.dims[axis], &array->shape[axis])) return false;
+    return true;
+}
+
+static bool run_custom(const Run *run, const Step *step) {
+    tj_array arrays[TJ_MAX_OP_INPUTS + TJ_MAX_OP_OUTPUTS];
+    for (int i = 0; i < step->arrays.count; i++)
+        if (!find_array(run, &step->arrays.at[i], i >= step->input_count, &arrays[i])) return false;
+    StepTime *time = time_of(run, step);
+    int64_t start = time ? clock_nanoseconds() : 0;
+    bool done = run_custom_kernel(run->env, step->callee, arrays, step->input_count);
+    if (time) add_time(time, start);
+    return done || node_locate(run->env, &(Node){.origin = step->check.origin});
+}
+
 static bool run_kernels(const Run *run, const Step *step) {
     const Frame *frame = run->frame;
     Work work = {step, 0, frame->pointers, frame->current->memory.scratch_stride, frame->sizes, frame->queue};
@@ -258,14 +293,13 @@ static bool run_kernels(const Run *run, const Step *step) {
                 !grow(run, launch->buffers.at[j]))
                 return false;
     }
-    StepTime *time = run->runnable->times ? &run->runnable->times[step->number] : NULL;
+    StepTime *time = time_of(run, step);
     int64_t start = time ? clock_nanoseconds() : 0;
     const Check *failed = NULL;
     bool done = run->runnable->target->run(run->runnable->target, run->env, &work, &failed);
     if (time) {
         if (run->device) done = done && run->device->wait(frame->queue);
-        time->calls++;
-        time->nanoseconds += clock_nanoseconds() - start;
+        add_time(time, start);
     }
     return failed ? check_fail(run->env, failed, "") : done;
 }
@@ -303,6 +337,7 @@ static bool run_step(const Run *run, const Step *step) {
     uint8_t truth = true;
     switch (step->kind) {
     case STEP_KERNELS: return run_kernels(run, step);
+    case STEP_CUSTOM: return run_custom(run, step);
     case STEP_CHECK_SIZE: return check_size(run, step);
     case STEP_SET_SIZE:
         if (!evaluate(run, step->size, &size)) return false;

@@ -23,7 +23,8 @@ Jit *jit_new(Env *env, const JitOptions *options) {
     pthread_mutex_init(&jit->lock, NULL);
     jit->env.allocator = env->allocator;
     jit->arena.env = &jit->env;
-    jit->pool = pool_new(&jit->env, options->threads > 0 ? options->threads : usable_threads());
+    int threads = options->threads > 0 ? options->threads : usable_threads();
+    jit->pool = options->parallel_for ? pool_borrow(&jit->env, threads, options->parallel_for, options->parallel_user) : pool_new(&jit->env, threads);
     if (jit->pool && cache_init(&jit->cache, &jit->arena, options->cache_folder)) return jit;
     env_pass_on(env, &jit->env.error);
     jit_release(jit);

@@ -3,6 +3,7 @@
 
 #include "ir/passes/passes.h"
 #include "runtime/executable.h"
+#include "runtime/pool.h"
 
 /* What executables share: the thread pool, the back end, and the kernels loaded so far. Thread-safe. Making
  * one is cheap, since threads and LLVM are started when first needed. */
@@ -11,6 +12,8 @@ typedef struct Jit Jit;
 typedef struct JitOptions {
     int threads;              /* zero for as many as the process may use */
     const char *cache_folder; /* NULL for TRACEJIT_CACHE_DIR or the user's cache; "" for no disk cache */
+    tj_parallel_for parallel_for; /* NULL for threads of its own */
+    void *parallel_user;
 } JitOptions;
 
 Jit *jit_new(Env *env, const JitOptions *options);

@@ -46,7 +46,15 @@ typedef enum StepKind {
     STEP_SWAP,       /* `from` and its twin */
     STEP_IF,         /* on the bool in `from` */
     STEP_LOOP,       /* sizes[slot] counts up to `size`, while the bool in `from`, if there is one, is true */
+    STEP_CUSTOM, /* the kernel of `callee`, on `arrays`; `check` has its origin */
 } StepKind;
+
+/* Dense row-major elements, `offset` of them into a buffer. */
+typedef struct StepArray {
+    Buffer *buffer;
+    Dim offset;
+    Type type;
+} StepArray;
 
 typedef struct Step Step;
 typedef VEC(Step *) Steps;
@@ -65,6 +73,9 @@ struct Step {
     int slot;
     Buffer *from, *to;
     Steps blocks[2];
+    const struct CustomCallee *callee;
+    VEC(StepArray) arrays; /* `input_count` inputs, then the outputs */
+    int input_count;
     /* For listings and profiles. */
     const char *name, *ops, *module;
     double flops, bytes;

@@ -42,6 +42,8 @@ struct Pool {
     int size, started;
     pid_t process;
     tj_allocator allocator;
+    tj_parallel_for borrowed;
+    void *borrowed_user;
     Worker workers[];
 };
 
@@ -143,6 +145,14 @@ Pool *pool_new(Env *env, int size) {
     return pool;
 }
 
+Pool *pool_borrow(Env *env, int size, tj_parallel_for parallel_for, void *user) {
+    Pool *pool = pool_new(env, size);
+    if (!pool) return NULL;
+    pool->borrowed = parallel_for;
+    pool->borrowed_user = user;
+    return pool;
+}
+
 void pool_free(Pool *pool) {
     if (!pool) return;
     if (pool->started && pool->process == getpid()) {
@@ -163,8 +173,29 @@ bool pool_is_awake(const Pool *pool) {
     return atomic_load_explicit(&pool->awake, memory_order_relaxed) > 0;
 }
 
+/* A loop on borrowed threads. Any of them may start late or never run beside another, so none has a share. */
+typedef struct BorrowedLoop {
+    PoolWork work;
+    void *user;
+    int64_t tasks, grain;
+    alignas(CACHE_LINE) atomic_int_least64_t next;
+} BorrowedLoop;
+
+static void do_borrowed_tasks(void *job, int thread) {
+    BorrowedLoop *loop = job;
+    for (int64_t begin;
+         (begin = atomic_fetch_add_explicit(&loop->next, loop->grain, memory_order_relaxed)) < loop->tasks;)
+        loop->work(loop->user, thread, begin, min_int(begin + loop->grain, loop->tasks));
+}
+
 void pool_run(Pool *pool, PoolWork work, void *user, int64_t tasks, int64_t grain) {
-    if (pool->size == 1 || tasks <= grain || atomic_exchange(&pool->taken, true)) {
+    bool alone = pool->size == 1 || tasks <= grain;
+    if (!alone && pool->borrowed) {
+        pool->borrowed(pool->borrowed_user, do_borrowed_tasks, &(BorrowedLoop){work, user, tasks, grain},
+                       (int)min_int(pool->size, ceil_div(tasks, grain)));
+        return;
+    }
+    if (alone || atomic_exchange(&pool->taken, true)) {
         work(user, 0, 0, tasks);
         return;
     }

@@ -20,6 +20,7 @@ typedef struct ImportOptions {
     int argument_count;
     /* Computes what the source derives from constants and an op needs at once. Pass interpret_op. */
     Evaluator evaluate;
+    const struct CustomOps *custom_ops; /* may be NULL */
 } ImportOptions;
 
 typedef struct ImportReport {

@@ -198,3 +198,16 @@ bool scan_expected(Scanner *scanner, const char *what) {
     if (found.length == 0) found.length = 1;
     return scan_fail(scanner, found.at, "expected %s, not `%s`", what, span_label(found).text);
 }
+
+void print_quoted(Text *text, const char *string) {
+    text_put(text, "\"");
+    for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
+        if (*c == '"' || *c == '\\')
+            text_format(text, "\\%c", *c);
+        else if (*c < ' ' || *c > '~')
+            text_format(text, "\\x%02x", *c);
+        else
+            text_append(text, c, 1);
+    }
+    text_put(text, "\"");
+}

@@ -41,6 +41,8 @@ bool scan_mark(Scanner *scanner, char mark);
 bool scan_int(Scanner *scanner, int64_t *value);
 /* In double quotes, with the escapes \" \\ \n \r \t and \xNN, but no zero byte. */
 const char *scan_string(Scanner *scanner);
+/* Appends what scan_string reads back. */
+void print_quoted(Text *text, const char *string);
 
 /* For `for (int i = 0; scan_item(scanner, i, ']'); i++)`, after the opening mark: takes the comma before item
  * `index`, or the closing mark. A comma may follow the last item. False also after an error. */

@@ -91,8 +91,8 @@ static Program *with_shapes(Program *program, const ImportOptions *options) {
 
 static Model *read_model(const File *file, Request *request) {
     switch (file->format) {
-    case FORMAT_TJM: return tjm_read(file->env, file->blob);
-    case FORMAT_TJIR: return tjir_read(file->env, file->blob);
+    case FORMAT_TJM: return tjm_read_with(file->env, file->blob, request->options.custom_ops);
+    case FORMAT_TJIR: return tjir_read_with(file->env, file->blob, request->options.custom_ops);
     default:
         return onnx_import(file->env, file->blob, *file->path ? file->path : NULL, &request->options,
                            &request->report);

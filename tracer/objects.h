@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/bindings.h"
+#include "ir/custom.h"
 #include "tracer/autocast.h"
 #include "tracer/recording.h"
 
@@ -22,6 +23,7 @@ struct tj_context {
     Arena arena;
     tj_context_options options;
 
+    CustomOps custom_ops;
     Handle handles;
     /* Scopes are marks in this stack. Those below the floor are outside the running callback, which cannot
      * end them. */

@@ -14,6 +14,7 @@ Env *context_env(tj_context *context);
 /* False for NULL. */
 bool context_ok(const tj_context *context);
 bool context_is_recording(const tj_context *context);
+const struct CustomOps *context_custom_ops(const tj_context *context);
 /* As last given to tj_seed. */
 uint64_t context_seed(const tj_context *context);
 /* Gives the reference to the innermost scope, or drops it on failure. */

@@ -43,6 +43,12 @@ typedef enum tj_log_level {
 /** Hears one line, on whichever thread it happened. It must not call into the library. */
 typedef void (*tj_log)(void *user, tj_log_level level, const char *message);
 
+/** The caller's own thread pool. It calls task(job, i) once for each i below `count`, on any threads and in any
+ * order, and returns when all have returned. The calls need not run at the same time, and none waits for
+ * another. `count` is at most the context's `threads`. It is called by each thread that is running a function,
+ * which may be several at once, or one of the pool's own. */
+typedef void (*tj_parallel_for)(void *user, void (*task)(void *job, int index), void *job, int count);
+
 typedef struct tj_context_options {
     size_t struct_size;
     tj_device device; /**< for functions that name none; TJ_CPU */
@@ -55,6 +61,8 @@ typedef struct tj_context_options {
     void *log_user;
     int gpu;      /**< the ordinal of the GPU that TJ_CUDA means */
     tj_tf32 tf32; /**< for functions that do not say; TJ_TF32_CONVOLUTIONS */
+    tj_parallel_for parallel_for; /**< with one, the library starts no threads of its own */
+    void *parallel_user;
 } tj_context_options;
 
 /** A new context, for the caller to free; NULL if there is no memory. Cheap: threads and compilers start when

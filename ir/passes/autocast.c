@@ -2,6 +2,7 @@
 #include "ir/passes/autocast.h"
 
 #include "ir/compose.h"
+#include "ir/custom.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 
@@ -95,10 +96,11 @@ static tj_dtype widest_dtype(Op op, Values operands) {
 }
 
 /* TJ_DTYPE_DEFAULT to leave the operands alone. */
-static tj_dtype running_dtype(const Autocast *rules, Op op, Values operands) {
+static tj_dtype running_dtype(const Autocast *rules, Op op, const Attrs *attrs, Values operands) {
     if (has_fixed_dtypes(op)) return TJ_DTYPE_DEFAULT;
     for (int i = 0; i < operands.count; i++)
         if (operands.at[i] && dtype_of(operands.at[i]) == TJ_FLOAT64) return TJ_DTYPE_DEFAULT;
+    if (op == OP_CUSTOM && !attrs->callee->op->options.takes_half) return TJ_FLOAT32;
     switch ((Precision)rules->precisions[op]) {
     case PRECISION_LOW: return rules->dtype;
     case PRECISION_FULL: return TJ_FLOAT32;
@@ -112,8 +114,8 @@ static tj_dtype operand_dtype(Op op, int index, const Value *operand, tj_dtype r
     return operand_stays_wide(op, index) && dtype_of(operand) != running ? TJ_FLOAT32 : running;
 }
 
-Values autocast_operands(Builder *b, const Autocast *rules, Op op, Values operands) {
-    tj_dtype running = dtype_is_half(rules->dtype) ? running_dtype(rules, op, operands) : TJ_DTYPE_DEFAULT;
+Values autocast_operands(Builder *b, const Autocast *rules, Op op, const Attrs *attrs, Values operands) {
+    tj_dtype running = dtype_is_half(rules->dtype) ? running_dtype(rules, op, attrs, operands) : TJ_DTYPE_DEFAULT;
     Value **cast = running ? ARENA_NEW(builder_arena(b), Value *, (size_t)operands.count) : NULL;
     if (!cast) return operands;
     for (int i = 0; i < operands.count; i++)
@@ -156,7 +158,7 @@ static void cast_node(void *user, Builder *b, Node *node) {
         Value *source = map_get_pointer(&caster->sources, node->inputs[i]);
         operands[i] = source ? source : node->inputs[i];
     }
-    tj_dtype running = running_dtype(caster->rules, node->op, (Values){operands, node->input_count});
+    tj_dtype running = running_dtype(caster->rules, node->op, node->attrs, (Values){operands, node->input_count});
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {
         operands[i] = cast_at_source(b, operands[i], operand_dtype(node->op, i, operands[i], running));

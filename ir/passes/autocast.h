@@ -36,7 +36,7 @@ bool number_fits(double number, tj_dtype dtype);
 bool operand_stays_wide(Op op, int index);
 
 /* The operands, cast as the op wants them, in the builder's arena. Optional ones may be NULL. */
-Values autocast_operands(Builder *b, const Autocast *rules, Op op, Values operands);
+Values autocast_operands(Builder *b, const Autocast *rules, Op op, const Attrs *attrs, Values operands);
 
 /* Applies the rules to every node. Outputs, and the values that enter and leave blocks, keep their dtypes.
  * `input_dtypes`, if not NULL, gives each such input port a new dtype, as for converted weights. */

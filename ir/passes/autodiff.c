@@ -86,7 +86,7 @@ static bool differentiate_node(Sweep *sweep, Node *node) {
         : node->op == OP_LOOP ? differentiate_loop(sweep, node)
                               : differentiate_op(sweep, node))
         return true;
-    env_locate(builder_env(sweep->b), "the gradient of %s", op_name(node->op));
+    env_locate(builder_env(sweep->b), "the gradient of %s", node_op_name(node));
     return node_locate(builder_env(sweep->b), node);
 }
 
@@ -114,18 +114,12 @@ static bool record_scope(Arena *scratch, Tape *tape, const Block *block, const N
 }
 
 static bool check_seed(Builder *b, int index, const Value *output, const Value *seed) {
-    bool fits = dtype_of(seed) == dtype_of(output) && rank_of(seed) == rank_of(output);
-    for (int axis = 0; fits && axis < rank_of(seed); axis++)
-        fits = dim_decide(builder_arena(b), dim_of(seed, axis), RELATION_EQUAL, dim_of(output, axis)) !=
-               TRUTH_NEVER;
     const char *message =
         arena_format(builder_arena(b), "the gradient of output %d is %s, but must be %s", index,
                      type_label(type_of(seed)).text, type_label(type_of(output)).text);
     if (!message) return false;
-    if (!fits) return build_fail(b, "%s", message);
-    for (int axis = 0; axis < rank_of(seed); axis++)
-        build_guard_size(b, dim_of(seed, axis), RELATION_EQUAL, dim_of(output, axis), message);
-    return builder_ok(b);
+    if (dtype_of(seed) != dtype_of(output)) return build_fail(b, "%s", message);
+    return build_guard_shape(b, seed, dims_of(output), message);
 }
 
 static bool check_request(Builder *b, Values outputs, Values seeds, Values inputs) {

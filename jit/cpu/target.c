@@ -80,7 +80,7 @@ static void release_on_cpu(const Target *target, Env *env, void *memory) {
 }
 
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
-    cpu->target = (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact},
+    cpu->target = (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, .calls_host = true},
                            .jit = jit,
                            .scratch_copies = jit ? pool_size(jit->pool) : 1,
                            .compile = cpu_compile,

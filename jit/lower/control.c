@@ -163,6 +163,7 @@ static void lower_guard(Lowering *l, const Node *node) {
 
 void lower_control(Lowering *l, const Node *node) {
     Control *control = map_get_pointer(&l->controls, node);
+    if (node->op == OP_CUSTOM) lower_custom(l, node);
     if (node->op == OP_IF) lower_if(l, node, control);
     if (node->op == OP_LOOP) lower_loop(l, node, control);
     if (node->op == OP_GUARD) lower_guard(l, node);
@@ -249,6 +250,7 @@ void lower_control_steps(Lowering *l, const Node *node, Steps *steps) {
     switch (node->op) {
     case OP_IF: if_steps(l, node, control, steps); break;
     case OP_LOOP: loop_steps(l, node, control, steps); break;
+    case OP_CUSTOM: lower_custom_steps(l, node, steps); break;
     case OP_BIND_SIZE:
         lower_placed_steps(l, node, steps);
         read_size(l, steps, node->inputs[0], control->number, control->counter);

@@ -38,21 +38,26 @@ static void list_arguments(const Finisher *f, Launch *launch) {
     }
 }
 
+static void note_access(Finisher *f, Step *step, const Buffer *buffer, bool writes) {
+    Usage *usage = &f->usages[buffer->id];
+    if (writes) usage->writer = step;
+    if (writes) usage->writers++;
+    if (!writes) usage->last_read = step->number;
+}
+
 static bool note_usage(void *user, Step *step) {
     Finisher *f = user;
     step->number = f->l->program->step_count++;
-    if (step->kind == STEP_CHECK_SIZE) f->last_fallible = step->number;
-    if (step->from) f->usages[step->from->id].last_read = step->number;
+    if (step->kind == STEP_CHECK_SIZE || step->kind == STEP_CUSTOM) f->last_fallible = step->number;
+    if (step->from) note_access(f, step, step->from, false);
+    for (int i = 0; i < step->arrays.count; i++)
+        note_access(f, step, step->arrays.at[i].buffer, i >= step->input_count);
     for (int i = 0; i < step->launches.count; i++) {
         Launch *launch = &step->launches.at[i];
         list_arguments(f, launch);
         if (launch->kernel->checks.count) f->last_fallible = step->number;
-        for (int j = 0; j < launch->buffers.count; j++) {
-            Usage *usage = &f->usages[launch->buffers.at[j]->id];
-            if (launch->writes[j]) usage->writer = step;
-            if (launch->writes[j]) usage->writers++;
-            if (!launch->writes[j]) usage->last_read = step->number;
-        }
+        for (int j = 0; j < launch->buffers.count; j++)
+            note_access(f, step, launch->buffers.at[j], launch->writes[j]);
     }
     return !env_failed(f->l->env);
 }
@@ -245,6 +250,8 @@ static void use_through_loop(Buffer *buffer, const Span *loop) {
 
 static bool extend_through_loop(void *loop, Step *step) {
     use_through_loop(step->from, loop);
+    for (int i = 0; i < step->arrays.count; i++)
+        use_through_loop(step->arrays.at[i].buffer, loop);
     for (int i = 0; i < step->launches.count; i++)
         for (int j = 0; j < step->launches.at[i].buffers.count; j++)
             use_through_loop(step->launches.at[i].buffers.at[j], loop);
@@ -257,6 +264,8 @@ static void find_lifetimes(Program *program, const Steps *steps) {
         int number = step->number = program->step_count++;
         use_at(step->from, number, number);
         use_at(step->to, number, number);
+        for (int j = 0; j < step->arrays.count; j++)
+            use_at(step->arrays.at[j].buffer, number, number);
         for (int j = 0; j < step->launches.count; j++)
             for (int m = 0; m < step->launches.at[j].buffers.count; m++)
                 use_at(step->launches.at[j].buffers.at[m], number, number);

@@ -255,7 +255,7 @@ static void lower_node(Lowering *l, const Node *node) {
             compute(l, node, access, info->access_count > 1);
 }
 
-/* For values whose place is settled by others: parameters, and the results of `if` and `loop`. */
+/* For values whose place is settled by others: parameters, and the results of steps. */
 static void load_given(Lowering *l, Value *const *values, int count) {
     for (int i = 0; i < count && !env_failed(l->env); i++) {
         take_deliveries(l, NULL, values[i]);
@@ -265,7 +265,7 @@ static void load_given(Lowering *l, Value *const *values, int count) {
 
 bool lower_block(Lowering *l, const Block *block) {
     for (const Node *node = block->last; node; node = node->previous) {
-        if (node->block_count || node->result_count == 0) {
+        if (node_is_step(node)) {
             lower_control(l, node);
             load_given(l, node->results, node->result_count);
         } else {

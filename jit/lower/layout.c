@@ -136,7 +136,7 @@ static void analyze_block(Lowering *l, const Block *block) {
             analyze_block(l, node->blocks[i]);
         for (int i = 0; i < node->result_count; i++)
             describe_value(l, node->results[i]);
-        if (node->block_count || node->result_count == 0 || env_failed(l->env)) continue;
+        if (node_is_step(node) || env_failed(l->env)) continue;
         choose_order(l, node, lowered(l, node->results[0]));
         note_ancestry(l, node, lowered(l, node->results[0]));
     }

@@ -23,6 +23,8 @@ typedef struct LoweringTarget {
     bool (*keeps)(const struct LoweringTarget *target, const Node *node);
     void (*lower_kept)(const struct LoweringTarget *target, struct Lowering *l, const Node *node,
                        const struct Storage *to);
+    /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
+    bool calls_host;
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */

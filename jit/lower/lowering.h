@@ -102,7 +102,7 @@ typedef struct Lowering {
     Lowered *values; /* by id */
     Map slots;       /* by symbol, to a Dim */
     Map placed;      /* by node, or by block for its end, to a FusedVec */
-    Map controls;    /* by node, to what control.c keeps */
+    Map controls;    /* by node, to what control.c or custom.c keeps */
     Map positions;   /* by node, to an int */
 } Lowering;
 
@@ -112,6 +112,11 @@ static inline Lowered *lowered(const Lowering *l, const Value *value) {
 
 static inline Dims lowered_shape(const Lowering *l, const Value *value) {
     return (Dims){lowered(l, value)->shape, value->type.rank};
+}
+
+/* Whether the node becomes steps of its own rather than a part of kernels. Its results are stored densely. */
+static inline bool node_is_step(const Node *node) {
+    return node->block_count || node->result_count == 0 || node->op == OP_CUSTOM;
 }
 
 /* ---- storage.c */
@@ -197,9 +202,13 @@ void lower_whole(Lowering *l, const Node *node, const Storage *to);
 /* ---- control.c */
 /* In the forward walk, before the node's blocks: gives slots to the symbols that it binds. */
 void lower_bind_symbols(Lowering *l, const Node *node);
-/* In the backward walk: `if`, `loop` and the ops without results. */
+/* In the backward walk: the nodes that are steps. */
 void lower_control(Lowering *l, const Node *node);
 void lower_control_steps(Lowering *l, const Node *node, Steps *steps);
+
+/* ---- custom.c: the same two parts for a custom op. */
+void lower_custom(Lowering *l, const Node *node);
+void lower_custom_steps(Lowering *l, const Node *node, Steps *steps);
 
 /* ---- steps.c */
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft);

@@ -90,7 +90,7 @@ static bool has_width(const Halo *halo, int rank) {
 static bool ask_for_halo(Lowering *l, const Value *value, Order order, const Halo *halo) {
     Lowered *info = lowered(l, value);
     const Node *node = value->node;
-    if (!node || node->input_count == 0 || node->block_count || is_view(node) || info->constant ||
+    if (!node || node->input_count == 0 || node_is_step(node) || is_view(node) || info->constant ||
         !order_equal(info->order, order, lowered_shape(l, value)))
         return false;
     if (!info->halo) info->halo = ARENA_NEW(l->arena, Halo, 1);

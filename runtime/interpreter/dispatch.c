@@ -54,6 +54,7 @@ static const Kernel kernels[OP_COUNT] = {
     [OP_LSTM] = compute_lstm,
     [OP_NLL_LOSS] = compute_loss,
     [OP_CROSS_ENTROPY] = compute_loss,
+    [OP_CUSTOM] = compute_custom,
 };
 
 static Kernel kernel_for(Op op) {

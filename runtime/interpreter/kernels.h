@@ -59,6 +59,9 @@ bool compute_pool(const Operation *operation);
 /* resample.c */
 bool compute_resample(const Operation *operation);
 
+/* custom.c */
+bool compute_custom(const Operation *operation);
+
 /* normalization.c */
 bool compute_softmax(const Operation *operation);
 bool compute_batch_norm(const Operation *operation);

@@ -173,6 +173,8 @@ static const char *op_of_path(const char *path, Label *label) {
 }
 
 Item call_path(Evaluation *eval, const char *path, Arguments arguments) {
+    const struct CustomOp *custom = custom_op_at(eval, path);
+    if (custom) return call_custom_op(eval, custom, arguments);
     Label label = {0};
     const char *name = op_of_path(path, &label);
     const Native *native =
@@ -249,7 +251,7 @@ static const char *written_path(Evaluation *eval, const Unit *unit, const Expr *
 
 static bool is_supported(Evaluation *eval, const char *path) {
     if (after_prefix(path, "__torch__") || after_prefix(path, "builtins.") ||
-        after_prefix(path, "torch.jit."))
+        after_prefix(path, "torch.jit.") || custom_op_at(eval, path))
         return true;
     Label label = {0};
     const char *name = op_of_path(path, &label);

@@ -14,6 +14,9 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments);
 /* Writes the op's result into its first argument, and gives that. */
 Item call_op_in_place(Evaluation *eval, const char *name, Arguments arguments);
 Item call_path(Evaluation *eval, const char *path, Arguments arguments);
+/* The registered op that a path names, else NULL. */
+const struct CustomOp *custom_op_at(Evaluation *eval, const char *path);
+Item call_custom_op(Evaluation *eval, const struct CustomOp *op, Arguments arguments);
 bool op_exists(Evaluation *eval, const char *name);
 /* The op that gives an attribute such as `shape`, else NULL. */
 const char *op_of_property(Item owner, const char *name);

@@ -3,6 +3,7 @@
 
 #include "serialize/reading.h"
 #include "serialize/tjir/base64.h"
+#include "serialize/tjir/callee.h"
 #include "serialize/tjir/numbers.h"
 #include "support/vec.h"
 
@@ -226,6 +227,7 @@ static bool parse_attr_value(LiteralParser *parser, AttrKind kind, void *field) 
     case ATTR_STRING: return (*(const char **)field = scan_string(scanner)) != NULL;
     case ATTR_INTS: return parse_ints(scanner, field);
     case ATTR_DIMS: return parse_dims(parser, field);
+    case ATTR_CALLEE: return (*(const CustomCallee **)field = callee_parse(scanner, parser->custom_ops));
     case ATTR_ARRAY: return type_parse(parser, &type) && (*(Array **)field = array_parse(parser, &type));
     }
     return false;

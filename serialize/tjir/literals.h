@@ -12,6 +12,7 @@ typedef struct LiteralParser {
     /* A few characters can stand for a huge product or a filled array. Past this many bytes in the scanner's
      * arena and in such arrays, parsing fails. */
     uint64_t budget;
+    const struct CustomOps *custom_ops; /* may be NULL */
 } LiteralParser;
 
 /* What dim_print prints. */

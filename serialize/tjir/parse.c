@@ -416,9 +416,10 @@ static bool parse_item(Parser *parser, Model *model) {
     return scan_expected(scanner, "`graph`, `parameter`, `buffer` or `property`");
 }
 
-Model *tjir_read(Env *env, Blob *blob) {
+Model *tjir_read_with(Env *env, Blob *blob, const struct CustomOps *custom_ops) {
     Parser parser;
     start_parser(&parser, env, blob->bytes, blob->size);
+    parser.literals.custom_ops = custom_ops;
     Model *model = parse_version(parser.scanner) ? model_new(env) : NULL;
     while (model && !scan_at_end(parser.scanner) && parse_item(&parser, model)) {
     }

@@ -4,6 +4,7 @@
 
 #include "serialize/reading.h"
 #include "serialize/tjir/base64.h"
+#include "serialize/tjir/callee.h"
 #include "serialize/tjir/numbers.h"
 #include "serialize/tjir/syntax.h"
 
@@ -55,19 +56,6 @@ static void start_line(Printer *printer, int depth) {
 
 /* ---- Names */
 
-static void print_string(Printer *printer, const char *string) {
-    put(printer, "\"");
-    for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
-        if (*c == '"' || *c == '\\')
-            text_format(printer->text, "\\%c", *c);
-        else if (*c < ' ' || *c > '~')
-            text_format(printer->text, "\\x%02x", *c);
-        else
-            text_append(printer->text, c, 1);
-    }
-    put(printer, "\"");
-}
-
 static void print_name(Printer *printer, const char *name) {
     bool bare = *name && !is_digit(*name);
     for (const char *c = name; *c && bare; c++)
@@ -75,7 +63,7 @@ static void print_name(Printer *printer, const char *name) {
     if (bare)
         put(printer, name);
     else
-        print_string(printer, name);
+        print_quoted(printer->text, name);
 }
 
 static const char *spelling_of(Arena *arena, const Reference *reference) {
@@ -188,9 +176,10 @@ static void print_attr_value(Printer *printer, AttrKind kind, const void *field)
     case ATTR_BOOL: element_print(printer->text, TJ_BOOL, field); break;
     case ATTR_REAL: element_print(printer->text, TJ_FLOAT64, field); break;
     case ATTR_DTYPE: put(printer, dtype_short_name(*(const tj_dtype *)field)); break;
-    case ATTR_STRING: print_string(printer, *(const char *const *)field); break;
+    case ATTR_STRING: print_quoted(printer->text, *(const char *const *)field); break;
     case ATTR_INTS: print_list(printer, TJ_INT64, ints->at, ints->count); break;
     case ATTR_DIMS: print_dims(printer, *(const Dims *)field); break;
+    case ATTR_CALLEE: callee_print(printer->text, *(const CustomCallee *const *)field); break;
     case ATTR_ARRAY: print_array(printer, *(Array *const *)field); break;
     }
 }
@@ -220,11 +209,11 @@ void attrs_print(Text *text, const Attrs *attrs, TjirStyle style) {
 static void print_origin(Printer *printer, Origin origin) {
     if (origin.place) {
         put(printer, " at ");
-        print_string(printer, origin.place);
+        print_quoted(printer->text, origin.place);
     }
     if (origin.module) {
         put(printer, " in ");
-        print_string(printer, origin.module);
+        print_quoted(printer->text, origin.module);
     }
 }
 
@@ -346,7 +335,7 @@ static void print_model(Printer *printer, const Model *model) {
         put(printer, i ? "property " : "\nproperty ");
         print_name(printer, model->properties.at[i].key);
         put(printer, " = ");
-        print_string(printer, model->properties.at[i].value);
+        print_quoted(printer->text, model->properties.at[i].value);
         put(printer, "\n");
     }
     for (int i = 0; i < model->graphs.count; i++) {

@@ -2,6 +2,7 @@
 #include "serialize/tjm.h"
 
 #include "serialize/reading.h"
+#include "serialize/tjir/callee.h"
 #include "serialize/tjir/literals.h"
 #include "serialize/tjm/layout.h"
 #include "serialize/tjm/tjm.pb-c.h"
@@ -15,6 +16,7 @@ typedef struct Reader {
     Arena scratch;
     Arena dimensions; /* apart from the manifest, to be held to the budget */
     uint64_t budget;
+    const CustomOps *custom_ops;
     Model *model;
     VEC(Array *) arrays;
     /* For the graph that is being read: */
@@ -154,6 +156,12 @@ static bool read_kind(Reader *reader, const char *name, PortKind *kind) {
     return fail_unknown(reader, "kind of state", name);
 }
 
+static bool read_callee(Reader *reader, const char *text, const CustomCallee **callee) {
+    Scanner scanner = scanner_over(&reader->scratch, text, strlen(text));
+    return (*callee = callee_parse(&scanner, reader->custom_ops)) &&
+           (scan_at_end(&scanner) || scan_expected(&scanner, "the end"));
+}
+
 static bool read_attribute_value(Reader *reader, const Tjm__Attribute *message, AttrKind kind, void *field) {
     Dim *dims;
     switch (kind) {
@@ -165,6 +173,7 @@ static bool read_attribute_value(Reader *reader, const Tjm__Attribute *message, 
     case ATTR_INTS:
         *(Ints *)field = (Ints){message->integers, (int)message->n_integers};
         return message->n_integers;
+    case ATTR_CALLEE: return message->text && read_callee(reader, message->text, field);
     case ATTR_ARRAY: return message->has_array && (*(Array **)field = array_at(reader, message->array));
     case ATTR_DIMS:
         dims = ARENA_NEW(&reader->scratch, Dim, message->n_dimensions);
@@ -302,10 +311,10 @@ static bool read_model(Reader *reader, const Tjm__Manifest *manifest) {
     return model_verify(reader->env, reader->model);
 }
 
-Model *tjm_read(Env *env, Blob *blob) {
+Model *tjm_read_with(Env *env, Blob *blob, const CustomOps *custom_ops) {
     TjmHeader header = {0};
     if (!read_header(env, blob, &header)) return NULL;
-    Reader reader = {env, {.env = env}, {.env = env}, .budget = reading_budget(header.manifest_size)};
+    Reader reader = {env, {.env = env}, {.env = env}, .budget = reading_budget(header.manifest_size), .custom_ops = custom_ops};
     Bytes packed = {blob->bytes + sizeof header, header.manifest_size};
     const Tjm__Manifest *manifest = wire_unpack(&reader.scratch, &tjm__manifest__descriptor, packed, NULL);
     if (!manifest)

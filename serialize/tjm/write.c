@@ -3,6 +3,7 @@
 #include "serialize/tjm.h"
 
 #include "serialize/reading.h"
+#include "serialize/tjir/callee.h"
 #include "serialize/tjm/layout.h"
 #include "serialize/tjm/tjm.pb-c.h"
 #include "serialize/wire.h"
@@ -78,6 +79,14 @@ static Tjm__Value *define_value(Writer *writer, const Value *value, const char *
     return message;
 }
 
+static char *callee_text(Arena *arena, const CustomCallee *callee) {
+    Text text = {.env = arena->env};
+    callee_print(&text, callee);
+    char *kept = arena_string(arena, text_string(&text));
+    text_free(&text);
+    return kept;
+}
+
 static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void *field) {
     Tjm__Attribute *message = NEW(writer, Tjm__Attribute, tjm__attribute);
     if (!message) return NULL;
@@ -94,6 +103,7 @@ static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void
     case ATTR_REAL: message->real = *(const double *)field; break;
     case ATTR_DTYPE: message->text = (char *)dtype_short_name(*(const tj_dtype *)field); break;
     case ATTR_STRING: message->text = *(char *const *)field; break;
+    case ATTR_CALLEE: message->text = callee_text(&writer->arena, *(const CustomCallee *const *)field); break;
     case ATTR_ARRAY: message->array = add_constant(writer, *(Array *const *)field); break;
     case ATTR_INTS:
         message->n_integers = (size_t)ints->count;

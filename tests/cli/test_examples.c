@@ -33,6 +33,13 @@ static void the_custom_pass_rewrites_the_graph(void **state) {
     assert_contains(output, "(0.600, 0.800)");
 }
 
+static void the_custom_op_is_traced_and_differentiated(void **state) {
+    (void)state;
+    const char *output = shell_output("\"$BUILD/examples/custom_op\"");
+    assert_contains(output, "{callee = \"example.shrink\" {lambda = 1.0}}");
+    assert_contains(output, "y = (-3, 0, 5), dy/dx = (2, 0, 2)");
+}
+
 static void cpp_fits_the_line(void **state) {
     (void)state;
     need_example("from_cpp");
@@ -62,6 +69,7 @@ int main(void) {
         cmocka_unit_test(the_first_model_gives_one_answer_three_ways),
         cmocka_unit_test(threads_agree_with_eager_execution),
         cmocka_unit_test(the_custom_pass_rewrites_the_graph),
+        cmocka_unit_test(the_custom_op_is_traced_and_differentiated),
         cmocka_unit_test(cpp_fits_the_line),
         cmocka_unit_test(two_ranks_give_the_weights_of_one),
     };

@@ -1,4 +1,5 @@
 /* Memory stays flat, and each allocation can fail without a crash, a wrong answer or a leak. */
+#include "tests/tracer/custom_ops.h"
 #include "tests/tracer/fixture.h"
 
 #include <stdio.h>
@@ -128,6 +129,19 @@ static double train_and_resume(tj_context *c) {
     return tj_number(tj_sum(tj_parameters(m)));
 }
 
+static tj_tensor *custom_cube(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_custom("test.cube", x);
+}
+
+static double use_custom_ops(tj_context *c) {
+    register_test_ops(c, NULL);
+    tj_function *function = tj_load(c, TEST_SOURCE_FOLDER "/tracer/data/custom.tjm");
+    tj_save(function, scratch_path("custom.onnx").text);
+    return tj_number(tj_sum(tj_item(tj_call(tj_load(c, scratch_path("custom.onnx").text), vector(c, 2)), 0))) +
+           tj_number(tj_item(tj_apply_gradient(tj_module_new(c), custom_cube, vector(c, 2), NULL), 1));
+}
+
 /* Refuses each allocation in turn, until the work needs no more than have been granted. */
 static void refuse_each_allocation(double (*work)(tj_context *context)) {
     double expected = 0;
@@ -152,6 +166,7 @@ static void any_allocation_can_fail(void **state) {
     refuse_each_allocation(run_layers);
     refuse_each_allocation(save_and_load);
     refuse_each_allocation(train_and_resume);
+    refuse_each_allocation(use_custom_ops);
 }
 
 int main(void) {

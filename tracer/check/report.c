@@ -63,7 +63,7 @@ void check_mismatch(Check *check, const char *stage, const char *claim, const No
     report->passed = false;
     report->stage = kept(check, stage);
     if (node) {
-        report->op = op_name(node->op);
+        report->op = node_op_name(node);
         report->place = kept(check, node->origin.place);
         report->module = kept(check, node->origin.module);
     }

@@ -100,7 +100,7 @@ static void draft_blocks(Drafter *drafter, const Node *node, Box *box) {
 static void draft_block(Drafter *drafter, const Block *block, Nest nest) {
     FOR_EACH_NODE (node, block) {
         if (node->op == OP_CONSTANT || env_failed(drafter->arena->env)) continue;
-        Box box = box_in(drafter, nest, op_name(node->op), kind_of(node->op), node->origin.module);
+        Box box = box_in(drafter, nest, node_op_name(node), kind_of(node->op), node->origin.module);
         if (node->op != OP_LOOP) add_operands(drafter, &box, node->inputs, node->input_count);
         if (node->block_count) draft_blocks(drafter, node, &box);
         Text attributes = {.env = drafter->arena->env};

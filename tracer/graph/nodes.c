@@ -173,10 +173,10 @@ static bool start_inserting(tj_graph *graph, tj_node *before, Builder *b) {
     return true;
 }
 
-static bool parse_attributes(Arena *scratch, const char *text, Attrs *attrs) {
+static bool parse_attributes(const tj_graph *graph, Arena *scratch, const char *text, Attrs *attrs) {
     const char *braced = arena_format(scratch, "{%s}", text ? text : "");
     if (!braced) return false;
-    LiteralParser parser = {scanner_over(scratch, braced, strlen(braced)), reading_budget(strlen(braced))};
+    LiteralParser parser = {scanner_over(scratch, braced, strlen(braced)), reading_budget(strlen(braced)), context_custom_ops(graph->context)};
     if (attrs_parse(&parser, attrs) &&
         (scan_at_end(&parser.scanner) || scan_expected(&parser.scanner, "the end")))
         return true;
@@ -197,7 +197,7 @@ tj_node *tj_insert(tj_graph *graph, tj_node *before, const char *op, tj_value *c
     for (int i = 0; values && i < input_count; i++)
         check_value(graph, values[i] = value_behind(inputs[i]));
     Attrs attrs = {0};
-    Node *node = builder_ok(&b) && parse_attributes(&scratch, attributes, &attrs)
+    Node *node = builder_ok(&b) && parse_attributes(graph, &scratch, attributes, &attrs)
                      ? build_node(&b, found, (Values){values, input_count}, &attrs)
                      : NULL;
     array_release(attrs.data);

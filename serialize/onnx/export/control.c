@@ -247,4 +247,5 @@ const Rule control_export_rules[OP_COUNT] = {
     [OP_BIND_SIZE] = {"Reshape", .emit = emit_bind_size},
     [OP_GUARD] = {"Gather", .fits = guard_fits, .emit = emit_guard, .lower = lower_guard},
     [OP_GUARD_SIZE] = {.lower = lower_guard},
+    [OP_CUSTOM] = {"custom", .emit = emit_custom},
 };

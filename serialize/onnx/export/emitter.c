@@ -5,9 +5,9 @@
 #include "support/hash.h"
 
 #include <string.h>
+#include <tracejit/custom.h>
 
 enum {
-    MOST_ATTRIBUTES = 8,
     /* A larger constant is an initializer, so that it is streamed and can be external. */
     MOST_INLINE_BYTES = 1024,
 };
@@ -160,12 +160,23 @@ void conclude_plainly(Emitter *emitter, const Node *node) {
     conclude(emitter, export_rule(node->op)->name, input_tensors(emitter, node));
 }
 
-static Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type) {
+Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain) {
+    for (int i = 0; i < emitter->opsets.count; i++)
+        if (strcmp(emitter->opsets.at[i]->domain, domain) == 0) return emitter->opsets.at[i];
+    Onnx__OperatorSetIdProto *opset =
+        WIRE_NEW(&emitter->arena, Onnx__OperatorSetIdProto, onnx__operator_set_id_proto);
+    if (!opset || !VEC_PUSH(&emitter->arena, &emitter->opsets, opset)) return NULL;
+    opset->domain = (char *)domain;
+    opset->has_version = true;
+    return opset;
+}
+
+Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type) {
     Onnx__NodeProto *node = emitter->last;
     Onnx__AttributeProto *attribute = WIRE_NEW(&emitter->arena, Onnx__AttributeProto, onnx__attribute_proto);
     if (failed(emitter)) return NULL;
     if (!node->attribute)
-        node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, MOST_ATTRIBUTES);
+        node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, TJ_MAX_OP_ATTRIBUTES);
     if (!node->attribute) return NULL;
     attribute->name = (char *)name;
     attribute->has_type = true;

@@ -43,6 +43,7 @@ typedef struct Emitter {
     Map names;             /* those that are taken */
     int serial;
     VEC(Initializer) initializers;
+    VEC(Onnx__OperatorSetIdProto *) opsets;
 } Emitter;
 
 /* ---- Names */
@@ -73,7 +74,12 @@ void conclude(Emitter *emitter, const char *op_type, Names inputs);
 /* That, with the rule's operator on the source's inputs. */
 void conclude_plainly(Emitter *emitter, const Node *node);
 void emit_with_axis(Emitter *emitter, const Node *node);
+/* In custom.c. */
+void emit_custom(Emitter *emitter, const Node *node);
+/* The domain's entry among the model's opsets; a new one has version zero. */
+Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain);
 
+Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type);
 void with_int(Emitter *emitter, const char *name, int64_t value);
 void with_float(Emitter *emitter, const char *name, double value);
 void with_string(Emitter *emitter, const char *name, const char *value);

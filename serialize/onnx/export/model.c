@@ -156,17 +156,16 @@ static int64_t ir_version_for(int opset) {
 
 static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool external_data,
                         const char *path) {
-    Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT, *opsets[] = {&opset};
-    opset.domain = "";
-    opset.has_version = true;
-    opset.version = emitter->opset;
+    Onnx__OperatorSetIdProto *standard = import_opset(emitter, "");
+    if (!standard) return false;
+    standard->version = emitter->opset;
     Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
     model.has_ir_version = true;
     model.ir_version = ir_version_for(emitter->opset);
     model.producer_name = "tracejit";
     model.producer_version = (char *)tj_version();
-    model.n_opset_import = COUNT_OF(opsets);
-    model.opset_import = opsets;
+    model.n_opset_import = (size_t)emitter->opsets.count;
+    model.opset_import = emitter->opsets.at;
     return write_onnx_file(emitter, &model, graph, external_data, path);
 }
 
@@ -186,7 +185,8 @@ bool onnx_export(Env *env, const Model *model, const ExportOptions *given, const
     Graph *graph = check_request(env, model, &options) ? graph_clone(env, model->graphs.at[0]) : NULL;
     Emitter emitter = {.arena = {.env = env}, .opset = options.opset};
     const Onnx__GraphProto *message = NULL;
-    if (graph && prepare_graph(graph, &options)) {
+    /* Some readers take the first opset for the standard one. */
+    if (graph && import_opset(&emitter, "") && prepare_graph(graph, &options)) {
         if (graph->outputs.count == 0)
             env_fail(env, TJ_ERROR_UNSUPPORTED, "an ONNX graph needs an output, and this has none");
         message = main_graph(&emitter, model, graph, &options);

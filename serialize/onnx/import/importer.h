@@ -110,12 +110,13 @@ typedef struct Operator {
 extern const Operator onnx_operators[];
 extern const int onnx_operator_count;
 
-/* What a node's domain and type stand for. At most one of `function` and `row` is set. */
+/* What a node's domain and type stand for. At most one of `custom`, `function` and `row` is set. */
 typedef struct Callee {
     const char *name;
     int64_t opset; /* zero if the domain is not imported */
     const Onnx__FunctionProto *function;
     const Operator *row;
+    const struct CustomOp *custom;
 } Callee;
 
 bool index_callees(Importer *importer);
@@ -124,3 +125,6 @@ Opsets function_opsets(const Importer *importer, const Onnx__FunctionProto *func
 /* Fails with every operator that the model uses and the table lacks. */
 bool check_operators(Importer *importer);
 bool check_attribute_names(Site *s, const Operator *row);
+
+/* ---- custom.c */
+void translate_custom(Site *s, const struct CustomOp *op);

@@ -2,6 +2,8 @@
  * before anything is built, all that has neither. */
 #include "serialize/onnx/import/importer.h"
 
+#include "ir/custom.h"
+
 #include <limits.h>
 
 #define MANY INT_MAX
@@ -56,6 +58,8 @@ Opsets function_opsets(const Importer *importer, const Onnx__FunctionProto *func
 Callee find_callee(Importer *importer, const Onnx__NodeProto *node, Opsets opsets) {
     Callee callee = {.name = qualified_name(&importer->arena, node->domain, node->op_type, node->overload),
                      .opset = imported_version(opsets, canonical_domain(node->domain))};
+    callee.custom = custom_ops_find(importer->options->custom_ops, callee.name);
+    if (callee.custom) return callee;
     callee.function = map_get_string(&importer->functions, callee.name);
     const Operator *row = map_get_string(&importer->operators, callee.name);
     if (!callee.function && row && callee.opset >= row->since && callee.opset <= NEWEST_OPSET)
@@ -115,7 +119,7 @@ static void count_callee(Census *census, Callee callee) {
 static void count_nodes(Census *census, Onnx__NodeProto *const *nodes, size_t count, Opsets opsets) {
     for (size_t i = 0; i < count && !env_failed(census->importer->env); i++) {
         Callee callee = find_callee(census->importer, nodes[i], opsets);
-        if (!callee.row) count_callee(census, callee);
+        if (!callee.row && !callee.custom) count_callee(census, callee);
         for (size_t j = 0; j < nodes[i]->n_attribute; j++) {
             const Onnx__GraphProto *graph = nodes[i]->attribute[j]->g;
             if (graph) count_nodes(census, graph->node, graph->n_node, opsets);

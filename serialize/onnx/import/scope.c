@@ -104,7 +104,9 @@ static void translate_node(Site *s) {
     Importer *importer = s->importer;
     Callee callee = find_callee(importer, s->node, s->scope->opsets);
     if (!gather_inputs(s)) return;
-    if (callee.function) {
+    if (callee.custom) {
+        translate_custom(s, callee.custom);
+    } else if (callee.function) {
         inline_function(s, callee.function);
     } else if (!callee.row) {
         site_refuse(s, "the operator is not supported");

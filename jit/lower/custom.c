@@ -1,0 +1,82 @@
+/* Custom ops: each is a step of its own, between fused kernels, on dense row-major operands. */
+#include "ir/custom.h"
+#include "jit/lower/lowering.h"
+
+static Storage dense_at(Lowering *l, const Value *value, Buffer *buffer) {
+    return storage_dense(l->arena, buffer, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
+}
+
+static bool is_dense(Lowering *l, const Value *value, const Storage *storage) {
+    Storage dense = dense_at(l, value, NULL);
+    for (int axis = 0; axis < value->type.rank; axis++)
+        if (!dim_is(lowered(l, value)->shape[axis], 1) && !dim_equal(dense.strides[axis], storage->strides[axis]))
+            return false;
+    return true;
+}
+
+/* Whether the value is dense in memory anyway. A weight may be, but it need not be aligned. */
+static bool needs_no_copy(const Lowering *l, const Value *value) {
+    if (value->node) return node_is_step(value->node);
+    if (value->block->owner) return !lowered(l, value)->counter.sum;
+    return l->graph->inputs.at[value->index].kind == PORT_ARGUMENT;
+}
+
+/* The kernel writes straight to where the value is wanted, if that is dense. */
+static Storage place_result(Lowering *l, const Node *node, const Value *value) {
+    for (Delivery **link = &lowered(l, value)->deliveries; *link; link = &(*link)->next) {
+        const Delivery *delivery = *link;
+        if (!delivery->early || delivery->block != node->parent ||
+            delivery->to.buffer->kind == BUFFER_DYNAMIC || !is_dense(l, value, &delivery->to))
+            continue;
+        *link = delivery->next;
+        return delivery->to;
+    }
+    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
+}
+
+void lower_custom(Lowering *l, const Node *node) {
+    if (!l->target->calls_host) {
+        env_fail(l->env, TJ_ERROR_UNSUPPORTED,
+                 "%s: a custom op's kernel is a C function of this process, which only TJ_CPU and TJ_REFERENCE "
+                 "can call",
+                 node_op_name(node));
+        return;
+    }
+    Buffer **copies = ARENA_NEW(l->arena, Buffer *, (size_t)node->input_count);
+    if (!copies || !map_put_pointer(l->arena, &l->controls, node, copies)) return;
+    for (int i = 0; i < node->result_count; i++) {
+        Storage storage = place_result(l, node, node->results[i]);
+        lowered(l, node->results[i])->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
+    }
+    for (int i = 0; i < node->input_count; i++)
+        if (!needs_no_copy(l, node->inputs[i]))
+            copies[i] = lower_deliver_dense(l, node->inputs[i], node, node->parent);
+}
+
+static StepArray describe_array(Lowering *l, const Value *value, Buffer *copy) {
+    Arena *arena = &l->program->arena;
+    Storage storage = copy ? dense_at(l, value, copy) : *lowered(l, value)->storage;
+    Type type = type_make(value->type.dtype, lowered_shape(l, value));
+    return (StepArray){storage.buffer, dim_copy(arena, storage.offset), type_substitute(arena, &type, NULL, NULL)};
+}
+
+void lower_custom_steps(Lowering *l, const Node *node, Steps *steps) {
+    Arena *arena = &l->program->arena;
+    Buffer *const *copies = map_get_pointer(&l->controls, node);
+    lower_placed_steps(l, node, steps);
+    Step step = {.kind = STEP_CUSTOM,
+                 .callee = callee_copy(arena, node->attrs->callee),
+                 .input_count = node->input_count,
+                 .check = {.message = "", .origin = node->origin},
+                 .name = node_op_name(node),
+                 .ops = node_op_name(node),
+                 .module = arena_string(arena, node->origin.module ? node->origin.module : "")};
+    for (int i = 0; i < node->input_count + node->result_count; i++) {
+        bool is_input = i < node->input_count;
+        const Value *value = is_input ? node->inputs[i] : node->results[i - node->input_count];
+        VEC_PUSH(arena, &step.arrays, describe_array(l, value, is_input ? copies[i] : NULL));
+        step.bytes += typical_size(dim_product(l->arena, lowered_shape(l, value))) *
+                      (double)tj_dtype_size(value->type.dtype);
+    }
+    lower_add_step(l, steps, step);
+}
