@@ -142,10 +142,10 @@ uint64_t callee_hash(const CustomCallee *callee) {
 /* ---- Callbacks */
 
 bool tj_op_fail(tj_error *error, const char *format, ...) {
-    if (!error || error->status != TJ_OK) return false;
+    if (!error || !format || error->status != TJ_OK) return false;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(error->message, sizeof error->message, format ? format : "", arguments);
+    (void)vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     error->status = TJ_ERROR_ARGUMENT;
     return false;

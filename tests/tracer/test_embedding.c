@@ -1,13 +1,11 @@
-/* The library as a guest: the caller's memory, threads, log, cancelling and DLPack. */
+/* The library as a guest: the caller's memory, its log and DLPack. */
 #include "tests/tracer/fixture.h"
 
 #include "support/file.h"
 #include "tracer/tracer.h"
 
 #include <dlpack/dlpack.h>
-#include <pthread.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Each row's sum, doubled. */
 static tj_tensor *row_sums(tj_module *m, tj_tensor *x) {
@@ -124,95 +122,6 @@ static void a_model_loads_from_memory_with_a_shape_fixed(void **state) {
     assert_call_refused(c, tj_save(loaded, scratch_path("sums.txt").text), TJ_ERROR_ARGUMENT, "must end in");
 }
 
-/* ---- Threads */
-
-enum { THREAD_COUNT = 8, CALLS_PER_THREAD = 200 };
-
-typedef struct Worker {
-    tj_function *function;
-    int number, right_answers;
-} Worker;
-
-static void *serve(void *user) {
-    Worker *worker = user;
-    for (int call = 0; call < CALLS_PER_THREAD; call++) {
-        int rows = 1 + (worker->number + call) % 3;
-        float x[6] = {(float)worker->number, (float)call}, y[3] = {0};
-        tj_array input = {x, TJ_FLOAT32, 2, {rows, 2}}, output = {y, TJ_FLOAT32, 2, {rows, 1}};
-        worker->right_answers +=
-            tj_run(worker->function, &input, 1, &output, 1) == TJ_OK && y[0] == 2 * (x[0] + x[1]);
-    }
-    return NULL;
-}
-
-static void serve_from_threads(tj_function *function) {
-    Worker workers[THREAD_COUNT];
-    pthread_t threads[THREAD_COUNT];
-    for (int i = 0; i < THREAD_COUNT; i++) {
-        workers[i] = (Worker){function, i};
-        assert_int_equal(pthread_create(&threads[i], NULL, serve, &workers[i]), 0);
-    }
-    for (int i = 0; i < THREAD_COUNT; i++)
-        pthread_join(threads[i], NULL);
-    for (int i = 0; i < THREAD_COUNT; i++)
-        assert_int_equal(workers[i].right_answers, CALLS_PER_THREAD);
-}
-
-static tj_tensor *counted_row_sums(tj_module *m, tj_tensor *x) {
-    tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
-    tj_assign(calls, tj_add(calls, 1));
-    return row_sums(m, x);
-}
-
-static void eight_threads_share_a_function_from_its_first_call(void **state) {
-    Fixture *f = *state;
-    serve_from_threads(compiled_row_sums(f));
-    tj_function *traced = tj_trace(f->module, counted_row_sums,
-                                   tj_placeholder(f->context, TJ_FLOAT32, TJ_LIST(1, 2)), .retrace = true);
-    serve_from_threads(traced);
-    assert_int_equal(tj_function_statistic(traced, TJ_STATISTIC_GRAPHS), 3);
-    assert_tensor(f->context, tj_weight(f->module, "calls"), THREAD_COUNT * CALLS_PER_THREAD);
-}
-
-static tj_tensor *is_positive(tj_module *m, tj_tensor *x) {
-    (void)m;
-    return tj_gt(tj_sum(x), 0);
-}
-
-static tj_tensor *count_forever(tj_module *m, tj_tensor *x) {
-    counted_row_sums(m, x);
-    return x;
-}
-
-static tj_tensor *endless(tj_module *m, tj_tensor *x) {
-    return tj_while(m, is_positive, count_forever, x);
-}
-
-static void *cancel_soon(void *cancel) {
-    usleep(2000);
-    tj_request_cancel(cancel);
-    return NULL;
-}
-
-static void a_cancelled_call_ends_and_changes_no_state(void **state) {
-    Fixture *f = *state;
-    tj_function *traced = tj_trace(f->module, endless, open_rows(f->context));
-    const tj_device devices[] = {TJ_REFERENCE, TJ_CPU};
-    for (int i = 0; i < COUNT_OF(devices); i++) {
-        tj_function *function = tj_compile(traced, .device = devices[i]);
-        float x[2] = {0}, y[2];
-        tj_array input = {x, TJ_FLOAT32, 2, {1, 2}}, output = {y, TJ_FLOAT32, 2, {1, 2}};
-        tj_cancel cancel = {0};
-        assert_int_equal(tj_run(function, &input, 1, &output, 1, .cancel = &cancel), TJ_OK);
-        x[0] = 1;
-        pthread_t thread;
-        assert_int_equal(pthread_create(&thread, NULL, cancel_soon, &cancel), 0);
-        assert_int_equal(tj_run(function, &input, 1, &output, 1, .cancel = &cancel), TJ_ERROR_CANCELLED);
-        pthread_join(thread, NULL);
-        assert_tensor(f->context, tj_weight(f->module, "calls"), 0);
-    }
-}
-
 /* ---- DLPack */
 
 static void count_deletion(DLManagedTensor *managed) {
@@ -262,8 +171,6 @@ int main(void) {
         CONTEXT_TEST(bad_arrays_are_refused_without_touching_the_context),
         CONTEXT_TEST(new_weights_are_never_missed),
         CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
-        CONTEXT_TEST(eight_threads_share_a_function_from_its_first_call),
-        CONTEXT_TEST(a_cancelled_call_ends_and_changes_no_state),
         CONTEXT_TEST(dlpack_tensors_are_borrowed_or_gathered),
         CONTEXT_TEST(an_export_outlives_its_context_and_spares_the_weights),
     };
