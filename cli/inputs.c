@@ -57,17 +57,27 @@ static Words shape_extents(const char *text) {
     return extents;
 }
 
-/* "2x3", "2x3:int64", or ":int64" for a scalar. */
+static bool names_axis(const char *extent) {
+    return extent[0] >= 'A' && extent[0] <= 'Z' && !extent[1];
+}
+
+/* "2x3", "2x3:int64", "Nx3" with an open axis, or ":int64" for a scalar. */
 static tj_tensor *read_shape(const Subject *subject, const char *text, const tj_port *port) {
     Words parts = split(text, ':'), extents = shape_extents(parts.items[0]);
     tj_dtype dtype = parts.count > 1 ? dtype_typed_as(parts.items[1]) : port ? port->dtype : TJ_FLOAT32;
     int rank = extents.count;
     int64_t shape[TJ_MAX_RANK];
     bool ok = dtype && parts.count <= 2 && rank <= TJ_MAX_RANK;
-    for (int axis = 0; ok && axis < rank; axis++)
-        ok = parse_integer(extents.items[axis], &shape[axis]) && shape[axis] >= 0;
+    for (int axis = 0; ok && axis < rank; axis++) {
+        shape[axis] = 1;
+        ok = names_axis(extents.items[axis]) ||
+             (parse_integer(extents.items[axis], &shape[axis]) && shape[axis] >= 0);
+    }
     const char *place = formatted("--shape %s", text);
-    if (ok) return tj_placeholder_at(place, subject->context, dtype, tj_integers(shape, rank));
+    tj_tensor *x = ok ? tj_placeholder_at(place, subject->context, dtype, tj_integers(shape, rank)) : NULL;
+    for (int axis = 0; ok && axis < rank; axis++)
+        if (names_axis(extents.items[axis])) x = tj_dynamic(x, axis, extents.items[axis]);
+    if (ok) return x;
     fail("%s: expected up to %d extents and perhaps a dtype, as in NAME=1x3x224x224:float32", place,
          TJ_MAX_RANK);
     return NULL;

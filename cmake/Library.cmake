@@ -56,3 +56,8 @@ tracejit_embed(tracejit_objects script_library.h ${script_packages} ${PROJECT_BI
 # The CUDA C that stands before generated kernels.
 file(GLOB device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
 tracejit_embed(tracejit_objects cuda_sources.h ${device_sources})
+
+# What every ahead-of-time object and header has in it.
+file(GLOB aot_runtime CONFIGURE_DEPENDS jit/aot/runtime/*.ll)
+tracejit_embed(tracejit_objects aot_runtime.h ${aot_runtime})
+tracejit_embed(tracejit_objects aot_call_text.h ${PROJECT_SOURCE_DIR}/include/tracejit/aot_call.h)

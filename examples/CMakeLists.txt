@@ -25,6 +25,19 @@ add_example(custom_op.c)
 add_example(custom_pass.c)
 add_example(many_threads.c Threads::Threads)
 
+# This one links a model that the command compiles, and not the library.
+if(TARGET tracejit_command)
+  add_custom_command(OUTPUT digits.o digits.h digits.weights
+    COMMAND ${CMAKE_COMMAND} -E env TRACEJIT_CACHE_DIR=kernel-cache ASAN_OPTIONS=intercept_tls_get_addr=0
+      $<TARGET_FILE:tracejit_command> compile mnist --open batch -o digits.o
+    DEPENDS tracejit_command VERBATIM)
+  add_executable(ahead_of_time ahead_of_time.c digits.o digits.h)
+  target_include_directories(ahead_of_time PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(ahead_of_time PRIVATE m)
+  # Linters run without a build, and so without that header.
+  set_target_properties(ahead_of_time PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
+
 # These two are left out where there is no MPI, or no C++ compiler.
 pkg_check_modules(MPI QUIET IMPORTED_TARGET mpi-c)
 if(MPI_FOUND)

@@ -2,6 +2,7 @@
 #ifndef TRACEJIT_H
 #define TRACEJIT_H
 
+#include <tracejit/aot.h>
 #include <tracejit/autocast.h>
 #include <tracejit/base.h>
 #include <tracejit/check.h>

@@ -378,9 +378,7 @@ static bool check_shapes_first(const Run *run) {
     const Program *program = run->runnable->program;
     for (int i = 0; !plan_fits(run->frame, run->frame->current) && i < program->steps.count; i++) {
         const Step *step = program->steps.at[i];
-        if (step->kind == STEP_CHECK_SIZE && program_knows_early(program, step->size) &&
-            program_knows_early(program, step->other) && !check_size(run, step))
-            return false;
+        if (step_checks_shapes(program, step) && !check_size(run, step)) return false;
     }
     return true;
 }

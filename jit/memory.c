@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 64, PAGE = 4096, STAGGER = 5 * ALIGNMENT };
-
 static int compare_births(const void *a, const void *b) {
     const Buffer *x = *(Buffer *const *)a, *y = *(Buffer *const *)b;
     return x->first_use != y->first_use ? x->first_use - y->first_use : x->id - y->id;
@@ -39,8 +37,8 @@ bool buffer_bytes(Env *env, const Buffer *buffer, const int64_t *sizes, size_t *
 
 /* Buffers a whole number of pages apart make a load wait for an unrelated store, and share cache sets. */
 static size_t padded(size_t bytes) {
-    bytes = (size_t)round_up((int64_t)bytes, ALIGNMENT);
-    return bytes && bytes % PAGE == 0 ? bytes + STAGGER : bytes;
+    bytes = (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT);
+    return bytes && bytes % BUFFER_PAGE == 0 ? bytes + BUFFER_STAGGER : bytes;
 }
 
 /* `live` is sorted by offset. Returns its new length. */

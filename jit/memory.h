@@ -4,6 +4,8 @@
 
 #include "jit/program.h"
 
+enum { BUFFER_ALIGNMENT = 64, BUFFER_PAGE = 4096, BUFFER_STAGGER = 5 * BUFFER_ALIGNMENT };
+
 /* Room to work in, so that planning for a new shape allocates nothing. */
 typedef struct Planner {
     const Program *program;

@@ -51,6 +51,11 @@ bool program_knows_early(const Program *program, Dim size) {
     return dim_each_symbol(size, is_input_slot, (void *)program);
 }
 
+bool step_checks_shapes(const Program *program, const Step *step) {
+    return step->kind == STEP_CHECK_SIZE && program_knows_early(program, step->size) &&
+           program_knows_early(program, step->other);
+}
+
 bool slot_lookup(void *sizes, const char *name, Dim *value) {
     *value = dim_const(((const int64_t *)sizes)[symbol_number(name)]);
     return true;

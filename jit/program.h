@@ -110,6 +110,8 @@ bool steps_each(const Steps *steps, bool (*visit)(void *user, Step *step), void 
 bool check_fail(Env *env, const Check *check, const char *detail);
 /* Whether the size is settled by the shapes of the inputs. */
 bool program_knows_early(const Program *program, Dim size);
+/* Whether the step is a check that the shapes of the inputs settle. */
+bool step_checks_shapes(const Program *program, const Step *step);
 /* A SymbolLookup whose `user` is a table of sizes. */
 bool slot_lookup(void *sizes, const char *name, Dim *value);
 

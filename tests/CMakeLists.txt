@@ -3,7 +3,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB_RECURSE helper_sources CONFIGURE_DEPENDS *.c)
 list(FILTER helper_sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
-list(FILTER helper_sources EXCLUDE REGEX "/cuda/stand_in/")
+list(FILTER helper_sources EXCLUDE REGEX "/cuda/stand_in/|/aot/runner/")
 set(test_sources ${helper_sources})
 list(FILTER test_sources INCLUDE REGEX "/test_[^/]*\\.c$")
 list(REMOVE_ITEM helper_sources ${test_sources})
@@ -19,6 +19,9 @@ add_subdirectory(cuda/stand_in)
 add_dependencies(tracejit_testing stand_in)
 set_source_files_properties(cuda/gpu.c PROPERTIES
   COMPILE_DEFINITIONS STAND_IN_BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/cuda/stand_in")
+# The tests compile this again for each target. Here it gets the project's warnings.
+add_library(runner_of_objects OBJECT aot/runner/runner.c)
+target_include_directories(runner_of_objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
 get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/examples BUILDSYSTEM_TARGETS)
 
 # GCC 12's sanitizer guesses the size of a loaded library's thread-local block, such as LLVM's, and now and then

@@ -83,6 +83,11 @@ bool list_compiled(tj_context *context, const Graph *graph, const tj_compile_opt
                     chosen.cuda ? "CUDA and PTX" : "LLVM IR and assembly");
 }
 
+bool compile_ahead(tj_context *context, const Graph *graph, const AotOptions *options, const char *path) {
+    Jit *jit = context_jit(context, &context->env);
+    return jit && aot_compile(jit, &context->env, graph, options, path);
+}
+
 bool profile_compiled(Executable *executable, const tj_compile_options *options, Arena *arena,
                       tj_kernel_profile **first) {
     KernelProfile *kernels;

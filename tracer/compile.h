@@ -1,7 +1,7 @@
 /* The back ends, by device. */
 #pragma once
 
-#include "runtime/executable.h"
+#include "jit/aot/aot.h"
 
 #include <tracejit/function.h>
 
@@ -19,6 +19,8 @@ Executable *compile_graph(tj_context *context, Env *env, const Graph *graph,
 /* Appends what the back end makes of the graph. */
 bool list_compiled(tj_context *context, const Graph *graph, const tj_compile_options *options,
                    tj_listing listing, Text *text);
+/* Writes the files of an ahead-of-time build. Errors go to the context. */
+bool compile_ahead(tj_context *context, const Graph *graph, const AotOptions *options, const char *path);
 /* Gives the executable's kernels, as a list in `arena`. */
 bool profile_compiled(Executable *executable, const tj_compile_options *options, Arena *arena,
                       tj_kernel_profile **first);

@@ -35,11 +35,19 @@ static int64_t signed_power(int64_t base, int64_t exponent) {
     return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
-enum { SIGNED_POWER, UNSIGNED_POWER, FIRST_FLOAT_FUNCTION };
-
 #define AS_FUNCTION(ID, function) (LibraryFunction) function,
 const LibraryFunction kernel_library[] = {(LibraryFunction)signed_power, (LibraryFunction)unsigned_power,
                                           FLOAT_FUNCTIONS(AS_FUNCTION)};
+
+int library_size(void) {
+    return COUNT_OF(kernel_library);
+}
+
+const char *library_name(int place) {
+#define AS_NAME(ID, function) #function,
+    static const char *const names[] = {"signed_power", "unsigned_power", FLOAT_FUNCTIONS(AS_NAME)};
+    return names[place];
+}
 
 int library_place(Op op, tj_dtype dtype) {
 #define AS_OP(ID, function) OP_##ID,

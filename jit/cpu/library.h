@@ -7,7 +7,12 @@
 /* Each takes one or two doubles and gives a double; the powers of integers take and give 64-bit ones. */
 typedef void (*LibraryFunction)(void);
 
+/* Those from FIRST_FLOAT_FUNCTION on are libm's. */
+enum { SIGNED_POWER, UNSIGNED_POWER, FIRST_FLOAT_FUNCTION };
+
 extern const LibraryFunction kernel_library[];
+int library_size(void);
+const char *library_name(int place);
 
 /* The op's place in the table, or -1. */
 int library_place(Op op, tj_dtype dtype);

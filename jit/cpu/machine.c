@@ -7,20 +7,27 @@
 
 enum { USUAL_LEVEL2_BYTES = 512 << 10 };
 
-typedef struct NamedMachine {
-    const char *vectors;
-    Machine machine;
-} NamedMachine;
-
 #define X86 "x86_64-unknown-linux-gnu"
 
-enum { SSE2, AVX2, AVX512, NEON };
+enum { SSE2, SSE4, AVX2, AVX512, NEON };
 
-static const NamedMachine machines[] = {
-    [SSE2] = {"sse2", {X86, "x86-64", 16, 16, false, false}},
-    [AVX2] = {"avx2", {X86, "x86-64-v3", 32, 16, true, true}},
-    [AVX512] = {"avx512", {X86, "x86-64-v4", 64, 32, true, true}},
-    [NEON] = {"neon", {"aarch64-unknown-linux-gnu", "generic", 16, 32, true, true}},
+static const Level levels[] = {
+    [SSE2] = {"x86-64", "sse2", {X86, "x86-64", 16, 16, false, false, USUAL_LEVEL2_BYTES}},
+    [SSE4] = {"x86-64-v2",
+              "sse2",
+              {X86, "x86-64-v2", 16, 16, false, true, USUAL_LEVEL2_BYTES},
+              {0x00982201, 0, 0x01}},
+    [AVX2] = {"x86-64-v3",
+              "avx2",
+              {X86, "x86-64-v3", 32, 16, true, true, USUAL_LEVEL2_BYTES},
+              {0x3cd83201, 0x00000128, 0x21, 0x06}},
+    [AVX512] = {"x86-64-v4",
+                "avx512",
+                {X86, "x86-64-v4", 64, 32, true, true, 2 * USUAL_LEVEL2_BYTES},
+                {0x3cd83201, 0xd0030128, 0x21, 0xe6}},
+    [NEON] = {"aarch64",
+              "neon",
+              {"aarch64-unknown-linux-gnu", "generic", 16, 32, true, true, USUAL_LEVEL2_BYTES}},
 };
 
 static int host_level(void) {
@@ -38,18 +45,35 @@ static int host_level(void) {
 #endif
 }
 
+const Level *machine_level(Env *env, const char *name) {
+    if (!name && host_level() >= 0) return &levels[host_level()];
+    for (int i = 0; name && i < COUNT_OF(levels); i++)
+        if (strcmp(levels[i].name, name) == 0) return &levels[i];
+    if (name)
+        env_fail(env, TJ_ERROR_ARGUMENT,
+                 "the target \"%s\" is none of x86-64, x86-64-v2, x86-64-v3, x86-64-v4 and aarch64", name);
+    else
+        env_fail(env, TJ_ERROR_BACKEND, "the CPU back end runs on x86-64 and AArch64 only");
+    return NULL;
+}
+
+const char *level_base_cpu(const Level *level) {
+    return levels[level == &levels[NEON] ? NEON : SSE2].machine.cpu;
+}
+
 bool machine_for_host(Machine *machine, Env *env, const char *vectors) {
-    int host = host_level(), wanted = vectors ? 0 : host;
-    if (host < 0) return env_fail(env, TJ_ERROR_BACKEND, "the CPU back end runs on x86-64 and AArch64 only");
-    while (vectors && wanted < COUNT_OF(machines) && strcmp(machines[wanted].vectors, vectors) != 0)
+    const Level *host = machine_level(env, NULL), *wanted = vectors ? levels : host,
+                *end = levels + COUNT_OF(levels);
+    if (!host) return false;
+    while (vectors && wanted < end && strcmp(wanted->vectors, vectors) != 0)
         wanted++;
-    if (wanted == COUNT_OF(machines))
+    if (wanted == end)
         return env_fail(env, TJ_ERROR_ARGUMENT, "vectors \"%s\" are none of sse2, avx2, avx512 and neon",
                         vectors);
     /* Where the host lacks the instructions, LLVM splits or widens the vectors into its own. */
-    *machine = machines[host != NEON && wanted < host ? wanted : host].machine;
-    machine->vector_bytes = machines[wanted].machine.vector_bytes;
-    machine->vector_registers = machines[wanted].machine.vector_registers;
+    *machine = (host != &levels[NEON] && wanted < host ? wanted : host)->machine;
+    machine->vector_bytes = wanted->machine.vector_bytes;
+    machine->vector_registers = wanted->machine.vector_registers;
     machine->level2_bytes = USUAL_LEVEL2_BYTES;
 #ifdef _SC_LEVEL2_CACHE_SIZE
     if (sysconf(_SC_LEVEL2_CACHE_SIZE) >= 2L * USUAL_LEVEL2_BYTES) machine->level2_bytes *= 2;

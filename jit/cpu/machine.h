@@ -10,6 +10,22 @@ typedef struct Machine {
     int64_t level2_bytes;
 } Machine;
 
+/* Bits of cpuid's leaf 1 in ecx, of its leaf 7 in ebx, of its leaf 0x80000001 in ecx, and of XCR0. */
+typedef struct X86Features {
+    uint32_t basic, structured, extended, saved_registers;
+} X86Features;
+
+/* A level of an architecture. */
+typedef struct Level {
+    const char *name, *vectors;
+    Machine machine;
+    X86Features features; /* that it needs beyond its architecture's first level */
+} Level;
+
+/* The level with this name, or the host's for NULL. */
+const Level *machine_level(Env *env, const char *name);
+/* The first level of the same architecture. */
+const char *level_base_cpu(const Level *level);
 /* The host, with the vectors that CompileOptions.vectors names if that is not NULL. */
 bool machine_for_host(Machine *machine, Env *env, const char *vectors);
 

@@ -11,10 +11,6 @@
 enum {
     MOST_ARGUMENTS = 640, /* more than the largest fused kernel can read */
     HUGE_PAGE = 2 << 20,
-    CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
-    CYCLES_WORTH_WAKING = 40000,
-    CYCLES_A_GRAIN = 6000,
-    GRAINS_A_THREAD = 16,
 };
 
 typedef struct Job {

@@ -4,6 +4,14 @@
 #include "jit/cpu/machine.h"
 #include "jit/target.h"
 
+/* When a step's tasks are shared among threads, and how many a thread takes at a time. */
+enum {
+    CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
+    CYCLES_WORTH_WAKING = 40000,
+    CYCLES_A_GRAIN = 6000,
+    GRAINS_A_THREAD = 16,
+};
+
 typedef struct CpuTarget {
     Target target;
     Machine machine;

@@ -21,7 +21,7 @@ static bool find_function(Env *env, void *library, const char *name, void *slot)
 static void register_targets(void *library) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static const char *const architectures[] = {"X86", "AArch64"};
-    static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter"};
+    static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"};
     pthread_mutex_lock(&lock);
     for (int i = 0; i < COUNT_OF(architectures) * COUNT_OF(parts); i++) {
         char name[64];

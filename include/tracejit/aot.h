@@ -1,0 +1,36 @@
+/* Compiling ahead of time: an object file, its header and its weights, for a program that links only libc and
+ * libm. aot_call.h is how that program calls it. Errors and threads are as context.h says. */
+#ifndef TRACEJIT_AOT_H
+#define TRACEJIT_AOT_H
+
+#include <tracejit/aot_call.h>
+#include <tracejit/function.h>
+
+TJ_BEGIN_DECLARATIONS
+
+/** A value for an open axis, by its name in tj_port.axis_names. */
+typedef struct tj_fixed_axis {
+    const char *name;
+    int64_t extent;
+} tj_fixed_axis;
+
+typedef struct tj_aot_options {
+    size_t struct_size;
+    /** "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", for Linux; the host's level */
+    const char *target;
+    const char *prefix; /**< of the object's symbols; made from the file's name */
+    /** Known extents make faster code. Axes that are not among these stay open. */
+    const tj_fixed_axis *fixed;
+    int fixed_count;
+} tj_aot_options;
+
+/** tj_compile_ahead(function, "model.o", .target = "aarch64"): writes model.o, model.h and model.weights from
+ * its first graph and its weights as they are now. Of the function's compile options, `exact`, `verify` and
+ * `live_weights` count. It needs LLVM, but no C compiler. Nothing is kept or changed, and a failure leaves
+ * the old files whole. */
+#define tj_compile_ahead(function, ...) tj_compile_ahead_with(function, TJ_LAST_(tj_aot_options, __VA_ARGS__))
+bool tj_compile_ahead_with(tj_function *function, const char *path, const tj_aot_options *options);
+
+TJ_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,68 @@
+/* The header that goes with an object. Names from the model appear only in a comment, escaped. */
+#include "jit/aot/build.h"
+
+#include "aot_call_text.h"
+
+#include <inttypes.h>
+
+/* Nothing may end or open a comment, continue its line, or form a trigraph. */
+static void put_in_comment(Text *header, const char *text) {
+    for (const char *c = text; *c; c++) {
+        bool meets_star = *c == '/' && (c[1] == '*' || (c > text && c[-1] == '*'));
+        bool plain = *c >= ' ' && *c <= '~' && *c != '\\' && *c != '?' && !meets_star;
+        text_format(header, plain ? "%c" : "\\x%02x", (unsigned char)*c);
+    }
+}
+
+static void list_ports(const AotBuild *build, Text *header, bool is_output) {
+    const PortVec *ports = is_output ? &build->graph->outputs : &build->graph->inputs;
+    for (int i = 0; i < ports->count; i++) {
+        text_format(header, " *   %s[%d]  \"", is_output ? "outputs" : "inputs", i);
+        put_in_comment(header, ports->at[i].name);
+        text_put(header, "\"  ");
+        put_in_comment(header, aot_port_type(build, is_output, i).text);
+        text_put(header,
+                 (is_output ? build->output_is_state : build->input_is_state)[i] ? "  (state)\n" : "\n");
+    }
+}
+
+static void define_sizes(const AotBuild *build, Text *header, const char *capitals) {
+    const Workspace *workspace = &build->workspace;
+    text_format(header, "#define %s_INPUT_COUNT %d\n", capitals, build->program->inputs.count);
+    text_format(header, "#define %s_OUTPUT_COUNT %d\n", capitals, build->program->outputs.count);
+    text_format(header, "#define %s_WEIGHTS_SIZE ((size_t)%" PRIu64 ")\n", capitals,
+                build->weights.header.size);
+    if (workspace->is_fixed && !workspace->grows)
+        text_format(header,
+                    "/* What every call with this many threads needs. */\n"
+                    "#define %s_WORKSPACE_SIZE(threads) ((size_t)%zu + (size_t)%zu * ((threads) > 1 ? "
+                    "(threads) : 1))\n",
+                    capitals, workspace->overhead + workspace->planned, SHARE_BYTES + workspace->scratch);
+}
+
+bool aot_header(const AotBuild *build, Text *header) {
+    const char *prefix = build->prefix;
+    Label capitals = {0};
+    for (const char *c = prefix; *c; c++)
+        label_append(&capitals, "%c", *c >= 'a' && *c <= 'z' ? *c - 'a' + 'A' : *c);
+
+    text_format(header,
+                "/* %s, compiled ahead of time for %s by tracejit %s. Link its object, and libm.\n *\n",
+                prefix, build->level->name, tj_version());
+    list_ports(build, header, false);
+    list_ports(build, header, true);
+    text_format(header, " */\n#ifndef TRACEJIT_OBJECT_%s\n#define TRACEJIT_OBJECT_%s\n\n", prefix, prefix);
+    text_append(header, aot_call_h, sizeof aot_call_h);
+    text_put(header, "\n");
+    define_sizes(build, header, capitals.text);
+    text_format(header,
+                "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+                "/* tj_aot_model says what these three do. */\n"
+                "tj_aot_status %s_verify(tj_aot_call *call);\n"
+                "tj_aot_status %s_plan(tj_aot_call *call);\n"
+                "tj_aot_status %s_run(tj_aot_call *call);\n\n"
+                "extern const tj_aot_model %s_model;\n\n"
+                "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
+                prefix, prefix, prefix, prefix);
+    return !env_failed(header->env);
+}
