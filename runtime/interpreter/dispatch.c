@@ -58,7 +58,7 @@ static const Kernel kernels[OP_COUNT] = {
 };
 
 static Kernel kernel_for(Op op) {
-    return !kernels[op] && op_is(op, OP_ELEMENTWISE) && op != OP_RECODE ? compute_elementwise : kernels[op];
+    return has_formula(op) ? compute_elementwise : kernels[op];
 }
 
 static bool refuse_symbol(void *user, const char *name) {

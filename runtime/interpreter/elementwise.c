@@ -194,6 +194,13 @@ static bool apply_to_words(Op op, tj_dtype dtype, Operands *row) {
     }
 }
 
+/* The switches themselves are asked, on an empty row, so that no list of ops has to follow them. */
+bool has_formula(Op op) {
+    Operands nothing;
+    nothing.length = 0;
+    return apply_to_reals(op, &no_attrs, &nothing) || apply_to_words(op, TJ_INT64, &nothing);
+}
+
 static bool divides_by_zero(Op op, const Operands *row) {
     if (op != OP_DIV && op != OP_REM && op != OP_FLOOR_DIV && op != OP_MOD) return false;
     for (int64_t i = 0; i < row->length; i++)

@@ -21,6 +21,8 @@ static inline const Array *operation_input(const Operation *operation, int index
 }
 
 /* elementwise.c */
+/* Whether compute_elementwise knows the op. */
+bool has_formula(Op op);
 bool compute_elementwise(const Operation *operation);
 bool compute_cast(const Operation *operation);
 
