@@ -1,7 +1,7 @@
 /* Every case of every op, exported, imported and held against PyTorch's results.
  *
  * Given FOLDER OPSET..., this program instead writes the cases there, laid out like ONNX's own, for
- * scripts/onnx_interop.py to run in ONNX Runtime. */
+ * tests/interop/onnx_interop.py to run in ONNX Runtime. */
 #include "runtime/interpreter.h"
 #include "serialize/onnx/onnx.h"
 #include "tests/ops/cases.h"

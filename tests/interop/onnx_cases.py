@@ -11,7 +11,7 @@ import onnxruntime
 
 Feed = Mapping[str, np.ndarray[Any, Any]]
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def record_answers(case: Path, feeds: Iterable[Feed]) -> None:

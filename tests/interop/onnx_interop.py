@@ -1,8 +1,8 @@
 """Holds tracejit's ONNX exports against onnx.checker and ONNX Runtime.
 
-    scripts/onnx_interop.py zoo [MODEL...] [--opsets 13 17 21] [--amp fp16|bf16]
-    scripts/onnx_interop.py ops [--opsets 9 17 23]
-    scripts/onnx_interop.py half
+    tests/interop/onnx_interop.py zoo [MODEL...] [--opsets 13 17 21] [--amp fp16|bf16]
+    tests/interop/onnx_interop.py ops [--opsets 9 17 23]
+    tests/interop/onnx_interop.py half
 
 `zoo` exports each model, runs it at two batch sizes and compares with `tracejit run`; with --amp, in
 mixed precision with converted weights. `ops` does so for the cases of tests/ops/cases.txt, against PyTorch's
@@ -24,7 +24,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
+BUILD = Path(__file__).resolve().parents[2] / "build"
 BATCH_SIZES = (2, 3)
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 # Of the largest expected magnitude. ONNX holds attributes such as epsilon as float32, which bounds float64.

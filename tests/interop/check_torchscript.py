@@ -1,6 +1,6 @@
 """Checks that TorchScript archives of real models give PyTorch's outputs in tracejit.
 
-    python scripts/check_torchscript.py FOLDER [NAME...] [--device DEVICE]
+    python tests/interop/check_torchscript.py FOLDER [NAME...] [--device DEVICE]
 
 Each model of torchscript_models.py is saved into FOLDER, traced and scripted (some also frozen), with
 its inputs and its outputs in float64. Files that are already there are reused. Saving needs the pip
