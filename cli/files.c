@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <iconv.h>
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,11 +64,19 @@ char *read_text_file(const char *path) {
 }
 
 bool write_text_file(const char *path, const char *text) {
-    const char *temporary = formatted("%s.%d.tmp", path, (int)getpid());
+    /* Renaming would put a file in the place of a device, a pipe or a link. */
+    struct stat old;
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode))
+        return fail("%s: cannot write: it is not a regular file", path);
+    char resolved[PATH_MAX];
+    const char *target = realpath(path, resolved) ? resolved : path;
+    if (lstat(target, &old) == 0 && S_ISLNK(old.st_mode))
+        return fail("%s: cannot write: it is a link to nothing", path);
+    const char *temporary = formatted("%s.%d.tmp", target, (int)getpid());
     FILE *file = fopen(temporary, "wx");
     if (!file) return fail("%s: cannot write: %s", path, strerror(errno));
     bool written = fputs(text, file) >= 0;
-    if (fclose(file) == 0 && written && rename(temporary, path) == 0) return true;
+    if (fclose(file) == 0 && written && rename(temporary, target) == 0) return true;
     fail("%s: cannot write: %s", path, strerror(errno));
     (void)remove(temporary);
     return false;

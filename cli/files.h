@@ -7,7 +7,7 @@
  * mark, or Windows-1252, and at most 64 MiB. NULL after saying why not. */
 char *read_text_file(const char *path);
 
-/* Writes beside `path` and renames, so that a failure leaves the old file whole. */
+/* Writes beside `path` and renames, so that a failure leaves the old file whole. A link is followed. */
 bool write_text_file(const char *path, const char *text);
 
 /* Like `mkdir -p`. */

@@ -35,6 +35,12 @@ static void a_profile_accounts_for_the_whole_call(void **state) {
     assert_contains(shell_output("tracejit bench policy --seconds 0 --profile --trace trace.json"),
                     "affine1");
     assert_int_equal(cJSON_GetArraySize(json_at(shell_json("cat trace.json"), "traceEvents")), count);
+    assert_refused("pipe: cannot write: it is not a regular file",
+                   "mkfifo pipe; tracejit bench policy --seconds 0 --trace pipe");
+    assert_refused("dangling: cannot write",
+                   "ln -s absent dangling; tracejit bench policy --seconds 0 --trace dangling");
+    shell_output(": >trace.json; ln -s trace.json link; tracejit bench policy --seconds 0 --trace link &&"
+                 "test -L link -a -s trace.json");
     assert_refused("absent/trace.json: cannot write",
                    "tracejit bench policy --seconds 0 --trace absent/trace.json");
 }
