@@ -126,6 +126,9 @@ static tj_tensor *bert(tj_module *m, tj_tensor *input) {
         tj_tuple(states, tj_named(words, "prediction_logits"), tj_named(next, "seq_relationship_logits"));
     if (tj_count(input) <= MASKED_WORDS) return results;
 
+    if (tj_count(input) < INPUT_COUNT)
+        return tj_fail(tj_module_context(m), TJ_ERROR_ARGUMENT,
+                       "the loss needs next_sentence_label beside labels");
     tj_tensor *loss =
         tj_cross_entropy(tj_flatten(words, 0, 1), tj_flatten(tj_item(input, MASKED_WORDS), 0, 1));
     loss = tj_add(loss, tj_cross_entropy(next, tj_item(input, IS_NOT_NEXT)));

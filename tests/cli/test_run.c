@@ -83,6 +83,9 @@ static void wrong_inputs_are_named(void **state) {
     assert_refused("--batch-size: no input", "tracejit run " AFFINE " --batch-size 9");
     assert_refused("are for pictures", "tracejit run " AFFINE " --mean 0.5");
     assert_refused("tracejit: models/bert.c:", "tracejit run bert --shape 1x600 --device reference");
+    assert_refused("the loss needs next_sentence_label",
+                   "tracejit run bert --device reference --save-inputs -o bert; tracejit run bert "
+                   "-ibert/input_{0..3}.npy");
     assert_refused("\"fc1\"", "tracejit run mnist --shape image=1x1x32x32");
 }
 
