@@ -46,6 +46,28 @@ static void dumps_stay_in_their_folder(void **state) {
     assert_refused("no output, value or module \"thrice\"", "tracejit run g.tjir --dump thrice");
 }
 
+static void a_mismatch_with_dumps_is_written_as_the_ops_since_the_last_match(void **state) {
+    (void)state;
+    scratch_write("chain.tjir", "tjir 1\n"
+                                "graph g(%x: f32[n]) {\n"
+                                "  %a = exp(%x)\n"
+                                "  %b = sqrt(%a)\n"
+                                "  %c = neg(%b)\n"
+                                "  %d = abs(%c)\n"
+                                "  return %d\n"
+                                "}\n");
+    shell_output(
+        "sed s/sqrt/sin/ chain.tjir >other.tjir &&"
+        "tracejit run other.tjir --device reference --shape 3 --dump a --dump c --save-inputs -o theirs");
+    assert_int_equal(shell("tracejit check chain.tjir --against theirs -o part").status, 1);
+    assert_string_equal(shell_output("grep -oE '= \\w+' part/graph.tjir; ls part"),
+                        "= sqrt\n= neg\ngraph.tjir\ninput_0.npy\noutput_0.npy\n");
+    shell_output("cmp part/input_0.npy theirs/a.npy && cmp part/output_0.npy theirs/c.npy");
+    Outcome alone = shell("tracejit check part/graph.tjir --against part");
+    assert_int_equal(alone.status, 1);
+    assert_contains(alone.errors, "differs at neg");
+}
+
 static void the_first_nan_stops_a_run(void **state) {
     (void)state;
     Outcome outcome = shell("tracejit run g.tjir --stop-at-nan");
@@ -66,8 +88,11 @@ static void a_view_needs_no_other_file(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(passes_run_by_name),         cmocka_unit_test(a_summary_has_the_published_counts),
-        cmocka_unit_test(dumps_stay_in_their_folder), cmocka_unit_test(the_first_nan_stops_a_run),
+        cmocka_unit_test(passes_run_by_name),
+        cmocka_unit_test(a_summary_has_the_published_counts),
+        cmocka_unit_test(dumps_stay_in_their_folder),
+        cmocka_unit_test(the_first_nan_stops_a_run),
+        cmocka_unit_test(a_mismatch_with_dumps_is_written_as_the_ops_since_the_last_match),
         cmocka_unit_test(a_view_needs_no_other_file),
     };
     return cmocka_run_group_tests(tests, write_model, NULL);

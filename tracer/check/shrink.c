@@ -131,6 +131,13 @@ static void fix_extents(Search *search) {
     arena_free(&scratch);
 }
 
+static void turn_into_input(const Search *search, Graph *graph, Value *value, Array *array, Array **inputs) {
+    const char *name = arena_format(&graph->arena, "cut_%d_%d", search->trials, graph->inputs.count);
+    Value *input = graph_add_input(graph, PORT_ARGUMENT, name, &value->type);
+    if (input) inputs[input->index] = array_retain(array);
+    value_replace(value, input);
+}
+
 /* Turns the results of the nodes in [first, end) into inputs. Constants stay, as passes treat them specially.
  */
 static bool try_cutting(Search *search, int first, int end) {
@@ -150,12 +157,8 @@ static bool try_cutting(Search *search, int first, int end) {
     const Node *original = best->graph->body->first;
     FOR_EACH_NODE (node, graph->body) {
         bool cut = place >= first && place < end && node->op != OP_CONSTANT;
-        for (int i = 0; cut && i < node->result_count; i++) {
-            const char *name = arena_format(&graph->arena, "cut_%d_%d", search->trials, graph->inputs.count);
-            Value *input = graph_add_input(graph, PORT_ARGUMENT, name, &node->results[i]->type);
-            if (input) inputs[input->index] = array_retain(values[original->results[i]->id]);
-            value_replace(node->results[i], input);
-        }
+        for (int i = 0; cut && i < node->result_count; i++)
+            turn_into_input(search, graph, node->results[i], values[original->results[i]->id], inputs);
         if (cut) node_remove(node);
         cuts += cut;
         place++;
@@ -186,5 +189,40 @@ const Specimen *specimen_shrink(const Specimen *specimen, FaultTest shows_fault,
     drop_outputs(&search);
     fix_extents(&search);
     cut_the_start(&search);
+    return search.best;
+}
+
+static bool any_will_do(void *user, const Specimen *specimen) {
+    (void)user, (void)specimen;
+    return true;
+}
+
+/* `known` may be NULL. */
+static bool try_part(Search *search, const Value *result, Array *const *known) {
+    const Specimen *whole = search->best;
+    Array **inputs = scoped_arrays(search->context, whole->graph->value_count);
+    Graph *graph = inputs ? copy_of(whole) : NULL;
+    if (!graph) return false;
+    for (int i = 0; i < whole->input_count; i++)
+        inputs[i] = array_retain(whole->inputs[i]);
+    Node *node = graph->body->first;
+    for (const Node *original = whole->graph->body->first; original != result->node;
+         original = original->next, node = node->next)
+        for (int i = 0; known && i < node->result_count; i++)
+            if (known[original->results[i]->id])
+                turn_into_input(search, graph, node->results[i], known[original->results[i]->id], inputs);
+    while (node->next)
+        node_remove(node->next);
+    graph->outputs.count = graph->body->results.count = 0;
+    add_output_for(graph, node->results[result->index]);
+    graph_apply_replacements(graph);
+    return try_graph(search, graph, inputs);
+}
+
+const Specimen *specimen_part(const Specimen *specimen, const Value *result, Array *const *known) {
+    Search search = {specimen->context, specimen, any_will_do};
+    /* A value cannot be an input if one of its extents is found only while the graph runs. */
+    if (!try_part(&search, result, known) && !try_part(&search, result, NULL)) return NULL;
+    fix_extents(&search);
     return search.best;
 }

@@ -33,6 +33,10 @@ typedef bool (*FaultTest)(void *user, const Specimen *specimen);
  * does. It may be the specimen itself. */
 const Specimen *specimen_shrink(const Specimen *specimen, FaultTest shows_fault, void *user);
 
+/* The part of `specimen` that computes `result`, a result of a node in its body, as its one output. It starts
+ * from the values that `known` has an array for, by id. NULL if no such part runs. */
+const Specimen *specimen_part(const Specimen *specimen, const Value *result, Array *const *known);
+
 /* A list of arrays that the innermost scope releases. Its items start as NULL. */
 Array **scoped_arrays(tj_context *context, int count);
 /* An Observer's function whose `user` is such a list, with an item for each value id. It keeps each value's

@@ -2,6 +2,7 @@
  * NaN. */
 #include <tracejit/debug.h>
 
+#include "serialize/npy.h"
 #include "serialize/tjir.h"
 #include "tracer/check/report.h"
 #include "tracer/check/trial.h"
@@ -166,6 +167,17 @@ static Array *converted_like(tj_tensor *dump, const Array *ours) {
     return tensor_array(convertible ? tj_cast(dump, ours->dtype) : dump);
 }
 
+/* All that came earlier agreed, so the fault lies between those values and this one. Within a block there is
+ * no such part, and the whole graph is written. */
+static void write_failure(const Probe *probe, const Value *value, const Array *theirs, const char *folder) {
+    bool is_in_body = value->node && value->node->parent == probe->specimen->graph->body;
+    const Specimen *part = is_in_body ? specimen_part(probe->specimen, value, probe->kept) : NULL;
+    if (!context_ok(probe->specimen->context) || !specimen_write(part ? part : probe->specimen, folder))
+        return;
+    const char *path = part ? arena_format(probe->arena, "%s/output_0.npy", folder) : NULL;
+    if (path) npy_write(probe->arena->env, theirs, path);
+}
+
 static void compare_dump(Check *check, const Probe *probe, const Value *value, tj_tensor *dump) {
     const Array *ours = computed(probe, value, tj_name(dump)),
                 *theirs = ours ? converted_like(dump, ours) : NULL;
@@ -173,6 +185,8 @@ static void compare_dump(Check *check, const Probe *probe, const Value *value, t
     Difference difference = array_difference(theirs, ours);
     check->report->traced_error = fmax(check->report->traced_error, difference.error);
     if (difference_within(difference, tolerance_for(theirs, check->options.tolerance))) return;
+    if (check->options.failure_folder && check_goes_on(check))
+        write_failure(probe, value, theirs, check->options.failure_folder);
     Label claim = {{0}};
     label_append(&claim, "\"%s\" differs", tj_name(dump));
     check_mismatch(check, "against", claim.text, value->node, "%s",
