@@ -1,18 +1,15 @@
 /* Reading IDX. A gzipped file is inflated straight into its array. */
 #include "serialize/idx.h"
 
+#include "serialize/inflating.h"
 #include "serialize/reading.h"
 
 #include <limits.h>
 #include <string.h>
 
-#define ZLIB_CONST
-#include <zlib.h>
-
 enum {
     WORD_SIZE = 4,
     GZIP_WINDOW = 16 + MAX_WBITS, /* zlib's way to ask for a gzip wrapper */
-    MOST_DEFLATE_RATIO = 1032,
 };
 
 typedef struct Source {
@@ -31,14 +28,6 @@ static tj_dtype dtype_of_code(uint8_t code) {
 
 bool idx_has_magic(const uint8_t *bytes) {
     return bytes[0] == 0 && bytes[1] == 0 && dtype_of_code(bytes[2]) != TJ_DTYPE_DEFAULT;
-}
-
-static void *allocate_for_zlib(void *env, unsigned count, unsigned size) {
-    return env_alloc(env, count, size);
-}
-
-static void release_for_zlib(void *env, void *memory) {
-    env_free(env, memory);
 }
 
 static unsigned at_most_unsigned(size_t size) {
@@ -96,7 +85,7 @@ static Array *new_declared_array(Source *source) {
     /* Before allocating what the header asks for, see that the file can hold it. */
     size_t left = (size_t)(source->end - source->at);
     if (!source->gzipped && !check_data_size(env, dtype, rank, shape, left)) return NULL;
-    if ((uint64_t)count * tj_dtype_size(dtype) / MOST_DEFLATE_RATIO > left) {
+    if ((uint64_t)count * tj_dtype_size(dtype) / GREATEST_DEFLATE_RATIO > left) {
         env_fail(env, TJ_ERROR_FORMAT, "the file is cut short: it cannot hold %s",
                  shape_label(rank, shape).text);
         return NULL;
@@ -107,7 +96,7 @@ static Array *new_declared_array(Source *source) {
 Array *idx_read(Env *env, Blob *blob) {
     Source source = {.env = env, .at = blob->bytes, .end = blob->bytes + blob->size};
     source.gzipped = blob->size >= 2 && memcmp(blob->bytes, GZIP_MAGIC, 2) == 0;
-    source.stream = (z_stream){.zalloc = allocate_for_zlib, .zfree = release_for_zlib, .opaque = env};
+    source.stream = inflating_stream(env);
     if (source.gzipped && inflateInit2(&source.stream, GZIP_WINDOW) != Z_OK) {
         env_fail(env, TJ_ERROR_INTERNAL, "zlib %s did not start", zlibVersion());
         return NULL;

@@ -1,6 +1,8 @@
 /* Splits script text into tokens. */
 #include "script/syntax/lexer.h"
 
+#include "serialize/utf8.h"
+
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,15 +80,6 @@ static bool emit_mark(Lexer *lexer, TokenKind kind) {
 
 /* ---- Strings */
 
-static char *put_utf8(char *out, uint32_t code) {
-    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    static const unsigned char lead[] = {0, 0xc0, 0xe0, 0xf0};
-    *out++ = (char)(lead[following] | code >> (6 * following));
-    while (following--)
-        *out++ = (char)(0x80 | ((code >> (6 * following)) & 0x3f));
-    return out;
-}
-
 /* Reads the numeric escape that follows a backslash. Returns its length, or zero if it is wrong. */
 static int read_code(const char *text, int length, uint32_t *code) {
     bool octal = digit_value(text[0]) < 8;
@@ -115,7 +108,7 @@ char *decode_string(Arena *arena, Place place, int length) {
                 syntax_fail(arena->env, place, TJ_ERROR_FORMAT, "this string has a wrong or zero escape");
                 return NULL;
             }
-            out = put_utf8(out, code);
+            out += utf8_encode(code, out);
             i += 1 + used;
         } else {
             *out++ = text[i++];

@@ -1,13 +1,12 @@
 /* Reads zip archives, ZIP64 included, whose entries are stored or deflated. */
 #include "serialize/torch/zip.h"
 
+#include "serialize/inflating.h"
 #include "serialize/reading.h"
 #include "support/integers.h"
 
 #include <limits.h>
 #include <string.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 enum {
     END_SIZE = 22,
@@ -19,7 +18,6 @@ enum {
     METHOD_STORED = 0,
     METHOD_DEFLATED = 8,
     FLAG_ENCRYPTED = 1,
-    GREATEST_DEFLATE_RATIO = 1032
 };
 
 /* The bytes at `offset`, if all `size` of them lie in the blob and they start with `signature`. */
@@ -92,20 +90,10 @@ const ZipEntry *zip_entry(const Zip *zip, const char *name) {
     return map_get_string(&zip->entries_by_name, name);
 }
 
-static void *allocate_for_zlib(void *env, unsigned count, unsigned size) {
-    return env_alloc(env, count, size);
-}
-
-static void release_for_zlib(void *env, void *memory) {
-    env_free(env, memory);
-}
-
 static bool inflate_entry(Env *env, const ZipEntry *entry, const uint8_t *packed, uint8_t *bytes) {
-    z_stream stream = {.next_in = packed,
-                       .next_out = bytes,
-                       .zalloc = allocate_for_zlib,
-                       .zfree = release_for_zlib,
-                       .opaque = env};
+    z_stream stream = inflating_stream(env);
+    stream.next_in = packed;
+    stream.next_out = bytes;
     int status = inflateInit2(&stream, -MAX_WBITS);
     while (status == Z_OK) {
         stream.avail_in = (unsigned)min_int((int64_t)(entry->packed_size - stream.total_in), INT_MAX);
