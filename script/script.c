@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { CODE_ALLOWANCE = 2 << 20, MAX_CODE_EXPANSION = 32 };
+
 static Env *script_env(const tj_script *script) {
     return script->arena.env;
 }
@@ -58,9 +60,19 @@ static tj_script *script_from_text(tj_context *context, const char *name, const 
 
 /* ---- An archive's code. The package a.b.c is the entry code/a/b/c.py. */
 
+/* Parsing takes about a hundred times the code's size, and deflating may hide a factor of a thousand more. */
+static bool charge_code(tj_script *script, uint64_t size) {
+    uint64_t most = CODE_ALLOWANCE + (uint64_t)script->archive->blob->size * MAX_CODE_EXPANSION;
+    if (size > most - script->code_size)
+        return env_fail(script_env(script), TJ_ERROR_LIMIT,
+                        "the archive's code inflates to over %d times the file's size", MAX_CODE_EXPANSION);
+    script->code_size += size;
+    return true;
+}
+
 static const Unit *parse_entry(tj_script *script, const ZipEntry *entry) {
     Unit *unit = map_get_pointer(&script->units, entry);
-    if (unit) return unit;
+    if (unit || !charge_code(script, entry->size)) return unit;
     const char *text =
         entry->size <= MAX_SOURCE_BYTES ? (const char *)torch_archive_bytes(script->archive, entry) : "";
     if (!text) return NULL;

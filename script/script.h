@@ -21,6 +21,7 @@ struct tj_script {
     Arena arena;
     const Unit *text;      /* NULL for an archive */
     TorchArchive *archive; /* NULL for a text */
+    uint64_t code_size;    /* of the archive's files that have been parsed */
     const char *entry;     /* of a text: the name to run, or NULL */
     Map units;             /* an archive's files and the library's, parsed when first needed */
     Map operators;         /* the library's overloads of each op, likewise */

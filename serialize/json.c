@@ -95,8 +95,9 @@ const Json *json_member(const Json *object, const char *key) {
 int json_integers(const Json *list, int64_t *integers, int capacity) {
     if (!list || list->kind != JSON_LIST) return -1;
     int count = 0;
+    int64_t surplus;
     for (const Json *item = list->first; item; item = item->next, count++)
-        if (count == capacity || item->kind != JSON_WORD || !span_to_int(item->text, &integers[count]))
+        if (item->kind != JSON_WORD || !span_to_int(item->text, count < capacity ? &integers[count] : &surplus))
             return -1;
     return count;
 }

@@ -24,8 +24,8 @@ const Json *json_parse(Arena *arena, const char *text, size_t length);
 const Json *json_member(const Json *object, const char *key);
 /* Fails on what is not a string, or holds a zero. */
 const char *json_decode_string(Arena *arena, const Json *json);
-/* Reads a list of at most `capacity` integers, and returns their number; -1 for anything else, NULL included.
- */
+/* Reads the first `capacity` integers of a list, and returns how many it has; -1 for anything else, NULL
+ * included. */
 int json_integers(const Json *list, int64_t *integers, int capacity);
 
 /* Fails if `string` is not UTF-8. */

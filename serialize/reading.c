@@ -3,6 +3,11 @@
 
 #include <inttypes.h>
 
+bool refuse_expansion(Env *env, const char *what) {
+    return env_fail(env, TJ_ERROR_LIMIT, "%s would take over %d times the file's size in memory", what,
+                    MAX_READING_EXPANSION);
+}
+
 bool blame_the_file(Env *env) {
     if (env->error.status == TJ_ERROR_ARGUMENT || env->error.status == TJ_ERROR_INTERNAL)
         env->error.status = TJ_ERROR_FORMAT;

@@ -14,6 +14,9 @@ static inline uint64_t reading_budget(size_t file_size) {
     return READING_ALLOWANCE + (uint64_t)file_size * MAX_READING_EXPANSION;
 }
 
+/* Fails with "WHAT would take over 256 times the file's size in memory". Always returns false. */
+bool refuse_expansion(Env *env, const char *what);
+
 /* The IR reports a wrong shape or name as its caller's mistake. In a reader, the mistake is the file's: this
  * turns such an error into TJ_ERROR_FORMAT. Always returns false. */
 bool blame_the_file(Env *env);

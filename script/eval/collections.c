@@ -60,7 +60,8 @@ int collection_find(Evaluation *eval, const Collection *collection, Item key) {
     if (key.kind != ITEM_STRING && key.kind != ITEM_TENSOR && !is_constant(key))
         eval_fail(eval, "a dict's key must be a str or a known number, not %s", item_type_name(key));
     Items keys = collection->contents.keys;
-    if (!eval_spend(eval, keys.count / 16)) return -1;
+    int64_t compared_bytes = key.kind == ITEM_STRING ? keys.count * (int64_t)strlen(key.text) : 0;
+    if (!eval_spend(eval, keys.count / 16 + compared_bytes / STRING_BYTES_PER_STEP)) return -1;
     for (int i = 0; i < keys.count; i++)
         if (items_identical(keys.at[i], key)) return i;
     return -1;

@@ -13,6 +13,7 @@ enum {
     MAX_EVALUATION_DEPTH = 600, /* of expressions, blocks and nested values, through all the open calls */
     MAX_EVALUATION_STEPS = 20 * 1000 * 1000,
     MAX_EVALUATION_BYTES = 1 << 30,
+    STRING_BYTES_PER_STEP = 512, /* that are only read */
 };
 
 /* After a function's own variables, its frame has these. */

@@ -190,6 +190,8 @@ Item evaluate(Evaluation *eval, const Expr *expr) {
     if (!eval_descend(eval)) return NO_ITEM;
     Item value = evaluate_node(eval, expr);
     eval->depth--;
+    /* Whatever takes the string may read all of it. */
+    if (value.kind == ITEM_STRING) eval_spend(eval, (int64_t)strlen(value.text) / STRING_BYTES_PER_STEP);
     return eval_ok(eval) ? value : NO_ITEM;
 }
 

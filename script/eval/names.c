@@ -6,10 +6,18 @@
 
 enum { MAX_BASE_CLASSES = 32 };
 
+/* An archive's files may import a name from each other in a circle. */
+static Item imported_item(Evaluation *eval, const char *path) {
+    if (!eval_descend(eval)) return NO_ITEM;
+    Item item = resolve_path(eval, path);
+    eval->depth--;
+    return item;
+}
+
 static Item definition_item(Evaluation *eval, const Unit *unit, const Definition *definition) {
     if (definition->function) return (Item){ITEM_FUNCTION, .function = definition->function};
     if (definition->class_def) return (Item){ITEM_CLASS, .class_def = definition->class_def};
-    if (definition->import) return resolve_path(eval, definition->import);
+    if (definition->import) return imported_item(eval, definition->import);
     Item *kept = map_get_pointer(&eval->globals, definition);
     if (kept) return *kept;
     Item value = evaluate_in_unit(eval, unit, definition->value);

@@ -215,7 +215,7 @@ static bool parse_imports(Parser *parser, const char *package) {
         if (parser_sees(parser, "*")) return parser_refuse(parser, definition.place, "'import *'");
         const char *path = parse_dotted_name(parser);
         if (!path) return false;
-        definition.import = package ? arena_format(parser->arena, "%s.%s", package, path) : path;
+        definition.import = package ? arena_format(parser->arena, "%.1000s.%s", package, path) : path;
         if (parser_accept(parser, "as"))
             definition.name = parser_expect_name(parser);
         else if (package)

@@ -16,8 +16,7 @@ static Env *env_of(const LiteralParser *parser) {
 
 static bool spend(LiteralParser *parser, uint64_t bytes) {
     if (parser->scanner.arena->total + bytes > parser->budget)
-        return env_fail(env_of(parser), TJ_ERROR_LIMIT,
-                        "this would take over %d times the text's size in memory", MAX_READING_EXPANSION);
+        return refuse_expansion(env_of(parser), "this");
     parser->budget -= bytes;
     return true;
 }

@@ -1,6 +1,7 @@
 /* Opens PyTorch's files, and turns the tensors in them into arrays. */
 #include "serialize/torch/archive.h"
 
+#include "serialize/reading.h"
 #include "support/integers.h"
 
 #include <string.h>
@@ -139,7 +140,7 @@ static const Pickled *read_pickle_entry(TorchArchive *archive, const ZipEntry *e
     const uint8_t *bytes = torch_archive_bytes(archive, entry);
     Pickle pickle;
     if (!bytes) return NULL;
-    if (pickle_read(&archive->arena, bytes, entry->size, &pickle)) return pickle.root;
+    if (pickle_read(&archive->arena, bytes, entry->size, reading_budget(archive->blob->size), &pickle)) return pickle.root;
     env_locate(archive_env(archive), "entry \"%.200s\"", entry->name);
     return NULL;
 }
@@ -209,7 +210,7 @@ static bool open_legacy(TorchArchive *archive) {
     size_t offset = 0;
     for (int i = 0; i < PICKLE_COUNT; offset += pickles[i++].size)
         if (!pickle_read(&archive->arena, archive->blob->bytes + offset, archive->blob->size - offset,
-                         &pickles[i]))
+reading_budget(archive->blob->size), &pickles[i]))
             return env_locate(archive_env(archive), "the pickle at byte %zu", offset);
     archive->folder = "";
     archive->data = pickles[DATA].root;

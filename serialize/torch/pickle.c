@@ -270,13 +270,14 @@ static bool execute(Reader *reader, Opcode opcode) {
                     opcode);
 }
 
-bool pickle_read(Arena *arena, const uint8_t *bytes, size_t size, Pickle *pickle) {
+bool pickle_read(Arena *arena, const uint8_t *bytes, size_t size, uint64_t budget, Pickle *pickle) {
     *pickle = (Pickle){0};
     Reader reader = {arena, {.env = arena->env}, bytes, size, .pickle = pickle};
     size_t start = 0;
     while (!pickle->root && !env_failed(arena->env)) {
         start = reader.at;
         execute(&reader, (Opcode)take_number(&reader, 1));
+        if (arena->total + reader.scratch.total > budget) refuse_expansion(arena->env, "the pickle");
     }
     arena_free(&reader.scratch);
     pickle->size = reader.at;

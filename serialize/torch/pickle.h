@@ -54,7 +54,8 @@ typedef struct Pickle {
     VEC(const Pickled *) storages;
 } Pickle;
 
-/* Reads the first pickle in the bytes, of protocol 2 to 5. The result does not point into them. */
-bool pickle_read(Arena *arena, const uint8_t *bytes, size_t size, Pickle *pickle);
+/* Reads the first pickle in the bytes, of protocol 2 to 5. The result does not point into them. Fails once
+ * the arena has grown past `budget` bytes, which a few instructions can otherwise multiply at will. */
+bool pickle_read(Arena *arena, const uint8_t *bytes, size_t size, uint64_t budget, Pickle *pickle);
 /* The value of a dict under a string key, else NULL. */
 const Pickled *pickled_get(const Pickled *dict, const char *key);

@@ -57,7 +57,7 @@ static void widen_fields(ZipEntry *entry, const uint8_t *extra, size_t size) {
 
 bool zip_read_directory(Arena *arena, const Blob *blob, Zip *zip) {
     *zip = (Zip){.blob = blob};
-    uint64_t offset, count;
+    uint64_t offset, count, room = blob->size;
     if (!find_directory(blob, &offset, &count))
         return env_fail(arena->env, TJ_ERROR_FORMAT,
                         "the zip archive has no directory: the file is cut short");
@@ -77,6 +77,12 @@ bool zip_read_directory(Arena *arena, const Blob *blob, Zip *zip) {
                           .size = read_little_endian(record + 24, 4),
                           .header_offset = read_little_endian(record + 42, 4)};
         widen_fields(&entry, record + DIRECTORY_RECORD_SIZE + name_size, extra_size);
+        /* Entries that share their bytes could each inflate them anew, without any bound. */
+        if (entry.packed_size > room)
+            return env_fail(arena->env, TJ_ERROR_FORMAT,
+                            "record %llu of the zip directory is damaged: the entries take more bytes than the file has",
+                            (unsigned long long)i);
+        room -= entry.packed_size;
         if (!entry.name || !VEC_PUSH(arena, &zip->entries, entry)) return false;
         offset += DIRECTORY_RECORD_SIZE + name_size + extra_size + read_little_endian(record + 32, 2);
     }

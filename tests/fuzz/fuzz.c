@@ -8,6 +8,7 @@
 #include "serialize/onnx/export.h"
 #include "serialize/onnx/onnx.h"
 #include "serialize/picture.h"
+#include "serialize/reading.h"
 #include "serialize/safetensors.h"
 #include "serialize/tjir.h"
 #include "serialize/torch/archive.h"
@@ -96,7 +97,7 @@ static void fuzz_torch_file(tj_context *context, Blob *blob) {
 
 static void fuzz_pickle(tj_context *context, Blob *blob) {
     Arena arena = {.env = context_env(context)};
-    pickle_read(&arena, blob->bytes, blob->size, &(Pickle){0});
+    pickle_read(&arena, blob->bytes, blob->size, reading_budget(blob->size), &(Pickle){0});
     arena_free(&arena);
 }
 

@@ -133,7 +133,7 @@ static void damaged_pickles_fail_cleanly(void **state) {
     blob_release(whole);
 }
 
-#define PICKLE(text) (const uint8_t *)(text), sizeof(text) - 1
+#define PICKLE(text) (const uint8_t *)(text), sizeof(text) - 1, UINT64_MAX
 
 static void a_pickle_calls_nothing_and_checks_its_operands(void **state) {
     Arena arena = {.env = *state};

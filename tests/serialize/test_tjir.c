@@ -240,7 +240,7 @@ static void limits_hold(void **state) {
     assert_past_limit(*state, "graph(%x: f32[", "(", "256 brackets");
     assert_past_limit(*state, "graph(%x: f32[", "1,", "12 axes");
     assert_past_limit(*state, "graph(%x: f32[", "(a + b + c + d + e + f) * ", "line 1");
-    assert_past_limit(*state, "buffer b: f32[1000000, 1000000] = 0", "", "times the text's size");
+    assert_past_limit(*state, "buffer b: f32[1000000, 1000000] = 0", "", "times the file's size");
     assert_past_limit(*state, "buffer b: f32[10000000, 10000000]", "", "2^40");
 }
 

@@ -138,9 +138,12 @@ static Array *decode_array(Site *s, const Onnx__AttributeProto *attribute) {
 Array *attribute_array(Site *s, const char *name) {
     const Onnx__AttributeProto *attribute = find_attribute(s, name);
     if (!attribute || !site_ok(s)) return NULL;
-    Array *array = importer_keep(s->importer, decode_array(s, attribute));
+    /* A function or an unrolled loop may be translated many times. */
+    Array *array = map_get_pointer(&s->importer->attribute_arrays, attribute);
+    if (array) return array;
+    array = importer_keep(s->importer, decode_array(s, attribute));
     if (!array) env_locate(s->importer->env, "attribute \"%s\"", name);
-    return array;
+    return array && map_put_pointer(s->arena, &s->importer->attribute_arrays, attribute, array) ? array : NULL;
 }
 
 const Onnx__GraphProto *attribute_graph(Site *s, const char *name) {

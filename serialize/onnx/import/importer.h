@@ -68,7 +68,10 @@ struct Importer {
     Map initializers;        /* message -> Item */
     Map weight_names;
     VEC(Array *) arrays; /* released when the import ends */
+    Map attribute_arrays; /* message -> Array */
     size_t translated_nodes;
+    uint64_t computed_bytes; /* of the arrays in `evaluated` */
+    uint64_t budget;         /* for those, the arena and the graph */
 
     Value *random_state;
     int64_t random_draws;

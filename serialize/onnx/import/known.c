@@ -132,9 +132,11 @@ static bool evaluate_node(Evaluation *evaluation, const Node *node) {
     if (env_failed(importer->env) ||
         !importer->options->evaluate(importer->env, node->op, &attrs, inputs, node->input_count, results))
         return false;
-    for (int i = 0; i < node->result_count; i++)
-        if (importer_keep(importer, results[i]))
-            map_put_pointer(&importer->arena, &importer->evaluated, node->results[i], results[i]);
+    for (int i = 0; i < node->result_count; i++) {
+        if (!importer_keep(importer, results[i])) continue;
+        importer->computed_bytes += array_bytes(results[i]);
+        map_put_pointer(&importer->arena, &importer->evaluated, node->results[i], results[i]);
+    }
     return !env_failed(importer->env);
 }
 

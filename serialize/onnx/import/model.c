@@ -2,10 +2,11 @@
 #include "serialize/onnx/import/importer.h"
 
 #include "serialize/onnx/onnx.h"
+#include "serialize/reading.h"
 
 static const ImportOptions no_options;
 
-static bool add_output(Importer *importer, const Scope *scope, const Onnx__ValueInfoProto *declared) {
+static bool add_output(Importer *importer, const Scope *scope, const Onnx__ValueInfoProto *declared, Map *names) {
     Site site = {importer, &importer->builder, &importer->arena};
     const char *name = onnx_string(declared->name);
     const Item *item = scope_item(importer, scope, name);
@@ -17,9 +18,9 @@ static bool add_output(Importer *importer, const Scope *scope, const Onnx__Value
                      tj_dtype_name(dtype), tj_dtype_name(dtype_of(value)));
     if (env_failed(importer->env)) return env_locate(importer->env, "output \"%.200s\"", name);
     /* A model may list one value twice, and ports have names of their own. */
-    if (ports_find(&importer->graph->outputs, true, name) >= 0)
+    if (map_get_string(names, name))
         name = arena_format(&importer->arena, "%s.%d", name, importer->graph->outputs.count);
-    return name && graph_add_output(importer->graph, PORT_ARGUMENT, name, value);
+    return name && map_put_string(&importer->arena, names, name, value) && graph_add_output(importer->graph, PORT_ARGUMENT, name, value);
 }
 
 static bool advance_random_state(Importer *importer) {
@@ -64,8 +65,9 @@ static bool translate_model(Importer *importer, Model *model) {
         !add_arguments(importer, &scope) || !scope_add_initializers(importer, &scope, graph) ||
         !translate_nodes(importer, &scope, graph->node, graph->n_node))
         return false;
+    Map output_names = {0};
     for (size_t i = 0; i < graph->n_output; i++)
-        if (!add_output(importer, &scope, graph->output[i])) return false;
+        if (!add_output(importer, &scope, graph->output[i], &output_names)) return false;
     return advance_random_state(importer) && finish_weights(importer, model) &&
            eliminate_dead_code(importer->graph, &(PassOptions){0}) && add_properties(importer, model) &&
            model_verify(importer->env, model);
@@ -86,6 +88,8 @@ Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *
                    ImportReport *report) {
     Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
     importer.tensors = (TensorSource){&importer.arena, blob, path, .may_be_unaligned = true};
+    /* With twice the usual allowance, since a small file may unroll a long loop. */
+    importer.budget = READING_ALLOWANCE + reading_budget(blob->size);
     importer.example_sizes.arena = &importer.arena;
     Model *model = model_new(env);
     if (model && !(begin_graph(&importer, model, blob) && translate_model(&importer, model))) {
