@@ -120,6 +120,10 @@ NATIVE(has_known_value) {
     return bool_item(is_constant(at[0]));
 }
 
+NATIVE(depends_on_data) {
+    return bool_item(at[0].tensor);
+}
+
 NATIVE(decide) {
     return bool_item(as_bool(eval, at[0]));
 }
@@ -374,6 +378,7 @@ const Native intrinsics[] = {
     {"_is_parameter", is_parameter, 1, 1},
     {"_is_contiguous", is_contiguous, 1, 1},
     {"_is_known", has_known_value, 1, 1},
+    {"_depends_on_data", depends_on_data, 1, 1},
     {"_decide", decide, 1, 1},
     {"_fixed", fix, 1, 1},
     {"_values", get_values, 1, 1},
