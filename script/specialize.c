@@ -213,8 +213,10 @@ static Program *record(Search *search, Request *request) {
     instance_close(&instance);
 
     search->learned = false;
-    if (opened && graph) learn_from_block(search, graph->body);
-    if (opened && !outputs && !search->learned) fix_more(search);
+    /* Each further round would take as long to give up. */
+    bool may_learn = opened && !instance.eval.exhausted;
+    if (may_learn && graph) learn_from_block(search, graph->body);
+    if (may_learn && !outputs && !search->learned) fix_more(search);
     search->follows_examples = search->wants_examples;
     return recording_end(context, search->learned ? NULL : outputs);
 }

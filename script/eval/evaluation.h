@@ -59,6 +59,7 @@ typedef struct Evaluation {
     int depth, calls;
     int64_t steps;
     bool raised; /* the error is one that the script would raise when it ran */
+    bool exhausted; /* the error is that the steps or the memory ran out */
     bool no_grad;
 
     int journal_count;
