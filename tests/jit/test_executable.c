@@ -84,6 +84,40 @@ static void bad_values_and_shapes_are_errors(void **state) {
     subject_free(&subject);
 }
 
+#define SIZED(shape) "%n = reshape(%i) bind_size(%n) {name = \"n\"} %y = broadcast(%n) {shape = [" shape "]}"
+
+static void every_kind_of_bad_index_divisor_and_size_is_an_error(void **state) {
+    static const struct {
+        const char *nodes, *number;
+        tj_status status;
+        const char *words;
+    } cases[] = {
+        {"%y = take(%x, %i)", "-9223372036854775808", TJ_ERROR_ARGUMENT, "out of range"},
+        {"%y = gather(%x, %i)", "4294967296", TJ_ERROR_ARGUMENT, "out of range"},
+        {"%y = scatter(%x, %i, %i)", "2", TJ_ERROR_ARGUMENT, "out of range"},
+        {"%y = scatter(%x, %i, %i) {mode = \"add\"}", "-3", TJ_ERROR_ARGUMENT, "out of range"},
+        {"%y = rem(%x, %i)", "0", TJ_ERROR_ARGUMENT, "divided by zero"},
+        {"%y = mod(%x, %i)", "0", TJ_ERROR_ARGUMENT, "divided by zero"},
+        {"%y = floor_div(%x, %i)", "0", TJ_ERROR_ARGUMENT, "divided by zero"},
+        {SIZED("n"), "-1", TJ_ERROR_ARGUMENT, "negative"},
+        {SIZED("n"), "2000000000000", TJ_ERROR_LIMIT, "2^40"},
+        {SIZED("n, n"), "4294967296", TJ_ERROR_LIMIT, ""},
+        {SIZED("n * n * n"), "4294967296", TJ_ERROR_LIMIT, "overflows"},
+    };
+    Env *env = *state;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Text text = {.env = env};
+        Label number = {0};
+        text_format(&text, "graph g(%%x: i64[2], %%i: i64[1]) { %s return %%y }", cases[i].nodes);
+        label_append(&number, "i64[1] [%s]", cases[i].number);
+        Subject subject = subject_new(env, text_string(&text), (SubjectOptions){0});
+        assert_null(CALL("i64[2] [1, 2]", number.text));
+        assert_error(env, cases[i].status, cases[i].words);
+        subject_free(&subject);
+        text_free(&text);
+    }
+}
+
 typedef struct Caller {
     Subject subject;
     Env env;
@@ -160,6 +194,7 @@ int main(void) {
         ENV_TEST(a_steady_call_allocates_nothing),
         ENV_TEST(state_is_updated_in_place),
         ENV_TEST(bad_values_and_shapes_are_errors),
+        ENV_TEST(every_kind_of_bad_index_divisor_and_size_is_an_error),
         ENV_TEST(threads_call_at_once_from_the_first_call_on),
         ENV_TEST(a_forked_child_can_call_and_free),
         ENV_TEST(every_allocation_may_fail),

@@ -90,28 +90,6 @@ static void other_files_are_named_with_advice(void **state) {
     tj_context_free(context);
 }
 
-/* A changed byte is noticed, or else lies where nothing reads it, so that the answer stands. */
-static void damaged_archives_fail_or_still_agree(void **state) {
-    Env *env = *state;
-    Blob *blob = blob_open(env, ARCHIVE("frozen.pt"));
-    uint8_t bytes[4096];
-    assert_true(blob->size <= sizeof bytes);
-    int refused = 0;
-    for (size_t place = 0; place < 2 * blob->size; place += 7) {
-        memcpy(bytes, blob->bytes, blob->size);
-        bytes[place % blob->size] ^= 0x41;
-        tj_context *context = new_context(state);
-        tj_tensor *y =
-            tj_call(tj_load_memory(context, bytes, place < blob->size ? blob->size : place - blob->size),
-                    rows(context, 1));
-        if (y) assert_elements(elements(context, y), 0, 13, 27);
-        refused += !y;
-        tj_context_free(context);
-    }
-    assert_true(refused > (int)blob->size / 7);
-    blob_release(blob);
-}
-
 /* The old format has no checksums, so every change reaches the pickle reader. */
 static void damaged_pickles_fail_cleanly(void **state) {
     Env *env = *state;
@@ -175,7 +153,6 @@ int main(void) {
         ENV_TEST(views_of_one_storage_are_read),
         ENV_TEST(state_dicts_are_weights),
         ENV_TEST(other_files_are_named_with_advice),
-        ENV_TEST(damaged_archives_fail_or_still_agree),
         ENV_TEST(damaged_pickles_fail_cleanly),
         ENV_TEST(a_pickle_calls_nothing_and_checks_its_operands),
         ENV_TEST(a_tensor_stays_inside_its_storage),

@@ -3,14 +3,13 @@
 
 #include "serialize/idx.h"
 #include "serialize/npy.h"
+#include "serialize/onnx/onnx.h"
 #include "serialize/picture.h"
 #include "serialize/safetensors.h"
 #include "serialize/tjir.h"
 #include "serialize/tjm.h"
 
 #include <string.h>
-
-enum { DAMAGED_COPIES = 1000 };
 
 TestPath sample_path(const char *name) {
     TestPath path;
@@ -68,6 +67,7 @@ bool try_reading(Env *env, Format format, Blob *blob) {
     case FORMAT_TJM: model = tjm_read(env, blob); break;
     case FORMAT_TJIR: model = tjir_read(env, blob); break;
     case FORMAT_SAFETENSORS: model = safetensors_read(env, blob); break;
+    case FORMAT_TENSOR_PROTO: array = onnx_tensor_read(env, blob); break;
     case FORMAT_NPY: array = npy_read(env, blob); break;
     case FORMAT_IDX: array = idx_read(env, blob); break;
     case FORMAT_PICTURE:
@@ -82,19 +82,24 @@ bool try_reading(Env *env, Format format, Blob *blob) {
     return read;
 }
 
+Blob *damaged_copy(Env *env, const Blob *blob, TestRandom *random, int number) {
+    bool truncated = number % 2;
+    size_t place = (size_t)random_between(random, 0, (int64_t)blob->size - 1);
+    Blob *copy = blob_copy(env, blob->bytes, truncated ? place : blob->size);
+    if (!truncated)
+        ((uint8_t *)copy->bytes)[place] ^=
+            number % 4 ? 1 << random_between(random, 0, 7) : random_between(random, 1, 255);
+    return copy;
+}
+
 Survivors read_damaged_copies(Env *env, Format format, const Blob *blob) {
     Survivors survivors = {0};
     TestRandom random = {format};
     for (int i = 0; i < DAMAGED_COPIES; i++) {
-        bool truncated = i % 2;
-        size_t place = (size_t)random_between(&random, 0, (int64_t)blob->size - 1);
-        Blob *copy = blob_copy(env, blob->bytes, truncated ? place : blob->size);
-        if (!truncated)
-            ((uint8_t *)copy->bytes)[place] ^=
-                i % 4 ? 1 << random_between(&random, 0, 7) : random_between(&random, 1, 255);
+        Blob *copy = damaged_copy(env, blob, &random, i);
         (void)format_of(copy);
         if (try_reading(env, format, copy)) {
-            ++*(truncated ? &survivors.truncated : &survivors.changed);
+            ++*(copy->size < blob->size ? &survivors.truncated : &survivors.changed);
         } else {
             tj_status status = env->error.status;
             assert_true(env->error.message[0]);

@@ -22,6 +22,11 @@ bool files_are_identical(Env *env, const char *first_path, const char *second_pa
 /* Reads the blob as that format and frees the result. */
 bool try_reading(Env *env, Format format, Blob *blob);
 
+enum { DAMAGED_COPIES = 1000 };
+
+/* Cut short if `number` is odd, and otherwise with a bit or a byte changed. */
+Blob *damaged_copy(Env *env, const Blob *blob, TestRandom *random, int number);
+
 /* Of a thousand damaged copies, half cut short and half with a byte changed, how many were read all the same.
  * The test fails if one is refused without a message, or is blamed on the caller, tracejit or memory. */
 typedef struct Survivors {

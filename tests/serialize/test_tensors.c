@@ -3,6 +3,7 @@
 
 #include "serialize/idx.h"
 #include "serialize/npy.h"
+#include "serialize/onnx/onnx.h"
 #include "serialize/safetensors.h"
 #include "tests/arrays.h"
 
@@ -190,6 +191,18 @@ static void safetensors_headers_from_other_writers(void **state) {
 static const char *const samples[] = {"plain.npy", "fortran.npy", "counting.idx", "counting.idx.gz",
                                       "weights.safetensors"};
 
+static void no_truncated_tensor_proto_is_read(void **state) {
+    Blob *npy = open_sample(*state, "plain.npy");
+    Array *array = npy_read(*state, npy);
+    TestPath path = scratch_path("whole.pb");
+    assert_ok(*state, array && onnx_tensor_write(*state, path.text, "x", array));
+    Blob *blob = blob_open(*state, path.text);
+    assert_int_equal(read_damaged_copies(*state, FORMAT_TENSOR_PROTO, blob).truncated, 0);
+    blob_release(blob);
+    array_release(array);
+    blob_release(npy);
+}
+
 static void no_truncated_file_is_read(void **state) {
     for (int i = 0; i < COUNT_OF(samples); i++) {
         Blob *blob = open_sample(*state, samples[i]);
@@ -220,6 +233,7 @@ int main(void) {
         ENV_TEST(safetensors_go_both_ways),
         ENV_TEST(safetensors_refuses_what_it_cannot_hold),
         ENV_TEST(safetensors_headers_from_other_writers),
+        ENV_TEST(no_truncated_tensor_proto_is_read),
         ENV_TEST(no_truncated_file_is_read),
         ENV_TEST(memory_may_run_out),
     };
