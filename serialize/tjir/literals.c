@@ -14,7 +14,7 @@ static Env *env_of(const LiteralParser *parser) {
     return parser->scanner.arena->env;
 }
 
-static bool spend(LiteralParser *parser, uint64_t bytes) {
+bool budget_spend(LiteralParser *parser, uint64_t bytes) {
     if (parser->scanner.arena->total + bytes > parser->budget)
         return refuse_expansion(env_of(parser), "this");
     parser->budget -= bytes;
@@ -28,7 +28,8 @@ static bool parse_sum(LiteralParser *parser, int depth, Dim *dim);
 static bool combine(LiteralParser *parser, const char *position, Dim (*operation)(Arena *, Dim, Dim),
                     Dim *left, Dim right) {
     *left = operation(parser->scanner.arena, *left, right);
-    return (spend(parser, 0) && scanner_ok(&parser->scanner)) || scan_locate(&parser->scanner, position);
+    return (budget_spend(parser, 0) && scanner_ok(&parser->scanner)) ||
+           scan_locate(&parser->scanner, position);
 }
 
 static bool parse_extreme(LiteralParser *parser, int depth, Span name, Dim *dim) {
@@ -179,7 +180,7 @@ Array *array_parse(LiteralParser *parser, const Type *type) {
     int64_t shape[TJ_MAX_RANK];
     for (int axis = 0; axis < type->rank; axis++)
         shape[axis] = type->dims[axis].constant;
-    bool affordable = spend(parser, (uint64_t)type_static_count(type) * tj_dtype_size(type->dtype));
+    bool affordable = budget_spend(parser, (uint64_t)type_static_count(type) * tj_dtype_size(type->dtype));
     Array *array = affordable ? array_new(env_of(parser), type->dtype, type->rank, shape) : NULL;
     if (!array)
         scan_locate(scanner, start);

@@ -15,6 +15,9 @@ typedef struct LiteralParser {
     const struct CustomOps *custom_ops; /* may be NULL */
 } LiteralParser;
 
+/* Takes memory that lies outside the scanner's arena off the budget. */
+bool budget_spend(LiteralParser *parser, uint64_t bytes);
+
 /* What dim_print prints. */
 bool dim_parse(LiteralParser *parser, Dim *dim);
 /* `f32[batch, 3]` */

@@ -35,6 +35,7 @@ typedef struct Parser {
     Scanner *scanner;
     /* For the graph that is being parsed: */
     Graph *graph;
+    size_t charged_bytes;    /* of its arena */
     Map values;              /* by key, those in scope */
     VEC(const char *) scope; /* their keys, innermost last */
     VEC(NodePlace) places;
@@ -231,6 +232,13 @@ static Node *make_inferred_control(Parser *parser, const Statement *statement, B
     return build_loop(&b, inputs[0], inputs[1], (Values){inputs + 2, count - 2}, statement->blocks[0]);
 }
 
+/* A type that is inferred takes memory for its dimensions, and no text. */
+static bool charge_graph(Parser *parser) {
+    size_t grown = parser->graph->arena.total - parser->charged_bytes;
+    parser->charged_bytes += grown;
+    return budget_spend(&parser->literals, grown);
+}
+
 static bool add_statement(Parser *parser, Statement *statement, Block *block) {
     bool typed = true;
     for (int i = 0; i < statement->results.count; i++)
@@ -238,7 +246,7 @@ static bool add_statement(Parser *parser, Statement *statement, Block *block) {
     Node *node = typed                    ? make_as_declared(parser, statement, block)
                  : statement->block_count ? make_inferred_control(parser, statement, block)
                                           : make_inferred(parser, statement, block);
-    if (!node) return scan_locate(parser->scanner, statement->position);
+    if (!node || !charge_graph(parser)) return scan_locate(parser->scanner, statement->position);
     if (node->result_count != statement->results.count)
         return scan_fail(parser->scanner, statement->position, "%s has %d results here, not %d",
                          op_name(node->op), node->result_count, statement->results.count);
@@ -341,6 +349,7 @@ static Graph *parse_graph(Parser *parser) {
     parser->graph = name ? graph_new(parser->env, name) : NULL;
     if (!parser->graph) return NULL;
     parser->places.count = 0;
+    parser->charged_bytes = 0;
     if (parse_inputs(parser) && scan_mark(scanner, '{') && parse_nodes(parser, parser->graph->body) &&
         parse_outputs(parser))
         verify_graph(parser, position);

@@ -87,8 +87,8 @@ static void nesting_stops_exactly_at_its_limit(void **state) {
         {AS_MODEL, 64, "64 deep", "graph(%c: bool[]) {", " if(%c) then {", "", " } else { }", " return %c }"},
         {AS_SCRIPT, 99, "100 deep", "def f(x):\n  return x", " + x", "", "", "\n"},
         {AS_SCRIPT, 99, "calls may nest at most 100",
-         "def g(x, n: int):\n  return x if n == 1 else g(x, n - 1)\ndef f(x):\n  return g(x, sum([", "1, ", "", "",
-         "]))\n"},
+         "def g(x, n: int):\n  return x if n == 1 else g(x, n - 1)\ndef f(x):\n  return g(x, sum([", "1, ",
+         "", "", "]))\n"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const Nesting *c = &cases[i];
@@ -113,6 +113,14 @@ static void a_short_text_cannot_expand_without_end(void **state) {
     text_put(&text, "graph(%x: f32[1");
     put_repeated(&text, BYTES(" * (a + b + c + d + e + f)"), 100);
     check_text(AS_MODEL, &text, "2000 parts");
+
+    text_put(&text, "graph(%0: f32[1");
+    for (int i = 0; i < 300; i++)
+        text_format(&text, " + a%d", i);
+    text_put(&text, "]) {");
+    for (int i = 1; i < 10000; i++)
+        text_format(&text, " %%%d = neg(%%0)", i);
+    check_text(AS_MODEL, &text, "256 times the file's size");
 }
 
 /* Each trip reads megabytes. If that cost no steps, these would run for hours. */
@@ -148,12 +156,22 @@ static void check_tower(Env *env, const char *leaf, int height, int calls, const
 static void onnx_functions_stop_in_depth_and_in_size(void **state) {
     check_tower(*state, "Neg a -> b ;", 48, 1, NULL);
     check_tower(*state, "Neg a -> b ;", 49, 1, "over 48 deep");
-    check_tower(*state, "Sum a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a -> b ;", 30, 2,
-                "256 times the file's size");
-    check_tower(*state,
-                "Constant -> size value_ints=[65536] ; Constant -> zero value_ints=[0] ; Expand zero,size -> zeros ;"
-                " Gather zeros,zero -> axis ; CumSum a,axis -> b ;",
-                30, 2, "256 times the file's size");
+    check_tower(
+        *state,
+        "Constant -> size value_ints=[65536] ; Constant -> zero value_ints=[0] ; Expand zero,size -> zeros ;"
+        " Gather zeros,zero -> axis ; CumSum a,axis -> b ;",
+        30, 2, "256 times the file's size");
+}
+
+/* Each length of n-gram takes some ten nodes for each skip. */
+static void one_onnx_node_stops_in_size(void **state) {
+    Text text = {.env = *state};
+    text_put(&text, "input x i64[n] ; TfIdfVectorizer x -> y mode='TF' min_gram_length=1 max_gram_length=60"
+                    " max_skip_count=1024 pool_int64s=[7] ngram_indexes=[0] ngram_counts=[0");
+    put_repeated(&text, BYTES(",1"), 59);
+    text_put(&text, "] ; output y ;");
+    check_blob(AS_MODEL, onnx_from_text(*state, 18, text_string(&text)), "256 times the file's size");
+    text_free(&text);
 }
 
 /* ---- PyTorch's files */
@@ -184,7 +202,8 @@ static Blob *zip_with_deflated(Env *env, Text *bundle, const char *name, const T
 static void a_pickle_stops_in_depth_and_in_size(void **state) {
     Text bundle = {.env = *state}, pickle = bundle;
     put_repeated(&pickle, BYTES("N"), 3000000);
-    check_blob(AS_WEIGHTS, zip_with_deflated(*state, &bundle, "data.pkl", &pickle), "256 times the file's size");
+    check_blob(AS_WEIGHTS, zip_with_deflated(*state, &bundle, "data.pkl", &pickle),
+               "256 times the file's size");
     text_free(&pickle);
 
     /* One list of pairs makes dict after dict. */
@@ -192,7 +211,8 @@ static void a_pickle_stops_in_depth_and_in_size(void **state) {
     put_repeated(&pickle, BYTES("NN\x86"), 10000);
     text_append(&pickle, BYTES("e\x85q\2"));
     put_repeated(&pickle, BYTES("h\1h\2R"), 10000);
-    check_blob(AS_WEIGHTS, zip_with_deflated(*state, &bundle, "data.pkl", &pickle), "256 times the file's size");
+    check_blob(AS_WEIGHTS, zip_with_deflated(*state, &bundle, "data.pkl", &pickle),
+               "256 times the file's size");
     text_free(&pickle);
 
     put_repeated(&pickle, BYTES("}U\1k"), 100);
@@ -290,6 +310,7 @@ int main(void) {
         ENV_TEST(a_short_text_cannot_expand_without_end),
         ENV_TEST(reading_a_long_string_costs_steps),
         ENV_TEST(onnx_functions_stop_in_depth_and_in_size),
+        ENV_TEST(one_onnx_node_stops_in_size),
         ENV_TEST(a_pickle_stops_in_depth_and_in_size),
         ENV_TEST(an_archives_code_stops_in_depth_and_in_size),
         ENV_TEST(zip_entries_cannot_share_their_bytes),

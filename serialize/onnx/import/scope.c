@@ -2,8 +2,6 @@
  * are inlined. */
 #include "serialize/onnx/import/importer.h"
 
-#include "serialize/reading.h"
-
 bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item) {
     if (env_failed(importer->env)) return false;
     if (map_get_string(&scope->items, name))
@@ -138,17 +136,11 @@ static bool charge_nodes(Importer *importer, size_t count) {
                     "the model has over %d nodes once its functions are inlined", MAX_TRANSLATED_NODES);
 }
 
-/* A count of nodes bounds no memory, since one node may have any number of inputs. */
-static bool check_memory(Importer *importer) {
-    return importer->arena.total + importer->graph->arena.total + importer->computed_bytes <= importer->budget ||
-           refuse_expansion(importer->env, "the graph");
-}
-
 bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
     Builder *b = &importer->builder;
     Origin outer = b->origin;
-    if (charge_nodes(importer, count)) check_memory(importer);
-    for (size_t i = 0; i < count && builder_ok(b) && check_memory(importer); i++) {
+    charge_nodes(importer, count);
+    for (size_t i = 0; i < count && builder_ok(b); i++) {
         const char *place = place_of(builder_arena(b), nodes[i], i);
         if (!place) break;
         b->origin.place = place;

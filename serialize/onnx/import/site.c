@@ -1,6 +1,14 @@
 /* A node's errors, inputs and outputs. */
 #include "serialize/onnx/import/importer.h"
 
+#include "serialize/reading.h"
+
+bool site_ok(const Site *s) {
+    const Importer *importer = s->importer;
+    uint64_t taken = importer->arena.total + importer->graph->arena.total + importer->computed_bytes;
+    return builder_ok(s->b) && (taken <= importer->budget || refuse_expansion(importer->env, "the graph"));
+}
+
 bool site_require(Site *s, bool condition, const char *format, ...) {
     if (condition) return site_ok(s);
     va_list arguments;

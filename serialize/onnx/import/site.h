@@ -44,9 +44,9 @@ typedef struct Site {
 #undef OPERATOR
 
 /* ---- Errors (site.c) */
-static inline bool site_ok(const Site *s) {
-    return builder_ok(s->b);
-}
+/* False after any error. Passing the import's budget of memory becomes one here, so that it ends every loop
+ * that asks, also within one operator. */
+bool site_ok(const Site *s);
 
 /* Records that the model is wrong unless `condition` holds. Returns whether there is no error so far. */
 bool site_require(Site *s, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
