@@ -1,13 +1,12 @@
 /* Opening the driver, and its errors in words. */
 #include "jit/cuda/driver.h"
 
+#include "jit/symbols.h"
+
 #include <dlfcn.h>
 
 bool driver_open(Driver *driver, Env *env) {
-    static const struct {
-        const char *symbol;
-        size_t offset;
-    } functions[] = {
+    static const SymbolPlace functions[] = {
 #define DRIVER(field, symbol, parameters) {#symbol, offsetof(Driver, field)},
 #include "jit/cuda/driver.def"
 #undef DRIVER
@@ -17,10 +16,8 @@ bool driver_open(Driver *driver, Env *env) {
     if (!driver->library)
         return env_fail(env, TJ_ERROR_BACKEND, "CUDA needs the NVIDIA driver, which is missing: %s",
                         dlerror());
-    for (int i = 0; i < COUNT_OF(functions); i++)
-        if (!(*(void **)((char *)driver + functions[i].offset) = dlsym(driver->library, functions[i].symbol)))
-            return env_fail(env, TJ_ERROR_BACKEND, "the NVIDIA driver is too old: it lacks %s",
-                            functions[i].symbol);
+    const char *missing = symbols_find(driver->library, functions, COUNT_OF(functions), driver);
+    if (missing) return env_fail(env, TJ_ERROR_BACKEND, "the NVIDIA driver is too old: it lacks %s", missing);
     CudaResult result = driver->init(0);
     if (result == CUDA_NO_DEVICE)
         return env_fail(env, TJ_ERROR_BACKEND, "CUDA needs a GPU, and the NVIDIA driver finds none");

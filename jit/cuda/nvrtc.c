@@ -1,6 +1,8 @@
 /* Finding NVRTC, and one compilation. */
 #include "jit/cuda/nvrtc.h"
 
+#include "jit/symbols.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,21 +33,17 @@ static void *find_library(Env *env) {
 }
 
 bool nvrtc_open(Nvrtc *nvrtc, Env *env) {
-    static const struct {
-        const char *symbol;
-        size_t offset;
-    } functions[] = {
+    static const SymbolPlace functions[] = {
 #define NVRTC(field, symbol, parameters) {#symbol, offsetof(Nvrtc, field)},
 #include "jit/cuda/nvrtc.def"
 #undef NVRTC
     };
     if (nvrtc->library) return true;
     if (!(nvrtc->library = find_library(env))) return false;
-    for (int i = 0; i < COUNT_OF(functions); i++) {
-        if ((*(void **)((char *)nvrtc + functions[i].offset) = dlsym(nvrtc->library, functions[i].symbol)))
-            continue;
+    const char *missing = symbols_find(nvrtc->library, functions, COUNT_OF(functions), nvrtc);
+    if (missing) {
         nvrtc_close(nvrtc);
-        return env_fail(env, TJ_ERROR_BACKEND, "NVRTC is too old: it lacks %s", functions[i].symbol);
+        return env_fail(env, TJ_ERROR_BACKEND, "NVRTC is too old: it lacks %s", missing);
     }
     nvrtc->version(&nvrtc->major, &nvrtc->minor);
     return true;

@@ -48,20 +48,12 @@ Expr *before_cast(Expr *expr) {
     return expr->kind == EXPR_OP && expr->op == OP_CAST ? expr->operands[0] : expr;
 }
 
-static const Axis *innermost(const Nest *nest) {
-    return nest->at[nest->count - 1];
-}
-
-static bool steps_by_one(Kernel *k, Dim address, const Axis *axis) {
-    Dim stride;
-    return index_stride(k, address, axis, &stride) && dim_is(stride, 1);
-}
-
-/* Whether each `run` steps along the axis are one aligned piece of memory, wholly present or wholly absent.
+/* Whether each `run` steps along the nest are one aligned piece of memory, wholly present or wholly absent.
  */
-static bool comes_in_runs(Kernel *k, const Expr *load, const Axis *axis, int run) {
+static bool comes_in_runs(Kernel *k, const Expr *load, const Nest *nest, int run) {
+    const Axis *axis = nest->at[nest->count - 1];
     Dim length = dim_const(run), start = dim_sub(k->arena, load->index, axis->counter);
-    return steps_by_one(k, load->index, axis) &&
+    return is_contiguous_along(k, load->index, nest) &&
            !(load->operand_count && (load->operands[0]->depends & axis_bit(axis))) &&
            dim_is(dim_mod(k->arena, axis->extent, length), 0) && dim_is(dim_mod(k->arena, start, length), 0);
 }
@@ -71,11 +63,10 @@ void choose_fetch(Kernel *k, Factor *factor, const Nest *depth) {
     factor->along_depth = true;
     factor->run = 1;
     if (load->kind != EXPR_LOAD) return;
-    factor->along_depth = steps_by_one(k, load->index, innermost(depth)) ||
-                          !steps_by_one(k, load->index, innermost(&factor->lines));
+    factor->along_depth =
+        is_contiguous_along(k, load->index, depth) || !is_contiguous_along(k, load->index, &factor->lines);
     int run = VECTOR_BYTES / (int)tj_dtype_size(load->dtype);
-    if (comes_in_runs(k, load, innermost(factor->along_depth ? depth : &factor->lines), run))
-        factor->run = run;
+    if (comes_in_runs(k, load, factor->along_depth ? depth : &factor->lines, run)) factor->run = run;
 }
 
 /* As Slice::size in tiles.cuh. */
@@ -104,7 +95,7 @@ static bool sort_axes(Kernel *k, Product *product) {
     }
     if (!left.lines.count || !right.lines.count || left.element->dtype != right.element->dtype) return false;
     /* Threads finish a tile along its columns, so those should be what is contiguous in the result. */
-    bool swap = steps_by_one(k, k->stores.at[0]->index, innermost(&left.lines));
+    bool swap = is_contiguous_along(k, k->stores.at[0]->index, &left.lines);
     product->rows = swap ? right : left;
     product->columns = swap ? left : right;
     return true;

@@ -51,10 +51,11 @@ typedef struct Schedule {
     Attention attention;
 } Schedule;
 
+/* ---- spread.c */
 /* The number of points in a nest. */
 Dim nest_volume(Kernel *k, const Nest *nest);
-
-/* ---- spread.c */
+/* Whether the address steps by one along the nest's innermost axis. */
+bool is_contiguous_along(Kernel *k, Dim address, const Nest *nest);
 void schedule_spread(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 
 /* ---- product.c */

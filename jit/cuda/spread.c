@@ -38,7 +38,7 @@ static SharedLoop find_shared_loop(Kernel *k, ExprVec live, const Spread *spread
     return loop;
 }
 
-static bool is_contiguous_along(Kernel *k, Dim address, const Nest *nest) {
+bool is_contiguous_along(Kernel *k, Dim address, const Nest *nest) {
     Dim stride;
     return nest->count && index_stride(k, address, nest->at[nest->count - 1], &stride) && dim_is(stride, 1);
 }

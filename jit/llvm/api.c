@@ -2,20 +2,20 @@
 #include "jit/llvm/api.h"
 
 #include "jit/llvm/compile.h"
+#include "jit/symbols.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define LIBRARY_NAME "libLLVM.so.19.1"
 
-static bool find_function(Env *env, void *library, const char *name, void *slot) {
-    void *function = dlsym(library, name);
-    memcpy(slot, &function, sizeof function);
-    return function || env_fail(env, TJ_ERROR_BACKEND, "the LLVM library has no %s; LLVM 19 is needed", name);
-}
+static const SymbolPlace functions[] = {
+#define LLVM(name) {"LLVM" #name, offsetof(Llvm, name)},
+#include "jit/llvm/functions.def"
+#undef LLVM
+};
 
 /* LLVM's list of targets belongs to the process and has no lock of its own. */
 static void register_targets(void *library) {
@@ -28,7 +28,7 @@ static void register_targets(void *library) {
         (void)snprintf(name, sizeof name, "LLVMInitialize%s%s", architectures[i / COUNT_OF(parts)],
                        parts[i % COUNT_OF(parts)]);
         void (*initialize)(void);
-        if (find_function(&(Env){0}, library, name, (void *)&initialize)) initialize();
+        if (!symbols_find(library, &(SymbolPlace){name}, 1, (void *)&initialize)) initialize();
     }
     pthread_mutex_unlock(&lock);
 }
@@ -45,10 +45,11 @@ Llvm *llvm_open(Arena *arena) {
     }
     Llvm *llvm = ARENA_NEW(arena, Llvm, 1);
     if (!llvm) return NULL;
-#define LLVM(name) find_function(arena->env, library, "LLVM" #name, (void *)&llvm->name);
-#include "jit/llvm/functions.def"
-#undef LLVM
-    if (env_failed(arena->env)) return NULL;
+    const char *missing = symbols_find(library, functions, COUNT_OF(functions), llvm);
+    if (missing) {
+        env_fail(arena->env, TJ_ERROR_BACKEND, "the LLVM library has no %s; LLVM 19 is needed", missing);
+        return NULL;
+    }
     register_targets(library);
     return llvm;
 }
