@@ -46,28 +46,24 @@ static void *in_huge_pages(size_t size) {
     return memory;
 }
 
-/* Floats are from 0 to 1, and integers are 0 or 1. Gives the number of axes that it has fixed. */
-static int make_inputs(Rivals *r, tj_context *context, tj_fixed_axis *fixed) {
-    int fixed_count = 0;
+/* Floats are from 0 to 1, and integers are 0 or 1. */
+static tj_tensor *make_inputs(Rivals *r, tj_context *context) {
+    tj_tensor *tensors[MOST_PORTS];
     for (int i = 0; i < r->call.input_count; i++) {
         const tj_port *port = tj_function_input(r->function, i);
         tj_array *input = &r->inputs[i];
         *input = (tj_array){.dtype = port->dtype, .rank = port->rank};
-        for (int axis = 0; axis < port->rank; axis++) {
-            const char *name = port->axis_names[axis];
-            r->object_inputs[i].shape[axis] = input->shape[axis] = name ? 1 : port->shape[axis];
-            for (int j = 0; name && j < fixed_count; j++)
-                if (strcmp(fixed[j].name, name) == 0) name = NULL;
-            if (name) fixed[fixed_count++] = (tj_fixed_axis){name, 1};
-        }
+        for (int axis = 0; axis < port->rank; axis++)
+            r->object_inputs[i].shape[axis] = input->shape[axis] =
+                port->axis_names[axis] ? 1 : port->shape[axis];
         tj_list shape = tj_integers(input->shape, input->rank);
         bool is_float = strstr(tj_dtype_name(port->dtype), "float");
-        tj_tensor *x = tj_cast(
+        tensors[i] = tj_cast(
             is_float ? tj_rand(context, TJ_FLOAT32, shape) : tj_randint(context, 0, 2, shape), port->dtype);
-        r->object_inputs[i].data = input->data = (void *)tj_data(x);
-        r->object_inputs[i].size = (size_t)tj_element_count(x) * tj_dtype_size(port->dtype);
+        r->object_inputs[i].data = input->data = (void *)tj_data(tensors[i]);
+        r->object_inputs[i].size = (size_t)tj_element_count(tensors[i]) * tj_dtype_size(port->dtype);
     }
-    return fixed_count;
+    return r->call.input_count > 0 ? tj_tuple_of(tensors, r->call.input_count) : NULL;
 }
 
 static void *link_object(Rivals *r) {
@@ -145,12 +141,10 @@ static void compare(const char *name, tj_context *context, tj_function *function
                            .input_count = tj_function_input_count(function),
                            .output_count = tj_function_output_count(function),
                            .threads = threads,
-                           .parallel = with_openmp};
+                           .parallel_for = with_openmp};
     require(r.call.input_count <= MOST_PORTS && r.call.output_count <= MOST_PORTS,
             "a model has too many ports");
-    tj_fixed_axis fixed[MOST_PORTS * TJ_MAX_RANK];
-    int fixed_count = make_inputs(&r, context, fixed);
-    if (!tj_compile_ahead(function, "subject.o", .fixed = fixed, .fixed_count = fixed_count))
+    if (!tj_compile_ahead(function, "subject.o", .inputs = make_inputs(&r, context)))
         require(false, tj_context_error(context)->message);
     void *library = link_object(&r);
     bool same = warm_up(&r);

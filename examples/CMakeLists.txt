@@ -26,7 +26,7 @@ add_example(custom_pass.c)
 add_example(many_threads.c Threads::Threads)
 
 # This one links a model that the command compiles, and not the library.
-if(TARGET tracejit_command)
+if(TARGET tracejit_command AND NOT CMAKE_CROSSCOMPILING)
   add_custom_command(OUTPUT digits.o digits.h digits.weights
     COMMAND ${CMAKE_COMMAND} -E env TRACEJIT_CACHE_DIR=kernel-cache ASAN_OPTIONS=intercept_tls_get_addr=0
       $<TARGET_FILE:tracejit_command> compile mnist --open batch -o digits.o

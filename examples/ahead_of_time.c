@@ -66,7 +66,7 @@ int main(int count, char **arguments) {
     tj_aot_call call = {sizeof call, .inputs = &pictures, .input_count = 1, .outputs = &scores,
                         .output_count = 1};
 #ifdef _OPENMP
-    call.parallel = with_openmp;
+    call.parallel_for = with_openmp;
     call.threads = omp_get_max_threads();
 #endif
     if (count == 2) call.weights = map_file(arguments[1], &call.weights_size);

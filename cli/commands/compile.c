@@ -1,66 +1,57 @@
 /* `tracejit compile` */
 #include "cli/subject.h"
+#include "cli/tensors.h"
 
-#include <stdio.h>
 #include <string.h>
 
-typedef struct Axes {
-    tj_fixed_axis *items;
-    int count;
-} Axes;
-
-static int place_in(Axes axes, const char *name) {
-    for (int i = 0; i < axes.count; i++)
-        if (strcmp(axes.items[i].name, name) == 0) return i;
-    return -1;
+static bool is_among(Words words, const char *name) {
+    for (int i = 0; i < words.count; i++)
+        if (strcmp(words.items[i], name) == 0) return true;
+    return false;
 }
 
-/* The function's open axes, each with the extent that the subject's inputs give it. */
-static Axes open_axes(const Subject *subject) {
-    int inputs = tj_count(subject->inputs);
-    Axes axes = {LASTING(tj_fixed_axis, inputs * TJ_MAX_RANK)};
-    for (int i = 0; i < inputs; i++) {
-        const tj_port *port = tj_function_input(subject->function, i);
-        for (int axis = 0; port && axis < port->rank; axis++) {
-            const char *name = port->axis_names[axis];
-            if (name && place_in(axes, name) < 0)
-                axes.items[axes.count++] = (tj_fixed_axis){name, tj_size(tj_item(subject->inputs, i), axis)};
-        }
+static Words open_axes(const tj_function *function) {
+    Words names = {LASTING(const char *, tj_function_input_count(function) * TJ_MAX_RANK)};
+    for (int i = 0; i < tj_function_input_count(function); i++) {
+        const tj_port *port = tj_function_input(function, i);
+        for (int axis = 0; axis < port->rank; axis++)
+            if (port->axis_names[axis] && !is_among(names, port->axis_names[axis]))
+                names.items[names.count++] = port->axis_names[axis];
     }
-    return axes;
+    return names;
 }
 
-static bool fail_to_open(const Subject *subject, const char *name, Axes axes) {
-    const char *names = "";
-    for (int i = 0; i < axes.count; i++)
-        names = formatted("%s%s\"%s\"", names, i ? ", " : "", axes.items[i].name);
-    return fail("--open: %s has no open axis \"%s\"; %s", subject->name, name,
-                axes.count ? formatted("it has %s", names) : "it has none");
+static bool can_open(const Subject *subject, const char *name) {
+    Words names = open_axes(subject->function);
+    const char *list = names.count ? "" : "none";
+    for (int i = 0; i < names.count; i++)
+        list = formatted("%s%s\"%s\"", list, i ? ", " : "", names.items[i]);
+    return is_among(names, name) ||
+           fail("--open: %s has no open axis \"%s\"; it has %s", subject->name, name, list);
 }
 
-static bool choose_fixed_axes(const Subject *subject, Axes *fixed) {
-    const Axes all = open_axes(subject);
-    Words wanted = subject->options->open_axes;
-    *fixed = open_axes(subject);
-    for (int i = 0; i < wanted.count; i++) {
-        if (place_in(all, wanted.items[i]) < 0) return fail_to_open(subject, wanted.items[i], all);
-        int place = place_in(*fixed, wanted.items[i]);
-        if (place >= 0) fixed->items[place] = fixed->items[--fixed->count];
-    }
-    return true;
+/* The input's shape, with only the axes open that --open names. */
+static tj_tensor *example_for(const Subject *subject, int index) {
+    tj_port given = port_of(tj_item(subject->inputs, index));
+    const tj_port *port = tj_function_input(subject->function, index);
+    tj_tensor *x = tj_placeholder(subject->context, given.dtype, tj_integers(given.shape, given.rank));
+    for (int axis = 0; axis < port->rank; axis++)
+        if (port->axis_names[axis] && is_among(subject->options->open_axes, port->axis_names[axis]))
+            x = tj_dynamic(x, axis, port->axis_names[axis]);
+    return x;
 }
 
 static ExitStatus compile_subject(Subject *subject) {
     const Options *options = subject->options;
-    Axes fixed;
-    if (!choose_fixed_axes(subject, &fixed) ||
-        !tj_compile_ahead(subject_compile(subject, subject->function, false), options->output_file,
-                          .target = options->target, .prefix = options->prefix, .fixed = fixed.items,
-                          .fixed_count = fixed.count))
-        return EXIT_BAD_INPUT;
-    for (int i = 0; i < fixed.count; i++)
-        printf("%s is fixed at %lld\n", printable(fixed.items[i].name), (long long)fixed.items[i].extent);
-    return EXIT_DONE;
+    for (int i = 0; i < options->open_axes.count; i++)
+        if (!can_open(subject, options->open_axes.items[i])) return EXIT_BAD_INPUT;
+    int count = tj_function_input_count(subject->function);
+    tj_tensor **examples = LASTING(tj_tensor *, count);
+    for (int i = 0; i < count; i++)
+        examples[i] = example_for(subject, i);
+    return exit_status(tj_compile_ahead(
+        subject_compile(subject, subject->function, false), options->output_file, .target = options->target,
+        .prefix = options->prefix, .inputs = count ? tj_tuple_of(examples, count) : NULL));
 }
 
 static ExitStatus compile(const Options *options) {

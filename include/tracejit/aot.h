@@ -8,20 +8,15 @@
 
 TJ_BEGIN_DECLARATIONS
 
-/** A value for an open axis, by its name in tj_port.axis_names. */
-typedef struct tj_fixed_axis {
-    const char *name;
-    int64_t extent;
-} tj_fixed_axis;
-
 typedef struct tj_aot_options {
     size_t struct_size;
     /** "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", for Linux; the host's level */
     const char *target;
     const char *prefix; /**< of the object's symbols; made from the file's name */
-    /** Known extents make faster code. Axes that are not among these stay open. */
-    const tj_fixed_axis *fixed;
-    int fixed_count;
+    /** A tensor or a tuple, in order; placeholders will do. Its extents fix the function's open axes, which
+     * makes faster code, except for those that it leaves open too, with tj_dynamic. Without it, all stay
+     * open. */
+    tj_tensor *inputs;
 } tj_aot_options;
 
 /** tj_compile_ahead(function, "model.o", .target = "aarch64"): writes model.o, model.h and model.weights from

@@ -41,7 +41,7 @@ typedef struct tj_aot_array {
 typedef void (*tj_aot_work)(void *job, int index);
 /** Calls work(job, i) once for each i below `count`, on any threads and in any order, and returns when all
  * have returned. No call waits for another, and those that start early take over the work of late ones. */
-typedef void (*tj_aot_parallel)(void *user, tj_aot_work work, void *job, int count);
+typedef void (*tj_aot_parallel_for)(void *user, tj_aot_work work, void *job, int count);
 
 /** Start with `tj_aot_call call = {sizeof call}`. Later releases may add fields at the end. */
 typedef struct tj_aot_call {
@@ -58,8 +58,8 @@ typedef struct tj_aot_call {
     size_t workspace_size;
     size_t workspace_needed; /**< set by the object */
 
-    int threads; /**< the `count` that `parallel` gets; 0 means 1. Results do not depend on it. */
-    tj_aot_parallel parallel; /**< NULL does all the work on the calling thread */
+    int threads; /**< the `count` that `parallel_for` gets; 0 means 1. Results do not depend on it. */
+    tj_aot_parallel_for parallel_for; /**< NULL does all the work on the calling thread */
     void *parallel_user;
     /** If it is not NULL, any thread may store a non-zero byte there to stop the call at its next kernel. */
     const volatile unsigned char *cancel;

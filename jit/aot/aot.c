@@ -80,7 +80,9 @@ static bool prepare(AotBuild *build, Prepared *prepared, Runnable *runnable) {
     const Target *host = runnable->target;
     runnable->program = build->program;
     Launches launches = program_launches(&build->arena, build->program);
-    launches.count = build->program->preparation.count; /* these come first, and each step of it has one */
+    launches.count = 0; /* the preparation's come first */
+    for (int i = 0; i < build->program->preparation.count; i++)
+        launches.count += build->program->preparation.at[i]->launches.count;
     return !env_failed(build->env) && host->compile(host, build->env, launches, &(ExecutableStats){0}) &&
            prepare_runnable(prepared, runnable);
 }

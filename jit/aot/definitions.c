@@ -51,7 +51,7 @@ static const Field fields[] = {
     CALL(workspace_size, "i64"),
     CALL(workspace_needed, "i64"),
     CALL(threads, "i32"),
-    CALL(parallel, "ptr"),
+    CALL(parallel_for, "ptr"),
     CALL(parallel_user, "ptr"),
     CALL(cancel, "ptr"),
     CALL(message, NULL),

@@ -326,7 +326,8 @@ static void *call_again(void *user) {
     tj_aot_array output = {0};
     tj_aot_call call = client->first->call;
     call.outputs = &output, call.workspace = NULL, call.workspace_size = 0;
-    call.threads = client->threads, call.parallel = backwards, call.parallel_user = &client->parallel_calls;
+    call.threads = client->threads, call.parallel_for = backwards,
+    call.parallel_user = &client->parallel_calls;
     client->agrees = true;
     for (int round = 0; round < 10; round++)
         client->agrees = client->agrees && run_with_room(client->first->model, &call) &&
@@ -364,7 +365,7 @@ static void fixed_axes_and_live_weights(void **state) {
     Loaded loaded, *l = &loaded;
     load(l, f,
          tj_compile_ahead(tj_compile(affine(f, 0.5F), .live_weights = true), OBJECT,
-                          .fixed = &(tj_fixed_axis){"batch", 1}, .fixed_count = 1));
+                          .inputs = tj_zeros(f->context, TJ_FLOAT32, TJ_LIST(1, 3))));
     assert_string_equal(l->model->outputs[0]->type, "f32[1, 2]");
     assert_string_equal(l->model->inputs[2]->name, "fc.bias");
     l->inputs[0] = GIVEN(FLOATS(1, 0, 2), 1, 3), l->inputs[2] = GIVEN(FLOATS(100, 200), 2);
@@ -377,7 +378,7 @@ static void wrong_options_are_refused(void **state) {
     Fixture *f = *state;
     tj_context *c = f->context;
     tj_function *function = affine(f, 0.5F);
-    const tj_fixed_axis axes[] = {{"batch", 1}, {"batch", -1}, {"time", 1}};
+    tj_tensor *x = tj_placeholder(c, TJ_FLOAT32, TJ_LIST(2, 3));
     assert_call_refused(c, tj_compile_ahead(function, OBJECT, .target = "mips"), TJ_ERROR_ARGUMENT,
                         "\"mips\" is none of");
     assert_call_refused(c, tj_compile_ahead(function, OBJECT, .prefix = "a-b"), TJ_ERROR_ARGUMENT,
@@ -385,14 +386,62 @@ static void wrong_options_are_refused(void **state) {
     assert_call_refused(c, tj_compile_ahead(function, OBJECT, .prefix = "tj_aot"), TJ_ERROR_ARGUMENT,
                         "not with tj_");
     assert_call_refused(c, tj_compile_ahead(function, "model.so"), TJ_ERROR_ARGUMENT, "named like model.o");
-    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .fixed = axes, .fixed_count = 2),
-                        TJ_ERROR_ARGUMENT, "fixed twice");
-    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .fixed = axes + 1, .fixed_count = 1),
-                        TJ_ERROR_ARGUMENT, "the extent -1");
-    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .fixed = axes + 2, .fixed_count = 1),
-                        TJ_ERROR_ARGUMENT, "no input has an open axis \"time\"");
-    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .fixed_count = 1), TJ_ERROR_ARGUMENT,
-                        "is not a list");
+    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .inputs = tj_tuple(x, x)), TJ_ERROR_ARGUMENT,
+                        "inputs is 2, but must be 1");
+    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .inputs = vector(c, 1)), TJ_ERROR_ARGUMENT,
+                        "input \"x\": it is f32[1], but must be f32[batch, 3]");
+    assert_call_refused(c, tj_compile_ahead(function, OBJECT, .inputs = tj_dynamic(x, 1, "n")),
+                        TJ_ERROR_ARGUMENT, "axis 1 must be 3");
+    assert_call_refused(
+        c, tj_compile_ahead(function, OBJECT, .inputs = tj_placeholder(c, TJ_FLOAT32, TJ_LIST(2, 4))),
+        TJ_ERROR_ARGUMENT, "axis 1 must be 3");
+}
+
+static bool same_type(const tj_shape_call *call) {
+    call->outputs[0] = call->inputs[0];
+    return true;
+}
+
+static bool never_called(const tj_kernel_call *call) {
+    return tj_op_fail(call->error, "it was called");
+}
+
+static tj_tensor *custom(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_custom("my.op", x);
+}
+
+static void a_custom_op_is_refused_by_name(void **state) {
+    Fixture *f = *state;
+    tj_register_op(f->context, "my.op", .shape = same_type, .kernel = never_called);
+    tj_function *function = tj_trace(f->module, custom, tj_placeholder(f->context, TJ_FLOAT32, TJ_LIST(2)));
+    assert_call_refused(f->context, tj_compile_ahead(function, OBJECT), TJ_ERROR_UNSUPPORTED, "my.op");
+}
+
+static void cancel_at_once(void *flag, tj_aot_work work, void *job, int count) {
+    *(unsigned char *)flag = 1;
+    backwards(&(int){0}, work, job, count);
+}
+
+static void an_endless_loop_can_be_cancelled(void **state) {
+    static const char text[] = "graph f(%x: f32[100000], %trips: i64[]) {\n"
+                               "  %go = constant() {data = bool[] true}\n"
+                               "  %last = loop(%trips, %go, %x) do (%trip: i64[], %y: f32[100000]) {\n"
+                               "    %next = tanh(%y)\n"
+                               "    yield %go, %next\n"
+                               "  }\n"
+                               "  return %last\n}";
+    static float x[100000];
+    int64_t trips[] = {INT64_MAX};
+    unsigned char flag = 0;
+    Loaded loaded, *l = &loaded;
+    load(l, *state, tj_compile_ahead(from_text(*state, text), OBJECT));
+    l->inputs[0] = GIVEN(x, COUNT_OF(x)), l->inputs[1] = GIVEN(trips, 0);
+    l->call.threads = 2, l->call.parallel_for = cancel_at_once,
+    l->call.cancel = l->call.parallel_user = &flag;
+    assert_int_equal(run_with_room(l->model, &l->call), 0);
+    assert_string_equal(l->call.message, "the call was cancelled");
+    unload(l);
 }
 
 static void each_allocation_can_fail(void **state) {
@@ -423,6 +472,8 @@ int main(void) {
         CONTEXT_TEST(threads_share_an_object_and_change_no_bit),
         CONTEXT_TEST(fixed_axes_and_live_weights),
         CONTEXT_TEST(wrong_options_are_refused),
+        CONTEXT_TEST(a_custom_op_is_refused_by_name),
+        CONTEXT_TEST(an_endless_loop_can_be_cancelled),
         CONTEXT_TEST(each_allocation_can_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

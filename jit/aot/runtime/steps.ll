@@ -145,7 +145,7 @@ each:
   br i1 %more, label %each, label %start
 start:
   %call = call ptr @frame.call(ptr %frame)
-  %parallel = call ptr @call.parallel(ptr %call)
+  %parallel = call ptr @call.parallel_for(ptr %call)
   %user = call ptr @call.parallel_user(ptr %call)
   %count = trunc i64 %threads to i32
   call void %parallel(ptr %user, ptr @work, ptr %frame, i32 %count)
@@ -160,7 +160,7 @@ define internal void @run.tasks(ptr %frame, ptr %step, i64 %tasks, i64 %most_alo
   br i1 %runs, label %choose, label %done
 choose:
   %call = call ptr @frame.call(ptr %frame)
-  %parallel = call ptr @call.parallel(ptr %call)
+  %parallel = call ptr @call.parallel_for(ptr %call)
   %threads = call i64 @frame.threads(ptr %frame)
   %busy_threads = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
   %has_parallel = icmp ne ptr %parallel, null

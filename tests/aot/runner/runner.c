@@ -92,7 +92,7 @@ int main(int count, char **arguments) {
                         model->input_count,
                         model->output_count,
                         .threads = THREADS,
-                        .parallel = in_threads};
+                        .parallel_for = in_threads};
     require(call.weights != MAP_FAILED, "map the weights");
     tj_aot_status status = model->verify(&call);
     if (status == TJ_AOT_OK) status = model->plan(&call);
