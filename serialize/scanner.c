@@ -166,7 +166,8 @@ Label span_label(Span span) {
     return label;
 }
 
-Label scan_place(const Scanner *scanner, const char *position) {
+/* "line 3, column 14" */
+static Label scan_place(const Scanner *scanner, const char *position) {
     size_t line = 1, column = 1;
     for (const char *c = scanner->start; c < position; c++) {
         bool continues_character = (*c & 0xc0) == 0x80;

@@ -48,8 +48,6 @@ void print_quoted(Text *text, const char *string);
  * `index`, or the closing mark. A comma may follow the last item. False also after an error. */
 bool scan_item(Scanner *scanner, int64_t index, char closing);
 
-/* "line 3, column 14" */
-Label scan_place(const Scanner *scanner, const char *position);
 /* These three always return false. scan_locate adds the place to an error that something else recorded. */
 bool scan_fail(Scanner *scanner, const char *position, const char *format, ...) PRINTF_LIKE(3, 4);
 bool scan_expected(Scanner *scanner, const char *what);

@@ -58,7 +58,7 @@ typedef struct Evaluation {
 
     int depth, calls;
     int64_t steps;
-    bool raised; /* the error is one that the script would raise when it ran */
+    bool raised;    /* the error is one that the script would raise when it ran */
     bool exhausted; /* the error is that the steps or the memory ran out */
     bool no_grad;
 
@@ -156,8 +156,6 @@ Item resolve_path(Evaluation *eval, const char *path);
 Item try_attribute(Evaluation *eval, Item owner, const char *name);
 Item get_attribute(Evaluation *eval, Item owner, const char *name);
 bool set_attribute(Evaluation *eval, Item owner, const char *name, Item value);
-/* NULL if it has none that is written in script. */
-const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def);
 /* Whether the class, or a base of it, has this name. */
 bool class_derives(Evaluation *eval, const ClassDef *class_def, const char *name);
 const FunctionDef *find_method(Evaluation *eval, const ClassDef *class_def, const char *name);
@@ -207,8 +205,6 @@ Item sequence_element(Evaluation *eval, Item sequence, Item place);
 Items sequence_elements(Evaluation *eval, Item sequence);
 Item get_subscript(Evaluation *eval, Item base, Item index);
 bool set_subscript(Evaluation *eval, Item base, Item index, Item value);
-/* Counts a negative index from the end, and checks it. */
-Item sequence_place(Evaluation *eval, Item sequence, Item index);
 
 /* ---- boundary.c: between a script's values and the caller's flat tuples of tensors */
 

@@ -58,7 +58,8 @@ Item resolve_path(Evaluation *eval, const char *path) {
 
 /* ---- Classes */
 
-const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def) {
+/* NULL if it has none that is written in script. */
+static const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def) {
     const char *name = expr_last_name(class_def->base);
     bool from_archive = class_def->unit != eval->script->text && !class_def->unit->source->built_in;
     if (!class_def->base || from_archive || !strcmp(name, "NamedTuple") || !strcmp(name, "object"))

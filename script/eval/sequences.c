@@ -94,7 +94,8 @@ Items sequence_elements(Evaluation *eval, Item sequence) {
     return eval_ok(eval) ? elements : (Items){0};
 }
 
-Item sequence_place(Evaluation *eval, Item sequence, Item index) {
+/* Counts a negative index from the end, and checks it. */
+static Item sequence_place(Evaluation *eval, Item sequence, Item index) {
     if (index.kind == ITEM_TENSOR || index.kind == ITEM_BOOL) index = number_convert(eval, index, ITEM_INT);
     if (index.kind != ITEM_INT)
         return eval_fail(eval, "an index must be an int, not %s", item_type_name(index));

@@ -1,6 +1,7 @@
 /* Splits script text into tokens. */
 #include "script/syntax/lexer.h"
 
+#include "serialize/scanner.h"
 #include "serialize/utf8.h"
 
 #include <locale.h>
@@ -56,18 +57,12 @@ static bool is_one_of(char c, const char *set) {
     return c && strchr(set, c);
 }
 
-static bool is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
-
 static bool is_letter(char c) {
     return ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || c == '_' || (unsigned char)c >= 0x80;
 }
 
-/* 16 for what is no digit. */
-static int digit_value(char c) {
-    if (is_digit(c)) return c - '0';
-    return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : 16;
+static bool is_digit_in(char c, int base) {
+    return (unsigned)hex_digit_value(c) < (unsigned)base;
 }
 
 static bool emit(Lexer *lexer, Token token) {
@@ -82,11 +77,11 @@ static bool emit_mark(Lexer *lexer, TokenKind kind) {
 
 /* Reads the numeric escape that follows a backslash. Returns its length, or zero if it is wrong. */
 static int read_code(const char *text, int length, uint32_t *code) {
-    bool octal = digit_value(text[0]) < 8;
+    bool octal = is_digit_in(text[0], 8);
     int base = octal ? 8 : 16, used = !octal;
     int wanted = octal || text[0] == 'x' ? 3 : text[0] == 'u' ? 5 : 9;
-    for (*code = 0; used < wanted && used < length && digit_value(text[used]) < base; used++)
-        *code = *code * base + digit_value(text[used]);
+    for (*code = 0; used < wanted && used < length && is_digit_in(text[used], base); used++)
+        *code = *code * base + hex_digit_value(text[used]);
     return (octal || used == wanted) && *code && *code <= 0x10ffff ? used : 0;
 }
 
@@ -168,8 +163,8 @@ static bool convert_integer(Lexer *lexer, const char *digits, int base, Token *t
     const uint64_t largest = (uint64_t)1 << 63;
     if (!*digits) return LEX_FAIL(lexer, token->place, "this is not a number");
     for (; *digits; digits++) {
-        int digit = digit_value(*digits);
-        if (digit >= base) return LEX_FAIL(lexer, token->place, "this is not a number");
+        int digit = hex_digit_value(*digits);
+        if (!is_digit_in(*digits, base)) return LEX_FAIL(lexer, token->place, "this is not a number");
         if (token->integer > (largest - digit) / base)
             return LEX_FAIL(lexer, token->place, "this integer does not fit in 64 bits");
         token->integer = token->integer * base + digit;

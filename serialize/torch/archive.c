@@ -140,7 +140,8 @@ static const Pickled *read_pickle_entry(TorchArchive *archive, const ZipEntry *e
     const uint8_t *bytes = torch_archive_bytes(archive, entry);
     Pickle pickle;
     if (!bytes) return NULL;
-    if (pickle_read(&archive->arena, bytes, entry->size, reading_budget(archive->blob->size), &pickle)) return pickle.root;
+    if (pickle_read(&archive->arena, bytes, entry->size, reading_budget(archive->blob->size), &pickle))
+        return pickle.root;
     env_locate(archive_env(archive), "entry \"%.200s\"", entry->name);
     return NULL;
 }
@@ -185,7 +186,8 @@ static bool open_zip(TorchArchive *archive) {
 
 /* ---- Files from before the zip format: five pickles, then each storage after its number of elements. */
 
-bool torch_is_legacy_file(const Blob *blob) {
+/* Whether the bytes start as torch.save's files did before PyTorch 1.6. */
+static bool is_legacy_file(const Blob *blob) {
     static const char magic[] = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
     return blob->size >= sizeof magic && memcmp(blob->bytes, magic, sizeof magic - 1) == 0;
 }
@@ -210,7 +212,7 @@ static bool open_legacy(TorchArchive *archive) {
     size_t offset = 0;
     for (int i = 0; i < PICKLE_COUNT; offset += pickles[i++].size)
         if (!pickle_read(&archive->arena, archive->blob->bytes + offset, archive->blob->size - offset,
-reading_budget(archive->blob->size), &pickles[i]))
+                         reading_budget(archive->blob->size), &pickles[i]))
             return env_locate(archive_env(archive), "the pickle at byte %zu", offset);
     archive->folder = "";
     archive->data = pickles[DATA].root;
@@ -232,7 +234,7 @@ TorchArchive *torch_archive_open(Env *env, Blob *blob) {
     if (!archive) return NULL;
     archive->arena.env = env;
     archive->blob = (Blob *)shared_retain(&blob->shared);
-    if (torch_is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive)) return archive;
+    if (is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive)) return archive;
     torch_archive_free(archive);
     return NULL;
 }

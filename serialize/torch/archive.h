@@ -17,9 +17,6 @@ typedef struct TorchArchive {
     VEC(Shared *) held;
 } TorchArchive;
 
-/* Whether the bytes start as torch.save's files did before PyTorch 1.6. */
-bool torch_is_legacy_file(const Blob *blob);
-
 /* Reads the pickles, and retains the blob. A torch.export archive is refused with advice. */
 TorchArchive *torch_archive_open(Env *env, Blob *blob);
 void torch_archive_free(TorchArchive *archive);

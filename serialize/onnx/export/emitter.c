@@ -18,7 +18,8 @@ static bool failed(const Emitter *emitter) {
 
 /* ---- Names */
 
-char *valid_utf8(Arena *arena, const char *string) {
+/* `string` with every byte that is not UTF-8 spelled as %XX. */
+static char *valid_utf8(Arena *arena, const char *string) {
     Text text = {.env = arena->env};
     while (*string) {
         int size = utf8_character_size(string);

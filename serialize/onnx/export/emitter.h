@@ -51,8 +51,6 @@ typedef struct Emitter {
 /* `wanted` as valid UTF-8 and, if it is taken, with a number. */
 const char *claim_tensor_name(Emitter *emitter, const char *wanted);
 bool tensor_name_is_taken(const Emitter *emitter, const char *name);
-/* `string` with every byte that is not UTF-8 spelled as %XX. */
-char *valid_utf8(Arena *arena, const char *string);
 /* The tensor of a value that has been emitted, or of a constant. NULL for NULL. */
 const char *tensor_of(Emitter *emitter, const Value *value);
 Names input_tensors(Emitter *emitter, const Node *node);
