@@ -132,6 +132,16 @@ static void sequences_are_split_mapped_and_indexed(void **state) {
                     ARRAYS("f32[3] [1, 2, 3]", "i64[] [-1]"), ARRAYS("f32[] [-2]"));
 }
 
+static void sequences_that_grow_from_one_start_stay_apart(void **state) {
+    assert_computes(
+        *state, 13,
+        "input a f32[1] ; input b f32[1] ; SequenceEmpty -> none ; SequenceInsert none,a -> start ;"
+        " SequenceInsert start,a -> aa ; SequenceInsert start,b -> ab ; SequenceInsert aa,b -> aab ;"
+        " ConcatFromSequence ab -> y axis=0 ; ConcatFromSequence aab -> z axis=0 ;"
+        " ConcatFromSequence start -> w axis=0 ; output y ; output z ; output w ;",
+        ARRAYS("f32[1] [1]", "f32[1] [2]"), ARRAYS("f32[2] [1, 2]", "f32[3] [1, 1, 2]", "f32[1] [1]"));
+}
+
 static void functions_take_attributes_defaults_and_absent_inputs(void **state) {
     assert_computes(*state, 13,
                     "function local.Leak a,top -> b slope=0.5 { LeakyRelu a -> leaked alpha=@slope ; Clip "
@@ -171,6 +181,7 @@ int main(void) {
         ENV_TEST(a_scan_runs_in_either_direction),
         ENV_TEST(a_scan_of_opset_8_stops_at_each_length),
         ENV_TEST(sequences_are_split_mapped_and_indexed),
+        ENV_TEST(sequences_that_grow_from_one_start_stay_apart),
         ENV_TEST(functions_take_attributes_defaults_and_absent_inputs),
         ENV_TEST(what_would_never_end_is_refused),
     };

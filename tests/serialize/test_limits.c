@@ -163,6 +163,24 @@ static void onnx_functions_stop_in_depth_and_in_size(void **state) {
         30, 2, "256 times the file's size");
 }
 
+static void the_longest_unrolled_loop_builds_several_sequences(void **state) {
+    for (int trips = 4096; trips <= 4097; trips++) {
+        Text text = {.env = *state};
+        text_format(&text,
+                    "input x f32[1] ; weight trips i64[] %d ; SequenceEmpty -> none ; Loop "
+                    "trips,,none,none,none -> p,q,r"
+                    " body={ input i i64[] ; input go bool[] ; input a ; input b ; input c ; SequenceInsert "
+                    "a,x -> d ;"
+                    " SequenceInsert b,x -> e ; SequenceInsert c,x -> f ; output go ; output d ; output e ; "
+                    "output f ; } ;"
+                    " ConcatFromSequence r -> y axis=0 ; output y ;",
+                    trips);
+        check_blob(AS_MODEL, onnx_from_text(*state, 18, text_string(&text)),
+                   trips > 4096 ? "4096 trips" : NULL);
+        text_free(&text);
+    }
+}
+
 /* Each length of n-gram takes some ten nodes for each skip. */
 static void one_onnx_node_stops_in_size(void **state) {
     Text text = {.env = *state};
@@ -310,6 +328,7 @@ int main(void) {
         ENV_TEST(a_short_text_cannot_expand_without_end),
         ENV_TEST(reading_a_long_string_costs_steps),
         ENV_TEST(onnx_functions_stop_in_depth_and_in_size),
+        ENV_TEST(the_longest_unrolled_loop_builds_several_sequences),
         ENV_TEST(one_onnx_node_stops_in_size),
         ENV_TEST(a_pickle_stops_in_depth_and_in_size),
         ENV_TEST(an_archives_code_stops_in_depth_and_in_size),

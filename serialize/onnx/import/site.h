@@ -23,6 +23,7 @@ typedef struct Item {
     Value *value;                    /* of a tensor, unless it is */
     struct Initializer *initializer; /* this */
     Values tensors;                  /* of a sequence */
+    ValueVec *store; /* NULL, or a list that starts with those, and that longer sequences share */
 } Item;
 
 typedef struct Site {

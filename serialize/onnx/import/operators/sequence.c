@@ -73,11 +73,26 @@ Value *translate_sequence_construct(Site *s) {
     return give_sequence(s, 0, tensors, count);
 }
 
+/* Without a copy where it can be, or a loop that builds a sequence would take quadratic memory. */
+static Value *give_appended(Site *s, const Item *old, Value *tensor) {
+    ValueVec *store = old->store;
+    if (!store || store->count != old->tensors.count) {
+        store = ARENA_NEW(s->arena, ValueVec, 1);
+        for (int i = 0; store && i < old->tensors.count; i++)
+            VEC_PUSH(s->arena, store, old->tensors.at[i]);
+    }
+    if (site_ok(s) && VEC_PUSH(s->arena, store, tensor) && check_length(s, store->count))
+        s->outputs[0] =
+            item_new(s, (Item){ITEM_SEQUENCE, .tensors = {store->at, store->count}, .store = store});
+    return NULL;
+}
+
 Value *translate_sequence_insert(Site *s) {
     Values old = sequence_operand(s);
     Value *tensor = operand(s, 1);
-    return give_spliced(s, old, position_operand(s, 2, old.count, old.count + 1, old.count), 0,
-                        VALUES(tensor));
+    int position = position_operand(s, 2, old.count, old.count + 1, old.count);
+    if (site_ok(s) && position == old.count) return give_appended(s, s->inputs[0], tensor);
+    return give_spliced(s, old, position, 0, VALUES(tensor));
 }
 
 Value *translate_sequence_erase(Site *s) {
