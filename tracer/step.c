@@ -120,46 +120,6 @@ tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs 
     return view;
 }
 
-/* Leading axes of extent 1, then any run of one axis, then whole axes. */
-static bool slice_is_contiguous(const tj_tensor *view) {
-    bool leading = true;
-    for (int axis = 0; axis < view->type.rank; axis++) {
-        Dim extent = view->type.dims[axis];
-        if (!leading && !dim_equal(extent, view->base->type.dims[axis])) return false;
-        if (dim_is(extent, 1)) continue;
-        if (ints_or(view->attrs.strides, axis, 1) != 1) return false;
-        leading = false;
-    }
-    return true;
-}
-
-static bool transpose_is_contiguous(const tj_tensor *view) {
-    int64_t last = -1;
-    for (int axis = 0; axis < view->type.rank; axis++) {
-        if (dim_is(view->type.dims[axis], 1)) continue;
-        if (view->attrs.axes.at[axis] < last) return false;
-        last = view->attrs.axes.at[axis];
-    }
-    return true;
-}
-
-static bool broadcast_stretches(const tj_tensor *view) {
-    for (int axis = 0, added = view->type.rank - view->base->type.rank; axis < view->type.rank; axis++)
-        if (!dim_equal(view->type.dims[axis],
-                       axis < added ? dim_const(1) : view->base->type.dims[axis - added]))
-            return true;
-    return false;
-}
-
-bool tensor_is_contiguous(const tj_tensor *tensor) {
-    for (; tensor && tensor->kind == TENSOR_VIEW; tensor = tensor->base) {
-        if (tensor->op == OP_SLICE && !slice_is_contiguous(tensor)) return false;
-        if (tensor->op == OP_TRANSPOSE && !transpose_is_contiguous(tensor)) return false;
-        if (tensor->op == OP_BROADCAST && broadcast_stretches(tensor)) return false;
-    }
-    return true;
-}
-
 /* ---- Computing */
 
 /* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
@@ -255,6 +215,14 @@ Array *tensor_array(tj_tensor *tensor) {
 }
 
 /* ---- Writing */
+
+static bool broadcast_stretches(const tj_tensor *view) {
+    for (int axis = 0, added = view->type.rank - view->base->type.rank; axis < view->type.rank; axis++)
+        if (!dim_equal(view->type.dims[axis],
+                       axis < added ? dim_const(1) : view->base->type.dims[axis - added]))
+            return true;
+    return false;
+}
 
 /* What the view's base holds once the view holds `value`. */
 static Value *written_base(tj_context *context, tj_tensor *view, Value *value) {

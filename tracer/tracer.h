@@ -87,8 +87,10 @@ tj_tensor *tensors_from_values(tj_context *context, Values values);
 
 /* `op` is reshape, transpose, slice, broadcast or detach. */
 tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs);
-/* Whether a view is one that PyTorch would keep contiguous, so that its reshape aliases and does not copy. */
+/* Whether PyTorch's `contiguous`, and its `reshape` to `shape`, would give a view of the tensor and not a
+ * copy. */
 bool tensor_is_contiguous(const tj_tensor *tensor);
+bool tensor_can_be_viewed_as(const tj_tensor *tensor, Dims shape);
 /* Writes in place, through views. The value is cast and broadcast to the tensor's type. */
 bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value);
 

@@ -203,7 +203,9 @@ NATIVE(matmul) {
 }
 
 NATIVE(reshape) {
-    return tensor_item(tj_reshape_at(NULL, as_data(eval, at[0]), as_list(eval, at[1])));
+    tj_tensor *x = as_data(eval, at[0]), *view = tj_reshape_at(NULL, x, as_list(eval, at[1]));
+    bool copies = view && !tensor_can_be_viewed_as(x, type_dims(tensor_type(view)));
+    return tensor_item(copies ? tj_clone_at(NULL, view) : view);
 }
 
 NATIVE(expand) {
