@@ -152,8 +152,38 @@ static bool copy_loop(Copier *copier, Builder *b, const Node *node, Values input
                                build_loop(b, inputs.at[0], inputs.at[1], carried, inner.block));
 }
 
+typedef struct Rebuilding {
+    Copier *copier;
+    Builder *b;
+} Rebuilding;
+
+static bool keep_equality(void *user, Dim left, Relation relation, Dim right, const char *message) {
+    const Rebuilding *r = user;
+    left = dim_substitute(r->copier->arena, left, look_up_symbol, r->copier);
+    right = dim_substitute(r->copier->arena, right, look_up_symbol, r->copier);
+    if (relation != RELATION_EQUAL || dim_is(left, 1) == dim_is(right, 1)) return true;
+    if (!r->b->block->outer) return build_guard_size(r->b, left, relation, right, message);
+    /* Even one that never holds is left to the run, which may not reach its block. */
+    return build_node(
+        r->b, OP_GUARD_SIZE, NO_VALUES,
+        &(Attrs){.values = DIMS(left, right), .mode = relation_name(relation), .message = message});
+}
+
+/* An open extent does not broadcast, but the constant 1 that it becomes would. The result, and any gradient
+ * that has been built, would then have other shapes than the graph says. */
+static bool forbid_new_broadcasts(Copier *copier, Builder *b, const Node *node, Values inputs) {
+    for (int i = 0; i < inputs.count; i++)
+        for (int axis = 0; axis < rank_of(inputs.at[i]); axis++)
+            if (dim_is(dim_of(inputs.at[i], axis), 1) && !dim_is_const(dim_of(node->inputs[i], axis)))
+                return node_infer(node, &(Inference){.arena = copier->arena,
+                                                     .on_requirement = keep_equality,
+                                                     .user = &(Rebuilding){copier, b}});
+    return true;
+}
+
 static bool copy_plain_node(Copier *copier, Builder *b, const Node *node, Values inputs) {
     Attrs attrs;
+    if (!forbid_new_broadcasts(copier, b, node, inputs)) return false;
     if (!attrs_substitute(copier->arena, node->attrs, look_up_symbol, copier, &attrs)) return false;
     if (node->op == OP_BIND_SIZE) {
         Dim dim = build_bind_size(b, inputs.at[0]);

@@ -89,8 +89,14 @@ static Graph *graph_for(Compiled *compiled, Variant *variant) {
     if (variant->fixed.count && !variant->earlier &&
         !lower_optimize_graph(compiled->graph, &compiled->target->lowering, compiled->options.verify))
         return NULL;
-    return variant->fixed.count ? graph_specialize(&compiled->env, compiled->graph, look_up_fixed, variant)
-                                : graph_clone(&compiled->env, compiled->graph);
+    if (variant->fixed.count) {
+        Graph *graph = graph_specialize(&compiled->env, compiled->graph, look_up_fixed, variant);
+        if (compiled->env.error.status != TJ_ERROR_GUARD) return graph;
+        /* These extents break a guard. The open variant says so on each call, without compiling again. */
+        env_clear(&compiled->env);
+        variant->fixed.count = 0;
+    }
+    return graph_clone(&compiled->env, compiled->graph);
 }
 
 static bool compile_variant(Compiled *compiled, Variant *variant) {

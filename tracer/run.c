@@ -197,6 +197,7 @@ static bool execute(const Run *run, Variant *variant) {
               bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
               variant->executable->run(variant->executable, run->env, &call);
     if (ok) deliver(run, variant, frame);
+    if (ok && run->outputs && variant->writes_state) function->state_updates++;
     atomic_store_explicit(&frame->busy, false, memory_order_release);
     return ok;
 }
@@ -354,7 +355,7 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
                outputs ? outputs : &none,
                output_count,
                chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
-               options->stream};
+               chosen.stream};
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;

@@ -53,7 +53,8 @@ struct tj_function {
     Arena arena;
     tj_compile_options options;
     bool is_gradient;      /* its weights stay live, however it is compiled */
-    bool updates_in_place; /* unless it guards values; a call that fails may leave the state half updated */
+    bool updates_in_place; /* unless it guards values; the executable then writes only once it cannot fail */
+    int64_t state_updates; /* calls that have changed state, though tj_call may then have run out of memory */
 
     Source *source;
     const char *method;

@@ -35,6 +35,7 @@ static void a_function_tells_its_signature_and_runs_on_the_callers_memory(void *
     assert_int_equal(tj_run(function, &input, 1, &made, 1), TJ_OK);
     assert_true(made.rank == 2 && made.shape[0] == 2 && ((float *)made.data)[1] == 14);
     tj_array_release(&made);
+    assert_int_equal(tj_run_with(function, &input, 1, &output, 1, NULL), TJ_OK);
     long allocations = f->counts.made;
     for (int i = 0; i < 100; i++)
         assert_int_equal(tj_run(function, &input, 1, &output, 1), TJ_OK);
@@ -73,6 +74,27 @@ static void bad_arrays_are_refused_without_touching_the_context(void **state) {
             TJ_OK);
         if (!strstr(error.message, rows[i].words)) fail_msg("row %d: %s", i, error.message);
     }
+}
+
+static tj_tensor *product_of_two(tj_module *m, tj_tensor *input) {
+    (void)m;
+    return tj_mul(tj_item(input, 0), tj_item(input, 1));
+}
+
+/* The gradient that is built for equal extents has no sum in it, so it would be wrong for unequal ones. */
+static void an_open_extent_of_1_never_broadcasts(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *example = tj_tuple(tj_dynamic(vector(c, 1, 2), 0, "n"), tj_dynamic(vector(c, 3, 4), 0, "m"));
+    tj_tensor *unequal = tj_tuple(vector(c, 2), vector(c, 3, 4));
+    tj_function *gradient =
+        tj_compile(tj_gradient(tj_trace(f->module, product_of_two, example)), .device = TJ_CPU);
+    assert_call_refused(c, tj_call(gradient, unequal), TJ_ERROR_GUARD, "does not hold");
+    assert_tensor(c, tj_item(tj_call(gradient, tj_tuple(vector(c, 2), vector(c, 3))), 1), 3);
+    assert_call_refused(c, tj_call(gradient, unequal), TJ_ERROR_GUARD, "does not hold");
+
+    tj_function *again = tj_gradient(tj_trace(f->module, product_of_two, example, .retrace = true));
+    assert_tensor(c, tj_item(tj_call(tj_compile(again, .device = TJ_CPU), unequal), 1), 3 + 4);
 }
 
 static void count_warnings(void *user, tj_log_level level, const char *message) {
@@ -169,6 +191,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_function_tells_its_signature_and_runs_on_the_callers_memory),
         CONTEXT_TEST(bad_arrays_are_refused_without_touching_the_context),
+        CONTEXT_TEST(an_open_extent_of_1_never_broadcasts),
         CONTEXT_TEST(new_weights_are_never_missed),
         CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
         CONTEXT_TEST(dlpack_tensors_are_borrowed_or_gathered),
