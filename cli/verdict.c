@@ -49,6 +49,7 @@ void verdict_to_json(const char *name, const tj_check_report *report, cJSON *obj
     cJSON_AddBoolToObject(object, "passed", report && report->passed);
     if (!report) return;
     cJSON_AddBoolToObject(object, "sensitive", report->sensitive);
+    cJSON_AddNumberToObject(object, "swamped_outputs", report->swamped_outputs);
     cJSON_AddNumberToObject(object, "runs", report->runs);
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
         if (!(stage_error(report, stage) < 0))
@@ -64,6 +65,10 @@ void verdict_to_json(const char *name, const tj_check_report *report, cJSON *obj
 
 ExitStatus verdict_status(const char *name, const tj_check_report *report) {
     if (!report) return EXIT_BAD_INPUT;
+    if (report->first_swamped)
+        report_warning(
+            "%s: rounding error swamps %d of its outputs, such as \"%s\"; the errors shown leave them out",
+            name, report->swamped_outputs, report->first_swamped);
     if (report->passed) return EXIT_DONE;
     fail("%s: %s", name, report->message);
     return EXIT_CHECK_FAILED;

@@ -38,6 +38,11 @@ typedef struct tj_check_report {
     const char *op;    /**< the first whose result differs */
     const char *place; /**< its source line, or its node in a file */
     const char *module;
+
+    /** Outputs that rounding alone moves by half their size or more, such as the gradient of a bias before a
+     * norm, which is zero. They are held to a few times that movement, and left out of the errors above. */
+    int swamped_outputs;
+    const char *first_swamped; /**< the name of one, or NULL */
 } tj_check_report;
 
 typedef struct tj_check_options {

@@ -115,7 +115,8 @@ static void only_an_ill_conditioned_output_gets_more_room(void **state) {
                              "  %ten = constant() {data = f32[] 10} %big = constant() {data = f32[] 1e6}"
                              "  %0 = sub(%sum, %ten) %1 = mul(%0, %big) return %1 }";
     Verdict near = judge_against(*state, cancelling, "f32[] 0.95", 0);
-    assert_true(near.agrees && near.sensitive);
+    assert_true(near.agrees && near.sensitive && near.swamped == 1 && near.error == 0);
+    assert_int_equal(judge_against(*state, cancelling, "f32[] 100", 0).swamped, 0);
     assert_false(judge_against(*state, cancelling, "f32[] 100", 0).agrees);
     assert_false(judge_against(*state, cancelling, "f32[] nan", 0).agrees);
     assert_false(judge_against(*state, cancelling, "f32[] 0.95", 1e-4).agrees);

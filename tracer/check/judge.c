@@ -63,17 +63,20 @@ static Verdict judge(const Specimen *specimen, Standard standard, Array *const *
         Tolerance allowed = tolerance_for(expected, standard.tolerance);
         if (standard.tolerance <= 0 && allowed.relative > 0 && least.relative > allowed.relative)
             allowed = least;
-        verdict.error = fmax(verdict.error, reported_error(difference, allowed));
-        if (difference_within(difference, allowed)) continue;
-        if (standard.may_jostle && isfinite(difference.distance)) {
+        bool within = difference_within(difference, allowed);
+        if (!within && standard.may_jostle && isfinite(difference.distance)) {
             jostled = specimen_rerun(specimen, (Rerun){standard.pins, least, .jostled = true});
             standard.may_jostle = false;
         }
-        double noise = jostled ? array_difference(standard.unjostled[i], jostled[i]).distance : 0;
-        if (isfinite(noise) && difference.distance <= NOISE_MARGIN * noise)
-            verdict.sensitive = true;
-        else
-            note_mismatch(&verdict, i, expected, actual[i], difference);
+        double noise = !within && jostled ? array_difference(standard.unjostled[i], jostled[i]).distance : 0;
+        bool explained = !within && isfinite(noise) && difference.distance <= NOISE_MARGIN * noise;
+        if (!within && !explained) note_mismatch(&verdict, i, expected, actual[i], difference);
+        verdict.sensitive |= explained;
+        /* Against a more precise reference the ratio does mean something, however large it is. */
+        if (!explained || 2 * noise < difference.scale || expected != standard.unjostled[i])
+            verdict.error = fmax(verdict.error, reported_error(difference, allowed));
+        else if (verdict.swamped++ == 0)
+            verdict.first_swamped = specimen->graph->outputs.at[i].name;
     }
     return verdict;
 }

@@ -7,9 +7,11 @@
 typedef struct Verdict {
     bool agrees;
     bool sensitive; /* it agrees only because rounding moves the specimen's own outputs as much */
-    double error;   /* the worst of any output */
-    int output;     /* the first that does not agree */
-    Label how;      /* its worst element */
+    double error;   /* the worst of any output that is not swamped */
+    int swamped; /* outputs that rounding alone moves by half their size, so that no ratio means anything */
+    const char *first_swamped; /* its name, which the specimen owns */
+    int output;                /* the first that does not agree */
+    Label how;                 /* its worst element */
 } Verdict;
 
 /* A positive `tolerance` is held to strictly. With zero, it is that of each output's dtype, or of the half

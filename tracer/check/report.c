@@ -46,14 +46,18 @@ bool check_goes_on(const Check *check) {
     return context_ok(check->context) && check->report->passed;
 }
 
+static const char *kept(Check *check, const char *string) {
+    return string && *string ? arena_string(check->arena, string) : NULL;
+}
+
 bool check_note(Check *check, double *stage_error, const Verdict *verdict) {
     *stage_error = fmax(*stage_error, verdict->error);
     check->report->sensitive |= verdict->sensitive && verdict->agrees;
+    if (verdict->agrees && verdict->swamped > check->report->swamped_outputs) {
+        check->report->swamped_outputs = verdict->swamped;
+        check->report->first_swamped = kept(check, verdict->first_swamped);
+    }
     return verdict->agrees;
-}
-
-static const char *kept(Check *check, const char *string) {
-    return string && *string ? arena_string(check->arena, string) : NULL;
 }
 
 void check_mismatch(Check *check, const char *stage, const char *claim, const Node *node, const char *format,
