@@ -3,6 +3,8 @@
 
 #include "cli/report.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const Option rows[OPTION_COUNT] = {
@@ -58,6 +60,27 @@ static bool store(Options *options, const Option *option, const char *value, int
     }
     *(const char **)field = value;
     return true;
+}
+
+bool option_set(Options *options, OptionId id, const char *value) {
+    options->given[id] = true;
+    return store(options, &rows[id], value, 0);
+}
+
+static const char *real_text(double number) {
+    const char *brief = formatted("%g", number);
+    return strtod(brief, NULL) == number ? brief : formatted("%.17g", number);
+}
+
+const char *option_text(const Options *options, OptionId id) {
+    const void *field = (const char *)options + rows[id].offset;
+    if (!options->given[id] && !rows[id].preset) return "";
+    switch (rows[id].kind) {
+    case KIND_FLAG: return "on";
+    case KIND_INTEGER: return formatted("%" PRId64, *(const int64_t *)field);
+    case KIND_REAL: return real_text(*(const double *)field);
+    default: return *(const char *const *)field;
+    }
 }
 
 /* The option that "--name[=VALUE]" or "-l[VALUE]" spells. Sets `value` to what is attached, or NULL. */

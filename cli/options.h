@@ -46,3 +46,8 @@ const Option *option_row(OptionId id);
 /* Reads `arguments` against the options in `accepted`, which ends with NO_OPTION. Options and operands may
  * come in any order, a value may follow its option or an "=", and "--" ends the options. */
 bool options_parse(Options *options, const char *command, const OptionId *accepted, Words arguments);
+
+/* An option that is no list, as text that gives the same value again; empty if it has none. */
+const char *option_text(const Options *options, OptionId id);
+/* As if such an option had been on the command line. */
+bool option_set(Options *options, OptionId id, const char *value);

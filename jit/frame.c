@@ -383,9 +383,13 @@ static bool check_shapes_first(const Run *run) {
     return true;
 }
 
+/* The copies that end a program overwrite state, so they come after all else that can fail. */
 static bool run_program(const Run *run) {
-    return provide_outputs(run, BUFFER_OUTPUT) && run_steps(run, &run->runnable->program->steps) &&
-           provide_outputs(run, BUFFER_DYNAMIC);
+    Steps work = run->runnable->program->steps, copies = {0};
+    while (work.count && work.at[work.count - 1]->kind == STEP_COPY)
+        copies = (Steps){&work.at[--work.count], copies.count + 1};
+    return provide_outputs(run, BUFFER_OUTPUT) && run_steps(run, &work) &&
+           provide_outputs(run, BUFFER_DYNAMIC) && run_steps(run, &copies);
 }
 
 static bool run_on_device(const Run *run) {

@@ -4,6 +4,7 @@
 #include "cli/files.h"
 #include "cli/json.h"
 #include "cli/progress.h"
+#include "cli/resume.h"
 #include "cli/subject.h"
 
 #include <errno.h>
@@ -108,7 +109,8 @@ static bool make_trainer(Training *training) {
                                                                                 : TJ_LOSS_SCALING_DEFAULT,
                                        .loss_scale = options->loss_scale);
     tj_autocast_end(training->subject.context);
-    return training->trainer && (!options->resume || tj_load_checkpoint(training->trainer, options->resume));
+    return note_training_options(training->trainer, options) &&
+           (!options->resume || tj_load_checkpoint(training->trainer, options->resume));
 }
 
 static double learning_rate(const Training *training, int64_t step) {
@@ -237,7 +239,9 @@ static bool usage_is_sound(const Options *options, const ZooModel *model) {
     return true;
 }
 
-static ExitStatus train(const Options *options) {
+static ExitStatus train(const Options *given) {
+    Options with_inherited = *given, *options = &with_inherited;
+    if (!inherit_training_options(options)) return EXIT_BAD_INPUT;
     const char *name = options->operands.items[0];
     if (!usage_is_sound(options, zoo_find(name))) return EXIT_BAD_INPUT;
     double started = now_seconds();
@@ -265,7 +269,8 @@ const Command train_command = {
         "epoch. Pictures that do not fill a last batch wait for a later shuffle.\n"
         "The checkpoint is written after each epoch, and when Ctrl-C or SIGTERM ends the run; without -o it "
         "is "
-        "then MODEL-checkpoint.safetensors. The same command with --resume goes on as if nothing had "
+        "then MODEL-checkpoint.safetensors. With --resume it goes on, with the checkpoint's options unless "
+        "others are given, as if nothing had "
         "happened, "
         "bit for bit, and other commands take the file as --weights. A loss that turns NaN or infinite ends "
         "the run with status 1, and leaves the last good checkpoint.",

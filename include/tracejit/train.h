@@ -92,11 +92,12 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 void tj_trainer_free(tj_trainer *trainer);
 
 /** Forward, backward and an update in place, compiled as one. Gives the outputs of `loss`, from before the
- * update. A step that fails may have updated some buffers. */
+ * update. A step is taken whole or not at all, and tj_trainer_steps tells which: one that fails has not been
+ * taken, unless all that it lacked was memory for its outputs. */
 #define tj_train_step(trainer, batch, learning_rate) tj_train_step_at(TJ_HERE, trainer, batch, learning_rate)
 tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate);
 
-/** The calls of tj_train_step that have succeeded, those before a checkpoint included. */
+/** The calls of tj_train_step that have been taken, those before a checkpoint included. */
 int64_t tj_trainer_steps(const tj_trainer *trainer);
 
 /** The scale that the next step uses: 1 without loss scaling, and 0 on failure. */
@@ -104,9 +105,18 @@ double tj_trainer_loss_scale(tj_trainer *trainer);
 
 /** A checkpoint holds the weights, the buffers, the optimizer's state, the step count and the random state,
  * so a run resumes bit for bit. It is a safetensors file, which tj_load_weights also accepts. A failed save
- * leaves the old file whole, and a failed load changes nothing. */
+ * leaves the old file whole, and a failed load changes nothing. A trainer keeps its own options, and logs a
+ * warning if the checkpoint was made with others. */
 bool tj_save_checkpoint(tj_trainer *trainer, const char *path);
 bool tj_load_checkpoint(tj_trainer *trainer, const char *path);
+
+/** Has later checkpoints keep `value` under `key`: what else a run needs in order to resume, such as its
+ * schedule. Both are UTF-8, and are copied. A key's earlier value is replaced. */
+bool tj_set_trainer_note(tj_trainer *trainer, const char *key, const char *value);
+
+/** A note of a checkpoint, in a string that the current scope owns. NULL, without an error, if it has none
+ * under that key. */
+const char *tj_checkpoint_note(tj_context *context, const char *path, const char *key);
 
 TJ_END_DECLARATIONS
 

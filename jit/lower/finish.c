@@ -42,6 +42,8 @@ static void note_access(Finisher *f, Step *step, const Buffer *buffer, bool writ
     Usage *usage = &f->usages[buffer->id];
     if (writes) usage->writer = step;
     if (writes) usage->writers++;
+    /* It may have to grow, for which there may be no memory. */
+    if (writes && buffer->kind == BUFFER_DYNAMIC) f->last_fallible = step->number;
     if (!writes) usage->last_read = step->number;
 }
 
@@ -91,6 +93,13 @@ static bool update_in_place(Finisher *f, const Step *copy) {
     copy->from->port = copy->to->port;
     program->outputs.at[copy->to->port].buffer = copy->from;
     return true;
+}
+
+/* Its array is made after all the kernels have run, which can fail. */
+static bool has_dynamic_output(const Program *program) {
+    for (int i = 0; i < program->outputs.count; i++)
+        if (program->outputs.at[i].buffer->kind == BUFFER_DYNAMIC) return true;
+    return false;
 }
 
 static void drop_needless_copies(Finisher *f) {
@@ -282,7 +291,7 @@ void lower_finish(Lowering *l) {
     Program *program = l->program;
     Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
     if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
-    drop_needless_copies(&f);
+    if (!has_dynamic_output(program)) drop_needless_copies(&f);
     f.bytes.env = l->env;
     share_packings(&f, &program->steps);
     text_free(&f.bytes);

@@ -65,6 +65,17 @@ static void an_interrupted_run_resumes_bit_for_bit(void **state) {
     shell_output("cmp mnist-checkpoint.safetensors unbroken.safetensors");
 }
 
+static void a_checkpoint_keeps_the_options_of_its_run(void **state) {
+    (void)state;
+    const char *options =
+        "--optimizer sgd --momentum 0.5 --learning-rate 0.0123456789 --schedule constant --seed 7";
+    shell_output(TRAIN "%s --epochs 2 -o whole.safetensors", options);
+    shell_output(TRAIN "%s --epochs 1 -o parts.safetensors", options);
+    Outcome outcome = shell("tracejit train mnist --data data --epochs 2 --resume parts.safetensors");
+    assert_contains(outcome.errors, "parts.safetensors was trained with --epochs 1, and goes on with 2");
+    shell_output("cmp whole.safetensors parts.safetensors");
+}
+
 static void divergence_spares_the_last_checkpoint(void **state) {
     (void)state;
     shell_output(TRAIN "--epochs 1 -o good.safetensors && cp good.safetensors copy");
@@ -104,6 +115,7 @@ int main(void) {
         cmocka_unit_test(it_learns_and_its_checkpoint_is_weights),
         cmocka_unit_test(it_learns_with_half_precision_weights),
         cmocka_unit_test(an_interrupted_run_resumes_bit_for_bit),
+        cmocka_unit_test(a_checkpoint_keeps_the_options_of_its_run),
         cmocka_unit_test(divergence_spares_the_last_checkpoint),
         cmocka_unit_test(wrong_data_and_usage_are_named),
     };

@@ -2,6 +2,7 @@
 #include "tests/tracer/fixture.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { BATCH_COUNT = 6 };
@@ -206,6 +207,94 @@ static void a_checkpoint_of_version_1_resumes(void **state) {
     assert_true(tj_load_weights(module, path));
 }
 
+static void keep_warning(void *user, tj_log_level level, const char *message) {
+    if (level == TJ_LOG_WARNING) (void)snprintf(user, 512, "%s", message);
+}
+
+static void a_checkpoint_keeps_notes_and_tells_of_other_options(void **state) {
+    (void)state;
+    char warning[512] = "";
+    tj_context *c = tj_context_new(.log = keep_warning, .log_user = warning);
+    tj_tensor *batch = batch_at(expected_under(load_expected(c), "training/"), 0);
+    tj_module *module = tj_module_new(c, .dtype = TJ_FLOAT64);
+    tj_trainer *trainer = tj_trainer_new(module, classifier_loss, batch, .weight_decay = 0.25);
+    TestPath path = scratch_path("notes.safetensors");
+    tj_set_trainer_note(trainer, "optimizer", "first");
+    tj_set_trainer_note(trainer, "optimizer", "second");
+    assert_true(tj_save_checkpoint(trainer, path.text) && tj_load_checkpoint(trainer, path.text));
+    assert_string_equal(tj_checkpoint_note(c, path.text, "optimizer"), "second");
+    assert_null(tj_checkpoint_note(c, path.text, "absent"));
+    assert_string_equal(warning, "");
+    assert_true(tj_load_checkpoint(tj_trainer_new(module, classifier_loss, batch), path.text));
+    assert_non_null(strstr(warning, "weight_decay=0.25"));
+    tj_context_free(c);
+}
+
+/* ---- Steps that fail */
+
+/* A world of one rank, whose link spoils the data and fails when `countdown` reaches zero. */
+static bool unreliable_sum(void *countdown, void *data, int64_t count, tj_dtype dtype) {
+    if (--*(int *)countdown != 0) return true;
+    memset(data, 0x7f, (size_t)count * tj_dtype_size(dtype));
+    return false;
+}
+
+static void a_step_whose_all_reduce_fails_can_be_taken_again(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *data = expected_under(load_expected(c), "training/");
+    tj_module *modules[2];
+    for (int fails = 0; fails < 2; fails++) {
+        int countdown = 0;
+        tj_seed(c, 1);
+        modules[fails] = tj_module_new(c, .dtype = TJ_FLOAT64, .training = true);
+        tj_trainer *trainer =
+            tj_trainer_new(modules[fails], noisy_loss, batch_at(data, 0), .accumulate = 2, .device = TJ_CPU,
+                           .all_reduce = unreliable_sum, .user = &countdown, .world_size = 1);
+        for (int step = 0; step < 4; step++) {
+            if (fails && step == 1) {
+                countdown = 2;
+                assert_call_refused(c, tj_train_step(trainer, batch_at(data, step), 0.1), TJ_ERROR_IO,
+                                    "all-reduce");
+            }
+            assert_int_equal(tj_trainer_steps(trainer), step);
+            tj_train_step(trainer, batch_at(data, step), 0.1);
+        }
+    }
+    assert_identical(c, tj_parameters(modules[0]), tj_parameters(modules[1]));
+    assert_identical(c, tj_buffers(modules[0]), tj_buffers(modules[1]));
+}
+
+/* Each step takes 1 from the weight and adds 1 to the buffer. One output is as long as the batch has ones. */
+static tj_tensor *counting_loss(tj_module *m, tj_tensor *x) {
+    tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
+    tj_assign(calls, tj_add(calls, 1));
+    return tj_tuple(tj_parameter(m, "weight", TJ_SCALAR), tj_nonzero(x));
+}
+
+static void a_step_without_memory_is_taken_whole_or_not_at_all(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        tj_module *m = tj_module_new(c);
+        tj_tensor *x = vector(c, 1, 0, 1);
+        tj_trainer *trainer = tj_trainer_new(m, counting_loss, x, .accumulate = accumulate, .device = TJ_CPU);
+        for (int i = 0; i < accumulate; i++)
+            tj_train_step(trainer, x, 1);
+        long refused = 1;
+        for (bool failed = true; failed; refused++) {
+            if ((tj_trainer_steps(trainer) + 1) % accumulate) tj_train_step(trainer, x, 1);
+            f->counts.refused_call = f->counts.made + refused;
+            failed = !tj_train_step(trainer, x, 1);
+            f->counts.refused_call = 0;
+            tj_clear_error(c);
+            int64_t steps = tj_trainer_steps(trainer), updates = steps / accumulate;
+            assert_tensor(c, tj_weight(m, "calls"), (double)steps);
+            assert_tensor(c, tj_weight(m, "weight"), (double)-updates);
+        }
+        assert_true(refused > 5);
+    }
+}
+
 /* ---- Two ranks, as threads */
 
 typedef struct World {
@@ -280,6 +369,9 @@ int main(void) {
         CONTEXT_TEST(a_label_out_of_range_updates_nothing),
         CONTEXT_TEST(a_resumed_run_equals_an_unbroken_one),
         CONTEXT_TEST(a_checkpoint_of_version_1_resumes),
+        cmocka_unit_test(a_checkpoint_keeps_notes_and_tells_of_other_options),
+        CONTEXT_TEST(a_step_whose_all_reduce_fails_can_be_taken_again),
+        CONTEXT_TEST(a_step_without_memory_is_taken_whole_or_not_at_all),
         CONTEXT_TEST(two_ranks_equal_one_with_the_whole_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

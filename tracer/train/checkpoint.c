@@ -7,6 +7,7 @@
 #include <string.h>
 
 static const char VERSION_KEY[] = "tracejit_checkpoint", VERSION[] = "1", OPTIMIZER_KEY[] = "optimizer";
+static const char OPTIONS_KEY[] = "options", NOTE_PREFIX[] = "note:";
 static const char STATE_PREFIX[] = TRAINER_PREFIX "state.", PROGRESS_NAME[] = TRAINER_PREFIX "progress";
 
 /* The elements of the uint64 tensor PROGRESS_NAME. */
@@ -35,6 +36,34 @@ static bool add_state(const tj_trainer *trainer, Model *model) {
     return ok;
 }
 
+/* Those that shape the updates, apart from the optimizer and `accumulate`, which loading insists on. */
+static const char *options_text(Arena *arena, const tj_trainer_options *options) {
+    return arena_format(arena,
+                        "momentum=%.9g nesterov=%d beta1=%.9g beta2=%.9g epsilon=%.9g weight_decay=%.9g "
+                        "clip_norm=%.9g world_size=%d",
+                        options->momentum, options->nesterov, options->beta1.real, options->beta2.real,
+                        options->epsilon, options->weight_decay, options->clip_norm, options->world_size);
+}
+
+static bool add_options_and_notes(const tj_trainer *trainer, Model *model) {
+    const char *options = options_text(&model->arena, &trainer->options);
+    bool ok = options && model_set_property(model, OPTIONS_KEY, options);
+    for (int i = 0; ok && i < trainer->notes.count; i++)
+        ok = model_set_property(model, trainer->notes.at[i].key, trainer->notes.at[i].value);
+    return ok;
+}
+
+bool tj_set_trainer_note(tj_trainer *trainer, const char *key, const char *value) {
+    if (!trainer || !context_ok(trainer->context)) return false;
+    Arena *arena = &trainer->arena;
+    if (!key || !value) return env_fail(arena->env, TJ_ERROR_ARGUMENT, "a note needs a key and a value");
+    Property note = {arena_format(arena, "%s%s", NOTE_PREFIX, key), arena_string(arena, value)};
+    if (!note.key || !note.value) return false;
+    for (int i = 0; i < trainer->notes.count; i++)
+        if (strcmp(trainer->notes.at[i].key, note.key) == 0) return (trainer->notes.at[i].value = note.value);
+    return VEC_PUSH(arena, &trainer->notes, note);
+}
+
 bool tj_save_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
@@ -42,7 +71,7 @@ bool tj_save_checkpoint(tj_trainer *trainer, const char *path) {
     bool ok = model && module_export_weights(trainer->module, model) && add_state(trainer, model) &&
               add_progress(trainer, model) && model_set_property(model, VERSION_KEY, VERSION) &&
               model_set_property(model, OPTIMIZER_KEY, optimizer_name(&trainer->options)) &&
-              safetensors_write(env, model, path);
+              add_options_and_notes(trainer, model) && safetensors_write(env, model, path);
     model_free(model);
     return ok;
 }
@@ -110,22 +139,44 @@ static void restore_state(tj_trainer *trainer, const Model *model, const Invento
     trainer->ranks_agree = false;
 }
 
-bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
-    if (!trainer || !context_ok(trainer->context)) return false;
-    Env *env = &trainer->context->env;
+/* The model's arrays keep the file's bytes alive. An error names the path. */
+static Model *open_checkpoint(Env *env, const char *path) {
     Blob *blob = check_path(env, path) ? blob_open(env, path) : NULL;
-    if (!blob) return false;
+    if (!blob) return NULL;
     Model *model = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, "a checkpoint")
                        ? safetensors_read(env, blob)
                        : NULL;
+    blob_release(blob);
+    if (!model) env_locate(env, "%s", path);
+    return model;
+}
+
+const char *tj_checkpoint_note(tj_context *context, const char *path, const char *key) {
+    Model *model = context_ok(context) ? open_checkpoint(&context->env, path) : NULL;
+    const char *name = model && key ? arena_format(&model->arena, "%s%s", NOTE_PREFIX, key) : NULL;
+    const char *note = name ? model_property(model, name) : NULL;
+    if (note) note = context_string(context, note);
+    model_free(model);
+    return note;
+}
+
+bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
+    if (!trainer || !context_ok(trainer->context)) return false;
+    Env *env = &trainer->context->env;
+    Model *model = open_checkpoint(env, path);
+    if (!model) return false;
+    const char *before = model_property(model, OPTIONS_KEY),
+               *now = options_text(&model->arena, &trainer->options);
     uint64_t progress[PROGRESS_COUNT];
     Inventory buffers;
     bool ok =
-        model && read_progress(trainer, model, progress) && make_room_for_state(trainer, model) &&
+        now && read_progress(trainer, model, progress) && make_room_for_state(trainer, model) &&
         module_inventory(trainer->state, &model->arena, &buffers) &&
         module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
     if (ok) restore_state(trainer, model, &buffers, progress);
+    if (ok && before && strcmp(before, now) != 0)
+        context_log(trainer->context, TJ_LOG_WARNING,
+                    "the checkpoint was made with %.200s; the trainer has %s", before, now);
     model_free(model);
-    blob_release(blob);
     return ok || env_locate(env, "%s", path);
 }

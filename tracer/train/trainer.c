@@ -60,9 +60,9 @@ static TrainedVec record_gradients(tj_trainer *trainer, Value *loss) {
     return parameters;
 }
 
-static void remember_gathered(tj_trainer *trainer, const Trained *parameter) {
-    if (map_get_pointer(&trainer->is_gathered, parameter->weight)) return;
-    Trained kept = {arena_string(&trainer->arena, parameter->name), parameter->weight};
+static void remember_gathered(tj_trainer *trainer, const Trained *parameter, tj_tensor *sum) {
+    if (!sum || map_get_pointer(&trainer->is_gathered, parameter->weight)) return;
+    Trained kept = {arena_string(&trainer->arena, parameter->name), parameter->weight, .sum = sum};
     if (kept.name && VEC_RESERVE(&trainer->arena, &trainer->gathered, trainer->gathered.count + 1) &&
         map_put_pointer(&trainer->arena, &trainer->is_gathered, kept.weight, kept.weight))
         trainer->gathered.at[trainer->gathered.count++] = kept;
@@ -75,7 +75,7 @@ static void record_gathering(tj_trainer *trainer, TrainedVec parameters) {
         tensor_write(
             context, sum,
             build_add(tracer_builder(context), tensor_value(context, sum), parameters.at[i].gradient));
-        remember_gathered(trainer, &parameters.at[i]);
+        remember_gathered(trainer, &parameters.at[i], sum);
     }
 }
 
@@ -121,7 +121,7 @@ static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     if (!b) return NULL;
     double share = 1 / ((double)trainer->options.accumulate * trainer->options.world_size);
     for (int i = 0; i < trainer->gathered.count; i++) {
-        tj_tensor *sum = trainer_buffer(trainer, &trainer->gathered.at[i], "gradient_sum");
+        tj_tensor *sum = trainer->gathered.at[i].sum;
         trainer->gathered.at[i].gradient = build_with(b, OP_MUL, tensor_value(context, sum), share);
         tensor_write(context, sum, build_like(b, trainer->gathered.at[i].gradient, 0));
     }
@@ -242,11 +242,28 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 
 /* ---- Stepping */
 
-static bool update_from_gathered(const char *place, tj_trainer *trainer, tj_tensor *rate) {
+/* Sets *taken if the state has changed. That can be so without outputs, if there is no memory for them. */
+static tj_tensor *call_phase(const char *place, tj_function *phase, tj_tensor *input, bool *taken) {
+    int64_t updates = phase->state_updates;
+    tj_tensor *outputs = tj_call_at(place, phase, input);
+    *taken = phase->state_updates != updates;
+    return outputs;
+}
+
+static bool sum_gathered_over_ranks(const char *place, tj_trainer *trainer) {
     for (int i = 0; trainer->options.all_reduce && i < trainer->gathered.count; i++)
-        if (!sum_over_ranks(trainer, trainer_buffer(trainer, &trainer->gathered.at[i], "gradient_sum")))
+        if (!sum_over_ranks(trainer, trainer->gathered.at[i].sum))
             return context_locate(trainer->context, place);
-    return prepare_update(trainer) && tj_call_at(place, trainer->update, rate);
+    return true;
+}
+
+static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_tensor *input, bool *taken) {
+    Undo undo;
+    tj_tensor *outputs = undo_begin(&undo, trainer) ? tj_call_at(place, trainer->step, input) : NULL;
+    if (outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer))
+        call_phase(place, trainer->update, tj_item(input, -1), taken);
+    undo_end(&undo, !*taken);
+    return context_ok(trainer->context) ? outputs : NULL;
 }
 
 tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate) {
@@ -259,10 +276,11 @@ tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *b
     tj_tensor *rate = agree_with_ranks(trainer) ? rate_tensor(context, learning_rate) : NULL,
               *input = tj_tuple(batch, rate);
     if (!input) return tj_scope_end(scope, context_locate(context, place));
-    tj_tensor *outputs = tj_call_at(place, trainer->step, input);
-    bool due = gathers_gradients(trainer) && (trainer->steps + 1) % trainer->options.accumulate == 0;
-    if (outputs && due && !update_from_gathered(place, trainer, rate)) outputs = NULL;
-    if (outputs) trainer->steps++;
+    bool due = gathers_gradients(trainer) && (trainer->steps + 1) % trainer->options.accumulate == 0,
+         taken = false;
+    tj_tensor *outputs = due ? gather_and_update(place, trainer, input, &taken)
+                             : call_phase(place, trainer->step, input, &taken);
+    trainer->steps += taken;
     return tj_scope_end(scope, outputs);
 }
 

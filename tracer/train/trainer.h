@@ -10,6 +10,7 @@ typedef struct Trained {
     const char *name;
     tj_tensor *weight;
     Value *gradient;
+    tj_tensor *sum; /* of a parameter whose gradients are gathered: the optimizer's buffer for that */
 } Trained;
 
 typedef VEC(Trained) TrainedVec;
@@ -26,6 +27,7 @@ struct tj_trainer {
     /* The optimizer's buffers, such as "fc.weight.exp_avg". */
     tj_module *state;
     int64_t steps;
+    VEC(Property) notes; /* the caller's, for checkpoints */
 
     /* (batch..., learning rate). If gradients are gathered from several steps or ranks, it only adds them up.
      */
@@ -68,3 +70,20 @@ bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory);
 bool agree_with_ranks(tj_trainer *trainer);
 /* Sums a float tensor over the ranks, in place. */
 bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor);
+
+typedef struct HeldArray {
+    tj_tensor *tensor;
+    Array *array;
+} HeldArray;
+
+/* The buffers, the sums of gradients and the random state, as they were before a step. */
+typedef struct Undo {
+    tj_trainer *trainer;
+    Arena arena;
+    VEC(HeldArray) held;
+    int gathered_count;
+} Undo;
+
+/* undo_end is due whether or not this succeeds, and cannot fail. */
+bool undo_begin(Undo *undo, tj_trainer *trainer);
+void undo_end(Undo *undo, bool take_back);

@@ -1,0 +1,11 @@
+/* The options of `train` that decide what a run computes. A checkpoint keeps them as notes. */
+#pragma once
+
+#include "cli/options.h"
+
+#include <tracejit.h>
+
+bool note_training_options(tj_trainer *trainer, const Options *options);
+/* Takes those that the command line leaves out from the checkpoint of --resume, and warns of any that it
+ * changes. A file that cannot be read is left for the loading of the checkpoint to report. */
+bool inherit_training_options(Options *options);
