@@ -6,7 +6,7 @@
  *
  * Each op is on one of three lists. Those on `low`, the products, run in half precision, with sums in
  * float32. Those on `full` run in float32. The rest run in the widest dtype of their operands. float64 is
- * never cast. context.h says which thread may call these. */
+ * never cast. context.h says who owns the results and which thread may call these. */
 #ifndef TRACEJIT_AUTOCAST_H
 #define TRACEJIT_AUTOCAST_H
 

@@ -1,4 +1,5 @@
-/* What every other header builds on: the version, errors, element types and the allocator. */
+/* What every other header builds on: the version, errors, element types and the allocator.
+ * The library owns the strings that these functions give, and any thread may call them. */
 #ifndef TRACEJIT_BASE_H
 #define TRACEJIT_BASE_H
 

@@ -43,10 +43,10 @@ typedef enum tj_log_level {
 /** Hears one line, on whichever thread it happened. It must not call into the library. */
 typedef void (*tj_log)(void *user, tj_log_level level, const char *message);
 
-/** The caller's own thread pool. It calls task(job, i) once for each i below `count`, on any threads and in any
- * order, and returns when all have returned. The calls need not run at the same time, and none waits for
- * another. `count` is at most the context's `threads`. It is called by each thread that is running a function,
- * which may be several at once, or one of the pool's own. */
+/** The caller's own thread pool. It calls task(job, i) once for each i below `count`, on any threads and in
+ * any order, and returns when all have returned. The calls need not run at the same time, and none waits for
+ * another. `count` is at most the context's `threads`. It is called by each thread that is running a
+ * function, which may be several at once, or one of the pool's own. */
 typedef void (*tj_parallel_for)(void *user, void (*task)(void *job, int index), void *job, int count);
 
 typedef struct tj_context_options {
@@ -59,8 +59,8 @@ typedef struct tj_context_options {
     tj_allocator allocator; /**< the C library's */
     tj_log log;             /**< the library never prints */
     void *log_user;
-    int gpu;      /**< the ordinal of the GPU that TJ_CUDA means */
-    tj_tf32 tf32; /**< for functions that do not say; TJ_TF32_CONVOLUTIONS */
+    int gpu;                      /**< the ordinal of the GPU that TJ_CUDA means */
+    tj_tf32 tf32;                 /**< for functions that do not say; TJ_TF32_CONVOLUTIONS */
     tj_parallel_for parallel_for; /**< with one, the library starts no threads of its own */
     void *parallel_user;
 } tj_context_options;
@@ -95,6 +95,7 @@ typedef struct tj_scope {
     size_t mark;
 } tj_scope;
 
+/** The mark as of now. It allocates nothing, and need not be ended. */
 tj_scope tj_scope_begin(tj_context *context);
 
 /** Frees the tensors and strings made since the scope began, except `keep` (which may be NULL or a tuple),

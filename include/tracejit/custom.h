@@ -12,7 +12,8 @@
  * them, and made while compiling if the inputs are constants. Files hold only its name and attributes, so
  * register it before loading one.
  *
- * What a callback is given belongs to the library, and lasts until the callback returns. */
+ * What a callback is given belongs to the library, and lasts until the callback returns. Each
+ * function says which threads may call it. */
 #ifndef TRACEJIT_CUSTOM_H
 #define TRACEJIT_CUSTOM_H
 
@@ -128,7 +129,7 @@ typedef struct tj_gradient_call {
     tj_tensor *const *outputs;
     int output_count;
     tj_tensor *const *output_gradients; /**< zeros where none flows back */
-    tj_tensor **input_gradients; /**< to fill in, each in its input's shape; one left NULL is zero */
+    tj_tensor **input_gradients;        /**< to fill in, each in its input's shape; one left NULL is zero */
 } tj_gradient_call;
 
 /* ---- Registering and calling */
@@ -145,9 +146,9 @@ typedef struct tj_op_options {
     /** Without one, it is an error for a gradient to flow through the op. */
     bool (*gradient)(const tj_gradient_call *call);
     void *user;
-    int inputs;          /**< that every call has; 1 */
-    int optional_inputs; /**< that may follow those */
-    int outputs;         /**< 1 */
+    int inputs;                     /**< that every call has; 1 */
+    int optional_inputs;            /**< that may follow those */
+    int outputs;                    /**< 1 */
     const tj_attribute *attributes; /**< their names, kinds and defaults */
     int attribute_count;
     /** The kernel takes float16 and bfloat16. Otherwise autocast gives it float32. */
@@ -166,7 +167,7 @@ bool tj_register_op_with(tj_context *context, const char *name, const tj_op_opti
  * tuple that the current scope owns. Attributes that are left out have their defaults. For the context's
  * thread. */
 #define tj_custom(name, ...) TJ_CUSTOM_(name, __VA_ARGS__, tj_integer_attribute(NULL, 0))
-#define TJ_CUSTOM_(name, input, ...)                                    \
+#define TJ_CUSTOM_(name, input, ...)                                         \
     tj_custom_at(TJ_HERE, name, input, TJ_ARRAY_(tj_attribute, __VA_ARGS__), \
                  TJ_LENGTH_(tj_attribute, __VA_ARGS__) - 1)
 tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, const tj_attribute *attributes,

@@ -1,5 +1,5 @@
 /* Exchanging tensors in host memory with other libraries, through DLPack. Include <dlpack/dlpack.h> to look
- * inside the struct. context.h says which thread may call these. */
+ * inside the struct. Each function says who owns what, and context.h which thread may call it. */
 #ifndef TRACEJIT_DLPACK_H
 #define TRACEJIT_DLPACK_H
 

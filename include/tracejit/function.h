@@ -7,7 +7,7 @@
  *     if (!y) fprintf(stderr, "%s\n", tj_context_error(context)->message);
  *
  * A function never uses stale weights: if they change, its next call compiles again. Any number of threads
- * may be in tj_run at once; the rest follows context.h. */
+ * may be in tj_run at once; for the rest, and for ownership, see context.h. */
 #ifndef TRACEJIT_FUNCTION_H
 #define TRACEJIT_FUNCTION_H
 

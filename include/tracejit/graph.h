@@ -41,6 +41,7 @@ tj_graph *tj_graph_of_with(tj_function *function, const tj_graph_options *option
 /** A new function, for the caller to free, of the graph as it is now, on the module that it came with. */
 tj_function *tj_graph_function(tj_graph *graph);
 
+/** The context that takes its errors, for tj_fail and for making tensors in a pass. */
 tj_context *tj_graph_context(const tj_graph *graph);
 
 /** As .tjir text, valid or not, in a string that the current scope owns. Large constants are left out. */
@@ -148,6 +149,7 @@ tj_value *tj_insert_constant(tj_graph *graph, tj_node *before, tj_tensor *tensor
  * computed from the value. Their types must be equal. */
 bool tj_replace(tj_graph *graph, tj_value *value, tj_value *replacement);
 
+/** Makes `value` that input of the node, in place of one of the same type. */
 bool tj_set_node_input(tj_graph *graph, tj_node *node, int index, tj_value *value);
 
 /** Takes the node out. Fails if a result is still used. */

@@ -5,7 +5,9 @@
  *
  * Options are designated initializers after the last argument: tj_conv(m, "stem", x, .out = 64, .kernel = 7).
  * Zero always means the default. C++ wants them in the order of the struct. Every options struct starts with
- * its own size, so that later releases can add to it; a plain function takes NULL for all the defaults. */
+ * its own size, so that later releases can add to it; a plain function takes NULL for all the defaults.
+ *
+ * Operands and lists borrow what they point to, and any thread may make them. */
 #ifndef TRACEJIT_MACROS_H
 #define TRACEJIT_MACROS_H
 
@@ -37,28 +39,34 @@ typedef struct tj_list {
     const int64_t *integers;
 } tj_list;
 
+/** An operand of any kind. Only the value of that kind counts. */
 static inline tj_operand tj_make_operand(tj_operand_kind kind, int64_t integer, double real,
                                          tj_tensor *tensor) {
     tj_operand operand = {kind, integer, real, tensor};
     return operand;
 }
 
+/** What TJ_OPERAND makes of a bool. */
 static inline tj_operand tj_bool_operand(bool value) {
     return tj_make_operand(TJ_OPERAND_BOOL, value, 0, NULL);
 }
 
+/** What TJ_OPERAND makes of an integer. */
 static inline tj_operand tj_integer_operand(int64_t value) {
     return tj_make_operand(TJ_OPERAND_INTEGER, value, 0, NULL);
 }
 
+/** What TJ_OPERAND makes of a floating-point number. */
 static inline tj_operand tj_real_operand(double value) {
     return tj_make_operand(TJ_OPERAND_REAL, 0, value, NULL);
 }
 
+/** What TJ_OPERAND makes of a tensor. */
 static inline tj_operand tj_tensor_operand(tj_tensor *value) {
     return tj_make_operand(TJ_OPERAND_TENSOR, 0, 0, value);
 }
 
+/** What TJ_OPERAND makes of an operand: itself. */
 static inline tj_operand tj_same_operand(tj_operand value) {
     return value;
 }

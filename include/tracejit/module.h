@@ -1,5 +1,6 @@
 /* Modules: trees of named parameters and buffers, the code that uses them, and control flow. A weight's name
- * is its path, such as "layer1.0.conv1.weight". context.h says which thread may use a module. */
+ * is its path, such as "layer1.0.conv1.weight". context.h says who owns the results and which thread may use
+ * a module. */
 #ifndef TRACEJIT_MODULE_H
 #define TRACEJIT_MODULE_H
 
@@ -32,6 +33,7 @@ void tj_module_free(tj_module *module);
 #define tj_apply(module, forward, input) tj_apply_at(TJ_HERE, module, forward, input)
 tj_tensor *tj_apply_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input);
 
+/** What it was made with; a child has its parent's. For NULL, NULL or zero. */
 tj_context *tj_module_context(const tj_module *module);
 void *tj_module_user(const tj_module *module);
 tj_dtype tj_module_dtype(const tj_module *module);
@@ -75,6 +77,7 @@ typedef struct tj_init {
     double scale;
 } tj_init;
 
+/** `scale` is the constant, the bound of the uniform range around zero, or the deviation. Thread-safe. */
 static inline tj_init tj_make_init(tj_init_kind kind, double scale) {
     tj_init init = {kind, scale};
     return init;

@@ -2,8 +2,8 @@
  *
  * A layer with weights takes a module and a name, and keeps them in the child of that name, or in the module
  * itself if the name is NULL. It makes them on first use, taking the input's width from `x`; using a name
- * twice shares them. Images are [batch, channels, ...], with any number of spatial axes. Results and threads
- * are as in ops.h. */
+ * twice shares them. Images are [batch, channels, ...], with any number of spatial axes. Ownership and
+ * threads are as in ops.h. */
 #ifndef TRACEJIT_NN_H
 #define TRACEJIT_NN_H
 
@@ -57,7 +57,7 @@ typedef struct tj_embedding_options {
     tj_init init;
 } tj_embedding_options;
 
-/** tj_embedding(module, name, indices, .count = 1000, .width = 64) */
+/** tj_embedding(module, name, indices, .count = 1000, .width = 64). A negative index counts from the end. */
 #define tj_embedding(module, name, ...) \
     tj_embedding_at(TJ_HERE, module, name, TJ_LAST_(tj_embedding_options, __VA_ARGS__))
 tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *name, tj_tensor *indices,

@@ -1,5 +1,5 @@
 /* Exporting to ONNX, with options. tj_save to a path that ends in .onnx does the same with none, and tj_load
- * imports. Errors and threads are as context.h says. */
+ * imports. Errors, ownership and threads are as context.h says. */
 #ifndef TRACEJIT_ONNX_H
 #define TRACEJIT_ONNX_H
 

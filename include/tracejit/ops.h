@@ -56,6 +56,7 @@ TJ_BEGIN_DECLARATIONS
 /** `op` is the macro's name without "tj_". */
 tj_tensor *tj_unary_at(const char *place, const char *op, tj_tensor *x);
 
+/** x where it is positive; elsewhere slope * x, or alpha * (exp(x) - 1). */
 #define tj_leaky_relu(x, slope) tj_leaky_relu_at(TJ_HERE, x, slope)
 #define tj_elu(x, alpha) tj_elu_at(TJ_HERE, x, alpha)
 tj_tensor *tj_leaky_relu_at(const char *place, tj_tensor *x, double slope);
@@ -167,7 +168,7 @@ tj_tensor *tj_clone_at(const char *place, tj_tensor *x);
 #define tj_detach(x) tj_detach_at(TJ_HERE, x)
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x);
 
-/** One extent may be -1, for whatever is left. */
+/** One extent may be -1, for whatever is left. It is a view also where PyTorch would copy. */
 #define tj_reshape(x, shape) tj_reshape_at(TJ_HERE, x, shape)
 tj_tensor *tj_reshape_at(const char *place, tj_tensor *x, tj_list shape);
 
@@ -181,6 +182,7 @@ tj_tensor *tj_flatten_at(const char *place, tj_tensor *x, int first, int last);
 tj_tensor *tj_squeeze_at(const char *place, tj_tensor *x, int axis);
 tj_tensor *tj_unsqueeze_at(const char *place, tj_tensor *x, int axis);
 
+/** Axis i of the result is axes[i] of `x`; or two axes change places. */
 #define tj_permute(x, axes) tj_permute_at(TJ_HERE, x, axes)
 #define tj_transpose(x, first, second) tj_transpose_at(TJ_HERE, x, first, second)
 tj_tensor *tj_permute_at(const char *place, tj_tensor *x, tj_list axes);

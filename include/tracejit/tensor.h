@@ -58,6 +58,7 @@ tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, in
 tj_tensor *tj_tuple_of(tj_tensor *const *items, int count);
 tj_tensor *tj_empty_tuple(tj_context *context);
 
+/** The number of items; 0 for NULL. */
 int tj_count(const tj_tensor *tuple);
 
 /** An item, which lasts as long as the tuple. A negative index counts from the last. */
