@@ -68,6 +68,9 @@ typedef struct tj_check_options {
     tj_dtype autocast;
     const tj_autocast_options *autocast_lists;
     int opset; /**< for tj_roundtrip through ONNX; 17 */
+    /** If positive, the gradient of each custom op is held against central differences of its kernel, with
+     * inputs moved by this much: 1e-3 suits float32 near 1. A mismatch has the stage "differences". */
+    double difference_step;
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then

@@ -34,8 +34,9 @@ static void eager_calls_have_several_inputs_outputs_and_attributes(void **state)
     assert_tensor(c, tj_item(weave(NULL, tj_tuple(a, b, ten)), 1), 21);
     assert_tensor(c, tj_custom("test.cube", tj_flip(a, 0), tj_integer_attribute("scale", 2)), 16, 2);
     assert_tensor(c, tj_custom("test.spell", a), 1, 2, 'A', 3, 4);
-    assert_tensor(c, tj_custom("test.spell", a, tj_reals_attribute("weights", (double[]){0.5}, 1),
-                               tj_text_attribute("word", "hi"), tj_integers_attribute("sizes", NULL, 0)),
+    assert_tensor(c,
+                  tj_custom("test.spell", a, tj_reals_attribute("weights", (double[]){0.5}, 1),
+                            tj_text_attribute("word", "hi"), tj_integers_attribute("sizes", NULL, 0)),
                   1, 2, 'h', 'i', 0.5);
     tj_tensor *shape_only = tj_placeholder(c, TJ_FLOAT32, TJ_LIST(7));
     assert_int_equal(tj_size(tj_item(weave(NULL, tj_tuple(shape_only, shape_only)), 0), 0), 14);
@@ -44,8 +45,10 @@ static void eager_calls_have_several_inputs_outputs_and_attributes(void **state)
 static void wrong_calls_name_the_op_and_the_line(void **state) {
     tj_context *c = with_ops(state);
     tj_tensor *a = vector(c, 1, -2);
-    assert_call_refused(c, tj_custom("test.none", a), TJ_ERROR_UNSUPPORTED, "\"test.none\" is not registered");
-    assert_call_refused(c, cube(tj_arange(c, 2)), TJ_ERROR_ARGUMENT, ": test.cube: it takes float32, not int64");
+    assert_call_refused(c, tj_custom("test.none", a), TJ_ERROR_UNSUPPORTED,
+                        "\"test.none\" is not registered");
+    assert_call_refused(c, cube(tj_arange(c, 2)), TJ_ERROR_ARGUMENT,
+                        ": test.cube: it takes float32, not int64");
     assert_call_refused(c, cube(tj_tuple(a, a)), TJ_ERROR_ARGUMENT, "test.cube: takes 1 input, not 2");
     assert_call_refused(c, weave(NULL, a), TJ_ERROR_ARGUMENT, "takes from 2 to 3 inputs, not 1");
     assert_call_refused(c, weave(NULL, tj_tuple(a, vector(c, 1))), TJ_ERROR_ARGUMENT, "the lengths differ");
@@ -82,11 +85,14 @@ static void wrong_definitions_are_refused(void **state) {
         options.struct_size = sizeof options;
         options.shape = same_float_type;
         options.kernel = cube_kernel;
-        assert_call_refused(c, tj_register_op_with(c, rows[i].name, &options), TJ_ERROR_ARGUMENT, rows[i].words);
+        assert_call_refused(c, tj_register_op_with(c, rows[i].name, &options), TJ_ERROR_ARGUMENT,
+                            rows[i].words);
     }
-    assert_call_refused(c, tj_register_op(c, "my.op", .shape = same_float_type), TJ_ERROR_ARGUMENT, "needs a kernel");
-    assert_call_refused(c, tj_register_op(c, "my.op", .shape = same_float_type, .kernel = cube_kernel, .outputs = 9),
-                        TJ_ERROR_LIMIT, "9 outputs; the most is 8");
+    assert_call_refused(c, tj_register_op(c, "my.op", .shape = same_float_type), TJ_ERROR_ARGUMENT,
+                        "needs a kernel");
+    assert_call_refused(
+        c, tj_register_op(c, "my.op", .shape = same_float_type, .kernel = cube_kernel, .outputs = 9),
+        TJ_ERROR_LIMIT, "9 outputs; the most is 8");
     tj_register_op(c, "my.op", .shape = forget_the_output, .kernel = cube_kernel);
     assert_call_refused(c, tj_custom("my.op", vector(c, 1)), TJ_ERROR_ARGUMENT, "gave output 0 no dtype");
 }
@@ -95,7 +101,8 @@ static void wrong_definitions_are_refused(void **state) {
 static bool use_all_arithmetic(const tj_shape_call *call) {
     tj_extent n = call->inputs[0].shape[0], m = call->inputs[0].shape[1];
     tj_extent quotient = tj_extent_div(call, tj_extent_sub(call, n, tj_fixed_extent(1)), m);
-    tj_extent length = tj_extent_min(call, tj_extent_max(call, quotient, tj_fixed_extent(2)), tj_extent_add(call, n, m));
+    tj_extent length =
+        tj_extent_min(call, tj_extent_max(call, quotient, tj_fixed_extent(2)), tj_extent_add(call, n, m));
     call->outputs[0] = (tj_type){TJ_UINT8, 1, {length}};
     return tj_require_at_most(call, m, tj_fixed_extent(9), "too wide");
 }
@@ -113,8 +120,9 @@ static tj_tensor *count_ones(tj_module *m, tj_tensor *x) {
 static void shape_rules_follow_open_axes(void **state) {
     tj_context *c = with_ops(state);
     tj_register_op(c, "my.ones", .shape = use_all_arithmetic, .kernel = fill_with_ones);
-    tj_function *traced = tj_trace(tj_module_new(c), count_ones,
-                                   tj_dynamic(tj_dynamic(tj_zeros(c, TJ_FLOAT32, TJ_LIST(3, 2)), 0, "n"), 1, "m"));
+    tj_function *traced =
+        tj_trace(tj_module_new(c), count_ones,
+                 tj_dynamic(tj_dynamic(tj_zeros(c, TJ_FLOAT32, TJ_LIST(3, 2)), 0, "n"), 1, "m"));
     tj_function *both[] = {traced, tj_compile(traced, .device = TJ_CPU)};
     for (int i = 0; i < 2; i++) {
         assert_tensor(c, tj_call(both[i], tj_zeros(c, TJ_FLOAT32, TJ_LIST(16, 3))), 5);
@@ -122,17 +130,20 @@ static void shape_rules_follow_open_axes(void **state) {
         assert_tensor(c, tj_call(both[i], tj_zeros(c, TJ_FLOAT32, TJ_LIST(0, 1))), 1);
         tj_status status = i ? TJ_ERROR_GUARD : TJ_ERROR_ARGUMENT;
         assert_call_refused(c, tj_call(both[i], tj_zeros(c, TJ_FLOAT32, TJ_LIST(3, 10))), status, "too wide");
-        assert_call_refused(c, tj_call(both[i], tj_zeros(c, TJ_FLOAT32, TJ_LIST(3, 0))), status, "divides by less than 1");
+        assert_call_refused(c, tj_call(both[i], tj_zeros(c, TJ_FLOAT32, TJ_LIST(3, 0))), status,
+                            "divides by less than 1");
     }
     tj_tensor *open = tj_dynamic(vector(c, 1), 0, "n");
-    assert_string_equal(tj_function_output(compiled(c, weave, tj_tuple(open, open)), 0)->axis_names[0], "2 * n");
+    assert_string_equal(tj_function_output(compiled(c, weave, tj_tuple(open, open)), 0)->axis_names[0],
+                        "2 * n");
 }
 
 static void a_steady_call_neither_copies_nor_allocates(void **state) {
     Fixture *f = *state;
     CubeLog log = {0};
     register_test_ops(f->context, &log);
-    tj_function *function = tj_compile(compiled(f->context, just_cube, vector(f->context, 0, 0)), .device = TJ_CPU, .profile = true);
+    tj_function *function = tj_compile(compiled(f->context, just_cube, vector(f->context, 0, 0)),
+                                       .device = TJ_CPU, .profile = true);
     float x[] = {2, 3}, y[2];
     tj_array input = {x, TJ_FLOAT32, 1, {2}}, output = {y, TJ_FLOAT32, 1, {2}};
     assert_int_equal(tj_run(function, &input, 1, &output, 1), TJ_OK);
@@ -141,7 +152,8 @@ static void a_steady_call_neither_copies_nor_allocates(void **state) {
     assert_int_equal(f->counts.made, allocations);
     assert_true(y[0] == 8 && y[1] == 27 && log.input == x && log.output == y && log.calls == 2);
     assert_string_equal(tj_function_profile(function)->ops, "test.cube");
-    assert_non_null(strstr(tj_function_listing(function, TJ_LISTING_KERNELS), "custom 0: test.cube reads input"));
+    assert_non_null(
+        strstr(tj_function_listing(function, TJ_LISTING_KERNELS), "custom 0: test.cube reads input"));
 }
 
 static tj_tensor *repeated_and_unused(tj_module *m, tj_tensor *x) {
@@ -170,7 +182,8 @@ static tj_tensor *as_parts_of_a_concatenation(tj_module *m, tj_tensor *x) {
     tj_tensor *rows = tj_reshape(x, TJ_LIST(2, -1)), *shared = cube(x);
     tj_tensor *weight = tj_parameter(m, "weight", TJ_LIST(3), .init = TJ_NORMAL(1));
     return tj_tuple(tj_cat(tj_tuple(x, shared, cube(shared), cube(weight)), 0),
-                    tj_cat(tj_tuple(cube(rows), cube(tj_neg(rows))), 1), shared, tj_transpose(cube(rows), 0, 1));
+                    tj_cat(tj_tuple(cube(rows), cube(tj_neg(rows))), 1), shared,
+                    tj_transpose(cube(rows), 0, 1));
 }
 
 static tj_tensor *is_short(tj_module *m, tj_tensor *x) {
@@ -214,9 +227,10 @@ static void the_check_passes_wherever_the_op_stands(void **state) {
     const tj_forward models[] = {between_convolutions, as_parts_of_a_concatenation, in_branches_and_loops,
                                  on_a_size_that_depends_on_data};
     for (int i = 0; i < COUNT_OF(models); i++) {
-        const tj_check_report *report =
-            tj_check(tj_module_new(c), models[i], tj_dynamic(vector(c, 0.5F, -0.25F, 1, 0.75F, 0, -0.5F), 0, "n"),
-                     .device = TJ_CPU, .gradients = true, .make_input = some_samples, .tolerance = 1e-4);
+        const tj_check_report *report = tj_check(
+            tj_module_new(c), models[i], tj_dynamic(vector(c, 0.5F, -0.25F, 1, 0.75F, 0, -0.5F), 0, "n"),
+            .device = TJ_CPU, .gradients = true, .make_input = some_samples, .tolerance = 1e-4,
+            .difference_step = 1e-3);
         if (!report || !report->passed)
             fail_msg("model %d: %s", i, report ? report->message : tj_context_error(c)->message);
         assert_true(report->runs == 3 && report->gradient_error >= 0);
@@ -273,23 +287,46 @@ static void a_missing_or_wrong_gradient_is_an_error(void **state) {
                 {"my.noisy", give_noise, TJ_ERROR_UNSUPPORTED, "weights or random numbers"},
                 {"my.failing", give_up, TJ_ERROR_ARGUMENT, "the gradient of my.failing: not today"}};
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        tj_register_op(c, rows[i].name, .shape = same_float_type, .kernel = cube_kernel, .gradient = rows[i].rule);
-        tj_function *traced = tj_trace(tj_module_new(c, .user = rows[i].name), apply_named_op, vector(c, 1, 2));
+        tj_register_op(c, rows[i].name, .shape = same_float_type, .kernel = cube_kernel,
+                       .gradient = rows[i].rule);
+        tj_function *traced =
+            tj_trace(tj_module_new(c, .user = rows[i].name), apply_named_op, vector(c, 1, 2));
         assert_call_refused(c, tj_gradient(traced), rows[i].status, rows[i].words);
     }
+}
+
+static bool give_a_fifth_too_little(const tj_gradient_call *call) {
+    call->input_gradients[0] = tj_mul(call->output_gradients[0], tj_mul(tj_square(call->inputs[0]), 2.4));
+    return true;
+}
+
+static void differences_find_a_rule_that_does_not_fit_the_kernel(void **state) {
+    tj_context *c = with_ops(state);
+    const tj_attribute scale = tj_real_attribute("scale", 1);
+    tj_register_op(c, "my.cube", .shape = same_float_type, .kernel = cube_kernel,
+                   .gradient = give_a_fifth_too_little, .attributes = &scale, .attribute_count = 1);
+    tj_tensor *x = tj_randn(c, TJ_FLOAT32, TJ_LIST(1000));
+    tj_module *wrong = tj_module_new(c, .user = "my.cube"), *right = tj_module_new(c, .user = "test.cube");
+    assert_true(tj_check(right, apply_named_op, x, .difference_step = 1e-3)->passed);
+    const tj_check_report *report = tj_check(wrong, apply_named_op, x, .difference_step = 1e-3);
+    assert_false(report->passed);
+    assert_string_equal(report->stage, "differences");
+    assert_string_equal(report->op, "my.cube");
 }
 
 static tj_tensor *count_then_take_roots(tj_module *m, tj_tensor *x) {
     tj_tensor *calls = tj_buffer(m, "calls", TJ_LIST(2));
     tj_assign(calls, tj_add(calls, 1));
-    return tj_sum(tj_mul(tj_custom("test.root", x), cube(tj_parameter(m, "w", TJ_SCALAR, .init = TJ_CONSTANT(1)))));
+    return tj_sum(
+        tj_mul(tj_custom("test.root", x), cube(tj_parameter(m, "w", TJ_SCALAR, .init = TJ_CONSTANT(1)))));
 }
 
 static void a_kernel_that_fails_leaves_the_state_alone(void **state) {
     tj_context *c = with_ops(state);
     tj_module *m = ((Fixture *)*state)->module;
     tj_trainer *trainer = tj_trainer_new(m, count_then_take_roots, vector(c, 0, 0), .device = TJ_CPU);
-    assert_call_refused(c, tj_train_step(trainer, vector(c, 4, -9), 0.01), TJ_ERROR_ARGUMENT, "test.root: element 1 is -9");
+    assert_call_refused(c, tj_train_step(trainer, vector(c, 4, -9), 0.01), TJ_ERROR_ARGUMENT,
+                        "test.root: element 1 is -9");
     assert_tensor(c, tj_weight(m, "calls"), 0, 0);
     assert_tensor(c, tj_train_step(trainer, vector(c, 4, 9), 0.01), 5);
     assert_tensor(c, tj_weight(m, "w"), 1 - 0.01 * 5 * 3);
@@ -309,7 +346,8 @@ static bool note_dtype(const tj_kernel_call *call) {
 }
 
 static tj_tensor *after_a_product(tj_module *m, tj_tensor *x) {
-    return cube(tj_custom("my.spy", tj_linear(m, "fc", x, .out = 1, .no_bias = true, .init = TJ_CONSTANT(1))));
+    return cube(
+        tj_custom("my.spy", tj_linear(m, "fc", x, .out = 1, .no_bias = true, .init = TJ_CONSTANT(1))));
 }
 
 static void autocast_gives_half_precision_only_to_ops_that_take_it(void **state) {
@@ -338,7 +376,8 @@ static void a_pass_can_insert_one(void **state) {
     tj_context *c = with_ops(state);
     tj_graph *graph = tj_graph_of(compiled(c, just_cube, vector(c, 2)));
     tj_value *old = tj_graph_output(graph, 0);
-    assert_string_equal(tj_node_attributes(graph, tj_value_node(old)), "callee = \"test.cube\" {scale = 1.0}");
+    assert_string_equal(tj_node_attributes(graph, tj_value_node(old)),
+                        "callee = \"test.cube\" {scale = 1.0}");
     tj_node *node = tj_insert(graph, NULL, "custom", &old, 1, "callee = \"test.cube\" {scale = 0.5}");
     tj_replace(graph, old, tj_node_result(node, 0));
     assert_tensor(c, tj_call(tj_graph_function(graph), vector(c, 2)), 256);
@@ -355,6 +394,7 @@ int main(void) {
         CONTEXT_TEST(the_check_passes_wherever_the_op_stands),
         CONTEXT_TEST(gradients_are_the_rules),
         CONTEXT_TEST(a_missing_or_wrong_gradient_is_an_error),
+        CONTEXT_TEST(differences_find_a_rule_that_does_not_fit_the_kernel),
         CONTEXT_TEST(a_kernel_that_fails_leaves_the_state_alone),
         CONTEXT_TEST(autocast_gives_half_precision_only_to_ops_that_take_it),
         CONTEXT_TEST(the_gpu_refuses_by_name),

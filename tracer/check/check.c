@@ -167,6 +167,7 @@ static void check_run(Subject subject, tj_tensor *input, bool gradients) {
         if (!eager || !check_eager(&subject, subject.function, input, specimen, eager, false)) return;
     }
     report->runs++;
+    if (check->options.difference_step > 0 && !check_differences(check, specimen)) return;
     if (check->options.autocast && !(specimen = switch_to_autocast(&subject, input, specimen))) return;
     if (!check_passes(check, specimen, &report->optimized_error)) return;
     Array **compiled = check_compiled(check, subject.function, input, specimen, &report->compiled_error);

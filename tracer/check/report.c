@@ -18,8 +18,8 @@ bool check_begin(Check *check, tj_context *context, const tj_check_options *opti
         return false;
     if (context_is_recording(context))
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "a check cannot be recorded");
-    if (chosen->runs < 0 || !(chosen->tolerance >= 0))
-        return env_fail(env, TJ_ERROR_ARGUMENT, "a check's runs and tolerance must not be negative");
+    if (chosen->runs < 0 || !(chosen->tolerance >= 0) || !(chosen->difference_step >= 0))
+        return env_fail(env, TJ_ERROR_ARGUMENT, "a check's runs, tolerance and step must not be negative");
     if (chosen->pass_count < 0 || (chosen->pass_count > 0 && !chosen->passes))
         return env_fail(env, TJ_ERROR_ARGUMENT, "the list of %d passes is missing", chosen->pass_count);
     if (!chosen->runs) chosen->runs = DEFAULT_RUNS;

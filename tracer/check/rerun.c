@@ -60,7 +60,7 @@ static void pin(Array *array, const Array *pinned, Tolerance least) {
 
 /* ---- Jostling */
 
-static double unit_roundoff(tj_dtype dtype) {
+double unit_roundoff(tj_dtype dtype) {
     return dtype == TJ_FLOAT64   ? 0x1p-53
            : dtype == TJ_FLOAT32 ? 0x1p-24
            : dtype == TJ_FLOAT16 ? 0x1p-11

@@ -17,6 +17,9 @@ ValueVec values_before_jumps(Arena *arena, const Graph *graph);
 /* Whether back ends may round the op's result differently. */
 bool op_is_inexact(Op op);
 
+/* The most that rounding to a float dtype changes a number, relative to its size. */
+double unit_roundoff(tj_dtype dtype);
+
 typedef struct Rerun {
     Array *const *pins; /* by value id; it or its items may be NULL */
     Tolerance least;    /* for pins, where their dtype's is less */

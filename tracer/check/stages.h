@@ -7,6 +7,8 @@
 
 /* Runs `mixed`, which may be NULL after an error, and compares it with the same call in float32. */
 bool check_precision(Check *check, const Specimen *full, Specimen *mixed);
+/* Each custom op's gradient, against its kernel. */
+bool check_differences(Check *check, const Specimen *specimen);
 /* The optimiser's passes, and then those of the options. */
 bool check_passes(Check *check, const Specimen *specimen, double *error);
 /* Gives the outputs of `function`, which is compiled for the device; NULL if the check does not go on. */
