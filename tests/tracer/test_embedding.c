@@ -97,6 +97,23 @@ static void an_open_extent_of_1_never_broadcasts(void **state) {
     assert_tensor(c, tj_item(tj_call(tj_compile(again, .device = TJ_CPU), unequal), 1), 3 + 4);
 }
 
+static tj_tensor *squared_error(tj_module *m, tj_tensor *input) {
+    (void)m;
+    return tj_mse_loss(tj_item(input, 0), tj_item(input, 1));
+}
+
+static void a_loss_refuses_a_target_whose_open_axes_are_swapped(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *square = tj_ones(c, TJ_FLOAT32, TJ_LIST(2, 2)), *wide = tj_ones(c, TJ_FLOAT32, TJ_LIST(2, 3));
+    tj_function *loss = tj_trace(f->module, squared_error,
+                                 tj_tuple(tj_dynamic(tj_dynamic(square, 0, "a"), 1, "b"),
+                                          tj_dynamic(tj_dynamic(square, 0, "c"), 1, "d")));
+    assert_tensor(c, tj_call(loss, tj_tuple(wide, tj_mul(wide, 3))), 4);
+    assert_call_refused(c, tj_call(loss, tj_tuple(wide, tj_transpose(wide, 0, 1))), TJ_ERROR_GUARD,
+                        "differ in shape");
+}
+
 static void count_warnings(void *user, tj_log_level level, const char *message) {
     *(int *)user += level == TJ_LOG_WARNING && strstr(message, "\"fc.weight\" has changed");
 }
@@ -192,6 +209,7 @@ int main(void) {
         CONTEXT_TEST(a_function_tells_its_signature_and_runs_on_the_callers_memory),
         CONTEXT_TEST(bad_arrays_are_refused_without_touching_the_context),
         CONTEXT_TEST(an_open_extent_of_1_never_broadcasts),
+        CONTEXT_TEST(a_loss_refuses_a_target_whose_open_axes_are_swapped),
         CONTEXT_TEST(new_weights_are_never_missed),
         CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
         CONTEXT_TEST(dlpack_tensors_are_borrowed_or_gathered),

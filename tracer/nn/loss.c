@@ -60,28 +60,25 @@ static Value *class_loss(Layer *layer, Op op, tj_tensor *x, tj_tensor *target,
 }
 
 /* Broadcasting a target by mistake gives a plausible and wrong loss, so the shapes must agree. */
-static bool same_shape(Layer *layer, const Type *x, const Type *target) {
-    bool same = x->rank == target->rank;
-    for (int axis = 0; same && axis < x->rank; axis++)
-        same = dim_decide(builder_arena(layer->b), x->dims[axis], RELATION_EQUAL, target->dims[axis]) !=
-               TRUTH_NEVER;
-    return same || build_fail(layer->b, "input %s and target %s differ in shape",
-                              dims_label(type_dims(x)).text, dims_label(type_dims(target)).text);
+static Value *in_shape_of(Builder *b, Value *target, const Value *x) {
+    const char *message = arena_format(builder_arena(b), "input %s and target %s differ in shape",
+                                       dims_label(dims_of(x)).text, dims_label(dims_of(target)).text);
+    return message && build_guard_shape(b, target, dims_of(x), message) ? build_reshape(b, target, dims_of(x))
+                                                                        : NULL;
 }
 
 static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tensor *target,
                            const tj_loss_options *options) {
     tj_context *context = layer->context;
     Builder *b = layer->b;
-    if (!tensor_check(context, target) || !same_shape(layer, tensor_type(x), tensor_type(target)))
-        return NULL;
+    if (!tensor_check(context, target)) return NULL;
     Promotion promotion = {0};
     promotion_add_tensor(&promotion, tensor_type(x));
     promotion_add_tensor(&promotion, tensor_type(target));
     tj_dtype dtype = domain_dtype(DOMAIN_FLOAT, promotion_result(&promotion)), working = dtype_widened(dtype);
     Value *value = operand_value(context, TJ_OPERAND(x), working);
     Value *loss = row->of_elements(
-        b, value, build_reshape(b, operand_value(context, TJ_OPERAND(target), working), dims_of(value)));
+        b, value, in_shape_of(b, operand_value(context, TJ_OPERAND(target), working), value));
     if (options->weight)
         loss = build_mul(b, loss, operand_value(context, TJ_OPERAND(options->weight), working));
     if (options->reduction != TJ_REDUCE_NONE)
