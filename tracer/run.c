@@ -1,7 +1,9 @@
 /* tj_run: finding the variant that fits a call, and running it on the caller's memory. The path of a steady
  * call allocates nothing, takes no lock, and touches only its own frame and Env. */
+#include "runtime/lend.h"
 #include "tracer/variant.h"
 
+#include <sched.h>
 #include <string.h>
 
 typedef struct Run {
@@ -171,10 +173,8 @@ static void deliver(const Run *run, Variant *variant, Frame *frame) {
         } else if (variant->output_slots[i].state) {
             commit_state(&variant->output_slots[i], array);
         } else if (!run->outputs[next++].data) {
-            tj_array *output = &run->outputs[next - 1];
-            *output = (tj_array){array->data, array->dtype, array->rank,
-                                 .device = array->on_gpu ? TJ_CUDA : TJ_DEVICE_DEFAULT, .owner = array};
-            memcpy(output->shape, array->shape, (size_t)array->rank * sizeof *array->shape);
+            run->outputs[next - 1] = array_lent(array);
+            run->outputs[next - 1].owner = array;
         }
     }
 }
@@ -219,13 +219,33 @@ static bool make_room(Run *run, const Variant *variant) {
     return run->outputs || env_fail(run->env, TJ_ERROR_MEMORY, "out of memory for the outputs");
 }
 
+/* A function that grows may get a variant that writes what its others read. From then on all its calls take
+ * turns, and a writer first lets those finish that began without the lock. Returns whether this one may. */
+static bool begin_without_lock(tj_function *function, const Variant *variant) {
+    if (variant->writes_state) {
+        function->takes_turns = true;
+        while (function->calls_without_lock)
+            sched_yield();
+        return false;
+    }
+    if (function->takes_turns) return false;
+    function->calls_without_lock++;
+    if (!function->takes_turns) return true;
+    function->calls_without_lock--;
+    return false;
+}
+
 static bool run_variant(Run *run, Variant *variant) {
+    tj_function *function = run->function;
     if ((run->results && !make_room(run, variant)) || !check_counts(run, variant)) return false;
-    if (!variant->writes_state) return execute(run, variant);
-    pthread_mutex_t *lock = &run->function->context->lock;
-    pthread_mutex_lock(lock);
+    if (!variant->writes_state && !function->asks_again) return execute(run, variant);
+    bool locks = !begin_without_lock(function, variant);
+    if (locks) pthread_mutex_lock(&function->context->lock);
     bool ok = execute(run, variant);
-    pthread_mutex_unlock(lock);
+    if (locks)
+        pthread_mutex_unlock(&function->context->lock);
+    else
+        function->calls_without_lock--;
     return ok;
 }
 

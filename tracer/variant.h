@@ -65,6 +65,8 @@ struct tj_function {
     _Atomic(Variant *) first;
     Variant *last;
     int variant_count;
+    atomic_bool takes_turns;
+    atomic_int calls_without_lock; /* counted only if it `asks_again` */
 };
 
 /* Without variants. `source` may be NULL; `options` are of this release, or NULL. */

@@ -82,6 +82,23 @@ static void calls_that_trace_again_or_update_state_take_turns(void **state) {
     assert_tensor(f->context, tj_weight(f->module, "calls"), THREAD_COUNT * CALLS_PER_THREAD);
 }
 
+/* Only a batch of three rows counts, but every result reads the count. */
+static tj_tensor *row_sums_counted_sometimes(tj_module *m, tj_tensor *x) {
+    tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
+    if (tj_size(x, 0) == 3) tj_assign(calls, tj_add(calls, 1));
+    return tj_add(row_sums(m, x), tj_mul(calls, 0));
+}
+
+static void one_trace_can_write_what_another_reads(void **state) {
+    Fixture *f = *state;
+    tj_function *traced =
+        tj_trace(f->module, row_sums_counted_sometimes, open_rows(f->context, 2), .retrace = true);
+    run_workers(ask_for_row_sums, traced, CALLS_PER_THREAD);
+    /* Of each worker's 200 calls 66 count, and one more for the five whose number is not a multiple of three.
+     */
+    assert_tensor(f->context, tj_weight(f->module, "calls"), THREAD_COUNT * 66 + 5);
+}
+
 static void *ask_either_function(void *user) {
     Worker *worker = user;
     worker->shared = ((tj_function **)worker->shared)[worker->number % 2];
@@ -280,6 +297,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(eight_threads_share_a_function_from_its_first_call),
         CONTEXT_TEST(calls_that_trace_again_or_update_state_take_turns),
+        CONTEXT_TEST(one_trace_can_write_what_another_reads),
         CONTEXT_TEST(one_function_can_write_state_while_another_reads_weights),
         cmocka_unit_test(eight_contexts_fill_one_cache),
         cmocka_unit_test(callers_share_the_librarys_pool),
