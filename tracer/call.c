@@ -1,13 +1,12 @@
 /* tj_call: running a function on tensors, or inlining it into a recording. */
+#include "runtime/lend.h"
 #include "tracer/variant.h"
 
-#include <string.h>
-
 static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
-    const Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
+    Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
     if (!array) return false;
-    *lent = (tj_array){array->data, array->dtype, array->rank};
-    memcpy(lent->shape, array->shape, (size_t)array->rank * sizeof *array->shape);
+    *lent = array_lent(array);
+    lent->owner = array_retain(array);
     return true;
 }
 
@@ -29,8 +28,8 @@ static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *inp
     tj_context *context = function->context;
     int count = tj_count(input), lent = 0;
     tj_array *inputs = ARENA_NEW(scratch, tj_array, (size_t)count);
-    for (; inputs && lent < count && lend(context, tj_item(input, lent), &inputs[lent]); lent++)
-        inputs[lent].owner = array_retain(tensor_array(tj_item(input, lent)));
+    while (inputs && lent < count && lend(context, tj_item(input, lent), &inputs[lent]))
+        lent++;
     if (inputs && lent < count) env_locate(&context->env, "input %d", lent);
     Results results;
     bool ok = context_ok(context) && function_run(function, scratch, inputs, count, &results);

@@ -1,5 +1,4 @@
 /* Storing a module's weights in half precision. */
-#include "runtime/interpreter.h"
 #include "tracer/tree.h"
 #include "tracer/variant.h"
 
@@ -88,10 +87,9 @@ static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_
 }
 
 /* NULL, without an error, if an element would overflow. */
-static Array *converted(Env *env, Array *array, tj_dtype dtype) {
-    Array *result = NULL;
-    if (!array || !interpret_op(env, OP_CAST, &(Attrs){.dtype = dtype}, &array, 1, &result)) return NULL;
-    for (int64_t i = 0; i < array->count; i++)
+static Array *converted_in_range(Env *env, Array *array, tj_dtype dtype) {
+    Array *result = array ? array_converted(env, array, dtype) : NULL;
+    for (int64_t i = 0; result && i < array->count; i++)
         if (isinf(array_double(result, i)) && !isinf(array_double(array, i))) {
             array_release(result);
             return NULL;
@@ -112,7 +110,7 @@ static void convert_weights(const Conversion *conversion, const Inventory *tree)
     for (int i = 0; i < tree->weights.count && !env_failed(env); i++) {
         tj_tensor *weight = tree->weights.at[i].weight;
         if (is_to_convert(conversion, &tree->weights.at[i]) && tensor_is_available(weight))
-            arrays[i] = converted(env, tensor_materialize(env, weight), conversion->dtype);
+            arrays[i] = converted_in_range(env, tensor_materialize(env, weight), conversion->dtype);
     }
     for (int i = 0; arrays && i < tree->weights.count; i++) {
         tj_tensor *weight = tree->weights.at[i].weight;

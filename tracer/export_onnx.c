@@ -1,7 +1,5 @@
 /* The public way to the ONNX exporter. */
-#include "serialize/format.h"
 #include "serialize/onnx/export.h"
-#include "serialize/safetensors.h"
 #include "tracer/function.h"
 #include "tracer/graph.h"
 #include "tracer/tree.h"
@@ -18,19 +16,6 @@ static bool run_passes(void *user, Graph *graph) {
     return run_user_passes(passes->context, graph, passes->options->passes, passes->options->pass_count);
 }
 
-static Model *open_weights(Env *env, const char *path) {
-    Blob *blob = blob_open(env, path);
-    if (!blob) return NULL;
-    Model *weights = NULL;
-    if (format_of(blob) == FORMAT_SAFETENSORS)
-        weights = safetensors_read(env, blob);
-    else
-        format_refuse(env, blob, "weights in safetensors");
-    blob_release(blob);
-    if (!weights) env_locate(env, "%s", path);
-    return weights;
-}
-
 bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_options *options) {
     tj_context *context = function_context(function);
     if (!context_ok(context)) return false;
@@ -39,7 +24,8 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
     if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
 
     Model *model = program_to_model(function_program(function));
-    Model *weights = model && known.weights ? open_weights(env, known.weights) : NULL;
+    Model *weights =
+        model && known.weights ? open_safetensors(env, known.weights, "weights in safetensors") : NULL;
     ExportOptions export = {
         .opset = known.opset,
         .input_names = {known.input_names, known.input_name_count},

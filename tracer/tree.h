@@ -82,3 +82,8 @@ Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight);
 /* What a checkpoint holds besides the module has names that start with this, and is no weight of the
  * module's. */
 #define TRAINER_PREFIX "__trainer__."
+
+/* A new reference to the same elements in `dtype`. */
+Array *array_converted(Env *env, Array *array, tj_dtype dtype);
+/* `wanted` is as for format_refuse. An error names the path. */
+Model *open_safetensors(Env *env, const char *path, const char *wanted);

@@ -1,15 +1,10 @@
-/* A module's weights as a whole: setting them by name, reporting those that do not match, and files of them.
- */
+/* Setting a module's weights by name, and reporting those that do not match. */
 #include "runtime/interpreter.h"
-#include "serialize/format.h"
-#include "serialize/safetensors.h"
-#include "serialize/torch/archive.h"
 #include "tracer/tree.h"
 
 #include <string.h>
 
-/* A new reference. */
-static Array *converted(Env *env, Array *array, tj_dtype dtype) {
+Array *array_converted(Env *env, Array *array, tj_dtype dtype) {
     if (array->dtype == dtype) return array_retain(array);
     Array *results[MAX_OP_RESULTS] = {0};
     interpret_op(env, OP_CAST, &(Attrs){.dtype = dtype}, &array, 1, results);
@@ -92,7 +87,7 @@ bool entry_claim(tj_module *holder, Entry *entry, const tj_tensor *given) {
     tj_tensor *weight = entry->weight;
     entry->claim = CLAIM_SETTLED;
     if (given && can_take(weight, &given->type)) {
-        Array *array = converted(&context->env, given->array, weight->type.dtype);
+        Array *array = array_converted(&context->env, given->array, weight->type.dtype);
         if (array) array_release(tensor_exchange(weight, array));
     } else if (given) {
         entry->given_type = arena_string(&holder->tree->arena, type_label(&given->type).text);
@@ -190,7 +185,7 @@ static bool replace_all(tj_module *module, Arena *scratch, const Inventory *inve
     if (!targets || !arrays || !match_by_name(module, scratch, inventory, given, options, targets))
         return false;
     for (int i = 0; i < given.count && !env_failed(env); i++)
-        if (targets[i]) arrays[i] = converted(env, given.at[i].array, targets[i]->type.dtype);
+        if (targets[i]) arrays[i] = array_converted(env, given.at[i].array, targets[i]->type.dtype);
     for (int i = 0; i < given.count; i++)
         array_release(arrays[i] && !env_failed(env) ? tensor_exchange(targets[i], arrays[i]) : arrays[i]);
     return !env_failed(env);
@@ -242,62 +237,5 @@ bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights
     }
     bool ok = set_given(module, &scratch, given, &chosen);
     arena_free(&scratch);
-    return ok;
-}
-
-/* ---- Files */
-
-static Model *read_weights(Env *env, Blob *blob) {
-    switch (format_of(blob)) {
-    case FORMAT_SAFETENSORS: return safetensors_read(env, blob);
-    case FORMAT_TORCH: return torch_weights_read(env, blob);
-    default: format_refuse(env, blob, "weights (.safetensors, or a torch.save state dict)"); return NULL;
-    }
-}
-
-bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_options *options) {
-    tj_context *context = tj_module_context(module);
-    tj_weights_options chosen;
-    if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
-    Blob *blob = check_path(&context->env, path) ? blob_open(&context->env, path) : NULL;
-    if (!blob) return false;
-    Model *model = read_weights(&context->env, blob);
-    bool ok = model && module_set_weights(module, model, &chosen);
-    model_free(model);
-    blob_release(blob);
-    return ok || env_locate(&context->env, "%s", path);
-}
-
-Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight) {
-    Env *env = model->arena.env;
-    Array *data = tensor_is_available(weight) ? tensor_materialize(env, weight) : NULL;
-    PortKind kind = tensor_is_weight(weight) ? weight->weight.kind : PORT_BUFFER;
-    return env_failed(env) ? NULL : model_add_weight(model, name, kind, &weight->type, data);
-}
-
-bool module_export_weights(tj_module *module, Model *model) {
-    Arena scratch = {.env = model->arena.env};
-    Inventory inventory;
-    Map stored = {0};
-    bool ok = module_inventory(module, &scratch, &inventory);
-    for (int i = 0; ok && i < inventory.weights.count; i++) {
-        const NamedWeight *item = &inventory.weights.at[i];
-        if (item->alias) continue;
-        Weight *weight = model_add_tensor(model, item->name, item->weight);
-        ok = weight && map_put_pointer(&scratch, &stored, item->weight, weight);
-    }
-    for (int i = 0; ok && i < inventory.weights.count; i++) {
-        const NamedWeight *item = &inventory.weights.at[i];
-        if (item->alias) ok = model_add_alias(model, map_get_pointer(&stored, item->weight), item->name);
-    }
-    arena_free(&scratch);
-    return ok;
-}
-
-bool tj_save_weights(tj_module *module, const char *path) {
-    tj_context *context = tj_module_context(module);
-    Model *model = context_ok(context) && check_path(&context->env, path) ? model_new(&context->env) : NULL;
-    bool ok = model && module_export_weights(module, model) && safetensors_write(&context->env, model, path);
-    model_free(model);
     return ok;
 }

@@ -149,7 +149,7 @@ tj_value *tj_insert_constant(tj_graph *graph, tj_node *before, tj_tensor *tensor
  * computed from the value. Their types must be equal. */
 bool tj_replace(tj_graph *graph, tj_value *value, tj_value *replacement);
 
-/** Makes `value` that input of the node, in place of one of the same type. */
+/** Makes `value` that input of the node. The types are checked when the graph is verified. */
 bool tj_set_node_input(tj_graph *graph, tj_node *node, int index, tj_value *value);
 
 /** Takes the node out. Fails if a result is still used. */

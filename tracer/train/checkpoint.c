@@ -1,5 +1,4 @@
 /* Checkpoints: safetensors files of the module's weights and, under TRAINER_PREFIX, the trainer's state. */
-#include "serialize/format.h"
 #include "serialize/safetensors.h"
 #include "tracer/train/trainer.h"
 #include "tracer/tree.h"
@@ -139,20 +138,8 @@ static void restore_state(tj_trainer *trainer, const Model *model, const Invento
     trainer->ranks_agree = false;
 }
 
-/* The model's arrays keep the file's bytes alive. An error names the path. */
-static Model *open_checkpoint(Env *env, const char *path) {
-    Blob *blob = check_path(env, path) ? blob_open(env, path) : NULL;
-    if (!blob) return NULL;
-    Model *model = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, "a checkpoint")
-                       ? safetensors_read(env, blob)
-                       : NULL;
-    blob_release(blob);
-    if (!model) env_locate(env, "%s", path);
-    return model;
-}
-
 const char *tj_checkpoint_note(tj_context *context, const char *path, const char *key) {
-    Model *model = context_ok(context) ? open_checkpoint(&context->env, path) : NULL;
+    Model *model = context_ok(context) ? open_safetensors(&context->env, path, "a checkpoint") : NULL;
     const char *name = model && key ? arena_format(&model->arena, "%s%s", NOTE_PREFIX, key) : NULL;
     const char *note = name ? model_property(model, name) : NULL;
     if (note) note = context_string(context, note);
@@ -163,7 +150,7 @@ const char *tj_checkpoint_note(tj_context *context, const char *path, const char
 bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
-    Model *model = open_checkpoint(env, path);
+    Model *model = open_safetensors(env, path, "a checkpoint");
     if (!model) return false;
     const char *before = model_property(model, OPTIONS_KEY),
                *now = options_text(&model->arena, &trainer->options);
