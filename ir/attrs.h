@@ -78,5 +78,6 @@ bool attrs_equal(const Attrs *a, const Attrs *b);
 uint64_t attrs_hash(const Attrs *attrs);
 bool attrs_mode_is(const Attrs *attrs, const char *mode);
 
-/* Copies lists, strings, callees and dimensions into `arena`, as dim_substitute does. `data` is not retained. */
+/* Copies lists, strings, callees and dimensions into `arena`, as dim_substitute does. `data` is not retained.
+ */
 bool attrs_substitute(Arena *arena, const Attrs *attrs, SymbolLookup lookup, void *user, Attrs *copy);

@@ -92,7 +92,8 @@ bool build_guard_size(Builder *b, Dim left, Relation relation, Dim right, const 
 bool build_guard_shape(Builder *b, const Value *value, Dims shape, const char *message) {
     bool fits = rank_of(value) == shape.count;
     for (int axis = 0; fits && axis < shape.count; axis++)
-        fits = dim_decide(builder_arena(b), dim_of(value, axis), RELATION_EQUAL, shape.at[axis]) != TRUTH_NEVER;
+        fits =
+            dim_decide(builder_arena(b), dim_of(value, axis), RELATION_EQUAL, shape.at[axis]) != TRUTH_NEVER;
     if (!fits) return build_fail(b, "%s", message);
     for (int axis = 0; axis < shape.count; axis++)
         build_guard_size(b, dim_of(value, axis), RELATION_EQUAL, shape.at[axis], message);

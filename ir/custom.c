@@ -51,8 +51,10 @@ static Content content_of(const tj_attribute *attribute) {
     switch (attribute->kind) {
     case TJ_ATTRIBUTE_INTEGER: return (Content){&attribute->integer, sizeof attribute->integer};
     case TJ_ATTRIBUTE_REAL: return (Content){&attribute->real, sizeof attribute->real};
-    case TJ_ATTRIBUTE_TEXT: return (Content){attribute->text, attribute->text ? strlen(attribute->text) + 1 : 1};
-    case TJ_ATTRIBUTE_INTEGERS: return (Content){attribute->integers, (size_t)attribute->count * sizeof(int64_t)};
+    case TJ_ATTRIBUTE_TEXT:
+        return (Content){attribute->text, attribute->text ? strlen(attribute->text) + 1 : 1};
+    case TJ_ATTRIBUTE_INTEGERS:
+        return (Content){attribute->integers, (size_t)attribute->count * sizeof(int64_t)};
     case TJ_ATTRIBUTE_REALS: break;
     }
     return (Content){attribute->reals, (size_t)attribute->count * sizeof(double)};
@@ -62,7 +64,8 @@ static bool check_value(Env *env, const tj_attribute *attribute) {
     if (!kind_phrase(attribute->kind))
         return env_fail(env, TJ_ERROR_ARGUMENT, "attribute `%s` has no kind", attribute->name);
     if (attribute->count < 0)
-        return env_fail(env, TJ_ERROR_ARGUMENT, "attribute `%s` has %d items", attribute->name, attribute->count);
+        return env_fail(env, TJ_ERROR_ARGUMENT, "attribute `%s` has %d items", attribute->name,
+                        attribute->count);
     Content content = content_of(attribute);
     return content.bytes || !content.size ||
            env_fail(env, TJ_ERROR_ARGUMENT, "attribute `%s` is NULL", attribute->name);
@@ -75,7 +78,8 @@ static bool keep_value(Arena *arena, tj_attribute *attribute) {
     case TJ_ATTRIBUTE_TEXT: return (attribute->text = arena_string(arena, attribute->text));
     case TJ_ATTRIBUTE_INTEGERS:
         return (attribute->integers = arena_copy(arena, attribute->integers, count, sizeof(int64_t)));
-    case TJ_ATTRIBUTE_REALS: return (attribute->reals = arena_copy(arena, attribute->reals, count, sizeof(double)));
+    case TJ_ATTRIBUTE_REALS:
+        return (attribute->reals = arena_copy(arena, attribute->reals, count, sizeof(double)));
     default: return true;
     }
 }
@@ -195,7 +199,8 @@ static bool check_options(Env *env, const tj_op_options *options) {
     if (options->attribute_count && !options->attributes)
         return env_fail(env, TJ_ERROR_ARGUMENT, "its attributes are NULL");
     return check_count(env, "inputs", options->inputs, TJ_MAX_OP_INPUTS) &&
-           check_count(env, "optional inputs", options->optional_inputs, TJ_MAX_OP_INPUTS - options->inputs) &&
+           check_count(env, "optional inputs", options->optional_inputs,
+                       TJ_MAX_OP_INPUTS - options->inputs) &&
            check_count(env, "outputs", options->outputs, TJ_MAX_OP_OUTPUTS) &&
            check_count(env, "attributes", options->attribute_count, TJ_MAX_OP_ATTRIBUTES);
 }
@@ -208,7 +213,8 @@ static bool keep_declarations(Arena *arena, tj_op_options *options) {
             return env_fail(arena->env, TJ_ERROR_ARGUMENT, "the name of attribute %d must be one word", i);
         for (int earlier = 0; earlier < i; earlier++)
             if (strcmp(kept[earlier].name, kept[i].name) == 0)
-                return env_fail(arena->env, TJ_ERROR_ARGUMENT, "attribute `%s` is declared twice", kept[i].name);
+                return env_fail(arena->env, TJ_ERROR_ARGUMENT, "attribute `%s` is declared twice",
+                                kept[i].name);
         if (!check_value(arena->env, &kept[i]) || !keep_value(arena, &kept[i]) ||
             !(kept[i].name = arena_string(arena, kept[i].name)))
             return false;
@@ -235,7 +241,8 @@ const CustomOp *custom_ops_find(const CustomOps *ops, const char *name) {
 const CustomOp *custom_ops_require(Env *env, const CustomOps *ops, const char *name) {
     const CustomOp *op = custom_ops_find(ops, name);
     if (!op)
-        env_fail(env, TJ_ERROR_UNSUPPORTED, "the custom op \"%s\" is not registered: call tj_register_op first",
+        env_fail(env, TJ_ERROR_UNSUPPORTED,
+                 "the custom op \"%s\" is not registered: call tj_register_op first",
                  count_words(name) ? name : "?");
     return op;
 }

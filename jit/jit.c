@@ -24,7 +24,9 @@ Jit *jit_new(Env *env, const JitOptions *options) {
     jit->env.allocator = env->allocator;
     jit->arena.env = &jit->env;
     int threads = options->threads > 0 ? options->threads : usable_threads();
-    jit->pool = options->parallel_for ? pool_borrow(&jit->env, threads, options->parallel_for, options->parallel_user) : pool_new(&jit->env, threads);
+    jit->pool = options->parallel_for
+                    ? pool_borrow(&jit->env, threads, options->parallel_for, options->parallel_user)
+                    : pool_new(&jit->env, threads);
     if (jit->pool && cache_init(&jit->cache, &jit->arena, options->cache_folder)) return jit;
     env_pass_on(env, &jit->env.error);
     jit_release(jit);

@@ -10,8 +10,8 @@
 typedef struct Jit Jit;
 
 typedef struct JitOptions {
-    int threads;              /* zero for as many as the process may use */
-    const char *cache_folder; /* NULL for TRACEJIT_CACHE_DIR or the user's cache; "" for no disk cache */
+    int threads;                  /* zero for as many as the process may use */
+    const char *cache_folder;     /* NULL for TRACEJIT_CACHE_DIR or the user's cache; "" for no disk cache */
     tj_parallel_for parallel_for; /* NULL for threads of its own */
     void *parallel_user;
 } JitOptions;

@@ -46,7 +46,7 @@ typedef enum StepKind {
     STEP_SWAP,       /* `from` and its twin */
     STEP_IF,         /* on the bool in `from` */
     STEP_LOOP,       /* sizes[slot] counts up to `size`, while the bool in `from`, if there is one, is true */
-    STEP_CUSTOM, /* the kernel of `callee`, on `arrays`; `check` has its origin */
+    STEP_CUSTOM,     /* the kernel of `callee`, on `arrays`; `check` has its origin */
 } StepKind;
 
 /* Dense row-major elements, `offset` of them into a buffer. */

@@ -16,7 +16,8 @@ int usable_threads(void);
 
 /* The size counts the caller. Threads start on first use; if the system refuses, the pool does with fewer. */
 Pool *pool_new(Env *env, int size);
-/* One that has no threads, and hands each loop to the embedding program's. Any number of callers can use it at once. */
+/* One that has no threads, and hands each loop to the embedding program's. Any number of callers can use it
+ * at once. */
 Pool *pool_borrow(Env *env, int size, tj_parallel_for parallel_for, void *user);
 void pool_free(Pool *pool);
 int pool_size(const Pool *pool);

@@ -97,7 +97,8 @@ int json_integers(const Json *list, int64_t *integers, int capacity) {
     int count = 0;
     int64_t surplus;
     for (const Json *item = list->first; item; item = item->next, count++)
-        if (item->kind != JSON_WORD || !span_to_int(item->text, count < capacity ? &integers[count] : &surplus))
+        if (item->kind != JSON_WORD ||
+            !span_to_int(item->text, count < capacity ? &integers[count] : &surplus))
             return -1;
     return count;
 }

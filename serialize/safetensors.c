@@ -64,7 +64,8 @@ static bool read_entry(Env *env, const Json *json, Entry *entry) {
     entry->rank = json_integers(json_member(json, "shape"), entry->shape, TJ_MAX_RANK);
     if (entry->rank < 0) return env_fail(env, TJ_ERROR_FORMAT, "\"shape\" is not a list of integers");
     if (entry->rank > TJ_MAX_RANK)
-        return env_fail(env, TJ_ERROR_LIMIT, "a tensor has at most %d axes, not %d", TJ_MAX_RANK, entry->rank);
+        return env_fail(env, TJ_ERROR_LIMIT, "a tensor has at most %d axes, not %d", TJ_MAX_RANK,
+                        entry->rank);
     int64_t offsets[2];
     if (json_integers(json_member(json, "data_offsets"), offsets, 2) != 2 || offsets[0] < 0 ||
         offsets[0] > offsets[1])

@@ -50,4 +50,3 @@ Model *tjir_read_with(Env *env, Blob *blob, const struct CustomOps *custom_ops);
 static inline Model *tjir_read(Env *env, Blob *blob) {
     return tjir_read_with(env, blob, NULL);
 }
-

@@ -18,7 +18,9 @@ bool check_tf32(Env *env, tj_tf32 tf32) {
 static Jit *context_jit(tj_context *context, Env *env) {
     pthread_mutex_lock(&context->lock);
     if (!context->jit)
-        context->jit = jit_new(env, &(JitOptions){context->options.threads, context->options.cache_folder, context->options.parallel_for, context->options.parallel_user});
+        context->jit =
+            jit_new(env, &(JitOptions){context->options.threads, context->options.cache_folder,
+                                       context->options.parallel_for, context->options.parallel_user});
     Jit *jit = context->jit;
     pthread_mutex_unlock(&context->lock);
     return jit;

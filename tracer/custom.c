@@ -23,7 +23,8 @@ static Values gradient_operands(Arena *arena, const Backward *backward) {
     return (Values){operands.at, operands.count};
 }
 
-/* Gives the gradients that are wanted and that the rule has, as a tuple, and says in `given` which they are. */
+/* Gives the gradients that are wanted and that the rule has, as a tuple, and says in `given` which they are.
+ */
 static tj_tensor *run_rule(tj_context *context, const Backward *backward, Values operands, bool *given) {
     const Node *node = backward->node;
     const CustomCallee *callee = node->attrs->callee;
@@ -31,12 +32,19 @@ static tj_tensor *run_rule(tj_context *context, const Backward *backward, Values
     for (int i = 0; i < operands.count; i++)
         tensors[i] = recording_input(context, NULL, type_of(operands.at[i]), NULL);
     tj_tensor *const *outputs = tensors + node->input_count;
-    tj_gradient_call call = {callee->op->options.user, callee->attributes, &context->env.error,
-                             tensors, node->input_count, outputs, node->result_count,
-                             outputs + node->result_count, gradients};
+    tj_gradient_call call = {callee->op->options.user,
+                             callee->attributes,
+                             &context->env.error,
+                             tensors,
+                             node->input_count,
+                             outputs,
+                             node->result_count,
+                             outputs + node->result_count,
+                             gradients};
     /* The rule sees the dtypes that the op ran in, and the caller's scope has no say. */
     tj_autocast_begin(context, TJ_FLOAT32);
-    if (!context_ok(context) || !callback_succeeded(&context->env, callee->op->options.gradient(&call), "rule"))
+    if (!context_ok(context) ||
+        !callback_succeeded(&context->env, callee->op->options.gradient(&call), "rule"))
         return NULL;
     int count = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -75,7 +83,8 @@ static bool inline_rule(const Graph *rule, Backward *backward, Values operands, 
     for (int i = 0, next = 0; i < backward->node->input_count; i++) {
         if (!given[i]) continue;
         backward->input_gradients[i] = gradients[next++];
-        if (!check_gradient(backward->b, i, backward->node->inputs[i], backward->input_gradients[i])) return false;
+        if (!check_gradient(backward->b, i, backward->node->inputs[i], backward->input_gradients[i]))
+            return false;
     }
     return true;
 }
@@ -102,7 +111,8 @@ bool tj_register_op_with(tj_context *context, const char *name, const tj_op_opti
            env_locate(&context->env, "custom op \"%.100s\"", name ? name : "");
 }
 
-static const CustomCallee *callee_of(Arena *arena, const CustomOp *op, const tj_attribute *attributes, int count) {
+static const CustomCallee *callee_of(Arena *arena, const CustomOp *op, const tj_attribute *attributes,
+                                     int count) {
     if (count < 0 || (count && !attributes))
         env_fail(arena->env, TJ_ERROR_ARGUMENT, "a list of %d attributes is not valid", count);
     CustomCallee *callee = env_failed(arena->env) ? NULL : callee_new(arena, op);
@@ -124,7 +134,9 @@ tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, c
     Value **values = ARENA_NEW(builder_arena(b), Value *, (size_t)tj_count(input));
     for (int i = 0; values && i < tj_count(input); i++)
         values[i] = tensor_value(context, tj_item(input, i));
-    const Node *node =
-        context_ok(context) ? tracer_node(context, OP_CUSTOM, (Values){values, tj_count(input)}, &attrs) : NULL;
-    return step_end(&step, node ? tensors_from_values(context, (Values){node->results, node->result_count}) : NULL);
+    const Node *node = context_ok(context)
+                           ? tracer_node(context, OP_CUSTOM, (Values){values, tj_count(input)}, &attrs)
+                           : NULL;
+    return step_end(&step,
+                    node ? tensors_from_values(context, (Values){node->results, node->result_count}) : NULL);
 }

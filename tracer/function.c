@@ -61,7 +61,8 @@ Variant *function_ask(tj_function *function, const ImportArgument *arguments, in
         env_fail(env, TJ_ERROR_LIMIT, "the function has been traced or imported %d times, and no graph fits",
                  MAX_VARIANTS);
     if (env_failed(env)) return NULL;
-    Request request = {function->module, function->method, {arguments, count, interpret_op, &function->context->custom_ops}};
+    Request request = {
+        function->module, function->method, {arguments, count, interpret_op, &function->context->custom_ops}};
     Program *program = function->source->make(function->source, &request);
     /* Calls read this without the lock, so it is written only while the function is being made. */
     if (may_wait) function->asks_again = request.report.used_examples || request.report.needs_examples;

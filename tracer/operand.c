@@ -123,7 +123,8 @@ static Value *stretchable(tj_context *context, Values operands, Value *value) {
 }
 
 /* `room` holds the operands if they change. */
-static Values prepared_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs, Value *room[static 3]) {
+static Values prepared_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs,
+                                Value *room[static 3]) {
     if (autocast_is_on(context)) {
         Autocast rules = autocast_in_force(context);
         inputs = autocast_operands(tracer_builder(context), &rules, op, attrs, inputs);
@@ -137,7 +138,8 @@ static Values prepared_operands(tj_context *context, Op op, const Attrs *attrs, 
 
 Node *tracer_node(tj_context *context, Op op, Values inputs, const Attrs *attrs) {
     Value *room[3];
-    return build_node(tracer_builder(context), op, prepared_operands(context, op, attrs, inputs, room), attrs);
+    return build_node(tracer_builder(context), op, prepared_operands(context, op, attrs, inputs, room),
+                      attrs);
 }
 
 Value *tracer_op(tj_context *context, Op op, Values inputs, const Attrs *attrs) {

@@ -57,7 +57,8 @@ tj_extent tj_extent_max(const tj_shape_call *call, tj_extent a, tj_extent b) {
     return combine(call, dim_max, a, b);
 }
 
-static bool require(const tj_shape_call *call, tj_extent a, Relation relation, tj_extent b, const char *message) {
+static bool require(const tj_shape_call *call, tj_extent a, Relation relation, tj_extent b,
+                    const char *message) {
     Inference *inference = inference_of(call);
     return !env_failed(inference->arena->env) &&
            infer_require(inference, dim_of_extent(a), relation, dim_of_extent(b), "%s",
@@ -104,8 +105,8 @@ static bool infer_custom(Inference *inference) {
             inputs[i].shape[axis] = extent_of_dim(inference->arena, type->dims[axis]);
     }
     Env *env = inference->arena->env;
-    ShapeCall call = {{options->user, callee->attributes, &env->error, inputs, inference->input_count, outputs,
-                       options->outputs},
+    ShapeCall call = {{options->user, callee->attributes, &env->error, inputs, inference->input_count,
+                       outputs, options->outputs},
                       inference};
     if (env_failed(env) || !callback_succeeded(env, options->shape(&call.public), "shape rule")) return false;
     inference->result_count = options->outputs;

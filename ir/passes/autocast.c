@@ -115,7 +115,8 @@ static tj_dtype operand_dtype(Op op, int index, const Value *operand, tj_dtype r
 }
 
 Values autocast_operands(Builder *b, const Autocast *rules, Op op, const Attrs *attrs, Values operands) {
-    tj_dtype running = dtype_is_half(rules->dtype) ? running_dtype(rules, op, attrs, operands) : TJ_DTYPE_DEFAULT;
+    tj_dtype running =
+        dtype_is_half(rules->dtype) ? running_dtype(rules, op, attrs, operands) : TJ_DTYPE_DEFAULT;
     Value **cast = running ? ARENA_NEW(builder_arena(b), Value *, (size_t)operands.count) : NULL;
     if (!cast) return operands;
     for (int i = 0; i < operands.count; i++)
@@ -158,7 +159,8 @@ static void cast_node(void *user, Builder *b, Node *node) {
         Value *source = map_get_pointer(&caster->sources, node->inputs[i]);
         operands[i] = source ? source : node->inputs[i];
     }
-    tj_dtype running = running_dtype(caster->rules, node->op, node->attrs, (Values){operands, node->input_count});
+    tj_dtype running =
+        running_dtype(caster->rules, node->op, node->attrs, (Values){operands, node->input_count});
     bool changed = false;
     for (int i = 0; i < node->input_count; i++) {
         operands[i] = cast_at_source(b, operands[i], operand_dtype(node->op, i, operands[i], running));

@@ -181,7 +181,7 @@ static void write_step(Driver *d, const Step *step) {
         return;
     case STEP_IF: write_if(d, step); return;
     case STEP_LOOP: write_loop(d, step); return;
-    case STEP_COPY: /* only state is copied, and it has become outputs */
+    case STEP_COPY:   /* only state is copied, and it has become outputs */
     case STEP_CUSTOM: /* lowering has refused it */
         env_fail(d->build->env, TJ_ERROR_INTERNAL, "step %d has no ahead-of-time form", step->number);
     }

@@ -9,7 +9,8 @@ static Storage dense_at(Lowering *l, const Value *value, Buffer *buffer) {
 static bool is_dense(Lowering *l, const Value *value, const Storage *storage) {
     Storage dense = dense_at(l, value, NULL);
     for (int axis = 0; axis < value->type.rank; axis++)
-        if (!dim_is(lowered(l, value)->shape[axis], 1) && !dim_equal(dense.strides[axis], storage->strides[axis]))
+        if (!dim_is(lowered(l, value)->shape[axis], 1) &&
+            !dim_equal(dense.strides[axis], storage->strides[axis]))
             return false;
     return true;
 }
@@ -31,15 +32,17 @@ static Storage place_result(Lowering *l, const Node *node, const Value *value) {
         *link = delivery->next;
         return delivery->to;
     }
-    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
+    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank),
+                       NULL);
 }
 
 void lower_custom(Lowering *l, const Node *node) {
     if (!l->target->calls_host) {
-        env_fail(l->env, TJ_ERROR_UNSUPPORTED,
-                 "%s: a custom op's kernel is a C function of this process, which only TJ_CPU and TJ_REFERENCE "
-                 "can call",
-                 node_op_name(node));
+        env_fail(
+            l->env, TJ_ERROR_UNSUPPORTED,
+            "%s: a custom op's kernel is a C function of this process, which only TJ_CPU and TJ_REFERENCE "
+            "can call",
+            node_op_name(node));
         return;
     }
     Buffer **copies = ARENA_NEW(l->arena, Buffer *, (size_t)node->input_count);
@@ -57,7 +60,8 @@ static StepArray describe_array(Lowering *l, const Value *value, Buffer *copy) {
     Arena *arena = &l->program->arena;
     Storage storage = copy ? dense_at(l, value, copy) : *lowered(l, value)->storage;
     Type type = type_make(value->type.dtype, lowered_shape(l, value));
-    return (StepArray){storage.buffer, dim_copy(arena, storage.offset), type_substitute(arena, &type, NULL, NULL)};
+    return (StepArray){storage.buffer, dim_copy(arena, storage.offset),
+                       type_substitute(arena, &type, NULL, NULL)};
 }
 
 void lower_custom_steps(Lowering *l, const Node *node, Steps *steps) {

@@ -63,7 +63,8 @@ static bool has_its_type(Machine *m, const Value *value, const Array *array) {
         if (!bindings_evaluate(&m->bindings, value->type.dims[axis], &extent)) return false;
         if (extent != array->shape[axis])
             return env_fail(m->env, TJ_ERROR_INTERNAL, "%s: the result is %s, but its type is %s",
-                            node_op_name(value->node), array_label(array).text, type_label(&value->type).text);
+                            node_op_name(value->node), array_label(array).text,
+                            type_label(&value->type).text);
     }
     return true;
 }

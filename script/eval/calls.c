@@ -16,10 +16,11 @@ Arguments with_first_argument(Evaluation *eval, Item first, Arguments arguments)
 
 /* ---- From arguments to parameters. Each step returns false with the reason in `why`. */
 
-/* What PyTorch's ops take to say where and how a result is stored, or where its random numbers come from, which
- * means nothing in a graph. */
+/* What PyTorch's ops take to say where and how a result is stored, or where its random numbers come from,
+ * which means nothing in a graph. */
 static bool is_ignored_keyword(const char *name) {
-    static const char *const names[] = {"layout", "device", "pin_memory", "memory_format", "requires_grad", "non_blocking", "generator"};
+    static const char *const names[] = {"layout",        "device",       "pin_memory", "memory_format",
+                                        "requires_grad", "non_blocking", "generator"};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (!strcmp(name, names[i])) return true;
     return false;

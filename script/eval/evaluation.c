@@ -69,8 +69,8 @@ void eval_set_origin(Evaluation *eval) {
 bool eval_spend(Evaluation *eval, int64_t steps) {
     if (!eval_ok(eval)) return false;
     if (steps > MAX_EVALUATION_STEPS - eval->steps) {
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT, "evaluation takes more than %d steps; does a loop never end?",
-                 MAX_EVALUATION_STEPS);
+        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                 "evaluation takes more than %d steps; does a loop never end?", MAX_EVALUATION_STEPS);
     } else if (eval->arena.total > MAX_EVALUATION_BYTES) {
         env_fail(eval_env(eval), TJ_ERROR_LIMIT, "evaluation takes more than %d bytes", MAX_EVALUATION_BYTES);
     } else {

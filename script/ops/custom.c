@@ -1,5 +1,6 @@
 /* Calls of torch.ops.NAMESPACE.NAME, as the custom ops that the embedding program has registered. Tensors are
- * the op's inputs, and the other arguments its attributes: by keyword, or else in the order of declaration. */
+ * the op's inputs, and the other arguments its attributes: by keyword, or else in the order of declaration.
+ */
 #include "ir/custom.h"
 #include "script/ops/ops.h"
 
@@ -23,7 +24,8 @@ static void read_list(Evaluation *eval, Item value, tj_attribute *attribute) {
         else
             reals[i] = as_real(eval, items.at[i]);
     }
-    *attribute = (tj_attribute){attribute->name, attribute->kind, items.count, .integers = integers, .reals = reals};
+    *attribute =
+        (tj_attribute){attribute->name, attribute->kind, items.count, .integers = integers, .reals = reals};
 }
 
 static void read_attribute(Evaluation *eval, Item value, tj_attribute *attribute) {
@@ -46,7 +48,8 @@ Item call_custom_op(Evaluation *eval, const CustomOp *op, Arguments arguments) {
     tj_tensor *inputs = tj_empty_tuple(eval->context);
     for (int i = 0, absent = 0, next = 0; i < arguments.positional.count && eval_ok(eval); i++) {
         Item item = as_present(eval, arguments.positional.at[i]);
-        bool may_be_input = next == 0 && tj_count(inputs) + absent < options->inputs + options->optional_inputs;
+        bool may_be_input =
+            next == 0 && tj_count(inputs) + absent < options->inputs + options->optional_inputs;
         if (item.kind == ITEM_TENSOR && absent)
             eval_fail(eval, "%s: only its last inputs can be None", op->name);
         else if (item.kind == ITEM_TENSOR)

@@ -54,7 +54,9 @@ static void parse_value(Scanner *scanner, tj_attribute *attribute) {
     case TJ_ATTRIBUTE_INTEGER: scan_int(scanner, &attribute->integer); break;
     case TJ_ATTRIBUTE_REAL: element_parse(scanner, TJ_FLOAT64, &attribute->real); break;
     case TJ_ATTRIBUTE_TEXT: attribute->text = scan_string(scanner); break;
-    case TJ_ATTRIBUTE_INTEGERS: attribute->integers = parse_items(scanner, TJ_INT64, &attribute->count); break;
+    case TJ_ATTRIBUTE_INTEGERS:
+        attribute->integers = parse_items(scanner, TJ_INT64, &attribute->count);
+        break;
     case TJ_ATTRIBUTE_REALS: attribute->reals = parse_items(scanner, TJ_FLOAT64, &attribute->count); break;
     }
 }

@@ -314,7 +314,11 @@ static bool read_model(Reader *reader, const Tjm__Manifest *manifest) {
 Model *tjm_read_with(Env *env, Blob *blob, const CustomOps *custom_ops) {
     TjmHeader header = {0};
     if (!read_header(env, blob, &header)) return NULL;
-    Reader reader = {env, {.env = env}, {.env = env}, .budget = reading_budget(header.manifest_size), .custom_ops = custom_ops};
+    Reader reader = {env,
+                     {.env = env},
+                     {.env = env},
+                     .budget = reading_budget(header.manifest_size),
+                     .custom_ops = custom_ops};
     Bytes packed = {blob->bytes + sizeof header, header.manifest_size};
     const Tjm__Manifest *manifest = wire_unpack(&reader.scratch, &tjm__manifest__descriptor, packed, NULL);
     if (!manifest)

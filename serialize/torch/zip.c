@@ -79,9 +79,10 @@ bool zip_read_directory(Arena *arena, const Blob *blob, Zip *zip) {
         widen_fields(&entry, record + DIRECTORY_RECORD_SIZE + name_size, extra_size);
         /* Entries that share their bytes could each inflate them anew, without any bound. */
         if (entry.packed_size > room)
-            return env_fail(arena->env, TJ_ERROR_FORMAT,
-                            "record %llu of the zip directory is damaged: the entries take more bytes than the file has",
-                            (unsigned long long)i);
+            return env_fail(
+                arena->env, TJ_ERROR_FORMAT,
+                "record %llu of the zip directory is damaged: the entries take more bytes than the file has",
+                (unsigned long long)i);
         room -= entry.packed_size;
         if (!entry.name || !VEC_PUSH(arena, &zip->entries, entry)) return false;
         offset += DIRECTORY_RECORD_SIZE + name_size + extra_size + read_little_endian(record + 32, 2);

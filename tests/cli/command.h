@@ -32,7 +32,8 @@ const cJSON *json_at(const cJSON *document, const char *path);
 double json_number(const cJSON *document, const char *path);
 const char *json_string(const cJSON *document, const char *path);
 
-/* Skips the test, saying what is missing. Where TRACEJIT_TEST_EVERYTHING is set, as in CI, it fails instead. */
+/* Skips the test, saying what is missing. Where TRACEJIT_TEST_EVERYTHING is set, as in CI, it fails instead.
+ */
 void skip_for_want_of(const char *what);
 
 /* Writes a file into the scratch folder. */

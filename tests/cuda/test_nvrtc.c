@@ -90,10 +90,11 @@ static void half_precision_uses_the_tensor_cores(void **state) {
 
 static void the_driver_is_declared_as_nvidia_declares_it(void **state) {
     (void)state;
-    const char *compile = "c++ -std=c++17 -fsyntax-only -I \"${TRACEJIT_TEST_CUDA_HEADERS:-/usr/local/cuda/include}\"";
+    const char *compile =
+        "c++ -std=c++17 -fsyntax-only -I \"${TRACEJIT_TEST_CUDA_HEADERS:-/usr/local/cuda/include}\"";
     if (shell("%s -x c++ - <<<'#include <cuda.h>'", compile).status != 0) skip_for_want_of("cuda.h");
-    shell_output("%s -I '%s/..' -I '%s/../include' '%s/cuda/declarations.cpp'", compile,
-                 TEST_SOURCE_FOLDER, TEST_SOURCE_FOLDER, TEST_SOURCE_FOLDER);
+    shell_output("%s -I '%s/..' -I '%s/../include' '%s/cuda/declarations.cpp'", compile, TEST_SOURCE_FOLDER,
+                 TEST_SOURCE_FOLDER, TEST_SOURCE_FOLDER);
 }
 
 static void every_elementwise_formula_compiles(void **state) {

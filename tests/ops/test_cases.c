@@ -16,7 +16,8 @@ static void note_ops(const Block *block, bool *seen) {
 
 static void every_op_has_a_case(void **state) {
     OpCases cases = op_cases_load(*state);
-    bool seen[OP_COUNT] = {[OP_CUSTOM] = true /* it has no meaning of its own: see tests/tracer/test_custom.c */};
+    bool seen[OP_COUNT] = {[OP_CUSTOM] =
+                               true /* it has no meaning of its own: see tests/tracer/test_custom.c */};
     for (int i = 0; i < cases.all.count; i++)
         note_ops(cases.all.at[i].graph->body, seen);
     op_cases_free(&cases);

@@ -39,7 +39,8 @@ static int load_damaged_copies(Env *env, Blob *whole, Trial trial) {
     int loaded = 0;
     for (int i = -1; i < DAMAGED_COPIES; i++) {
         bool is_whole = i < 0;
-        Blob *blob = is_whole ? blob_copy(env, whole->bytes, whole->size) : damaged_copy(env, whole, &random, i);
+        Blob *blob =
+            is_whole ? blob_copy(env, whole->bytes, whole->size) : damaged_copy(env, whole, &random, i);
         if (trial.seal) blob = trial.seal(env, blob);
         if (is_whole)
             assert_true(loads(env, blob, &trial));
@@ -74,9 +75,11 @@ static void onnx_files(void **state) {
         *state, 18,
         "function local.F a -> b { LeakyRelu a -> b alpha=@slope ; } ; input x f32[n,1,4] ; input c bool[] ;"
         " weight w f32[2,1,3] 1,2,3,4,5,6 ; Conv x,w -> a pads=[1,1] ; local.F a -> b slope=0.5 ;"
-        " If c -> d then_branch={ MaxPool b -> e kernel_shape=[1] ; output e ; } else_branch={ Softmax b -> f ;"
+        " If c -> d then_branch={ MaxPool b -> e kernel_shape=[1] ; output e ; } else_branch={ Softmax b -> "
+        "f ;"
         " output f ; } ; Size x -> n ; Loop n,c,d -> y,all body={ input i i64[] ; input go bool[] ; input v ;"
-        " Add v,v -> u ; output go ; output u ; output u ; } ; weight shape i64[2] 0,-1 ; Reshape y,shape -> z ;"
+        " Add v,v -> u ; output go ; output u ; output u ; } ; weight shape i64[2] 0,-1 ; Reshape y,shape -> "
+        "z ;"
         " output z ; output all ;");
     assert_some_load(load_damaged_copies(*state, blob, (Trial){0}));
 }
@@ -90,9 +93,11 @@ static Blob *zipped(Env *env, Blob *bundle) {
 static void torchscript_archives(void **state) {
     Env *env = *state;
     Blob *archive = blob_open(env, TEST_SOURCE_FOLDER "/script/archives/scripted.pt");
-    assert_some_load(load_damaged_copies(env, bundle_of_zip(env, archive), (Trial){zipped, .needs_input = true}));
+    assert_some_load(
+        load_damaged_copies(env, bundle_of_zip(env, archive), (Trial){zipped, .needs_input = true}));
     /* A changed byte is noticed, or else lies where nothing reads it. */
-    assert_some_load(load_damaged_copies(env, archive, (Trial){.needs_input = true, .keeps_its_answer = true}));
+    assert_some_load(
+        load_damaged_copies(env, archive, (Trial){.needs_input = true, .keeps_its_answer = true}));
 }
 
 static void script_files(void **state) {
@@ -106,7 +111,8 @@ static void script_files(void **state) {
                                "        if x.sum() > 0:\n"
                                "            x = x + self.scale\n"
                                "        return torch.stack(rows, dim=1) - x, sizes['rows']\n";
-    assert_some_load(load_damaged_copies(*state, blob_copy(*state, text, strlen(text)), (Trial){.needs_input = true}));
+    assert_some_load(
+        load_damaged_copies(*state, blob_copy(*state, text, strlen(text)), (Trial){.needs_input = true}));
 }
 
 int main(void) {

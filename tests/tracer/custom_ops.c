@@ -30,7 +30,8 @@ bool cube_kernel(const tj_kernel_call *call) {
 static bool cube_gradient(const tj_gradient_call *call) {
     tj_tensor *x = call->inputs[0];
     tj_tensor *tripled = tj_custom("test.cube", x, tj_real_attribute("scale", 3 * call->attributes[0].real));
-    call->input_gradients[0] = tj_mul(call->output_gradients[0], tj_where(tj_eq(x, 0), 0, tj_div(tripled, x)));
+    call->input_gradients[0] =
+        tj_mul(call->output_gradients[0], tj_where(tj_eq(x, 0), 0, tj_div(tripled, x)));
     return true;
 }
 
@@ -99,14 +100,14 @@ static bool spell_kernel(const tj_kernel_call *call) {
 
 void register_test_ops(tj_context *context, CubeLog *log) {
     const tj_attribute scale = tj_real_attribute("scale", 1);
-    const tj_attribute spelled[] = {tj_integer_attribute("count", 1), tj_real_attribute("ratio", 2),
-                                    tj_text_attribute("word", "A"),
-                                    tj_integers_attribute("sizes", (int64_t[]){3, 4}, 2),
-                                    tj_reals_attribute("weights", NULL, 0)};
-    tj_register_op(context, "test.cube", .shape = same_float_type, .kernel = cube_kernel, .gradient = cube_gradient,
-                   .user = log, .attributes = &scale, .attribute_count = 1);
-    tj_register_op(context, "test.weave", .shape = weave_shape, .kernel = weave_kernel, .gradient = weave_gradient,
-                   .inputs = 2, .optional_inputs = 1, .outputs = 2, .onnx_version = 3);
+    const tj_attribute spelled[] = {
+        tj_integer_attribute("count", 1), tj_real_attribute("ratio", 2), tj_text_attribute("word", "A"),
+        tj_integers_attribute("sizes", (int64_t[]){3, 4}, 2), tj_reals_attribute("weights", NULL, 0)};
+    tj_register_op(context, "test.cube", .shape = same_float_type, .kernel = cube_kernel,
+                   .gradient = cube_gradient, .user = log, .attributes = &scale, .attribute_count = 1);
+    tj_register_op(context, "test.weave", .shape = weave_shape, .kernel = weave_kernel,
+                   .gradient = weave_gradient, .inputs = 2, .optional_inputs = 1, .outputs = 2,
+                   .onnx_version = 3);
     tj_register_op(context, "test.root", .shape = same_float_type, .kernel = root_kernel);
     tj_register_op(context, "test.spell", .shape = spell_shape, .kernel = spell_kernel, .attributes = spelled,
                    .attribute_count = SPELL_ATTRIBUTES);

@@ -1,9 +1,9 @@
 /* Custom ops for the tests, all on float32.
  *
  *     test.cube(x) {scale = 1}          scale * x^3, whose gradient is itself a custom op's result
- *     test.weave(a, b, [c])             of vectors: (a0, b0, a1, b1, ...), and their dot product plus the scalar c
- *     test.root(x)                      the square root; fails on a negative element, and has no gradient
- *     test.spell(x) {count, ratio, word, sizes, weights}     its attributes, in a row, as float64
+ *     test.weave(a, b, [c])             of vectors: (a0, b0, a1, b1, ...), and their dot product plus the
+ * scalar c test.root(x)                      the square root; fails on a negative element, and has no
+ * gradient test.spell(x) {count, ratio, word, sizes, weights}     its attributes, in a row, as float64
  */
 #pragma once
 

@@ -67,8 +67,8 @@ static void scripts_call_them_through_torch_ops(void **state) {
                        "    woven, dot = torch.ops.test.weave(x, torch.ops.test.cube(x, 2), None)\n"
                        "    spelled = torch.ops.test.spell(x, -7, word='\"', sizes=[], weights=[0.5, -1])\n"
                        "    return woven, dot, spelled\n";
-    assert_call_refused(c, tj_script_apply(f->module, tj_script_new(c, text), vector(c, 1)), TJ_ERROR_UNSUPPORTED,
-                        "torch.ops.test.cube");
+    assert_call_refused(c, tj_script_apply(f->module, tj_script_new(c, text), vector(c, 1)),
+                        TJ_ERROR_UNSUPPORTED, "torch.ops.test.cube");
     register_test_ops(c, NULL);
     assert_is_the_sample(c, tj_script_function(tj_script_new(c, text)));
     tj_script *wrong = tj_script_new(c, "def f(x):\n    return torch.ops.test.cube(x, 1, 2)\n");

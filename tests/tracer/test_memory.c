@@ -138,7 +138,8 @@ static double use_custom_ops(tj_context *c) {
     register_test_ops(c, NULL);
     tj_function *function = tj_load(c, TEST_SOURCE_FOLDER "/tracer/data/custom.tjm");
     tj_save(function, scratch_path("custom.onnx").text);
-    return tj_number(tj_sum(tj_item(tj_call(tj_load(c, scratch_path("custom.onnx").text), vector(c, 2)), 0))) +
+    return tj_number(
+               tj_sum(tj_item(tj_call(tj_load(c, scratch_path("custom.onnx").text), vector(c, 2)), 0))) +
            tj_number(tj_item(tj_apply_gradient(tj_module_new(c), custom_cube, vector(c, 2), NULL), 1));
 }
 

@@ -176,7 +176,8 @@ static bool start_inserting(tj_graph *graph, tj_node *before, Builder *b) {
 static bool parse_attributes(const tj_graph *graph, Arena *scratch, const char *text, Attrs *attrs) {
     const char *braced = arena_format(scratch, "{%s}", text ? text : "");
     if (!braced) return false;
-    LiteralParser parser = {scanner_over(scratch, braced, strlen(braced)), reading_budget(strlen(braced)), context_custom_ops(graph->context)};
+    LiteralParser parser = {scanner_over(scratch, braced, strlen(braced)), reading_budget(strlen(braced)),
+                            context_custom_ops(graph->context)};
     if (attrs_parse(&parser, attrs) &&
         (scan_at_end(&parser.scanner) || scan_expected(&parser.scanner, "the end")))
         return true;

@@ -143,7 +143,8 @@ Array *attribute_array(Site *s, const char *name) {
     if (array) return array;
     array = importer_keep(s->importer, decode_array(s, attribute));
     if (!array) env_locate(s->importer->env, "attribute \"%s\"", name);
-    return array && map_put_pointer(s->arena, &s->importer->attribute_arrays, attribute, array) ? array : NULL;
+    return array && map_put_pointer(s->arena, &s->importer->attribute_arrays, attribute, array) ? array
+                                                                                                : NULL;
 }
 
 const Onnx__GraphProto *attribute_graph(Site *s, const char *name) {

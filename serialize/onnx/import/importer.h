@@ -67,7 +67,7 @@ struct Importer {
     VEC(PortSource) sources; /* in step with the graph's inputs */
     Map initializers;        /* message -> Item */
     Map weight_names;
-    VEC(Array *) arrays; /* released when the import ends */
+    VEC(Array *) arrays;  /* released when the import ends */
     Map attribute_arrays; /* message -> Array */
     size_t translated_nodes;
     uint64_t computed_bytes; /* of the arrays in `evaluated` */

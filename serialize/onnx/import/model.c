@@ -6,7 +6,8 @@
 
 static const ImportOptions no_options;
 
-static bool add_output(Importer *importer, const Scope *scope, const Onnx__ValueInfoProto *declared, Map *names) {
+static bool add_output(Importer *importer, const Scope *scope, const Onnx__ValueInfoProto *declared,
+                       Map *names) {
     Site site = {importer, &importer->builder, &importer->arena};
     const char *name = onnx_string(declared->name);
     const Item *item = scope_item(importer, scope, name);
@@ -20,7 +21,8 @@ static bool add_output(Importer *importer, const Scope *scope, const Onnx__Value
     /* A model may list one value twice, and ports have names of their own. */
     if (map_get_string(names, name))
         name = arena_format(&importer->arena, "%s.%d", name, importer->graph->outputs.count);
-    return name && map_put_string(&importer->arena, names, name, value) && graph_add_output(importer->graph, PORT_ARGUMENT, name, value);
+    return name && map_put_string(&importer->arena, names, name, value) &&
+           graph_add_output(importer->graph, PORT_ARGUMENT, name, value);
 }
 
 static bool advance_random_state(Importer *importer) {
