@@ -1,5 +1,5 @@
 /* Compiling ahead of time: an object file, its header and its weights, for a program that links only libc and
- * libm. aot_call.h is how that program calls it. Errors and threads are as context.h says. */
+ * libm. aot_call.h is how that program calls it. Errors, ownership and threads are as context.h says. */
 #ifndef TRACEJIT_AOT_H
 #define TRACEJIT_AOT_H
 

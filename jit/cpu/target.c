@@ -76,13 +76,14 @@ static void release_on_cpu(const Target *target, Env *env, void *memory) {
 }
 
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
-    cpu->target = (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, .calls_host = true},
-                           .jit = jit,
-                           .scratch_copies = jit ? pool_size(jit->pool) : 1,
-                           .compile = cpu_compile,
-                           .list = cpu_list,
-                           .run = run_on_cpu,
-                           .allocate = allocate_on_cpu,
-                           .release = release_on_cpu};
+    cpu->target =
+        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, .calls_host = true},
+                 .jit = jit,
+                 .scratch_copies = jit ? pool_size(jit->pool) : 1,
+                 .compile = cpu_compile,
+                 .list = cpu_list,
+                 .run = run_on_cpu,
+                 .allocate = allocate_on_cpu,
+                 .release = release_on_cpu};
     return machine_for_host(&cpu->machine, env, options->vectors);
 }

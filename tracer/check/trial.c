@@ -3,6 +3,7 @@
 
 #include "ir/bindings.h"
 #include "runtime/philox.h"
+#include "tracer/saved_state.h"
 #include "tracer/variant.h"
 
 #include <math.h>
@@ -114,35 +115,19 @@ tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Spec
 
 /* ---- State */
 
-/* Holding an array keeps it from being written to, so this copies no elements. */
-typedef struct SavedState {
-    VEC(tj_tensor *) tensors;
-    Array **arrays;
-} SavedState;
-
-static bool save_state(tj_function *function, SavedState *saved) {
+/* All that a call of the function can change. state_end is due whether or not the context has failed. */
+static SavedState state_before_call(tj_function *function) {
     tj_context *context = function->context;
-    Arena *arena = context_arena(context);
+    SavedState saved = {{.env = context_env(context)}};
     Inventory inventory;
-    if (!arena || !module_inventory(function->module, arena, &inventory)) return false;
-    VEC_PUSH(arena, &saved->tensors, context->random);
+    if (!module_inventory(function->module, &saved.arena, &inventory)) return saved;
+    state_save(&saved, context->random);
     for (int i = 0; i < inventory.weights.count; i++)
-        if (tensor_is_available(inventory.weights.at[i].weight))
-            VEC_PUSH(arena, &saved->tensors, inventory.weights.at[i].weight);
+        state_save(&saved, inventory.weights.at[i].weight);
     for (const Variant *variant = function->first; variant; variant = variant->next)
         for (int i = 0; i < variant->output_slot_count; i++)
-            if (variant->output_slots[i].state)
-                VEC_PUSH(arena, &saved->tensors, variant->output_slots[i].state);
-    saved->arrays = scoped_arrays(context, saved->tensors.count);
-    for (int i = 0; saved->arrays && i < saved->tensors.count; i++)
-        saved->arrays[i] = array_retain(tensor_array(saved->tensors.at[i]));
-    return context_ok(context);
-}
-
-static void restore_state(const SavedState *saved) {
-    for (int i = 0; i < saved->tensors.count; i++)
-        if (saved->tensors.at[i]->array != saved->arrays[i] || saved->tensors.at[i]->newer_on_gpu)
-            array_release(tensor_exchange(saved->tensors.at[i], array_retain(saved->arrays[i])));
+            if (variant->output_slots[i].state) state_save(&saved, variant->output_slots[i].state);
+    return saved;
 }
 
 /* Model code may write to its inputs. */
@@ -168,11 +153,12 @@ static void collect_outputs(const Variant *variant, tj_tensor *results, Array **
 Array **observe(tj_function *function, tj_tensor *input, Computation compute, void *user) {
     const Program *program = function_program(function);
     Array **outputs = program ? scoped_arrays(function->context, program->graph->outputs.count) : NULL;
-    SavedState saved = {0};
-    if (!outputs || !save_state(function, &saved)) return NULL;
-    tj_tensor *results = compute(user, unshared_copy(function->context, input));
+    if (!outputs) return NULL;
+    SavedState saved = state_before_call(function);
+    tj_tensor *results =
+        context_ok(function->context) ? compute(user, unshared_copy(function->context, input)) : NULL;
     if (results) collect_outputs(function->first, results, outputs);
-    restore_state(&saved);
+    state_end(&saved, true);
     return context_ok(function->context) ? outputs : NULL;
 }
 
@@ -230,10 +216,10 @@ tj_function *function_for_input(tj_function *function, tj_tensor *input) {
         return function_of_variant(function, function->first);
     /* A call makes a graph for the input if none fits, and each graph's guards then tell which one does. */
     tj_function *all = scoped_function(tj_compile(function, .device = TJ_REFERENCE));
-    SavedState saved = {0};
-    if (!all || !save_state(all, &saved)) return NULL;
+    if (!all) return NULL;
+    SavedState saved = state_before_call(all);
     tj_call_at(NULL, all, input);
-    restore_state(&saved);
+    state_end(&saved, true);
     for (const Variant *variant = all->first; variant && context_ok(context); variant = variant->next) {
         tj_function *single = function_of_variant(function, variant);
         if (!variant->next || specimen_run(specimen_of_call(single, input, false), NULL)) return single;

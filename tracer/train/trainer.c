@@ -3,6 +3,7 @@
 
 #include "ir/passes/autodiff.h"
 #include "tracer/compile.h"
+#include "tracer/saved_state.h"
 #include "tracer/trace.h"
 #include "tracer/variant.h"
 
@@ -257,12 +258,29 @@ static bool sum_gathered_over_ranks(const char *place, tj_trainer *trainer) {
     return true;
 }
 
+static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) {
+    Inventory inventory;
+    if (!module_inventory(trainer->module, &saved->arena, &inventory)) return false;
+    for (int i = 0; i < inventory.weights.count; i++)
+        if (inventory.weights.at[i].weight->weight.kind == PORT_BUFFER)
+            state_save(saved, inventory.weights.at[i].weight);
+    for (int i = 0; i < trainer->gathered.count; i++)
+        state_save(saved, trainer->gathered.at[i].sum);
+    state_save(saved, trainer->context->random);
+    return context_ok(trainer->context);
+}
+
+/* If the update fails, the gathering is taken back. Sums that a new trace has added start as zeros again. */
 static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_tensor *input, bool *taken) {
-    Undo undo;
-    tj_tensor *outputs = undo_begin(&undo, trainer) ? tj_call_at(place, trainer->step, input) : NULL;
+    SavedState saved = {{.env = &trainer->context->env}};
+    int earlier_sums = trainer->gathered.count;
+    tj_tensor *outputs =
+        save_what_gathering_changes(trainer, &saved) ? tj_call_at(place, trainer->step, input) : NULL;
     if (outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer))
         call_phase(place, trainer->update, tj_item(input, -1), taken);
-    undo_end(&undo, !*taken);
+    state_end(&saved, !*taken);
+    for (int i = earlier_sums; !*taken && i < trainer->gathered.count; i++)
+        array_release(tensor_exchange(trainer->gathered.at[i].sum, NULL));
     return context_ok(trainer->context) ? outputs : NULL;
 }
 

@@ -70,20 +70,3 @@ bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory);
 bool agree_with_ranks(tj_trainer *trainer);
 /* Sums a float tensor over the ranks, in place. */
 bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor);
-
-typedef struct HeldArray {
-    tj_tensor *tensor;
-    Array *array;
-} HeldArray;
-
-/* The buffers, the sums of gradients and the random state, as they were before a step. */
-typedef struct Undo {
-    tj_trainer *trainer;
-    Arena arena;
-    VEC(HeldArray) held;
-    int gathered_count;
-} Undo;
-
-/* undo_end is due whether or not this succeeds, and cannot fail. */
-bool undo_begin(Undo *undo, tj_trainer *trainer);
-void undo_end(Undo *undo, bool take_back);
