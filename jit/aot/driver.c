@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { TEXT_A_BLOCK = 4096 };
+
 Operand driver_number(int64_t number) {
     Operand operand;
     (void)snprintf(operand.text, sizeof operand.text, "%" PRId64, number);
@@ -74,7 +76,14 @@ Operand driver_address(Driver *d, const Buffer *buffer) {
 }
 
 void driver_begin(Driver *d, const char *name) {
-    text_format(&d->code, "define internal void @%s(ptr %%frame) {\n", name);
+    text_format(&d->code, "define internal void @%s(ptr %%frame) " LONG_FUNCTION " {\n", name);
+}
+
+void driver_pause(Driver *d) {
+    if (d->code.length - d->block_start < TEXT_A_BLOCK) return;
+    Operand label = driver_name(d, "part");
+    text_format(&d->code, "  br label %%%s\n%s:\n", label.text, label.text);
+    d->block_start = d->code.length;
 }
 
 void driver_end(Driver *d) {

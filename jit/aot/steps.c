@@ -114,7 +114,8 @@ static int64_t tasks_in(const Step *step, double cycles) {
 
 static void write_kernels(Driver *d, const Step *step) {
     Operand elements = driver_size(d, step->size), tasks = driver_size(d, step->tasks);
-    tasks = driver_value(d, "call i64 @tasks.to.do(i64 %s, i64 %s)", elements.text, tasks.text);
+    if (!dim_is_const(step->size) || !dim_is_const(step->tasks) || step->size.constant <= 0)
+        tasks = driver_value(d, "call i64 @tasks.to.do(i64 %s, i64 %s)", elements.text, tasks.text);
     for (int i = 0; step->writes_dynamic && i < step->launches.count; i++) {
         const Launch *launch = &step->launches.at[i];
         for (int j = 0; j < launch->buffers.count; j++) {
@@ -166,6 +167,7 @@ static void write_loop(Driver *d, const Step *step) {
 }
 
 static void write_step(Driver *d, const Step *step) {
+    driver_pause(d);
     switch (step->kind) {
     case STEP_KERNELS: write_kernels(d, step); return;
     case STEP_CHECK_SIZE: driver_check_size(d, step); return;

@@ -45,13 +45,13 @@ bool workspace_lay_out(AotBuild *build) {
 typedef struct Placed {
     const Buffer *buffer;
     size_t typical_offset;
-    Operand offset, end;
-    const struct Placed *counted_for; /* the last buffer that has taken this one's end into account */
+    const struct Placed *counted_for; /* the last buffer that has been put on this one */
 } Placed;
 
+/* The buffers of one kind, from the bottom up. */
 typedef struct Stack {
-    VEC(Placed) placed; /* from the bottom up */
-    Operand height;
+    const char *region;
+    VEC(Placed) placed;
 } Stack;
 
 static int compare_offsets(const void *a, const void *b) {
@@ -60,69 +60,70 @@ static int compare_offsets(const void *a, const void *b) {
     return x->buffer->id - y->buffer->id;
 }
 
-static Operand higher(Driver *d, Operand a, Operand b) {
-    return driver_value(d, "call i64 @greatest(ptr %%frame, i64 %s, i64 %s)", a.text, b.text);
-}
-
-/* `tops` has, for each step, the highest buffer so far that is alive in it. */
-static void put_on_top(Driver *d, Placed *next, Placed **tops) {
-    const Buffer *buffer = next->buffer;
-    next->offset = driver_number(0);
-    for (int step = buffer->first_use; step <= buffer->last_use; step++) {
-        if (tops[step] && tops[step]->counted_for != next) {
-            next->offset = higher(d, next->offset, tops[step]->end);
-            tops[step]->counted_for = next;
-        }
-        tops[step] = next;
-    }
-    next->end =
-        driver_value(d, "call i64 @end.of.buffer(ptr %%frame, i64 %s, i64 %s, i64 %zu)", next->offset.text,
-                     driver_size(d, buffer->count).text, tj_dtype_size(buffer->dtype));
-}
-
-static Stack stack_buffers(Driver *d, BufferKind kind) {
-    AotBuild *build = d->build;
-    const Workspace *workspace = &build->workspace;
-    size_t base = kind == BUFFER_SCRATCH ? workspace->planned : 0;
-    Stack stack = {
-        .height = driver_number((int64_t)(kind == BUFFER_SCRATCH ? workspace->scratch : workspace->planned))};
+static Stack find_order(AotBuild *build, BufferKind kind) {
+    Stack stack = {kind == BUFFER_SCRATCH ? "scratch" : "planned"};
+    size_t base = kind == BUFFER_SCRATCH ? build->workspace.planned : 0;
     for (int i = 0; i < build->program->buffers.count; i++) {
         const Buffer *buffer = build->program->buffers.at[i];
-        if (buffer->kind != kind || buffer->first_use < 0) continue;
-        size_t offset = workspace->offsets[i] - base;
-        VEC_PUSH(&build->arena, &stack.placed, (Placed){buffer, offset, driver_number((int64_t)offset)});
+        if (buffer->kind == kind && buffer->first_use >= 0)
+            VEC_PUSH(&build->arena, &stack.placed, (Placed){buffer, build->workspace.offsets[i] - base});
     }
-    Placed **tops = ARENA_NEW(&build->arena, Placed *, (size_t)build->program->step_count);
-    if (workspace->is_fixed || stack.placed.count == 0 || !tops) return stack;
-    qsort(stack.placed.at, (size_t)stack.placed.count, sizeof(Placed), compare_offsets);
-    stack.height = driver_number(0);
-    for (int i = 0; i < stack.placed.count; i++) {
-        put_on_top(d, &stack.placed.at[i], tops);
-        stack.height = higher(d, stack.height, stack.placed.at[i].end);
-    }
+    if (stack.placed.count)
+        qsort(stack.placed.at, (size_t)stack.placed.count, sizeof(Placed), compare_offsets);
     return stack;
 }
 
-static void store_pointers(Driver *d, const Stack *stack, const char *region) {
-    Operand base = driver_value(d, "call ptr @frame.%s(ptr %%frame)", region);
-    for (int i = 0; i < stack->placed.count; i++) {
-        const Placed *placed = &stack->placed.at[i];
-        Operand pointer = driver_value(d, "getelementptr i8, ptr %s, i64 %s", base.text, placed->offset.text);
-        text_format(&d->code, "  call void @set.pointer(ptr %%frame, i64 %d, ptr %s)\n", placed->buffer->id,
-                    pointer.text);
+/* Gives the stack's height, and leaves each buffer's place in %spans. Those are in memory, since thousands of
+ * values that live across calls would be slow to allocate registers for. */
+static Operand write_stacking(Driver *d, Stack *stack) {
+    /* For each step, the highest buffer so far that is alive in it. */
+    Placed **tops = ARENA_NEW(&d->build->arena, Placed *, (size_t)d->build->program->step_count);
+    Operand height = driver_number(0);
+    for (int i = 0; tops && i < stack->placed.count; i++) {
+        Placed *next = &stack->placed.at[i];
+        const Buffer *buffer = next->buffer;
+        driver_pause(d);
+        Operand offset = driver_number(0);
+        for (int step = buffer->first_use; step <= buffer->last_use; step++) {
+            if (tops[step] && tops[step]->counted_for != next) {
+                offset = driver_value(d, "call i64 @above(ptr %%spans, i64 %d, i64 %s)",
+                                      (int)(tops[step] - stack->placed.at), offset.text);
+                tops[step]->counted_for = next;
+            }
+            tops[step] = next;
+        }
+        text_format(&d->code,
+                    "  call void @set.span(ptr %%frame, ptr %%spans, i64 %d, i64 %s, i64 %s, i64 %zu)\n", i,
+                    offset.text, driver_size(d, buffer->count).text, tj_dtype_size(buffer->dtype));
+        height = driver_value(d, "call i64 @above(ptr %%spans, i64 %d, i64 %s)", i, height.text);
     }
+    return height;
+}
+
+/* Writes @lay_out.REGION, which gives the region's size, and sets its buffers' pointers unless `base` is
+ * null. */
+static void write_region(Driver *d, BufferKind kind, size_t fixed_size) {
+    bool is_fixed = d->build->workspace.is_fixed;
+    Stack stack = find_order(d->build, kind);
+    text_format(&d->code, "define internal i64 @lay_out.%s(ptr %%frame, ptr %%base) " LONG_FUNCTION " {\n",
+                stack.region);
+    if (!is_fixed) text_format(&d->code, "  %%spans = alloca [%d x %%Span], align 8\n", stack.placed.count);
+    Operand size = is_fixed ? driver_number((int64_t)fixed_size) : write_stacking(d, &stack);
+    text_put(&d->code, "  %measuring = icmp eq ptr %base, null\n"
+                       "  br i1 %measuring, label %done, label %place\n"
+                       "place:\n");
+    for (int i = 0; i < stack.placed.count; i++) {
+        const Placed *placed = &stack.placed.at[i];
+        driver_pause(d);
+        Operand offset = is_fixed ? driver_number((int64_t)placed->typical_offset)
+                                  : driver_value(d, "call i64 @span.start(ptr %%spans, i64 %d)", i);
+        text_format(&d->code, "  call void @place(ptr %%frame, i64 %d, ptr %%base, i64 %s)\n",
+                    placed->buffer->id, offset.text);
+    }
+    text_format(&d->code, "  br label %%done\ndone:\n  ret i64 %s\n}\n", size.text);
 }
 
 void driver_write_workspace(Driver *d) {
-    text_put(&d->code, "define internal void @lay_out(ptr %frame, i1 %placing) {\n");
-    Stack planned = stack_buffers(d, BUFFER_PLANNED), scratch = stack_buffers(d, BUFFER_SCRATCH);
-    text_format(&d->code,
-                "  call void @need.workspace(ptr %%frame, i64 %s, i64 %s)\n"
-                "  br i1 %%placing, label %%place, label %%done\n"
-                "place:\n",
-                planned.height.text, scratch.height.text);
-    store_pointers(d, &planned, "planned");
-    store_pointers(d, &scratch, "scratch");
-    text_put(&d->code, "  br label %done\ndone:\n");
-    driver_end(d);
+    write_region(d, BUFFER_PLANNED, d->build->workspace.planned);
+    write_region(d, BUFFER_SCRATCH, d->build->workspace.scratch);
 }

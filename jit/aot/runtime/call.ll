@@ -365,7 +365,7 @@ measure:
   %used = call i64 @llvm.smax.i64(i64 %threads, i64 1)
   call void @frame.threads.set(ptr %frame, i64 %used)
   call void @measure(ptr %frame)
-  call void @lay_out(ptr %frame, i1 false)
+  call void @need.workspace(ptr %frame)
   br label %done
 done:
   ret void
@@ -385,7 +385,10 @@ check:
   %refused = call i1 @failed(ptr %frame)
   br i1 %refused, label %done, label %run
 run:
-  call void @lay_out(ptr %frame, i1 true)
+  %planned = call ptr @frame.planned(ptr %frame)
+  %scratch = call ptr @frame.scratch(ptr %frame)
+  call i64 @lay_out.planned(ptr %frame, ptr %planned)
+  call i64 @lay_out.scratch(ptr %frame, ptr %scratch)
   call void @bind(ptr %frame)
   call void @steps(ptr %frame)
   call void @deliver(ptr %frame)

@@ -6,7 +6,7 @@ define internal ptr @size.at(ptr %frame, i64 %slot) alwaysinline {
   ret ptr %at
 }
 
-define internal i64 @size(ptr %frame, i64 %slot) alwaysinline {
+define internal i64 @size(ptr %frame, i64 %slot) {
   %at = call ptr @size.at(ptr %frame, i64 %slot)
   %size = load i64, ptr %at
   ret i64 %size
@@ -102,8 +102,25 @@ define internal i64 @aligned(i64 %bytes) alwaysinline {
   ret i64 %aligned
 }
 
+; Where a buffer starts and ends.
+%Span = type {i64, i64}
+
+define internal i64 @span.start(ptr %spans, i64 %index) {
+  %at = getelementptr %Span, ptr %spans, i64 %index, i32 0
+  %start = load i64, ptr %at
+  ret i64 %start
+}
+
+; The offset, or the span's end if that is higher.
+define internal i64 @above(ptr %spans, i64 %index, i64 %offset) {
+  %at = getelementptr %Span, ptr %spans, i64 %index, i32 1
+  %end = load i64, ptr %at
+  %higher = call i64 @llvm.smax.i64(i64 %end, i64 %offset)
+  ret i64 %higher
+}
+
 ; With the padding that jit/memory.c gives a buffer.
-define internal i64 @end.of.buffer(ptr %frame, i64 %offset, i64 %count, i64 %element_size) {
+define internal void @set.span(ptr %frame, ptr %spans, i64 %index, i64 %offset, i64 %count, i64 %element_size) {
   %bytes = call i64 @bytes(ptr %frame, i64 %count, i64 %element_size)
   %aligned = call i64 @aligned(i64 %bytes)
   %page = call i64 @BUFFER_PAGE()
@@ -113,10 +130,22 @@ define internal i64 @end.of.buffer(ptr %frame, i64 %offset, i64 %count, i64 %ele
   %padding = select i1 %whole_pages, i64 %stagger, i64 0
   %padded = add i64 %aligned, %padding
   %end = call i64 @sum(ptr %frame, i64 %offset, i64 %padded)
-  ret i64 %end
+  %start_at = getelementptr %Span, ptr %spans, i64 %index, i32 0
+  %end_at = getelementptr %Span, ptr %spans, i64 %index, i32 1
+  store i64 %offset, ptr %start_at
+  store i64 %end, ptr %end_at
+  ret void
 }
 
-define internal void @need.workspace(ptr %frame, i64 %planned, i64 %scratch) {
+define internal void @place(ptr %frame, i64 %buffer, ptr %base, i64 %offset) {
+  %pointer = getelementptr i8, ptr %base, i64 %offset
+  call void @set.pointer(ptr %frame, i64 %buffer, ptr %pointer)
+  ret void
+}
+
+define internal void @need.workspace(ptr %frame) {
+  %planned = call i64 @lay_out.planned(ptr %frame, ptr null)
+  %scratch = call i64 @lay_out.scratch(ptr %frame, ptr null)
   %share = call i64 @SHARE_BYTES()
   %each = call i64 @sum(ptr %frame, i64 %share, i64 %scratch)
   call void @frame.planned_bytes.set(ptr %frame, i64 %planned)

@@ -55,7 +55,7 @@ define internal void @count.trip(ptr %frame, i64 %slot) alwaysinline {
 
 ; ---- Kernels
 
-define internal i64 @tasks.to.do(i64 %elements, i64 %tasks) alwaysinline {
+define internal i64 @tasks.to.do(i64 %elements, i64 %tasks) {
   %least = call i64 @llvm.smin.i64(i64 %elements, i64 %tasks)
   %any = icmp sgt i64 %least, 0
   %to_do = select i1 %any, i64 %tasks, i64 0
