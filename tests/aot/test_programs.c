@@ -8,10 +8,12 @@
 #include <string.h>
 #include <tracejit/aot_call.h>
 
+#define X86_COMPILER "x86_64-linux-gnu-gcc"
+
 enum { BATCH = 32 };
 
-static const Toolchain first_level = {"x86-64", "cc", "qemu-x86_64 -cpu qemu64"};
-static const Toolchain second_level = {"x86-64-v2", "cc", "qemu-x86_64 -cpu Nehalem"};
+static const Toolchain first_level = {"x86-64", X86_COMPILER, "qemu-x86_64 -cpu qemu64"};
+static const Toolchain second_level = {"x86-64-v2", X86_COMPILER, "qemu-x86_64 -cpu Nehalem"};
 
 static Executable *link_case(void *toolchain, Env *env, Graph *graph) {
     return linked_new(env, toolchain, graph);
@@ -71,9 +73,9 @@ static void older_processors_agree(void **state) {
 
 static void a_processor_below_the_target_is_refused(void **state) {
     Env *env = *state;
-    static const Toolchain too_old[] = {{"x86-64-v2", "cc", "qemu-x86_64 -cpu qemu64"},
-                                        {"x86-64-v3", "cc", "qemu-x86_64 -cpu Nehalem"},
-                                        {"x86-64-v4", "cc", "qemu-x86_64 -cpu max"}};
+    static const Toolchain too_old[] = {{"x86-64-v2", X86_COMPILER, "qemu-x86_64 -cpu qemu64"},
+                                        {"x86-64-v3", X86_COMPILER, "qemu-x86_64 -cpu Nehalem"},
+                                        {"x86-64-v4", X86_COMPILER, "qemu-x86_64 -cpu max"}};
     need_toolchain(&first_level);
     Graph *graph = parsed_graph(env, "graph f(%x: f32[40]) { %y = floor(%x) return %y }");
     Array *x = counting_array(env, TJ_FLOAT32, INTS(40), 0), *y = NULL;
