@@ -444,13 +444,21 @@ static void an_endless_loop_can_be_cancelled(void **state) {
     unload(l);
 }
 
+/* Under AddressSanitizer each piece of an arena is an allocation, and too many of them come after LLVM's
+ * work. */
+#ifdef __SANITIZE_ADDRESS__
+enum { REFUSAL_STRIDE = 23 };
+#else
+enum { REFUSAL_STRIDE = 1 };
+#endif
+
 static void each_allocation_can_fail(void **state) {
     Fixture *f = *state;
     tj_function *function = affine(f, 0.5F);
     assert_true(tj_compile_ahead(function, OBJECT));
     shell_output("cat subject.{o,h,weights} >before");
     long live = f->counts.live, refused = 0;
-    for (bool done = false; !done; refused++) {
+    for (bool done = false; !done; refused += REFUSAL_STRIDE) {
         f->counts.refused_call = f->counts.made + refused + 1;
         done = tj_compile_ahead(function, OBJECT);
         if (!done) assert_call_refused(f->context, false, TJ_ERROR_MEMORY, "memory");
