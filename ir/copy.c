@@ -152,50 +152,60 @@ static bool copy_loop(Copier *copier, Builder *b, const Node *node, Values input
                                build_loop(b, inputs.at[0], inputs.at[1], carried, inner.block));
 }
 
+/* An open extent does not broadcast, but the constant 1 that it becomes does. A result may then be larger
+ * than the symbol by which the graph knows its extent. */
+static void note_outgrown(Copier *copier, const Value *old, const Value *copy) {
+    for (int axis = 0; copy && axis < old->type.rank; axis++) {
+        const char *name = dim_symbol_name(old->type.dims[axis]);
+        Dim mapped, reached = dim_of(copy, axis);
+        if (name && look_up_symbol(copier, name, &mapped) && dim_is(mapped, 1) && !dim_is(reached, 1))
+            map_put_string(copier->arena, &copier->outgrown, name,
+                           arena_copy(copier->arena, &reached, 1, sizeof reached));
+    }
+}
+
 typedef struct Rebuilding {
     Copier *copier;
     Builder *b;
 } Rebuilding;
 
-static bool keep_equality(void *user, Dim left, Relation relation, Dim right, const char *message) {
+/* An attribute that names an outgrown symbol could mean either size. */
+static bool look_up_for_attribute(void *user, const char *name, Dim *value) {
     const Rebuilding *r = user;
-    left = dim_substitute(r->copier->arena, left, look_up_symbol, r->copier);
-    right = dim_substitute(r->copier->arena, right, look_up_symbol, r->copier);
-    if (relation != RELATION_EQUAL || dim_is(left, 1) == dim_is(right, 1)) return true;
-    if (!r->b->block->outer) return build_guard_size(r->b, left, relation, right, message);
-    /* Even one that never holds is left to the run, which may not reach its block. */
-    return build_node(
-        r->b, OP_GUARD_SIZE, NO_VALUES,
-        &(Attrs){.values = DIMS(left, right), .mode = relation_name(relation), .message = message});
-}
-
-/* An open extent does not broadcast, but the constant 1 that it becomes would. The result, and any gradient
- * that has been built, would then have other shapes than the graph says. */
-static bool forbid_new_broadcasts(Copier *copier, Builder *b, const Node *node, Values inputs) {
-    for (int i = 0; i < inputs.count; i++)
-        for (int axis = 0; axis < rank_of(inputs.at[i]); axis++)
-            if (dim_is(dim_of(inputs.at[i], axis), 1) && !dim_is_const(dim_of(node->inputs[i], axis)))
-                return node_infer(node, &(Inference){.arena = copier->arena,
-                                                     .on_requirement = keep_equality,
-                                                     .user = &(Rebuilding){copier, b}});
-    return true;
+    const Dim *reached = map_get_string(&r->copier->outgrown, name);
+    if (reached)
+        build_node(r->b, OP_GUARD_SIZE, NO_VALUES,
+                   &(Attrs){.values = DIMS(*reached, dim_const(1)),
+                            .mode = relation_name(RELATION_EQUAL),
+                            .message = "an open axis whose size is read cannot be broadcast"});
+    return look_up_symbol(r->copier, name, value);
 }
 
 static bool copy_plain_node(Copier *copier, Builder *b, const Node *node, Values inputs) {
     Attrs attrs;
-    if (!forbid_new_broadcasts(copier, b, node, inputs)) return false;
-    if (!attrs_substitute(copier->arena, node->attrs, look_up_symbol, copier, &attrs)) return false;
+    if (!attrs_substitute(copier->arena, node->attrs, look_up_for_attribute, &(Rebuilding){copier, b},
+                          &attrs))
+        return false;
     if (node->op == OP_BIND_SIZE) {
         Dim dim = build_bind_size(b, inputs.at[0]);
         return build_guard_size(b, dim_const(0), RELATION_AT_MOST, dim, "a size is negative") &&
                copier_map_symbol(copier, attrs.name, dim);
     }
     Relation relation;
-    if (node->op == OP_GUARD_SIZE && relation_named(attrs.mode, &relation) &&
-        dim_decide(copier->arena, attrs.values.at[0], relation, attrs.values.at[1]) == TRUTH_ALWAYS)
-        return true;
-    if (node->result_count == 1)
-        return map_result(copier, b->graph, node->results[0], build(b, node->op, inputs, &attrs));
+    if (node->op == OP_GUARD_SIZE && relation_named(attrs.mode, &relation)) {
+        Truth truth = dim_decide(copier->arena, attrs.values.at[0], relation, attrs.values.at[1]);
+        if (truth == TRUTH_ALWAYS) return true;
+        /* It explains the shapes better than the first op that they break would. A run may not reach an inner
+         * block. */
+        if (truth == TRUTH_NEVER && !b->block->outer)
+            return build_guard_size(b, attrs.values.at[0], relation, attrs.values.at[1],
+                                    attrs.message ? attrs.message : "a guard does not hold");
+    }
+    if (node->result_count == 1) {
+        Value *result = build(b, node->op, inputs, &attrs);
+        note_outgrown(copier, node->results[0], result);
+        return map_result(copier, b->graph, node->results[0], result);
+    }
     Node *copy = build_node(b, node->op, inputs, &attrs);
     for (int i = 0; copy && i < node->result_count; i++)
         if (!map_result(copier, b->graph, node->results[i], copy->results[i])) return false;

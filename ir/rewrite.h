@@ -20,6 +20,7 @@ bool graph_rewrite(Graph *graph, NodeRewriter rewriter, void *user);
 typedef struct Copier {
     Arena *arena;
     Map values, symbols;
+    Map outgrown; /* symbols that became 1 and were then broadcast, to the extent that they reached */
 } Copier;
 
 bool copier_map_value(Copier *copier, const Value *from, Value *to);

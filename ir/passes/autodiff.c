@@ -55,6 +55,28 @@ static bool differentiate_decomposition(const Sweep *sweep, Backward *backward) 
     return true;
 }
 
+static bool is_wanted_extent(const Backward *backward, Dim extent) {
+    for (int i = 0; i < backward->node->input_count; i++)
+        for (int axis = 0; backward->wanted[i] && axis < rank_of(backward->node->inputs[i]); axis++)
+            if (!dim_is_const(extent) && dim_equal(extent, dim_of(backward->node->inputs[i], axis)))
+                return true;
+    return false;
+}
+
+/* A gradient rule takes open extents to be equal, and so has no sum over one that is later fixed to 1 and
+ * broadcast. Only the other side may be. */
+static bool guard_against_broadcast(void *user, Dim left, Relation relation, Dim right, const char *message) {
+    const Backward *backward = user;
+    Arena *arena = builder_arena(backward->b);
+    Dim sides[] = {left, right};
+    for (int i = 0; relation == RELATION_EQUAL && i < 2; i++)
+        if (is_wanted_extent(backward, sides[i]))
+            build_guard_size(backward->b,
+                             dim_mul(arena, dim_sub(arena, left, right), dim_offset(arena, sides[1 - i], -1)),
+                             RELATION_EQUAL, dim_const(0), message);
+    return builder_ok(backward->b);
+}
+
 static bool differentiate_op(Sweep *sweep, const Node *node) {
     const OpRules *rules = op_table[node->op].rules;
     Value *result_gradients[MAX_OP_RESULTS];
@@ -69,6 +91,10 @@ static bool differentiate_op(Sweep *sweep, const Node *node) {
     if (!any_wanted || (!rules->gradient && !rules->decompose)) return true;
 
     Backward backward = {sweep->b, node, result_gradients, wanted, gradients};
+    if (!node_infer(node, &(Inference){.arena = builder_arena(sweep->b),
+                                       .on_requirement = guard_against_broadcast,
+                                       .user = &backward}))
+        return false;
     if (!(rules->gradient ? rules->gradient(&backward) : differentiate_decomposition(sweep, &backward)))
         return false;
     for (int i = 0; i < node->input_count; i++)

@@ -81,12 +81,22 @@ static tj_tensor *product_of_two(tj_module *m, tj_tensor *input) {
     return tj_mul(tj_item(input, 0), tj_item(input, 1));
 }
 
+static tj_tensor *product_over_its_size(tj_module *m, tj_tensor *input) {
+    tj_tensor *product = product_of_two(m, input);
+    return tj_div(product, tj_dim(product, 0));
+}
+
 /* The gradient that is built for equal extents has no sum in it, so it would be wrong for unequal ones. */
-static void an_open_extent_of_1_never_broadcasts(void **state) {
+static void an_open_extent_of_1_broadcasts_only_where_that_is_right(void **state) {
     Fixture *f = *state;
     tj_context *c = f->context;
     tj_tensor *example = tj_tuple(tj_dynamic(vector(c, 1, 2), 0, "n"), tj_dynamic(vector(c, 3, 4), 0, "m"));
     tj_tensor *unequal = tj_tuple(vector(c, 2), vector(c, 3, 4));
+    tj_function *product = tj_compile(tj_trace(f->module, product_of_two, example), .device = TJ_CPU);
+    assert_tensor(c, tj_call(product, unequal), 6, 8);
+    tj_function *divided = tj_compile(tj_trace(f->module, product_over_its_size, example), .device = TJ_CPU);
+    assert_call_refused(c, tj_call(divided, unequal), TJ_ERROR_GUARD, "cannot be broadcast");
+
     tj_function *gradient =
         tj_compile(tj_gradient(tj_trace(f->module, product_of_two, example)), .device = TJ_CPU);
     assert_call_refused(c, tj_call(gradient, unequal), TJ_ERROR_GUARD, "does not hold");
@@ -208,7 +218,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_function_tells_its_signature_and_runs_on_the_callers_memory),
         CONTEXT_TEST(bad_arrays_are_refused_without_touching_the_context),
-        CONTEXT_TEST(an_open_extent_of_1_never_broadcasts),
+        CONTEXT_TEST(an_open_extent_of_1_broadcasts_only_where_that_is_right),
         CONTEXT_TEST(a_loss_refuses_a_target_whose_open_axes_are_swapped),
         CONTEXT_TEST(new_weights_are_never_missed),
         CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
