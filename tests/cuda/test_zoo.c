@@ -52,7 +52,7 @@ static void a_missing_driver_is_an_error_but_not_for_listings(void **state) {
     assert_refused("CUDA needs the NVIDIA driver", "LD_LIBRARY_PATH=. tracejit run policy --device cuda");
     assert_contains(shell_output("LD_LIBRARY_PATH=. tracejit print policy --device cuda --emit cuda"),
                     "__global__");
-    assert_refused("CUDA and PTX", "tracejit print policy --device cuda --emit llvm");
+    assert_refused("--emit llvm needs --device cpu", "tracejit print policy --device cuda --emit llvm");
 }
 
 int main(int count, char **arguments) {
