@@ -76,22 +76,12 @@ const OpRules batch_norm_rules = {infer_channel_norm, decompose_batch_norm, batc
 typedef struct Norm {
     Value *x, *scale, *bias; /* the last two may be absent, and broadcast to x */
     AxisList axes;
-    Value *mean; /* absent for RMS norm */
+    int64_t groups; /* if not zero, a statistic is also shared among the channels of a group */
+    Value *mean;    /* absent for RMS norm */
     Value *centered, *variance, *inverse;
     /* The scale is per channel, so it joins `inverse` before that is broadcast. */
     bool scales_inverse;
 } Norm;
-
-/* [N, C, ...] or [1, C, 1...] with its channels as two axes: groups, and the channels of one. */
-static Value *grouped(Builder *b, Value *x, int64_t groups) {
-    if (!x) return NULL;
-    Type type = {.rank = rank_of(x) + 1};
-    for (int axis = 0; axis < type.rank; axis++)
-        type.dims[axis] = dim_of(x, axis == 0 ? 0 : axis - 1);
-    type.dims[1] = dim_const(groups);
-    type.dims[2] = dim_div(builder_arena(b), dim_of(x, 1), dim_const(groups));
-    return build_reshape(b, x, type_dims(&type));
-}
 
 static Norm norm_operands(Builder *b, const Node *node) {
     Norm norm = {.x = build_widened(b, node->inputs[DATA])};
@@ -106,17 +96,26 @@ static Norm norm_operands(Builder *b, const Node *node) {
     norm.scale = per_channel(b, node, SCALE);
     norm.bias = per_channel(b, node, BIAS);
     norm.scales_inverse = norm.scale != NULL;
-    norm.axes = node->op == OP_GROUP_NORM ? axis_range(2, rank + (groups != 0), -1) : axis_range(0, rank, 1);
-    if (groups) {
-        norm.x = grouped(b, norm.x, groups);
-        norm.scale = grouped(b, norm.scale, groups);
-        norm.bias = grouped(b, norm.bias, groups);
-    }
+    norm.axes = node->op == OP_GROUP_NORM ? axis_range(2, rank, -1) : axis_range(0, rank, 1);
+    norm.groups = dim_is(dim_of(norm.x, 1), groups) ? 0 : groups;
     return norm;
 }
 
+/* Each channel is summed alone, and gets its own copy of its group's mean. So the passes over x never take
+ * its channels apart, and run in whatever order it lies. */
+static Value *mean_over_groups(Builder *b, const Norm *norm, Value *x) {
+    Dim each = dim_div(builder_arena(b), dim_of(x, 1), dim_const(norm->groups));
+    Dim shape[] = {dim_of(x, 0), dim_const(norm->groups), each};
+    Dims grouped = {shape, COUNT_OF(shape)};
+    Value *channels = build_reduce(b, OP_REDUCE_SUM, x, axes_of(&norm->axes), true);
+    Value *sums = build_reduce(b, OP_REDUCE_SUM, build_reshape(b, channels, grouped), INTS(2), true);
+    Value *count = build_mul(b, build_count(b, x, axes_of(&norm->axes)), build_size_as(b, each, dtype_of(x)));
+    return build_div(b, build_reshape(b, build_broadcast(b, sums, grouped), dims_of(channels)), count);
+}
+
 static Value *mean_over(Builder *b, const Norm *norm, Value *x) {
-    return build_reduce(b, OP_REDUCE_MEAN, x, axes_of(&norm->axes), true);
+    return norm->groups ? mean_over_groups(b, norm, x)
+                        : build_reduce(b, OP_REDUCE_MEAN, x, axes_of(&norm->axes), true);
 }
 
 /* The variance takes a second pass, since a mean of squares cancels badly. A gradient builds these very nodes
@@ -135,18 +134,17 @@ static bool decompose_norm(Builder *b, const Node *node, Value **results) {
     Value *y = build_mul(b, norm.centered,
                          norm.scales_inverse ? build_mul(b, norm.inverse, norm.scale) : norm.inverse);
     if (norm.scale && !norm.scales_inverse) y = build_mul(b, y, norm.scale);
-    y = build_reshape(b, build_add_present(b, y, norm.bias), dims_of(node->results[0]));
+    y = build_add_present(b, y, norm.bias);
     if (node->result_count == 1) return give_results(b, node, VALUES(y), results);
     return give_results(b, node, VALUES(y, build_flatten(b, norm.mean), build_flatten(b, norm.variance)),
                         results);
 }
 
 /* The gradient for x, given `g` for the result and g * normalized. */
-static Value *norm_chain(Builder *b, const Node *node, const Norm *norm, Value *normalized, Value *g,
-                         Value *product) {
+static Value *norm_chain(Builder *b, const Norm *norm, Value *normalized, Value *g, Value *product) {
     /* A scale that is constant along the axes factors out, and the sums left are also the scale's and the
      * bias's. */
-    bool factors_out = norm->scales_inverse && !node->attrs->groups;
+    bool factors_out = norm->scales_inverse && !norm->groups;
     if (norm->scale && !factors_out) {
         g = build_mul(b, g, norm->scale);
         product = build_mul(b, product, norm->scale);
@@ -182,13 +180,13 @@ static bool norm_gradient(Backward *backward) {
     Norm norm = norm_statistics(b, node);
     Value *for_x = node->result_count > 1 ? statistics_chain(backward, &norm) : NULL;
     if (backward->result_gradients[0]) {
-        Value *g = build_reshape(b, wide_gradient(backward), dims_of(norm.x));
+        Value *g = wide_gradient(backward);
         Value *normalized = build_mul(b, norm.centered, norm.inverse), *product = build_mul(b, g, normalized);
         give_parameter_gradient(backward, SCALE, norm.scale, product);
         give_parameter_gradient(backward, BIAS, norm.bias, g);
-        for_x = build_add_present(b, norm_chain(b, node, &norm, normalized, g, product), for_x);
+        for_x = build_add_present(b, norm_chain(b, &norm, normalized, g, product), for_x);
     }
-    return give_gradients(backward, VALUES(build_reshape(b, for_x, dims_of(node->inputs[DATA]))));
+    return give_gradients(backward, VALUES(for_x));
 }
 
 static bool infer_batch_norm_training(Inference *inference) {
@@ -205,9 +203,7 @@ static bool infer_group_norm(Inference *inference) {
     const Type *x = inference->inputs[0];
     int64_t groups = inference->attrs->groups;
     if (groups < 0) return infer_fail(inference, "groups must be positive, not %" PRId64, groups);
-    /* The groups of the decomposition take an axis. */
-    if (!infer_channel_norm(inference) || !infer_rank(inference, "input", x, 2, TJ_MAX_RANK - 1))
-        return false;
+    if (!infer_channel_norm(inference)) return false;
     Dim rest = groups ? dim_mod(inference->arena, x->dims[1], dim_const(groups)) : dim_const(0);
     return REQUIRE(inference, rest, EQUAL, dim_const(0),
                    "the channels of %s do not divide into %" PRId64 " groups", SHAPE_TEXT(x), groups);

@@ -8,7 +8,7 @@
 #define FOLD {"fold", "computes constants, and resolves branches and sizes that are known", fold_constants}
 #define SIMPLIFY {"simplify", "applies identities that are exact in IEEE arithmetic", simplify}
 #define BATCH_NORM {"batch-norm", "folds inference batch norms into the layer before", fold_batch_norms}
-#define NORMS {"norms", "recognises layer norm and RMS norm", recognize_norms}
+#define NORMS {"norms", "recognises layer, RMS and group norm", recognize_norms}
 #define ACTIVATIONS {"activations", "recognises GELU and SiLU", recognize_activations}
 #define ATTENTION {"attention", "recognises scaled dot-product attention", recognize_attention}
 #define CROSS_ENTROPY {"cross-entropy", "joins log_softmax and nll_loss", recognize_cross_entropy}

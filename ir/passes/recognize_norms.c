@@ -1,5 +1,6 @@
-/* Recognises layer norm and RMS norm where they are spelled out. RMS norm is x / sqrt(mean(x * x) + epsilon),
- * and layer norm is the RMS norm of x - mean(x). A scale and a bias that follow are then taken in one by one.
+/* Recognises layer, RMS and group norm where they are spelled out. RMS norm is x / sqrt(mean(x * x) +
+ * epsilon), and layer norm is the RMS norm of x - mean(x). A scale and a bias that follow are then taken in
+ * one by one.
  */
 #include "ir/passes/match.h"
 
@@ -93,8 +94,33 @@ static Value *take_in_operand(Builder *b, const Node *node, const Value *normed,
     return build(b, norm->op, inputs, norm->attrs);
 }
 
+static Value *repeated_for_channels(Builder *b, Value *vector, Dim channels) {
+    if (!vector) return NULL;
+    Dim groups = dim_of(vector, 0), each = dim_div(builder_arena(b), channels, groups);
+    return build_flatten(b, build_broadcast(b, build_unsqueeze(b, vector, 1), DIMS(groups, each)));
+}
+
+/* Before ONNX had a group norm, it was spelled as an instance norm of [N, groups, all the rest]. */
+static Value *recognize_group_norm(Builder *b, const Node *node) {
+    const Node *norm = fitting_source(b, node->inputs[0], OP_GROUP_NORM);
+    const Node *before = norm ? fitting_source(b, norm->inputs[0], OP_RESHAPE) : NULL;
+    if (!before || node->inputs[0]->uses > 1 || norm->parent != node->parent) return NULL;
+    Value *x = before->inputs[0], *merged = before->results[0];
+    Dim groups = dim_of(merged, 1), channels = dim_of(x, 1);
+    if (rank_of(x) < 3 || !type_equal(&x->type, &node->results[0]->type) ||
+        !dim_equal(dim_of(x, 0), dim_of(merged, 0)) || !dim_is_const(groups) || !dim_is_const(channels) ||
+        groups.constant == 0 || channels.constant % groups.constant ||
+        (norm->attrs->groups && norm->attrs->groups != groups.constant))
+        return NULL;
+    b->origin = norm->origin;
+    Value *scale = repeated_for_channels(b, node_input(norm, 1), channels);
+    return build(b, OP_GROUP_NORM, VALUES(x, scale, repeated_for_channels(b, node_input(norm, 2), channels)),
+                 &(Attrs){.groups = groups.constant, .epsilon = norm->attrs->epsilon});
+}
+
 static void recognize_norm(void *user, Builder *b, Node *node) {
     (void)user;
+    if (node->op == OP_RESHAPE) replace_keeping_uses(node->results[0], recognize_group_norm(b, node));
     if (node->op != OP_MUL && node->op != OP_DIV && node->op != OP_ADD) return;
     Value *result = node->results[0], *norm = NULL;
     if (!dtype_is(dtype_of(result), DTYPE_FLOAT)) return;

@@ -305,8 +305,24 @@ static void cross_entropy_needs_the_axis_of_classes(void **state) {
                      "  return %1 }");
 }
 
+#define GROUPS_HEAD "graph g(%x: f32[n, 6, 5], %s: f32[2]) {"
+
+static void an_instance_norm_of_merged_channels_is_a_group_norm(void **state) {
+    assert_rewrites(
+        *state, recognize_norms,
+        GROUPS_HEAD " %m = reshape(%x) {shape = [n, 2, 15]} %z = group_norm(%m, %s) {epsilon = 1e-5}"
+                    " %y = reshape(%z) {shape = [n, 6, 5]} return %y }",
+        GROUPS_HEAD
+        " %0 = reshape(%s) {shape = [2, 1]} %1 = broadcast(%0) {shape = [2, 3]}"
+        " %2 = reshape(%1) {shape = [6]} %y = group_norm(%x, %2) {groups = 2, epsilon = 1e-5} return %y }");
+    assert_unchanged(*state, recognize_norms,
+                     GROUPS_HEAD " %m = reshape(%x) {shape = [n, 5, 6]} %z = group_norm(%m) {epsilon = 1e-5}"
+                                 " %y = reshape(%z) {shape = [n, 6, 5]} return %y }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        ENV_TEST(an_instance_norm_of_merged_channels_is_a_group_norm),
         ENV_TEST(layer_norm_takes_in_its_scale_and_bias),
         ENV_TEST(rms_norm_may_sum_and_reshape),
         ENV_TEST(means_that_line_up_with_other_axes_are_no_norm),
