@@ -183,7 +183,7 @@ Value *loop_add_stacked(Graph *graph, Node *loop, Value *item) {
         return NULL;
     int count = loop->result_count;
     Dim trips;
-    if (count > loop->input_count - LOOP_FIXED_INPUTS)
+    if (count > carried_count(loop))
         trips = dim_of(loop->results[count - 1], 0);
     else if (!loop_trip_count(&graph->arena, node_inputs(loop), body, &trips))
         trips = graph_fresh_symbol(graph, "trips");

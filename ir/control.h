@@ -5,6 +5,11 @@
 
 enum { LOOP_FIXED_INPUTS = 2 /* most_trips, go */ };
 
+/* The values that a loop takes from one trip to the next; none for any other node. */
+static inline int carried_count(const Node *node) {
+    return node->op == OP_LOOP ? node->input_count - LOOP_FIXED_INPUTS : 0;
+}
+
 /* These check everything but the node's results. */
 bool check_if_operands(Env *env, const Value *condition, const Block *then_block, const Block *else_block);
 bool check_loop_operands(Env *env, Values inputs, const Block *body);

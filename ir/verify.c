@@ -131,7 +131,7 @@ static bool check_loop(Verifier *v, const Node *node) {
     if (!check_loop_operands(v->env, node_inputs(node), body)) return false;
     if (node->result_count != body->results.count - 1)
         return reject(v, "loop: has other results than its body");
-    int carried = node->input_count - LOOP_FIXED_INPUTS;
+    int carried = carried_count(node);
     for (int i = 0; i < carried; i++)
         if (!check_merged(v, node->results[i], node->inputs[i + LOOP_FIXED_INPUTS],
                           body->parameters.at[i + 1]))

@@ -36,7 +36,7 @@ static void pass_varied(Marker *marker, const Value *from, const Value *to) {
 }
 
 static void spread_varied(Marker *marker, const Node *node) {
-    int carried = node->op == OP_LOOP ? node->input_count - LOOP_FIXED_INPUTS : 0;
+    int carried = carried_count(node);
     for (int k = 0; k < node->block_count; k++) {
         const Block *block = node->blocks[k];
         Value *const *results = block->results.at + (node->op == OP_LOOP);
@@ -66,7 +66,7 @@ static void pass_useful(Marker *marker, const Value *from, const Value *to) {
 }
 
 static void spread_useful(Marker *marker, const Node *node) {
-    int carried = node->op == OP_LOOP ? node->input_count - LOOP_FIXED_INPUTS : 0;
+    int carried = carried_count(node);
     for (int k = 0; k < node->block_count; k++) {
         const Block *block = node->blocks[k];
         Value *const *results = block->results.at + (node->op == OP_LOOP);

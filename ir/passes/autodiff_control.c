@@ -335,7 +335,7 @@ static void add_loop_gradients(LoopGradient *loop, Value *const *result) {
 
 bool differentiate_loop(Sweep *sweep, Node *node) {
     Builder *b = sweep->b;
-    LoopGradient loop = {sweep, node, .carried_count = node->input_count - LOOP_FIXED_INPUTS};
+    LoopGradient loop = {sweep, node, .carried_count = carried_count(node)};
     loop.carried = ARENA_NEW(sweep->scratch, Carried, (size_t)loop.carried_count);
     find_captures(sweep, node, node, &loop.captures);
     if (!builder_ok(b) || !record_trips(&loop)) return false;

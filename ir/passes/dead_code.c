@@ -43,10 +43,6 @@ static void mark_control(Liveness *liveness, Node *node) {
     }
 }
 
-static int carried_count(const Node *node) {
-    return node->op == OP_LOOP ? node->input_count - LOOP_FIXED_INPUTS : 0;
-}
-
 /* A result of an `if` or `loop` stays or goes together with whatever carries it through the blocks. */
 static void mark_slot(Liveness *liveness, Node *node, int slot) {
     mark_control(liveness, node);

@@ -29,7 +29,7 @@ static void bind_new_slots(Lowering *l, const Value *value) {
  * number of stacked values. */
 static void bind_loop_symbols(Lowering *l, const Node *node, Control *control) {
     const Block *body = node->blocks[0];
-    int carried = node->input_count - LOOP_FIXED_INPUTS;
+    int carried = carried_count(node);
     control->counter = lowered(l, body->parameters.at[0])->counter = lower_new_slot(l, NULL, -1, 0);
     for (int i = 0; i < node->result_count; i++) {
         const Value *result = node->results[i];
@@ -130,7 +130,7 @@ static bool is_true(const Value *value) {
 static void lower_loop(Lowering *l, const Node *node, Control *control) {
     const Block *body = node->blocks[0];
     for (int i = 0; i < node->result_count; i++) {
-        if (i < node->input_count - LOOP_FIXED_INPUTS)
+        if (i < carried_count(node))
             lower_carried(l, node, i);
         else
             lower_stacked(l, node, i, control->counter);
