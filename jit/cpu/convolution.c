@@ -1,5 +1,5 @@
-/* Direct convolution on channels-last tensors: as a Gemm whose rows are pixels, or, where each channel has
- * its own filter, with vectors across channels. The input has a border of zeros, so no tap is ever tested. */
+/* Direct convolution on channels-last tensors, as a Gemm whose rows are pixels. The input has a border of
+ * zeros, so no tap is ever tested. */
 #include "jit/cpu/convolution.h"
 
 #include "jit/cpu/templates.h"
@@ -7,9 +7,7 @@
 
 #include <math.h>
 
-enum { MOST_UNROLLED_TAPS = 9, DEPTHWISE_PIXELS = 4, WIDEST_HALO = 1 << 12 };
-
-#define MEMORY_BYTES_A_CYCLE 3.5
+enum { WIDEST_HALO = 1 << 12 };
 
 double cycles_with_weights(double cycles, double weight_bytes) {
     double fetching = weight_bytes / MEMORY_BYTES_A_CYCLE;
@@ -113,9 +111,7 @@ static bool describe(Convolution *c, const Node *node) {
     return true;
 }
 
-/* Where the outputs do not divide among the phases, the last step of the later phases repeats the one before.
- */
-static Dim existing_step(const Convolution *c, int axis, Dim phase, Dim step) {
+Dim convolution_existing_step(const Convolution *c, int axis, Dim phase, Dim step) {
     Arena *arena = c->l->arena;
     const ConvolutionAxis *a = &c->axes[axis];
     if (dim_is(dim_mod(arena, a->outputs, dim_const(a->phases)), 0)) return step;
@@ -124,7 +120,7 @@ static Dim existing_step(const Convolution *c, int axis, Dim phase, Dim step) {
         dim_div(arena, dim_sub(arena, dim_offset(arena, a->outputs, -1), phase), dim_const(a->phases)));
 }
 
-static Dim output_place(const Convolution *c, int axis, Dim phase, Dim step) {
+Dim convolution_output(const Convolution *c, int axis, Dim phase, Dim step) {
     return dim_add(c->l->arena, dim_scale(c->l->arena, step, c->axes[axis].phases), phase);
 }
 
@@ -141,7 +137,7 @@ static void find_pixel(const Direct *direct, const GemmPlace *place, Dim *pixel)
     const Convolution *c = direct->c;
     index_unflatten(c->l->arena, place->row, (Dims){direct->pixels, c->spatial + 1}, pixel);
     for (int i = 0; i < c->spatial; i++)
-        pixel[i + 1] = existing_step(c, i, place->batch[i + 1], pixel[i + 1]);
+        pixel[i + 1] = convolution_existing_step(c, i, place->batch[i + 1], pixel[i + 1]);
 }
 
 static Expr *read_input(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
@@ -215,80 +211,15 @@ static Expr *build_direct(Direct *direct, const GemmTile *tile) {
     index[0] = pixel[0];
     index[1] = dim_add(l->arena, dim_mul(l->arena, result.place.batch[0], c->filters), result.place.column);
     for (int i = 0; i < c->spatial; i++)
-        index[i + 2] = output_place(c, i, result.place.batch[i + 1], pixel[i + 1]);
+        index[i + 2] = convolution_output(c, i, result.place.batch[i + 1], pixel[i + 1]);
     end_tiling(c->access, (Dims){index, c->spatial + 2}, result.guard);
     return result.sum;
-}
-
-/* A task is one line of one phase. Along it go a few pixels at a time, which share their loads. */
-static void add_depthwise_axes(const Convolution *c, Kernel *k, Dim *image, Dim *channel, Dim *phases,
-                               Dim *steps) {
-    Arena *arena = k->arena;
-    int last = c->spatial - 1, count = 0;
-    Dim extents[2 * MOST_SPATIAL_AXES + 1] = {c->images}, index[2 * MOST_SPATIAL_AXES + 1];
-    Cut pixels = cut_axis(c->axes[last].steps, DEPTHWISE_PIXELS, 1, true);
-    Cut channels = cut_axis(c->groups, 1, machine_lanes(machine_of(c->l->target), dtype_of(c->input)), true);
-    for (int i = 0; i <= last; i++) {
-        extents[++count] = i == last ? cut_tiles(arena, pixels) : c->axes[i].steps;
-        extents[++count] = dim_const(c->axes[i].phases);
-    }
-    int shared = last == 0 ? count + 1 : count - 1;
-    add_tasks(k, &k->nest, (Dims){extents, shared}, index);
-    for (int i = shared; i <= count; i++)
-        index[i] = nest_add(k, &k->nest, AXIS_LOOP, extents[i]);
-    Dim tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(arena, channels));
-    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(pixels.copies));
-    *channel = cut_place(arena, channels, tile, dim_const(0),
-                         nest_add(k, &k->nest, AXIS_VECTOR, dim_const(channels.lanes)));
-    *image = index[0];
-    for (int i = 0; i <= last; i++) {
-        phases[i] = index[2 * i + 2];
-        steps[i] = existing_step(c, i, phases[i],
-                                 i == last ? cut_place(arena, pixels, index[2 * i + 1], copy, dim_const(0))
-                                           : index[2 * i + 1]);
-    }
-}
-
-static Expr *build_depthwise(const Convolution *c) {
-    Lowering *l = c->l;
-    Fused *fused = c->access->site.fused;
-    Kernel *k = fused->k;
-    int rank = c->spatial + 2;
-    Order filters_last = {0};
-    for (int i = 0; i < rank; i++)
-        filters_last.axes[i] = (i + 1) % rank;
-    Operand input = operand_laid_out(l, fused, c->input, order_channels_last(rank), &c->halo);
-    Operand weight = operand_laid_out(l, fused, c->weight, filters_last, NULL);
-    if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
-
-    Dim phases[MOST_SPATIAL_AXES], steps[MOST_SPATIAL_AXES], taps[MOST_SPATIAL_AXES];
-    Dim output[TJ_MAX_RANK], source[TJ_MAX_RANK], which[TJ_MAX_RANK];
-    add_depthwise_axes(c, k, &output[0], &output[1], phases, steps);
-    source[0] = output[0];
-    source[1] = output[1];
-    Nest window = {0};
-    for (int i = 0; i < c->spatial; i++) {
-        int64_t from_here = 1;
-        for (int j = i; j < c->spatial; j++)
-            from_here *= c->axes[j].taps;
-        Dim limit = convolution_taps(c, i, phases[i]);
-        taps[i] = dim_is_const(limit) && from_here <= MOST_UNROLLED_TAPS
-                      ? nest_add(k, &window, AXIS_UNROLLED, limit)
-                      : nest_add_limited(k, &window, dim_const(c->axes[i].taps), limit);
-        source[i + 2] = convolution_place(c, i, phases[i], steps[i], taps[i]);
-        output[i + 2] = output_place(c, i, phases[i], steps[i]);
-    }
-    convolution_weight(c, output[1], dim_const(0), dim_const(0), phases, taps, which);
-    end_tiling(c->access, (Dims){output, rank}, NULL);
-    Expr *pixel = operand_read(l, fused, &input, source, NULL);
-    return expr_reduce(k, OP_ADD, &window,
-                       expr_binary(k, OP_MUL, pixel, operand_read(l, fused, &weight, which, NULL)));
 }
 
 Expr *convolution_template(Lowering *l, const Access *access, const Node *node) {
     Convolution c = {.l = l, .access = access, .input = node->inputs[0], .weight = node->inputs[1]};
     if (!describe(&c, node)) return NULL;
-    if (dim_is(c.channels, 1) && dim_is(c.filters, 1) && !dim_is(c.groups, 1)) return build_depthwise(&c);
+    if (dim_is(c.channels, 1) && dim_is(c.filters, 1) && !dim_is(c.groups, 1)) return depthwise_template(&c);
     Direct direct;
     describe_gemm(&direct, &c);
     GemmTile tile = gemm_choose_tile(&direct.gemm);

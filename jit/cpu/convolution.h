@@ -28,6 +28,10 @@ typedef struct Convolution {
 
 Dim convolution_taps(const Convolution *c, int axis, Dim phase);
 Dim convolution_place(const Convolution *c, int axis, Dim phase, Dim step, Dim tap);
+/* Where the outputs do not divide among the phases, the last step of the later phases repeats the one before.
+ */
+Dim convolution_existing_step(const Convolution *c, int axis, Dim phase, Dim step);
+Dim convolution_output(const Convolution *c, int axis, Dim phase, Dim step);
 /* The index into the weight, from the group, the channel and filter within it, and each axis's phase and tap.
  */
 void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter, const Dim *phases,
@@ -35,6 +39,9 @@ void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter
 
 /* The cycles of a product, on one core, with the time to bring weights of this size from memory. */
 double cycles_with_weights(double cycles, double weight_bytes);
+
+/* ---- depthwise.c */
+Expr *depthwise_template(const Convolution *c);
 
 /* ---- winograd.c. Returns NULL unless that would take fewer than `direct_cycles`. */
 Expr *winograd_template(const Convolution *c, double direct_cycles);

@@ -33,6 +33,13 @@ static Dim batch_stride(const Gemm *gemm, const GemmTile *tile) {
     return dim_mul(gemm->l->arena, cut_tiles(gemm->l->arena, tile->columns), panel_size(gemm, tile));
 }
 
+unsigned gemm_ignored_batches(const Value *right, int batches) {
+    unsigned ignored = 0;
+    for (int axis = 0; axis < batches; axis++)
+        if (dim_is(dim_of(right, axis - batches - 2), 1)) ignored |= 1U << axis;
+    return ignored;
+}
+
 static Dim right_extent(const Gemm *gemm, int axis) {
     return gemm->right_ignores >> axis & 1 ? dim_const(1) : gemm->batch.at[axis];
 }
@@ -49,7 +56,8 @@ Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile) {
 }
 
 /* A panel holds, for each step of the depth, the columns of a tile; or, with vectors along the depth, each
- * column whole. */
+ * column whole. The steps of each chain lie apart from the others, and so are read as a stream of their own.
+ */
 static Dim panel_address(const Gemm *gemm, const GemmTile *tile, const GemmPlace *place, PanelPlace at) {
     Arena *arena = gemm->l->arena;
     Dim batch = dim_const(0),
@@ -58,11 +66,17 @@ static Dim panel_address(const Gemm *gemm, const GemmTile *tile, const GemmPlace
         if (!(gemm->right_ignores >> axis & 1))
             batch = dim_add(arena, dim_mul(arena, batch, gemm->batch.at[axis]), place->batch[axis]);
     Dim column = dim_add(arena, dim_scale(arena, at.copy, tile->columns.lanes), at.lane);
-    Dim within = tile->depth_lanes > 1
-                     ? dim_add(arena, dim_mul(arena, column, dim_product(arena, gemm->depth)), depth)
-                     : dim_add(arena, dim_scale(arena, depth, tile_width(tile)), column);
-    return dim_add(arena, dim_mul(arena, batch, batch_stride(gemm, tile)),
-                   dim_add(arena, dim_mul(arena, at.panel, panel_size(gemm, tile)), within));
+    Dim start = dim_mul(arena, batch, batch_stride(gemm, tile)),
+        panel = dim_mul(arena, at.panel, panel_size(gemm, tile));
+    if (tile->depth_lanes > 1)
+        return dim_add(arena, dim_add(arena, start, panel),
+                       dim_add(arena, dim_mul(arena, column, dim_product(arena, gemm->depth)), depth));
+    Dim chains = dim_const(tile->chains);
+    Dim chain =
+        dim_mul(arena, dim_mod(arena, depth, chains), dim_div(arena, batch_stride(gemm, tile), chains));
+    Dim within = dim_add(arena, dim_scale(arena, dim_div(arena, depth, chains), tile_width(tile)), column);
+    return dim_add(arena, dim_add(arena, start, chain),
+                   dim_add(arena, dim_div(arena, panel, chains), within));
 }
 
 static Expr *place_column(const Gemm *gemm, const GemmTile *tile, Kernel *k, PanelPlace at,
@@ -95,7 +109,7 @@ Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int 
     return panel_address(gemm, tile, place, at);
 }
 
-static Buffer *pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
+Buffer *gemm_pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
     Buffer *panels = gemm_new_panels(gemm, tile);
     Fused *packer = add_packer(gemm->l, owner, gemm->right_value, panels);
     if (!packer) return NULL;
@@ -154,7 +168,7 @@ static void add_tile_loops(const Gemm *gemm, Blocking blocking, Kernel *k, GemmP
     Dim extents[TJ_MAX_RANK + 2], index[TJ_MAX_RANK + 2];
     int count = gemm->batch.count;
     for (int axis = 0; axis < count; axis++)
-        extents[axis] = gemm->batch.at[axis];
+        extents[axis] = gemm->task_batch ? dim_const(1) : gemm->batch.at[axis];
     Dim block_tiles = blocking.block_tiles ? dim_const(blocking.block_tiles) : blocking.row_tiles;
     extents[count] = blocking.panels_inside ? blocking.row_tiles
                      : blocking.block_tiles ? dim_ceil_div(arena, blocking.row_tiles, block_tiles)
@@ -165,7 +179,7 @@ static void add_tile_loops(const Gemm *gemm, Blocking blocking, Kernel *k, GemmP
     for (int axis = shared; axis < count + 2; axis++)
         index[axis] = nest_add(k, &k->nest, AXIS_LOOP, extents[axis]);
     for (int axis = 0; axis < count; axis++)
-        place->batch[axis] = index[axis];
+        place->batch[axis] = gemm->task_batch ? gemm->task_batch[axis] : index[axis];
     *panel = index[count + 1];
     *row_tile = index[count];
     *in_block = dim_const(0);
@@ -213,8 +227,8 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     int64_t size = (int64_t)tj_dtype_size(gemm->dtype);
     int64_t tiles = blocking.block_tiles ? blocking.block_tiles : (int64_t)typical_size(blocking.row_tiles);
     int64_t share = ceil_div(tile_width(tile), tiles);
-    if (!term || !panels || blocking.panels_inside || tile->depth_lanes > 1 || tile->chains > 1 ||
-        share * size > CACHE_LINE ||
+    if (!term || !panels || blocking.panels_inside || gemm->task_batch || tile->depth_lanes > 1 ||
+        tile->chains > 1 || share * size > CACHE_LINE ||
         typical_size(panels->count) * (double)size < (double)machine_of(gemm->l->target)->level2_bytes / 2)
         return term;
     Dim step = dim_add(arena, dim_mul(arena, in_block, dim_product(arena, gemm->depth)),
@@ -225,20 +239,14 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     for (int axis = 0; axis < gemm->depth.count; axis++)
         place.depth[axis] = dim_const(0);
     Dim next = panel_address(gemm, tile, &place, (PanelPlace){dim_offset(arena, panel, 1)});
-    return expr_make(
-        k, (Expr){.kind = EXPR_PREFETCH,
-                  .dtype = gemm->dtype,
-                  .buffer = panels,
-                  .index = dim_recombine(arena, dim_add(arena, next, dim_scale(arena, step, share))),
-                  .operands = &term,
-                  .operand_count = 1});
+    return expr_prefetch(k, panels, dim_add(arena, next, dim_scale(arena, step, share)), NEAR_LEVEL2, term);
 }
 
 GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buffer *panels) {
     Kernel *k = fused->k;
     GemmResult result = {0};
     GemmPlace *place = &result.place;
-    if (tile->packed && !panels) panels = pack_right(gemm, tile, fused);
+    if (tile->packed && !panels) panels = gemm_pack_right(gemm, tile, fused);
     Blocking blocking = choose_blocking(gemm, tile, k->nest.count > 0);
     Dim row_tile, in_block;
     PanelPlace at;

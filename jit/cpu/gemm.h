@@ -9,6 +9,8 @@
 #include "jit/cpu/tiles.h"
 #include "jit/lower/operands.h"
 
+#define MEMORY_BYTES_A_CYCLE 3.5
+
 typedef struct GemmPlace {
     Dim batch[TJ_MAX_RANK], row, column, depth[TJ_MAX_RANK];
 } GemmPlace;
@@ -22,6 +24,7 @@ struct Gemm {
     Lowering *l;
     tj_dtype dtype;
     Dims batch, depth;
+    const Dim *task_batch; /* optional: the batch that the kernel's task, which it has already, stands for */
     Dim rows, columns;
     Dim run; /* rows come in runs of this length, and a tile inside a run has simpler addresses */
     /* The left factor is contiguous along the last axis of depth. */
@@ -49,6 +52,11 @@ typedef struct GemmTile {
 
 GemmTile gemm_choose_tile(const Gemm *gemm);
 
+/* `right_ignores` for a factor of two axes, and leading ones that broadcast to `batches` axes. */
+unsigned gemm_ignored_batches(const Value *right, int batches);
+
+/* Gives `owner` the feeder that packs the right factor, and returns the panels. */
+Buffer *gemm_pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner);
 /* Room for the packed right factor. */
 Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile);
 /* Gives a packing kernel its axes, but for the first `skipped` of the batch, and says where it stands.

@@ -13,11 +13,18 @@ enum {
     LEAST_UNROLLED_DEPTH = 64,
     FEW_ROWS = 12, /* too few to pay for packing a factor on every call */
     LEVEL1_BYTES = 24 << 10,
+    MOST_STREAMING_ROWS = 4, /* with so few, a large right factor takes longer to fetch than to use */
+    LEAST_STREAMING_CACHES = 2,
+    ENOUGH_STREAMS = 4,
 };
 
 #define LEVEL2_VECTOR_CYCLES 2.3
 /* Loads hide behind the arithmetic, but not wholly when another thread shares the core. */
 #define LOAD_CYCLES 0.2
+/* A core's prefetchers run only so far ahead in each stream of addresses, so one stream gets this much less
+ * than the core's share of the bandwidth; and the small pages of a mapped file cost some too. */
+#define ONE_STREAM_LOSS 0.4
+#define SMALL_PAGE_LOSS 0.15
 #define PACKING_CYCLES 0.5
 #define TILE_CYCLES 12.0
 /* To finish one accumulator: the epilogue and the store, and for vectors along the depth, their sum. */
@@ -28,15 +35,45 @@ static double count_tiles(const Gemm *gemm, Cut cut) {
     return typical_size(cut_tiles(gemm->l->arena, cut));
 }
 
+static double right_bytes(const Gemm *gemm) {
+    return typical_size(dim_product(gemm->l->arena, gemm->depth)) * typical_size(gemm->columns) *
+           (double)tj_dtype_size(gemm->dtype);
+}
+
+static bool is_streamed(const Gemm *gemm) {
+    return typical_size(gemm->rows) <= MOST_STREAMING_ROWS &&
+           right_bytes(gemm) > LEAST_STREAMING_CACHES * (double)machine_of(gemm->l->target)->level2_bytes;
+}
+
+static int count_chains(const Gemm *gemm, const GemmTile *tile) {
+    Dim innermost = gemm->depth.at[gemm->depth.count - 1];
+    int sums = tile->rows.copies * tile->columns.copies, chains = 1;
+    int spare = machine_of(gemm->l->target)->vector_registers - tile->columns.copies - 1;
+    bool wants_streams = tile->packed && tile->depth_lanes == 1 && is_streamed(gemm);
+    while (!gemm->l->target->exact && !gemm->depth_limit &&
+           (sums * chains <= LATENCY ||
+            (wants_streams && chains < ENOUGH_STREAMS && 2 * sums * chains <= spare)) &&
+           dim_is(dim_mod(gemm->l->arena, innermost, dim_const(2 * chains * tile->depth_lanes)), 0))
+        chains *= 2;
+    return chains;
+}
+
+/* Beyond the least that fetching the right factor takes. */
+static double streaming_cycles(const Gemm *gemm, const GemmTile *tile) {
+    if (!is_streamed(gemm)) return 0;
+    int streams = tile->depth_lanes > 1 ? tile->columns.copies : tile->packed ? tile->chains : 1;
+    bool is_mapped = !tile->packed && lowered(gemm->l, gemm->right_value)->constant;
+    return right_bytes(gemm) / MEMORY_BYTES_A_CYCLE *
+           (ONE_STREAM_LOSS * (1 / fmin(streams, ENOUGH_STREAMS) - 1.0 / ENOUGH_STREAMS) +
+            (is_mapped ? SMALL_PAGE_LOSS : 0));
+}
+
 static double estimate(const Gemm *gemm, GemmTile *tile) {
     Arena *arena = gemm->l->arena;
     double depth = typical_size(dim_product(arena, gemm->depth)), steps = depth / tile->depth_lanes;
     int rows = tile->rows.copies, copies = tile->columns.copies, sums = rows * copies;
     Dim innermost = gemm->depth.at[gemm->depth.count - 1];
-    tile->chains = 1;
-    while (!gemm->l->target->exact && !gemm->depth_limit && sums * tile->chains <= LATENCY &&
-           dim_is(dim_mod(arena, innermost, dim_const(2 * tile->chains * tile->depth_lanes)), 0))
-        tile->chains *= 2;
+    tile->chains = count_chains(gemm, tile);
     bool unrolls = tile->chains == 1 && tile->depth_lanes == 1 && depth >= LEAST_UNROLLED_DEPTH &&
                    dim_is(dim_mod(arena, innermost, dim_const(UNROLLED_STEPS)), 0);
     tile->unrolled = unrolls ? UNROLLED_STEPS : 1;
@@ -52,7 +89,8 @@ static double estimate(const Gemm *gemm, GemmTile *tile) {
     if (tile->in_runs) tiles *= typical_size(dim_div(arena, gemm->rows, gemm->run));
     bool packs_each_call = tile->packed && !lowered(gemm->l, gemm->right_value)->constant;
     double packing = packs_each_call ? PACKING_CYCLES * depth * typical_size(gemm->columns) : 0;
-    return (tiles * (steps * step + around) + packing) * typical_size(dim_product(arena, gemm->batch));
+    return (tiles * (steps * step + around) + packing + streaming_cycles(gemm, tile)) *
+           typical_size(dim_product(arena, gemm->batch));
 }
 
 static void consider(const Gemm *gemm, GemmTile candidate, GemmTile *best) {

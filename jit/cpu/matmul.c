@@ -43,15 +43,10 @@ static Grain grain_of(Lowering *l, const Value *right) {
 Expr *matmul_template(Lowering *l, const Access *access, const Node *node) {
     const Value *left = node->inputs[0], *right = node->inputs[1];
     Dims shape = lowered_shape(l, node->results[0]);
-    int leading = shape.count - 2, batches = 0;
-    unsigned ignored = 0;
-    for (int axis = 0; axis < leading; axis++) {
-        int own = axis - leading + right->type.rank - 2;
-        if (own < 0 || dim_is(dim_of(right, own), 1))
-            ignored |= 1U << axis;
-        else
-            batches = axis + 1;
-    }
+    int leading = shape.count - 2, batches = leading;
+    unsigned ignored = gemm_ignored_batches(right, leading);
+    while (batches > 0 && ignored >> (batches - 1) & 1)
+        batches--;
     Matmul matmul = {.row_shape = {shape.at + batches, leading + 1 - batches}};
     Dim rows = dim_product(l->arena, matmul.row_shape);
     matmul.gemm = (Gemm){.l = l,

@@ -5,7 +5,6 @@
 #include "jit/lower/lowering.h"
 
 #include <math.h>
-
 enum {
     ENOUGH_TASKS = 48,
     MOST_UNROLLED_TERMS = 27,  /* a reduction this short opens no loop */
@@ -167,6 +166,18 @@ static Nest loop_order(const Scheduler *s, const Axis *innermost) {
     return order;
 }
 
+/* The leading axes make the tasks. The innermost joins them only if there would be next to none otherwise,
+ * since taking a task apart costs divisions. */
+static int count_task_axes(const Kernel *k, const Nest *order, const Dim *extents) {
+    int shared = 0;
+    for (double tasks = 1; shared < order->count && tasks < ENOUGH_TASKS;
+         tasks *= typical_size(extents[shared++])) {
+        const Axis *axis = order->at[shared];
+        if (axis->ordered || (k->row & axis_bit(axis)) || (shared == order->count - 1 && tasks >= 2)) break;
+    }
+    return shared;
+}
+
 static void schedule_nest(const Scheduler *s, const Axis *vector) {
     Kernel *k = s->k;
     const Axis *along = axis_along_gathered_rows(s, vector);
@@ -181,15 +192,10 @@ static void schedule_nest(const Scheduler *s, const Axis *vector) {
                                                      : axis->extent;
     }
 
-    /* The leading axes make the tasks. The innermost joins them only if there would be next to none
-     * otherwise, since taking a task apart costs divisions. */
-    int shared = 0;
-    for (double tasks = 1; shared < order.count && tasks < ENOUGH_TASKS;
-         tasks *= typical_size(extents[shared++])) {
-        const Axis *axis = order.at[shared];
-        if (axis->ordered || (k->row & axis_bit(axis)) || (shared == order.count - 1 && tasks >= 2)) break;
-    }
-    add_tasks(k, &nest, (Dims){extents, shared}, index);
+    /* A kernel that is one stage of a template's task keeps that task. */
+    bool has_tasks = order.count && order.at[0]->kind == AXIS_TASK;
+    int shared = has_tasks ? 0 : count_task_axes(k, &order, extents);
+    if (!has_tasks) add_tasks(k, &nest, (Dims){extents, shared}, index);
     Transform t = {.k = k};
     for (int i = 0; i < order.count; i++) {
         Axis *axis = order.at[i];
@@ -334,7 +340,11 @@ static double estimate_cycles(Kernel *k) {
 
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
     cpu_expand_math(target, k);
-    if (!k->scheduled) schedule_generically(target, k);
+    if (env_failed(k->arena->env)) return;
+    if (k->scheduled)
+        prefetch_epilogue(machine_of(target), k);
+    else
+        schedule_generically(target, k);
     if (env_failed(k->arena->env)) return;
     step->tasks = k->nest.at[0]->extent;
     step->task_cycles += 1 + estimate_cycles(k) / typical_size(step->tasks);

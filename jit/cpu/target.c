@@ -11,6 +11,7 @@
 enum {
     MOST_ARGUMENTS = 640, /* more than the largest fused kernel can read */
     HUGE_PAGE = 2 << 20,
+    LEAST_SPLIT_BYTES = 256 << 10,
 };
 
 typedef struct Job {
@@ -77,7 +78,8 @@ static void release_on_cpu(const Target *target, Env *env, void *memory) {
 
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
     cpu->target =
-        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, .calls_host = true},
+        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, cpu_keeps,
+                              cpu_lower_kept, .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES},
                  .jit = jit,
                  .scratch_copies = jit ? pool_size(jit->pool) : 1,
                  .compile = cpu_compile,

@@ -36,6 +36,11 @@ void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step);
 /* ---- math.c: spells out what the machine has no instruction for, and fuses multiplies into adds. */
 void cpu_expand_math(const LoweringTarget *target, Kernel *k);
 
+/* ---- attention.c: the one composite op that stays whole. */
+bool cpu_keeps(const LoweringTarget *target, const Node *node);
+void cpu_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,
+                    const struct Storage *to);
+
 /* ---- contract.c */
 bool cpu_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,

@@ -9,6 +9,12 @@ void add_tasks(Kernel *k, Nest *nest, Dims extents, Dim *index) {
     index_unflatten(k->arena, nest_add(k, nest, AXIS_TASK, dim_product(k->arena, extents)), extents, index);
 }
 
+Dim spread_stride(Arena *arena, Dim count) {
+    int64_t line = CACHE_LINE / sizeof(float);
+    Dim pairs = dim_div(arena, dim_offset(arena, count, line - 1), dim_const(2 * line));
+    return dim_offset(arena, dim_scale(arena, pairs, 2 * line), line);
+}
+
 Cut cut_axis(Dim extent, int most_copies, int lanes, bool may_repeat) {
     if (extent.sum) {
         bool divides = extent.constant % lanes == 0;

@@ -7,6 +7,13 @@
 /* Gives the kernel its task axis, which counts through all of `extents`, and the index along each. */
 void add_tasks(Kernel *k, Nest *nest, Dims extents, Dim *index);
 
+/* Room for `count` floats in an odd number of cache lines, so that rows that far apart spread over the
+ * cache's sets. */
+Dim spread_stride(Arena *arena, Dim count);
+
+/* ---- prefetch.c */
+void prefetch_epilogue(const Machine *machine, Kernel *k);
+
 /* How an axis is cut into tiles of `copies` unrolled groups of `lanes` elements. */
 typedef struct Cut {
     Dim extent;

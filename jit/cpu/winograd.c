@@ -11,8 +11,6 @@
 #include <math.h>
 
 enum {
-    CACHE_LINE_FLOATS = CACHE_LINE / sizeof(float),
-
     LEAST_BLOCKS = 4,
     BLOCK_STEP = 6, /* the rows of the usual register tile */
     LEAST_BLOCK_TILES = 12,
@@ -46,13 +44,10 @@ static double count_phases(const Winograd *w) {
     return (double)(w->batch[1].constant * w->batch[2].constant);
 }
 
-/* Rows of one point and phase lie together. An odd number of cache lines between points spreads them over the
- * cache's sets. */
+/* Rows of one point and phase lie together. */
 static Dim point_stride(const Winograd *w, Dim width) {
     Arena *arena = w->c->l->arena;
-    Dim count = dim_mul(arena, dim_mul(arena, w->batch[1], w->batch[2]), dim_mul(arena, w->gemm.rows, width));
-    Dim pairs = dim_ceil_div(arena, count, dim_const(2 * CACHE_LINE_FLOATS));
-    return dim_offset(arena, dim_scale(arena, pairs, 2 * CACHE_LINE_FLOATS), CACHE_LINE_FLOATS);
+    return spread_stride(arena, dim_product(arena, DIMS(w->batch[1], w->batch[2], w->gemm.rows, width)));
 }
 
 static Dim point_address(const Winograd *w, const GemmPlace *place, Dim width, Dim within) {
@@ -258,10 +253,8 @@ static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
 }
 
 static Buffer *new_points(const Winograd *w, Dim width) {
-    Buffer *buffer =
-        lower_new_buffer(w->c->l, TJ_FLOAT32, dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width)));
-    if (buffer && w->block_tiles) buffer->kind = BUFFER_SCRATCH;
-    return buffer;
+    Dim count = dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width));
+    return (w->block_tiles ? lower_new_scratch : lower_new_buffer)(w->c->l, TJ_FLOAT32, count);
 }
 
 static Expr *build_winograd(Winograd *w) {

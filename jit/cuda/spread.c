@@ -39,8 +39,7 @@ static SharedLoop find_shared_loop(Kernel *k, ExprVec live, const Spread *spread
 }
 
 bool is_contiguous_along(Kernel *k, Dim address, const Nest *nest) {
-    Dim stride;
-    return nest->count && index_stride(k, address, nest->at[nest->count - 1], &stride) && dim_is(stride, 1);
+    return nest->count && index_is_contiguous(k, address, nest->at[nest->count - 1]);
 }
 
 /* Whether the busiest read in the loop runs along the points, as a sum over the rows of a matrix does. */

@@ -225,6 +225,16 @@ Expr *expr_choose(Kernel *k, Dim index, Expr *const *choices, int count) {
                                .operand_count = count});
 }
 
+Expr *expr_prefetch(Kernel *k, Buffer *buffer, Dim index, Nearness nearness, Expr *value) {
+    if (!value) return NULL;
+    return expr_make(k, (Expr){.kind = EXPR_PREFETCH,
+                               .dtype = value->dtype,
+                               .bits = nearness,
+                               .buffer = buffer,
+                               .index = dim_recombine(k->arena, index),
+                               OPERANDS(value)});
+}
+
 Expr *when_holds(Kernel *k, Dim never_negative) {
     Expr *when = expr_make(k, (Expr){.kind = EXPR_HOLDS, .dtype = TJ_BOOL, .index = never_negative});
     return when && is_bool(when, true) ? NULL : when;

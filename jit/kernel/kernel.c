@@ -75,6 +75,15 @@ AxisSet index_depends(const Kernel *k, Dim index) {
     return set;
 }
 
+static bool is_not_computed(void *user, const char *name) {
+    (void)user;
+    return name[0] != 'g';
+}
+
+bool index_is_computed(Dim index) {
+    return !dim_each_symbol(index, is_not_computed, NULL);
+}
+
 bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride) {
     *stride = dim_const(0);
     for (int i = 0; index.sum && i < index.sum->term_count; i++) {
@@ -93,6 +102,11 @@ bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride) {
         *stride = dim_add(k->arena, *stride, factor);
     }
     return true;
+}
+
+bool index_is_contiguous(Kernel *k, Dim index, const Axis *axis) {
+    Dim stride;
+    return index_stride(k, index, axis, &stride) && dim_is(stride, 1);
 }
 
 Dim index_from_expr(Kernel *k, Expr *expr, Dim extent) {

@@ -47,10 +47,13 @@ typedef enum ExprKind {
     EXPR_REDUCE,
     EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
-    EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed */
+    EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed; `bits` is a Nearness */
     EXPR_STORE,    /* buffer[index] = operand 0; with a second operand, only where that is true */
     EXPR_PENDING,  /* while lowering: stands for `resolved` */
 } ExprKind;
+
+/* The cache that a prefetch is to fill, as LLVM numbers them. */
+typedef enum Nearness { NEAR_LEVEL2 = 2, NEAR_LEVEL1 = 3 } Nearness;
 
 struct Buffer;
 
@@ -82,7 +85,7 @@ typedef VEC(Expr *) ExprVec;
 typedef struct Kernel {
     Arena *arena;
     Nest nest;
-    ExprVec stores; /* or checks, which are there for their own sake */
+    ExprVec stores; /* or checks and prefetches, which are there for their own sake */
     VEC(Axis *) axes;
     ExprVec exprs;
     Expr **known; /* a hash table of them, chained through `same_bucket` */
@@ -128,8 +131,12 @@ static inline int symbol_number(const char *name) {
 }
 
 AxisSet index_depends(const Kernel *k, Dim index);
+/* Whether it holds the value of an expression, as a gather's does. */
+bool index_is_computed(Dim index);
 /* Whether `index` is `stride` times the axis's counter plus what does not depend on that axis. */
 bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride);
+/* Whether that stride is one. */
+bool index_is_contiguous(Kernel *k, Dim index, const Axis *axis);
 /* An int64 expression as a symbol for addresses, which are only used where it is below `extent`. */
 Dim index_from_expr(Kernel *k, Expr *expr, Dim extent);
 /* A size for cost estimates: a symbolic one is taken to be moderate. */
@@ -150,6 +157,7 @@ Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_reduce(Kernel *k, Op op, const Nest *nest, Expr *body);
 Expr *expr_choose(Kernel *k, Dim index, Expr *const *choices, int count);
+Expr *expr_prefetch(Kernel *k, struct Buffer *buffer, Dim index, Nearness nearness, Expr *value);
 Expr *expr_pending(Kernel *k, tj_dtype dtype);
 
 /* Conditions. NULL stands for one that always holds. */

@@ -100,7 +100,7 @@ void kernel_encode(Text *bytes, Kernel *k) {
         const Expr *expr = live.at[i];
         int64_t header[] = {(int64_t)expr->id << 32 | (int)expr->kind << 24 | (int)expr->op << 16 |
                                 (int)expr->dtype << 8 | expr->operand_count,
-                            expr->buffer ? argument_number(k, expr->buffer) : (int64_t)expr->bits};
+                            (int64_t)expr->bits + (expr->buffer ? argument_number(k, expr->buffer) << 8 : 0)};
         text_append(bytes, header, sizeof header);
         for (int j = 0; j < expr->operand_count; j++)
             encode_word(bytes, expr->operands[j]->id);

@@ -266,9 +266,10 @@ void emit_store(Emitter *e, const Expr *store) {
 }
 
 static LLVMValueRef make_prefetch(Emitter *e, const void *what) {
-    enum { READ = 0, SECOND_LEVEL = 2, DATA = 1 };
+    enum { READ = 0, DATA = 1 };
     LLVMValueRef arguments[] = {pointer_to_lane(e, what, NULL, 0), constant_int(e, e->i32, READ),
-                                constant_int(e, e->i32, SECOND_LEVEL), constant_int(e, e->i32, DATA)};
+                                constant_int(e, e->i32, (int64_t)((const Expr *)what)->bits),
+                                constant_int(e, e->i32, DATA)};
     return call_like(e, "llvm.prefetch", arguments, COUNT_OF(arguments));
 }
 

@@ -8,6 +8,7 @@
 enum {
     MOST_ACCUMULATORS = 128,
     POINTS_ABREAST = 4,
+
     SPARE_BYTES = 256 /* of zeros and of sink: the widest vector */
 };
 
@@ -174,11 +175,22 @@ static AxisSet accumulator_axes(const Emitter *e, const Expr *reduce) {
 
 static LLVMValueRef emit_wide(Emitter *e, const Expr *expr, int lanes);
 
+/* Whether the place in the tile alone may say that there is no term, and so no code. */
+static bool is_decided_by_tile(const Emitter *e, const Expr *reduce, const Expr *term) {
+    return term->kind == EXPR_OP && term->op == OP_SELECT && term->operands[2] == reduce->operands[1] &&
+           !(term->operands[0]->depends & ~e->unrolled);
+}
+
 static LLVMValueRef accumulate(Emitter *e, const Expr *reduce, const Expr *term, LLVMValueRef sum) {
     int lanes = lanes_of(e, sum);
     if (term->kind == EXPR_PREFETCH) {
         emit_prefetch(e, term);
         return accumulate(e, reduce, term->operands[0], sum);
+    }
+    if (is_decided_by_tile(e, reduce, term)) {
+        LLVMValueRef exists = emit_expr(e, term->operands[0]);
+        if (e->llvm->IsConstant(exists))
+            return e->llvm->IsNull(exists) ? sum : accumulate(e, reduce, term->operands[1], sum);
     }
     if (!reduce->bits || term->kind != EXPR_OP || term->op != OP_MUL)
         return emit_combine(e, reduce->op, reduce->dtype, sum, emit_wide(e, term, lanes));
@@ -222,7 +234,8 @@ static void interleave_from(Emitter *e, const Expr *expr, AxisSet axes, int64_t 
 static void accumulate_tile(Emitter *e, const Expr *reduce, Carried *sums) {
     const Expr *term = reduce->operands[0];
     for (int point = 0; point < sums->count; point++) {
-        for (int i = 0; is_arithmetic(term) && i < term->operand_count; i++)
+        for (int i = 0;
+             is_arithmetic(term) && !is_decided_by_tile(e, reduce, term) && i < term->operand_count; i++)
             interleave_from(e, term->operands[i], accumulator_axes(e, reduce), point);
         go_to_point(e, accumulator_axes(e, reduce), point);
         sums->at[point] = accumulate(e, reduce, reduce->operands[0], sums->at[point]);

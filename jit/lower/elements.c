@@ -6,7 +6,7 @@ bool is_view(const Node *node) {
            node->op == OP_SLICE || node->op == OP_UNFOLD || node->op == OP_DETACH;
 }
 
-static void broadcast_source(Dims shape, Dims index, Dim *source) {
+void broadcast_source(Dims shape, Dims index, Dim *source) {
     for (int axis = 0; axis < shape.count; axis++)
         source[axis] = dim_is(shape.at[axis], 1) ? dim_const(0) : index.at[axis + index.count - shape.count];
 }
@@ -206,6 +206,13 @@ static Expr *reduce_widely(Kernel *k, Op op, const Nest *nest, Expr *element) {
                      element->dtype);
 }
 
+Op reduction_op(const Node *node) {
+    return node->op == OP_REDUCE_SUM    ? OP_ADD
+           : node->op == OP_REDUCE_PROD ? OP_MUL
+           : node->op == OP_REDUCE_MAX  ? OP_MAX
+                                        : OP_MIN;
+}
+
 static Expr *reduce_element(Lowering *l, const Node *node, const Access *access) {
     Kernel *k = access->site.fused->k;
     const Value *x = node->inputs[0];
@@ -213,6 +220,7 @@ static Expr *reduce_element(Lowering *l, const Node *node, const Access *access)
     for (int axis = 0, kept = 0; axis < x->type.rank; axis++)
         if (node->attrs->keep_dims || !ints_contain(node->attrs->axes, axis))
             source[axis] = access->index[kept++];
+    if (lowered(l, node->results[0])->split.slabs) return lower_split_reduction(l, node, access, source);
     Nest nest = {0};
     for (int i = 0; i < x->type.rank; i++) {
         int axis = lowered(l, x)->order.axes[i];
@@ -221,11 +229,7 @@ static Expr *reduce_element(Lowering *l, const Node *node, const Access *access)
     }
     Site site = access->site;
     site.open |= nest_set(&nest);
-    Op op = node->op == OP_REDUCE_SUM    ? OP_ADD
-            : node->op == OP_REDUCE_PROD ? OP_MUL
-            : node->op == OP_REDUCE_MAX  ? OP_MAX
-                                         : OP_MIN;
-    return reduce_widely(k, op, &nest, lower_read(l, site, x, source));
+    return reduce_widely(k, reduction_op(node), &nest, lower_read(l, site, x, source));
 }
 
 static Expr *fold_element(Lowering *l, const Node *node, const Access *access) {

@@ -18,15 +18,10 @@ AxisSet access_depends(const Access *access, int rank) {
     return depends;
 }
 
-static bool is_not_computed(void *user, const char *name) {
-    (void)user;
-    return name[0] != 'g';
-}
-
 /* Whether the access may come back to elements, in ways that its axes do not show. */
 static bool revisits(const Access *access, int rank) {
     for (int axis = 0; axis < rank; axis++)
-        if (!dim_each_symbol(access->index[axis], is_not_computed, NULL)) return true;
+        if (index_is_computed(access->index[axis])) return true;
     return access->site.overlapping;
 }
 
@@ -59,6 +54,7 @@ static bool fits_row(const Lowering *l, const Value *value, const Access *access
 static bool can_fuse_reduction(const Lowering *l, const Value *value, const Access *access) {
     const Fused *fused = access->site.fused;
     bool inside_reduction = (access_depends(access, value->type.rank) & ~nest_set(&fused->k->nest)) != 0;
+    if (lowered(l, value)->split.slabs && (repeated_axes(value, access) || fused->feeds)) return false;
     return fused->reductions < MOST_REDUCTIONS && !inside_reduction && !access->site.when &&
            !revisits(access, value->type.rank) && fits_row(l, value, access);
 }
@@ -145,9 +141,8 @@ static Access *first_reader(const Lowering *l, const Node *node, int *position) 
 
 static bool stores_in_step(const Access *access, const Storage *to, int rank) {
     Kernel *k = access->site.fused->k;
-    Dim stride, address = storage_address(k->arena, to, (Dims){access->index, rank});
-    return !k->nest.count ||
-           (index_stride(k, address, k->nest.at[k->nest.count - 1], &stride) && dim_is(stride, 1));
+    Dim address = storage_address(k->arena, to, (Dims){access->index, rank});
+    return !k->nest.count || index_is_contiguous(k, address, k->nest.at[k->nest.count - 1]);
 }
 
 Access *find_host(const Lowering *l, const Node *node, const Delivery *at) {

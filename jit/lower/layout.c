@@ -105,7 +105,8 @@ static void note_ancestry(Lowering *l, const Node *node, Lowered *result) {
             result->constant &= dim_is_const(dims->at[i]);
     }
     result->after_contraction = op_is(node->op, OP_CONTRACTION);
-    result->after_reduction = op_is(node->op, OP_REDUCTION);
+    if (op_is(node->op, OP_REDUCTION)) result->split = choose_split(l, node);
+    result->after_reduction = op_is(node->op, OP_REDUCTION) && !result->split.slabs;
     for (int i = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];
         const Lowered *from = lowered(l, input);

@@ -19,12 +19,15 @@ typedef struct LoweringTarget {
     /* Decides how a finished kernel's loops run, and fills in the step's `tasks` and `task_cycles`. */
     void (*schedule)(const struct LoweringTarget *target, Kernel *k, Step *step);
     bool exact;
-    /* Optional. Whether the target has a kernel for this composite op, and the making of that kernel. */
+    /* Optional. Whether the target has a kernel for this composite op, whose operands' uses are counted; and
+     * the making of that kernel. */
     bool (*keeps)(const struct LoweringTarget *target, const Node *node);
     void (*lower_kept)(const struct LoweringTarget *target, struct Lowering *l, const Node *node,
                        const struct Storage *to);
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
     bool calls_host;
+    /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
+    int64_t least_split_bytes;
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */

@@ -79,12 +79,19 @@ typedef struct Delivery {
     struct Delivery *next;
 } Delivery;
 
+/* A reduction that first reduces each of so many slabs of one axis; no slabs for one that does not. */
+typedef struct Split {
+    int axis;
+    int64_t slabs;
+} Split;
+
 typedef struct Lowered {
     Dim *shape; /* over slots */
     Order order;
     bool firm_order; /* it follows from a convolution or a transpose, not from habit */
     bool constant;
     bool after_contraction, after_reduction; /* an elementwise function of one */
+    Split split;
     Access *accesses;
     int access_count; /* disjoint accesses of one kernel count as one */
     Delivery *deliveries;
@@ -127,6 +134,8 @@ Dim lower_dim_at(Lowering *l, Dims dims, int index);
 Dim lower_new_slot(Lowering *l, const char *name, int input, int axis);
 /* Planned, or dynamic if its size is not known early. */
 Buffer *lower_new_buffer(Lowering *l, tj_dtype dtype, Dim count);
+/* One for each thread. Its size is known early. */
+Buffer *lower_new_scratch(Lowering *l, tj_dtype dtype, Dim count);
 Order order_row_major(int rank);
 Order order_channels_last(int rank);
 bool order_equal(Order a, Order b, Dims shape);
@@ -157,6 +166,8 @@ bool lower_block(Lowering *l, const Block *block);
 /* ---- elements.c */
 /* Moves elements and computes nothing, so it is fused into whatever reads it. */
 bool is_view(const Node *node);
+/* The place in a tensor of `shape` that broadcasts to `index`. */
+void broadcast_source(Dims shape, Dims index, Dim *source);
 /* The place in a view's operand of the view's element at `index`. */
 void view_source(Lowering *l, const Node *node, const Dim *index, Dim *source);
 /* The element that `access` reads, computed from the node's inputs. */
@@ -164,6 +175,14 @@ Expr *lower_element(Lowering *l, const Node *node, const Access *access);
 /* A checked index along an axis of `extent`. Narrows site->when to where it is valid, and gives that test. */
 Dim lower_checked_index(Site *site, Expr *index, Dim extent, Expr **valid);
 Check index_check(Lowering *l, const Node *node, Dim extent);
+
+/* What a reduction folds with. */
+Op reduction_op(const Node *node);
+
+/* ---- split.c */
+Split choose_split(const Lowering *l, const Node *node);
+/* `source` has the place along the input's axes that are kept. */
+Expr *lower_split_reduction(Lowering *l, const Node *node, const Access *access, const Dim *source);
 
 /* ---- contraction.c */
 /* `count` windows of `size` taps along one axis. */

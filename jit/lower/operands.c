@@ -64,7 +64,7 @@ void clear_halo(Lowering *l, Fused *owner, const Storage *storage, Dims shape, O
 bool is_contiguous_axis(Lowering *l, const Value *value, int axis) {
     Fused *probe = fused_new(l, NULL, NULL, NULL);
     if (!probe) return false;
-    Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK], stride;
+    Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK];
     fused_span(probe, lowered_shape(l, value), order_row_major(value->type.rank), index);
     const char *counter = dim_symbol_name(index[axis]);
     for (int views = 0; value->node && is_view(value->node); views++, value = value->node->inputs[0]) {
@@ -76,8 +76,7 @@ bool is_contiguous_axis(Lowering *l, const Value *value, int axis) {
     Storage storage = storage_dense(l->arena, NULL, lowered_shape(l, value), lowered(l, value)->order, NULL);
     Dim address =
         dim_recombine(l->arena, storage_address(l->arena, &storage, (Dims){index, value->type.rank}));
-    return !counter || (index_stride(probe->k, address, probe->k->axes.at[symbol_number(counter)], &stride) &&
-                        dim_is(stride, 1));
+    return !counter || index_is_contiguous(probe->k, address, probe->k->axes.at[symbol_number(counter)]);
 }
 
 static bool has_width(const Halo *halo, int rank) {

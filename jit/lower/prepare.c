@@ -105,10 +105,10 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
         {"lookups", "", postpone_lookups}, {"cse", "", eliminate_common_subexpressions},
         {"dce", "", eliminate_dead_code},  {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
-    bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options) &&
-                graph_decompose(graph, target_keeps, (void *)target);
-    done =
-        done && graph_rewrite(graph, widen_cumsum, NULL) && (!target->adapt || target->adapt(target, graph));
+    bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
+    if (done) graph_count_uses(graph);
+    done = done && graph_decompose(graph, target_keeps, (void *)target) &&
+           graph_rewrite(graph, widen_cumsum, NULL) && (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);
     return done;

@@ -32,6 +32,13 @@ static double contraction_flops(Lowering *l, const Node *node) {
     return 2 * products * typical_size(dim_product(l->arena, lowered_shape(l, each)));
 }
 
+static double attention_flops(Lowering *l, const Node *node) {
+    Dims key = lowered_shape(l, node->inputs[1]), result = lowered_shape(l, node->results[0]);
+    double widths = typical_size(key.at[key.count - 1]) + typical_size(result.at[result.count - 1]);
+    return 2 * widths * typical_size(key.at[key.count - 2]) *
+           typical_size(dim_product(l->arena, (Dims){result.at, result.count - 1}));
+}
+
 static void describe_step(Lowering *l, const Fused *fused, Step *step) {
     Arena *arena = &l->program->arena;
     Label ops = {0};
@@ -46,6 +53,8 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
         if (op_is(node->op, OP_CONTRACTION))
             (fused->multiplier && fused->multiplier->step ? fused->multiplier->step : step)->flops +=
                 contraction_flops(l, node);
+        else if (node->op == OP_ATTENTION)
+            step->flops += attention_flops(l, node);
         else
             step->flops += typical_size(dim_product(l->arena, lowered_shape(l, counted)));
     }

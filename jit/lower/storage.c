@@ -42,6 +42,12 @@ Buffer *lower_new_buffer(Lowering *l, tj_dtype dtype, Dim count) {
     return buffer;
 }
 
+Buffer *lower_new_scratch(Lowering *l, tj_dtype dtype, Dim count) {
+    Buffer *buffer = lower_new_buffer(l, dtype, count);
+    if (buffer) buffer->kind = BUFFER_SCRATCH;
+    return buffer;
+}
+
 Order order_row_major(int rank) {
     Order order = {0};
     for (int i = 0; i < rank; i++)

@@ -52,6 +52,17 @@ static void random_matmuls_agree(void **state) {
     }
 }
 
+static void a_large_factor_of_few_rows_is_read_in_streams(void **state) {
+    TestRandom random = {6};
+    for (int rows = 1; rows <= 3; rows++)
+        check_source(
+            *state, &random,
+            format_source(
+                "graph g(%%x: f32[%d, %d], %%w: f32[1001, %d]) {\n %%y = linear(%%x, %%w)\n return %%y }",
+                rows, 600 + 2 * rows, 600 + 2 * rows),
+            true, false);
+}
+
 static void open_extents_are_masked(void **state) {
     TestRandom random = {2};
     check_source(
@@ -60,6 +71,29 @@ static void open_extents_are_masked(void **state) {
             "graph g(%%q: f32[2, n, 24], %%k: f32[2, 24, n], %%v: f32[2, n, 5]) {\n"
             "%%s = matmul(%%q, %%k)\n %%p = softmax(%%s) {axis = 2}\n %%y = matmul(%%p, %%v)\n return %%y }"),
         false, true);
+}
+
+static void attention_goes_block_by_block(void **state) {
+    static const struct {
+        const char *query, *key, *value, *mask, *causal;
+    } cases[] = {{"2, 3, 50, 16", "2, 3, 50, 16", "2, 3, 50, 24", "2, 1, 1, 50", "false"},
+                 {"2, 131, 12", "1, 77, 12", "77, 9", "131, 77", "true"},
+                 {"70, 8", "3, 600, 8", "3, 600, 40", "600", "false"},
+                 {"2, n, 16", "2, n, 16", "2, n, 16", "n, 1", "true"},
+                 {"n, 9, 8", "n, 3 * n, 8", "1, 3 * n, 8", "", "false"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Source source =
+            format_source("graph g(%%m: f32[%s], %%n: f32[n], %%q: f32[%s], %%k: f32[%s], %%v: f32[%s]) {\n"
+                          "%%y = attention(%%q, %%k, %%v, %%m) {alpha = 2.5, causal = %s}\n return %%y }",
+                          cases[i].mask, cases[i].query, cases[i].key, cases[i].value, cases[i].causal);
+        Subject subject =
+            subject_new(*state, source.text, (SubjectOptions){.compile.vectors = widths[i + 1]});
+        assert_int_equal(count_in_listing(&subject, ": attention"), 1);
+        static const int sizes[] = {9, 37, 1, 0};
+        for (int j = 0; j < (i < 3 ? 1 : COUNT_OF(sizes)); j++)
+            assert_agrees(&subject, sizes[j], TOLERANCE);
+        subject_free(&subject);
+    }
 }
 
 static void random_convolutions_agree(void **state) {
@@ -96,6 +130,22 @@ static void random_convolutions_agree(void **state) {
                 "{window = [%d, %d], %s, %d, %d]}\n return %%y }",
                 input.text, output.text, window, window, common.text, padding, padding);
         check_source(*state, &random, source, round % 3 != 2 && round % 2, round % 4 == 0);
+    }
+}
+
+static void random_depthwise_convolutions_agree(void **state) {
+    TestRandom random = {5};
+    for (int round = 0; round < 12; round++) {
+        int channels = PICK(&random, 3, 20, 64, 128), window = PICK(&random, 3, 5, 7, 11);
+        int stride = PICK(&random, 1, 1, 2), padding = window / 2;
+        check_source(
+            *state, &random,
+            format_source("graph g(%%x: f32[2, %d, %d, %s], %%w: f32[%d, 1, %d, %d]) {\n %%a = abs(%%x)\n"
+                          "%%y = conv(%%a, %%w) {strides = [%d, %d], groups = %d, padding = [%d, %d, %d, "
+                          "%d]}\n return %%y }",
+                          channels, PICK(&random, 7, 20), round % 3 ? round % 2 ? "7" : "30" : "n", channels,
+                          window, window, stride, stride, channels, padding, padding, padding, padding),
+            round % 2, round % 3 == 0);
     }
 }
 
@@ -160,8 +210,11 @@ static void convolutions_share_one_border(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(random_matmuls_agree),
+        ENV_TEST(a_large_factor_of_few_rows_is_read_in_streams),
         ENV_TEST(open_extents_are_masked),
+        ENV_TEST(attention_goes_block_by_block),
         ENV_TEST(random_convolutions_agree),
+        ENV_TEST(random_depthwise_convolutions_agree),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),
         ENV_TEST(results_do_not_depend_on_threads),
         ENV_TEST(convolutions_share_one_border),

@@ -98,6 +98,21 @@ static void long_sums_keep_their_small_terms(void **state) {
     subject_free(&subject);
 }
 
+static void a_norm_over_pixels_sums_slabs_first(void **state) {
+    Subject subject = subject_new(
+        *state,
+        "graph g(%x: f32[2, 8, 53, 60], %w: f32[20, 8, 1, 1], %s: f32[20]) {\n %c = conv(%x, %w)\n"
+        "%y = group_norm(%c, %s) {groups = 20, epsilon = 1e-5}\n %top = reduce_max(%c) {axes = [0, 1, 2, "
+        "3]}\n"
+        "return %y, %top }",
+        (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, ": slabs"), 3);
+    assert_agrees(&subject, 1, 1e-5);
+    subject.options.exact = true;
+    assert_int_equal(count_in_listing(&subject, ": slabs"), 0);
+    subject_free(&subject);
+}
+
 /* The output has room for two elements, and the reshape's guard must run before forty are written. */
 static void nothing_is_written_ahead_of_its_guard(void **state) {
     Subject subject = subject_new(
@@ -142,6 +157,7 @@ int main(void) {
         ENV_TEST(a_value_is_stored_before_its_place_is_read),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
         ENV_TEST(long_sums_keep_their_small_terms),
+        ENV_TEST(a_norm_over_pixels_sums_slabs_first),
         ENV_TEST(nothing_is_written_ahead_of_its_guard),
         ENV_TEST(each_pass_leaves_its_notes),
     };

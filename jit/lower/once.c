@@ -1,0 +1,118 @@
+/* Work that need be done only once: in a call, or before the first. */
+#include "jit/lower/finish.h"
+
+#include "support/hash.h"
+
+/* The buffer that the step writes, if that is all it does. */
+static Buffer *sole_result(const Step *step) {
+    const Launch *launch = step->launches.at;
+    if (step->launches.count != 1 || launch->kernel->checks.count) return NULL;
+    Buffer *result = NULL;
+    for (int i = 0; i < launch->buffers.count; i++) {
+        if (!launch->writes[i]) continue;
+        if (result) return NULL;
+        result = launch->buffers.at[i];
+    }
+    return result && result->kind == BUFFER_PLANNED && !result->twin ? result : NULL;
+}
+
+static Digest digest_packing(Text *bytes, const Launch *launch) {
+    bytes->length = 0;
+    kernel_encode(bytes, launch->kernel);
+    for (int i = 0; i < launch->buffers.count; i++)
+        if (!launch->writes[i]) text_append(bytes, &launch->buffers.at[i]->id, sizeof(int));
+    return digest_bytes(bytes->bytes, bytes->length);
+}
+
+/* Each contraction packs its own operand, so a weight that several use, as in an unrolled recurrence, would
+ * crowd the cache with copies. */
+static void share_in_block(Finisher *f, Text *bytes, Steps *steps) {
+    Map earlier = {0};
+    int kept = 0;
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[kept++] = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            share_in_block(f, bytes, &step->blocks[block]);
+        Buffer *packed = step->packs ? sole_result(step) : NULL;
+        if (!packed || f->usages[packed->id].writers != 1) continue;
+        Digest key = digest_packing(bytes, step->launches.at);
+        Buffer *same = map_get(&earlier, &key, sizeof key);
+        if (same && dim_equal(same->count, packed->count)) {
+            f->usages[packed->id].same_as = same;
+            kept--;
+        } else {
+            map_put(f->l->arena, &earlier, &key, sizeof key, packed);
+        }
+    }
+    steps->count = kept;
+}
+
+void share_packings(Finisher *f) {
+    Text bytes = {.env = f->l->env};
+    share_in_block(f, &bytes, &f->l->program->steps);
+    text_free(&bytes);
+}
+
+static bool is_not_a_slot(void *user, const char *name) {
+    (void)user;
+    return name[0] != 's';
+}
+
+static bool is_free_of_sizes(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    for (int i = 0; i < live.count; i++)
+        if (!dim_each_symbol(live.at[i]->index, is_not_a_slot, NULL)) return false;
+    for (int i = 0; i < k->axes.count; i++)
+        if (!dim_each_symbol(k->axes.at[i]->extent, is_not_a_slot, NULL)) return false;
+    return true;
+}
+
+static bool reads_only_constants(const Step *step) {
+    const Launch *launch = step->launches.at;
+    for (int i = 0; i < launch->buffers.count; i++) {
+        BufferKind kind = launch->buffers.at[i]->kind;
+        if (!launch->writes[i] && kind != BUFFER_CONSTANT && kind != BUFFER_PREPARED) return false;
+    }
+    return is_free_of_sizes(launch->kernel);
+}
+
+/* A buffer is prepared if all its writers can be. They have to be in one block: what the two branches of an
+ * `if` write is no constant. */
+static void mark_prepared(Finisher *f, const Steps *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            mark_prepared(f, &step->blocks[block]);
+        Buffer *result = dim_is_const(step->size) ? sole_result(step) : NULL;
+        if (!result || !dim_is_const(result->count) || !reads_only_constants(step)) continue;
+        Usage *usage = &f->usages[result->id];
+        if (usage->prepared_in != steps) usage->prepared_writers = 0;
+        usage->prepared_in = steps;
+        if (++usage->prepared_writers == usage->writers) result->kind = BUFFER_PREPARED;
+    }
+}
+
+static bool writes_prepared(const Step *step) {
+    for (int i = 0; step->launches.count == 1 && i < step->launches.at->buffers.count; i++)
+        if (step->launches.at->writes[i]) return step->launches.at->buffers.at[i]->kind == BUFFER_PREPARED;
+    return false;
+}
+
+static void move_to_preparation(Program *program, Steps *steps) {
+    int kept = 0;
+    for (int i = 0; i < steps->count; i++) {
+        Step *step = steps->at[i];
+        for (int block = 0; block < 2; block++)
+            move_to_preparation(program, &step->blocks[block]);
+        if (writes_prepared(step))
+            VEC_PUSH(&program->arena, &program->preparation, step);
+        else
+            steps->at[kept++] = step;
+    }
+    steps->count = kept;
+}
+
+void move_constant_work(Finisher *f) {
+    mark_prepared(f, &f->l->program->steps);
+    move_to_preparation(f->l->program, &f->l->program->steps);
+}
