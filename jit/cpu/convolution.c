@@ -219,12 +219,13 @@ static Expr *build_direct(Direct *direct, const GemmTile *tile) {
 Expr *convolution_template(Lowering *l, const Access *access, const Node *node) {
     Convolution c = {.l = l, .access = access, .input = node->inputs[0], .weight = node->inputs[1]};
     if (!describe(&c, node)) return NULL;
-    if (dim_is(c.channels, 1) && dim_is(c.filters, 1) && !dim_is(c.groups, 1)) return depthwise_template(&c);
+    Expr *sum = narrow_groups_template(&c);
+    if (sum || env_failed(l->env)) return sum;
     Direct direct;
     describe_gemm(&direct, &c);
     GemmTile tile = gemm_choose_tile(&direct.gemm);
     double weight_bytes =
         (double)type_static_count(&c.weight->type) * (double)tj_dtype_size(direct.gemm.dtype);
-    Expr *sum = winograd_template(&c, cycles_with_weights(tile.cycles, weight_bytes));
+    sum = winograd_template(&c, cycles_with_weights(tile.cycles, weight_bytes));
     return sum ? sum : build_direct(&direct, &tile);
 }

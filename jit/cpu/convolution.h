@@ -40,8 +40,8 @@ void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter
 /* The cycles of a product, on one core, with the time to bring weights of this size from memory. */
 double cycles_with_weights(double cycles, double weight_bytes);
 
-/* ---- depthwise.c */
-Expr *depthwise_template(const Convolution *c);
+/* ---- narrow_groups.c. Returns NULL unless there are several groups, each with few filters. */
+Expr *narrow_groups_template(const Convolution *c);
 
 /* ---- winograd.c. Returns NULL unless that would take fewer than `direct_cycles`. */
 Expr *winograd_template(const Convolution *c, double direct_cycles);
