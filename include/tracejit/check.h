@@ -5,7 +5,8 @@
  *
  * A mismatch is not an error: it gives a report that has not `passed`. NULL means that the check could not be
  * made, and the context says why. Reports belong to the current scope. A check leaves the module's weights,
- * its mode and the context's random numbers as they were. context.h says which thread may call these. */
+ * its mode and the context's random numbers as they were. Threads, and the ownership of arguments, are as
+ * context.h says. */
 #ifndef TRACEJIT_CHECK_H
 #define TRACEJIT_CHECK_H
 

@@ -6,7 +6,8 @@
  *
  * Ownership. Tensors and returned strings belong to the innermost open scope, or to the context if none is
  * open. Modules, functions and trainers last until they are freed, or else as long as the context. Arguments
- * are never taken over, and strings and lists are copied.
+ * are never taken over, and strings and lists are copied. A `user` pointer stays the caller's, and must last
+ * as long as what it was given to; an allocator's, also until all that tj_run and tj_to_dlpack gave is freed.
  *
  * Threads. A context and what it owns belong to one thread at a time. The exceptions say so; the main one is
  * tj_run. Contexts share nothing, so each thread may have its own. */

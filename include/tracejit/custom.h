@@ -12,8 +12,8 @@
  * them, and made while compiling if the inputs are constants. Files hold only its name and attributes, so
  * register it before loading one.
  *
- * What a callback is given belongs to the library, and lasts until the callback returns. Each
- * function says which threads may call it. */
+ * What a callback is given belongs to the library, and lasts until the callback returns. Other ownership is
+ * as context.h says. Each function says which threads may call it. */
 #ifndef TRACEJIT_CUSTOM_H
 #define TRACEJIT_CUSTOM_H
 

@@ -11,9 +11,9 @@
  *     }
  *
  * Ops and attributes are spelled as in .tjir text. A graph belongs to the scope that it was made in, and its
- * errors go to its context; context.h says which thread may use it. Nodes, values and the strings in them
- * last as long as the graph, but after a pass some may no longer be part of it. Every function accepts NULL
- * for a handle. */
+ * errors go to its context. Nodes, values and the strings in them last as long as the graph, but after a pass
+ * some may no longer be part of it. Every function accepts NULL for a handle. Threads, and the ownership of
+ * arguments, are as context.h says. */
 #ifndef TRACEJIT_GRAPH_H
 #define TRACEJIT_GRAPH_H
 

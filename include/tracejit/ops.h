@@ -1,6 +1,6 @@
 /* Operations on tensors, with PyTorch's names, broadcasting and type promotion. Each gives a tensor that the
- * current scope owns, or NULL after an error that names the op, the shapes and the caller's line. context.h
- * says which thread may call them. A negative axis counts from the last. */
+ * current scope owns, or NULL after an error that names the op, the shapes and the caller's line. Threads,
+ * and the ownership of arguments, are as context.h says. A negative axis counts from the last. */
 #ifndef TRACEJIT_OPS_H
 #define TRACEJIT_OPS_H
 

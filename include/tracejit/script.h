@@ -6,8 +6,8 @@
  *                                                "    return x\n");
  *     tj_function *halve = tj_script_function(script);
  *
- * tj_load reads script files and TorchScript archives. A script belongs to its context's thread. Its errors
- * have several lines, of which the last gives the file, line, column and cause. */
+ * tj_load reads script files and TorchScript archives. Ownership and threads are as context.h says. A
+ * script's errors have several lines, of which the last gives the file, line, column and cause. */
 #ifndef TRACEJIT_SCRIPT_H
 #define TRACEJIT_SCRIPT_H
 
