@@ -2,6 +2,8 @@
  * BertForPreTraining. Where the settings say "BertModel", it is the encoder alone. */
 #include "models/zoo.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -40,7 +42,9 @@ static tj_tensor *lookup(tj_module *m, const char *name, tj_tensor *indices, int
 }
 
 static tj_tensor *norm(tj_module *m, tj_tensor *x) {
-    return tj_layer_norm(m, "LayerNorm", x, .epsilon = zoo_fraction(m, "layer_norm_eps", 1e-12));
+    /* The layer would take zero for its own default. */
+    double epsilon = fmax(zoo_fraction(m, "layer_norm_eps", 1e-12), FLT_MIN);
+    return tj_layer_norm(m, "LayerNorm", x, .epsilon = epsilon);
 }
 
 static tj_tensor *dropout(tj_module *m, tj_tensor *x) {

@@ -43,10 +43,24 @@ static void old_weight_names_are_understood(void **state) {
     assert_null(bert_model.rename(&settings, "embeddings.position_ids"));
 }
 
+/* Without an epsilon, a fresh norm leaves a variance of exactly one. */
+static void an_epsilon_of_zero_is_not_the_default(void **state) {
+    (void)state;
+    ZooSettings settings = {"config.json", &(ZooSetting){"layer_norm_eps", "0", 0}, 1};
+    tj_context *context = tj_context_new();
+    tj_module *module = tj_module_new(context, .user = &settings, .dtype = TJ_FLOAT64);
+    tj_tensor *states = tj_item(tj_apply(module, bert_model.forward, bert_model.example(module, 1)), 0);
+    double variance = tj_number(tj_var(states, .biased = true));
+    assert_no_error(context);
+    assert_true(fabs(variance - 1) < 1e-12);
+    tj_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_loss_falls_under_lamb),
         cmocka_unit_test(old_weight_names_are_understood),
+        cmocka_unit_test(an_epsilon_of_zero_is_not_the_default),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
