@@ -150,7 +150,7 @@ bool compute_conv(const Operation *operation) {
     Cell *image = cells_of(operation->scratch, x), *sums = biased_sums(operation);
     if (!image || !sums || !convolution_begin(&conv, operation, x, operation->results[0], weight))
         return false;
-    for (Windows *w = &conv.windows; windows_next(w);) {
+    for (Windows *w = &conv.windows; conv.planes && windows_next(w);) {
         for (int64_t plane = 0; plane < conv.planes; plane++)
             if (!add_product(&conv.multiplier, sums + grid_start(&conv, plane), w->grid_area,
                              matrix_in(weight, weight_start(&conv, plane), conv.depth),
