@@ -45,7 +45,6 @@ static bool every_symbol_is_two(void *user, const char *name, Dim *value) {
     return true;
 }
 
-/* False if the graph fails on these inputs, as some are meant to. */
 static bool run_on_seeded_inputs(const Graph *graph, Arena *arena, Array **outputs) {
     Env *env = arena->env;
     TestRandom random = {1};
@@ -54,32 +53,40 @@ static bool run_on_seeded_inputs(const Graph *graph, Arena *arena, Array **outpu
         const Type *type = &graph->body->parameters.at[i]->type;
         int64_t shape[TJ_MAX_RANK];
         for (int axis = 0; axis < type->rank; axis++)
-            dim_evaluate(env, type->dims[axis], every_symbol_is_two, NULL, &shape[axis]);
+            assert_ok(env, dim_evaluate(env, type->dims[axis], every_symbol_is_two, NULL, &shape[axis]));
         inputs[i] = random_array(env, &random, type->dtype, (Ints){shape, type->rank},
                                  dtype_is(type->dtype, DTYPE_FLOAT) ? -1 : 0, 1);
     }
     bool ran = interpret_graph(env, graph, &(Call){inputs, outputs}, NULL);
-    env_clear(env);
     for (int i = 0; i < graph->inputs.count; i++)
         array_release(inputs[i]);
     return ran;
 }
 
-void check_rewrite(Env *env, PassFunction pass, const char *before, const char *after, const char *file,
-                   int line) {
+static void check_outcome(Env *env, bool ran, const char *failure, const char *file, int line) {
+    if (!failure) {
+        check_ok(env, ran, file, line);
+        return;
+    }
+    _assert_true(!ran, "the graph fails", file, line);
+    check_error(env, env->error.status, failure, file, line);
+}
+
+void check_rewrite(Env *env, PassFunction pass, const char *before, const char *after, const char *failure,
+                   const char *file, int line) {
     Graph *graph = parsed_graph(env, before);
     Arena arena = {.env = env};
     int count = graph->outputs.count;
     Array **expected = ARENA_NEW(&arena, Array *, 2 * count), **actual = expected + count;
-    bool ran = run_on_seeded_inputs(graph, &arena, expected);
+    check_outcome(env, run_on_seeded_inputs(graph, &arena, expected), failure, file, line);
     PassOptions options = {interpret_op, .verify = true};
     check_ok(env,
              pass_run(&(Pass){"tested", "", pass}, graph, &options) &&
                  pass_run(&(Pass){"dce", "", eliminate_dead_code}, graph, &options),
              file, line);
     check_graph_is(graph, after, file, line);
-    _assert_true(run_on_seeded_inputs(graph, &arena, actual) == ran, "both run, or both fail", file, line);
-    for (int i = 0; ran && i < count; i++) {
+    check_outcome(env, run_on_seeded_inputs(graph, &arena, actual), failure, file, line);
+    for (int i = 0; !failure && i < count; i++) {
         check_arrays(expected[i], actual[i], tolerance_of(expected[i]->dtype), file, line);
         array_release(expected[i]);
         array_release(actual[i]);

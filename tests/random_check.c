@@ -110,6 +110,7 @@ void check_random_graphs(Env *env, const RandomTrials *trials) {
         first = strtoull(range, &range, 10);
         count = *range == ':' ? strtoull(range + 1, NULL, 10) : 1;
     }
+    if (first + count <= first) fail_msg("the range of seeds is empty: TRACEJIT_SEEDS is FIRST[:COUNT]");
     for (uint64_t seed = first; seed < first + count; seed++) {
         Trial trial = {env, seed, random_graph(env, seed, trials->exact)};
         Graph *graph = trial.random.graph;

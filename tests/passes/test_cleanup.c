@@ -58,13 +58,24 @@ static void a_block_reuses_outer_values_but_not_its_siblings(void **state) {
 
 static void a_repeated_guard_goes(void **state) {
     assert_rewrites(*state, eliminate_common_subexpressions,
-                    "graph g(%x: f32[n], %c: bool[]) {"
+                    "graph g(%x: f32[n], %f: bool[]) {"
+                    "  %c = equal(%f, %f)"
                     "  guard(%c) {message = \"m\"}"
                     "  guard(%c) {message = \"m\"}"
                     "  return %x }",
-                    "graph g(%x: f32[n], %c: bool[]) {"
+                    "graph g(%x: f32[n], %f: bool[]) {"
+                    "  %c = equal(%f, %f)"
                     "  guard(%c) {message = \"m\"}"
                     "  return %x }");
+    assert_rewrites_failing(*state, eliminate_common_subexpressions,
+                            "graph g(%x: f32[n], %c: bool[]) {"
+                            "  guard(%c) {message = \"seeded false\"}"
+                            "  guard(%c) {message = \"seeded false\"}"
+                            "  return %x }",
+                            "graph g(%x: f32[n], %c: bool[]) {"
+                            "  guard(%c) {message = \"seeded false\"}"
+                            "  return %x }",
+                            "seeded false");
 }
 
 static void dropouts_with_their_own_counters_stay_apart(void **state) {

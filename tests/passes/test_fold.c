@@ -35,16 +35,18 @@ static void a_broadcast_is_never_expanded(void **state) {
 }
 
 static void what_would_fail_is_left_to_fail(void **state) {
-    assert_unchanged(*state, fold_constants,
-                     "graph g() {"
-                     "  %0 = constant() {data = i32[] 0}"
-                     "  %1 = div(%0, %0)"
-                     "  return %1 }");
-    assert_unchanged(*state, fold_constants,
-                     "graph g() {"
-                     "  %0 = constant() {data = bool[] false}"
-                     "  guard(%0) {message = \"m\"}"
-                     "  return %0 }");
+    assert_unchanged_failing(*state, fold_constants,
+                             "graph g() {"
+                             "  %0 = constant() {data = i32[] 0}"
+                             "  %1 = div(%0, %0)"
+                             "  return %1 }",
+                             "division by zero");
+    assert_unchanged_failing(*state, fold_constants,
+                             "graph g() {"
+                             "  %0 = constant() {data = bool[] false}"
+                             "  guard(%0) {message = \"never holds\"}"
+                             "  return %0 }",
+                             "never holds");
 }
 
 static void a_division_of_sizes_still_fails_on_zero(void **state) {

@@ -22,8 +22,13 @@ static void a_large_table_is_left(void **state) {
 }
 
 static void rows_that_are_never_looked_up_cannot_fail(void **state) {
+    assert_unchanged_failing(*state, postpone_lookups,
+                             "graph g(%table: i32[2, 3], %tokens: i64[8], %n: i32[]) {"
+                             " %rows = take(%table, %tokens) %y = div(%n, %rows) return %y }",
+                             "division by zero");
+    /* The seeded tokens are 0 or 1. */
     assert_unchanged(*state, postpone_lookups,
-                     "graph g(%table: i32[2, 3], %tokens: i64[8], %n: i32[]) {"
+                     "graph g(%tokens: i64[16], %n: i32[]) { %table = constant() {data = i32[3, 1] [1, 2, 0]}"
                      " %rows = take(%table, %tokens) %y = div(%n, %rows) return %y }");
 }
 

@@ -136,17 +136,19 @@ static void chains_of_movement_merge(void **state) {
 }
 
 static void a_check_on_sizes_is_not_dropped(void **state) {
-    assert_unchanged(*state, simplify,
-                     "graph g(%x: f32[n]) {"
-                     "  %0 = reshape(%x) {shape = [6]}"
-                     "  %1 = reshape(%0) {shape = [n]}"
-                     "  return %1 }");
-    assert_unchanged(*state, simplify,
-                     "graph g(%x: f32[n]) {"
-                     "  %one = constant() {data = f32[] 1}"
-                     "  %0 = broadcast(%one) {shape = [6]}"
-                     "  %1 = mul(%x, %0)"
-                     "  return %1 }");
+    assert_unchanged_failing(*state, simplify,
+                             "graph g(%x: f32[n]) {"
+                             "  %0 = reshape(%x) {shape = [6]}"
+                             "  %1 = reshape(%0) {shape = [n]}"
+                             "  return %1 }",
+                             "reshape:");
+    assert_unchanged_failing(*state, simplify,
+                             "graph g(%x: f32[n]) {"
+                             "  %one = constant() {data = f32[] 1}"
+                             "  %0 = broadcast(%one) {shape = [6]}"
+                             "  %1 = mul(%x, %0)"
+                             "  return %1 }",
+                             "mul:");
 }
 
 static void broadcasts_move_past_elementwise_ops(void **state) {
