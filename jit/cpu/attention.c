@@ -171,10 +171,11 @@ static void build_scales(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     begin_task(a, fused);
     Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
-    kernel_store(
-        k, a->scales, row,
-        expr_binary(k, OP_DIV, expr_number(k, TJ_FLOAT32, 1), reduce_row(a, k, OP_ADD, a->powers, row)),
-        NULL);
+    Expr *one = expr_number(k, TJ_FLOAT32, 1);
+    Expr *scale = expr_binary(k, OP_DIV, one, reduce_row(a, k, OP_ADD, a->powers, row));
+    /* With no keys the result is an empty sum, which an infinite scale would turn into NaN. */
+    Expr *has_keys = when_holds(k, dim_offset(k->arena, a->keys, -1));
+    kernel_store(k, a->scales, row, expr_select(k, has_keys, scale, one), NULL);
 }
 
 static void build_result(Attention *a, const Product *product, Fused *fused, const Storage *to) {

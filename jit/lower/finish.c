@@ -44,11 +44,12 @@ static bool note_usage(void *user, Step *step) {
     return !env_failed(f->l->env);
 }
 
+/* A kernel that stores values on the way may write the new state at other places than its first store's. */
 static bool reads_only_what_it_writes(Kernel *k, const Buffer *old) {
     ExprVec live = kernel_live(k);
     for (int i = 0; i < live.count; i++)
         if (live.at[i]->buffer == old &&
-            (k->scheduled || !dim_equal(live.at[i]->index, k->stores.at[0]->index)))
+            (k->scheduled || k->stores.count > 1 || !dim_equal(live.at[i]->index, k->stores.at[0]->index)))
             return false;
     return true;
 }

@@ -25,16 +25,19 @@ static bool revisits(const Access *access, int rank) {
     return access->site.overlapping;
 }
 
-/* Whether each index is the counter of an axis of the kernel's own, with the same extent. */
+/* Whether each index is the counter of an axis of the kernel's own, with the same extent. No two may share
+ * one, since that reads only a diagonal. */
 static bool reads_plainly(const Lowering *l, const Value *value, const Access *access) {
     const Kernel *k = access->site.fused->k;
+    AxisSet unused = nest_set(&k->nest);
     for (int axis = 0; axis < value->type.rank; axis++) {
         Dim extent = lowered(l, value)->shape[axis];
         const char *name = dim_symbol_name(access->index[axis]);
         if (dim_is(extent, 1)) continue;
         if (!name || name[0] != 'i') return false;
         const Axis *counted = k->axes.at[symbol_number(name)];
-        if (!(nest_set(&k->nest) & axis_bit(counted)) || !dim_equal(counted->extent, extent)) return false;
+        if (!(unused & axis_bit(counted)) || !dim_equal(counted->extent, extent)) return false;
+        unused &= ~axis_bit(counted);
     }
     return true;
 }

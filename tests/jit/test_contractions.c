@@ -96,6 +96,18 @@ static void attention_goes_block_by_block(void **state) {
     }
 }
 
+static void attention_to_no_keys_is_zero(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%q: f32[9, 8], %k: f32[n, 8], %v: f32[n, 8]) {\n"
+                                  "%y = attention(%q, %k, %v) {alpha = 1.0}\n return %y }",
+                                  (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": attention"), 1);
+    static const int sizes[] = {9, 1, 0};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        assert_agrees(&subject, sizes[i], TOLERANCE);
+    subject_free(&subject);
+}
+
 static void random_convolutions_agree(void **state) {
     TestRandom random = {3};
     for (int round = 0; round < 45; round++) {
@@ -213,6 +225,7 @@ int main(void) {
         ENV_TEST(a_large_factor_of_few_rows_is_read_in_streams),
         ENV_TEST(open_extents_are_masked),
         ENV_TEST(attention_goes_block_by_block),
+        ENV_TEST(attention_to_no_keys_is_zero),
         ENV_TEST(random_convolutions_agree),
         ENV_TEST(random_depthwise_convolutions_agree),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),

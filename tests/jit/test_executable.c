@@ -64,6 +64,28 @@ static void state_is_updated_in_place(void **state) {
     subject_free(&subject);
 }
 
+/* One kernel makes %y and, on the way, both halves of the new state, whose rows lie over unread old ones. */
+static void state_that_is_stored_on_the_way_spares_the_old(void **state) {
+    Env *env = *state;
+    Subject subject = subject_new(env,
+                                  "graph g(buffer %s: f32[4, 16]) {\n %f = reshape(%s) {shape = [8, 8]}\n"
+                                  "%h = slice(%f) {starts = [0, 0], shape = [4, 8]}\n %a = neg(%h)\n"
+                                  "%b = add(%a, %a)\n %y = abs(%b)\n %c = concat(%a, %b) {axis = 1}\n"
+                                  "return %y, buffer %c as s }",
+                                  (SubjectOptions){0});
+    Array *kept = counting_array(env, TJ_FLOAT32, INTS(4, 16), 0), *outputs[] = {NULL, kept};
+    assert_ok(env, subject.executable->run(subject.executable, env, &(Call){&kept, outputs}));
+    const float *y = outputs[0]->data, *updated = kept->data;
+    for (int i = 0; i < 32; i++) {
+        assert_int_equal((int)y[i], 2 * i);
+        assert_int_equal((int)-updated[i / 8 * 16 + i % 8], i);
+        assert_int_equal((int)-updated[i / 8 * 16 + i % 8 + 8], 2 * i);
+    }
+    array_release(outputs[0]);
+    array_release(kept);
+    subject_free(&subject);
+}
+
 static void bad_values_and_shapes_are_errors(void **state) {
     Env *env = *state;
     Subject subject = subject_new(
@@ -193,6 +215,7 @@ int main(void) {
         ENV_TEST(many_shapes_take_two_variants),
         ENV_TEST(a_steady_call_allocates_nothing),
         ENV_TEST(state_is_updated_in_place),
+        ENV_TEST(state_that_is_stored_on_the_way_spares_the_old),
         ENV_TEST(bad_values_and_shapes_are_errors),
         ENV_TEST(every_kind_of_bad_index_divisor_and_size_is_an_error),
         ENV_TEST(threads_call_at_once_from_the_first_call_on),

@@ -56,6 +56,15 @@ static void a_value_is_stored_before_its_place_is_read(void **state) {
                   "%s = reduce_sum(%c) {axes = [1]}\n %y = sqrt(%a)\n return %s, %y }");
 }
 
+static void a_diagonal_is_not_the_whole_value(void **state) {
+    check_kernels(
+        *state, 3,
+        "graph g(%x: f32[n, n, 8]) {\n %a = exp(%x)\n %r = reshape(%a) {shape = [n * n, 8]}\n"
+        "%p = pad(%r) {before = [0, 0], after = [n, 0]}\n %s = reshape(%p) {shape = [n, n + 1, 8]}\n"
+        "%d = slice(%s) {starts = [0, 0, 0], shape = [n, 1, 8]}\n %y = neg(%d)\n"
+        "%z = reduce_sum(%a) {axes = [2]}\n return %y, %z }");
+}
+
 static void a_weight_is_packed_once_for_all_its_uses(void **state) {
     static const char text[] =
         "graph g(%x: f32[20, 24], %w: f32[24, 24]) {\n %a = linear(%x, %w)\n"
@@ -155,6 +164,7 @@ int main(void) {
         ENV_TEST(joined_weights_are_prepared_before_the_first_call),
         ENV_TEST(a_value_is_stored_on_the_way),
         ENV_TEST(a_value_is_stored_before_its_place_is_read),
+        ENV_TEST(a_diagonal_is_not_the_whole_value),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
         ENV_TEST(long_sums_keep_their_small_terms),
         ENV_TEST(a_norm_over_pixels_sums_slabs_first),
