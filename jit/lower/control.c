@@ -63,16 +63,12 @@ static Buffer *deliver_unless_known(Lowering *l, const Node *node, const Value *
     return known_as_size(l, scalar, &size) ? NULL : lower_deliver_dense(l, scalar, node, node->parent);
 }
 
-static Storage dense_in(Lowering *l, Buffer *buffer, const Value *value) {
-    return storage_dense(l->arena, buffer, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
-}
-
 static Buffer *buffer_for(Lowering *l, const Value *value) {
     return lower_new_buffer(l, value->type.dtype, dim_product(l->arena, lowered_shape(l, value)));
 }
 
 static void settle(Lowering *l, const Value *value, Buffer *buffer) {
-    Storage storage = dense_in(l, buffer, value);
+    Storage storage = storage_row_major(l, buffer, value);
     lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
 }
 
@@ -86,7 +82,7 @@ static void lower_if(Lowering *l, const Node *node, Control *control) {
         settle(l, node->results[i], buffer);
         for (int branch = 0; branch < 2; branch++)
             deliver_at_end(l, node->blocks[branch], i,
-                           dense_in(l, buffer, node->blocks[branch]->results.at[i]), true);
+                           storage_row_major(l, buffer, node->blocks[branch]->results.at[i]), true);
     }
     if (lower_block(l, node->blocks[0]) && lower_block(l, node->blocks[1]))
         control->condition = lower_deliver_dense(l, node->inputs[0], node, node->parent);
@@ -103,9 +99,10 @@ static void lower_carried(Lowering *l, const Node *node, int index) {
     next->kind = current->kind;
     settle(l, parameter, current);
     settle(l, node->results[index], current);
-    deliver_at_end(l, body, index + 1, dense_in(l, next, body->results.at[index + 1]), true);
-    lower_deliver(l, initial,
-                  (Delivery){.to = dense_in(l, current, initial), .anchor = node, .block = node->parent});
+    deliver_at_end(l, body, index + 1, storage_row_major(l, next, body->results.at[index + 1]), true);
+    lower_deliver(
+        l, initial,
+        (Delivery){.to = storage_row_major(l, current, initial), .anchor = node, .block = node->parent});
 }
 
 static void lower_stacked(Lowering *l, const Node *node, int index, Dim counter) {
@@ -117,7 +114,7 @@ static void lower_stacked(Lowering *l, const Node *node, int index, Dim counter)
     if (!buffer) return;
     buffer->accumulates = true;
     settle(l, stack, buffer);
-    Storage place = dense_in(l, buffer, item);
+    Storage place = storage_row_major(l, buffer, item);
     place.offset = dim_mul(l->arena, counter, each);
     deliver_at_end(l, node->blocks[0], index + 1, place, true);
 }

@@ -2,19 +2,6 @@
 #include "ir/custom.h"
 #include "jit/lower/lowering.h"
 
-static Storage dense_at(Lowering *l, const Value *value, Buffer *buffer) {
-    return storage_dense(l->arena, buffer, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
-}
-
-static bool is_dense(Lowering *l, const Value *value, const Storage *storage) {
-    Storage dense = dense_at(l, value, NULL);
-    for (int axis = 0; axis < value->type.rank; axis++)
-        if (!dim_is(lowered(l, value)->shape[axis], 1) &&
-            !dim_equal(dense.strides[axis], storage->strides[axis]))
-            return false;
-    return true;
-}
-
 /* Whether the value is dense in memory anyway. A weight may be, but it need not be aligned. */
 static bool needs_no_copy(const Lowering *l, const Value *value) {
     if (value->node) return node_is_step(value->node);
@@ -27,13 +14,12 @@ static Storage place_result(Lowering *l, const Node *node, const Value *value) {
     for (Delivery **link = &lowered(l, value)->deliveries; *link; link = &(*link)->next) {
         const Delivery *delivery = *link;
         if (!delivery->early || delivery->block != node->parent ||
-            delivery->to.buffer->kind == BUFFER_DYNAMIC || !is_dense(l, value, &delivery->to))
+            delivery->to.buffer->kind == BUFFER_DYNAMIC || !storage_is_row_major(l, &delivery->to, value))
             continue;
         *link = delivery->next;
         return delivery->to;
     }
-    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank),
-                       NULL);
+    return storage_new_row_major(l, value);
 }
 
 void lower_custom(Lowering *l, const Node *node) {
@@ -58,7 +44,7 @@ void lower_custom(Lowering *l, const Node *node) {
 
 static StepArray describe_array(Lowering *l, const Value *value, Buffer *copy) {
     Arena *arena = &l->program->arena;
-    Storage storage = copy ? dense_at(l, value, copy) : *lowered(l, value)->storage;
+    Storage storage = copy ? storage_row_major(l, copy, value) : *lowered(l, value)->storage;
     Type type = type_make(value->type.dtype, lowered_shape(l, value));
     return (StepArray){storage.buffer, dim_copy(arena, storage.offset),
                        type_substitute(arena, &type, NULL, NULL)};

@@ -59,8 +59,7 @@ void lower_deliver(Lowering *l, const Value *value, Delivery delivery) {
 }
 
 Buffer *lower_deliver_dense(Lowering *l, const Value *value, const Node *anchor, const Block *block) {
-    Storage to =
-        storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
+    Storage to = storage_new_row_major(l, value);
     lower_deliver(l, value, (Delivery){.to = to, .anchor = anchor, .block = block, .early = true});
     return to.buffer;
 }
@@ -118,11 +117,8 @@ static bool pull_back(Lowering *l, const Node *node, const Storage *to, Storage 
     /* Otherwise a guard compares the sizes, and it would come after the operand had been written. */
     if (!dim_equal(dim_product(l->arena, shape), dim_product(l->arena, lowered_shape(l, input))))
         return false;
-    Storage dense = storage_dense(l->arena, NULL, shape, order_row_major(shape.count), NULL);
-    for (int i = 0; i < shape.count; i++)
-        if (!dim_is(shape.at[i], 1) && !dim_equal(dense.strides[i], to->strides[i])) return false;
-    *from =
-        storage_dense(l->arena, to->buffer, lowered_shape(l, input), order_row_major(input->type.rank), NULL);
+    if (!storage_is_row_major(l, to, node->results[0])) return false;
+    *from = storage_row_major(l, to->buffer, input);
     from->offset = to->offset;
     return true;
 }
@@ -219,7 +215,7 @@ static void lower_constant(Lowering *l, const Value *value, Array *data) {
             access->pending->resolved = expr_element(access->site.fused->k, data, 0);
         return;
     }
-    Storage storage = storage_new(l, data->dtype, lowered_shape(l, value), order_row_major(data->rank), NULL);
+    Storage storage = storage_new_row_major(l, value);
     if (!storage.buffer) return;
     storage.buffer->kind = BUFFER_CONSTANT;
     storage.buffer->data = array_retain(data);

@@ -10,11 +10,6 @@ static void bind_input_symbols(Lowering *l) {
         }
 }
 
-static Storage new_dense(Lowering *l, const Value *value) {
-    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank),
-                       NULL);
-}
-
 static ProgramPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
     Arena *arena = &l->program->arena;
     Type type = type_make(value->type.dtype, lowered_shape(l, value));
@@ -23,7 +18,7 @@ static ProgramPort describe_port(Lowering *l, const Port *port, const Value *val
 
 static void add_input(Lowering *l, int index) {
     const Value *value = l->graph->body->parameters.at[index];
-    Storage storage = new_dense(l, value);
+    Storage storage = storage_new_row_major(l, value);
     if (!storage.buffer) return;
     storage.buffer->kind = BUFFER_INPUT;
     storage.buffer->port = index;
@@ -42,7 +37,7 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     const Block *body = l->graph->body;
     const Port *port = &l->graph->outputs.at[index];
     const Value *value = body->results.at[index];
-    Storage storage = new_dense(l, value);
+    Storage storage = storage_new_row_major(l, value);
     Buffer *buffer = storage.buffer;
     if (!buffer) return;
     buffer->kind = shape_is_known_early(l, lowered_shape(l, value)) ? BUFFER_OUTPUT : BUFFER_DYNAMIC;
@@ -50,7 +45,7 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     VEC_PUSH(&l->program->arena, &l->program->outputs, describe_port(l, port, value, buffer));
     bool is_state = port->kind != PORT_ARGUMENT;
     if (is_state) {
-        storage = new_dense(l, value);
+        storage = storage_new_row_major(l, value);
         lower_add_step(
             l, final_copies,
             (Step){.kind = STEP_COPY, .from = storage.buffer, .to = buffer, .size = buffer->count});

@@ -142,6 +142,10 @@ bool order_equal(Order a, Order b, Dims shape);
 /* `halo` may be NULL. */
 Storage storage_dense(Arena *arena, Buffer *buffer, Dims shape, Order order, const Halo *halo);
 Storage storage_new(Lowering *l, tj_dtype dtype, Dims shape, Order order, const Halo *halo);
+/* The same two for a value in row-major order, with no halo. */
+Storage storage_row_major(Lowering *l, Buffer *buffer, const Value *value);
+Storage storage_new_row_major(Lowering *l, const Value *value);
+bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *value);
 Dim storage_address(Arena *arena, const Storage *storage, Dims index);
 Dim index_flatten(Arena *arena, Dims index, Dims shape);
 void index_unflatten(Arena *arena, Dim flat, Dims shape, Dim *index);

@@ -98,6 +98,24 @@ Storage storage_new(Lowering *l, tj_dtype dtype, Dims shape, Order order, const 
     return storage;
 }
 
+Storage storage_row_major(Lowering *l, Buffer *buffer, const Value *value) {
+    return storage_dense(l->arena, buffer, lowered_shape(l, value), order_row_major(value->type.rank), NULL);
+}
+
+Storage storage_new_row_major(Lowering *l, const Value *value) {
+    return storage_new(l, value->type.dtype, lowered_shape(l, value), order_row_major(value->type.rank),
+                       NULL);
+}
+
+bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *value) {
+    Storage dense = storage_row_major(l, NULL, value);
+    for (int axis = 0; axis < value->type.rank; axis++)
+        if (!dim_is(lowered(l, value)->shape[axis], 1) &&
+            !dim_equal(dense.strides[axis], storage->strides[axis]))
+            return false;
+    return true;
+}
+
 Dim storage_address(Arena *arena, const Storage *storage, Dims index) {
     Dim address = storage->offset;
     for (int axis = 0; axis < index.count; axis++)
