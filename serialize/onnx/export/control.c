@@ -1,121 +1,12 @@
-/* Sources, branches, loops and guards.
- *
- * ONNX cannot raise an error, but a Gather out of range is one. So a guard gathers element 0 of a vector with
- * one element if it holds and element 1 if not, and the first output is made to wait for all of them. */
+/* Branches and loops. */
 #include "serialize/onnx/export/emitter.h"
 
 #include "ir/control.h"
 
-static const Type verdict_type = {.dtype = TJ_INT64};
-
-/* ---- Sources */
-
-/* tensor_of makes a constant where it is used. */
-static void emit_constant(Emitter *emitter, const Node *node) {
-    (void)emitter, (void)node;
-}
-
-static void emit_sizes(Emitter *emitter, const Node *node) {
-    Dims values = node->attrs->values;
-    const char *tensor =
-        node->attrs->keep_dims ? dims_tensor(emitter, values) : dim_scalar(emitter, values.at[0]);
-    if (emitter->tensors[node->results[0]->id])
-        conclude(emitter, "Identity", NAMES(tensor));
-    else
-        emitter->tensors[node->results[0]->id] = tensor;
-}
-
-static void emit_iota(Emitter *emitter, const Node *node) {
-    Dim count = node->attrs->shape.at[0];
-    if (emitter->opset >= 11) {
-        const char *start = dim_scalar(emitter, dim_const(0)), *step = dim_scalar(emitter, dim_const(1));
-        conclude(emitter, "Range", NAMES(start, dim_scalar(emitter, count), step));
-        return;
-    }
-    const char *one = scalar_tensor(emitter, TJ_FLOAT32, 1), *shape = dims_tensor(emitter, DIMS(count));
-    const char *ones = compute(emitter, "Expand", NAMES(one, shape), type_make(TJ_FLOAT32, DIMS(count)));
-    const char *places =
-        compute(emitter, "NonZero", NAMES(ones), type_make(TJ_INT64, DIMS(dim_const(1), count)));
-    const char *row = compute(emitter, "Gather", NAMES(places, dim_scalar(emitter, dim_const(0))),
-                              *type_of(node->results[0]));
-    /* This changes nothing, but tells a reader how many there are. */
-    conclude(emitter, "Reshape", NAMES(row, shape));
-}
-
-static void emit_bind_size(Emitter *emitter, const Node *node) {
-    bind_symbol(emitter, node->attrs->name, tensor_of(emitter, node->inputs[0]), NULL, 0);
-}
-
-/* ---- Guards */
-
-static void add_verdict(Emitter *emitter, const char *verdict) {
-    const char *earlier = emitter->scope->verdict;
-    emitter->scope->verdict =
-        earlier ? compute(emitter, "Add", NAMES(earlier, verdict), verdict_type) : verdict;
-}
-
-static bool guard_fits(const Target *target, const Node *node) {
-    (void)target;
-    return rank_of(node->inputs[0]) == 0;
-}
-
-static Value *lower_guard(const Target *target, const Node *node) {
-    Builder *b = target->b;
-    const Attrs *attrs = node->attrs;
-    Value *condition;
-    Relation relation;
-    if (node->op == OP_GUARD_SIZE && relation_named(attrs->mode, &relation)) {
-        Op op = relation == RELATION_EQUAL     ? OP_EQUAL
-                : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
-                                               : OP_NOT_EQUAL;
-        Value *left = build_size(b, attrs->values.at[0]);
-        condition = build_binary(b, op, left, build_size(b, attrs->values.at[1]));
-    } else {
-        condition = build_reduce_all(b, OP_REDUCE_MIN, node->inputs[0]);
-    }
-    build_node(b, OP_GUARD, VALUES(condition), &(Attrs){.message = attrs->message});
-    return condition;
-}
-
-static void emit_guard(Emitter *emitter, const Node *node) {
-    const char *broken =
-        compute(emitter, "Not", NAMES(tensor_of(emitter, node->inputs[0])), type_scalar(TJ_BOOL));
-    const char *index = compute(emitter, "Cast", NAMES(broken), verdict_type);
-    with_int(emitter, "to", onnx_element_type(TJ_INT64));
-    /* The runtime's error names the node, and so gives the message. */
-    const char *verdict =
-        new_tensor(emitter, arena_format(&emitter->arena, "guard: %s", onnx_string(node->attrs->message)),
-                   &verdict_type);
-    put_node(emitter, "Gather", NAMES(ints_tensor(emitter, INTS(0)), index), NAMES(verdict));
-    add_verdict(emitter, verdict);
-}
-
-const char *after_guards(Emitter *emitter, const char *tensor, const Type *type) {
-    const char *shape =
-        compute(emitter, "Shape", NAMES(tensor), type_make(TJ_INT64, DIMS(dim_const(type->rank))));
-    const char *same = compute(emitter, "Add", NAMES(shape, emitter->scope->verdict),
-                               type_make(TJ_INT64, DIMS(dim_const(type->rank))));
-    return compute(emitter, "Reshape", NAMES(tensor, same), *type);
-}
-
-static bool has_guards(const Node *node) {
-    for (int i = 0; i < node->block_count; i++)
-        if (block_has_guards(node->blocks[i])) return true;
-    return node->op == OP_GUARD;
-}
-
-bool block_has_guards(const Block *block) {
-    for (const Node *node = block->first; node; node = node->next)
-        if (has_guards(node)) return true;
-    return false;
-}
-
-/* ---- Blocks. A node passes a verdict out if it has guards, and also where ONNX needs a result and it has
- * none. */
-
+/* A node passes a verdict out if it has guards, and also where ONNX needs a result and it has none. */
 static bool passes_verdict(const Emitter *emitter, const Node *node) {
     bool must_carry = node->op == OP_LOOP && node->input_count == LOOP_FIXED_INPUTS && emitter->opset < 11;
-    return node->result_count == 0 || must_carry || has_guards(node);
+    return node->result_count == 0 || must_carry || node_has_guards(node);
 }
 
 static void put_block_output(Emitter *emitter, const char *tensor, const Type *type) {
@@ -175,7 +66,7 @@ static void put_control_node(Emitter *emitter, const Node *node, Names inputs,
     for (int i = 0; i < node->result_count && !env_failed(emitter->arena.env); i++)
         if (needs_its_shape(node, i))
             give_its_shape(emitter, outputs.at[i + (verdict != NULL)], node->results[i]);
-    if (has_guards(node)) add_verdict(emitter, verdict);
+    if (node_has_guards(node)) add_verdict(emitter, verdict);
 }
 
 static Onnx__GraphProto *branch_graph(Emitter *emitter, const Block *block, const char *name,
@@ -239,13 +130,6 @@ static void emit_loop(Emitter *emitter, const Node *node) {
 }
 
 const Rule control_export_rules[OP_COUNT] = {
-    [OP_CONSTANT] = {"Constant", .emit = emit_constant},
-    [OP_SIZES] = {"Shape", .emit = emit_sizes},
-    [OP_IOTA] = {"Range", .emit = emit_iota},
     [OP_IF] = {"If", .fits = if_fits, .emit = emit_if, .lower = refuse_if},
     [OP_LOOP] = {"Loop", .emit = emit_loop},
-    [OP_BIND_SIZE] = {"Reshape", .emit = emit_bind_size},
-    [OP_GUARD] = {"Gather", .fits = guard_fits, .emit = emit_guard, .lower = lower_guard},
-    [OP_GUARD_SIZE] = {.lower = lower_guard},
-    [OP_CUSTOM] = {"custom", .emit = emit_custom},
 };

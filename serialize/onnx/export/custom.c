@@ -29,7 +29,7 @@ static void with_list(Emitter *emitter, const tj_attribute *given) {
     }
 }
 
-void emit_custom(Emitter *emitter, const Node *node) {
+static void emit_custom(Emitter *emitter, const Node *node) {
     const CustomCallee *callee = node->attrs->callee;
     char *domain = import_domain(emitter, callee->op);
     conclude(emitter, strrchr(callee->op->name, '.') + 1, input_tensors(emitter, node));
@@ -46,3 +46,7 @@ void emit_custom(Emitter *emitter, const Node *node) {
         }
     }
 }
+
+const Rule custom_export_rules[OP_COUNT] = {
+    [OP_CUSTOM] = {"custom", .emit = emit_custom},
+};

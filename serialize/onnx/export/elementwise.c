@@ -21,7 +21,7 @@ static Value *build_or(Builder *b, Value *x, Value *y) {
 
 /* ---- Conversions */
 
-static Value *lower_detach(const Target *target, const Node *node) {
+static Value *lower_to_input(const Target *target, const Node *node) {
     (void)target;
     return node->inputs[0];
 }
@@ -31,8 +31,7 @@ static void emit_cast(Emitter *emitter, const Node *node) {
     const char *x = tensor_of(emitter, node->inputs[0]);
     if (to == TJ_INT4 || to == TJ_UINT4) {
         /* Runtimes round a float on its way to four bits, and cut it on its way to 32. */
-        x = compute(emitter, "Cast", NAMES(x), type_make(TJ_INT32, dims_of(node->inputs[0])));
-        with_int(emitter, "to", onnx_element_type(TJ_INT32));
+        x = cast_tensor(emitter, x, type_make(TJ_INT32, dims_of(node->inputs[0])));
     }
     conclude(emitter, "Cast", NAMES(x));
     with_int(emitter, "to", onnx_element_type(to));
@@ -113,11 +112,6 @@ static Value *lower_atan2(const Target *target, const Node *node) {
 static Value *lower_neg(const Target *target, const Node *node) {
     Builder *b = target->b;
     return build_from(b, OP_SUB, 0, node->inputs[0]);
-}
-
-static Value *lower_unsigned_abs(const Target *target, const Node *node) {
-    (void)target;
-    return node->inputs[0];
 }
 
 static Value *lower_extreme(const Target *target, const Node *node) {
@@ -259,12 +253,12 @@ enum { UINT64 = DTYPE_BIT(TJ_UINT64), BOOL = DTYPE_BIT(TJ_BOOL) };
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16, first opset with integers. */
 const Rule elementwise_export_rules[OP_COUNT] = {
-    [OP_DETACH] = {.lower = lower_detach},
+    [OP_DETACH] = {.lower = lower_to_input},
     [OP_CAST] = {"Cast", .emit = emit_cast},
     [OP_RECODE] = {"Cast", .emit = emit_cast},
     [OP_BITCAST] = {.lower = lower_bitcast},
     [OP_NEG] = {"Neg", 0, NUMBERS, 13, .lower = lower_neg},
-    [OP_ABS] = {"Abs", 0, NUMBERS, 13, .lower = lower_unsigned_abs},
+    [OP_ABS] = {"Abs", 0, NUMBERS, 13, .lower = lower_to_input}, /* only uint64 is lowered */
     [OP_SIGN] = {"Sign", 0, WIDE_INTEGERS},
     [OP_FLOOR] = {"Floor", 0, FLOATS, 13, .lower = lower_rounding},
     [OP_CEIL] = {"Ceil", 0, FLOATS, 13, .lower = lower_rounding},

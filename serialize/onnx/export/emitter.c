@@ -135,6 +135,12 @@ const char *compute(Emitter *emitter, const char *op_type, Names inputs, Type ty
     return output;
 }
 
+const char *cast_tensor(Emitter *emitter, const char *x, Type type) {
+    const char *output = compute(emitter, "Cast", NAMES(x), type);
+    with_int(emitter, "to", onnx_element_type(type.dtype));
+    return output;
+}
+
 const char *declare_result(Emitter *emitter, const Value *result) {
     bool is_output = emitter->tensors[result->id] != NULL;
     const char *name = define_tensor(emitter, result);

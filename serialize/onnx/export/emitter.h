@@ -67,13 +67,12 @@ const char *declare_result(Emitter *emitter, const Value *result);
 void put_node(Emitter *emitter, const char *op_type, Names inputs, Names outputs);
 /* A node with one new output. */
 const char *compute(Emitter *emitter, const char *op_type, Names inputs, Type type);
+const char *cast_tensor(Emitter *emitter, const char *x, Type type);
 /* The node that gives the results of emitter->source. */
 void conclude(Emitter *emitter, const char *op_type, Names inputs);
 /* That, with the rule's operator on the source's inputs. */
 void conclude_plainly(Emitter *emitter, const Node *node);
 void emit_with_axis(Emitter *emitter, const Node *node);
-/* In custom.c. */
-void emit_custom(Emitter *emitter, const Node *node);
 /* The domain's entry among the model's opsets; a new one has version zero. */
 Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain);
 
@@ -109,6 +108,14 @@ void emit_nodes(Emitter *emitter, const Block *block);
 void put_output(Emitter *emitter, const char *name, const char *tensor, const Type *type);
 /* Packs up the current scope and returns to the one around it. */
 Onnx__GraphProto *close_scope(Emitter *emitter, const char *name);
+
+/* ---- Guards */
+
+extern const Type verdict_type;
+
+/* Joins a verdict to that of the current scope. */
+void add_verdict(Emitter *emitter, const char *verdict);
+bool node_has_guards(const Node *node);
 bool block_has_guards(const Block *block);
 /* `tensor`, made to depend on the current scope's verdict. */
 const char *after_guards(Emitter *emitter, const char *tensor, const Type *type);

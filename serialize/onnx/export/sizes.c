@@ -66,8 +66,7 @@ static const char *quotient_tensor(Emitter *emitter, const Atom *atom) {
     const char *quotient = combine(emitter, "Div", dividend, divisor);
     if (dim_interval(atom->left).low >= 0) return quotient;
     const char *overshot = is_less(emitter, dividend, combine(emitter, "Mul", quotient, divisor));
-    const char *excess = compute(emitter, "Cast", NAMES(overshot), vector_of(TJ_INT64, 1));
-    with_int(emitter, "to", onnx_element_type(TJ_INT64));
+    const char *excess = cast_tensor(emitter, overshot, vector_of(TJ_INT64, 1));
     return combine(emitter, "Sub", quotient, excess);
 }
 

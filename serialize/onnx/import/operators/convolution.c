@@ -1,76 +1,5 @@
-/* Convolutions, and the attributes of sliding windows, which pooling shares. */
+/* Convolutions, and Col2Im, which sums windows as a transposed one does. */
 #include "serialize/onnx/import/operators/shared.h"
-
-enum { MAX_WINDOW_ITEM = 1 << 30 };
-
-static void read_list(Site *s, const char *name, int count, int64_t least, int64_t *items) {
-    Ints given = attribute_ints(s, name);
-    if (given.count) require_length(s, name, given.count, count);
-    for (int i = 0; i < count && site_ok(s); i++) {
-        items[i] = ints_or(given, i, least);
-        site_require(s, items[i] >= least && items[i] <= MAX_WINDOW_ITEM,
-                     "%s holds %" PRId64 ", and must lie between %" PRId64 " and 2^30", name, items[i],
-                     least);
-    }
-}
-
-bool read_window(Site *s, Dims size, Window *window) {
-    *window = (Window){.count = size.count};
-    if (!site_require(s, size.count >= 1 && size.count <= MAX_SPATIAL_AXES, "the window has %d axes",
-                      size.count))
-        return false;
-    for (int i = 0; i < size.count; i++) {
-        window->size[i] = known_extent(s, size.at[i], "the size of the window");
-        site_require(s, window->size[i] >= 1 && window->size[i] <= MAX_WINDOW_ITEM, "the window cannot be %s",
-                     dims_label(size).text);
-    }
-    Ints declared = attribute_ints(s, "kernel_shape");
-    site_require(s, !declared.count || ints_equal(declared, (Ints){window->size, size.count}),
-                 "kernel_shape is not the weight's %s", dims_label(size).text);
-    read_list(s, "strides", size.count, 1, window->strides);
-    read_list(s, "dilations", size.count, 1, window->dilations);
-    if (*attribute_string(s, "auto_pad", ""))
-        window->auto_pad =
-            attribute_choice(s, "auto_pad", CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
-    if (window->auto_pad == PAD_EXPLICIT) read_list(s, "pads", 2 * size.count, 0, window->padding);
-    return site_ok(s);
-}
-
-int64_t window_span(const Window *window, int axis) {
-    return (window->size[axis] - 1) * window->dilations[axis] + 1;
-}
-
-/* The odd element goes to the end only under SAME_UPPER. */
-static Dim leading_half(Site *s, const Window *window, Dim total) {
-    return dim_div(s->arena, dim_offset(s->arena, total, window->auto_pad != PAD_SAME_UPPER), dim_const(2));
-}
-
-void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *before, Dim *after) {
-    Arena *arena = s->arena;
-    *before = dim_const(window->padding[axis]);
-    *after = dim_const(window->padding[window->count + axis]);
-    if (window->auto_pad < PAD_SAME_UPPER) return;
-    int64_t stride = window->strides[axis];
-    Dim last_start =
-        dim_scale(arena, dim_offset(arena, dim_ceil_div(arena, extent, dim_const(stride)), -1), stride);
-    Dim total =
-        dim_max(arena, dim_sub(arena, dim_offset(arena, last_start, window_span(window, axis)), extent),
-                dim_const(0));
-    *before = leading_half(s, window, total);
-    *after = dim_sub(arena, total, *before);
-}
-
-static Ints unless_all(const int64_t *items, int count, int64_t usual) {
-    for (int i = 0; i < count; i++)
-        if (items[i] != usual) return (Ints){items, count};
-    return (Ints){0};
-}
-
-Attrs window_attrs(const Window *window) {
-    return (Attrs){.strides = unless_all(window->strides, window->count, 1),
-                   .dilations = unless_all(window->dilations, window->count, 1),
-                   .padding = unless_all(window->padding, 2 * window->count, 0)};
-}
 
 static bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window) {
     return require_rank(s, "the input", x, 3, TJ_MAX_RANK) &&
@@ -79,7 +8,7 @@ static bool read_kernel(Site *s, const Value *x, const Value *weight, Window *wi
 }
 
 static int64_t read_groups(Site *s) {
-    int64_t groups = find_attribute(s, "group") ? attribute_count(s, "group") : 1;
+    int64_t groups = optional_count(s, "group");
     return groups > 1 ? groups : 0;
 }
 
@@ -113,7 +42,7 @@ Value *translate_conv_transpose(Site *s) {
     int64_t extra[MAX_SPATIAL_AXES];
     Dim shape[MAX_SPATIAL_AXES];
     if (!read_kernel(s, x, weight, &window)) return NULL;
-    read_list(s, "output_padding", window.count, 0, extra);
+    read_window_list(s, "output_padding", window.count, 0, extra);
     Ints wanted = attribute_ints(s, "output_shape");
     if (wanted.count == rank_of(x)) wanted = (Ints){wanted.at + 2, window.count};
     if (wanted.count) require_length(s, "output_shape", wanted.count, window.count);
@@ -127,8 +56,10 @@ Value *translate_conv_transpose(Site *s) {
         window.padding[i] = known_extent(s, leading_half(s, &window, total), "the padding");
     }
     if (!site_ok(s)) return NULL;
+    /* The op takes only the padding in front, since the shape settles the rest. */
+    memset(window.padding + window.count, 0, (size_t)window.count * sizeof *window.padding);
     Attrs attrs = window_attrs(&window);
-    attrs.padding = unless_all(window.padding, window.count, 0);
+    attrs.padding.count /= 2;
     attrs.shape = (Dims){shape, window.count};
     attrs.groups = read_groups(s);
     return build(s->b, OP_CONV_TRANSPOSE, VALUES(x, weight, bias), &attrs);

@@ -20,11 +20,6 @@ static Value *spread_over(Site *s, Value *parameter, const Value *x) {
     return build_narrow(b, repeat_each(s, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
 }
 
-static Value *scale_operand(Site *s, int index) {
-    frozen_operand(s, index);
-    return operand(s, index);
-}
-
 static bool holds_integers(tj_dtype dtype) {
     return dtype_is(dtype, DTYPE_INTEGER) ||
            (dtype_bits(dtype) < 8 && dtype != TJ_FLOAT4_E2M1 && dtype != TJ_BOOL);
@@ -41,7 +36,7 @@ static Value *quantized(Site *s, Value *steps, Value *zero_point, tj_dtype dtype
 
 Value *translate_quantize(Site *s) {
     Builder *b = s->b;
-    Value *x = operand(s, 0), *scale = scale_operand(s, 1), *zero_point = optional_operand(s, 2);
+    Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1), *zero_point = optional_operand(s, 2);
     tj_dtype dtype = attribute_dtype(s, "output_dtype", zero_point ? dtype_of(zero_point) : TJ_UINT8);
     bool scale_decides = dtype_is(dtype_of(scale), DTYPE_FLOAT) && dtype_of(scale) == dtype_of(x);
     tj_dtype precision = attribute_dtype(s, "precision", scale_decides ? dtype_of(scale) : TJ_FLOAT32);
@@ -54,7 +49,7 @@ Value *translate_quantize(Site *s) {
 
 Value *translate_dequantize(Site *s) {
     Builder *b = s->b;
-    Value *x = operand(s, 0), *scale = scale_operand(s, 1);
+    Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1);
     tj_dtype dtype = attribute_dtype(s, "output_dtype",
                                      dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
     Value *steps = build_cast(b, x, TJ_FLOAT32);
@@ -80,7 +75,7 @@ Value *translate_dynamic_quantize(Site *s) {
 
 /* A parameter with one item, or a vector along `axis` of x, or one that already has the axes to broadcast. */
 static Value *parameter_for(Site *s, int index, const Value *x, int axis, tj_dtype dtype) {
-    Value *parameter = build_cast(s->b, scale_operand(s, index), dtype);
+    Value *parameter = build_cast(s->b, required_frozen_operand(s, index), dtype);
     if (type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
     return rank_of(parameter) == 1
                ? build_along_axis(s->b, parameter, axis < 0 ? rank_of(x) + axis : axis, rank_of(x))

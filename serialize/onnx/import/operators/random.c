@@ -1,6 +1,7 @@
 /* Operators that draw random numbers. They read the graph's random state, so a call's draws follow the
  * caller's seed, unless the node has one of its own. */
 #include "serialize/onnx/import/importer.h"
+#include "serialize/onnx/import/operators/shared.h"
 
 typedef struct Draw {
     Value *key, *counter;
@@ -60,7 +61,7 @@ Value *translate_bernoulli(Site *s) {
 Value *translate_multinomial(Site *s) {
     Builder *b = s->b;
     Value *logits = build_cast(b, operand(s, 0), TJ_FLOAT64);
-    Dim samples = dim_const(find_attribute(s, "sample_size") ? attribute_count(s, "sample_size") : 1);
+    Dim samples = dim_const(optional_count(s, "sample_size"));
     if (!require_rank(s, "the input", logits, 2, 2)) return NULL;
     Value *shares = build(b, OP_CUMSUM, VALUES(build(b, OP_SOFTMAX, VALUES(logits), &(Attrs){.axis = 1})),
                           &(Attrs){.axis = 1});

@@ -145,8 +145,7 @@ static bool read_resizing(Site *s, const Value *x, Resizing *resizing) {
     read_modes(s, resizing);
     for (int axis = 0; axis < resizing->rank; axis++)
         resizing->axes[axis] = (Stretch){dim_of(x, axis), dim_of(x, axis), .end = 1};
-    Ints axes = attribute_ints(s, "axes");
-    axes = normalized_axes(s, axes.count ? axes : ints_counting(s, 0, resizing->rank), resizing->rank);
+    Ints axes = axes_or_all(s, attribute_ints(s, "axes"), resizing->rank);
     Value *sizes = filled_operand(s, 3);
     if (sizes)
         read_sizes(s, resizing, axes, sizes);

@@ -191,8 +191,8 @@ static Value *deformed_places(Site *s, const Window *window, int axis, Value *of
 Value *translate_deform_conv(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *weight = operand(s, 1), *offsets = build_widened(b, operand(s, 2));
-    Dim groups = dim_const(find_attribute(s, "group") ? attribute_count(s, "group") : 1);
-    Dim offset_groups = dim_const(find_attribute(s, "offset_group") ? attribute_count(s, "offset_group") : 1);
+    Dim groups = dim_const(optional_count(s, "group"));
+    Dim offset_groups = dim_const(optional_count(s, "offset_group"));
     Window window;
     Sampler sampler;
     if (!require_rank(s, "the weight", weight, rank_of(x), rank_of(x)) ||
@@ -246,7 +246,7 @@ static RoiAxis place_roi_samples(Site *s, Sampler *sampler, Value *regions, int 
     Builder *b = s->b;
     bool half_pixel = s->opset >= 16 && !attribute_choice(s, "coordinate_transformation_mode",
                                                           CHOICES("half_pixel", "output_half_pixel"));
-    int64_t bins = find_attribute(s, bins_attribute) ? attribute_count(s, bins_attribute) : 1,
+    int64_t bins = optional_count(s, bins_attribute),
             ratio = attribute_int(s, "sampling_ratio", 0);
     tj_dtype dtype = dtype_of(regions);
     Value *start = region_edge(s, regions, 1 - axis, ROI_RANK);

@@ -3,7 +3,22 @@
 
 #include "serialize/onnx/import/site.h"
 
-/* ---- elementwise.c */
+/* As attribute_count, where an absent attribute means one. */
+static inline int64_t optional_count(Site *s, const char *name) {
+    return find_attribute(s, name) ? attribute_count(s, name) : 1;
+}
+
+/* As frozen_operand, for an input that must be there. */
+static inline Value *required_frozen_operand(Site *s, int index) {
+    frozen_operand(s, index);
+    return operand(s, index);
+}
+
+static inline Ints axes_or_all(Site *s, Ints axes, int rank) {
+    return normalized_axes(s, axes.count ? axes : ints_counting(s, 0, rank), rank);
+}
+
+/* ---- casts.c */
 /* The float dtype to compute in: float64 for integers, float32 for half precision. */
 Value *as_float(Site *s, Value *x);
 /* ONNX's Cast, by the node's `saturate` and `round_mode`. */
@@ -14,12 +29,14 @@ Value *round_into(Site *s, Value *x, tj_dtype dtype);
 /* ---- slicing.c */
 /* Cuts x along the axis into pieces of these sizes, which must add up. NULL on failure. */
 Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes);
+/* Column less row, for each element of the matrices in x's last two axes. */
+Value *diagonal_numbers(Site *s, const Value *x);
 
 /* ---- indexing.c */
 /* Reverses the first `lengths` elements along the axis. `lengths` broadcasts to x, with extent one there. */
 Value *reverse_prefixes(Site *s, Value *x, Value *lengths, int axis);
 
-/* ---- convolution.c */
+/* ---- window.c */
 enum { MAX_SPATIAL_AXES = TJ_MAX_RANK - 2 };
 
 /* A node's strides, dilations and padding, checked and with their defaults. */
@@ -31,11 +48,17 @@ typedef struct Window {
 } Window;
 
 bool read_window(Site *s, Dims size, Window *window);
+/* An attribute of `count` items. `least` is both their lower bound and their default. */
+void read_window_list(Site *s, const char *name, int count, int64_t least, int64_t *items);
+/* What goes in front of a `total` padding. The odd element goes to the end only under SAME_UPPER. */
+Dim leading_half(Site *s, const Window *window, Dim total);
 int64_t window_span(const Window *window, int axis);
 /* The padding of spatial axis `axis`, which under auto_pad depends on its extent. */
 void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *before, Dim *after);
 /* strides, dilations and padding. They point into `window`. */
 Attrs window_attrs(const Window *window);
+
+/* ---- convolution.c */
 /* The node's convolution, of these operands. */
 Value *convolve(Site *s, Value *x, Value *weight, Value *bias);
 

@@ -178,8 +178,7 @@ Value *translate_blackman_window(Site *s) {
 /* ---- MelWeightMatrix */
 
 static Value *real_operand(Site *s, int index) {
-    frozen_operand(s, index);
-    return as_scalar(s, build_cast(s->b, operand(s, index), TJ_FLOAT64));
+    return as_scalar(s, build_cast(s->b, required_frozen_operand(s, index), TJ_FLOAT64));
 }
 
 /* The frequency bin of each corner of the triangles. They are evenly spaced in log(1 + hertz / 700). */

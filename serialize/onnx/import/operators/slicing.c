@@ -144,10 +144,6 @@ static Value *pad_or_cut(Site *s, Value *x, Ints axes, Value *amounts, const cha
                  &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = mode});
 }
 
-static Ints axes_or_all(Site *s, Ints axes, int rank) {
-    return normalized_axes(s, axes.count ? axes : ints_counting(s, 0, rank), rank);
-}
-
 Value *translate_pad(Site *s) {
     static const char *const modes[] = {"constant", "edge", "reflect", "wrap", NULL};
     Value *x = operand(s, 0), *fill = frozen_operand(s, 2);
@@ -175,13 +171,19 @@ Value *translate_center_crop_pad(Site *s) {
     return x;
 }
 
+/* ---- Trilu */
+
+Value *diagonal_numbers(Site *s, const Value *x) {
+    Value *rows = build_iota_along(s->b, dim_of(x, -2), 0, 2);
+    return build_sub(s->b, build_iota(s->b, dim_of(x, -1)), rows);
+}
+
 Value *translate_trilu(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
     if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK)) return NULL;
     Value *k = has_operand(s, 1) ? as_scalar(s, operand(s, 1)) : build_int(b, TJ_INT64, 0);
-    Value *rows = build_iota_along(b, dim_of(x, -2), 0, 2);
-    Value *diagonals = build_sub(b, build_iota(b, dim_of(x, -1)), rows);
+    Value *diagonals = diagonal_numbers(s, x);
     Value *kept = attribute_int(s, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, k, diagonals)
                                                : build_binary(b, OP_LESS_EQUAL, diagonals, k);
     return build_masked(b, kept, x);

@@ -1,5 +1,5 @@
 /* Operators that make a tensor from attributes, shapes or a few numbers. */
-#include "serialize/onnx/import/site.h"
+#include "serialize/onnx/import/operators/shared.h"
 
 Value *translate_constant(Site *s) {
     if (!site_require(s, s->node->n_attribute == 1, "it must have exactly one attribute")) return NULL;
@@ -33,8 +33,7 @@ Value *translate_eye_like(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
     if (!require_rank(s, "the input", x, 2, 2)) return NULL;
-    Value *rows = build_iota_along(b, dim_of(x, 0), 0, 2);
-    Value *diagonals = build_sub(b, build_iota(b, dim_of(x, 1)), rows);
+    Value *diagonals = diagonal_numbers(s, x);
     Value *chosen = build_binary(b, OP_EQUAL, diagonals, build_int(b, TJ_INT64, attribute_int(s, "k", 0)));
     return build_cast(b, chosen, attribute_dtype(s, "dtype", dtype_of(x)));
 }
