@@ -245,6 +245,47 @@ static void random_operators_follow_their_distributions(void **state) {
     model_free(model);
 }
 
+/* Each result fits in float16, whose greatest number is 65504, but a step on the way to it does not. */
+static void half_precision_is_rounded_once(void **state) {
+    assert_computes(*state, 13,
+                    "input x f16[1] ; Neg x -> minus ; Mean x,x -> mean ; Sum x,x,minus -> sum ;"
+                    " output mean ; output sum ;",
+                    ARRAYS("f16[1] [40000]"), ARRAYS("f16[1] [40000]", "f16[1] [40000]"));
+    assert_computes(*state, 13,
+                    "input x f16[1,1] ; input c f16[1] ; Gemm x,x -> scaled alpha=0.25 ;"
+                    " Gemm x,x,c -> shifted ; Gemm x,x,c -> both transB=1 beta=2.0 ;"
+                    " output scaled ; output shifted ; output both ;",
+                    ARRAYS("f16[1, 1] [256]", "f16[1] [-49152]"),
+                    ARRAYS("f16[1, 1] [16384]", "f16[1, 1] [16384]", "f16[1, 1] [-32768]"));
+}
+
+static void no_boxes_give_no_picks(void **state) {
+    assert_computes(*state, 13,
+                    "input boxes f32[1,0,4] ; input scores f32[1,1,0] ; weight most i64[1] 3 ;"
+                    " NonMaxSuppression boxes,scores,most -> y ; output y ;",
+                    ARRAYS("f32[1, 0, 4] []", "f32[1, 1, 0] []"), ARRAYS("i64[0, 3] []"));
+    assert_computes(*state, 13,
+                    "input boxes f32[1,n,4] ; input scores f32[1,1,n] ; weight most i64[1] 3 ;"
+                    " NonMaxSuppression boxes,scores,most -> y ; output y ;",
+                    ARRAYS("f32[1, 0, 4] []", "f32[1, 1, 0] []"), ARRAYS("i64[0, 3] []"));
+}
+
+static void hardmax_marks_the_first_maximum_if_there_is_one(void **state) {
+    assert_computes(*state, 13, "input x f32[2,3] ; Hardmax x -> y ; output y ;",
+                    ARRAYS("f32[2, 3] [1, 4, 4, -inf, -inf, -inf]"), ARRAYS("f32[2, 3] [0, 1, 0, 1, 0, 0]"));
+    assert_computes(*state, 13, "input x f32[2,0] ; Hardmax x -> y ; output y ;", ARRAYS("f32[2, 0] []"),
+                    ARRAYS("f32[2, 0] []"));
+    assert_computes(*state, 13, "input x f32[2,n] ; Hardmax x -> y ; output y ;", ARRAYS("f32[2, 0] []"),
+                    ARRAYS("f32[2, 0] []"));
+}
+
+static void the_determinant_of_an_empty_matrix_is_one(void **state) {
+    assert_computes(*state, 13, "input x f32[0,0] ; Det x -> y ; output y ;", ARRAYS("f32[0, 0] []"),
+                    ARRAYS("f32[] [1]"));
+    assert_computes(*state, 13, "input x f32[n,n] ; Det x -> y ; output y ;", ARRAYS("f32[0, 0] []"),
+                    ARRAYS("f32[] [1]"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(zero_padding_wins_a_pool_of_negative_input),
@@ -274,6 +315,10 @@ int main(void) {
         ENV_TEST(einsum_takes_diagonals_and_chains_operands),
         ENV_TEST(a_long_transform_gives_roots_of_unity),
         ENV_TEST(regions_are_pooled_in_whole_pixels),
+        ENV_TEST(half_precision_is_rounded_once),
+        ENV_TEST(no_boxes_give_no_picks),
+        ENV_TEST(hardmax_marks_the_first_maximum_if_there_is_one),
+        ENV_TEST(the_determinant_of_an_empty_matrix_is_one),
         ENV_TEST(random_operators_follow_their_distributions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,9 +13,10 @@ typedef struct Fitter {
 
 const Rule *export_rule(Op op) {
     static const Rule none;
-    static const Rule *const families[] = {elementwise_export_rules, movement_export_rules,
-                                           axis_export_rules,        window_export_rules,
-                                           layer_export_rules,       draw_export_rules, source_export_rules, guard_export_rules, control_export_rules, custom_export_rules};
+    static const Rule *const families[] = {
+        elementwise_export_rules, movement_export_rules, axis_export_rules,   window_export_rules,
+        layer_export_rules,       draw_export_rules,     source_export_rules, guard_export_rules,
+        control_export_rules,     custom_export_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
         if (families[i][op].name || families[i][op].lower) return &families[i][op];
     return &none;

@@ -46,7 +46,8 @@ typedef struct Rule {
 /* Each has the rows of one family of ops, and zeros elsewhere. */
 extern const Rule elementwise_export_rules[OP_COUNT], movement_export_rules[OP_COUNT],
     axis_export_rules[OP_COUNT], window_export_rules[OP_COUNT], layer_export_rules[OP_COUNT],
-    draw_export_rules[OP_COUNT], source_export_rules[OP_COUNT], guard_export_rules[OP_COUNT], control_export_rules[OP_COUNT], custom_export_rules[OP_COUNT];
+    draw_export_rules[OP_COUNT], source_export_rules[OP_COUNT], guard_export_rules[OP_COUNT],
+    control_export_rules[OP_COUNT], custom_export_rules[OP_COUNT];
 
 const Rule *export_rule(Op op);
 

@@ -95,8 +95,11 @@ Value *translate_prelu(Site *s) {
 static Value *normalize_along(Site *s, Value *x, int axis) {
     Builder *b = s->b;
     if (s->variant != OP_ARGMAX) return build(b, (Op)s->variant, VALUES(x), &(Attrs){.axis = axis});
-    Value *first = build(b, OP_ARGMAX, VALUES(x), &(Attrs){.axis = axis, .keep_dims = true});
+    /* Unlike argmax, reductions take an empty axis. */
     Value *places = build_iota_along(b, dim_of(x, axis), axis, rank_of(x));
+    Value *wins = build_is_extreme(b, x, build_reduce(b, OP_REDUCE_MAX, x, INTS(axis), true));
+    Value *winners = build_select(b, wins, places, build_like(b, places, MAX_ELEMENTS));
+    Value *first = build_reduce(b, OP_REDUCE_MIN, winners, INTS(axis), true);
     return build_cast(b, build_binary(b, OP_EQUAL, places, first), dtype_of(x));
 }
 

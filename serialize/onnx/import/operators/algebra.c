@@ -20,15 +20,21 @@ Value *translate_gemm(Site *s) {
     bool transposed = attribute_int(s, "transB", 0);
     if (!require_rank(s, "A", x, 2, 2) || !require_rank(s, "B", weight, 2, 2)) return NULL;
     if (attribute_int(s, "transA", 0)) x = build_swap_axes(b, x, 0, 1);
-    addend = addend && beta != 0 ? scaled(s, addend, beta) : NULL;
+    if (beta == 0) addend = NULL;
 
-    bool is_bias = !addend || dims_equal(dims_of(addend), DIMS(dim_of(weight, 0)));
-    if (transposed && alpha == 1 && is_bias && dtype_is(dtype_of(x), DTYPE_FLOAT))
-        return build(b, OP_LINEAR, VALUES(x, weight, addend), NULL);
-    Value *product =
-        scaled(s, build_matmul(b, x, transposed ? build_swap_axes(b, weight, 0, 1) : weight), alpha);
-    return addend ? build_reshape(b, broadcast_binary(s, OP_ADD, product, addend), dims_of(product))
-                  : product;
+    /* Half precision is widened and rounded once, since a term may overflow where the result does not. */
+    tj_dtype dtype = dtype_of(x);
+    bool is_bias = !addend || (dims_equal(dims_of(addend), DIMS(dim_of(weight, 0))) &&
+                               (beta == 1 || dtype_widened(dtype) == dtype));
+    if (transposed && alpha == 1 && is_bias && dtype_is(dtype, DTYPE_FLOAT))
+        return build(b, OP_LINEAR, VALUES(x, weight, addend ? scaled(s, addend, beta) : NULL), NULL);
+    if (transposed) weight = build_swap_axes(b, weight, 0, 1);
+    if (alpha == 1 && !addend) return build_matmul(b, x, weight);
+    Value *y = scaled(s, build_wide_matmul(b, x, weight), alpha);
+    if (addend)
+        y = build_reshape(b, broadcast_binary(s, OP_ADD, y, scaled(s, build_widened(b, addend), beta)),
+                          dims_of(y));
+    return build_cast(b, y, dtype);
 }
 
 /* One step of Gaussian elimination with partial pivoting, on [matrices, n, n] and their [matrices, 1, 1]
@@ -62,10 +68,11 @@ Value *translate_det(Site *s) {
     if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK) ||
         !require_size(s, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
         return NULL;
+    Dims batch = dims_between(dims_of(x), 0, rank_of(x) - 2);
+    if (dim_is(dim_of(x, -1), 0)) return build_full(b, dtype_of(x), batch, 1);
     Value *matrices = merge_axes(s, build_widened(b, x), 0, rank_of(x) - 2);
     Value *ones = build_full(b, dtype_of(matrices), DIMS(dim_of(matrices, 0), dim_const(1), dim_const(1)), 1);
     Node *loop = repeat_step(s, dim_of(x, -1), VALUES(matrices, ones), 2, eliminate_column, NULL);
     if (!loop) return NULL;
-    return build_cast(b, build_reshape(b, loop->results[1], dims_between(dims_of(x), 0, rank_of(x) - 2)),
-                      dtype_of(x));
+    return build_cast(b, build_reshape(b, loop->results[1], batch), dtype_of(x));
 }

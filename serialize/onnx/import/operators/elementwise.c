@@ -35,15 +35,25 @@ Value *translate_reversed_binary(Site *s) {
     return broadcast_binary(s, (Op)s->variant, second_operand(s, x), x);
 }
 
+/* Half precision is widened, since a partial sum may overflow where the result does not. */
+static Value *wide_sum(Site *s) {
+    Value *sum = build_widened(s->b, operand(s, 0));
+    for (int i = 1; i < s->input_count; i++)
+        sum = broadcast_binary(s, OP_ADD, sum, build_widened(s->b, operand(s, i)));
+    return sum;
+}
+
 Value *translate_variadic(Site *s) {
     Value *result = operand(s, 0);
+    if (s->variant == OP_ADD && s->input_count > 2) return build_cast(s->b, wide_sum(s), dtype_of(result));
     for (int i = 1; i < s->input_count; i++)
         result = broadcast_binary(s, (Op)s->variant, result, operand(s, i));
     return result;
 }
 
 Value *translate_mean(Site *s) {
-    return build_with(s->b, OP_DIV, translate_variadic(s), s->input_count);
+    Value *mean = build_with(s->b, OP_DIV, wide_sum(s), s->input_count);
+    return build_cast(s->b, mean, dtype_of(operand(s, 0)));
 }
 
 static Value *binary_of_operands(Site *s, Op op) {

@@ -246,8 +246,7 @@ static RoiAxis place_roi_samples(Site *s, Sampler *sampler, Value *regions, int 
     Builder *b = s->b;
     bool half_pixel = s->opset >= 16 && !attribute_choice(s, "coordinate_transformation_mode",
                                                           CHOICES("half_pixel", "output_half_pixel"));
-    int64_t bins = optional_count(s, bins_attribute),
-            ratio = attribute_int(s, "sampling_ratio", 0);
+    int64_t bins = optional_count(s, bins_attribute), ratio = attribute_int(s, "sampling_ratio", 0);
     tj_dtype dtype = dtype_of(regions);
     Value *start = region_edge(s, regions, 1 - axis, ROI_RANK);
     Value *length = build_sub(b, region_edge(s, regions, 3 - axis, ROI_RANK), start);

@@ -172,6 +172,7 @@ Value *translate_non_max_suppression(Site *s) {
     Value *coordinates = operand(s, 0), *scores = operand(s, 1), *columns[3];
     if (!require_rank(s, "the boxes", coordinates, 3, 3) || !require_rank(s, "the scores", scores, 3, 3))
         return NULL;
+    if (dim_is(dim_of(scores, 2), 0)) return build_full(b, TJ_INT64, DIMS(dim_const(0), dim_const(3)), 0);
     Boxes boxes = read_boxes(s, coordinates, dims_of(scores));
     Value *candidates = has_operand(s, 4)
                             ? build_binary(b, OP_LESS, as_scalar(s, frozen_operand(s, 4)), scores)
