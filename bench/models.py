@@ -221,6 +221,13 @@ MODELS: dict[str, Callable[[], Case]] = {
     **{name: vision(name) for name in ("alexnet", "resnet18", "resnet50", "mobilenet_v2")},
     **{
         name: vision(name)
-        for name in ("densenet121", "efficientnet_b0", "shufflenet_v2_x1_0", "convnext_tiny")
+        for name in (
+            "densenet121",
+            "efficientnet_b0",
+            "shufflenet_v2_x1_0",
+            "convnext_tiny",
+            "regnet_y_400mf",
+            "vit_b_32",
+        )
     },
 }

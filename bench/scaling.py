@@ -1,6 +1,7 @@
 """Measures tracejit alone: cold starts, memory, batches, long graphs, and many shapes."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,14 +32,16 @@ def start_and_memory(scratch: Path) -> None:
 
 
 def batches() -> None:
-    print("\n| model | ms an item, batch 1 | batch 32 |\n|---|--:|--:|")
+    """The two sizes take turns, and the ratio is the median over pairs, since the machine's speed drifts."""
+    print("\n| model | ms an item, batch 1 | batch 32 | ratio |\n|---|--:|--:|--:|")
     for name in ("mnist", "alexnet", "resnet18", "resnet50"):
-        rounds = [
-            [bench(name, "--batch-size", size, "--seconds", 0.3)["median_ms"] / size for size in (1, 32)]
-            for _ in range(2)
+        pairs = [
+            [bench(name, "--batch-size", size, "--seconds", 0.5)["median_ms"] / size for size in (1, 32)]
+            for _ in range(5)
         ]
-        single, batched = (min(column) for column in zip(*rounds, strict=True))
-        print(f"| {name} | {single:.3g} | {batched:.3g} |")
+        single, batched = (statistics.median(column) for column in zip(*pairs, strict=True))
+        ratio = statistics.median(many / one for one, many in pairs)
+        print(f"| {name} | {single:.3g} | {batched:.3g} | {ratio:.2f} |", flush=True)
 
 
 def chains(scratch: Path) -> None:
