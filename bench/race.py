@@ -6,6 +6,7 @@ cost of a call from Python, measured on a model that does nothing, is subtracted
 
 import argparse
 import json
+import math
 import signal
 import statistics
 import subprocess
@@ -35,7 +36,8 @@ class Peer:
         ]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.overhead_ms = 0.0
-        self.overhead_ms = self.measure(case_folder("empty"))["median_ms"]
+        overhead_ms = self.measure(case_folder("empty"))["median_ms"]
+        self.overhead_ms = overhead_ms if math.isfinite(overhead_ms) else 0.0
 
     def measure(self, folder: Path) -> Figures:
         assert self.process.stdin and self.process.stdout
@@ -97,9 +99,10 @@ def main() -> None:
     call, first = (statistics.geometric_mean(column) for column in zip(*results.values(), strict=True))
     print(f"| geometric mean |{' |' * (len(peers) + 1)} {call:.2f} | | {first:.2f} |")
     if options.chart:
-        title = (
-            f"Speed over the fastest of ONNX Runtime, OpenVINO and TorchScript ({options.threads} threads)"
+        rivals = (
+            "PyTorch's autograd" if options.grad else "the fastest of ONNX Runtime, OpenVINO and TorchScript"
         )
+        title = f"Speed over {rivals} ({options.threads} threads)"
         options.chart.write_text(draw_chart(title, {name: pair[0] for name, pair in results.items()}))
 
 

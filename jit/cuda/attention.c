@@ -32,8 +32,7 @@ static Expr *read_wide(Lowering *l, Fused *fused, const Value *operand, Dims bat
         place[axis] = batch.at[axis];
     place[batch.count] = row;
     place[batch.count + 1] = column;
-    for (int axis = 0; axis < shape.count; axis++)
-        source[axis] = dim_is(shape.at[axis], 1) ? dim_const(0) : place[axis + batch.count + 2 - shape.count];
+    broadcast_source(shape, (Dims){place, batch.count + 2}, source);
     return expr_cast(fused->k, lower_read(l, (Site){.fused = fused, .from_memory = true}, operand, source),
                      TJ_FLOAT32);
 }

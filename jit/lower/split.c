@@ -8,7 +8,8 @@ enum { LEAST_SLABS = 4, MOST_SLABS = 32, LEAST_SLAB_TERMS = 16 };
 
 static int64_t count_slabs(int64_t extent, double other_terms) {
     for (int64_t slabs = MOST_SLABS; slabs >= LEAST_SLABS; slabs--)
-        if (extent % slabs == 0 && (double)(extent / slabs) * other_terms >= LEAST_SLAB_TERMS) return slabs;
+        if (extent % slabs == 0 && (double)extent / (double)slabs * other_terms >= LEAST_SLAB_TERMS)
+            return slabs;
     return extent >= LEAST_SLABS && other_terms >= LEAST_SLAB_TERMS ? extent : 0;
 }
 
