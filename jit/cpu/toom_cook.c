@@ -1,13 +1,14 @@
 /* The maps come from evaluating polynomials at a few points and at infinity, and interpolating back. Points
  * in pairs of opposite sign let two rows share their sums, and points near one in size keep the rounding
- * small. */
+ * small: with zero and a lone half among four points, it would be more than twice as large. */
 #include "jit/cpu/toom_cook.h"
 
 #include <math.h>
 
 static const double *finite_points(int count) {
-    static const double few[] = {0, 1, -1, 0.5}, five[] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2};
-    return count <= COUNT_OF(few) ? few : five;
+    static const double three[] = {0, 1, -1}, four[] = {0.375, -0.375, 1.25, -1.25},
+                        five[] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2};
+    return count <= COUNT_OF(three) ? three : count == COUNT_OF(four) ? four : five;
 }
 
 /* The coefficients of the product of (x - point) over all points but the skipped one. */
@@ -65,7 +66,7 @@ static Expr *apply_row(Kernel *k, const LinearMap *map, int row, Expr *const *va
     bool is_output = map->rows < map->columns;
     for (int i = map->columns - 1; i >= 0; i--) {
         Scaled term = {map->at[row][i], values[i * stride]};
-        if (is_output && i > 1 && i < map->columns - 1 && i % 2 == 0 &&
+        if (is_output && i > 0 && (map->columns - i) % 2 == 0 &&
             is_near(fabs(term.factor), fabs(map->at[row][i - 1]))) {
             i--;
             term = add_scaled(k, (Scaled){map->at[row][i], values[i * stride]}, term);

@@ -187,6 +187,16 @@ static void winograd_agrees_and_can_be_switched_off(void **state) {
     }
 }
 
+/* Three outputs a tile divide 6, and take five points. */
+static void five_points_round_no_worse_than_six(void **state) {
+    Subject subject = subject_new(
+        *state, "graph g(%x: f32[3, 128, 8, 8], %w: f32[128, 128, 3, 3]) {\n %y = conv(%x, %w)\n return %y }",
+        (SubjectOptions){.compile.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, "winograd products"), 1);
+    assert_agrees(&subject, 1, 1.5e-6);
+    subject_free(&subject);
+}
+
 static void results_do_not_depend_on_threads(void **state) {
     TestRandom random = {4};
     Array *input = random_array(*state, &random, TJ_FLOAT32, INTS(1, 64, 14, 15), -1, 1), *first = NULL;
@@ -229,6 +239,7 @@ int main(void) {
         ENV_TEST(random_convolutions_agree),
         ENV_TEST(random_depthwise_convolutions_agree),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),
+        ENV_TEST(five_points_round_no_worse_than_six),
         ENV_TEST(results_do_not_depend_on_threads),
         ENV_TEST(convolutions_share_one_border),
     };
