@@ -47,7 +47,9 @@ def case_folder(name: str) -> Path:
         for index, tensor in enumerate(tensors):
             np.save(folder / f"{stem}_{index}.npy", tensor.numpy())
     torch.jit.trace(net, inputs, check_trace=False).save(folder / "traced.pt")
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no spelling for PyTorch's fused attention
     torch.onnx.export(net, inputs, folder / "model.onnx", opset_version=17, dynamo=False)
+    torch.backends.mha.set_fastpath_enabled(True)
     return folder
 
 
