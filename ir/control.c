@@ -43,6 +43,20 @@ bool dim_is_local(Dim dim, const Block *block) {
     return !dim_each_symbol(dim, is_bound_in, block->outer);
 }
 
+static bool is_input_symbol(void *user, const char *name) {
+    const Block *body = user;
+    for (int i = 0; i < body->parameters.count; i++)
+        for (int axis = 0; axis < rank_of(body->parameters.at[i]); axis++)
+            if (dim_mentions(dim_of(body->parameters.at[i], axis), name)) return true;
+    return false;
+}
+
+bool dim_follows_from_inputs(Dim dim, const Block *block) {
+    while (block->outer)
+        block = block->outer;
+    return dim_each_symbol(dim, is_input_symbol, (void *)block);
+}
+
 bool check_if_operands(Env *env, const Value *condition, const Block *then_block, const Block *else_block) {
     if (!is_scalar(condition, TJ_BOOL))
         return env_fail(env, TJ_ERROR_ARGUMENT, "if: the condition is %s, not a bool scalar",

@@ -16,6 +16,8 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body);
 
 /* Whether `dim` mentions a symbol that is out of scope around `block`. */
 bool dim_is_local(Dim dim, const Block *block);
+/* Whether `dim` mentions only symbols of the inputs of the graph that `block` is in. */
+bool dim_follows_from_inputs(Dim dim, const Block *block);
 /* Whether the loop makes all of its most_trips, and that number as a dimension. */
 bool loop_trip_count(Arena *arena, Values inputs, const Block *body, Dim *trips);
 /* Makes a finished loop stack one more value of its body, and returns the new result. */

@@ -1,6 +1,7 @@
 /* Reverse-mode differentiation of straight-line code, and of whole graphs. */
 #include "ir/passes/autodiff.h"
 
+#include "ir/control.h"
 #include "ir/passes/sweep.h"
 
 bool tape_append(Arena *scratch, Tape *tape, Node *first, const Node *end) {
@@ -180,19 +181,11 @@ bool port_is_differentiable(const Graph *graph, int input) {
            dtype_is(dtype_of(graph->body->parameters.at[input]), DTYPE_FLOAT);
 }
 
-static bool is_input_symbol(void *user, const char *name) {
-    const Graph *graph = user;
-    for (int i = 0; i < graph->inputs.count; i++)
-        for (int axis = 0; axis < rank_of(graph->body->parameters.at[i]); axis++)
-            if (dim_mentions(dim_of(graph->body->parameters.at[i], axis), name)) return true;
-    return false;
-}
-
 /* An extent that only the run finds out is left open in the input, and guarded. */
 static Value *add_seed_input(Graph *graph, Arena *scratch, int output) {
     Type type = *type_of(graph->body->results.at[output]);
     for (int axis = 0; axis < type.rank; axis++)
-        if (!dim_each_symbol(type.dims[axis], is_input_symbol, graph))
+        if (!dim_follows_from_inputs(type.dims[axis], graph->body))
             type.dims[axis] = graph_fresh_symbol(graph, "n");
     const char *name = arena_format(scratch, "%s.seed", graph->outputs.at[output].name);
     return name ? graph_add_input(graph, PORT_ARGUMENT, name, &type) : NULL;

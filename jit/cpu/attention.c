@@ -3,7 +3,7 @@
  * cache, and their memory grows with the number of keys, not with its square. */
 #include "jit/cpu/gemm.h"
 
-#include "support/integers.h"
+#include "ir/control.h"
 
 #include <math.h>
 
@@ -34,24 +34,13 @@ struct Attention {
     Dim head[TJ_MAX_RANK], block; /* the task of the kernel that is being built */
 };
 
-static bool is_input_symbol(void *user, const char *name) {
-    const Block *body = user;
-    for (int i = 0; i < body->parameters.count; i++)
-        for (int axis = 0; axis < rank_of(body->parameters.at[i]); axis++)
-            if (dim_mentions(dim_of(body->parameters.at[i], axis), name)) return true;
-    return false;
-}
-
 bool cpu_keeps(const LoweringTarget *target, const Node *node) {
     if (node->op != OP_ATTENTION || target->exact || dtype_of(node->results[0]) != TJ_FLOAT32) return false;
     const Value *query = node->inputs[QUERY], *key = node->inputs[KEY];
     Dim extents[] = {dim_of(query, -2), dim_of(query, -1), dim_of(key, -2), dim_of(node->results[0], -1)};
-    Block *body = node->parent;
-    while (body->outer)
-        body = body->outer;
     /* Scratch is planned before the call. */
     for (int i = 0; i < COUNT_OF(extents); i++)
-        if (typical_size(extents[i]) < LEAST_EXTENT || !dim_each_symbol(extents[i], is_input_symbol, body))
+        if (typical_size(extents[i]) < LEAST_EXTENT || !dim_follows_from_inputs(extents[i], node->parent))
             return false;
     /* A gradient also reads the queries, and needs the whole of the weights, which are then made only once.
      */
@@ -67,13 +56,8 @@ static Dim score_address(const Attention *a, Dim row, Dim key) {
 }
 
 static void operand_index(const Attention *a, int operand, const Dim *head, Dim row, Dim column, Dim *index) {
-    Dims shape = lowered_shape(a->l, a->node->inputs[operand]);
-    Dim whole[TJ_MAX_RANK];
-    for (int axis = 0; axis < a->heads.count; axis++)
-        whole[axis] = head[axis];
-    whole[a->heads.count] = row;
-    whole[a->heads.count + 1] = column;
-    broadcast_source(shape, (Dims){whole, a->heads.count + 2}, index);
+    attention_source(lowered_shape(a->l, a->node->inputs[operand]), (Dims){head, a->heads.count}, row, column,
+                     index);
 }
 
 static Expr *read_query(const Gemm *gemm, Fused *reader, const GemmPlace *place) {

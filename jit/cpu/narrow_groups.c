@@ -76,7 +76,7 @@ static void add_loops(Kernel *k, Dims extents, int first, Dim *index) {
         index[i] = nest_add(k, &k->nest, AXIS_LOOP, extents.at[i]);
 }
 
-/* A task is a line of one phase, with all its channels: it reads memory in order. Returns the channel tile.
+/* A task is a line of one phase, with all its channels: it reads memory in order. Returns the vector.
  */
 static Dim go_line_by_line(const Narrow *n, Kernel *k, Dims extents, Dim *index) {
     int shared = n->c->spatial == 1 ? extents.count : extents.count - 2;
@@ -85,27 +85,21 @@ static Dim go_line_by_line(const Narrow *n, Kernel *k, Dims extents, Dim *index)
     return nest_add(k, &k->nest, AXIS_LOOP, n->vectors);
 }
 
-static Dim add_block_loop(Kernel *k, Dim block, int64_t size, Dim extent) {
-    Dim first = dim_scale(k->arena, block, size), left = dim_sub(k->arena, extent, first);
-    return dim_add(k->arena, first,
-                   nest_add_limited(k, &k->nest, dim_const(size), dim_min(k->arena, dim_const(size), left)));
-}
-
 /* A task is a cache line's channels in a block of lines. A tall window then finds all but one of its lines in
  * the first-level cache. */
 static Dim go_by_channels(const Narrow *n, Kernel *k, Dims extents, Dim *index) {
     Arena *arena = k->arena;
     int64_t together = max_int(1, CACHE_LINE / machine_of(n->c->l->target)->vector_bytes);
     int64_t lines = cut_axis(extents.at[1], BLOCK_LINES, 1, true).copies;
-    Dim tiles = n->vectors, task[3];
+    Dim task[3];
     add_tasks(k, &k->nest,
               DIMS(extents.at[0], dim_ceil_div(arena, extents.at[1], dim_const(lines)),
-                   dim_ceil_div(arena, tiles, dim_const(together))),
+                   dim_ceil_div(arena, n->vectors, dim_const(together))),
               task);
     index[0] = task[0];
-    index[1] = add_block_loop(k, task[1], lines, extents.at[1]);
+    index[1] = add_block_loop(k, &k->nest, task[1], lines, extents.at[1]);
     add_loops(k, extents, 2, index);
-    return add_block_loop(k, task[2], together, tiles);
+    return add_block_loop(k, &k->nest, task[2], together, n->vectors);
 }
 
 static void add_axes(Narrow *n, Kernel *k) {

@@ -277,13 +277,11 @@ static Expr *cascade(void *user, Kernel *k, Expr *sum) {
     if (place < 0) return sum;
     const Axis *axis = sum->nest->at[place];
     Nest outer = *sum->nest, inner = {0};
-    Dim terms = dim_const(CASCADE_TERMS);
-    outer.at[place] = kernel_axis(k, AXIS_LOOP, dim_ceil_div(k->arena, axis->extent, terms));
-    Dim first = dim_mul(k->arena, outer.at[place]->counter, terms);
-    Dim step =
-        nest_add_limited(k, &inner, terms, dim_min(k->arena, terms, dim_sub(k->arena, axis->extent, first)));
+    outer.at[place] =
+        kernel_axis(k, AXIS_LOOP, dim_ceil_div(k->arena, axis->extent, dim_const(CASCADE_TERMS)));
     Transform t = {.k = k};
-    transform_define(&t, axis, dim_add(k->arena, first, step));
+    transform_define(&t, axis,
+                     add_block_loop(k, &inner, outer.at[place]->counter, CASCADE_TERMS, axis->extent));
     return expr_reduce(k, OP_ADD, &outer, with_nest(k, sum, &inner, transform_expr(&t, sum->operands[0])));
 }
 

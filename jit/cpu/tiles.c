@@ -9,6 +9,12 @@ void add_tasks(Kernel *k, Nest *nest, Dims extents, Dim *index) {
     index_unflatten(k->arena, nest_add(k, nest, AXIS_TASK, dim_product(k->arena, extents)), extents, index);
 }
 
+Dim add_block_loop(Kernel *k, Nest *nest, Dim block, int64_t size, Dim extent) {
+    Dim first = dim_scale(k->arena, block, size), left = dim_sub(k->arena, extent, first);
+    return dim_add(k->arena, first,
+                   nest_add_limited(k, nest, dim_const(size), dim_min(k->arena, dim_const(size), left)));
+}
+
 Dim spread_stride(Arena *arena, Dim count) {
     int64_t line = CACHE_LINE / sizeof(float);
     Dim pairs = dim_div(arena, dim_offset(arena, count, line - 1), dim_const(2 * line));

@@ -7,6 +7,10 @@
 /* Gives the kernel its task axis, which counts through all of `extents`, and the index along each. */
 void add_tasks(Kernel *k, Nest *nest, Dims extents, Dim *index);
 
+/* Adds the loop over one block of `size` steps of `extent`, of which the last may be short, and gives the
+ * step. */
+Dim add_block_loop(Kernel *k, Nest *nest, Dim block, int64_t size, Dim extent);
+
 /* Room for `count` floats in an odd number of cache lines, so that rows that far apart spread over the
  * cache's sets. */
 Dim spread_stride(Arena *arena, Dim count);

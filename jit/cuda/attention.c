@@ -26,13 +26,8 @@ bool cuda_keeps(const LoweringTarget *target, const Node *node) {
 
 /* The operand's element at [batch..., row, column], as float32. */
 static Expr *read_wide(Lowering *l, Fused *fused, const Value *operand, Dims batch, Dim row, Dim column) {
-    Dim place[TJ_MAX_RANK], source[TJ_MAX_RANK];
-    Dims shape = lowered_shape(l, operand);
-    for (int axis = 0; axis < batch.count; axis++)
-        place[axis] = batch.at[axis];
-    place[batch.count] = row;
-    place[batch.count + 1] = column;
-    broadcast_source(shape, (Dims){place, batch.count + 2}, source);
+    Dim source[TJ_MAX_RANK];
+    attention_source(lowered_shape(l, operand), batch, row, column, source);
     return expr_cast(fused->k, lower_read(l, (Site){.fused = fused, .from_memory = true}, operand, source),
                      TJ_FLOAT32);
 }

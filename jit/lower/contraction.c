@@ -36,6 +36,15 @@ void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *sou
     source[leading + 1] = column;
 }
 
+void attention_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source) {
+    Dim place[TJ_MAX_RANK];
+    for (int axis = 0; axis < batch.count; axis++)
+        place[axis] = batch.at[axis];
+    place[batch.count] = row;
+    place[batch.count + 1] = column;
+    broadcast_source(operand_shape, (Dims){place, batch.count + 2}, source);
+}
+
 static void matmul_term(Lowering *l, const Node *node, const Access *access, Term *term) {
     Dims left = lowered_shape(l, node->inputs[0]), batch = {access->index, rank_of(node->results[0]) - 2};
     Dim depth = nest_add(access->site.fused->k, &term->nest, AXIS_LOOP, left.at[left.count - 1]);

@@ -203,6 +203,9 @@ Dim window_place(Arena *arena, const Attrs *attrs, int axis, Dim which, Dim tap)
 /* The index into a matmul's operand, from the result's leading indices and the operand's last two. */
 void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
 
+/* The same for an operand of attention, whose mask may broadcast along the last two axes too. */
+void attention_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
+
 /* The two factors of one term of the sum. */
 typedef struct Term {
     Nest nest;
