@@ -122,27 +122,23 @@ static Value *stretchable(tj_context *context, Values operands, Value *value) {
     return value ? build_reshape(tracer_builder(context), value, type_dims(&type)) : NULL;
 }
 
-/* `room` holds the operands if they change. */
-static Values prepared_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs,
-                                Value *room[static 3]) {
+Values tracer_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs) {
     if (autocast_is_on(context)) {
         Autocast rules = autocast_in_force(context);
         inputs = autocast_operands(tracer_builder(context), &rules, op, attrs, inputs);
     }
-    if (!context->recording || !op_is(op, OP_ELEMENTWISE) || inputs.count < 2 || inputs.count > 3)
-        return inputs;
+    if (!context->recording || !op_is(op, OP_ELEMENTWISE) || inputs.count < 2) return inputs;
+    Value **stretched = ARENA_NEW(&context->recording->arena, Value *, inputs.count);
+    if (!stretched) return inputs;
     for (int i = 0; i < inputs.count; i++)
-        room[i] = stretchable(context, inputs, inputs.at[i]);
-    return (Values){room, inputs.count};
+        stretched[i] = stretchable(context, inputs, inputs.at[i]);
+    return (Values){stretched, inputs.count};
 }
 
 Node *tracer_node(tj_context *context, Op op, Values inputs, const Attrs *attrs) {
-    Value *room[3];
-    return build_node(tracer_builder(context), op, prepared_operands(context, op, attrs, inputs, room),
-                      attrs);
+    return build_node(tracer_builder(context), op, tracer_operands(context, op, attrs, inputs), attrs);
 }
 
 Value *tracer_op(tj_context *context, Op op, Values inputs, const Attrs *attrs) {
-    Value *room[3];
-    return build(tracer_builder(context), op, prepared_operands(context, op, attrs, inputs, room), attrs);
+    return build(tracer_builder(context), op, tracer_operands(context, op, attrs, inputs), attrs);
 }

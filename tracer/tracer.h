@@ -128,6 +128,9 @@ Ints list_ints(tj_context *context, tj_list list);
 Value *index_value(tj_context *context, tj_tensor *indices);
 /* The operand as a value of `dtype`. */
 Value *operand_value(tj_context *context, tj_operand operand, tj_dtype dtype);
-/* Applies an op of the IR. Every op of the public API that computes goes through here. */
+/* The operands as `op` takes them here: cast by the autocast scope, and with a dynamic extent fixed where the
+ * example broadcasts it. A formula of ir/library names the op that it behaves like. */
+Values tracer_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs);
+/* Applies an op of the IR to those operands. */
 Node *tracer_node(tj_context *context, Op op, Values inputs, const Attrs *attrs);
 Value *tracer_op(tj_context *context, Op op, Values inputs, const Attrs *attrs);

@@ -40,7 +40,7 @@ static int64_t whole_ratio(Arena *arena, Dim whole, Dim part) {
 }
 
 /* The shape of `x` with `axis` as two axes. */
-static Type split_axis(const Value *x, int axis, Dim outer, Dim inner) {
+static Type type_with_split_axis(const Value *x, int axis, Dim outer, Dim inner) {
     Type type = type_with_extent(x, axis, outer);
     for (int i = type.rank++; i > axis + 1; i--)
         type.dims[i] = type.dims[i - 1];
@@ -131,7 +131,7 @@ static Value *nearest_along(Builder *b, const Attrs *attrs, Value *x, int axis, 
     int64_t copies = whole_ratio(arena, count, extent), step = whole_ratio(arena, extent, count);
     if (step) return build_slice_axis(b, x, axis, dim_const(centered ? step / 2 : 0), count, step);
     if (copies) {
-        Type repeated = split_axis(x, axis, extent, dim_const(copies)),
+        Type repeated = type_with_split_axis(x, axis, extent, dim_const(copies)),
              merged = type_with_extent(x, axis, count);
         return build_reshape(b, build_broadcast(b, build_unsqueeze(b, x, axis + 1), type_dims(&repeated)),
                              type_dims(&merged));

@@ -1,5 +1,6 @@
 /* Finds what an op's name, or a dotted path, means, and calls it. */
 #include "script/instance.h"
+#include "script/ops/formulas.h"
 #include "script/ops/ops.h"
 #include "serialize/torch/torch_types.h"
 
@@ -101,6 +102,8 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
         first.kind == ITEM_TENSOR && *name != '_' ? NULL : find_native(container_ops, name, &first);
     if (!native && *name == '_' && is_library_running(eval)) native = find_native(intrinsics, name, NULL);
     if (native) return call_native(eval, native, arguments);
+    const Formula *formula = *name == '_' && is_library_running(eval) ? find_formula(name) : NULL;
+    if (formula) return call_formula(eval, formula, arguments);
 
     const Overloads *overloads = library_op(eval->script, name);
     if (overloads) {

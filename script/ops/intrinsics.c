@@ -1,93 +1,9 @@
 /* What the library's ops are built from: thin calls of the tracer. Only the library can call these. */
 #include "script/eval/control.h"
+#include "script/ops/arguments.h"
 #include "script/ops/ops.h"
-#include "serialize/torch/torch_types.h"
-#include "support/integers.h"
 
 #include <tracejit/ops.h>
-
-/* ---- Arguments */
-
-static Declared *declaration_of(Evaluation *eval, tj_tensor *tensor) {
-    return map_get_pointer(&eval->declared, tensor_root(tensor));
-}
-
-static tj_operand initial_values(tj_tensor *like, tj_init init) {
-    tj_operand scale = tj_real_operand(init.scale);
-    if (init.kind == TJ_INIT_CONSTANT) return scale;
-    tj_tensor *unit =
-        init.kind == TJ_INIT_NORMAL ? tj_randn_like(like) : tj_sub(tj_mul(tj_rand_like(like), 2), 1);
-    return tj_tensor_operand(tj_mul(unit, scale));
-}
-
-/* A tensor whose elements are wanted, not just its type. A weight that was only planned gets them now. */
-static tj_tensor *as_data(Evaluation *eval, Item item) {
-    tj_tensor *tensor = as_tensor(eval, item);
-    Declared *declared = eval->constructing ? declaration_of(eval, tensor) : NULL;
-    if (!declared || !declared->init.kind) return tensor;
-    tj_tensor *weight = tensor_root(tensor);
-    tj_assign_at(NULL, weight, initial_values(weight, declared->init));
-    declared->init.kind = TJ_INIT_DEFAULT;
-    return tensor;
-}
-
-static int as_axis(Evaluation *eval, Item item) {
-    return (int)min_int(max_int(as_int(eval, item), INT32_MIN), INT32_MAX);
-}
-
-static tj_dtype as_dtype(Evaluation *eval, Item item) {
-    int64_t code = as_int(eval, item);
-    if (!torch_dtype_of_code(code))
-        eval_refuse(eval, "PyTorch's dtype number %lld is not supported", (long long)code);
-    return torch_dtype_of_code(code);
-}
-
-static Item dtype_item(Evaluation *eval, tj_dtype dtype) {
-    if (torch_dtype_code(dtype) < 0)
-        return eval_refuse(eval, "PyTorch has no dtype %s", tj_dtype_name(dtype));
-    return int_item(torch_dtype_code(dtype));
-}
-
-static tj_operand constant_operand(Item number) {
-    return number.kind == ITEM_FLOAT ? tj_real_operand(number.real)
-           : number.kind == ITEM_INT ? tj_integer_operand(number.dim.constant)
-                                     : tj_bool_operand(number.truth);
-}
-
-static tj_operand plain_operand(Evaluation *eval, Item item) {
-    if (item.kind == ITEM_NONE) return TJ_NONE;
-    if (is_constant(item)) return constant_operand(item);
-    return tj_tensor_operand(is_number(item) ? to_tensor(eval, item) : as_data(eval, item));
-}
-
-static tj_dtype promoted(Items items) {
-    Promotion promotion = {0};
-    for (int i = 0; i < items.count; i++) {
-        if (items.at[i].kind == ITEM_TENSOR)
-            promotion_add_tensor(&promotion, tensor_type(items.at[i].tensor));
-        if (is_number(items.at[i]))
-            promotion_add_operand(&promotion, constant_operand((Item){items.at[i].kind}));
-    }
-    return promotion_result(&promotion);
-}
-
-/* A number that is held in a tensor must still rank as a number in promotion, so it is cast beforehand. */
-static void read_operands(Evaluation *eval, const Item *items, int count, tj_operand *operands) {
-    for (int i = 0; i < count; i++) {
-        operands[i] = plain_operand(eval, items[i]);
-        if (is_number(items[i]) && operands[i].tensor)
-            operands[i].tensor =
-                tj_cast_at(NULL, operands[i].tensor, promoted((Items){(Item *)items, count}));
-    }
-}
-
-static tj_list as_list(Evaluation *eval, Item item) {
-    Items items = sequence_elements(eval, item);
-    tj_operand *operands = ARENA_NEW(&eval->arena, tj_operand, items.count);
-    for (int i = 0; operands && i < items.count; i++)
-        operands[i] = plain_operand(eval, items.at[i]);
-    return tj_operands(operands, operands ? items.count : 0);
-}
 
 /* ---- What is known of tensors and numbers */
 
@@ -104,7 +20,7 @@ NATIVE(get_length) {
 }
 
 NATIVE(promote) {
-    return dtype_item(eval, promoted(all.positional));
+    return dtype_item(eval, promoted_dtype(all.positional));
 }
 
 NATIVE(is_parameter) {
@@ -258,22 +174,6 @@ NATIVE(concatenate) {
 
 /* ---- The IR's ops, with its attributes as keywords */
 
-static void read_list_attribute(Evaluation *eval, Item value, AttrKind kind, void *field) {
-    Items items = sequence_elements(eval, value);
-    int64_t *ints = ARENA_NEW(&eval->arena, int64_t, items.count);
-    Dim *dims = ARENA_NEW(&eval->arena, Dim, items.count);
-    for (int i = 0; i < items.count && eval_ok(eval); i++) {
-        if (kind == ATTR_INTS)
-            ints[i] = as_int(eval, items.at[i]);
-        else
-            dims[i] = as_dim(eval, items.at[i]);
-    }
-    if (kind == ATTR_INTS)
-        *(Ints *)field = (Ints){ints, items.count};
-    else
-        *(Dims *)field = (Dims){dims, items.count};
-}
-
 static Attrs read_attributes(Evaluation *eval, Arguments all) {
     Attrs attrs = {0};
     for (int i = 0; i < all.keywords.count; i++) {
@@ -287,7 +187,8 @@ static Attrs read_attributes(Evaluation *eval, Arguments all) {
         case ATTR_REAL: *(double *)field = as_real(eval, value); break;
         case ATTR_DTYPE: *(tj_dtype *)field = as_dtype(eval, value); break;
         case ATTR_STRING: *(const char **)field = as_string(eval, value); break;
-        default: read_list_attribute(eval, value, attr_table[key].kind, field);
+        case ATTR_INTS: *(Ints *)field = as_ints(eval, value); break;
+        default: *(Dims *)field = as_dims(eval, value);
         }
     }
     return attrs;
@@ -303,8 +204,7 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     if (!step_begin(&step, context, NULL, at[0].text)) return NO_ITEM;
     int count = all.positional.count - 1;
     for (int i = 0; i < count; i++)
-        if (all.positional.at[i + 1].kind != ITEM_NONE)
-            inputs[i] = tensor_value(context, as_data(eval, all.positional.at[i + 1]));
+        inputs[i] = as_value(eval, all.positional.at[i + 1]);
     if (draws && tracer_draw(context, &inputs[count], &inputs[count + 1])) count += 2;
     bool several = op == OP_LSTM || op == OP_BATCH_NORM_TRAINING;
     Node *node = several ? tracer_node(context, op, (Values){inputs, count}, &attrs) : NULL;

@@ -147,7 +147,7 @@ static void a_wrong_model_is_refused_with_its_cause_and_place(void **state) {
         {"SequenceConstruct x -> y", TJ_ERROR_UNSUPPORTED, "a sequence"},
         {"weight s i64[2] -1,-1 ; Reshape x,s -> y", TJ_ERROR_FORMAT, "more than one -1"},
         {"weight s i64[2] 4e9,4e9 ; ConstantOfShape s -> y", TJ_ERROR_LIMIT, "node 0 (ConstantOfShape)"},
-        {"weight s i64[2] 1,1 ; Split x,s -> y,z axis=1", TJ_ERROR_FORMAT, "must add up"},
+        {"weight s i64[2] 1,1 ; Split x,s -> y,z axis=1", TJ_ERROR_ARGUMENT, "must add up"},
         {"weight w f32[3] 1,2 ; Add x,w -> y", TJ_ERROR_FORMAT,
          "initializer \"w\": it holds 8 bytes, and f32[3] needs 12"},
         {"weight w f32[-3] 1 ; Add x,w -> y", TJ_ERROR_ARGUMENT, "initializer \"w\""},

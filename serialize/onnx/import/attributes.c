@@ -104,7 +104,7 @@ tj_dtype attribute_dtype(Site *s, const char *name, tj_dtype absent) {
 }
 
 int attribute_axis(Site *s, const char *name, int64_t absent, int rank) {
-    return normalized_axis(s, attribute_int(s, name, absent), rank);
+    return normalized_axis(s->b, attribute_int(s, name, absent), rank);
 }
 
 Ints attribute_ints(Site *s, const char *name) {

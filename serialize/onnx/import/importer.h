@@ -46,12 +46,6 @@ typedef struct Scope {
     int depth;
 } Scope;
 
-/* The trip counters of the loops around the node being translated, innermost first. */
-typedef struct Trips {
-    Value *trip;
-    const struct Trips *outer;
-} Trips;
-
 struct Importer {
     Env *env;
     Arena arena;
@@ -63,7 +57,6 @@ struct Importer {
 
     Graph *graph;
     Builder builder;
-    const Trips *trips;
     VEC(PortSource) sources; /* in step with the graph's inputs */
     Map initializers;        /* message -> Item */
     Map weight_names;

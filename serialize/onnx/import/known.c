@@ -272,9 +272,9 @@ bool folded_dims(Site *s, Value *value, Dims *dims) {
     if (!site_ok(s)) return true;
     int count = value_as_dims(value, few, MAX_KNOWN_DIMS);
     if (count >= 0)
-        *dims = dims_joined(s, (Dims){few, count}, (Dims){0});
+        *dims = dims_joined(s->b, (Dims){few, count}, (Dims){0});
     else if (availability_of(s, value) == KNOWN_NOW)
-        *dims = dims_of_ints(s, known_ints(s, value, "a list of sizes"));
+        *dims = dims_of_ints(s->b, known_ints(s, value, "a list of sizes"));
     else
         return false;
     return true;
@@ -313,5 +313,5 @@ Dims extents_in(Site *s, Value *value, const char *role) {
 
 Dim extent_in(Site *s, Value *value, const char *role) {
     Dims dims = extents_in(s, value, role);
-    return require_length(s, role, dims.count, 1) ? dims.at[0] : dim_const(1);
+    return require_length(s->b, role, dims.count, 1) ? dims.at[0] : dim_const(1);
 }

@@ -26,33 +26,6 @@ Value *site_refuse(Site *s, const char *format, ...) {
     return NULL;
 }
 
-bool require_rank(Site *s, const char *role, const Value *x, int least, int most) {
-    if (rank_of(x) >= least && rank_of(x) <= most) return site_ok(s);
-    const char *bound = least == most ? "" : rank_of(x) < least ? "at least " : "at most ";
-    return site_require(s, false, "%s is %s, and must have %s%d axes", role, type_label(type_of(x)).text,
-                        bound, rank_of(x) < least ? least : most);
-}
-
-bool require_length(Site *s, const char *role, int length, int wanted) {
-    return site_require(s, length == wanted, "%s has %d items, and must have %d", role, length, wanted);
-}
-
-void require_true(Site *s, Value *condition, const char *message) {
-    build_node(s->b, OP_GUARD, VALUES(condition), &(Attrs){.message = message, .mode = "assert"});
-}
-
-bool require_size(Site *s, Dim left, Relation relation, Dim right, const char *message) {
-    Truth truth = dim_decide(s->arena, left, relation, right);
-    if (truth != TRUTH_UNKNOWN)
-        return site_require(s, truth == TRUTH_ALWAYS, "%s: %s %s %s is false", message, dim_label(left).text,
-                            relation_name(relation), dim_label(right).text);
-    Op comparison = relation == RELATION_EQUAL     ? OP_EQUAL
-                    : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
-                                                   : OP_NOT_EQUAL;
-    require_true(s, build_binary(s->b, comparison, build_size(s->b, left), build_size(s->b, right)), message);
-    return site_ok(s);
-}
-
 bool has_operand(const Site *s, int index) {
     return index < s->input_count && s->inputs[index];
 }

@@ -3,6 +3,9 @@
  * before it indexes a list. */
 #pragma once
 
+#include "ir/library/checks.h"
+#include "ir/library/loops.h"
+#include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 #include "serialize/onnx/schema.h"
 #include "support/integers.h"
@@ -53,11 +56,6 @@ bool site_ok(const Site *s);
 bool site_require(Site *s, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Records that the model is right but not supported. Returns NULL. */
 Value *site_refuse(Site *s, const char *format, ...) PRINTF_LIKE(2, 3);
-bool require_rank(Site *s, const char *role, const Value *x, int least, int most);
-bool require_length(Site *s, const char *role, int length, int wanted);
-/* Checked now if that can be decided, and otherwise when the graph runs. */
-bool require_size(Site *s, Dim left, Relation relation, Dim right, const char *message);
-void require_true(Site *s, Value *condition, const char *message);
 
 /* ---- Inputs and outputs (site.c) */
 bool has_operand(const Site *s, int index);
@@ -119,39 +117,7 @@ bool folded_dims(Site *s, Value *value, Dims *dims);
 Dims extents_in(Site *s, Value *value, const char *role);
 Dim extent_in(Site *s, Value *value, const char *role);
 
-/* ---- Shapes (shapes.c). New lists live in the site's arena, and are empty on failure. */
-static inline Dims dims_between(Dims dims, int from, int to) {
-    return from >= 0 && from < to && to <= dims.count ? (Dims){dims.at + from, to - from} : (Dims){0};
-}
-
-Dims dims_joined(Site *s, Dims first, Dims second);
-/* With item `axis` replaced by any number of others. */
-Dims dims_spliced(Site *s, Dims dims, int axis, Dims others);
-Dims dims_of_ints(Site *s, Ints ints);
-Dims dims_repeated(Site *s, Dim dim, int count);
-/* from, from + 1, ... to - 1 */
-Ints ints_counting(Site *s, int from, int to);
-/* Counted from the front, in the given order. Fails on a repeat. */
-Ints normalized_axes(Site *s, Ints axes, int rank);
-int normalized_axis(Site *s, int64_t axis, int rank);
-
-/* A tensor of one element, without its axes. */
-Value *as_scalar(Site *s, Value *x);
-/* Adds axes of extent one at the front, or at the back. */
-Value *with_leading_axes(Site *s, Value *x, int rank);
-Value *with_trailing_axes(Site *s, Value *x, int rank);
-/* Makes one axis of those in [from, to). */
-Value *merge_axes(Site *s, Value *x, int from, int to);
-/* Makes two axes of one, the first of extent `parts`. */
-Value *split_axis(Site *s, Value *x, int axis, Dim parts);
-/* Each element along the axis, `times` times in a row. */
-Value *repeat_each(Site *s, Value *x, int axis, Dim times);
-/* `fill` may be NULL. */
-Value *pad_axis(Site *s, Value *x, int axis, Dim before, Dim after, Value *fill);
-/* Along a new axis. */
-Value *stack_values(Site *s, Values parts, int axis);
-Value *clamp_between(Site *s, Value *x, double low, double high);
-
+/* ---- Broadcasting (broadcast.c) */
 /* ONNX stretches an extent that happens to be 1, and the graph only one that is the constant 1. This settles
  * which is the case wherever the operands' extents might differ, leaving out their last `skipped` axes. */
 void align_operands(Site *s, Value **operands, int count, int skipped);
@@ -161,22 +127,3 @@ Value *broadcast_matmul(Site *s, Value *x, Value *y);
 /* ---- Blocks (scope.c) */
 /* Gives the graph's outputs, whose number the caller has checked, or NULL. */
 Item **translate_subgraph(Site *s, const Onnx__GraphProto *graph, Item *const *inputs, int count);
-
-/* Between body_begin and body_end, nodes go into the body of a loop. */
-typedef struct LoopBody {
-    Builder outer;
-    const struct Trips *outer_trips;
-    Block *block;
-    Value *trip;
-    Value **carried;
-} LoopBody;
-
-/* body_end is due whether or not this succeeds. */
-bool body_begin(Site *s, LoopBody *body, const Type *carried, int count);
-/* `results` are the next carried values and then the stacked ones. */
-void body_end(Site *s, LoopBody *body, Value *go, Values results);
-
-/* A loop with a known number of trips, whose carried values keep their shapes. `step` fills in `result_count`
- * results, as for body_end. */
-typedef void (*LoopStep)(Site *s, void *user, Value *trip, Value *const *carried, Value **results);
-Node *repeat_step(Site *s, Dim trips, Values initial, int result_count, LoopStep step, void *user);

@@ -107,6 +107,6 @@ static Value *normalize_along(Site *s, Value *x, int axis) {
 Value *translate_softmax(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", s->opset < 13 ? 1 : -1, rank_of(x));
-    Value *rows = s->opset < 13 ? merge_axes(s, x, axis, rank_of(x)) : x;
+    Value *rows = s->opset < 13 ? build_merge_axes(s->b, x, axis, rank_of(x)) : x;
     return build_reshape(s->b, normalize_along(s, rows, axis), dims_of(x));
 }

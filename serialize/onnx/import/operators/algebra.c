@@ -18,7 +18,7 @@ Value *translate_gemm(Site *s) {
     Value *x = operand(s, 0), *weight = operand(s, 1), *addend = optional_operand(s, 2);
     double alpha = attribute_real(s, "alpha", 1), beta = attribute_real(s, "beta", 1);
     bool transposed = attribute_int(s, "transB", 0);
-    if (!require_rank(s, "A", x, 2, 2) || !require_rank(s, "B", weight, 2, 2)) return NULL;
+    if (!require_rank(b, "A", x, 2, 2) || !require_rank(b, "B", weight, 2, 2)) return NULL;
     if (attribute_int(s, "transA", 0)) x = build_swap_axes(b, x, 0, 1);
     if (beta == 0) addend = NULL;
 
@@ -39,9 +39,8 @@ Value *translate_gemm(Site *s) {
 
 /* One step of Gaussian elimination with partial pivoting, on [matrices, n, n] and their [matrices, 1, 1]
  * products. */
-static void eliminate_column(Site *s, void *user, Value *k, Value *const *carried, Value **results) {
+static void eliminate_column(Builder *b, void *user, Value *k, Value *const *carried, Value **results) {
     (void)user;
-    Builder *b = s->b;
     Value *matrix = carried[0], *rows = build_iota_along(b, dim_of(matrix, 1), 1, 3),
           *place = build_unsqueeze(b, k, 0);
     Value *sizes = build_unary(b, OP_ABS, build_take(b, matrix, place, 2));
@@ -65,14 +64,14 @@ static void eliminate_column(Site *s, void *user, Value *k, Value *const *carrie
 Value *translate_det(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK) ||
-        !require_size(s, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
+    if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK) ||
+        !require_size(b, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
         return NULL;
     Dims batch = dims_between(dims_of(x), 0, rank_of(x) - 2);
     if (dim_is(dim_of(x, -1), 0)) return build_full(b, dtype_of(x), batch, 1);
-    Value *matrices = merge_axes(s, build_widened(b, x), 0, rank_of(x) - 2);
+    Value *matrices = build_merge_axes(b, build_widened(b, x), 0, rank_of(x) - 2);
     Value *ones = build_full(b, dtype_of(matrices), DIMS(dim_of(matrices, 0), dim_const(1), dim_const(1)), 1);
-    Node *loop = repeat_step(s, dim_of(x, -1), VALUES(matrices, ones), 2, eliminate_column, NULL);
+    Node *loop = build_repeat(b, dim_of(x, -1), VALUES(matrices, ones), 2, eliminate_column, NULL);
     if (!loop) return NULL;
     return build_cast(b, build_reshape(b, loop->results[1], batch), dtype_of(x));
 }

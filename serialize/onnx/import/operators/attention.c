@@ -4,23 +4,23 @@
 
 /* From [batch, time, heads * features]. */
 static Value *split_heads(Site *s, Value *x, Dim heads) {
-    return build_swap_axes(s->b, split_axis(s, x, 2, heads), 1, 2);
+    return build_swap_axes(s->b, build_split_axis(s->b, x, 2, heads), 1, 2);
 }
 
 static Value *join_heads(Site *s, Value *x) {
-    return merge_axes(s, build_swap_axes(s->b, x, 1, 2), 2, 4);
+    return build_merge_axes(s->b, build_swap_axes(s->b, x, 1, 2), 2, 4);
 }
 
 static Value *headed_operand(Site *s, int index, const char *heads) {
     Value *x = operand(s, index);
-    if (!require_rank(s, index == 0 ? "the first input" : "a key or value", x, 3, 4)) return NULL;
+    if (!require_rank(s->b, index == 0 ? "the first input" : "a key or value", x, 3, 4)) return NULL;
     return rank_of(x) == 4 ? x : split_heads(s, x, dim_const(attribute_count(s, heads)));
 }
 
 /* Grouped queries: each head of x serves as many neighbouring heads of the query. */
 static Value *heads_like(Site *s, Value *x, const Value *query) {
     if (dim_equal(dim_of(x, 1), dim_of(query, 1))) return x;
-    return repeat_each(s, x, 1, dim_div(s->arena, dim_of(query, 1), dim_of(x, 1)));
+    return build_repeat_each(s->b, x, 1, dim_div(s->arena, dim_of(query, 1), dim_of(x, 1)));
 }
 
 static double scale_for(Site *s, const Value *query, bool given) {
@@ -53,12 +53,12 @@ static Value *restricted(Site *s, Value *bias, Value *allowed, tj_dtype dtype) {
 
 static Value *mask_bias(Site *s, Dim keys, tj_dtype dtype) {
     Value *mask = frozen_operand(s, INPUT_MASK);
-    if (!mask || !require_rank(s, "the mask", mask, 1, 4)) return NULL;
+    if (!mask || !require_rank(s->b, "the mask", mask, 1, 4)) return NULL;
     mask = dtype_of(mask) == TJ_BOOL ? restricted(s, NULL, mask, dtype) : build_cast(s->b, mask, dtype);
     /* From opset 24, a short mask hides the keys past its end. */
     if (s->opset < 24 || assume_equal(s, dim_of(mask, -1), keys, true)) return mask;
-    return pad_axis(s, mask, rank_of(mask) - 1, dim_const(0), dim_sub(s->arena, keys, dim_of(mask, -1)),
-                    build_scalar(s->b, dtype, -INFINITY));
+    return build_pad_axis(s->b, mask, rank_of(mask) - 1, dim_const(0),
+                          dim_sub(s->arena, keys, dim_of(mask, -1)), build_scalar(s->b, dtype, -INFINITY));
 }
 
 /* What is added to the scores, or NULL. */
@@ -121,7 +121,7 @@ Value *translate_attention(Site *s) {
 
 static Value *modified_by(Site *s, const char *attribute, Value *x) {
     const Onnx__GraphProto *graph = find_attribute(s, attribute) ? attribute_graph(s, attribute) : NULL;
-    if (!graph || !require_length(s, "a subgraph's list of outputs", (int)graph->n_output, 1)) return x;
+    if (!graph || !require_length(s->b, "a subgraph's list of outputs", (int)graph->n_output, 1)) return x;
     Item *input = item_new(s, (Item){.value = x});
     Item **outputs = translate_subgraph(s, graph, &input, 1);
     return outputs ? item_tensor(s, outputs[0]) : NULL;
@@ -130,7 +130,7 @@ static Value *modified_by(Site *s, const char *attribute, Value *x) {
 Value *translate_flex_attention(Site *s) {
     Builder *b = s->b;
     Value *query = operand(s, 0);
-    if (!require_rank(s, "the query", query, 4, 4)) return NULL;
+    if (!require_rank(b, "the query", query, 4, 4)) return NULL;
     tj_dtype precision = attribute_dtype(s, "softmax_precision", dtype_widened(dtype_of(query)));
     Value *key = heads_like(s, operand(s, 1), query), *value = heads_like(s, operand(s, 2), query);
     Value *scores = scaled_scores(b, query, key, scale_for(s, query, find_attribute(s, "scale")));
@@ -146,31 +146,30 @@ typedef struct Recurrence {
 } Recurrence;
 
 /* One step of x, as a row. */
-static Value *row_at(Site *s, Value *x, Value *trip) {
-    return build_unsqueeze(s->b, build_take(s->b, x, trip, 2), 2);
+static Value *row_at(Builder *b, Value *x, Value *trip) {
+    return build_unsqueeze(b, build_take(b, x, trip, 2), 2);
 }
 
-static void update_memory(Site *s, void *user, Value *trip, Value *const *carried, Value **results) {
-    Builder *b = s->b;
+static void update_memory(Builder *b, void *user, Value *trip, Value *const *carried, Value **results) {
     const Recurrence *inputs = user;
-    Value *state = carried[0], *key = row_at(s, inputs->key, trip), *value = row_at(s, inputs->value, trip);
+    Value *state = carried[0], *key = row_at(b, inputs->key, trip), *value = row_at(b, inputs->value, trip);
     if (inputs->decay)
         state = build_mul(b, state,
-                          build_unary(b, OP_EXP, build_swap_axes(b, row_at(s, inputs->decay, trip), 2, 3)));
+                          build_unary(b, OP_EXP, build_swap_axes(b, row_at(b, inputs->decay, trip), 2, 3)));
     if (inputs->rate) {
         Value *error = build_sub(b, value, build_matmul(b, key, state));
-        value = build_mul(b, row_at(s, inputs->rate, trip), error);
+        value = build_mul(b, row_at(b, inputs->rate, trip), error);
     }
     results[0] = build_add(b, state, build_mul(b, build_swap_axes(b, key, 2, 3), value));
-    Value *queries = split_axis(s, build_take(b, inputs->query, trip, 2), 1, dim_of(state, 1));
-    results[1] = merge_axes(s, build_matmul(b, queries, results[0]), 1, 3);
+    Value *queries = build_split_axis(b, build_take(b, inputs->query, trip, 2), 1, dim_of(state, 1));
+    results[1] = build_merge_axes(b, build_matmul(b, queries, results[0]), 1, 3);
 }
 
 static Value *rule_operand(Site *s, int index, const char *role, bool needed) {
     site_require(s, has_operand(s, index) == needed, "the update rule %s %s", needed ? "needs" : "takes no",
                  role);
     Value *x = optional_operand(s, index);
-    return x && require_rank(s, role, x, 3, 3) ? build_widened(s->b, x) : NULL;
+    return x && require_rank(s->b, role, x, 3, 3) ? build_widened(s->b, x) : NULL;
 }
 
 Value *translate_linear_attention(Site *s) {
@@ -190,13 +189,13 @@ Value *translate_linear_attention(Site *s) {
     Dims shape = DIMS(dim_of(inputs.key, 0), heads, dim_of(inputs.key, 3), dim_of(inputs.value, 3));
     Value *state =
         past ? build_cast(b, past, dtype_of(inputs.key)) : build_full(b, dtype_of(inputs.key), shape, 0);
-    Node *loop = repeat_step(s, dim_of(inputs.query, 2), VALUES(state), 2, update_memory, &inputs);
+    Node *loop = build_repeat(b, dim_of(inputs.query, 2), VALUES(state), 2, update_memory, &inputs);
     if (!loop) return NULL;
     tj_dtype dtype = dtype_of(operand(s, 0));
     set_output(s, 1, build_cast(b, loop->results[0], past ? dtype_of(past) : dtype));
     Value *y = build_with(b, OP_MUL, loop->results[1],
                           scale_for(s, inputs.query, attribute_real(s, "scale", 0) != 0));
-    return build_cast(b, merge_axes(s, build_swap_axes(b, y, 0, 1), 2, 4), dtype);
+    return build_cast(b, build_merge_axes(b, build_swap_axes(b, y, 0, 1), 2, 4), dtype);
 }
 
 /* ---- RotaryEmbedding */
@@ -204,7 +203,7 @@ Value *translate_linear_attention(Site *s) {
 static Value *rotation_table(Site *s, int index, Dim pairs) {
     Value *table = frozen_operand(s, index);
     if (has_operand(s, 3)) table = build_take(s->b, table, operand(s, 3), 0);
-    require_rank(s, "the table of angles, once indexed", table, 3, 3);
+    require_rank(s->b, "the table of angles, once indexed", table, 3, 3);
     return build_widened(s->b, build_unsqueeze(s->b, build_narrow(s->b, table, 2, dim_const(0), pairs), 1));
 }
 
@@ -214,7 +213,7 @@ Value *translate_rotary_embedding(Site *s) {
     bool interleaved = attribute_int(s, "interleaved", 0);
     int64_t given = attribute_int(s, "rotary_embedding_dim", 0);
     Dim rotated = given ? dim_const(given) : dim_of(x, 3), pairs = dim_div(s->arena, rotated, dim_const(2));
-    require_size(s, dim_scale(s->arena, pairs, 2), RELATION_EQUAL, rotated,
+    require_size(b, dim_scale(s->arena, pairs, 2), RELATION_EQUAL, rotated,
                  "the rotated features must be even in number");
     Value *cosine = rotation_table(s, 1, pairs), *sine = rotation_table(s, 2, pairs);
     Value *first = build_widened(b, build_slice_axis(b, x, 3, dim_const(0), pairs, 1 + interleaved));
@@ -223,8 +222,9 @@ Value *translate_rotary_embedding(Site *s) {
     Value *real = build_mul(b, first, cosine), *imaginary = build_mul(b, first, sine);
     real = build_sub(b, real, build_mul(b, second, sine));
     imaginary = build_add(b, imaginary, build_mul(b, second, cosine));
-    Value *y = build_cast(
-        b, merge_axes(s, stack_values(s, VALUES(real, imaginary), interleaved ? 4 : 3), 3, 5), dtype_of(x));
+    Value *y =
+        build_cast(b, build_merge_axes(b, build_stack(b, VALUES(real, imaginary), interleaved ? 4 : 3), 3, 5),
+                   dtype_of(x));
     Dim rest = dim_sub(s->arena, dim_of(x, 3), rotated);
     if (!dim_is(rest, 0)) y = build_concat(b, VALUES(y, build_narrow(b, x, 3, rotated, rest)), 3);
     return rank_of(operand(s, 0)) == 3 ? join_heads(s, y) : y;

@@ -34,8 +34,9 @@ Value *convert(Site *s, Value *x, tj_dtype dtype) {
 Value *round_into(Site *s, Value *x, tj_dtype dtype) {
     bool is_signed = dtype_is(dtype, DTYPE_SIGNED) || dtype == TJ_INT4 || dtype == TJ_INT2;
     double end = ldexp(1, dtype_bits(dtype) - is_signed);
-    return build_cast(s->b, clamp_between(s, build_unary(s->b, OP_ROUND, x), is_signed ? -end : 0, end - 1),
-                      dtype);
+    return build_cast(
+        s->b, build_clamp_between(s->b, build_unary(s->b, OP_ROUND, x), is_signed ? -end : 0, end - 1),
+        dtype);
 }
 
 Value *translate_cast(Site *s) {

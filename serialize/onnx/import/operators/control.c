@@ -29,7 +29,7 @@ static bool decide(Site *s, Value *condition, const tj_error *failure) {
 
 static Item **translate_branch(Site *s, bool taken) {
     const Onnx__GraphProto *graph = attribute_graph(s, taken ? "then_branch" : "else_branch");
-    if (!graph || !require_length(s, "a branch's list of outputs", (int)graph->n_output, s->output_count))
+    if (!graph || !require_length(s->b, "a branch's list of outputs", (int)graph->n_output, s->output_count))
         return NULL;
     return translate_subgraph(s, graph, NULL, 0);
 }
@@ -48,7 +48,7 @@ static Block *branch_as_block(Site *s, bool taken) {
 }
 
 Value *translate_if(Site *s) {
-    Value *condition = as_scalar(s, operand(s, 0));
+    Value *condition = build_as_scalar(s->b, operand(s, 0));
     tj_error failure = {0};
     if (!site_ok(s)) return NULL;
     if (availability_of(s, condition) != KNOWN_NOW) {
@@ -98,7 +98,7 @@ static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **stat
     state[1] = scalar_item(s, running, loop->body->input[1]);
     Item **outputs = translate_subgraph(s, loop->body, state, LOOP_INPUTS + loop->carried);
     if (!outputs) return NULL;
-    *go = has_operand(s, 1) ? as_scalar(s, item_tensor(s, outputs[0])) : running;
+    *go = has_operand(s, 1) ? build_as_scalar(s->b, item_tensor(s, outputs[0])) : running;
     return outputs + 1;
 }
 
@@ -113,7 +113,7 @@ static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProt
         if (!dimension->has_dim_value || dimension->dim_value < 0 ||
             !dim_is_local(shape.dims[axis], s->b->block))
             continue;
-        require_size(s, shape.dims[axis], RELATION_EQUAL, dim_const(dimension->dim_value),
+        require_size(s->b, shape.dims[axis], RELATION_EQUAL, dim_const(dimension->dim_value),
                      "a scan output must have its declared shape");
         shape.dims[axis] = dim_const(dimension->dim_value);
     }
@@ -142,7 +142,7 @@ static bool has_local_extent(const Value *x, const Block *block) {
 static Value *carry_elements(Site *s, Value *x) {
     Type vector = type_make(dtype_of(x), DIMS(graph_fresh_symbol(s->b->graph, "n")));
     Value *earlier = site_ok(s) ? block_add_parameter(s->b->graph, s->b->block, &vector) : NULL;
-    return build_concat(s->b, VALUES(earlier, merge_axes(s, x, 0, rank_of(x))), 0);
+    return build_concat(s->b, VALUES(earlier, build_merge_axes(s->b, x, 0, rank_of(x))), 0);
 }
 
 /* After no trips, the extents that only a trip could tell are zero. */
@@ -150,11 +150,11 @@ static Value *regain_shape(Site *s, Value *elements, Value *shapes, Type type, c
     Builder *b = s->b;
     Value *zeros = build_full(b, TJ_INT64, DIMS(dim_const(1), dim_const(type.rank)), 0);
     Value *shape = build_reduce(b, OP_REDUCE_MAX, build_concat(b, VALUES(zeros, shapes), 0), INTS(0), false);
-    require_true(s, build_binary(b, OP_EQUAL, shapes, shape), "a scan output must keep its shape");
+    require_true(b, build_binary(b, OP_EQUAL, shapes, shape), "a scan output must keep its shape");
     for (int axis = 0; axis < type.rank; axis++)
         if (dim_is_local(type.dims[axis], body))
             type.dims[axis] = extent_in(s, build_index(b, shape, 0, dim_const(axis)), "an extent");
-    return build_reshape(b, elements, dims_joined(s, DIMS(dim_of(shapes, 0)), type_dims(&type)));
+    return build_reshape(b, elements, dims_joined(b, DIMS(dim_of(shapes, 0)), type_dims(&type)));
 }
 
 /* A loop whose trips are known is better unrolled than gathered. */
@@ -186,14 +186,14 @@ static Body translate_body(Site *s, const Loop *loop, const Type *types) {
     Value *go = NULL;
     Body body = {0};
     LoopBody open;
-    if (body_begin(s, &open, types, loop->carried)) {
+    if (body_begin(s->b, &open, types, loop->carried)) {
         body.block = open.block;
         for (int i = 0; i < loop->carried; i++)
             state[LOOP_INPUTS + i] = item_new(s, (Item){.value = open.carried[i]});
         Item **items = translate_trip(s, loop, open.trip, state, &go);
         if (items) results = body_results(s, loop, items, go, &body);
     }
-    body_end(s, &open, go, (Values){results.at, results.count});
+    body_end(s->b, &open, go, (Values){results.at, results.count});
     return site_ok(s) ? body : (Body){0};
 }
 
@@ -234,7 +234,7 @@ static Value *empty_stack(Site *s, const Onnx__ValueInfoProto *declared) {
     if (!onnx_dtype(s->importer->env, type ? type->elem_type : 0, &dtype)) return NULL;
     Dims shape = DIMS(dim_const(0));
     for (size_t axis = 0; type->shape && axis < type->shape->n_dim && axis < TJ_MAX_RANK; axis++)
-        shape = dims_joined(s, shape, DIMS(dim_const(max_int(type->shape->dim[axis]->dim_value, 0))));
+        shape = dims_joined(s->b, shape, DIMS(dim_const(max_int(type->shape->dim[axis]->dim_value, 0))));
     return no_elements(s, dtype, shape);
 }
 
@@ -267,23 +267,24 @@ static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
             s->outputs[i] = state[LOOP_INPUTS + i];
         else
             set_output(s, i,
-                       stacks[i].count ? stack_values(s, (Values){stacks[i].at, stacks[i].count}, 0)
+                       stacks[i].count ? build_stack(b, (Values){stacks[i].at, stacks[i].count}, 0)
                                        : empty_stack(s, loop->body->output[1 + i]));
 }
 
 Value *translate_loop(Site *s) {
     Loop loop = {.body = attribute_graph(s, "body"),
                  .carried = (int)max_int(s->input_count - LOOP_INPUTS, 0)};
-    if (!loop.body ||
-        !require_length(s, "the body's list of inputs", (int)loop.body->n_input, LOOP_INPUTS + loop.carried))
+    if (!loop.body || !require_length(s->b, "the body's list of inputs", (int)loop.body->n_input,
+                                      LOOP_INPUTS + loop.carried))
         return NULL;
     loop.results = (int)loop.body->n_output - 1;
     site_require(s, loop.results >= loop.carried && loop.results >= s->output_count,
                  "the body has too few outputs");
     site_require(s, has_operand(s, 0) || has_operand(s, 1),
                  "it has neither a trip count nor a condition, and would never end");
-    loop.most_trips = has_operand(s, 0) ? as_scalar(s, operand(s, 0)) : build_int(s->b, TJ_INT64, INT64_MAX);
-    loop.go = has_operand(s, 1) ? as_scalar(s, operand(s, 1)) : build_int(s->b, TJ_BOOL, true);
+    loop.most_trips =
+        has_operand(s, 0) ? build_as_scalar(s->b, operand(s, 0)) : build_int(s->b, TJ_INT64, INT64_MAX);
+    loop.go = has_operand(s, 1) ? build_as_scalar(s->b, operand(s, 1)) : build_int(s->b, TJ_BOOL, true);
     if (!site_ok(s)) return NULL;
     tj_error failure;
     loop_as_node(s, &loop);

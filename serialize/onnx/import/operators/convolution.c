@@ -2,8 +2,8 @@
 #include "serialize/onnx/import/operators/shared.h"
 
 static bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window) {
-    return require_rank(s, "the input", x, 3, TJ_MAX_RANK) &&
-           require_rank(s, "the weight", weight, rank_of(x), rank_of(x)) &&
+    return require_rank(s->b, "the input", x, 3, TJ_MAX_RANK) &&
+           require_rank(s->b, "the weight", weight, rank_of(x), rank_of(x)) &&
            read_window(s, dims_between(dims_of(weight), 2, rank_of(weight)), window);
 }
 
@@ -22,7 +22,7 @@ Value *convolve(Site *s, Value *x, Value *weight, Value *bias) {
             window.padding[i] = before.constant;
             window.padding[window.count + i] = after.constant;
         } else {
-            x = pad_axis(s, x, 2 + i, before, after, NULL);
+            x = build_pad_axis(s->b, x, 2 + i, before, after, NULL);
         }
     }
     Attrs attrs = window_attrs(&window);
@@ -45,7 +45,7 @@ Value *translate_conv_transpose(Site *s) {
     read_window_list(s, "output_padding", window.count, 0, extra);
     Ints wanted = attribute_ints(s, "output_shape");
     if (wanted.count == rank_of(x)) wanted = (Ints){wanted.at + 2, window.count};
-    if (wanted.count) require_length(s, "output_shape", wanted.count, window.count);
+    if (wanted.count) require_length(s->b, "output_shape", wanted.count, window.count);
     for (int i = 0; i < window.count && site_ok(s); i++) {
         Dim stretched = dim_scale(arena, dim_of(x, 2 + i), window.strides[i]);
         Dim full = dim_offset(arena, stretched, window_span(&window, i) - window.strides[i] + extra[i]);
@@ -70,11 +70,12 @@ Value *translate_causal_conv(Site *s) {
     Value *x = operand(s, 0), *weight = operand(s, 1), *bias = optional_operand(s, 2),
           *past = optional_operand(s, 3);
     bool activates = attribute_choice(s, "activation", CHOICES("none", "silu", "swish"));
-    if (!require_rank(s, "the input", x, 3, 3) || !require_rank(s, "the weight", weight, 3, 3)) return NULL;
+    if (!require_rank(b, "the input", x, 3, 3) || !require_rank(b, "the weight", weight, 3, 3)) return NULL;
     Dim kept = dim_offset(s->arena, dim_of(weight, 2), -1);
-    Value *padded = past ? build_concat(b, VALUES(past, x), 2) : pad_axis(s, x, 2, kept, dim_const(0), NULL);
+    Value *padded =
+        past ? build_concat(b, VALUES(past, x), 2) : build_pad_axis(b, x, 2, kept, dim_const(0), NULL);
     if (past)
-        require_size(s, dim_of(past, 2), RELATION_EQUAL, kept,
+        require_size(b, dim_of(past, 2), RELATION_EQUAL, kept,
                      "the state must be one shorter than the kernel");
     set_output(s, 1, build_narrow(b, padded, 2, dim_of(x, 2), kept));
     Attrs attrs = {.groups = known_extent(s, dim_of(weight, 0), "the number of channels")};
@@ -86,11 +87,11 @@ Value *translate_col2im(Site *s) {
     Arena *arena = s->arena;
     Value *columns = operand(s, 0);
     Dims image = extents_in(s, operand(s, 1), "the image's shape");
-    Dims block = dims_of_ints(s, known_ints(s, operand(s, 2), "the block's shape"));
+    Dims block = dims_of_ints(s->b, known_ints(s, operand(s, 2), "the block's shape"));
     Window window;
     Dim padded[MAX_SPATIAL_AXES], places[MAX_SPATIAL_AXES];
-    if (!require_rank(s, "the input", columns, 3, 3) || !read_window(s, block, &window) ||
-        !require_length(s, "the image's shape", image.count, window.count))
+    if (!require_rank(s->b, "the input", columns, 3, 3) || !read_window(s, block, &window) ||
+        !require_length(s->b, "the image's shape", image.count, window.count))
         return NULL;
     for (int i = 0; i < window.count; i++) {
         padded[i] = dim_offset(arena, image.at[i], window.padding[i] + window.padding[window.count + i]);
@@ -98,10 +99,10 @@ Value *translate_col2im(Site *s) {
         places[i] = dim_div(arena, room, dim_const(window.strides[i]));
     }
     Dim channels = dim_div(arena, dim_of(columns, 1), dim_product(arena, block));
-    Dims shape = dims_joined(s, DIMS(dim_of(columns, 0), channels),
-                             dims_joined(s, (Dims){places, window.count}, block));
+    Dims shape = dims_joined(s->b, DIMS(dim_of(columns, 0), channels),
+                             dims_joined(s->b, (Dims){places, window.count}, block));
     Value *windows =
-        build_reshape(s->b, build_swap_axes(s->b, split_axis(s, columns, 1, channels), 2, 3), shape);
+        build_reshape(s->b, build_swap_axes(s->b, build_split_axis(s->b, columns, 1, channels), 2, 3), shape);
     Attrs attrs = window_attrs(&window);
     attrs.padding = (Ints){0};
     attrs.shape = (Dims){padded, window.count};

@@ -115,8 +115,10 @@ static void take_diagonals(Site *s, Term *term) {
         int first = axis_of(term, term->subscripts[axis]);
         if (first == axis) continue;
         Dim extent = dim_of(term->value, first);
-        require_size(s, extent, RELATION_EQUAL, dim_of(term->value, axis), "a diagonal needs equal extents");
-        Value *square = merge_axes(s, build_move_axis(s->b, term->value, axis, first + 1), first, first + 2);
+        require_size(s->b, extent, RELATION_EQUAL, dim_of(term->value, axis),
+                     "a diagonal needs equal extents");
+        Value *square =
+            build_merge_axes(s->b, build_move_axis(s->b, term->value, axis, first + 1), first, first + 2);
         Value *places =
             build_mul(s->b, build_iota(s->b, extent), build_size(s->b, dim_offset(s->arena, extent, 1)));
         term->value = build_take(s->b, square, places, first);
@@ -159,14 +161,14 @@ static Value *as_matrices(Site *s, const Term *term, const Term *batch, const Te
     Term order = *batch;
     append_some(&order, first, ~(SubscriptSet)0);
     append_some(&order, second, ~(SubscriptSet)0);
-    Value *x = merge_axes(s, arranged(s, term, &order), batch->count + first->count, order.count);
-    return merge_axes(s, x, batch->count, batch->count + first->count);
+    Value *x = build_merge_axes(s->b, arranged(s, term, &order), batch->count + first->count, order.count);
+    return build_merge_axes(s->b, x, batch->count, batch->count + first->count);
 }
 
 static Dims extents_of(Site *s, const Term *term, const Term *part) {
     Dims dims = {0};
     for (int i = 0; i < part->count; i++)
-        dims = dims_joined(s, dims, DIMS(dim_of(term->value, axis_of(term, part->subscripts[i]))));
+        dims = dims_joined(s->b, dims, DIMS(dim_of(term->value, axis_of(term, part->subscripts[i]))));
     return dims;
 }
 
@@ -183,18 +185,19 @@ static Term contract(Site *s, Term left, Term right, SubscriptSet needed) {
     append_some(&rows, &left, ~common);
     append_some(&columns, &right, ~common);
     for (int i = 0; i < summed.count; i++)
-        require_size(s, dim_of(left.value, axis_of(&left, summed.subscripts[i])), RELATION_EQUAL,
+        require_size(s->b, dim_of(left.value, axis_of(&left, summed.subscripts[i])), RELATION_EQUAL,
                      dim_of(right.value, axis_of(&right, summed.subscripts[i])),
                      "a subscript must have one extent");
 
     Value *x = as_matrices(s, &left, &batch, &rows, &summed),
           *y = as_matrices(s, &right, &batch, &summed, &columns);
     Value *product = build_binary(s->b, summed.count ? OP_MATMUL : OP_MUL, x, y);
-    Dims shape = dims_joined(s, dims_between(dims_of(product), 0, batch.count), extents_of(s, &left, &rows));
+    Dims shape =
+        dims_joined(s->b, dims_between(dims_of(product), 0, batch.count), extents_of(s, &left, &rows));
     Term result = batch;
     append_some(&result, &left, ~common);
     append_some(&result, &right, ~common);
-    result.value = build_reshape(s->b, product, dims_joined(s, shape, extents_of(s, &right, &columns)));
+    result.value = build_reshape(s->b, product, dims_joined(s->b, shape, extents_of(s, &right, &columns)));
     return result;
 }
 

@@ -22,7 +22,7 @@ Value *translate_reciprocal(Site *s) {
 static Value *second_operand(Site *s, const Value *first) {
     Value *second = operand(s, 1);
     if (s->opset >= 7 || !attribute_int(s, "broadcast", 0) || !find_attribute(s, "axis")) return second;
-    return with_trailing_axes(s, second, rank_of(first) - attribute_axis(s, "axis", 0, rank_of(first)));
+    return build_trailing_axes(s->b, second, rank_of(first) - attribute_axis(s, "axis", 0, rank_of(first)));
 }
 
 Value *translate_binary(Site *s) {
@@ -96,14 +96,14 @@ Value *translate_pow(Site *s) {
 Value *translate_where(Site *s) {
     int count;
     Value **operands = operands_from(s, 0, &count);
-    if (!require_length(s, "the list of inputs", count, 3)) return NULL;
+    if (!require_length(s->b, "the list of inputs", count, 3)) return NULL;
     align_operands(s, operands, count, 0);
     return build_select(s->b, operands[0], operands[1], operands[2]);
 }
 
 /* In opsets 6 to 10, a bound that is left out is the `limit` of float32. */
 static Value *clip_bound(Site *s, const Value *x, int index, const char *attribute, double limit) {
-    if (has_operand(s, index)) return as_scalar(s, frozen_operand(s, index));
+    if (has_operand(s, index)) return build_as_scalar(s->b, frozen_operand(s, index));
     bool bounded = find_attribute(s, attribute) || (s->opset >= 6 && s->opset < 11);
     return bounded ? build_like(s->b, x, attribute_real(s, attribute, limit)) : NULL;
 }

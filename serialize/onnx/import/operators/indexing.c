@@ -69,7 +69,7 @@ Value *translate_gather_nd(Site *s) {
     int64_t batch_axes = attribute_int(s, "batch_dims", 0);
     int depth;
     Value *rows = flat_rows(s, x, index_operand(s, 1), batch_axes, &depth);
-    return rows ? build_take(s->b, merge_axes(s, x, 0, (int)batch_axes + depth), rows, 0) : NULL;
+    return rows ? build_take(s->b, build_merge_axes(s->b, x, 0, (int)batch_axes + depth), rows, 0) : NULL;
 }
 
 Value *translate_scatter_nd(Site *s) {
@@ -77,7 +77,7 @@ Value *translate_scatter_nd(Site *s) {
     Value *x = operand(s, 0);
     int depth;
     Value *rows = build_unsqueeze(b, build_flatten(b, flat_rows(s, x, index_operand(s, 1), 0, &depth)), 1);
-    Value *table = merge_axes(s, merge_axes(s, x, depth, rank_of(x)), 0, depth);
+    Value *table = build_merge_axes(b, build_merge_axes(b, x, depth, rank_of(x)), 0, depth);
     Value *updates = build_reshape(b, operand(s, 2), DIMS(dim_of(rows, 0), dim_of(table, 1)));
     return build_reshape(b, scatter_along(s, table, build_broadcast(b, rows, dims_of(updates)), updates, 0),
                          dims_of(x));

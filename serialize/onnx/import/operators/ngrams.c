@@ -54,8 +54,8 @@ Value *translate_tf_idf(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
     int mode = attribute_choice(s, "mode", CHOICES("TF", "IDF", "TFIDF"));
-    if (!require_rank(s, "the input", x, 1, 2)) return NULL;
-    Value *counts = count_pool(s, with_leading_axes(s, build_cast(b, x, TJ_INT64), 2));
+    if (!require_rank(b, "the input", x, 1, 2)) return NULL;
+    Value *counts = count_pool(s, build_leading_axes(b, build_cast(b, x, TJ_INT64), 2));
 
     Ints columns = attribute_ints(s, "ngram_indexes");
     int64_t last = 0;

@@ -48,7 +48,7 @@ Value *translate_batch_norm(Site *s) {
     Dims shape = dims_of(operands[0]);
     /* Without `spatial`, every element of an image has statistics of its own. A vector is one channel. */
     if (!attribute_int(s, "spatial", 1) || shape.count == 1) {
-        operands[0] = merge_axes(s, operands[0], 1, shape.count);
+        operands[0] = build_merge_axes(s->b, operands[0], 1, shape.count);
         for (int i = 1; i < 5; i++)
             operands[i] = build_flatten(s->b, operands[i]);
     }
@@ -67,8 +67,8 @@ static Value *normalize_groups(Site *s, int64_t groups) {
         operands[i] = operand(s, i);
         /* In opset 18, a group has one scale and one bias. */
         if (i > 0 && groups && s->opset < 21 && dim_is(dim_of(operands[i], 0), groups))
-            operands[i] =
-                repeat_each(s, operands[i], 0, dim_div(s->arena, dim_of(operands[0], 1), dim_const(groups)));
+            operands[i] = build_repeat_each(s->b, operands[i], 0,
+                                            dim_div(s->arena, dim_of(operands[0], 1), dim_const(groups)));
     }
     unify_parameters(s, operands, 3);
     return build(s->b, OP_GROUP_NORM, (Values){operands, 3},
@@ -100,7 +100,7 @@ Value *translate_layer_norm(Site *s) {
     Attrs attrs = {.axis = attribute_axis(s, "axis", -1, rank_of(x)), .epsilon = read_epsilon(s)};
     if (wants_output(s, 1) || wants_output(s, 2)) {
         tj_dtype stash = attribute_dtype(s, "stash_type", TJ_FLOAT32);
-        Moments moments = moments_over(s, build_widened(b, x), ints_counting(s, (int)attrs.axis, rank_of(x)));
+        Moments moments = moments_over(s, build_widened(b, x), ints_counting(b, (int)attrs.axis, rank_of(x)));
         set_output(s, 1, build_cast(b, moments.mean, stash));
         set_output(
             s, 2,
@@ -147,8 +147,9 @@ Value *translate_lrn(Site *s) {
     Builder *b = s->b;
     Value *input = operand(s, 0), *x = build_widened(b, input);
     int64_t size = attribute_count(s, "size");
-    if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK - 1)) return NULL;
-    Value *squares = pad_axis(s, build_square(b, x), 1, dim_const((size - 1) / 2), dim_const(size / 2), NULL);
+    if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK - 1)) return NULL;
+    Value *squares =
+        build_pad_axis(b, build_square(b, x), 1, dim_const((size - 1) / 2), dim_const(size / 2), NULL);
     Value *windows =
         build(b, OP_UNFOLD, VALUES(build_move_axis(b, squares, 1, -1)), &(Attrs){.window = INTS(size)});
     Value *sums = build_move_axis(b, build_reduce(b, OP_REDUCE_SUM, windows, INTS(-1), false), -1, 1);

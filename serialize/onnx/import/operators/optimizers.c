@@ -13,11 +13,11 @@ typedef struct Update {
 static Value *apply_rule(Site *s, int states, void (*rule)(Site *s, Update *update)) {
     Builder *b = s->b;
     int tensors = (s->input_count - SHARED_INPUTS) / (states + 2);
-    require_length(s, "the list of inputs", s->input_count, SHARED_INPUTS + tensors * (states + 2));
+    require_length(b, "the list of inputs", s->input_count, SHARED_INPUTS + tensors * (states + 2));
     for (int i = 0; i < tensors && site_ok(s); i++) {
         Update update = {.tensor = operand(s, SHARED_INPUTS + i)};
-        update.rate = as_scalar(s, build_cast(b, operand(s, 0), dtype_of(update.tensor)));
-        update.steps = as_scalar(s, build_cast(b, operand(s, 1), dtype_of(update.tensor)));
+        update.rate = build_as_scalar(b, build_cast(b, operand(s, 0), dtype_of(update.tensor)));
+        update.steps = build_as_scalar(b, build_cast(b, operand(s, 1), dtype_of(update.tensor)));
         Value *decay = build_with(b, OP_MUL, update.tensor, attribute_real(s, "norm_coefficient", 0));
         update.gradient = build_add(b, decay, operand(s, SHARED_INPUTS + tensors + i));
         for (int k = 0; k < states; k++)

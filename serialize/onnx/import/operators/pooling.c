@@ -3,8 +3,8 @@
 
 static bool read_pool_window(Site *s, const Value *x, Window *window) {
     return require_attribute(s, "kernel_shape") &&
-           read_window(s, dims_of_ints(s, attribute_ints(s, "kernel_shape")), window) &&
-           require_rank(s, "the input", x, window->count + 2, window->count + 2);
+           read_window(s, dims_of_ints(s->b, attribute_ints(s, "kernel_shape")), window) &&
+           require_rank(s->b, "the input", x, window->count + 2, window->count + 2);
 }
 
 /* Settles auto_pad, which also decides the number of windows whatever ceil_mode says. */
@@ -38,13 +38,14 @@ static Value *windows_of(Site *s, Value *x, const Window *window, const Value *p
         Dim missing =
             dim_sub(arena, dim_offset(arena, last_start, window_span(window, i) - window->padding[i]),
                     dim_of(x, 2 + i));
-        x = pad_axis(s, x, 2 + i, dim_const(window->padding[i]), dim_max(arena, missing, dim_const(0)),
-                     build_like(s->b, x, fill));
+        x = build_pad_axis(s->b, x, 2 + i, dim_const(window->padding[i]),
+                           dim_max(arena, missing, dim_const(0)), build_like(s->b, x, fill));
     }
     Attrs attrs = window_attrs(window);
     attrs.padding = (Ints){0};
     attrs.window = (Ints){window->size, window->count};
-    Dims shape = dims_joined(s, dims_of(pooled), DIMS(dim_product(arena, dims_of_ints(s, attrs.window))));
+    Dims shape =
+        dims_joined(s->b, dims_of(pooled), DIMS(dim_product(arena, dims_of_ints(s->b, attrs.window))));
     return build_reshape(s->b, build(s->b, OP_UNFOLD, VALUES(x), &attrs), shape);
 }
 
@@ -105,12 +106,12 @@ Value *translate_lp_pool(Site *s) {
 
 Value *translate_global_lp_pool(Site *s) {
     Value *x = operand(s, 0);
-    return lp_norm_over(s, x, ints_counting(s, 2, rank_of(x)), true);
+    return lp_norm_over(s, x, ints_counting(s->b, 2, rank_of(x)), true);
 }
 
 Value *translate_global_pool(Site *s) {
     Value *x = operand(s, 0);
-    return build_reduce(s->b, (Op)s->variant, x, ints_counting(s, 2, rank_of(x)), true);
+    return build_reduce(s->b, (Op)s->variant, x, ints_counting(s->b, 2, rank_of(x)), true);
 }
 
 /* The indices refer to the shape that the window implies. A given shape only adds or cuts a margin. */
@@ -131,6 +132,6 @@ Value *translate_max_unpool(Site *s) {
                              type_dims(&implied));
     if (!has_operand(s, 2)) return y;
     Dims shape = extents_in(s, operand(s, 2), "the output's shape");
-    return require_length(s, "the output's shape", shape.count, implied.rank) ? build_fitted(b, y, shape)
+    return require_length(b, "the output's shape", shape.count, implied.rank) ? build_fitted(b, y, shape)
                                                                               : NULL;
 }

@@ -7,17 +7,18 @@
 static Value *spread_over(Site *s, Value *parameter, const Value *x) {
     Builder *b = s->b;
     int64_t block = attribute_int(s, "block_size", 0);
-    if (rank_of(parameter) <= 1 && type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
+    if (rank_of(parameter) <= 1 && type_static_count(type_of(parameter)) == 1)
+        return build_as_scalar(b, parameter);
     int axis = attribute_axis(s, "axis", 1, rank_of(x));
     if (block == 0)
-        return require_rank(s, "a scale or zero point", parameter, 1, 1)
+        return require_rank(b, "a scale or zero point", parameter, 1, 1)
                    ? build_along_axis(b, parameter, axis, rank_of(x))
                    : NULL;
     Dim size = dim_const(attribute_count(s, "block_size"));
-    require_rank(s, "a blocked scale or zero point", parameter, rank_of(x), rank_of(x));
-    require_size(s, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size),
+    require_rank(b, "a blocked scale or zero point", parameter, rank_of(x), rank_of(x));
+    require_size(b, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size),
                  "there must be a scale for each block");
-    return build_narrow(b, repeat_each(s, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
+    return build_narrow(b, build_repeat_each(b, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
 }
 
 static bool holds_integers(tj_dtype dtype) {
@@ -76,7 +77,7 @@ Value *translate_dynamic_quantize(Site *s) {
 /* A parameter with one item, or a vector along `axis` of x, or one that already has the axes to broadcast. */
 static Value *parameter_for(Site *s, int index, const Value *x, int axis, tj_dtype dtype) {
     Value *parameter = build_cast(s->b, required_frozen_operand(s, index), dtype);
-    if (type_static_count(type_of(parameter)) == 1) return as_scalar(s, parameter);
+    if (type_static_count(type_of(parameter)) == 1) return build_as_scalar(s->b, parameter);
     return rank_of(parameter) == 1
                ? build_along_axis(s->b, parameter, axis < 0 ? rank_of(x) + axis : axis, rank_of(x))
                : parameter;

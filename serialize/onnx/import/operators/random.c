@@ -20,9 +20,11 @@ static Draw next_draw(Site *s) {
         draw.key = build(b, OP_BITCAST, VALUES(build_scalar(b, TJ_FLOAT64, attribute_real(s, "seed", 0))),
                          &(Attrs){.dtype = TJ_UINT64});
     /* A node in a loop has one counter, and a key of its own on each trip. */
-    for (const Trips *trips = importer->trips; trips; trips = trips->outer)
-        draw.key =
-            build(b, OP_PHILOX, VALUES(draw.key, draw.counter, build_cast(b, trips->trip, TJ_UINT64)), NULL);
+    for (const Block *block = b->block; block && block->outer; block = block->outer) {
+        if (!block->parameters.count) continue; /* a branch of an `if` */
+        Value *trip = build_cast(b, block->parameters.at[0], TJ_UINT64);
+        draw.key = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, trip), NULL);
+    }
     return draw;
 }
 
@@ -42,7 +44,7 @@ static Value *distributed(Site *s, Dims shape, tj_dtype dtype) {
 
 Value *translate_random(Site *s) {
     require_attribute(s, "shape");
-    return distributed(s, dims_of_ints(s, attribute_ints(s, "shape")), TJ_FLOAT32);
+    return distributed(s, dims_of_ints(s->b, attribute_ints(s, "shape")), TJ_FLOAT32);
 }
 
 Value *translate_random_like(Site *s) {
@@ -62,7 +64,7 @@ Value *translate_multinomial(Site *s) {
     Builder *b = s->b;
     Value *logits = build_cast(b, operand(s, 0), TJ_FLOAT64);
     Dim samples = dim_const(optional_count(s, "sample_size"));
-    if (!require_rank(s, "the input", logits, 2, 2)) return NULL;
+    if (!require_rank(b, "the input", logits, 2, 2)) return NULL;
     Value *shares = build(b, OP_CUMSUM, VALUES(build(b, OP_SOFTMAX, VALUES(logits), &(Attrs){.axis = 1})),
                           &(Attrs){.axis = 1});
     shares =
@@ -83,9 +85,9 @@ static Value *dropout_ratio(Site *s, tj_dtype dtype) {
                    ? build_scalar(b, dtype, attribute_real(s, "ratio", 0.5))
                    : NULL;
     if (!has_operand(s, 2) || (value_as_number(operand(s, 2), &training) && training == 0)) return NULL;
-    Value *ratio = has_operand(s, 1) ? as_scalar(s, build_cast(b, frozen_operand(s, 1), dtype))
+    Value *ratio = has_operand(s, 1) ? build_as_scalar(b, build_cast(b, frozen_operand(s, 1), dtype))
                                      : build_scalar(b, dtype, 0.5);
-    Value *trains = as_scalar(s, operand(s, 2));
+    Value *trains = build_as_scalar(b, operand(s, 2));
     return build_select(b, trains, ratio, build_scalar(b, dtype, 0));
 }
 

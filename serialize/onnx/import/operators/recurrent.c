@@ -79,6 +79,7 @@ typedef struct Cell {
 } Cell;
 
 struct Layer {
+    Site *site;
     const Cell *cell;
     Dim hidden;
     Gate gates[MAX_ACTIVATIONS];
@@ -97,7 +98,7 @@ static Value *gate_part(Site *s, const Layer *layer, Value *x, int axis, int fir
 static Value *activated(Site *s, const Layer *layer, int which, Value *x) {
     double clip = attribute_real(s, "clip", INFINITY);
     return apply_activation(s->b, &layer->gates[which],
-                            clip < INFINITY ? clamp_between(s, x, -clip, clip) : x);
+                            clip < INFINITY ? build_clamp_between(s->b, x, -clip, clip) : x);
 }
 
 static Value *hidden_share(Site *s, const Layer *layer, Value *h, int first, int count) {
@@ -148,11 +149,10 @@ static const Cell gru_cell = {3, 1, 2, {SIGMOID, TANH}, step_gru};
 static const Cell lstm_cell = {4, 2, 3, {SIGMOID, TANH, TANH}, step_lstm};
 
 /* Past the end of its sequence, a sample keeps its states and gives zeros. */
-static void step_in_time(Site *s, void *user, Value *trip, Value *const *states, Value **results) {
-    Builder *b = s->b;
+static void step_in_time(Builder *b, void *user, Value *trip, Value *const *states, Value **results) {
     const Layer *layer = user;
     int count = layer->cell->states;
-    layer->cell->step(s, layer, build_take(b, layer->projected, trip, 0), states, results);
+    layer->cell->step(layer->site, layer, build_take(b, layer->projected, trip, 0), states, results);
     results[count] = results[0];
     if (!layer->lengths) return;
     Value *running = build_binary(b, OP_LESS, trip, build_along_axis(b, layer->lengths, 0, 2));
@@ -172,7 +172,7 @@ static void run_as_loop(Site *s, Layer *layer, Value *x, Value *const *states, b
     int count = layer->cell->states;
     if (reverse) x = reversed_in_time(s, layer, x);
     layer->projected = build(s->b, OP_LINEAR, VALUES(x, layer->input_weight, layer->input_bias), NULL);
-    Node *loop = repeat_step(s, dim_of(x, 0), (Values){states, count}, count + 1, step_in_time, layer);
+    Node *loop = build_repeat(s->b, dim_of(x, 0), (Values){states, count}, count + 1, step_in_time, layer);
     if (!loop) return;
     results[0] = reverse ? reversed_in_time(s, layer, loop->results[count]) : loop->results[count];
     for (int i = 0; i < count; i++)
@@ -228,8 +228,8 @@ static void read_activations(Site *s, Layer *layers, int directions) {
 /* The part of an optional input that belongs to one of the directions. */
 static Value *directed(Site *s, int index, int rank, int axis, int direction, int directions) {
     Value *x = optional_operand(s, index);
-    if (!x || !require_rank(s, "a weight or state", x, rank, rank)) return NULL;
-    require_size(s, dim_of(x, axis), RELATION_EQUAL, dim_const(directions),
+    if (!x || !require_rank(s->b, "a weight or state", x, rank, rank)) return NULL;
+    require_size(s->b, dim_of(x, axis), RELATION_EQUAL, dim_const(directions),
                  "a weight or state must have a part for each direction");
     return build_index(s->b, x, axis, dim_const(direction));
 }
@@ -240,7 +240,7 @@ static Value *read_lengths(Site *s, const Value *x) {
     Value *lengths = build_cast(b, operand(s, INPUT_LENGTHS), TJ_INT64);
     Value *clamped =
         build(b, OP_CLAMP, VALUES(lengths, build_like(b, lengths, 0), build_size(b, dim_of(x, 0))), NULL);
-    require_true(s, build_binary(b, OP_EQUAL, lengths, clamped),
+    require_true(b, build_binary(b, OP_EQUAL, lengths, clamped),
                  "a sequence's length is negative, or past the end of the input");
     return lengths;
 }
@@ -252,9 +252,9 @@ static void read_weights(Site *s, Layer *layer, int direction, int directions) {
     layer->hidden = dim_of(layer->hidden_weight, 1);
     site_require(s, layer->input_weight && layer->hidden_weight, "the weights are missing");
     Dim rows = dim_scale(s->arena, layer->hidden, gates);
-    require_size(s, dim_of(layer->input_weight, 0), RELATION_EQUAL, rows,
+    require_size(s->b, dim_of(layer->input_weight, 0), RELATION_EQUAL, rows,
                  "W must have a row for each gate and hidden unit");
-    require_size(s, dim_of(layer->hidden_weight, 0), RELATION_EQUAL, rows,
+    require_size(s->b, dim_of(layer->hidden_weight, 0), RELATION_EQUAL, rows,
                  "R must have a row for each gate and hidden unit");
     Value *biases = directed(s, INPUT_BIAS, 2, 0, direction, directions);
     if (biases) biases = build_reshape(s->b, biases, DIMS(dim_scale(s->arena, rows, 2)));
@@ -269,10 +269,10 @@ static Value *translate_cells(Site *s, const Cell *cell) {
     int way = attribute_choice(s, "direction", CHOICES("forward", "reverse", "bidirectional"));
     int directions = way == BIDIRECTIONAL ? 2 : 1, batch_first = attribute_int(s, "layout", 0) != 0;
     Value *x = operand(s, INPUT_X), *results[2][1 + MAX_STATES] = {{0}};
-    if (!require_rank(s, "the input", x, 3, 3)) return NULL;
+    if (!require_rank(b, "the input", x, 3, 3)) return NULL;
     if (batch_first) x = build_swap_axes(b, x, 0, 1);
     Value *lengths = read_lengths(s, x);
-    Layer layers[2] = {{cell, .lengths = lengths}, {cell, .lengths = lengths}};
+    Layer layers[2] = {{s, cell, .lengths = lengths}, {s, cell, .lengths = lengths}};
     read_activations(s, layers, directions);
 
     for (int d = 0; d < directions && site_ok(s); d++) {
@@ -289,9 +289,8 @@ static Value *translate_cells(Site *s, const Cell *cell) {
     }
     for (int i = 1; i <= cell->states; i++)
         set_output(
-            s, i,
-            stack_values(s, (Values){VALUES(results[0][i], results[1][i]).at, directions}, batch_first));
-    Value *y = stack_values(s, (Values){VALUES(results[0][0], results[1][0]).at, directions}, 1);
+            s, i, build_stack(b, (Values){VALUES(results[0][i], results[1][i]).at, directions}, batch_first));
+    Value *y = build_stack(b, (Values){VALUES(results[0][0], results[1][0]).at, directions}, 1);
     return batch_first ? build_move_axis(b, y, 2, 0) : y;
 }
 

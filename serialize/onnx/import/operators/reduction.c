@@ -10,9 +10,9 @@ typedef struct Reduction {
 static Reduction read_reduction(Site *s) {
     Reduction reduction = {.x = operand(s, 0), .keep_dims = attribute_int(s, "keepdims", 1)};
     int rank = rank_of(reduction.x);
-    reduction.axes = normalized_axes(s, ints_from(s, 1, "axes"), rank);
+    reduction.axes = normalized_axes(s->b, ints_from(s, 1, "axes"), rank);
     if (reduction.axes.count == 0 && !attribute_int(s, "noop_with_empty_axes", 0))
-        reduction.axes = ints_counting(s, 0, rank);
+        reduction.axes = ints_counting(s->b, 0, rank);
     return reduction;
 }
 
@@ -84,25 +84,25 @@ Value *translate_arg_extreme(Site *s) {
                           .reverse = attribute_int(s, "select_last_index", 0)});
 }
 
-static void multiply_next(Site *s, void *factors, Value *trip, Value *const *product, Value **results) {
-    results[0] = results[1] = build_mul(s->b, product[0], build_take(s->b, factors, trip, 0));
+static void multiply_next(Builder *b, void *factors, Value *trip, Value *const *product, Value **results) {
+    results[0] = results[1] = build_mul(b, product[0], build_take(b, factors, trip, 0));
 }
 
 static Value *running_product(Site *s, Value *x, int axis) {
     Value *factors = build_move_axis(s->b, build_widened(s->b, x), axis, 0);
     Value *ones = build_full(s->b, dtype_of(factors), dims_between(dims_of(factors), 1, rank_of(x)), 1);
-    Node *loop = repeat_step(s, dim_of(x, axis), VALUES(ones), 2, multiply_next, factors);
+    Node *loop = build_repeat(s->b, dim_of(x, axis), VALUES(ones), 2, multiply_next, factors);
     return loop ? build_cast(s->b, build_move_axis(s->b, loop->results[1], 0, axis), dtype_of(x)) : NULL;
 }
 
 Value *translate_cumulative(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    int axis = normalized_axis(s, known_int(s, operand(s, 1), "the axis"), rank_of(x));
+    int axis = normalized_axis(b, known_int(s, operand(s, 1), "the axis"), rank_of(x));
     bool multiplies = s->variant == OP_MUL, reverse = attribute_int(s, "reverse", 0);
     if (reverse) x = build_flip(b, x, axis);
     if (attribute_int(s, "exclusive", 0)) {
-        Value *shifted = pad_axis(s, x, axis, dim_const(1), dim_const(0), build_like(b, x, multiplies));
+        Value *shifted = build_pad_axis(b, x, axis, dim_const(1), dim_const(0), build_like(b, x, multiplies));
         x = build_narrow(b, shifted, axis, dim_const(0), dim_of(x, axis));
     }
     x = multiplies ? running_product(s, x, axis) : build(b, OP_CUMSUM, VALUES(x), &(Attrs){.axis = axis});

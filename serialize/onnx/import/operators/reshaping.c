@@ -33,7 +33,7 @@ static Value *resolve_shape(Site *s, Value *x, Value *shape, bool zero_copies) {
         return site_refuse(s, "rank %" PRId64 " is past the limit of %d", rank, TJ_MAX_RANK);
     shape = build_reshape(b, build_cast(b, shape, TJ_INT64), DIMS(dim_const(rank)));
     if (zero_copies) {
-        Dims own = dims_joined(s, dims_of(x), dims_repeated(s, dim_const(-2), (int)rank));
+        Dims own = dims_joined(b, dims_of(x), dims_repeated(b, dim_const(-2), (int)rank));
         shape = build_select(b, build_with(b, OP_EQUAL, shape, 0),
                              build_sizes(b, dims_between(own, 0, (int)rank)), shape);
     }
@@ -48,7 +48,7 @@ static Value *resolve_shape(Site *s, Value *x, Value *shape, bool zero_copies) {
 Value *translate_reshape(Site *s) {
     Value *x = operand(s, 0);
     bool zero_copies = !attribute_int(s, "allowzero", 0);
-    if (s->opset < 5) return reshape_to(s, x, dims_of_ints(s, attribute_ints(s, "shape")), zero_copies);
+    if (s->opset < 5) return reshape_to(s, x, dims_of_ints(s->b, attribute_ints(s, "shape")), zero_copies);
     Value *shape = operand(s, 1);
     Dims wanted;
     if (folded_dims(s, shape, &wanted)) return reshape_to(s, x, wanted, zero_copies);
@@ -65,7 +65,7 @@ Value *translate_flatten(Site *s) {
 
 Value *translate_squeeze(Site *s) {
     Value *x = operand(s, 0);
-    Ints axes = normalized_axes(s, ints_from(s, 1, "axes"), rank_of(x));
+    Ints axes = normalized_axes(s->b, ints_from(s, 1, "axes"), rank_of(x));
     Type result = {0};
     for (int axis = 0; axis < rank_of(x); axis++) {
         Dim extent = dim_of(x, axis);
@@ -85,7 +85,7 @@ Value *translate_unsqueeze(Site *s) {
     if (axes.count > TJ_MAX_RANK - rank_of(x))
         return site_refuse(s, "the result has over %d axes", TJ_MAX_RANK);
     Type result = {.rank = rank_of(x) + axes.count};
-    axes = normalized_axes(s, axes, result.rank);
+    axes = normalized_axes(s->b, axes, result.rank);
     for (int axis = 0, kept = 0; axis < result.rank; axis++)
         result.dims[axis] = ints_contain(axes, axis) ? dim_const(1) : dim_of(x, kept++);
     return build_reshape(s->b, x, type_dims(&result));
@@ -116,16 +116,18 @@ Value *translate_expand(Site *s) {
 
 static Value *tile_axis(Site *s, Value *x, int axis, Dim times) {
     if (dim_is(times, 1)) return x;
-    Dims tiled = dims_spliced(s, dims_of(x), axis, DIMS(times, dim_of(x, axis)));
-    return merge_axes(s, build_broadcast(s->b, build_unsqueeze(s->b, x, axis), tiled), axis, axis + 2);
+    Dims tiled = dims_spliced(s->b, dims_of(x), axis, DIMS(times, dim_of(x, axis)));
+    return build_merge_axes(s->b, build_broadcast(s->b, build_unsqueeze(s->b, x, axis), tiled), axis,
+                            axis + 2);
 }
 
 Value *translate_tile(Site *s) {
     Value *x = operand(s, 0);
     Dims repeats = extents_in(s, operand(s, 1), "the repeats");
-    if (!require_length(s, "the list of repeats", repeats.count, s->opset < 6 ? 1 : rank_of(x))) return NULL;
+    if (!require_length(s->b, "the list of repeats", repeats.count, s->opset < 6 ? 1 : rank_of(x)))
+        return NULL;
     if (s->opset < 6)
-        return tile_axis(s, x, normalized_axis(s, known_int(s, operand(s, 2), "the axis"), rank_of(x)),
+        return tile_axis(s, x, normalized_axis(s->b, known_int(s, operand(s, 2), "the axis"), rank_of(x)),
                          repeats.at[0]);
     for (int axis = 0; axis < repeats.count; axis++)
         x = tile_axis(s, x, axis, repeats.at[axis]);
@@ -136,7 +138,7 @@ Value *translate_depth_to_space(Site *s) {
     Value *x = operand(s, 0);
     Dim block = dim_const(attribute_count(s, "blocksize"));
     bool channels_first = attribute_choice(s, "mode", CHOICES("DCR", "CRD"));
-    if (!require_rank(s, "the input", x, 4, 4)) return NULL;
+    if (!require_rank(s->b, "the input", x, 4, 4)) return NULL;
     Dim batch = dim_of(x, 0), height = dim_of(x, 2), width = dim_of(x, 3);
     Dim channels = dim_div(s->arena, dim_of(x, 1), dim_mul(s->arena, block, block));
     if (channels_first)
@@ -152,8 +154,8 @@ Value *translate_depth_to_space(Site *s) {
 Value *translate_space_to_depth(Site *s) {
     Value *x = operand(s, 0);
     Dim block = dim_const(attribute_count(s, "blocksize"));
-    if (!require_rank(s, "the input", x, 4, 4)) return NULL;
+    if (!require_rank(s->b, "the input", x, 4, 4)) return NULL;
     Dim height = dim_div(s->arena, dim_of(x, 2), block), width = dim_div(s->arena, dim_of(x, 3), block);
     x = build_reshape(s->b, x, DIMS(dim_of(x, 0), dim_of(x, 1), height, block, width, block));
-    return merge_axes(s, build_transpose(s->b, x, INTS(0, 3, 5, 1, 2, 4)), 1, 4);
+    return build_merge_axes(s->b, build_transpose(s->b, x, INTS(0, 3, 5, 1, 2, 4)), 1, 4);
 }

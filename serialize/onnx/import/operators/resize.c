@@ -82,7 +82,7 @@ static void set_scale(Site *s, Stretch *stretch, double scale) {
 static void read_scales(Site *s, Resizing *resizing, Ints axes) {
     if (s->opset < 7) {
         if (!require_attribute(s, "height_scale") || !require_attribute(s, "width_scale") ||
-            !require_length(s, "the shape", resizing->rank, 4))
+            !require_length(s->b, "the shape", resizing->rank, 4))
             return;
         set_scale(s, &resizing->axes[2], attribute_real(s, "height_scale", 1));
         set_scale(s, &resizing->axes[3], attribute_real(s, "width_scale", 1));
@@ -115,7 +115,7 @@ static void keep_aspect_ratio(Site *s, Resizing *resizing, Ints axes, bool not_l
 static void read_sizes(Site *s, Resizing *resizing, Ints axes, Value *given) {
     enum { STRETCH, NOT_LARGER };
     Dims sizes = extents_in(s, given, "the sizes");
-    if (!require_length(s, "the list of sizes", sizes.count, axes.count)) return;
+    if (!require_length(s->b, "the list of sizes", sizes.count, axes.count)) return;
     for (int i = 0; i < axes.count; i++) {
         Stretch *stretch = &resizing->axes[axes.at[i]];
         /* Sizes that are computed when running list the batch and the channels too, which hardly ever change.
@@ -306,8 +306,9 @@ static Value *resize_axis(Site *s, const Resizing *resizing, Value *x, int axis)
         weights = build_cast(b, tap_weights(s, resizing, &lengths, places, &taps), dtype_of(x));
     x = build_take(b, x, build_cast(b, clamped_to_axis(b, taps, &lengths), TJ_INT64), axis);
     if (weights)
-        x = build_reduce(b, OP_REDUCE_SUM, build_mul(b, x, with_trailing_axes(s, weights, rank_of(x) - axis)),
-                         INTS(axis + 1), false);
+        x = build_reduce(b, OP_REDUCE_SUM,
+                         build_mul(b, x, build_trailing_axes(b, weights, rank_of(x) - axis)), INTS(axis + 1),
+                         false);
     if (resizing->transform != CROP_AND_RESIZE) return x;
     Value *inside = build_along_axis(
         b, build_binary(b, OP_EQUAL, places, clamped_to_axis(b, places, &lengths)), axis, resizing->rank);

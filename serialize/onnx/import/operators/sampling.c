@@ -19,11 +19,11 @@ typedef struct Sampler {
 } Sampler;
 
 static bool begin_sampler(Site *s, Sampler *sampler, Value *x) {
-    if (!require_rank(s, "the input", x, 3, MAX_SAMPLED_AXES + 2)) return false;
-    *sampler = (Sampler){
-        .pixels = merge_axes(s, build_move_axis(s->b, build_widened(s->b, x), 1, -1), 0, rank_of(x) - 1),
-        .extents = dims_between(dims_of(x), 2, rank_of(x)),
-        .combine = OP_ADD};
+    if (!require_rank(s->b, "the input", x, 3, MAX_SAMPLED_AXES + 2)) return false;
+    *sampler = (Sampler){.pixels = build_merge_axes(
+                             s->b, build_move_axis(s->b, build_widened(s->b, x), 1, -1), 0, rank_of(x) - 1),
+                         .extents = dims_between(dims_of(x), 2, rank_of(x)),
+                         .combine = OP_ADD};
     return site_ok(s);
 }
 
@@ -126,12 +126,12 @@ Value *translate_grid_sample(Site *s) {
     Value *x = operand(s, 0), *grid = operand(s, 1);
     Sampler sampler;
     if (!begin_sampler(s, &sampler, as_float(s, x)) ||
-        !require_rank(s, "the grid", grid, rank_of(x), rank_of(x)))
+        !require_rank(b, "the grid", grid, rank_of(x), rank_of(x)))
         return NULL;
     int count = sampler.extents.count;
-    require_size(s, dim_of(grid, -1), RELATION_EQUAL, dim_const(count),
+    require_size(b, dim_of(grid, -1), RELATION_EQUAL, dim_const(count),
                  "the grid must have a coordinate for each spatial axis");
-    require_size(s, dim_of(grid, 0), RELATION_EQUAL, dim_of(x, 0), "there must be a grid for each image");
+    require_size(b, dim_of(grid, 0), RELATION_EQUAL, dim_of(x, 0), "there must be a grid for each image");
     grid = build_cast(b, grid, dtype_of(sampler.pixels));
     sampler.images = build_iota_along(b, dim_of(x, 0), 0, count + 1);
     for (int axis = 0; axis < count; axis++)
@@ -159,8 +159,8 @@ Value *translate_affine_grid(Site *s) {
     Dims shape = DIMS(dim_of(theta, 0), dim_const(count), dim_const(count + 1));
     wide = build_reshape(
         b, wide,
-        dims_spliced(s, shape, 0,
-                     dims_joined(s, dims_between(shape, 0, 1), dims_repeated(s, dim_const(1), count))));
+        dims_spliced(b, shape, 0,
+                     dims_joined(b, dims_between(shape, 0, 1), dims_repeated(b, dim_const(1), count))));
     Value *grid = build_index(b, wide, -1, dim_const(count));
     for (int axis = 0; axis < count; axis++) {
         Value *places =
@@ -176,7 +176,7 @@ Value *translate_affine_grid(Site *s) {
 static Value *deformed_places(Site *s, const Window *window, int axis, Value *offsets) {
     Builder *b = s->b;
     int rank = window->count + 2;
-    Dims kernel = dims_of_ints(s, (Ints){window->size, window->count});
+    Dims kernel = dims_of_ints(b, (Ints){window->size, window->count});
     Value *within =
         build_broadcast(b, build_iota_along(b, dim_const(window->size[axis]), axis, window->count), kernel);
     within = build_flatten(b, within);
@@ -195,16 +195,16 @@ Value *translate_deform_conv(Site *s) {
     Dim offset_groups = dim_const(optional_count(s, "offset_group"));
     Window window;
     Sampler sampler;
-    if (!require_rank(s, "the weight", weight, rank_of(x), rank_of(x)) ||
-        !require_rank(s, "the offset", offsets, rank_of(x), rank_of(x)) ||
+    if (!require_rank(b, "the weight", weight, rank_of(x), rank_of(x)) ||
+        !require_rank(b, "the offset", offsets, rank_of(x), rank_of(x)) ||
         !read_window(s, dims_between(dims_of(weight), 2, rank_of(x)), &window) ||
-        !begin_sampler(s, &sampler, merge_axes(s, split_axis(s, x, 1, offset_groups), 0, 2)))
+        !begin_sampler(s, &sampler, build_merge_axes(b, build_split_axis(b, x, 1, offset_groups), 0, 2)))
         return NULL;
     Dim images = dim_mul(s->arena, dim_of(x, 0), offset_groups),
         kernel = dim_product(s->arena, dims_between(dims_of(weight), 2, rank_of(x)));
     Dims output = dims_between(dims_of(offsets), 2, rank_of(x));
     offsets =
-        build_reshape(b, offsets, dims_joined(s, DIMS(images, kernel, dim_const(window.count)), output));
+        build_reshape(b, offsets, dims_joined(b, DIMS(images, kernel, dim_const(window.count)), output));
     sampler.images = build_iota_along(b, images, 0, rank_of(x));
     for (int axis = 0; axis < window.count; axis++)
         sampler.taps[axis] = linear_taps(b, deformed_places(s, &window, axis, offsets));
@@ -212,12 +212,13 @@ Value *translate_deform_conv(Site *s) {
     if (has_operand(s, 4))
         samples = build_mul(b, samples,
                             build_reshape(b, build_widened(b, operand(s, 4)),
-                                          dims_spliced(s, dims_of(samples), rank_of(x), DIMS(dim_const(1)))));
+                                          dims_spliced(b, dims_of(samples), rank_of(x), DIMS(dim_const(1)))));
 
-    Value *filters = split_axis(s, merge_axes(s, build_widened(b, weight), 1, rank_of(x)), 0, groups);
+    Value *filters =
+        build_split_axis(b, build_merge_axes(b, build_widened(b, weight), 1, rank_of(x)), 0, groups);
     Dims columns = DIMS(dim_of(x, 0), groups, dim_of(filters, 2), dim_product(s->arena, output));
     Value *y = build_matmul(b, filters, build_reshape(b, build_move_axis(b, samples, -1, 1), columns));
-    y = build_reshape(b, y, dims_joined(s, DIMS(dim_of(x, 0), dim_of(weight, 0)), output));
+    y = build_reshape(b, y, dims_joined(b, DIMS(dim_of(x, 0), dim_of(weight, 0)), output));
     if (has_operand(s, 3))
         y = build_add(b, y, build_along_axis(b, build_widened(b, operand(s, 3)), 1, rank_of(x)));
     return build_cast(b, y, dtype_of(x));
@@ -276,7 +277,7 @@ Value *translate_roi_align(Site *s) {
     Value *x = operand(s, 0), *regions = build_widened(b, operand(s, 1));
     bool takes_max = attribute_choice(s, "mode", CHOICES("avg", "max"));
     Sampler sampler;
-    if (!require_rank(s, "the input", x, 4, 4) || !require_rank(s, "the regions", regions, 2, 2) ||
+    if (!require_rank(b, "the input", x, 4, 4) || !require_rank(b, "the regions", regions, 2, 2) ||
         !begin_sampler(s, &sampler, x))
         return NULL;
     sampler.images =
@@ -322,8 +323,8 @@ Value *translate_max_roi_pool(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *regions = build_widened(b, operand(s, 1));
     Ints bins = attribute_ints(s, "pooled_shape");
-    if (!require_rank(s, "the input", x, 4, 4) || !require_rank(s, "the regions", regions, 2, 2) ||
-        !require_length(s, "pooled_shape", bins.count, 2))
+    if (!require_rank(b, "the input", x, 4, 4) || !require_rank(b, "the regions", regions, 2, 2) ||
+        !require_length(b, "pooled_shape", bins.count, 2))
         return NULL;
     Value *images = build_cast(b, build_index(b, regions, 1, dim_const(0)), TJ_INT64);
     Value *y = build_take(b, build_widened(b, x), images, 0);

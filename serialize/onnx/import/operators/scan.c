@@ -2,6 +2,7 @@
 #include "serialize/onnx/import/operators/shared.h"
 
 typedef struct Scan {
+    Site *site;
     const Onnx__GraphProto *body;
     int states, inputs, results;
     Value **operands; /* the initial states, then the scanned inputs with time first */
@@ -9,9 +10,9 @@ typedef struct Scan {
 } Scan;
 
 /* Past its length a sequence keeps its states, and gives zeros. */
-static void scan_step(Site *s, void *user, Value *trip, Value *const *states, Value **results) {
-    Builder *b = s->b;
+static void scan_step(Builder *b, void *user, Value *trip, Value *const *states, Value **results) {
     const Scan *scan = user;
+    Site *s = scan->site;
     Item **inputs = ARENA_NEW(s->arena, Item *, scan->states + scan->inputs);
     for (int i = 0; inputs && i < scan->states + scan->inputs; i++)
         inputs[i] = item_new(
@@ -28,7 +29,7 @@ static void scan_step(Site *s, void *user, Value *trip, Value *const *states, Va
 
 static Ints list_of(Site *s, const char *name, int count) {
     Ints list = attribute_ints(s, name);
-    return list.count && require_length(s, name, list.count, count) ? list : (Ints){0};
+    return list.count && require_length(s->b, name, list.count, count) ? list : (Ints){0};
 }
 
 static Node *run_scan(Site *s, Scan *scan) {
@@ -40,23 +41,24 @@ static Node *run_scan(Site *s, Scan *scan) {
         if (ints_or(reversed, i, 0))
             inputs[i] = scan->length ? reverse_prefixes(s, inputs[i], scan->length, 0)
                                      : build_flip(s->b, inputs[i], 0);
-        require_size(s, dim_of(inputs[i], 0), RELATION_EQUAL, dim_of(inputs[0], 0),
+        require_size(s->b, dim_of(inputs[i], 0), RELATION_EQUAL, dim_of(inputs[0], 0),
                      "the scanned inputs must have one length");
     }
-    return repeat_step(s, dim_of(inputs[0], 0), (Values){scan->operands, scan->states}, scan->results,
-                       scan_step, scan);
+    return build_repeat(s->b, dim_of(inputs[0], 0), (Values){scan->operands, scan->states}, scan->results,
+                        scan_step, scan);
 }
 
 /* In opset 8, every operand has a batch axis first, and each sample may have its own length. */
-static void scan_sample(Site *s, void *user, Value *sample, Value *const *carried, Value **results) {
+static void scan_sample(Builder *b, void *user, Value *sample, Value *const *carried, Value **results) {
     (void)carried;
     const Scan *batch = user;
     Scan scan = *batch;
+    Site *s = scan.site;
     scan.operands = ARENA_NEW(s->arena, Value *, scan.states + scan.inputs);
     if (!scan.operands) return;
     for (int i = 0; i < scan.states + scan.inputs; i++)
-        scan.operands[i] = build_take(s->b, batch->operands[i], sample, 0);
-    if (batch->length) scan.length = build_take(s->b, batch->length, sample, 0);
+        scan.operands[i] = build_take(b, batch->operands[i], sample, 0);
+    if (batch->length) scan.length = build_take(b, batch->length, sample, 0);
     Node *loop = run_scan(s, &scan);
     for (int i = 0; loop && i < scan.results; i++)
         results[i] = loop->results[i];
@@ -65,12 +67,12 @@ static void scan_sample(Site *s, void *user, Value *sample, Value *const *carrie
 Value *translate_scan(Site *s) {
     bool batched = s->opset < 9;
     int count;
-    Scan scan = {.body = attribute_graph(s, "body"), .inputs = (int)attribute_count(s, "num_scan_inputs")};
+    Scan scan = {s, .body = attribute_graph(s, "body"), .inputs = (int)attribute_count(s, "num_scan_inputs")};
     scan.operands = operands_from(s, batched, &count);
     scan.length = batched ? optional_operand(s, 0) : NULL;
     scan.states = count - scan.inputs;
     if (!site_require(s, scan.states >= 0, "num_scan_inputs is more than the number of inputs") ||
-        !require_length(s, "the body's list of inputs", (int)scan.body->n_input, count))
+        !require_length(s->b, "the body's list of inputs", (int)scan.body->n_input, count))
         return NULL;
     scan.results = (int)scan.body->n_output;
     if (!site_require(s, scan.results >= scan.states, "the body has too few outputs")) return NULL;
@@ -78,7 +80,7 @@ Value *translate_scan(Site *s) {
     Ints axes = list_of(s, "scan_output_axes", scan.results - scan.states);
     Ints reversed = list_of(s, "scan_output_directions", scan.results - scan.states);
     Node *loop =
-        batched ? repeat_step(s, dim_of(scan.operands[0], 0), NO_VALUES, scan.results, scan_sample, &scan)
+        batched ? build_repeat(s->b, dim_of(scan.operands[0], 0), NO_VALUES, scan.results, scan_sample, &scan)
                 : run_scan(s, &scan);
     for (int i = 0; loop && i < scan.results; i++) {
         Value *result = loop->results[i];

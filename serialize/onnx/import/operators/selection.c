@@ -21,7 +21,7 @@ Value *translate_top_k(Site *s) {
 
 Value *translate_compress(Site *s) {
     Value *x = operand(s, 0), *condition = operand(s, 1);
-    if (!require_rank(s, "the condition", condition, 1, 1)) return NULL;
+    if (!require_rank(s->b, "the condition", condition, 1, 1)) return NULL;
     if (!find_attribute(s, "axis")) x = build_flatten(s->b, x);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
     condition = build_narrow(s->b, condition, 0, dim_const(0),
@@ -44,22 +44,21 @@ Value *translate_non_zero(Site *s) {
     Value *places = build_true_places(s->b, build_flatten(s->b, build_cast(s->b, x, TJ_BOOL)));
     if (rank_of(x) == 0) return build_full(s->b, TJ_INT64, DIMS(dim_const(0), dim_of(places, 0)), 0);
     unravel(s, places, dims_of(x), coordinates);
-    return stack_values(s, (Values){coordinates, rank_of(x)}, 0);
+    return build_stack(s->b, (Values){coordinates, rank_of(x)}, 0);
 }
 
 /* ---- Unique */
 
 /* Stable sorts by each column, from the last to the first, order the rows as a dictionary does. */
-static void sort_by_column(Site *s, void *rows, Value *trip, Value *const *order, Value **results) {
-    Builder *b = s->b;
+static void sort_by_column(Builder *b, void *rows, Value *trip, Value *const *order, Value **results) {
     Value *column = build_take(b, rows, build_sub(b, build_int(b, TJ_INT64, -1), trip), 1);
     results[0] = build_take(b, order[0], build_unary(b, OP_ARGSORT, build_take(b, column, order[0], 0)), 0);
 }
 
 static Value *order_of_rows(Site *s, Value *rows) {
     if (dim_is(dim_of(rows, 1), 1)) return build_unary(s->b, OP_ARGSORT, build_flatten(s->b, rows));
-    Node *loop =
-        repeat_step(s, dim_of(rows, 1), VALUES(build_iota(s->b, dim_of(rows, 0))), 1, sort_by_column, rows);
+    Node *loop = build_repeat(s->b, dim_of(rows, 1), VALUES(build_iota(s->b, dim_of(rows, 0))), 1,
+                              sort_by_column, rows);
     return loop ? loop->results[0] : NULL;
 }
 
@@ -78,7 +77,7 @@ Value *translate_unique(Site *s) {
     Value *x = operand(s, 0);
     if (!find_attribute(s, "axis")) x = build_flatten(b, x);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
-    Value *rows = merge_axes(s, build_move_axis(b, x, axis, 0), 1, rank_of(x));
+    Value *rows = build_merge_axes(b, build_move_axis(b, x, axis, 0), 1, rank_of(x));
     Value *order = order_of_rows(s, rows), *starts = run_starts(s, build_take(b, rows, order, 0));
     Value *firsts = build_take(b, order, build_true_places(b, starts), 0);
     Value *runs = build_with(b, OP_SUB, build_unary(b, OP_CUMSUM, build_cast(b, starts, TJ_INT64)), 1);
@@ -140,7 +139,8 @@ static Value *overlap_with(Builder *b, const Boxes *all, Value *chosen) {
 }
 
 static Value *scalar_or_zero(Site *s, int index, tj_dtype dtype) {
-    return has_operand(s, index) ? as_scalar(s, frozen_operand(s, index)) : build_scalar(s->b, dtype, 0);
+    return has_operand(s, index) ? build_as_scalar(s->b, frozen_operand(s, index))
+                                 : build_scalar(s->b, dtype, 0);
 }
 
 /* The results after the first are the boxes picked on each trip, and whether there was one. */
@@ -150,7 +150,7 @@ static Node *pick_boxes(Site *s, const Boxes *boxes, Value *scores, Value *candi
     Value *most = build_binary(b, OP_MIN, scalar_or_zero(s, 2, TJ_INT64), build_size(b, dim_of(scores, 2)));
     LoopBody body;
     Value *results[3] = {0}, *go = NULL;
-    if (body_begin(s, &body, type_of(candidates), 1)) {
+    if (body_begin(b, &body, type_of(candidates), 1)) {
         Value *left = body.carried[0];
         Value *ranked =
             build_select(b, left, build_with(b, OP_MAX, scores, -FLT_MAX), build_like(b, scores, -INFINITY));
@@ -163,19 +163,19 @@ static Node *pick_boxes(Site *s, const Boxes *boxes, Value *scores, Value *candi
         results[2] = gather_along(b, left, best, 2);
         go = build_reduce_all(b, OP_REDUCE_MAX, results[0]);
     }
-    body_end(s, &body, go, (Values){results, 3});
+    body_end(b, &body, go, (Values){results, 3});
     return build_loop(b, most, build_int(b, TJ_BOOL, true), VALUES(candidates), body.block);
 }
 
 Value *translate_non_max_suppression(Site *s) {
     Builder *b = s->b;
     Value *coordinates = operand(s, 0), *scores = operand(s, 1), *columns[3];
-    if (!require_rank(s, "the boxes", coordinates, 3, 3) || !require_rank(s, "the scores", scores, 3, 3))
+    if (!require_rank(b, "the boxes", coordinates, 3, 3) || !require_rank(b, "the scores", scores, 3, 3))
         return NULL;
     if (dim_is(dim_of(scores, 2), 0)) return build_full(b, TJ_INT64, DIMS(dim_const(0), dim_const(3)), 0);
     Boxes boxes = read_boxes(s, coordinates, dims_of(scores));
     Value *candidates = has_operand(s, 4)
-                            ? build_binary(b, OP_LESS, as_scalar(s, frozen_operand(s, 4)), scores)
+                            ? build_binary(b, OP_LESS, build_as_scalar(b, frozen_operand(s, 4)), scores)
                             : build_full(b, TJ_BOOL, dims_of(scores), true);
     Node *loop = pick_boxes(s, &boxes, scores, candidates);
     if (!loop) return NULL;
@@ -184,5 +184,5 @@ Value *translate_non_max_suppression(Site *s) {
     Value *places = build_true_places(b, build_flatten(b, found));
     unravel(s, places, dims_between(dims_of(found), 0, 3), columns);
     columns[2] = build_take(b, build_flatten(b, picked), places, 0);
-    return stack_values(s, (Values){columns, 3}, 1);
+    return build_stack(b, (Values){columns, 3}, 1);
 }

@@ -108,9 +108,9 @@ static bool have_one_type(Values tensors) {
 
 Value *translate_sequence_at(Site *s) {
     Values tensors = sequence_operand(s);
-    Value *position = as_scalar(s, operand(s, 1));
+    Value *position = build_as_scalar(s->b, operand(s, 1));
     if (availability_of(s, position) != KNOWN_NOW && have_one_type(tensors))
-        return build_take(s->b, stack_values(s, tensors, 0), position, 0);
+        return build_take(s->b, build_stack(s->b, tensors, 0), position, 0);
     int index = position_operand(s, 1, tensors.count, tensors.count, 0);
     return site_ok(s) ? tensors.at[index] : NULL;
 }
@@ -125,7 +125,7 @@ Value *translate_concat_from_sequence(Site *s) {
         return NULL;
     bool stacks = attribute_int(s, "new_axis", 0);
     int axis = attribute_axis(s, "axis", 0, rank_of(tensors.at[0]) + stacks);
-    return stacks ? stack_values(s, tensors, axis) : build_concat(s->b, tensors, axis);
+    return stacks ? build_stack(s->b, tensors, axis) : build_concat(s->b, tensors, axis);
 }
 
 /* Pieces of `size`, and what is left. */
@@ -134,7 +134,7 @@ static Dims chunk_sizes(Site *s, Dim extent, int64_t size) {
     int64_t count = known_extent(s, dim_ceil_div(s->arena, extent, dim_const(size)), "the number of pieces");
     if (count == 0 || !check_length(s, count)) return (Dims){0};
     Dim last = dim_sub(s->arena, extent, dim_scale(s->arena, dim_const(size), count - 1));
-    return dims_joined(s, dims_repeated(s, dim_const(size), (int)count - 1),
+    return dims_joined(s->b, dims_repeated(s->b, dim_const(size), (int)count - 1),
                        DIMS(size == 1 ? dim_const(1) : last));
 }
 
@@ -156,7 +156,7 @@ static Item **mapped_inputs(Site *s, int index, int length) {
     for (int i = 0; i < s->input_count && site_require(s, has_operand(s, i), "input %d is missing", i); i++) {
         items[i] = s->inputs[i];
         if (items[i]->kind == ITEM_SEQUENCE &&
-            require_length(s, "a sequence", items[i]->tensors.count, length))
+            require_length(s->b, "a sequence", items[i]->tensors.count, length))
             items[i] = item_new(s, (Item){.value = items[i]->tensors.at[index]});
     }
     return items;
@@ -165,7 +165,7 @@ static Item **mapped_inputs(Site *s, int index, int length) {
 Value *translate_sequence_map(Site *s) {
     int length = sequence_operand(s).count;
     const Onnx__GraphProto *body = attribute_graph(s, "body");
-    if (!body || !require_length(s, "the body's list of outputs", (int)body->n_output, s->output_count))
+    if (!body || !require_length(s->b, "the body's list of outputs", (int)body->n_output, s->output_count))
         return NULL;
     Value **results = ARENA_NEW(s->arena, Value *, (size_t)s->output_count * length);
     for (int index = 0; index < length && site_ok(s); index++) {

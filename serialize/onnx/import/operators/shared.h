@@ -15,7 +15,7 @@ static inline Value *required_frozen_operand(Site *s, int index) {
 }
 
 static inline Ints axes_or_all(Site *s, Ints axes, int rank) {
-    return normalized_axes(s, axes.count ? axes : ints_counting(s, 0, rank), rank);
+    return normalized_axes(s->b, axes.count ? axes : ints_counting(s->b, 0, rank), rank);
 }
 
 /* ---- casts.c */

@@ -109,7 +109,7 @@ Value *translate_dft(Site *s) {
     Value *input = operand(s, 0);
     bool inverse = attribute_int(s, "inverse", 0), one_sided = attribute_int(s, "onesided", 0);
     int rank = rank_of(input);
-    int axis = normalized_axis(s,
+    int axis = normalized_axis(b,
                                s->opset < 20       ? attribute_int(s, "axis", 1)
                                : has_operand(s, 2) ? known_int(s, operand(s, 2), "the axis")
                                                    : -2,
@@ -123,7 +123,7 @@ Value *translate_dft(Site *s) {
     x = inverse && one_sided ? mirrored_twice(s, x, length) : with_length(s, x, length);
     Complex y = fourier(s, complex_parts(s, x, rank - 1),
                         one_sided && !inverse ? half_spectrum(s, length) : length, inverse ? 1 : -1);
-    x = stack_values(s, (Values){VALUES(y.real, y.imaginary).at, inverse && one_sided ? 1 : 2}, rank - 1);
+    x = build_stack(b, (Values){VALUES(y.real, y.imaginary).at, inverse && one_sided ? 1 : 2}, rank - 1);
     if (inverse) x = build_div(b, x, build_size_as(b, length, dtype_of(x)));
     return build_cast(b, build_move_axis(b, build_squeeze(b, x, 0), -1, axis), dtype_of(input));
 }
@@ -132,7 +132,7 @@ Value *translate_stft(Site *s) {
     Builder *b = s->b;
     Value *signal = operand(s, 0), *window = frozen_operand(s, 2);
     if (rank_of(signal) == 2) signal = build_unsqueeze(b, signal, 2);
-    if (!require_rank(s, "the signal", signal, 3, 3)) return NULL;
+    if (!require_rank(b, "the signal", signal, 3, 3)) return NULL;
     int64_t step = known_int(s, operand(s, 1), "the frame step");
     int64_t length = has_operand(s, 3) ? known_int(s, operand(s, 3), "the frame length")
                                        : known_extent(s, window ? dim_of(window, 0) : dim_of(signal, 1),
@@ -144,7 +144,7 @@ Value *translate_stft(Site *s) {
     if (!site_ok(s)) return NULL;
     Dim kept = attribute_int(s, "onesided", 1) ? half_spectrum(s, dim_const(length)) : dim_const(length);
     Complex y = fourier(s, complex_parts(s, frames, 1), kept, -1);
-    return build_cast(b, stack_values(s, VALUES(y.real, y.imaginary), 3), dtype_of(signal));
+    return build_cast(b, build_stack(b, VALUES(y.real, y.imaginary), 3), dtype_of(signal));
 }
 
 /* ---- Windows: a0 - a1 cos(t) + a2 cos(2 t) */
@@ -178,7 +178,7 @@ Value *translate_blackman_window(Site *s) {
 /* ---- MelWeightMatrix */
 
 static Value *real_operand(Site *s, int index) {
-    return as_scalar(s, build_cast(s->b, required_frozen_operand(s, index), TJ_FLOAT64));
+    return build_as_scalar(s->b, build_cast(s->b, required_frozen_operand(s, index), TJ_FLOAT64));
 }
 
 /* The frequency bin of each corner of the triangles. They are evenly spaced in log(1 + hertz / 700). */

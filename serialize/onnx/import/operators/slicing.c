@@ -5,7 +5,7 @@
 static Value *list_operand(Site *s, int index, int since, const char *attribute) {
     if (s->opset >= since) return build_flatten(s->b, build_cast(s->b, operand(s, index), TJ_INT64));
     require_attribute(s, attribute);
-    return build_sizes(s->b, dims_of_ints(s, attribute_ints(s, attribute)));
+    return build_sizes(s->b, dims_of_ints(s->b, attribute_ints(s, attribute)));
 }
 
 Value *translate_concat(Site *s) {
@@ -24,28 +24,28 @@ Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes) {
         pieces[i] = build_narrow(s->b, x, axis, start, sizes.at[i]);
         start = dim_add(s->arena, start, sizes.at[i]);
     }
-    return require_size(s, start, RELATION_EQUAL, dim_of(x, axis), "the pieces must add up to the axis")
+    return require_size(s->b, start, RELATION_EQUAL, dim_of(x, axis), "the pieces must add up to the axis")
                ? pieces
                : NULL;
 }
 
 /* From opset 18 the last piece may be smaller. */
 static Dims equal_pieces(Site *s, Dim extent, int count) {
-    if (s->opset < 18) return dims_repeated(s, dim_div(s->arena, extent, dim_const(count)), count);
+    if (s->opset < 18) return dims_repeated(s->b, dim_div(s->arena, extent, dim_const(count)), count);
     Dim size = dim_ceil_div(s->arena, extent, dim_const(count));
     Dim last = dim_sub(s->arena, extent, dim_scale(s->arena, size, count - 1));
-    return dims_joined(s, dims_repeated(s, size, count - 1), DIMS(last));
+    return dims_joined(s->b, dims_repeated(s->b, size, count - 1), DIMS(last));
 }
 
 Value *translate_split(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", 0, rank_of(x));
     Dims sizes = has_operand(s, 1) ? extents_in(s, operand(s, 1), "the sizes")
-                                   : dims_of_ints(s, attribute_ints(s, "split"));
+                                   : dims_of_ints(s->b, attribute_ints(s, "split"));
     if (sizes.count == 0) sizes = equal_pieces(s, dim_of(x, axis), s->output_count);
     site_require(s, attribute_int(s, "num_outputs", s->output_count) == s->output_count,
                  "num_outputs is not the number of outputs");
-    if (!require_length(s, "the list of sizes", sizes.count, s->output_count)) return NULL;
+    if (!require_length(s->b, "the list of sizes", sizes.count, s->output_count)) return NULL;
     Value **pieces = cut_pieces(s, x, axis, sizes);
     for (int i = 0; pieces && i < sizes.count; i++)
         set_output(s, i, pieces[i]);
@@ -100,10 +100,11 @@ Value *translate_slice(Site *s) {
           *ends = list_operand(s, 2, 10, "ends");
     int count = (int)min_int(known_extent(s, dim_of(starts, 0), "the number of starts"), TJ_MAX_RANK + 1);
     Ints axes = ints_from(s, 3, "axes"), steps = ints_from(s, 4, "steps");
-    axes = normalized_axes(s, axes.count ? axes : ints_counting(s, 0, count), rank_of(x));
-    require_length(s, "the list of axes", axes.count, count);
-    require_size(s, dim_of(ends, 0), RELATION_EQUAL, dim_const(count), "there must be an end for each start");
-    if (steps.count) require_length(s, "the list of steps", steps.count, count);
+    axes = normalized_axes(s->b, axes.count ? axes : ints_counting(s->b, 0, count), rank_of(x));
+    require_length(s->b, "the list of axes", axes.count, count);
+    require_size(s->b, dim_of(ends, 0), RELATION_EQUAL, dim_const(count),
+                 "there must be an end for each start");
+    if (steps.count) require_length(s->b, "the list of steps", steps.count, count);
     for (int i = 0; i < count && site_ok(s); i++) {
         int axis = (int)axes.at[i];
         Dim start = slice_bound(s, starts, i, dim_of(x, axis)),
@@ -123,7 +124,7 @@ static Value *pad_or_cut(Site *s, Value *x, Ints axes, Value *amounts, const cha
     Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
     int rank = rank_of(x);
     bool adds = false;
-    require_size(s, dim_of(amounts, 0), RELATION_EQUAL, dim_const(2 * axes.count),
+    require_size(b, dim_of(amounts, 0), RELATION_EQUAL, dim_const(2 * axes.count),
                  "there must be two pads for each axis");
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.at[i];
@@ -150,7 +151,7 @@ Value *translate_pad(Site *s) {
     int mode = attribute_choice(s, "mode", modes);
     Value *amounts = list_operand(s, 1, 11, s->opset < 2 ? "paddings" : "pads");
     if (find_attribute(s, "value")) fill = build_like(s->b, x, attribute_real(s, "value", 0));
-    fill = fill && !mode && type_static_count(type_of(fill)) != 0 ? as_scalar(s, fill) : NULL;
+    fill = fill && !mode && type_static_count(type_of(fill)) != 0 ? build_as_scalar(s->b, fill) : NULL;
     return pad_or_cut(s, x, axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x)), amounts,
                       mode ? modes[mode] : NULL, fill);
 }
@@ -160,13 +161,13 @@ Value *translate_center_crop_pad(Site *s) {
     Value *x = operand(s, 0);
     Dims shape = extents_in(s, operand(s, 1), "the shape");
     Ints axes = axes_or_all(s, attribute_ints(s, "axes"), rank_of(x));
-    if (!require_length(s, "the shape", shape.count, axes.count)) return NULL;
+    if (!require_length(s->b, "the shape", shape.count, axes.count)) return NULL;
     for (int i = 0; i < axes.count; i++) {
         int axis = (int)axes.at[i];
         Dim two = dim_const(2), kept = dim_min(arena, dim_of(x, axis), shape.at[i]);
         x = build_narrow(s->b, x, axis, dim_div(arena, dim_sub(arena, dim_of(x, axis), kept), two), kept);
         Dim added = dim_sub(arena, shape.at[i], kept), before = dim_div(arena, added, two);
-        x = pad_axis(s, x, axis, before, dim_sub(arena, added, before), NULL);
+        x = build_pad_axis(s->b, x, axis, before, dim_sub(arena, added, before), NULL);
     }
     return x;
 }
@@ -181,8 +182,8 @@ Value *diagonal_numbers(Site *s, const Value *x) {
 Value *translate_trilu(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    if (!require_rank(s, "the input", x, 2, TJ_MAX_RANK)) return NULL;
-    Value *k = has_operand(s, 1) ? as_scalar(s, operand(s, 1)) : build_int(b, TJ_INT64, 0);
+    if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK)) return NULL;
+    Value *k = has_operand(s, 1) ? build_as_scalar(b, operand(s, 1)) : build_int(b, TJ_INT64, 0);
     Value *diagonals = diagonal_numbers(s, x);
     Value *kept = attribute_int(s, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, k, diagonals)
                                                : build_binary(b, OP_LESS_EQUAL, diagonals, k);

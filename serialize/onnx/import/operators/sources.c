@@ -10,7 +10,8 @@ Value *translate_constant(Site *s) {
 Value *translate_constant_of_shape(Site *s) {
     Dims shape = extents_in(s, operand(s, 0), "the shape");
     Array *value = attribute_array(s, "value");
-    Value *fill = value ? as_scalar(s, build_constant(s->b, value)) : build_scalar(s->b, TJ_FLOAT32, 0);
+    Value *fill =
+        value ? build_as_scalar(s->b, build_constant(s->b, value)) : build_scalar(s->b, TJ_FLOAT32, 0);
     return build_broadcast(s->b, fill, shape);
 }
 
@@ -32,7 +33,7 @@ Value *translate_size(Site *s) {
 Value *translate_eye_like(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
-    if (!require_rank(s, "the input", x, 2, 2)) return NULL;
+    if (!require_rank(b, "the input", x, 2, 2)) return NULL;
     Value *diagonals = diagonal_numbers(s, x);
     Value *chosen = build_binary(b, OP_EQUAL, diagonals, build_int(b, TJ_INT64, attribute_int(s, "k", 0)));
     return build_cast(b, chosen, attribute_dtype(s, "dtype", dtype_of(x)));
@@ -75,7 +76,7 @@ Value *translate_range(Site *s) {
     Builder *b = s->b;
     Value *bounds[3];
     for (int i = 0; i < 3; i++)
-        bounds[i] = as_scalar(s, operand(s, i));
+        bounds[i] = build_as_scalar(b, operand(s, i));
     Value *start = bounds[0], *delta = bounds[2];
     double number;
     if (value_as_number(delta, &number) && !site_require(s, number != 0, "the step is zero")) return NULL;

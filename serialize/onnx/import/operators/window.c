@@ -5,7 +5,7 @@ enum { MAX_WINDOW_ITEM = 1 << 30 };
 
 void read_window_list(Site *s, const char *name, int count, int64_t least, int64_t *items) {
     Ints given = attribute_ints(s, name);
-    if (given.count) require_length(s, name, given.count, count);
+    if (given.count) require_length(s->b, name, given.count, count);
     for (int i = 0; i < count && site_ok(s); i++) {
         items[i] = ints_or(given, i, least);
         site_require(s, items[i] >= least && items[i] <= MAX_WINDOW_ITEM,

@@ -1,0 +1,45 @@
+#include "ir/library/checks.h"
+
+bool require(Builder *b, bool condition, const char *format, ...) {
+    if (condition) return builder_ok(b);
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(builder_env(b), TJ_ERROR_ARGUMENT, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+Value *refuse(Builder *b, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(builder_env(b), TJ_ERROR_UNSUPPORTED, format, arguments);
+    va_end(arguments);
+    return NULL;
+}
+
+bool require_rank(Builder *b, const char *role, const Value *x, int least, int most) {
+    if (rank_of(x) >= least && rank_of(x) <= most) return builder_ok(b);
+    const char *bound = least == most ? "" : rank_of(x) < least ? "at least " : "at most ";
+    return require(b, false, "%s is %s, and must have %s%d axes", role, type_label(type_of(x)).text, bound,
+                   rank_of(x) < least ? least : most);
+}
+
+bool require_length(Builder *b, const char *role, int length, int wanted) {
+    return require(b, length == wanted, "%s has %d items, and must have %d", role, length, wanted);
+}
+
+void require_true(Builder *b, Value *condition, const char *message) {
+    build_node(b, OP_GUARD, VALUES(condition), &(Attrs){.message = message, .mode = "assert"});
+}
+
+bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char *message) {
+    Truth truth = dim_decide(builder_arena(b), left, relation, right);
+    if (truth != TRUTH_UNKNOWN)
+        return require(b, truth == TRUTH_ALWAYS, "%s: %s %s %s is false", message, dim_label(left).text,
+                       relation_name(relation), dim_label(right).text);
+    Op comparison = relation == RELATION_EQUAL     ? OP_EQUAL
+                    : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
+                                                   : OP_NOT_EQUAL;
+    require_true(b, build_binary(b, comparison, build_size(b, left), build_size(b, right)), message);
+    return builder_ok(b);
+}
