@@ -30,7 +30,7 @@ tj_context *context_open(const Options *options) {
                                                     : TJ_TF32_CONVOLUTIONS;
     return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
                           .log = log_line, .log_user = (void *)options, .gpu = (int)options->gpu,
-                          .tf32 = tf32);
+                          .tf32 = tf32, .map_files = options->map_files);
 }
 
 void warn_of_idle_gpu_options(const Options *options) {

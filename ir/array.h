@@ -18,7 +18,7 @@ typedef struct Array {
     int64_t count;
     void *data;     /* aligned to the element's size at least, except as array_is_aligned says */
     Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
-    bool read_only; /* `data` lies in a mapped file */
+    bool read_only; /* `data` lies in a file's blob */
     bool on_gpu;    /* `data` is a GPU's address, which only executables for that GPU can use */
     tj_allocator allocator;
 } Array;

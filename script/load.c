@@ -33,8 +33,7 @@ static tj_function *load_blob(tj_context *context, Blob *blob, const char *path,
 }
 
 tj_function *tj_load_with(tj_context *context, const char *path, const tj_load_options *options) {
-    if (!context_ok(context) || !check_path(context_env(context), path)) return NULL;
-    return load_blob(context, blob_open(context_env(context), path), path, options);
+    return context_ok(context) ? load_blob(context, context_open_file(context, path), path, options) : NULL;
 }
 
 tj_function *tj_load_memory_with(tj_context *context, const void *bytes, size_t size,

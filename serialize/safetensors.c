@@ -2,6 +2,7 @@
  * gaps. */
 #include "serialize/safetensors.h"
 
+#include "serialize/format.h"
 #include "serialize/json.h"
 #include "serialize/reading.h"
 #include "support/integers.h"
@@ -13,6 +14,7 @@
 enum {
     SIZE_BYTES = 8,
     MOST_HEADER_BYTES = 100000000, /* the format's own limit */
+    USUAL_HEADER_BYTES = 1 << 19,
     DATA_ALIGNMENT = 64,
     WIDEST_ELEMENT = 8,
 };
@@ -135,28 +137,56 @@ static bool add_weight(Env *env, Model *model, const Entry *entry, Blob *blob, c
     return added;
 }
 
-Model *safetensors_read(Env *env, Blob *blob) {
-    uint64_t header_size = blob->size < SIZE_BYTES ? 0 : read_little_endian(blob->bytes, SIZE_BYTES);
+static uint64_t claimed_header_size(const Blob *blob) {
+    return blob->size < SIZE_BYTES ? 0 : read_little_endian(blob->bytes, SIZE_BYTES);
+}
+
+/* A model with the file's metadata. The Env tells whether it is whole. */
+static Model *read_start(Arena *scratch, const Blob *blob, Entries *entries) {
+    Env *env = scratch->env;
+    uint64_t header_size = claimed_header_size(blob);
     if (header_size > MOST_HEADER_BYTES)
         env_fail(env, TJ_ERROR_LIMIT, "the safetensors header claims %" PRIu64 " bytes; the limit is %d",
                  header_size, MOST_HEADER_BYTES);
     else if (SIZE_BYTES + header_size > blob->size)
         env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its safetensors header");
     if (env_failed(env)) return NULL;
+    const Json *header = json_parse(scratch, (const char *)blob->bytes + SIZE_BYTES, header_size);
+    Model *model = header ? model_new(env) : NULL;
+    if (model) read_header(scratch, header, model, entries);
+    return model;
+}
 
+Model *safetensors_read(Env *env, Blob *blob) {
     Arena scratch = {.env = env};
     Entries entries = {0};
-    size_t data_start = SIZE_BYTES + header_size;
-    const Json *header = json_parse(&scratch, (const char *)blob->bytes + SIZE_BYTES, header_size);
-    Model *model = header ? model_new(env) : NULL;
-    if (model && read_header(&scratch, header, model, &entries) &&
-        check_coverage(&scratch, &entries, blob->size - data_start))
-        for (int i = 0;
-             i < entries.count && add_weight(env, model, entries.at[i], blob, blob->bytes + data_start);
-             i++) {
-        }
+    Model *model = read_start(&scratch, blob, &entries);
+    size_t data_start = SIZE_BYTES + claimed_header_size(blob);
+    bool ok = !env_failed(env) && check_coverage(&scratch, &entries, blob->size - data_start);
+    for (int i = 0; ok && i < entries.count; i++)
+        ok = add_weight(env, model, entries.at[i], blob, blob->bytes + data_start);
     arena_free(&scratch);
     return finish_reading(env, model);
+}
+
+static Blob *open_header(Env *env, const char *path) {
+    Blob *blob = blob_open_start(env, path, SIZE_BYTES + USUAL_HEADER_BYTES);
+    uint64_t size = blob ? claimed_header_size(blob) : 0;
+    if (size <= USUAL_HEADER_BYTES || size > MOST_HEADER_BYTES) return blob;
+    blob_release(blob);
+    return blob_open_start(env, path, SIZE_BYTES + size);
+}
+
+Model *safetensors_read_metadata(Env *env, const char *path, const char *wanted) {
+    Blob *blob = open_header(env, path);
+    if (!blob) return NULL;
+    Arena scratch = {.env = env};
+    bool is_safetensors = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, wanted);
+    Model *model = finish_reading(env, is_safetensors ? read_start(&scratch, blob, &(Entries){0}) : NULL);
+    arena_free(&scratch);
+    blob_release(blob);
+    if (!model) env_locate(env, "%s", path);
+    return model;
 }
 
 /* ---- Writing. The widest elements come first, which aligns every array without a gap. */

@@ -8,6 +8,8 @@
 /* The arrays point into the blob, and keep it alive; none of their pages is touched, except those of bools.
  */
 Model *safetensors_read(Env *env, Blob *blob);
+/* Only the properties, for which it reads no more than the header. `wanted` is as for format_refuse. */
+Model *safetensors_read_metadata(Env *env, const char *path, const char *wanted);
 /* Writes the weights, which must all have data, and the properties. A tied weight is written once, under its
  * first name. */
 bool safetensors_write(Env *env, const Model *model, const char *path);

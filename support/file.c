@@ -1,6 +1,7 @@
 /* Reading and replacing files with POSIX calls. */
 #include "support/file.h"
 
+#include "support/snapshot.h"
 #include "support/text.h"
 
 #include <errno.h>
@@ -12,7 +13,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { BLOB_ALIGNMENT = 64, MOST_PIPED_BYTES = 1 << 30, MOST_NAME_TRIES = 1000 };
+enum {
+    BLOB_ALIGNMENT = 64,
+    SMALLEST_SNAPSHOT = 1 << 20,
+    MOST_PIPED_BYTES = 1 << 30,
+    MOST_NAME_TRIES = 1000,
+};
 
 static bool fail_with_errno(Env *env, const char *path, const char *action) {
     char reason[128];
@@ -48,16 +54,19 @@ void blob_drop_pages(const Shared *owner, const void *bytes, size_t size) {
     (void)madvise((char *)bytes - into_page, into_page + size, MADV_DONTNEED);
 }
 
-Blob *blob_copy(Env *env, const void *bytes, size_t size) {
+static Blob *allocate_blob(Env *env, size_t size) {
     Blob *blob = new_blob(env);
-    uint8_t *copy = blob ? env_alloc_aligned(env, size, BLOB_ALIGNMENT) : NULL;
-    if (!copy) {
-        blob_release(blob);
-        return NULL;
-    }
-    if (size) memcpy(copy, bytes, size);
-    blob->bytes = copy;
+    if (!blob) return NULL;
     blob->size = size;
+    blob->bytes = env_alloc_aligned(env, size, BLOB_ALIGNMENT);
+    if (blob->bytes) return blob;
+    blob_release(blob);
+    return NULL;
+}
+
+Blob *blob_copy(Env *env, const void *bytes, size_t size) {
+    Blob *blob = allocate_blob(env, size);
+    if (blob && size) memcpy((void *)blob->bytes, bytes, size);
     return blob;
 }
 
@@ -76,22 +85,57 @@ static Blob *map_file(Env *env, const char *path, int descriptor, size_t size) {
     return blob;
 }
 
-static Blob *read_stream(Env *env, const char *path, int descriptor) {
+/* The blob is shorter if the file ends early, as those of /sys do. */
+static Blob *read_file(Env *env, const char *path, int descriptor, size_t size) {
+    Blob *blob = allocate_blob(env, size);
+    if (!blob) return NULL;
+    for (size_t done = 0; done < blob->size;) {
+        ssize_t count = pread(descriptor, (uint8_t *)blob->bytes + done, size - done, (off_t)done);
+        if (count < 0 && errno != EINTR) {
+            fail_with_errno(env, path, "read");
+            blob_release(blob);
+            return NULL;
+        }
+        if (count == 0) blob->size = done;
+        if (count > 0) done += (size_t)count;
+    }
+    return blob;
+}
+
+/* A file that has only been renamed or replaced still has its contents, so its ctime does not count. */
+static bool was_written_since(int descriptor, const struct stat *before) {
+    struct stat now;
+    return fstat(descriptor, &now) != 0 || now.st_size != before->st_size ||
+           now.st_mtim.tv_sec != before->st_mtim.tv_sec || now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
+}
+
+static Blob *copy_file(Env *env, const char *path, int descriptor, const struct stat *status, size_t most) {
+    size_t size = (size_t)status->st_size < most ? (size_t)status->st_size : most;
+    int snapshot = size >= SMALLEST_SNAPSHOT ? snapshot_take(descriptor, path, size) : -1;
+    Blob *blob = snapshot >= 0 ? map_file(env, path, snapshot, size) : read_file(env, path, descriptor, size);
+    if (snapshot >= 0) close(snapshot);
+    if (!blob || !was_written_since(descriptor, status)) return blob;
+    env_fail(env, TJ_ERROR_IO, "%s: it was written to while it was being read", path);
+    blob_release(blob);
+    return NULL;
+}
+
+static Blob *read_stream(Env *env, const char *path, int descriptor, size_t most) {
     Text text = {.env = env};
     char piece[1 << 14];
-    for (ssize_t count = 1; count != 0 && !env_failed(env);) {
+    for (ssize_t count = 1; count != 0 && text.length < most && !env_failed(env);) {
         count = read(descriptor, piece, sizeof piece);
         if (count < 0 && errno != EINTR) fail_with_errno(env, path, "read");
         if (count > 0) text_append(&text, piece, (size_t)count);
         if (text.length > MOST_PIPED_BYTES)
             env_fail(env, TJ_ERROR_LIMIT, "%s: a pipe may carry at most 1 GiB; use a file", path);
     }
-    Blob *blob = env_failed(env) ? NULL : blob_copy(env, text.bytes, text.length);
+    Blob *blob = env_failed(env) ? NULL : blob_copy(env, text.bytes, text.length < most ? text.length : most);
     text_free(&text);
     return blob;
 }
 
-Blob *blob_open(Env *env, const char *path) {
+static Blob *open_blob(Env *env, const char *path, size_t most, bool in_place) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         fail_with_errno(env, path, "open");
@@ -101,15 +145,30 @@ Blob *blob_open(Env *env, const char *path) {
     Blob *blob = NULL;
     if (fstat(descriptor, &status) != 0)
         fail_with_errno(env, path, "read");
-    else if (S_ISREG(status.st_mode) && status.st_size > 0)
-        blob = map_file(env, path, descriptor, (size_t)status.st_size);
-    else if (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode))
-        blob = read_stream(env, path, descriptor);
-    else
+    else if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
         env_fail(env, TJ_ERROR_IO, "%s: is a %s, not a file", path,
                  S_ISDIR(status.st_mode) ? "folder" : "device");
+    else if (S_ISFIFO(status.st_mode) || status.st_size == 0)
+        blob = read_stream(env, path, descriptor, most);
+    else if (in_place)
+        blob = map_file(env, path, descriptor, (size_t)status.st_size);
+    else
+        blob = copy_file(env, path, descriptor, &status, most);
     close(descriptor);
+    if (blob) blob->in_place = in_place;
     return blob;
+}
+
+Blob *blob_open(Env *env, const char *path) {
+    return open_blob(env, path, SIZE_MAX, false);
+}
+
+Blob *blob_open_in_place(Env *env, const char *path) {
+    return open_blob(env, path, SIZE_MAX, true);
+}
+
+Blob *blob_open_start(Env *env, const char *path, size_t most) {
+    return open_blob(env, path, most, false);
 }
 
 static int create_temporary(FileWriter *writer, size_t room) {

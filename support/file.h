@@ -1,4 +1,4 @@
-/* Whole files: mapped for reading, and replaced atomically for writing. Errors name the path. */
+/* Whole files: read as they are at one moment, and replaced atomically. Errors name the path. */
 #pragma once
 
 #include "support/env.h"
@@ -12,11 +12,18 @@ typedef struct Blob {
     const uint8_t *bytes;
     size_t size;
     bool mapped;
+    bool in_place; /* it is from blob_open_in_place */
     tj_allocator allocator;
 } Blob;
 
-/* Maps a regular file, and reads a pipe to its end. */
+/* The bytes of a regular file, or of a pipe to its end. Nothing that happens to the file afterwards changes
+ * them: a small one is read into memory, and a large one is mapped from a snapshot. */
 Blob *blob_open(Env *env, const char *path);
+/* Maps the file itself. That copies nothing, but the bytes change with the file, and reading them after it
+ * has been truncated raises SIGBUS. */
+Blob *blob_open_in_place(Env *env, const char *path);
+/* As blob_open, for no more than the first `most` bytes. */
+Blob *blob_open_start(Env *env, const char *path, size_t most);
 Blob *blob_copy(Env *env, const void *bytes, size_t size);
 void blob_release(Blob *blob);
 /* If `owner` is a mapped blob, gives back the memory under these of its bytes. They can still be read. */

@@ -1,4 +1,5 @@
 /* Contexts: their errors, their scopes, and the handles that they own. */
+#include "support/file.h"
 #include "tracer/compile.h"
 #include "tracer/objects.h"
 
@@ -103,6 +104,12 @@ void handle_free(Handle *handle) {
     if (!handle->next) return;
     unlink_handle(handle);
     handle->destroy(handle);
+}
+
+Blob *context_open_file(tj_context *context, const char *path) {
+    Env *env = &context->env;
+    if (!check_path(env, path)) return NULL;
+    return context->options.map_files ? blob_open_in_place(env, path) : blob_open(env, path);
 }
 
 uint64_t context_seed(const tj_context *context) {

@@ -25,7 +25,7 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
 
     Model *model = program_to_model(function_program(function));
     Model *weights =
-        model && known.weights ? open_safetensors(env, known.weights, "weights in safetensors") : NULL;
+        model && known.weights ? open_safetensors(context, known.weights, "weights in safetensors") : NULL;
     ExportOptions export = {
         .opset = known.opset,
         .input_names = {known.input_names, known.input_name_count},

@@ -16,12 +16,14 @@ typedef struct File {
     Env *env;
     Blob *blob;
     Format format;
+    ExternalFiles external;
     char path[]; /* empty for memory */
 } File;
 
 static void destroy_file(Shared *shared) {
     File *file = (File *)shared;
     blob_release(file->blob);
+    external_files_close(&file->external);
     env_free(file->env, file);
 }
 
@@ -89,18 +91,18 @@ static Program *with_shapes(Program *program, const ImportOptions *options) {
 
 /* ---- Loading */
 
-static Model *read_model(const File *file, Request *request) {
+static Model *read_model(File *file, Request *request) {
     switch (file->format) {
     case FORMAT_TJM: return tjm_read_with(file->env, file->blob, request->options.custom_ops);
     case FORMAT_TJIR: return tjir_read_with(file->env, file->blob, request->options.custom_ops);
     default:
-        return onnx_import(file->env, file->blob, *file->path ? file->path : NULL, &request->options,
+        return onnx_import(file->env, file->blob, *file->path ? &file->external : NULL, &request->options,
                            &request->report);
     }
 }
 
 static Program *read_program(Source *source, Request *request) {
-    const File *file = (const File *)source;
+    File *file = (File *)source;
     Model *model = read_model(file, request);
     Program *program = program_from_model(request->module, model, request->method);
     model_free(model);
@@ -118,6 +120,7 @@ tj_function *function_from_file(tj_context *context, Blob *blob, const char *pat
     file->blob = (Blob *)shared_retain(&blob->shared);
     file->format = format_of(blob);
     if (path) memcpy(file->path, path, length + 1);
+    file->external = (ExternalFiles){{.env = file->env}, file->path};
     tj_module *module = module_new(context, NULL);
     tj_function *function = function_from_source(module, &file->source, options->method, options->inputs);
     module_release(module);

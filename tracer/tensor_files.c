@@ -52,9 +52,7 @@ static tj_tensor *load(tj_context *context, const char *path, bool picture_only,
                        const tj_picture_options *given) {
     Env *env = context_env(context);
     tj_picture_options picture;
-    Blob *blob = check_path(env, path) && options_read(env, &picture, sizeof picture, given)
-                     ? blob_open(env, path)
-                     : NULL;
+    Blob *blob = options_read(env, &picture, sizeof picture, given) ? context_open_file(context, path) : NULL;
     if (!blob) return NULL;
     tj_tensor *tensor = read_tensor(context, blob, picture_only, &picture);
     blob_release(blob);

@@ -33,6 +33,9 @@ static inline bool check_path(Env *env, const char *path) {
     return path || env_fail(env, TJ_ERROR_ARGUMENT, "the path is NULL");
 }
 
+/* Opens a file of the caller's, in place if the context has `map_files`. */
+struct Blob *context_open_file(tj_context *context, const char *path);
+
 /* ---- Tensors, anywhere */
 
 /* The array is retained, and never written to while anyone else holds it. */

@@ -86,4 +86,4 @@ Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight);
 /* A new reference to the same elements in `dtype`. */
 Array *array_converted(Env *env, Array *array, tj_dtype dtype);
 /* `wanted` is as for format_refuse. An error names the path. */
-Model *open_safetensors(Env *env, const char *path, const char *wanted);
+Model *open_safetensors(tj_context *context, const char *path, const char *wanted);

@@ -4,8 +4,9 @@
 #include "serialize/torch/archive.h"
 #include "tracer/tree.h"
 
-Model *open_safetensors(Env *env, const char *path, const char *wanted) {
-    Blob *blob = check_path(env, path) ? blob_open(env, path) : NULL;
+Model *open_safetensors(tj_context *context, const char *path, const char *wanted) {
+    Env *env = &context->env;
+    Blob *blob = context_open_file(context, path);
     if (!blob) return NULL;
     Model *model = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, wanted)
                        ? safetensors_read(env, blob)
@@ -27,7 +28,7 @@ bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_
     tj_context *context = tj_module_context(module);
     tj_weights_options chosen;
     if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
-    Blob *blob = check_path(&context->env, path) ? blob_open(&context->env, path) : NULL;
+    Blob *blob = context_open_file(context, path);
     if (!blob) return false;
     Model *model = read_weights(&context->env, blob);
     bool ok = model && module_set_weights(module, model, &chosen);

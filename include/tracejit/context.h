@@ -64,6 +64,10 @@ typedef struct tj_context_options {
     tj_tf32 tf32;                 /**< for functions that do not say; TJ_TF32_CONVOLUTIONS */
     tj_parallel_for parallel_for; /**< with one, the library starts no threads of its own */
     void *parallel_user;
+    /** Uses the files that it loads where they lie, which saves copying each. Nobody may then write into one
+     * while anything from it lives: results would change, and after a truncation reading raises SIGBUS.
+     * Replacing it by a rename, as tj_save does, is safe. */
+    bool map_files;
 } tj_context_options;
 
 /** A new context, for the caller to free; NULL if there is no memory. Cheap: threads and compilers start when

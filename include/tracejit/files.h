@@ -1,7 +1,7 @@
 /* Tensors in files: .npy, ONNX's .pb, safetensors, IDX and pictures. Models go through tj_load and tj_save.
  *
  * Files are told apart by content when read, and by the path's ending when written. Ownership, errors and
- * threads are as context.h says. A file that was read may stay mapped: replace it, but do not write into it.
+ * threads are as context.h says. What was read does not change when its file does.
  */
 #ifndef TRACEJIT_FILES_H
 #define TRACEJIT_FILES_H

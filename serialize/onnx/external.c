@@ -1,18 +1,20 @@
 /* External data: tensors whose bytes lie in another file. The model names that file, and a model may come
- * from anywhere, so the name must not lead out of the model's folder. */
+ * from anywhere, so the name must not lead out of the model's folder. A link in that folder is followed: the
+ * model did not put it there, and download caches keep each of their files behind one. */
+#include "serialize/onnx/external.h"
+
 #include "serialize/onnx/tensor.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-void tensor_source_close(TensorSource *source) {
-    for (int i = 0; i < source->files.count; i++)
-        blob_release(source->files.at[i]);
-    source->files.count = 0;
+void external_files_close(ExternalFiles *files) {
+    for (int i = 0; i < files->blobs.count; i++)
+        blob_release(files->blobs.at[i]);
+    arena_free(&files->arena);
 }
 
 static const char *entry_named(const Onnx__TensorProto *tensor, const char *key) {
@@ -49,51 +51,35 @@ static const char *folder_of(Arena *arena, const char *path) {
     return slash ? arena_substring(arena, path, (size_t)(slash + 1 - path)) : "./";
 }
 
-static bool lies_beside(Arena *arena, const char *resolved_file, const char *model) {
-    char resolved[PATH_MAX];
-    const char *folder = folder_of(arena, model);
-    if (!folder || !realpath(folder, resolved)) return false;
-    size_t length = strcmp(resolved, "/") == 0 ? 0 : strlen(resolved);
-    return strncmp(resolved_file, resolved, length) == 0 && resolved_file[length] == '/';
-}
-
-/* Download caches link the model and its data into one store, so the model's real folder counts too. */
-static bool is_confined(TensorSource *source, const char *resolved_file) {
-    char model[PATH_MAX];
-    return lies_beside(source->arena, resolved_file, source->path) ||
-           (realpath(source->path, model) && lies_beside(source->arena, resolved_file, model));
-}
-
 static Blob *refuse_location(Env *env, tj_status status, const char *location, const char *reason) {
     env_fail(env, status, "its external data \"%.200s\" %s", location, reason);
     return NULL;
 }
 
-static Blob *open_location(TensorSource *source, const char *location) {
-    Arena *arena = source->arena;
-    const char *outside = "lies outside the model's folder";
-    if (!source->path)
-        return refuse_location(arena->env, TJ_ERROR_UNSUPPORTED, location, "needs a model read from a file");
+static Blob *open_location(ExternalFiles *files, const Blob *model, const char *location) {
+    Arena *arena = &files->arena;
     if (location[0] == '/' || climbs(location))
-        return refuse_location(arena->env, TJ_ERROR_FORMAT, location, outside);
-
-    const char *folder = folder_of(arena, source->path);
+        return refuse_location(arena->env, TJ_ERROR_FORMAT, location, "lies outside the model's folder");
+    const char *folder = folder_of(arena, files->model_path);
     const char *path = folder ? arena_format(arena, "%s%s", folder, location) : NULL;
-    char resolved[PATH_MAX];
     struct stat status;
     if (!path) return NULL;
-    if (!realpath(path, resolved) || stat(resolved, &status) != 0)
+    if (stat(path, &status) != 0)
         return refuse_location(arena->env, TJ_ERROR_IO, location, "cannot be found beside the model");
-    if (!is_confined(source, resolved))
-        return refuse_location(arena->env, TJ_ERROR_FORMAT, location, outside);
     if (!S_ISREG(status.st_mode))
         return refuse_location(arena->env, TJ_ERROR_IO, location, "is not a regular file");
 
-    if (!VEC_RESERVE(arena, &source->files, source->files.count + 1)) return NULL;
-    Blob *file = blob_open(arena->env, resolved);
-    if (!file) return NULL;
-    source->files.at[source->files.count++] = file;
-    return map_put_string(arena, &source->files_by_location, location, file) ? file : NULL;
+    /* A file has endless spellings, such as ././data, and each would otherwise cost a copy. */
+    uint64_t identity[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_mtime};
+    Blob *file = map_get(&files->by_identity, identity, sizeof identity);
+    if (!file) {
+        if (!VEC_RESERVE(arena, &files->blobs, files->blobs.count + 1)) return NULL;
+        file = model->in_place ? blob_open_in_place(arena->env, path) : blob_open(arena->env, path);
+        if (!file) return NULL;
+        files->blobs.at[files->blobs.count++] = file;
+        if (!map_put(arena, &files->by_identity, identity, sizeof identity, file)) return NULL;
+    }
+    return map_put_string(arena, &files->by_location, location, file) ? file : NULL;
 }
 
 bool tensor_source_locate(TensorSource *source, const Onnx__TensorProto *tensor, uint64_t size, Blob **file,
@@ -104,8 +90,11 @@ bool tensor_source_locate(TensorSource *source, const Onnx__TensorProto *tensor,
     if (!location || !*location) return env_fail(env, TJ_ERROR_FORMAT, "its external data has no location");
     if (!read_number(env, tensor, "offset", &offset) || !read_number(env, tensor, "length", &length))
         return false;
-    *file = map_get_string(&source->files_by_location, location);
-    if (!*file && !(*file = open_location(source, location))) return false;
+    if (!source->external)
+        return refuse_location(env, TJ_ERROR_UNSUPPORTED, location, "needs a model read from a file");
+    *file = map_get_string(&source->external->by_location, location);
+    if (!*file) *file = open_location(source->external, source->blob, location);
+    if (!*file) return false;
     if (offset > (*file)->size || length > (*file)->size - offset)
         return env_fail(env, TJ_ERROR_FORMAT,
                         "its %" PRIu64 " bytes at offset %" PRIu64

@@ -3,11 +3,11 @@
 
 #include "ir/model.h"
 #include "serialize/import.h"
-#include "support/file.h"
+#include "serialize/onnx/external.h"
 
-/* The weights point into `blob` and keep it alive. External data is looked for in the folder of `path`, and
- * refused if that is NULL. Errors name the node but not the file. `report` may be NULL. */
-Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
+/* The weights point into `blob` and keep it alive. External data is refused if `external` is NULL.
+ * Errors name the node but not the file. `report` may be NULL. */
+Model *onnx_import(Env *env, Blob *blob, ExternalFiles *external, const ImportOptions *options,
                    ImportReport *report);
 
 Array *onnx_tensor_read(Env *env, Blob *blob);

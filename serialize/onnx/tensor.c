@@ -149,7 +149,6 @@ Array *onnx_tensor_read(Env *env, Blob *blob) {
     const Onnx__TensorProto *tensor =
         onnx_unpack(&arena, &onnx__tensor_proto__descriptor, (Bytes){blob->bytes, blob->size});
     Array *array = tensor ? array_of_tensor(&source, tensor) : NULL;
-    tensor_source_close(&source);
     arena_free(&arena);
     return array;
 }

@@ -243,7 +243,10 @@ Model *import_text(Env *env, int opset, const char *text, const char *const *exa
     for (; examples && examples[options.argument_count]; options.argument_count++)
         arguments[options.argument_count].example = parsed_array(env, examples[options.argument_count]);
     Blob *blob = onnx_from_text(env, opset, text);
-    Model *model = onnx_import(env, blob, scratch_path("model.onnx").text, &options, report);
+    TestPath path = scratch_path("model.onnx");
+    ExternalFiles external = {{.env = env}, path.text};
+    Model *model = onnx_import(env, blob, &external, &options, report);
+    external_files_close(&external);
     blob_release(blob);
     for (int i = 0; i < options.argument_count; i++)
         array_release(arguments[i].example);

@@ -139,7 +139,8 @@ static void restore_state(tj_trainer *trainer, const Model *model, const Invento
 }
 
 const char *tj_checkpoint_note(tj_context *context, const char *path, const char *key) {
-    Model *model = context_ok(context) ? open_safetensors(&context->env, path, "a checkpoint") : NULL;
+    if (!context_ok(context) || !check_path(&context->env, path)) return NULL;
+    Model *model = safetensors_read_metadata(&context->env, path, "a checkpoint");
     const char *name = model && key ? arena_format(&model->arena, "%s%s", NOTE_PREFIX, key) : NULL;
     const char *note = name ? model_property(model, name) : NULL;
     if (note) note = context_string(context, note);
@@ -150,7 +151,7 @@ const char *tj_checkpoint_note(tj_context *context, const char *path, const char
 bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
-    Model *model = open_safetensors(env, path, "a checkpoint");
+    Model *model = open_safetensors(trainer->context, path, "a checkpoint");
     if (!model) return false;
     const char *before = model_property(model, OPTIONS_KEY),
                *now = options_text(&model->arena, &trainer->options);

@@ -86,10 +86,10 @@ static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {
     return true;
 }
 
-Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *options,
+Model *onnx_import(Env *env, Blob *blob, ExternalFiles *external, const ImportOptions *options,
                    ImportReport *report) {
     Importer importer = {.env = env, .arena = {.env = env}, .options = options ? options : &no_options};
-    importer.tensors = (TensorSource){&importer.arena, blob, path, .may_be_unaligned = true};
+    importer.tensors = (TensorSource){&importer.arena, blob, external, .may_be_unaligned = true};
     /* With twice the usual allowance, since a small file may unroll a long loop. */
     importer.budget = READING_ALLOWANCE + reading_budget(blob->size);
     importer.example_sizes.arena = &importer.arena;
@@ -101,7 +101,6 @@ Model *onnx_import(Env *env, Blob *blob, const char *path, const ImportOptions *
     if (report) *report = importer.report;
     for (int i = 0; i < importer.arrays.count; i++)
         array_release(importer.arrays.at[i]);
-    tensor_source_close(&importer.tensors);
     arena_free(&importer.arena);
     return model;
 }

@@ -1,0 +1,11 @@
+/* Snapshots of large files. A mapping shows whatever is later written into its file, and raises SIGBUS past a
+ * new end. A copy in memory is safe, but would stay beside the weights that are packed from it. A snapshot is
+ * a copy on the disk that has no name, so nobody can write to it, and its pages can be dropped and read
+ * again. */
+#pragma once
+
+#include <stddef.h>
+
+/* A descriptor of a copy of the first `size` bytes of `source`, which was opened from `path`. It takes no
+ * room once it is closed and unmapped. -1 if no disk can take it, or if `source` has fewer bytes. */
+int snapshot_take(int source, const char *path, size_t size);
