@@ -1,6 +1,7 @@
 /* tj_load. It lives in the highest layer that has a kind of file to read. */
 #include "script/script.h"
 #include "serialize/format.h"
+#include "tracer/module.h"
 
 #include <string.h>
 
@@ -28,6 +29,7 @@ static tj_function *load_blob(tj_context *context, Blob *blob, const char *path,
                                 ? load_by_format(context, blob, path, &options)
                                 : NULL;
     blob_release(blob);
+    module_mark_loaded(tj_function_module(function));
     if (path && !function && !strstr(env->error.message, path)) env_locate(env, "%s", path);
     return function;
 }

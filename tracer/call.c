@@ -10,17 +10,13 @@ static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
     return true;
 }
 
-static tj_tensor *result_tensors(tj_context *context, Arena *scratch, Results results) {
-    tj_tensor **tensors = ARENA_NEW(scratch, tj_tensor *, (size_t)results.count);
+static tj_tensor *fill_results(Results results) {
     for (int i = 0; i < results.count; i++) {
-        tj_tensor *tensor = tensor_from_array(context, results.arrays[i].owner);
-        if (tensor) {
-            tensor->name = arena_string(&tensor->arena, results.ports[i].name);
-            tensors[i] = tensor;
-        }
-        tj_array_release(&results.arrays[i]);
+        tj_tensor *tensor = tj_item(results.tensors, i);
+        tensor->array = results.arrays[i].owner;
+        tensor->type = type_of_array(tensor->array);
     }
-    return tensor_group(context, tensors, results.count);
+    return results.tensors;
 }
 
 /* An input may be a weight that the call updates, so each array is held until the call is over. */
@@ -35,7 +31,7 @@ static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *inp
     bool ok = context_ok(context) && function_run(function, scratch, inputs, count, &results);
     for (int i = 0; i < lent; i++)
         tj_array_release(&inputs[i]);
-    return ok ? result_tensors(context, scratch, results) : NULL;
+    return ok ? fill_results(results) : NULL;
 }
 
 /* ---- Inlining */

@@ -106,6 +106,13 @@ static Program *read_program(Source *source, Request *request) {
     Model *model = read_model(file, request);
     Program *program = program_from_model(request->module, model, request->method);
     model_free(model);
+    if (program && request->module->tree->awaits_import) {
+        request->module->tree->awaits_import = false;
+        if (!module_report_claims(request->module)) {
+            program_release(program);
+            return NULL;
+        }
+    }
     return file->format == FORMAT_ONNX ? program : with_shapes(program, &request->options);
 }
 
@@ -123,6 +130,7 @@ tj_function *function_from_file(tj_context *context, Blob *blob, const char *pat
     file->external = (ExternalFiles){{.env = file->env}, file->path};
     tj_module *module = module_new(context, NULL);
     tj_function *function = function_from_source(module, &file->source, options->method, options->inputs);
+    if (function && !function->first) module->tree->awaits_import = true;
     module_release(module);
     shared_release(&file->source.shared);
     return function;

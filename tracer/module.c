@@ -71,6 +71,10 @@ tj_dtype tj_module_dtype(const tj_module *module) {
     return module ? module->options.dtype : TJ_DTYPE_DEFAULT;
 }
 
+void module_mark_loaded(tj_module *module) {
+    if (module) module->tree->is_loaded = true;
+}
+
 const char *module_path(const tj_module *module) {
     return module->path;
 }
@@ -170,10 +174,13 @@ static bool take_inventory(tj_module *module, const char *prefix, int depth, Are
              (NamedModule){arena_substring(arena, prefix, strlen(prefix) - (depth > 0)), module});
     for (int i = 0; i < module->entries.count; i++) {
         const Entry *entry = module->entries.at[i];
-        if (!entry->weight || entry->claim == CLAIM_WAITING) continue;
-        VEC_PUSH(arena, &inventory->weights,
-                 (NamedWeight){arena_format(arena, "%s%s", prefix, entry->name), entry->weight, module,
-                               entry->alias});
+        if (!entry->weight) continue;
+        NamedWeight item = {arena_format(arena, "%s%s", prefix, entry->name), entry->weight, module,
+                            entry->alias};
+        if (entry->claim != CLAIM_WAITING)
+            VEC_PUSH(arena, &inventory->weights, item);
+        else if (module->early.given)
+            VEC_PUSH(arena, &inventory->held, item);
     }
     for (int i = 0; i < module->children.count && !env_failed(arena->env); i++) {
         Child child = module->children.at[i];

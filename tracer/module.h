@@ -27,8 +27,8 @@ tj_tensor *module_add_weight(tj_module *module, const char *path, PortKind kind,
                              Array *data);
 /* Takes `array`, of the weight's shape and of any dtype, as the weight's elements. */
 bool weight_replace(tj_tensor *weight, Array *array);
-/* PORT_BUFFER also for a frozen parameter. */
-PortKind weight_port_kind(const tj_tensor *weight);
+/* Says that a file has given the module all its weights, so that none is held for layers to come. */
+void module_mark_loaded(tj_module *module);
 
 typedef struct NamedWeight {
     const char *name;
@@ -46,6 +46,7 @@ typedef struct NamedModule {
 typedef struct Inventory {
     VEC(NamedModule) modules;
     VEC(NamedWeight) weights;
+    VEC(NamedWeight) held; /* given before the first run, and not yet claimed by a layer */
 } Inventory;
 
 bool module_inventory(tj_module *module, Arena *arena, Inventory *inventory);

@@ -18,6 +18,7 @@ typedef struct Run {
     /* If set, `outputs` is made here, for whichever variant runs. */
     Results *results;
     Arena *arena;
+    bool only_counts; /* it sets `output_count`, for the variant whose guards hold */
 } Run;
 
 void tj_request_cancel(tj_cancel *cancel) {
@@ -197,7 +198,6 @@ static bool execute(const Run *run, Variant *variant) {
               bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
               variant->executable->run(variant->executable, run->env, &call);
     if (ok) deliver(run, variant, frame);
-    if (ok && run->outputs && variant->writes_state) function->state_updates++;
     atomic_store_explicit(&frame->busy, false, memory_order_release);
     return ok;
 }
@@ -213,10 +213,16 @@ static bool check_counts(const Run *run, const Variant *variant) {
 }
 
 static bool make_room(Run *run, const Variant *variant) {
-    run->output_count = variant->output_count;
-    run->outputs = ARENA_NEW(run->arena, tj_array, (size_t)run->output_count);
-    *run->results = (Results){run->outputs, variant->outputs, run->output_count};
-    return run->outputs || env_fail(run->env, TJ_ERROR_MEMORY, "out of memory for the outputs");
+    tj_context *context = run->function->context;
+    int count = run->output_count = variant->output_count;
+    run->outputs = ARENA_NEW(run->arena, tj_array, (size_t)count);
+    tj_tensor **tensors = ARENA_NEW(run->arena, tj_tensor *, (size_t)count);
+    for (int i = 0; i < count && context_ok(context); i++) {
+        tensors[i] = tensor_placeholder(context, type_of(NULL));
+        if (tensors[i]) tensors[i]->name = arena_string(&tensors[i]->arena, variant->outputs[i].name);
+    }
+    *run->results = (Results){run->outputs, tensor_group(context, tensors, count), count};
+    return context_ok(context) || env_pass_on(run->env, &context->env.error);
 }
 
 /* A function that grows may get a variant that writes what its others read. From then on all its calls take
@@ -237,6 +243,7 @@ static bool begin_without_lock(tj_function *function, const Variant *variant) {
 
 static bool run_variant(Run *run, Variant *variant) {
     tj_function *function = run->function;
+    if (run->only_counts) run->output_count = variant->output_count;
     if ((run->results && !make_room(run, variant)) || !check_counts(run, variant)) return false;
     if (!variant->writes_state && !function->asks_again) return execute(run, variant);
     bool locks = !begin_without_lock(function, variant);
@@ -279,7 +286,8 @@ static bool fits(const Run *run, const Variant *variant) {
 /* After a failure: whether it was an assumption that failed. The caller's outputs may have been refused
  * before a guard on values had its turn, and then only a run without them tells. */
 static bool broke_a_guard(const Run *run, Variant *variant) {
-    if (run->env->error.status != TJ_ERROR_ARGUMENT || !variant->guards_values || run->results)
+    if (run->env->error.status != TJ_ERROR_ARGUMENT || !variant->guards_values || run->results ||
+        run->only_counts)
         return run->env->error.status == TJ_ERROR_GUARD;
     Env env = {.allocator = run->env->allocator};
     Run probe = *run;
@@ -338,6 +346,10 @@ static bool run_function(Run *run) {
     for (bool made = false;;) {
         Variant *variant = atomic_load_explicit(link, memory_order_acquire);
         if (!variant && !(variant = grow(run, link, &made))) return false;
+        if (made && run->only_counts) {
+            run->output_count = variant->output_count;
+            return true;
+        }
         if (made) return run_variant(run, variant);
         if (fits(run, variant)) {
             if (run_variant(run, variant)) return true;
@@ -364,8 +376,10 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
         chosen = *options;
     else
         options_read(&env, &chosen, sizeof chosen, options);
-    if (!function || input_count < 0 || output_count < 0 || (input_count && !inputs) ||
-        (output_count && !outputs))
+    if (output_count < 0)
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run: the count of outputs is %d; tj_count_outputs tells it",
+                 output_count);
+    if (!function || input_count < 0 || (input_count && !inputs) || (output_count && !outputs))
         env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run needs a function, and arrays for its inputs and outputs");
     tj_array none;
     Run run = {function,
@@ -379,6 +393,18 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;
+}
+
+int tj_count_outputs(tj_function *function, const tj_array *inputs, int input_count, tj_error *error) {
+    if (function && !function->asks_again) return tj_function_output_count(function);
+    Env env;
+    start_env(&env, function);
+    if (!function || input_count < 0 || (input_count && !inputs))
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_count_outputs needs a function, and arrays for its inputs");
+    Run run = {function, &env, inputs, input_count, .only_counts = true};
+    if (!env_failed(&env) && run_function(&run)) return run.output_count;
+    if (error) *error = env.error;
+    return -1;
 }
 
 /* ---- For tj_call, which does not know the number of outputs beforehand */

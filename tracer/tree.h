@@ -8,7 +8,7 @@ enum { MAX_MODULE_TYPES = 64, MAX_TREE_MODULES = 100000 };
 /* How weights that were given before the module had any have fared. */
 typedef enum Claim {
     CLAIM_SETTLED,
-    CLAIM_WAITING,  /* given, and not yet asked for */
+    CLAIM_WAITING,  /* given, and not yet asked for; after the first run, an extra one that was allowed */
     CLAIM_MISSING,  /* asked for, and not given */
     CLAIM_MISSHAPEN /* given with another shape */
 } Claim;
@@ -41,6 +41,8 @@ typedef struct Tree {
     tj_module *root;
     int module_count;     /* below it */
     uint64_t key, serial; /* of the initial values */
+    bool is_loaded;       /* see module_mark_loaded */
+    bool awaits_import;   /* its file gives neither a graph nor weights until it has inputs */
     VEC(Entry *) entries;
     VEC(tj_module *) attached;
 } Tree;
@@ -74,7 +76,9 @@ bool entry_claim(tj_module *holder, Entry *entry, const tj_tensor *given);
 bool module_report_claims(tj_module *module);
 /* tj_set_weights from a model's weights. */
 bool module_set_weights(tj_module *module, const Model *given, const tj_weights_options *options);
-/* Adds every weight of the tree, with its aliases. */
+/* Fails if a file that the tree was loaded from has yet to give its weights. */
+bool check_weights_are_imported(Env *env, const Inventory *inventory);
+/* Adds every weight of the tree, with its aliases, and those that are held for its layers. */
 bool module_export_weights(tj_module *module, Model *model);
 /* Adds one tensor, drawing its first values if it has not yet. */
 Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight);

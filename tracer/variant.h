@@ -54,7 +54,6 @@ struct tj_function {
     tj_compile_options options;
     bool is_gradient;      /* its weights stay live, however it is compiled */
     bool updates_in_place; /* unless it guards values; the executable then writes only once it cannot fail */
-    int64_t state_updates; /* calls that have changed state, though tj_call may then have run out of memory */
 
     Source *source;
     const char *method;
@@ -96,11 +95,12 @@ Graph *variant_graph(const Variant *variant, Env *env);
 bool variant_refresh(tj_function *function, Variant *variant, Env *env);
 
 typedef struct Results {
-    tj_array *arrays; /* each for tj_array_release */
-    const tj_port *ports;
+    tj_array *arrays;   /* each for tj_array_release */
+    tj_tensor *tensors; /* a tuple with the outputs' names, still without elements */
     int count;
 } Results;
 
-/* tj_run, with the outputs listed in `arena` and the error in the context. */
+/* tj_run, with the outputs listed in `arena` and the error in the context. The tensors are made before the
+ * call, so that nothing is left to fail once it has changed state. */
 bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, int input_count,
                   Results *results);

@@ -31,10 +31,6 @@ tj_tensor *module_find_weight(tj_module *module, const char *path) {
     return entry && entry->claim != CLAIM_WAITING ? entry->weight : NULL;
 }
 
-PortKind weight_port_kind(const tj_tensor *weight) {
-    return weight->weight.frozen ? PORT_BUFFER : weight->weight.kind;
-}
-
 static Entry *add_entry(tj_module *holder, const char *name, PortKind kind, const Type *type) {
     tj_tensor *weight = tensor_new(holder->tree->context, TENSOR_DATA, type);
     if (weight) weight->weight = (WeightInfo){.kind = kind, .frozen = holder->frozen};
@@ -181,14 +177,30 @@ tj_tensor *tj_tie_at(const char *place, tj_module *module, const char *name, tj_
     return context_ok(context) ? weight : context_locate(context, place);
 }
 
+/* Only its layer can tell whether a weight is a parameter or a buffer. Model code may list those that have
+ * been made so far. */
+static bool check_kinds_are_known(tj_context *context, const Inventory *inventory) {
+    if (context->callback_depth || context->recording) return true;
+    for (int i = 0; i < inventory->held.count; i++) {
+        const NamedWeight *held = &inventory->held.at[i];
+        if (inventory->weights.count == 0 || !held->owner->early.allow_extra)
+            return env_fail(
+                &context->env, TJ_ERROR_ARGUMENT,
+                "\"%s\" is loaded, but is neither a parameter nor a buffer until its layer has run: "
+                "run or trace the model first",
+                held->name);
+    }
+    return check_weights_are_imported(&context->env, inventory);
+}
+
 static tj_tensor *weights_of_kind(tj_module *module, PortKind kind) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context)) return NULL;
     Arena scratch = {.env = &context->env};
     Inventory inventory;
     VEC(tj_tensor *) items = {0};
-    module_inventory(module, &scratch, &inventory);
-    for (int i = 0; i < inventory.weights.count; i++) {
+    bool known = module_inventory(module, &scratch, &inventory) && check_kinds_are_known(context, &inventory);
+    for (int i = 0; known && i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         if (!item->alias && item->weight->weight.kind == kind)
             VEC_PUSH(&scratch, &items, tj_named(item->weight, item->name));

@@ -44,11 +44,25 @@ Weight *model_add_tensor(Model *model, const char *name, tj_tensor *weight) {
     return env_failed(env) ? NULL : model_add_weight(model, name, kind, &weight->type, data);
 }
 
+bool check_weights_are_imported(Env *env, const Inventory *inventory) {
+    for (int i = 0; i < inventory->modules.count; i++) {
+        const tj_module *module = inventory->modules.at[i].module;
+        if (module->tree->awaits_import && !module->early.given)
+            return env_fail(
+                env, TJ_ERROR_ARGUMENT,
+                "the model has no weights until it has inputs: call it, or load it with `inputs`");
+    }
+    return true;
+}
+
 bool module_export_weights(tj_module *module, Model *model) {
     Arena scratch = {.env = model->arena.env};
     Inventory inventory;
     Map stored = {0};
-    bool ok = module_inventory(module, &scratch, &inventory);
+    bool ok =
+        module_inventory(module, &scratch, &inventory) && check_weights_are_imported(scratch.env, &inventory);
+    for (int i = 0; ok && i < inventory.held.count; i++)
+        ok = model_add_tensor(model, inventory.held.at[i].name, inventory.held.at[i].weight);
     for (int i = 0; ok && i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         if (item->alias) continue;

@@ -89,7 +89,7 @@ bool entry_claim(tj_module *holder, Entry *entry, const tj_tensor *given) {
     if (given && can_take(weight, &given->type)) {
         Array *array = array_converted(&context->env, given->array, weight->type.dtype);
         if (array) array_release(tensor_exchange(weight, array));
-    } else if (given) {
+    } else if (given && holder->early.given) {
         entry->given_type = arena_string(&holder->tree->arena, type_label(&given->type).text);
         if (entry->given_type) entry->claim = CLAIM_MISSHAPEN;
     } else if (holder->early.given && !weight->weight.optional) {
@@ -115,6 +115,8 @@ bool module_report_claims(tj_module *module) {
             Entry *entry = item.module->entries.at[j];
             const char *name = entry->weight ? path_join(&scratch, item.name, entry->name) : NULL;
             if (name) note_claim(&found, item.module, entry, name);
+            /* It may be for a layer that this run did not reach, which would otherwise start from chance. */
+            if (entry->claim == CLAIM_WAITING && item.module->early.allow_extra) continue;
             if (entry->claim == CLAIM_WAITING) entry_remove(entry);
             entry->claim = CLAIM_SETTLED;
         }
@@ -131,10 +133,20 @@ typedef struct Given {
 
 typedef VEC(Given) GivenVec;
 
+/* The extra weights of an earlier load are not for layers that are made after this one. */
+static void forget_extras(const Inventory *inventory) {
+    for (int i = 0; i < inventory->modules.count; i++) {
+        const tj_module *module = inventory->modules.at[i].module;
+        for (int j = 0; !module->early.given && j < module->entries.count; j++)
+            if (module->entries.at[j]->claim == CLAIM_WAITING) entry_remove(module->entries.at[j]);
+    }
+}
+
 static bool hold_for_layers(tj_module *module, const Inventory *inventory, GivenVec given,
                             const tj_weights_options *options) {
     tj_context *context = module->tree->context;
     context->holds_early_weights = true;
+    forget_extras(inventory);
     for (int i = 0; i < inventory->modules.count; i++)
         inventory->modules.at[i].module->early =
             (EarlyWeights){true, options->allow_missing, options->allow_extra};
@@ -155,6 +167,13 @@ static bool hold_for_layers(tj_module *module, const Inventory *inventory, Given
 
 /* ---- Weights for a module that has its own */
 
+/* One that is still held for its layer counts too, or that layer would get the elements from before. */
+static tj_tensor *weight_to_replace(tj_module *module, const char *path) {
+    const tj_module *holder = module_holder(module, path, false, &path);
+    const Entry *entry = module_entry(holder, path);
+    return entry && (entry->claim != CLAIM_WAITING || holder->early.given) ? entry->weight : NULL;
+}
+
 /* Fills in the weight that each given array is for, or NULL. */
 static bool match_by_name(tj_module *module, Arena *scratch, const Inventory *inventory, GivenVec given,
                           const tj_weights_options *options, tj_tensor **targets) {
@@ -162,7 +181,7 @@ static bool match_by_name(tj_module *module, Arena *scratch, const Inventory *in
     Map set = {0};
     for (int i = 0; i < given.count; i++) {
         Type type = type_of_array(given.at[i].array);
-        targets[i] = module_find_weight(module, given.at[i].name);
+        targets[i] = weight_to_replace(module, given.at[i].name);
         if (!targets[i] && !options->allow_extra) note(&found.extra, given.at[i].name);
         if (!targets[i]) continue;
         if (!can_take(targets[i], &type))
@@ -172,6 +191,11 @@ static bool match_by_name(tj_module *module, Arena *scratch, const Inventory *in
     for (int i = 0; !options->allow_missing && i < inventory->weights.count; i++) {
         const NamedWeight *item = &inventory->weights.at[i];
         if (!item->alias && !item->weight->weight.optional && !map_get_pointer(&set, item->weight))
+            note(&found.missing, item->name);
+    }
+    for (int i = 0; !options->allow_missing && i < inventory->held.count; i++) {
+        const NamedWeight *item = &inventory->held.at[i];
+        if (!item->owner->early.allow_extra && !map_get_pointer(&set, item->weight))
             note(&found.missing, item->name);
     }
     return report(&found);
@@ -188,6 +212,7 @@ static bool replace_all(tj_module *module, Arena *scratch, const Inventory *inve
         if (targets[i]) arrays[i] = array_converted(env, given.at[i].array, targets[i]->type.dtype);
     for (int i = 0; i < given.count; i++)
         array_release(arrays[i] && !env_failed(env) ? tensor_exchange(targets[i], arrays[i]) : arrays[i]);
+    if (!env_failed(env)) forget_extras(inventory);
     return !env_failed(env);
 }
 
@@ -202,8 +227,9 @@ static bool set_given(tj_module *module, Arena *scratch, GivenVec given, const t
     if (module->tree->context->recording)
         env_fail(scratch->env, TJ_ERROR_UNSUPPORTED, "weights cannot be set in recorded code: use tj_assign");
     if (env_failed(scratch->env) || !module_inventory(module, scratch, &inventory)) return false;
-    return inventory.weights.count ? replace_all(module, scratch, &inventory, given, options)
-                                   : hold_for_layers(module, &inventory, given, options);
+    bool has_its_own = inventory.weights.count || (module->tree->is_loaded && !module->tree->awaits_import);
+    return has_its_own ? replace_all(module, scratch, &inventory, given, options)
+                       : hold_for_layers(module, &inventory, given, options);
 }
 
 bool module_set_weights(tj_module *module, const Model *model, const tj_weights_options *options) {

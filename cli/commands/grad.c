@@ -18,7 +18,7 @@ static bool write_gradients(const Subject *subject, tj_tensor *results, int next
     for (int i = 0; i < count; i++) {
         tj_tensor *gradient = tj_item(results, next + i);
         const char *name = tj_name(gradient);
-        gradients[i] = tj_named(gradient, formatted("%.*s", (int)(strlen(name) - strlen(".grad")), name));
+        gradients[i] = tj_named(gradient, formatted("%.*s", (int)(strrchr(name, '.') - name), name));
     }
     return tj_save_tensor(count ? tj_tuple_of(gradients, count) : tj_empty_tuple(subject->context),
                           formatted("%s/parameters.safetensors", folder));

@@ -92,7 +92,7 @@ bool tj_save(tj_function *function, const char *path);
 /* ---- Calling */
 
 /** Calls it on a tensor or a tuple, in order, and gives a tensor or a tuple with the outputs' names. In
- * recorded code its graph is inlined. */
+ * recorded code its graph is inlined. A call that fails changes no state. */
 #define tj_call(function, input) tj_call_at(TJ_HERE, function, input)
 tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input);
 
@@ -135,6 +135,11 @@ typedef struct tj_run_options {
 tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
                       int output_count, const tj_run_options *options);
 
+/** The `output_count` that tj_run wants with these inputs, or -1 with the cause in `error`, which may be
+ * NULL. A file that has no graph yet, as a .pt before its first call, is imported for them. A function that
+ * has graphs may be run to see which one fits, but no state changes. Threads are as for tj_run. */
+int tj_count_outputs(tj_function *function, const tj_array *inputs, int input_count, tj_error *error);
+
 /** Frees an output that tj_run allocated and zeroes the struct; leaves any other alone. Thread-safe. */
 void tj_array_release(tj_array *array);
 
@@ -152,7 +157,8 @@ typedef struct tj_port {
     const char *axis_names[TJ_MAX_RANK]; /**< there, such as "batch" or "2 * n"; elsewhere NULL */
 } tj_port;
 
-/** -1 while a file has no graph for want of inputs. These four are thread-safe. */
+/** -1 while a file has no graph for want of inputs: see tj_count_outputs and tj_reload. These four are
+ * thread-safe. */
 int tj_function_input_count(const tj_function *function);
 int tj_function_output_count(const tj_function *function);
 /** NULL past the last. A port lasts as long as the function. */

@@ -113,12 +113,13 @@ tj_tensor *tj_weight_at(const char *place, tj_module *module, const char *name);
 #define tj_tie(module, name, weight) tj_tie_at(TJ_HERE, module, name, weight)
 tj_tensor *tj_tie_at(const char *place, tj_module *module, const char *name, tj_tensor *weight);
 
-/** Tuples of named views of every parameter, or every buffer, in the tree. A tied weight appears once. */
+/** Tuples of named views of every parameter, or every buffer, in the tree. A tied weight appears once.
+ * They fail while loaded weights still wait for their layers, which alone know their kind. */
 tj_tensor *tj_parameters(tj_module *module);
 tj_tensor *tj_buffers(tj_module *module);
 
-/** Frozen parameters are left out of gradient functions and trainers that are made later. `path` names a
- * weight or a module below this one; NULL means this one. */
+/** Frozen parameters are left out of gradient functions and trainers that are made later; those that exist
+ * keep theirs. `path` names a weight or a module below this one; NULL means this one. */
 bool tj_set_frozen(tj_module *module, const char *path, bool frozen);
 
 typedef struct tj_weights_options {
@@ -139,7 +140,8 @@ typedef struct tj_weights_options {
 bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights_options *options);
 bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_options *options);
 
-/** Writes every weight as safetensors. A failure leaves the old file whole. */
+/** Writes every weight as safetensors, also those that wait for their layers. A failure leaves the old file
+ * whole. */
 bool tj_save_weights(tj_module *module, const char *path);
 
 /* ---- Control flow that depends on data. Writes in place, state and random numbers flow through it. What the

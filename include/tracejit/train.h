@@ -15,11 +15,14 @@ typedef struct tj_gradient_options {
      * ones. */
     bool seeds;
     bool skip_inputs, skip_parameters; /**< leave out those gradients */
+    const char
+        *of; /**< the one output to differentiate, and to take a seed for; the sum of all float outputs */
 } tj_gradient_options;
 
 /** tj_gradient(function): a new function, for the caller to free, that gives the outputs of `function` and
  * then NAME.grad for each float input and for each parameter that it uses and that is not frozen. It has the
- * same device, and reads the weights on each call. */
+ * same device, and reads the weights on each call. A name that is taken gets a number, so the second
+ * derivative is "x.grad2" of tj_gradient(tj_gradient(f), .of = "x.grad"). */
 #define tj_gradient(...) tj_gradient_with(TJ_LAST_(tj_gradient_options, __VA_ARGS__))
 tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options);
 
@@ -80,8 +83,8 @@ typedef struct tj_trainer_options {
 } tj_trainer_options;
 
 /** tj_trainer_new(module, loss, example, .optimizer = TJ_ADAM): traces `loss`, whose first output is the
- * float scalar to minimise, for the module's parameters that are not frozen. The example is a batch, as for
- * tj_trace; a batch of another shape, or another mode, is traced again. The mode is left as it is: see
+ * float scalar to minimise, for the module's parameters that are not frozen now. The example is a batch, as
+ * for tj_trace; a batch of another shape, or another mode, is traced again. The mode is left as it is: see
  * tj_set_training. To train a loaded function, pass its module and tj_call it in `loss`. For mixed precision,
  * make it in an autocast scope. Half-precision parameters are updated through float32 master copies. The
  * caller frees the trainer. */
@@ -92,8 +95,7 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 void tj_trainer_free(tj_trainer *trainer);
 
 /** Forward, backward and an update in place, compiled as one. Gives the outputs of `loss`, from before the
- * update. A step is taken whole or not at all, and tj_trainer_steps tells which: one that fails has not been
- * taken, unless all that it lacked was memory for its outputs. */
+ * update. A step that fails has changed nothing, and can be tried again. */
 #define tj_train_step(trainer, batch, learning_rate) tj_train_step_at(TJ_HERE, trainer, batch, learning_rate)
 tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate);
 

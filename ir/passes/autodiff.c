@@ -4,6 +4,8 @@
 #include "ir/control.h"
 #include "ir/passes/sweep.h"
 
+#include <string.h>
+
 bool tape_append(Arena *scratch, Tape *tape, Node *first, const Node *end) {
     for (Node *node = first; node && node != end; node = node->next)
         if (!VEC_PUSH(scratch, tape, node)) return false;
@@ -181,18 +183,35 @@ bool port_is_differentiable(const Graph *graph, int input) {
            dtype_is(dtype_of(graph->body->parameters.at[input]), DTYPE_FLOAT);
 }
 
+static Map argument_names(Arena *scratch, const PortVec *ports) {
+    Map names = {0};
+    for (int i = 0; i < ports->count; i++)
+        if (ports->at[i].kind == PORT_ARGUMENT) map_put_string(scratch, &names, ports->at[i].name, scratch);
+    return names;
+}
+
+static const char *take_name(Arena *scratch, Map *taken, const char *stem, const char *ending) {
+    const char *name = arena_format(scratch, "%s.%s", stem, ending);
+    for (int number = 2; name && map_get_string(taken, name); number++)
+        name = arena_format(scratch, "%s.%s%d", stem, ending, number);
+    return name && map_put_string(scratch, taken, name, scratch) ? name : NULL;
+}
+
 /* An extent that only the run finds out is left open in the input, and guarded. */
-static Value *add_seed_input(Graph *graph, Arena *scratch, int output) {
+static Value *add_seed_input(Graph *graph, Arena *scratch, Map *input_names, int output) {
     Type type = *type_of(graph->body->results.at[output]);
     for (int axis = 0; axis < type.rank; axis++)
         if (!dim_follows_from_inputs(type.dims[axis], graph->body))
             type.dims[axis] = graph_fresh_symbol(graph, "n");
-    const char *name = arena_format(scratch, "%s.seed", graph->outputs.at[output].name);
+    const char *name = take_name(scratch, input_names, graph->outputs.at[output].name, "seed");
     return name ? graph_add_input(graph, PORT_ARGUMENT, name, &type) : NULL;
 }
 
-static bool add_gradient_ports(Builder *b, Arena *scratch, const bool *wanted, bool seed_inputs) {
+static bool add_gradient_ports(Builder *b, Arena *scratch, const char *only_output, const bool *wanted,
+                               bool seed_inputs) {
     Graph *graph = b->graph;
+    Map input_names = argument_names(scratch, &graph->inputs);
+    Map output_names = argument_names(scratch, &graph->outputs);
     ValueVec inputs = {0}, outputs = {0}, seeds = {0};
     for (int i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->body->parameters.at[i];
@@ -205,25 +224,33 @@ static bool add_gradient_ports(Builder *b, Arena *scratch, const bool *wanted, b
     for (int i = 0; i < graph->outputs.count; i++) {
         Value *output = graph->body->results.at[i];
         if (graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(dtype_of(output), DTYPE_FLOAT)) continue;
+        if (only_output && strcmp(only_output, graph->outputs.at[i].name) != 0) continue;
         VEC_PUSH(scratch, &outputs, output);
-        if (seed_inputs) VEC_PUSH(scratch, &seeds, add_seed_input(graph, scratch, i));
+        if (seed_inputs) VEC_PUSH(scratch, &seeds, add_seed_input(graph, scratch, &input_names, i));
     }
+    if (only_output && outputs.count == 0)
+        return build_fail(b, "there is no float output \"%s\" to differentiate", only_output);
     Value **gradients = ARENA_NEW(scratch, Value *, (size_t)inputs.count);
     if (!builder_ok(b) ||
         !build_gradients(b, (Values){outputs.at, outputs.count}, (Values){seeds.at, seeds.count},
                          (Values){inputs.at, inputs.count}, gradients))
         return false;
     for (int i = 0; i < inputs.count && builder_ok(b); i++)
-        graph_add_output(graph, PORT_ARGUMENT,
-                         arena_format(scratch, "%s.grad", graph->inputs.at[inputs.at[i]->index].name),
-                         gradients[i] ? gradients[i] : build_zeros_like(b, inputs.at[i]));
+        graph_add_output(
+            graph, PORT_ARGUMENT,
+            take_name(scratch, &output_names, graph->inputs.at[inputs.at[i]->index].name, "grad"),
+            gradients[i] ? gradients[i] : build_zeros_like(b, inputs.at[i]));
     return builder_ok(b);
 }
 
-bool graph_differentiate(Graph *graph, const bool *wanted, bool seed_inputs) {
+bool graph_differentiate_output(Graph *graph, const char *output, const bool *wanted, bool seed_inputs) {
     Arena scratch = {.env = graph_env(graph)};
     Builder b = builder_at_end(graph, graph->body);
-    bool done = add_gradient_ports(&b, &scratch, wanted, seed_inputs);
+    bool done = add_gradient_ports(&b, &scratch, output, wanted, seed_inputs);
     arena_free(&scratch);
     return done;
+}
+
+bool graph_differentiate(Graph *graph, const bool *wanted, bool seed_inputs) {
+    return graph_differentiate_output(graph, NULL, wanted, seed_inputs);
 }

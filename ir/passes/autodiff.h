@@ -20,5 +20,8 @@ bool port_is_differentiable(const Graph *graph, int input);
  *  - with `seed_inputs`, an input `NAME.seed` for each floating-point argument output; otherwise the
  *    seeds are ones;
  *  - an output `NAME.grad` for each input port that is `wanted`, zeros if no gradient reaches it.
+ * A name that is taken, as in a gradient's gradient, gets the first free number: `NAME.grad2`.
  * `wanted` has an item for each input port, or is NULL for port_is_differentiable. */
 bool graph_differentiate(Graph *graph, const bool *wanted, bool seed_inputs);
+/* The same for the argument output of that name alone; NULL stands for all of them. */
+bool graph_differentiate_output(Graph *graph, const char *output, const bool *wanted, bool seed_inputs);

@@ -87,6 +87,19 @@ static void a_weights_gradient_is_found_by_name(void **fixture) {
     assert_tensor(f->context, slope, 1, 2, 3, 4, 1, 2, 3, 4);
 }
 
+static tj_tensor *cube(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_pow(x, 3);
+}
+
+static void a_second_derivative_is_found_by_name(void **fixture) {
+    tj_context *context = ((const Fixture *)*fixture)->context;
+    tj_tensor *x = tj_named(one_to_four(context), "x");
+    tj_function *f = tj_trace(tj_module_new(context), cube, x);
+#include "manual/training/second-derivatives.inc"
+    assert_tensor(context, curvature, 6, 12, 18, 24);
+}
+
 #define network forward
 #include "manual/training/a-trainer.inc"
 
@@ -207,6 +220,7 @@ int main(void) {
         CONTEXT_TEST(a_file_is_loaded_and_run),
         CONTEXT_TEST(a_call_works_on_the_callers_memory),
         CONTEXT_TEST(a_weights_gradient_is_found_by_name),
+        CONTEXT_TEST(a_second_derivative_is_found_by_name),
         CONTEXT_TEST(a_trainer_lowers_the_loss),
         CONTEXT_TEST(autocast_lowers_code_and_graphs),
         CONTEXT_TEST(an_export_takes_options),

@@ -57,6 +57,25 @@ static void views_of_one_storage_are_read(void **state) {
     tj_context_free(context);
 }
 
+static void the_outputs_can_be_counted_before_the_first_call(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *model = tj_load(context, ARCHIVE("traced.pt"));
+    float y[2];
+    tj_array input = {(float[]){1, 1}, TJ_FLOAT32, 2, {1, 2}}, output = {y, TJ_FLOAT32, 2, {1, 2}};
+    tj_array misshapen = {(float[]){1, 1, 1}, TJ_FLOAT32, 2, {1, 3}};
+    tj_error error;
+    assert_int_equal(tj_run(model, &input, 1, &output, tj_function_output_count(model), .error = &error),
+                     TJ_ERROR_ARGUMENT);
+    assert_non_null(strstr(error.message, "tj_count_outputs"));
+    assert_int_equal(tj_count_outputs(model, &misshapen, 1, &error), -1);
+    assert_non_null(strstr(error.message, "[1, 3]"));
+    assert_int_equal(tj_count_outputs(model, &input, 1, NULL), 1);
+    assert_int_equal(tj_function_output(model, 0)->rank, 2);
+    assert_int_equal(tj_run(model, &input, 1, &output, 1), TJ_OK);
+    assert_true(y[0] == 13 && y[1] == 27);
+    tj_context_free(context);
+}
+
 static void state_dicts_are_weights(void **state) {
     static const char *const paths[] = {ARCHIVE("state.pt"), ARCHIVE("checkpoint.pt"), ARCHIVE("legacy.pt")};
     for (int i = 0; i < COUNT_OF(paths); i++) {
@@ -151,6 +170,7 @@ int main(void) {
         ENV_TEST(every_kind_of_archive_runs_with_an_open_batch),
         ENV_TEST(weights_keep_their_names_and_methods_can_be_called),
         ENV_TEST(views_of_one_storage_are_read),
+        ENV_TEST(the_outputs_can_be_counted_before_the_first_call),
         ENV_TEST(state_dicts_are_weights),
         ENV_TEST(other_files_are_named_with_advice),
         ENV_TEST(damaged_pickles_fail_cleanly),

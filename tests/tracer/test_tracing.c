@@ -57,6 +57,23 @@ static void a_value_that_was_read_is_guarded(void **state) {
                         TJ_ERROR_ARGUMENT, "depends on a placeholder");
 }
 
+static tj_tensor *count_and_repeat_if_positive(tj_module *m, tj_tensor *x) {
+    tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
+    tj_assign(calls, tj_add(calls, 1));
+    return tj_integer(tj_gt(x, 0)) ? tj_tuple(x, x) : x;
+}
+
+static void outputs_are_counted_for_the_trace_that_fits(void **state) {
+    Fixture *f = *state;
+    tj_function *traced =
+        tj_trace(f->module, count_and_repeat_if_positive, vector(f->context, 1), .retrace = true);
+    for (int i = 0; i < 4; i++) {
+        tj_array input = {&(float){i % 2 ? 2 : -2}, TJ_FLOAT32, 1, {1}};
+        assert_int_equal(tj_count_outputs(traced, &input, 1, NULL), 1 + i % 2);
+    }
+    assert_tensor(f->context, tj_weight(f->module, "calls"), 0);
+}
+
 static void the_callers_outputs_do_not_hide_a_broken_guard(void **state) {
     Fixture *f = *state;
     tj_function *traced = tj_trace(f->module, branch_in_c, vector(f->context, 1, 1), .retrace = true);
@@ -333,6 +350,7 @@ int main(void) {
         CONTEXT_TEST(a_size_that_was_read_is_guarded),
         CONTEXT_TEST(a_broken_guard_traces_again_on_request),
         CONTEXT_TEST(a_value_that_was_read_is_guarded),
+        CONTEXT_TEST(outputs_are_counted_for_the_trace_that_fits),
         CONTEXT_TEST(the_callers_outputs_do_not_hide_a_broken_guard),
         CONTEXT_TEST(an_open_axis_that_broadcasts_is_guarded),
         CONTEXT_TEST(slice_bounds_follow_the_shape),

@@ -141,6 +141,63 @@ static void frozen_and_unreached_parameters_stay(void **state) {
                         TJ_ERROR_ARGUMENT, "beta2");
 }
 
+/* Only a batch of two reaches the inner layers, which are therefore made in a later trace. */
+static tj_tensor *trunk_and_head(tj_module *m, tj_tensor *x) {
+    tj_tensor *y = tj_add(grow(tj_child(m, "trunk"), x), grow(tj_child(m, "head"), x));
+    if (tj_size(x, 0) == 2)
+        y = tj_add(y, tj_add(grow(tj_child(m, "trunk.inner"), x), grow(tj_child(m, "head.inner"), x)));
+    return tj_sum(y);
+}
+
+static void trainers_and_gradients_keep_their_parameters(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        tj_module *m = tj_module_new(c);
+        tj_set_frozen(tj_child(m, "trunk"), NULL, true);
+        tj_trainer *trainer = tj_trainer_new(m, trunk_and_head, vector(c, 1), .accumulate = accumulate);
+        tj_function *gradient = tj_gradient(tj_trace(m, trunk_and_head, vector(c, 1), .retrace = true));
+        tj_set_frozen(m, "trunk", false);
+        tj_set_frozen(m, "head", true);
+        for (int i = 0; i < accumulate; i++)
+            tj_train_step(trainer, vector(c, 1, 2), 0.5);
+        assert_tensor(c, tj_weight(m, "trunk.rate"), 2);
+        assert_tensor(c, tj_weight(m, "trunk.inner.rate"), 2);
+        assert_tensor(c, tj_weight(m, "head.rate"), 0.5);
+        assert_tensor(c, tj_weight(m, "head.inner.rate"), 0.5);
+        tj_tensor *gradients = tj_call(gradient, vector(c, 1, 2));
+        assert_tensor(c, tj_find(gradients, "head.rate.grad"), 3);
+        assert_tensor(c, tj_find(gradients, "head.inner.rate.grad"), 3);
+        assert_int_equal(tj_count(gradients), 4);
+    }
+}
+
+static tj_tensor *cube(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_named(tj_mul(x, tj_mul(x, x)), "y");
+}
+
+static void a_gradient_has_a_gradient_under_another_name(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *x = tj_named(vector(c, 1, 2), "x");
+    tj_function *traced = tj_trace(f->module, cube, x, .retrace = true), *first = tj_gradient(traced);
+    tj_tensor *results = tj_call(tj_gradient(first), x);
+    assert_tensor(c, tj_find(results, "x.grad"), 3, 12);
+    assert_tensor(c, tj_find(results, "x.grad2"), 3 + 6, 12 + 12);
+
+    tj_function *second = tj_gradient(first, .of = "x.grad");
+    assert_tensor(c, tj_find(tj_call(second, x), "x.grad2"), 6, 12);
+    assert_tensor(c, tj_find(tj_call(second, vector(c, 5)), "x.grad2"), 30);
+    assert_tensor(c, tj_find(tj_call(tj_gradient(second, .of = "x.grad2"), x), "x.grad3"), 6, 6);
+    results = tj_call(tj_gradient(first, .of = "x.grad", .seeds = true), tj_tuple(x, vector(c, 10, 0)));
+    assert_tensor(c, tj_find(results, "x.grad2"), 60, 0);
+
+    tj_function *seeded = tj_gradient(tj_gradient(traced, .seeds = true), .seeds = true);
+    assert_string_equal(tj_function_input(seeded, 1)->name, "y.seed");
+    assert_string_equal(tj_function_input(seeded, 2)->name, "y.seed2");
+    assert_call_refused(c, tj_gradient(first, .of = "z"), TJ_ERROR_ARGUMENT, "no float output \"z\"");
+}
+
 static void a_label_out_of_range_updates_nothing(void **state) {
     tj_context *c = ((Fixture *)*state)->context;
     tj_tensor *data = expected_under(load_expected(c), "training/"), *batch = batch_at(data, 0);
@@ -271,28 +328,72 @@ static tj_tensor *counting_loss(tj_module *m, tj_tensor *x) {
     return tj_tuple(tj_parameter(m, "weight", TJ_SCALAR), tj_nonzero(x));
 }
 
-static void a_step_without_memory_is_taken_whole_or_not_at_all(void **state) {
+/* Refuses each allocation of a step in turn. With `retraces`, the step has a new shape to trace and compile.
+ */
+static void starve_steps(Fixture *f, tj_device device, int accumulate, bool retraces) {
+    tj_context *c = f->context;
+    tj_module *m = tj_module_new(c);
+    tj_tensor *x = vector(c, 1, 0, 1);
+    tj_trainer *trainer = tj_trainer_new(m, counting_loss, x, .accumulate = accumulate, .device = device);
+    int steps = 2 * accumulate - 1;
+    for (int i = 0; i < steps; i++)
+        tj_train_step(trainer, x, 1);
+    if (retraces) x = vector(c, 1, 1);
+    long refused = 0;
+    for (bool failed = true; failed;) {
+        f->counts.refused_call = f->counts.made + ++refused;
+        failed = !tj_train_step(trainer, x, 1);
+        f->counts.refused_call = 0;
+        tj_clear_error(c);
+        steps += !failed;
+        int updates = steps / accumulate;
+        assert_int_equal(tj_trainer_steps(trainer), steps);
+        assert_tensor(c, tj_weight(m, "calls"), steps);
+        assert_tensor(c, tj_weight(m, "weight"), -updates);
+    }
+    assert_true(refused > 5);
+}
+
+static void a_step_without_memory_is_not_taken(void **state) {
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        starve_steps(*state, TJ_CPU, accumulate, false);
+        starve_steps(*state, TJ_REFERENCE, accumulate, false);
+        starve_steps(*state, TJ_REFERENCE, accumulate, true);
+    }
+}
+
+static void a_call_without_memory_changes_no_state(void **state) {
     Fixture *f = *state;
     tj_context *c = f->context;
-    for (int accumulate = 1; accumulate <= 2; accumulate++) {
-        tj_module *m = tj_module_new(c);
-        tj_tensor *x = vector(c, 1, 0, 1);
-        tj_trainer *trainer = tj_trainer_new(m, counting_loss, x, .accumulate = accumulate, .device = TJ_CPU);
-        for (int i = 0; i < accumulate; i++)
-            tj_train_step(trainer, x, 1);
-        long refused = 1;
-        for (bool failed = true; failed; refused++) {
-            if ((tj_trainer_steps(trainer) + 1) % accumulate) tj_train_step(trainer, x, 1);
-            f->counts.refused_call = f->counts.made + refused;
-            failed = !tj_train_step(trainer, x, 1);
-            f->counts.refused_call = 0;
-            tj_clear_error(c);
-            int64_t steps = tj_trainer_steps(trainer), updates = steps / accumulate;
-            assert_tensor(c, tj_weight(m, "calls"), (double)steps);
-            assert_tensor(c, tj_weight(m, "weight"), (double)-updates);
-        }
-        assert_true(refused > 5);
+    tj_tensor *x = vector(c, 1, 0, 1);
+    tj_function *function = tj_compile(tj_trace(f->module, counting_loss, x), .device = TJ_CPU);
+    tj_call(function, x);
+    for (long refused = 1, failed = true; failed; refused++) {
+        f->counts.refused_call = f->counts.made + refused;
+        failed = !tj_call(function, x);
+        f->counts.refused_call = 0;
+        tj_clear_error(c);
+        assert_tensor(c, tj_weight(f->module, "calls"), failed ? 1 : 2);
     }
+}
+
+/* The label is looked at last, after the statistics and the dropout mask have been computed. */
+static void a_step_with_a_bad_label_leaves_buffers_and_random_numbers(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *data = expected_under(load_expected(c), "training/"), *batch = batch_at(data, 0);
+    tj_module *modules[2];
+    for (int fails = 0; fails < 2; fails++) {
+        tj_seed(c, 1);
+        modules[fails] = tj_module_new(c, .dtype = TJ_FLOAT64, .training = true);
+        tj_trainer *trainer =
+            tj_trainer_new(modules[fails], noisy_loss, batch, .optimizer = TJ_ADAM, .device = TJ_CPU);
+        tj_train_step(trainer, batch, 0.1);
+        tj_tensor *spoiled = tj_tuple(tj_item(batch, 0), tj_add(tj_item(batch, 1), 2));
+        if (fails) assert_call_refused(c, tj_train_step(trainer, spoiled, 0.1), TJ_ERROR_ARGUMENT, "");
+        tj_train_step(trainer, batch, 0.1);
+    }
+    assert_identical(c, tj_parameters(modules[0]), tj_parameters(modules[1]));
+    assert_identical(c, tj_buffers(modules[0]), tj_buffers(modules[1]));
 }
 
 /* ---- Two ranks, as threads */
@@ -366,12 +467,16 @@ int main(void) {
         CONTEXT_TEST(a_gradient_counts_every_broadcast_element),
         CONTEXT_TEST(gradients_follow_loops_eagerly_and_traced),
         CONTEXT_TEST(frozen_and_unreached_parameters_stay),
+        CONTEXT_TEST(trainers_and_gradients_keep_their_parameters),
+        CONTEXT_TEST(a_gradient_has_a_gradient_under_another_name),
         CONTEXT_TEST(a_label_out_of_range_updates_nothing),
         CONTEXT_TEST(a_resumed_run_equals_an_unbroken_one),
         CONTEXT_TEST(a_checkpoint_of_version_1_resumes),
         cmocka_unit_test(a_checkpoint_keeps_notes_and_tells_of_other_options),
         CONTEXT_TEST(a_step_whose_all_reduce_fails_can_be_taken_again),
-        CONTEXT_TEST(a_step_without_memory_is_taken_whole_or_not_at_all),
+        CONTEXT_TEST(a_step_without_memory_is_not_taken),
+        CONTEXT_TEST(a_call_without_memory_changes_no_state),
+        CONTEXT_TEST(a_step_with_a_bad_label_leaves_buffers_and_random_numbers),
         CONTEXT_TEST(two_ranks_equal_one_with_the_whole_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,73 +2,80 @@
 #include "ir/passes/autodiff.h"
 #include "ir/rewrite.h"
 #include "tracer/trace.h"
+#include "tracer/train/trained_set.h"
 #include "tracer/variant.h"
 
 #include <tracejit/train.h>
 
-static Program *differentiated(const Program *program, const tj_gradient_options *options) {
-    Graph *graph = program ? graph_clone(graph_env(program->graph), program->graph) : NULL;
+static Program *differentiated(const Program *program, const tj_gradient_options *options,
+                               TrainedSet *trained) {
+    if (!program || !trained_set_extend(trained, program->module)) return NULL;
+    Graph *graph = graph_clone(graph_env(program->graph), program->graph);
     if (!graph) return NULL;
     bool *wanted = ARENA_NEW(&graph->arena, bool, (size_t)graph->inputs.count);
     for (int i = 0; wanted && i < graph->inputs.count; i++) {
-        const tj_tensor *weight = program->weights[i];
-        bool asked = weight ? !options->skip_parameters && weight_port_kind(weight) == PORT_PARAMETER
-                            : !options->skip_inputs;
+        tj_tensor *weight = program->weights[i];
+        bool asked =
+            weight ? !options->skip_parameters && trained_set_has(trained, weight) : !options->skip_inputs;
         wanted[i] = asked && port_is_differentiable(graph, i);
     }
-    if (wanted && graph_differentiate(graph, wanted, options->seeds))
+    if (wanted && graph_differentiate_output(graph, options->of, wanted, options->seeds))
         return program_new(program->module, graph, program);
     graph_free(graph);
     return NULL;
 }
 
-/* The source of a function whose original is traced or imported again. */
+/* What a gradient function was made with. It is the function's source if the original is traced or imported
+ * again. */
 typedef struct Derived {
     Source source;
     Env *env;
     Source *original;
     tj_gradient_options options;
+    TrainedSet trained;
     int seed_count; /* they follow the original's arguments */
 } Derived;
 
 static void destroy_derived(Shared *shared) {
     Derived *derived = (Derived *)shared;
-    shared_release(&derived->original->shared);
+    shared_release((Shared *)derived->original);
+    trained_set_free(&derived->trained);
     env_free(derived->env, derived);
 }
 
 static Program *derive_again(Source *source, Request *request) {
-    const Derived *derived = (const Derived *)source;
+    Derived *derived = (Derived *)source;
     if (request->options.argument_count >= derived->seed_count)
         request->options.argument_count -= derived->seed_count;
     Program *original = derived->original->make(derived->original, request);
-    Program *program = differentiated(original, &derived->options);
+    Program *program = differentiated(original, &derived->options, &derived->trained);
     program_release(original);
     return program;
 }
 
-static Source *derived_new(tj_function *function, const tj_gradient_options *options, int seed_count) {
-    Derived *derived = ENV_NEW(&function->context->env, Derived, 1);
+static Derived *derived_new(tj_function *function, const tj_gradient_options *options) {
+    Env *env = &function->context->env;
+    Derived *derived = ENV_NEW(env, Derived, 1);
     if (!derived) return NULL;
-    *derived =
-        (Derived){{.make = derive_again}, &function->context->env, function->source, *options, seed_count};
+    *derived = (Derived){{.make = derive_again}, env, function->source, .trained = {{.env = env}}};
     shared_init(&derived->source.shared, destroy_derived);
-    shared_retain(&function->source->shared);
-    return &derived->source;
+    shared_retain((Shared *)function->source);
+    if (options_read(env, &derived->options, sizeof derived->options, options))
+        derived->options.of = arena_string(&derived->trained.arena, derived->options.of);
+    return derived;
 }
 
 tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options) {
     const Program *original = function_program(function);
-    tj_gradient_options chosen;
-    if (!original || !options_read(&function->context->env, &chosen, sizeof chosen, options)) return NULL;
-    Program *program = differentiated(original, &chosen);
-    if (!program) return NULL;
-    int seed_count = program->graph->inputs.count - original->graph->inputs.count;
-    Source *source = function->asks_again ? derived_new(function, &chosen, seed_count) : NULL;
+    Derived *derived = original ? derived_new(function, options) : NULL;
+    if (!derived) return NULL;
+    Program *program = differentiated(original, &derived->options, &derived->trained);
+    if (program) derived->seed_count = program->graph->inputs.count - original->graph->inputs.count;
     tj_compile_options compiling = function->options;
     compiling.live_weights = true;
-    tj_function *gradient = function_new(function->module, source, function->method, &compiling);
-    shared_release((Shared *)source);
+    tj_function *gradient = function_new(function->module, function->asks_again ? &derived->source : NULL,
+                                         function->method, &compiling);
+    shared_release(&derived->source.shared);
     if (gradient) {
         gradient->asks_again = function->asks_again;
         gradient->is_gradient = true;
@@ -81,7 +88,10 @@ tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward
                                 tj_tensor *seeds) {
     Program *tape = trace_program(module, &(TraceJob){place, .forward = forward, .unrolled = true}, input);
     if (!tape) return NULL;
-    Program *program = differentiated(tape, TJ_OPTIONS(tj_gradient_options, .seeds = seeds != NULL));
+    TrainedSet trained = {{.env = graph_env(tape->graph)}};
+    Program *program =
+        differentiated(tape, TJ_OPTIONS(tj_gradient_options, .seeds = seeds != NULL), &trained);
+    trained_set_free(&trained);
     program_release(tape);
     tj_function *gradient =
         function_of(program, TJ_OPTIONS(tj_compile_options, .device = TJ_REFERENCE, .live_weights = true));

@@ -25,11 +25,13 @@ static TrainedVec parameters_in_use(tj_trainer *trainer) {
         map_put_pointer(arena, &port_of, recording->captures.at[i].outer, recording->captures.at[i].port);
     Inventory inventory;
     TrainedVec parameters = {0};
-    if (!trainer_inventory(trainer, arena, &inventory)) return parameters;
+    if (!trained_set_extend(&trainer->trained, trainer->module) ||
+        !trainer_inventory(trainer, arena, &inventory))
+        return parameters;
     for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         Value *port = map_get_pointer(&port_of, item->weight);
-        if (port && !item->alias && weight_port_kind(item->weight) == PORT_PARAMETER &&
+        if (port && !item->alias && trained_set_has(&trainer->trained, item->weight) &&
             dtype_is(dtype_of(port), DTYPE_FLOAT))
             VEC_PUSH(arena, &parameters, (Trained){item->name, item->weight, port});
     }
@@ -203,6 +205,7 @@ static void destroy_trainer(Handle *handle) {
     tj_trainer *trainer = (tj_trainer *)handle;
     tj_function_free(trainer->step);
     tj_function_free(trainer->update);
+    trained_set_free(&trainer->trained);
     module_release(trainer->state);
     module_release(trainer->module);
     arena_free(&trainer->arena);
@@ -227,6 +230,7 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
     *trainer = (tj_trainer){.context = context,
                             .arena = {.env = &context->env},
                             .module = module_retain(module),
+                            .trained = {{.env = &context->env}},
                             .loss = loss,
                             .options = chosen};
     handle_add(context, &trainer->handle, destroy_trainer);
@@ -242,14 +246,6 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 }
 
 /* ---- Stepping */
-
-/* Sets *taken if the state has changed. That can be so without outputs, if there is no memory for them. */
-static tj_tensor *call_phase(const char *place, tj_function *phase, tj_tensor *input, bool *taken) {
-    int64_t updates = phase->state_updates;
-    tj_tensor *outputs = tj_call_at(place, phase, input);
-    *taken = phase->state_updates != updates;
-    return outputs;
-}
 
 static bool sum_gathered_over_ranks(const char *place, tj_trainer *trainer) {
     for (int i = 0; trainer->options.all_reduce && i < trainer->gathered.count; i++)
@@ -271,17 +267,17 @@ static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) 
 }
 
 /* If the update fails, the gathering is taken back. Sums that a new trace has added start as zeros again. */
-static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_tensor *input, bool *taken) {
+static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_tensor *input) {
     SavedState saved = {{.env = &trainer->context->env}};
     int earlier_sums = trainer->gathered.count;
     tj_tensor *outputs =
         save_what_gathering_changes(trainer, &saved) ? tj_call_at(place, trainer->step, input) : NULL;
-    if (outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer))
-        call_phase(place, trainer->update, tj_item(input, -1), taken);
-    state_end(&saved, !*taken);
-    for (int i = earlier_sums; !*taken && i < trainer->gathered.count; i++)
+    bool updated = outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer) &&
+                   tj_call_at(place, trainer->update, tj_item(input, -1));
+    state_end(&saved, !updated);
+    for (int i = earlier_sums; !updated && i < trainer->gathered.count; i++)
         array_release(tensor_exchange(trainer->gathered.at[i].sum, NULL));
-    return context_ok(trainer->context) ? outputs : NULL;
+    return updated ? outputs : NULL;
 }
 
 tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *batch, double learning_rate) {
@@ -294,11 +290,11 @@ tj_tensor *tj_train_step_at(const char *place, tj_trainer *trainer, tj_tensor *b
     tj_tensor *rate = agree_with_ranks(trainer) ? rate_tensor(context, learning_rate) : NULL,
               *input = tj_tuple(batch, rate);
     if (!input) return tj_scope_end(scope, context_locate(context, place));
-    bool due = gathers_gradients(trainer) && (trainer->steps + 1) % trainer->options.accumulate == 0,
-         taken = false;
-    tj_tensor *outputs = due ? gather_and_update(place, trainer, input, &taken)
-                             : call_phase(place, trainer->step, input, &taken);
-    trainer->steps += taken;
+    bool due = gathers_gradients(trainer) && (trainer->steps + 1) % trainer->options.accumulate == 0;
+    tj_tensor *outputs =
+        due ? gather_and_update(place, trainer, input) : tj_call_at(place, trainer->step, input);
+    if (outputs) trainer->steps++;
+    /* This cannot fail: the outputs take a place in the scope that has just been freed. */
     return tj_scope_end(scope, outputs);
 }
 

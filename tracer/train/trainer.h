@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tracer/objects.h"
+#include "tracer/train/trained_set.h"
 
 #include <tracejit/train.h>
 
@@ -21,6 +22,7 @@ struct tj_trainer {
     Arena arena;
     const char *place;
     tj_module *module;
+    TrainedSet trained;
     tj_forward loss;
     tj_trainer_options options; /* with the defaults filled in; the betas are reals */
 
