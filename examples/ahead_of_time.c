@@ -7,12 +7,8 @@
  * The pictures are 28 by 28 bytes each, as in an IDX file after its header. */
 #include "digits.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { SIDE = 28, PIXELS = SIDE * SIDE, MOST_PICTURES = 64 };
 
@@ -27,14 +23,16 @@ static void with_openmp(void *user, tj_aot_work work, void *job, int count) {
 }
 #endif
 
-static const void *map_file(const char *path, size_t *size) {
-    int file = open(path, O_RDONLY);
-    if (file < 0) return NULL;
-    struct stat about;
-    *size = fstat(file, &about) == 0 ? (size_t)about.st_size : 0;
-    void *bytes = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, file, 0);
-    close(file);
-    return bytes == MAP_FAILED ? NULL : bytes;
+/* It asks for more than the object's size, so that a file that is too long is noticed. */
+static void *read_weights(const char *path, size_t *size) {
+    enum { ALIGNMENT = TJ_AOT_WEIGHTS_ALIGNMENT };
+    size_t room = ((size_t)DIGITS_WEIGHTS_SIZE / ALIGNMENT + 1) * ALIGNMENT;
+    FILE *file = fopen(path, "rb");
+    if (!file) return NULL;
+    void *bytes = aligned_alloc(ALIGNMENT, room);
+    if (bytes) *size = fread(bytes, 1, room, file);
+    (void)fclose(file);
+    return bytes;
 }
 
 static void print_classes(const tj_aot_array *scores) {
@@ -69,7 +67,8 @@ int main(int count, char **arguments) {
     call.parallel_for = with_openmp;
     call.threads = omp_get_max_threads();
 #endif
-    if (count == 2) call.weights = map_file(arguments[1], &call.weights_size);
+    void *weights = count == 2 ? read_weights(arguments[1], &call.weights_size) : NULL;
+    call.weights = weights;
     tj_aot_status status = digits_verify(&call);
     while (status == TJ_AOT_OK &&
            (pictures.shape[0] = (int64_t)fread(bytes, PIXELS, MOST_PICTURES, stdin)) > 0) {
@@ -81,5 +80,6 @@ int main(int count, char **arguments) {
     if (status != TJ_AOT_OK) (void)fprintf(stderr, "%s\n", call.message);
     free(call.workspace);
     free(scores.data);
+    free(weights);
     return status == TJ_AOT_OK ? 0 : 2;
 }

@@ -5,6 +5,7 @@
 #include "support/vec.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -36,6 +37,7 @@ bool cache_init(KernelCache *cache, Arena *arena, const char *folder) {
     *cache = (KernelCache){
         .most_bytes = (int64_t)(megabytes > 0 && megabytes < INT_MAX ? megabytes : DEFAULT_MEGABYTES) << 20};
     if (!folder) folder = variable("TRACEJIT_CACHE_DIR");
+    cache->is_default = !folder;
     if (folder)
         cache->folder = folder[0] ? arena_string(arena, folder) : NULL;
     else if (caches || home)
@@ -54,35 +56,85 @@ static Header header_for(Digest key, const void *bytes, size_t size) {
     return header;
 }
 
-/* An entry is machine code, so one that another user could have written is not run. */
-static bool is_trusted(const struct stat *status) {
-    return S_ISREG(status->st_mode) && (status->st_uid == geteuid() || status->st_uid == 0) &&
-           !(status->st_mode & S_IWOTH);
+/* An entry is machine code, so one that another user could have written, or put in its place, is not run. */
+static bool is_anothers(const struct stat *status) {
+    return status->st_uid != geteuid() && status->st_uid != 0;
+}
+
+static bool is_writable_by_others(const struct stat *status) {
+    return status->st_mode & (S_IWGRP | S_IWOTH);
+}
+
+/* These two give NULL if there is no reason. */
+static const char *reason_to_distrust_folder(const char *folder) {
+    struct stat status;
+    if (stat(folder, &status) != 0)
+        return errno == ENOENT ? "the folder does not exist" : "the folder cannot be read";
+    if (is_anothers(&status)) return "the folder belongs to another user";
+    return is_writable_by_others(&status) ? "other users may write to the folder" : NULL;
+}
+
+static const char *reason_to_distrust_entry(const struct stat *status) {
+    if (is_anothers(status)) return "the entry belongs to another user";
+    return is_writable_by_others(status) ? "other users may write to the entry" : NULL;
+}
+
+static CachedBytes miss(const char *reason) {
+    return (CachedBytes){.why_missed = reason};
+}
+
+static CachedBytes read_entry(int descriptor, Arena *arena, Digest key) {
+    const char *damaged = "the entry is damaged";
+    struct stat status;
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) ||
+        status.st_size <= (off_t)sizeof(Header) || status.st_size > LARGEST_ENTRY)
+        return miss(damaged);
+    const char *distrust = reason_to_distrust_entry(&status);
+    if (distrust) return miss(distrust);
+    uint8_t *file = arena_alloc(arena, (size_t)status.st_size, 1);
+    if (!file || read(descriptor, file, (size_t)status.st_size) != status.st_size) return miss(damaged);
+    CachedBytes entry = {file + sizeof(Header), (size_t)status.st_size - sizeof(Header)};
+    Header expected = header_for(key, entry.bytes, entry.size);
+    return memcmp(file, &expected, sizeof expected) == 0 ? entry : miss(damaged);
 }
 
 CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key) {
     char path[PATH_MAX];
-    int descriptor = entry_path(cache, key, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-    if (descriptor < 0) return (CachedBytes){0};
-    struct stat status;
-    bool plausible = fstat(descriptor, &status) == 0 && is_trusted(&status) &&
-                     status.st_size > (off_t)sizeof(Header) && status.st_size <= LARGEST_ENTRY;
-    uint8_t *file = plausible ? arena_alloc(arena, (size_t)status.st_size, 1) : NULL;
-    bool whole = file && read(descriptor, file, (size_t)status.st_size) == status.st_size;
+    if (!entry_path(cache, key, path)) return miss("its path is too long");
+    const char *distrust = reason_to_distrust_folder(cache->folder);
+    if (distrust) return miss(distrust);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return miss(errno == ENOENT ? "it has no entry for this kernel, processor and release"
+                                    : "the entry cannot be read");
+    CachedBytes entry = read_entry(descriptor, arena, key);
     close(descriptor);
-    if (!whole) return (CachedBytes){0};
-    CachedBytes entry = {file + sizeof(Header), (size_t)status.st_size - sizeof(Header)};
-    Header expected = header_for(key, entry.bytes, entry.size);
-    return memcmp(file, &expected, sizeof expected) == 0 ? entry : (CachedBytes){0};
+    return entry;
+}
+
+bool cache_explain_miss(const KernelCache *cache, Env *env, CachedBytes missed) {
+    if (env->error.status != TJ_ERROR_BACKEND || !cache->folder) return false;
+    tj_error cause = env->error;
+    env_clear(env);
+    return env_fail(env, cause.status, "%s; the kernel cache %s was not used, since %s", cause.message,
+                    cache->folder, missed.why_missed);
+}
+
+/* A umask may leave a new folder open to the group. One that the user has named and made keeps its mode. */
+static bool prepare_folder(const KernelCache *cache, Env *env) {
+    bool is_new = access(cache->folder, F_OK) != 0;
+    struct stat status;
+    if ((is_new && !file_make_folders(env, cache->folder)) || stat(cache->folder, &status) != 0) return false;
+    if ((is_new || cache->is_default) && status.st_uid == geteuid() && is_writable_by_others(&status))
+        (void)chmod(cache->folder, status.st_mode & ALLPERMS & ~(mode_t)(S_IWGRP | S_IWOTH));
+    return !reason_to_distrust_folder(cache->folder);
 }
 
 void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size) {
     Env quiet = {.allocator = env->allocator};
     char path[PATH_MAX];
     FileWriter writer;
-    if (!entry_path(cache, key, path) ||
-        (access(cache->folder, F_OK) != 0 && !file_make_folders(&quiet, cache->folder)) ||
-        !file_begin(&writer, &quiet, path))
+    if (!entry_path(cache, key, path) || !prepare_folder(cache, &quiet) || !file_begin(&writer, &quiet, path))
         return;
     writer.disposable = true;
     (void)fchmod(fileno(writer.stream), 0644);

@@ -10,6 +10,7 @@
 typedef struct KernelCache {
     const char *folder; /* NULL if there is no cache */
     int64_t most_bytes;
+    bool is_default; /* the user has not named the folder */
 } KernelCache;
 
 /* `folder` is as in JitOptions. TRACEJIT_CACHE_MB sets the size, which is 256 MB otherwise. */
@@ -18,9 +19,12 @@ bool cache_init(KernelCache *cache, Arena *arena, const char *folder);
 typedef struct CachedBytes {
     const uint8_t *bytes; /* NULL for a miss */
     size_t size;
+    const char *why_missed; /* to follow "since", as in "the entry is damaged" */
 } CachedBytes;
 
 CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key);
+/* Adds to the Env's error, which a miss has led to, why the cache did not serve. Always returns false. */
+bool cache_explain_miss(const KernelCache *cache, Env *env, CachedBytes missed);
 void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size);
 /* Removes the oldest entries if the folder has outgrown its size. */
 void cache_trim(const KernelCache *cache, const Env *env);

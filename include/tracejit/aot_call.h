@@ -1,8 +1,8 @@
 /* How a program calls a model that was compiled ahead of time. Every generated header has a copy of this
  * text, and needs no other file of tracejit's.
  *
- * An object keeps no state, allocates nothing and starts no thread. Any number of threads may call it at once
- * on the same weights and inputs, each with its own tj_aot_call, workspace and outputs. */
+ * An object keeps nothing of a call, allocates nothing and starts no thread. Any number of threads may call
+ * it at once on the same weights and inputs, each with its own tj_aot_call, workspace and outputs. */
 #ifndef TRACEJIT_AOT_CALL_H
 #define TRACEJIT_AOT_CALL_H
 
@@ -15,7 +15,7 @@ extern "C" {
 
 #define TJ_AOT_MAX_RANK 12
 #define TJ_AOT_MAX_THREADS 1024
-/** The weights start at a multiple of this, as a mapped file does. */
+/** The weights start at a multiple of this. */
 #define TJ_AOT_WEIGHTS_ALIGNMENT 64
 
 /** Later releases may add kinds. */
@@ -75,7 +75,8 @@ typedef struct tj_aot_port {
     size_t element_size;
     int rank;
     /** State, such as the random counter, is an input NAME and, if it changes, an output NAME.next for the
-     * next call's input. Such an input without data has the value that it had when it was compiled. */
+     * next call's input. Such an input without data has the value that it had when it was compiled,
+     * except that the random counter must be given: it starts as the uint64 pair {seed, 0}. */
     int is_state;
     int64_t shape[TJ_AOT_MAX_RANK]; /**< -1 where it is open */
 } tj_aot_port;
@@ -96,8 +97,9 @@ typedef struct tj_aot_model {
      * of each output. An extent that only a run can tell is -1; `needed` is then 0, and the workspace a
      * guess. */
     tj_aot_status (*plan)(tj_aot_call *call);
-    /** PREFIX_run: sets the same, and computes the outputs. Of the weights it checks the length and the
-     * header, which has their digest. After TJ_AOT_ERROR_ROOM, enlarge what is too small and call it again.
+    /** PREFIX_run: sets the same, and computes the outputs. It checks the processor, and of the weights the
+     * length and the header, which has their digest. After TJ_AOT_ERROR_ROOM, enlarge what is too small and
+     * call it again.
      */
     tj_aot_status (*run)(tj_aot_call *call);
 } tj_aot_model;

@@ -45,7 +45,9 @@ static bool make_state_explicit(AotBuild *build, Graph *graph) {
     build->input_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->inputs.count);
     build->output_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->outputs.count);
     if (env_failed(build->env)) return false;
+    build->random_input = -1;
     for (int i = 0; i < graph->inputs.count; i++) {
+        if (graph->inputs.at[i].kind == PORT_RANDOM) build->random_input = i;
         build->input_is_state[i] = graph->inputs.at[i].kind != PORT_ARGUMENT;
         graph->inputs.at[i].kind = PORT_ARGUMENT;
     }

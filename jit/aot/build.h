@@ -49,6 +49,7 @@ typedef struct AotBuild {
     Graph *graph; /* as it was lowered */
     Program *program;
     bool *input_is_state, *output_is_state;
+    int random_input; /* -1 if the graph draws nothing */
     Weights weights;
     Workspace workspace;
 } AotBuild;

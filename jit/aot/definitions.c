@@ -130,6 +130,7 @@ static void define_constants(Driver *d) {
         {"SHARE_BYTES", SHARE_BYTES},
         {"INPUT_COUNT", (uint64_t)build->program->inputs.count},
         {"OUTPUT_COUNT", (uint64_t)build->program->outputs.count},
+        {"RANDOM_INPUT", (uint64_t)build->random_input},
         {"BUFFER_COUNT", (uint64_t)build->program->buffers.count},
         {"TABLE_BYTES", build->workspace.tables},
         {"OVERHEAD_BYTES", build->workspace.overhead},
@@ -162,6 +163,9 @@ static const struct {
     {"extent", TJ_AOT_ERROR_ARGUMENT, "input \"%s\" must be %s, but its axis %lld is %lld and not %lld"},
     {"negative", TJ_AOT_ERROR_ARGUMENT, "\"%s\" must be %s, but its axis %lld is %lld"},
     {"short_input", TJ_AOT_ERROR_ARGUMENT, "input \"%s\" is %s and so takes %lld bytes, but has %lld"},
+    {"no_random", TJ_AOT_ERROR_ARGUMENT,
+     "input \"%s\" has no data, so every call would draw the same numbers: give the uint64 pair {seed, 0} to "
+     "the first call, and each call's \"%s.next\" to the next"},
     {"unaligned", TJ_AOT_ERROR_ARGUMENT, "%s: the data is not aligned to %lld bytes"},
     {"overlap", TJ_AOT_ERROR_ARGUMENT, "\"%s\" overlaps %s"},
     {"divisor", TJ_AOT_ERROR_ARGUMENT, "a size is divided by %lld"},

@@ -89,7 +89,7 @@ static bool find_images(Batch *batch) {
             return false;
     }
     if (batch->missing.count == 0 || env_failed(batch->env)) return !env_failed(batch->env);
-    if (!open_llvm(batch)) return false;
+    if (!open_llvm(batch)) return cache_explain_miss(&jit->cache, &jit->env, batch->missing.at[0]->image);
     pool_run(jit->pool, compile_units, batch, batch->missing.count, 1);
     cache_trim(&jit->cache, batch->env);
     for (int i = 0; i < batch->missing.count; i++) {

@@ -301,6 +301,28 @@ static void the_caller_carries_the_state(void **state) {
     unload(l);
 }
 
+static tj_tensor *noise(tj_module *m, tj_tensor *x) {
+    return tj_add(x, tj_rand(tj_module_context(m), TJ_FLOAT32, TJ_LIST(2)));
+}
+
+static void the_random_counter_must_be_given(void **state) {
+    Fixture *f = *state;
+    Loaded loaded, *l = &loaded;
+    tj_tensor *x = vector(f->context, 0, 0);
+    load(l, f, tj_compile_ahead(tj_trace(f->module, noise, x), OBJECT));
+    l->inputs[0] = GIVEN(FLOATS(0, 0), 2);
+    assert_fails(l, run, TJ_AOT_ERROR_ARGUMENT, "input \"random\" has no data");
+    uint64_t counter[2] = {42, 0};
+    l->inputs[1] = GIVEN(counter, 2);
+    tj_seed(f->context, 42);
+    for (int i = 0; i < 2; i++) {
+        run(l);
+        assert_memory_equal(l->outputs[0].data, tj_data(noise(f->module, x)), 2 * sizeof(float));
+        memcpy(counter, l->outputs[1].data, sizeof counter);
+    }
+    unload(l);
+}
+
 static tj_tensor *two_convolutions(tj_module *m, tj_tensor *x) {
     x = tj_relu(tj_conv(m, "first", x, .out = 16, .kernel = 3, .padding = 1));
     return tj_conv(m, "second", x, .out = 16, .kernel = 3, .padding = 1);
@@ -477,6 +499,7 @@ int main(void) {
         CONTEXT_TEST(failed_checks_name_their_cause_and_place),
         CONTEXT_TEST(sizes_found_while_running_ask_for_room),
         CONTEXT_TEST(the_caller_carries_the_state),
+        CONTEXT_TEST(the_random_counter_must_be_given),
         CONTEXT_TEST(threads_share_an_object_and_change_no_bit),
         CONTEXT_TEST(fixed_axes_and_live_weights),
         CONTEXT_TEST(wrong_options_are_refused),

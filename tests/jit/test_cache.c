@@ -4,15 +4,17 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define GRAPH "graph g(%x: f32[4, 30]) {\n %y = tanh(%x)\n %z = reduce_max(%x) {axes = [1]}\n return %y, %z }"
+
 /* Returns how many kernels were not in the cache. */
 static int run_with_cache(Env *env, const char *folder) {
-    Subject subject = subject_new(
-        env, "graph g(%x: f32[4, 30]) {\n %y = tanh(%x)\n %z = reduce_max(%x) {axes = [1]}\n return %y, %z }",
-        (SubjectOptions){.jit.cache_folder = folder});
+    Subject subject = subject_new(env, GRAPH, (SubjectOptions){.jit.cache_folder = folder});
     assert_agrees(&subject, 1, 1e-6);
     int compiled = subject.executable->stats(subject.executable).kernels_compiled;
     subject_free(&subject);
@@ -47,6 +49,51 @@ static void damaged_entries_are_made_again(void **state) {
     assert_int_equal(chmod(entries.gl_pathv[1], 0666), 0);
     assert_int_equal(run_with_cache(*state, folder.text), 2);
     assert_int_equal(run_with_cache(*state, folder.text), 0);
+    globfree(&entries);
+}
+
+/* In a child, which keeps the variable to itself. */
+static void assert_explains_without_llvm(Env *env, const char *folder, const char *reason) {
+    if (fork() == 0) {
+        setenv("TRACEJIT_LLVM", scratch_path("no-llvm").text, 1);
+        Subject subject = subject_new(env, GRAPH, (SubjectOptions){.jit.cache_folder = folder});
+        subject_call(&subject, (Array *[]){array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){4, 30})});
+        const char *message = env->error.message;
+        bool explains = strstr(message, "needs LLVM") && strstr(message, folder) && strstr(message, reason);
+        if (!explains) (void)fprintf(stderr, "no \"%s\" in \"%s\"\n", reason, message);
+        _exit(explains ? 42 : 1);
+    }
+    int status = 0;
+    assert_true(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 42);
+}
+
+static void what_others_may_write_is_a_miss_with_a_reason(void **state) {
+    TestPath folder = scratch_path("trust");
+    assert_explains_without_llvm(*state, folder.text, "the folder does not exist");
+    mode_t usual = umask(0);
+    assert_int_equal(run_with_cache(*state, folder.text), 2);
+    umask(usual);
+    assert_int_equal(run_with_cache(*state, folder.text), 0);
+
+    glob_t entries = entries_in(folder.text);
+    assert_int_equal(chmod(entries.gl_pathv[0], 0664), 0);
+    assert_explains_without_llvm(*state, folder.text, "other users may write to the entry");
+    assert_int_equal(run_with_cache(*state, folder.text), 1);
+    assert_int_equal(unlink(entries.gl_pathv[0]), 0);
+    assert_explains_without_llvm(*state, folder.text, "no entry for this kernel");
+    assert_int_equal(run_with_cache(*state, folder.text), 1);
+
+    assert_int_equal(chmod(folder.text, 0775), 0);
+    assert_explains_without_llvm(*state, folder.text, "other users may write to the folder");
+    assert_int_equal(run_with_cache(*state, folder.text), 2);
+    assert_int_equal(chmod(folder.text, 0755), 0);
+    assert_int_equal(run_with_cache(*state, folder.text), 0);
+
+    /* Only root can give a file away. */
+    if (chown(entries.gl_pathv[0], geteuid() + 1, getegid()) == 0)
+        assert_explains_without_llvm(*state, folder.text, "the entry belongs to another user");
+    if (chown(folder.text, geteuid() + 1, getegid()) == 0)
+        assert_explains_without_llvm(*state, folder.text, "the folder belongs to another user");
     globfree(&entries);
 }
 
@@ -87,6 +134,7 @@ static void the_folder_stays_within_its_size(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(damaged_entries_are_made_again),
+        ENV_TEST(what_others_may_write_is_a_miss_with_a_reason),
         ENV_TEST(a_cache_that_cannot_be_written_is_no_error),
         ENV_TEST(processes_share_a_folder),
         ENV_TEST(the_folder_stays_within_its_size),

@@ -240,13 +240,17 @@ define internal void @check.place(ptr %frame, ptr %port, ptr %array) {
 define internal void @check.input(ptr %frame, i64 %index) {
   %port = call ptr @nth.port(ptr @inputs, i64 %index)
   %array = call ptr @input(ptr %frame, i64 %index)
+  %name = call ptr @port.name(ptr %port)
   %left_out = call i1 @is.left.out(ptr %port, ptr %array)
+  %random_index = call i64 @RANDOM_INPUT()
+  %is_random = icmp eq i64 %index, %random_index
+  %would_repeat = and i1 %left_out, %is_random
+  call void @fail.no_random(ptr %frame, i1 %would_repeat, ptr %name, ptr %name)
   br i1 %left_out, label %done, label %check
 check:
   %bytes = call i64 @bytes.of(ptr %frame, ptr %port, ptr %array)
   %room = call i64 @room.of(ptr %array)
   %short = icmp ult i64 %room, %bytes
-  %name = call ptr @port.name(ptr %port)
   %type = call ptr @port.type(ptr %port)
   call void @fail.short_input(ptr %frame, i1 %short, ptr %name, ptr %type, i64 %bytes, i64 %room)
   call void @check.place(ptr %frame, ptr %port, ptr %array)
@@ -371,7 +375,27 @@ done:
   ret void
 }
 
+; In a virtual machine, asking the processor takes longer than a small model does. Every thread gets the same
+; answer, so a yes is remembered. That byte is all that an object ever writes of its own.
+@processor.is.checked = private global i8 0
+
+define internal void @check.processor(ptr %frame) {
+  %checked = load atomic i8, ptr @processor.is.checked monotonic, align 1
+  %known = icmp ne i8 %checked, 0
+  br i1 %known, label %done, label %ask
+ask:
+  %suffices = call i1 @processor.suffices()
+  %lacking = xor i1 %suffices, true
+  call void @fail.processor(ptr %frame, i1 %lacking, ptr @words.target)
+  %answer = zext i1 %suffices to i8
+  store atomic i8 %answer, ptr @processor.is.checked monotonic, align 1
+  br label %done
+done:
+  ret void
+}
+
 define internal void @run.call(ptr %frame) {
+  call void @check.processor(ptr %frame)
   call void @check.weights.header(ptr %frame)
   call void @plan.call(ptr %frame)
   %unplanned = call i1 @failed(ptr %frame)
@@ -398,9 +422,7 @@ done:
 }
 
 define internal void @verify.call(ptr %frame) {
-  %suffices = call i1 @processor.suffices()
-  %lacking = xor i1 %suffices, true
-  call void @fail.processor(ptr %frame, i1 %lacking, ptr @words.target)
+  call void @check.processor(ptr %frame)
   call void @check.weights.header(ptr %frame)
   call void @check.weights.digest(ptr %frame)
   ret void

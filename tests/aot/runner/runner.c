@@ -94,12 +94,14 @@ int main(int count, char **arguments) {
                         .threads = THREADS,
                         .parallel_for = in_threads};
     require(call.weights != MAP_FAILED, "map the weights");
-    tj_aot_status status = model->verify(&call);
-    if (status == TJ_AOT_OK) status = model->plan(&call);
+    /* It runs whatever `verify` says, as a program that never asks would. */
+    tj_aot_status verdict = model->verify(&call), status = model->plan(&call);
     for (int again = status == TJ_AOT_OK; again; again = status == TJ_AOT_ERROR_ROOM) {
         make_room(&call);
         status = model->run(&call);
     }
+    require(verdict == TJ_AOT_OK || verdict == status, "get the failure of `verify` from `run`");
+    require(status != TJ_AOT_ERROR_PROCESSOR || verdict == status, "learn of the processor from `verify`");
     for (int i = 0; status == TJ_AOT_OK && i < model->output_count; i++)
         write_array(&call.outputs[i]);
     (void)fputs(call.message, stderr);
