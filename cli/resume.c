@@ -6,11 +6,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const OptionId kept[] = {
-    OPTION_epochs,     OPTION_training_batch, OPTION_optimizer,    OPTION_learning_rate,
-    OPTION_schedule,   OPTION_momentum,       OPTION_weight_decay, OPTION_clip_norm,
-    OPTION_loss_scale, OPTION_seed,           OPTION_dtype,        OPTION_amp,
-    OPTION_amp_low,    OPTION_amp_full,       OPTION_half_weights, OPTION_keep_weights};
+static const OptionId kept[] = {OPTION_epochs,        OPTION_training_batch, OPTION_optimizer,
+                                OPTION_learning_rate, OPTION_schedule,       OPTION_momentum,
+                                OPTION_weight_decay,  OPTION_clip_norm,      OPTION_loss_scale,
+                                OPTION_seed,          OPTION_dtype,          OPTION_amp,
+                                OPTION_amp_low,       OPTION_amp_full,       OPTION_half_weights,
+                                OPTION_keep_weights,  OPTION_config};
 
 bool note_training_options(tj_trainer *trainer, const Options *options) {
     for (int i = 0; i < COUNT_OF(kept); i++)
@@ -30,8 +31,10 @@ static bool inherit(Options *options, OptionId id, const char *before) {
 
 bool inherit_training_options(Options *options) {
     struct stat file;
-    /* A pipe can be read only once. */
-    if (!options->resume || stat(options->resume, &file) != 0 || !S_ISREG(file.st_mode)) return true;
+    if (!options->resume || stat(options->resume, &file) != 0) return true;
+    if (S_ISFIFO(file.st_mode))
+        return fail("%s: is a pipe, but --resume reads a checkpoint twice: first for its options",
+                    options->resume);
     tj_context *context = tj_context_new();
     bool fine = true;
     for (int i = 0; fine && i < COUNT_OF(kept); i++)

@@ -280,7 +280,7 @@ const Command train_command = {
     .options = OPTIONS(OPTION_data, OPTION_checkpoint, OPTION_resume, OPTION_epochs, OPTION_training_batch,
                        OPTION_optimizer, OPTION_learning_rate, OPTION_schedule, OPTION_momentum,
                        OPTION_weight_decay, OPTION_clip_norm, AMP_OPTIONS, OPTION_loss_scale, OPTION_weights,
-                       OPTION_config, OPTION_dtype, OPTION_seed, OPTION_verbose, OPTION_device, OPTION_gpu,
-                       OPTION_tf32, OPTION_threads, OPTION_json),
+                       OPTION_config, OPTION_dtype, OPTION_seed, OPTION_map_files, OPTION_verbose,
+                       OPTION_device, OPTION_gpu, OPTION_tf32, OPTION_threads, OPTION_json),
     .run = train,
 };

@@ -95,6 +95,7 @@ static void wrong_data_and_usage_are_named(void **state) {
     assert_refused("--momentum is for", TRAIN "--momentum 0.5");
     assert_refused("is 2, but the model has 2 classes",
                    "echo '{\"num_classes\": 2}' >two; " TRAIN "--config two");
+    assert_refused("is a pipe", TRAIN "--resume <(echo) -o piped");
     assert_refused("cut", "echo nothing >cut; " TRAIN "--resume cut");
 
     const char *const damages[][2] = {

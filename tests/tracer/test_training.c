@@ -171,6 +171,22 @@ static void trainers_and_gradients_keep_their_parameters(void **state) {
     }
 }
 
+/* With a constant gradient, each of Adam's corrected updates is the learning rate, whenever the first comes.
+ */
+static void a_parameter_that_sits_out_updates_counts_only_its_own(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        tj_module *m = tj_module_new(c);
+        tj_trainer *trainer = tj_trainer_new(m, trunk_and_head, vector(c, 1), .optimizer = TJ_ADAM,
+                                             .accumulate = accumulate, .device = TJ_CPU);
+        for (int update = 0; update < 6; update++)
+            for (int i = 0; i < accumulate; i++)
+                tj_train_step(trainer, update % 3 == 1 ? vector(c, 0.5F, 0.5F) : vector(c, 1), 0.125);
+        assert_tensor(c, tj_weight(m, "head.rate"), 2 - 6 * 0.125);
+        assert_tensor(c, tj_weight(m, "head.inner.rate"), 2 - 2 * 0.125);
+    }
+}
+
 static tj_tensor *cube(tj_module *m, tj_tensor *x) {
     (void)m;
     return tj_named(tj_mul(x, tj_mul(x, x)), "y");
@@ -321,6 +337,23 @@ static void a_step_whose_all_reduce_fails_can_be_taken_again(void **state) {
     assert_identical(c, tj_buffers(modules[0]), tj_buffers(modules[1]));
 }
 
+static void gathered_gradients_resume_only_on_their_own_rank(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    TestPath path = scratch_path("rank.safetensors");
+    int countdown = 0;
+    tj_trainer *ranks[2];
+    for (int rank = 0; rank < 2; rank++)
+        ranks[rank] =
+            tj_trainer_new(tj_module_new(c), grow, vector(c, 1), .accumulate = 2,
+                           .all_reduce = unreliable_sum, .user = &countdown, .rank = rank, .world_size = 2);
+    tj_train_step(ranks[0], vector(c, 1), 1);
+    assert_true(tj_save_checkpoint(ranks[0], path.text) && tj_load_checkpoint(ranks[0], path.text));
+    assert_call_refused(c, tj_load_checkpoint(ranks[1], path.text), TJ_ERROR_ARGUMENT,
+                        "only its own rank, 0 of 2");
+    tj_train_step(ranks[0], vector(c, 1), 1);
+    assert_true(tj_save_checkpoint(ranks[0], path.text) && tj_load_checkpoint(ranks[1], path.text));
+}
+
 /* Each step takes 1 from the weight and adds 1 to the buffer. One output is as long as the batch has ones. */
 static tj_tensor *counting_loss(tj_module *m, tj_tensor *x) {
     tj_tensor *calls = tj_buffer(m, "calls", TJ_SCALAR);
@@ -468,12 +501,14 @@ int main(void) {
         CONTEXT_TEST(gradients_follow_loops_eagerly_and_traced),
         CONTEXT_TEST(frozen_and_unreached_parameters_stay),
         CONTEXT_TEST(trainers_and_gradients_keep_their_parameters),
+        CONTEXT_TEST(a_parameter_that_sits_out_updates_counts_only_its_own),
         CONTEXT_TEST(a_gradient_has_a_gradient_under_another_name),
         CONTEXT_TEST(a_label_out_of_range_updates_nothing),
         CONTEXT_TEST(a_resumed_run_equals_an_unbroken_one),
         CONTEXT_TEST(a_checkpoint_of_version_1_resumes),
         cmocka_unit_test(a_checkpoint_keeps_notes_and_tells_of_other_options),
         CONTEXT_TEST(a_step_whose_all_reduce_fails_can_be_taken_again),
+        CONTEXT_TEST(gathered_gradients_resume_only_on_their_own_rank),
         CONTEXT_TEST(a_step_without_memory_is_not_taken),
         CONTEXT_TEST(a_call_without_memory_changes_no_state),
         CONTEXT_TEST(a_step_with_a_bad_label_leaves_buffers_and_random_numbers),

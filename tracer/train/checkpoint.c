@@ -5,9 +5,10 @@
 
 #include <string.h>
 
-static const char VERSION_KEY[] = "tracejit_checkpoint", VERSION[] = "1", OPTIMIZER_KEY[] = "optimizer";
-static const char OPTIONS_KEY[] = "options", NOTE_PREFIX[] = "note:";
+static const char VERSION_KEY[] = "tracejit_checkpoint", VERSION[] = "2", OPTIMIZER_KEY[] = "optimizer";
+static const char OPTIONS_KEY[] = "options", RANK_KEY[] = "rank", NOTE_PREFIX[] = "note:";
 static const char STATE_PREFIX[] = TRAINER_PREFIX "state.", PROGRESS_NAME[] = TRAINER_PREFIX "progress";
+static const char SHARED_COUNT_NAME[] = TRAINER_PREFIX "state.updates";
 
 /* The elements of the uint64 tensor PROGRESS_NAME. */
 enum { STEPS, RANDOM_KEY, RANDOM_COUNTER, STEPS_PER_UPDATE, PROGRESS_COUNT };
@@ -44,9 +45,15 @@ static const char *options_text(Arena *arena, const tj_trainer_options *options)
                         options->epsilon, options->weight_decay, options->clip_norm, options->world_size);
 }
 
+static const char *rank_text(Arena *arena, const tj_trainer_options *options) {
+    return arena_format(arena, "%d of %d", options->rank, options->world_size);
+}
+
 static bool add_options_and_notes(const tj_trainer *trainer, Model *model) {
     const char *options = options_text(&model->arena, &trainer->options);
-    bool ok = options && model_set_property(model, OPTIONS_KEY, options);
+    const char *rank = rank_text(&model->arena, &trainer->options);
+    bool ok = options && rank && model_set_property(model, OPTIONS_KEY, options) &&
+              model_set_property(model, RANK_KEY, rank);
     for (int i = 0; ok && i < trainer->notes.count; i++)
         ok = model_set_property(model, trainer->notes.at[i].key, trainer->notes.at[i].value);
     return ok;
@@ -82,9 +89,10 @@ static bool read_progress(const tj_trainer *trainer, const Model *model,
                *optimizer = model_property(model, OPTIMIZER_KEY);
     const Weight *stored = model_weight(model, PROGRESS_NAME);
     if (!version) return env_fail(env, TJ_ERROR_FORMAT, "these are only weights, not a checkpoint");
-    if (strcmp(version, VERSION) != 0)
+    if (strcmp(version, "1") != 0 && strcmp(version, VERSION) != 0)
         return env_fail(env, TJ_ERROR_FORMAT,
-                        "the checkpoint has version %s, but this release reads version %s", version, VERSION);
+                        "the checkpoint has version %s, but this release reads up to version %s", version,
+                        VERSION);
     if (!optimizer || !stored || !array_has_shape(stored->data, TJ_UINT64, 1, (int64_t[]){PROGRESS_COUNT}))
         return env_fail(env, TJ_ERROR_FORMAT, "the checkpoint does not say how far training got");
     memcpy(progress, stored->data->data, PROGRESS_COUNT * sizeof *progress);
@@ -100,10 +108,36 @@ static bool read_progress(const tj_trainer *trainer, const Model *model,
                     "the checkpoint was made with another `accumulate`, and lies between two updates");
 }
 
+/* Between two updates, each rank has gathered gradients of its own. */
+static bool check_rank(const tj_trainer *trainer, Model *model, const uint64_t *progress) {
+    const char *saver = model_property(model, RANK_KEY),
+               *loader = rank_text(&model->arena, &trainer->options);
+    if (!loader) return false;
+    return !saver || progress[STEPS] % progress[STEPS_PER_UPDATE] == 0 || strcmp(saver, loader) == 0 ||
+           env_fail(model->arena.env, TJ_ERROR_ARGUMENT,
+                    "the checkpoint lies between two updates, so only its own rank, %.40s, can go on from "
+                    "it, and not %s",
+                    saver, loader);
+}
+
+/* Version 1 has one count of Adam's updates for all parameters. */
+static bool give_each_parameter_its_count(Model *model) {
+    const Weight *count = model_weight(model, SHARED_COUNT_NAME);
+    for (int i = 0, stored = model->weights.count; count && i < stored; i++) {
+        const char *name = model->weights.at[i]->name, *ending = strrchr(name, '.');
+        if (!ending || strcmp(ending, ".exp_avg") != 0 ||
+            strncmp(name, STATE_PREFIX, strlen(STATE_PREFIX)) != 0)
+            continue;
+        const char *own = arena_format(&model->arena, "%.*s.step", (int)(ending - name), name);
+        if (!own || !model_add_weight(model, own, PORT_BUFFER, &count->type, count->data)) return false;
+    }
+    return true;
+}
+
 static const char *state_name(const Weight *weight) {
-    return strncmp(weight->name, STATE_PREFIX, strlen(STATE_PREFIX)) == 0
-               ? weight->name + strlen(STATE_PREFIX)
-               : NULL;
+    bool is_state = strncmp(weight->name, STATE_PREFIX, strlen(STATE_PREFIX)) == 0;
+    return is_state && strcmp(weight->name, SHARED_COUNT_NAME) != 0 ? weight->name + strlen(STATE_PREFIX)
+                                                                    : NULL;
 }
 
 /* Gives the trainer a buffer for each that the checkpoint has, since a later trace may need it. */
@@ -158,7 +192,8 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     uint64_t progress[PROGRESS_COUNT];
     Inventory buffers;
     bool ok =
-        now && read_progress(trainer, model, progress) && make_room_for_state(trainer, model) &&
+        now && read_progress(trainer, model, progress) && check_rank(trainer, model, progress) &&
+        give_each_parameter_its_count(model) && make_room_for_state(trainer, model) &&
         module_inventory(trainer->state, &model->arena, &buffers) &&
         module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
     if (ok) restore_state(trainer, model, &buffers, progress);

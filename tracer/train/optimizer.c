@@ -17,6 +17,11 @@ tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const c
                         TJ_OPTIONS(tj_weight_options, .dtype = dtype_widened(type->dtype)));
 }
 
+tj_tensor *trainer_scalar(tj_trainer *trainer, const Trained *parameter, const char *kind, tj_dtype dtype) {
+    return tj_buffer_at(NULL, tj_child(trainer->state, "%s", parameter->name), kind, TJ_SCALAR,
+                        TJ_OPTIONS(tj_weight_options, .dtype = dtype));
+}
+
 static Value *sum_of_squares(Builder *b, Value *x) {
     return build_reduce_all(b, OP_REDUCE_SUM, build_mul(b, x, x));
 }
@@ -44,6 +49,7 @@ void record_clipping(tj_trainer *trainer, TrainedVec parameters) {
         parameters.at[i].gradient = scaled(b, parameters.at[i].gradient, factor);
 }
 
+/* Of one parameter. */
 typedef struct Update {
     tj_trainer *trainer;
     const tj_trainer_options *options;
@@ -51,7 +57,7 @@ typedef struct Update {
     Value *rate;
     /* What undoes the bias of Adam's first moment, and of the root of its second. */
     Value *mean_correction, *spread_correction;
-    Value *goes_ahead; /* false if a scaled gradient overflowed; NULL for always */
+    Value *goes_ahead; /* false if a scaled gradient overflowed, or none came; NULL for always */
 } Update;
 
 static void commit(const Update *u, tj_tensor *tensor, Value *value) {
@@ -118,10 +124,10 @@ static Value *bias_correction(Builder *b, double beta, Value *count) {
     return build_div(b, one, build_sub(b, one, build_binary(b, OP_POW, build_like(b, count, beta), count)));
 }
 
-static void count_update(Update *u) {
+/* Each parameter counts for itself, since one may sit out some updates or join late. */
+static void count_update(Update *u, const Trained *parameter) {
     tj_context *context = u->trainer->context;
-    tj_tensor *updates = tj_buffer_at(NULL, u->trainer->state, "updates", TJ_SCALAR,
-                                      TJ_OPTIONS(tj_weight_options, .dtype = TJ_INT64));
+    tj_tensor *updates = trainer_scalar(u->trainer, parameter, "step", TJ_INT64);
     Value *count = build_with(u->b, OP_ADD, tensor_value(context, updates), 1);
     commit(u, updates, count);
     count = build_cast(u->b, count, TJ_FLOAT64);
@@ -147,11 +153,15 @@ void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_r
                                                     [TJ_ADAMW] = adamw_direction,
                                                     [TJ_LAMB] = lamb_direction};
     tj_context *context = trainer->context;
-    Update u = {trainer, &trainer->options, tracer_builder(context), learning_rate};
-    u.goes_ahead = record_overflow_check(trainer, parameters);
-    if (u.options->optimizer != TJ_SGD) count_update(&u);
+    Builder *b = tracer_builder(context);
+    Value *is_finite = record_overflow_check(trainer, parameters);
     for (int i = 0; i < parameters.count && context_ok(context); i++) {
         const Trained *parameter = &parameters.at[i];
+        Update u = {trainer, &trainer->options, b, learning_rate, .goes_ahead = is_finite};
+        if (parameter->is_reached)
+            u.goes_ahead =
+                is_finite ? build_binary(b, OP_AND, is_finite, parameter->is_reached) : parameter->is_reached;
+        if (u.options->optimizer != TJ_SGD) count_update(&u, parameter);
         tj_tensor *master = dtype_is_half(parameter->weight->type.dtype)
                                 ? trainer_buffer(trainer, parameter, "master")
                                 : NULL;

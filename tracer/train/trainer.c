@@ -63,9 +63,10 @@ static TrainedVec record_gradients(tj_trainer *trainer, Value *loss) {
     return parameters;
 }
 
-static void remember_gathered(tj_trainer *trainer, const Trained *parameter, tj_tensor *sum) {
-    if (!sum || map_get_pointer(&trainer->is_gathered, parameter->weight)) return;
-    Trained kept = {arena_string(&trainer->arena, parameter->name), parameter->weight, .sum = sum};
+static void remember_gathered(tj_trainer *trainer, const Trained *parameter) {
+    if (!context_ok(trainer->context) || map_get_pointer(&trainer->is_gathered, parameter->weight)) return;
+    Trained kept = *parameter;
+    kept.name = arena_string(&trainer->arena, parameter->name);
     if (kept.name && VEC_RESERVE(&trainer->arena, &trainer->gathered, trainer->gathered.count + 1) &&
         map_put_pointer(&trainer->arena, &trainer->is_gathered, kept.weight, kept.weight))
         trainer->gathered.at[trainer->gathered.count++] = kept;
@@ -73,12 +74,15 @@ static void remember_gathered(tj_trainer *trainer, const Trained *parameter, tj_
 
 static void record_gathering(tj_trainer *trainer, TrainedVec parameters) {
     tj_context *context = trainer->context;
+    Builder *b = tracer_builder(context);
     for (int i = 0; i < parameters.count; i++) {
-        tj_tensor *sum = trainer_buffer(trainer, &parameters.at[i], "gradient_sum");
-        tensor_write(
-            context, sum,
-            build_add(tracer_builder(context), tensor_value(context, sum), parameters.at[i].gradient));
-        remember_gathered(trainer, &parameters.at[i], sum);
+        Trained *parameter = &parameters.at[i];
+        parameter->sum = trainer_buffer(trainer, parameter, "gradient_sum");
+        parameter->has_sum = trainer_scalar(trainer, parameter, "has_gradient", TJ_BOOL);
+        tensor_write(context, parameter->sum,
+                     build_add(b, tensor_value(context, parameter->sum), parameter->gradient));
+        tensor_write(context, parameter->has_sum, build_scalar(b, TJ_BOOL, true));
+        remember_gathered(trainer, parameter);
     }
 }
 
@@ -124,9 +128,13 @@ static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     if (!b) return NULL;
     double share = 1 / ((double)trainer->options.accumulate * trainer->options.world_size);
     for (int i = 0; i < trainer->gathered.count; i++) {
-        tj_tensor *sum = trainer->gathered.at[i].sum;
-        trainer->gathered.at[i].gradient = build_with(b, OP_MUL, tensor_value(context, sum), share);
-        tensor_write(context, sum, build_like(b, trainer->gathered.at[i].gradient, 0));
+        Trained *parameter = &trainer->gathered.at[i];
+        parameter->gradient = build_with(b, OP_MUL, tensor_value(context, parameter->sum), share);
+        /* Another rank may have reached what this one has not. */
+        parameter->is_reached =
+            trainer->options.world_size > 1 ? NULL : tensor_value(context, parameter->has_sum);
+        tensor_write(context, parameter->sum, build_like(b, parameter->gradient, 0));
+        tensor_write(context, parameter->has_sum, build_scalar(b, TJ_BOOL, false));
     }
     record_clipping(trainer, trainer->gathered);
     record_update(trainer, trainer->gathered, tensor_value(context, rate));
@@ -260,8 +268,10 @@ static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) 
     for (int i = 0; i < inventory.weights.count; i++)
         if (inventory.weights.at[i].weight->weight.kind == PORT_BUFFER)
             state_save(saved, inventory.weights.at[i].weight);
-    for (int i = 0; i < trainer->gathered.count; i++)
+    for (int i = 0; i < trainer->gathered.count; i++) {
         state_save(saved, trainer->gathered.at[i].sum);
+        state_save(saved, trainer->gathered.at[i].has_sum);
+    }
     state_save(saved, trainer->context->random);
     return context_ok(trainer->context);
 }
@@ -275,8 +285,10 @@ static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_t
     bool updated = outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer) &&
                    tj_call_at(place, trainer->update, tj_item(input, -1));
     state_end(&saved, !updated);
-    for (int i = earlier_sums; !updated && i < trainer->gathered.count; i++)
+    for (int i = earlier_sums; !updated && i < trainer->gathered.count; i++) {
         array_release(tensor_exchange(trainer->gathered.at[i].sum, NULL));
+        array_release(tensor_exchange(trainer->gathered.at[i].has_sum, NULL));
+    }
     return updated ? outputs : NULL;
 }
 

@@ -11,7 +11,9 @@ typedef struct Trained {
     const char *name;
     tj_tensor *weight;
     Value *gradient;
-    tj_tensor *sum; /* of a parameter whose gradients are gathered: the optimizer's buffer for that */
+    /* If its gradients are gathered, the optimizer's buffers for their sum, and for whether any has come. */
+    tj_tensor *sum, *has_sum;
+    Value *is_reached; /* NULL for always */
 } Trained;
 
 typedef VEC(Trained) TrainedVec;
@@ -48,6 +50,9 @@ struct tj_trainer {
 /* The buffer "NAME.KIND" of the optimizer's, which starts as zeros of the parameter's shape, in float32 at
  * least. */
 tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const char *kind);
+
+/* The same for a scalar. */
+tj_tensor *trainer_scalar(tj_trainer *trainer, const Trained *parameter, const char *kind, tj_dtype dtype);
 
 /* These two record into the open recording. */
 void record_clipping(tj_trainer *trainer, TrainedVec parameters);
