@@ -21,6 +21,7 @@ typedef struct Variant {
     struct Variant *earlier;
     VEC(FixedExtent) fixed;
     Runnable runnable;
+    bool fully_prepared;
 } Variant;
 
 typedef struct Compiled {
@@ -114,7 +115,9 @@ static bool compile_variant(Compiled *compiled, Variant *variant) {
     arena_free(&scratch);
     if (done && compiled->options.profile)
         runnable->times = ARENA_NEW(&program->arena, StepTime, (size_t)program->step_count);
-    if (done && !env_failed(&compiled->env) && prepare_runnable(&compiled->prepared, runnable)) return true;
+    if (done && !env_failed(&compiled->env) &&
+        prepare_runnable(&compiled->prepared, runnable, PREPARE_ESSENTIALS))
+        return true;
     program_free(program);
     return false;
 }
@@ -129,20 +132,32 @@ static Variant *add_variant(Compiled *compiled, Array *const *inputs) {
     return compiled->latest = variant;
 }
 
+/* Removes what kept a call from running, and gives the variant to try next. */
+static Variant *make_ready(Compiled *compiled, Array *const *inputs, Variant *tried, CallOutcome outcome) {
+    if (!tried) return add_variant(compiled, inputs);
+    if (outcome == CALL_MISFIT) {
+        if (check_inputs(&compiled->env, compiled->graph, inputs))
+            env_fail(&compiled->env, TJ_ERROR_INTERNAL, "the inputs fit the graph but not its program");
+        return NULL;
+    }
+    if (!tried->fully_prepared)
+        tried->fully_prepared = prepare_runnable(&compiled->prepared, &tried->runnable, PREPARE_ALL);
+    return tried->fully_prepared ? tried : NULL;
+}
+
 static bool run_compiled(Executable *executable, Env *env, const Call *call) {
     Compiled *compiled = (Compiled *)executable;
     Variant *variant = find_variant(compiled, call->inputs);
-    bool misfit = false;
-    if (variant && (runnable_call(&variant->runnable, env, call, &misfit) || !misfit))
-        return !env_failed(env);
-    pthread_mutex_lock(&compiled->lock);
-    variant = misfit ? NULL : add_variant(compiled, call->inputs);
-    if (misfit) check_inputs(&compiled->env, compiled->graph, call->inputs);
-    env_pass_on(env, &compiled->env.error);
-    env_clear(&compiled->env);
-    pthread_mutex_unlock(&compiled->lock);
-    if (variant && runnable_call(&variant->runnable, env, call, &misfit)) return true;
-    return env_fail(env, TJ_ERROR_INTERNAL, "the inputs fit the graph but not its program");
+    do {
+        CallOutcome outcome = variant ? runnable_call(&variant->runnable, env, call) : CALL_MISFIT;
+        if (outcome == CALL_DONE || outcome == CALL_FAILED) return outcome == CALL_DONE;
+        pthread_mutex_lock(&compiled->lock);
+        variant = make_ready(compiled, call->inputs, variant, outcome);
+        env_pass_on(env, &compiled->env.error);
+        env_clear(&compiled->env);
+        pthread_mutex_unlock(&compiled->lock);
+    } while (variant);
+    return false;
 }
 
 static ExecutableStats read_stats(Executable *executable) {

@@ -28,6 +28,7 @@ struct Frame {
     size_t memory_size;
     int64_t *sizes;
     void **pointers;
+    void *const *fixed; /* the runnable's table, when it was last copied to `pointers` */
     size_t *capacities; /* of dynamic buffers */
     bool *made_outputs;
     Queue *queue; /* if the target has DeviceHooks */
@@ -79,7 +80,7 @@ static Frame *new_frame(Runnable *runnable, Env *env) {
     frame->busy = true;
     size_t buffers = (size_t)program->buffers.count;
     frame->sizes = ARENA_NEW(&frame->arena, int64_t, (size_t)program->slots.count);
-    frame->pointers = arena_copy(&frame->arena, runnable->fixed, buffers, sizeof(void *));
+    frame->pointers = ARENA_NEW(&frame->arena, void *, buffers);
     frame->capacities = ARENA_NEW(&frame->arena, size_t, buffers);
     frame->made_outputs = ARENA_NEW(&frame->arena, bool, (size_t)program->outputs.count);
     while (frame->input_slots < program->slots.count && program->slots.at[frame->input_slots].input >= 0)
@@ -101,6 +102,14 @@ static Frame *take_frame(Runnable *runnable, Env *env) {
     for (Frame *frame = runnable->frames; frame; frame = frame->next)
         if (!atomic_exchange_explicit(&frame->busy, true, memory_order_acquire)) return frame;
     return new_frame(runnable, env);
+}
+
+static void point_to_fixed_buffers(const Runnable *runnable, Frame *frame) {
+    void *const *fixed = runnable->fixed;
+    if (fixed == frame->fixed) return;
+    frame->fixed = fixed;
+    for (int id = 0; id < runnable->program->buffers.count; id++)
+        if (fixed[id]) frame->pointers[id] = fixed[id];
 }
 
 static bool evaluate(const Run *run, Dim size, int64_t *value) {
@@ -301,6 +310,7 @@ static bool run_kernels(const Run *run, const Step *step) {
         if (run->device) done = done && run->device->wait(frame->queue);
         add_time(time, start);
     }
+    if (failed && failed->asks_for_preparation) return false;
     return failed ? check_fail(run->env, failed, "") : done;
 }
 
@@ -406,12 +416,13 @@ static bool run_on_device(const Run *run) {
     return env_failed(&frame->env) ? pass_on_error(frame, run->env) : done;
 }
 
-bool runnable_call(Runnable *runnable, Env *env, const Call *call, bool *misfit) {
+CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call) {
     Run run = {runnable, take_frame(runnable, env), env, call, runnable->target->device};
-    if (!run.frame) return false;
+    if (!run.frame) return CALL_FAILED;
+    point_to_fixed_buffers(runnable, run.frame);
     const Program *program = runnable->program;
-    *misfit = !bind_inputs(&run);
-    bool done = !*misfit && check_shapes_first(&run) && apply_plan(&run) &&
+    bool fits = bind_inputs(&run);
+    bool done = fits && check_shapes_first(&run) && apply_plan(&run) &&
                 (run.device ? run_on_device(&run) : run_program(&run));
     for (int i = 0; i < program->outputs.count; i++) {
         if (!done && run.frame->made_outputs[i]) {
@@ -421,5 +432,7 @@ bool runnable_call(Runnable *runnable, Env *env, const Call *call, bool *misfit)
         run.frame->made_outputs[i] = false;
     }
     atomic_store_explicit(&run.frame->busy, false, memory_order_release);
-    return done;
+    if (done) return CALL_DONE;
+    if (env_failed(env)) return CALL_FAILED;
+    return fits ? CALL_UNPREPARED : CALL_MISFIT;
 }

@@ -14,11 +14,20 @@ typedef struct StepTime {
 typedef struct Runnable {
     const Target *target;
     Program *program;
-    void **fixed;    /* by buffer id: where the constant and prepared buffers are */
+    /* By buffer id: where the constant and prepared buffers are. A table never changes, but a fuller one may
+     * take its place. */
+    _Atomic(void **) fixed;
     StepTime *times; /* by step number; NULL unless profiling */
     _Atomic(Frame *) frames;
 } Runnable;
 
-/* Sets *misfit instead of an error if the inputs do not have the program's types. */
-bool runnable_call(Runnable *runnable, Env *env, const Call *call, bool *misfit);
+/* Only CALL_FAILED comes with an error. All but CALL_DONE leave the state as it was. */
+typedef enum CallOutcome {
+    CALL_DONE,
+    CALL_FAILED,
+    CALL_MISFIT,     /* the inputs do not have the program's types */
+    CALL_UNPREPARED, /* a kernel needs the buffers that are prepared on demand */
+} CallOutcome;
+
+CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call);
 void runnable_free_frames(Runnable *runnable);

@@ -10,7 +10,9 @@ enum { ALIGNMENT = 64 };
 
 typedef struct Preparer {
     Prepared *prepared;
-    Runnable *runnable;
+    const Runnable *runnable;
+    Preparation extent;
+    void **fixed; /* the new table */
     Env *env;
     Arena *scratch;
     Digest *recipes; /* by buffer id */
@@ -20,7 +22,7 @@ typedef struct Preparer {
 } Preparer;
 
 static bool is_kept(const Preparer *p, const Buffer *buffer) {
-    return buffer->last_use >= p->first_call_step;
+    return buffer->last_use >= p->first_call_step && (!buffer->on_demand || p->extent == PREPARE_ALL);
 }
 
 static Buffer *written_by(const Step *step) {
@@ -45,8 +47,7 @@ static bool find_recipe(Preparer *p, const Step *step) {
     parts[launch->buffers.count] = (Digest){(uintptr_t)launch->code, (uint64_t)step->tasks.constant};
     Buffer *result = written_by(step);
     p->recipes[result->id] = digest_bytes(parts, ((size_t)launch->buffers.count + 1) * sizeof *parts);
-    p->runnable->fixed[result->id] =
-        map_get(&p->prepared->by_recipe, &p->recipes[result->id], sizeof(Digest));
+    p->fixed[result->id] = map_get(&p->prepared->by_recipe, &p->recipes[result->id], sizeof(Digest));
     return true;
 }
 
@@ -57,7 +58,7 @@ static size_t mark_needed(Preparer *p) {
     for (int i = steps->count - 1; i >= 0; i--) {
         const Buffer *result = written_by(steps->at[i]);
         bool *needed = &p->needed[result->id];
-        *needed = (*needed || is_kept(p, result)) && !p->runnable->fixed[result->id];
+        *needed = (*needed || is_kept(p, result)) && !p->fixed[result->id];
         if (!*needed) continue;
         if (is_kept(p, result) && result->first_use == steps->at[i]->number) total += room_for(result);
         const BufferVec *used = &steps->at[i]->launches.at[0].buffers;
@@ -67,7 +68,7 @@ static size_t mark_needed(Preparer *p) {
     const BufferVec *buffers = &p->runnable->program->buffers;
     for (int i = 0; p->queue && i < buffers->count; i++) {
         if (!buffers->at[i]->data) continue;
-        p->needed[i] = (p->needed[i] || is_kept(p, buffers->at[i])) && !p->runnable->fixed[i];
+        p->needed[i] = (p->needed[i] || is_kept(p, buffers->at[i])) && !p->fixed[i];
         if (p->needed[i] && is_kept(p, buffers->at[i])) total += room_for(buffers->at[i]);
     }
     return total;
@@ -75,7 +76,7 @@ static size_t mark_needed(Preparer *p) {
 
 static void let_go(Preparer *p, const Buffer *buffer) {
     const Target *target = p->runnable->target;
-    void **pointer = &p->runnable->fixed[buffer->id];
+    void **pointer = &p->fixed[buffer->id];
     if (is_kept(p, buffer) || !p->needed[buffer->id] || !*pointer) return;
     if (buffer->kind == BUFFER_PREPARED || p->queue) target->release(target, p->env, *pointer);
     if (buffer->kind == BUFFER_CONSTANT)
@@ -85,7 +86,7 @@ static void let_go(Preparer *p, const Buffer *buffer) {
 
 static void *find_room(Preparer *p, const Buffer *buffer, char **block) {
     const Target *target = p->runnable->target;
-    void **pointer = &p->runnable->fixed[buffer->id];
+    void **pointer = &p->fixed[buffer->id];
     if (!is_kept(p, buffer)) return *pointer = target->allocate(target, p->env, room_for(buffer));
     *pointer = *block;
     *block += room_for(buffer);
@@ -96,7 +97,7 @@ static void *find_room(Preparer *p, const Buffer *buffer, char **block) {
 static bool upload_constants(Preparer *p, const BufferVec *buffers, bool only_kept, char **block) {
     for (int i = 0; p->queue && i < buffers->count; i++) {
         const Buffer *buffer = buffers->at[i];
-        if (!buffer->data || !p->needed[buffer->id] || p->runnable->fixed[buffer->id] ||
+        if (!buffer->data || !p->needed[buffer->id] || p->fixed[buffer->id] ||
             (only_kept && !is_kept(p, buffer)))
             continue;
         void *room = find_room(p, buffer, block);
@@ -107,21 +108,23 @@ static bool upload_constants(Preparer *p, const BufferVec *buffers, bool only_ke
     return true;
 }
 
-static bool run_needed(Preparer *p, char *block) {
+static bool run_step(Preparer *p, const Step *step, char **block) {
     const Target *target = p->runnable->target;
+    const Buffer *result = written_by(step);
+    const Check *failed = NULL;
+    Work work = {step, step->tasks.constant, p->fixed, .queue = p->queue};
+    if (result->first_use == step->number && !find_room(p, result, block)) return false;
+    return upload_constants(p, &step->launches.at[0].buffers, false, block) &&
+           target->run(target, p->env, &work, &failed) && (!p->queue || target->device->wait(p->queue));
+}
+
+static bool run_needed(Preparer *p, char *block) {
     const Steps *steps = &p->runnable->program->preparation;
     if (!upload_constants(p, &p->runnable->program->buffers, true, &block)) return false;
     for (int i = 0; i < steps->count; i++) {
         const Step *step = steps->at[i];
-        const Buffer *result = written_by(step);
         const BufferVec *used = &step->launches.at[0].buffers;
-        const Check *failed = NULL;
-        Work work = {step, step->tasks.constant, p->runnable->fixed, .queue = p->queue};
-        if (!p->needed[result->id]) continue;
-        if ((result->first_use == step->number && !find_room(p, result, &block)) ||
-            !upload_constants(p, used, false, &block) || !target->run(target, p->env, &work, &failed) ||
-            (p->queue && !target->device->wait(p->queue)))
-            return false;
+        if (p->needed[written_by(step)->id] && !run_step(p, step, &block)) return false;
         for (int j = 0; j < used->count; j++)
             if (used->at[j]->last_use == step->number) let_go(p, used->at[j]);
     }
@@ -136,8 +139,7 @@ static bool prepare(Preparer *p) {
         const Array *data = program->buffers.at[i]->data;
         if (!data) continue;
         p->recipes[i] = (Digest){(uintptr_t)data->data, array_bytes(data)};
-        p->runnable->fixed[i] =
-            p->queue ? map_get(&prepared->by_recipe, &p->recipes[i], sizeof(Digest)) : data->data;
+        p->fixed[i] = p->queue ? map_get(&prepared->by_recipe, &p->recipes[i], sizeof(Digest)) : data->data;
     }
     for (int i = 0; i < program->preparation.count; i++)
         if (!find_recipe(p, program->preparation.at[i])) return false;
@@ -152,31 +154,33 @@ static bool prepare(Preparer *p) {
     for (int i = 0; i < program->buffers.count; i++)
         let_go(p, program->buffers.at[i]);
     for (int id = 0; done && id < program->buffers.count; id++) {
-        if (p->runnable->fixed[id] && (p->queue || program->buffers.at[id]->kind == BUFFER_PREPARED))
+        if (p->fixed[id] && (p->queue || program->buffers.at[id]->kind == BUFFER_PREPARED))
             done = map_put(&prepared->arena, &prepared->by_recipe, &p->recipes[id], sizeof(Digest),
-                           p->runnable->fixed[id]);
+                           p->fixed[id]);
     }
     return done;
 }
 
-bool prepare_runnable(Prepared *prepared, Runnable *runnable) {
+bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent) {
     Program *program = runnable->program;
     Arena scratch = {.env = prepared->arena.env};
     size_t count = (size_t)program->buffers.count;
     Preparer p = {prepared,
                   runnable,
+                  extent,
+                  ARENA_NEW(&program->arena, void *, count),
                   scratch.env,
                   &scratch,
                   ARENA_NEW(&scratch, Digest, count),
                   ARENA_NEW(&scratch, bool, count),
                   program->preparation.count};
-    runnable->fixed = ARENA_NEW(&program->arena, void *, count);
     const DeviceHooks *device = runnable->target->device;
     if (device) p.queue = device->open(runnable->target, p.env, program);
     bool done = !env_failed(p.env) && prepare(&p);
     if (p.queue) device->close(p.queue);
     /* A recipe names constants by their addresses, which a program that failed no longer holds. */
     if (!done) prepared->by_recipe = (Map){0};
+    if (done) runnable->fixed = p.fixed;
     arena_free(&scratch);
     return done;
 }

@@ -11,6 +11,8 @@ typedef struct Prepared {
     VEC(void *) blocks;
 } Prepared;
 
-/* Fills in runnable->fixed. */
-bool prepare_runnable(Prepared *prepared, Runnable *runnable);
+typedef enum Preparation { PREPARE_ESSENTIALS, PREPARE_ALL /* the on-demand buffers too */ } Preparation;
+
+/* Gives the runnable a new table of fixed buffers. It may be running meanwhile. */
+bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent);
 void prepared_free(Prepared *prepared, const Target *target);

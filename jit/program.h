@@ -23,6 +23,7 @@ typedef struct Buffer {
     int port;                /* of an input or output */
     Array *data;             /* of a constant; the program holds a reference */
     bool accumulates;        /* keeps its contents when it grows */
+    bool on_demand;          /* if it is prepared, then only once a kernel has asked for it */
     struct Buffer *twin;     /* trades places with it after each trip of a loop */
     int first_use, last_use; /* in steps; first_use is -1 for a buffer that no step uses */
 } Buffer;

@@ -86,7 +86,7 @@ static bool prepare(AotBuild *build, Prepared *prepared, Runnable *runnable) {
     for (int i = 0; i < build->program->preparation.count; i++)
         launches.count += build->program->preparation.at[i]->launches.count;
     return !env_failed(build->env) && host->compile(host, build->env, launches, &(ExecutableStats){0}) &&
-           prepare_runnable(prepared, runnable);
+           prepare_runnable(prepared, runnable, PREPARE_ALL);
 }
 
 static bool begin_file(AotBuild *build, FileWriter *file, const char *stem, const char *ending) {

@@ -338,7 +338,8 @@ static double estimate_cycles(Kernel *k) {
 
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
     cpu_expand_math(target, k);
-    if (env_failed(k->arena->env)) return;
+    /* A gated kernel shares the tasks of another, and adds next to nothing to their usual cost. */
+    if (env_failed(k->arena->env) || kernel_is_gated(k)) return;
     if (k->scheduled)
         prefetch_epilogue(machine_of(target), k);
     else

@@ -3,8 +3,10 @@
  * squares of sums are mapped back, where the epilogue takes them.
  *
  * A strided convolution is first seen as an unstrided one over more channels, one set for each offset within
- * the stride. The phases of a transposed convolution each have their own products. */
-#include "jit/cpu/convolution.h"
+ * the stride. The phases of a transposed convolution each have their own products. Where all this would
+ * change more than rounding, winograd_repair.c convolves directly. */
+#include "jit/cpu/winograd.h"
+
 #include "jit/cpu/toom_cook.h"
 #include "support/integers.h"
 
@@ -25,21 +27,6 @@ enum {
 /* For each point of each weight, if the weights change between calls. */
 #define WEIGHT_MAPPING_CYCLES 0.6
 
-typedef struct Winograd {
-    Gemm gemm;
-    const Convolution *c;
-    int outputs, taps, size; /* along one axis of a tile */
-    int64_t offsets;         /* within the stride, along one axis */
-    Cut cuts[2];
-    Dim tile_grid[3], tiles; /* images, then tiles down and across; and their product */
-    Dim batch[3], depth[3];  /* the point, then phases; offsets, then the channel */
-    /* If not zero, a task takes this many tiles through all three steps, in memory of its thread's own. */
-    int64_t block_tiles;
-    GemmTile tile;
-    Buffer *points, *sums;
-    double cycles;
-} Winograd;
-
 static double count_phases(const Winograd *w) {
     return (double)(w->batch[1].constant * w->batch[2].constant);
 }
@@ -55,6 +42,12 @@ static Dim point_address(const Winograd *w, const GemmPlace *place, Dim width, D
     Dim rest = index_flatten(arena, DIMS(place->batch[1], place->batch[2], place->row, within),
                              DIMS(w->batch[1], w->batch[2], w->gemm.rows, width));
     return dim_add(arena, dim_mul(arena, place->batch[0], point_stride(w, width)), rest);
+}
+
+Dim winograd_sum_address(const Winograd *w, const WinogradTile *tile, Dim point, Dim filter) {
+    GemmPlace place = tile->place;
+    place.batch[0] = point;
+    return point_address(w, &place, w->c->filters, filter);
 }
 
 static Dim input_address(const Winograd *w, const GemmPlace *place) {
@@ -132,9 +125,10 @@ static Dim add_block_task(const Winograd *w, Kernel *k) {
     return nest_add(k, &k->nest, AXIS_TASK, dim_ceil_div(k->arena, w->tiles, dim_const(w->block_tiles)));
 }
 
-/* Gives a mapping kernel its loops over tiles and phases, and finds the tile's place and first steps. */
-static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *grid, Dim *steps) {
+WinogradTile winograd_span_tiles(const Winograd *w, Kernel *k) {
     Arena *arena = k->arena;
+    WinogradTile at = {0};
+    GemmPlace *place = &at.place;
     Dim tile;
     if (w->block_tiles) {
         Dim first = dim_scale(arena, add_block_task(w, k), w->block_tiles);
@@ -143,20 +137,19 @@ static void span_tiles(const Winograd *w, Kernel *k, GemmPlace *place, Dim *grid
     } else {
         tile = place->row = nest_add(k, &k->nest, AXIS_TASK, w->tiles);
     }
-    index_unflatten(arena, tile, (Dims){w->tile_grid, 3}, grid);
-
+    index_unflatten(arena, tile, (Dims){w->tile_grid, 3}, at.grid);
     for (int i = 0; i < 2; i++) {
         place->batch[i + 1] = nest_add(k, &k->nest, AXIS_LOOP, w->batch[i + 1]);
-        steps[i] = cut_place(arena, w->cuts[i], grid[i + 1], dim_const(0), dim_const(0));
+        at.steps[i] = cut_place(arena, w->cuts[i], at.grid[i + 1], dim_const(0), dim_const(0));
     }
     k->scheduled = true;
+    return at;
 }
 
-static Dim add_channel_loop(const Winograd *w, Kernel *k, Dim extent) {
+Dim winograd_add_channels(const Winograd *w, Kernel *k, Nest *nest, Dim extent) {
     Cut cut = cut_axis(extent, 1, machine_lanes(machine_of(w->c->l->target), TJ_FLOAT32), true);
-    Dim tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, cut));
-    return cut_place(k->arena, cut, tile, dim_const(0),
-                     nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes)));
+    Dim tile = nest_add(k, nest, AXIS_LOOP, cut_tiles(k->arena, cut));
+    return cut_place(k->arena, cut, tile, dim_const(0), nest_add(k, nest, AXIS_VECTOR, dim_const(cut.lanes)));
 }
 
 static Buffer *map_weights(const Winograd *w, const LinearMap *map, Fused *owner) {
@@ -189,23 +182,22 @@ static Buffer *map_weights(const Winograd *w, const LinearMap *map, Fused *owner
     return panels;
 }
 
-static void map_inputs(const Winograd *w, const LinearMap *map, const Operand *input, Fused *fused) {
+static void map_inputs(const Winograd *w, const LinearMap *map, Fused *fused) {
     const Convolution *c = w->c;
     Kernel *k = fused->k;
-    GemmPlace place = {0};
-    Dim grid[3], steps[2];
-    span_tiles(w, k, &place, grid, steps);
-    Dim index[4] = {grid[0]};
+    WinogradTile tile = winograd_span_tiles(w, k);
+    GemmPlace place = tile.place;
+    Dim index[4] = {tile.grid[0]};
     for (int i = 0; i < 2; i++)
         place.depth[i] = nest_add(k, &k->nest, AXIS_LOOP, w->depth[i]);
-    index[1] = place.depth[2] = add_channel_loop(w, k, c->channels);
+    index[1] = place.depth[2] = winograd_add_channels(w, k, &k->nest, c->channels);
     Expr *square[MOST_POINTS * MOST_POINTS], *points[MOST_POINTS * MOST_POINTS];
     for (int i = 0; i < w->size * w->size; i++) {
         for (int axis = 0; axis < 2; axis++)
             index[axis + 2] = convolution_place(
                 c, axis, place.batch[axis + 1],
-                dim_offset(k->arena, steps[axis], axis ? i % w->size : i / w->size), place.depth[axis]);
-        square[i] = operand_read(c->l, fused, input, index, NULL);
+                dim_offset(k->arena, tile.steps[axis], axis ? i % w->size : i / w->size), place.depth[axis]);
+        square[i] = operand_read(c->l, fused, &w->input, index, NULL);
     }
     map_square(k, map, square, points);
     for (int i = 0; i < w->size * w->size; i++) {
@@ -225,36 +217,38 @@ static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
     const Convolution *c = w->c;
     Kernel *k = c->access->site.fused->k;
     Arena *arena = k->arena;
-    GemmPlace place = {0};
-    Dim grid[3], steps[2], within[2];
-    span_tiles(w, k, &place, grid, steps);
-    Dim index[4] = {grid[0], add_channel_loop(w, k, c->filters)};
+    WinogradTile tile = winograd_span_tiles(w, k);
+    Dim within[2], index[4] = {tile.grid[0], winograd_add_channels(w, k, &k->nest, c->filters)};
     Expr *owned = NULL;
     for (int i = 0; i < 2; i++) {
         within[i] = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(w->outputs));
         /* A tile that was moved back rounds differently from the one it overlaps, so it must not race with
          * it. */
-        Dim moved = dim_sub(arena, dim_scale(arena, grid[i + 1], w->outputs), steps[i]);
+        Dim moved = dim_sub(arena, dim_scale(arena, tile.grid[i + 1], w->outputs), tile.steps[i]);
         owned = when_both(k, owned, when_holds(k, dim_sub(arena, within[i], moved)));
         index[i + 2] =
-            dim_add(arena, dim_scale(arena, dim_add(arena, steps[i], within[i]), c->axes[i].phases),
-                    place.batch[i + 1]);
+            dim_add(arena, dim_scale(arena, dim_add(arena, tile.steps[i], within[i]), c->axes[i].phases),
+                    tile.place.batch[i + 1]);
     }
     Expr *sums[MOST_POINTS * MOST_POINTS], *outputs[MOST_POINTS * MOST_POINTS];
-    for (int i = 0; i < w->size * w->size; i++) {
-        place.batch[0] = dim_const(i);
-        sums[i] = expr_load(k, w->sums, point_address(w, &place, c->filters, index[1]), NULL);
-    }
+    for (int i = 0; i < w->size * w->size; i++)
+        sums[i] = expr_load(k, w->sums, winograd_sum_address(w, &tile, dim_const(i), index[1]), NULL);
     map_square(k, map, sums, outputs);
     end_tiling(c->access, (Dims){index, 4}, NULL);
     c->access->site.fused->tiling->guard = owned;
-    return expr_choose(k, dim_add(arena, dim_scale(arena, within[0], w->outputs), within[1]), outputs,
-                       w->outputs * w->outputs);
+    Dim output = dim_add(arena, dim_scale(arena, within[0], w->outputs), within[1]);
+    return expr_select(k, winograd_is_repaired(w, k, &tile, index[1]),
+                       expr_load(k, w->sums, winograd_sum_address(w, &tile, output, index[1]), NULL),
+                       expr_choose(k, output, outputs, w->outputs * w->outputs));
+}
+
+Buffer *winograd_new_buffer(const Winograd *w, tj_dtype dtype, Dim count) {
+    return w->block_tiles ? lower_new_scratch(w->c->l, dtype, count)
+                          : lower_new_buffer(w->c->l, dtype, count);
 }
 
 static Buffer *new_points(const Winograd *w, Dim width) {
-    Dim count = dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width));
-    return (w->block_tiles ? lower_new_scratch : lower_new_buffer)(w->c->l, TJ_FLOAT32, count);
+    return winograd_new_buffer(w, TJ_FLOAT32, dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width)));
 }
 
 static Expr *build_winograd(Winograd *w) {
@@ -265,17 +259,21 @@ static Expr *build_winograd(Winograd *w) {
     Halo halo = c->halo;
     for (int i = 0; i < 2; i++)
         halo.after[i + 2] += w->taps * w->offsets - c->axes[i].taps;
-    Operand input = operand_laid_out(l, owner, c->input, order_channels_last(4), &halo);
+    w->input = operand_laid_out(l, owner, c->input, order_channels_last(4), &halo);
     Buffer *panels = map_weights(w, &maps.weight, owner);
+    winograd_find_unsafe_filters(w, owner);
+    Buffer *spare_weights = winograd_pack_spare_weights(w, owner);
+    winograd_find_unsafe_tiles(w, owner);
     w->points = new_points(w, dim_product(l->arena, w->gemm.depth));
     w->sums = new_points(w, c->filters);
     Fused *mapper = add_feeder(l, owner, "winograd inputs"),
           *multiplier = add_feeder(l, owner, "winograd products");
+    winograd_repair(w, owner, spare_weights);
     if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
     mapper->shares_tasks = multiplier->shares_tasks = w->block_tiles != 0;
     mapper->elements = multiplier->elements = owner->elements;
     owner->multiplier = multiplier;
-    map_inputs(w, &maps.input, &input, mapper);
+    map_inputs(w, &maps.input, mapper);
     multiply_points(w, panels, multiplier);
     return map_outputs(w, &maps.output);
 }

@@ -278,6 +278,19 @@ Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check) {
                                OPERANDS(fine, value)});
 }
 
+void kernel_gate(Kernel *k, Expr *open, Buffer *on_demand) {
+    if (on_demand) {
+        Expr *prepared = expr_make(k, (Expr){.kind = EXPR_PREPARED, .dtype = TJ_BOOL, .buffer = on_demand});
+        open = expr_check(k, open, prepared, open, (Check){.asks_for_preparation = true});
+    }
+    Expr *gate = expr_make(k, (Expr){.kind = EXPR_GATE, .dtype = TJ_BOOL, OPERANDS(open)});
+    if (gate) VEC_PUSH(k->arena, &k->stores, gate);
+}
+
+bool kernel_is_gated(const Kernel *k) {
+    return k->stores.count && k->stores.at[0]->kind == EXPR_GATE;
+}
+
 void kernel_store(Kernel *k, Buffer *buffer, Dim index, Expr *value, Expr *when) {
     if (!buffer || !value) return;
     Expr *store = expr_make(k, (Expr){.kind = EXPR_STORE,

@@ -49,6 +49,10 @@ typedef enum ExprKind {
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
     EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed; `bits` is a Nearness */
     EXPR_STORE,    /* buffer[index] = operand 0; with a second operand, only where that is true */
+    /* First among the stores: where its scalar operand is false, the loops inside are skipped. It is for work
+     * that is rarely needed. */
+    EXPR_GATE,
+    EXPR_PREPARED, /* whether `buffer`, which is prepared on demand, has been */
     EXPR_PENDING,  /* while lowering: stands for `resolved` */
 } ExprKind;
 
@@ -78,6 +82,7 @@ typedef struct Check {
     tj_status status;
     const char *message;
     Origin origin;
+    bool asks_for_preparation; /* no error: the call starts again once on-demand buffers are prepared */
 } Check;
 
 typedef VEC(Expr *) ExprVec;
@@ -169,6 +174,9 @@ Expr *expr_select(Kernel *k, Expr *when, Expr *if_true, Expr *if_false);
 Expr *expr_load(Kernel *k, struct Buffer *buffer, Dim index, Expr *when);
 /* `value`, but the kernel fails if `fine` is false somewhere that `when` is true. */
 Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check);
+/* Gates a kernel that has no stores yet. Past the gate, it may read `on_demand`, which may be NULL. */
+void kernel_gate(Kernel *k, Expr *open, struct Buffer *on_demand);
+bool kernel_is_gated(const Kernel *k);
 void kernel_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr *when);
 
 /* The expressions that the stores need, each after those that it uses. Nothing may be pending. */

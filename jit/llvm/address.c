@@ -161,6 +161,11 @@ static LLVMValueRef emit_pointer(Emitter *e, Place place) {
     return emit_once(e, identity, index_depends(&e->k, place.index), true, make_pointer, &place);
 }
 
+LLVMValueRef emit_is_prepared(Emitter *e, const Buffer *buffer) {
+    LLVMValueRef start = emit_pointer(e, (Place){buffer, dim_const(0)});
+    return compare_ints(e, LLVMIntNE, start, e->llvm->ConstNull(e->llvm->TypeOf(start)));
+}
+
 static LLVMValueRef pointer_to_lane(Emitter *e, const Expr *expr, const Axis *vector, int lane) {
     int id = vector ? vector->id : 0, before = e->coordinates[id];
     e->coordinates[id] = lane;

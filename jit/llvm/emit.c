@@ -138,10 +138,40 @@ static void close_loop(Emitter *e, Loop *loop, Carried *carried) {
 
 typedef void (*Centre)(Emitter *e, const Expr *reduce, Carried *carried);
 
+static void emit_nest(Emitter *e, const Nest *nest, int level, Centre centre, const Expr *reduce,
+                      Carried *carried);
+
+/* Whether the loops that the gate depends on are all open. */
+static bool reaches_gate(const Emitter *e, int level) {
+    for (int i = level; i < e->k.nest.count; i++)
+        if (e->gate->depends & axis_bit(e->k.nest.at[i])) return false;
+    return true;
+}
+
+/* As with a loop, the branch is only made at the end, so that code can still be added ahead of it. */
+static void emit_gated(Emitter *e, int level, Centre centre, Carried *carried) {
+    LLVMValueRef is_open = emit_expr(e, e->gate->operands[0]);
+    LLVMBasicBlockRef head = append_block(e), done = append_block(e);
+    Scope *inside = ARENA_NEW(&e->arena, Scope, 1);
+    if (!inside) return;
+    *inside = (Scope){e->scope, e->scope->axis, head};
+    e->scope = inside;
+    e->gate = NULL;
+    emit_nest(e, &e->k.nest, level, centre, NULL, carried);
+    e->llvm->BuildBr(builder_here(e), done);
+    e->scope = inside->outer;
+    e->llvm->BuildCondBr(builder_here(e), is_open, head, done);
+    e->scope->tail = done;
+}
+
 /* A reduction's unrolled axes are stepped through where they stand; all others that open no loop wait for the
  * centre. */
 static void emit_nest(Emitter *e, const Nest *nest, int level, Centre centre, const Expr *reduce,
                       Carried *carried) {
+    if (!reduce && e->gate && reaches_gate(e, level)) {
+        emit_gated(e, level, centre, carried);
+        return;
+    }
     if (level == nest->count) {
         centre(e, reduce, carried);
         return;
@@ -306,6 +336,7 @@ static LLVMValueRef make_expr(Emitter *e, const void *what) {
     case EXPR_LOAD: return emit_load(e, expr);
     case EXPR_REDUCE: return emit_reduce(e, expr);
     case EXPR_CHECK: return emit_check(e, expr);
+    case EXPR_PREPARED: return emit_is_prepared(e, expr->buffer);
     case EXPR_CHOOSE: return emit_wide(e, expr->operands[index_here(e, expr->index).constant], lanes);
     case EXPR_PREFETCH: emit_prefetch(e, expr); return emit_wide(e, expr->operands[0], lanes);
     default: break;
@@ -341,10 +372,11 @@ static LLVMValueRef emit_wide(Emitter *e, const Expr *expr, int lanes) {
 static void store_tile(Emitter *e, const Expr *reduce, Carried *carried) {
     (void)reduce, (void)carried;
     AxisSet tile = axes_of_kind(&e->k.nest, AXIS_UNROLLED);
+    int first = kernel_is_gated(&e->k) ? 1 : 0;
     for (int64_t point = 0; point < count_points(e, tile); point++) {
-        interleave_from(e, e->k.stores.at[0]->operands[0], tile, point);
+        interleave_from(e, e->k.stores.at[first]->operands[0], tile, point);
         go_to_point(e, tile, point);
-        for (int i = 0; i < e->k.stores.count; i++) {
+        for (int i = first; i < e->k.stores.count; i++) {
             const Expr *store = e->k.stores.at[i];
             if (store->kind == EXPR_STORE)
                 emit_store(e, store);
@@ -387,6 +419,7 @@ bool emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContext
                  .context = context,
                  .module = module};
     e.k.arena = &e.arena;
+    if (kernel_is_gated(kernel)) e.gate = kernel->stores.at[0];
     for (int id = 1; id < kernel->axes.count; id++) {
         AxisKind kind = kernel->axes.at[id]->kind;
         if (kind == AXIS_UNROLLED || kind == AXIS_PARTIAL) e.unrolled |= axis_bit(kernel->axes.at[id]);

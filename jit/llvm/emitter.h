@@ -32,6 +32,7 @@ typedef struct Emitter {
     int coordinates[MAX_KERNEL_AXES];
     LLVMValueRef counters[MAX_KERNEL_AXES];
     Map emitted;
+    const Expr *gate; /* the kernel's, until it has been emitted */
 } Emitter;
 
 enum { MOST_LANES = 64 };
@@ -66,6 +67,7 @@ void remember_point(Emitter *e, const Expr *expr, LLVMValueRef value);
 LLVMValueRef emit_index(Emitter *e, Dim index);
 Dim index_here(Emitter *e, Dim index);
 LLVMValueRef emit_index_expr(Emitter *e, const Expr *expr);
+LLVMValueRef emit_is_prepared(Emitter *e, const Buffer *buffer);
 LLVMValueRef emit_load(Emitter *e, const Expr *load);
 void emit_store(Emitter *e, const Expr *store);
 void emit_prefetch(Emitter *e, const Expr *prefetch);

@@ -2,9 +2,10 @@
 #include "jit/lower/lowering.h"
 
 static Check keep_check(Arena *arena, Check check) {
-    return (Check){check.status,
-                   arena_string(arena, check.message),
-                   {arena_string(arena, check.origin.place), arena_string(arena, check.origin.module)}};
+    check.message = arena_string(arena, check.message);
+    check.origin =
+        (Origin){arena_string(arena, check.origin.place), arena_string(arena, check.origin.module)};
+    return check;
 }
 
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft) {
