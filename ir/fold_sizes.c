@@ -133,11 +133,13 @@ static bool fold_elementwise(Arena *arena, Op op, const Dim *x, tj_dtype dtype, 
     }
 }
 
-static bool fold_take(const Known *x, const Known *indices, int axis, const int64_t *place, Dim *result) {
-    int index_rank = indices->type->rank;
+static bool fold_take(const Known *x, const Known *indices, const Attrs *attrs, const int64_t *place,
+                      Dim *result) {
+    int axis = (int)attrs->axis, index_rank = indices->type->rank;
     Dim index = element_at(indices, place + axis, index_rank);
     int64_t extent = x->type->dims[axis].constant, source[TJ_MAX_RANK];
-    if (index.sum || index.constant < -extent || index.constant >= extent) return false;
+    if (index.sum || index.constant < (attrs->no_wrap ? 0 : -extent) || index.constant >= extent)
+        return false;
     for (int i = 0; i < x->type->rank; i++)
         source[i] = i < axis   ? place[i]
                     : i > axis ? place[i + index_rank - 1]
@@ -190,7 +192,7 @@ static bool fold_element(Arena *arena, const Node *node, const Known *inputs, co
     case OP_IOTA: *result = dim_const(flat); return true;
     case OP_RESHAPE: *result = inputs->at[flat]; return true;
     case OP_BROADCAST: *result = element_at(inputs, place, type->rank); return true;
-    case OP_TAKE: return fold_take(&inputs[0], &inputs[1], (int)attrs->axis, place, result);
+    case OP_TAKE: return fold_take(&inputs[0], &inputs[1], attrs, place, result);
     case OP_CONCAT: return fold_concat(node, type->rank, place, result);
     case OP_TRANSPOSE:
         for (int i = 0; i < type->rank; i++)

@@ -29,10 +29,16 @@ static bool infer_take(Inference *inference) {
 }
 
 static bool take_gradient(Backward *backward) {
+    Builder *b = backward->b;
     const Node *node = backward->node;
+    Value *x = node->inputs[0], *indices = node->inputs[1];
+    int axis = (int)node->attrs->axis;
+    /* Where only the gradient is wanted, the take itself does not run, and cannot refuse a negative index. */
+    if (node->attrs->no_wrap)
+        indices =
+            build(b, OP_TAKE, VALUES(build_iota(b, dim_of(x, axis)), indices), &(Attrs){.no_wrap = true});
     return give_gradients(backward,
-                          VALUES(build_take_gradient(backward->b, node->inputs[0], node->inputs[1],
-                                                     (int)node->attrs->axis, wide_gradient(backward))));
+                          VALUES(build_take_gradient(b, x, indices, axis, wide_gradient(backward))));
 }
 
 const OpRules take_rules = {infer_take, NULL, take_gradient};
@@ -55,7 +61,8 @@ static bool infer_gather(Inference *inference) {
 /* These two use the indices and the axis of the node that is being differentiated. */
 static Value *gathered(const Backward *backward, Value *x) {
     const Node *node = backward->node;
-    return build(backward->b, OP_GATHER, VALUES(x, node->inputs[1]), &(Attrs){.axis = node->attrs->axis});
+    return build(backward->b, OP_GATHER, VALUES(x, node->inputs[1]),
+                 &(Attrs){.axis = node->attrs->axis, .no_wrap = node->attrs->no_wrap});
 }
 
 static Value *scattered(const Backward *backward, const char *mode, Value *x, Value *updates) {
@@ -64,7 +71,7 @@ static Value *scattered(const Backward *backward, const char *mode, Value *x, Va
     x = build_broadcast(b, x, dims_of(node->inputs[0]));
     updates = build_broadcast(b, updates, dims_of(node->inputs[1]));
     return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates),
-                 &(Attrs){.axis = node->attrs->axis, .mode = mode});
+                 &(Attrs){.axis = node->attrs->axis, .mode = mode, .no_wrap = node->attrs->no_wrap});
 }
 
 static bool gather_gradient(Backward *backward) {
@@ -88,16 +95,10 @@ static bool infer_scatter(Inference *inference) {
            infer_shape_is(inference, "the update", updates, type_dims(indices));
 }
 
-/* Of several updates to one place, only the last has an effect. */
+/* As in PyTorch, each of several updates to one place gets the gradient of that place. */
 static bool replacing_gradient(Backward *backward, Value *g) {
-    Builder *b = backward->b;
-    Value *indices = backward->node->inputs[1];
-    int axis = (int)backward->node->attrs->axis;
-    Value *turn = build_iota_along(b, dim_of(indices, axis), axis, rank_of(indices));
-    Value *last_turn = gathered(backward, scattered(backward, NULL, build_like(b, turn, 0), turn));
-    Value *for_updates = build_masked(b, build_binary(b, OP_EQUAL, turn, last_turn), gathered(backward, g));
-    return give_gradients(backward,
-                          VALUES(scattered(backward, NULL, g, build_like(b, g, 0)), NULL, for_updates));
+    Value *for_x = scattered(backward, NULL, g, build_like(backward->b, g, 0));
+    return give_gradients(backward, VALUES(for_x, NULL, gathered(backward, g)));
 }
 
 static bool multiplying_gradient(Backward *backward, Value *g) {
@@ -134,3 +135,26 @@ static bool scatter_gradient(Backward *backward) {
 }
 
 const OpRules scatter_rules = {infer_scatter, NULL, scatter_gradient};
+
+/* ---- scale_gradient */
+
+static bool infer_scale_gradient(Inference *inference) {
+    const Type *x = inference->inputs[0], *factor = inference->inputs[1];
+    inference->results[0] = *x;
+    return infer_dtype_in(inference, "the input", x->dtype, DTYPE_FLOAT) &&
+           infer_dtype_in(inference, "the factor", factor->dtype, DTYPE_FLOAT) &&
+           infer_broadcasts_to(inference, "factor", factor, type_dims(x));
+}
+
+static bool decompose_scale_gradient(Builder *b, const Node *node, Value **results) {
+    return give_results(b, node, VALUES(node->inputs[0]), results);
+}
+
+static bool scale_gradient_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *g = wide_gradient(backward), *factor = build_cast(b, backward->node->inputs[1], dtype_of(g));
+    return give_gradients(backward, VALUES(build_mul(b, g, factor)));
+}
+
+const OpRules scale_gradient_rules = {infer_scale_gradient, decompose_scale_gradient,
+                                      scale_gradient_gradient};

@@ -14,26 +14,33 @@ static const Node *lookup_behind(Builder *b, const Value *value) {
     return rows > 0 && type_static_count(&take->inputs[1]->type) / LEAST_LOOKUPS_A_ROW >= rows ? take : NULL;
 }
 
+/* Where the rows of a new table are to be looked up. */
+typedef struct Lookup {
+    Value *indices;
+    bool no_wrap;
+} Lookup;
+
 static bool is_alike_for_all_rows(const Value *operand) {
     for (int axis = 0; axis < rank_of(operand) - 1; axis++)
         if (!dim_is(dim_of(operand, axis), 1)) return false;
     return true;
 }
 
-static Value *map_table(Builder *b, const Node *node, Value **indices) {
+static Value *map_table(Builder *b, const Node *node, Lookup *lookup) {
     const Node *takes[3];
     for (int i = 0; i < node->input_count; i++) {
         takes[i] = lookup_behind(b, node->inputs[i]);
         if (!takes[i] && !is_alike_for_all_rows(node->inputs[i])) return NULL;
         if (!takes[i]) continue;
-        if (!*indices) *indices = takes[i]->inputs[1];
-        if (takes[i]->inputs[1] != *indices || rank_of(node->inputs[i]) != rank_of(node->results[0]))
+        if (!lookup->indices) lookup->indices = takes[i]->inputs[1];
+        lookup->no_wrap |= takes[i]->attrs->no_wrap;
+        if (takes[i]->inputs[1] != lookup->indices || rank_of(node->inputs[i]) != rank_of(node->results[0]))
             return NULL;
         for (int j = 0; j < i; j++)
             if (takes[j] && !dim_equal(dim_of(takes[j]->inputs[0], 0), dim_of(takes[i]->inputs[0], 0)))
                 return NULL;
     }
-    if (!*indices) return NULL;
+    if (!lookup->indices) return NULL;
     Value *inputs[COUNT_OF(takes)];
     for (int i = 0; i < node->input_count; i++) {
         Value *input = node->inputs[i];
@@ -42,33 +49,37 @@ static Value *map_table(Builder *b, const Node *node, Value **indices) {
     return build(b, node->op, (Values){inputs, node->input_count}, node->attrs);
 }
 
-static Value *multiply_table(Builder *b, const Node *node, Value **indices) {
+static Value *multiply_table(Builder *b, const Node *node, Lookup *lookup) {
     const Node *take = lookup_behind(b, node->inputs[0]);
     if (!take || rank_of(node->inputs[1]) != 2) return NULL;
-    *indices = take->inputs[1];
+    *lookup = (Lookup){take->inputs[1], take->attrs->no_wrap};
     return build(b, OP_MATMUL, VALUES(take->inputs[0], node->inputs[1]), node->attrs);
 }
 
 /* A loop over a sequence of looked-up rows can look each step's up itself. */
-static Value *select_indices(Builder *b, const Node *node, Value **indices) {
+static Value *select_indices(Builder *b, const Node *node, Lookup *lookup) {
     const Node *take = made_by(node->inputs[0], OP_TAKE);
     if (!take || take->attrs->axis != 0 || node->attrs->axis != 0 || rank_of(take->inputs[1]) == 0 ||
         take->parent == b->block)
         return NULL;
-    *indices = build_take(b, take->inputs[1], node->inputs[1], 0);
+    Value *indices = build(b, OP_TAKE, VALUES(take->inputs[1], node->inputs[1]), node->attrs);
+    *lookup = (Lookup){indices, take->attrs->no_wrap};
     return take->inputs[0];
 }
 
 static void postpone_lookup(void *user, Builder *b, Node *node) {
     (void)user;
-    Value *(*make_table)(Builder *, const Node *, Value **) = op_is(node->op, OP_ELEMENTWISE) ? map_table
+    Value *(*make_table)(Builder *, const Node *, Lookup *) = op_is(node->op, OP_ELEMENTWISE) ? map_table
                                                               : node->op == OP_MATMUL         ? multiply_table
                                                               : node->op == OP_TAKE           ? select_indices
                                                                                               : NULL;
     /* Integer arithmetic could fail on a row that is never looked up. */
     if (!make_table || !dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT)) return;
-    Value *indices = NULL, *table = make_table(b, node, &indices);
-    if (table) value_replace(node->results[0], build_take(b, table, indices, 0));
+    Lookup lookup = {0};
+    Value *table = make_table(b, node, &lookup);
+    if (!table) return;
+    Attrs attrs = {.no_wrap = lookup.no_wrap};
+    value_replace(node->results[0], build(b, OP_TAKE, VALUES(table, lookup.indices), &attrs));
 }
 
 bool postpone_lookups(Graph *graph, const PassOptions *options) {

@@ -66,7 +66,7 @@ static void recognize_one_attention(void *user, Builder *b, Node *node) {
     if (!softmax || softmax->parent != node->parent || softmax->attrs->axis != rank_of(node->inputs[0]) - 1)
         return;
     Value *scores = softmax->inputs[0], *mask = NULL;
-    Attrs attrs = {0};
+    Attrs attrs = {.mode = softmax->attrs->mode};
     const Node *product = product_behind(b, scores, &attrs.alpha);
     const Node *sum = scores->uses <= 1 ? made_by(scores, OP_ADD) : NULL;
     for (int side = 0; !product && sum && side < 2; side++) {

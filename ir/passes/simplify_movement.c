@@ -196,7 +196,7 @@ static Value *take_by_slicing(Builder *b, const Node *node) {
     int axis = (int)node->attrs->axis;
     Dim index, extent = dim_of(x, axis);
     if (value_as_dims(node->inputs[1], &index, 1) != 1 || !dim_is_const(index) || !dim_is_const(extent) ||
-        index.constant < -extent.constant || index.constant >= extent.constant)
+        index.constant < (node->attrs->no_wrap ? 0 : -extent.constant) || index.constant >= extent.constant)
         return NULL;
     Dim start = dim_const(floor_mod(index.constant, extent.constant));
     return reshaped_like_result(b, build_narrow(b, x, axis, start, dim_const(1)), node);

@@ -5,6 +5,7 @@
 
 #include "ir/control.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK };
@@ -146,8 +147,9 @@ static void build_powers(Attention *a, Fused *fused) {
     Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
     Dim address = score_address(a, row, nest_add(k, &k->nest, AXIS_LOOP, a->keys));
     k->row = axis_bit(k->nest.at[k->nest.count - 1]);
-    Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL),
-                                reduce_row(a, k, OP_MAX, a->scores, row));
+    Expr *highest = reduce_row(a, k, OP_MAX, a->scores, row);
+    if (attrs_mode_is(a->node->attrs, "safe")) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
+    Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest);
     kernel_store(k, a->powers, address, expr_unary(k, OP_EXP, shifted), NULL);
 }
 
@@ -155,11 +157,9 @@ static void build_scales(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     begin_task(a, fused);
     Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
-    Expr *one = expr_number(k, TJ_FLOAT32, 1);
-    Expr *scale = expr_binary(k, OP_DIV, one, reduce_row(a, k, OP_ADD, a->powers, row));
-    /* With no keys the result is an empty sum, which an infinite scale would turn into NaN. */
-    Expr *has_keys = when_holds(k, dim_offset(k->arena, a->keys, -1));
-    kernel_store(k, a->scales, row, expr_select(k, has_keys, scale, one), NULL);
+    /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. */
+    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, a->powers, row), FLT_MIN);
+    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, expr_number(k, TJ_FLOAT32, 1), total), NULL);
 }
 
 static void build_result(Attention *a, const Product *product, Fused *fused, const Storage *to) {

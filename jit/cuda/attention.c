@@ -4,6 +4,7 @@
 #include "jit/lower/lowering.h"
 #include "support/integers.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK };
@@ -54,16 +55,21 @@ void cuda_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node
     if (node->attrs->causal)
         score = expr_select(k, when_holds(k, dim_sub(l->arena, row, key)), score,
                             expr_number(k, TJ_FLOAT32, -INFINITY));
-    Expr *weight = expr_unary(k, OP_EXP, expr_binary(k, OP_SUB, score, expr_reduce(k, OP_MAX, &keys, score)));
+    bool safe = attrs_mode_is(node->attrs, "safe");
+    Expr *highest = expr_reduce(k, OP_MAX, &keys, score);
+    if (safe) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
+    Expr *weight = expr_unary(k, OP_EXP, expr_binary(k, OP_SUB, score, highest));
     Expr *value = read_wide(l, fused, inputs[VALUE], batch, key, index[batch.count + 1]);
-    Expr *result =
-        expr_binary(k, OP_DIV, expr_reduce(k, OP_ADD, &keys, expr_binary(k, OP_MUL, weight, value)),
-                    expr_reduce(k, OP_ADD, &keys, weight));
+    Expr *weighted = expr_reduce(k, OP_ADD, &keys, expr_binary(k, OP_MUL, weight, value));
+    Expr *total = expr_reduce(k, OP_ADD, &keys, weight);
+    if (safe) total = expr_with(k, OP_MAX, total, FLT_MIN);
+    Expr *result = expr_binary(k, OP_DIV, weighted, total);
     tj_dtype dtype = dtype_of(node->results[0]);
     kernel_store(k, to->buffer, storage_address(l->arena, to, (Dims){index, shape.count}),
                  expr_cast(k, result, dtype), NULL);
     Schedule schedule = {SCHEDULE_ATTENTION,
                          dtype != TJ_FLOAT32 || ((const CudaTarget *)target)->tf32 == TF32_ALWAYS};
+    schedule.attention.safe = safe;
     k->plan = arena_copy(l->arena, &schedule, 1, sizeof schedule);
     fused->has_contraction = true;
     VEC_PUSH(l->arena, &fused->nodes, node);

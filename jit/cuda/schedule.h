@@ -36,6 +36,7 @@ typedef struct Attention {
     Nest batch;
     Factor query, key, weights, value;
     int start; /* of the softmax's part of shared memory */
+    bool safe; /* a row whose keys are all masked gives zeros */
 } Attention;
 
 typedef enum ScheduleKind { SCHEDULE_SPREAD, SCHEDULE_PRODUCT, SCHEDULE_ATTENTION } ScheduleKind;

@@ -139,8 +139,8 @@ void write_attention(Writer *w) {
                             volume_type(w, &a->key.lines), keys, KEY_TILE);
     write_key_tile(w, a);
     write_close(w, loop, "");
-    Scope lambda = open_finish(w, phrase(w, "softmax.finish(%s > 0", keys), &a->query, &a->value, "column",
-                               a->result, "");
+    Scope lambda = open_finish(w, phrase(w, "softmax.finish(%s > 0, %s", keys, a->safe ? "true" : "false"),
+                               &a->query, &a->value, "column", a->result, "");
     write_stores(w);
     write_close(w, lambda, ");");
 }

@@ -176,10 +176,12 @@ Check index_check(Lowering *l, const Node *node, Dim extent) {
     return (Check){TJ_ERROR_ARGUMENT, message, node->origin};
 }
 
-Dim lower_checked_index(Site *site, Expr *index, Dim extent, Expr **valid) {
+Dim lower_checked_index(Site *site, const Node *node, Expr *index, Dim extent, Expr **valid) {
     Kernel *k = site->fused->k;
     Expr *size = expr_index(k, extent);
-    Expr *place = expr_select(k, expr_with(k, OP_LESS, index, 0), expr_binary(k, OP_ADD, index, size), index);
+    Expr *place = index;
+    if (!node->attrs->no_wrap)
+        place = expr_select(k, expr_with(k, OP_LESS, index, 0), expr_binary(k, OP_ADD, index, size), index);
     *valid = expr_binary(k, OP_LESS, expr_bitcast(k, place, TJ_UINT64), expr_bitcast(k, size, TJ_UINT64));
     site->when = when_both(k, site->when, *valid);
     return index_from_expr(k, expr_select(k, *valid, place, expr_bits(k, TJ_INT64, 0)), extent);
@@ -194,7 +196,7 @@ static Expr *gather_element(Lowering *l, const Node *node, const Access *access)
     Dim source[TJ_MAX_RANK], extent = lowered(l, x)->shape[axis];
     Site site = access->site;
     for (int i = 0; i < x->type.rank; i++)
-        source[i] = i == axis ? lower_checked_index(&site, index, extent, &valid)
+        source[i] = i == axis ? lower_checked_index(&site, node, index, extent, &valid)
                               : access->index[i < axis ? i : i + added];
     return expr_check(site.fused->k, access->site.when, valid, lower_read(l, site, x, source),
                       index_check(l, node, extent));

@@ -177,7 +177,7 @@ void view_source(Lowering *l, const Node *node, const Dim *index, Dim *source);
 /* The element that `access` reads, computed from the node's inputs. */
 Expr *lower_element(Lowering *l, const Node *node, const Access *access);
 /* A checked index along an axis of `extent`. Narrows site->when to where it is valid, and gives that test. */
-Dim lower_checked_index(Site *site, Expr *index, Dim extent, Expr **valid);
+Dim lower_checked_index(Site *site, const Node *node, Expr *index, Dim extent, Expr **valid);
 Check index_check(Lowering *l, const Node *node, Dim extent);
 
 /* What a reduction folds with. */

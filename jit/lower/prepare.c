@@ -51,6 +51,18 @@ static void widen_cumsum(void *user, Builder *b, Node *node) {
     value_replace(node->results[0], build_cast(b, sums, dtype));
 }
 
+/* A scatter accumulates in its result, which in half precision would round after every update. */
+static void widen_scatter(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->op != OP_SCATTER || dtype_widened(dtype_of(node->inputs[0])) == dtype_of(node->inputs[0]))
+        return;
+    if (!attrs_mode_is(node->attrs, "add") && !attrs_mode_is(node->attrs, "mul")) return;
+    Value *x = build_cast(b, node->inputs[0], TJ_FLOAT32),
+          *updates = build_cast(b, node->inputs[2], TJ_FLOAT32);
+    Value *totals = build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);
+    if (totals) value_replace(node->results[0], build_cast(b, totals, dtype_of(node->inputs[0])));
+}
+
 typedef struct ConcatChains {
     Arena arena;
     Map longest; /* by first part */
@@ -108,7 +120,8 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) &&
-           graph_rewrite(graph, widen_cumsum, NULL) && (!target->adapt || target->adapt(target, graph));
+           graph_rewrite(graph, widen_cumsum, NULL) && graph_rewrite(graph, widen_scatter, NULL) &&
+           (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);
     return done;

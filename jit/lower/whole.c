@@ -77,9 +77,10 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
     int64_t axis = node->attrs->axis;
     Expr *valid = NULL, *value = lower_read(l, site, node->inputs[2], index);
     for (int i = 0; i < shape.count; i++)
-        target[i] = i == axis ? lower_checked_index(&in_range, lower_read(l, site, node->inputs[1], index),
-                                                    shape.at[i], &valid)
-                              : index[i];
+        target[i] = i == axis
+                        ? lower_checked_index(&in_range, node, lower_read(l, site, node->inputs[1], index),
+                                              shape.at[i], &valid)
+                        : index[i];
     Dim address = storage_address(l->arena, to, (Dims){target, shape.count});
     if (node->attrs->mode) {
         tj_dtype dtype = to->buffer->dtype, wide = dtype_widened(dtype);

@@ -9,7 +9,7 @@ static bool read_index(const Operation *operation, int64_t at, int64_t *place) {
     int64_t axis = operation->attrs->axis, extent = operation->inputs[0]->shape[axis];
     int64_t index;
     memcpy(&index, (const char *)operation->inputs[1]->data + at * sizeof index, sizeof index);
-    *place = index < 0 ? index + extent : index;
+    *place = index < 0 && !operation->attrs->no_wrap ? index + extent : index;
     if (*place >= 0 && *place < extent) return true;
     return env_fail(operation->scratch->env, TJ_ERROR_ARGUMENT,
                     "%s: index %" PRId64 " is out of range for axis %" PRId64 " of extent %" PRId64,

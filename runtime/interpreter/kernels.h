@@ -70,5 +70,9 @@ bool compute_batch_norm(const Operation *operation);
 bool compute_group_norm(const Operation *operation);
 bool compute_layer_norm(const Operation *operation);
 bool compute_loss(const Operation *operation);
+
+typedef enum SoftmaxKind { SOFTMAX_PLAIN, SOFTMAX_SAFE, SOFTMAX_LOG } SoftmaxKind;
+
+SoftmaxKind softmax_kind(const Operation *operation);
 /* In place, on `count` cells that are `step` apart. */
-void softmax_line(Cell *line, int64_t count, int64_t step, bool logarithm);
+void softmax_line(Cell *line, int64_t count, int64_t step, SoftmaxKind kind);

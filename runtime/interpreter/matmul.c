@@ -79,7 +79,7 @@ static void weigh_keys(const Operation *operation, int64_t index, Cell *scores, 
             if (mask) scores[j].real += array_double(mask, start + j * strides.of[result->rank - 1]);
             if (operation->attrs->causal && j > i) scores[j].real = -INFINITY;
         }
-        softmax_line(scores, keys, 1, false);
+        softmax_line(scores, keys, 1, softmax_kind(operation));
     }
 }
 

@@ -4,10 +4,21 @@
 #include <inttypes.h>
 #include <math.h>
 
-void softmax_line(Cell *line, int64_t count, int64_t step, bool logarithm) {
+SoftmaxKind softmax_kind(const Operation *operation) {
+    if (operation->op == OP_LOG_SOFTMAX) return SOFTMAX_LOG;
+    return attrs_mode_is(operation->attrs, "safe") ? SOFTMAX_SAFE : SOFTMAX_PLAIN;
+}
+
+void softmax_line(Cell *line, int64_t count, int64_t step, SoftmaxKind kind) {
     Cell highest = {.real = -INFINITY};
     for (int64_t i = 0; i < count; i++)
         highest = cell_combine(OP_MAX, DOMAIN_REAL, highest, line[i * step]);
+    if (kind == SOFTMAX_SAFE && highest.real == -INFINITY) {
+        for (int64_t i = 0; i < count; i++)
+            line[i * step].real = 0;
+        return;
+    }
+    bool logarithm = kind == SOFTMAX_LOG;
     double sum = 0;
     for (int64_t i = 0; i < count; i++) {
         double shifted = line[i * step].real - highest.real, weight = exp(shifted);
@@ -19,16 +30,16 @@ void softmax_line(Cell *line, int64_t count, int64_t step, bool logarithm) {
         line[i * step].real = logarithm ? line[i * step].real - log_sum : line[i * step].real / sum;
 }
 
-static void softmax_lines(Cell *cells, AxisSplit split, bool logarithm) {
+static void softmax_lines(Cell *cells, AxisSplit split, SoftmaxKind kind) {
     for (int64_t k = 0; split.extent && k < split.outer * split.inner; k++)
-        softmax_line(cells + line_start(split, k), split.extent, split.inner, logarithm);
+        softmax_line(cells + line_start(split, k), split.extent, split.inner, kind);
 }
 
 bool compute_softmax(const Operation *operation) {
     Cell *cells = cells_of(operation->scratch, operation->inputs[0]);
     if (!cells) return false;
     softmax_lines(cells, split_at_axis(operation->inputs[0], operation->attrs->axis),
-                  operation->op == OP_LOG_SOFTMAX);
+                  softmax_kind(operation));
     return cells_into(operation->results[0], cells);
 }
 
@@ -137,7 +148,7 @@ bool compute_loss(const Operation *operation) {
     Cell *losses = ARENA_NEW(operation->scratch, Cell, targets->count);
     if (!scores || !losses) return false;
     AxisSplit split = split_at_axis(operation->inputs[0], 1);
-    if (operation->op == OP_CROSS_ENTROPY) softmax_lines(scores, split, true);
+    if (operation->op == OP_CROSS_ENTROPY) softmax_lines(scores, split, SOFTMAX_LOG);
     double total = 0, total_weight = 0;
     for (int64_t k = 0; k < targets->count; k++) {
         int64_t target = array_int(targets, k);

@@ -109,10 +109,18 @@ def scatter(a: Attrs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     if "mode" in a:
         mode = {"add": "sum", "mul": "prod", "min": "amin", "max": "amax"}[a["mode"]]
         return x.scatter_reduce(axis, indices, updates, mode)
-    # One update at a time, since PyTorch defines neither the result nor the gradient for repeated indices.
-    for turn in range(indices.shape[axis]):
-        x = x.scatter(axis, indices.narrow(axis, turn, 1), updates.narrow(axis, turn, 1))
-    return x
+    return x.scatter(axis, indices, updates)
+
+
+def scale_gradient(a: Attrs, x: Tensor, factor: Tensor) -> Tensor:
+    return x.detach() + (x - x.detach()) * factor.detach().to(x.dtype)
+
+
+def attention(a: Attrs, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    causal = a.get("causal", False)
+    if causal and mask is not None:  # PyTorch takes both only for some shapes
+        mask, causal = mask + query.new_full((query.shape[-2], key.shape[-2]), -torch.inf).triu(1), False
+    return F.scaled_dot_product_attention(query, key, value, mask, scale=a["alpha"], is_causal=causal)
 
 
 def reduction(function: Callable[..., Tensor]) -> Reference:
@@ -354,7 +362,7 @@ REFERENCES: dict[str, Reference] = {
     "argmax": extreme_place(torch.argmax),
     "argmin": extreme_place(torch.argmin),
     "argsort": lambda a, x: x.argsort(dim=a.get("axis", 0), descending=a.get("reverse", False), stable=True),
-    "softmax": lambda a, x: x.softmax(a["axis"]),
+    "softmax": lambda a, x: (torch._safe_softmax if "mode" in a else torch.softmax)(x, a["axis"]),
     "log_softmax": lambda a, x: x.log_softmax(a["axis"]),
     "conv": conv,
     "conv_transpose": conv_transpose,
@@ -370,9 +378,8 @@ REFERENCES: dict[str, Reference] = {
     ),
     "layer_norm": trailing_norm(F.layer_norm),
     "rms_norm": trailing_norm(F.rms_norm),
-    "attention": lambda a, *x: F.scaled_dot_product_attention(
-        *x, scale=a["alpha"], is_causal=a.get("causal", False)
-    ),
+    "attention": attention,
+    "scale_gradient": scale_gradient,
     "lstm": lstm,
     "nll_loss": class_loss(F.nll_loss),
     "cross_entropy": class_loss(F.cross_entropy),

@@ -45,9 +45,12 @@ template <int ROWS, int KEYS, int COLUMNS, int THREADS, int START> struct Runnin
         sums[row * COLUMNS + column] = sums[row * COLUMNS + column] * scales[row] + weighted;
     }
 
-    template <class Finish> INLINE void finish(bool any_key, Finish finish) {
-        for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS)
-            finish(i / COLUMNS, i % COLUMNS, any_key ? sums[i] / totals[i / COLUMNS] : 0);
+    // A row whose keys are all masked has a total of zero, and sums of zero, which a safe softmax leaves as they are.
+    template <class Finish> INLINE void finish(bool any_key, bool safe, Finish finish) {
+        for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) {
+            f32 divisor = totals[i / COLUMNS];
+            finish(i / COLUMNS, i % COLUMNS, any_key ? sums[i] / (safe && divisor == 0 ? 1.0f : divisor) : 0);
+        }
     }
 };
 

@@ -113,12 +113,21 @@ static void emit_argsort(Emitter *emitter, const Node *node) {
 /* ---- Softmax, which before opset 13 works on all the axes from its own on */
 
 static bool softmax_fits(const Target *target, const Node *node) {
-    return target->opset >= 13 || node->attrs->axis == rank_of(node->inputs[0]) - 1;
+    return !node->attrs->mode && (target->opset >= 13 || node->attrs->axis == rank_of(node->inputs[0]) - 1);
+}
+
+/* The operand is cleared too, so that no NaN waits for whoever differentiates the file. */
+static Value *lower_safe_softmax(Builder *b, Value *x, int64_t axis) {
+    Value *visible = build_with(b, OP_NOT_EQUAL, x, -INFINITY);
+    Value *any = build_reduce(b, OP_REDUCE_MAX, visible, INTS(axis), true);
+    return build_masked(b, any,
+                        build(b, OP_SOFTMAX, VALUES(build_masked(b, any, x)), &(Attrs){.axis = axis}));
 }
 
 static Value *lower_softmax(const Target *target, const Node *node) {
     Builder *b = target->b;
     int64_t axis = node->attrs->axis, last = rank_of(node->inputs[0]) - 1;
+    if (node->attrs->mode) return lower_safe_softmax(b, node->inputs[0], axis);
     Value *swapped = build_swap_axes(b, node->inputs[0], axis, last);
     return build_swap_axes(b, build(b, node->op, VALUES(swapped), &(Attrs){.axis = last}), axis, last);
 }

@@ -1,6 +1,10 @@
 /* Matrix products, norms, attention, LSTMs and losses. */
 #include "serialize/onnx/export/emitter.h"
 
+#include "ir/ops/softmax.h"
+
+#include <math.h>
+
 /* ---- Matmul and linear */
 
 static bool matmul_fits(const Target *target, const Node *node) {
@@ -107,7 +111,26 @@ static bool attention_fits(const Target *target, const Node *node) {
      */
     bool whole_mask = !mask || (rank_of(mask) >= 2 && dim_equal(dim_of(mask, -2), dim_of(query, 2)) &&
                                 dim_equal(dim_of(mask, -1), dim_of(node->inputs[1], 2)));
-    return node->attrs->alpha > 0 && whole_mask && rank_of(node->results[0]) == 4;
+    return !node->attrs->mode && node->attrs->alpha > 0 && whole_mask && rank_of(node->results[0]) == 4;
+}
+
+/* Runtimes disagree about a query that sees no key. So it is shown every key, and its result is cleared. Such
+ * queries are found in the mask, which is far smaller than the scores. */
+static Value *lower_attention(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    if (!node->attrs->mode) return NULL;
+    Value *query = node->inputs[0], *key = node->inputs[1], *mask = node_input(node, 3), *sees = NULL;
+    if (mask) {
+        Value *seen = build_with(b, OP_NOT_EQUAL, mask, -INFINITY);
+        if (node->attrs->causal)
+            seen = build_binary(b, OP_AND, seen,
+                                build_causal_pattern(b, dim_of(query, -2), dim_of(key, -2), dim_const(0)));
+        sees = rank_of(seen) ? build_reduce(b, OP_REDUCE_MAX, seen, INTS(-1), true) : seen;
+        mask = build_masked(b, sees, mask);
+    }
+    Value *y = build(b, OP_ATTENTION, VALUES(query, key, node->inputs[2], mask),
+                     &(Attrs){.alpha = node->attrs->alpha, .causal = node->attrs->causal});
+    return sees ? build_masked(b, sees, y) : y;
 }
 
 static void emit_attention(Emitter *emitter, const Node *node) {
@@ -204,7 +227,8 @@ const Rule layer_export_rules[OP_COUNT] = {
                        .lower = lower_layer_norm},
     [OP_RMS_NORM] = {"RMSNormalization", 23, SINGLE, 23, .fits = layer_norm_fits, .emit = emit_norm,
                      .lower = lower_layer_norm},
-    [OP_ATTENTION] = {"Attention", 23, SINGLE, 23, .fits = attention_fits, .emit = emit_attention},
+    [OP_ATTENTION] = {"Attention", 23, SINGLE, 23, .fits = attention_fits, .emit = emit_attention,
+                      .lower = lower_attention},
     [OP_LSTM] = {"LSTM", 0, SINGLE, 22, .fits = lstm_fits, .emit = emit_lstm},
     [OP_NLL_LOSS] = {"NegativeLogLikelihoodLoss", 12, SINGLE, 22, .other_inputs = TARGETS, .emit = emit_loss},
     [OP_CROSS_ENTROPY] = {"SoftmaxCrossEntropyLoss", 12, SINGLE, 13, .other_inputs = TARGETS,
