@@ -43,3 +43,17 @@ bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char
     require_true(b, build_binary(b, comparison, build_size(b, left), build_size(b, right)), message);
     return builder_ok(b);
 }
+
+bool require_shape(Builder *b, const char *role, const Value *x, Dims shape) {
+    if (!builder_ok(b) || dims_equal(dims_of(x), shape)) return builder_ok(b);
+    Arena *arena = builder_arena(b);
+    const char *message = arena_format(arena, "%s is %s, and must be %s", role, dims_label(dims_of(x)).text,
+                                       dims_label(shape).text);
+    bool fits = rank_of(x) == shape.count;
+    for (int axis = 0; fits && axis < shape.count; axis++)
+        fits = dim_decide(arena, dim_of(x, axis), RELATION_EQUAL, shape.at[axis]) != TRUTH_NEVER;
+    if (!message || !require(b, fits, "%s", message)) return false;
+    for (int axis = 0; axis < shape.count; axis++)
+        require_size(b, dim_of(x, axis), RELATION_EQUAL, shape.at[axis], message);
+    return builder_ok(b);
+}

@@ -12,5 +12,7 @@ bool require_rank(Builder *b, const char *role, const Value *x, int least, int m
 bool require_length(Builder *b, const char *role, int length, int wanted);
 /* Checked now if that can be decided, and otherwise when the graph runs. */
 bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
+/* The same for each extent of x, which must have exactly this shape. */
+bool require_shape(Builder *b, const char *role, const Value *x, Dims shape);
 /* Fails the call, when the graph runs, unless every element is true. */
 void require_true(Builder *b, Value *condition, const char *message);
