@@ -12,6 +12,7 @@
 typedef struct Binder {
     Evaluation *eval;
     Map visited, constants;
+    Map weights; /* the Declared of each bound weight */
     bool is_new; /* the module is to take the modes that an archive saved */
 } Binder;
 
@@ -45,7 +46,7 @@ static tj_tensor *make_weight(Evaluation *eval, tj_module *owner, const char *na
 
 /* `owner` is NULL unless the tensor is a module's own attribute. Those are all weights, so that they keep
  * what is written to them. */
-static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owner, const char *name) {
+static tj_tensor *find_binding(Binder *binder, tj_tensor *source, tj_module *owner, const char *name) {
     Evaluation *eval = binder->eval;
     Declared *declared = map_get_pointer(&eval->declared, source);
     if (declared && declared->bound)
@@ -55,13 +56,25 @@ static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owne
         if (!declared) declared = arena_copy(&eval->arena, &(Declared){PORT_BUFFER}, 1, sizeof *declared);
         if (!declared || !(declared->bound = make_weight(eval, owner, name, source, declared))) return NULL;
         map_put_pointer(&eval->arena, &eval->declared, source, declared);
-        map_put_pointer(&eval->arena, &eval->declared, declared->bound, declared);
+        map_put_pointer(&eval->arena, &binder->weights, declared->bound, declared);
         return declared->bound;
     }
     tj_tensor *constant = map_get_pointer(&binder->constants, source);
     if (!constant) constant = tensor_from_array(eval->context, elements_of(eval, source));
     map_put_pointer(&eval->arena, &binder->constants, source, constant);
     return constant;
+}
+
+static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owner, const char *name) {
+    Evaluation *eval = binder->eval;
+    check_fresh(eval, tensor_item(source));
+    tj_tensor *bound = find_binding(binder, source, owner, name);
+    if (!bound) return NULL;
+    Layout layout = tensor_layout(&eval->arena, source);
+    const void *storage = map_get_pointer(&eval->archive_storages, source);
+    tensor_set_layout(bound, &layout);
+    note_stored(eval, bound, owner ? name : NULL, storage ? storage : tensor_root(source), &layout);
+    return bound;
 }
 
 static bool is_module(Evaluation *eval, Item item) {
@@ -142,6 +155,9 @@ static void bind_all(Evaluation *eval, Item *entry, bool is_new) {
     bind_globals(&binder, true);
     bind_item(&binder, entry, NULL, NULL);
     bind_globals(&binder, false);
+    /* The sources may be freed, and other tensors may get their addresses. */
+    eval->declared = binder.weights;
+    eval->aliases = eval->stale = eval->handed_on = eval->requiring_gradient = (Map){0};
 }
 
 /* ---- Constructing a text's objects */
@@ -257,6 +273,7 @@ static void collect_state(Evaluation *eval, const Change *change, Items *updates
         bool both = i < before.count && i < after.count;
         if (both && items_identical(before.at[i], after.at[i])) continue;
         if (both && object->module && before.at[i].kind == ITEM_TENSOR && after.at[i].kind == ITEM_TENSOR) {
+            check_stored_assignment(eval, before.at[i].tensor, object->contents.keys.at[i].text);
             items_add(eval, updates, before.at[i]);
             items_add(eval, updates,
                       call_op(eval, "_next_state",
@@ -282,6 +299,7 @@ tj_tensor *instance_run(Instance *instance, const Feed *feed) {
     Tensors outputs = {0};
     if (eval_ok(eval)) eval->function = instance->function;
     flatten_item(eval, result, NULL, &outputs);
+    check_stored_unchanged(eval);
     journal_close(eval, &journal);
 
     Items updates = {0};

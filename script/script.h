@@ -25,6 +25,7 @@ struct tj_script {
     const char *entry;     /* of a text: the name to run, or NULL */
     Map units;             /* an archive's files and the library's, parsed when first needed */
     Map operators;         /* the library's overloads of each op, likewise */
+    Map result_rules;
     Map externals;
     Map input_keys; /* of each dict parameter that has been fed, so that their order never changes */
     uint64_t seed;  /* for what `__init__` draws */

@@ -7,18 +7,32 @@
 typedef struct Unpickler {
     Evaluation *eval;
     bool constants;
-    Map items, tensors;
+    Map items, tensors, storages;
 } Unpickler;
 
 static Item unpickle(Unpickler *unpickler, const Pickled *value);
+
+static void note_storage(Unpickler *unpickler, tj_tensor *tensor, const PickledTensor *pickled) {
+    Arena *arena = &unpickler->eval->arena;
+    Layout layout = {LAYOUT_EXACT, *tensor_type(tensor), .offset = dim_const(pickled->offset)};
+    for (int axis = 0; axis < pickled->rank; axis++)
+        layout.strides[axis] = dim_const(pickled->strides[axis]);
+    tensor_set_layout(tensor, &layout);
+    void *storage = map_get_string(&unpickler->storages, pickled->storage);
+    if (!storage) storage = (void *)pickled;
+    map_put_string(arena, &unpickler->storages, pickled->storage, storage);
+    map_put_pointer(arena, &unpickler->eval->archive_storages, tensor, storage);
+}
 
 /* One tensor for each array, so that tied weights stay tied. */
 static Item unpickle_tensor(Unpickler *unpickler, const PickledTensor *pickled) {
     Evaluation *eval = unpickler->eval;
     Array *array = torch_archive_array(eval->script->archive, pickled, unpickler->constants);
     tj_tensor *tensor = map_get_pointer(&unpickler->tensors, array);
-    if (array && !tensor && (tensor = tensor_from_array(eval->context, array)))
+    if (array && !tensor && (tensor = tensor_from_array(eval->context, array))) {
         map_put_pointer(&eval->arena, &unpickler->tensors, array, tensor);
+        note_storage(unpickler, tensor, pickled);
+    }
     return tensor_item(tensor);
 }
 

@@ -34,6 +34,7 @@ struct tj_context {
     Step *step;
     Recording *recording;
     int callback_depth;
+    uint64_t tensor_count;
     bool holds_early_weights; /* some module has been given weights before it had any */
 
     tj_tensor *random;     /* uint64[2]: the key and the next counter */
@@ -92,6 +93,7 @@ struct tj_tensor {
     Shared shared;
     tj_context *context;
     TensorKind kind;
+    uint64_t serial;
     Type type;
     Arena arena; /* for the names and the attributes */
     const char *name, *axis_names[TJ_MAX_RANK];
@@ -115,6 +117,14 @@ struct tj_tensor {
     Op op;
     Attrs attrs;
     int view_depth;
+    bool is_handle;
+    /* Of a detached view: what was last written through it, where its own gradient goes. Until then the
+     * `value` of this is its `base_value`. */
+    tj_tensor *history;
+
+    /* For strides.h. Most tensors have neither. */
+    const struct Layout *layout;
+    bool order_is_unknown;
 
     int count;
     tj_tensor *items[];
@@ -125,6 +135,11 @@ tj_tensor *tensor_new(tj_context *context, TensorKind kind, const Type *type);
 /* Hands that reference to the scope. Returns NULL if the context has failed. */
 tj_tensor *tensor_scoped(tj_tensor *tensor);
 tj_tensor *view_new(tj_tensor *base, Op op, const Type *type);
+/* What a view shows of this value of its base. */
+Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base);
+Value *view_value(tj_context *context, tj_tensor *view);
+/* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
+bool step_compute(Step *step, Values values, Array **results);
 
 static inline bool tensor_is_weight(const tj_tensor *tensor) {
     return tensor->weight.kind != PORT_ARGUMENT;

@@ -1,5 +1,4 @@
-/* Steps, and going between tensors and values: reading through views, writing back through them, and
- * computing an eager step's graph. */
+/* Steps, and going between tensors and values, which in an eager step computes its graph. */
 #include "runtime/interpreter.h"
 #include "tracer/objects.h"
 
@@ -80,50 +79,14 @@ static Value *root_value(tj_context *context, tj_tensor *root) {
     return graph_add_input(step->b->graph, PORT_ARGUMENT, NULL, &root->type);
 }
 
-static bool encloses(const Block *outer, const Block *block) {
-    while (block && block != outer)
-        block = block->outer;
-    return block != NULL;
-}
-
-static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
-    if (!view->recording || view->recording != view->context->recording) return;
-    view->base_value = base_value;
-    view->value = value;
-    view->block = view->recording->b.block;
-}
-
 Value *tensor_value(tj_context *context, tj_tensor *tensor) {
     if (!tensor_check(context, tensor)) return NULL;
-    if (tensor->kind != TENSOR_VIEW) return root_value(context, tensor);
-    Builder *b = tracer_builder(context);
-    Value *base = tensor_value(context, tensor->base);
-    if (!base || tensor->op == OP_IDENTITY) return base;
-    if (base == tensor->base_value && encloses(tensor->block, b->block)) return tensor->value;
-    Value *value = build(b, tensor->op, VALUES(base), &tensor->attrs);
-    remember_read(tensor, base, value);
-    return value;
-}
-
-tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs) {
-    Value *base_value = tensor_value(context, base);
-    if (!base_value) return NULL;
-    if ((op == OP_RESHAPE || op == OP_BROADCAST) && attrs && dims_equal(attrs->shape, type_dims(&base->type)))
-        return view_new(base, OP_IDENTITY, &base->type);
-    Value *value = build(tracer_builder(context), op, VALUES(base_value), attrs);
-    if (!value) return NULL;
-    tj_tensor *view = view_new(base, op, &value->type);
-    if (!view) return NULL;
-    Arena *arena = context->recording ? &context->recording->arena : &view->arena;
-    if (attrs && !attrs_substitute(arena, attrs, NULL, NULL, &view->attrs)) return NULL;
-    remember_read(view, base_value, value);
-    return view;
+    return tensor->kind == TENSOR_VIEW ? view_value(context, tensor) : root_value(context, tensor);
 }
 
 /* ---- Computing */
 
-/* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
-static bool compute(Step *step, Values values, Array **results) {
+bool step_compute(Step *step, Values values, Array **results) {
     Env *env = &step->context->env;
     Graph *graph = step->b->graph;
     bool has_data = true;
@@ -159,7 +122,8 @@ tj_tensor *tensors_from_values(tj_context *context, Values values) {
     Arena *arena = builder_arena(tracer_builder(context));
     tj_tensor **tensors = ARENA_NEW(arena, tj_tensor *, (size_t)values.count);
     Array **arrays = ARENA_NEW(arena, Array *, (size_t)values.count);
-    if (!tensors || !arrays || (!context->recording && !compute(context->step, values, arrays))) return NULL;
+    if (!tensors || !arrays || (!context->recording && !step_compute(context->step, values, arrays)))
+        return NULL;
     for (int i = 0; i < values.count; i++) {
         if (context->recording)
             tensors[i] = recorded_tensor(context->recording, values.at[i]);
@@ -186,7 +150,7 @@ static Array *view_array(tj_tensor *view) {
     Step step;
     Array *array = NULL;
     if (step_begin(&step, context, NULL, "view")) {
-        compute(&step, VALUES(tensor_value(context, view)), &array);
+        step_compute(&step, VALUES(tensor_value(context, view)), &array);
         step_end(&step, NULL);
     }
     context->recording = recording;
@@ -212,67 +176,4 @@ Array *tensor_array(tj_tensor *tensor) {
     Array *array =
         tensor->kind == TENSOR_VIEW ? view_array(tensor) : tensor_materialize(&tensor->context->env, tensor);
     return array ? aligned_array(tensor) : NULL;
-}
-
-/* ---- Writing */
-
-static bool broadcast_stretches(const tj_tensor *view) {
-    for (int axis = 0, added = view->type.rank - view->base->type.rank; axis < view->type.rank; axis++)
-        if (!dim_equal(view->type.dims[axis],
-                       axis < added ? dim_const(1) : view->base->type.dims[axis - added]))
-            return true;
-    return false;
-}
-
-/* What the view's base holds once the view holds `value`. */
-static Value *written_base(tj_context *context, tj_tensor *view, Value *value) {
-    Builder *b = tracer_builder(context);
-    int64_t inverse[TJ_MAX_RANK];
-    switch (view->op) {
-    case OP_SLICE:
-        return build(b, OP_SLICE_UPDATE, VALUES(tensor_value(context, view->base), value),
-                     &(Attrs){.starts = view->attrs.starts, .strides = view->attrs.strides});
-    case OP_TRANSPOSE:
-        for (int axis = 0; axis < view->type.rank; axis++)
-            inverse[view->attrs.axes.at[axis]] = axis;
-        return build_transpose(b, value, (Ints){inverse, view->type.rank});
-    case OP_BROADCAST:
-        if (broadcast_stretches(view))
-            return build_fail(b, "cannot write to an expanded view, whose elements share memory");
-        return build_reshape(b, value, type_dims(&view->base->type));
-    case OP_RESHAPE: return build_reshape(b, value, type_dims(&view->base->type));
-    default: return value;
-    }
-}
-
-static bool write_root(tj_context *context, tj_tensor *root, Value *value) {
-    if (context->recording) {
-        tj_tensor *inner = recording_capture(context->recording, root);
-        if (inner && inner->unwritable)
-            return env_fail(&context->env, TJ_ERROR_UNSUPPORTED, "recorded code cannot write to %s",
-                            inner->unwritable);
-        return inner && recording_assign(context->recording, inner, value);
-    }
-    Array *array = NULL;
-    if (!compute(context->step, VALUES(value), &array)) return false;
-    /* Running on placeholders leaves the weights as they are. */
-    if (array || !tensor_is_weight(root)) array_release(tensor_exchange(root, array));
-    return true;
-}
-
-/* PyTorch lets a value have more axes than its target, if they lead and have extent 1. */
-static Value *fitted(tj_context *context, Value *value, const Type *type) {
-    Builder *b = tracer_builder(context);
-    while (builder_ok(b) && rank_of(value) > type->rank && dim_is(dim_of(value, 0), 1))
-        value = build_squeeze(b, value, 0);
-    return build_broadcast(b, build_cast(b, value, type->dtype), type_dims(type));
-}
-
-bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value) {
-    if (!tensor_check(context, tensor)) return false;
-    value = fitted(context, value, &tensor->type);
-    for (; value && tensor->kind == TENSOR_VIEW; tensor = tensor->base)
-        value = written_base(context, tensor, value);
-    if (!value) return env_fail(&context->env, TJ_ERROR_ARGUMENT, "the value to write is missing");
-    return write_root(context, tensor, value);
 }

@@ -10,6 +10,7 @@ static void destroy_tensor(Shared *shared) {
     for (int i = 0; i < tensor->count; i++)
         tensor_release(tensor->items[i]);
     tensor_release(tensor->base);
+    tensor_release(tensor->history);
     array_release(tensor->array);
     array_release(tensor->on_gpu);
     arena_free(&tensor->arena);
@@ -23,6 +24,7 @@ static tj_tensor *allocate(tj_context *context, TensorKind kind, const Type *typ
     shared_init(&tensor->shared, destroy_tensor);
     tensor->context = context;
     tensor->kind = kind;
+    tensor->serial = context->tensor_count++;
     tensor->type = *type;
     tensor->arena.env = &context->env;
     return tensor;
@@ -183,7 +185,8 @@ tj_tensor *tj_find(tj_tensor *tuple, const char *name) {
 
 tj_tensor *view_new(tj_tensor *base, Op op, const Type *type) {
     tj_context *context = base->context;
-    if (base->view_depth == MAX_VIEW_DEPTH)
+    if (base->is_handle) base = base->base;
+    if (base->view_depth >= MAX_VIEW_DEPTH)
         env_fail(&context->env, TJ_ERROR_LIMIT, "views of views go more than %d deep: clone one",
                  MAX_VIEW_DEPTH);
     tj_tensor *view = tensor_scoped(tensor_new(context, TENSOR_VIEW, type));

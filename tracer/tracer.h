@@ -88,13 +88,12 @@ Value *tensor_value(tj_context *context, tj_tensor *tensor);
 tj_tensor *tensor_from_value(tj_context *context, Value *value);
 tj_tensor *tensors_from_values(tj_context *context, Values values);
 
-/* `op` is reshape, transpose, slice, broadcast or detach. */
+/* `op` is transpose, slice, broadcast, detach, an unfold of one axis, a bitcast to any size, or a reshape.
+ * One that only adds or removes axes of extent 1 lists them in `axes`, so that the others keep their strides.
+ */
 tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs);
-/* Whether PyTorch's `contiguous`, and its `reshape` to `shape`, would give a view of the tensor and not a
- * copy. */
-bool tensor_is_contiguous(const tj_tensor *tensor);
-bool tensor_can_be_viewed_as(const tj_tensor *tensor, Dims shape);
-/* Writes in place, through views. The value is cast and broadcast to the tensor's type. */
+/* Writes in place, through views. The value is cast and broadcast to the tensor's type. Where elements of the
+ * view share memory, it must have no axes. */
 bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value);
 
 /* The key and a counter of its own for one random op. */

@@ -152,6 +152,7 @@ static Item feed_leaf(Feeding *feeding, const char *type, const char *name) {
     if (index < 0) return eval_fail(eval, "%s needs an input for '%s'", feeding->function->name, name);
     feeding->taken[index] = true;
     tj_tensor *tensor = feeding->feed->take(feeding->feed->user, index, name);
+    note_input(eval, tensor, name);
     ItemKind kind = !strcmp(type, "int")     ? ITEM_INT
                     : !strcmp(type, "float") ? ITEM_FLOAT
                     : !strcmp(type, "bool")  ? ITEM_BOOL

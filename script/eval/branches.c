@@ -53,6 +53,12 @@ tj_tensor *stand_in(Evaluation *eval, const Type *type) {
                              build_full(tracer_builder(eval->context), usable.dtype, type_dims(&usable), 0));
 }
 
+bool is_row_major(Evaluation *eval, Item item) {
+    if (item.kind != ITEM_TENSOR || tensor_is_plain(item.tensor)) return true;
+    Layout layout = tensor_layout(&eval->arena, item.tensor);
+    return layout_is_dense(&eval->arena, &layout, NULL).truth == TRUTH_ALWAYS;
+}
+
 static bool is_leaf(Item item) {
     return is_number(item) || item.kind == ITEM_TENSOR;
 }
@@ -340,6 +346,8 @@ static void record_merge(Merge *merge) {
     for (int i = 0; i < merge->outputs.count; i++) {
         const Output *output = merge->outputs.at[i];
         tj_tensor *tensor = tensor_from_value(eval->context, results[i]);
+        if (!is_row_major(eval, output->values[0]) || !is_row_major(eval, output->values[1]))
+            tensor_forget_layout(tensor);
         may_alias(eval, tensor_item(tensor), output->values[0]);
         may_alias(eval, tensor_item(tensor), output->values[1]);
         for (int user = 0; user < output->users.count; user++)

@@ -16,11 +16,10 @@ Arguments with_first_argument(Evaluation *eval, Item first, Arguments arguments)
 
 /* ---- From arguments to parameters. Each step returns false with the reason in `why`. */
 
-/* What PyTorch's ops take to say where and how a result is stored, or where its random numbers come from,
- * which means nothing in a graph. */
-static bool is_ignored_keyword(const char *name) {
-    static const char *const names[] = {"layout",        "device",       "pin_memory", "memory_format",
-                                        "requires_grad", "non_blocking", "generator"};
+/* What PyTorch's ops take to say where a result is kept, which the function's device decides here. */
+static bool is_ignored_keyword(const char *name, Item value) {
+    static const char *const names[] = {"device", "pin_memory", "non_blocking"};
+    if (!strcmp(name, "generator")) return value.kind == ITEM_NONE;
     for (int i = 0; i < COUNT_OF(names); i++)
         if (!strcmp(name, names[i])) return true;
     return false;
@@ -54,7 +53,8 @@ static bool place_keywords(const FunctionDef *function, Arguments arguments, Ite
                                function->unit->source->built_in && !items_of(slots[i]).count;
         if (stands_for_rest || (known && !slots[i].kind)) {
             slots[i] = arguments.values.at[k];
-        } else if (known || !function->unit->source->built_in || !is_ignored_keyword(name)) {
+        } else if (known || !function->unit->source->built_in ||
+                   !is_ignored_keyword(name, arguments.values.at[k])) {
             label_append(why, known ? "gets '%s' twice" : "has no parameter '%s'", name);
             return false;
         }

@@ -4,6 +4,7 @@
 #include "ir/control.h"
 #include "script/eval/control.h"
 #include "script/ops/ops.h"
+#include "tracer/views.h"
 
 #include <string.h>
 #include <tracejit/ops.h>
@@ -18,6 +19,7 @@ typedef struct Carried {
     Items initial; /* one value, perhaps undefined, or the elements that the rows start with */
     Items sources; /* the tensors that it may be: the initial ones, then those that trips have left */
     bool dropped;
+    bool is_strided; /* one of the sources may not be row-major */
     /* The rest holds for one recording of the body, and then for the loop's results. */
     tj_tensor *current;
     Value *next;
@@ -38,7 +40,8 @@ typedef struct Plan {
     const void *subject;
     VEC(Planned) collections;
     VEC(Carried *) carried;
-    int born; /* collections from this number on were made in the loop */
+    int born;              /* collections from this number on were made in the loop */
+    uint64_t first_serial; /* likewise for tensors */
     bool widened;
     const char *raise; /* if the first trip always raises this */
     Trip *trip;
@@ -55,10 +58,17 @@ static bool is_carried_value(const Carried *carried) {
     return !carried->dropped && (carried->growth == GROWTH_NONE || carried->growth == GROWTH_CARRIED);
 }
 
+static void add_source(Evaluation *eval, Carried *carried, Item source) {
+    if (source.kind == ITEM_ROWS) source = tensor_item(source.rows->values);
+    items_add(eval, &carried->sources, source);
+    if (carried->is_strided || is_row_major(eval, source)) return;
+    carried->is_strided = true;
+    carried->plan->widened = true;
+}
+
 static void add_sources(Evaluation *eval, Item planned, Items items, int first) {
     for (int i = first; planned.kind == ITEM_CARRIED && i < items.count; i++)
-        items_add(eval, &planned.carried->sources,
-                  items.at[i].kind == ITEM_ROWS ? tensor_item(items.at[i].rows->values) : items.at[i]);
+        add_source(eval, planned.carried, items.at[i]);
 }
 
 static Item add_carried(Plan *plan, Growth growth, ItemKind kind, Type type, Items initial) {
@@ -66,7 +76,7 @@ static Item add_carried(Plan *plan, Growth growth, ItemKind kind, Type type, Ite
     Items kept = items_of(collection_item(eval, ITEM_TUPLE, initial));
     Carried carried = {plan, growth, kind, type, kept};
     for (int i = 0; i < kept.count && check_fresh(eval, kept.at[i]); i++)
-        items_add(eval, &carried.sources, kept.at[i]);
+        add_source(eval, &carried, kept.at[i]);
     Carried *added = arena_copy(&eval->arena, &carried, 1, sizeof carried);
     plan->widened = true;
     return added && VEC_PUSH(&eval->arena, &plan->carried, added) ? (Item){ITEM_CARRIED, .carried = added}
@@ -129,6 +139,7 @@ static void bind_carried(Plan *plan, Value *const *values) {
         if (!is_carried_value(carried)) continue;
         carried->next = *values++;
         carried->current = tensor_from_value(plan->eval->context, carried->next);
+        if (carried->is_strided) tensor_forget_layout(carried->current);
         for (int j = 0; carried->kind == ITEM_TENSOR && j < carried->sources.count; j++)
             link_aliases(plan->eval, tensor_item(carried->current), carried->sources.at[j]);
     }
@@ -357,14 +368,6 @@ static void fit_change(Plan *plan, const Change *change) {
 
 /* ---- Recording */
 
-static int count_stale_sources(const Plan *plan) {
-    int count = 0;
-    for (int i = 0; i < plan->carried.count; i++)
-        for (int j = 0; j < plan->carried.at[i]->initial.count; j++)
-            count += is_stale(plan->eval, plan->carried.at[i]->initial.at[j]);
-    return count;
-}
-
 static Item run_trip(Plan *plan, Trip *trip) {
     Evaluation *eval = plan->eval;
     for (int i = 0; i < plan->carried.count; i++)
@@ -380,7 +383,8 @@ static Item run_trip(Plan *plan, Trip *trip) {
 static bool record_trip(void *user, Trip *trip) {
     Plan *plan = user;
     Evaluation *eval = plan->eval;
-    int stale = count_stale_sources(plan);
+    uint64_t oldest_outside = eval->oldest_made_stale;
+    eval->oldest_made_stale = UINT64_MAX;
     Journal journal;
     journal_open(eval, &journal);
     plan->trip = trip;
@@ -391,7 +395,8 @@ static bool record_trip(void *user, Trip *trip) {
     for (int i = 0; i < journal.changes.count && eval_ok(eval); i++)
         fit_change(plan, &journal.changes.at[i]);
     /* A later trip would read what this one has just made uncertain. */
-    plan->widened |= count_stale_sources(plan) > stale;
+    plan->widened |= eval->oldest_made_stale < plan->first_serial;
+    if (oldest_outside < eval->oldest_made_stale) eval->oldest_made_stale = oldest_outside;
     for (int i = 0; i < plan->carried.count && eval_ok(eval) && !plan->widened; i++)
         if (is_carried_value(plan->carried.at[i]))
             VEC_PUSH(builder_arena(tracer_builder(eval->context)), &trip->next, plan->carried.at[i]->next);
@@ -445,6 +450,7 @@ static void take_results(Plan *plan, ValueVec results, int carried_count) {
                               : join_trips(eval, results.at + carried_count, carried->stacked);
             rows.present = join_trips(eval, results.at + carried_count, carried->stacked_mask);
         }
+        if (carried->is_strided) tensor_forget_layout(tensor_root(rows.values));
         for (int j = 0; j < carried->sources.count; j++)
             may_alias(eval, tensor_item(rows.values), carried->sources.at[j]);
         carried->rows = rows_item(eval, rows);
@@ -454,7 +460,12 @@ static void take_results(Plan *plan, ValueVec results, int carried_count) {
 
 bool record_trips(Evaluation *eval, const Stmt *loop, Item most_trips, Item go, TripCode code,
                   const void *subject) {
-    Plan plan = {eval, loop, code, subject, .born = eval->journal_count + 1};
+    Plan plan = {eval,
+                 loop,
+                 code,
+                 subject,
+                 .born = eval->journal_count + 1,
+                 .first_serial = context_next_serial(eval->context)};
     tj_module *module = eval->module;
     Value *limit = tensor_value(eval->context, to_tensor(eval, most_trips));
     Value *start = tensor_value(eval->context, to_tensor(eval, go));

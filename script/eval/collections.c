@@ -46,7 +46,7 @@ Item dims_item(Evaluation *eval, Dims dims) {
 
 Contents *collection_edit(Evaluation *eval, Collection *collection) {
     if (!eval_ok(eval)) return NULL;
-    note_write(eval, collection);
+    note_write(eval, (Item){ITEM_LIST, .collection = collection});
     Journal *journal = eval->journal;
     if (!journal || collection->born >= journal->number || map_get_pointer(&journal->noted, collection))
         return &collection->contents;

@@ -7,6 +7,7 @@
 
 #include "script/eval/evaluation.h"
 #include "tracer/recording.h"
+#include "tracer/strides.h"
 
 /* ---- journal.c */
 
@@ -31,14 +32,34 @@ Contents journal_contents(const Journal *journal, const Collection *collection);
 /* Adds a fact, until the journal closes, if the condition is one. */
 void journal_assume(Evaluation *eval, Item condition);
 
+/* ---- aliases.c */
+
 /* What comes out of an `if` or a `loop` is a new value, where PyTorch would have one of the old ones. That
  * shows only if one of them is changed and the other is then read, which these make an error. */
 void may_alias(Evaluation *eval, Item merged, Item source);
 /* The same, for a value that has taken in the writes which made `source` uncertain. */
 void link_aliases(Evaluation *eval, Item merged, Item source);
-void note_write(Evaluation *eval, const void *identity);
+/* The same, for an op that copies here and may not in PyTorch. */
+void may_share_memory(Evaluation *eval, tj_tensor *copy, tj_tensor *source, const char *op, Verdict shares);
+/* Whether control flow has made a value that may be this very tensor. */
+bool is_held_elsewhere(const Evaluation *eval, tj_tensor *tensor);
+void note_write(Evaluation *eval, Item written);
 bool is_stale(const Evaluation *eval, Item item);
+/* Fails if it is stale, unless guards on symbolic extents can rule that out. `subject` is for the message. */
+bool check_unchanged(Evaluation *eval, Item item, const char *subject);
 bool check_fresh(Evaluation *eval, Item item);
+
+/* ---- stored.c */
+
+void note_input(Evaluation *eval, tj_tensor *tensor, const char *name);
+/* `storage` tells which tensors PyTorch has in the same memory. `name` is NULL unless the tensor is a weight.
+ */
+void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const void *storage,
+                 const Layout *layout);
+void check_stored_write(Evaluation *eval, tj_tensor *target);
+void check_stored_assignment(Evaluation *eval, tj_tensor *old, const char *name);
+/* At the end of a call, after which the caller may read any of them. */
+void check_stored_unchanged(Evaluation *eval);
 
 /* ---- branches.c */
 
@@ -56,6 +77,8 @@ void unless_skipping(Evaluation *eval, Arm arm, int live_from);
 const char *catch_exception(Evaluation *eval);
 /* The zeros that stand for a value which no run will read. */
 tj_tensor *stand_in(Evaluation *eval, const Type *type);
+/* False for a tensor that may not be. What control flow makes of such a one has unknown strides. */
+bool is_row_major(Evaluation *eval, Item item);
 /* Of a number or a tensor. */
 Type item_type(Item item);
 /* Whether the two can be one value of a graph. */

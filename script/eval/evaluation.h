@@ -66,7 +66,12 @@ typedef struct Evaluation {
     struct Journal *journal;
     const Fact *facts;
     const void *restarted_loop; /* the error only asks this loop to be planned again */
-    Map aliases, stale;
+    Map aliases, stale, handed_on;
+    uint64_t oldest_made_stale; /* the serial number of a tensor, since the current trip began */
+    VEC(struct Stored *) stored;
+    Map stored_of, storages;
+    Map archive_storages; /* for each tensor of an archive */
+    Map requiring_gradient;
 
     /* Set while sizes that are clamped, as by a slice, may be assumed to behave as in these examples. */
     Bindings *examples;

@@ -48,6 +48,7 @@ typedef struct Collection Collection;
 typedef struct Item {
     ItemKind kind;
     bool truth;
+    bool is_dtype; /* an int that stands for one, which `view` must tell from a size */
     tj_tensor *tensor;
     union {
         const Comparison *comparison;

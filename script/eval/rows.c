@@ -28,6 +28,7 @@ tj_tensor *rows_values(Evaluation *eval, const Rows *rows) {
     tj_context *context = eval->context;
     Value *places = build_true_places(tracer_builder(context), tensor_value(context, rows->present));
     tj_tensor *chosen = tj_index_select_at(NULL, values, 0, tensor_from_value(context, places));
+    if (!is_row_major(eval, tensor_item(values))) tensor_forget_layout(chosen);
     may_alias(eval, tensor_item(chosen), tensor_item(values));
     return chosen;
 }
@@ -78,6 +79,7 @@ Rows rows_pack(Evaluation *eval, Items items, int first) {
     if (count == 1) return parts[0];
     Rows rows = {parts[0].kind, tj_cat_at(NULL, tj_tuple_of(tensors, count), 0)};
     for (int i = 0; i < count; i++) {
+        if (!is_row_major(eval, tensor_item(tensors[i]))) tensor_forget_layout(rows.values);
         may_alias(eval, tensor_item(rows.values), tensor_item(tensors[i]));
         if (masked) tensors[i] = rows_present(eval, &parts[i]);
     }

@@ -41,7 +41,7 @@ tj_dtype as_dtype(Evaluation *eval, Item item) {
 Item dtype_item(Evaluation *eval, tj_dtype dtype) {
     if (torch_dtype_code(dtype) < 0)
         return eval_refuse(eval, "PyTorch has no dtype %s", tj_dtype_name(dtype));
-    return int_item(torch_dtype_code(dtype));
+    return (Item){ITEM_INT, .is_dtype = true, .dim = dim_const(torch_dtype_code(dtype))};
 }
 
 static tj_operand constant_operand(Item number) {

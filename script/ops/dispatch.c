@@ -2,6 +2,7 @@
 #include "script/instance.h"
 #include "script/ops/formulas.h"
 #include "script/ops/ops.h"
+#include "script/ops/results.h"
 #include "serialize/torch/torch_types.h"
 
 #include <math.h>
@@ -78,13 +79,45 @@ static void unwrap_optionals(Evaluation *eval, Items items) {
         items.at[i] = as_present(eval, items.at[i]);
 }
 
-static Item without_gradient(Evaluation *eval, Item result, Item operand) {
-    if (result.kind == ITEM_TENSOR && result.tensor != operand.tensor)
-        return tensor_item(tj_detach_at(NULL, result.tensor));
-    for (int i = 0; result.kind == ITEM_TUPLE && i < items_of(result).count; i++)
-        if (items_of(result).at[i].kind == ITEM_TENSOR)
-            items_of(result).at[i] = without_gradient(eval, items_of(result).at[i], NO_ITEM);
-    return result;
+static bool is_inside_op(const Evaluation *eval) {
+    return eval->frame.unit && library_is_ops(eval->frame.unit);
+}
+
+static bool is_archive_running(const Evaluation *eval) {
+    return !eval->script->text && !is_library_running(eval);
+}
+
+/* Whatever gives the op's values. At most one member is set. */
+typedef struct Implementation {
+    const Native *native;
+    const Formula *formula;
+    const Overloads *overloads;
+} Implementation;
+
+static bool find_implementation(Evaluation *eval, const char *name, Implementation *found) {
+    *found = (Implementation){0};
+    if (*name == '_' && is_library_running(eval)) {
+        found->native = find_native(intrinsics, name, NULL);
+        if (!found->native) found->native = find_native(memory_intrinsics, name, NULL);
+        if (!found->native) found->formula = find_formula(name);
+        if (found->native || found->formula) return true;
+    }
+    found->overloads = library_op(eval->script, name);
+    return found->overloads;
+}
+
+static Item run_implementation(Evaluation *eval, Implementation found, Arguments arguments) {
+    if (found.native) return call_native(eval, found.native, arguments);
+    if (found.formula) return call_formula(eval, found.formula, arguments);
+    return call_overloaded(eval, found.overloads->at, found.overloads->count, arguments);
+}
+
+static Item run_outermost(Evaluation *eval, const char *name, Implementation found, Arguments arguments) {
+    /* An archive writes sizes as a list, so there a lone int is a dtype. */
+    if (is_archive_running(eval) && arguments.positional.count == 2 && !strcmp(name, "view"))
+        arguments.positional.at[1].is_dtype = true;
+    OpCall call = op_call_begin(eval, name, arguments);
+    return op_call_end(eval, &call, run_implementation(eval, found, call.arguments));
 }
 
 Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
@@ -100,16 +133,11 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
         return number_op(eval, name, first, second);
     const Native *native =
         first.kind == ITEM_TENSOR && *name != '_' ? NULL : find_native(container_ops, name, &first);
-    if (!native && *name == '_' && is_library_running(eval)) native = find_native(intrinsics, name, NULL);
     if (native) return call_native(eval, native, arguments);
-    const Formula *formula = *name == '_' && is_library_running(eval) ? find_formula(name) : NULL;
-    if (formula) return call_formula(eval, formula, arguments);
-
-    const Overloads *overloads = library_op(eval->script, name);
-    if (overloads) {
-        Item result = call_overloaded(eval, overloads->at, overloads->count, arguments);
-        return eval->no_grad && !is_library_running(eval) ? without_gradient(eval, result, first) : result;
-    }
+    Implementation found;
+    if (find_implementation(eval, name, &found))
+        return is_inside_op(eval) ? run_implementation(eval, found, arguments)
+                                  : run_outermost(eval, name, found, arguments);
     Label label = {0};
     const char *plain = without_in_place_mark(name, &label);
     if (plain && op_exists(eval, plain)) return call_op_in_place(eval, plain, arguments);
@@ -117,11 +145,25 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
     return refuse_op(eval, arena_format(&eval->arena, "torch.%s", name));
 }
 
+static void check_in_place_call(Evaluation *eval, const char *name, tj_tensor *target, Arguments arguments) {
+    ResultRule rule = result_rule(eval->script, name);
+    if (rule == RULE_VIEW || rule == RULE_STRICT_VIEW || rule == RULE_RESHAPE)
+        eval_refuse(eval, "%s has no form that works in place", name);
+    for (int i = 1; i < arguments.positional.count; i++)
+        if (arguments.positional.at[i].kind == ITEM_TENSOR)
+            check_operand_overlap(eval, target, arguments.positional.at[i].tensor);
+    for (int i = 0; i < arguments.values.count; i++)
+        if (arguments.values.at[i].kind == ITEM_TENSOR)
+            check_operand_overlap(eval, target, arguments.values.at[i].tensor);
+}
+
 Item call_op_in_place(Evaluation *eval, const char *name, Arguments arguments) {
     Item target = arguments.positional.count ? as_present(eval, arguments.positional.at[0]) : NO_ITEM;
     if (target.kind == ITEM_LIST && !strcmp(name, "add"))
         return call_op(eval, "extend", arguments).kind ? target : NO_ITEM;
     Item result = call_op(eval, name, arguments);
+    if (target.kind == ITEM_TENSOR && !is_inside_op(eval))
+        check_in_place_call(eval, name, target.tensor, arguments);
     if (target.kind == ITEM_TENSOR) return call_op(eval, "_overwrite", POSITIONAL(target, result));
     Contents *contents = target.kind == ITEM_LIST && result.kind == ITEM_LIST
                              ? collection_edit(eval, target.collection)
@@ -139,6 +181,11 @@ const char *op_of_property(Item owner, const char *name) {
                       {ITEM_TENSOR, "ndim", "dim"},
                       {ITEM_TENSOR, "dtype", "dtype"},
                       {ITEM_TENSOR, "device", "device"},
+                      {ITEM_TENSOR, "layout", "layout"},
+                      {ITEM_TENSOR, "is_cpu", "is_cpu"},
+                      {ITEM_TENSOR, "is_sparse", "is_sparse"},
+                      {ITEM_TENSOR, "is_quantized", "is_quantized"},
+                      {ITEM_TENSOR, "is_mkldnn", "is_mkldnn"},
                       {ITEM_TENSOR, "data", "detach"},
                       {ITEM_TENSOR, "T", "numpy_T"},
                       {ITEM_TENSOR, "mT", "mT"},
@@ -218,7 +265,10 @@ Item resolve_constant(Evaluation *eval, const char *path) {
         const char *name;
         double value;
     } reals[] = {{"pi", M_PI}, {"e", M_E}, {"tau", 2 * M_PI}, {"inf", INFINITY}, {"nan", NAN}};
-    static const char *const formats[] = {"strided", "contiguous_format", "preserve_format", "channels_last"};
+    static const char *const formats[] = {[FORMAT_CONTIGUOUS] = "contiguous_format",
+                                          [FORMAT_PRESERVE] = "preserve_format",
+                                          [FORMAT_CHANNELS_LAST] = "channels_last",
+                                          [FORMAT_CHANNELS_LAST_3D] = "channels_last_3d"};
     if (after_prefix(path, "CONSTANTS.c"))
         return archive_constant(eval, strtol(after_prefix(path, "CONSTANTS.c"), NULL, 10));
     const char *in_torch = after_prefix(path, "torch."),
@@ -226,9 +276,10 @@ Item resolve_constant(Evaluation *eval, const char *path) {
     for (int i = 0; name && i < COUNT_OF(reals); i++)
         if (!strcmp(name, reals[i].name)) return float_item(reals[i].value);
     for (int i = 0; in_torch && i < COUNT_OF(formats); i++)
-        if (!strcmp(name, formats[i])) return int_item(0);
+        if (!strcmp(name, formats[i])) return int_item(i);
+    if (in_torch && !strcmp(name, "strided")) return int_item(0);
     tj_dtype dtype = in_torch ? torch_dtype_named(name) : TJ_DTYPE_DEFAULT;
-    return dtype ? int_item(torch_dtype_code(dtype)) : text_item(ITEM_PATH, path);
+    return dtype ? dtype_item(eval, dtype) : text_item(ITEM_PATH, path);
 }
 
 /* ---- Listing what is unsupported */

@@ -2,17 +2,23 @@
 #include "script/eval/control.h"
 #include "script/ops/arguments.h"
 #include "script/ops/ops.h"
+#include "tracer/views.h"
 
 #include <tracejit/ops.h>
 
 /* ---- What is known of tensors and numbers */
 
+/* No write changes a type, so that of a stale tensor may be read. */
+static const Type *type_of_item(Evaluation *eval, Item item) {
+    return tensor_type(item.kind == ITEM_TENSOR ? item.tensor : as_tensor(eval, item));
+}
+
 NATIVE(get_size) {
-    return dims_item(eval, type_dims(tensor_type(as_tensor(eval, at[0]))));
+    return dims_item(eval, type_dims(type_of_item(eval, at[0])));
 }
 
 NATIVE(get_rank) {
-    return int_item(tensor_type(as_tensor(eval, at[0]))->rank);
+    return int_item(type_of_item(eval, at[0])->rank);
 }
 
 NATIVE(get_length) {
@@ -21,15 +27,6 @@ NATIVE(get_length) {
 
 NATIVE(promote) {
     return dtype_item(eval, promoted_dtype(all.positional));
-}
-
-NATIVE(is_parameter) {
-    const Declared *declared = map_get_pointer(&eval->declared, as_tensor(eval, at[0]));
-    return bool_item(declared && declared->kind == PORT_PARAMETER);
-}
-
-NATIVE(is_contiguous) {
-    return bool_item(tensor_is_contiguous(as_tensor(eval, at[0])));
 }
 
 NATIVE(has_known_value) {
@@ -118,12 +115,6 @@ NATIVE(matmul) {
     return tensor_item(tj_matmul_at(NULL, as_data(eval, at[0]), as_data(eval, at[1])));
 }
 
-NATIVE(reshape) {
-    tj_tensor *x = as_data(eval, at[0]), *view = tj_reshape_at(NULL, x, as_list(eval, at[1]));
-    bool copies = view && !tensor_can_be_viewed_as(x, type_dims(tensor_type(view)));
-    return tensor_item(copies ? tj_clone_at(NULL, view) : view);
-}
-
 NATIVE(expand) {
     return tensor_item(tj_expand_at(NULL, as_data(eval, at[0]), as_list(eval, at[1])));
 }
@@ -135,13 +126,6 @@ NATIVE(select_place) {
 
 NATIVE(nonzero) {
     return tensor_item(tj_nonzero_at(NULL, as_data(eval, at[0])));
-}
-
-NATIVE(write_in_place) {
-    tj_tensor *target = as_data(eval, at[0]);
-    tj_assign_at(NULL, target, plain_operand(eval, at[1]));
-    note_write(eval, tensor_root(target));
-    return at[0];
 }
 
 NATIVE(list_of_rows) {
@@ -245,8 +229,7 @@ static PortKind as_port_kind(Evaluation *eval, Item trained) {
 
 /* (tensor, is a parameter) */
 NATIVE(declare) {
-    return declare_tensor(eval, tj_clone_at(NULL, as_data(eval, at[0])),
-                          (Declared){as_port_kind(eval, at[1])});
+    return declare_tensor(eval, tensor_handle(as_data(eval, at[0])), (Declared){as_port_kind(eval, at[1])});
 }
 
 /* "constant", "uniform" or "normal", and a scale. */
@@ -277,8 +260,6 @@ const Native intrinsics[] = {
     {"_rank", get_rank, 1, 1},
     {"_length", get_length, 1, 1},
     {"_promote", promote, 1, ANY_NUMBER},
-    {"_is_parameter", is_parameter, 1, 1},
-    {"_is_contiguous", is_contiguous, 1, 1},
     {"_is_known", has_known_value, 1, 1},
     {"_depends_on_data", depends_on_data, 1, 1},
     {"_decide", decide, 1, 1},
@@ -296,11 +277,9 @@ const Native intrinsics[] = {
     {"_reduce", reduce, 4, 5},
     {"_along", along, 3, 3},
     {"_matmul", matmul, 2, 2},
-    {"_reshape", reshape, 2, 2},
     {"_expand", expand, 2, 2},
     {"_select", select_place, 3, 3},
     {"_nonzero", nonzero, 1, 1},
-    {"_assign", write_in_place, 2, 2},
     {"_parts", get_parts, 1, 2},
     {"_rows", list_of_rows, 1, 1},
     {"_cat", concatenate, 2, 2},

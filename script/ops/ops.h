@@ -54,7 +54,14 @@ typedef struct Native {
 
 enum { MOST_NATIVE_ARGUMENTS = 6, ANY_NUMBER = -1 };
 
-extern const Native builtin_functions[], container_ops[], intrinsics[];
+extern const Native builtin_functions[], container_ops[], intrinsics[], memory_intrinsics[];
+
+/* ---- memory.c */
+
+/* Fails if an op that writes to the target may do so before it has read the operand. */
+void check_operand_overlap(Evaluation *eval, tj_tensor *target, tj_tensor *operand);
+/* Only `requires_grad` shows it: gradients are those of a call's inputs and parameters. */
+void require_gradient(Evaluation *eval, tj_tensor *x);
 
 /* ---- numbers.c. `y` is NO_ITEM for an op with one operand. */
 

@@ -285,6 +285,12 @@ def nested(x: Tensor, w: Tensor) -> Results:
     return b, torch.tensor(4)
 
 
+def straight_through(x: Tensor, carrier: Tensor) -> Tensor:
+    y = carrier.clone()
+    y.detach().copy_(x.detach())
+    return y
+
+
 SAME_NAME = """
     neg abs floor ceil trunc round sqrt rsqrt exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh
     tanh asinh acosh atanh add sub mul pow atan2 not_equal less less_equal clamp matmul relu sigmoid detach
@@ -308,6 +314,7 @@ WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
         "max": torch.maximum,
         "equal": torch.eq,
         "select": torch.where,
+        "straight_through": straight_through,
         "hard_swish": F.hardswish,
         "silu": F.silu,
         "softplus": lambda x: F.softplus(x, threshold=50),

@@ -150,7 +150,7 @@ static void bad_arguments_are_refused(void **state) {
     REFUSED(tj_squeeze(x, 0), "does not have extent 1");
     REFUSED(tj_split(x, TJ_LIST(1, 1), 1), "do not add up");
     REFUSED(tj_index_select(x, 0, tj_full(c, TJ_INT64, TJ_LIST(1), 2)), "out of range");
-    REFUSED(tj_assign(tj_expand(tj_clone(x), TJ_LIST(2, 2, 3, 4)), 1), "expanded view");
+    REFUSED(tj_assign(tj_expand(tj_clone(x), TJ_LIST(2, 2, 3, 4)), x), "expanded view");
     REFUSED(tj_cast(x, (tj_dtype)99), "dtype");
     REFUSED(tj_zeros(c, TJ_FLOAT32, TJ_LIST(-1)), "negative");
     REFUSED(tj_conv(f->module, "conv", x, .out = 2), "conv \"conv\": the option `kernel`");

@@ -78,7 +78,8 @@ static tj_tensor *merged(tj_tensor *x, int first, int end, bool removed) {
             dim_product(builder_arena(tracer_builder(x->context)), (Dims){x->type.dims + first, end - first});
     for (int axis = end; axis < x->type.rank; axis++)
         shape[rank++] = x->type.dims[axis];
-    return reshaped(x, (Dims){shape, rank});
+    Ints unit_axis = {&(int64_t){first}, removed || first == end};
+    return tensor_view(x->context, x, OP_RESHAPE, &(Attrs){.shape = {shape, rank}, .axes = unit_axis});
 }
 
 tj_tensor *tj_flatten_at(const char *place, tj_tensor *x, int first, int last) {
@@ -141,8 +142,8 @@ tj_tensor *tj_expand_at(const char *place, tj_tensor *x, tj_list shape) {
         if (!dim_is_const(*own) && !tracer_decide(x->context, *own, RELATION_EQUAL, *wanted))
             *own = dim_const(tracer_fix_dim(x->context, *own));
     }
-    return step_end(&step, tensor_view(x->context, reshaped(x, type_dims(&source)), OP_BROADCAST,
-                                       &(Attrs){.shape = dims}));
+    tj_tensor *fixed = type_equal(&source, &x->type) ? x : reshaped(x, type_dims(&source));
+    return step_end(&step, tensor_view(x->context, fixed, OP_BROADCAST, &(Attrs){.shape = dims}));
 }
 
 /* ---- Parts */

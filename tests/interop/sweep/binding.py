@@ -26,6 +26,7 @@ from torch import Tensor
 ROOT = Path(__file__).resolve().parents[3]
 LIBRARY = Path(os.environ.get("TRACEJIT_LIBRARY", ROOT / "build/libtracejit.so"))
 INTERNAL_ERROR = 10
+DEVICES = {"cpu": 1, "reference": 3}
 
 # In the order of tj_dtype, from 1.
 DTYPE_NAMES = "float32 float64 float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
@@ -113,12 +114,12 @@ def options(kind: Any, *values: object) -> Any:
 class Context:
     """A tj_context with one thread. Functions are addresses, which last until `scope` ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
         self.library = ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)
         for name, (result, *parameters) in SIGNATURES.items():
             function = getattr(self.library, f"tj_{name}")
             function.restype, function.argtypes = result, parameters
-        self.handle = self.library.tj_context_new_with(options(ContextOptions, 0, 1))
+        self.handle = self.library.tj_context_new_with(options(ContextOptions, DEVICES[device], 1))
         self.functions: list[int] = []
 
     @contextmanager

@@ -67,7 +67,7 @@ once("x.size(), x.size(-1), x.shape, x.dim(), x.ndimension(), x.numel(), x.nelem
 once("x.size(1)", "tj_dim(x, 1)", "Gather(Shape(x), 1)", traced=False)
 once("x.numel()", onnx="Size(x)", traced=False)
 moves("x.is_floating_point(), x.is_complex(), torch.is_tensor(x), x.dtype == torch.result_type(x, 1.5)", traced=False)
-once("x.is_cuda, x.is_cpu, x.is_nested, x.is_sparse, x.is_quantized, x.is_mkldnn", traced=False)
+once("x.is_cuda, x.is_cpu, x.is_nested, x.is_sparse, x.is_quantized, x.is_mkldnn, x.layout == torch.strided", traced=False)
 once("x.is_contiguous(), x.mT.is_contiguous(), x[:, :1].is_contiguous(), x[:1].is_contiguous()", traced=False)
 moves("x.item()", x=T(1), traced=False, gradients=False)
 once("x.tolist()", x=T(3), traced=False, gradients=False)

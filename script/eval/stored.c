@@ -1,0 +1,90 @@
+/* The tensors that outlast a call: inputs, weights, and those that a module keeps in lists. Each is a root of
+ * its own here, also where PyTorch has several in one storage, so a write that another would see is refused.
+ */
+#include "script/eval/control.h"
+
+typedef struct Stored {
+    tj_tensor *tensor;
+    const char *name; /* NULL if nothing keeps what is written to it */
+    const char *role;
+    int name_count;
+    struct Storage *storage; /* NULL if it shares none */
+    Layout layout;
+    bool may_be_written; /* found at the first write */
+} Stored;
+
+typedef struct Storage {
+    VEC(Stored *) views;
+} Storage;
+
+static Stored *add_stored(Evaluation *eval, tj_tensor *tensor, const char *role, const char *name) {
+    Stored *stored = tensor ? ARENA_NEW(&eval->arena, Stored, 1) : NULL;
+    if (!stored) return NULL;
+    *stored = (Stored){tensor, arena_string(&eval->arena, name), role, 1};
+    return VEC_PUSH(&eval->arena, &eval->stored, stored) ? stored : NULL;
+}
+
+void note_input(Evaluation *eval, tj_tensor *tensor, const char *name) {
+    add_stored(eval, tensor, "input", name);
+}
+
+void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const void *storage,
+                 const Layout *layout) {
+    Arena *arena = &eval->arena;
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    if (stored) {
+        stored->name_count += name != NULL;
+        return;
+    }
+    if (!(stored = add_stored(eval, tensor, "attribute", name))) return;
+    stored->layout = *layout;
+    stored->storage = map_get_pointer(&eval->storages, storage);
+    if (!stored->storage) stored->storage = ARENA_NEW(arena, Storage, 1);
+    if (stored->storage && VEC_PUSH(arena, &stored->storage->views, stored) &&
+        map_put_pointer(arena, &eval->storages, storage, stored->storage))
+        map_put_pointer(arena, &eval->stored_of, tensor, stored);
+}
+
+static bool shares_elements(Evaluation *eval, const Stored *a, const Stored *b) {
+    return a->layout.knowledge == LAYOUT_UNKNOWN || b->layout.knowledge == LAYOUT_UNKNOWN ||
+           layouts_overlap(eval->context, &a->layout, &b->layout) != OVERLAP_NONE;
+}
+
+void check_stored_write(Evaluation *eval, tj_tensor *target) {
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor_root(target));
+    if (!stored || stored->may_be_written) return;
+    if (!stored->name) {
+        eval_refuse(eval,
+                    "the call changes a tensor that outlasts it, but only a module's own tensors can keep "
+                    "state between calls; make it a buffer, or clone it");
+        return;
+    }
+    if (layout_may_repeat(&stored->layout))
+        eval_refuse(eval, "'%s' cannot be written to, since its elements share memory", stored->name);
+    for (int i = 0; i < stored->storage->views.count && eval_spend(eval, 1); i++) {
+        const Stored *other = stored->storage->views.at[i];
+        if (other != stored && shares_elements(eval, stored, other))
+            eval_refuse(eval,
+                        "'%s' cannot be written to, since it shares memory with '%s', which is another view",
+                        stored->name, other->name ? other->name : "a tensor in a list");
+    }
+    stored->may_be_written = eval_ok(eval);
+}
+
+void check_stored_assignment(Evaluation *eval, tj_tensor *old, const char *name) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, old);
+    if (stored && stored->name_count > 1)
+        eval_refuse(eval, "assigning to '%s' would untie it from another attribute, which is not supported",
+                    name);
+}
+
+void check_stored_unchanged(Evaluation *eval) {
+    for (int i = 0; eval->stale.count && i < eval->stored.count; i++) {
+        const Stored *stored = eval->stored.at[i];
+        Item item = tensor_item(stored->tensor);
+        if (is_stale(eval, item))
+            check_unchanged(
+                eval, item,
+                stored->name ? arena_format(&eval->arena, "the %s '%s'", stored->role, stored->name) : NULL);
+    }
+}
