@@ -23,6 +23,37 @@ bool options_read(Env *env, void *options, size_t size, const void *given) {
     return true;
 }
 
+/* Past a string or a character in quotes. */
+static const char *after_quoted(const char *text) {
+    char quote = *text++;
+    for (; *text && *text != quote; text++)
+        if (*text == '\\' && text[1]) text++;
+    return *text ? text + 1 : text;
+}
+
+/* Past the next comma that is in no brackets. */
+static const char *after_initializer(const char *text) {
+    for (int depth = 0; *text;) {
+        if (*text == '"' || *text == '\'') {
+            text = after_quoted(text);
+            continue;
+        }
+        if (strchr("([{", *text)) depth++;
+        if (strchr(")]}", *text)) depth--;
+        if (*text++ == ',' && depth == 0) break;
+    }
+    return text;
+}
+
+bool option_is_written(const char *written, const char *field) {
+    for (; written && *written; written = after_initializer(written)) {
+        const char *name = written + strspn(written, " .");
+        size_t length = strcspn(name, " ={,");
+        if (length == strlen(field) && strncmp(name, field, length) == 0) return true;
+    }
+    return false;
+}
+
 static bool start_lock(pthread_mutex_t *lock) {
     pthread_mutexattr_t attributes;
     if (pthread_mutexattr_init(&attributes) != 0) return false;

@@ -28,6 +28,11 @@ void *context_locate(tj_context *context, const char *place);
 /* Copies a public options struct of any release, or NULL, into one of this release. Fails if it sets
  * something that this release does not know. */
 bool options_read(Env *env, void *options, size_t size, const void *given);
+/* Whether `written`, the text of some designated initializers or NULL, names this field. */
+bool option_is_written(const char *written, const char *field);
+/* An option whose zero is a value of its own. */
+#define OPTION_OR(options, field, absent) \
+    ((options)->field != 0 || option_is_written((options)->written, #field) ? (options)->field : (absent))
 
 static inline bool check_path(Env *env, const char *path) {
     return path || env_fail(env, TJ_ERROR_ARGUMENT, "the path is NULL");

@@ -4,8 +4,13 @@
  * named NAME_at takes the caller's place first (it may be NULL); one named NAME_with does not.
  *
  * Options are designated initializers after the last argument: tj_conv(m, "stem", x, .out = 64, .kernel = 7).
- * Zero always means the default. C++ wants them in the order of the struct. Every options struct starts with
- * its own size, so that later releases can add to it; a plain function takes NULL for all the defaults.
+ * C++ wants them in the order of the struct. Every options struct starts with its own size, so that later
+ * releases can add to it; a plain function takes NULL for all the defaults.
+ *
+ * An option that is left out is zero, and has its default. Where zero is a value of its own, as for `.epsilon
+ * = 0`, the macro tells the two apart: it puts the text of the options into the struct's last field,
+ * `written`. Whoever fills such a struct by hand lists there the options whose zero counts: .written =
+ * ".epsilon, .momentum".
  *
  * Operands and lists borrow what they point to, and any thread may make them. */
 #ifndef TRACEJIT_MACROS_H
@@ -148,8 +153,18 @@ template <typename... Items> std::integral_constant<size_t, sizeof...(Items)> le
 /* A call's last argument, then its options, which may be none. */
 #define TJ_LAST_(type, ...) TJ_LAST_SPLIT_(type, __VA_ARGS__, )
 #define TJ_LAST_SPLIT_(type, last, ...) last, TJ_OPTIONS(type, __VA_ARGS__)
+#define TJ_LAST_WRITTEN_(type, ...) TJ_LAST_WRITTEN_SPLIT_(type, __VA_ARGS__, )
+#define TJ_LAST_WRITTEN_SPLIT_(type, last, ...) \
+    last, TJ_OPTIONS(type, __VA_ARGS__.written = TJ_LONG_TEXT_(#__VA_ARGS__))
 #define TJ_LAST_OPERAND_(type, ...) TJ_LAST_OPERAND_SPLIT_(type, __VA_ARGS__, )
 #define TJ_LAST_OPERAND_SPLIT_(type, last, ...) TJ_OPERAND(last), TJ_OPTIONS(type, __VA_ARGS__)
+
+/* Options that hold other calls may expand to a longer string than ISO C promises. */
+#ifdef __GNUC__
+#define TJ_LONG_TEXT_(text) (__extension__ text)
+#else
+#define TJ_LONG_TEXT_(text) text
+#endif
 
 #define TJ_STRING_(token) TJ_QUOTE_(token)
 #define TJ_QUOTE_(token) #token

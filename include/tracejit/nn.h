@@ -72,6 +72,8 @@ typedef struct tj_norm_options {
     int64_t groups;  /**< required by tj_group_norm */
     int axis_count;  /**< how many of the last axes tj_layer_norm and tj_rms_norm cover; 1 */
     bool no_affine;  /**< no scale and no bias */
+    const char
+        *written; /**< set by the macro, so that an `epsilon` or a `momentum` of 0 means zero: see macros.h */
 } tj_norm_options;
 
 /** tj_batch_norm(module, name, x). In training mode it uses the batch's statistics and updates its own. */
@@ -81,7 +83,7 @@ typedef struct tj_norm_options {
 #define tj_layer_norm(module, name, ...) TJ_NORM_(tj_layer_norm_at, module, name, __VA_ARGS__)
 #define tj_rms_norm(module, name, ...) TJ_NORM_(tj_rms_norm_at, module, name, __VA_ARGS__)
 #define TJ_NORM_(function, module, name, ...) \
-    function(TJ_HERE, module, name, TJ_LAST_(tj_norm_options, __VA_ARGS__))
+    function(TJ_HERE, module, name, TJ_LAST_WRITTEN_(tj_norm_options, __VA_ARGS__))
 tj_tensor *tj_batch_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                             const tj_norm_options *options);
 tj_tensor *tj_instance_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
@@ -127,12 +129,13 @@ typedef struct tj_attention_options {
         *mask;    /**< broadcast to [..., queries, keys]: added if float; if bool, true where a key is seen */
     bool causal;  /**< query i sees the keys up to i */
     double scale; /**< 1 / sqrt(width) */
-    double dropout; /**< on the probabilities, whatever the mode */
+    double dropout;      /**< on the probabilities, whatever the mode */
+    const char *written; /**< set by the macro, so that a `scale` of 0 means zero: see macros.h */
 } tj_attention_options;
 
 /** tj_attention(query, key, value): scaled dot-product attention over the last two axes. */
 #define tj_attention(query, key, ...) \
-    tj_attention_at(TJ_HERE, query, key, TJ_LAST_(tj_attention_options, __VA_ARGS__))
+    tj_attention_at(TJ_HERE, query, key, TJ_LAST_WRITTEN_(tj_attention_options, __VA_ARGS__))
 tj_tensor *tj_attention_at(const char *place, tj_tensor *query, tj_tensor *key, tj_tensor *value,
                            const tj_attention_options *options);
 

@@ -116,7 +116,7 @@ typedef struct tj_reduce_options {
 } tj_reduce_options;
 
 /** Such as tj_sum(x), or tj_mean(x, .axes = TJ_LIST(2, 3)). Integers add and multiply in int64. tj_norm is
- *  Euclidean. */
+ *  Euclidean. For tj_amax and tj_amin, an empty axis is an error. */
 #define tj_sum(...) tj_reduce_at(TJ_HERE, "sum", TJ_LAST_(tj_reduce_options, __VA_ARGS__))
 #define tj_prod(...) tj_reduce_at(TJ_HERE, "prod", TJ_LAST_(tj_reduce_options, __VA_ARGS__))
 #define tj_mean(...) tj_reduce_at(TJ_HERE, "mean", TJ_LAST_(tj_reduce_options, __VA_ARGS__))
@@ -149,6 +149,13 @@ tj_tensor *tj_topk_at(const char *place, tj_tensor *x, tj_operand count, int axi
 /** Either may be a vector; leading axes broadcast. */
 #define tj_matmul(x, y) tj_matmul_at(TJ_HERE, x, y)
 tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y);
+
+/** A sum of products, as in NumPy and PyTorch: tj_einsum("bij,bjk->bik", x, y). Labels are letters. One that
+ *  repeats in a term takes a diagonal, "..." stands for any axes, and an extent of 1 broadcasts. Without
+ * "->", the result has the labels that stand once, in ASCII order. The operands are promoted, and multiplied
+ * from left to right; autocast treats them as a tj_matmul's. The function takes them as a tuple. */
+#define tj_einsum(equation, ...) tj_einsum_at(TJ_HERE, equation, tj_tuple(__VA_ARGS__))
+tj_tensor *tj_einsum_at(const char *place, const char *equation, tj_tensor *operands);
 
 /* ---- Writing in place */
 

@@ -80,6 +80,7 @@ typedef struct tj_trainer_options {
     tj_loss_scaling loss_scaling;
     double loss_scale;   /**< at the start, from 2^-24 to 2^64; 65536 */
     int growth_interval; /**< 2000 */
+    const char *written; /**< set by the macro, so that an `epsilon` of 0 means zero: see macros.h */
 } tj_trainer_options;
 
 /** tj_trainer_new(module, loss, example, .optimizer = TJ_ADAM): traces `loss`, whose first output is the
@@ -89,7 +90,7 @@ typedef struct tj_trainer_options {
  * make it in an autocast scope. Half-precision parameters are updated through float32 master copies. The
  * caller frees the trainer. */
 #define tj_trainer_new(module, loss, ...) \
-    tj_trainer_new_at(TJ_HERE, module, loss, TJ_LAST_(tj_trainer_options, __VA_ARGS__))
+    tj_trainer_new_at(TJ_HERE, module, loss, TJ_LAST_WRITTEN_(tj_trainer_options, __VA_ARGS__))
 tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward loss, tj_tensor *example,
                               const tj_trainer_options *options);
 void tj_trainer_free(tj_trainer *trainer);

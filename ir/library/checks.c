@@ -57,3 +57,9 @@ bool require_shape(Builder *b, const char *role, const Value *x, Dims shape) {
         require_size(b, dim_of(x, axis), RELATION_EQUAL, shape.at[axis], message);
     return builder_ok(b);
 }
+
+bool expect_size(Builder *b, Dim left, Relation relation, Dim right, const char *message) {
+    if (dim_decide(builder_arena(b), left, relation, right) == TRUTH_UNKNOWN)
+        return build_guard_size(b, left, relation, right, message);
+    return require_size(b, left, relation, right, message);
+}

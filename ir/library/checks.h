@@ -14,5 +14,8 @@ bool require_length(Builder *b, const char *role, int length, int wanted);
 bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
 /* The same for each extent of x, which must have exactly this shape. */
 bool require_shape(Builder *b, const char *role, const Value *x, Dims shape);
+/* As require_size, but checked by a `guard_size`, like what a shape rule cannot prove: that costs no kernel,
+ * and a call that breaks it may be traced again. */
+bool expect_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
 /* Fails the call, when the graph runs, unless every element is true. */
 void require_true(Builder *b, Value *condition, const char *message);

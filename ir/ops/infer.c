@@ -224,8 +224,8 @@ bool infer_window_count(Inference *inference, int axis, int count, Dim extent, D
     /* With ceil_mode, no window starts past the data. */
     bool may_start_past =
         dim_decide(arena, span, RELATION_AT_MOST, dim_const(after + overhang)) != TRUTH_NEVER;
-    if (attrs->ceil_mode && may_start_past)
-        *windows = dim_min(arena, *windows,
-                           dim_ceil_div(arena, dim_offset(arena, extent, before), dim_const(stride)));
-    return true;
+    if (!attrs->ceil_mode || !may_start_past) return true;
+    Dim data_end = dim_offset(arena, extent, before);
+    *windows = dim_min(arena, *windows, dim_ceil_div(arena, data_end, dim_const(stride)));
+    return REQUIRE(inference, dim_const(1), AT_MOST, data_end, "spatial axis %d is empty", axis);
 }

@@ -1,4 +1,5 @@
 /* Batch, group, layer and RMS norm. */
+#include "ir/library/reductions.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
@@ -101,28 +102,34 @@ static Norm norm_operands(Builder *b, const Node *node) {
     return norm;
 }
 
-/* Each channel is summed alone, and gets its own copy of its group's mean. So the passes over x never take
- * its channels apart, and run in whatever order it lies. */
-static Value *mean_over_groups(Builder *b, const Norm *norm, Value *x) {
+typedef Value *(*MeanBuilder)(Builder *b, Value *x, ReducedAxes over);
+
+static Value *plain_mean(Builder *b, Value *x, ReducedAxes over) {
+    return build_reduce(b, OP_REDUCE_MEAN, x, over.axes, over.keep_dims);
+}
+
+/* Each channel is averaged alone, and gets its own copy of its group's mean. So the passes over x never take
+ * its channels apart, and run in whatever order it lies. Adding zero is what makes the copies: a view would
+ * be read through a division. */
+static Value *average(Builder *b, const Norm *norm, Value *x, MeanBuilder mean) {
+    Value *channels = mean(b, x, (ReducedAxes){axes_of(&norm->axes), true});
+    if (!norm->groups) return channels;
     Dim each = dim_div(builder_arena(b), dim_of(x, 1), dim_const(norm->groups));
-    Dim shape[] = {dim_of(x, 0), dim_const(norm->groups), each};
-    Dims grouped = {shape, COUNT_OF(shape)};
-    Value *channels = build_reduce(b, OP_REDUCE_SUM, x, axes_of(&norm->axes), true);
-    Value *sums = build_reduce(b, OP_REDUCE_SUM, build_reshape(b, channels, grouped), INTS(2), true);
-    Value *count = build_mul(b, build_count(b, x, axes_of(&norm->axes)), build_size_as(b, each, dtype_of(x)));
-    return build_div(b, build_reshape(b, build_broadcast(b, sums, grouped), dims_of(channels)), count);
+    Dims grouped = DIMS(dim_of(x, 0), dim_const(norm->groups), each);
+    Value *groups = mean(b, build_reshape(b, channels, grouped), (ReducedAxes){INTS(2), true});
+    return build_with(b, OP_ADD, build_reshape(b, build_broadcast(b, groups, grouped), dims_of(channels)), 0);
 }
 
 static Value *mean_over(Builder *b, const Norm *norm, Value *x) {
-    return norm->groups ? mean_over_groups(b, norm, x)
-                        : build_reduce(b, OP_REDUCE_MEAN, x, axes_of(&norm->axes), true);
+    return average(b, norm, x, plain_mean);
 }
 
-/* The variance takes a second pass, since a mean of squares cancels badly. A gradient builds these very nodes
+/* The mean must be exact for equal numbers, since its error is then multiplied by 1 / sqrt(epsilon). The
+ * variance takes a second pass, since a mean of squares cancels badly. A gradient builds these very nodes
  * again, and they merge with the forward ones once both are decomposed. */
 static Norm norm_statistics(Builder *b, const Node *node) {
     Norm norm = norm_operands(b, node);
-    if (node->op != OP_RMS_NORM) norm.mean = mean_over(b, &norm, norm.x);
+    if (node->op != OP_RMS_NORM) norm.mean = average(b, &norm, norm.x, build_exact_mean);
     norm.centered = norm.mean ? build_sub(b, norm.x, norm.mean) : norm.x;
     norm.variance = mean_over(b, &norm, build_square(b, norm.centered));
     norm.inverse = inverse_deviation(b, node, norm.variance);

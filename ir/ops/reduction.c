@@ -1,4 +1,5 @@
 /* Reductions and running sums. */
+#include "ir/library/reductions.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
@@ -65,13 +66,22 @@ static bool extreme_gradient(Backward *backward) {
 const OpRules reduce_max_rules = {infer_extreme, NULL, extreme_gradient};
 const OpRules reduce_min_rules = {infer_extreme, NULL, extreme_gradient};
 
-static bool infer_mean(Inference *inference) {
+static bool infer_statistic(Inference *inference) {
     return infer_reduction(inference, DTYPE_FLOAT);
 }
 
+static bool infer_mean(Inference *inference) {
+    return infer_statistic(inference) && infer_mode(inference, MODES("wide"));
+}
+
+static Value *sum_like(Builder *b, const Node *node, Value *terms) {
+    return build_reduce(b, OP_REDUCE_SUM, terms, node->attrs->axes, node->attrs->keep_dims);
+}
+
 static bool decompose_mean(Builder *b, const Node *node, Value **results) {
-    Value *x = build_widened(b, node->inputs[0]);
-    Value *sum = build(b, OP_REDUCE_SUM, VALUES(x), node->attrs);
+    Value *x =
+        node->attrs->mode ? build_cast(b, node->inputs[0], TJ_FLOAT64) : build_widened(b, node->inputs[0]);
+    Value *sum = sum_like(b, node, x);
     return give_results(b, node, VALUES(build_div(b, sum, build_count(b, x, node->attrs->axes))), results);
 }
 
@@ -81,6 +91,52 @@ static bool mean_gradient(Backward *backward) {
 }
 
 const OpRules reduce_mean_rules = {infer_mean, decompose_mean, mean_gradient};
+
+static Value *wide_variance(Builder *b, const Node *node) {
+    Ints axes = node->attrs->axes;
+    Value *x = build_cast(b, node->inputs[0], TJ_FLOAT64);
+    Value *mean = x == node->inputs[0] ? build_exact_mean(b, x, (ReducedAxes){axes, true})
+                                       : build_reduce(b, OP_REDUCE_MEAN, x, axes, true);
+    Value *squares = sum_like(b, node, build_square(b, build_sub(b, x, mean)));
+    return build_div(b, squares, build_degrees_of_freedom(b, x, axes, node->attrs->alpha));
+}
+
+static bool decompose_var(Builder *b, const Node *node, Value **results) {
+    return give_results(b, node, VALUES(wide_variance(b, node)), results);
+}
+
+const OpRules reduce_var_rules = {infer_statistic, decompose_var};
+
+/* A square root whose gradient at zero is zero. */
+static Value *root(Builder *b, Value *x) {
+    Value *is_zero = build_with(b, OP_EQUAL, x, 0);
+    Value *safe = build_unary(b, OP_SQRT, build_select(b, is_zero, build_like(b, x, 1), x));
+    return build_select(b, is_zero, build_like(b, x, 0), safe);
+}
+
+static bool decompose_std(Builder *b, const Node *node, Value **results) {
+    return give_results(b, node, VALUES(root(b, wide_variance(b, node))), results);
+}
+
+const OpRules reduce_std_rules = {infer_statistic, decompose_std};
+
+static bool decompose_euclidean_norm(Builder *b, const Node *node, Value **results) {
+    Value *squares = sum_like(b, node, build_square(b, build_cast(b, node->inputs[0], TJ_FLOAT64)));
+    return give_results(b, node, VALUES(build_unary(b, OP_SQRT, squares)), results);
+}
+
+/* A result in half precision may have overflowed, so the norm is taken again of the widened input. */
+static bool euclidean_norm_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *x = wide_input(backward, 0);
+    Value *norm = unreduced(backward, build(b, OP_REDUCE_NORM, VALUES(x), backward->node->attrs));
+    Value *is_zero = build_with(b, OP_EQUAL, norm, 0);
+    Value *direction = build_div(b, x, build_select(b, is_zero, build_like(b, x, 1), norm));
+    Value *g = build_select(b, is_zero, build_like(b, x, 0), unreduced(backward, wide_gradient(backward)));
+    return give_gradients(backward, VALUES(build_mul(b, g, direction)));
+}
+
+const OpRules reduce_norm_rules = {infer_statistic, decompose_euclidean_norm, euclidean_norm_gradient};
 
 static bool infer_cumsum(Inference *inference) {
     return infer_number_elementwise(inference) && infer_axis(inference);

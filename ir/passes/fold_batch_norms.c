@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MOST_CONVERSIONS = 4 /* between a constant and its use as a weight */ };
+enum { MOST_CONVERSIONS = 4 /* between a constant and its use as a weight */, MOST_FLOAT16 = 65504 };
 
 static bool is_constant_weight(const Value *value) {
     for (int i = 0; i < MOST_CONVERSIONS && value->node && value->node->input_count == 1; i++) {
@@ -46,6 +46,31 @@ static bool compute_factors(const Node *norm, Array *factors, Array *shifts) {
     return true;
 }
 
+static double greatest_size(const Array *array) {
+    double greatest = 0;
+    for (int64_t i = 0; i < array->count; i++)
+        greatest = fmax(greatest, fabs(array_double(array, i)));
+    return greatest;
+}
+
+/* A bound on the elements of a constant weight: infinite if more than casts and views lead to it. */
+static double weight_bound(const Value *weight) {
+    while (!value_as_array(weight)) {
+        if (weight->node->op != OP_CAST && !op_is(weight->node->op, OP_MOVEMENT)) return INFINITY;
+        weight = weight->node->inputs[0];
+    }
+    return greatest_size(value_as_array(weight));
+}
+
+/* In float16, a scaled weight or bias can overflow where the norm's result does not. */
+static bool stays_in_range(const Node *layer, const Array *factors, const Array *shifts) {
+    if (dtype_of(layer->inputs[1]) != TJ_FLOAT16) return true;
+    double factor = greatest_size(factors),
+           bias = layer->input_count > 2 ? weight_bound(layer->inputs[2]) : 0;
+    return weight_bound(layer->inputs[1]) * factor <= MOST_FLOAT16 &&
+           bias * factor + greatest_size(shifts) <= MOST_FLOAT16;
+}
+
 /* Any weight can be seen as [groups, inputs, channels of a group, rest]. Only a transposed conv has its
  * inputs first. */
 static Value *build_scaled_weight(Builder *b, const Node *layer, Value *weight, Value *factors) {
@@ -78,7 +103,8 @@ static void fold_batch_norm(void *user, Builder *b, Node *norm) {
     tj_dtype wide = dtype_widened(dtype_of(norm->inputs[0]));
     Array *factors = array_new(builder_env(b), wide, 1, channels),
           *shifts = array_new(builder_env(b), wide, 1, channels);
-    if (factors && shifts && compute_factors(norm, factors, shifts)) {
+    if (factors && shifts && compute_factors(norm, factors, shifts) &&
+        stays_in_range(layer, factors, shifts)) {
         b->origin = layer->origin;
         Value *factor = build_constant(b, factors);
         replace_keeping_uses(norm->results[0],

@@ -14,16 +14,26 @@ static bool lines_up(const Value *statistic, const Value *x, int axis) {
     return true;
 }
 
+/* The operand of `reduction`, if that covers the axes from some *axis on, and `statistic` lines up with it.
+ */
+static Value *reduced_to_the_end(const Node *reduction, const Value *statistic, int *axis) {
+    if (!reduction || reduction->attrs->axes.count == 0) return NULL;
+    Value *x = reduction->inputs[0];
+    *axis = (int)reduction->attrs->axes.at[0];
+    return *axis + reduction->attrs->axes.count == rank_of(x) && lines_up(statistic, x, *axis) ? x : NULL;
+}
+
+static const Value *before_reshape(const Value *value) {
+    return made_by(value, OP_RESHAPE) ? value->node->inputs[0] : value;
+}
+
 /* The value of which `mean` is the mean over the axes from *axis on, or NULL. */
 static Value *averaged(Builder *b, const Value *mean, int *axis) {
     double factor = 1;
-    const Value *sum = unscaled(b, mean, &factor), *reduced = sum ? sum : mean;
-    if (made_by(reduced, OP_RESHAPE)) reduced = reduced->node->inputs[0];
-    const Node *node = made_by(reduced, sum ? OP_REDUCE_SUM : OP_REDUCE_MEAN);
-    if (!node || node->attrs->axes.count == 0) return NULL;
-    Value *x = node->inputs[0];
-    *axis = (int)node->attrs->axes.at[0];
-    if (*axis + node->attrs->axes.count != rank_of(x) || !lines_up(mean, x, *axis)) return NULL;
+    const Value *sum = unscaled(b, mean, &factor);
+    const Node *node = made_by(before_reshape(sum ? sum : mean), sum ? OP_REDUCE_SUM : OP_REDUCE_MEAN);
+    Value *x = reduced_to_the_end(node, mean, axis);
+    if (!x) return NULL;
     Dim count = dim_product(builder_arena(b), (Dims){x->type.dims + *axis, node->attrs->axes.count});
     return !sum || (dim_is_const(count) && number_is_near(factor * (double)count.constant, 1, dtype_of(x)))
                ? x
@@ -52,13 +62,31 @@ static bool is_square_of(const Value *square, const Value *x) {
     return raised_to(square, 2) == x && type_equal(&square->type, &x->type);
 }
 
+/* The value y for which x is y - mean(y), over the axes from `axis` on, or NULL. */
+static Value *uncentered(Builder *b, const Value *x, int axis) {
+    const Node *centering = made_by(x, OP_SUB);
+    int own_axis;
+    bool centers =
+        centering && averaged(b, centering->inputs[1], &own_axis) == centering->inputs[0] && own_axis == axis;
+    return centers ? centering->inputs[0] : NULL;
+}
+
+/* Whether `statistic` is the biased variance of what x is the centered form of. */
+static bool is_variance_of(Builder *b, const Value *statistic, const Value *x, int *axis) {
+    const Node *variance = made_by(before_reshape(statistic), OP_REDUCE_VAR);
+    const Value *source = reduced_to_the_end(variance, statistic, axis);
+    return source && variance->attrs->alpha == 0 && source == uncentered(b, x, *axis);
+}
+
 /* Whether `radicand` is mean(x * x) + epsilon. */
 static bool is_mean_square(Builder *b, const Value *radicand, const Value *x, Attrs *attrs) {
     const Node *sum = made_by(radicand, OP_ADD);
     for (int side = 0; sum && side < 2; side++) {
-        int axis;
+        int axis = 0;
         if (!value_as_number(sum->inputs[side], &attrs->epsilon) || !(attrs->epsilon >= 0)) continue;
-        if (!is_square_of(averaged(b, sum->inputs[1 - side], &axis), x)) return false;
+        const Value *statistic = sum->inputs[1 - side];
+        if (!is_variance_of(b, statistic, x, &axis) && !is_square_of(averaged(b, statistic, &axis), x))
+            return false;
         attrs->axis = axis;
         return true;
     }
@@ -66,11 +94,8 @@ static bool is_mean_square(Builder *b, const Value *radicand, const Value *x, At
 }
 
 static Value *build_norm(Builder *b, Value *x, const Attrs *attrs) {
-    const Node *centring = made_by(x, OP_SUB);
-    int axis;
-    if (centring && averaged(b, centring->inputs[1], &axis) == centring->inputs[0] && axis == attrs->axis)
-        return build(b, OP_LAYER_NORM, VALUES(centring->inputs[0]), attrs);
-    return build(b, OP_RMS_NORM, VALUES(x), attrs);
+    Value *source = uncentered(b, x, (int)attrs->axis);
+    return source ? build(b, OP_LAYER_NORM, VALUES(source), attrs) : build(b, OP_RMS_NORM, VALUES(x), attrs);
 }
 
 /* Where something else uses the root, as a gradient does, the op would compute the statistics a second time.

@@ -12,6 +12,7 @@ enum {
     INDEPENDENT_CHAINS = 4,    /* enough to hide the latency of an addition */
     LONG_REDUCTION = 12,
     CASCADE_TERMS = 512,
+    LEAST_CASCADE_TERMS = 16,
     LONG_CHAIN = 28, /* expressions, constants included */
     FEW_EXPRS = 16,
 };
@@ -266,15 +267,12 @@ static void unroll_nest(const Nest *nest) {
         nest->at[i]->kind = AXIS_UNROLLED;
 }
 
-/* A long sum is made of shorter ones, or its later terms would be lost beside the total. */
-static Expr *cascade(void *user, Kernel *k, Expr *sum) {
-    (void)user;
-    if (!sum->nest || sum->op != OP_ADD || !dtype_is(sum->dtype, DTYPE_FLOAT)) return sum;
-    int place = sum->nest->count - 1;
-    while (place >= 0 && (sum->nest->at[place]->kind != AXIS_LOOP ||
-                          dim_interval(sum->nest->at[place]->extent).high <= 4L * CASCADE_TERMS))
-        place--;
-    if (place < 0) return sum;
+static double most_steps(const Axis *axis) {
+    return axis->kind == AXIS_LOOP ? (double)dim_interval(axis->extent).high : 1;
+}
+
+/* The sum with the axis at `place` cut into blocks, each summed by itself. */
+static Expr *sum_in_blocks(Kernel *k, const Expr *sum, int place) {
     const Axis *axis = sum->nest->at[place];
     Nest outer = *sum->nest, inner = {0};
     outer.at[place] =
@@ -283,6 +281,36 @@ static Expr *cascade(void *user, Kernel *k, Expr *sum) {
     transform_define(&t, axis,
                      add_block_loop(k, &inner, outer.at[place]->counter, CASCADE_TERMS, axis->extent));
     return expr_reduce(k, OP_ADD, &outer, with_nest(k, sum, &inner, transform_expr(&t, sum->operands[0])));
+}
+
+/* Where loops of known extents are only long together, the inner ones get a sum of their own. */
+static Expr *sum_in_levels(Kernel *k, Expr *sum) {
+    if (!sum || !sum->nest) return sum;
+    double inner_steps = 1;
+    for (int place = sum->nest->count - 1; place >= 0; place--) {
+        const Axis *axis = sum->nest->at[place];
+        if (!dim_is_const(axis->extent)) return sum;
+        if (inner_steps < LEAST_CASCADE_TERMS || inner_steps * most_steps(axis) <= MOST_SERIAL_TERMS) {
+            inner_steps *= most_steps(axis);
+            continue;
+        }
+        Nest outer = {0}, inner = {0};
+        for (int i = 0; i < sum->nest->count; i++)
+            nest_append(k, i > place && sum->nest->at[i]->kind == AXIS_LOOP ? &inner : &outer,
+                        sum->nest->at[i]);
+        return sum_in_levels(k, expr_reduce(k, OP_ADD, &outer, with_nest(k, sum, &inner, sum->operands[0])));
+    }
+    return sum;
+}
+
+/* A long sum is made of shorter ones, or its later terms would be lost beside the total. */
+static Expr *cascade(void *user, Kernel *k, Expr *sum) {
+    (void)user;
+    if (!sum->nest || sum->op != OP_ADD || !dtype_is(sum->dtype, DTYPE_FLOAT)) return sum;
+    int place = sum->nest->count - 1;
+    while (place >= 0 && most_steps(sum->nest->at[place]) <= MOST_SERIAL_TERMS)
+        place--;
+    return sum_in_levels(k, place < 0 ? sum : sum_in_blocks(k, sum, place));
 }
 
 typedef struct ReductionPlan {
@@ -303,10 +331,21 @@ static Expr *schedule_reduction(void *user, Kernel *k, Expr *expr) {
     return expr;
 }
 
+/* A float32 kernel that only sums in float64 keeps its lanes, and each of those sums takes two registers. */
+static tj_dtype busiest_float(const Kernel *k, ExprVec live) {
+    double lead_of_float64 = 0;
+    for (int i = 0; i < live.count; i++) {
+        const Expr *expr = live.at[i];
+        if (expr->kind == EXPR_OP && expr->op == OP_CAST) continue;
+        if (expr->dtype == TJ_FLOAT64) lead_of_float64 += expr_executions(k, expr);
+        if (expr->dtype == TJ_FLOAT32) lead_of_float64 -= expr_executions(k, expr);
+    }
+    return lead_of_float64 > 0 ? TJ_FLOAT64 : TJ_FLOAT32;
+}
+
 static void schedule_generically(const LoweringTarget *target, Kernel *k) {
-    Scheduler s = {target, k, kernel_live(k), machine_lanes(machine_of(target), TJ_FLOAT32)};
-    for (int i = 0; i < s.live.count; i++)
-        if (s.live.at[i]->dtype == TJ_FLOAT64) s.lanes = machine_lanes(machine_of(target), TJ_FLOAT64);
+    ExprVec live = kernel_live(k);
+    Scheduler s = {target, k, live, machine_lanes(machine_of(target), busiest_float(k, live))};
     const Axis *vector = choose_vector_axis(&s);
     ReductionPlan plan = {&s, 0};
     for (int i = 0; i < s.live.count; i++) {

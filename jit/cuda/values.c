@@ -82,14 +82,25 @@ static void close_loops(Writer *w, const Loops *loops) {
         write_close(w, loops->scopes[i], "");
 }
 
+/* Whether one thread may add up so many float32 terms that it should carry their sum in a double. */
+static bool sum_would_drift(const Writer *w, const Expr *expr) {
+    double lanes = w->together ? w->schedule->spread.lanes : 1;
+    return expr->op == OP_ADD && expr->dtype == TJ_FLOAT32 &&
+           nest_most_steps(expr->nest) / lanes > MOST_SERIAL_TERMS;
+}
+
 static void write_reduction(Writer *w, const Expr *expr, const char *name) {
     const Schedule *schedule = w->schedule;
     const char *type = value_type_name(expr->dtype);
-    write_line(w, "%s %s = %s;", type, name, write_value(w, expr->operands[1]));
+    bool is_wide = sum_would_drift(w, expr);
+    tj_dtype carried = is_wide ? TJ_FLOAT64 : expr->dtype;
+    const char *total = is_wide ? phrase(w, "%s_wide", name) : name;
+    write_line(w, "%s %s = %s;", value_type_name(carried), total, write_value(w, expr->operands[1]));
     Loops loops = open_loops(w, expr->nest, expr->operands, 1);
-    const char *operands[] = {name, write_value(w, expr->operands[0])};
-    write_line(w, "%s = %s;", name, op_phrase(w, expr->op, expr->dtype, expr->dtype, operands));
+    const char *operands[] = {total, write_value(w, expr->operands[0])};
+    write_line(w, "%s = %s;", total, op_phrase(w, expr->op, carried, carried, operands));
     close_loops(w, &loops);
+    if (is_wide) write_line(w, "%s %s = %s(%s);", type, name, type, total);
     if (!loops.shared) return;
     int lanes = schedule->spread.lanes;
     write_line(w, "%s = across_lanes<%d, %d>(%s, [](%s x, %s y) -> %s { return %s; });", name, lanes,

@@ -54,6 +54,13 @@ Dim nest_add_limited(Kernel *k, Nest *nest, Dim extent, Dim limit) {
     return axis->counter;
 }
 
+double nest_most_steps(const Nest *nest) {
+    double steps = 1;
+    for (int i = 0; i < nest->count; i++)
+        steps *= (double)dim_interval(nest->at[i]->extent).high;
+    return steps;
+}
+
 AxisSet nest_set(const Nest *nest) {
     AxisSet set = 0;
     for (int i = 0; i < nest->count; i++)

@@ -11,6 +11,9 @@
 
 enum { MAX_KERNEL_AXES = 128, MAX_NEST = 2 * TJ_MAX_RANK };
 
+/* A float32 sum of more terms than this, one after another, drifts. */
+enum { MOST_SERIAL_TERMS = 2048 };
+
 __extension__ typedef unsigned __int128 AxisSet;
 
 typedef enum AxisKind {
@@ -117,6 +120,8 @@ Dim nest_add(Kernel *k, Nest *nest, AxisKind kind, Dim extent);
 Dim nest_add_limited(Kernel *k, Nest *nest, Dim extent, Dim limit);
 void nest_append(Kernel *k, Nest *nest, Axis *axis);
 AxisSet nest_set(const Nest *nest);
+/* The most steps that its axes can take together, whatever the symbols are. */
+double nest_most_steps(const Nest *nest);
 
 static inline AxisSet axis_bit(const Axis *axis) {
     return (AxisSet)1 << axis->id;

@@ -202,10 +202,13 @@ static Expr *gather_element(Lowering *l, const Node *node, const Access *access)
                       index_check(l, node, extent));
 }
 
-static Expr *reduce_widely(Kernel *k, Op op, const Nest *nest, Expr *element) {
+/* An exact target may not split a long sum into shorter ones, so it carries that in float64. */
+static Expr *reduce_widely(const Lowering *l, Kernel *k, Op op, const Nest *nest, Expr *element) {
     if (!element) return NULL;
-    return expr_cast(k, expr_reduce(k, op, nest, expr_cast(k, element, dtype_widened(element->dtype))),
-                     element->dtype);
+    bool drifts = l->target->exact && op == OP_ADD && dtype_is(element->dtype, DTYPE_FLOAT) &&
+                  nest_most_steps(nest) > MOST_SERIAL_TERMS;
+    Expr *term = expr_cast(k, element, drifts ? TJ_FLOAT64 : dtype_widened(element->dtype));
+    return expr_cast(k, expr_reduce(k, op, nest, term), element->dtype);
 }
 
 Op reduction_op(const Node *node) {
@@ -231,7 +234,7 @@ static Expr *reduce_element(Lowering *l, const Node *node, const Access *access)
     }
     Site site = access->site;
     site.open |= nest_set(&nest);
-    return reduce_widely(k, reduction_op(node), &nest, lower_read(l, site, x, source));
+    return reduce_widely(l, k, reduction_op(node), &nest, lower_read(l, site, x, source));
 }
 
 static Expr *fold_element(Lowering *l, const Node *node, const Access *access) {
@@ -254,7 +257,7 @@ static Expr *fold_element(Lowering *l, const Node *node, const Access *access) {
     site.open |= nest_set(&nest);
     site.when = when_both(k, site.when, covers);
     Expr *element = lower_read(l, site, node->inputs[0], source);
-    return reduce_widely(k, OP_ADD, &nest,
+    return reduce_widely(l, k, OP_ADD, &nest,
                          expr_select(k, covers, element, expr_bits(k, dtype_of(node->inputs[0]), 0)));
 }
 

@@ -41,16 +41,6 @@ static bool target_keeps(void *user, const Node *node) {
     return target->keeps && target->keeps(target, node);
 }
 
-/* A running sum is kept in its result, which would round it at every step. */
-static void widen_cumsum(void *user, Builder *b, Node *node) {
-    (void)user;
-    if (node->op != OP_CUMSUM) return;
-    tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
-    if (wide == dtype) return;
-    Value *sums = build(b, OP_CUMSUM, VALUES(build_cast(b, node->inputs[0], wide)), node->attrs);
-    value_replace(node->results[0], build_cast(b, sums, dtype));
-}
-
 /* A scatter accumulates in its result, which in half precision would round after every update. */
 static void widen_scatter(void *user, Builder *b, Node *node) {
     (void)user;
@@ -120,8 +110,7 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) &&
-           graph_rewrite(graph, widen_cumsum, NULL) && graph_rewrite(graph, widen_scatter, NULL) &&
-           (!target->adapt || target->adapt(target, graph));
+           graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);
     return done;

@@ -17,7 +17,9 @@ Split choose_split(const Lowering *l, const Node *node) {
     const Value *x = node->inputs[0];
     const Lowered *info = lowered(l, x);
     tj_dtype dtype = x->type.dtype;
-    double bytes = (double)type_static_count(&x->type) * (double)tj_dtype_size(dtype);
+    /* A wide sum reads its terms as they were before their cast. */
+    tj_dtype read = dtype == TJ_FLOAT64 && made_by(x, OP_CAST) ? dtype_of(x->node->inputs[0]) : dtype;
+    double bytes = (double)type_static_count(&x->type) * (double)tj_dtype_size(read);
     if (!l->target->least_split_bytes || bytes < (double)l->target->least_split_bytes || l->target->exact ||
         info->constant || dtype_widened(dtype) != dtype)
         return (Split){0};

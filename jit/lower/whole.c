@@ -47,17 +47,27 @@ static Site open_ordered(Lowering *l, const Node *node, const Value *domain, con
     return site;
 }
 
+/* The sum so far of each line is kept beside the result, in float64 for floats: in the result it would be
+ * rounded at every step, and drift. */
 static void lower_cumsum(Lowering *l, const Node *node, const Storage *to) {
-    Dim index[TJ_MAX_RANK];
-    Site site = open_ordered(l, node, node->inputs[0], to, index);
-    if (!site.fused) return;
+    const Value *x = node->inputs[0];
+    int rank = rank_of(x), axis = (int)node->attrs->axis;
+    tj_dtype carried = dtype_is(dtype_of(x), DTYPE_FLOAT) ? TJ_FLOAT64 : dtype_of(x);
+    Dim lines[TJ_MAX_RANK], index[TJ_MAX_RANK], line[TJ_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        lines[i] = i == axis ? dim_const(1) : lowered(l, x)->shape[i];
+    Storage sums = storage_new(l, carried, (Dims){lines, rank}, lowered(l, node->results[0])->order, NULL);
+    Site site = open_ordered(l, node, x, &sums, index);
+    if (!site.fused || !sums.buffer) return;
     Kernel *k = site.fused->k;
-    int64_t axis = node->attrs->axis;
-    Dim address = storage_address(l->arena, to, (Dims){index, rank_of(node->inputs[0])});
-    Expr *later = when_holds(k, dim_offset(l->arena, index[axis], -1));
-    Expr *so_far = expr_load(k, to->buffer, dim_sub(l->arena, address, to->strides[axis]), later);
-    kernel_store(k, to->buffer, address,
-                 expr_binary(k, OP_ADD, so_far, lower_read(l, site, node->inputs[0], index)), NULL);
+    for (int i = 0; i < rank; i++)
+        line[i] = i == axis ? dim_const(0) : index[i];
+    Dim address = storage_address(l->arena, &sums, (Dims){line, rank});
+    Expr *so_far = expr_load(k, sums.buffer, address, when_holds(k, dim_offset(l->arena, index[axis], -1)));
+    Expr *sum = expr_binary(k, OP_ADD, so_far, expr_cast(k, lower_read(l, site, x, index), carried));
+    kernel_store(k, to->buffer, storage_address(l->arena, to, (Dims){index, rank}),
+                 expr_cast(k, sum, dtype_of(x)), NULL);
+    kernel_store(k, sums.buffer, address, sum, NULL);
     fused_place(l, site.fused);
 }
 
@@ -94,10 +104,10 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
 }
 
 void lower_whole(Lowering *l, const Node *node, const Storage *to) {
-    if (is_kept(node))
-        l->target->lower_kept(l->target, l, node, to);
-    else
-        (node->op == OP_CONCAT   ? lower_concat
-         : node->op == OP_CUMSUM ? lower_cumsum
-                                 : lower_scatter)(l, node, to);
+    switch (node->op) {
+    case OP_CONCAT: lower_concat(l, node, to); break;
+    case OP_CUMSUM: lower_cumsum(l, node, to); break;
+    case OP_SCATTER: lower_scatter(l, node, to); break;
+    default: l->target->lower_kept(l->target, l, node, to);
+    }
 }

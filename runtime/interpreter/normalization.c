@@ -67,6 +67,8 @@ static double average_about(Population population, double centre, bool squared) 
 
 static Moments moments_of(Population population, bool centred) {
     double mean = centred ? average_about(population, 0, false) : 0;
+    /* This takes out the rounding of the sum, so that the mean of equal float64 numbers is exact too. */
+    if (centred && isfinite(mean)) mean += average_about(population, mean, false);
     return (Moments){mean, average_about(population, mean, true)};
 }
 

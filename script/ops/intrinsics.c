@@ -100,10 +100,9 @@ NATIVE(cast) {
     return tensor_item(tj_cast_at(NULL, as_data(eval, at[0]), dtype));
 }
 
-/* (op, x, axes, keep_dims, [biased]) */
+/* (op, x, axes, keep_dims) */
 NATIVE(reduce) {
-    tj_reduce_options options = {sizeof options, as_list(eval, at[2]), as_bool(eval, at[3]),
-                                 at[4].kind && as_bool(eval, at[4])};
+    tj_reduce_options options = {sizeof options, as_list(eval, at[2]), as_bool(eval, at[3])};
     return tensor_item(tj_reduce_at(NULL, as_string(eval, at[0]), as_data(eval, at[1]), &options));
 }
 
@@ -274,7 +273,7 @@ const Native intrinsics[] = {
     {"_where", where, 3, 3},
     {"_clamp", clamp, 3, 3},
     {"_cast", cast, 2, 2},
-    {"_reduce", reduce, 4, 5},
+    {"_reduce", reduce, 4, 4},
     {"_along", along, 3, 3},
     {"_matmul", matmul, 2, 2},
     {"_expand", expand, 2, 2},

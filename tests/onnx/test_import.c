@@ -143,7 +143,7 @@ static void a_wrong_model_is_refused_with_its_cause_and_place(void **state) {
         {"Cast x -> y to=8", TJ_ERROR_UNSUPPORTED, "strings"},
         {"Cast x -> y to=6", TJ_ERROR_FORMAT,
          "output \"y\": it is declared as float32, and computed as int32"},
-        {"Einsum x -> y equation='ijk'", TJ_ERROR_FORMAT, "does not fit f32[2, 3]"},
+        {"Einsum x -> y equation='ijk'", TJ_ERROR_ARGUMENT, "does not fit f32[2, 3]"},
         {"SequenceConstruct x -> y", TJ_ERROR_UNSUPPORTED, "a sequence"},
         {"weight s i64[2] -1,-1 ; Reshape x,s -> y", TJ_ERROR_FORMAT, "more than one -1"},
         {"weight s i64[2] 4e9,4e9 ; ConstantOfShape s -> y", TJ_ERROR_LIMIT, "node 0 (ConstantOfShape)"},

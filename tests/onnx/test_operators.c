@@ -23,6 +23,15 @@ static void a_sum_of_nothing_keeps_its_axis(void **state) {
                     ARRAYS("f32[0] []"), ARRAYS("f32[1] [0]"));
 }
 
+static void a_norm_outlasts_its_squares(void **state) {
+    assert_computes(
+        *state, 13,
+        "input x f32[2,2] ; weight unit f32[2] 1e30,1e-30 ; ReduceL2 x -> norms axes=[1] keepdims=0 ;"
+        " Div norms,unit -> y ; LpNormalization x -> z ; output y ; output z ;",
+        ARRAYS("f32[2, 2] [3e30, 4e30, 3e-30, -4e-30]"),
+        ARRAYS("f32[2] [5, 5]", "f32[2, 2] [0.6, 0.8, 0.6, -0.8]"));
+}
+
 static void softmax_merges_axes_before_opset_13(void **state) {
     const char *text =
         "input x f32[] ; weight shape i64[3] 2,3,4 ; Expand x,shape -> same ; Softmax same -> shares ;"
@@ -291,6 +300,7 @@ int main(void) {
         ENV_TEST(zero_padding_wins_a_pool_of_negative_input),
         ENV_TEST(a_cast_through_integers_truncates),
         ENV_TEST(a_sum_of_nothing_keeps_its_axis),
+        ENV_TEST(a_norm_outlasts_its_squares),
         ENV_TEST(softmax_merges_axes_before_opset_13),
         ENV_TEST(nearest_resize_rounds_exact_halves_up),
         ENV_TEST(an_average_counts_padding_but_not_the_overhang),

@@ -130,6 +130,16 @@ def reduction(function: Callable[..., Tensor]) -> Reference:
     return reduce
 
 
+def spread(function: Callable[..., Tensor]) -> Reference:
+    return lambda a, x: function(
+        x, a["axes"], correction=a.get("alpha", 0), keepdim=a.get("keep_dims", False)
+    )
+
+
+def euclidean_norm(a: Attrs, x: Tensor) -> Tensor:
+    return x.norm(2, a["axes"], a.get("keep_dims", False)) if "axes" in a else x.abs()
+
+
 def product(x: Tensor, axes: list[int], keep_dims: bool) -> Tensor:
     (axis,) = axes
     return x.prod(axis, keep_dims)
@@ -363,6 +373,9 @@ REFERENCES: dict[str, Reference] = {
     "reduce_sum": reduction(torch.sum),
     "reduce_prod": reduction(product),
     "reduce_mean": reduction(torch.mean),
+    "reduce_var": spread(torch.var),
+    "reduce_std": spread(torch.std),
+    "reduce_norm": euclidean_norm,
     "reduce_max": extreme(torch.amax, greatest=True),
     "reduce_min": extreme(torch.amin, greatest=False),
     "cumsum": lambda a, x: x.cumsum(a.get("axis", 0)),

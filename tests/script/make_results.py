@@ -141,7 +141,7 @@ def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
         failure = old[0] if old and old[0].startswith("!!!") else None
         try:
             lines += [line, *results(entry, plain, line, source, "grad" in marks)]
-        except (RuntimeError, IndexError, torch.jit.Error):
+        except (RuntimeError, IndexError, ValueError, torch.jit.Error):
             if not failure:
                 raise
             lines += [line, failure]

@@ -250,6 +250,10 @@ static void the_language(void **state) {
     run_table(*state, "language", 50);
 }
 
+static void reductions(void **state) {
+    run_table(*state, "reductions", 35);
+}
+
 static void containers(void **state) {
     run_table(*state, "containers", 25);
 }
@@ -312,12 +316,9 @@ int main(int argc, char **argv) {
         else
             archive_folder = argv[i];
     }
-    const struct CMUnitTest tests[] = {ENV_TEST(the_language),
-                                       ENV_TEST(containers),
-                                       ENV_TEST(control_flow),
-                                       ENV_TEST(modules),
-                                       ENV_TEST(ops),
-                                       ENV_TEST(wrong_scripts),
-                                       ENV_TEST(a_slip_gives_a_graph_or_an_error)};
+    const struct CMUnitTest tests[] = {ENV_TEST(the_language),  ENV_TEST(reductions),
+                                       ENV_TEST(containers),    ENV_TEST(control_flow),
+                                       ENV_TEST(modules),       ENV_TEST(ops),
+                                       ENV_TEST(wrong_scripts), ENV_TEST(a_slip_gives_a_graph_or_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -60,7 +60,7 @@ tj_tensor *tj_attention_at(const char *place, tj_tensor *query, tj_tensor *key, 
     if (chosen.mask && dtype_of(inputs[3]) == TJ_BOOL)
         inputs[3] = hiding(layer.b, inputs[3], dtype_of(inputs[0]));
     Attrs attrs = {.alpha = chosen.scale, .causal = chosen.causal};
-    if (chosen.scale == 0)
+    if (chosen.scale == 0 && !option_is_written(chosen.written, "scale"))
         attrs.alpha = 1 / sqrt((double)tracer_fix_dim(layer.context, dim_of(inputs[0], -1)));
     if (chosen.dropout != 0)
         return layer_result(&layer, attend_with_dropout(&layer, inputs, &attrs, chosen.dropout));

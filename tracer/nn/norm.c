@@ -1,4 +1,6 @@
 /* The normalising layers. */
+#include "ir/library/checks.h"
+#include "ir/library/norms.h"
 #include "tracer/nn/layer.h"
 
 typedef struct Norm {
@@ -16,7 +18,7 @@ static bool norm_begin(Norm *norm, const char *place, const char *op, const char
     layer_is(&norm->layer, "Norm");
     layer_is(&norm->layer, type);
     norm->input = tensor_value(norm->layer.context, x);
-    norm->attrs.epsilon = norm->options.epsilon != 0 ? norm->options.epsilon : 1e-5;
+    norm->attrs.epsilon = OPTION_OR(&norm->options, epsilon, 1e-5);
     return true;
 }
 
@@ -34,44 +36,40 @@ static tj_tensor *norm_result(Norm *norm, Op op) {
 
 /* ---- Over the batch */
 
-/* Each is a step of its own, so that an eager layer does not compute its statistics again for each write. */
-static void blend_into(const Norm *norm, tj_tensor *running, tj_tensor *statistic) {
-    tj_context *context = norm->layer.context;
+/* A step of its own, so that an eager layer does not compute its statistics again for each write. */
+static void write_statistic(tj_context *context, tj_tensor *running, tj_tensor *next) {
     Step step;
-    Builder *b = step_begin(&step, context, NULL, "batch_norm");
-    if (!b) return;
-    double momentum = norm->options.momentum != 0 ? norm->options.momentum : 0.1;
-    Value *old = tensor_value(context, running), *kept = build_with(b, OP_MUL, old, 1 - momentum);
-    Value *fresh = build_unary(b, OP_DETACH, operand_value(context, TJ_OPERAND(statistic), dtype_of(old)));
-    tensor_write(context, running, build_add(b, kept, build_with(b, OP_MUL, fresh, momentum)));
+    if (!step_begin(&step, context, NULL, "batch_norm")) return;
+    tensor_write(context, running, tensor_value(context, next));
     step_end(&step, NULL);
 }
 
-/* The running variance is the unbiased one. */
-static Value *unbiased(Norm *norm, Value *variance) {
-    Builder *b = norm->layer.b;
-    Type others = *type_of(norm->input);
+/* One value has no unbiased variance. */
+static bool has_enough_values(Builder *b, const Value *x) {
+    Type others = *type_of(x);
     others.dims[1] = dim_const(1);
     Dim count = dim_product(builder_arena(b), type_dims(&others));
-    if (dim_is_const(count) && count.constant < 2)
-        return build_fail(b, "training needs more than one value for each channel, but the input is %s",
-                          dims_label(dims_of(norm->input)).text);
-    build_guard_size(b, dim_const(2), RELATION_AT_MOST, count,
-                     "training a batch norm needs more than one value for each channel");
-    Value *n = build_cast(b, build_size(b, count), dtype_widened(dtype_of(variance)));
-    return build_mul(b, variance,
-                     build_cast(b, build_div(b, n, build_with(b, OP_SUB, n, 1)), dtype_of(variance)));
+    return require(b, !dim_is(count, 1),
+                   "training needs more than one value for each channel, but the input is %s",
+                   dims_label(dims_of(x)).text) &&
+           expect_size(b, count, RELATION_NOT_EQUAL, dim_const(1),
+                       "training a batch norm needs more than one value for each channel");
 }
 
 static tj_tensor *train_batch_norm(Norm *norm, tj_tensor *mean, tj_tensor *variance, tj_tensor *batches) {
     tj_context *context = norm->layer.context;
-    Node *node = tracer_node(context, OP_BATCH_NORM_TRAINING, VALUES(norm->input, norm->scale, norm->bias),
-                             &norm->attrs);
-    if (!node) return NULL;
-    tj_tensor *results = tensors_from_values(
-        context, VALUES(node->results[0], node->results[1], unbiased(norm, node->results[2])));
-    blend_into(norm, mean, tj_item(results, 1));
-    blend_into(norm, variance, tj_item(results, 2));
+    Builder *b = norm->layer.b;
+    if (!has_enough_values(b, norm->input)) return NULL;
+    Values operands =
+        tracer_operands(context, OP_BATCH_NORM_TRAINING, NULL, VALUES(norm->input, norm->scale, norm->bias));
+    BatchStatistics batch =
+        build_batch_norm_training(b, operands.at[0], operands.at[1], operands.at[2], norm->attrs.epsilon);
+    RunningStatistics running = {tensor_value(context, mean), tensor_value(context, variance)};
+    Value *momentum = build_scalar(b, TJ_FLOAT64, OPTION_OR(&norm->options, momentum, 0.1));
+    running = build_running_statistics(b, running, norm->input, batch, momentum);
+    tj_tensor *results = tensors_from_values(context, VALUES(batch.result, running.mean, running.variance));
+    write_statistic(context, mean, tj_item(results, 1));
+    write_statistic(context, variance, tj_item(results, 2));
     if (context_is_recording(context) || tj_has_data(tj_item(results, 0)))
         tj_assign_at(NULL, batches,
                      TJ_OPERAND(tj_binary_at(NULL, "add", TJ_OPERAND(batches), TJ_OPERAND(1))));

@@ -1,75 +1,63 @@
-/* Ops along axes: reductions, scans, sorting, and the matrix product. */
-#include "tracer/autocast.h"
+/* Ops along axes: reductions, scans, sorting, and products. */
+#include "tracer/ops/reduce.h"
+
+#include "ir/library/products.h"
+#include "ir/library/reductions.h"
+#include "tracer/objects.h"
 #include "tracer/ops/table.h"
 
-#include <math.h>
 #include <tracejit/ops.h>
 
 typedef struct Reduction {
     Builder *b;
-    Ints axes; /* rising */
-    bool keep_dims, biased;
+    Op op;
+    ReducedAxes over;
+    double correction;
 } Reduction;
 
-static Value *reduce(const Reduction *r, Op op, Value *x, bool keep_dims) {
-    return build_reduce(r->b, op, x, r->axes, keep_dims);
+static Value *plain(const Reduction *r, Value *x) {
+    return build_reduce(r->b, r->op, x, r->over.axes, r->over.keep_dims);
+}
+
+static Value *extreme(const Reduction *r, Value *x) {
+    return require_elements(r->b, x, r->over.axes) ? plain(r, x) : NULL;
 }
 
 static Value *variance(const Reduction *r, Value *x) {
-    Builder *b = r->b;
-    Dim count = dim_const(1);
-    for (int i = 0; i < r->axes.count; i++)
-        count = dim_mul(builder_arena(b), count, dim_of(x, (int)r->axes.at[i]));
-    if (!r->biased) count = dim_max(builder_arena(b), dim_offset(builder_arena(b), count, -1), dim_const(0));
-    Value *centred = build_sub(b, x, reduce(r, OP_REDUCE_MEAN, x, true));
-    Value *squares = reduce(r, OP_REDUCE_SUM, build_mul(b, centred, centred), r->keep_dims);
-    return build_div(b, squares, build_cast(b, build_size(b, count), dtype_of(x)));
-}
-
-/* A square root whose gradient at zero is zero, as PyTorch's is for a norm or a deviation. */
-static Value *root(Builder *b, Value *x) {
-    Value *zero = build_with(b, OP_EQUAL, x, 0);
-    Value *safe = build_unary(b, OP_SQRT, build_select(b, zero, build_like(b, x, 1), x));
-    return build_select(b, zero, build_like(b, x, 0), safe);
+    return build_variance(r->b, x, r->over, r->correction);
 }
 
 static Value *deviation(const Reduction *r, Value *x) {
-    return root(r->b, variance(r, x));
+    return build_deviation(r->b, x, r->over, r->correction);
 }
 
 static Value *norm(const Reduction *r, Value *x) {
-    return root(r->b, reduce(r, OP_REDUCE_SUM, build_mul(r->b, x, x), r->keep_dims));
+    return build_vector_norm(r->b, x, r->over, 2);
 }
 
 static Value *log_sum_exp(const Reduction *r, Value *x) {
-    Builder *b = r->b;
-    Value *most = build_unary(b, OP_DETACH, reduce(r, OP_REDUCE_MAX, x, true));
-    Value *infinite = build_with(b, OP_EQUAL, build_unary(b, OP_ABS, most), INFINITY);
-    Value *shift = build_select(b, infinite, build_like(b, x, 0), most);
-    Value *total = build_unary(
-        b, OP_LOG, reduce(r, OP_REDUCE_SUM, build_unary(b, OP_EXP, build_sub(b, x, shift)), r->keep_dims));
-    return build_add(b, total, build_reshape(b, shift, dims_of(total)));
+    return build_log_sum_exp(r->b, x, r->over);
 }
 
 typedef struct Reducer {
     const char *name;
     Domain domain;
-    Op op;
-    Value *(*compose)(const Reduction *r, Value *x); /* in place of `op` */
+    Op op; /* also what autocast takes it for */
+    Value *(*build)(const Reduction *r, Value *x);
 } Reducer;
 
 static const Reducer reducers[] = {
-    {"sum", DOMAIN_WIDE, OP_REDUCE_SUM},
-    {"prod", DOMAIN_WIDE, OP_REDUCE_PROD},
-    {"mean", DOMAIN_FLOAT, OP_REDUCE_MEAN},
-    {"amax", DOMAIN_SAME, OP_REDUCE_MAX},
-    {"amin", DOMAIN_SAME, OP_REDUCE_MIN},
-    {"any", DOMAIN_BOOL, OP_REDUCE_MAX},
-    {"all", DOMAIN_BOOL, OP_REDUCE_MIN},
-    {"var", DOMAIN_FLOAT, .compose = variance},
-    {"std", DOMAIN_FLOAT, .compose = deviation},
-    {"norm", DOMAIN_FLOAT, .compose = norm},
-    {"logsumexp", DOMAIN_FLOAT, .compose = log_sum_exp},
+    {"sum", DOMAIN_WIDE, OP_REDUCE_SUM, plain},
+    {"prod", DOMAIN_WIDE, OP_REDUCE_PROD, plain},
+    {"mean", DOMAIN_FLOAT, OP_REDUCE_MEAN, plain},
+    {"amax", DOMAIN_SAME, OP_REDUCE_MAX, extreme},
+    {"amin", DOMAIN_SAME, OP_REDUCE_MIN, extreme},
+    {"any", DOMAIN_BOOL, OP_REDUCE_MAX, plain},
+    {"all", DOMAIN_BOOL, OP_REDUCE_MIN, plain},
+    {"var", DOMAIN_FLOAT, OP_REDUCE_VAR, variance},
+    {"std", DOMAIN_FLOAT, OP_REDUCE_STD, deviation},
+    {"norm", DOMAIN_FLOAT, OP_REDUCE_NORM, norm},
+    {"logsumexp", DOMAIN_FLOAT, OP_REDUCE_SUM, log_sum_exp},
 };
 
 /* None means all. As in PyTorch, a scalar has an axis 0. */
@@ -96,16 +84,11 @@ tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const t
     if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options)) return step_end(&step, NULL);
     int64_t room[TJ_MAX_RANK];
     Ints axes = rising_axes(b, list_ints(step.context, chosen.axes), tj_rank(x), room);
-    Reduction r = {b, axes, chosen.keep_dims, chosen.biased};
-    tj_dtype dtype = domain_dtype(row->domain, tensor_type(x)->dtype);
-    Value *value = operand_value(step.context, TJ_OPERAND(x), dtype);
-    Attrs attrs = {.axes = axes, .keep_dims = r.keep_dims};
-    if (!row->compose)
-        return step_result(&step,
-                           axes.count ? tracer_op(step.context, row->op, VALUES(value), &attrs) : value);
-    /* Squares and counts overflow half precision long before the results do. */
-    Value *wide = row->compose(&r, build_cast(b, value, dtype_widened(dtype)));
-    return step_result(&step, build_cast(b, wide, autocast_widened(step.context, dtype)));
+    Reduction r = {b, row->op, {axes, chosen.keep_dims}, chosen.biased ? 0 : 1};
+    Value *value =
+        operand_value(step.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
+    return step_result(&step,
+                       row->build(&r, tracer_operands(step.context, row->op, NULL, VALUES(value)).at[0]));
 }
 
 typedef struct Along {
@@ -133,28 +116,22 @@ tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis
                                                   : tracer_op(step.context, row->op, VALUES(value), &attrs));
 }
 
-static tj_tensor *sorted(const char *place, const char *op, tj_tensor *x, int axis,
-                         const tj_operand *greatest) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, op);
-    if (!b) return NULL;
-    Attrs along = {.axis = axis};
-    Value *value = tensor_value(step.context, x);
-    normalize_axis(builder_env(b), &along.axis, rank_of(value));
-    Value *order = tracer_op(step.context, OP_ARGSORT, VALUES(value),
-                             &(Attrs){.axis = along.axis, .reverse = greatest != NULL});
-    if (greatest) order = build_narrow(b, order, axis, dim_const(0), operand_dim(step.context, *greatest));
-    return step_end(
-        &step,
-        tensors_from_values(step.context, VALUES(build(b, OP_GATHER, VALUES(value, order), &along), order)));
+static tj_tensor *step_sorted(Step *step, Sorted sorted) {
+    return step_end(step, tensors_from_values(step->context, VALUES(sorted.values, sorted.indices)));
 }
 
 tj_tensor *tj_sort_at(const char *place, tj_tensor *x, int axis) {
-    return sorted(place, "sort", x, axis, NULL);
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "sort");
+    return b ? step_sorted(&step, build_sort(b, tensor_value(step.context, x), axis, false)) : NULL;
 }
 
 tj_tensor *tj_topk_at(const char *place, tj_tensor *x, tj_operand count, int axis) {
-    return sorted(place, "topk", x, axis, &count);
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(x), place, "topk");
+    if (!b) return NULL;
+    Value *value = tensor_value(step.context, x);
+    return step_sorted(&step, build_top_k(b, value, axis, true, operand_dim(step.context, count)));
 }
 
 tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y) {
@@ -162,10 +139,39 @@ tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y) {
     Builder *b = step_begin(&step, tj_context_of(x ? x : y), place, "matmul");
     if (!b) return NULL;
     Value *left = tensor_value(step.context, x), *right = tensor_value(step.context, y);
-    bool row = rank_of(left) == 1, column = rank_of(right) == 1;
-    if (row) left = build_unsqueeze(b, left, 0);
-    if (column) right = build_unsqueeze(b, right, 1);
-    Value *product = tracer_op(step.context, OP_MATMUL, VALUES(left, right), NULL);
-    if (row) product = build_squeeze(b, product, -2);
-    return step_result(&step, column ? build_squeeze(b, product, -1) : product);
+    Values operands = tracer_operands(step.context, OP_MATMUL, NULL, VALUES(left, right));
+    return step_result(&step, build_matmul(b, operands.at[0], operands.at[1]));
+}
+
+static bool stretches_in_example(void *user, Dim extent, Dim other) {
+    tj_context *context = user;
+    int64_t own, theirs;
+    return context->recording && recording_knows(context->recording, extent, &own) && own == 1 &&
+           recording_knows(context->recording, other, &theirs) && theirs != 1 &&
+           tracer_fix_dim(context, extent) == 1;
+}
+
+Value *tracer_einsum(tj_context *context, const char *equation, Values operands) {
+    Builder *b = tracer_builder(context);
+    Value **promoted = ARENA_NEW(builder_arena(b), Value *, operands.count);
+    if (!builder_ok(b)) return NULL;
+    Promotion promotion = {0};
+    for (int i = 0; i < operands.count; i++)
+        promotion_add_tensor(&promotion, type_of(operands.at[i]));
+    for (int i = 0; i < operands.count; i++)
+        promoted[i] = build_cast(b, operands.at[i], promotion_result(&promotion));
+    operands = tracer_operands(context, OP_MATMUL, NULL, (Values){promoted, operands.count});
+    return build_einsum(b, equation, operands,
+                        (EinsumOptions){stretches_in_example, context, .int64_sums = true});
+}
+
+tj_tensor *tj_einsum_at(const char *place, const char *equation, tj_tensor *operands) {
+    Step step;
+    Builder *b = step_begin(&step, tj_context_of(operands), place, "einsum");
+    if (!b) return NULL;
+    int count = tj_count(operands);
+    Value **values = ARENA_NEW(builder_arena(b), Value *, count);
+    for (int i = 0; values && i < count; i++)
+        values[i] = tensor_value(step.context, tj_item(operands, i));
+    return step_result(&step, tracer_einsum(step.context, equation, (Values){values, count}));
 }

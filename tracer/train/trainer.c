@@ -199,7 +199,8 @@ static bool settle_options(Env *env, tj_trainer_options *options) {
         env_fail(env, TJ_ERROR_ARGUMENT, "`momentum` is for TJ_SGD: see `beta1`");
     if (options->nesterov && options->momentum == 0)
         env_fail(env, TJ_ERROR_ARGUMENT, "`nesterov` needs `momentum`");
-    if (options->epsilon == 0) options->epsilon = 1e-8;
+    options->epsilon = OPTION_OR(options, epsilon, 1e-8);
+    options->written = NULL; /* the trainer outlives the text */
     if (options->accumulate == 0) options->accumulate = 1;
     if (options->all_reduce ? options->world_size < 1 : options->world_size > 1 || options->world_size < 0)
         env_fail(env, TJ_ERROR_ARGUMENT, "`all_reduce` and a positive `world_size` go together");

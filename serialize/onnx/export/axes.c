@@ -1,4 +1,5 @@
 /* Ops that work along axes: reductions, running sums, orderings and softmax. */
+#include "ir/library/reductions.h"
 #include "serialize/onnx/export/emitter.h"
 
 #include <math.h>
@@ -64,6 +65,26 @@ static Value *lower_reduction(const Target *target, const Node *node) {
     Value *wide = build(b, node->op, VALUES(build_cast(b, x, TJ_INT64)), node->attrs);
     return build_binary(b, node->op == OP_REDUCE_MAX ? OP_MAX : OP_MIN, wide,
                         build_cast(b, build_neutral(b, node), TJ_INT64));
+}
+
+/* This and the next keep float64 out of the file, since many runtimes lack it. */
+static Value *lower_euclidean_norm(const Target *target, const Node *node) {
+    return node->attrs->axes.count ? lower_reduction(target, node)
+                                   : build_unary(target->b, OP_ABS, node->inputs[0]);
+}
+
+static Value *lower_variance(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    ReducedAxes over = {node->attrs->axes, node->attrs->keep_dims};
+    Value *x = build_widened(b, node->inputs[0]);
+    /* The second mean takes out the rounding of the first. */
+    Value *centered = build_sub(b, x, build_reduce(b, OP_REDUCE_MEAN, x, over.axes, true));
+    centered = build_sub(b, centered, build_reduce(b, OP_REDUCE_MEAN, centered, over.axes, true));
+    Value *freedom = build_degrees_of_freedom(b, x, over.axes, node->attrs->alpha);
+    if (node->op == OP_REDUCE_STD)
+        return build_div(b, build_vector_norm(b, centered, over, 2), build_unary(b, OP_SQRT, freedom));
+    return build_div(b, build_reduce(b, OP_REDUCE_SUM, build_square(b, centered), over.axes, over.keep_dims),
+                     freedom);
 }
 
 static void emit_cumsum(Emitter *emitter, const Node *node) {
@@ -143,6 +164,10 @@ const Rule axis_export_rules[OP_COUNT] = {
     [OP_REDUCE_MAX] = {"ReduceMax", 0, NUMBERS, 13, .flags = RULE_ORDERS, REDUCTION},
     [OP_REDUCE_MIN] = {"ReduceMin", 0, NUMBERS, 13, .flags = RULE_ORDERS, REDUCTION},
     [OP_REDUCE_MEAN] = {"ReduceMean", 0, FLOATS, 13, REDUCTION},
+    [OP_REDUCE_NORM] = {"ReduceL2", 0, FLOATS, 13, .fits = reduction_fits, .emit = emit_reduction,
+                        .lower = lower_euclidean_norm},
+    [OP_REDUCE_VAR] = {.lower = lower_variance},
+    [OP_REDUCE_STD] = {.lower = lower_variance},
     [OP_CUMSUM] = {"CumSum", 11, NUMBERS, 14, .flags = RULE_IGNORES_SIGN, .fits = cumsum_fits,
                    .emit = emit_cumsum, .lower = lower_cumsum},
     [OP_ARGMAX] = {"ArgMax", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},

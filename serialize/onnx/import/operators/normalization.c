@@ -1,4 +1,6 @@
 /* Normalisations. The graph's norms compute in float32 or wider, which is what `stash_type` can ask for. */
+#include "ir/library/norms.h"
+#include "ir/library/reductions.h"
 #include "serialize/onnx/import/site.h"
 
 static double read_epsilon(Site *s) {
@@ -21,22 +23,19 @@ static bool is_training(Site *s) {
     return s->opset < 7 ? !attribute_int(s, "is_test", 0) : wants_output(s, 1);
 }
 
-static Value *moved_average(Site *s, Value *running, Value *current) {
-    Builder *b = s->b;
-    double momentum = attribute_real(s, "momentum", 0.9F);
-    Value *kept = build_with(b, OP_MUL, build_widened(b, running), momentum);
-    Value *added = build_reshape(b, build_cast(b, current, dtype_of(kept)), dims_of(running));
-    return build_cast(b, build_add(b, kept, build_with(b, OP_MUL, added, 1 - momentum)), dtype_of(running));
-}
-
+/* ONNX's momentum is the share of the old value, and its running variance is the biased one. */
 static Value *train_batch_norm(Site *s, Value *const *operands) {
-    Node *node =
-        build_node(s->b, OP_BATCH_NORM_TRAINING, (Values){operands, 3}, &(Attrs){.epsilon = read_epsilon(s)});
-    for (int i = 1; node && i <= 2; i++) {
-        if (wants_output(s, i)) set_output(s, i, moved_average(s, operand(s, 2 + i), node->results[i]));
-        if (s->opset < 14) set_output(s, 2 + i, node->results[i]);
+    Builder *b = s->b;
+    BatchStatistics batch =
+        build_batch_norm_training(b, operands[0], operands[1], operands[2], read_epsilon(s));
+    Value *step = build_scalar(b, TJ_FLOAT64, 1 - attribute_real(s, "momentum", 0.9F));
+    Value *statistics[] = {batch.mean, batch.variance};
+    for (int i = 0; batch.result && i < 2; i++) {
+        if (wants_output(s, 1 + i))
+            set_output(s, 1 + i, build_moving_average(b, operand(s, 3 + i), statistics[i], step));
+        if (s->opset < 14) set_output(s, 3 + i, build_cast(b, statistics[i], dtype_of(operands[1])));
     }
-    return node ? node->results[0] : NULL;
+    return batch.result;
 }
 
 Value *translate_batch_norm(Site *s) {
@@ -83,29 +82,17 @@ Value *translate_group_norm(Site *s) {
     return normalize_groups(s, attribute_count(s, "num_groups"));
 }
 
-typedef struct Moments {
-    Value *mean, *centered, *variance;
-} Moments;
-
-static Moments moments_over(Site *s, Value *x, Ints axes) {
-    Moments moments = {.mean = build_reduce(s->b, OP_REDUCE_MEAN, x, axes, true)};
-    moments.centered = build_sub(s->b, x, moments.mean);
-    moments.variance = build_reduce(s->b, OP_REDUCE_MEAN, build_square(s->b, moments.centered), axes, true);
-    return moments;
-}
-
 Value *translate_layer_norm(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = operand(s, 1), *operands[] = {x, scale, optional_operand(s, 2)};
     Attrs attrs = {.axis = attribute_axis(s, "axis", -1, rank_of(x)), .epsilon = read_epsilon(s)};
     if (wants_output(s, 1) || wants_output(s, 2)) {
         tj_dtype stash = attribute_dtype(s, "stash_type", TJ_FLOAT32);
-        Moments moments = moments_over(s, build_widened(b, x), ints_counting(b, (int)attrs.axis, rank_of(x)));
-        set_output(s, 1, build_cast(b, moments.mean, stash));
-        set_output(
-            s, 2,
-            build_cast(b, build_unary(b, OP_RSQRT, build_with(b, OP_ADD, moments.variance, attrs.epsilon)),
-                       stash));
+        ReducedAxes over = {ints_counting(b, (int)attrs.axis, rank_of(x)), true};
+        Value *wide = build_widened(b, x);
+        set_output(s, 1, build_cast(b, build_exact_mean(b, wide, over), stash));
+        Value *radicand = build_with(b, OP_ADD, build_variance(b, wide, over, 0), attrs.epsilon);
+        set_output(s, 2, build_cast(b, build_unary(b, OP_RSQRT, radicand), stash));
     }
     unify_parameters(s, operands, 3);
     return build(b, OP_LAYER_NORM, (Values){operands, 3}, &attrs);
@@ -123,38 +110,19 @@ Value *translate_rms_norm(Site *s) {
 }
 
 Value *translate_mean_variance_norm(Site *s) {
-    Builder *b = s->b;
-    Value *x = operand(s, 0);
-    Moments moments = moments_over(s, build_widened(b, x),
-                                   find_attribute(s, "axes") ? attribute_ints(s, "axes") : INTS(0, 2, 3));
-    Value *deviation = build_with(b, OP_ADD, build_unary(b, OP_SQRT, moments.variance), 1e-9);
-    return build_cast(b, build_div(b, moments.centered, deviation), dtype_of(x));
+    Ints axes = find_attribute(s, "axes") ? attribute_ints(s, "axes") : INTS(0, 2, 3);
+    return build_standardized(s->b, operand(s, 0), axes, 1e-9);
 }
 
-/* A vector of zeros stays as it is. */
 Value *translate_lp_norm(Site *s) {
-    Builder *b = s->b;
-    Value *input = operand(s, 0), *x = build_widened(b, input);
+    Value *x = operand(s, 0);
     int64_t p = attribute_int(s, "p", 2);
-    if (!site_require(s, p == 1 || p == 2, "attribute \"p\" must be 1 or 2")) return NULL;
-    Value *terms = p == 1 ? build_unary(b, OP_ABS, x) : build_square(b, x);
-    Value *sum = build_reduce(b, OP_REDUCE_SUM, terms, INTS(attribute_int(s, "axis", -1)), true);
-    sum = build_select(b, build_with(b, OP_EQUAL, sum, 0), build_like(b, sum, 1), sum);
-    return build_cast(b, build_div(b, x, p == 1 ? sum : build_unary(b, OP_SQRT, sum)), dtype_of(input));
+    if (!require(s->b, p == 1 || p == 2, "attribute \"p\" must be 1 or 2")) return NULL;
+    return build_unit_vectors(s->b, x, attribute_axis(s, "axis", -1, rank_of(x)), (double)p);
 }
 
 Value *translate_lrn(Site *s) {
-    Builder *b = s->b;
-    Value *input = operand(s, 0), *x = build_widened(b, input);
-    int64_t size = attribute_count(s, "size");
-    if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK - 1)) return NULL;
-    Value *squares =
-        build_pad_axis(b, build_square(b, x), 1, dim_const((size - 1) / 2), dim_const(size / 2), NULL);
-    Value *windows =
-        build(b, OP_UNFOLD, VALUES(build_move_axis(b, squares, 1, -1)), &(Attrs){.window = INTS(size)});
-    Value *sums = build_move_axis(b, build_reduce(b, OP_REDUCE_SUM, windows, INTS(-1), false), -1, 1);
-    Value *base = build_with(b, OP_MUL, sums, attribute_real(s, "alpha", 1e-4F) / (double)size);
-    base = build_with(b, OP_ADD, base, attribute_real(s, "bias", 1));
-    return build_cast(b, build_div(b, x, build_with(b, OP_POW, base, attribute_real(s, "beta", 0.75))),
-                      dtype_of(input));
+    ResponseNorm norm = {attribute_count(s, "size"), attribute_real(s, "alpha", 1e-4F),
+                         attribute_real(s, "beta", 0.75), attribute_real(s, "bias", 1)};
+    return build_local_response_norm(s->b, operand(s, 0), norm);
 }

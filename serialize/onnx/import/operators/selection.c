@@ -1,5 +1,6 @@
 /* Operators that pick elements by their values. Most have a result whose extent is known only when it runs.
  */
+#include "ir/library/reductions.h"
 #include "serialize/onnx/import/site.h"
 
 #include <float.h>
@@ -12,11 +13,9 @@ Value *translate_top_k(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", -1, rank_of(x));
     Dim k = s->opset < 10 ? dim_const(attribute_count(s, "k")) : extent_in(s, operand(s, 1), "k");
-    Value *order =
-        build(s->b, OP_ARGSORT, VALUES(x), &(Attrs){.axis = axis, .reverse = attribute_int(s, "largest", 1)});
-    Value *indices = build_narrow(s->b, order, axis, dim_const(0), k);
-    set_output(s, 1, indices);
-    return gather_along(s->b, x, indices, axis);
+    Sorted top = build_top_k(s->b, x, axis, attribute_int(s, "largest", 1), k);
+    set_output(s, 1, top.indices);
+    return top.values;
 }
 
 Value *translate_compress(Site *s) {

@@ -1,0 +1,8 @@
+/* What scripts share with the reductions and products of the C API. */
+#pragma once
+
+#include "tracer/tracer.h"
+
+/* Inside a step: promotes the operands, casts them as a matmul's under autocast, and fixes a dynamic extent
+ * where the example broadcasts it. */
+Value *tracer_einsum(tj_context *context, const char *equation, Values operands);
