@@ -1,185 +1,92 @@
-/* An executable holds variants of one graph. The first is compiled for the exact shapes of the first call,
- * since known extents make the best code. When a call changes an extent, the next variant leaves that one
- * open, so a graph has at most one more variant than it has symbols. */
+/* An executable: it finds the variant for a call's shapes and runs it, and only takes its lock when that
+ * variant is missing or not ready. */
 #include "jit/executable.h"
 
-#include "ir/bindings.h"
 #include "ir/rewrite.h"
-#include "jit/preparation.h"
 #include "jit/shared.h"
+#include "jit/variants.h"
 
 #include <pthread.h>
-#include <string.h>
-
-typedef struct FixedExtent {
-    const char *symbol;
-    int input, axis;
-    int64_t extent;
-} FixedExtent;
-
-typedef struct Variant {
-    struct Variant *earlier;
-    VEC(FixedExtent) fixed;
-    Runnable runnable;
-    bool fully_prepared;
-} Variant;
 
 typedef struct Compiled {
     Executable executable;
-    CompileOptions options;
-    Target *target;
-    _Atomic(Variant *) latest;
-    pthread_mutex_t lock; /* guards what follows */
-    Env env;
-    Arena arena;
-    Graph *graph;
-    Prepared prepared;
-    ExecutableStats stats;
+    pthread_mutex_t lock; /* for all that changes `variants` */
+    Variants variants;
 } Compiled;
 
-static bool has_extent(Array *const *inputs, const FixedExtent *fixed) {
-    const Array *input = inputs[fixed->input];
-    return input && fixed->axis < input->rank && input->shape[fixed->axis] == fixed->extent;
+static void lock(Compiled *compiled) {
+    pthread_mutex_lock(&compiled->lock);
 }
 
-/* Each variant takes all that the earlier ones take, so the earliest that fits is the most specialised. */
-static Variant *find_variant(Compiled *compiled, Array *const *inputs) {
-    Variant *best = NULL;
-    for (Variant *variant = compiled->latest; variant; variant = variant->earlier) {
-        for (int i = 0; i < variant->fixed.count; i++)
-            if (!has_extent(inputs, &variant->fixed.at[i])) return best;
-        best = variant;
+/* Hands any error of the work under the lock to the caller. */
+static void unlock(Compiled *compiled, Env *env) {
+    env_pass_on(env, &compiled->variants.env.error);
+    env_clear(&compiled->variants.env);
+    pthread_mutex_unlock(&compiled->lock);
+}
+
+static CallOutcome call_variant(Compiled *compiled, Variant *variant, Env *env, const Call *call) {
+    CallOutcome outcome = runnable_call(&variant->runnable, env, call);
+    if (outcome != CALL_UNPREPARED) return outcome;
+    lock(compiled);
+    bool prepared = variant_prepare_fully(&compiled->variants, variant);
+    unlock(compiled, env);
+    return prepared ? runnable_call(&variant->runnable, env, call) : CALL_FAILED;
+}
+
+static bool explain_misfit(Compiled *compiled, Env *env, Array *const *inputs) {
+    lock(compiled);
+    variants_check_inputs(&compiled->variants, inputs);
+    unlock(compiled, env);
+    return env_fail(env, TJ_ERROR_INTERNAL, "the inputs fit the graph but not its program");
+}
+
+/* A variant that fixes more of the inputs' extents. Where there can be none, the error in `env` stands. */
+static Variant *narrow(Compiled *compiled, Variant *variant, Env *env, Array *const *inputs) {
+    Variant *narrower = variant_find_narrower(variant, inputs);
+    if (!narrower) {
+        lock(compiled);
+        narrower = variant_add_narrower(&compiled->variants, variant, inputs);
+        if (env_failed(&compiled->variants.env)) env_clear(env);
+        unlock(compiled, env);
     }
-    return best;
-}
-
-static bool look_up_fixed(void *user, const char *name, Dim *value) {
-    const Variant *variant = user;
-    for (int i = 0; i < variant->fixed.count; i++)
-        if (strcmp(variant->fixed.at[i].symbol, name) == 0) {
-            *value = dim_const(variant->fixed.at[i].extent);
-            return true;
-        }
-    return false;
-}
-
-static void choose_fixed_extents(Compiled *compiled, Array *const *inputs, Variant *variant) {
-    const Variant *earlier = variant->earlier;
-    for (int i = 0; earlier && i < earlier->fixed.count; i++)
-        if (has_extent(inputs, &earlier->fixed.at[i]))
-            VEC_PUSH(&compiled->arena, &variant->fixed, earlier->fixed.at[i]);
-    for (int i = 0; !earlier && i < compiled->graph->inputs.count; i++)
-        for (int axis = 0; axis < inputs[i]->rank; axis++) {
-            const char *symbol = dim_symbol_name(dim_of(compiled->graph->body->parameters.at[i], axis));
-            Dim known;
-            if (symbol && !look_up_fixed(variant, symbol, &known))
-                VEC_PUSH(&compiled->arena, &variant->fixed,
-                         (FixedExtent){symbol, i, axis, inputs[i]->shape[axis]});
-        }
-}
-
-static bool check_inputs(Env *env, const Graph *graph, Array *const *inputs) {
-    Arena scratch = {.env = env};
-    bool fit = bindings_from_inputs(&(Bindings){.arena = &scratch}, graph, inputs);
-    arena_free(&scratch);
-    return fit;
-}
-
-static Graph *graph_for(Compiled *compiled, Variant *variant) {
-    /* Constants that are folded before any shape is known are then the same arrays in every variant. */
-    if (variant->fixed.count && !variant->earlier &&
-        !lower_optimize_graph(compiled->graph, &compiled->target->lowering, compiled->options.verify))
-        return NULL;
-    if (variant->fixed.count) {
-        Graph *graph = graph_specialize(&compiled->env, compiled->graph, look_up_fixed, variant);
-        if (compiled->env.error.status != TJ_ERROR_GUARD) return graph;
-        /* These extents break a guard. The open variant says so on each call, without compiling again. */
-        env_clear(&compiled->env);
-        variant->fixed.count = 0;
-    }
-    return graph_clone(&compiled->env, compiled->graph);
-}
-
-static bool compile_variant(Compiled *compiled, Variant *variant) {
-    const Target *target = compiled->target;
-    Runnable *runnable = &variant->runnable;
-    Arena scratch = {.env = &compiled->env};
-    Graph *graph = graph_for(compiled, variant);
-    runnable->target = target;
-    if (graph && lower_prepare_graph(graph, &target->lowering, compiled->options.verify))
-        runnable->program = lower_graph(graph, &target->lowering, &scratch, NOTES_NONE);
-    Program *program = runnable->program;
-    bool done = program && target->compile(target, &compiled->env, program_launches(&scratch, program),
-                                           &compiled->stats);
-    graph_free(graph);
-    arena_free(&scratch);
-    if (done && compiled->options.profile)
-        runnable->times = ARENA_NEW(&program->arena, StepTime, (size_t)program->step_count);
-    if (done && !env_failed(&compiled->env) &&
-        prepare_runnable(&compiled->prepared, runnable, PREPARE_ESSENTIALS))
-        return true;
-    program_free(program);
-    return false;
-}
-
-static Variant *add_variant(Compiled *compiled, Array *const *inputs) {
-    Variant *variant = find_variant(compiled, inputs);
-    if (variant || !check_inputs(&compiled->env, compiled->graph, inputs)) return variant;
-    Variant draft = {.earlier = compiled->latest};
-    choose_fixed_extents(compiled, inputs, &draft);
-    variant = env_failed(&compiled->env) ? NULL : arena_copy(&compiled->arena, &draft, 1, sizeof draft);
-    if (!variant || !compile_variant(compiled, variant)) return NULL;
-    return compiled->latest = variant;
-}
-
-/* Removes what kept a call from running, and gives the variant to try next. */
-static Variant *make_ready(Compiled *compiled, Array *const *inputs, Variant *tried, CallOutcome outcome) {
-    if (!tried) return add_variant(compiled, inputs);
-    if (outcome == CALL_MISFIT) {
-        if (check_inputs(&compiled->env, compiled->graph, inputs))
-            env_fail(&compiled->env, TJ_ERROR_INTERNAL, "the inputs fit the graph but not its program");
-        return NULL;
-    }
-    if (!tried->fully_prepared)
-        tried->fully_prepared = prepare_runnable(&compiled->prepared, &tried->runnable, PREPARE_ALL);
-    return tried->fully_prepared ? tried : NULL;
+    if (!narrower || narrower->state == VARIANT_REFUSED) return NULL;
+    env_clear(env);
+    return narrower;
 }
 
 static bool run_compiled(Executable *executable, Env *env, const Call *call) {
     Compiled *compiled = (Compiled *)executable;
-    Variant *variant = find_variant(compiled, call->inputs);
-    do {
-        CallOutcome outcome = variant ? runnable_call(&variant->runnable, env, call) : CALL_MISFIT;
-        if (outcome == CALL_DONE || outcome == CALL_FAILED) return outcome == CALL_DONE;
-        pthread_mutex_lock(&compiled->lock);
-        variant = make_ready(compiled, call->inputs, variant, outcome);
-        env_pass_on(env, &compiled->env.error);
-        env_clear(&compiled->env);
-        pthread_mutex_unlock(&compiled->lock);
-    } while (variant);
+    Variant *variant = variants_find(&compiled->variants, call->inputs);
+    if (!variant) {
+        lock(compiled);
+        variant = variants_add(&compiled->variants, call->inputs);
+        unlock(compiled, env);
+    }
+    for (; variant; variant = narrow(compiled, variant, env, call->inputs)) {
+        if (variant->state == VARIANT_TOO_COMPLEX) continue;
+        CallOutcome outcome = call_variant(compiled, variant, env, call);
+        if (outcome == CALL_MISFIT) return explain_misfit(compiled, env, call->inputs);
+        if (outcome != CALL_MAY_BROADCAST) return outcome == CALL_DONE;
+    }
     return false;
 }
 
 static ExecutableStats read_stats(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
     pthread_mutex_lock(&compiled->lock);
-    ExecutableStats stats = compiled->stats;
+    ExecutableStats stats = compiled->variants.stats;
     pthread_mutex_unlock(&compiled->lock);
     return stats;
 }
 
 static void destroy_compiled(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
-    Jit *jit = compiled->target ? compiled->target->jit : NULL;
-    for (Variant *variant = compiled->latest; variant; variant = variant->earlier) {
-        runnable_free_frames(&variant->runnable);
-        program_free(variant->runnable.program);
-    }
-    prepared_free(&compiled->prepared, compiled->target);
-    graph_free(compiled->graph);
-    arena_free(&compiled->arena);
+    Variants *variants = &compiled->variants;
+    Jit *jit = variants->target ? variants->target->jit : NULL;
+    variants_free(variants);
     pthread_mutex_destroy(&compiled->lock);
-    tj_allocator allocator = compiled->env.allocator;
+    tj_allocator allocator = variants->env.allocator;
     allocator_release(&allocator, compiled);
     jit_release(jit);
 }
@@ -189,15 +96,16 @@ Executable *executable_new(Env *env, const Target *target, size_t target_size, c
     Compiled *compiled = ENV_NEW(env, Compiled, 1);
     if (!compiled) return NULL;
     compiled->executable = (Executable){run_compiled, read_stats, destroy_compiled};
-    compiled->options = *options;
-    compiled->env.allocator = env->allocator;
-    compiled->arena.env = compiled->prepared.arena.env = &compiled->env;
     pthread_mutex_init(&compiled->lock, NULL);
-    compiled->target = arena_copy(&compiled->arena, target, 1, target_size);
-    if (compiled->target) shared_retain(&target->jit->shared);
-    compiled->graph = graph_clone(&compiled->env, graph);
-    if (!env_failed(&compiled->env)) return &compiled->executable;
-    env_pass_on(env, &compiled->env.error);
+    Variants *variants = &compiled->variants;
+    variants->options = *options;
+    variants->env.allocator = env->allocator;
+    variants->arena.env = variants->prepared.arena.env = &variants->env;
+    variants->target = arena_copy(&variants->arena, target, 1, target_size);
+    if (variants->target) shared_retain(&target->jit->shared);
+    variants->graph = graph_clone(&variants->env, graph);
+    if (!env_failed(&variants->env)) return &compiled->executable;
+    env_pass_on(env, &variants->env.error);
     destroy_compiled(&compiled->executable);
     return NULL;
 }
@@ -240,7 +148,8 @@ static bool add_profile(void *user, Step *step) {
 
 int jit_profile(Executable *executable, Arena *arena, KernelProfile **kernels) {
     Profiler profiler = {arena};
-    for (Variant *variant = ((Compiled *)executable)->latest; variant; variant = variant->earlier) {
+    for (Variant *variant = ((Compiled *)executable)->variants.newest; variant;
+         variant = variant->made_before) {
         profiler.times = variant->runnable.times;
         if (profiler.times && !steps_each(&variant->runnable.program->steps, add_profile, &profiler))
             return -1;

@@ -40,6 +40,7 @@ typedef struct Run {
     Env *env;
     const Call *call;
     const DeviceHooks *device;
+    CallOutcome *failure; /* what the outcome is if the run fails */
 } Run;
 
 static void free_frame(const Runnable *runnable, Frame *frame) {
@@ -110,6 +111,11 @@ static void point_to_fixed_buffers(const Runnable *runnable, Frame *frame) {
     frame->fixed = fixed;
     for (int id = 0; id < runnable->program->buffers.count; id++)
         if (fixed[id]) frame->pointers[id] = fixed[id];
+}
+
+static bool stop(const Run *run, CallOutcome outcome) {
+    *run->failure = outcome;
+    return false;
 }
 
 static bool evaluate(const Run *run, Dim size, int64_t *value) {
@@ -310,7 +316,7 @@ static bool run_kernels(const Run *run, const Step *step) {
         if (run->device) done = done && run->device->wait(frame->queue);
         add_time(time, start);
     }
-    if (failed && failed->asks_for_preparation) return false;
+    if (failed && failed->asks_for_preparation) return stop(run, CALL_UNPREPARED);
     return failed ? check_fail(run->env, failed, "") : done;
 }
 
@@ -318,6 +324,7 @@ static bool check_size(const Run *run, const Step *step) {
     int64_t left, right;
     if (!evaluate(run, step->size, &left) || !evaluate(run, step->other, &right)) return false;
     if (relation_holds(left, step->relation, right)) return true;
+    if (step->relation == RELATION_EQUAL && (left == 1 || right == 1)) stop(run, CALL_MAY_BROADCAST);
     Label detail = {0};
     label_append(&detail, " (%lld %s %lld does not hold)", (long long)left, relation_name(step->relation),
                  (long long)right);
@@ -417,13 +424,13 @@ static bool run_on_device(const Run *run) {
 }
 
 CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call) {
-    Run run = {runnable, take_frame(runnable, env), env, call, runnable->target->device};
+    CallOutcome failure = CALL_FAILED;
+    Run run = {runnable, take_frame(runnable, env), env, call, runnable->target->device, &failure};
     if (!run.frame) return CALL_FAILED;
     point_to_fixed_buffers(runnable, run.frame);
     const Program *program = runnable->program;
-    bool fits = bind_inputs(&run);
-    bool done = fits && check_shapes_first(&run) && apply_plan(&run) &&
-                (run.device ? run_on_device(&run) : run_program(&run));
+    bool done = (bind_inputs(&run) || stop(&run, CALL_MISFIT)) && check_shapes_first(&run) &&
+                apply_plan(&run) && (run.device ? run_on_device(&run) : run_program(&run));
     for (int i = 0; i < program->outputs.count; i++) {
         if (!done && run.frame->made_outputs[i]) {
             array_release(call->outputs[i]);
@@ -432,7 +439,5 @@ CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call) {
         run.frame->made_outputs[i] = false;
     }
     atomic_store_explicit(&run.frame->busy, false, memory_order_release);
-    if (done) return CALL_DONE;
-    if (env_failed(env)) return CALL_FAILED;
-    return fits ? CALL_UNPREPARED : CALL_MISFIT;
+    return done ? CALL_DONE : failure;
 }

@@ -21,12 +21,13 @@ typedef struct Runnable {
     _Atomic(Frame *) frames;
 } Runnable;
 
-/* Only CALL_FAILED comes with an error. All but CALL_DONE leave the state as it was. */
+/* All but CALL_DONE leave the state as it was. */
 typedef enum CallOutcome {
     CALL_DONE,
-    CALL_FAILED,
-    CALL_MISFIT,     /* the inputs do not have the program's types */
-    CALL_UNPREPARED, /* a kernel needs the buffers that are prepared on demand */
+    CALL_FAILED,        /* with an error */
+    CALL_MAY_BROADCAST, /* with an error too: two extents differ, but one of them is 1 */
+    CALL_MISFIT,        /* the inputs do not have the program's types */
+    CALL_UNPREPARED,    /* a kernel needs the buffers that are prepared on demand */
 } CallOutcome;
 
 CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call);

@@ -42,8 +42,16 @@ static Value *transposed(Builder *b, Value *x) {
     return build_swap_axes(b, x, -1, -2);
 }
 
+double attention_key_scale(tj_dtype dtype, double scale) {
+    /* Products of float16 numbers are far from overflowing their float32 sums. */
+    if (dtype == TJ_FLOAT16 || !(fabs(scale) > 0x1p-60 && fabs(scale) < 1)) return 1;
+    return ldexp(1, ilogb(scale));
+}
+
 Value *build_attention_scores(Builder *b, Value *query, Value *key, double scale) {
-    return build_with(b, OP_MUL, build_wide_matmul(b, query, transposed(b, key)), scale);
+    double early = attention_key_scale(dtype_of(key), scale);
+    if (early != 1) key = build_with(b, OP_MUL, key, early);
+    return build_with(b, OP_MUL, build_wide_matmul(b, query, transposed(b, key)), scale / early);
 }
 
 Value *build_causal_pattern(Builder *b, Dim queries, Dim keys, Dim lead) {

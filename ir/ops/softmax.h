@@ -12,3 +12,7 @@ Value *build_attention_scores(Builder *b, Value *query, Value *key, double scale
 Value *build_masked_scores(Builder *b, Value *scores, Value *mask, bool causal);
 /* Whether each of [queries, keys] is seen, where query i sees the keys up to i + `lead`. */
 Value *build_causal_pattern(Builder *b, Dim queries, Dim keys, Dim lead);
+
+/* The share of an attention's scale that goes on the keys, so that their product with the queries overflows
+ * only where the scores do. It is a power of two, and so changes no rounding. */
+double attention_key_scale(tj_dtype dtype, double scale);

@@ -4,6 +4,7 @@
 #include "jit/cpu/gemm.h"
 
 #include "ir/control.h"
+#include "ir/ops/softmax.h"
 
 #include <float.h>
 #include <math.h>
@@ -68,11 +69,15 @@ static Expr *read_query(const Gemm *gemm, Fused *reader, const GemmPlace *place)
     return operand_read(a->l, reader, &a->query, index, NULL);
 }
 
+static double key_scale(const Attention *a) {
+    return attention_key_scale(TJ_FLOAT32, a->node->attrs->alpha);
+}
+
 static Expr *read_key(const Gemm *gemm, Site site, const GemmPlace *place) {
+    const Attention *a = ((const Product *)gemm)->attention;
     Dim index[TJ_MAX_RANK];
-    operand_index(((const Product *)gemm)->attention, KEY, place->batch, place->column, place->depth[0],
-                  index);
-    return lower_read(gemm->l, site, gemm->right_value, index);
+    operand_index(a, KEY, place->batch, place->column, place->depth[0], index);
+    return expr_with(site.fused->k, OP_MUL, lower_read(a->l, site, gemm->right_value, index), key_scale(a));
 }
 
 static Expr *read_power(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
@@ -80,11 +85,22 @@ static Expr *read_power(const Gemm *gemm, Fused *reader, const GemmPlace *place)
     return expr_load(reader->k, a->powers, score_address(a, place->row, place->depth[0]), NULL);
 }
 
+/* The values are summed before their weights are divided by the total, which may be as great as the number of
+ * keys. So they are first divided by this power of two, lest the sum overflow where the result does not. */
+static Expr *headroom(const Attention *a, Kernel *k) {
+    enum { EXPONENT_BITS = 0x7f800000 };
+    Dim above = dim_offset(k->arena, dim_scale(k->arena, a->keys, 2), 1);
+    Expr *bits = expr_bitcast(k, expr_cast(k, expr_index(k, above), TJ_FLOAT32), TJ_INT32);
+    return expr_bitcast(k, expr_binary(k, OP_AND, bits, expr_bits(k, TJ_INT32, EXPONENT_BITS)), TJ_FLOAT32);
+}
+
 static Expr *read_value(const Gemm *gemm, Site site, const GemmPlace *place) {
+    const Attention *a = ((const Product *)gemm)->attention;
     Dim index[TJ_MAX_RANK];
-    operand_index(((const Product *)gemm)->attention, VALUE, place->batch, place->depth[0], place->column,
-                  index);
-    return lower_read(gemm->l, site, gemm->right_value, index);
+    operand_index(a, VALUE, place->batch, place->depth[0], place->column, index);
+    Kernel *k = site.fused->k;
+    Expr *shrink = expr_binary(k, OP_DIV, expr_number(k, TJ_FLOAT32, 1), headroom(a, k));
+    return expr_binary(k, OP_MUL, lower_read(a->l, site, gemm->right_value, index), shrink);
 }
 
 /* The product with the keys or with the values, which are packed first, once for all blocks. */
@@ -123,7 +139,7 @@ static void build_scores(Attention *a, const Product *product, Fused *fused) {
     begin_task(a, fused);
     GemmResult result = gemm_build(&product->gemm, &product->tile, fused, product->panels);
     Dim row = query_row(a, result.place.row), key = result.place.column, index[TJ_MAX_RANK];
-    Expr *score = expr_with(k, OP_MUL, result.sum, a->node->attrs->alpha);
+    Expr *score = expr_with(k, OP_MUL, result.sum, a->node->attrs->alpha / key_scale(a));
     if (a->node->input_count > MASK) {
         operand_index(a, MASK, a->head, row, key, index);
         Site site = {.fused = fused, .when = result.guard, .from_memory = true};
@@ -157,9 +173,10 @@ static void build_scales(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     begin_task(a, fused);
     Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
-    /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. */
-    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, a->powers, row), FLT_MIN);
-    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, expr_number(k, TJ_FLOAT32, 1), total), NULL);
+    /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. Any
+     * other has at least 1. */
+    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, a->powers, row), 0.5);
+    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), total), NULL);
 }
 
 static void build_result(Attention *a, const Product *product, Fused *fused, const Storage *to) {

@@ -1,6 +1,5 @@
-/* A reduction with few results would keep few of a GPU's processors busy, so it is done in stages, of which
- * the first has many results. */
-#include "ir/compose.h"
+/* Rewrites of a graph into the forms that the GPU's kernels want. */
+#include "ir/ops/softmax.h"
 #include "ir/rewrite.h"
 #include "jit/cuda/schedule.h"
 
@@ -43,6 +42,8 @@ static Value *reduce_in_stages(const CudaTarget *cuda, Builder *b, Op op, Value 
                                                        : build_reduce(b, op, partial, INTS(axes.at[0]), true);
 }
 
+/* A reduction with few results would keep few of a GPU's processors busy, so it is done in stages, of which
+ * the first has many results. */
 static void stage_reduction(void *user, Builder *b, Node *node) {
     const CudaTarget *cuda = user;
     if (!op_is(node->op, OP_REDUCTION) || !wants_stages(cuda, node->inputs[0], node->attrs->axes)) return;
@@ -52,6 +53,21 @@ static void stage_reduction(void *user, Builder *b, Node *node) {
     value_replace(result, build_cast(b, build_reshape(b, wide, dims_of(result)), dtype_of(result)));
 }
 
+/* The attention kernel takes its operands straight from memory, so the keys get their share of the scale
+ * first. */
+static void scale_keys(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->op != OP_ATTENTION) return;
+    double early = attention_key_scale(dtype_of(node->inputs[1]), node->attrs->alpha);
+    if (early == 1) return;
+    Attrs attrs = *node->attrs;
+    attrs.alpha /= early;
+    Value *keys = build_with(b, OP_MUL, node->inputs[1], early);
+    Values inputs = VALUES(node->inputs[0], keys, node->inputs[2], node_input(node, 3));
+    value_replace(node->results[0], build(b, OP_ATTENTION, inputs, &attrs));
+}
+
 bool cuda_adapt(const LoweringTarget *target, Graph *graph) {
-    return target->exact || graph_rewrite(graph, stage_reduction, (void *)target);
+    return target->exact ||
+           (graph_rewrite(graph, stage_reduction, (void *)target) && graph_rewrite(graph, scale_keys, NULL));
 }

@@ -197,6 +197,37 @@ static void five_points_round_no_worse_than_six(void **state) {
     subject_free(&subject);
 }
 
+static Array *filled(Env *env, int64_t rows, int64_t columns, float value) {
+    Array *array = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, columns});
+    for (int64_t i = 0; i < array->count; i++)
+        ((float *)array->data)[i] = value;
+    return array;
+}
+
+/* Every score is 2.5e38 and every value 3e38, though the unscaled product and the values' sum would overflow.
+ * A side of 2 is decomposed, and one of 16 stays whole. */
+static void attention_overflows_no_sooner_than_its_formula(void **state) {
+    Env *env = *state;
+    for (int side = 2; side <= 16; side += 14) {
+        Subject subject =
+            subject_new(env,
+                        "graph g(%q: f32[n, n], %k: f32[n, n], %v: f32[n, n]) {\n %e = constant() {data = "
+                        "f32[] [0.125]}\n"
+                        "%s = mul(%q, %e)\n %t = transpose(%k) {axes = [1, 0]}\n %p = matmul(%s, %t)\n"
+                        "%w = softmax(%p) {axis = 1}\n %y = matmul(%w, %v)\n return %y }",
+                        (SubjectOptions){0});
+        Array *y = subject_call(&subject, (Array *[]){filled(env, side, side, 2e19F),
+                                                      filled(env, side, side, 1e20F / (float)side),
+                                                      filled(env, side, side, 3e38F)});
+        Array *expected = filled(env, side, side, 3e38F);
+        assert_ok(env, y);
+        assert_arrays_close(expected, y, 1e-6);
+        array_release(expected);
+        array_release(y);
+        subject_free(&subject);
+    }
+}
+
 static void results_do_not_depend_on_threads(void **state) {
     TestRandom random = {4};
     Array *input = random_array(*state, &random, TJ_FLOAT32, INTS(1, 64, 14, 15), -1, 1), *first = NULL;
@@ -240,6 +271,7 @@ int main(void) {
         ENV_TEST(random_depthwise_convolutions_agree),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),
         ENV_TEST(five_points_round_no_worse_than_six),
+        ENV_TEST(attention_overflows_no_sooner_than_its_formula),
         ENV_TEST(results_do_not_depend_on_threads),
         ENV_TEST(convolutions_share_one_border),
     };
