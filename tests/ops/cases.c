@@ -1,9 +1,9 @@
-/* Reading cases.txt, programs.txt and expected.safetensors. make_expected.py reads the first in the same way.
+/* Reading cases.txt, programs.txt and results.txt. tests/record/op_cases.py reads the first in the same way.
  */
 #include "tests/ops/cases.h"
 
-#include "serialize/safetensors.h"
 #include "serialize/tjir.h"
+#include "tests/results.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ typedef struct Loader {
     Env *env;
     Arena *arena;
     const char *programs;
-    Model *expected;
+    Records expected;
 } Loader;
 
 typedef struct Line {
@@ -38,14 +38,6 @@ static Words split(Arena *arena, const char *text, char separator) {
         assert_true(VEC_PUSH(arena, &words, arena_substring(arena, first, (size_t)(last - first))));
     }
     return *text ? words : (Words){0};
-}
-
-static const char *read_text(Arena *arena, const char *path) {
-    Blob *blob = blob_open(arena->env, path);
-    assert_ok(arena->env, blob);
-    const char *text = arena_substring(arena, (const char *)blob->bytes, blob->size);
-    blob_release(blob);
-    return text;
 }
 
 /* Puts the dtype's name for each T that stands alone. */
@@ -160,37 +152,46 @@ static const char *program_source(const Loader *loader, const char *name) {
 
 /* ---- Expected values */
 
-static Array *read_expected(Env *env, const int64_t **words, tj_dtype dtype) {
-    int rank = (int)*(*words)++;
-    Array *array = array_new(env, dtype, rank, *words);
+/* Results are stored in float64 and int64, for every dtype of the case. */
+static Array *read_expected(Env *env, const StoredTensor *stored, tj_dtype dtype) {
+    Array *wide = stored_array(env, stored), *array = array_new(env, dtype, wide->rank, wide->shape);
     assert_ok(env, array);
-    *words += rank;
     for (int64_t i = 0; i < array->count; i++) {
         if (dtype_is(dtype, DTYPE_FLOAT))
-            element_from_double(dtype, array->data, i, element_to_double(TJ_FLOAT64, *words, i));
+            element_from_double(dtype, array->data, i, array_double(wide, i));
         else
-            element_from_int(dtype_is(dtype, DTYPE_STORAGE) ? TJ_UINT8 : dtype, array->data, i, (*words)[i]);
+            element_from_int(dtype_is(dtype, DTYPE_STORAGE) ? TJ_UINT8 : dtype, array->data, i,
+                             array_int(wide, i));
     }
-    *words += array->count;
+    array_release(wide);
     return array;
 }
 
-static void add_expected(const Loader *loader, OpCase *op_case, const Array *stored) {
-    const int64_t *words = (const int64_t *)stored->data + 1, *end = words + stored->count - 1;
+/* The gradients follow the results, and have a name. */
+static int result_count(const Record *record) {
+    int count = 0;
+    while (count < record->tensors.count && !*record->tensors.at[count].name)
+        count++;
+    return count;
+}
+
+static void add_expected(const Loader *loader, OpCase *op_case, const Record *record) {
+    const StoredTensor *next = record->tensors.at, *end = next + record->tensors.count;
     const ValueVec *results = &op_case->graph->body->results;
+    assert_int_equal(results->count, result_count(record));
     for (int i = 0; i < results->count; i++) {
-        Array *result = read_expected(loader->env, &words, dtype_of(results->at[i]));
+        Array *result = read_expected(loader->env, next++, dtype_of(results->at[i]));
         VEC_PUSH(loader->arena, &op_case->results, result);
         if (!dtype_is(result->dtype, DTYPE_FLOAT)) continue;
         Array *seed = array_copy(loader->env, result);
         fill_seeded(seed, FIRST_SEED_STREAM + op_case->seeds.count, -2, 2);
         VEC_PUSH(loader->arena, &op_case->seeds, seed);
     }
-    for (int i = 0; i < op_case->inputs.count && words < end; i++)
+    for (int i = 0; i < op_case->inputs.count && next < end; i++)
         if (dtype_is(op_case->inputs.at[i]->dtype, DTYPE_FLOAT))
             VEC_PUSH(loader->arena, &op_case->gradients,
-                     read_expected(loader->env, &words, op_case->inputs.at[i]->dtype));
-    assert_ptr_equal(words, end);
+                     read_expected(loader->env, next++, op_case->inputs.at[i]->dtype));
+    assert_ptr_equal(next, end);
 }
 
 /* `dtype_word` is what the line says, which may be `float`. */
@@ -199,19 +200,19 @@ static OpCase load_case(const Loader *loader, const Line *line, const char *op, 
     Arena *arena = loader->arena;
     OpCase op_case = {
         arena_format(arena, "cases.txt:%d: %s in %s", line->number, op, dtype_short_name(dtype)), dtype};
-    const Weight *expected = model_weight(
-        loader->expected, arena_format(arena, "%s;%s;%s;%s", op, dtype_word, line->inputs, line->attrs));
-    if (!expected) fail_msg("%s has no expected values: run make_expected.py", op_case.name);
+    const Record *expected =
+        map_get_string(&loader->expected.by_title,
+                       arena_format(arena, "%s;%s;%s;%s", op, dtype_word, line->inputs, line->attrs));
+    if (!expected) fail_msg("%s has no expected values: run `python tests/record ops`", op_case.name);
 
     Words inputs = split(arena, with_dtype(arena, line->inputs, dtype), ' ');
     for (int i = 0; i < inputs.count; i++)
         VEC_PUSH(arena, &op_case.inputs, parse_input(arena, inputs.at[i] + (inputs.at[i][0] == '!'), i));
-    const char *source = op[0] == '@'
-                             ? program_source(loader, op + 1)
-                             : op_source(arena, &op_case, op, line, (int)array_int(expected->data, 0));
+    const char *source = op[0] == '@' ? program_source(loader, op + 1)
+                                      : op_source(arena, &op_case, op, line, result_count(expected));
     op_case.graph = graph_parse(loader->env, with_dtype(arena, source, dtype));
     if (!op_case.graph) fail_msg("%s: %s", op_case.name, loader->env->error.message);
-    add_expected(loader, &op_case, expected->data);
+    add_expected(loader, &op_case, expected);
     return op_case;
 }
 
@@ -232,30 +233,18 @@ static void load_line(const Loader *loader, const Line *line, OpCases *cases) {
         }
 }
 
-/* The variable is for a test program that has been moved to another machine. */
-static const char *case_path(Arena *arena, const char *name) {
-    const char *moved = getenv("TRACEJIT_TEST_SOURCE");
-    return arena_format(arena, "%s/ops/%s", moved ? moved : TEST_SOURCE_FOLDER, name);
-}
-
 OpCases op_cases_load(Env *env) {
     OpCases cases = {{.env = env}};
     Arena *arena = &cases.arena;
-    Blob *blob = blob_open(env, case_path(arena, "expected.safetensors"));
-    assert_ok(env, blob);
-    Loader loader = {env, arena, read_text(arena, case_path(arena, "programs.txt")),
-                     safetensors_read(env, blob)};
-    blob_release(blob);
-    assert_ok(env, loader.expected);
-
-    Words lines = split(arena, read_text(arena, case_path(arena, "cases.txt")), '\n');
+    Loader loader = {env, arena, read_test_file(arena, "ops/programs.txt"),
+                     read_records(arena, "ops/results.txt")};
+    Words lines = split(arena, read_test_file(arena, "ops/cases.txt"), '\n');
     for (int i = 0; i < lines.count; i++) {
         if (!lines.at[i][0] || lines.at[i][0] == '#') continue;
         Words fields = split(arena, lines.at[i], ';');
         assert_int_equal(fields.count, 4);
         load_line(&loader, &(Line){i + 1, fields.at[0], fields.at[1], fields.at[2], fields.at[3]}, &cases);
     }
-    model_free(loader.expected);
     return cases;
 }
 

@@ -5,6 +5,7 @@
 #include "ir/verify.h"
 #include "support/integers.h"
 #include "tests/ops/cases.h"
+#include "tests/results.h"
 
 #include <math.h>
 
@@ -22,40 +23,15 @@ Graph *op_case_graph(Env *env, const OpCase *op_case, bool symbolic, bool gradie
     return NULL;
 }
 
-/* What a few roundings explain. A gradient starts from results that are already rounded, and takes more
- * steps. */
-static double allowed_error(tj_dtype dtype, bool gradient) {
-    double error = dtype == TJ_FLOAT64   ? 1e-13
-                   : dtype == TJ_FLOAT32 ? 3e-6
-                   : dtype == TJ_FLOAT16 ? 0x1p-9
-                                         : 0x1p-6;
-    return gradient ? 4 * error : error;
-}
-
-/* Each element is held relative to itself. Where terms cancel that is too much to ask, so small elements are
- * held relative to the largest, or to 1 if that is less. */
-static int64_t first_wrong_element(const Array *expected, const Array *actual, Difference difference,
-                                   double allowed) {
-    if (!dtype_is(expected->dtype, DTYPE_FLOAT) || isinf(difference.distance)) return difference.worst;
-    for (int64_t i = 0; i < expected->count; i++) {
-        double wanted = array_double(expected, i);
-        if (fabs(array_double(actual, i) - wanted) > allowed * fmax(fabs(wanted), fmin(difference.scale, 1)))
-            return i;
-    }
-    return -1;
-}
-
 static bool agrees(const OpCase *op_case, int output, const Array *expected, const Array *actual) {
     bool gradient = output >= op_case->results.count;
-    double allowed = allowed_error(expected->dtype, gradient);
+    double allowed = rounding_allowance(expected->dtype, gradient);
     if (dtype_is(op_case->dtype, DTYPE_FLOAT))
-        allowed = fmax(allowed, allowed_error(op_case->dtype, gradient));
-    Difference difference = array_difference(expected, actual);
-    if (difference.same_type) difference.worst = first_wrong_element(expected, actual, difference, allowed);
-    if (difference.same_type && difference.worst < 0) return true;
+        allowed = fmax(allowed, rounding_allowance(op_case->dtype, gradient));
+    Label complaint;
+    if (result_agrees(expected, actual, allowed, &complaint)) return true;
     print_error("%s: %s %d: %s\n", op_case->name, gradient ? "gradient" : "result",
-                output - (gradient ? op_case->results.count : 0),
-                difference_label(expected, actual, difference).text);
+                output - (gradient ? op_case->results.count : 0), complaint.text);
     return false;
 }
 

@@ -1,14 +1,12 @@
-/* Runs the tables of scripts in cases/, whose format make_results.py describes: eagerly, and as a recorded
- * graph.
+/* Runs the tables of scripts in cases/, whose format tests/record/script_cases.py describes: eagerly, and as
+ * a recorded graph.
  *
  * An argument "cpu" runs the graphs compiled rather than interpreted. Any other is a folder of archives that
- * make_results.py has saved of the same scripts, which then run in their place. */
-#include "support/file.h"
-#include "support/vec.h"
-#include "tests/testing.h"
+ * `python tests/record --archives` has saved of the same scripts, which then run in their place. */
+#include "tests/results.h"
+#include "tracer/tracer.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <glob.h>
 #include <string.h>
 #include <tracejit.h>
 #include <unistd.h>
@@ -53,44 +51,38 @@ static void complain(Run *run, const char *format, ...) {
 
 /* ---- Tensors */
 
-/* As `pattern` in make_results.py. */
-static double pattern(tj_dtype dtype, int64_t index, int salt) {
-    int64_t step = (index * 37 + salt * 11 + 5) % 53;
-    bool real = dtype == TJ_FLOAT16 || dtype == TJ_FLOAT32 || dtype == TJ_FLOAT64;
-    return real ? ((double)step - 26.5) / 16 : (double)(step % 3);
+/* As `pattern` in script_cases.py. */
+static void fill_pattern(Array *array, int salt) {
+    for (int64_t i = 0; i < array->count; i++) {
+        int64_t step = (i * 37 + salt * 11 + 5) % 53;
+        double number = dtype_is(array->dtype, DTYPE_FLOAT) ? ((double)step - 26.5) / 16 : (double)(step % 3);
+        element_from_double(array->dtype, array->data, i, number);
+    }
 }
 
-/* `values` is NULL for the pattern. */
-static tj_tensor *make_tensor(tj_context *context, tj_dtype dtype, int rank, const int64_t *shape,
-                              char *values, int salt) {
-    double numbers[256];
-    int64_t count = 1;
-    for (int axis = 0; axis < rank; axis++)
-        count *= shape[axis];
-    assert_true(count <= COUNT_OF(numbers));
-    for (int64_t i = 0; i < count; i++)
-        numbers[i] = values ? strtod(values, &values) : pattern(dtype, i, salt);
-    return tj_cast(tj_from_data(context, TJ_FLOAT64, tj_integers(shape, rank), numbers), dtype);
+/* Releases the array. */
+static tj_tensor *as_tensor(tj_context *context, Array *array) {
+    tj_tensor *x = tj_from_data(context, array->dtype, tj_integers(array->shape, array->rank), array->data);
+    array_release(array);
+    return x;
 }
 
 static tj_tensor *pattern_like(tj_tensor *like, int salt) {
     int64_t shape[TJ_MAX_RANK];
     for (int axis = 0; axis < tj_rank(like); axis++)
         shape[axis] = tj_size(like, axis);
-    return make_tensor(tj_context_of(like), tj_dtype_of(like), tj_rank(like), shape, NULL, salt);
+    Env env = {0};
+    Array *array = array_new(&env, tj_dtype_of(like), tj_rank(like), shape);
+    assert_ok(&env, array);
+    fill_pattern(array, salt);
+    return as_tensor(tj_context_of(like), array);
 }
 
-/* "f32[2,3]", perhaps with "= 1 2 ..." */
-static tj_tensor *read_tensor(tj_context *context, char *text, int salt) {
-    text += strspn(text, " ");
-    char name[8] = {0};
-    memcpy(name, text, strcspn(text, "[") % sizeof name);
-    int64_t shape[TJ_MAX_RANK];
-    int rank = 0;
-    for (text = strchr(text, '['); *text != ']' && text[1] != ']';)
-        shape[rank++] = strtoll(text + 1, &text, 10);
-    text += strcspn(text, "=;");
-    return make_tensor(context, tj_dtype_named(name), rank, shape, *text == '=' ? text + 1 : NULL, salt);
+static tj_tensor *read_tensor(tj_context *context, const char *text, int salt) {
+    bool listed;
+    Array *array = parse_tensor(&(Env){0}, text, &listed);
+    if (!listed) fill_pattern(array, salt);
+    return as_tensor(context, array);
 }
 
 static tj_tensor *read_inputs(tj_context *context, char *line) {
@@ -100,26 +92,14 @@ static tj_tensor *read_inputs(tj_context *context, char *line) {
     return inputs;
 }
 
-static void compare(Run *run, int index, tj_tensor *actual, char *line) {
-    tj_tensor *expected = read_tensor(run->context, line, 0);
-    bool alike = tj_dtype_of(actual) == tj_dtype_of(expected) && tj_rank(actual) == tj_rank(expected);
-    for (int axis = 0; alike && axis < tj_rank(actual); axis++)
-        alike = tj_size(actual, axis) == tj_size(expected, axis);
-    if (!alike) {
-        complain(run, "result %d is %s with %d axes and %lld elements, not %.60s", index,
-                 tj_dtype_name(tj_dtype_of(actual)), tj_rank(actual), (long long)tj_element_count(actual),
-                 line);
-        return;
-    }
-    const double *ours = tj_data(tj_cast(actual, TJ_FLOAT64)),
-                 *theirs = tj_data(tj_cast(expected, TJ_FLOAT64));
-    bool real = pattern(tj_dtype_of(actual), 0, 0) < 0;
-    for (int64_t i = 0; i < tj_element_count(actual); i++) {
-        bool same = ours[i] == theirs[i] || (isnan(ours[i]) && isnan(theirs[i]));
-        if (!same && !(real && fabs(ours[i] - theirs[i]) <= 1e-5 * (1 + fabs(theirs[i]))))
-            complain(run, "element %lld of result %d is %.7g, not %.7g", (long long)i, index, ours[i],
-                     theirs[i]);
-    }
+/* These results are PyTorch's in their own dtype, so both sides have rounded, and half precision must match.
+ */
+static void compare(Run *run, int index, tj_tensor *actual, const char *line) {
+    const Array *expected = tensor_array(read_tensor(run->context, line, 0)), *got = tensor_array(actual);
+    assert_ok(context_env(run->context), expected && got);
+    Label complaint;
+    if (!result_agrees(expected, got, 1e-5, &complaint))
+        complain(run, "result %d: %s", index, complaint.text);
 }
 
 /* ---- Running */
@@ -139,7 +119,7 @@ static tj_tensor *with_gradients(Run *run, tj_tensor *inputs, tj_tensor *outputs
     tj_tensor *all = inputs;
     for (int i = 0; i < tj_count(outputs); i++) {
         tj_tensor *output = tj_item(outputs, i);
-        if (pattern(tj_dtype_of(output), 0, 0) < 0)
+        if (dtype_is(tj_dtype_of(output), DTYPE_FLOAT))
             all = tj_tuple(all, i ? tj_full_like(output, 0) : pattern_like(output, 7));
     }
     tj_function *exact = run->test->archive ? tj_load(run->context, run->test->archive, .inputs = inputs)
@@ -222,56 +202,37 @@ static Case read_case(Arena *arena, char **text) {
 }
 
 static char *read_table(Arena *arena, const char *name) {
-    Blob *blob =
-        blob_open(arena->env, arena_format(arena, "%s/script/cases/%s.cases", TEST_SOURCE_FOLDER, name));
-    assert_ok(arena->env, blob);
-    char *text = arena_substring(arena, (const char *)blob->bytes, blob->size);
-    blob_release(blob);
-    return text;
+    return read_test_file(arena, arena_format(arena, "script/cases/%s.cases", name));
 }
 
-static void run_table(Env *env, const char *name, int least_cases) {
-    Arena arena = {.env = env};
-    int count = 0, failures = 0;
-    for (char *text = read_table(&arena, name); text; count++) {
-        Case test = read_case(&arena, &text);
-        if (archive_folder) test.archive = arena_format(&arena, "%s/%s_%d.pt", archive_folder, name, count);
+/* Returns the number of failures, and adds to *count. */
+static int run_table(Arena *arena, const char *name, int *count) {
+    int failures = 0, number = 0;
+    for (char *text = read_table(arena, name); text; number++) {
+        Case test = read_case(arena, &text);
+        if (archive_folder) test.archive = arena_format(arena, "%s/%s_%d.pt", archive_folder, name, number);
         if (test.archive && access(test.archive, R_OK) != 0) continue;
-        bool eager_passes =
-            test.archive || has_mark(&test, "recorded") || run_case(&test, false, env->allocator);
-        failures += !eager_passes || !run_case(&test, true, env->allocator);
+        tj_allocator allocator = arena->env->allocator;
+        bool eager_passes = test.archive || has_mark(&test, "recorded") || run_case(&test, false, allocator);
+        failures += !eager_passes || !run_case(&test, true, allocator);
     }
+    *count += number;
+    return failures;
+}
+
+static void every_table_gives_its_results(void **state) {
+    Arena arena = {.env = *state};
+    glob_t tables;
+    assert_int_equal(glob(TEST_SOURCE_FOLDER "/script/cases/*.cases", 0, NULL, &tables), 0);
+    int count = 0, failures = 0;
+    for (size_t i = 0; i < tables.gl_pathc; i++) {
+        const char *name = strrchr(tables.gl_pathv[i], '/') + 1;
+        failures += run_table(&arena, arena_substring(&arena, name, strcspn(name, ".")), &count);
+    }
+    globfree(&tables);
     arena_free(&arena);
     assert_int_equal(failures, 0);
-    assert_true(count >= least_cases);
-}
-
-static void the_language(void **state) {
-    run_table(*state, "language", 50);
-}
-
-static void reductions(void **state) {
-    run_table(*state, "reductions", 35);
-}
-
-static void containers(void **state) {
-    run_table(*state, "containers", 25);
-}
-
-static void control_flow(void **state) {
-    run_table(*state, "control", 50);
-}
-
-static void modules(void **state) {
-    run_table(*state, "modules", 15);
-}
-
-static void ops(void **state) {
-    run_table(*state, "ops", 35);
-}
-
-static void wrong_scripts(void **state) {
-    run_table(*state, "wrong", 60);
+    assert_true(count >= 235);
 }
 
 /* The script, with one of its words in the place of another. */
@@ -316,9 +277,7 @@ int main(int argc, char **argv) {
         else
             archive_folder = argv[i];
     }
-    const struct CMUnitTest tests[] = {ENV_TEST(the_language),  ENV_TEST(reductions),
-                                       ENV_TEST(containers),    ENV_TEST(control_flow),
-                                       ENV_TEST(modules),       ENV_TEST(ops),
-                                       ENV_TEST(wrong_scripts), ENV_TEST(a_slip_gives_a_graph_or_an_error)};
+    const struct CMUnitTest tests[] = {ENV_TEST(every_table_gives_its_results),
+                                       ENV_TEST(a_slip_gives_a_graph_or_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,7 +2,7 @@
 #include "tests/tracer/fixture.h"
 
 #include "runtime/compare.h"
-#include "tests/arrays.h"
+#include "tests/results.h"
 #include "tracer/tracer.h"
 
 #include <stdlib.h>
@@ -60,15 +60,34 @@ void check_call_refused(tj_context *context, bool succeeded, tj_status status, c
 }
 
 tj_tensor *load_expected(tj_context *context) {
-    return tj_load_tensor(context, TEST_SOURCE_FOLDER "/tracer/data/expected.safetensors");
+    Env env = {0};
+    Arena arena = {.env = &env};
+    Records records = read_records(&arena, "tracer/results.txt");
+    VEC(tj_tensor *) tensors = {0};
+    for (int i = 0; i < records.all.count; i++) {
+        const Record *record = records.all.at[i];
+        for (int j = 0; j < record->tensors.count; j++) {
+            const StoredTensor *stored = &record->tensors.at[j];
+            Array *array = stored_array(&env, stored);
+            tj_tensor *x =
+                tj_from_data(context, array->dtype, tj_integers(array->shape, array->rank), array->data);
+            array_release(array);
+            assert_true(VEC_PUSH(&arena, &tensors,
+                                 tj_named(x, arena_format(&arena, "%s/%s", record->title, stored->name))));
+        }
+    }
+    tj_tensor *all = tj_tuple_of(tensors.at, tensors.count);
+    arena_free(&arena);
+    return all;
 }
 
 tj_tensor *expected_under(tj_tensor *all, const char *prefix) {
     tj_tensor *found = tj_empty_tuple(tj_context_of(all));
     for (int i = 0; i < tj_count(all); i++) {
-        const char *name = tj_name(tj_item(all, i));
-        if (strncmp(name, prefix, strlen(prefix)) == 0)
-            found = tj_tuple(found, tj_named(tj_item(all, i), name + strlen(prefix)));
+        tj_tensor *item = tj_item(all, i);
+        if (strncmp(tj_name(item), prefix, strlen(prefix)) != 0) continue;
+        const char *rest = tj_name(item) + strlen(prefix);
+        found = tj_tuple(found, *rest ? tj_named(item, rest) : tj_clone(item));
     }
     return found;
 }

@@ -41,6 +41,6 @@ void check_alike(tj_context *context, tj_tensor *expected, tj_tensor *actual, bo
 void check_call_refused(tj_context *context, bool succeeded, tj_status status, const char *words,
                         const char *file, int line);
 
-/* The tensors of tests/tracer/data/expected.safetensors whose names start with `prefix`, without it. */
-tj_tensor *expected_under(tj_tensor *all, const char *prefix);
+/* The tensors of results.txt, named TITLE/NAME; and those whose names start with `prefix`, without it. */
 tj_tensor *load_expected(tj_context *context);
+tj_tensor *expected_under(tj_tensor *all, const char *prefix);

@@ -1,6 +1,7 @@
 /* Every op and layer of the public API against PyTorch: eagerly, traced with an open axis, and
  * differentiated. */
 #include "ir/verify.h"
+#include "tests/results.h"
 #include "tests/tracer/fixture.h"
 #include "tracer/function.h"
 
@@ -8,7 +9,7 @@
 
 static const char *const input_names[] = {"x", "y", "p", "n", "image", "classes"};
 
-#define CASE(name, ...)                                                                    \
+#define CASE(name, python, ...)                                                            \
     static tj_tensor *case_##name(tj_module *m, tj_tensor *in) {                           \
         tj_tensor *x = tj_item(in, 0), *y = tj_item(in, 1), *p = tj_item(in, 2);           \
         tj_tensor *n = tj_item(in, 3), *image = tj_item(in, 4), *classes = tj_item(in, 5); \
@@ -42,16 +43,6 @@ static tj_tensor *case_inputs(tj_tensor *all) {
     return inputs;
 }
 
-static tj_tensor *in_order(tj_tensor *outputs) {
-    tj_tensor *ordered = tj_empty_tuple(tj_context_of(outputs));
-    for (int i = 0; i < tj_count(outputs); i++) {
-        Label name = {0};
-        label_append(&name, "%d", i);
-        ordered = tj_tuple(ordered, tj_find(outputs, name.text));
-    }
-    return ordered;
-}
-
 static tj_tensor *seeds_for(tj_tensor *outputs) {
     tj_context *context = tj_context_of(outputs);
     tj_tensor *seeds = tj_empty_tuple(context);
@@ -65,11 +56,17 @@ static tj_tensor *seeds_for(tj_tensor *outputs) {
     return seeds;
 }
 
-static void check_named(const char *name, tj_tensor *expected, tj_tensor *actual) {
+/* An expected tensor with a name is looked up by that, and one without by its position. */
+static void check_results(const char *name, tj_tensor *expected, tj_tensor *actual, bool gradients) {
     for (int i = 0; i < tj_count(expected); i++) {
         tj_tensor *item = tj_item(expected, i);
-        check_alike(tj_context_of(item), item, tj_find(actual, tj_name(item)), false, name, __FILE__,
-                    __LINE__);
+        const char *key = tj_name(item);
+        const Array *wanted = tensor_array(item),
+                    *got = tensor_array(key ? tj_find(actual, key) : tj_item(actual, i));
+        assert_ok(context_env(tj_context_of(item)), wanted && got);
+        Label complaint;
+        if (!result_agrees(wanted, got, rounding_allowance(wanted->dtype, gradients), &complaint))
+            fail_msg("%s, result %d: %s", name, i, complaint.text);
     }
 }
 
@@ -79,7 +76,7 @@ static void check_case(tj_tensor *all, const char *name, tj_forward forward, Way
     tj_context *context = tj_context_of(all);
     tj_module *module = tj_module_new(context, .training = strncmp(name, "training_", 9) == 0);
     tj_set_weights(module, part_of_case(all, name, "weight"));
-    tj_tensor *inputs = case_inputs(all), *expected = in_order(part_of_case(all, name, "output"));
+    tj_tensor *inputs = case_inputs(all), *expected = part_of_case(all, name, "output");
     assert_true(tj_count(expected) > 0);
     tj_function *function = way == EAGERLY ? NULL : tj_trace(module, forward, inputs);
     if (way != EAGERLY)
@@ -88,11 +85,13 @@ static void check_case(tj_tensor *all, const char *name, tj_forward forward, Way
     tj_tensor *gradients = part_of_case(all, name, "gradient");
     if (way != DIFFERENTIATED) {
         tj_tensor *actual = function ? tj_call(function, inputs) : tj_apply(module, forward, inputs);
-        check_alike(context, expected, actual, false, name, __FILE__, __LINE__);
-        check_named(name, part_of_case(all, name, "buffer"), tj_buffers(module));
+        check_results(name, expected, actual, false);
+        assert_int_equal(tj_count(actual), tj_count(expected));
+        check_results(name, part_of_case(all, name, "buffer"), tj_buffers(module), false);
     } else if (tj_count(gradients)) {
-        check_named(name, gradients,
-                    tj_call(tj_gradient(function, .seeds = true), tj_tuple(inputs, seeds_for(expected))));
+        check_results(name, gradients,
+                      tj_call(tj_gradient(function, .seeds = true), tj_tuple(inputs, seeds_for(expected))),
+                      true);
     }
 }
 

@@ -7,7 +7,7 @@
 
 enum { BATCH_COUNT = 6 };
 
-/* The model of make_expected.py. */
+/* The model of tests/record/api_cases.py. */
 static tj_tensor *classifier_loss(tj_module *m, tj_tensor *batch) {
     tj_tensor *hidden = tj_tanh(tj_linear(m, "0", tj_item(batch, 0), .out = 3));
     return tj_cross_entropy(tj_linear(m, "2", hidden, .out = 2), tj_item(batch, 1));

@@ -1,10 +1,6 @@
-"""Writes expected.safetensors: the results and gradients of each case of cases.txt.
+"""The results and gradients of each case of tests/ops/cases.txt, in float64 and int64.
 
-Needs the pip packages torch, numpy, ml_dtypes, onnx and safetensors.
-
-A case is stored under its own text, as int64 words. The first is the number of results. Then come the
-rank, the extents and the elements of each result, and of the gradient of each floating-point input, floats as
-the bits of a float64. A case with an input that is not finite has no gradients.
+A case is stored under its own text. One with an input that is not finite has no gradients.
 """
 
 import math
@@ -19,11 +15,11 @@ import torch
 from onnx import TensorProto
 from onnx.helper import np_dtype_to_tensor_dtype
 from onnx.reference.ops.op_cast import cast_to
-from references import REFERENCES, Attrs, philox
-from safetensors.numpy import save_file
+from op_references import REFERENCES, Attrs, philox
+from stored import Record, tensor_line
 
 Array = Any
-FOLDER = Path(__file__).parent
+CASES = Path(__file__).parents[1] / "ops/cases.txt"
 WORD = 2**64
 GRID = 64
 FIRST_SEED_STREAM = 100
@@ -137,7 +133,7 @@ def gradients(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[t
     return [torch.zeros_like(x) if x.grad is None else x.grad for x in inputs if x.requires_grad]
 
 
-def compute(op: str, a: Attrs, arrays: list[Array]) -> list[int]:
+def compute(op: str, a: Attrs, arrays: list[Array]) -> list[str]:
     inputs = [to_tensor(x) for x in arrays]
     exact = exact_result(op, a, arrays)
     if exact is not None:
@@ -149,37 +145,30 @@ def compute(op: str, a: Attrs, arrays: list[Array]) -> list[int]:
         found = [y.detach().numpy() for y in results]
     finite = all(x.isfinite().all() for x in inputs)
     slopes = [gradient.numpy() for gradient in gradients(results, inputs)] if finite else []
-    return [len(found), *(word for array in found + slopes for word in words(array))]
+    return [tensor_line(widest(y)) for y in found] + [tensor_line(widest(y), "gradient") for y in slopes]
 
 
-def words(array: Array) -> list[int]:
-    elements = array.astype(np.float64).view(np.int64) if is_float(array) else array.astype(np.int64)
-    return [array.ndim, *array.shape, *elements.flatten().tolist()]
+def widest(array: Array) -> torch.Tensor:
+    return torch.from_numpy(np.array(array.astype(np.float64 if is_float(array) else np.int64)))
 
 
 def cases() -> Iterator[tuple[str, str, str, str]]:
-    for line in (FOLDER / "cases.txt").read_text().splitlines():
+    for line in CASES.read_text().splitlines():
         if line and not line.startswith("#"):
             ops, dtypes, inputs, attrs = (field.strip() for field in line.split(";"))
             yield from ((op, dtype, inputs, attrs) for op in ops.split() for dtype in dtypes.split())
 
 
-def main() -> None:
+def records() -> Iterator[Record]:
     # The first two words of Random123's known answer for a zero key and counter.
     assert philox(0, 0, 0) == 0xE169C58D_6627E8D5
-    expected = {}
     for op, dtype, inputs, attrs in cases():
         name = f"{op};{dtype};{inputs};{attrs}"
         generic = "f64" if dtype == "float" else dtype
         arrays = [parse_input(text, stream, generic) for stream, text in enumerate(inputs.split())]
         try:
-            expected[name] = np.array(compute(op, parse_attrs(attrs, generic), arrays), np.int64)
+            lines = compute(op, parse_attrs(attrs, generic), arrays)
         except Exception as error:
             error.add_note(name)
             raise
-    save_file(expected, FOLDER / "expected.safetensors")
-
-
-if __name__ == "__main__":
-    with np.errstate(all="ignore"):
-        main()
+        yield name, lines

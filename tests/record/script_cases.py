@@ -1,8 +1,4 @@
-"""Writes PyTorch's results into the tables of scripts in cases/. Needs the pip package torch.
-
-    python tests/script/make_results.py [FOLDER]
-
-With FOLDER, each script is also saved there as an archive, for `script_cases FOLDER` to run.
+"""PyTorch's results for the tables of scripts in tests/script/cases, which hold them inline.
 
 A case is a title, a script, and calls:
 
@@ -25,11 +21,11 @@ import re
 import sys
 import tempfile
 import typing
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
+from stored import DTYPES, parse_tensor, settled, tensor_line
 from torch import Tensor, nn
 
 Entry = Callable[..., object]
@@ -39,15 +35,6 @@ import math, torch, torch.nn as nn, torch.nn.functional as F
 from typing import Any, Dict, Final, List, NamedTuple, Optional, Tuple, Union
 from torch import Tensor
 """
-DTYPES = {
-    "f16": torch.float16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "u8": torch.uint8,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "bool": torch.bool,
-}
 
 
 def pattern(shape: list[int], dtype: torch.dtype, salt: int) -> Tensor:
@@ -60,16 +47,7 @@ def pattern(shape: list[int], dtype: torch.dtype, salt: int) -> Tensor:
 def read_input(text: str, place: int) -> Tensor:
     dtype, extents, values = re.split(r"[][]", text.strip())
     shape = [int(extent) for extent in extents.split(",") if extent]
-    if not values:
-        return pattern(shape, DTYPES[dtype], place)
-    return torch.tensor([float(value) for value in values.split()[1:]]).to(DTYPES[dtype]).reshape(shape)
-
-
-def show(tensor: Tensor) -> str:
-    dtype = next(name for name, known in DTYPES.items() if known == tensor.dtype)
-    digits = ".7g" if tensor.is_floating_point() else "d"
-    values = " ".join(format(value, digits) for value in tensor.flatten().tolist())
-    return f"{dtype}[{','.join(map(str, tensor.shape))}] = {values}".rstrip()
+    return parse_tensor(text) if values else pattern(shape, DTYPES[dtype], place)
 
 
 def flattened(value: object) -> Iterator[Tensor]:
@@ -122,7 +100,7 @@ def results(entry: Entry, plain: Entry, line: str, source: str, wants_gradients:
     if leaves:
         seed = pattern(list(outputs[0].shape), outputs[0].dtype, 7)
         outputs += torch.autograd.grad(outputs[0], leaves, seed, materialize_grads=True)
-    return [show(output) for output in outputs]
+    return [tensor_line(output) for output in outputs]
 
 
 def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
@@ -140,7 +118,7 @@ def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
         line, *old = call.strip().split("\n")
         failure = old[0] if old and old[0].startswith("!!!") else None
         try:
-            lines += [line, *results(entry, plain, line, source, "grad" in marks)]
+            lines += [line, *settled(old, results(entry, plain, line, source, "grad" in marks))]
         except (RuntimeError, IndexError, ValueError, torch.jit.Error):
             if not failure:
                 raise
@@ -150,25 +128,16 @@ def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
     return "\n".join([title, source + "\n".join(lines), "", ""])
 
 
-def main() -> int:
-    warnings.simplefilter("ignore")
-    failed = False
+def refreshed_table(text: str, name: str, archives: Path | None) -> str:
+    cases = re.split(r"^(?====)", text, flags=re.M)[1:]
     with tempfile.TemporaryDirectory() as scratch:
-        for table in sorted(Path(__file__).with_name("cases").glob("*.cases")):
-            cases = re.split(r"^(?====)", table.read_text(), flags=re.M)[1:]
-            for number, case in enumerate(cases):
-                name = f"{table.stem}_{number}"
-                try:
-                    archive = Path(sys.argv[1], f"{name}.pt") if len(sys.argv) > 1 else None
-                    cases[number] = refreshed(case, Path(scratch, f"{name}.py"), archive)
-                except Exception as error:
-                    failed = True
-                    print(
-                        f"{table.name}: {case.splitlines()[0]}: {str(error).strip()[:600]}", file=sys.stderr
-                    )
-            table.write_text("".join(cases).rstrip() + "\n")
-    return int(failed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        for number, case in enumerate(cases):
+            stem = f"{name}_{number}"
+            try:
+                cases[number] = refreshed(
+                    case, Path(scratch, f"{stem}.py"), archives and archives / f"{stem}.pt"
+                )
+            except Exception as error:
+                error.add_note(f"{name}.cases: {case.splitlines()[0]}")
+                raise
+    return "".join(cases).rstrip() + "\n"
