@@ -76,6 +76,8 @@ static ExecutableStats read_stats(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
     pthread_mutex_lock(&compiled->lock);
     ExecutableStats stats = compiled->variants.stats;
+    for (const Variant *variant = compiled->variants.newest; variant; variant = variant->made_before)
+        stats.launches += runnable_launches(&variant->runnable);
     pthread_mutex_unlock(&compiled->lock);
     return stats;
 }

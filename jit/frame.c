@@ -2,6 +2,7 @@
 #include "jit/frame.h"
 
 #include "jit/memory.h"
+#include "jit/tap.h"
 #include "runtime/custom_kernel.h"
 #include "support/clock.h"
 #include "support/integers.h"
@@ -32,6 +33,7 @@ struct Frame {
     size_t *capacities; /* of dynamic buffers */
     bool *made_outputs;
     Queue *queue; /* if the target has DeviceHooks */
+    atomic_llong launches;
 };
 
 typedef struct Run {
@@ -59,6 +61,13 @@ void runnable_free_frames(Runnable *runnable) {
         next = frame->next;
         free_frame(runnable, frame);
     }
+}
+
+int64_t runnable_launches(const Runnable *runnable) {
+    int64_t launches = 0;
+    for (const Frame *frame = runnable->frames; frame; frame = frame->next)
+        launches += atomic_load_explicit(&frame->launches, memory_order_relaxed);
+    return launches;
 }
 
 static bool pass_on_error(Frame *frame, Env *env) {
@@ -295,8 +304,14 @@ static bool run_custom(const Run *run, const Step *step) {
     return done || node_locate(run->env, &(Node){.origin = step->check.origin});
 }
 
+/* Only the call that holds the frame writes the count, so it needs no locked instruction. */
+static void count_launches(Frame *frame, int count) {
+    int64_t before = atomic_load_explicit(&frame->launches, memory_order_relaxed);
+    atomic_store_explicit(&frame->launches, before + count, memory_order_relaxed);
+}
+
 static bool run_kernels(const Run *run, const Step *step) {
-    const Frame *frame = run->frame;
+    Frame *frame = run->frame;
     Work work = {step, 0, frame->pointers, frame->current->memory.scratch_stride, frame->sizes, frame->queue};
     int64_t elements;
     if (!evaluate(run, step->size, &elements) || !evaluate(run, step->tasks, &work.tasks)) return false;
@@ -316,8 +331,10 @@ static bool run_kernels(const Run *run, const Step *step) {
         if (run->device) done = done && run->device->wait(frame->queue);
         add_time(time, start);
     }
+    count_launches(frame, step->launches.count);
     if (failed && failed->asks_for_preparation) return stop(run, CALL_UNPREPARED);
-    return failed ? check_fail(run->env, failed, "") : done;
+    if (failed) return check_fail(run->env, failed, "");
+    return done && (!run->call->tap || tap_step(run->call->tap, run->env, run->device, &work));
 }
 
 static bool check_size(const Run *run, const Step *step) {

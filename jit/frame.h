@@ -31,4 +31,6 @@ typedef enum CallOutcome {
 } CallOutcome;
 
 CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call);
+/* How many kernels its calls have launched. */
+int64_t runnable_launches(const Runnable *runnable);
 void runnable_free_frames(Runnable *runnable);

@@ -15,6 +15,14 @@ typedef enum BufferKind {
     BUFFER_SCRATCH,  /* one for each thread, passing a task's data between the kernels of one step */
 } BufferKind;
 
+/* Where a value of the graph lies in a buffer. */
+typedef struct StoredValue {
+    Dims shape;
+    const Dim *strides;
+    Dim offset;
+    const struct StoredValue *next;
+} StoredValue;
+
 typedef struct Buffer {
     int id;
     BufferKind kind;
@@ -26,6 +34,8 @@ typedef struct Buffer {
     bool on_demand;          /* if it is prepared, then only once a kernel has asked for it */
     struct Buffer *twin;     /* trades places with it after each trip of a loop */
     int first_use, last_use; /* in steps; first_use is -1 for a buffer that no step uses */
+    /* Those that kernels compute into it, for a ValueTap. */
+    const StoredValue *values;
 } Buffer;
 
 typedef VEC(Buffer *) BufferVec;

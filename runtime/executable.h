@@ -4,6 +4,13 @@
 
 #include "ir/graph.h"
 
+/* Is handed the values that a call stores on its way to the outputs, as they are made. It may retain an
+ * array. It stops the call by recording an error and returning false. */
+typedef struct ValueTap {
+    bool (*take)(void *user, Env *env, Array *array);
+    void *user;
+} ValueTap;
+
 typedef struct Call {
     /* One for each input port. They are read during the call and not kept. */
     Array *const *inputs;
@@ -17,12 +24,14 @@ typedef struct Call {
      * GPU, a call may return before its kernels have run. */
     void *stream;
     bool results_on_gpu;
+    const ValueTap *tap; /* usually NULL; with one, a call is slow and allocates */
 } Call;
 
 typedef struct ExecutableStats {
     int kernels;          /* distinct ones in use */
     int kernels_compiled; /* of those, the ones that no cache had */
     int uncompiled_ops;   /* nodes that the interpreter runs */
+    int64_t launches;     /* of kernels, by all calls so far */
 } ExecutableStats;
 
 typedef struct Executable Executable;

@@ -202,6 +202,7 @@ int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
         case TJ_STATISTIC_KERNELS: total += stats.kernels; break;
         case TJ_STATISTIC_KERNELS_COMPILED: total += stats.kernels_compiled; break;
         case TJ_STATISTIC_UNCOMPILED_OPS: total += stats.uncompiled_ops; break;
+        case TJ_STATISTIC_LAUNCHES: total += stats.launches; break;
         }
     }
     return total;

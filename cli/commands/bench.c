@@ -107,8 +107,10 @@ static double peak_rss_megabytes(void) {
     return kilobytes / 1024;
 }
 
-static void report(const Subject *subject, tj_function *function, Timing timing, double first_result,
+static void report(const Subject *subject, const Caller *caller, Timing timing, double first_result,
                    cJSON *json) {
+    tj_function *function = caller->function;
+    double launches = (double)tj_function_statistic(function, TJ_STATISTIC_LAUNCHES) / (double)caller->calls;
     int64_t kernels = tj_function_statistic(function, TJ_STATISTIC_KERNELS);
     int64_t compiled = tj_function_statistic(function, TJ_STATISTIC_KERNELS_COMPILED);
     int64_t uncompiled = tj_function_statistic(function, TJ_STATISTIC_UNCOMPILED_OPS);
@@ -123,6 +125,7 @@ static void report(const Subject *subject, tj_function *function, Timing timing,
         cJSON_AddNumberToObject(json, "peak_rss_mb", peak_rss_megabytes());
         cJSON_AddNumberToObject(json, "kernels", (double)kernels);
         cJSON_AddNumberToObject(json, "kernels_compiled", (double)compiled);
+        cJSON_AddNumberToObject(json, "launches", launches);
         cJSON_AddNumberToObject(json, "uncompiled_ops", (double)uncompiled);
         return;
     }
@@ -135,6 +138,7 @@ static void report(const Subject *subject, tj_function *function, Timing timing,
            1e3 * timing.median, timing.calls, 1e3 * timing.least, 1e3 * timing.ninetieth);
     printf("  first result  %.1f ms\n  peak memory   %.0f MB\n", 1e3 * first_result, peak_rss_megabytes());
     printf("  kernels       %" PRId64 " (%" PRId64 " compiled now, the rest cached)\n", kernels, compiled);
+    printf("  launches      %.0f a call\n", launches);
     if (uncompiled) printf("  uncompiled    %" PRId64 " ops\n", uncompiled);
 }
 
@@ -178,7 +182,7 @@ static ExitStatus bench_subject(Subject *subject) {
     if (!ok) return EXIT_BAD_INPUT;
 
     cJSON *json = options->json ? cJSON_CreateObject() : NULL;
-    report(subject, function, timing, first_result, json);
+    report(subject, &caller, timing, first_result, json);
     tj_function_free(function);
     if (options->profile || options->trace) ok = profile_kernels(subject, source, inputs, json);
     return exit_status(json_print_if(ok, json));

@@ -169,7 +169,8 @@ typedef enum tj_statistic {
     TJ_STATISTIC_GRAPHS = 1,           /**< traces or imports so far */
     TJ_STATISTIC_KERNELS = 2,          /**< distinct ones in use */
     TJ_STATISTIC_KERNELS_COMPILED = 3, /**< of those, the ones that no cache had */
-    TJ_STATISTIC_UNCOMPILED_OPS = 4    /**< nodes that the interpreter runs */
+    TJ_STATISTIC_UNCOMPILED_OPS = 4,   /**< nodes that the interpreter runs: all on TJ_REFERENCE, else none */
+    TJ_STATISTIC_LAUNCHES = 5          /**< of kernels, by all calls */
 } tj_statistic;
 
 /** Summed over all its graphs, as of the calls so far. */

@@ -187,6 +187,7 @@ static void store(Lowering *l, const Node *node, const Delivery *adopted) {
                                                          info->order, info->halo)};
     info->storage = arena_copy(l->arena, &at.to, 1, sizeof at.to);
     if (env_failed(l->env)) return;
+    if (!info->constant) storage_list_value(l, &at.to, value);
     Access *host = find_host(l, node, &at), own;
     at.anchor = node;
     at.block = node->parent;

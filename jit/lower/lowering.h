@@ -146,6 +146,8 @@ Storage storage_new(Lowering *l, tj_dtype dtype, Dims shape, Order order, const 
 Storage storage_row_major(Lowering *l, Buffer *buffer, const Value *value);
 Storage storage_new_row_major(Lowering *l, const Value *value);
 bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *value);
+/* Lists the value in the buffer that it is stored in. */
+void storage_list_value(Lowering *l, const Storage *storage, const Value *value);
 Dim storage_address(Arena *arena, const Storage *storage, Dims index);
 Dim index_flatten(Arena *arena, Dims index, Dims shape);
 void index_unflatten(Arena *arena, Dim flat, Dims shape, Dim *index);

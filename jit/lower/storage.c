@@ -116,6 +116,23 @@ bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *valu
     return true;
 }
 
+static const Dim *kept_dims(Arena *arena, const Dim *dims, int count) {
+    Dim *kept = ARENA_NEW(arena, Dim, (size_t)count);
+    for (int i = 0; kept && i < count; i++)
+        kept[i] = dim_copy(arena, dims[i]);
+    return kept;
+}
+
+void storage_list_value(Lowering *l, const Storage *storage, const Value *value) {
+    Arena *arena = &l->program->arena;
+    int rank = value->type.rank;
+    StoredValue stored = {{kept_dims(arena, lowered(l, value)->shape, rank), rank},
+                          kept_dims(arena, storage->strides, rank),
+                          dim_copy(arena, storage->offset),
+                          storage->buffer->values};
+    storage->buffer->values = arena_copy(arena, &stored, 1, sizeof stored);
+}
+
 Dim storage_address(Arena *arena, const Storage *storage, Dims index) {
     Dim address = storage->offset;
     for (int axis = 0; axis < index.count; axis++)

@@ -28,6 +28,8 @@ static bool define(Machine *m, const Value *value, Array *array) {
     drop(m, value);
     m->held[value->id] = array;
     if (!array || env_failed(m->env)) return false;
+    const ValueTap *tap = m->call->tap;
+    if (tap && value->node && value->node->input_count && !tap->take(tap->user, m->env, array)) return false;
     return !m->observer || m->observer->see(m->observer->user, m->env, value, array);
 }
 

@@ -15,9 +15,18 @@ static void bench_gives_every_figure(void **state) {
     assert_true(json_number(json, "first_result_ms") > 0);
     assert_true(json_number(json, "peak_rss_mb") > 1);
     assert_true(json_number(json, "calls") >= 3);
-    assert_true(json_number(json, "uncompiled_ops") == 0);
     assert_true(json_number(json, "kernels_compiled") > 0);
     assert_true(json_number(shell_json("%s", line), "kernels_compiled") == 0);
+}
+
+static void launches_are_counted_for_one_call(void **state) {
+    (void)state;
+    const char *line = "tracejit bench affine.tjm -i x.npy -i scale.npy --seconds 0";
+    const cJSON *compiled = shell_json("%s --profile --json", line);
+    assert_true(json_number(compiled, "launches") == cJSON_GetArraySize(json_at(compiled, "profile")));
+    const cJSON *interpreted = shell_json("%s --device reference --json", line);
+    assert_true(json_number(interpreted, "launches") == 0 && json_number(interpreted, "uncompiled_ops") > 0);
+    assert_contains(shell_output("%s --device reference", line), "launches      0 a call");
 }
 
 static void a_profile_accounts_for_the_whole_call(void **state) {
@@ -67,6 +76,7 @@ static void gradients_take_more_kernels(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bench_gives_every_figure),
+        cmocka_unit_test(launches_are_counted_for_one_call),
         cmocka_unit_test(a_profile_accounts_for_the_whole_call),
         cmocka_unit_test(print_shows_the_graph_and_its_code),
         cmocka_unit_test(gradients_take_more_kernels),

@@ -16,7 +16,41 @@ static void many_shapes_take_two_variants(void **state) {
         assert_agrees(&subject, size, 1e-5);
     ExecutableStats stats = subject.executable->stats(subject.executable);
     assert_in_range(stats.kernels, for_one + 1, 3 * for_one);
-    assert_int_equal(stats.uncompiled_ops, 0);
+    subject_free(&subject);
+}
+
+static void elementwise_ops_are_one_launch_a_call(void **state) {
+    Subject subject = subject_new(
+        *state, "graph g(%x: f32[n]) {\n %a = exp(%x)\n %b = mul(%a, %x)\n %c = tanh(%b)\n return %c }",
+        (SubjectOptions){0});
+    for (int calls = 1; calls <= 3; calls++) {
+        assert_agrees(&subject, 5 * calls, 1e-5);
+        assert_int_equal(subject.executable->stats(subject.executable).launches, calls);
+    }
+    subject_free(&subject);
+}
+
+static bool keep_six_elements(void *kept, Env *env, Array *array) {
+    (void)env;
+    if (array->count == 6) *(Array **)kept = array_retain(array);
+    return true;
+}
+
+/* The sums are stored, since the product reads each of them twice. */
+static void a_tap_is_handed_what_a_kernel_stores(void **state) {
+    Env *env = *state;
+    Subject subject = subject_new(env,
+                                  "graph g(%x: f32[2, 3, 2]) {\n %s = reduce_sum(%x) {axes = [2]}\n"
+                                  "%t = transpose(%s) {axes = [1, 0]}\n %y = matmul(%s, %t)\n return %y }",
+                                  (SubjectOptions){0});
+    Array *x = counting_array(env, TJ_FLOAT32, INTS(2, 3, 2), 0), *y = NULL, *sums = NULL;
+    Call call = {&x, &y, .tap = &(ValueTap){keep_six_elements, (void *)&sums}};
+    assert_ok(env, subject.executable->run(subject.executable, env, &call));
+    assert_non_null(sums);
+    assert_elements(sums, 0, 1, 5, 9, 13, 17, 21);
+    array_release(x);
+    array_release(y);
+    array_release(sums);
     subject_free(&subject);
 }
 
@@ -213,6 +247,8 @@ static void every_allocation_may_fail(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(many_shapes_take_two_variants),
+        ENV_TEST(elementwise_ops_are_one_launch_a_call),
+        ENV_TEST(a_tap_is_handed_what_a_kernel_stores),
         ENV_TEST(a_steady_call_allocates_nothing),
         ENV_TEST(state_is_updated_in_place),
         ENV_TEST(state_that_is_stored_on_the_way_spares_the_old),

@@ -43,7 +43,7 @@ typedef struct CaseRun {
     /* A symbolic graph is first called on other extents, so that a back end cannot keep the case's as
      * constants. */
     bool symbolic, gradients;
-    /* An op that the back end leaves to the interpreter is a failure. */
+    /* A graph that launches no kernel is a failure. */
     bool compiles_all;
     /* How many cases share a graph, to spread the cost of compiling. Zero means one. */
     int batch;

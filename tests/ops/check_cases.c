@@ -137,8 +137,11 @@ static int run_batch(Env *env, const CaseRun *run, const OpCase *const *cases, i
     int failures = 0;
     if (executable && executable->run(executable, env, &(Call){batch.inputs.at, outputs})) {
         failures = compare_outputs(&batch, run, cases, count, outputs);
-        int uncompiled = run->compiles_all ? executable->stats(executable).uncompiled_ops : 0;
-        if (uncompiled) env_fail(env, TJ_ERROR_UNSUPPORTED, "%d ops ran uncompiled", uncompiled);
+        bool has_elements = false;
+        for (int i = 0; i < batch.expected.count; i++)
+            has_elements |= batch.expected.at[i]->count > 0;
+        if (run->compiles_all && has_elements && executable->stats(executable).launches == 0)
+            env_fail(env, TJ_ERROR_UNSUPPORTED, "no kernel was launched");
     }
     if (executable) executable->destroy(executable);
     graph_free(batch.graph);
