@@ -12,7 +12,10 @@ static const tj_port *output_types(const Subject *subject, tj_tensor *const *inp
         types[i] = *tj_function_output(subject->function, i);
         bind_open_axes(&types[i], inputs, tj_count(subject->inputs));
         if (!has_open_axes(&types[i])) continue;
-        if (!outputs) outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
+        if (!outputs)
+            outputs = tj_call(
+                tj_compile(subject->function, .exact = subject->options->exact, .return_writes = true),
+                subject->inputs);
         if (!outputs) return NULL;
         types[i] = port_of(tj_item(outputs, i));
     }

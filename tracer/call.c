@@ -19,19 +19,24 @@ static tj_tensor *fill_results(Results results) {
     return results.tensors;
 }
 
-/* An input may be a weight that the call updates, so each array is held until the call is over. */
-static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *input) {
+/* An input may be a weight that the call updates, so each array is held until the call is over. Writes go to
+ * `given`, of which autocast may have made `input`. */
+static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *input, tj_tensor *given) {
     tj_context *context = function->context;
     int count = tj_count(input), lent = 0;
     tj_array *inputs = ARENA_NEW(scratch, tj_array, (size_t)count);
     while (inputs && lent < count && lend(context, tj_item(input, lent), &inputs[lent]))
         lent++;
     if (inputs && lent < count) env_locate(&context->env, "input %d", lent);
-    Results results;
+    Results results = {.input = given, .written = ARENA_NEW(scratch, Array *, (size_t)count)};
     bool ok = context_ok(context) && function_run(function, scratch, inputs, count, &results);
     for (int i = 0; i < lent; i++)
         tj_array_release(&inputs[i]);
-    return ok ? fill_results(results) : NULL;
+    if (!ok) return NULL;
+    tj_tensor *outputs = fill_results(results);
+    for (int i = 0; i < count; i++)
+        if (results.written[i]) write_back(tj_item(given, i), results.written[i]);
+    return outputs;
 }
 
 /* ---- Inlining */
@@ -86,12 +91,13 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     if (!function || !input)
         return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
     Arena scratch = {.env = &context->env};
+    tj_tensor *given = input;
     if (!(input = autocast_arguments(function, input))) return context_locate(context, place);
     /* A source that is evaluated here must not see the caller's scope. */
     bool suspends = autocast_is_on(context);
     if (suspends) tj_autocast_begin(context, TJ_FLOAT32);
-    tj_tensor *output =
-        context->recording ? call_inline(function, &scratch, input) : call_now(function, &scratch, input);
+    tj_tensor *output = context->recording ? call_inline(function, &scratch, input)
+                                           : call_now(function, &scratch, input, given);
     if (suspends) tj_autocast_end(context);
     arena_free(&scratch);
     return context_ok(context) ? output : context_locate(context, place);

@@ -129,6 +129,7 @@ tj_function *tj_compile_with(tj_function *function, const tj_compile_options *op
         !check_device(&context->env, chosen.device) || !check_tf32(&context->env, chosen.tf32))
         return NULL;
     chosen.live_weights |= function->is_gradient;
+    if (chosen.return_writes) return function_returning_writes(function, &chosen);
     tj_function *compiled = function_like(function, function->source, &chosen);
     if (!compiled) return NULL;
     for (Variant *variant = function->first; variant; variant = variant->next)

@@ -190,7 +190,8 @@ struct Recording {
     tj_tensor *random_counter;
 
     bool inputs_writable;
-    bool unrolls; /* tj_if and tj_while follow the example, as eager code does */
+    VEC(Capture) writable_inputs; /* without `outer` */
+    bool unrolls;                 /* tj_if and tj_while follow the example, as eager code does */
 };
 
 /* The recorded tensor that stands for a root. */
@@ -211,6 +212,10 @@ bool recording_knows(Recording *recording, Dim dim, int64_t *extent);
 /* Takes the graph over, also on failure, and retains a weight or NULL for each of its input ports. */
 Program *program_bind(tj_module *module, Graph *graph, tj_tensor *const *weights);
 bool program_guard_mode(Program *program, ModeGuard guard);
+/* By the names of the two ports. */
+bool program_add_write(Program *program, const char *input, const char *output);
+/* The place of an input port among the arguments. */
+int argument_number(const Graph *graph, int input);
 /* Names each weight's ports by its path in the module. */
 bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights);
 /* The first guard that does not hold, or NULL. */

@@ -100,6 +100,9 @@ Program *program_new(tj_module *module, Graph *graph, const Program *like) {
     Program *program = program_bind(module, graph, weights);
     for (int i = 0; program && like && i < like->modes.count; i++)
         program_guard_mode(program, like->modes.at[i]);
+    for (int i = 0; program && like && i < like->writes.count; i++)
+        program_add_write(program, like->graph->inputs.at[like->writes.at[i].input].name,
+                          like->graph->outputs.at[like->writes.at[i].output].name);
     return unless_failed(program);
 }
 
@@ -149,6 +152,8 @@ bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights
 
 static const char TYPE_KEY[] = "type:", MODE_KEY[] = "mode:", FROZEN_KEY[] = "frozen:",
                   OPTIONAL_KEY[] = "optional:";
+/* This one ends in an input's name, and its value is the output that is written there. */
+static const char WRITES_KEY[] = "writes:";
 
 static const char *path_in_key(const char *key, const char *prefix) {
     return strncmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
@@ -189,6 +194,9 @@ static bool export_tree(const Program *program, Model *model) {
         }
     }
     arena_free(&scratch);
+    for (int i = 0; i < program->writes.count; i++)
+        put_property(model, WRITES_KEY, program->graph->inputs.at[program->writes.at[i].input].name,
+                     program->graph->outputs.at[program->writes.at[i].output].name);
     /* Modules without weights come back in another order, and a model that is saved again should keep its
      * bytes. */
     if (model->properties.count)
@@ -256,6 +264,7 @@ static void import_property(Program *program, Property property, Arena *scratch)
     if ((path = path_in_key(property.key, OPTIONAL_KEY)) &&
         (weight = module_find_weight(program->module, path)))
         weight->weight.optional = true;
+    if ((path = path_in_key(property.key, WRITES_KEY))) program_add_write(program, path, property.value);
     tj_module *guarded =
         (path = path_in_key(property.key, MODE_KEY)) ? tj_child(program->module, "%s", path) : NULL;
     if (!guarded) return;

@@ -104,6 +104,8 @@ tj_tensor *recording_input(tj_context *context, const char *name, const Type *ty
     if (name) input->name = recording_string(recording, name);
     if (!recording->inputs_writable)
         input->unwritable = "its input, which the caller would not see: clone it";
+    else if (VEC_PUSH(&recording->arena, &recording->writable_inputs, (Capture){NULL, input, input->value}))
+        tensor_retain(input);
     return tensor_scoped(input);
 }
 
@@ -238,6 +240,15 @@ static bool inline_inputs(Recording *recording, const Program *program, tj_tenso
     return context_ok(context);
 }
 
+static void write_inlined_input(tj_context *context, tj_tensor *input, int index, Value *value) {
+    for (int i = 0; i < tj_count(input); i++)
+        if (i != index && tensor_root(tj_item(input, i)) == tensor_root(tj_item(input, index)))
+            env_fail(&context->env, TJ_ERROR_ARGUMENT,
+                     "the function writes to input %d, which shares memory with input %d: clone it", index,
+                     i);
+    tensor_write(context, tj_item(input, index), value);
+}
+
 tj_tensor *recording_inline(tj_context *context, const Program *program, tj_tensor *input) {
     if (!context_ok(context)) return NULL;
     Recording *recording = context->recording;
@@ -251,7 +262,10 @@ tj_tensor *recording_inline(tj_context *context, const Program *program, tj_tens
     int count = 0;
     for (int i = 0; i < callee->outputs.count; i++) {
         Port port = callee->outputs.at[i];
-        if (port.kind == PORT_ARGUMENT)
+        int written = program_written_input(program, i);
+        if (written >= 0)
+            write_inlined_input(context, input, argument_number(callee, written), outputs[i]);
+        else if (port.kind == PORT_ARGUMENT)
             results[count++] = tj_named(tensor_from_value(context, outputs[i]), port.name);
         else if (port.kind == PORT_RANDOM)
             recording_assign(recording, recording->random_counter,
@@ -275,17 +289,43 @@ static tj_tensor **bound_weights(Recording *recording) {
     return weights;
 }
 
+static bool is_written(const Capture *capture) {
+    return capture->inner->value != capture->port;
+}
+
 static void add_state_outputs(Recording *recording) {
     Graph *graph = recording->b.graph;
     for (int i = 0; i < recording->captures.count; i++) {
         const Capture *capture = &recording->captures.at[i];
-        if (!capture->port || capture->inner->value == capture->port) continue;
+        if (!capture->port || !is_written(capture)) continue;
         Port port = graph->inputs.at[capture->port->index];
         graph_add_output(graph, port.kind, port.name, capture->inner->value);
     }
     for (int i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.at[i].kind == PORT_RANDOM)
             graph_add_output(graph, PORT_RANDOM, graph->inputs.at[i].name, random_state(recording));
+}
+
+static void add_written_outputs(Recording *recording) {
+    Graph *graph = recording->b.graph;
+    for (int i = 0; i < recording->writable_inputs.count; i++) {
+        const Capture *input = &recording->writable_inputs.at[i];
+        if (!is_written(input)) continue;
+        const char *name =
+            arena_format(&recording->arena, "%s.next", graph->inputs.at[input->port->index].name);
+        graph_add_output(graph, PORT_ARGUMENT, unused_name(recording, name, "next", i), input->inner->value);
+    }
+}
+
+/* `output` is the first that add_written_outputs made. */
+static void list_writes(const Recording *recording, Program *program, int output) {
+    const Graph *graph = program->graph;
+    for (int i = 0; i < recording->writable_inputs.count; i++) {
+        const Capture *input = &recording->writable_inputs.at[i];
+        if (is_written(input))
+            program_add_write(program, graph->inputs.at[input->port->index].name,
+                              graph->outputs.at[output++].name);
+    }
 }
 
 static Program *finish(Recording *recording, tj_tensor *outputs) {
@@ -297,6 +337,7 @@ static Program *finish(Recording *recording, tj_tensor *outputs) {
         graph_add_output(graph, PORT_ARGUMENT, unused_name(recording, output->name, "output", i),
                          tensor_value(context, output));
     }
+    add_written_outputs(recording);
     tj_tensor **weights = bound_weights(recording);
     if (!context_ok(context) || !name_state_ports(recording->module, graph, weights)) return NULL;
     add_state_outputs(recording);
@@ -304,6 +345,7 @@ static Program *finish(Recording *recording, tj_tensor *outputs) {
     Program *program = program_bind(recording->module, graph_clone(&context->env, graph), weights);
     for (int i = 0; program && i < recording->modes.count; i++)
         program_guard_mode(program, recording->modes.at[i]);
+    if (program) list_writes(recording, program, tj_count(outputs));
     if (context_ok(context)) return program;
     program_release(program);
     return NULL;
@@ -325,6 +367,8 @@ Program *recording_end(tj_context *context, tj_tensor *outputs) {
         module_release(recording->modes.at[i].module);
     for (int i = 0; i < recording->written.count; i++)
         tensor_release(recording->written.at[i]);
+    for (int i = 0; i < recording->writable_inputs.count; i++)
+        tensor_release(recording->writable_inputs.at[i].inner);
     tensor_release(recording->random_counter);
     module_release(recording->module);
     context->recording = recording->outer;

@@ -10,7 +10,7 @@ bool recording_begin(tj_module *module, const char *name);
 tj_tensor *recording_input(tj_context *context, const char *name, const Type *type, Array *example);
 /* Says what a symbol of the inputs stands for in the example, where there is no array to tell. */
 bool recording_hint(tj_context *context, const char *symbol, int64_t extent);
-/* Lets the code write to its inputs, which the caller never sees. */
+/* Lets the code write to its inputs, which the program then lists. */
 void recording_allow_input_writes(tj_context *context);
 /* `outputs` is a tensor or a tuple; tj_named names them. After an error, or for NULL, it only cleans up. */
 Program *recording_end(tj_context *context, tj_tensor *outputs);

@@ -36,13 +36,15 @@ void tj_array_release(tj_array *array) {
 
 static Frame *frame_new(Variant *variant, Env *env) {
     size_t views = (size_t)variant->input_count + (size_t)variant->output_count;
-    size_t slots = (size_t)variant->input_slot_count + (size_t)variant->output_slot_count;
+    size_t slots =
+        (size_t)variant->input_slot_count + (size_t)variant->output_slot_count + (size_t)variant->input_count;
     Frame *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
     if (!frame) return NULL;
     atomic_init(&frame->busy, true);
     frame->views = (Array *)(frame + 1);
     frame->inputs = (Array **)(frame->views + views);
     frame->outputs = frame->inputs + variant->input_slot_count;
+    frame->written = frame->outputs + variant->output_slot_count;
     frame->next = atomic_load(&variant->frames);
     while (!atomic_compare_exchange_weak(&variant->frames, &frame->next, frame))
         continue;
@@ -104,6 +106,46 @@ static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Arr
     return true;
 }
 
+/* ---- Inputs that are written to */
+
+static bool has_shape_of(const Array *array, const Array *other) {
+    return memcmp(array->shape, other->shape, (size_t)array->rank * sizeof *array->shape) == 0;
+}
+
+/* tj_call has checked its tensors, whose arrays may be shared without their being views of each other. */
+static bool check_written_array(const Run *run, const Frame *frame, int index) {
+    const Array *view = &frame->views[index];
+    if (view->on_gpu)
+        return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                        "the function writes to it, which on the GPU needs return_writes");
+    for (int i = 0; !run->results && i < run->input_count; i++)
+        if (i != index && overlap(view, &frame->views[i]))
+            return env_fail(run->env, TJ_ERROR_ARGUMENT,
+                            "the function writes to it, but it overlaps another input");
+    return true;
+}
+
+/* The input is read to the end of the call, and a call that fails must leave it alone. */
+static Array *room_for_write(const Run *run, Frame *frame, int index) {
+    const Array *view = &frame->views[index], *kept = frame->written[index];
+    if (!check_written_array(run, frame, index)) return NULL;
+    if (!kept || kept->dtype != view->dtype || kept->rank != view->rank || !has_shape_of(kept, view)) {
+        array_release(frame->written[index]);
+        frame->written[index] = array_new(run->env, view->dtype, view->rank, view->shape);
+    }
+    return frame->written[index];
+}
+
+static void deliver_write(const Run *run, Frame *frame, int index) {
+    Array *array = frame->written[index];
+    if (run->results) {
+        run->results->written[index] = array;
+        frame->written[index] = NULL;
+    } else if (array->count) {
+        memcpy(run->inputs[index].data, array->data, array_bytes(array));
+    }
+}
+
 /* ---- State */
 
 static bool own_state(const Run *run, const Variant *variant) {
@@ -146,6 +188,9 @@ static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
         if (slot->state) {
             frame->outputs[i] =
                 variant_updates_in_place(run->function, variant) ? slot_array(slot) : slot->spare;
+        } else if (slot->written) {
+            frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - variant->inputs));
+            if (!frame->outputs[i]) return env_locate(run->env, "input \"%s\"", slot->written->name);
         } else if (run->outputs[next++].data) {
             if (!bind_output(run, &run->outputs[next - 1], frame, view))
                 return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
@@ -173,6 +218,8 @@ static void deliver(const Run *run, Variant *variant, Frame *frame) {
             array_release(array);
         } else if (variant->output_slots[i].state) {
             commit_state(&variant->output_slots[i], array);
+        } else if (variant->output_slots[i].written) {
+            deliver_write(run, frame, (int)(variant->output_slots[i].written - variant->inputs));
         } else if (!run->outputs[next++].data) {
             run->outputs[next - 1] = array_lent(array);
             run->outputs[next - 1].owner = array;
@@ -221,7 +268,11 @@ static bool make_room(Run *run, const Variant *variant) {
         tensors[i] = tensor_placeholder(context, type_of(NULL));
         if (tensors[i]) tensors[i]->name = arena_string(&tensors[i]->arena, variant->outputs[i].name);
     }
-    *run->results = (Results){run->outputs, tensor_group(context, tensors, count), count};
+    run->results->arrays = run->outputs;
+    run->results->tensors = tensor_group(context, tensors, count);
+    run->results->count = count;
+    if (run->input_count == variant->input_count)
+        check_written_tensors(run->arena, variant, run->results->input);
     return context_ok(context) || env_pass_on(run->env, &context->env.error);
 }
 

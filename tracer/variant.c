@@ -65,6 +65,25 @@ static bool assign_slots(const tj_function *function, Variant *variant) {
     return true;
 }
 
+/* The caller does not see the outputs that are written to its inputs. */
+static void assign_writes(Variant *variant) {
+    const Program *program = variant->program;
+    const Graph *graph = program->graph;
+    variant->output_count = 0;
+    for (int i = 0, next = 0; i < graph->outputs.count; i++) {
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT) continue;
+        int input = program_written_input(program, i);
+        tj_port described = variant->outputs[next++];
+        if (input < 0) {
+            variant->outputs[variant->output_count++] = described;
+            continue;
+        }
+        tj_port *port = &variant->inputs[argument_number(graph, input)];
+        port->written = true;
+        variant->output_slots[i].written = port;
+    }
+}
+
 static bool guards_values(const Block *block) {
     FOR_EACH_NODE (node, block) {
         if (node->op == OP_GUARD && !node->attrs->mode) return true;
@@ -89,6 +108,7 @@ Variant *variant_new(tj_function *function, Program *program) {
     variant->frozen = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
     variant->frozen_versions = ARENA_NEW(arena, uint64_t, (size_t)graph->inputs.count);
     variant->guards_values = guards_values(graph->body);
+    if (!env_failed(env)) assign_writes(variant);
     if (!env_failed(env) && assign_slots(function, variant)) return variant;
     variant_free(variant);
     return NULL;
@@ -101,6 +121,8 @@ void variant_free(Variant *variant) {
         array_release(variant->output_slots[i].spare);
     for (Frame *frame = variant->frames, *next; frame; frame = next) {
         next = frame->next;
+        for (int i = 0; i < variant->input_count; i++)
+            array_release(frame->written[i]);
         env_free(env, frame);
     }
     program_release(variant->program);

@@ -13,6 +13,7 @@ typedef struct Slot {
     tj_tensor *state; /* a weight or the random state; NULL for the next argument */
     Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
     bool on_gpu;  /* the executable works on the weight's copy there */
+    const tj_port *written; /* the input that this output is written to, or NULL */
 } Slot;
 
 /* What one running call needs. Frames are reused, so that a call allocates nothing. */
@@ -21,6 +22,8 @@ typedef struct Frame {
     atomic_bool busy;
     Array **inputs, **outputs;
     Array *views; /* of the caller's inputs, then its outputs */
+    Array *
+        *written; /* for each input that is written to: where the call leaves that, until it has succeeded */
 } Frame;
 
 typedef struct Variant {
@@ -98,9 +101,20 @@ typedef struct Results {
     tj_array *arrays;   /* each for tj_array_release */
     tj_tensor *tensors; /* a tuple with the outputs' names, still without elements */
     int count;
+    tj_tensor *input; /* the caller's tensors, which it sets beforehand */
+    Array **written;  /* for each of those: a new reference to what it is to hold, or NULL */
 } Results;
 
 /* tj_run, with the outputs listed in `arena` and the error in the context. The tensors are made before the
  * call, so that nothing is left to fail once it has changed state. */
 bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, int input_count,
                   Results *results);
+
+/* ---- input_writes.c */
+
+/* The same, but what it would write to its inputs are further outputs. */
+tj_function *function_returning_writes(const tj_function *function, const tj_compile_options *options);
+/* Fails if one of the tensors cannot take what the variant writes to it. */
+bool check_written_tensors(Arena *arena, const Variant *variant, tj_tensor *input);
+/* Takes the reference over. */
+void write_back(tj_tensor *tensor, Array *array);

@@ -170,6 +170,8 @@ static ExitStatus bench_subject(Subject *subject) {
     if (!inputs) return EXIT_BAD_INPUT;
     tj_function *source =
         options->time_gradients ? tj_gradient(subject->function, .seeds = true) : subject->function;
+    /* Every call is to have the same inputs. */
+    source = tj_compile(source, .return_writes = true);
     tj_function *function = subject_compile(subject, source, false);
     if (!function) return EXIT_BAD_INPUT;
 

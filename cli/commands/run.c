@@ -13,6 +13,25 @@ static bool write_tensors(const Options *options, const char *stem, tj_tensor *t
     return ok;
 }
 
+/* Saves the inputs that the model has written to, or without -o adds them to what is shown. */
+static bool report_written_inputs(const Subject *subject, cJSON *json) {
+    const Options *options = subject->options;
+    cJSON *summaries = NULL;
+    for (int i = 0; i < tj_function_input_count(subject->function); i++) {
+        const tj_port *port = tj_function_input(subject->function, i);
+        if (!port->written) continue;
+        tj_tensor *input = tj_named(tj_item(subject->inputs, i), formatted("%s.next", port->name));
+        if (!summaries) summaries = cJSON_AddArrayToObject(json, "written");
+        if ((json || !options->output_folder) && !summarize(input, summaries)) return false;
+        if (!options->output_folder) continue;
+        const char *folder = formatted("%s/written", options->output_folder);
+        if (!make_folders(folder) ||
+            !tj_save_tensor(input, formatted("%s/input_%d.%s", folder, i, options->tensor_format)))
+            return false;
+    }
+    return true;
+}
+
 /* Writes the values of --dump, or without -o adds them to what is shown. */
 static bool dump_values(const Subject *subject, cJSON *json) {
     const Options *options = subject->options;
@@ -59,6 +78,7 @@ static ExitStatus run_subject(Subject *subject) {
     cJSON *summaries = cJSON_AddArrayToObject(json, "outputs");
     for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
         ok = summarize(tj_item(outputs, i), summaries);
+    ok = ok && report_written_inputs(subject, json);
 
     bool classifies_input = subject->zoo && subject->zoo->is_classifier && options->inputs.count > 0;
     if (ok && (options->labels || options->given[OPTION_top] || (is_shown && classifies_input)))
@@ -81,7 +101,8 @@ const Command run_command = {
     .summary = "compile a model and call it",
     .details =
         "Calls the model once, on the inputs of -i, or else on seeded ones. With -o it writes "
-        "DIR/output_0.npy, output_1.npy and so on; without, it prints a summary of each output.\n"
+        "DIR/output_0.npy, output_1.npy and so on; without, it prints a summary of each output. An input "
+        "that the model writes to goes to DIR/written/input_N.npy.\n"
         "A picture is scaled and cropped to the size that the model takes. The likeliest classes are shown "
         "for a classifier of the zoo, and for any model with --labels or --top.",
     .examples =

@@ -75,6 +75,8 @@ typedef struct tj_compile_options {
     tj_tf32 tf32;          /**< the context's */
     int cuda_architecture; /**< what listings for TJ_CUDA are for, since they need no GPU; 80, which is sm_80
                             */
+    /** Leaves the inputs alone. What a script would write to one is a further output, named INPUT.next. */
+    bool return_writes;
 } tj_compile_options;
 
 /** tj_compile(function): the same graph on the same weights, compiled with these options. Machine code is
@@ -92,7 +94,8 @@ bool tj_save(tj_function *function, const char *path);
 /* ---- Calling */
 
 /** Calls it on a tensor or a tuple, in order, and gives a tensor or a tuple with the outputs' names. In
- * recorded code its graph is inlined. A call that fails changes no state. */
+ * recorded code its graph is inlined. A call that fails changes no state. What a script writes to an input is
+ * written to that tensor. */
 #define tj_call(function, input) tj_call_at(TJ_HERE, function, input)
 tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input);
 
@@ -125,7 +128,8 @@ typedef struct tj_run_options {
 
 /** tj_run(function, inputs, input_count, outputs, output_count, .error = &error): calls it on the caller's
  * memory. An output with data must have the right dtype and shape and overlap nothing. One without is filled
- * in and allocated, for tj_array_release.
+ * in and allocated, for tj_array_release. An input whose port is `written` is written to, as in PyTorch, and
+ * must overlap no other; `return_writes` avoids that.
  *
  *  Thread-safe while nothing else uses the module; it leaves the context's error alone. After the first call
  * on a shape it allocates nothing and takes no lock, except that calls which update state or draw random
@@ -155,6 +159,7 @@ typedef struct tj_port {
     int rank;
     int64_t shape[TJ_MAX_RANK];          /**< -1 where it is open */
     const char *axis_names[TJ_MAX_RANK]; /**< there, such as "batch" or "2 * n"; elsewhere NULL */
+    bool written;                        /**< an input that a call writes to */
 } tj_port;
 
 /** -1 while a file has no graph for want of inputs: see tj_count_outputs and tj_reload. These four are

@@ -202,11 +202,12 @@ tj_function *scoped_function(tj_function *function) {
     return context_adopt(function->context, &holder->shared) ? function : NULL;
 }
 
+/* Checks call it many times on one input, and compare what it would write there as they do any output. */
 static tj_function *function_of_variant(const tj_function *function, const Variant *variant) {
     tj_function *single = scoped_function(function_from_program(variant->program));
-    if (!single || !function->is_gradient) return single;
-    single->is_gradient = true;
-    return scoped_function(tj_compile(single));
+    if (!single || (!function->is_gradient && !variant->program->writes.count)) return single;
+    single->is_gradient = function->is_gradient;
+    return scoped_function(tj_compile(single, .return_writes = true));
 }
 
 tj_function *function_for_input(tj_function *function, tj_tensor *input) {
@@ -215,7 +216,7 @@ tj_function *function_for_input(tj_function *function, tj_tensor *input) {
     if (function->variant_count == 1 && !function->asks_again)
         return function_of_variant(function, function->first);
     /* A call makes a graph for the input if none fits, and each graph's guards then tell which one does. */
-    tj_function *all = scoped_function(tj_compile(function, .device = TJ_REFERENCE));
+    tj_function *all = scoped_function(tj_compile(function, .device = TJ_REFERENCE, .return_writes = true));
     if (!all) return NULL;
     SavedState saved = state_before_call(all);
     tj_call_at(NULL, all, input);

@@ -17,7 +17,8 @@ static const tj_kernel_profile *measure(tj_function *function, tj_tensor *input)
     if (!input)
         env_fail(context_env(function->context), TJ_ERROR_ARGUMENT,
                  "a profile needs an input to call the function on");
-    tj_function *timed = scoped_function(tj_compile(function, .device = TJ_CPU, .profile = true));
+    tj_function *timed =
+        scoped_function(tj_compile(function, .device = TJ_CPU, .profile = true, .return_writes = true));
     for (int call = 0; call < PROFILED_CALLS; call++)
         observe_call(timed, input);
     return tj_function_profile(timed);

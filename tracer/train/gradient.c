@@ -7,6 +7,11 @@
 
 #include <tracejit/train.h>
 
+static void set_kind_of_writes(const Program *program, Graph *graph, PortKind kind) {
+    for (int i = 0; i < program->writes.count; i++)
+        graph->outputs.at[program->writes.at[i].output].kind = kind;
+}
+
 static Program *differentiated(const Program *program, const tj_gradient_options *options,
                                TrainedSet *trained) {
     if (!program || !trained_set_extend(trained, program->module)) return NULL;
@@ -19,8 +24,11 @@ static Program *differentiated(const Program *program, const tj_gradient_options
             weight ? !options->skip_parameters && trained_set_has(trained, weight) : !options->skip_inputs;
         wanted[i] = asked && port_is_differentiable(graph, i);
     }
-    if (wanted && graph_differentiate_output(graph, options->of, wanted, options->seeds))
-        return program_new(program->module, graph, program);
+    /* What is written to an input is no output to differentiate, any more than new state is. */
+    set_kind_of_writes(program, graph, PORT_BUFFER);
+    bool done = wanted && graph_differentiate_output(graph, options->of, wanted, options->seeds);
+    set_kind_of_writes(program, graph, PORT_ARGUMENT);
+    if (done) return program_new(program->module, graph, program);
     graph_free(graph);
     return NULL;
 }
