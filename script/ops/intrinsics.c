@@ -123,10 +123,6 @@ NATIVE(select_place) {
         tj_select_at(NULL, as_data(eval, at[0]), as_axis(eval, at[1]), plain_operand(eval, at[2])));
 }
 
-NATIVE(nonzero) {
-    return tensor_item(tj_nonzero_at(NULL, as_data(eval, at[0])));
-}
-
 NATIVE(list_of_rows) {
     return collection_item(eval, ITEM_LIST,
                            ITEMS(rows_item(eval, (Rows){ITEM_TENSOR, as_data(eval, at[0])})));
@@ -189,7 +185,7 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     for (int i = 0; i < count; i++)
         inputs[i] = as_value(eval, all.positional.at[i + 1]);
     if (draws && tracer_draw(context, &inputs[count], &inputs[count + 1])) count += 2;
-    bool several = op == OP_LSTM || op == OP_BATCH_NORM_TRAINING;
+    bool several = op == OP_BATCH_NORM_TRAINING;
     Node *node = several ? tracer_node(context, op, (Values){inputs, count}, &attrs) : NULL;
     tj_tensor *results =
         node ? tensors_from_values(context, (Values){node->results, node->result_count})
@@ -278,7 +274,6 @@ const Native intrinsics[] = {
     {"_matmul", matmul, 2, 2},
     {"_expand", expand, 2, 2},
     {"_select", select_place, 3, 3},
-    {"_nonzero", nonzero, 1, 1},
     {"_parts", get_parts, 1, 2},
     {"_rows", list_of_rows, 1, 1},
     {"_cat", concatenate, 2, 2},

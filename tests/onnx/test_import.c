@@ -131,7 +131,7 @@ static void a_wrong_model_is_refused_with_its_cause_and_place(void **state) {
         tj_status status;
         const char *words;
     } cases[] = {
-        {"Relu z -> y", TJ_ERROR_FORMAT, "node 0 (Relu): \"z\" is used, but nothing before defines it"},
+        {"Relu z -> y", TJ_ERROR_FORMAT, "node 0 (Relu): \"z\" is used, but nothing defines it"},
         {"Relu x -> y ; Relu x -> y", TJ_ERROR_FORMAT, "node 1 (Relu): \"y\" is defined twice"},
         {"Relu x,x -> y", TJ_ERROR_FORMAT, "it has 2 inputs"},
         {"Relu x -> y,z", TJ_ERROR_FORMAT, "no output 1"},

@@ -74,9 +74,8 @@ Ints unless_all(Ints ints, int64_t usual) {
     return (Ints){0};
 }
 
-Value *layer_dropout(Layer *layer, Value *x, double probability, Ints shared_axes) {
-    Value *key, *counter;
-    tracer_draw(layer->context, &key, &counter);
-    return tracer_op(layer->context, OP_DROPOUT, VALUES(x, key, counter),
-                     &(Attrs){.alpha = probability, .axes = shared_axes});
+Dropout layer_draw_dropout(Layer *layer, double probability) {
+    Dropout dropout = {probability};
+    tracer_draw(layer->context, &dropout.key, &dropout.counter);
+    return dropout;
 }

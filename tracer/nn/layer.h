@@ -1,6 +1,7 @@
 /* What layers share: a step that is named for a child module, and that child's weights as values. */
 #pragma once
 
+#include "ir/library/dropout.h"
 #include "tracer/tracer.h"
 
 #include <tracejit/nn.h>
@@ -37,4 +38,4 @@ Ints both_sides(Layer *layer, Ints amounts);
 /* The list, or none if every item is `usual`, which is how the IR spells that. */
 Ints unless_all(Ints ints, int64_t usual);
 
-Value *layer_dropout(Layer *layer, Value *x, double probability, Ints shared_axes);
+Dropout layer_draw_dropout(Layer *layer, double probability);

@@ -1,5 +1,7 @@
 /* The layers that are linear maps: dense, convolutional, and embeddings. */
 #include "tracer/nn/layer.h"
+
+#include "ir/library/embedding.h"
 #include "tracer/objects.h"
 
 #include <math.h>
@@ -141,10 +143,8 @@ tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *nam
         weight->weight.zero_row = padding;
     }
     Value *places = index_value(layer.context, indices);
-    Value *rows =
-        tracer_op(layer.context, OP_TAKE, VALUES(tensor_value(layer.context, weight), places), NULL);
-    if (!padded) return layer_result(&layer, rows);
-    Value *is_padding =
-        build_unsqueeze(b, build_binary(b, OP_EQUAL, places, build_int(b, TJ_INT64, padding)), -1);
-    return layer_result(&layer, build_select(b, is_padding, build_unary(b, OP_DETACH, rows), rows));
+    Value *table = tensor_value(layer.context, weight);
+    Embedding embedding = {tracer_operands(layer.context, OP_TAKE, NULL, (Values){&table, 1}).at[0],
+                           padded ? build_int(b, TJ_INT64, padding) : NULL};
+    return layer_result(&layer, build_embedding(b, embedding, places));
 }

@@ -1,5 +1,7 @@
 /* Ops that move elements into a new tensor: joining, tiling, padding and indexing. */
-#include "support/integers.h"
+#include "ir/library/indexing.h"
+#include "ir/library/selection.h"
+#include "ir/library/shapes.h"
 #include "tracer/autocast.h"
 #include "tracer/tracer.h"
 
@@ -86,13 +88,7 @@ tj_tensor *tj_triangle_at(const char *place, tj_tensor *x, int64_t diagonal, boo
     Builder *b = step_begin(&step, tj_context_of(x), place, upper ? "triu" : "tril");
     if (!b) return NULL;
     Value *value = tensor_value(step.context, x);
-    if (rank_of(value) < 2) build_fail(b, "%s has no matrix", type_label(type_of(value)).text);
-    Value *rows = build_iota_along(b, dim_of(value, -2), 0, 2),
-          *columns = build_iota_along(b, dim_of(value, -1), 1, 2);
-    Value *line =
-        build_add(b, rows, build_int(b, TJ_INT64, max_int(-MAX_ELEMENTS, min_int(diagonal, MAX_ELEMENTS))));
-    Value *kept = build(b, OP_LESS_EQUAL, upper ? VALUES(line, columns) : VALUES(columns, line), NULL);
-    return step_result(&step, build_select(b, kept, value, build_like(b, value, 0)));
+    return step_result(&step, build_triangle(b, value, build_int(b, TJ_INT64, diagonal), upper));
 }
 
 /* ---- Indexing */
@@ -125,34 +121,21 @@ tj_tensor *tj_scatter_at(const char *place, tj_tensor *x, int axis, tj_tensor *i
     Value *value = tensor_value(step.context, x), *places = index_value(step.context, indices);
     Value *updates =
         build_broadcast(b, operand_value(step.context, values, dtype_of(value)), dims_of(places));
-    Attrs attrs = {.axis = axis, .mode = add ? "add" : NULL};
-    normalize_axis(builder_env(b), &attrs.axis, rank_of(value));
-    return step_result(&step, tracer_op(step.context, OP_SCATTER, VALUES(value, places, updates), &attrs));
+    Scatter scatter = {places, updates, normalized_axis(b, axis, rank_of(value)),
+                       add ? COMBINE_ADD : COMBINE_REPLACE};
+    return step_result(&step, build_scatter(b, value, scatter));
 }
 
 tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes) {
     Step step;
     Builder *b = step_begin(&step, tj_context_of(indices), place, "one_hot");
     if (!b) return NULL;
-    Value *all = build_iota(b, dim_const(classes));
-    /* Taking from the classes refuses an index that is out of range. */
-    Value *chosen = build_unsqueeze(b, build_take(b, all, index_value(step.context, indices), 0), -1);
-    return step_result(&step, build_cast(b, build_binary(b, OP_EQUAL, chosen, all), TJ_INT64));
+    return step_result(&step, build_one_hot(b, index_value(step.context, indices), dim_const(classes)));
 }
 
 tj_tensor *tj_nonzero_at(const char *place, tj_tensor *x) {
     Step step;
     Builder *b = step_begin(&step, tj_context_of(x), place, "nonzero");
     if (!b) return NULL;
-    Value *mask = operand_value(step.context, TJ_OPERAND(x), TJ_BOOL), *columns[TJ_MAX_RANK];
-    Value *rest = build_unsqueeze(b, build_true_places(b, build_flatten(b, mask)), 1);
-    int rank = rank_of(mask);
-    if (rank == 0) return step_result(&step, build_narrow(b, rest, 1, dim_const(0), dim_const(0)));
-    for (int axis = rank - 1; axis > 0; axis--) {
-        Value *extent = build_size(b, dim_max(builder_arena(b), dim_of(mask, axis), dim_const(1)));
-        columns[axis] = build_binary(b, OP_REM, rest, extent);
-        rest = build_div(b, rest, extent);
-    }
-    columns[0] = rest;
-    return step_result(&step, build_concat(b, (Values){columns, rank}, 1));
+    return step_result(&step, build_nonzero(b, tensor_value(step.context, x), 1));
 }

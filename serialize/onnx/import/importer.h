@@ -62,6 +62,8 @@ struct Importer {
     Map weight_names;
     VEC(Array *) arrays;  /* released when the import ends */
     Map attribute_arrays; /* message -> Array */
+    Map node_orders;      /* a list of nodes -> their indices in the order of translation */
+    Map captures;         /* a subgraph -> the outer names that it reads */
     size_t translated_nodes;
     uint64_t computed_bytes; /* of the arrays in `evaluated` */
     uint64_t budget;         /* for those, the arena and the graph */
@@ -89,10 +91,19 @@ bool finish_weights(Importer *importer, Model *model);
 
 /* ---- scope.c */
 bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item);
+/* NULL if nothing has the name, which for scope_item is an error. */
+Item *scope_find(const Scope *scope, const char *name);
 Item *scope_item(Importer *importer, const Scope *scope, const char *name);
 /* Defines those whose names are still free: an initializer that is also an input is only its default. */
 bool scope_add_initializers(Importer *importer, Scope *scope, const Onnx__GraphProto *graph);
 bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
+/* How an error names node `index` of its graph. */
+const char *node_place(Arena *arena, const Onnx__NodeProto *node, size_t index);
+
+/* ---- order.c */
+/* The indices of the nodes, with each after those that it reads from. `scope` has what is defined before any
+ * of them. */
+const size_t *node_order(Importer *importer, const Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
 
 /* ---- lookup.c */
 typedef struct Operator {

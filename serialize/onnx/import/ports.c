@@ -23,11 +23,21 @@ typedef struct Argument {
     const ImportArgument *given;
 } Argument;
 
+/* What the arguments say about the name of a dimension. Some converters write one name on axes that have
+ * nothing to do with each other, and ONNX Runtime lets them. So a name ties its axes together only until
+ * arguments contradict it. */
+typedef struct NamedExtent {
+    const Dim *fixed; /* by the type of some argument */
+    int64_t extent;   /* of the first axis that has one, else -1 */
+    bool contradicted;
+    bool taken; /* some port has the name as a symbol */
+} NamedExtent;
+
 typedef struct Signature {
     Importer *importer;
     Argument *arguments;
     int count;
-    Map extents; /* the name of a dimension -> the Dim that it stands for */
+    Map extents; /* the name of a dimension -> NamedExtent */
 } Signature;
 
 static bool list_arguments(Signature *signature) {
@@ -83,18 +93,33 @@ static const Onnx__TensorShapeProto *declared_shape(const Argument *argument) {
     return type && type->tensor_type ? type->tensor_type->shape : NULL;
 }
 
+/* -1 if the caller does not tell. */
+static int64_t given_extent(const ImportArgument *given, size_t rank, size_t axis) {
+    if (given->example && (size_t)given->example->rank == rank) return given->example->shape[axis];
+    bool is_fixed = given->type && (size_t)given->type->rank == rank && dim_is_const(given->type->dims[axis]);
+    return is_fixed ? given->type->dims[axis].constant : -1;
+}
+
 /* An extent that the caller fixes in one argument is fixed wherever its name stands. Every name is reserved
  * before a nameless extent gets one. */
 static void name_extents(Signature *signature, const Argument *argument) {
     Importer *importer = signature->importer;
     const Onnx__TensorShapeProto *shape = declared_shape(argument);
-    const Type *given = argument->given ? argument->given->type : NULL;
+    ImportArgument given = argument->given ? *argument->given : (ImportArgument){0};
     for (size_t axis = 0; shape && axis < shape->n_dim; axis++) {
         const char *name = dimension_name(shape->dim[axis]);
         if (!name) continue;
-        map_put_string(&importer->graph->arena, &importer->graph->symbols, name, importer->graph);
-        if (given && (size_t)given->rank == shape->n_dim && !map_get_string(&signature->extents, name))
-            map_put_string(&importer->arena, &signature->extents, name, (void *)&given->dims[axis]);
+        NamedExtent *named = map_get_string(&signature->extents, name);
+        if (!named) {
+            named = arena_copy(&importer->arena, &(NamedExtent){.extent = -1}, 1, sizeof *named);
+            if (!named || !map_put_string(&importer->arena, &signature->extents, name, named)) return;
+            map_put_string(&importer->graph->arena, &importer->graph->symbols, name, importer->graph);
+        }
+        int64_t extent = given_extent(&given, shape->n_dim, axis);
+        if (named->extent < 0) named->extent = extent;
+        if (extent >= 0 && extent != named->extent) named->contradicted = true;
+        if (!named->fixed && given.type && (size_t)given.type->rank == shape->n_dim)
+            named->fixed = &given.type->dims[axis];
     }
 }
 
@@ -102,9 +127,23 @@ static Dim declared_extent(Signature *signature, const Onnx__TensorShapeProto__D
     Importer *importer = signature->importer;
     const char *name = dimension_name(dimension);
     if (dimension->has_dim_value && dimension->dim_value >= 0) return dim_const(dimension->dim_value);
-    if (!name) return graph_fresh_symbol(importer->graph, "n");
-    const Dim *fixed = map_get_string(&signature->extents, name);
-    return fixed ? *fixed : dim_symbol(&importer->arena, name);
+    NamedExtent *named = name ? map_get_string(&signature->extents, name) : NULL;
+    if (!named) return graph_fresh_symbol(importer->graph, "n");
+    if (named->contradicted) return graph_fresh_symbol(importer->graph, name);
+    if (named->fixed && dim_is_const(*named->fixed)) return *named->fixed;
+    /* A call that contradicts the name is to get an import of its own. */
+    importer->report.used_examples |= named->taken;
+    named->taken = true;
+    return named->fixed ? *named->fixed : dim_symbol(&importer->arena, name);
+}
+
+/* A caller that copies the ports' names into its types cannot know that the examples contradict one. */
+static void untie_contradicted(Signature *signature, const Type *declared, Type *type) {
+    for (int axis = 0; axis < type->rank; axis++) {
+        const char *name = dim_symbol_name(type->dims[axis]);
+        const NamedExtent *named = name ? map_get_string(&signature->extents, name) : NULL;
+        if (named && named->contradicted) type->dims[axis] = declared->dims[axis];
+    }
 }
 
 static int rank_from_options(Signature *signature, const Argument *argument) {
@@ -162,7 +201,11 @@ static Value *add_argument(Signature *signature, const Argument *argument) {
     if (!declared_type(signature, argument, &type) ||
         (given.type && !check_fit(importer->env, given.type, &type)))
         return NULL;
-    if (given.type) type = *given.type;
+    if (given.type) {
+        Type declared = type;
+        type = *given.type;
+        untie_contradicted(signature, &declared, &type);
+    }
     if (given.example && !check_fit(importer->env, &shown, &type)) return NULL;
     importer->has_examples &= given.example != NULL;
     note_symbols(importer, &type, given.example);

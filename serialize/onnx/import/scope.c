@@ -9,13 +9,18 @@ bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item
     return map_put_string(&importer->arena, &scope->items, name, item);
 }
 
-Item *scope_item(Importer *importer, const Scope *scope, const char *name) {
+Item *scope_find(const Scope *scope, const char *name) {
     for (; scope; scope = scope->outer) {
         Item *item = map_get_string(&scope->items, name);
         if (item) return item;
     }
-    env_fail(importer->env, TJ_ERROR_FORMAT, "\"%.200s\" is used, but nothing before defines it", name);
     return NULL;
+}
+
+Item *scope_item(Importer *importer, const Scope *scope, const char *name) {
+    Item *item = scope_find(scope, name);
+    if (!item) env_fail(importer->env, TJ_ERROR_FORMAT, "\"%.200s\" is used, but nothing defines it", name);
+    return item;
 }
 
 /* A subgraph may be translated many times, and has its weights once. */
@@ -122,7 +127,7 @@ static void translate_node(Site *s) {
     if (site_ok(s)) define_outputs(s);
 }
 
-static const char *place_of(Arena *arena, const Onnx__NodeProto *node, size_t index) {
+const char *node_place(Arena *arena, const Onnx__NodeProto *node, size_t index) {
     const char *type = onnx_string(node->op_type);
     if (!*onnx_string(node->name)) return arena_format(arena, "node %zu (%.60s)", index, type);
     return arena_format(arena, "node %zu \"%.120s\" (%.60s)", index, node->name, type);
@@ -139,9 +144,10 @@ static bool charge_nodes(Importer *importer, size_t count) {
 bool translate_nodes(Importer *importer, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
     Builder *b = &importer->builder;
     Origin outer = b->origin;
-    charge_nodes(importer, count);
-    for (size_t i = 0; i < count && builder_ok(b); i++) {
-        const char *place = place_of(builder_arena(b), nodes[i], i);
+    const size_t *order = charge_nodes(importer, count) ? node_order(importer, scope, nodes, count) : NULL;
+    for (size_t turn = 0; order && turn < count && builder_ok(b); turn++) {
+        size_t i = order[turn];
+        const char *place = node_place(builder_arena(b), nodes[i], i);
         if (!place) break;
         b->origin.place = place;
         translate_node(&(Site){importer, b, &importer->arena, scope, nodes[i],

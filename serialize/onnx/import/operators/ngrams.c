@@ -1,32 +1,15 @@
-/* TfIdfVectorizer on integer tokens: every window of a row is compared with every n-gram of the pool. */
+/* TfIdfVectorizer on integer tokens. */
 #include "serialize/onnx/import/site.h"
 
-enum { MOST_SKIPS = 1024 };
-
-/* How often each of `grams` [count, length] stands in each of `rows`, with its tokens `distance` apart. */
-static Value *count_matches(Site *s, Value *rows, Value *grams, int64_t distance) {
-    Builder *b = s->b;
-    int64_t length = dim_of(grams, 1).constant;
-    Dim starts =
-        dim_max(s->arena, dim_offset(s->arena, dim_of(rows, 1), -(length - 1) * distance), dim_const(0));
-    Value *within = build_with(b, OP_MUL, build_iota(b, dim_const(length)), (double)distance);
-    Value *windows = build_take(b, rows, build_add(b, build_iota_along(b, starts, 0, 3), within), 1);
-    Value *matches =
-        build_reduce(b, OP_REDUCE_MIN, build_binary(b, OP_EQUAL, windows, grams), INTS(3), false);
-    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, matches, TJ_FLOAT32), INTS(1), false);
-}
+#include "ir/library/indexing.h"
+#include "ir/library/selection.h"
 
 /* [rows, n-grams of this length]. Zeros for a length that is not asked for. */
 static Value *count_grams(Site *s, Value *rows, Value *grams) {
-    int64_t length = dim_of(grams, 1).constant, skips = attribute_int(s, "max_skip_count", 0);
-    Value *counts = build_full(s->b, TJ_FLOAT32, DIMS(dim_of(rows, 0), dim_of(grams, 0)), 0);
+    int64_t length = dim_of(grams, 1).constant;
     if (length < attribute_count(s, "min_gram_length") || length > attribute_count(s, "max_gram_length"))
-        return counts;
-    site_require(s, skips >= 0 && skips <= MOST_SKIPS, "max_skip_count must lie between 0 and %d",
-                 MOST_SKIPS);
-    for (int64_t skip = 0; skip <= (length > 1 ? skips : 0) && site_ok(s); skip++)
-        counts = build_add(s->b, counts, count_matches(s, rows, grams, skip + 1));
-    return counts;
+        return build_full(s->b, TJ_FLOAT32, DIMS(dim_of(rows, 0), dim_of(grams, 0)), 0);
+    return build_ngram_counts(s->b, rows, grams, attribute_int(s, "max_skip_count", 0));
 }
 
 static Value *list_attribute(Site *s, const char *name) {
@@ -63,9 +46,14 @@ Value *translate_tf_idf(Site *s) {
         last = max_int(last, columns.at[i]);
     Value *zeros =
         build_full(b, TJ_FLOAT32, DIMS(dim_of(counts, 0), dim_offset(s->arena, dim_const(last), 1)), 0);
-    Value *places = build_broadcast(b, list_attribute(s, "ngram_indexes"), dims_of(counts));
-    Value *y = build(b, OP_SCATTER, VALUES(zeros, places, counts), &(Attrs){.axis = 1, .mode = "add"});
+    require_length(b, "ngram_indexes", columns.count, (int)dim_of(counts, 1).constant);
+    Scatter sums = {list_attribute(s, "ngram_indexes"), counts, 1, COMBINE_ADD, .no_wrap = true};
+    Value *y = build_scatter_slices(b, zeros, sums);
     if (mode == IDF) y = build_with(b, OP_MIN, y, 1);
-    if (mode != TF && find_attribute(s, "weights")) y = build_mul(b, y, list_attribute(s, "weights"));
+    if (mode != TF && find_attribute(s, "weights")) {
+        Value *weights = list_attribute(s, "weights");
+        require_shape(b, "the list of weights", weights, DIMS(dim_of(y, 1)));
+        y = build_mul(b, y, weights);
+    }
     return rank_of(x) == 1 ? build_squeeze(b, y, 0) : y;
 }

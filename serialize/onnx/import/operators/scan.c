@@ -1,6 +1,8 @@
 /* Scan: a loop over slices of its inputs, whose states keep their shapes. */
 #include "serialize/onnx/import/operators/shared.h"
 
+#include "ir/library/indexing.h"
+
 typedef struct Scan {
     Site *site;
     const Onnx__GraphProto *body;
@@ -39,7 +41,7 @@ static Node *run_scan(Site *s, Scan *scan) {
     for (int i = 0; i < scan->inputs; i++) {
         inputs[i] = build_move_axis(s->b, inputs[i], ints_or(axes, i, 0), 0);
         if (ints_or(reversed, i, 0))
-            inputs[i] = scan->length ? reverse_prefixes(s, inputs[i], scan->length, 0)
+            inputs[i] = scan->length ? build_reverse_prefixes(s->b, inputs[i], scan->length, 0)
                                      : build_flip(s->b, inputs[i], 0);
         require_size(s->b, dim_of(inputs[i], 0), RELATION_EQUAL, dim_of(inputs[0], 0),
                      "the scanned inputs must have one length");
@@ -74,6 +76,13 @@ Value *translate_scan(Site *s) {
     if (!site_require(s, scan.states >= 0, "num_scan_inputs is more than the number of inputs") ||
         !require_length(s->b, "the body's list of inputs", (int)scan.body->n_input, count))
         return NULL;
+    if (scan.length) {
+        const Value *input = scan.operands[scan.states];
+        scan.length = build_checked_lengths(s->b, scan.length, dim_of(input, 0), dim_of(input, 1));
+    }
+    for (int i = 1; batched && i < count; i++)
+        require_size(s->b, dim_of(scan.operands[i], 0), RELATION_EQUAL, dim_of(scan.operands[0], 0),
+                     "the inputs must have one batch size");
     scan.results = (int)scan.body->n_output;
     if (!site_require(s, scan.results >= scan.states, "the body has too few outputs")) return NULL;
 

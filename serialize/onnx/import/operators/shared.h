@@ -29,12 +29,6 @@ Value *round_into(Site *s, Value *x, tj_dtype dtype);
 /* ---- slicing.c */
 /* Cuts x along the axis into pieces of these sizes, which must add up. NULL on failure. */
 Value **cut_pieces(Site *s, Value *x, int axis, Dims sizes);
-/* Column less row, for each element of the matrices in x's last two axes. */
-Value *diagonal_numbers(Site *s, const Value *x);
-
-/* ---- indexing.c */
-/* Reverses the first `lengths` elements along the axis. `lengths` broadcasts to x, with extent one there. */
-Value *reverse_prefixes(Site *s, Value *x, Value *lengths, int axis);
 
 /* ---- window.c */
 enum { MAX_SPATIAL_AXES = TJ_MAX_RANK - 2 };

@@ -1,6 +1,8 @@
 /* Operators that cut, join or pad along axes. */
 #include "serialize/onnx/import/operators/shared.h"
 
+#include "ir/library/indexing.h"
+
 /* An int64 vector: an input from opset `since` on, and an attribute before. */
 static Value *list_operand(Site *s, int index, int since, const char *attribute) {
     if (s->opset >= since) return build_flatten(s->b, build_cast(s->b, operand(s, index), TJ_INT64));
@@ -174,18 +176,10 @@ Value *translate_center_crop_pad(Site *s) {
 
 /* ---- Trilu */
 
-Value *diagonal_numbers(Site *s, const Value *x) {
-    Value *rows = build_iota_along(s->b, dim_of(x, -2), 0, 2);
-    return build_sub(s->b, build_iota(s->b, dim_of(x, -1)), rows);
-}
-
 Value *translate_trilu(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
     if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK)) return NULL;
     Value *k = has_operand(s, 1) ? build_as_scalar(b, operand(s, 1)) : build_int(b, TJ_INT64, 0);
-    Value *diagonals = diagonal_numbers(s, x);
-    Value *kept = attribute_int(s, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, k, diagonals)
-                                               : build_binary(b, OP_LESS_EQUAL, diagonals, k);
-    return build_masked(b, kept, x);
+    return build_triangle(b, x, k, attribute_int(s, "upper", 1));
 }

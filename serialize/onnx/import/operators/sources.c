@@ -1,6 +1,8 @@
 /* Operators that make a tensor from attributes, shapes or a few numbers. */
 #include "serialize/onnx/import/operators/shared.h"
 
+#include "ir/library/indexing.h"
+
 Value *translate_constant(Site *s) {
     if (!site_require(s, s->node->n_attribute == 1, "it must have exactly one attribute")) return NULL;
     const char *name = onnx_string(s->node->attribute[0]->name);
@@ -34,7 +36,7 @@ Value *translate_eye_like(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0);
     if (!require_rank(b, "the input", x, 2, 2)) return NULL;
-    Value *diagonals = diagonal_numbers(s, x);
+    Value *diagonals = build_diagonal_numbers(s->b, dim_of(x, -2), dim_of(x, -1));
     Value *chosen = build_binary(b, OP_EQUAL, diagonals, build_int(b, TJ_INT64, attribute_int(s, "k", 0)));
     return build_cast(b, chosen, attribute_dtype(s, "dtype", dtype_of(x)));
 }
