@@ -21,8 +21,7 @@ static Value *looked_up(Builder *b, const Embedding *embedding, Value *indices) 
         Value *factors = build_from(b, OP_DIV, 1, build_cast(b, counts, dtype_widened(dtype_of(table))));
         /* Each lookup is scaled, since the sum over a frequent row could overflow half precision. */
         Value *rows = build(b, OP_TAKE, VALUES(table, indices), &(Attrs){.no_wrap = true});
-        return build_binary(b, OP_SCALE_GRADIENT, rows,
-                            build_unsqueeze(b, build_take(b, factors, indices, 0), -1));
+        return build_scaled_gradient(b, rows, build_unsqueeze(b, build_take(b, factors, indices, 0), -1));
     }
     return build(b, OP_TAKE, VALUES(table, indices), &(Attrs){.no_wrap = true});
 }

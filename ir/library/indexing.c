@@ -6,6 +6,11 @@
 
 #include <math.h>
 
+Value *build_scaled_gradient(Builder *b, Value *x, Value *factor) {
+    Value *carrier = build_cast(b, build_mul(b, build_widened(b, x), factor), dtype_of(x));
+    return build_binary(b, OP_STRAIGHT_THROUGH, x, carrier);
+}
+
 /* ---- Scatter */
 
 /* The op, at the scatter's indices. `updates` may be a scalar. */
@@ -44,7 +49,7 @@ static Value *float_extremes_without_self(Builder *b, Value *x, const Scatter *s
     Value *counted = build_add(b, ties, build_cast(b, build_binary(b, OP_EQUAL, neutral, extremes), wide));
     Value *wanted = build_add(b, ties, build_cast(b, build_binary(b, OP_EQUAL, x, extremes), wide));
     Value *factor = gathered(b, scatter, build_div(b, counted, wanted));
-    return scattered(b, scatter, mode, start, build_binary(b, OP_SCALE_GRADIENT, scatter->updates, factor));
+    return scattered(b, scatter, mode, start, build_scaled_gradient(b, scatter->updates, factor));
 }
 
 static Value *combined(Builder *b, Value *x, const Scatter *scatter) {

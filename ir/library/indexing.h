@@ -3,6 +3,9 @@
 
 #include "ir/compose.h"
 
+/* x, whose gradient is multiplied by `factor`. That has x's widened dtype, and broadcasts to x. */
+Value *build_scaled_gradient(Builder *b, Value *x, Value *factor);
+
 typedef enum Combination {
     COMBINE_REPLACE,
     COMBINE_ADD, /* for bool, "or" */

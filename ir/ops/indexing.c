@@ -135,26 +135,3 @@ static bool scatter_gradient(Backward *backward) {
 }
 
 const OpRules scatter_rules = {infer_scatter, NULL, scatter_gradient};
-
-/* ---- scale_gradient */
-
-static bool infer_scale_gradient(Inference *inference) {
-    const Type *x = inference->inputs[0], *factor = inference->inputs[1];
-    inference->results[0] = *x;
-    return infer_dtype_in(inference, "the input", x->dtype, DTYPE_FLOAT) &&
-           infer_dtype_in(inference, "the factor", factor->dtype, DTYPE_FLOAT) &&
-           infer_broadcasts_to(inference, "factor", factor, type_dims(x));
-}
-
-static bool decompose_scale_gradient(Builder *b, const Node *node, Value **results) {
-    return give_results(b, node, VALUES(node->inputs[0]), results);
-}
-
-static bool scale_gradient_gradient(Backward *backward) {
-    Builder *b = backward->b;
-    Value *g = wide_gradient(backward), *factor = build_cast(b, backward->node->inputs[1], dtype_of(g));
-    return give_gradients(backward, VALUES(build_mul(b, g, factor)));
-}
-
-const OpRules scale_gradient_rules = {infer_scale_gradient, decompose_scale_gradient,
-                                      scale_gradient_gradient};

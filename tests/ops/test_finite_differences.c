@@ -136,15 +136,13 @@ static bool can_be_differenced(const OpCase *op_case) {
     bool seen[OP_COUNT] = {0};
     note_float_ops(op_case->graph->body, seen);
     return op_case->dtype == TJ_FLOAT64 && op_case->gradients.count && !seen[OP_DETACH] &&
-           !seen[OP_SCALE_GRADIENT] && !seen[OP_STRAIGHT_THROUGH];
+           !seen[OP_STRAIGHT_THROUGH];
 }
 
 static void every_differentiable_op_has_the_right_gradient(void **state) {
     OpCases cases = op_cases_load(*state);
-    bool
-        differentiable[OP_COUNT] = {0},
-        checked[OP_COUNT] = {
-            [OP_DETACH] = true, [OP_SCALE_GRADIENT] = true, [OP_STRAIGHT_THROUGH] = true, [OP_CUSTOM] = true};
+    bool differentiable[OP_COUNT] = {0},
+         checked[OP_COUNT] = {[OP_DETACH] = true, [OP_STRAIGHT_THROUGH] = true, [OP_CUSTOM] = true};
     int wrong = 0;
     for (int i = 0; i < cases.all.count; i++) {
         const OpCase *op_case = &cases.all.at[i];

@@ -112,10 +112,6 @@ def scatter(a: Attrs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return x.scatter(axis, indices, updates)
 
 
-def scale_gradient(a: Attrs, x: Tensor, factor: Tensor) -> Tensor:
-    return x.detach() + (x - x.detach()) * factor.detach().to(x.dtype)
-
-
 def attention(a: Attrs, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
     causal = a.get("causal", False)
     if causal and mask is not None:  # PyTorch takes both only for some shapes
@@ -399,7 +395,6 @@ REFERENCES: dict[str, Reference] = {
     "layer_norm": trailing_norm(F.layer_norm),
     "rms_norm": trailing_norm(F.rms_norm),
     "attention": attention,
-    "scale_gradient": scale_gradient,
     "lstm": lstm,
     "nll_loss": class_loss(F.nll_loss),
     "cross_entropy": class_loss(F.cross_entropy),

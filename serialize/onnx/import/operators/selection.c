@@ -6,10 +6,6 @@
 #include "ir/library/selection.h"
 #include "ir/library/suppression.h"
 
-static Value *gather_along(Builder *b, Value *x, Value *indices, int axis) {
-    return build(b, OP_GATHER, VALUES(x, indices), &(Attrs){.axis = axis});
-}
-
 Value *translate_top_k(Site *s) {
     Value *x = operand(s, 0);
     int axis = attribute_axis(s, "axis", -1, rank_of(x));
