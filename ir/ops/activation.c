@@ -44,6 +44,26 @@ static Value *gelu_gate(Builder *b, Value *x) {
     return build_mul(b, x, affine(b, build_square(b, x), GELU_SCALE * GELU_CUBIC, GELU_SCALE));
 }
 
+/* Where the line crosses zero at a whole number, adding first keeps the small values near it accurate. */
+static Value *hard_sigmoid(Builder *b, const Attrs *attrs, Value *x) {
+    double offset = attrs->beta / attrs->alpha;
+    if (fabs(offset) > 0x1p10 || offset != rint(offset))
+        return clamped(b, affine(b, x, attrs->alpha, attrs->beta), 0, 1);
+    return clamped(b, build_with(b, OP_MUL, build_with(b, OP_ADD, x, offset), attrs->alpha), 0, 1);
+}
+
+/* tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2). Past this limit it is one even in float64. */
+static const double mish_limit = 20;
+
+static Value *mish_gate(Builder *b, Value *power) {
+    Value *n = build_mul(b, power, build_with(b, OP_ADD, power, 2));
+    return build_div(b, n, build_with(b, OP_ADD, n, 2));
+}
+
+static Value *mish_power(Builder *b, Value *x) {
+    return build_unary(b, OP_EXP, build_with(b, OP_MIN, x, mish_limit));
+}
+
 static Value *activate(Builder *b, Op op, const Attrs *attrs, Value *x) {
     switch (op) {
     case OP_RELU: return build_with(b, OP_MAX, x, 0);
@@ -52,11 +72,12 @@ static Value *activate(Builder *b, Op op, const Attrs *attrs, Value *x) {
         return build_select(b, is_positive(b, x), x,
                             build_with(b, OP_MUL, build_unary(b, OP_EXPM1, x), attrs->alpha));
     case OP_SIGMOID: return sigmoid(b, x);
-    case OP_HARD_SIGMOID: return clamped(b, affine(b, x, attrs->alpha, attrs->beta), 0, 1);
+    case OP_HARD_SIGMOID: return hard_sigmoid(b, attrs, x);
     case OP_HARD_SWISH:
         return build_mul(b, x, build_with(b, OP_MUL, clamped(b, build_with(b, OP_ADD, x, 3), 0, 6), 1.0 / 6));
     case OP_SILU: return gated(b, x, x);
     case OP_SOFTPLUS: return softplus(b, x);
+    case OP_MISH: return build_mul(b, x, mish_gate(b, mish_power(b, x)));
     case OP_GELU: return attrs->mode ? gated(b, x, gelu_gate(b, x)) : build_mul(b, x, normal_cdf(b, x));
     default: return build_fail(b, "%s is not an activation", op_name(op));
     }
@@ -67,20 +88,39 @@ static bool decompose_activation(Builder *b, const Node *node, Value **results) 
     return give_results(b, node, VALUES(y), results);
 }
 
-/* The slope of x * sigmoid(u), given x * du/dx. */
-static Value *gated_slope(Builder *b, Value *u, Value *x_du) {
-    Value *gate = sigmoid(b, u);
-    return build_mul(b, gate, build_with(b, OP_ADD, build_mul(b, x_du, build_from(b, OP_SUB, 1, gate)), 1));
+/* The slope of x * sigmoid(u), given du/dx. The factor x comes last, when a saturated gate has made zero of
+ * the rest. */
+static Value *gated_slope(Builder *b, Value *x, Value *u, Value *du) {
+    Value *gate = sigmoid(b, u), *gate_slope = build_mul(b, gate, build_from(b, OP_SUB, 1, gate));
+    return build_add(b, gate, build_mul(b, x, du ? build_mul(b, du, gate_slope) : gate_slope));
 }
 
 static Value *gelu_slope(Builder *b, const Attrs *attrs, Value *x) {
     Value *square = build_square(b, x);
-    if (attrs->mode)
-        return gated_slope(b, gelu_gate(b, x),
-                           build_mul(b, x, affine(b, square, 3 * GELU_SCALE * GELU_CUBIC, GELU_SCALE)));
+    if (attrs->mode) {
+        /* The gate is saturated long before this, and an infinite square would make NaN of its zero slope. */
+        Value *bounded = build_with(b, OP_MIN, square, 1e4);
+        return gated_slope(b, x, gelu_gate(b, x),
+                           affine(b, bounded, 3 * GELU_SCALE * GELU_CUBIC, GELU_SCALE));
+    }
     Value *bell = build_unary(b, OP_EXP, build_with(b, OP_MUL, square, -0.5));
     return build_add(b, normal_cdf(b, x),
                      build_mul(b, build_with(b, OP_MUL, x, M_2_SQRTPI * M_SQRT1_2 / 2), bell));
+}
+
+static Value *mish_slope(Builder *b, Value *x) {
+    Value *power = mish_power(b, x), *gate = mish_gate(b, power);
+    Value *inner_slope = build_div(b, power, build_with(b, OP_ADD, power, 1));
+    Value *gate_slope = build_mul(b, inner_slope, build_from(b, OP_SUB, 1, build_square(b, gate)));
+    return build_add(b, gate, build_mul(b, x, gate_slope));
+}
+
+/* Decided on x, since the result rounds to 1 before the slope ends. */
+static Value *hard_sigmoid_chain(Builder *b, const Attrs *attrs, Value *x, Value *g) {
+    double at_zero = -attrs->beta / attrs->alpha, at_one = (1 - attrs->beta) / attrs->alpha;
+    Value *sloped = build_binary(b, OP_AND, build_from(b, OP_LESS, fmin(at_zero, at_one), x),
+                                 build_with(b, OP_LESS, x, fmax(at_zero, at_one)));
+    return build_masked(b, sloped, build_with(b, OP_MUL, g, attrs->alpha));
 }
 
 static Value *hard_swish_chain(Builder *b, Value *x, Value *g) {
@@ -100,12 +140,11 @@ static Value *chain(Builder *b, Op op, const Attrs *attrs, Value *x, Value *y, V
         return build_select(b, is_positive(b, x), g,
                             build_mul(b, build_with(b, OP_MUL, g, attrs->alpha), build_unary(b, OP_EXP, x)));
     case OP_SIGMOID: return build_mul(b, g, build_mul(b, y, build_from(b, OP_SUB, 1, y)));
-    case OP_HARD_SIGMOID:
-        return build_masked(b, build_binary(b, OP_AND, is_positive(b, y), build_with(b, OP_LESS, y, 1)),
-                            build_with(b, OP_MUL, g, attrs->alpha));
+    case OP_HARD_SIGMOID: return hard_sigmoid_chain(b, attrs, x, g);
     case OP_HARD_SWISH: return hard_swish_chain(b, x, g);
-    case OP_SILU: return build_mul(b, g, gated_slope(b, x, x));
+    case OP_SILU: return build_mul(b, g, gated_slope(b, x, x, NULL));
     case OP_SOFTPLUS: return gated(b, g, x);
+    case OP_MISH: return build_mul(b, g, mish_slope(b, x));
     case OP_GELU: return build_mul(b, g, gelu_slope(b, attrs, x));
     default: return build_fail(b, "%s is not an activation", op_name(op));
     }
@@ -129,4 +168,5 @@ const OpRules hard_sigmoid_rules = {infer_float_elementwise, decompose_activatio
 const OpRules hard_swish_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
 const OpRules silu_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
 const OpRules softplus_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
+const OpRules mish_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
 const OpRules gelu_rules = {infer_gelu, decompose_activation, activation_gradient};

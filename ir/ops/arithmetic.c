@@ -2,6 +2,8 @@
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
+#include <math.h>
+
 /* ---- add, sub, mul, div */
 
 static bool sum_gradient(Backward *backward) {
@@ -30,9 +32,10 @@ const OpRules mul_rules = {infer_number_elementwise, NULL, mul_gradient};
 
 static bool div_gradient(Backward *backward) {
     Builder *b = backward->b;
-    Value *for_dividend = build_div(b, wide_gradient(backward), wide_input(backward, 1));
-    Value *for_divisor = build_unary(b, OP_NEG, build_mul(b, for_dividend, wide_result(backward)));
-    return give_gradients(backward, VALUES(for_dividend, for_divisor));
+    Value *g = wide_gradient(backward), *y = wide_input(backward, 1);
+    /* g / y may overflow where the quotient is zero, so the quotient is divided first. */
+    Value *for_divisor = build_unary(b, OP_NEG, build_mul(b, g, build_div(b, wide_result(backward), y)));
+    return give_gradients(backward, VALUES(build_div(b, g, y), for_divisor));
 }
 
 const OpRules div_rules = {infer_number_elementwise, NULL, div_gradient};
@@ -42,10 +45,10 @@ const OpRules div_rules = {infer_number_elementwise, NULL, div_gradient};
 /* Both remainders are x - q * y for a whole q. */
 static bool remainder_gradient(Backward *backward) {
     Builder *b = backward->b;
-    Value *g = wide_gradient(backward);
-    Value *multiple = build_sub(b, wide_result(backward), wide_input(backward, 0));
-    Value *minus_quotient = build_unary(b, OP_ROUND, build_div(b, multiple, wide_input(backward, 1)));
-    return give_gradients(backward, VALUES(g, build_mul(b, g, minus_quotient)));
+    Value *x = wide_input(backward, 0), *y = wide_input(backward, 1), *g = wide_gradient(backward);
+    Value *q = backward->node->op == OP_MOD ? build_binary(b, OP_FLOOR_DIV, x, y)
+                                            : build_unary(b, OP_TRUNC, build_div(b, x, y));
+    return give_gradients(backward, VALUES(g, build_unary(b, OP_NEG, build_mul(b, g, q))));
 }
 
 const OpRules rem_rules = {infer_number_elementwise, NULL, remainder_gradient};
@@ -106,26 +109,81 @@ static bool pow_gradient(Backward *backward) {
     }
     if (backward->wanted[1]) {
         Value *slope = build_mul(b, wide_result(backward), build_unary(b, OP_LOG, x));
-        Value *sloped =
-            build_binary(b, OP_OR, build_with(b, OP_NOT_EQUAL, x, 0), build_with(b, OP_LESS, y, 0));
-        backward->input_gradients[1] = build_mul(b, g, build_masked(b, sloped, slope));
+        Value *flat =
+            build_binary(b, OP_AND, build_with(b, OP_EQUAL, x, 0), build_from(b, OP_LESS_EQUAL, 0, y));
+        backward->input_gradients[1] = build_mul(b, g, build_select(b, flat, build_like(b, slope, 0), slope));
     }
     return builder_ok(b);
 }
 
 const OpRules pow_rules = {infer_number_elementwise, NULL, pow_gradient};
 
+/* The square of the radius would leave the range long before the slopes do. */
 static bool atan2_gradient(Backward *backward) {
     Builder *b = backward->b;
-    Value *y = wide_input(backward, 0), *x = wide_input(backward, 1);
-    Value *radius_squared = build_add(b, build_square(b, x), build_square(b, y));
-    Value *scaled = build_masked(b, build_with(b, OP_NOT_EQUAL, radius_squared, 0),
-                                 build_div(b, wide_gradient(backward), radius_squared));
-    return give_gradients(backward,
-                          VALUES(build_mul(b, scaled, x), build_mul(b, scaled, build_unary(b, OP_NEG, y))));
+    Value *y = wide_input(backward, 0), *x = wide_input(backward, 1), *g = wide_gradient(backward);
+    Value *radius = build_binary(b, OP_HYPOT, x, y);
+    radius = build_select(b, build_with(b, OP_EQUAL, radius, 0), build_like(b, radius, 1), radius);
+    Value *for_y = build_div(b, build_mul(b, g, build_div(b, x, radius)), radius);
+    Value *for_x = build_div(b, build_mul(b, g, build_div(b, y, radius)), radius);
+    return give_gradients(backward, VALUES(for_y, build_unary(b, OP_NEG, for_x)));
 }
 
 const OpRules atan2_rules = {infer_float_elementwise, NULL, atan2_gradient};
+
+/* ---- hypot, logaddexp */
+
+/* Operands near either end of the range are scaled by a power of two, which is exact. */
+static bool decompose_hypot(Builder *b, const Node *node, Value **results) {
+    Value *x = build_unary(b, OP_ABS, build_widened(b, node->inputs[0]));
+    Value *y = build_unary(b, OP_ABS, build_widened(b, node->inputs[1]));
+    bool is_double = dtype_of(x) == TJ_FLOAT64;
+    double limit = is_double ? 0x1p500 : 0x1p50, shift = is_double ? 0x1p600 : 0x1p90;
+    Value *larger = build_binary(b, OP_MAX, x, y);
+    Value *scale = build_select(b, build_with(b, OP_LESS, larger, 1 / limit), build_like(b, x, shift),
+                                build_like(b, x, 1));
+    scale = build_select(b, build_from(b, OP_LESS, limit, larger), build_like(b, x, 1 / shift), scale);
+    Value *squares =
+        build_add(b, build_square(b, build_mul(b, x, scale)), build_square(b, build_mul(b, y, scale)));
+    Value *radius = build_div(b, build_unary(b, OP_SQRT, squares), scale);
+    /* An infinity wins even over NaN. */
+    Value *infinite =
+        build_binary(b, OP_OR, build_with(b, OP_EQUAL, x, INFINITY), build_with(b, OP_EQUAL, y, INFINITY));
+    return give_results(b, node, VALUES(build_select(b, infinite, build_like(b, x, INFINITY), radius)),
+                        results);
+}
+
+static bool hypot_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *radius = build_binary(b, OP_HYPOT, wide_input(backward, 0), wide_input(backward, 1));
+    for (int i = 0; i < 2; i++)
+        backward->input_gradients[i] =
+            build_mul(b, wide_gradient(backward), build_div(b, wide_input(backward, i), radius));
+    return builder_ok(b);
+}
+
+const OpRules hypot_rules = {infer_float_elementwise, decompose_hypot, hypot_gradient};
+
+static bool decompose_logaddexp(Builder *b, const Node *node, Value **results) {
+    Value *x = build_widened(b, node->inputs[0]), *y = build_widened(b, node->inputs[1]);
+    /* Equal infinities have no difference. */
+    Value *gap =
+        build_masked(b, build_binary(b, OP_NOT_EQUAL, x, y), build_unary(b, OP_ABS, build_sub(b, x, y)));
+    Value *tail = build_unary(b, OP_LOG1P, build_unary(b, OP_EXP, build_unary(b, OP_NEG, gap)));
+    return give_results(b, node, VALUES(build_add(b, build_binary(b, OP_MAX, x, y), tail)), results);
+}
+
+static bool logaddexp_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    for (int i = 0; i < 2; i++) {
+        Value *lead = build_sub(b, wide_input(backward, i), wide_input(backward, 1 - i));
+        backward->input_gradients[i] =
+            build_mul(b, wide_gradient(backward), build_unary(b, OP_SIGMOID, lead));
+    }
+    return builder_ok(b);
+}
+
+const OpRules logaddexp_rules = {infer_float_elementwise, decompose_logaddexp, logaddexp_gradient};
 
 /* ---- min, max, clamp, select */
 
@@ -155,7 +213,21 @@ static bool decompose_clamp(Builder *b, const Node *node, Value **results) {
     return give_results(b, node, VALUES(build_binary(b, OP_MIN, raised, node->inputs[2])), results);
 }
 
+/* The result tells as much as x, which then need not be kept. */
+static bool open_clamp_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *y = backward->node->results[0], *low = backward->node->inputs[1],
+          *high = backward->node->inputs[2];
+    Value *g = backward->result_gradients[0], *zero = build_like(b, g, 0);
+    Value *at_low = build_binary(b, OP_LESS_EQUAL, y, low),
+          *at_high = build_binary(b, OP_LESS_EQUAL, high, y);
+    Value *below_high = build_select(b, at_high, zero, g);
+    return give_gradients(backward, VALUES(build_select(b, at_low, zero, below_high),
+                                           build_masked(b, at_low, below_high), build_masked(b, at_high, g)));
+}
+
 static bool clamp_gradient(Backward *backward) {
+    if (backward->node->attrs->mode) return open_clamp_gradient(backward);
     Builder *b = backward->b;
     Value *x = backward->node->inputs[0], *low = backward->node->inputs[1], *high = backward->node->inputs[2];
     Value *g = backward->result_gradients[0];
@@ -169,7 +241,11 @@ static bool clamp_gradient(Backward *backward) {
         backward, VALUES(build_masked(b, inside, g), build_masked(b, below, g), build_masked(b, above, g)));
 }
 
-const OpRules clamp_rules = {infer_number_elementwise, decompose_clamp, clamp_gradient};
+static bool infer_clamp(Inference *inference) {
+    return infer_number_elementwise(inference) && infer_mode(inference, MODES("open"));
+}
+
+const OpRules clamp_rules = {infer_clamp, decompose_clamp, clamp_gradient};
 
 static bool infer_select(Inference *inference) {
     const Type *const *inputs = inference->inputs;

@@ -74,6 +74,13 @@ Value *build_is_nan(Builder *b, Value *x) {
     return build_binary(b, OP_NOT_EQUAL, x, x);
 }
 
+Value *build_signum(Builder *b, Value *x) {
+    if (dtype_of(x) == TJ_BOOL) return x;
+    Value *sign = build_unary(b, OP_SIGN, x);
+    if (!dtype_is(dtype_of(x), DTYPE_FLOAT)) return sign;
+    return build_masked(b, build_from(b, OP_LESS, 0, build_unary(b, OP_ABS, x)), sign);
+}
+
 Value *build_is_extreme(Builder *b, Value *x, Value *extreme) {
     Value *equal = build_binary(b, OP_EQUAL, x, extreme);
     return dtype_is(dtype_of(x), DTYPE_FLOAT) ? build_binary(b, OP_OR, equal, build_is_nan(b, x)) : equal;

@@ -42,6 +42,8 @@ Value *build_square(Builder *b, Value *x);
 /* number `op` x, the mirror of build_with. */
 Value *build_from(Builder *b, Op op, double number, Value *x);
 Value *build_is_nan(Builder *b, Value *x);
+/* PyTorch's sign, which unlike the op is 0 for NaN. */
+Value *build_signum(Builder *b, Value *x);
 /* Where `x` is the `extreme` that a max or min found in it, which a NaN is. */
 Value *build_is_extreme(Builder *b, Value *x, Value *extreme);
 /* `x` where `mask` is true, and zero elsewhere, whatever x is there. */

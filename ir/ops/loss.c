@@ -1,4 +1,4 @@
-/* The classification losses. */
+/* The losses that have a gradient rule of their own. */
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
@@ -101,3 +101,27 @@ static bool class_loss_gradient(Backward *backward) {
 
 const OpRules nll_loss_rules = {infer_class_loss, decompose_class_loss, class_loss_gradient};
 const OpRules cross_entropy_rules = {infer_class_loss, decompose_class_loss, class_loss_gradient};
+
+/* ---- binary_cross_entropy */
+
+static bool decompose_binary_cross_entropy(Builder *b, const Node *node, Value **results) {
+    Value *p = build_widened(b, node->inputs[0]), *target = build_widened(b, node->inputs[1]);
+    Value *log_yes = build_with(b, OP_MAX, build_unary(b, OP_LOG, p), -100);
+    Value *log_no = build_with(b, OP_MAX, build_unary(b, OP_LOG1P, build_unary(b, OP_NEG, p)), -100);
+    Value *loss =
+        build_sub(b, build_mul(b, build_with(b, OP_SUB, target, 1), log_no), build_mul(b, target, log_yes));
+    return give_results(b, node, VALUES(loss), results);
+}
+
+/* The floor under the divisor is PyTorch's. It keeps a saturated sigmoid learning. */
+static bool binary_cross_entropy_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *p = wide_input(backward, 0), *target = wide_input(backward, 1), *g = wide_gradient(backward);
+    Value *spread = build_with(b, OP_MAX, build_mul(b, p, build_from(b, OP_SUB, 1, p)), 1e-12F);
+    Value *for_p = build_div(b, build_mul(b, g, build_sub(b, p, target)), spread);
+    Value *for_target = build_unary(b, OP_NEG, build_mul(b, g, build_unary(b, OP_LOGIT, p)));
+    return give_gradients(backward, VALUES(for_p, for_target));
+}
+
+const OpRules binary_cross_entropy_rules = {infer_float_elementwise, decompose_binary_cross_entropy,
+                                            binary_cross_entropy_gradient};

@@ -70,20 +70,48 @@ static Value *root(Builder *b, Value *x) {
     return build_unary(b, OP_SQRT, x);
 }
 
+/* Near a half the odds are near one, and only their distance from it has all its digits. */
+static bool decompose_logit(Builder *b, const Node *node, Value **results) {
+    Value *x = build_widened(b, node->inputs[0]), *rest = build_from(b, OP_SUB, 1, x);
+    Value *low = build_unary(b, OP_LOG, build_div(b, x, rest));
+    Value *high = build_unary(b, OP_LOG1P, build_div(b, build_with(b, OP_SUB, build_add(b, x, x), 1), rest));
+    return give_results(b, node, VALUES(build_select(b, build_with(b, OP_LESS, x, 0.25), low, high)),
+                        results);
+}
+
+/* Outside [0, 1] there is no function, so there is no slope either. */
+static Value *logit_chain(Builder *b, Value *x, Value *g) {
+    Value *spread = build_mul(b, x, build_from(b, OP_SUB, 1, x));
+    return build_select(b, build_with(b, OP_LESS, spread, 0), build_like(b, g, NAN), build_div(b, g, spread));
+}
+
+static Value *erf_chain(Builder *b, Value *x, Value *g) {
+    return build_mul(b, build_with(b, OP_MUL, g, M_2_SQRTPI),
+                     build_unary(b, OP_EXP, negated(b, build_square(b, x))));
+}
+
+/* x * x - 1. Unlike the negative of one_less_square it is +0.0 at 1, where the slope of acosh is +inf. */
+static Value *square_less_one(Builder *b, Value *x) {
+    Value *size = build_unary(b, OP_ABS, x);
+    return build_mul(b, build_with(b, OP_SUB, size, 1), build_with(b, OP_ADD, size, 1));
+}
+
 /* g * dy/dx, where y = op(x). */
 static Value *chain(Builder *b, Op op, Value *x, Value *y, Value *g) {
     switch (op) {
     case OP_NEG: return negated(b, g);
-    case OP_ABS: return build_mul(b, g, build_unary(b, OP_SIGN, x));
+    case OP_ABS: return build_mul(b, g, build_signum(b, x));
     case OP_SQRT: return build_div(b, g, build_with(b, OP_MUL, y, 2));
     case OP_RSQRT: return build_mul(b, build_with(b, OP_MUL, g, -0.5), build_mul(b, y, build_square(b, y)));
     case OP_EXP: return build_mul(b, g, y);
     case OP_EXPM1: return build_mul(b, g, build_with(b, OP_ADD, y, 1));
     case OP_LOG: return build_div(b, g, x);
     case OP_LOG1P: return build_div(b, g, build_with(b, OP_ADD, x, 1));
-    case OP_ERF:
-        return build_mul(b, build_with(b, OP_MUL, g, M_2_SQRTPI),
-                         build_unary(b, OP_EXP, negated(b, build_square(b, x))));
+    case OP_LOG2: return build_div(b, build_with(b, OP_MUL, g, M_LOG2E), x);
+    case OP_LOG10: return build_div(b, build_with(b, OP_MUL, g, M_LOG10E), x);
+    case OP_LOGIT: return logit_chain(b, x, g);
+    case OP_ERF: return erf_chain(b, x, g);
+    case OP_ERFC: return negated(b, erf_chain(b, x, g));
     case OP_SIN: return build_mul(b, g, build_unary(b, OP_COS, x));
     case OP_COS: return negated(b, build_mul(b, g, build_unary(b, OP_SIN, x)));
     case OP_TAN: return build_mul(b, g, one_plus_square(b, y));
@@ -94,7 +122,7 @@ static Value *chain(Builder *b, Op op, Value *x, Value *y, Value *g) {
     case OP_COSH: return build_mul(b, g, build_unary(b, OP_SINH, x));
     case OP_TANH: return build_mul(b, g, one_less_square(b, y));
     case OP_ASINH: return build_div(b, g, root(b, one_plus_square(b, x)));
-    case OP_ACOSH: return build_div(b, g, root(b, negated(b, one_less_square(b, x))));
+    case OP_ACOSH: return build_div(b, g, root(b, square_less_one(b, x)));
     case OP_ATANH: return build_div(b, g, one_less_square(b, x));
     default: return build_fail(b, "%s has no slope", op_name(op));
     }
@@ -126,3 +154,7 @@ const OpRules tanh_rules = {infer_float_elementwise, NULL, unary_gradient};
 const OpRules asinh_rules = {infer_float_elementwise, NULL, unary_gradient};
 const OpRules acosh_rules = {infer_float_elementwise, NULL, unary_gradient};
 const OpRules atanh_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules log2_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules log10_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules erfc_rules = {infer_float_elementwise, NULL, unary_gradient};
+const OpRules logit_rules = {infer_float_elementwise, decompose_logit, unary_gradient};

@@ -14,11 +14,11 @@
 static const Op low_ops[] = {OP_MATMUL,    OP_LINEAR, OP_CONV, OP_CONV_TRANSPOSE, OP_CONV_WEIGHT_GRADIENT,
                              OP_ATTENTION, OP_LSTM};
 static const Op full_ops[] = {
-    OP_EXP,      OP_EXPM1,         OP_LOG,        OP_LOG1P,       OP_POW,
-    OP_RSQRT,    OP_TAN,           OP_ASIN,       OP_ACOS,        OP_SINH,
-    OP_COSH,     OP_SOFTPLUS,      OP_REDUCE_SUM, OP_REDUCE_PROD, OP_CUMSUM,
-    OP_SOFTMAX,  OP_LOG_SOFTMAX,   OP_LAYER_NORM, OP_GROUP_NORM,  OP_RMS_NORM,
-    OP_NLL_LOSS, OP_CROSS_ENTROPY, OP_REDUCE_VAR, OP_REDUCE_STD,  OP_REDUCE_NORM,
+    OP_EXP,         OP_EXPM1,       OP_LOG,      OP_LOG1P,         OP_POW,         OP_RSQRT,
+    OP_TAN,         OP_ASIN,        OP_ACOS,     OP_SINH,          OP_COSH,        OP_SOFTPLUS,
+    OP_REDUCE_SUM,  OP_REDUCE_PROD, OP_CUMSUM,   OP_SOFTMAX,       OP_LOG_SOFTMAX, OP_LAYER_NORM,
+    OP_GROUP_NORM,  OP_RMS_NORM,    OP_NLL_LOSS, OP_CROSS_ENTROPY, OP_REDUCE_VAR,  OP_REDUCE_STD,
+    OP_REDUCE_NORM, OP_LOG2,        OP_LOG10,    OP_LOGIT,         OP_LOGADDEXP,   OP_BINARY_CROSS_ENTROPY,
 };
 
 Autocast autocast_defaults(tj_dtype dtype) {

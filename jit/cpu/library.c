@@ -3,25 +3,14 @@
 
 #include <math.h>
 
+/* clang-format off */
 #define FLOAT_FUNCTIONS(X) \
-    X(FLOOR, floor)        \
-    X(CEIL, ceil)          \
-    X(TRUNC, trunc)        \
-    X(ROUND, nearbyint)    \
-    X(EXP, exp)            \
-    X(EXPM1, expm1)        \
-    X(LOG, log)            \
-    X(LOG1P, log1p)        \
-    X(ERF, erf)            \
-    X(SIN, sin)            \
-    X(COS, cos)            \
-    X(TAN, tan)            \
-    X(ASIN, asin)          \
-    X(ACOS, acos)          \
-    X(ATAN, atan)          \
-    X(SINH, sinh)          \
-    X(COSH, cosh)          \
-    X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2)
+    X(FLOOR, floor) X(CEIL, ceil) X(TRUNC, trunc) X(ROUND, nearbyint) X(EXP, exp) X(EXPM1, expm1) \
+    X(LOG, log) X(LOG1P, log1p) X(ERF, erf) X(SIN, sin) X(COS, cos) X(TAN, tan) \
+    X(ASIN, asin) X(ACOS, acos) X(ATAN, atan) X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) \
+    X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2) \
+    X(LOG2, log2) X(LOG10, log10) X(ERFC, erfc)
+/* clang-format on */
 
 static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
     uint64_t power = 1;

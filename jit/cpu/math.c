@@ -7,13 +7,15 @@
 
 #define LN2_HIGH 0.693359375 /* few enough bits that its product with an exponent is exact */
 #define LN2_LOW (M_LN2 - LN2_HIGH)
+#define LOG10_2_HIGH 0.30078125 /* likewise */
+#define LOG10_2_LOW (M_LN2 / M_LN10 - LOG10_2_HIGH)
 #define ROUNDING_BIAS 0x1.8p23 /* adding it leaves the nearest integer in the low bits */
 
 enum { EXPONENT_BIAS = 127 };
 
 typedef struct Polynomial {
     int count;
-    double coefficients[9]; /* the constant first */
+    double coefficients[10]; /* the constant first */
 } Polynomial;
 
 /* (e^r - 1 - r) / r^2 on |r| <= ln(2) / 2 */
@@ -24,6 +26,12 @@ static const Polynomial log_tail = {9,
                                     {-4.9999988339e-01, 3.3333325645e-01, -2.5001583344e-01, 2.0001976575e-01,
                                      -1.6609077659e-01, 1.4181778769e-01, -1.3242975992e-01, 1.2904690481e-01,
                                      -7.6221089646e-02}};
+
+/* erfc(x) * e^(x^2) * (1 + 2x), in (x - 2) / (x + 2), for x up to where erfc underflows */
+static const Polynomial erfc_factor = {
+    10,
+    {1.2769783935e+00, -9.2763980734e-02, -1.6603142504e-01, 1.6405534551e-01, -5.4204301636e-02,
+     -8.0598714794e-03, 8.6316982335e-03, 1.3135254005e-03, -1.2299514096e-03, -4.0059203321e-04}};
 
 /* x * above(x^2) / below(x^2) up to `limit`, past which the function rounds to one. */
 typedef struct Sigmoidal {
@@ -108,7 +116,15 @@ static Expr *expand_expm1(Kernel *k, Expr *x) {
     return expr_select(k, small, near_zero, expr_with(k, OP_SUB, expand_exp(k, x), 1));
 }
 
-static Expr *expand_log(Kernel *k, Expr *x) {
+/* The logarithm of 2^n * f, from n and ln(f). */
+static Expr *join_logarithm(Kernel *k, Op op, Expr *n, Expr *ln_fraction) {
+    if (op == OP_LOG2) return expr_fma(k, ln_fraction, real(k, M_LOG2E), n);
+    if (op == OP_LOG) return expr_fma(k, n, real(k, LN2_HIGH), expr_fma(k, n, real(k, LN2_LOW), ln_fraction));
+    Expr *small = expr_fma(k, n, real(k, LOG10_2_LOW), expr_with(k, OP_MUL, ln_fraction, M_LOG10E));
+    return expr_fma(k, n, real(k, LOG10_2_HIGH), small);
+}
+
+static Expr *expand_log(Kernel *k, Op op, Expr *x) {
     Expr *tiny = expr_with(k, OP_LESS, x, 0x1p-126);
     Expr *bits = as_bits(k, expr_select(k, tiny, expr_with(k, OP_MUL, x, 0x1p23), x));
     Expr *exponent =
@@ -117,8 +133,7 @@ static Expr *expand_log(Kernel *k, Expr *x) {
         k, OP_SUB, as_real(k, expr_binary(k, OP_SUB, bits, expr_with(k, OP_SHIFT_LEFT, exponent, 23))), 1);
     Expr *n = expr_binary(k, OP_SUB, expr_cast(k, exponent, TJ_FLOAT32),
                           expr_select(k, tiny, real(k, 23), real(k, 0)));
-    Expr *result =
-        expr_fma(k, n, real(k, LN2_HIGH), expr_fma(k, n, real(k, LN2_LOW), with_tail(k, &log_tail, m)));
+    Expr *result = join_logarithm(k, op, n, with_tail(k, &log_tail, m));
     Expr *not_positive = expr_select(k, expr_with(k, OP_EQUAL, x, 0), real(k, -INFINITY), real(k, NAN));
     return expr_select(k, expr_with(k, OP_LESS_EQUAL, x, 0), not_positive,
                        expr_select(k, expr_with(k, OP_LESS, x, INFINITY), result, x));
@@ -127,7 +142,7 @@ static Expr *expand_log(Kernel *k, Expr *x) {
 /* The second factor undoes the rounding of 1 + x. */
 static Expr *expand_log1p(Kernel *k, Expr *x) {
     Expr *sum = expr_with(k, OP_ADD, x, 1), *kept = expr_with(k, OP_SUB, sum, 1);
-    Expr *result = expr_binary(k, OP_MUL, expand_log(k, sum), expr_binary(k, OP_DIV, x, kept));
+    Expr *result = expr_binary(k, OP_MUL, expand_log(k, OP_LOG, sum), expr_binary(k, OP_DIV, x, kept));
     return expr_select(
         k, expr_binary(k, OP_OR, expr_with(k, OP_EQUAL, kept, 0), expr_with(k, OP_EQUAL, x, INFINITY)), x,
         result);
@@ -138,6 +153,21 @@ static Expr *expand_sigmoidal(Kernel *k, const Sigmoidal *fit, Expr *x) {
     Expr *square = expr_with(k, OP_MIN, expr_binary(k, OP_MUL, x, x), fit->limit * fit->limit);
     Expr *above = expr_binary(k, OP_MUL, x, evaluate(k, &fit->above, square));
     return clamped(k, expr_binary(k, OP_DIV, above, evaluate(k, &fit->below, square)), -1, 1);
+}
+
+/* The exponential would magnify the rounding of x^2 a hundredfold. So it takes the exact square of x's
+ * leading twelve bits, and a short series takes the rest. */
+static Expr *expand_erfc(Kernel *k, Expr *x) {
+    Expr *size = expr_with(k, OP_MIN, expr_unary(k, OP_ABS, x), 10.1);
+    Expr *head = as_real(k, expr_with(k, OP_AND, as_bits(k, size), -(1 << 12)));
+    Expr *rest =
+        expr_binary(k, OP_MUL, expr_binary(k, OP_SUB, head, size), expr_binary(k, OP_ADD, head, size));
+    Expr *bell = expand_exp(k, expr_unary(k, OP_NEG, expr_binary(k, OP_MUL, head, head)));
+    Expr *place = expr_binary(k, OP_DIV, expr_with(k, OP_SUB, size, 2), expr_with(k, OP_ADD, size, 2));
+    Expr *factor =
+        expr_binary(k, OP_DIV, evaluate(k, &erfc_factor, place), expr_fma(k, size, real(k, 2), real(k, 1)));
+    Expr *tail = expr_binary(k, OP_MUL, bell, expr_fma(k, factor, with_tail(k, &exp_tail, rest), factor));
+    return expr_select(k, expr_with(k, OP_LESS, x, 0), expr_binary(k, OP_SUB, real(k, 2), tail), tail);
 }
 
 static Expr *expand_power(Kernel *k, Expr *power) {
@@ -256,10 +286,13 @@ static Expr *expand(void *user, Kernel *k, Expr *expr) {
     switch (expr->dtype == TJ_FLOAT32 ? expr->op : OP_COUNT) {
     case OP_EXP: return expand_exp(k, expr->operands[0]);
     case OP_EXPM1: return expand_expm1(k, expr->operands[0]);
-    case OP_LOG: return expand_log(k, expr->operands[0]);
+    case OP_LOG:
+    case OP_LOG2:
+    case OP_LOG10: return expand_log(k, expr->op, expr->operands[0]);
     case OP_LOG1P: return expand_log1p(k, expr->operands[0]);
     case OP_TANH: return expand_sigmoidal(k, &tanh_fit, expr->operands[0]);
     case OP_ERF: return expand_sigmoidal(k, &erf_fit, expr->operands[0]);
+    case OP_ERFC: return expand_erfc(k, expr->operands[0]);
     default: return expr;
     }
 }

@@ -42,15 +42,11 @@ static const char *const any_dtype[OP_COUNT] = {
 };
 
 static const char *const reals[OP_COUNT] = {
-    [OP_NEG] = "-$x",
-    [OP_ABS] = "fabs$f($x)",
-    [OP_ROUND] = "rint$f($x)",
-    [OP_ADD] = "$x + $y",
-    [OP_SUB] = "$x - $y",
-    [OP_MUL] = "$x * $y",
-    [OP_REM] = "fmod$f($x, $y)",
-    [OP_POW] = "pow$f($x, $y)",
-    [OP_ATAN2] = "atan2$f($x, $y)",
+    [OP_NEG] = "-$x",           [OP_ABS] = "fabs$f($x)",
+    [OP_ROUND] = "rint$f($x)",  [OP_LOG10] = "$T(log10(f64($x)))", /* log10f may miss a power of ten */
+    [OP_ADD] = "$x + $y",       [OP_SUB] = "$x - $y",
+    [OP_MUL] = "$x * $y",       [OP_REM] = "fmod$f($x, $y)",
+    [OP_POW] = "pow$f($x, $y)", [OP_ATAN2] = "atan2$f($x, $y)",
 };
 
 static const char *const integers[OP_COUNT] = {

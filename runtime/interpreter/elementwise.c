@@ -1,6 +1,7 @@
 /* Elementwise ops, primitive and composite, as formulas over rows of cells. */
 #include "runtime/interpreter/kernels.h"
 #include "runtime/philox.h"
+#include "support/reals.h"
 
 #include <math.h>
 
@@ -36,17 +37,8 @@ static double real_clamp(double x, double low, double high) {
     return real_min(real_max(x, low), high);
 }
 
-static double real_mod(double x, double y) {
-    double rest = fmod(x, y);
-    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
-}
-
-/* As Python does it: floor(x / y) is one too large where the quotient rounds up to a whole number. */
-static double real_floor_div(double x, double y) {
-    if (y == 0) return x / y;
-    double rest = fmod(x, y), quotient = round((x - rest) / y);
-    if (rest != 0 && (rest < 0) != (y < 0)) quotient -= 1;
-    return quotient == 0 ? copysign(0, x / y) : quotient;
+static double softplus(double x) {
+    return real_max(x, 0) + log1p(exp(-fabs(x)));
 }
 
 static double gelu_by_tanh(double x) {
@@ -81,6 +73,9 @@ static bool apply_to_reals(Op op, const Attrs *attrs, Operands *row) {
     case OP_ASINH: REALS(asinh(x));
     case OP_ACOSH: REALS(acosh(x));
     case OP_ATANH: REALS(atanh(x));
+    case OP_LOG2: REALS(log2(x));
+    case OP_LOG10: REALS(log10(x));
+    case OP_ERFC: REALS(erfc(x));
     case OP_ADD: REALS(x + y);
     case OP_SUB: REALS(x - y);
     case OP_MUL: REALS(x * y);
@@ -99,6 +94,8 @@ static bool apply_to_reals(Op op, const Attrs *attrs, Operands *row) {
     case OP_FLOOR_DIV: REALS(real_floor_div(x, y));
     case OP_MOD: REALS(real_mod(x, y));
     case OP_CLAMP: REALS(real_clamp(x, y, z));
+    case OP_HYPOT: REALS(hypot(x, y));
+    case OP_LOGADDEXP: REALS(x == y ? x + M_LN2 : real_max(x, y) + log1p(exp(-fabs(x - y))));
     case OP_RELU: REALS(x < 0 ? 0 : x);
     case OP_LEAKY_RELU: REALS(x > 0 ? x : alpha * x);
     case OP_ELU: REALS(x > 0 ? x : alpha * expm1(x));
@@ -106,7 +103,8 @@ static bool apply_to_reals(Op op, const Attrs *attrs, Operands *row) {
     case OP_HARD_SIGMOID: REALS(real_clamp(alpha * x + beta, 0, 1));
     case OP_HARD_SWISH: REALS(x * real_clamp(x + 3, 0, 6) / 6);
     case OP_SILU: REALS(x / (1 + exp(-x)));
-    case OP_SOFTPLUS: REALS(real_max(x, 0) + log1p(exp(-fabs(x))));
+    case OP_SOFTPLUS: REALS(softplus(x));
+    case OP_MISH: REALS(x * tanh(softplus(x)));
     case OP_GELU: REALS(by_tanh ? gelu_by_tanh(x) : 0.5 * x * erfc(-x * M_SQRT1_2));
     default: return false;
     }

@@ -40,9 +40,10 @@ static void functions_are_within_a_few_last_places(void **state) {
         const char *call;
         double (*exact)(double);
         double most_places;
-    } functions[] = {{"exp(%x)", exp, 2},         {"expm1(%x)", expm1, 5}, {"log(%x)", log, 2},
-                     {"log1p(%x)", log1p, 4},     {"tanh(%x)", tanh, 6},   {"erf(%x)", erf, 7},
-                     {"sigmoid(%x)", logistic, 4}};
+    } functions[] = {{"exp(%x)", exp, 2},          {"expm1(%x)", expm1, 5}, {"log(%x)", log, 2},
+                     {"log1p(%x)", log1p, 4},      {"tanh(%x)", tanh, 6},   {"erf(%x)", erf, 7},
+                     {"sigmoid(%x)", logistic, 4}, {"log2(%x)", log2, 3},   {"log10(%x)", log10, 3},
+                     {"erfc(%x)", erfc, 7}};
     Array *input = every_kind_of_float(*state);
     for (int i = 0; i < 2 * COUNT_OF(functions); i++) {
         Array *output = apply(*state, functions[i / 2].call, i % 2 ? "sse2" : NULL, input);
@@ -59,6 +60,26 @@ static void functions_are_within_a_few_last_places(void **state) {
         array_release(output);
     }
     array_release(input);
+}
+
+static void logarithms_of_powers_are_whole(void **state) {
+    static const struct {
+        const char *call;
+        int base, least, most;
+    } logarithms[] = {{"log2(%x)", 2, -149, 127}, {"log10(%x)", 10, -37, 38}};
+    for (int i = 0; i < 2 * COUNT_OF(logarithms); i++) {
+        int least = logarithms[i / 2].least, count = logarithms[i / 2].most - least + 1;
+        Array *powers = array_new(*state, TJ_FLOAT32, 1, (int64_t[]){count});
+        assert_ok(*state, powers);
+        for (int j = 0; j < count; j++)
+            ((float *)powers->data)[j] = (float)pow(logarithms[i / 2].base, least + j);
+        Array *output = apply(*state, logarithms[i / 2].call, i % 2 ? "sse2" : NULL, powers);
+        for (int j = 0; j < count; j++)
+            if (array_double(output, j) != least + j)
+                fail_msg("%s of power %d is %a", logarithms[i / 2].call, least + j, array_double(output, j));
+        array_release(output);
+        array_release(powers);
+    }
 }
 
 static void half_precision_rounds_as_the_interpreter_does(void **state) {
@@ -85,6 +106,7 @@ static void half_precision_rounds_as_the_interpreter_does(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(functions_are_within_a_few_last_places),
+        ENV_TEST(logarithms_of_powers_are_whole),
         ENV_TEST(half_precision_rounds_as_the_interpreter_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -297,9 +297,16 @@ def straight_through(x: Tensor, carrier: Tensor) -> Tensor:
     return y
 
 
+def clamp(a: Attrs, x: Tensor, low: Tensor, high: Tensor) -> Results:
+    if a.get("mode") == "open":
+        return torch.where(x >= high, high, torch.where(x <= low, low, x))
+    return x.clamp(low, high)
+
+
 SAME_NAME = """
     neg abs floor ceil trunc round sqrt rsqrt exp expm1 log log1p erf sin cos tan asin acos atan sinh cosh
-    tanh asinh acosh atanh add sub mul pow atan2 not_equal less less_equal clamp matmul relu sigmoid detach
+    tanh asinh acosh atanh add sub mul pow atan2 not_equal less less_equal matmul relu sigmoid detach
+    log2 log10 erfc logit hypot logaddexp
 """
 
 WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
@@ -323,6 +330,8 @@ WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
         "straight_through": straight_through,
         "hard_swish": F.hardswish,
         "silu": F.silu,
+        "mish": F.mish,
+        "binary_cross_entropy": lambda p, target: F.binary_cross_entropy(p, target, reduction="none"),
         "softplus": lambda x: F.softplus(x, threshold=50),
         "linear": F.linear,
         "@branch": lambda x, w, flag: (x * w, w) if flag else (x.sin(), w.cos().detach()),
@@ -347,6 +356,7 @@ REFERENCES: dict[str, Reference] = {
     "constant": lambda a: torch.tensor(a["data"], dtype=torch.float64 if a["T"][0] == "f" else torch.int64),
     "sizes": lambda a, *_: torch.tensor(a["values"] if a.get("keep_dims") else a["values"][0]),
     "iota": lambda a, *_: torch.arange(*a["shape"]),
+    "clamp": clamp,
     "leaky_relu": lambda a, x: F.leaky_relu(x, a["alpha"]),
     "elu": lambda a, x: F.elu(x, a["alpha"]),
     "hard_sigmoid": lambda a, x: F.hardtanh(a["alpha"] * x + a["beta"], 0.0, 1.0),

@@ -87,6 +87,35 @@ static Value *lower_log1p(const Target *target, const Node *node) {
     return build_select(b, build_or(b, tiny, build_with(b, OP_EQUAL, x, INFINITY)), x, scaled);
 }
 
+/* A quotient of logarithms can miss the whole number that a power of the base must give. */
+static Value *lower_log_to_base(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    double base = node->op == OP_LOG2 ? 2 : 10;
+    Value *x = build_widened(b, node->inputs[0]);
+    Value *quotient = build_with(b, OP_DIV, build_unary(b, OP_LOG, x), log(base));
+    Value *whole = build_unary(b, OP_FLOOR, build_with(b, OP_ADD, quotient, 0.5));
+    return build_select(b, build_binary(b, OP_EQUAL, build_from(b, OP_POW, base, whole), x), whole, quotient);
+}
+
+/* Where 1 - erf(x) cancels, the even part of Laplace's continued fraction converges quickly. */
+static Value *lower_erfc(const Target *target, const Node *node) {
+    Builder *b = target->b;
+    const double tail_start = 1.25, tail_end = 28;
+    Value *x = build_widened(b, node->inputs[0]);
+    Value *far = build_with(b, OP_MIN, build_with(b, OP_MAX, x, tail_start), tail_end);
+    Value *square = build_square(b, far);
+    int terms = dtype_of(x) == TJ_FLOAT64 ? 60 : 12;
+    Value *divisor = build_with(b, OP_ADD, square, 2 * terms + 0.5);
+    for (int n = terms; n > 0; n--) {
+        Value *deeper = build_from(b, OP_DIV, n * (n - 0.5), divisor);
+        divisor = build_sub(b, build_with(b, OP_ADD, square, 2 * n - 1.5), deeper);
+    }
+    Value *factor = build_div(b, build_with(b, OP_MUL, far, M_2_SQRTPI / 2), divisor);
+    Value *tail = build_mul(b, factor, build_unary(b, OP_EXP, build_unary(b, OP_NEG, square)));
+    Value *near = build_from(b, OP_SUB, 1, build_unary(b, OP_ERF, x));
+    return build_select(b, build_from(b, OP_LESS, tail_start, x), tail, near);
+}
+
 /* True for -0.0 too. */
 static Value *has_minus_sign(Builder *b, Value *x) {
     return build_with(b, OP_LESS, build_add(b, x, build_from(b, OP_DIV, 1, x)), 0);
@@ -270,6 +299,9 @@ const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_EXPM1] = {.lower = lower_expm1},
     [OP_LOG] = {"Log", 0, FLOATS, 13},
     [OP_LOG1P] = {.lower = lower_log1p},
+    [OP_LOG2] = {.lower = lower_log_to_base},
+    [OP_LOG10] = {.lower = lower_log_to_base},
+    [OP_ERFC] = {.lower = lower_erfc},
     [OP_ERF] = {"Erf", 0, FLOATS, 13},
     [OP_SIN] = {"Sin", 0, FLOATS, 22},
     [OP_COS] = {"Cos", 0, FLOATS, 22},
@@ -319,5 +351,6 @@ const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_HARD_SWISH] = {"HardSwish", 14, SINGLE, 22},
     [OP_SILU] = {.lower = lower_silu},
     [OP_SOFTPLUS] = {"Softplus", 0, SINGLE, 22},
+    [OP_MISH] = {"Mish", 18, SINGLE, 22},
     [OP_GELU] = {"Gelu", 20, SINGLE, 20, .emit = emit_gelu, .lower = lower_gelu},
 };
