@@ -63,3 +63,8 @@ bool expect_size(Builder *b, Dim left, Relation relation, Dim right, const char 
         return build_guard_size(b, left, relation, right, message);
     return require_size(b, left, relation, right, message);
 }
+
+void require_probability(Builder *b, Value *x, const char *message) {
+    Value *not_negative = build_binary(b, OP_LESS_EQUAL, build_like(b, x, 0), x);
+    require_true(b, build_binary(b, OP_AND, not_negative, build_with(b, OP_LESS_EQUAL, x, 1)), message);
+}

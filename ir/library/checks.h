@@ -19,3 +19,5 @@ bool require_shape(Builder *b, const char *role, const Value *x, Dims shape);
 bool expect_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
 /* Fails the call, when the graph runs, unless every element is true. */
 void require_true(Builder *b, Value *condition, const char *message);
+/* The same, unless every element lies in [0, 1]. */
+void require_probability(Builder *b, Value *x, const char *message);

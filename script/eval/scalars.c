@@ -66,6 +66,8 @@ Item number_convert(Evaluation *eval, Item item, ItemKind kind) {
     if (!is_constant(item)) return number_from_tensor(eval, kind, to_tensor(eval, item));
     if (kind == ITEM_INT && !isfinite(real_of(item)))
         return eval_raise(eval, "ValueError: %g does not convert to int", item.real);
+    if (kind == ITEM_INT && item.kind == ITEM_FLOAT && (item.real >= 0x1p63 || item.real < -0x1p63))
+        return eval_raise(eval, "OverflowError: %g does not fit an int of 64 bits", item.real);
     return kind == ITEM_INT     ? int_item(int_of(item))
            : kind == ITEM_FLOAT ? float_item(real_of(item))
                                 : bool_item(real_of(item) != 0);

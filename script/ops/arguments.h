@@ -2,6 +2,7 @@
 #pragma once
 
 #include "script/eval/evaluation.h"
+#include "tracer/ops/elementwise.h"
 
 /* A tensor whose elements are wanted, not just its type. A weight that was only planned gets them now. */
 tj_tensor *as_data(Evaluation *eval, Item item);
@@ -26,3 +27,13 @@ Value *as_value(Evaluation *eval, Item item);
 Values as_values(Evaluation *eval, Item item);
 /* A tensor or a number, as a value of `dtype`. */
 Value *as_value_of(Evaluation *eval, Item item, tj_dtype dtype);
+
+typedef struct WideValues {
+    Value *at[MOST_WIDE_OPERANDS];
+    tj_dtype dtype; /* to round the result to */
+} WideValues;
+
+/* The tensors and numbers of an elementwise formula, as wide_operands gives them. */
+WideValues as_wide_values(Evaluation *eval, Op like, const Item *items, int count, tj_dtype dtype);
+/* Fails, as PyTorch does, if the item is a known number that would overflow `dtype`. */
+bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype);

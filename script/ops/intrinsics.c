@@ -2,6 +2,7 @@
 #include "script/eval/control.h"
 #include "script/ops/arguments.h"
 #include "script/ops/ops.h"
+#include "tracer/ops/elementwise.h"
 #include "tracer/views.h"
 
 #include <tracejit/ops.h>
@@ -77,10 +78,12 @@ NATIVE(unary) {
 
 NATIVE(binary) {
     tj_operand operands[2];
-    read_operands(eval, at + 1, 2, operands);
+    for (int i = 0; i < 2; i++)
+        operands[i] = plain_operand(eval, at[i + 1]);
     if (!operands[0].tensor && !operands[1].tensor)
         return eval_fail(eval, "%s needs a tensor", as_string(eval, at[0]));
-    return tensor_item(tj_binary_at(NULL, as_string(eval, at[0]), operands[0], operands[1]));
+    tj_dtype dtype = promoted_dtype(ITEMS(at[1], at[2]));
+    return tensor_item(binary_promoted_to(NULL, as_string(eval, at[0]), operands, dtype));
 }
 
 NATIVE(where) {

@@ -1,6 +1,7 @@
 /* Arithmetic on bools, ints and floats. Constants are computed, sizes stay formulas where they can, and the
  * rest is recorded on scalar tensors. As in TorchScript, an int has 64 bits and wraps. */
 #include "script/ops/ops.h"
+#include "support/reals.h"
 
 #include <math.h>
 #include <string.h>
@@ -71,10 +72,14 @@ static const NumberOp table[] = {
     {"fabs", REAL_FUNCTION, "abs", fabs},
     REAL(sqrt),
     REAL(exp),
+    REAL(exp2),
     REAL(expm1),
     REAL(log),
+    REAL(log2),
+    REAL(log10),
     REAL(log1p),
     REAL(erf),
+    REAL(erfc),
     REAL(sin),
     REAL(cos),
     REAL(tan),
@@ -132,8 +137,8 @@ static Item compute_reals(Operation operation, double x, double y) {
     case ADD: return float_item(x + y);
     case SUB: return float_item(x - y);
     case MUL: return float_item(x * y);
-    case FLOOR_DIVIDE: return float_item(floor(x / y));
-    case REMAINDER: return float_item(fmod(x, y) + (fmod(x, y) != 0 && (x < 0) != (y < 0) ? y : 0));
+    case FLOOR_DIVIDE: return float_item(real_floor_div(x, y));
+    case REMAINDER: return float_item(real_mod(x, y));
     case MINIMUM: return float_item(y < x ? y : x);
     case MAXIMUM: return float_item(y > x ? y : x);
     case EQUAL: return bool_item(x == y);
@@ -184,6 +189,12 @@ static tj_operand operand_of(Evaluation *eval, Item number) {
     return tj_tensor_operand(to_tensor(eval, number));
 }
 
+/* Python keeps the first unless the second beats it, which NaN never does. */
+static tj_tensor *python_extreme(Operation operation, tj_operand first, tj_operand second) {
+    return tj_where_at(NULL, tj_binary_at(NULL, operation == MINIMUM ? "lt" : "gt", second, first), second,
+                       first);
+}
+
 static Item apply_function(Evaluation *eval, const NumberOp *op, Item x) {
     if (op->operation == ROUNDING && x.kind != ITEM_FLOAT) return number_convert(eval, x, ITEM_INT);
     x = number_convert(eval, x, ITEM_FLOAT);
@@ -219,8 +230,9 @@ Item number_op(Evaluation *eval, const char *name, Item x, Item y) {
                   : !real && !x.tensor && !y.tensor ? compute_sizes(eval, operation, x.dim, y.dim)
                                                     : NO_ITEM;
     if (result.kind) return result;
-    tj_operand first = operand_of(eval, x);
-    tj_tensor *recorded =
-        tj_binary_at(NULL, op->tensor_op ? op->tensor_op : name, first, operand_of(eval, y));
+    tj_operand first = operand_of(eval, x), second = operand_of(eval, y);
+    tj_tensor *recorded = real && (operation == MINIMUM || operation == MAXIMUM)
+                              ? python_extreme(operation, first, second)
+                              : tj_binary_at(NULL, op->tensor_op ? op->tensor_op : name, first, second);
     return number_from_tensor(eval, compares(operation) ? ITEM_BOOL : kind, recorded);
 }

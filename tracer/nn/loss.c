@@ -1,33 +1,12 @@
 /* The losses. */
+#include "ir/library/losses.h"
 #include "tracer/autocast.h"
 #include "tracer/nn/layer.h"
+#include "tracer/ops/elementwise.h"
 #include "tracer/ops/table.h"
 
-static Value *squared_error(Builder *b, Value *x, Value *target) {
-    Value *difference = build_sub(b, x, target);
-    return build_mul(b, difference, difference);
-}
-
-static Value *absolute_error(Builder *b, Value *x, Value *target) {
-    return build_unary(b, OP_ABS, build_sub(b, x, target));
-}
-
-/* PyTorch holds each logarithm at -100 or above, and its gradient is (x - target) / max(x (1 - x), 1e-12),
- * which keeps a saturated sigmoid learning. The last term is zero, and has that gradient. */
-static Value *binary_cross_entropy(Builder *b, Value *x, Value *target) {
-    Value *p = build_unary(b, OP_DETACH, x), *q = build_sub(b, build_like(b, p, 1), p);
-    Value *log_p = build_with(b, OP_MAX, build_unary(b, OP_LOG, p), -100);
-    Value *log_q = build_with(b, OP_MAX, build_unary(b, OP_LOG1P, build_unary(b, OP_NEG, p)), -100);
-    Value *wrong = build_mul(b, build_with(b, OP_SUB, target, 1), log_q);
-    Value *loss = build_sub(b, wrong, build_mul(b, target, log_p));
-    Value *spread = build_with(b, OP_MAX, build_mul(b, p, q), 1e-12);
-    Value *slope = build_unary(b, OP_DETACH, build_div(b, build_sub(b, p, target), spread));
-    return build_add(b, loss, build_mul(b, slope, build_sub(b, x, p)));
-}
-
-static Value *binary_cross_entropy_with_logits(Builder *b, Value *x, Value *target) {
-    Value *missed = build_mul(b, build_sub(b, build_like(b, x, 1), target), x);
-    return build_add(b, missed, build_unary(b, OP_SOFTPLUS, build_unary(b, OP_NEG, x)));
+static Value *logistic_loss(Builder *b, Value *x, Value *target) {
+    return build_logistic_loss(b, x, target, NULL);
 }
 
 typedef struct Loss {
@@ -39,15 +18,17 @@ typedef struct Loss {
 static const Loss losses[] = {
     {"cross_entropy", OP_CROSS_ENTROPY},
     {"nll_loss", OP_NLL_LOSS},
-    {"binary_cross_entropy", .of_elements = binary_cross_entropy},
-    {"binary_cross_entropy_with_logits", .of_elements = binary_cross_entropy_with_logits},
-    {"mse_loss", .of_elements = squared_error},
-    {"l1_loss", .of_elements = absolute_error},
+    {"binary_cross_entropy", .of_elements = build_binary_cross_entropy},
+    {"binary_cross_entropy_with_logits", .of_elements = logistic_loss},
+    {"mse_loss", .of_elements = build_squared_error},
+    {"l1_loss", .of_elements = build_absolute_error},
 };
+
+static const LossReduction reductions[] = {
+    [TJ_REDUCE_MEAN] = LOSS_MEAN, [TJ_REDUCE_SUM] = LOSS_SUM, [TJ_REDUCE_NONE] = LOSS_NONE};
 
 static Value *class_loss(Layer *layer, Op op, tj_tensor *x, tj_tensor *target,
                          const tj_loss_options *options) {
-    static const char *const modes[] = {"mean", "sum", NULL};
     tj_operand ignored = options->ignore_index;
     if (ignored.kind != TJ_OPERAND_NONE && ignored.kind != TJ_OPERAND_INTEGER)
         return build_fail(layer->b, "`ignore_index` must be an integer");
@@ -55,16 +36,9 @@ static Value *class_loss(Layer *layer, Op op, tj_tensor *x, tj_tensor *target,
     Value *weight = options->weight ? operand_value(layer->context, TJ_OPERAND(options->weight),
                                                     autocast_widened(layer->context, dtype_of(scores)))
                                     : NULL;
-    Attrs attrs = {.mode = modes[options->reduction], .ignore_index = ignored.kind ? ignored.integer : -100};
-    return tracer_op(layer->context, op, VALUES(scores, classes, weight), &attrs);
-}
-
-/* Broadcasting a target by mistake gives a plausible and wrong loss, so the shapes must agree. */
-static Value *in_shape_of(Builder *b, Value *target, const Value *x) {
-    const char *message = arena_format(builder_arena(b), "input %s and target %s differ in shape",
-                                       dims_label(dims_of(x)).text, dims_label(dims_of(target)).text);
-    return message && build_guard_shape(b, target, dims_of(x), message) ? build_reshape(b, target, dims_of(x))
-                                                                        : NULL;
+    Values floats = tracer_operands(layer->context, op, NULL, VALUES(scores, weight));
+    ClassLoss loss = {floats.at[1], reductions[options->reduction], ignored.kind ? ignored.integer : -100};
+    return build_class_loss(layer->b, op, floats.at[0], classes, &loss);
 }
 
 static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tensor *target,
@@ -75,16 +49,13 @@ static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tenso
     Promotion promotion = {0};
     promotion_add_tensor(&promotion, tensor_type(x));
     promotion_add_tensor(&promotion, tensor_type(target));
-    tj_dtype dtype = domain_dtype(DOMAIN_FLOAT, promotion_result(&promotion)), working = dtype_widened(dtype);
-    Value *value = operand_value(context, TJ_OPERAND(x), working);
-    Value *loss = row->of_elements(
-        b, value, in_shape_of(b, operand_value(context, TJ_OPERAND(target), working), value));
-    if (options->weight)
-        loss = build_mul(b, loss, operand_value(context, TJ_OPERAND(options->weight), working));
-    if (options->reduction != TJ_REDUCE_NONE)
-        loss =
-            build_reduce_all(b, options->reduction == TJ_REDUCE_SUM ? OP_REDUCE_SUM : OP_REDUCE_MEAN, loss);
-    return build_cast(b, loss, autocast_widened(context, dtype));
+    tj_operand operands[] = {TJ_OPERAND(x), TJ_OPERAND(target),
+                             options->weight ? TJ_OPERAND(options->weight) : TJ_NONE};
+    Value *wide[COUNT_OF(operands)];
+    tj_dtype dtype = wide_operands(context, OP_BINARY_CROSS_ENTROPY, operands, COUNT_OF(operands),
+                                   domain_dtype(DOMAIN_FLOAT, promotion_result(&promotion)), wide);
+    Value *each = row->of_elements(b, wide[0], build_matching_target(b, wide[1], wide[0]));
+    return build_reduced_loss(b, each, wide[2], reductions[options->reduction], dtype);
 }
 
 tj_tensor *tj_loss_at(const char *place, const char *op, tj_tensor *x, tj_tensor *target,

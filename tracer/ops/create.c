@@ -1,4 +1,5 @@
 /* Making tensors: from data, from a number, and from random numbers. */
+#include "ir/library/draws.h"
 #include "tracer/autocast.h"
 #include "tracer/objects.h"
 
@@ -103,12 +104,8 @@ tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, in
     if (!b) return NULL;
     if (low >= high) build_fail(b, "the range from %lld to %lld is empty", (long long)low, (long long)high);
     Dims dims = list_dims(context, shape);
-    Value *key, *counter;
-    tracer_draw(context, &key, &counter);
-    Value *places = build_cast(b, build_iota(b, dim_product(builder_arena(b), dims)), TJ_UINT64);
-    Value *bits = build(b, OP_PHILOX, VALUES(key, counter, places), NULL);
-    Value *offsets =
-        build_binary(b, OP_REM, bits, build_int(b, TJ_UINT64, (int64_t)((uint64_t)high - (uint64_t)low)));
-    Value *numbers = build_add(b, build_cast(b, offsets, TJ_INT64), build_int(b, TJ_INT64, low));
-    return step_result(&step, build_reshape(b, numbers, dims));
+    Draw stream;
+    tracer_draw(context, &stream.key, &stream.counter);
+    Value *first = build_int(b, TJ_INT64, low);
+    return step_result(&step, build_random_integers(b, stream, dims, first, build_int(b, TJ_INT64, high)));
 }

@@ -1,78 +1,60 @@
 /* Elementwise ops. */
+#include "tracer/ops/elementwise.h"
+
+#include "ir/library/activations.h"
+#include "ir/library/arithmetic.h"
+#include "ir/ops/formula.h"
 #include "tracer/autocast.h"
 #include "tracer/ops/table.h"
 
-#include <math.h>
 #include <tracejit/ops.h>
 
 /* ---- One operand */
 
-static Value *apply(tj_context *context, Op op, Value *x) {
-    return tracer_op(context, op, VALUES(x), NULL);
+static Value *square(Builder *b, Value *x) {
+    return build_square(b, dtype_of(x) == TJ_BOOL ? build_cast(b, x, TJ_INT64) : x);
 }
 
-static Value *apply_with(tj_context *context, Op op, Value *x, double number) {
-    return tracer_op(context, op, VALUES(x, build_like(tracer_builder(context), x, number)), NULL);
+static Value *reciprocal(Builder *b, Value *x) {
+    return build_from(b, OP_DIV, 1, x);
 }
 
-static Value *square(tj_context *context, Value *x) {
-    return tracer_op(context, OP_MUL, VALUES(x, x), NULL);
-}
-
-static Value *reciprocal(tj_context *context, Value *x) {
-    return tracer_op(context, OP_DIV, VALUES(build_like(tracer_builder(context), x, 1), x), NULL);
-}
-
-static Value *is_nan(tj_context *context, Value *x) {
-    return tracer_op(context, OP_NOT_EQUAL, VALUES(x, x), NULL);
-}
-
-static Value *is_infinite(tj_context *context, Value *x) {
-    return apply_with(context, OP_EQUAL, apply(context, OP_ABS, x), INFINITY);
-}
-
-static Value *is_finite(tj_context *context, Value *x) {
-    return apply_with(context, OP_LESS, apply(context, OP_ABS, x), INFINITY);
-}
-
-/* Not a clamp, whose gradient is one at the bounds. */
-static Value *relu6(tj_context *context, Value *x) {
-    Builder *b = tracer_builder(context);
-    Value *six = build_like(b, x, 6), *saturated = build_binary(b, OP_LESS_EQUAL, six, x);
-    return tracer_op(context, OP_SELECT, VALUES(saturated, six, apply(context, OP_RELU, x)), NULL);
-}
-
-static Value *mish(tj_context *context, Value *x) {
-    return tracer_op(context, OP_MUL, VALUES(x, apply(context, OP_TANH, apply(context, OP_SOFTPLUS, x))),
-                     NULL);
+static Value *power_of_two(Builder *b, Value *x) {
+    return build_from(b, OP_POW, 2, x);
 }
 
 typedef struct Unary {
     const char *name;
     Domain domain;
     Op op;
-    Value *(*compose)(tj_context *context, Value *x); /* in place of `op` */
-    bool keeps_integers;                              /* as they are */
+    Value *(*formula)(Builder *b, Value *x); /* in place of `op`, which then only picks autocast's list */
+    bool keeps_integers;                     /* as they are */
     const Attrs *attrs;
 } Unary;
 
 static const Unary unary_ops[] = {
     {"neg", DOMAIN_SAME, OP_NEG},
     {"abs", DOMAIN_SAME, OP_ABS},
-    {"sign", DOMAIN_SAME, OP_SIGN},
+    {"sign", DOMAIN_SAME, OP_SIGN, build_signum},
     {"floor", DOMAIN_SAME, OP_FLOOR, .keeps_integers = true},
     {"ceil", DOMAIN_SAME, OP_CEIL, .keeps_integers = true},
     {"trunc", DOMAIN_SAME, OP_TRUNC, .keeps_integers = true},
     {"round", DOMAIN_SAME, OP_ROUND, .keeps_integers = true},
-    {"square", DOMAIN_SAME, .compose = square},
+    {"frac", DOMAIN_SAME, OP_SUB, build_frac},
+    {"square", DOMAIN_SAME, OP_MUL, square},
     {"sqrt", DOMAIN_FLOAT, OP_SQRT},
     {"rsqrt", DOMAIN_FLOAT, OP_RSQRT},
-    {"reciprocal", DOMAIN_FLOAT, .compose = reciprocal},
+    {"reciprocal", DOMAIN_FLOAT, OP_DIV, reciprocal},
     {"exp", DOMAIN_FLOAT, OP_EXP},
+    {"exp2", DOMAIN_FLOAT, OP_POW, power_of_two},
     {"expm1", DOMAIN_FLOAT, OP_EXPM1},
     {"log", DOMAIN_FLOAT, OP_LOG},
+    {"log2", DOMAIN_FLOAT, OP_LOG2},
+    {"log10", DOMAIN_FLOAT, OP_LOG10},
     {"log1p", DOMAIN_FLOAT, OP_LOG1P},
+    {"logit", DOMAIN_FLOAT, OP_LOGIT},
     {"erf", DOMAIN_FLOAT, OP_ERF},
+    {"erfc", DOMAIN_FLOAT, OP_ERFC},
     {"sin", DOMAIN_FLOAT, OP_SIN},
     {"cos", DOMAIN_FLOAT, OP_COS},
     {"tan", DOMAIN_FLOAT, OP_TAN},
@@ -85,19 +67,23 @@ static const Unary unary_ops[] = {
     {"asinh", DOMAIN_FLOAT, OP_ASINH},
     {"acosh", DOMAIN_FLOAT, OP_ACOSH},
     {"atanh", DOMAIN_FLOAT, OP_ATANH},
-    {"isnan", DOMAIN_FLOAT, .compose = is_nan},
-    {"isinf", DOMAIN_FLOAT, .compose = is_infinite},
-    {"isfinite", DOMAIN_FLOAT, .compose = is_finite},
+    {"isnan", DOMAIN_FLOAT, OP_NOT_EQUAL, build_is_nan},
+    {"isinf", DOMAIN_FLOAT, OP_EQUAL, build_is_infinite},
+    {"isfinite", DOMAIN_FLOAT, OP_LESS, build_is_finite},
     {"logical_not", DOMAIN_BOOL, OP_NOT},
     {"bitwise_not", DOMAIN_SAME, OP_NOT},
     {"relu", DOMAIN_SAME, OP_RELU},
-    {"relu6", DOMAIN_SAME, .compose = relu6},
+    {"relu6", DOMAIN_SAME, OP_CLAMP, build_relu6},
     {"sigmoid", DOMAIN_FLOAT, OP_SIGMOID},
+    {"log_sigmoid", DOMAIN_FLOAT, OP_SOFTPLUS, build_log_sigmoid},
     {"hardsigmoid", DOMAIN_FLOAT, OP_HARD_SIGMOID, .attrs = &(const Attrs){.alpha = 1.0 / 6, .beta = 0.5}},
     {"hardswish", DOMAIN_FLOAT, OP_HARD_SWISH},
     {"silu", DOMAIN_FLOAT, OP_SILU},
-    {"mish", DOMAIN_FLOAT, .compose = mish},
+    {"mish", DOMAIN_FLOAT, OP_MISH},
+    {"selu", DOMAIN_FLOAT, OP_ELU, build_selu},
     {"softplus", DOMAIN_FLOAT, OP_SOFTPLUS},
+    {"softsign", DOMAIN_FLOAT, OP_DIV, build_softsign},
+    {"tanhshrink", DOMAIN_FLOAT, OP_TANH, build_tanhshrink},
     {"gelu", DOMAIN_FLOAT, OP_GELU},
     {"gelu_tanh", DOMAIN_FLOAT, OP_GELU, .attrs = &(const Attrs){.mode = "tanh"}},
 };
@@ -106,8 +92,9 @@ static Value *unary_value(tj_context *context, const Unary *row, tj_tensor *x) {
     if (!row) return NULL;
     Value *value = operand_value(context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
     if (row->keeps_integers && dtype_is(dtype_of(value), DTYPE_INTEGER)) return value;
-    return row->compose ? row->compose(context, value)
-                        : tracer_op(context, row->op, VALUES(value), row->attrs);
+    if (!row->formula) return tracer_op(context, row->op, VALUES(value), row->attrs);
+    return row->formula(tracer_builder(context),
+                        tracer_operands(context, row->op, NULL, VALUES(value)).at[0]);
 }
 
 tj_tensor *tj_unary_at(const char *place, const char *op, tj_tensor *x) {
@@ -144,7 +131,8 @@ typedef struct Binary {
     Domain domain;
     Op op;
     bool swapped;
-    Op on_bools; /* if the op itself does not take them */
+    Op on_bools;                                       /* if the op itself does not take them */
+    Value *(*formula)(Builder *b, Value *x, Value *y); /* as in Unary */
 } Binary;
 
 static const Binary binary_ops[] = {
@@ -153,10 +141,13 @@ static const Binary binary_ops[] = {
     {"mul", DOMAIN_SAME, OP_MUL, .on_bools = OP_AND},
     {"div", DOMAIN_FLOAT, OP_DIV},
     {"floor_divide", DOMAIN_SAME, OP_FLOOR_DIV},
+    {"trunc_divide", DOMAIN_SAME, OP_DIV, .formula = build_trunc_divide},
     {"remainder", DOMAIN_SAME, OP_MOD},
     {"fmod", DOMAIN_SAME, OP_REM},
     {"pow", DOMAIN_SAME, OP_POW},
     {"atan2", DOMAIN_FLOAT, OP_ATAN2},
+    {"hypot", DOMAIN_FLOAT, OP_HYPOT},
+    {"logaddexp", DOMAIN_FLOAT, OP_LOGADDEXP},
     {"minimum", DOMAIN_SAME, OP_MIN, .on_bools = OP_AND},
     {"maximum", DOMAIN_SAME, OP_MAX, .on_bools = OP_OR},
     {"eq", DOMAIN_SAME, OP_EQUAL},
@@ -182,10 +173,16 @@ static tj_dtype promoted(const tj_operand *operands, int count) {
     return promotion_result(&promotion);
 }
 
-/* A factor such as 1e-8 or 65536 is lost in half precision, though the product may not be. */
-static bool loses_number(tj_dtype dtype, tj_operand operand) {
-    if (operand.kind == TJ_OPERAND_TENSOR || dtype_widened(dtype) == dtype) return false;
+/* Whether the operand is a number, or a tensor without axes, that half precision may not hold. A factor such
+ * as 1e-8 or 65536 is lost there, though the product may not be. */
+static bool needs_width(tj_context *context, tj_dtype dtype, tj_operand operand) {
+    if (!dtype_is_half(dtype)) return false;
     double number = operand.kind == TJ_OPERAND_REAL ? operand.real : (double)operand.integer;
+    if (operand.kind == TJ_OPERAND_TENSOR) {
+        const Type *type = tensor_type(operand.tensor);
+        if (type->rank > 0 || type->dtype == dtype) return false;
+        if (!value_as_number(tensor_value(context, operand.tensor), &number)) return true;
+    }
     uint16_t rounded;
     element_from_double(dtype, &rounded, 0, number);
     return element_to_double(dtype, &rounded, 0) != number;
@@ -203,28 +200,69 @@ static bool compares(Op op) {
     return op == OP_EQUAL || op == OP_NOT_EQUAL || op == OP_LESS || op == OP_LESS_EQUAL;
 }
 
-static Value *binary_value(tj_context *context, const Binary *row, const tj_operand operands[2]) {
+/* Comparisons, minima and maxima round a number to the tensor's dtype, so that x == 0.1 can hold. */
+static tj_dtype working_dtype(tj_context *context, Op op, const tj_operand operands[2], tj_dtype dtype) {
+    if (compares(op))
+        return overflows(dtype, operands[0]) || overflows(dtype, operands[1]) ? TJ_INT64 : dtype;
+    if (op == OP_MIN || op == OP_MAX || autocast_is_on(context)) return dtype;
+    bool widens = needs_width(context, dtype, operands[0]) || needs_width(context, dtype, operands[1]);
+    return widens ? dtype_widened(dtype) : dtype;
+}
+
+/* As in PyTorch, these exponents are not pow's when they are numbers. That shows at -0.0 and -inf. */
+static Value *power_by_number(Builder *b, Value *x, tj_operand exponent) {
+    if (exponent.kind == TJ_OPERAND_INTEGER && exponent.integer < 0 && dtype_is(dtype_of(x), DTYPE_INTEGER))
+        return build_fail(b, "integers cannot be raised to the negative power %lld",
+                          (long long)exponent.integer);
+    if (exponent.kind == TJ_OPERAND_BOOL && dtype_of(x) == TJ_BOOL)
+        return exponent.integer ? x : build_full(b, TJ_BOOL, dims_of(x), 1);
+    if (exponent.kind != TJ_OPERAND_REAL || (exponent.real != 0.5 && exponent.real != -0.5)) return NULL;
+    return build_unary(b, exponent.real > 0 ? OP_SQRT : OP_RSQRT, x);
+}
+
+static Value *apply_binary(Builder *b, const Binary *row, Value *x, Value *y, tj_operand second) {
+    if (row->formula) return row->formula(b, x, y);
+    Value *power = row->op == OP_POW ? power_by_number(b, x, second) : NULL;
+    if (power) return power;
+    Op op = dtype_of(x) == TJ_BOOL && row->on_bools ? row->on_bools : row->op;
+    return row->swapped ? build_binary(b, op, y, x) : build_binary(b, op, x, y);
+}
+
+static Value *binary_value(tj_context *context, const Binary *row, const tj_operand operands[2],
+                           tj_dtype dtype) {
     if (!row) return NULL;
-    tj_dtype dtype = domain_dtype(row->domain, promoted(operands, 2));
-    if (compares(row->op) && (overflows(dtype, operands[0]) || overflows(dtype, operands[1])))
-        dtype = TJ_INT64;
-    tj_dtype working = dtype;
-    if ((row->op == OP_MUL || row->op == OP_DIV) && !autocast_is_on(context) &&
-        (loses_number(dtype, operands[0]) || loses_number(dtype, operands[1])))
-        working = dtype_widened(dtype);
-    Value *first = promoted_value(context, operands[0], working),
-          *second = promoted_value(context, operands[1], working);
-    Op op = dtype == TJ_BOOL && row->on_bools ? row->on_bools : row->op;
-    Value *result =
-        tracer_op(context, op, row->swapped ? VALUES(second, first) : VALUES(first, second), NULL);
-    return working == dtype ? result : build_cast(tracer_builder(context), result, dtype);
+    Builder *b = tracer_builder(context);
+    dtype = domain_dtype(row->domain, dtype);
+    tj_dtype working = working_dtype(context, row->op, operands, dtype);
+    Value *first = promoted_value(context, operands[0], working);
+    Values both = VALUES(first, promoted_value(context, operands[1], working));
+    both = tracer_operands(context, row->op, NULL, both);
+    Value *result = apply_binary(b, row, both.at[0], both.at[1], operands[1]);
+    return working == dtype || compares(row->op) ? result : build_cast(b, result, dtype);
+}
+
+tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
+                              tj_dtype dtype) {
+    Step step;
+    Builder *b = step_begin(&step, operands_context(operands, 2), place, op);
+    return b ? step_result(&step, binary_value(step.context, FIND_ROW(b, binary_ops, op), operands, dtype))
+             : NULL;
 }
 
 tj_tensor *tj_binary_at(const char *place, const char *op, tj_operand x, tj_operand y) {
     const tj_operand operands[] = {x, y};
-    Step step;
-    Builder *b = step_begin(&step, operands_context(operands, 2), place, op);
-    return b ? step_result(&step, binary_value(step.context, FIND_ROW(b, binary_ops, op), operands)) : NULL;
+    return binary_promoted_to(place, op, operands, promoted(operands, 2));
+}
+
+tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands, int count, tj_dtype dtype,
+                       Value **values) {
+    for (int i = 0; i < count; i++)
+        values[i] = operands[i].kind ? operand_value(context, operands[i], dtype_widened(dtype)) : NULL;
+    Values ready = tracer_operands(context, like, NULL, (Values){values, count});
+    for (int i = 0; i < count; i++)
+        values[i] = build_widened(tracer_builder(context), ready.at[i]);
+    return autocast_in_force(context).precisions[like] == PRECISION_FULL ? autocast_widened(context, dtype)
+                                                                         : dtype;
 }
 
 tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj_operand y) {
@@ -238,29 +276,24 @@ tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj
         &step, tracer_op(context, OP_SELECT, VALUES(mask, if_true, promoted_value(context, y, dtype)), NULL));
 }
 
-/* The bound, or else one that nothing passes. */
-static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype, bool upper) {
-    Builder *b = tracer_builder(context);
+static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype) {
     if (overflows(dtype, bound))
-        return build_fail(b, "the bound %lld does not fit %s", (long long)bound.integer,
+        return build_fail(tracer_builder(context), "the bound %lld does not fit %s", (long long)bound.integer,
                           tj_dtype_name(dtype));
-    if (bound.kind != TJ_OPERAND_NONE) return promoted_value(context, bound, dtype);
-    if (!dtype_is(dtype, DTYPE_INTEGER)) return build_scalar(b, dtype, upper ? INFINITY : -INFINITY);
-    if (dtype_is(dtype, DTYPE_UNSIGNED)) return build_int(b, dtype, upper ? -1 : 0);
-    int64_t highest = INT64_MAX >> (64 - dtype_bits(dtype));
-    return build_int(b, dtype, upper ? highest : -highest - 1);
+    return bound.kind == TJ_OPERAND_NONE ? NULL : promoted_value(context, bound, dtype);
 }
 
 tj_tensor *tj_clamp_at(const char *place, tj_tensor *x, tj_operand low, tj_operand high) {
     const tj_operand operands[] = {TJ_OPERAND(x), low, high};
     Step step;
     tj_context *context = operands_context(operands, 3);
-    if (!step_begin(&step, context, place, "clamp")) return NULL;
+    Builder *b = step_begin(&step, context, place, "clamp");
+    if (!b) return NULL;
     tj_dtype dtype = promoted(operands, 3);
-    Value *value = operand_value(context, operands[0], dtype),
-          *least = bound_value(context, low, dtype, false);
-    return step_result(&step, tracer_op(context, OP_CLAMP,
-                                        VALUES(value, least, bound_value(context, high, dtype, true)), NULL));
+    Value *value = operand_value(context, operands[0], dtype), *least = bound_value(context, low, dtype);
+    Values all = VALUES(value, least, bound_value(context, high, dtype));
+    all = tracer_operands(context, OP_CLAMP, NULL, all);
+    return step_result(&step, build_clamp(b, all.at[0], all.at[1], all.at[2]));
 }
 
 /* ---- Copying, writing and checking */

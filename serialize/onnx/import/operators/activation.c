@@ -1,17 +1,9 @@
 /* Activation functions. The defaults of their attributes are floats, as in the operators' definitions. */
+#include "ir/library/activations.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 static Value *activate(Site *s, Op op, Attrs attrs) {
     return build(s->b, op, VALUES(operand(s, 0)), &attrs);
-}
-
-/* Rounds a result that was computed in a wider dtype. */
-static Value *in_operand_dtype(Site *s, Value *result) {
-    return build_cast(s->b, result, dtype_of(operand(s, 0)));
-}
-
-static Value *exceeds(Site *s, Value *x, double threshold) {
-    return build_binary(s->b, OP_LESS, build_like(s->b, x, threshold), x);
 }
 
 Value *translate_leaky_relu(Site *s) {
@@ -37,59 +29,48 @@ Value *translate_gelu(Site *s) {
 Value *translate_selu(Site *s) {
     double alpha = attribute_real(s, "alpha", s->opset < 6 ? 1.6732F : 1.67326319F);
     double gamma = attribute_real(s, "gamma", s->opset < 6 ? 1.0507F : 1.05070102F);
-    Value *elu = build(s->b, OP_ELU, VALUES(build_widened(s->b, operand(s, 0))), &(Attrs){.alpha = alpha});
-    return in_operand_dtype(s, build_with(s->b, OP_MUL, elu, gamma));
+    return build_elu(s->b, operand(s, 0), alpha, gamma, 1);
 }
 
 Value *translate_celu(Site *s) {
-    Builder *b = s->b;
-    double alpha = attribute_real(s, "alpha", 1);
-    Value *x = build_widened(b, operand(s, 0));
-    Value *curve = build_unary(b, OP_EXPM1, build_with(b, OP_DIV, build_with(b, OP_MIN, x, 0), alpha));
-    return in_operand_dtype(s, build_select(b, exceeds(s, x, 0), x, build_with(b, OP_MUL, curve, alpha)));
-}
-
-Value *translate_mish(Site *s) {
-    Value *x = build_widened(s->b, operand(s, 0));
-    return in_operand_dtype(
-        s, build_mul(s->b, x, build_unary(s->b, OP_TANH, build_unary(s->b, OP_SOFTPLUS, x))));
+    return build_celu(s->b, operand(s, 0), attribute_real(s, "alpha", 1));
 }
 
 Value *translate_swish(Site *s) {
-    double alpha = attribute_real(s, "alpha", 1);
-    if (alpha == 1) return activate(s, OP_SILU, no_attrs);
-    Value *x = build_widened(s->b, operand(s, 0));
-    return in_operand_dtype(
-        s, build_mul(s->b, x, build_unary(s->b, OP_SIGMOID, build_with(s->b, OP_MUL, x, alpha))));
+    return build_swish(s->b, operand(s, 0), attribute_real(s, "alpha", 1));
 }
 
 Value *translate_softsign(Site *s) {
-    Value *x = build_widened(s->b, operand(s, 0));
-    return in_operand_dtype(s, build_div(s->b, x, build_with(s->b, OP_ADD, build_unary(s->b, OP_ABS, x), 1)));
+    return build_softsign(s->b, operand(s, 0));
+}
+
+/* In ONNX's thresholds NaN is one of the "other" values, which give zero. */
+static Value *without_nan(Builder *b, Value *x) {
+    return build_masked(b, build_binary(b, OP_EQUAL, x, x), x);
 }
 
 Value *translate_thresholded_relu(Site *s) {
-    Value *x = operand(s, 0);
-    return build_select(s->b, exceeds(s, build_widened(s->b, x), attribute_real(s, "alpha", 1)), x,
-                        build_like(s->b, x, 0));
+    Builder *b = s->b;
+    Value *x = without_nan(b, operand(s, 0));
+    Value *threshold = build_scalar(b, dtype_widened(dtype_of(x)), attribute_real(s, "alpha", 1));
+    return build_threshold(b, x, threshold, build_like(b, x, 0));
 }
 
 Value *translate_shrink(Site *s) {
     Builder *b = s->b;
-    double bias = attribute_real(s, "bias", 0), threshold = attribute_real(s, "lambd", 0.5);
     Value *x = as_float(s, operand(s, 0));
-    Value *upper =
-        build_select(b, exceeds(s, x, threshold), build_with(b, OP_SUB, x, bias), build_like(b, x, 0));
-    return in_operand_dtype(
-        s, build_select(b, build_with(b, OP_LESS, x, -threshold), build_with(b, OP_ADD, x, bias), upper));
+    Value *threshold = build_like(b, x, attribute_real(s, "lambd", 0.5));
+    Value *shrunk = build_shrink(b, x, threshold, build_like(b, x, attribute_real(s, "bias", 0)));
+    return build_cast(b, without_nan(b, shrunk), dtype_of(operand(s, 0)));
 }
 
 Value *translate_prelu(Site *s) {
-    Value *x = operand(s, 0), *slope = operand(s, 1);
+    Value *operands[] = {operand(s, 0), operand(s, 1)};
     /* Before opset 7, a vector of slopes runs along the channels. */
-    if (s->opset < 7 && rank_of(slope) == 1) slope = build_along_axis(s->b, slope, 1, rank_of(x));
-    Value *sloped = broadcast_binary(s, OP_MUL, x, slope);
-    return build_select(s->b, build_with(s->b, OP_LESS, x, 0), sloped, x);
+    if (s->opset < 7 && rank_of(operands[1]) == 1)
+        operands[1] = build_along_axis(s->b, operands[1], 1, rank_of(operands[0]));
+    align_operands(s, operands, 2, 0);
+    return build_prelu(s->b, operands[0], operands[1]);
 }
 
 static Value *normalize_along(Site *s, Value *x, int axis) {

@@ -1,4 +1,5 @@
 /* Arithmetic, logic and comparisons. */
+#include "ir/library/arithmetic.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 #include <float.h>
@@ -111,9 +112,7 @@ static Value *clip_bound(Site *s, const Value *x, int index, const char *attribu
 Value *translate_clip(Site *s) {
     Value *x = operand(s, 0), *low = clip_bound(s, x, 1, "min", -FLT_MAX),
           *high = clip_bound(s, x, 2, "max", FLT_MAX);
-    if (low && high) return build(s->b, OP_CLAMP, VALUES(x, low, high), NULL);
-    if (low) return build_binary(s->b, OP_MAX, x, low);
-    return high ? build_binary(s->b, OP_MIN, x, high) : x;
+    return build_clamp(s->b, x, low, high);
 }
 
 static Value *computable_operand(Site *s) {
@@ -130,7 +129,7 @@ Value *translate_is_inf(Site *s) {
     Builder *b = s->b;
     Value *x = computable_operand(s);
     bool negative = attribute_int(s, "detect_negative", 1), positive = attribute_int(s, "detect_positive", 1);
-    if (negative && positive) return build_with(b, OP_EQUAL, build_unary(b, OP_ABS, x), INFINITY);
+    if (negative && positive) return build_is_infinite(b, x);
     if (negative || positive) return build_with(b, OP_EQUAL, x, positive ? INFINITY : -INFINITY);
     return build_full(b, TJ_BOOL, dims_of(x), 0);
 }

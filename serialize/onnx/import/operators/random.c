@@ -1,11 +1,8 @@
 /* Operators that draw random numbers. They read the graph's random state, so a call's draws follow the
  * caller's seed, unless the node has one of its own. */
+#include "ir/library/draws.h"
 #include "serialize/onnx/import/importer.h"
 #include "serialize/onnx/import/operators/shared.h"
-
-typedef struct Draw {
-    Value *key, *counter;
-} Draw;
 
 static Draw next_draw(Site *s) {
     Importer *importer = s->importer;
@@ -28,18 +25,16 @@ static Draw next_draw(Site *s) {
     return draw;
 }
 
-static Value *drawn(Site *s, Op op, Dims shape, tj_dtype dtype) {
-    Draw draw = next_draw(s);
-    return build(s->b, op, VALUES(draw.key, draw.counter), &(Attrs){.shape = shape, .dtype = dtype});
-}
-
 static Value *distributed(Site *s, Dims shape, tj_dtype dtype) {
+    Builder *b = s->b;
     bool uniform = s->variant == OP_RANDOM_UNIFORM;
-    double offset = attribute_real(s, uniform ? "low" : "mean", 0);
-    double scale = uniform ? attribute_real(s, "high", 1) - offset : attribute_real(s, "scale", 1);
-    Value *x = drawn(s, (Op)s->variant, shape, attribute_dtype(s, "dtype", dtype));
-    if (scale != 1) x = build_with(s->b, OP_MUL, x, scale);
-    return offset != 0 ? build_with(s->b, OP_ADD, x, offset) : x;
+    dtype = attribute_dtype(s, "dtype", dtype);
+    if (!require(b, dtype_is(dtype, DTYPE_FLOAT), "the result must be a float, not %s", tj_dtype_name(dtype)))
+        return NULL;
+    Value *first = build_scalar(b, dtype_widened(dtype), attribute_real(s, uniform ? "low" : "mean", 0));
+    Value *second = build_scalar(b, dtype_widened(dtype), attribute_real(s, uniform ? "high" : "scale", 1));
+    if (uniform) return build_uniform(b, next_draw(s), dtype, shape, first, second);
+    return build_normal(b, next_draw(s), dtype, shape, first, second);
 }
 
 Value *translate_random(Site *s) {
@@ -53,27 +48,15 @@ Value *translate_random_like(Site *s) {
 }
 
 Value *translate_bernoulli(Site *s) {
-    Value *x = operand(s, 0), *chances = build_widened(s->b, x);
-    Value *hits =
-        build_binary(s->b, OP_LESS, drawn(s, OP_RANDOM_UNIFORM, dims_of(x), dtype_of(chances)), chances);
-    return build_cast(s->b, hits, attribute_dtype(s, "dtype", dtype_of(x)));
+    Value *x = operand(s, 0);
+    return build_cast(s->b, build_bernoulli(s->b, next_draw(s), dims_of(x), x),
+                      attribute_dtype(s, "dtype", dtype_of(x)));
 }
 
-/* A sample is the number of classes whose running share of the probability a uniform draw has passed. */
 Value *translate_multinomial(Site *s) {
-    Builder *b = s->b;
-    Value *logits = build_cast(b, operand(s, 0), TJ_FLOAT64);
+    Value *logits = operand(s, 0);
     Dim samples = dim_const(optional_count(s, "sample_size"));
-    if (!require_rank(b, "the input", logits, 2, 2)) return NULL;
-    Value *shares = build(b, OP_CUMSUM, VALUES(build(b, OP_SOFTMAX, VALUES(logits), &(Attrs){.axis = 1})),
-                          &(Attrs){.axis = 1});
-    shares =
-        build_unsqueeze(b, build_div(b, shares, build_reduce(b, OP_REDUCE_MAX, shares, INTS(1), true)), 1);
-    Value *passed =
-        build_binary(b, OP_LESS_EQUAL, shares,
-                     drawn(s, OP_RANDOM_UNIFORM, DIMS(dim_of(logits, 0), samples, dim_const(1)), TJ_FLOAT64));
-    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, passed, attribute_dtype(s, "dtype", TJ_INT32)),
-                        INTS(2), false);
+    return build_categorical(s->b, next_draw(s), logits, samples, attribute_dtype(s, "dtype", TJ_INT32));
 }
 
 /* The chance of dropping an element, or NULL where the node is sure not to be training. */
@@ -101,9 +84,7 @@ Value *translate_dropout(Site *s) {
         if (wants_output(s, 1)) set_output(s, 1, build_full(b, mask_dtype, dims_of(x), 1));
         return x;
     }
-    Value *kept = build_binary(b, OP_LESS_EQUAL, ratio, drawn(s, OP_RANDOM_UNIFORM, dims_of(x), wide));
+    Value *kept, *y = build_masked_dropout(b, next_draw(s), x, ratio, &kept);
     set_output(s, 1, build_cast(b, kept, mask_dtype));
-    Value *share = build_from(b, OP_SUB, 1, ratio);
-    Value *scaled = build_div(b, build_cast(b, x, wide), share);
-    return build_cast(b, build_masked(b, kept, scaled), dtype_of(x));
+    return y;
 }

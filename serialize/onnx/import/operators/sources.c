@@ -1,4 +1,5 @@
 /* Operators that make a tensor from attributes, shapes or a few numbers. */
+#include "ir/library/ranges.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 #include "ir/library/indexing.h"
@@ -86,6 +87,6 @@ Value *translate_range(Site *s) {
 
     tj_dtype dtype = dtype_of(start);
     tj_dtype wide = dtype_widened(dtype) == dtype ? dtype : attribute_dtype(s, "stash_type", TJ_FLOAT32);
-    Value *offsets = build_mul(b, build_cast(b, build_iota(b, count), wide), build_cast(b, delta, wide));
-    return build_cast(b, build_add(b, offsets, build_cast(b, start, wide)), dtype);
+    start = build_cast(b, start, wide);
+    return build_range(b, start, build_cast(b, delta, wide), count, dtype);
 }

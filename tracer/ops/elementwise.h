@@ -1,0 +1,16 @@
+/* The promotion of elementwise operands, as scripts and the losses need it beyond the public API. */
+#pragma once
+
+#include "tracer/tracer.h"
+
+enum { MOST_WIDE_OPERANDS = 4 };
+
+/* Reads the operands of a formula whose result is promoted to `dtype`, and that autocast treats as the
+ * elementwise op `like`. They come widened, so a number keeps its digits beside half precision, and an absent
+ * one is NULL. Returns the dtype to round the result to. */
+tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands, int count, tj_dtype dtype,
+                       Value **values);
+
+/* tj_binary_at, where the caller has promoted the operands: a script's number may be held in a tensor. */
+tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
+                              tj_dtype dtype);
