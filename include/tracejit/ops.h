@@ -129,7 +129,8 @@ typedef struct tj_reduce_options {
     bool biased;    /**< tj_var and tj_std divide by n, not n - 1 */
 } tj_reduce_options;
 
-/** Such as tj_sum(x), or tj_mean(x, .axes = TJ_LIST(2, 3)). Integers add and multiply in int64. tj_norm is
+/** Such as tj_sum(x), or tj_mean(x, .axes = TJ_LIST(2, 3)). Integers add and multiply in int64, and become
+ *  float32 where only a float makes sense. tj_any and tj_all give bools. tj_norm is
  *  Euclidean. For tj_amax and tj_amin, an empty axis is an error. */
 #define tj_sum(...) tj_reduce_at(TJ_HERE, "sum", TJ_LAST_(tj_reduce_options, __VA_ARGS__))
 #define tj_prod(...) tj_reduce_at(TJ_HERE, "prod", TJ_LAST_(tj_reduce_options, __VA_ARGS__))

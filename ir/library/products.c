@@ -5,6 +5,8 @@
 #include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 
+#include <math.h>
+
 static bool is_one(const Value *factor) {
     double number;
     return value_as_number(factor, &number) && number == 1;
@@ -19,6 +21,15 @@ static Value *scaled_term(Builder *b, Value *term, Value *factor) {
     return build_masked(b, build_with(b, OP_NOT_EQUAL, factor, 0), scaled);
 }
 
+/* The gradient of a float16 matmul is taken in float16, after alpha has scaled it. So only an alpha that cannot
+ * take it out of range leaves the operands narrow. */
+static Value *wide_product(Builder *b, Value *x, Value *y, const Value *alpha) {
+    double number;
+    bool is_mild = value_as_number(alpha, &number) && fabs(number) <= 1 && fabs(number) >= 0x1p-6;
+    if (is_mild || dtype_of(x) != TJ_FLOAT16 || dtype_of(y) != TJ_FLOAT16) return build_wide_matmul(b, x, y);
+    return build_matmul(b, build_widened(b, x), build_widened(b, y));
+}
+
 /* Half precision is rounded once, since a term may overflow where the result does not. */
 Value *build_added_product(Builder *b, Value *x, Value *y, Value *addend, Value *alpha, Value *beta) {
     if (!builder_ok(b)) return NULL;
@@ -26,7 +37,7 @@ Value *build_added_product(Builder *b, Value *x, Value *y, Value *addend, Value 
     if (addend && dtype_of(addend) != dtype_of(x))
         return build_fail(b, "the addend is %s, but the matrices are %s", tj_dtype_name(dtype_of(addend)),
                           tj_dtype_name(dtype_of(x)));
-    Value *sum = scaled_term(b, build_wide_matmul(b, x, y), alpha);
+    Value *sum = scaled_term(b, wide_product(b, x, y, alpha), alpha);
     if (addend)
         sum = build_add(b, sum,
                         build_broadcast(b, scaled_term(b, build_widened(b, addend), beta), dims_of(sum)));

@@ -4,9 +4,10 @@
  * weight is left as nodes, for constant folding or for a back end that does it while packing. */
 #include "ir/passes/match.h"
 
+#include <float.h>
 #include <math.h>
 
-enum { MOST_CONVERSIONS = 4 /* between a constant and its use as a weight */, MOST_FLOAT16 = 65504 };
+enum { MOST_CONVERSIONS = 4 /* between a constant and its use as a weight */ };
 
 static bool is_constant_weight(const Value *value) {
     for (int i = 0; i < MOST_CONVERSIONS && value->node && value->node->input_count == 1; i++) {
@@ -46,11 +47,23 @@ static bool compute_factors(const Node *norm, Array *factors, Array *shifts) {
     return true;
 }
 
-static double greatest_size(const Array *array) {
-    double greatest = 0;
-    for (int64_t i = 0; i < array->count; i++)
-        greatest = fmax(greatest, fabs(array_double(array, i)));
-    return greatest;
+typedef struct Sizes {
+    double least, greatest;
+} Sizes;
+
+/* Of the elements that are not zero. */
+static Sizes sizes_in(const Array *array) {
+    Sizes sizes = {INFINITY, 0};
+    for (int64_t i = 0; i < array->count; i++) {
+        double size = fabs(array_double(array, i));
+        if (size > 0) sizes = (Sizes){fmin(sizes.least, size), fmax(sizes.greatest, size)};
+    }
+    return sizes;
+}
+
+static Sizes normal_sizes(tj_dtype dtype) {
+    if (dtype == TJ_FLOAT16) return (Sizes){0x1p-14, 65504};
+    return dtype == TJ_FLOAT64 ? (Sizes){DBL_MIN, DBL_MAX} : (Sizes){FLT_MIN, 0x1.fep127};
 }
 
 /* A bound on the elements of a constant weight: infinite if more than casts and views lead to it. */
@@ -59,16 +72,19 @@ static double weight_bound(const Value *weight) {
         if (weight->node->op != OP_CAST && !op_is(weight->node->op, OP_MOVEMENT)) return INFINITY;
         weight = weight->node->inputs[0];
     }
-    return greatest_size(value_as_array(weight));
+    return sizes_in(value_as_array(weight)).greatest;
 }
 
-/* In float16, a scaled weight or bias can overflow where the norm's result does not. */
+/* Scaled weights can overflow, or lose their digits as subnormals, where the norm's result does neither. Reading
+ * them all would slow every load, so beside ordinary factors only float16's are read. */
 static bool stays_in_range(const Node *layer, const Array *factors, const Array *shifts) {
-    if (dtype_of(layer->inputs[1]) != TJ_FLOAT16) return true;
-    double factor = greatest_size(factors),
-           bias = layer->input_count > 2 ? weight_bound(layer->inputs[2]) : 0;
-    return weight_bound(layer->inputs[1]) * factor <= MOST_FLOAT16 &&
-           bias * factor + greatest_size(shifts) <= MOST_FLOAT16;
+    enum { ORDINARY_FACTOR = 1 << 12, WEIGHT_SPREAD = 16 /* from the greatest to a typical one */ };
+    tj_dtype dtype = dtype_of(layer->inputs[1]);
+    Sizes factor = sizes_in(factors), normal = normal_sizes(dtype);
+    if (dtype != TJ_FLOAT16 && factor.greatest <= ORDINARY_FACTOR && factor.least * ORDINARY_FACTOR >= 1) return true;
+    double weight = weight_bound(layer->inputs[1]), bias = layer->input_count > 2 ? weight_bound(layer->inputs[2]) : 0;
+    return weight * factor.greatest <= normal.greatest && weight * factor.least >= normal.least * WEIGHT_SPREAD &&
+           bias * factor.greatest + sizes_in(shifts).greatest <= normal.greatest;
 }
 
 /* Any weight can be seen as [groups, inputs, channels of a group, rest]. Only a transposed conv has its

@@ -65,3 +65,6 @@ op(
     dtypes=SINGLE,
     scenes="plain offset wide nan",  # ONNX adds an epsilon, which shows in the others
 )
+op("torch._weight_norm(v, g, -1)", v=T(4, 3), g=W())
+op("torch._weight_norm(v, g, 1)", v=T(4, 3, 5), g=W(1, 3, 1))
+op("F.layer_norm(x, [7], w, b, 0.0)", 'tj_layer_norm(m, "n", x, .epsilon = 0)', x=X, **affine(7), scenes="plain offset wide")

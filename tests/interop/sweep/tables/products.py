@@ -25,6 +25,7 @@ for alpha, beta in [(1.0, 1.0), (0.5, -2.0), (2.0, 0.0)]:
     op(f"z.addmm(x, y.t(), {scales})", onnx=f"Gemm(x, y, z, transB=1, {scales})", x=T(3, 7), y=W(5, 7), z=T(5))
 op("z.addmm(x, y, beta=2, alpha=3)", x=T(3, 7), y=W(7, 5), z=T(5), dtypes=(torch.int64,))
 op("z.baddbmm(x, y, beta=0.5, alpha=70000.0)", x=T(2, 3, 7), y=W(2, 7, 5), z=T(3, 1))
+op("z.addmm(x, y, alpha=1e-7, beta=0.0)", x=T(3, 7), y=W(7, 5), z=T(5))
 op("z.addmv(x, y, beta=0.5, alpha=2.0)", x=T(3, 7), y=W(7), z=T(3))
 
 EQUATIONS = {
@@ -41,5 +42,5 @@ EQUATIONS = {
 for equation, shapes in EQUATIONS.items():
     operands = {name: (W if i else T)(*shape) for i, (name, shape) in enumerate(zip("xyz", shapes, strict=False))}
     names = ", ".join(operands)
-    op(f"torch.einsum('{equation}', {names})", onnx=f"Einsum({names}, equation='{equation}')", dtypes=MOST, **operands)
+    op(f"torch.einsum('{equation}', {names})", f'tj_einsum("{equation}", {names})', f"Einsum({names}, equation='{equation}')", dtypes=MOST, **operands)
 op("torch.linalg.det(x)", onnx="Det(x)", x=T(2, 4, 4), dtypes=SINGLE, scenes="plain wide", script=False, traced=False)

@@ -11,11 +11,13 @@ X, LONG, SCALAR, EMPTY = T(3, 5, 19), T(2, 70001), T(), T(3, 0)
 FEW = "plain constant offset"
 
 REDUCTIONS = dict(sum="Sum", prod="Prod", mean="Mean", amax="Max", amin="Min", logsumexp="LogSumExp")
+OWN_DTYPES_IN_C = ("mean", "var", "std", "any", "all")  # it takes integers as floats, and gives bools
 for name in [*REDUCTIONS, "any", "all", "var", "std"]:
     onnx = f"Reduce{REDUCTIONS[name]}(x, [$dim], keepdims=0)" if name in REDUCTIONS else None
     python, c = f"x.{name}($dim)", f"tj_{name}(x, .axes = TJ_LIST($dim))"
-    op(python, c, onnx, dim=(-1,), x=X, dtypes=ALL)
-    op(python, c, onnx, dim=(0,), x=X)
+    op(python, None if name in OWN_DTYPES_IN_C else c, onnx, dim=(-1,), x=X, dtypes=ALL)
+    # Where the logarithm is lost beside a huge maximum, PyTorch gives each tied element the whole gradient.
+    op(python, c, onnx, dim=(0,), x=X, scenes="- huge" if name == "logsumexp" else None)
     op(python, c, onnx, dim=(1,), x=EMPTY, dtypes=SINGLE, scenes="plain")
     op(python, c, onnx, dim=(1,), x=T(3, 1), dtypes=SINGLE)
     op(python, dim=(0,), x=SCALAR, dtypes=SINGLE)
@@ -23,10 +25,18 @@ for name in [*REDUCTIONS, "any", "all", "var", "std"]:
         op(python, c, onnx, dim=(1,), x=LONG, scenes=FEW)
         op(f"x.{name}([0, 2], keepdim=True)", f"tj_{name}(x, .axes = TJ_LIST(0, 2), .keep_dims = true)", x=X)
     if name != "logsumexp":
-        op(f"x.{name}()", f"tj_{name}(x)", x=T(3, 4), dtypes=MOST)
+        op(f"x.{name}()", f"tj_{name}(x)", x=T(3, 4), dtypes=FLOATS if name in OWN_DTYPES_IN_C else MOST)
+for name in ("mean", "var", "std", "norm"):
+    op(f"x.float().{name}()", f"tj_{name}(x)", x=X, dtypes=(torch.int64, torch.uint8), scenes="plain ties")
+op("x.any(1).bool(), x.all(1).bool()", "tj_tuple(tj_any(x, .axes = TJ_LIST(1)), tj_all(x, .axes = TJ_LIST(1)))", x=X, dtypes=ALL)
+op("x.any([]), x.all([0, 2])", x=X, dtypes=ALL)
+op("x.logsumexp(0)", "tj_logsumexp(x, .axes = TJ_LIST(0))", x=X, scenes="huge", gradients=False)
 op("x.sum(0), x.mean(0), x.var(0)", x=T(70001, 2), scenes=FEW, gradients=False)
 op("x.sum(1, dtype=$to), x.prod(1, dtype=$to)", to=(torch.float64, torch.int32), x=W(3, 5), dtypes=ALL)
-op("x.mean(1, dtype=torch.float32)", x=X, dtypes=NUMBERS)
+op("x.mean(1, dtype=torch.float32)", x=X)
+# What is left where huge integers cancel depends on the order of the sum.
+op("x.mean(1, dtype=torch.float32)", x=X, dtypes=NUMBERS, scenes="plain ties")
+op("x.mean(1, dtype=torch.float16), x.sum(1, dtype=torch.bfloat16)", x=X, dtypes=SINGLE, scenes="plain wide")
 op("x.sum([1, 1])", "tj_sum(x, .axes = TJ_LIST(1, 1))", x=X, dtypes=SINGLE, scenes="plain")
 op("x.count_nonzero(1), x.count_nonzero()", x=X, dtypes=MOST)
 op("x.trace()", x=T(4, 5), dtypes=MOST)
@@ -37,13 +47,16 @@ for name in ("var", "std"):
     op(f"x.{name}(False)", x=X, dtypes=SINGLE)
     op(f"x.{name}(1, correction=$n)", n=(2, 0.5, 7), x=X)
 op("torch.var_mean(x, $arguments)", arguments=(False, 1, [0, 1]), x=X)
+op("torch.std_mean(x, $arguments)", arguments=(False, 1), x=X)
 
 # ---- Norms of vectors
 
-op("x.norm(2, -1)", "tj_norm(x, .axes = TJ_LIST(-1))", "ReduceL2(x, [-1], keepdims=0)", x=X, dtypes=MOST)
+op("x.norm(2, -1)", "tj_norm(x, .axes = TJ_LIST(-1))", "ReduceL2(x, [-1], keepdims=0)", x=X)
+op("x.norm(2, -1)", x=X, dtypes=(torch.int64,))
 op("x.norm(2, -1)", "tj_norm(x, .axes = TJ_LIST(-1))", x=LONG, scenes=FEW)
 op("x.norm(1, -1)", onnx="ReduceL1(x, [-1], keepdims=0)", x=X)
-op("torch.linalg.vector_norm(x, $p, 1, True)", p=(0, 0.5, 3, -1, inf, -inf), x=X)
+op("torch.linalg.vector_norm(x, $p, 1, True)", p=(0, 0.5, 1.5, 3, 10, -1, -2.5, inf, -inf), x=X)
+op("torch.linalg.vector_norm(x, $p, 1)", p=(2, 3, 0, -1, inf), x=EMPTY, dtypes=SINGLE, scenes="plain")
 op("x.norm(), torch.linalg.norm(x), torch.frobenius_norm(x, [0, 1]), torch.linalg_norm(x, 1, 1)", x=T(4, 5))
 op("torch.linalg_vector_norm(x, dtype=torch.float32)", x=X)
 op("F.cosine_similarity(x, y, -1)", x=X, y=T(5, 19))
@@ -74,7 +87,9 @@ for name in ("max", "min"):
     op(f"x.{name}()", x=X, dtypes=ALL, exact=True)
     op(f"x.{name}($dim, $keep)", dim=(-1, 0), keep=(False, True), x=X, dtypes=MOST, exact=True)
     place = (f"x.arg{name}($dim)", f"tj_arg{name}(x, $dim)", f"Arg{name.capitalize()}(x, axis=$dim, keepdims=0)")
-    op(*place, dim=(-1, 0), x=X, dtypes=ALL)
+    op(*place, dim=(-1, 0), x=X, dtypes=NUMBERS)
+    op(f"x.arg{name}(0)", x=X, dtypes=(torch.bool,))
+    op(f"x.{name}(0)[1]", f"tj_arg{name}(x, 0)", x=X, dtypes=(torch.bool,))
     op(*place, dim=(1,), x=T(2, 5001), dtypes=SINGLE)
     op(f"x.arg{name}(), x.arg{name}(keepdim=True)", x=X, dtypes=SINGLE)
     op(f"x.{name}(0), x.arg{name}(0)", x=SCALAR, dtypes=SINGLE)
