@@ -111,6 +111,7 @@ struct tj_tensor {
     Region *region;
     Value *value, *base_value;
     Block *block;
+    const Value *severed; /* the `detach` by which tensor_sever last ended its history */
     const char *unwritable; /* why a recorded tensor must not be written to */
 
     tj_tensor *base;

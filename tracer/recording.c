@@ -290,7 +290,8 @@ static tj_tensor **bound_weights(Recording *recording) {
 }
 
 static bool is_written(const Capture *capture) {
-    return capture->inner->value != capture->port;
+    const Value *value = capture->inner->value;
+    return (value == capture->inner->severed ? value->node->inputs[0] : value) != capture->port;
 }
 
 static void add_state_outputs(Recording *recording) {

@@ -119,16 +119,25 @@ static void bitcast_strides(Arena *arena, const Layout *base, Layout *layout) {
     layout->offset = dim_div(arena, dim_scale(arena, base->offset, from), dim_const(to));
 }
 
+static int count_wide_axes(const Type *type) {
+    int count = 0;
+    for (int axis = 0; axis < type->rank; axis++)
+        count += !dim_is(type->dims[axis], 1);
+    return count;
+}
+
 /* The recursion is at most MAX_VIEW_DEPTH deep. */
 static Layout layout_of(Arena *arena, const tj_tensor *tensor) {
     if (tensor->layout) return *tensor->layout;
     if (tensor->kind != TENSOR_VIEW) {
         Layout layout = packed(arena, &tensor->type, NULL);
         if (tensor->order_is_unknown) layout.knowledge = LAYOUT_ASSUMED;
+        layout.order_is_moot = count_wide_axes(&tensor->type) <= 1;
         return layout;
     }
     Layout base = layout_of(arena, tensor->base),
            layout = {base.knowledge, tensor->type, .offset = base.offset};
+    layout.order_is_moot = base.order_is_moot;
     const Attrs *attrs = &tensor->attrs;
     int last = base.type.rank - 1;
     if (base.knowledge == LAYOUT_UNKNOWN) return layout;
@@ -172,20 +181,13 @@ static bool is_row_major(Arena *arena, const Layout *layout) {
            dims_equal((Dims){layout->strides, layout->type.rank}, (Dims){plain.strides, layout->type.rank});
 }
 
-static int count_wide_axes(const Type *type) {
-    int count = 0;
-    for (int axis = 0; axis < type->rank; axis++)
-        count += !dim_is(type->dims[axis], 1);
-    return count;
-}
-
 void tensor_set_layout(tj_tensor *tensor, const Layout *layout) {
     if (!tensor || tensor->layout) return;
     Arena *arena = tensor->recording ? &tensor->recording->arena : &tensor->arena;
     if (tensor->kind != TENSOR_VIEW && layout->knowledge != LAYOUT_EXACT) {
-        tensor->order_is_unknown = count_wide_axes(&tensor->type) > 1;
+        tensor->order_is_unknown = tensor->type.rank > 1;
     } else if (tensor->kind == TENSOR_VIEW || !is_row_major(arena, layout)) {
-        Layout kept = {layout->knowledge, tensor->type, .offset = dim_copy(arena, layout->offset)};
+        Layout kept = {layout->knowledge, tensor->type, .offset = dim_copy(arena, layout->offset), .order_is_moot = layout->order_is_moot};
         for (int axis = 0; axis < kept.type.rank; axis++)
             kept.strides[axis] = dim_copy(arena, layout->strides[axis]);
         tensor->layout = arena_copy(arena, &kept, 1, sizeof kept);
@@ -210,13 +212,17 @@ static bool add_inequality(Arena *arena, Inequalities *all, Dim left, Dim right)
     return truth == TRUTH_UNKNOWN ? VEC_PUSH(arena, all, (Inequality){left, right}) : truth == TRUTH_ALWAYS;
 }
 
+static bool is_reliable(const Layout *layout) {
+    return layout->knowledge == LAYOUT_EXACT || (layout->knowledge == LAYOUT_ASSUMED && layout->order_is_moot);
+}
+
 static Verdict judge_density(Arena *arena, const Layout *layout, const int *order) {
     Dim step = dim_const(1);
     for (int i = layout->type.rank - 1; i >= 0; i--) {
         int axis = order ? order[i] : i;
         Dim extent = layout->type.dims[axis];
         if (dim_is(extent, 1)) continue;
-        if (layout->knowledge != LAYOUT_EXACT) return (Verdict){TRUTH_UNKNOWN};
+        if (!is_reliable(layout)) return (Verdict){TRUTH_UNKNOWN};
         if (!dim_equal(layout->strides[axis], step)) {
             Verdict verdict = {TRUTH_NEVER};
             bool possible = add_inequality(arena, &verdict.provided, extent, dim_const(1)) &&
@@ -253,7 +259,7 @@ static Verdict judge_gap(Arena *arena, const Layout *layout, int outer, int inne
 }
 
 static Verdict judge_reshape(Arena *arena, const Layout *layout, Dims shape) {
-    bool exact = layout->knowledge == LAYOUT_EXACT;
+    bool exact = is_reliable(layout);
     if (is_empty(shape) || regroup(arena, layout, exact, &(Layout){.type = type_make(TJ_BOOL, shape)}))
         return (Verdict){TRUTH_ALWAYS};
     Verdict best = {TRUTH_UNKNOWN};

@@ -19,6 +19,7 @@ typedef struct Layout {
     Knowledge knowledge;
     Type type;
     Dim strides[TJ_MAX_RANK], offset; /* in elements */
+    bool order_is_moot; /* what is assumed only concerns axes of extent 1 */
 } Layout;
 
 /* `order` lists the axes from the outermost in memory; NULL is row-major. */

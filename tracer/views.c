@@ -41,11 +41,19 @@ static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
     view->block = view->recording->b.block;
 }
 
+/* Views that were made before their root was detached keep their history until the next write. */
+static bool is_as_last_read(const tj_tensor *view, const Value *base) {
+    const tj_tensor *root = view->base;
+    while (root->base && root->op == OP_IDENTITY)
+        root = root->base;
+    return base == view->base_value || (base == root->severed && base->node->inputs[0] == view->base_value);
+}
+
 Value *view_value(tj_context *context, tj_tensor *view) {
     Builder *b = tracer_builder(context);
     Value *base = tensor_value(context, view->base), *value = view->value;
     if (!base || view->op == OP_IDENTITY) return base;
-    if (base != view->base_value || !encloses(view->block, b->block)) {
+    if (!is_as_last_read(view, base) || !encloses(view->block, b->block)) {
         value = build_view(b, view->op, &view->attrs, base);
         remember_read(view, base, value);
     }
@@ -133,6 +141,31 @@ static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
     return x->base ? tensor_view(context, storage, OP_DETACH, NULL) : storage;
 }
 
+/* PyTorch's gradient goes to x, and so only to the elements that x shows. After a write it goes to the root, as it
+ * does here once the view is read again. */
+static void confine_gradient(tj_tensor *view, const tj_tensor *x, int64_t start) {
+    tj_context *context = view->context;
+    Builder *b = tracer_builder(context);
+    Layout shown = tensor_layout(builder_arena(b), x);
+    int64_t strides[TJ_MAX_RANK];
+    for (int axis = 0; axis < x->type.rank; axis++)
+        strides[axis] = tracer_fix_dim(context, shown.strides[axis]);
+    Attrs reach = {.starts = DIMS(dim_offset(builder_arena(b), shown.offset, -start)),
+                   .shape = type_dims(&x->type),
+                   .strides = {strides, x->type.rank}};
+    Value *places = build_flatten(b, strided_places(b, &reach));
+    Value *nowhere = build_full(b, TJ_BOOL, type_dims(&view->base->type), 0);
+    Value *covered = build(b, OP_SCATTER, VALUES(nowhere, places, build_full(b, TJ_BOOL, dims_of(places), 1)), NULL);
+    view->value = build_select(b, build_view(b, OP_TAKE, &view->attrs, covered), view->value,
+                               build_unary(b, OP_DETACH, view->value));
+}
+
+static bool shows_all_of_root(const tj_tensor *x) {
+    while (x->base && x->op != OP_SLICE && x->op != OP_UNFOLD && x->op != OP_TAKE)
+        x = x->base;
+    return !x->base;
+}
+
 tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t offset) {
     tj_context *context = tj_context_of(x);
     if (!tensor_check(context, x)) return NULL;
@@ -164,7 +197,21 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
         .starts = DIMS(dim_const(offset - start)), .shape = type_dims(&layout.type), .strides = strides};
     tj_tensor *view = tensor_view(context, storage, OP_TAKE, &attrs);
     tensor_set_layout(view, &layout);
+    if (view && context->recording && dtype_is(x->type.dtype, DTYPE_FLOAT) && !shows_all_of_root(x))
+        confine_gradient(view, x, start);
     return view;
+}
+
+bool tensor_sever(tj_tensor *x) {
+    Recording *recording = x->context->recording;
+    while (x->base && x->op == OP_IDENTITY)
+        x = x->base;
+    if (x->base) return false;
+    tj_tensor *inner = recording ? recording_capture(recording, x) : NULL;
+    if (!inner || inner->value == inner->severed) return true;
+    Value *value = build_unary(&recording->b, OP_DETACH, inner->value);
+    if (recording_assign(recording, inner, value)) inner->severed = value;
+    return true;
 }
 
 /* ---- Handles */

@@ -10,6 +10,8 @@ tj_tensor *tensor_diagonal(tj_tensor *x);
 tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t offset);
 /* tensor_write, of which gradients see nothing: they flow as if the old elements were still there. */
 bool tensor_write_untracked(tj_context *context, tj_tensor *tensor, Value *value);
+/* Ends a root's gradient history. Returns false, without an error, for a view of part of one. */
+bool tensor_sever(tj_tensor *x);
 
 /* A root with the elements that the tensor has now. It costs no copy and no node. */
 tj_tensor *tensor_snapshot(tj_tensor *x);

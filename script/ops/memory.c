@@ -112,6 +112,11 @@ void require_gradient(Evaluation *eval, tj_tensor *x) {
     map_put_pointer(&eval->arena, &eval->requiring_gradient, x, x);
 }
 
+NATIVE(sever) {
+    tj_tensor *x = as_data(eval, at[0]);
+    return bool_item(x && tensor_sever(x));
+}
+
 NATIVE(requires_gradient) {
     const Declared *declared = map_get_pointer(&eval->declared, at[0].tensor);
     return bool_item((declared && declared->kind == PORT_PARAMETER) ||
@@ -145,6 +150,7 @@ const Native memory_intrinsics[] = {
     {"_as_strided", as_strided, 4, 4},
     {"_retarget", retarget, 2, 2},
     {"_assign", write_in_place, 2, 2},
+    {"_sever", sever, 1, 1},
     {"_requires_gradient", requires_gradient, 1, 1},
     {"_set_requires_gradient", set_requires_gradient, 2, 2},
     {0},

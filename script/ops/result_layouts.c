@@ -3,6 +3,8 @@
 #include "script/ops/arguments.h"
 #include "script/ops/results.h"
 
+#include <string.h>
+
 static void add_tensor(Evaluation *eval, Item item, Tensors *tensors) {
     tj_tensor *tensor = item.kind == ITEM_TENSOR ? item.tensor
                         : item.kind == ITEM_ROWS ? item.rows->values
@@ -98,6 +100,34 @@ static Layout following_layout(Evaluation *eval, const OpCall *call, Tensors ope
     return elementwise_layout(arena, layouts, operands.count + has_number, type);
 }
 
+/* NO_ITEM if there is none of that kind. */
+static Item first_argument_like(Arguments arguments, bool (*fits)(Item)) {
+    for (int i = 0; i < arguments.positional.count; i++)
+        if (fits(arguments.positional.at[i])) return arguments.positional.at[i];
+    for (int i = 0; i < arguments.values.count; i++)
+        if (fits(arguments.values.at[i])) return arguments.values.at[i];
+    return NO_ITEM;
+}
+
+static bool is_string(Item item) {
+    return item.kind == ITEM_STRING;
+}
+
+static Layout padded_layout(Arena *arena, Arguments arguments, Tensors operands, const Type *type) {
+    Items amounts = items_of(first_argument_like(arguments, is_sequence));
+    Item mode = first_argument_like(arguments, is_string);
+    bool grows = false, only_cuts = true;
+    for (int i = 0; i < amounts.count; i++) {
+        grows |= is_constant(amounts.at[i]) && int_of(amounts.at[i]) > 0;
+        only_cuts &= is_constant(amounts.at[i]) && int_of(amounts.at[i]) <= 0;
+    }
+    bool fills = !mode.kind || !strcmp(mode.text, "constant");
+    if (fills && only_cuts) return copy_layout(arena, operands.at[0], type);
+    if (!fills && !strcmp(mode.text, "circular")) return dense_layout(arena, type, NULL);
+    bool is_image = fills ? grows : amounts.count == 2 * (type->rank - 2);
+    return formatted_layout(arena, type, is_image ? format_of_operand(arena, operands.at[0]) : ordered_format(arena, operands));
+}
+
 static MemoryFormat format_by_rule(Arena *arena, ResultRule rule, Tensors operands, const Type *type) {
     switch (rule) {
     case RULE_IMAGE: return format_of_operand(arena, operands.at[0]);
@@ -126,6 +156,7 @@ Layout result_layout(Evaluation *eval, const OpCall *call, Tensors operands, con
     case RULE_CONVERSION:
     case RULE_LIKE:
     case RULE_PRESERVING: return copy_layout(arena, operands.at[0], type);
+    case RULE_PADDING: return padded_layout(arena, call->arguments, operands, type);
     case RULE_POWER:
         if (given.count && is_number(given.at[0])) break;
         return following_layout(eval, call, operands, type);

@@ -42,7 +42,8 @@ x.softmax(A) ; x.sum(A) ; x.amax(A, True) ; x.max(A)[0] ; x.var(A, False) ; x.so
 x.repeat([1] * x.dim()) ; x.repeat_interleave(1, A) ; torch.cat([x, y], A) ; torch.cat([x], A) ; torch.stack([x, x], A)
 x.index_select(A, torch.tensor([0])) ; x[torch.tensor([0, 0])] ; x[:, torch.tensor([0])] ; x @ x.mT ; x.diff(0, A)
 x.gather(A, torch.zeros_like(x).long()) ; x.scatter(A, torch.zeros_like(x).long(), 1.0) ; F.pad(x, [0, 0])
-F.pad(x, [1, 0]) ; F.pad(x, [1, 1, 0, 1], mode="replicate") ; F.layer_norm(x, [x.size(-1)]) ; F.group_norm(x, 1)
+F.pad(x, [1, 0]) ; F.pad(x, [-1, 0]) ; F.pad(x, [1, 0, 0, 1], mode="circular")
+ F.pad(x, [1, 1, 0, 1], mode="replicate") ; F.layer_norm(x, [x.size(-1)]) ; F.group_norm(x, 1)
 F.linear(x, torch.ones(2, x.size(-1)).double()) ; F.conv2d(x, torch.ones(3, x.size(1), 1, 1).double())
 F.conv2d(x, torch.ones(3, 2, 2, x.size(1)).double().movedim(3, 1)) ; F.conv_transpose2d(x, torch.ones(x.size(1), 2, 2, 2).double()) ; F.max_pool2d(x, 1)
 F.avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 1) ; F.interpolate(x, scale_factor=2.0)
@@ -105,7 +106,9 @@ def draw_line(rng: random.Random, program: Program, ranks: Sequence[int]) -> Pro
     line = re.sub(r"\b[xyABPNM]\b", lambda name: str(values[name[0]]), rng.choice(forms(table)))
     if table is not WRITES:
         line, count = f"v{count} = {line}", count + 1
-    lines = ("with torch.no_grad():", f"    {line}") if rng.random() < 0.08 else (line,)
+    # Where autograd does not see a change of shape, it pairs the wrong elements.
+    pauses = rng.random() < 0.08 and not re.search(r"\.(t|transpose|(un)?squeeze)_", line)
+    lines = ("with torch.no_grad():", f"    {line}") if pauses else (line,)
     return Program(program.lines + lines, count)
 
 
