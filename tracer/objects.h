@@ -111,7 +111,7 @@ struct tj_tensor {
     Region *region;
     Value *value, *base_value;
     Block *block;
-    const Value *severed; /* the `detach` by which tensor_sever last ended its history */
+    const Value *severed;   /* the `detach` by which tensor_sever last ended its history */
     const char *unwritable; /* why a recorded tensor must not be written to */
 
     tj_tensor *base;
@@ -125,7 +125,7 @@ struct tj_tensor {
 
     /* For strides.h. Most tensors have neither. */
     const struct Layout *layout;
-    bool order_is_unknown;
+    bool order_is_unknown, may_have_gaps;
 
     int count;
     tj_tensor *items[];

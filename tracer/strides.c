@@ -132,7 +132,7 @@ static Layout layout_of(Arena *arena, const tj_tensor *tensor) {
     if (tensor->kind != TENSOR_VIEW) {
         Layout layout = packed(arena, &tensor->type, NULL);
         if (tensor->order_is_unknown) layout.knowledge = LAYOUT_ASSUMED;
-        layout.order_is_moot = count_wide_axes(&tensor->type) <= 1;
+        layout.order_is_moot = !tensor->may_have_gaps && count_wide_axes(&tensor->type) <= 1;
         return layout;
     }
     Layout base = layout_of(arena, tensor->base),
@@ -187,7 +187,8 @@ void tensor_set_layout(tj_tensor *tensor, const Layout *layout) {
     if (tensor->kind != TENSOR_VIEW && layout->knowledge != LAYOUT_EXACT) {
         tensor->order_is_unknown = tensor->type.rank > 1;
     } else if (tensor->kind == TENSOR_VIEW || !is_row_major(arena, layout)) {
-        Layout kept = {layout->knowledge, tensor->type, .offset = dim_copy(arena, layout->offset), .order_is_moot = layout->order_is_moot};
+        Layout kept = {layout->knowledge, tensor->type, .offset = dim_copy(arena, layout->offset),
+                       .order_is_moot = layout->order_is_moot};
         for (int axis = 0; axis < kept.type.rank; axis++)
             kept.strides[axis] = dim_copy(arena, layout->strides[axis]);
         tensor->layout = arena_copy(arena, &kept, 1, sizeof kept);
@@ -195,7 +196,7 @@ void tensor_set_layout(tj_tensor *tensor, const Layout *layout) {
 }
 
 void tensor_forget_layout(tj_tensor *tensor) {
-    if (tensor) tensor_set_layout(tensor, &(Layout){LAYOUT_UNKNOWN});
+    if (tensor) tensor->order_is_unknown = tensor->may_have_gaps = tensor->type.rank > 0;
 }
 
 /* ---- Verdicts */
@@ -213,7 +214,8 @@ static bool add_inequality(Arena *arena, Inequalities *all, Dim left, Dim right)
 }
 
 static bool is_reliable(const Layout *layout) {
-    return layout->knowledge == LAYOUT_EXACT || (layout->knowledge == LAYOUT_ASSUMED && layout->order_is_moot);
+    return layout->knowledge == LAYOUT_EXACT ||
+           (layout->knowledge == LAYOUT_ASSUMED && layout->order_is_moot);
 }
 
 static Verdict judge_density(Arena *arena, const Layout *layout, const int *order) {

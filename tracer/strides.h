@@ -19,7 +19,7 @@ typedef struct Layout {
     Knowledge knowledge;
     Type type;
     Dim strides[TJ_MAX_RANK], offset; /* in elements */
-    bool order_is_moot; /* what is assumed only concerns axes of extent 1 */
+    bool order_is_moot;               /* what is assumed only concerns axes of extent 1 */
 } Layout;
 
 /* `order` lists the axes from the outermost in memory; NULL is row-major. */
@@ -29,6 +29,7 @@ Layout tensor_layout(Arena *arena, const tj_tensor *tensor);
 bool tensor_is_plain(const tj_tensor *tensor);
 /* A tensor that has no layout of its own is row-major, or as its base and its view make it. */
 void tensor_set_layout(tj_tensor *tensor, const Layout *layout);
+/* For a root that in PyTorch may be any view. One that is merely given an unknown layout is still dense. */
 void tensor_forget_layout(tj_tensor *tensor);
 
 typedef struct Inequality {

@@ -141,8 +141,8 @@ static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
     return x->base ? tensor_view(context, storage, OP_DETACH, NULL) : storage;
 }
 
-/* PyTorch's gradient goes to x, and so only to the elements that x shows. After a write it goes to the root, as it
- * does here once the view is read again. */
+/* PyTorch's gradient goes to x, and so only to the elements that x shows. After a write it goes to the root,
+ * as it does here once the view is read again. */
 static void confine_gradient(tj_tensor *view, const tj_tensor *x, int64_t start) {
     tj_context *context = view->context;
     Builder *b = tracer_builder(context);
@@ -155,7 +155,8 @@ static void confine_gradient(tj_tensor *view, const tj_tensor *x, int64_t start)
                    .strides = {strides, x->type.rank}};
     Value *places = build_flatten(b, strided_places(b, &reach));
     Value *nowhere = build_full(b, TJ_BOOL, type_dims(&view->base->type), 0);
-    Value *covered = build(b, OP_SCATTER, VALUES(nowhere, places, build_full(b, TJ_BOOL, dims_of(places), 1)), NULL);
+    Value *covered =
+        build(b, OP_SCATTER, VALUES(nowhere, places, build_full(b, TJ_BOOL, dims_of(places), 1)), NULL);
     view->value = build_select(b, build_view(b, OP_TAKE, &view->attrs, covered), view->value,
                                build_unary(b, OP_DETACH, view->value));
 }

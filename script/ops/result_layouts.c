@@ -125,7 +125,8 @@ static Layout padded_layout(Arena *arena, Arguments arguments, Tensors operands,
     if (fills && only_cuts) return copy_layout(arena, operands.at[0], type);
     if (!fills && !strcmp(mode.text, "circular")) return dense_layout(arena, type, NULL);
     bool is_image = fills ? grows : amounts.count == 2 * (type->rank - 2);
-    return formatted_layout(arena, type, is_image ? format_of_operand(arena, operands.at[0]) : ordered_format(arena, operands));
+    return formatted_layout(
+        arena, type, is_image ? format_of_operand(arena, operands.at[0]) : ordered_format(arena, operands));
 }
 
 static MemoryFormat format_by_rule(Arena *arena, ResultRule rule, Tensors operands, const Type *type) {

@@ -140,6 +140,14 @@ static tj_tensor *doubted(const Ending *ending, tj_tensor *copy, tj_tensor *sour
     return copy;
 }
 
+/* The same for a result that would have other strides as a view. */
+static tj_tensor *as_possible_view(const Ending *ending, tj_tensor *result, tj_tensor *source,
+                                   Verdict shares) {
+    tj_tensor *copy = as_copy(ending, result, NULL);
+    tensor_forget_layout(tensor_root(copy));
+    return doubted(ending, copy, source, shares);
+}
+
 static Verdict judge_reshape(const Ending *ending, const tj_tensor *result) {
     const tj_tensor *source = ending->operands.at[0];
     if (tensor_is_plain(source) || tj_dtype_of(result) != tj_dtype_of(source)) return (Verdict){TRUTH_ALWAYS};
@@ -162,9 +170,8 @@ static tj_tensor *end_reshape(const Ending *ending, tj_tensor *result) {
     if (result == ending->operands.at[0]) return result;
     Verdict verdict = judge_reshape(ending, result);
     if (verdict.truth == TRUTH_ALWAYS) return as_view(ending, result);
-    bool surely_copies = verdict.truth == TRUTH_NEVER && !verdict.provided.count;
-    tj_tensor *copy = as_copy(ending, result, surely_copies ? NULL : &(Layout){LAYOUT_UNKNOWN});
-    return doubted(ending, copy, ending->operands.at[0], verdict);
+    if (verdict.truth == TRUTH_NEVER && !verdict.provided.count) return as_copy(ending, result, NULL);
+    return as_possible_view(ending, result, ending->operands.at[0], verdict);
 }
 
 static tj_tensor *end_contiguous(const Ending *ending, tj_tensor *source) {
@@ -187,10 +194,10 @@ static tj_tensor *end_conversion(const Ending *ending, tj_tensor *result) {
     Layout layout = tensor_layout(&eval->arena, result);
     MemoryFormat own = suggested_format(&layout);
     if (own == ending->call->format) return result;
-    bool is_sure = own != FORMAT_UNKNOWN_ORDER && (type_is_static(&layout.type) || tensor_is_plain(result));
-    tj_tensor *copy = is_sure ? as_new(ending, result) : as_copy(ending, result, &(Layout){LAYOUT_UNKNOWN});
     as_memory_format(eval, int_item(ending->call->format), tj_rank(result));
-    return doubted(ending, copy, result, (Verdict){is_sure ? TRUTH_NEVER : TRUTH_UNKNOWN});
+    bool is_sure = own != FORMAT_UNKNOWN_ORDER && (type_is_static(&layout.type) || tensor_is_plain(result));
+    return is_sure ? as_new(ending, result)
+                   : as_possible_view(ending, result, result, (Verdict){TRUTH_UNKNOWN});
 }
 
 static bool is_made_by(const OpCall *call, tj_tensor *result) {
@@ -207,8 +214,8 @@ static bool is_handed_on(const OpCall *call, tj_tensor *result) {
 }
 
 static tj_tensor *end_without_rule(const Ending *ending, tj_tensor *result) {
-    Verdict shares = {is_made_by(ending->call, result) ? TRUTH_NEVER : TRUTH_UNKNOWN};
-    return doubted(ending, as_new(ending, result), result, shares);
+    if (is_made_by(ending->call, result)) return as_new(ending, result);
+    return as_possible_view(ending, result, result, (Verdict){TRUTH_UNKNOWN});
 }
 
 static tj_tensor *end_tensor(const Ending *ending, tj_tensor *result) {
@@ -225,8 +232,8 @@ static tj_tensor *end_tensor(const Ending *ending, tj_tensor *result) {
     case RULE_SUBSCRIPT:
         return tensor_root(result) == tensor_root(first) ? as_view(ending, result) : as_new(ending, result);
     case RULE_EINSUM:
-        return doubted(ending, as_new(ending, result), first,
-                       (Verdict){ending->operands.count == 1 ? TRUTH_UNKNOWN : TRUTH_NEVER});
+        if (ending->operands.count > 1) return as_new(ending, result);
+        return as_possible_view(ending, result, first, (Verdict){TRUTH_UNKNOWN});
     default: return as_new(ending, result);
     }
 }

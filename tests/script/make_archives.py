@@ -62,6 +62,32 @@ class Views(nn.Module):
         return [self.turned, self.tail + self.same_tail, self.spaced, self.repeated, self.flags]
 
 
+class Strided(nn.Module):
+    """A convolution of ones whose weight is channels last, and buffers over one storage of zeros."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(2, 2, 1, 2).contiguous(memory_format=torch.channels_last))
+        storage = torch.zeros(6)
+        self.head = nn.Buffer(storage[:2])
+        self.middle = nn.Buffer(storage[2:5])
+        self.tail = nn.Buffer(storage[4:])
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = torch.conv2d(x, self.weight)
+        y.flatten().zero_()
+        y.permute(0, 2, 3, 1).flatten().add_(10)
+        return y
+
+    @torch.jit.export
+    def count(self, x: Tensor) -> Tensor:
+        return self.head.add_(x.relu_())
+
+    @torch.jit.export
+    def clash(self, x: Tensor) -> Tensor:
+        return self.tail.add_(x)
+
+
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cummax(x, 0)[0], torch.lgamma(x) + torch.digamma(x)
 
@@ -115,6 +141,7 @@ def main() -> None:
         "scripted.pt": scripted,
         "frozen.pt": torch.jit.freeze(scripted),
         "views.pt": torch.jit.script(Views()),
+        "strided.pt": torch.jit.script(Strided()),
         "unsupported.pt": torch.jit.script(unsupported),
     }.items():
         save(name, lambda file, module=module: torch.jit.save(module, file))  # type: ignore[misc]
