@@ -143,6 +143,11 @@ static bool open_file(Subject *subject, Purpose purpose) {
                     subject->name);
     if (options->training) tj_set_training(subject->module, true);
     subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    /* An ONNX model may have one name on axes that the inputs show to be unrelated. */
+    if (subject->inputs && axis_names_clash(subject->inputs)) {
+        if (!load(subject, tj_tuple_of(given.tensors, given.count))) return false;
+        subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    }
     return subject->inputs && subject_finish_module(subject);
 }
 

@@ -66,6 +66,19 @@ void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count) {
         if (port->shape[axis] < 0) port->shape[axis] = extent_named(port->axis_names[axis], tensors, count);
 }
 
+bool axis_names_clash(tj_tensor *tensors) {
+    int count = tj_count(tensors);
+    tj_tensor **items = LASTING(tj_tensor *, count);
+    for (int i = 0; i < count; i++) {
+        tj_tensor *x = items[i] = tj_item(tensors, i);
+        for (int axis = 0; axis < tj_rank(x); axis++) {
+            const char *name = tj_axis_name(x, axis);
+            if (name && extent_named(name, items, i + 1) != tj_size(x, axis)) return true;
+        }
+    }
+    return false;
+}
+
 bool has_open_axes(const tj_port *port) {
     for (int axis = 0; axis < port->rank; axis++)
         if (port->shape[axis] < 0) return true;

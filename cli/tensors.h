@@ -26,6 +26,8 @@ bool port_fits(const tj_port *port, tj_tensor *x);
 /* Gives an open axis the extent of an axis of the same name among `tensors`, if there is one. */
 void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count);
 bool has_open_axes(const tj_port *port);
+/* Whether two open axes among the tensors have one name and different extents. */
+bool axis_names_clash(tj_tensor *tensors);
 
 /* Appends {"name", "dtype", "shape"} to a JSON array, and gives that object. */
 cJSON *json_append_tensor(cJSON *array, tj_tensor *x);

@@ -2,6 +2,8 @@
 #include "runtime/lend.h"
 #include "tracer/variant.h"
 
+#include <string.h>
+
 static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
     Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
     if (!array) return false;
@@ -41,6 +43,20 @@ static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *inp
 
 /* ---- Inlining */
 
+/* Whether the ports give the name of this axis to one whose fixed extent differs. */
+static bool contradicts_name(const Variant *variant, tj_tensor *input, const char *name, int64_t extent) {
+    for (int i = 0; name && i < variant->input_count; i++) {
+        const Type *type = tensor_type(tj_item(input, i));
+        for (int axis = 0; axis < type->rank; axis++) {
+            const char *other = variant->inputs[i].axis_names[axis];
+            if (other && !strcmp(name, other) && dim_is_const(type->dims[axis]) &&
+                !dim_is(type->dims[axis], extent))
+                return true;
+        }
+    }
+    return false;
+}
+
 static bool could_take(const Variant *variant, tj_tensor *input) {
     if (tj_count(input) != variant->input_count || program_broken_mode(variant->program)) return false;
     for (int i = 0; i < variant->input_count; i++) {
@@ -49,6 +65,10 @@ static bool could_take(const Variant *variant, tj_tensor *input) {
         for (int axis = 0; axis < type->rank; axis++)
             shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : -1;
         if (!port_accepts(&variant->inputs[i], type->dtype, type->rank, shape)) return false;
+        for (int axis = 0; axis < type->rank; axis++)
+            if (shape[axis] >= 0 &&
+                contradicts_name(variant, input, variant->inputs[i].axis_names[axis], shape[axis]))
+                return false;
     }
     return true;
 }

@@ -57,7 +57,8 @@ typedef struct tj_embedding_options {
     tj_init init;
 } tj_embedding_options;
 
-/** tj_embedding(module, name, indices, .count = 1000, .width = 64). A negative index counts from the end. */
+/** tj_embedding(module, name, indices, .count = 1000, .width = 64). An index outside [0, count) is an error.
+ */
 #define tj_embedding(module, name, ...) \
     tj_embedding_at(TJ_HERE, module, name, TJ_LAST_(tj_embedding_options, __VA_ARGS__))
 tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *name, tj_tensor *indices,
@@ -133,7 +134,8 @@ typedef struct tj_attention_options {
     const char *written; /**< set by the macro, so that a `scale` of 0 means zero: see macros.h */
 } tj_attention_options;
 
-/** tj_attention(query, key, value): scaled dot-product attention over the last two axes. */
+/** tj_attention(query, key, value): scaled dot-product attention over the last two axes. A query that sees no
+ * key gives zeros. */
 #define tj_attention(query, key, ...) \
     tj_attention_at(TJ_HERE, query, key, TJ_LAST_WRITTEN_(tj_attention_options, __VA_ARGS__))
 tj_tensor *tj_attention_at(const char *place, tj_tensor *query, tj_tensor *key, tj_tensor *value,

@@ -291,7 +291,7 @@ tj_tensor *tj_gather_at(const char *place, tj_tensor *x, int axis, tj_tensor *in
 tj_tensor *tj_scatter_at(const char *place, tj_tensor *x, int axis, tj_tensor *indices, tj_operand values,
                          bool add);
 
-/** int64, with a new last axis. */
+/** int64, with a new last axis. Here a negative index is an error. */
 #define tj_one_hot(indices, classes) tj_one_hot_at(TJ_HERE, indices, classes)
 tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes);
 

@@ -16,14 +16,12 @@ static Value *occurrences(Builder *b, Value *indices, Dim count) {
 static Value *looked_up(Builder *b, const Embedding *embedding, Value *indices) {
     Value *table = embedding->table;
     if (!require_rank(b, "the table", table, 2, 2)) return NULL;
-    if (embedding->by_frequency && dtype_is(dtype_of(table), DTYPE_FLOAT)) {
-        Value *counts = build_with(b, OP_MAX, occurrences(b, indices, dim_of(table, 0)), 1);
-        Value *factors = build_from(b, OP_DIV, 1, build_cast(b, counts, dtype_widened(dtype_of(table))));
-        /* Each lookup is scaled, since the sum over a frequent row could overflow half precision. */
-        Value *rows = build(b, OP_TAKE, VALUES(table, indices), &(Attrs){.no_wrap = true});
-        return build_scaled_gradient(b, rows, build_unsqueeze(b, build_take(b, factors, indices, 0), -1));
-    }
-    return build(b, OP_TAKE, VALUES(table, indices), &(Attrs){.no_wrap = true});
+    Value *rows = build(b, OP_TAKE, VALUES(table, indices), &(Attrs){.no_wrap = true});
+    if (!embedding->by_frequency || !dtype_is(dtype_of(table), DTYPE_FLOAT)) return rows;
+    /* Each lookup is scaled, since the sum over a frequent row could overflow half precision. */
+    Value *counts = build_take(b, occurrences(b, indices, dim_of(table, 0)), indices, 0);
+    Value *factors = build_from(b, OP_DIV, 1, build_cast(b, counts, dtype_widened(dtype_of(table))));
+    return build_scaled_gradient(b, rows, build_unsqueeze(b, factors, -1));
 }
 
 Value *build_embedding(Builder *b, Embedding embedding, Value *indices) {
@@ -90,7 +88,10 @@ static Value *sums_of_bags(Builder *b, Value *rows, Value *owners, Dim count, co
     return build_cast(b, sums, dtype_of(rows));
 }
 
-static bool check_bags(Builder *b, const Value *table, const Bags *bags) {
+static bool check_bags(Builder *b, const Embedding *embedding, const Bags *bags) {
+    const Value *table = embedding->table;
+    require(b, !embedding->by_frequency || bags->combination != COMBINE_MAX,
+            "maxima cannot scale their gradient by frequency");
     require(b, dtype_is(dtype_of(table), DTYPE_FLOAT), "the table is %s, not floats",
             type_label(type_of(table)).text);
     require_rank(b, "the tensor of indices", bags->indices, 1, 1);
@@ -105,7 +106,7 @@ static bool check_bags(Builder *b, const Value *table, const Bags *bags) {
 }
 
 Value *build_embedding_bags(Builder *b, Embedding embedding, Bags bags) {
-    if (!check_bags(b, embedding.table, &bags)) return NULL;
+    if (!check_bags(b, &embedding, &bags)) return NULL;
     Arena *arena = builder_arena(b);
     Dim spare = dim_of(bags.offsets, 0), all = dim_offset(arena, spare, 1);
     Value *rows = looked_up(b, &embedding, bags.indices), *owners = owners_of(b, &embedding, &bags, spare);

@@ -136,6 +136,11 @@ static Onnx__AttributeProto *parse_attribute(Parser *p) {
     } else if (*value == '{') {
         attribute->type = ONNX_ATTRIBUTE_GRAPH;
         attribute->g = parse_graph(p);
+    } else if (value[0] == '[' && value[1] == '\'') {
+        attribute->type = ONNX_ATTRIBUTE_STRINGS;
+        for (char *list = value + 1, *item; (item = strsep(&list, ","));)
+            APPEND(p, attribute, strings,
+                   ((ProtobufCBinaryData){strcspn(item + 1, "'"), (uint8_t *)item + 1}));
     } else if (*value == '\'') {
         attribute->type = ONNX_ATTRIBUTE_STRING;
         attribute->has_s = true;

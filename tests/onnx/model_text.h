@@ -4,6 +4,7 @@
  *     weight w f32[3] 1,2,3 ;            an initializer, as raw data
  *     external v f32[3] weights.bin 8 ;  one in another file, at an offset
  *     Clip x,,w -> y axis=1 alpha=0.5 pads=[1,1] scales=[1.0,2.0] mode='edge' given=@name body={ ... } ;
+ *     RNN x,w,r -> y activations=['Relu'] ;
  *     function local.Twice a -> b { Add a,a -> b ; } ;
  *     output y ;                         or with a type, as for an input
  *

@@ -130,8 +130,9 @@ tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *nam
     Builder *b = layer.b;
     bool padded = chosen.padding_index.kind != TJ_OPERAND_NONE;
     int64_t padding = chosen.padding_index.integer;
+    if (padding < 0 && chosen.count > 0) padding += chosen.count;
     if (padded && (chosen.padding_index.kind != TJ_OPERAND_INTEGER || padding < 0 || padding >= chosen.count))
-        build_fail(b, "`padding_index` must be an integer below `count`");
+        build_fail(b, "`padding_index` must be an integer from `-count` up to `count - 1`");
     if (!layer_is(&layer, "Embedding") || !layer_needs(&layer, "count", chosen.count) ||
         !layer_needs(&layer, "width", chosen.width))
         return layer_result(&layer, NULL);
