@@ -157,7 +157,7 @@ tj_tensor *tj_dropout_at(const char *place, tj_module *module, tj_tensor *x, dou
 typedef struct tj_pool_options {
     size_t struct_size;
     int64_t kernel;          /**< required */
-    int64_t stride, padding; /**< the kernel's size, and 0 */
+    int64_t stride, padding; /**< the kernel's size, and 0; padding is at most half the kernel */
     int64_t dilation;
     bool ceil_mode;
     bool exclude_padding;                          /**< from an average's divisor */
@@ -187,13 +187,48 @@ typedef struct tj_interpolate_options {
     int64_t scale; /**< a whole factor for every spatial axis */
     tj_interpolation mode;
     bool align_corners;
+    /** Widens a linear or cubic filter by as much as an axis shrinks, as Pillow does. It is wider than a bool
+     * so that it starts past the padding of the struct's first release. */
+    int64_t antialias;
 } tj_interpolate_options;
 
-/** tj_interpolate(x, .scale = 2) */
+/** tj_interpolate(x, .scale = 2). The linear and cubic modes take floats and uint8. */
 #define tj_interpolate(...) tj_interpolate_at(TJ_HERE, TJ_LAST_(tj_interpolate_options, __VA_ARGS__))
 tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *options);
 
-/** [N, C * factor * factor, H, W] to [N, C, H * factor, W * factor]. */
+typedef enum tj_grid_mode { TJ_GRID_LINEAR = 0, TJ_GRID_NEAREST = 1, TJ_GRID_CUBIC = 2 } tj_grid_mode;
+typedef enum tj_grid_padding {
+    TJ_GRID_ZEROS = 0,
+    TJ_GRID_BORDER = 1,
+    TJ_GRID_REFLECTION = 2
+} tj_grid_padding;
+
+typedef struct tj_grid_sample_options {
+    size_t struct_size;
+    tj_grid_mode mode;
+    tj_grid_padding padding; /**< what lies outside the image */
+    bool align_corners;      /**< -1 and 1 are the centres of the outer pixels, and not their outer edges */
+} tj_grid_sample_options;
+
+/** tj_grid_sample(x, grid) reads [N, C, H, W] at the points of a grid [N, H', W', 2], and gives [N, C, H',
+ * W']. A point is (x, y), where the image spans [-1, 1]. Volumes have one more axis, and points (x, y, z). */
+#define tj_grid_sample(x, ...) tj_grid_sample_at(TJ_HERE, x, TJ_LAST_(tj_grid_sample_options, __VA_ARGS__))
+tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,
+                             const tj_grid_sample_options *options);
+
+typedef struct tj_affine_grid_options {
+    size_t struct_size;
+    bool align_corners; /**< as for tj_grid_sample */
+} tj_affine_grid_options;
+
+/** tj_affine_grid(theta, TJ_LIST(N, C, H, W)) is the grid that moves each pixel of such images by the
+ * matrices theta [N, 2, 3]. For volumes, theta is [N, 3, 4]. */
+#define tj_affine_grid(theta, ...) \
+    tj_affine_grid_at(TJ_HERE, theta, TJ_LAST_(tj_affine_grid_options, __VA_ARGS__))
+tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,
+                             const tj_affine_grid_options *options);
+
+/** [..., C * factor * factor, H, W] to [..., C, H * factor, W * factor]. */
 #define tj_pixel_shuffle(x, factor) tj_pixel_shuffle_at(TJ_HERE, x, factor)
 tj_tensor *tj_pixel_shuffle_at(const char *place, tj_tensor *x, int64_t factor);
 

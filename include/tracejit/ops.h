@@ -264,7 +264,8 @@ typedef struct tj_pad_options {
     double value; /**< of TJ_PAD_CONSTANT */
 } tj_pad_options;
 
-/** tj_pad(x, amounts): pairs of (before, after), none negative, starting from the last axis as in PyTorch. */
+/** tj_pad(x, amounts): pairs of (before, after), starting from the last axis as in PyTorch. A negative amount
+ * cuts. A reflection must be shorter than its axis, and a wrap no longer. */
 #define tj_pad(x, ...) tj_pad_at(TJ_HERE, x, TJ_LAST_(tj_pad_options, __VA_ARGS__))
 tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *options);
 

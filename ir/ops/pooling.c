@@ -1,4 +1,6 @@
 /* Pooling over sliding windows. */
+#include "ir/ops/pooling.h"
+
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
@@ -65,6 +67,10 @@ static Value *windows_of(Builder *b, const Node *node, Value *padded) {
                  &(Attrs){.window = attrs->window, .strides = attrs->strides, .dilations = attrs->dilations});
 }
 
+Value *build_pool_windows(Builder *b, const Node *pool, Value *x, Value *fill) {
+    return windows_of(b, pool, padded_input(b, pool, x, fill));
+}
+
 static Value *reduce_windows(Builder *b, const Node *node, Op op, Value *windows, bool keep_dims) {
     AxisList axes = axis_range(rank_of(windows) - node->attrs->window.count, rank_of(windows), -1);
     return build_reduce(b, op, windows, axes_of(&axes), keep_dims);
@@ -109,24 +115,35 @@ static Value *window_places(Builder *b, Ints window, Dim *count) {
     return build_cast(b, places, count->constant <= INT32_MAX ? TJ_INT32 : TJ_INT64);
 }
 
-/* Finds the first place of each window that holds its maximum, and folds the gradients back from there. All
- * of it is maps and reductions, where a scatter would neither fuse nor vectorise. */
+/* A NaN's place is counted down from -1, so that one minimum serves both rules. */
+Value *build_place_of_maximum(Builder *b, Value *values, Value *maxima, Value *places, Value *beyond,
+                              Ints axes) {
+    Value *ranks = build_select(b, build_binary(b, OP_EQUAL, values, maxima), places, beyond);
+    if (!dtype_is(dtype_of(values), DTYPE_FLOAT)) return build_reduce(b, OP_REDUCE_MIN, ranks, axes, true);
+    ranks = build_select(b, build_is_nan(b, values), build_from(b, OP_SUB, -1, places), ranks);
+    Value *least = build_reduce(b, OP_REDUCE_MIN, ranks, axes, true);
+    return build_binary(b, OP_MAX, least, build_from(b, OP_SUB, -1, least));
+}
+
+/* Finds the place in each window that holds its maximum, and folds the gradients back from there. All of it
+ * is maps and reductions, where a scatter would neither fuse nor vectorise. */
 static bool max_pool_gradient(Backward *backward) {
     Builder *b = backward->b;
     const Node *node = backward->node;
-    Value *x = node->inputs[0], *padded = padded_for_max(b, node);
-    Value *won = build_is_extreme(b, windows_of(b, node, padded), beside_windows(b, node, node->results[0]));
+    Value *x = node->inputs[0], *padded = padded_for_max(b, node), *windows = windows_of(b, node, padded);
+    Dim count;
+    Value *places = window_places(b, node->attrs->window, &count), *data_places = places;
+    Value *beyond = build_size_as(b, count, dtype_of(places));
     if (padded != x) {
         Type plane = plane_of(node);
-        Value *is_data = padded_input(b, node, build_full(b, TJ_BOOL, type_dims(&plane), 1), NULL);
-        won = build_binary(b, OP_AND, won, windows_of(b, node, is_data));
+        Value *is_data = build_pool_windows(b, node, build_full(b, TJ_BOOL, type_dims(&plane), 1), NULL);
+        data_places = build_select(b, is_data, places, beyond);
     }
-    Dim count;
-    Value *places = window_places(b, node->attrs->window, &count);
-    Value *candidates = build_select(b, won, places, build_size_as(b, count, dtype_of(places)));
-    Value *is_first =
-        build_binary(b, OP_EQUAL, places, reduce_windows(b, node, OP_REDUCE_MIN, candidates, true));
-    Value *spread = build_masked(b, is_first, beside_windows(b, node, backward->result_gradients[0]));
+    AxisList axes = axis_range(rank_of(x), rank_of(windows), -1);
+    Value *winners = build_place_of_maximum(b, windows, beside_windows(b, node, node->results[0]),
+                                            data_places, beyond, axes_of(&axes));
+    Value *won = build_binary(b, OP_EQUAL, places, winners);
+    Value *spread = build_masked(b, won, beside_windows(b, node, backward->result_gradients[0]));
 
     Attrs folding = {.shape = {dims_of(padded).at + 2, node->attrs->window.count},
                      .strides = node->attrs->strides,
@@ -167,7 +184,7 @@ static Value *window_counts(Builder *b, const Node *node, Value *windows) {
 
 /* Its gradient, a fold of the broadcast quotient, needs no rule of its own. */
 static bool decompose_avg_pool(Builder *b, const Node *node, Value **results) {
-    Value *windows = windows_of(b, node, padded_input(b, node, build_widened(b, node->inputs[0]), NULL));
+    Value *windows = build_pool_windows(b, node, build_widened(b, node->inputs[0]), NULL);
     Value *sums = reduce_windows(b, node, OP_REDUCE_SUM, windows, false);
     return give_results(b, node, VALUES(build_div(b, sums, window_counts(b, node, windows))), results);
 }

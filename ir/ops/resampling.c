@@ -1,6 +1,8 @@
 /* Bringing the last axes to new extents: adaptive pooling and resize. */
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+#include "ir/ops/interpolation.h"
+#include "ir/ops/pooling.h"
 
 static bool infer_resampled(Inference *inference, unsigned classes) {
     const Type *x = inference->inputs[0];
@@ -24,21 +26,6 @@ static bool infer_adaptive_avg_pool(Inference *inference) {
     return infer_resampled(inference, DTYPE_FLOAT);
 }
 
-static bool look_up_sample(void *user, const char *name, Dim *value) {
-    (void)user, (void)name;
-    *value = dim_const(64);
-    return true;
-}
-
-/* The constant r for which `whole` is always r times `part`, or 0. One sample of the symbols finds the only
- * candidate. */
-static int64_t whole_ratio(Arena *arena, Dim whole, Dim part) {
-    int64_t sampled_part = dim_substitute(arena, part, look_up_sample, NULL).constant;
-    int64_t ratio =
-        sampled_part > 0 ? dim_substitute(arena, whole, look_up_sample, NULL).constant / sampled_part : 0;
-    return ratio > 0 && dim_equal(dim_scale(arena, part, ratio), whole) ? ratio : 0;
-}
-
 /* The shape of `x` with `axis` as two axes. */
 static Type type_with_split_axis(const Value *x, int axis, Dim outer, Dim inner) {
     Type type = type_with_extent(x, axis, outer);
@@ -57,22 +44,27 @@ static Dim at_least_one(Builder *b, Dim dim) {
     return dim_max(builder_arena(b), dim, dim_const(1));
 }
 
-/* Window i is [floor(i * extent / count), ceil((i + 1) * extent / count)). Each is read at the greatest
- * length. */
-static Value *average_uneven_axis(Builder *b, Value *x, int axis, Dim count) {
+AdaptiveWindows build_adaptive_windows(Builder *b, Dim extent, Dim count) {
     Arena *arena = builder_arena(b);
-    Dim extent = dim_of(x, axis), divisor = at_least_one(b, count);
+    Dim divisor = at_least_one(b, count);
     Dim longest = dim_min(arena, extent, dim_offset(arena, dim_ceil_div(arena, extent, divisor), 1));
     Dim rounding_up = dim_offset(arena, dim_add(arena, extent, divisor), -1);
     Value *starts = build_div(b, progression(b, count, extent, dim_const(0)), build_size(b, divisor));
     Value *ends = build_div(b, progression(b, count, extent, rounding_up), build_size(b, divisor));
-    Value *places = build_add(b, build_unsqueeze(b, starts, 1), build_iota(b, longest));
-    Value *inside = build_binary(b, OP_LESS, places, build_unsqueeze(b, ends, 1));
-    Value *windows = build_take(b, x, build_masked(b, inside, places), axis);
+    AdaptiveWindows windows = {build_unsqueeze(b, starts, 1)};
+    windows.ends = build_unsqueeze(b, ends, 1);
+    windows.places = build_add(b, windows.starts, build_iota(b, longest));
+    return windows;
+}
+
+static Value *average_uneven_axis(Builder *b, Value *x, int axis, Dim count) {
+    AdaptiveWindows windows = build_adaptive_windows(b, dim_of(x, axis), count);
+    Value *inside = build_binary(b, OP_LESS, windows.places, windows.ends);
+    Value *taken = build_take(b, x, build_masked(b, inside, windows.places), axis);
     for (int i = axis + 1; i < rank_of(x); i++)
         inside = build_unsqueeze(b, inside, rank_of(inside));
-    Value *sums = build_reduce(b, OP_REDUCE_SUM, build_masked(b, inside, windows), INTS(axis + 1), false);
-    Value *lengths = build_cast(b, build_sub(b, ends, starts), dtype_of(x));
+    Value *sums = build_reduce(b, OP_REDUCE_SUM, build_masked(b, inside, taken), INTS(axis + 1), false);
+    Value *lengths = build_cast(b, build_sub(b, windows.ends, windows.starts), dtype_of(x));
     return build_div(b, sums, build_along_axis(b, lengths, axis, rank_of(x)));
 }
 
@@ -136,58 +128,24 @@ static Value *nearest_along(Builder *b, const Attrs *attrs, Value *x, int axis, 
         return build_reshape(b, build_broadcast(b, build_unsqueeze(b, x, axis + 1), type_dims(&repeated)),
                              type_dims(&merged));
     }
-    Value *doubled = progression(b, count, dim_scale(arena, extent, 2), centered ? extent : dim_const(0));
-    return build_take(b, x, build_div(b, doubled, build_size(b, dim_scale(arena, at_least_one(b, count), 2))),
-                      axis);
+    Stretch stretch = {centered ? TRANSFORM_TF_HALF_PIXEL : TRANSFORM_ASYMMETRIC, extent, count};
+    return build_take_clamped(b, x, build_source_places(b, &stretch, TJ_FLOAT64), axis);
 }
 
-/* Keys's cubic kernel with PyTorch's parameter, at a distance of at most 1, or with `far` from 1 to 2. */
-static Value *cubic_weight(Builder *b, Value *distance, bool far) {
-    const double a = -0.75;
-    const double coefficients[2][4] = {{a + 2, -(a + 3), 0, 1}, {a, -5 * a, 8 * a, -4 * a}};
-    Value *weight = build_like(b, distance, coefficients[far][0]);
-    for (int i = 1; i < 4; i++)
-        weight = build_with(b, OP_ADD, build_mul(b, weight, distance), coefficients[far][i]);
-    return weight;
-}
-
-/* Source positions are fractions of integers, so that no rounding picks a wrong neighbour. */
 static Value *interpolate_along(Builder *b, const Attrs *attrs, Value *x, int axis, Dim count) {
-    Arena *arena = builder_arena(b);
-    Dim extent = dim_of(x, axis), last = dim_offset(arena, extent, -1);
-    bool cubic = attrs_mode_is(attrs, "cubic");
-    Dim divisor =
-        at_least_one(b, attrs->align_corners ? dim_offset(arena, count, -1) : dim_scale(arena, count, 2));
-    Value *numerators = attrs->align_corners ? progression(b, count, last, dim_const(0))
-                                             : progression(b, count, dim_scale(arena, extent, 2),
-                                                           dim_sub(arena, extent, count));
-    if (!cubic) numerators = build_with(b, OP_MAX, numerators, 0);
-    Value *left = build_binary(b, OP_FLOOR_DIV, numerators, build_size(b, divisor));
-    Value *past_left =
-        build_cast(b, build_binary(b, OP_MOD, numerators, build_size(b, divisor)), dtype_of(x));
-    Value *fraction = build_div(b, past_left, build_size_as(b, divisor, dtype_of(x))), *sum = NULL;
-
-    for (int tap = cubic ? -1 : 0; tap <= (cubic ? 2 : 1); tap++) {
-        Value *distance =
-            tap <= 0 ? build_with(b, OP_SUB, fraction, tap) : build_from(b, OP_SUB, tap, fraction);
-        Value *weight =
-            cubic ? cubic_weight(b, distance, tap < 0 || tap > 1) : build_from(b, OP_SUB, 1, distance);
-        Value *source = build_with(b, OP_MAX, build_with(b, OP_ADD, left, tap), 0);
-        Value *taken = build_take(b, x, build_binary(b, OP_MIN, source, build_size(b, last)), axis);
-        sum = build_add_present(b, sum, build_mul(b, taken, build_along_axis(b, weight, axis, rank_of(x))));
-    }
-    return sum;
+    Filter filter = {attrs_mode_is(attrs, "cubic"), USUAL_CUBIC_A};
+    Stretch stretch = {attrs->align_corners ? TRANSFORM_ALIGN_CORNERS : TRANSFORM_HALF_PIXEL, dim_of(x, axis),
+                       count};
+    if (!filter.cubic) stretch.copies = build_same_extent(b, stretch.from, count);
+    return build_filtered_axis(b, x, axis, &filter, &stretch);
 }
 
 /* The last axis goes first: its elements are gathered singly, so best while there are few of them. */
 static bool decompose_resize(Builder *b, const Node *node, Value **results) {
     const Attrs *attrs = node->attrs;
     Value *x = interpolates(attrs) ? build_widened(b, node->inputs[0]) : node->inputs[0];
-    for (int axis = rank_of(x) - 1; axis >= 0 && x; axis--) {
-        Dim count = dim_of(node->results[0], axis);
-        if (!dim_equal(dim_of(x, axis), count))
-            x = (interpolates(attrs) ? interpolate_along : nearest_along)(b, attrs, x, axis, count);
-    }
+    for (int i = attrs->shape.count - 1, axis = rank_of(x) - 1; i >= 0 && x; i--, axis--)
+        x = (interpolates(attrs) ? interpolate_along : nearest_along)(b, attrs, x, axis, attrs->shape.at[i]);
     return give_results(b, node, VALUES(x), results);
 }
 

@@ -10,6 +10,7 @@ typedef struct Stencil {
     int64_t first, count;
     bool even; /* an average, of any length, in place of `weights` */
     double weights[4];
+    bool stays; /* every weight is for the first place */
 } Stencil;
 
 /* Keys' cubic with PyTorch's coefficient, at a distance of at most 2. */
@@ -26,7 +27,7 @@ static Stencil interpolating_stencil(const Attrs *attrs, double place, double fr
     if (!cubic && source < 0) source = 0;
     int64_t below = (int64_t)floor(source);
     double t = source - floor(source);
-    if (!cubic) return (Stencil){below, 2, false, {1 - t, t}};
+    if (!cubic) return (Stencil){below, 2, false, {1 - t, t}, from == to};
     return (Stencil){below - 1,
                      4,
                      false,
@@ -49,7 +50,7 @@ static Cell apply_stencil(const Stencil *stencil, const Cell *line, AxisSplit sp
     if (stencil->count == 1) return line[stencil->first * split.inner];
     double sum = 0;
     for (int64_t k = 0; k < stencil->count; k++) {
-        int64_t place = max_int(0, min_int(stencil->first + k, split.extent - 1));
+        int64_t place = max_int(0, min_int(stencil->first + (stencil->stays ? 0 : k), split.extent - 1));
         sum += line[place * split.inner].real * (stencil->even ? 1 : stencil->weights[k]);
     }
     return (Cell){.real = stencil->even ? sum / (double)stencil->count : sum};

@@ -1,4 +1,9 @@
-/* The layers that change an image's size without weights: pooling, interpolation and pixel shuffle. */
+/* The layers that change an image's size without weights: pooling, interpolation, sampling and pixel shuffle.
+ */
+#include "ir/library/checks.h"
+#include "ir/library/patches.h"
+#include "ir/library/resize.h"
+#include "ir/library/sampling.h"
 #include "tracer/nn/layer.h"
 
 static tj_tensor *pool(const char *place, Op op, tj_tensor *x, const tj_pool_options *given) {
@@ -19,6 +24,9 @@ static tj_tensor *pool(const char *place, Op op, tj_tensor *x, const tj_pool_opt
         unless_all(per_axis(&layer, "dilation", options.dilations, options.dilation, 1, count), 1);
     attrs.padding =
         both_sides(&layer, per_axis(&layer, "padding", options.paddings, options.padding, 0, count));
+    for (int i = 0; i < count && builder_ok(layer.b); i++)
+        require(layer.b, 2 * ints_or(attrs.padding, i, 0) <= attrs.window.at[i],
+                "the padding must be at most half the kernel");
     attrs.count_padding = op == OP_AVG_POOL && !options.exclude_padding;
     return layer_result(&layer, tracer_op(layer.context, op, VALUES(input), &attrs));
 }
@@ -40,44 +48,59 @@ tj_tensor *tj_adaptive_avg_pool_at(const char *place, tj_tensor *x, tj_list size
 }
 
 tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *options) {
-    static const char *const modes[] = {"nearest", "nearest_exact", "linear", "cubic"};
     Layer layer;
     tj_interpolate_options chosen;
     if (!layer_begin(&layer, place, "interpolate", NULL, NULL, x, &chosen, sizeof chosen, options))
         return NULL;
     Value *input = tensor_value(layer.context, x);
-    if ((unsigned)chosen.mode > TJ_CUBIC) build_fail(layer.b, "%d is not a mode", (int)chosen.mode);
-    if (!chosen.size.count == !chosen.scale) build_fail(layer.b, "it takes either `size` or `scale`");
-    if (!builder_ok(layer.b)) return layer_result(&layer, NULL);
-    Attrs attrs = {.shape = list_dims(layer.context, chosen.size),
-                   .mode = modes[chosen.mode],
-                   .align_corners = chosen.align_corners};
+    if (!require(layer.b, (unsigned)chosen.mode <= TJ_CUBIC, "%d is not a mode", (int)chosen.mode) ||
+        !require(layer.b, !chosen.size.count != !chosen.scale, "it takes either `size` or `scale`"))
+        return layer_result(&layer, NULL);
+    Interpolating interpolating = {(Interpolation)chosen.mode, list_dims(layer.context, chosen.size),
+                                   .align_corners = chosen.align_corners, .antialias = chosen.antialias};
     Dim scaled[TJ_MAX_RANK];
     if (chosen.scale && layer_needs(&layer, "scale", chosen.scale) &&
         layer_needs_rank(&layer, input, 3, TJ_MAX_RANK)) {
-        attrs.shape = (Dims){scaled, rank_of(input) - 2};
-        for (int i = 0; i < attrs.shape.count; i++)
+        interpolating.shape = (Dims){scaled, rank_of(input) - 2};
+        for (int i = 0; i < interpolating.shape.count; i++)
             scaled[i] = dim_scale(builder_arena(layer.b), dim_of(input, 2 + i), chosen.scale);
     }
-    return layer_result(&layer, tracer_op(layer.context, OP_RESIZE, VALUES(input), &attrs));
+    Values operands = tracer_operands(layer.context, OP_RESIZE, NULL, VALUES(input));
+    return layer_result(&layer, build_interpolate(layer.b, operands.at[0], &interpolating));
+}
+
+tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,
+                             const tj_grid_sample_options *options) {
+    Layer layer;
+    tj_grid_sample_options chosen;
+    if (!layer_begin(&layer, place, "grid_sample", NULL, NULL, x, &chosen, sizeof chosen, options))
+        return NULL;
+    if (!require(layer.b, (unsigned)chosen.mode <= TJ_GRID_CUBIC, "%d is not a mode", (int)chosen.mode) ||
+        !require(layer.b, (unsigned)chosen.padding <= TJ_GRID_REFLECTION, "%d is not a kind of padding",
+                 (int)chosen.padding) ||
+        !tensor_check(layer.context, grid))
+        return layer_result(&layer, NULL);
+    GridSampling sampling = {(GridMode)chosen.mode, (GridPadding)chosen.padding, chosen.align_corners};
+    Value *input = tensor_value(layer.context, x);
+    return layer_result(&layer,
+                        build_grid_sample(layer.b, input, tensor_value(layer.context, grid), &sampling));
+}
+
+tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,
+                             const tj_affine_grid_options *options) {
+    Layer layer;
+    tj_affine_grid_options chosen;
+    if (!layer_begin(&layer, place, "affine_grid", NULL, NULL, theta, &chosen, sizeof chosen, options))
+        return NULL;
+    Value *matrices = tensor_value(layer.context, theta);
+    return layer_result(
+        &layer, build_affine_grid(layer.b, matrices, list_dims(layer.context, size), chosen.align_corners));
 }
 
 tj_tensor *tj_pixel_shuffle_at(const char *place, tj_tensor *x, int64_t factor) {
     Step step;
     Builder *b = step_begin(&step, tj_context_of(x), place, "pixel_shuffle");
     if (!b) return NULL;
-    Arena *arena = builder_arena(b);
-    Value *value = tensor_value(step.context, x);
-    Dim side = dim_const(factor < 1 ? 1 : factor), block = dim_mul(arena, side, side);
-    Dim batch = dim_of(value, 0), channels = dim_div(arena, dim_of(value, 1), block),
-        height = dim_of(value, 2), width = dim_of(value, 3);
-    if (factor < 1 || rank_of(value) != 4 ||
-        !tracer_decide(step.context, dim_mul(arena, channels, block), RELATION_EQUAL, dim_of(value, 1)))
-        build_fail(b, "input %s is not [N, C * %lld * %lld, H, W]", dims_label(dims_of(value)).text,
-                   (long long)factor, (long long)factor);
-    value = build_transpose(b, build_reshape(b, value, DIMS(batch, channels, side, side, height, width)),
-                            INTS(0, 1, 4, 2, 5, 3));
-    return step_result(&step, build_reshape(b, value,
-                                            DIMS(batch, channels, dim_mul(arena, height, side),
-                                                 dim_mul(arena, width, side))));
+    return step_result(&step,
+                       build_pixel_shuffle(b, tensor_value(step.context, x), factor, BLOCKS_WITHIN_CHANNELS));
 }

@@ -1,10 +1,13 @@
 /* Ops that move elements into a new tensor: joining, tiling, padding and indexing. */
+#include "ir/library/checks.h"
 #include "ir/library/indexing.h"
+#include "ir/library/padding.h"
 #include "ir/library/selection.h"
 #include "ir/library/shapes.h"
 #include "tracer/autocast.h"
 #include "tracer/tracer.h"
 
+#include <math.h>
 #include <tracejit/ops.h>
 
 static tj_tensor *joined(const char *place, tj_tensor *parts, int axis, bool on_new_axis) {
@@ -57,30 +60,24 @@ tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
 }
 
 tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *options) {
-    static const char *const modes[] = {NULL, "reflect", "edge", "wrap"};
     Step step;
     Builder *b = step_begin(&step, tj_context_of(x), place, "pad");
     if (!b) return NULL;
     tj_pad_options chosen;
     options_read(builder_env(b), &chosen, sizeof chosen, options);
     Value *value = tensor_value(step.context, x);
-    Dims pairs = list_dims(step.context, amounts);
-    int rank = rank_of(value);
-    if ((unsigned)chosen.mode > TJ_PAD_CIRCULAR) build_fail(b, "%d is not a mode", (int)chosen.mode);
-    if (pairs.count % 2 || pairs.count > 2 * rank)
-        build_fail(b, "%s is not a pair for each of some axes of %s", dims_label(pairs).text,
-                   type_label(type_of(value)).text);
-    if (!builder_ok(b)) return step_end(&step, NULL);
-    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
-    for (int i = 0; i < pairs.count / 2; i++) {
-        before[rank - 1 - i] = pairs.at[2 * i];
-        after[rank - 1 - i] = pairs.at[2 * i + 1];
-    }
-    Value *fill = chosen.mode == TJ_PAD_CONSTANT && chosen.value != 0
-                      ? build_scalar(b, autocast_widened(step.context, dtype_of(value)), chosen.value)
-                      : NULL;
-    Attrs attrs = {.before = {before, rank}, .after = {after, rank}, .mode = modes[chosen.mode]};
-    return step_result(&step, tracer_op(step.context, OP_PAD, VALUES(value, fill), &attrs));
+    Padding padding = {(PadMode)chosen.mode};
+    if (!require(b, (unsigned)chosen.mode <= TJ_PAD_CIRCULAR, "%d is not a mode", (int)chosen.mode) ||
+        !require(b, chosen.mode == TJ_PAD_CONSTANT || chosen.value == 0,
+                 "only TJ_PAD_CONSTANT takes a value") ||
+        !padding_from_pairs(b, &padding, value, list_dims(step.context, amounts)) ||
+        !require_single_pass(b, value, &padding))
+        return step_end(&step, NULL);
+    if (chosen.value != 0 || signbit(chosen.value))
+        padding.fill = build_scalar(b, autocast_widened(step.context, dtype_of(value)), chosen.value);
+    Values operands = tracer_operands(step.context, OP_PAD, NULL, VALUES(value, padding.fill));
+    padding.fill = operands.at[1];
+    return step_result(&step, build_pad(b, operands.at[0], &padding));
 }
 
 tj_tensor *tj_triangle_at(const char *place, tj_tensor *x, int64_t diagonal, bool upper) {

@@ -1,7 +1,8 @@
 /* Convolutions, and Col2Im, which sums windows as a transposed one does. */
+#include "ir/library/patches.h"
 #include "serialize/onnx/import/operators/shared.h"
 
-static bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window) {
+bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window) {
     return require_rank(s->b, "the input", x, 3, TJ_MAX_RANK) &&
            require_rank(s->b, "the weight", weight, rank_of(x), rank_of(x)) &&
            read_window(s, dims_between(dims_of(weight), 2, rank_of(weight)), window);
@@ -84,30 +85,12 @@ Value *translate_causal_conv(Site *s) {
 }
 
 Value *translate_col2im(Site *s) {
-    Arena *arena = s->arena;
     Value *columns = operand(s, 0);
     Dims image = extents_in(s, operand(s, 1), "the image's shape");
-    Dims block = dims_of_ints(s->b, known_ints(s, operand(s, 2), "the block's shape"));
+    Ints block = known_ints(s, operand(s, 2), "the block's shape");
     Window window;
-    Dim padded[MAX_SPATIAL_AXES], places[MAX_SPATIAL_AXES];
-    if (!require_rank(s->b, "the input", columns, 3, 3) || !read_window(s, block, &window) ||
-        !require_length(s->b, "the image's shape", image.count, window.count))
-        return NULL;
-    for (int i = 0; i < window.count; i++) {
-        padded[i] = dim_offset(arena, image.at[i], window.padding[i] + window.padding[window.count + i]);
-        Dim room = dim_offset(arena, padded[i], window.strides[i] - window_span(&window, i));
-        places[i] = dim_div(arena, room, dim_const(window.strides[i]));
-    }
-    Dim channels = dim_div(arena, dim_of(columns, 1), dim_product(arena, block));
-    Dims shape = dims_joined(s->b, DIMS(dim_of(columns, 0), channels),
-                             dims_joined(s->b, (Dims){places, window.count}, block));
-    Value *windows =
-        build_reshape(s->b, build_swap_axes(s->b, build_split_axis(s->b, columns, 1, channels), 2, 3), shape);
+    if (!read_window(s, dims_of_ints(s->b, block), &window)) return NULL;
     Attrs attrs = window_attrs(&window);
-    attrs.padding = (Ints){0};
-    attrs.shape = (Dims){padded, window.count};
-    Value *y = build(s->b, OP_FOLD, VALUES(windows), &attrs);
-    for (int i = 0; i < window.count; i++)
-        y = build_narrow(s->b, y, 2 + i, dim_const(window.padding[i]), image.at[i]);
-    return y;
+    attrs.window = block;
+    return build_col2im(s->b, columns, image, &attrs);
 }

@@ -1,4 +1,5 @@
 /* Operators that rearrange or repeat all of a tensor. */
+#include "ir/library/patches.h"
 #include "serialize/onnx/import/site.h"
 
 static Value *reshape_to(Site *s, Value *x, Dims wanted, bool zero_copies) {
@@ -136,26 +137,15 @@ Value *translate_tile(Site *s) {
 
 Value *translate_depth_to_space(Site *s) {
     Value *x = operand(s, 0);
-    Dim block = dim_const(attribute_count(s, "blocksize"));
+    int64_t side = attribute_count(s, "blocksize");
     bool channels_first = attribute_choice(s, "mode", CHOICES("DCR", "CRD"));
     if (!require_rank(s->b, "the input", x, 4, 4)) return NULL;
-    Dim batch = dim_of(x, 0), height = dim_of(x, 2), width = dim_of(x, 3);
-    Dim channels = dim_div(s->arena, dim_of(x, 1), dim_mul(s->arena, block, block));
-    if (channels_first)
-        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, channels, block, block, height, width)),
-                            INTS(0, 1, 4, 2, 5, 3));
-    else
-        x = build_transpose(s->b, build_reshape(s->b, x, DIMS(batch, block, block, channels, height, width)),
-                            INTS(0, 3, 4, 1, 5, 2));
-    return build_reshape(
-        s->b, x, DIMS(batch, channels, dim_mul(s->arena, height, block), dim_mul(s->arena, width, block)));
+    return build_pixel_shuffle(s->b, x, side,
+                               channels_first ? BLOCKS_WITHIN_CHANNELS : CHANNELS_WITHIN_BLOCKS);
 }
 
 Value *translate_space_to_depth(Site *s) {
     Value *x = operand(s, 0);
-    Dim block = dim_const(attribute_count(s, "blocksize"));
     if (!require_rank(s->b, "the input", x, 4, 4)) return NULL;
-    Dim height = dim_div(s->arena, dim_of(x, 2), block), width = dim_div(s->arena, dim_of(x, 3), block);
-    x = build_reshape(s->b, x, DIMS(dim_of(x, 0), dim_of(x, 1), height, block, width, block));
-    return build_merge_axes(s->b, build_transpose(s->b, x, INTS(0, 3, 5, 1, 2, 4)), 1, 4);
+    return build_pixel_unshuffle(s->b, x, attribute_count(s, "blocksize"), CHANNELS_WITHIN_BLOCKS);
 }

@@ -53,9 +53,7 @@ void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *be
 Attrs window_attrs(const Window *window);
 
 /* ---- convolution.c */
+/* Checks the ranks of a convolution's operands, and reads its window. */
+bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window);
 /* The node's convolution, of these operands. */
 Value *convolve(Site *s, Value *x, Value *weight, Value *bias);
-
-/* ---- resize.c */
-/* Keys' cubic convolution kernel, at distances that are not negative. */
-Value *cubic_kernel(Site *s, Value *distance, double a);

@@ -1,4 +1,5 @@
 /* Operators that cut, join or pad along axes. */
+#include "ir/library/padding.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 #include "ir/library/indexing.h"
@@ -119,43 +120,38 @@ Value *translate_slice(Site *s) {
 
 /* ---- Pad */
 
-/* Amounts that are negative cut instead, before anything is added. Where they are known only when running,
- * each extent of the result is one symbol, so that products of them stay short. */
-static Value *pad_or_cut(Site *s, Value *x, Ints axes, Value *amounts, const char *mode, Value *fill) {
+/* Where the amounts are known only when running, each extent of the result is one symbol, so that products of
+ * them stay short. */
+static void read_amounts(Site *s, Padding *padding, int axis, Dim extent, Value *front, Value *back) {
     Builder *b = s->b;
-    Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
-    int rank = rank_of(x);
-    bool adds = false;
-    require_size(b, dim_of(amounts, 0), RELATION_EQUAL, dim_const(2 * axes.count),
-                 "there must be two pads for each axis");
-    for (int i = 0; i < axes.count; i++) {
-        int axis = (int)axes.at[i];
-        Value *front = build_index(b, amounts, 0, dim_const(i)),
-              *back = build_index(b, amounts, 0, dim_const(axes.count + i));
-        Value *extent = build_size(b, dim_of(x, axis)),
-              *skipped = build_unary(b, OP_NEG, build_with(b, OP_MIN, front, 0));
-        Value *remaining = build_add(b, build_sub(b, extent, skipped), build_with(b, OP_MIN, back, 0));
-        Dim start = extent_in(s, skipped, "the cut"), kept = extent_in(s, remaining, "what the cut leaves");
-        Dim padded = extent_in(s, build_add(b, build_add(b, extent, front), back), "the padded extent");
-        before[axis] = extent_in(s, build_with(b, OP_MAX, front, 0), "the padding");
-        after[axis] = dim_sub(s->arena, padded, dim_add(s->arena, kept, before[axis]));
-        adds |= !dim_equal(padded, kept);
-        x = build_narrow(b, x, axis, start, kept);
-    }
-    if (!adds) return x;
-    return build(b, OP_PAD, VALUES(x, fill),
-                 &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = mode});
+    Value *whole = build_size(b, extent), *skipped = build_unary(b, OP_NEG, build_with(b, OP_MIN, front, 0));
+    Value *remaining = build_add(b, build_sub(b, whole, skipped), build_with(b, OP_MIN, back, 0));
+    Dim start = extent_in(s, skipped, "the cut"), kept = extent_in(s, remaining, "what the cut leaves");
+    Dim padded = extent_in(s, build_add(b, build_add(b, whole, front), back), "the padded extent");
+    Dim added = extent_in(s, build_with(b, OP_MAX, front, 0), "the padding");
+    padding->before[axis] = (PadAmount){added, start};
+    padding->after[axis] = (PadAmount){dim_sub(s->arena, padded, dim_add(s->arena, kept, added)),
+                                       dim_sub(s->arena, extent, dim_add(s->arena, start, kept))};
 }
 
 Value *translate_pad(Site *s) {
-    static const char *const modes[] = {"constant", "edge", "reflect", "wrap", NULL};
+    Builder *b = s->b;
     Value *x = operand(s, 0), *fill = frozen_operand(s, 2);
-    int mode = attribute_choice(s, "mode", modes);
+    Padding padding = {attribute_choice(s, "mode", CHOICES("constant", "reflect", "edge", "wrap"))};
     Value *amounts = list_operand(s, 1, 11, s->opset < 2 ? "paddings" : "pads");
-    if (find_attribute(s, "value")) fill = build_like(s->b, x, attribute_real(s, "value", 0));
-    fill = fill && !mode && type_static_count(type_of(fill)) != 0 ? build_as_scalar(s->b, fill) : NULL;
-    return pad_or_cut(s, x, axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x)), amounts,
-                      mode ? modes[mode] : NULL, fill);
+    if (find_attribute(s, "value")) fill = build_like(b, x, attribute_real(s, "value", 0));
+    if (fill && padding.mode == PAD_CONSTANT && type_static_count(type_of(fill)) != 0)
+        padding.fill = build_as_scalar(b, fill);
+    Ints axes = axes_or_all(s, ints_from(s, 3, "axes"), rank_of(x));
+    require_size(b, dim_of(amounts, 0), RELATION_EQUAL, dim_const(2 * axes.count),
+                 "there must be two pads for each axis");
+    for (int i = 0; i < axes.count && site_ok(s); i++) {
+        int axis = (int)axes.at[i];
+        Value *front = build_index(b, amounts, 0, dim_const(i));
+        read_amounts(s, &padding, axis, dim_of(x, axis), front,
+                     build_index(b, amounts, 0, dim_const(axes.count + i)));
+    }
+    return build_pad(b, x, &padding);
 }
 
 Value *translate_center_crop_pad(Site *s) {

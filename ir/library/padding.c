@@ -1,0 +1,73 @@
+#include "ir/library/padding.h"
+
+#include "ir/library/checks.h"
+
+PadAmount pad_amount(Builder *b, Dim amount) {
+    Dim added = dim_max(builder_arena(b), amount, dim_const(0));
+    return (PadAmount){added, dim_sub(builder_arena(b), added, amount)};
+}
+
+bool padding_from_pairs(Builder *b, Padding *padding, const Value *x, Dims pairs) {
+    int rank = rank_of(x);
+    if (!require(b, pairs.count % 2 == 0 && pairs.count <= 2 * rank,
+                 "%s is not a pair for each of some axes of %s", dims_label(pairs).text,
+                 type_label(type_of(x)).text))
+        return false;
+    for (int i = 0; i < pairs.count / 2; i++) {
+        padding->before[rank - 1 - i] = pad_amount(b, pairs.at[2 * i]);
+        padding->after[rank - 1 - i] = pad_amount(b, pairs.at[2 * i + 1]);
+    }
+    return true;
+}
+
+bool require_single_pass(Builder *b, const Value *x, const Padding *padding) {
+    Arena *arena = builder_arena(b);
+    for (int axis = 0; axis < rank_of(x); axis++) {
+        PadAmount front = padding->before[axis], back = padding->after[axis];
+        Dim most = dim_max(arena, front.added, back.added);
+        Dim kept = dim_sub(arena, dim_of(x, axis), dim_add(arena, front.cut, back.cut));
+        if (dim_is(most, 0)) continue;
+        if (padding->mode == PAD_REFLECT)
+            require_size(b, most, RELATION_AT_MOST, dim_offset(arena, dim_of(x, axis), -1),
+                         "a reflection must be shorter than its axis");
+        if (padding->mode == PAD_WRAP)
+            require_size(b, most, RELATION_AT_MOST, kept,
+                         "circular padding must not wrap around more than once");
+    }
+    return builder_ok(b);
+}
+
+static Value *padded(Builder *b, Value *x, const Padding *padding) {
+    static const char *const modes[] = {NULL, "reflect", "edge", "wrap"};
+    Dim before[TJ_MAX_RANK], after[TJ_MAX_RANK];
+    int rank = rank_of(x);
+    bool adds = false;
+    for (int axis = 0; axis < rank; axis++) {
+        before[axis] = padding->before[axis].added;
+        after[axis] = padding->after[axis].added;
+        adds = adds || !dim_is(before[axis], 0) || !dim_is(after[axis], 0);
+    }
+    if (!adds) return x;
+    return build(b, OP_PAD, VALUES(x, padding->mode == PAD_CONSTANT ? padding->fill : NULL),
+                 &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = modes[padding->mode]});
+}
+
+static Value *cropped(Builder *b, Value *x, const Padding *padding) {
+    Arena *arena = builder_arena(b);
+    for (int axis = 0; axis < rank_of(x); axis++) {
+        Dim front = padding->before[axis].cut;
+        Dim cut = dim_add(arena, front, padding->after[axis].cut);
+        require(b, dim_decide(arena, cut, RELATION_AT_MOST, dim_of(x, axis)) != TRUTH_NEVER,
+                "%s elements cannot be cut from axis %d of %s", dim_label(cut).text, axis,
+                dims_label(dims_of(x)).text);
+        x = build_narrow(b, x, axis, front, dim_sub(arena, dim_of(x, axis), cut));
+    }
+    return x;
+}
+
+Value *build_pad(Builder *b, Value *x, const Padding *padding) {
+    if (!builder_ok(b)) return NULL;
+    if (padding->mode == PAD_REFLECT || padding->mode == PAD_EDGE)
+        return cropped(b, padded(b, x, padding), padding);
+    return padded(b, cropped(b, x, padding), padding);
+}
