@@ -2,6 +2,10 @@
 # What scripts/run, scripts/test and .ci/run share: installing packages, and building.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Where scripts/python installs PyTorch and ONNX, and ONNX's own cases in there.
+interop=$root/.cache/interop
+# shellcheck disable=SC2034
+onnx_cases=$interop/lib/python3.11/site-packages/onnx/backend/test/data
 
 # missing_packages GROUP...: the packages of those groups in packages.txt that are not installed.
 missing_packages() {

@@ -1,6 +1,6 @@
 /* The meanings of operators where versions differ, or where other runtimes have gone wrong. Expected values
  * are worked out by hand from the operators' definitions. ONNX's own cases cover the rest: see
- * known_failures.txt.
+ * tests/interop/onnx_known_failures.txt.
  */
 #include "tests/onnx/model_text.h"
 

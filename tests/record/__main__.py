@@ -7,7 +7,7 @@
     tests/tracer/cases.def      tests/tracer/results.txt, with those of the optimizers
     tests/script/cases/TABLE    in the table itself
 
-Needs the packages of .ci/interop.txt.
+scripts/python is a Python with the packages that it needs.
 """
 
 import argparse

@@ -5,7 +5,7 @@
 A family is a file of tables/, and any other word picks the entries that have it in their text. Each fault
 is one line; entries.py says how to add an op, and reference.py what counts as right.
 
-Needs: gcc, build/libtracejit.so, and the packages of .ci/interop.txt
+Needs gcc and build/libtracejit.so. scripts/python is a Python with the packages that it needs.
 """
 
 import argparse

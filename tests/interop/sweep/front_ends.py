@@ -3,6 +3,7 @@
 import builtins
 import ctypes
 import hashlib
+import importlib
 import io
 import math
 import os
@@ -62,6 +63,8 @@ def python_function(entry: Entry) -> Callable[..., list[Tensor]]:
         "math": math,
         "Tensor": Tensor,
     }
+    if "torchvision" in entry.python:  # it takes seconds to import
+        names["torchvision"] = importlib.import_module("torchvision")
     exec(entry.source, names)
     return lambda *inputs: flattened(names["model"](*inputs))
 

@@ -1,0 +1,51 @@
+"""ONNX's operators for detectors, against torchvision's."""
+
+from functools import partial
+
+import entries
+import torch
+from inputs import Distinct, Given, Index, T, W
+
+op = partial(entries.op, script=False, traced=False, dtypes=entries.SINGLE)
+
+X = T(2, 2, 7, 9)
+FINITE = "- masked blind inf nan"  # a tap of weight zero may or may not be read
+# Inside, over the edge, smaller than a pixel, and without area.
+BOXES = Given([[1, 2, 12.5, 9.25], [-5, -3, 25, 8], [3.25, 3.25, 3.75, 4], [4, 4, 4, 4]], grad=False)
+
+for aligned, mode in {True: "half_pixel", False: "output_half_pixel"}.items():
+    op(
+        f"torchvision.ops.roi_align(x, torch.cat([i[:, None], boxes], 1), [2, 3], 0.5, $ratio, {aligned})",
+        onnx="RoiAlign(x, boxes, i, output_height=2, output_width=3, spatial_scale=0.5, sampling_ratio=$ratio, "
+        f"coordinate_transformation_mode='{mode}')",
+        ratio=(0, 2),
+        x=X,
+        boxes=BOXES,
+        i=Index(2, 4),
+        scenes=FINITE,
+    )
+op(
+    "torchvision.ops.roi_pool(x, boxes, [2, 3], 0.5)",
+    onnx="MaxRoiPool(x, boxes, pooled_shape=[2, 3], spatial_scale=0.5)",
+    x=X,
+    boxes=Given([[0, 1, 2, 12, 9], [1, -6, -4, 25, 8], [1, 4, 4, 4, 4]], grad=False),
+    scenes="plain offset huge tiny",  # the gradient at a tie may go either way
+)
+op(
+    "torchvision.ops.deform_conv2d(x, offsets, w, b, padding=(1, 0), mask=k)",
+    onnx="DeformConv(x, w, offsets, b, k, pads=[1, 0, 1, 0])",
+    x=T(1, 2, 4, 5),
+    w=W(3, 2, 2, 2),
+    offsets=W(1, 8, 5, 4),
+    b=W(3),
+    k=W(1, 4, 5, 4),
+    scenes="plain zeros constant huge tiny",
+)
+op(
+    "torchvision.ops.nms(torch.cat([a, a + 4], 1).float(), s, $overlap)",
+    onnx="Gather(NonMaxSuppression(Unsqueeze(Cast(Concat(a, Add(a, 4), axis=1), to=1), [0]), Unsqueeze(s, [0, 1]), [99], "
+    "[$overlap]), 2, axis=1)",
+    overlap=(0.0, 0.25, 0.5),
+    a=Index(8, 30, 2, dtype=torch.int64),
+    s=Distinct(30),
+)
