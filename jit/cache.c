@@ -14,7 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { DEFAULT_MEGABYTES = 256, LARGEST_ENTRY = 64 << 20, DISK_BLOCK = 512 };
+enum { DEFAULT_MEGABYTES = 256, LARGEST_ENTRY = 64 << 20, DISK_BLOCK = 512, PAGE_OF_DISK = 4096 };
+enum { TRIMS_PER_FILLING = 64 };
 
 #define SUFFIX ".kernel"
 
@@ -130,20 +131,6 @@ static bool prepare_folder(const KernelCache *cache, Env *env) {
     return !reason_to_distrust_folder(cache->folder);
 }
 
-void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size) {
-    Env quiet = {.allocator = env->allocator};
-    char path[PATH_MAX];
-    FileWriter writer;
-    if (!entry_path(cache, key, path) || !prepare_folder(cache, &quiet) || !file_begin(&writer, &quiet, path))
-        return;
-    writer.disposable = true;
-    (void)fchmod(fileno(writer.stream), 0644);
-    Header header = header_for(key, bytes, size);
-    file_write(&writer, &header, sizeof header);
-    file_write(&writer, bytes, size);
-    file_commit(&writer);
-}
-
 typedef struct Entry {
     const char *name;
     int64_t bytes, written;
@@ -159,7 +146,8 @@ static bool is_entry(const char *name) {
            strcmp(name + 2 * sizeof(Digest), SUFFIX) == 0;
 }
 
-void cache_trim(const KernelCache *cache, const Env *env) {
+/* Removes the oldest entries if the folder has outgrown its size. */
+static void trim(const KernelCache *cache, const Env *env) {
     DIR *folder = cache->folder ? opendir(cache->folder) : NULL;
     if (!folder) return;
     Env quiet = {.allocator = env->allocator};
@@ -181,4 +169,27 @@ void cache_trim(const KernelCache *cache, const Env *env) {
     }
     closedir(folder);
     arena_free(&arena);
+}
+
+/* Measuring the folder reads every entry's status, which in a full cache takes far longer than compiling a
+ * kernel. Keys are random, so they can spread that cost without a count that processes would have to share.
+ */
+static bool is_time_to_trim(const KernelCache *cache, Digest key, size_t size) {
+    uint64_t interval = (uint64_t)cache->most_bytes / TRIMS_PER_FILLING + 1;
+    return key.low % interval < size + PAGE_OF_DISK;
+}
+
+void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size) {
+    Env quiet = {.allocator = env->allocator};
+    char path[PATH_MAX];
+    FileWriter writer;
+    if (!entry_path(cache, key, path) || !prepare_folder(cache, &quiet) || !file_begin(&writer, &quiet, path))
+        return;
+    writer.disposable = true;
+    (void)fchmod(fileno(writer.stream), 0644);
+    Header header = header_for(key, bytes, size);
+    file_write(&writer, &header, sizeof header);
+    file_write(&writer, bytes, size);
+    file_commit(&writer);
+    if (is_time_to_trim(cache, key, size)) trim(cache, env);
 }

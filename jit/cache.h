@@ -25,6 +25,5 @@ typedef struct CachedBytes {
 CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key);
 /* Adds to the Env's error, which a miss has led to, why the cache did not serve. Always returns false. */
 bool cache_explain_miss(const KernelCache *cache, Env *env, CachedBytes missed);
+/* Now and then it also removes the oldest entries, if the folder has outgrown its size. */
 void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size);
-/* Removes the oldest entries if the folder has outgrown its size. */
-void cache_trim(const KernelCache *cache, const Env *env);

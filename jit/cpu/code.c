@@ -91,7 +91,6 @@ static bool find_images(Batch *batch) {
     if (batch->missing.count == 0 || env_failed(batch->env)) return !env_failed(batch->env);
     if (!open_llvm(batch)) return cache_explain_miss(&jit->cache, &jit->env, batch->missing.at[0]->image);
     pool_run(jit->pool, compile_units, batch, batch->missing.count, 1);
-    cache_trim(&jit->cache, batch->env);
     for (int i = 0; i < batch->missing.count; i++) {
         const Env *failed = &batch->missing.at[i]->env;
         if (env_failed(failed)) return env_pass_on(batch->env, &failed->error);

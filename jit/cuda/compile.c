@@ -116,17 +116,14 @@ static bool finish_jobs(Jobs *jobs) {
     if (!nvrtc_open(&gpu->nvrtc, &gpu->env)) return false;
     pool_run(jit->pool, make_cubins, jobs, jobs->all.count, 1);
     if (!gpu_enter(gpu, &gpu->env)) return false;
-    bool wrote = false;
     for (int i = 0; i < jobs->all.count && !env_failed(&gpu->env); i++) {
         Job *job = jobs->all.at[i];
-        wrote |= job->compiled;
         if (env_failed(&job->env))
             env_pass_on(&gpu->env, &job->env.error);
         else if (!job->code)
             job->code = load(gpu, job);
     }
     gpu_leave(gpu);
-    if (wrote) cache_trim(&jit->cache, &gpu->env);
     return !env_failed(&gpu->env);
 }
 
