@@ -146,7 +146,8 @@ static bool write_eager_root(tj_context *context, tj_tensor *root, Value *value)
 static Value *fitted(Builder *b, Value *value, const Type *type) {
     while (builder_ok(b) && rank_of(value) > type->rank && dim_is(dim_of(value, 0), 1))
         value = build_squeeze(b, value, 0);
-    return build_broadcast(b, build_cast(b, value, type->dtype), type_dims(type));
+    /* In this order the gradient is summed in the dtype of the value, which may be the wider. */
+    return build_cast(b, build_broadcast(b, value, type_dims(type)), type->dtype);
 }
 
 static bool write_through_views(tj_context *context, tj_tensor *tensor, Value *value, bool tracked) {

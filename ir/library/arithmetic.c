@@ -71,13 +71,20 @@ Value *build_trunc_divide(Builder *b, Value *x, Value *y) {
 Value *build_add_scaled(Builder *b, Op op, Value *x, Value *y, Value *factor) {
     if (dtype_of(x) == TJ_BOOL && op == OP_ADD)
         return build_binary(b, OP_OR, x, build_binary(b, OP_AND, y, factor));
+    /* A back end fuses a product with a sum, and not with a difference. */
+    if (op == OP_SUB) factor = build_unary(b, OP_NEG, factor);
     Value *scaled = build_mul(b, build_widened(b, y), build_widened(b, factor));
-    return build_cast(b, build_binary(b, op, build_widened(b, x), scaled), dtype_of(x));
+    return build_cast(b, build_add(b, build_widened(b, x), scaled), dtype_of(x));
 }
 
+/* A small factor keeps the product in range if it comes first. Going backwards, that is if it comes last. */
 Value *build_add_product(Builder *b, Op op, Value *x, Value *y, Value *z, Value *factor) {
-    Value *scaled = build_mul(b, build_widened(b, y), build_widened(b, factor));
-    Value *term = build_binary(b, op, scaled, build_widened(b, z));
+    y = build_widened(b, y);
+    z = build_widened(b, z);
+    factor = build_widened(b, factor);
+    Value *forwards = build_binary(b, op, build_mul(b, y, factor), z);
+    Value *backwards = build_mul(b, build_binary(b, op, y, z), factor);
+    Value *term = is_float(x) ? build_binary(b, OP_STRAIGHT_THROUGH, forwards, backwards) : forwards;
     return build_cast(b, build_add(b, build_widened(b, x), term), dtype_of(x));
 }
 

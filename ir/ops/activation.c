@@ -55,8 +55,11 @@ static Value *hard_sigmoid(Builder *b, const Attrs *attrs, Value *x) {
 /* tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2). Past this limit it is one even in float64. */
 static const double mish_limit = 20;
 
-static Value *mish_gate(Builder *b, Value *power) {
-    Value *n = build_mul(b, power, build_with(b, OP_ADD, power, 2));
+static Value *mish_numerator(Builder *b, Value *power) {
+    return build_mul(b, power, build_with(b, OP_ADD, power, 2));
+}
+
+static Value *mish_gate(Builder *b, Value *n) {
     return build_div(b, n, build_with(b, OP_ADD, n, 2));
 }
 
@@ -69,15 +72,15 @@ static Value *activate(Builder *b, Op op, const Attrs *attrs, Value *x) {
     case OP_RELU: return build_with(b, OP_MAX, x, 0);
     case OP_LEAKY_RELU: return build_select(b, is_positive(b, x), x, build_with(b, OP_MUL, x, attrs->alpha));
     case OP_ELU:
-        return build_select(b, is_positive(b, x), x,
-                            build_with(b, OP_MUL, build_unary(b, OP_EXPM1, x), attrs->alpha));
+        return build_select(b, build_with(b, OP_LESS, x, 0),
+                            build_with(b, OP_MUL, build_unary(b, OP_EXPM1, x), attrs->alpha), x);
     case OP_SIGMOID: return sigmoid(b, x);
     case OP_HARD_SIGMOID: return hard_sigmoid(b, attrs, x);
     case OP_HARD_SWISH:
         return build_mul(b, x, build_with(b, OP_MUL, clamped(b, build_with(b, OP_ADD, x, 3), 0, 6), 1.0 / 6));
     case OP_SILU: return gated(b, x, x);
     case OP_SOFTPLUS: return softplus(b, x);
-    case OP_MISH: return build_mul(b, x, mish_gate(b, mish_power(b, x)));
+    case OP_MISH: return build_mul(b, x, mish_gate(b, mish_numerator(b, mish_power(b, x))));
     case OP_GELU: return attrs->mode ? gated(b, x, gelu_gate(b, x)) : build_mul(b, x, normal_cdf(b, x));
     default: return build_fail(b, "%s is not an activation", op_name(op));
     }
@@ -108,11 +111,14 @@ static Value *gelu_slope(Builder *b, const Attrs *attrs, Value *x) {
                      build_mul(b, build_with(b, OP_MUL, x, M_2_SQRTPI * M_SQRT1_2 / 2), bell));
 }
 
+/* 1 - gate is taken as 2 / (n + 2), which does not cancel. */
 static Value *mish_slope(Builder *b, Value *x) {
-    Value *power = mish_power(b, x), *gate = mish_gate(b, power);
+    Value *power = mish_power(b, x), *n = mish_numerator(b, power), *gate = mish_gate(b, n);
+    Value *rest = build_from(b, OP_DIV, 2, build_with(b, OP_ADD, n, 2));
     Value *inner_slope = build_div(b, power, build_with(b, OP_ADD, power, 1));
-    Value *gate_slope = build_mul(b, inner_slope, build_from(b, OP_SUB, 1, build_square(b, gate)));
-    return build_add(b, gate, build_mul(b, x, gate_slope));
+    Value *gate_slope = build_mul(b, inner_slope, build_mul(b, rest, build_with(b, OP_ADD, gate, 1)));
+    return build_add(b, gate,
+                     build_mul(b, x, build_masked(b, build_with(b, OP_LESS, x, mish_limit), gate_slope)));
 }
 
 /* Decided on x, since the result rounds to 1 before the slope ends. */

@@ -120,7 +120,7 @@ static Value *chain(Builder *b, Op op, Value *x, Value *y, Value *g) {
     case OP_ATAN: return build_div(b, g, one_plus_square(b, x));
     case OP_SINH: return build_mul(b, g, build_unary(b, OP_COSH, x));
     case OP_COSH: return build_mul(b, g, build_unary(b, OP_SINH, x));
-    case OP_TANH: return build_mul(b, g, one_less_square(b, y));
+    case OP_TANH: return build_mul(b, g, build_from(b, OP_SUB, 1, build_square(b, y)));
     case OP_ASINH: return build_div(b, g, root(b, one_plus_square(b, x)));
     case OP_ACOSH: return build_div(b, g, root(b, square_less_one(b, x)));
     case OP_ATANH: return build_div(b, g, one_less_square(b, x));
@@ -130,6 +130,9 @@ static Value *chain(Builder *b, Op op, Value *x, Value *y, Value *g) {
 
 static bool unary_gradient(Backward *backward) {
     Value *x = wide_input(backward, 0), *y = wide_result(backward), *g = wide_gradient(backward);
+    /* The cube of a half-precision result has three times its rounding. */
+    if (backward->node->op == OP_RSQRT && y != backward->node->results[0])
+        y = build_unary(backward->b, OP_RSQRT, x);
     return give_gradients(backward, VALUES(chain(backward->b, backward->node->op, x, y, g)));
 }
 

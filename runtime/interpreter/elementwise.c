@@ -98,7 +98,7 @@ static bool apply_to_reals(Op op, const Attrs *attrs, Operands *row) {
     case OP_LOGADDEXP: REALS(x == y ? x + M_LN2 : real_max(x, y) + log1p(exp(-fabs(x - y))));
     case OP_RELU: REALS(x < 0 ? 0 : x);
     case OP_LEAKY_RELU: REALS(x > 0 ? x : alpha * x);
-    case OP_ELU: REALS(x > 0 ? x : alpha * expm1(x));
+    case OP_ELU: REALS(x < 0 ? alpha * expm1(x) : x);
     case OP_SIGMOID: REALS(1 / (1 + exp(-x)));
     case OP_HARD_SIGMOID: REALS(real_clamp(alpha * x + beta, 0, 1));
     case OP_HARD_SWISH: REALS(x * real_clamp(x + 3, 0, 6) / 6);

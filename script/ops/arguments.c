@@ -3,7 +3,6 @@
 #include "serialize/torch/torch_types.h"
 #include "support/integers.h"
 
-#include <math.h>
 #include <tracejit/ops.h>
 
 static Declared *declaration_of(Evaluation *eval, tj_tensor *tensor) {
@@ -126,23 +125,8 @@ WideValues as_wide_values(Evaluation *eval, Op like, const Item *items, int coun
     return wide;
 }
 
-/* PyTorch lets a negative number wrap into an unsigned dtype, as far down as the dtype reaches up. */
-static bool number_overflows(Item number, tj_dtype dtype) {
-    double real = real_of(number);
-    if (dtype_is(dtype, DTYPE_FLOAT)) {
-        double element;
-        element_from_double(dtype, &element, 0, real);
-        return isfinite(real) && isinf(element_to_double(dtype, &element, 0));
-    }
-    if (!dtype_is(dtype, DTYPE_INTEGER) || (number.kind != ITEM_FLOAT && dtype_bits(dtype) == 64))
-        return false;
-    bool is_signed = dtype_is(dtype, DTYPE_SIGNED);
-    double end = ldexp(1, dtype_bits(dtype) - is_signed);
-    return !(real < end && real >= (is_signed ? -end : 1 - end));
-}
-
 bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype) {
-    if (is_number(item) && is_constant(item) && number_overflows(item, dtype))
-        eval_fail(eval, "the value %.10g does not fit %s", real_of(item), tj_dtype_name(dtype));
+    if (is_number(item) && is_constant(item))
+        require_number_fits(eval->context, constant_operand(item), dtype);
     return eval_ok(eval);
 }

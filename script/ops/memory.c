@@ -94,7 +94,7 @@ NATIVE(write_in_place) {
     check_stored_write(eval, target);
     Step step;
     if (!step_begin(&step, context, NULL, "assign")) return NO_ITEM;
-    Value *value = operand_value(context, operand, tj_dtype_of(target));
+    Value *value = value_to_write(context, operand, tj_dtype_of(target));
     if (eval->no_grad)
         tensor_write_untracked(context, target, value);
     else

@@ -59,6 +59,8 @@ static void integers_and_bools_have_their_own_forms(void **state) {
 static void arguments_without_a_meaning_are_refused(void **state) {
     tj_context *c = context_of(state);
     assert_call_refused(c, tj_pow(tj_arange(c, 3), -1), TJ_ERROR_ARGUMENT, "negative power");
+    assert_call_refused(c, tj_full(c, TJ_UINT8, TJ_SCALAR, 256), TJ_ERROR_ARGUMENT, "256 does not fit uint8");
+    assert_call_refused(c, tj_full_like(half(vector(c, 1)), -1e9), TJ_ERROR_ARGUMENT, "does not fit float16");
     assert_call_refused(c, tj_binary_cross_entropy(vector(c, 1.5F), vector(c, 1)), TJ_ERROR_ARGUMENT,
                         "between 0 and 1");
 }

@@ -2,6 +2,7 @@
 #include "ir/library/draws.h"
 #include "tracer/autocast.h"
 #include "tracer/objects.h"
+#include "tracer/ops/elementwise.h"
 
 static bool check_dtype(Builder *b, tj_dtype dtype) {
     return dtype_is(dtype, DTYPE_ANY) || build_fail(b, "%d is not a dtype", (int)dtype);
@@ -53,6 +54,7 @@ tj_tensor *tj_full_at(const char *place, tj_context *context, tj_dtype dtype, tj
     Builder *b = step_begin(&step, context, place, "full");
     if (!b) return NULL;
     Dims dims = list_dims(context, shape);
+    require_number_fits(context, value, dtype);
     return step_result(
         &step, check_dtype(b, dtype) ? build_broadcast(b, operand_value(context, value, dtype), dims) : NULL);
 }
@@ -65,6 +67,7 @@ tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
     tj_dtype dtype = x->type.dtype;
     if (dtype_is_half(dtype) && !number_fits(value.real + (double)value.integer, dtype))
         dtype = autocast_widened(x->context, dtype);
+    require_number_fits(x->context, value, dtype);
     return step_result(&step,
                        build_broadcast(b, operand_value(x->context, value, dtype), type_dims(&x->type)));
 }

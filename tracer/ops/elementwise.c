@@ -7,6 +7,7 @@
 #include "tracer/autocast.h"
 #include "tracer/ops/table.h"
 
+#include <math.h>
 #include <tracejit/ops.h>
 
 /* ---- One operand */
@@ -196,6 +197,28 @@ static bool overflows(tj_dtype dtype, tj_operand operand) {
     return element_to_int(dtype, &wrapped, 0) != operand.integer;
 }
 
+/* PyTorch lets a negative number wrap into an unsigned dtype, as far down as the dtype reaches up. */
+static bool is_out_of_range(double number, tj_dtype dtype) {
+    if (dtype_is(dtype, DTYPE_FLOAT)) {
+        double element;
+        element_from_double(dtype, &element, 0, number);
+        return isfinite(number) && isinf(element_to_double(dtype, &element, 0));
+    }
+    if (!dtype_is(dtype, DTYPE_INTEGER)) return false;
+    bool is_signed = dtype_is(dtype, DTYPE_SIGNED);
+    double end = ldexp(1, dtype_bits(dtype) - is_signed);
+    return !(number < end && number >= (is_signed ? -end : 1 - end));
+}
+
+bool require_number_fits(tj_context *context, tj_operand operand, tj_dtype dtype) {
+    bool is_real = operand.kind == TJ_OPERAND_REAL;
+    bool may_overflow = is_real || (operand.kind == TJ_OPERAND_INTEGER && dtype != TJ_INT64);
+    double number = is_real ? operand.real : (double)operand.integer;
+    if (may_overflow && is_out_of_range(number, dtype))
+        build_fail(tracer_builder(context), "the value %.10g does not fit %s", number, tj_dtype_name(dtype));
+    return context_ok(context);
+}
+
 static bool compares(Op op) {
     return op == OP_EQUAL || op == OP_NOT_EQUAL || op == OP_LESS || op == OP_LESS_EQUAL;
 }
@@ -214,6 +237,9 @@ static Value *power_by_number(Builder *b, Value *x, tj_operand exponent) {
     if (exponent.kind == TJ_OPERAND_INTEGER && exponent.integer < 0 && dtype_is(dtype_of(x), DTYPE_INTEGER))
         return build_fail(b, "integers cannot be raised to the negative power %lld",
                           (long long)exponent.integer);
+    if (overflows(dtype_of(x), exponent))
+        return build_fail(b, "the exponent %lld does not fit %s", (long long)exponent.integer,
+                          tj_dtype_name(dtype_of(x)));
     if (exponent.kind == TJ_OPERAND_BOOL && dtype_of(x) == TJ_BOOL)
         return exponent.integer ? x : build_full(b, TJ_BOOL, dims_of(x), 1);
     if (exponent.kind != TJ_OPERAND_REAL || (exponent.real != 0.5 && exponent.real != -0.5)) return NULL;
@@ -305,11 +331,16 @@ tj_tensor *tj_clone_at(const char *place, tj_tensor *x) {
                : NULL;
 }
 
+Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype) {
+    if (operand.kind == TJ_OPERAND_TENSOR) return tensor_value(context, operand.tensor);
+    return require_number_fits(context, operand, dtype) ? operand_value(context, operand, dtype) : NULL;
+}
+
 tj_tensor *tj_assign_at(const char *place, tj_tensor *target, tj_operand value) {
     Step step;
     tj_context *context = operands_context((tj_operand[]){TJ_OPERAND(target), value}, 2);
     if (!step_begin(&step, context, place, "assign")) return NULL;
-    tensor_write(context, target, operand_value(context, value, tensor_type(target)->dtype));
+    tensor_write(context, target, value_to_write(context, value, tensor_type(target)->dtype));
     return step_end(&step, target);
 }
 

@@ -11,6 +11,12 @@ enum { MOST_WIDE_OPERANDS = 4 };
 tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands, int count, tj_dtype dtype,
                        Value **values);
 
+/* Fails, as PyTorch does, if the operand is a number that would overflow `dtype`. */
+bool require_number_fits(tj_context *context, tj_operand operand, tj_dtype dtype);
+/* For a write into a tensor of `dtype`: a number that fits it, or a tensor as it is, which the write casts.
+ */
+Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype);
+
 /* tj_binary_at, where the caller has promoted the operands: a script's number may be held in a tensor. */
 tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
                               tj_dtype dtype);

@@ -1,4 +1,5 @@
 /* The optimizers and gradient clipping, as nodes of a training step. */
+#include "ir/library/optimizers.h"
 #include "tracer/train/trainer.h"
 
 const char *optimizer_name(const tj_trainer_options *options) {
@@ -26,15 +27,6 @@ static Value *sum_of_squares(Builder *b, Value *x) {
     return build_reduce_all(b, OP_REDUCE_SUM, build_mul(b, x, x));
 }
 
-/* Scalars are worked out once, in float64, and rounded where they meet a tensor. */
-static Value *scaled(Builder *b, Value *x, Value *scalar) {
-    return build_mul(b, x, build_cast(b, scalar, dtype_of(x)));
-}
-
-static Value *plus_times(Builder *b, Value *x, Value *y, double factor) {
-    return factor == 0 ? x : build_add(b, x, build_with(b, OP_MUL, y, factor));
-}
-
 void record_clipping(tj_trainer *trainer, TrainedVec parameters) {
     if (trainer->options.clip_norm == 0) return;
     Builder *b = tracer_builder(trainer->context);
@@ -46,7 +38,7 @@ void record_clipping(tj_trainer *trainer, TrainedVec parameters) {
     Value *factor =
         build_with(b, OP_MIN, build_div(b, build_like(b, norm, trainer->options.clip_norm), norm), 1);
     for (int i = 0; i < parameters.count; i++)
-        parameters.at[i].gradient = scaled(b, parameters.at[i].gradient, factor);
+        parameters.at[i].gradient = build_times_scalar(b, parameters.at[i].gradient, factor);
 }
 
 /* Of one parameter. */
@@ -68,45 +60,39 @@ static void commit(const Update *u, tj_tensor *tensor, Value *value) {
     tensor_write(context, tensor, value);
 }
 
-/* buffer = keep * buffer + add * x, which it gives. */
-static Value *decay_into(const Update *u, const Trained *parameter, const char *kind, double keep, Value *x,
-                         double add) {
-    tj_context *context = u->trainer->context;
-    tj_tensor *buffer = trainer_buffer(u->trainer, parameter, kind);
-    Value *value = plus_times(u->b, build_with(u->b, OP_MUL, tensor_value(context, buffer), keep), x, add);
-    commit(u, buffer, value);
-    return value;
-}
-
 /* ---- Each gives the direction, which times the learning rate is taken from the weight. */
 
 static Value *sgd_direction(const Update *u, const Trained *parameter, Value *weight) {
     double momentum = u->options->momentum;
-    Value *gradient = plus_times(u->b, parameter->gradient, weight, u->options->weight_decay);
+    Value *gradient = build_plus_times(u->b, parameter->gradient, weight, u->options->weight_decay);
     if (momentum == 0) return gradient;
-    Value *velocity = decay_into(u, parameter, "momentum_buffer", momentum, gradient, 1);
-    return u->options->nesterov ? plus_times(u->b, gradient, velocity, momentum) : velocity;
+    tj_tensor *buffer = trainer_buffer(u->trainer, parameter, "momentum_buffer");
+    Value *velocity = tensor_value(u->trainer->context, buffer);
+    Value *direction = build_momentum(u->b, &velocity, gradient, gradient, momentum, u->options->nesterov);
+    commit(u, buffer, velocity);
+    return direction;
 }
 
 static Value *moment_ratio(const Update *u, const Trained *parameter, Value *gradient) {
-    Builder *b = u->b;
-    double beta1 = u->options->beta1.real, beta2 = u->options->beta2.real;
-    Value *mean = decay_into(u, parameter, "exp_avg", beta1, gradient, 1 - beta1);
-    Value *square =
-        decay_into(u, parameter, "exp_avg_sq", beta2, build_mul(b, gradient, gradient), 1 - beta2);
-    Value *spread = build_with(b, OP_ADD, scaled(b, build_unary(b, OP_SQRT, square), u->spread_correction),
-                               u->options->epsilon);
-    return build_div(b, scaled(b, mean, u->mean_correction), spread);
+    tj_tensor *mean = trainer_buffer(u->trainer, parameter, "exp_avg");
+    tj_tensor *square = trainer_buffer(u->trainer, parameter, "exp_avg_sq");
+    Moments moments = {.mean = tensor_value(u->trainer->context, mean)};
+    moments.square = tensor_value(u->trainer->context, square);
+    build_moments(u->b, &moments, gradient, u->options->beta1.real, u->options->beta2.real);
+    commit(u, mean, moments.mean);
+    commit(u, square, moments.square);
+    return build_over_root(u->b, build_times_scalar(u->b, moments.mean, u->mean_correction), moments.square,
+                           u->spread_correction, u->options->epsilon);
 }
 
 static Value *adam_direction(const Update *u, const Trained *parameter, Value *weight) {
     return moment_ratio(u, parameter,
-                        plus_times(u->b, parameter->gradient, weight, u->options->weight_decay));
+                        build_plus_times(u->b, parameter->gradient, weight, u->options->weight_decay));
 }
 
 static Value *adamw_direction(const Update *u, const Trained *parameter, Value *weight) {
-    return plus_times(u->b, moment_ratio(u, parameter, parameter->gradient), weight,
-                      u->options->weight_decay);
+    return build_plus_times(u->b, moment_ratio(u, parameter, parameter->gradient), weight,
+                            u->options->weight_decay);
 }
 
 static Value *lamb_direction(const Update *u, const Trained *parameter, Value *weight) {
@@ -119,11 +105,6 @@ static Value *lamb_direction(const Update *u, const Trained *parameter, Value *w
     return build_mul(b, direction, build_select(b, either_is_zero, build_like(b, ratio, 1), ratio));
 }
 
-static Value *bias_correction(Builder *b, double beta, Value *count) {
-    Value *one = build_like(b, count, 1);
-    return build_div(b, one, build_sub(b, one, build_binary(b, OP_POW, build_like(b, count, beta), count)));
-}
-
 /* Each parameter counts for itself, since one may sit out some updates or join late. */
 static void count_update(Update *u, const Trained *parameter) {
     tj_context *context = u->trainer->context;
@@ -131,8 +112,9 @@ static void count_update(Update *u, const Trained *parameter) {
     Value *count = build_with(u->b, OP_ADD, tensor_value(context, updates), 1);
     commit(u, updates, count);
     count = build_cast(u->b, count, TJ_FLOAT64);
-    u->mean_correction = bias_correction(u->b, u->options->beta1.real, count);
-    u->spread_correction = build_unary(u->b, OP_SQRT, bias_correction(u->b, u->options->beta2.real, count));
+    u->mean_correction = build_bias_correction(u->b, u->options->beta1.real, count);
+    u->spread_correction =
+        build_unary(u->b, OP_SQRT, build_bias_correction(u->b, u->options->beta2.real, count));
 }
 
 /* Updates that are too small for a half-precision weight add up in its master. A master that does not round
@@ -167,7 +149,7 @@ void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_r
                                 : NULL;
         Value *weight = precise_weight(&u, parameter, master);
         Value *direction = directions[u.options->optimizer](&u, parameter, weight);
-        weight = build_sub(u.b, weight, scaled(u.b, direction, u.rate));
+        weight = build_descent(u.b, weight, direction, u.rate);
         commit(&u, parameter->weight, weight);
         if (master) commit(&u, master, weight);
     }

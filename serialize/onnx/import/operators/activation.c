@@ -58,7 +58,7 @@ Value *translate_thresholded_relu(Site *s) {
 
 Value *translate_shrink(Site *s) {
     Builder *b = s->b;
-    Value *x = as_float(s, operand(s, 0));
+    Value *x = build_as_float(s->b, operand(s, 0));
     Value *threshold = build_like(b, x, attribute_real(s, "lambd", 0.5));
     Value *shrunk = build_shrink(b, x, threshold, build_like(b, x, attribute_real(s, "bias", 0)));
     return build_cast(b, without_nan(b, shrunk), dtype_of(operand(s, 0)));

@@ -1,12 +1,13 @@
 /* One step of an optimizer. The inputs are the rate and the step count, then every tensor, every gradient and
  * every state of each kind. The outputs are the same lists, without the gradients. */
+#include "ir/library/optimizers.h"
 #include "serialize/onnx/import/site.h"
 
 enum { SHARED_INPUTS = 2, MAX_STATES = 2 };
 
 typedef struct Update {
-    Value *rate, *steps;
-    Value *gradient; /* with the weight decay in it */
+    Value *rate, *steps; /* float64 */
+    Value *gradient;     /* with the weight decay in it */
     Value *tensor, *states[MAX_STATES];
 } Update;
 
@@ -16,10 +17,10 @@ static Value *apply_rule(Site *s, int states, void (*rule)(Site *s, Update *upda
     require_length(b, "the list of inputs", s->input_count, SHARED_INPUTS + tensors * (states + 2));
     for (int i = 0; i < tensors && site_ok(s); i++) {
         Update update = {.tensor = operand(s, SHARED_INPUTS + i)};
-        update.rate = build_as_scalar(b, build_cast(b, operand(s, 0), dtype_of(update.tensor)));
-        update.steps = build_as_scalar(b, build_cast(b, operand(s, 1), dtype_of(update.tensor)));
-        Value *decay = build_with(b, OP_MUL, update.tensor, attribute_real(s, "norm_coefficient", 0));
-        update.gradient = build_add(b, decay, operand(s, SHARED_INPUTS + tensors + i));
+        update.rate = build_as_scalar(b, build_cast(b, operand(s, 0), TJ_FLOAT64));
+        update.steps = build_as_scalar(b, build_cast(b, operand(s, 1), TJ_FLOAT64));
+        update.gradient = build_plus_times(b, operand(s, SHARED_INPUTS + tensors + i), update.tensor,
+                                           attribute_real(s, "norm_coefficient", 0));
         for (int k = 0; k < states; k++)
             update.states[k] = operand(s, SHARED_INPUTS + (2 + k) * tensors + i);
         rule(s, &update);
@@ -30,13 +31,8 @@ static Value *apply_rule(Site *s, int states, void (*rule)(Site *s, Update *upda
     return NULL;
 }
 
-static void descend(Builder *b, Update *update, Value *rate, Value *direction) {
-    update->tensor = build_sub(b, update->tensor, build_mul(b, rate, direction));
-}
-
 static Value *over_root(Site *s, Value *x, Value *squares) {
-    Value *root = build_unary(s->b, OP_SQRT, squares);
-    return build_div(s->b, x, build_with(s->b, OP_ADD, root, attribute_real(s, "epsilon", 1e-6F)));
+    return build_over_root(s->b, x, squares, NULL, attribute_real(s, "epsilon", 1e-6F));
 }
 
 static Value *after_first_step(Builder *b, const Update *update, Value *later, Value *first) {
@@ -48,35 +44,34 @@ static void adagrad_rule(Site *s, Update *update) {
     Value *slowing = build_with(b, OP_MUL, update->steps, attribute_real(s, "decay_factor", 0));
     Value *rate = build_div(b, update->rate, build_with(b, OP_ADD, slowing, 1));
     update->states[0] = build_add(b, update->states[0], build_square(b, update->gradient));
-    descend(b, update, rate, over_root(s, update->gradient, update->states[0]));
+    update->tensor =
+        build_descent(b, update->tensor, over_root(s, update->gradient, update->states[0]), rate);
 }
 
+/* Unlike PyTorch's, this Adam corrects the rate and not the moments, so its epsilon counts for more. */
 static void adam_rule(Site *s, Update *update) {
     Builder *b = s->b;
-    double memories[] = {attribute_real(s, "alpha", 0.9F), attribute_real(s, "beta", 0.999F)};
-    Value *terms[] = {update->gradient, build_square(b, update->gradient)}, *filled[MAX_STATES];
-    for (int k = 0; k < MAX_STATES; k++) {
-        Value *kept = build_with(b, OP_MUL, update->states[k], memories[k]);
-        update->states[k] = build_add(b, kept, build_with(b, OP_MUL, terms[k], 1 - memories[k]));
-        filled[k] = build_from(b, OP_SUB, 1, build_from(b, OP_POW, memories[k], update->steps));
-    }
+    double alpha = attribute_real(s, "alpha", 0.9F), beta = attribute_real(s, "beta", 0.999F);
+    Moments moments = {update->states[0], update->states[1]};
+    build_moments(b, &moments, update->gradient, alpha, beta);
+    update->states[0] = moments.mean;
+    update->states[1] = moments.square;
+    Value *raised = build_mul(b, update->rate, build_bias_correction(b, alpha, update->steps));
     Value *corrected =
-        build_div(b, build_mul(b, update->rate, build_unary(b, OP_SQRT, filled[1])), filled[0]);
+        build_div(b, raised, build_unary(b, OP_SQRT, build_bias_correction(b, beta, update->steps)));
     Value *rate = after_first_step(b, update, corrected, update->rate);
-    descend(b, update, rate, over_root(s, update->states[0], update->states[1]));
-    update->tensor = build_with(b, OP_MUL, update->tensor, 1 - attribute_real(s, "norm_coefficient_post", 0));
+    Value *moved = build_descent(b, update->tensor, over_root(s, moments.mean, moments.square), rate);
+    update->tensor = build_with(b, OP_MUL, moved, 1 - attribute_real(s, "norm_coefficient_post", 0));
 }
 
 static void momentum_rule(Site *s, Update *update) {
     Builder *b = s->b;
-    double memory = attribute_real(s, "alpha", 0);
     Value *damped = build_with(b, OP_MUL, update->gradient, attribute_real(s, "beta", 1));
-    Value *added = after_first_step(b, update, damped, update->gradient);
-    Value *direction = update->states[0] =
-        build_add(b, build_with(b, OP_MUL, update->states[0], memory), added);
-    if (attribute_choice(s, "mode", CHOICES("standard", "nesterov")))
-        direction = build_add(b, update->gradient, build_with(b, OP_MUL, direction, memory));
-    descend(b, update, update->rate, direction);
+    Value *push = after_first_step(b, update, damped, update->gradient);
+    bool nesterov = attribute_choice(s, "mode", CHOICES("standard", "nesterov"));
+    Value *direction = build_momentum(b, &update->states[0], update->gradient, push,
+                                      attribute_real(s, "alpha", 0), nesterov);
+    update->tensor = build_descent(b, update->tensor, direction, update->rate);
 }
 
 Value *translate_adagrad(Site *s) {

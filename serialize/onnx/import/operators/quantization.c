@@ -21,20 +21,6 @@ static Value *spread_over(Site *s, Value *parameter, const Value *x) {
     return build_narrow(b, build_repeat_each(b, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
 }
 
-static bool holds_integers(tj_dtype dtype) {
-    return dtype_is(dtype, DTYPE_INTEGER) ||
-           (dtype_bits(dtype) < 8 && dtype != TJ_FLOAT4_E2M1 && dtype != TJ_BOOL);
-}
-
-/* From x / scale. The zero point, which may be NULL, is added after rounding, so ties do not depend on it. */
-static Value *quantized(Site *s, Value *steps, Value *zero_point, tj_dtype dtype) {
-    Builder *b = s->b;
-    steps = build_widened(b, steps);
-    if (holds_integers(dtype)) steps = build_unary(b, OP_ROUND, steps);
-    if (zero_point) steps = build_add(b, steps, build_cast(b, zero_point, dtype_of(steps)));
-    return holds_integers(dtype) ? round_into(s, steps, dtype) : convert(s, steps, dtype);
-}
-
 Value *translate_quantize(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1), *zero_point = optional_operand(s, 2);
@@ -45,7 +31,8 @@ Value *translate_quantize(Site *s) {
                  "output_dtype is not that of the zero point");
     scale = spread_over(s, build_cast(b, scale, precision), x);
     if (zero_point) zero_point = spread_over(s, zero_point, x);
-    return quantized(s, build_div(b, build_cast(b, x, precision), scale), zero_point, dtype);
+    return build_quantize(b, build_div(b, build_cast(b, x, precision), scale), zero_point, dtype,
+                          read_narrowing(s));
 }
 
 Value *translate_dequantize(Site *s) {
@@ -53,23 +40,16 @@ Value *translate_dequantize(Site *s) {
     Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1);
     tj_dtype dtype = attribute_dtype(s, "output_dtype",
                                      dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
-    Value *steps = build_cast(b, x, TJ_FLOAT32);
-    if (has_operand(s, 2))
-        steps = build_sub(b, steps, spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x));
-    return build_cast(b, build_mul(b, steps, spread_over(s, build_cast(b, scale, TJ_FLOAT32), x)), dtype);
+    Value *zero_point =
+        has_operand(s, 2) ? spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x) : NULL;
+    return build_dequantize(b, x, spread_over(s, build_cast(b, scale, TJ_FLOAT32), x), zero_point, dtype);
 }
 
 Value *translate_dynamic_quantize(Site *s) {
-    Builder *b = s->b;
-    Value *x = operand(s, 0);
-    Value *low = build_with(b, OP_MIN, build_reduce_all(b, OP_REDUCE_MIN, x), 0);
-    Value *range = build_sub(b, build_with(b, OP_MAX, build_reduce_all(b, OP_REDUCE_MAX, x), 0), low);
-    Value *flat = build_with(b, OP_EQUAL, range, 0);
-    Value *scale = build_with(b, OP_DIV, build_select(b, flat, build_like(b, range, 1), range), UINT8_MAX);
-    Value *zero_point = round_into(s, build_div(b, build_unary(b, OP_NEG, low), scale), TJ_UINT8);
+    Value *scale, *zero_point, *y = build_dynamic_quantize(s->b, operand(s, 0), &scale, &zero_point);
     set_output(s, 1, scale);
     set_output(s, 2, zero_point);
-    return quantized(s, build_div(b, x, scale), zero_point, TJ_UINT8);
+    return y;
 }
 
 /* ---- Products */
@@ -86,9 +66,9 @@ static Value *parameter_for(Site *s, int index, const Value *x, int axis, tj_dty
 /* The input less its zero point. */
 static Value *centered(Site *s, int index, int zero_index, int axis) {
     Value *x = operand(s, index);
-    tj_dtype dtype = holds_integers(dtype_of(x)) ? TJ_INT32 : TJ_FLOAT32;
-    x = build_cast(s->b, x, dtype);
-    return has_operand(s, zero_index) ? build_sub(s->b, x, parameter_for(s, zero_index, x, axis, dtype)) : x;
+    tj_dtype dtype = dtype_holds_integers(dtype_of(x)) ? TJ_INT32 : TJ_FLOAT32;
+    Value *zero_point = has_operand(s, zero_index) ? parameter_for(s, zero_index, x, axis, dtype) : NULL;
+    return build_centered(s->b, x, zero_point, dtype);
 }
 
 Value *translate_mat_mul_integer(Site *s) {
@@ -106,12 +86,12 @@ enum { INPUT_X = 0, INPUT_WEIGHT = 3, INPUT_RESULT_SCALE = 6, INPUT_RESULT_ZERO,
 
 static Value *requantized(Site *s, Value *sums, int x_axis, int weight_axis) {
     Builder *b = s->b;
-    Value *factor = parameter_for(s, INPUT_X + 1, sums, x_axis, TJ_FLOAT32);
-    factor = build_mul(b, factor, parameter_for(s, INPUT_WEIGHT + 1, sums, weight_axis, TJ_FLOAT32));
-    factor = build_div(b, factor, parameter_for(s, INPUT_RESULT_SCALE, sums, x_axis, TJ_FLOAT32));
+    Value *x_scale = parameter_for(s, INPUT_X + 1, sums, x_axis, TJ_FLOAT32);
+    Value *weight_scale = parameter_for(s, INPUT_WEIGHT + 1, sums, weight_axis, TJ_FLOAT32);
+    Value *result_scale = parameter_for(s, INPUT_RESULT_SCALE, sums, x_axis, TJ_FLOAT32);
     Value *zero_point = parameter_for(s, INPUT_RESULT_ZERO, sums, x_axis, TJ_FLOAT32);
-    return quantized(s, build_mul(b, build_cast(b, sums, TJ_FLOAT32), factor), zero_point,
-                     dtype_of(operand(s, INPUT_RESULT_ZERO)));
+    Value *steps = build_rescaled_sums(b, sums, x_scale, weight_scale, result_scale);
+    return build_quantize(b, steps, zero_point, dtype_of(operand(s, INPUT_RESULT_ZERO)), read_narrowing(s));
 }
 
 Value *translate_quantized_mat_mul(Site *s) {

@@ -28,8 +28,8 @@ Value *translate_reduce(Site *s) {
 Value *translate_reduce_mean(Site *s) {
     Reduction reduction = read_reduction(s);
     Value *x = reduction.x;
-    Value *mean =
-        reduced(s, &reduction, OP_REDUCE_MEAN, dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : as_float(s, x));
+    Value *mean = reduced(s, &reduction, OP_REDUCE_MEAN,
+                          dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : build_as_float(s->b, x));
     return build_cast(s->b, mean, dtype_of(x));
 }
 
@@ -47,19 +47,19 @@ Value *translate_reduce_sum_square(Site *s) {
 
 Value *translate_reduce_l2(Site *s) {
     Reduction reduction = read_reduction(s);
-    Value *norm = build_vector_norm(s->b, as_float(s, reduction.x), reduction.over, 2);
+    Value *norm = build_vector_norm(s->b, build_as_float(s->b, reduction.x), reduction.over, 2);
     return build_cast(s->b, norm, dtype_of(reduction.x));
 }
 
 Value *translate_reduce_log_sum(Site *s) {
     Reduction reduction = read_reduction(s);
-    Value *sum = reduced(s, &reduction, OP_REDUCE_SUM, as_float(s, reduction.x));
+    Value *sum = reduced(s, &reduction, OP_REDUCE_SUM, build_as_float(s->b, reduction.x));
     return build_cast(s->b, build_unary(s->b, OP_LOG, sum), dtype_of(reduction.x));
 }
 
 Value *translate_reduce_log_sum_exp(Site *s) {
     Reduction reduction = read_reduction(s);
-    return build_cast(s->b, build_log_sum_exp(s->b, as_float(s, reduction.x), reduction.over),
+    return build_cast(s->b, build_log_sum_exp(s->b, build_as_float(s->b, reduction.x), reduction.over),
                       dtype_of(reduction.x));
 }
 

@@ -127,5 +127,5 @@ Value *translate_resize(Site *s) {
         read_scales(s, &resizing, axes);
     if (transform == TRANSFORM_CROP) read_region(s, &resizing, axes);
     Value *y = build_resize(s->b, x, &resizing);
-    return dtype_of(y) == dtype_of(x) ? y : round_into(s, y, dtype_of(x));
+    return dtype_of(y) == dtype_of(x) ? y : build_round_into(s->b, y, dtype_of(x));
 }

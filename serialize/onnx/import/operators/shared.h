@@ -1,6 +1,7 @@
 /* What one family of operators lends to another. */
 #pragma once
 
+#include "ir/library/quantization.h"
 #include "serialize/onnx/import/site.h"
 
 /* As attribute_count, where an absent attribute means one. */
@@ -19,12 +20,8 @@ static inline Ints axes_or_all(Site *s, Ints axes, int rank) {
 }
 
 /* ---- casts.c */
-/* The float dtype to compute in: float64 for integers, float32 for half precision. */
-Value *as_float(Site *s, Value *x);
-/* ONNX's Cast, by the node's `saturate` and `round_mode`. */
-Value *convert(Site *s, Value *x, tj_dtype dtype);
-/* To the nearest integer of a quantized dtype, saturating. */
-Value *round_into(Site *s, Value *x, tj_dtype dtype);
+/* The node's `saturate` and `round_mode`. */
+Narrowing read_narrowing(Site *s);
 
 /* ---- slicing.c */
 /* Cuts x along the axis into pieces of these sizes, which must add up. NULL on failure. */

@@ -8,6 +8,11 @@ from inputs import Among, Given, Mask, T, W
 
 MOST = (*FLOATS, torch.int64)
 
+
+def without(dtypes, left_out):
+    return tuple(dtype for dtype in dtypes if dtype != left_out)
+
+
 # ---- One operand
 
 for name in "sqrt reciprocal exp log erf sin cos tan asin acos atan sinh cosh asinh acosh atanh".split():
@@ -16,18 +21,20 @@ for name in "tanh sigmoid".split():
     op(f"torch.{name}(x)", f"tj_{name}(x)", f"{name.capitalize()}(x)", dtypes=MOST, cancels=True)
 for name in "rsqrt expm1 log1p".split():
     op(f"torch.{name}(x)", f"tj_{name}(x)", dtypes=MOST)
-for name in "neg abs sign floor ceil round".split():
+for name in "neg abs floor ceil round".split():
     op(f"torch.{name}(x)", f"tj_{name}(x)", f"{name.capitalize()}(x)", dtypes=ALL)
+op("torch.sign(x)", "tj_sign(x)", dtypes=ALL)
+op("torch.where(x != x, x.detach(), x.sign())", onnx="Sign(x)", dtypes=NUMBERS, zero_signs=False)
 for name in "trunc square isfinite logical_not".split():
     op(f"torch.{name}(x)", f"tj_{name}(x)", dtypes=ALL)
 for name in "log2 log10 exp2 erfc logit".split():
-    op(f"torch.{name}(x)", dtypes=MOST)
+    op(f"torch.{name}(x)", f"tj_{name}(x)", dtypes=MOST)
 op("x.isnan()", "tj_isnan(x)", "IsNaN(x)", dtypes=MOST)
 op("x.isinf()", "tj_isinf(x)", "IsInf(x)", dtypes=MOST)
 op("x == math.inf", onnx="IsInf(x, detect_negative=0)")
 op("x.bitwise_not()", "tj_bitwise_not(x)", "BitwiseNot(x)", dtypes=(*BITS, torch.float32))
 op("~x", onnx="Not(x)", dtypes=(torch.bool,))
-op("x.frac()")
+op("x.frac()", "tj_frac(x)")
 op("x.logit($eps)", eps=(1e-6, 0.25))
 op("x.round(decimals=$n)", n=(2, -1))
 op("x.nan_to_num()", dtypes=MOST)
@@ -49,13 +56,14 @@ op("F.gelu(x)", "tj_gelu(x)", "Gelu(x)", cancels=True, zero_signs=False)
 op("F.gelu(x, approximate='tanh')", "tj_gelu_tanh(x)", "Gelu(x, approximate='tanh')", cancels=True, zero_signs=False)
 op("F.softplus(x)", "tj_softplus(x)", "Softplus(x)")
 op("F.softplus(x, $beta, $threshold)", beta=(2.0, -0.5), threshold=(1.0, 20.0))
-op("F.softsign(x)", onnx="Softsign(x)")
-op("F.tanhshrink(x)", cancels=True)
-op("F.logsigmoid(x), torch.log_sigmoid(x)", zero_signs=False)
+op("F.softsign(x)", "tj_softsign(x)", "Softsign(x)", cancels=True)
+op("F.tanhshrink(x)", "tj_tanhshrink(x)", cancels=True, zero_signs=False)
+op("F.logsigmoid(x)", "tj_log_sigmoid(x)", zero_signs=False)
+op("torch.log_sigmoid(x)", dtypes=SINGLE, zero_signs=False)
 op("F.leaky_relu(x, $a)", "tj_leaky_relu(x, $a)", "LeakyRelu(x, alpha=$a)", a=(0.01, -2.0))
 op("F.elu(x, $a)", "tj_elu(x, $a)", "Elu(x, alpha=$a)", a=(1.0, -0.5))
 op("F.celu(x, $a)", onnx="Celu(x, alpha=$a)", a=(2.0, -1.0))
-op("F.selu(x)", onnx="Selu(x)")
+op("F.selu(x)", "tj_selu(x)", "Selu(x)")
 op("F.threshold(x, 0.5, $v)", v=(-3.0, 0.5))
 op("torch.where(x > 1.5, x, 0.0)", onnx="ThresholdedRelu(x, alpha=1.5)")
 op("F.hardshrink(x, 1.5)", zero_signs=False)
@@ -72,13 +80,18 @@ op("torch.alpha_dropout(x, 0.5, False), torch.feature_alpha_dropout(x, 0.5, Fals
 
 # ---- Several operands
 
+# PyTorch rounds an exponent to float16, which makes zero of 1e-8, though it does not in its other dtypes.
 for name in "add sub mul div pow".split():
     op(f"torch.{name}(x, y)", f"tj_{name}(x, y)", dtypes=BITS)
     op(f"torch.{name}(x, y)", f"tj_{name}(x, y)", f"{name.capitalize()}(x, y)")
-    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(3, 0.1, 70000, 1e-8), dtypes=NUMBERS)
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(3, 0.1), dtypes=NUMBERS)
+    dtypes = without(NUMBERS, torch.float16) if name == "pow" else NUMBERS
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(70000, 1e-8), dtypes=dtypes)
+# PyTorch wraps a number into an integer tensor's dtype before it compares, so that no uint8 is above -1.
 for name, operator in dict(eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual").items():
     op(f"torch.{name}(x, y)", f"tj_{name}(x, y)", f"{operator}(x, y)", dtypes=ALL)
-    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 70000, -1), dtypes=NUMBERS)
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 70000, -1), dtypes=without(NUMBERS, torch.uint8))
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 200), dtypes=(torch.uint8,))
 for name in "and or xor".split():
     op(f"x.logical_{name}(y)", f"tj_logical_{name}(x, y)", f"{name.capitalize()}(x, y)", dtypes=SOME[::-1])
     op(f"x.bitwise_{name}(y)", f"tj_bitwise_{name}(x, y)", f"Bitwise{name.capitalize()}(x, y)", dtypes=BITS)
@@ -93,38 +106,47 @@ for name, onnx in dict(floor_divide=None, remainder="Mod(x, y)", fmod="Mod(x, y,
     op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(3, -0.75), dtypes=MOST)
     op(f"torch.{name}(x, d)", f"tj_{name}(x, d)", x=T(3), d=Given([1, 0, 2]), dtypes=(torch.int64,))
 op("x.div(d, rounding_mode='trunc')", onnx="Div(x, d)", x=T(300), d=DIVISORS, dtypes=INTEGERS)
-op("x.div(y, rounding_mode=$mode)", mode=("trunc", "floor"))
+op("x.div(y, rounding_mode='trunc')", "tj_trunc_divide(x, y)")
+op("x.div(y, rounding_mode='floor')")
 op("x.ne(y)", "tj_ne(x, y)", dtypes=ALL)
 op("x & y, x | y, x ^ y, x << 2, x >> 2", dtypes=INTEGERS)
 op("x.atan2(y)", "tj_atan2(x, y)", dtypes=MOST)
 op("x.minimum(y)", "tj_minimum(x, y)", "Min(x, y)", dtypes=ALL, zero_signs=False)
 op("x.maximum(y)", "tj_maximum(x, y)", "Max(x, y)", dtypes=ALL, zero_signs=False)
 op("torch.max(x, y), torch.min(x, y)", dtypes=SINGLE, zero_signs=False)
-op("x ** $p", "tj_pow(x, $p)", p=(0, 1, 2, -1, -2, 0.5, -0.5, 2.5), dtypes=MOST)
+op("x ** $p", "tj_pow(x, $p)", p=(0, 1, 2, -1, -2, 2.5), dtypes=MOST)
+# PyTorch takes a root for these, except in float16, and the slope of the second from pow. That shows at -0.0.
+op("x ** 0.5", "tj_pow(x, 0.5)", dtypes=without(MOST, torch.float16))
+op("x ** -0.5", "tj_pow(x, -0.5)", dtypes=without(MOST, torch.float16), gradients=False)
+op("x.abs() ** $p", "tj_pow(tj_abs(x), $p)", p=(0.5, -0.5))
 op("torch.pow($b, x)", "tj_pow($b, x)", b=(2, 10.0, 0.0, -2.0))
 op("$s - x, $s / x", s=(1, 70000.0), dtypes=MOST)
 op("torch.add(x, y, alpha=$a), torch.sub(x, y, alpha=$a), torch.rsub(x, y, alpha=$a)", a=(2, 0.3), dtypes=MOST)
 op("x + y + z", onnx="Sum(x, y, z)", dtypes=SINGLE)
 op("(x + y) / 2", onnx="Mean(x, y)", dtypes=SINGLE)
-op("torch.hypot(x, y)")
-op("torch.logaddexp(x, y)")
+op("torch.hypot(x, y)", "tj_hypot(x, y)")
+op("torch.logaddexp(x, y)", "tj_logaddexp(x, y)")
 op("x.lerp(y, $w)", w=(0.0, 0.3, 0.75, 1.0), zero_signs=False)
 op("x.lerp(y, z)", zero_signs=False)
 op("x.addcmul(y, z, value=$v)", v=(1, 0.5))
 op("x.addcdiv(y, z, value=$v)", v=(1, 0.5))
 op("x.clamp(y, z)", "tj_clamp(x, y, z)", dtypes=NUMBERS, zero_signs=False)
 op("x.clamp($a, $b)", "tj_clamp(x, $a, $b)", "Clip(x, like($a), like($b))", a=(1, 3), b=(2,), dtypes=MOST)
-op("x.clamp($a, $b)", "tj_clamp(x, $a, $b)", a=(None, -0.5, nan), b=(None, 2.5), dtypes=MOST, zero_signs=False)
+op("x.clamp($a, $b)", "tj_clamp(x, $a, $b)", a=(-0.5, nan), b=(None, 2.5), dtypes=MOST, zero_signs=False)
+op("x.clamp(None, 2.5)", "tj_clamp(x, TJ_NONE, 2.5)", dtypes=MOST, zero_signs=False)
+op("x.clamp(None, None)", dtypes=SINGLE)
 op("x.clamp_min(y), x.clamp_max(y), x.clamp_min(1), x.clamp_max(1), x.clip(1, 2)", zero_signs=False)
 op("x.isclose(y)", dtypes=MOST)
-op("x.isclose(y, 0.5, 1.0, True)", dtypes=MOST)
+# In half precision PyTorch rounds the distance and the bound before it compares them.
+op("x.isclose(y, 0.5, 1.0, True)", dtypes=(torch.float32, torch.int64))
 op("x.allclose(y), x.equal(y), x.equal(x)", x=T(3), y=T(3), traced=False)
 op("torch.where(k, x, y)", "tj_where(k, x, y)", "Where(k, x, y)", k=Mask(4, 5), x=T(4, 1), y=T(5), dtypes=SOME)
 op("torch.where(k, x, $s)", "tj_where(k, x, $s)", k=Mask(9), x=T(9), s=(2, 0.1, -inf), dtypes=SOME, exact=True)
 op("x.masked_fill(k, $s)", k=Mask(5), x=T(3, 5), s=(2, -1e9, -inf), dtypes=SOME, exact=True)
 op("x.multiply(y), x.subtract(y), x.divide(y), x.true_divide(y)", dtypes=SINGLE, gradients=False)
 op("x.less(y), x.greater(y), x.less_equal(y), x.greater_equal(y), x.not_equal(y)", dtypes=SINGLE)
-op("a = x.clone(); a.add_(y); a.mul_(0.5); return a", "tj_assign(tj_clone(x), tj_mul(tj_add(x, y), 0.5))", dtypes=MOST)
+op("a = x.clone(); a.add_(y); a.mul_(0.5); return a", "tj_assign(tj_clone(x), tj_mul(tj_add(x, y), 0.5))")
+op("a = x.clone(); a.mul_(0.5); return a", dtypes=(torch.int64,))
 
 # ---- Promotion and casts
 
