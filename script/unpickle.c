@@ -120,6 +120,8 @@ Item archive_root(Evaluation *eval) {
     const TorchArchive *archive = eval->script->archive;
     Item constants = unpickle(&(Unpickler){eval, .constants = true}, archive->constants);
     eval->constants = items_of(constants);
+    for (int i = 0; i < eval->constants.count; i++)
+        if (eval->constants.at[i].kind == ITEM_TENSOR) note_constant(eval, eval->constants.at[i].tensor);
     Item root = unpickle(&(Unpickler){eval}, archive->data);
     if (root.kind == ITEM_OBJECT) return root;
     env_fail(eval_env(eval), TJ_ERROR_FORMAT, "data.pkl holds no module that the archive has code for");

@@ -176,7 +176,8 @@ tj_tensor *tj_einsum_at(const char *place, const char *equation, tj_tensor *oper
 
 /** Writes `value`, broadcast and cast, into `target`, and so into every view of the same tensor. Returns
  *  `target`. Any op can work in place this way: tj_assign(x, tj_relu(x)). Recorded code may write to what it
- *  made and to a module's state, but not to its inputs or to other tensors from outside. */
+ *  made and to a module's state, but not to its inputs or to other tensors from outside. An expanded view
+ * takes only a number, or a tensor without axes. */
 #define tj_assign(target, value) tj_assign_at(TJ_HERE, target, TJ_OPERAND(value))
 tj_tensor *tj_assign_at(const char *place, tj_tensor *target, tj_operand value);
 
@@ -186,7 +187,7 @@ tj_tensor *tj_clone_at(const char *place, tj_tensor *x);
 
 /* ---- Views. A write to a view reaches the tensor that it shows, and the other way round. */
 
-/** No gradient flows through it. */
+/** No gradient flows through it, and none sees a write through it. */
 #define tj_detach(x) tj_detach_at(TJ_HERE, x)
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x);
 

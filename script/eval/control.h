@@ -56,6 +56,8 @@ void note_input(Evaluation *eval, tj_tensor *tensor, const char *name);
  */
 void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const void *storage,
                  const Layout *layout);
+void note_constant(Evaluation *eval, tj_tensor *tensor);
+bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor);
 void check_stored_write(Evaluation *eval, tj_tensor *target);
 void check_stored_assignment(Evaluation *eval, tj_tensor *old, const char *name);
 /* At the end of a call, after which the caller may read any of them. */

@@ -1,5 +1,6 @@
-/* The tensors that outlast a call: inputs, weights, and those that a module keeps in lists. Each is a root of
- * its own here, also where PyTorch has several in one storage, so a write that another would see is refused.
+/* The tensors that outlast a call: inputs, weights, constants, and those that a module keeps in lists. Each
+ * is a root of its own here, also where PyTorch has several in one storage, so a write that another would see
+ * is refused.
  */
 #include "script/eval/control.h"
 
@@ -8,6 +9,7 @@ typedef struct Stored {
     const char *name; /* NULL if nothing keeps what is written to it */
     const char *role;
     int name_count;
+    bool is_constant;
     struct Storage *storage; /* NULL if it shares none */
     Layout layout;
     bool may_be_written; /* found at the first write */
@@ -43,6 +45,18 @@ void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const vo
     if (stored->storage && VEC_PUSH(arena, &stored->storage->views, stored) &&
         map_put_pointer(arena, &eval->storages, storage, stored->storage))
         map_put_pointer(arena, &eval->stored_of, tensor, stored);
+}
+
+void note_constant(Evaluation *eval, tj_tensor *tensor) {
+    Stored *stored = add_stored(eval, tensor, "constant", NULL);
+    if (!stored) return;
+    stored->is_constant = true;
+    map_put_pointer(&eval->arena, &eval->stored_of, tensor, stored);
+}
+
+bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored && stored->is_constant;
 }
 
 static bool shares_elements(Evaluation *eval, const Stored *a, const Stored *b) {

@@ -82,9 +82,9 @@ static bool take_keyword(Evaluation *eval, OpCall *call, const char *name, Item 
 /* An archive may give `to` its memory format by position, after the two bools. */
 static void take_positional_format(Evaluation *eval, OpCall *call) {
     Items *given = &call->arguments.positional;
-    if (call->rule != RULE_CONVERSION || given->count < 5 || given->at[given->count - 2].kind != ITEM_BOOL ||
-        given->at[given->count - 3].kind != ITEM_BOOL)
-        return;
+    if (call->rule != RULE_CONVERSION || given->count < 5) return;
+    const Item *last = &given->at[given->count - 1];
+    if (last->kind == ITEM_BOOL || last[-1].kind != ITEM_BOOL || last[-2].kind != ITEM_BOOL) return;
     take_keyword(eval, call, "memory_format", given->at[--given->count]);
 }
 
@@ -190,6 +190,8 @@ static tj_tensor *end_contiguous(const Ending *ending, tj_tensor *source) {
 static tj_tensor *end_conversion(const Ending *ending, tj_tensor *result) {
     Evaluation *eval = ending->eval;
     if (!ending->operands.count || result != ending->operands.at[0]) return as_new(ending, result);
+    /* This is how a trace says torch.tensor(data), which made a new tensor on each call. */
+    if (is_archive_constant(eval, result)) return as_new(ending, result);
     if (ending->call->format == FORMAT_PRESERVE) return result;
     Layout layout = tensor_layout(&eval->arena, result);
     MemoryFormat own = suggested_format(&layout);

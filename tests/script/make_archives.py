@@ -88,6 +88,19 @@ class Strided(nn.Module):
         return self.tail.add_(x)
 
 
+OUTSIDE = torch.ones(2)
+
+
+class Literals(nn.Module):
+    """Tracing makes one constant of the two literals, and another of OUTSIDE."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.tensor([0.0, 0.0]).add_(x) + torch.tensor([0.0, 0.0]).sub_(x) * 10
+
+    def leak(self, x: Tensor) -> Tensor:
+        return OUTSIDE.add_(x)
+
+
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cummax(x, 0)[0], torch.lgamma(x) + torch.digamma(x)
 
@@ -142,6 +155,9 @@ def main() -> None:
         "frozen.pt": torch.jit.freeze(scripted),
         "views.pt": torch.jit.script(Views()),
         "strided.pt": torch.jit.script(Strided()),
+        "literals.pt": torch.jit.trace_module(
+            Literals(), {"forward": torch.zeros(2), "leak": torch.zeros(2)}, check_trace=False
+        ),
         "unsupported.pt": torch.jit.script(unsupported),
     }.items():
         save(name, lambda file, module=module: torch.jit.save(module, file))  # type: ignore[misc]

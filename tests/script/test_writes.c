@@ -164,6 +164,16 @@ static void an_archives_weights_keep_their_strides_and_storages(void **state) {
     tj_context_free(context);
 }
 
+static void a_traced_literal_is_new_on_each_call_and_no_other_constant_changes(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *model = tj_load(context, TEST_SOURCE_FOLDER "/script/archives/literals.pt");
+    for (int call = 0; call < 2; call++)
+        assert_elements(elements(context, tj_call(model, pair(context, 1, 2))), 0, -9, -18);
+    assert_null(tj_call(tj_method(model, "leak"), pair(context, 1, 2)));
+    assert_error(context_env(context), TJ_ERROR_UNSUPPORTED, "make it a buffer");
+    tj_context_free(context);
+}
+
 static tj_tensor *triple_unseen(tj_module *module, tj_tensor *x) {
     (void)module;
     tj_tensor *y = tj_mul(x, 2), *detached = tj_detach(y);
@@ -192,6 +202,7 @@ int main(void) {
         ENV_TEST(checks_leave_their_example_alone),
         ENV_TEST(a_model_may_be_one_layer_that_works_in_place),
         ENV_TEST(an_archives_weights_keep_their_strides_and_storages),
+        ENV_TEST(a_traced_literal_is_new_on_each_call_and_no_other_constant_changes),
         ENV_TEST(a_write_through_tj_detach_is_invisible_to_gradients),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -84,3 +84,20 @@ for pause in ("no_grad", "inference_mode"):
     once(f"with torch.{pause}():\n    a = x * 2\nreturn a + x", traced=False)
 once("torch.set_grad_enabled(False); a = x * 2; torch.set_grad_enabled(True); return a + x", traced=False)
 once("a = x[0].clone(); a.t_(); b = x.clone(); b.transpose_(0, 2); return a, b")
+once("x.to(torch.float64, False, False, False)", traced=False)
+once("x.repeat_interleave(2, 1, output_size=$n)", n=(6, 5))
+once("x.movedim([0, 1], $to)", to=([2, 2], [2]))
+once("torch.meshgrid([x, x], indexing='yx')", x=T(2))
+once("x.unfold(0, 1, 1), x.unsqueeze(0).unfold(0, 0, 2)", x=T())
+
+# ---- Memory. chains.py and layouts.py hold what is shared, and in which order.
+
+once("x.as_strided([2, 3], $strides, $offset)", strides=([5, 2], [0, 1], [20, 2]), offset=(0, 3))
+once("x.mT.stride(), x[1].stride(-1), x[1, 1:].storage_offset()", traced=False)
+moves("x.view($dtype)", dtype=(torch.int32, torch.uint8, torch.int64), dtypes=SINGLE, traced=False)
+once("x.mT.view($dtype)", dtype=(torch.int32, torch.uint8), traced=False)
+once("x.mT.view($shape)", shape=([2, 2, 2, 3], [2, 12]), traced=False)
+once("a = x.clone(); a.unsqueeze_(1); a.swapaxes_(0, 1); a.swapdims_(1, 2); a.squeeze_(0); return a")
+once("a = x.clone(); a.as_strided_([2, 2], [1, 6], 3); return a", gradients=False)
+once("a = x.clone(); a.resize_(5, 2); b = x.clone(); b.resize_as_(x[0]); return a, b", gradients=False, traced=False)
+once("a = x * 2; a.detach_(); return a + x", traced=False)
