@@ -32,7 +32,6 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
         .output_names = {known.output_names, known.output_name_count},
         .initializers_as_inputs = known.initializers_as_inputs,
         .external_data = known.external_data,
-        .state_outputs = known.state_outputs,
         .native_bfloat16 = known.native_bfloat16,
         .no_fusion = known.no_fusion,
         .no_guards = known.no_guards,

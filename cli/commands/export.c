@@ -17,15 +17,15 @@ static bool writes_onnx(const Options *options) {
 static ExitStatus export_subject(Subject *subject) {
     const Options *options = subject->options;
     if (!writes_onnx(options)) return exit_status(tj_save(subject->function, options->output_file));
-    return exit_status(tj_export_onnx(
-        subject->function, options->output_file, .opset = (int)options->opset,
-        .input_names = (const char *const *)options->input_names.items,
-        .input_name_count = options->input_names.count,
-        .output_names = (const char *const *)options->output_names.items,
-        .output_name_count = options->output_names.count,
-        .initializers_as_inputs = options->initializers_as_inputs, .external_data = options->external_data,
-        .state_outputs = options->state_outputs, .native_bfloat16 = options->native_bfloat16,
-        .no_guards = options->no_guards, .no_fusion = options->no_fusion));
+    return exit_status(tj_export_onnx(subject->function, options->output_file, .opset = (int)options->opset,
+                                      .input_names = (const char *const *)options->input_names.items,
+                                      .input_name_count = options->input_names.count,
+                                      .output_names = (const char *const *)options->output_names.items,
+                                      .output_name_count = options->output_names.count,
+                                      .initializers_as_inputs = options->initializers_as_inputs,
+                                      .external_data = options->external_data,
+                                      .native_bfloat16 = options->native_bfloat16,
+                                      .no_guards = options->no_guards, .no_fusion = options->no_fusion));
 }
 
 static ExitStatus export_model(const Options *options) {

@@ -23,7 +23,7 @@ typedef struct tj_onnx_options {
     /** A safetensors file with the weights that have only a shape. They are copied a piece at a time. */
     const char *weights;
 
-    bool state_outputs;   /**< updated buffers, such as running statistics, are outputs named NAME.next */
+    bool state_outputs;   /**< has no effect: an updated buffer is always an input and an output, NAME.next */
     bool native_bfloat16; /**< ops compute in bfloat16 where the opset allows, which few CPU runtimes can */
     bool no_guards;       /**< the file does not check what the trace assumed */
     bool no_fusion;       /**< spelled-out norms, and log-softmax with NLL, stay as they are */

@@ -14,7 +14,7 @@ typedef struct Names {
 typedef struct ExportOptions {
     int opset;
     Names input_names, output_names;
-    bool initializers_as_inputs, external_data, state_outputs, native_bfloat16, no_fusion, no_guards;
+    bool initializers_as_inputs, external_data, native_bfloat16, no_fusion, no_guards;
     const Model *weights; /* has the data, by name, of the weights that have only a shape */
     /* Runs once, on a copy of the graph, after the built-in passes. What it leaves is verified. */
     bool (*edit)(void *user, Graph *graph);

@@ -83,16 +83,15 @@ static void assert_names(Onnx__ValueInfoProto *const *infos, size_t count, const
 static void ports_keep_their_names_or_take_the_callers(void **state) {
     Env *env = *state;
     Exported exported = export_text(env, tied, (ExportOptions){0});
-    assert_names(exported.graph->input, exported.graph->n_input, "x input_1");
-    assert_names(exported.graph->output, exported.graph->n_output, "output_0 x_1 %FF");
-    assert_int_equal(exported.graph->n_initializer, 1);
+    assert_names(exported.graph->input, exported.graph->n_input, "x input_1 calls");
+    assert_names(exported.graph->output, exported.graph->n_output, "output_0 x_1 %FF calls.next");
+    assert_int_equal(exported.graph->n_initializer, 2);
     assert_string_equal(first_node(&exported, "Gemm")->name, "/first/linear");
     close_exported(&exported);
 
     ExportOptions options = {.input_names = {(const char *[]){NULL, "a"}, 2},
                              .output_names = {(const char *[]){"y"}, 1},
-                             .initializers_as_inputs = true,
-                             .state_outputs = true};
+                             .initializers_as_inputs = true};
     exported = export_text(env, tied, options);
     assert_names(exported.graph->input, exported.graph->n_input, "x a a_1 calls");
     assert_names(exported.graph->output, exported.graph->n_output, "y x_2 %FF calls.next");

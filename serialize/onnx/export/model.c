@@ -4,6 +4,7 @@
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
+#include "serialize/onnx/state.h"
 
 #include <string.h>
 
@@ -16,9 +17,6 @@ static void remove_guard(void *user, Builder *b, Node *node) {
 
 static bool run_built_in_passes(Graph *graph, const ExportOptions *options) {
     PassOptions exact = {.exact = true};
-    for (int i = graph->outputs.count - 1; i >= 0; i--)
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT && !options->state_outputs)
-            graph_remove_output(graph, i);
     if (options->no_guards && !graph_rewrite(graph, remove_guard, NULL)) return false;
     if (!eliminate_dead_code(graph, &exact) || !eliminate_common_subexpressions(graph, &exact)) return false;
     PassOptions rounding = {0};
@@ -75,14 +73,15 @@ static const Array *streamed_data(Env *env, const Weight *weight, const Model *s
 }
 
 /* A weight is written once, whichever of its names the graph reads it by. */
-static const char *put_weight(Emitter *emitter, const Weight *weight, const ExportOptions *options) {
+static const char *put_weight(Emitter *emitter, const Weight *weight, bool as_input,
+                              const ExportOptions *options) {
     const char *name = recall(emitter, &weight, sizeof weight);
     if (name) return name;
     const Array *data =
         weight->data ? weight->data : streamed_data(emitter->arena.env, weight, options->weights);
     name = claim_tensor_name(emitter, weight->name);
     VEC_PUSH(&emitter->arena, &emitter->initializers, (Initializer){name, weight->type.dtype, data});
-    if (options->initializers_as_inputs) describe(emitter, &emitter->scope->inputs, name, &weight->type);
+    if (as_input) describe(emitter, &emitter->scope->inputs, name, &weight->type);
     return remember(emitter, &weight, sizeof weight, name);
 }
 
@@ -97,10 +96,13 @@ static void put_inputs(Emitter *emitter, const Model *model, const Graph *graph,
     }
     for (int i = 0; i < graph->inputs.count; i++) {
         Port port = graph->inputs.at[i];
-        if (port.kind == PORT_ARGUMENT || values[i]->uses == 0) continue;
+        if (port.kind == PORT_ARGUMENT) continue;
+        bool updated = ports_find(&graph->outputs, false, port.name) >= 0;
+        if (!updated && values[i]->uses == 0) continue;
         const Weight *weight = model_weight(model, port.name);
         if (weight && type_equal(&weight->type, type_of(values[i])))
-            emitter->tensors[values[i]->id] = put_weight(emitter, weight, options);
+            emitter->tensors[values[i]->id] =
+                put_weight(emitter, weight, updated || options->initializers_as_inputs, options);
         else
             env_fail(emitter->arena.env, TJ_ERROR_ARGUMENT, "there is no weight \"%s\" of %s", port.name,
                      type_label(type_of(values[i])).text);
@@ -122,8 +124,24 @@ static const char **name_outputs(Emitter *emitter, const Graph *graph, const Exp
     return names;
 }
 
+typedef VEC(Onnx__StringStringEntryProto *) Metadata;
+
+/* ONNX has no state, so the metadata says which output is the next value of which input. */
+static void pair_state(Emitter *emitter, const Graph *graph, const char *const *outputs, Metadata *metadata) {
+    for (int i = 0; outputs && i < graph->outputs.count; i++) {
+        Port port = graph->outputs.at[i];
+        int input = port.kind == PORT_ARGUMENT ? -1 : ports_find(&graph->inputs, false, port.name);
+        const char *name = input < 0 ? NULL : emitter->tensors[graph->body->parameters.at[input]->id];
+        if (!name) continue;
+        Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
+        entry.key = arena_format(&emitter->arena, ONNX_STATE_KEY "%s", name);
+        entry.value = (char *)outputs[i];
+        VEC_PUSH(&emitter->arena, metadata, arena_copy(&emitter->arena, &entry, 1, sizeof entry));
+    }
+}
+
 static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph *graph,
-                                    const ExportOptions *options) {
+                                    const ExportOptions *options, Metadata *metadata) {
     Scope scope = {0};
     emitter->tensors = ARENA_NEW(&emitter->arena, const char *, (size_t)graph->value_count);
     if (!emitter->tensors) return NULL;
@@ -131,6 +149,7 @@ static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph 
     graph_count_uses(graph);
     put_inputs(emitter, model, graph, options);
     const char **names = name_outputs(emitter, graph, options);
+    pair_state(emitter, graph, names, metadata);
     emit_nodes(emitter, graph->body);
     for (int i = 0; names && i < graph->outputs.count; i++) {
         const Value *value = graph->body->results.at[i];
@@ -154,8 +173,8 @@ static int64_t ir_version_for(int opset) {
     return version;
 }
 
-static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool external_data,
-                        const char *path) {
+static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, Metadata metadata,
+                        bool external_data, const char *path) {
     Onnx__OperatorSetIdProto *standard = import_opset(emitter, "");
     if (!standard) return false;
     standard->version = emitter->opset;
@@ -166,6 +185,8 @@ static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, bool ex
     model.producer_version = (char *)tj_version();
     model.n_opset_import = (size_t)emitter->opsets.count;
     model.opset_import = emitter->opsets.at;
+    model.n_metadata_props = (size_t)metadata.count;
+    model.metadata_props = metadata.at;
     return write_onnx_file(emitter, &model, graph, external_data, path);
 }
 
@@ -185,13 +206,14 @@ bool onnx_export(Env *env, const Model *model, const ExportOptions *given, const
     Graph *graph = check_request(env, model, &options) ? graph_clone(env, model->graphs.at[0]) : NULL;
     Emitter emitter = {.arena = {.env = env}, .opset = options.opset};
     const Onnx__GraphProto *message = NULL;
+    Metadata metadata = {0};
     /* Some readers take the first opset for the standard one. */
     if (graph && import_opset(&emitter, "") && prepare_graph(graph, &options)) {
         if (graph->outputs.count == 0)
             env_fail(env, TJ_ERROR_UNSUPPORTED, "an ONNX graph needs an output, and this has none");
-        message = main_graph(&emitter, model, graph, &options);
+        message = main_graph(&emitter, model, graph, &options, &metadata);
     }
-    if (!env_failed(env)) write_model(&emitter, message, options.external_data, path);
+    if (!env_failed(env)) write_model(&emitter, message, metadata, options.external_data, path);
     arena_free(&emitter.arena);
     graph_free(graph);
     return !env_failed(env);

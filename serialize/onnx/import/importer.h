@@ -20,8 +20,9 @@ typedef struct Initializer {
     const Onnx__SparseTensorProto *sparse;
     Array *array;
     Value *value;
-    bool frozen; /* a buffer, though its dtype would make it a parameter */
-    bool baked;  /* the graph's structure depends on its value, so it ends as a constant */
+    bool frozen;   /* a buffer, though its dtype would make it a parameter */
+    bool baked;    /* the graph's structure depends on its value, so it ends as a constant */
+    bool is_state; /* each call updates it */
 } Initializer;
 
 /* What stands behind an input port. Both are NULL for the random state and for an argument without example.
@@ -60,6 +61,7 @@ struct Importer {
     VEC(PortSource) sources; /* in step with the graph's inputs */
     Map initializers;        /* message -> Item */
     Map weight_names;
+    Map updated;          /* the name of an output -> the Initializer whose next value it is */
     VEC(Array *) arrays;  /* released when the import ends */
     Map attribute_arrays; /* message -> Array */
     Map node_orders;      /* a list of nodes -> their indices in the order of translation */
@@ -88,6 +90,13 @@ Value *initializer_value(Importer *importer, Initializer *initializer);
 Array *importer_keep(Importer *importer, Array *array);
 /* Turns baked weights into constants, and hands the others to the model. */
 bool finish_weights(Importer *importer, Model *model);
+
+/* ---- state.c */
+/* After the main graph's initializers have been added: makes buffers of those that the metadata marks as
+ * state. */
+bool add_state_inputs(Importer *importer, const Scope *scope);
+/* `value` is the output that updates `state`. */
+bool add_state_output(Importer *importer, const Initializer *state, Value *value);
 
 /* ---- scope.c */
 bool scope_define(Importer *importer, Scope *scope, const char *name, Item *item);

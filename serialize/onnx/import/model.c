@@ -18,6 +18,8 @@ static bool add_output(Importer *importer, const Scope *scope, const Onnx__Value
         site_require(&site, dtype == dtype_of(value), "it is declared as %s, and computed as %s",
                      tj_dtype_name(dtype), tj_dtype_name(dtype_of(value)));
     if (env_failed(importer->env)) return env_locate(importer->env, "output \"%.200s\"", name);
+    const Initializer *state = map_get_string(&importer->updated, name);
+    if (state) return add_state_output(importer, state, value);
     /* A model may list one value twice, and ports have names of their own. */
     if (map_get_string(names, name))
         name = arena_format(&importer->arena, "%s.%d", name, importer->graph->outputs.count);
@@ -65,7 +67,7 @@ static bool translate_model(Importer *importer, Model *model) {
     Scope scope = {.opsets = function_opsets(importer, NULL)};
     if (!index_callees(importer) || !check_operators(importer) || !check_outputs(importer) ||
         !add_arguments(importer, &scope) || !scope_add_initializers(importer, &scope, graph) ||
-        !translate_nodes(importer, &scope, graph->node, graph->n_node))
+        !add_state_inputs(importer, &scope) || !translate_nodes(importer, &scope, graph->node, graph->n_node))
         return false;
     Map output_names = {0};
     for (size_t i = 0; i < graph->n_output; i++)

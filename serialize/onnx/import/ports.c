@@ -254,7 +254,7 @@ Value *initializer_value(Importer *importer, Initializer *initializer) {
         return NULL;
     }
     bool is_float = dtype_is(array->dtype, DTYPE_FLOAT);
-    if (array->count == 0 || (!is_float && array->count <= MAX_KNOWN_DIMS))
+    if (!initializer->is_state && (array->count == 0 || (!is_float && array->count <= MAX_KNOWN_DIMS)))
         return initializer->value = constant_at_start(importer->graph, array);
     Type type = type_of_array(array);
     initializer->name = free_weight_name(importer, initializer->name);
