@@ -30,6 +30,8 @@ static tj_tensor *basic_block(tj_module *m, tj_tensor *x, int64_t width, int64_t
 static tj_tensor *bottleneck(tj_module *m, tj_tensor *x, int64_t width, int64_t stride) {
     tj_tensor *y = tj_relu(tj_batch_norm(m, "bn1", conv(m, "conv1", x, width, 1, 1)));
     y = tj_relu(tj_batch_norm(m, "bn2", conv(m, "conv2", y, width, 3, stride)));
+    /* With scales of 1, sixteen untrained blocks magnify rounding until bfloat16 has no digit left. */
+    tj_parameter(tj_child(m, "bn3"), "weight", TJ_LIST(4 * width), .init = TJ_CONSTANT(0.1));
     y = tj_batch_norm(m, "bn3", conv(m, "conv3", y, 4 * width, 1, 1));
     return add_shortcut(m, y, x, stride);
 }
