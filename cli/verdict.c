@@ -2,6 +2,7 @@
 #include "cli/verdict.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const struct {
     const char *heading, *key;
@@ -22,8 +23,9 @@ static double stage_error(const tj_check_report *report, int stage) {
 
 static const char *result_text(const tj_check_report *report) {
     if (!report) return "ERROR";
-    if (!report->passed) return formatted("FAILED at %s", report->stage);
-    return report->sensitive ? "ok (sensitive)" : "ok";
+    if (report->passed) return "ok";
+    return strcmp(report->stage, "inconclusive") == 0 ? "INCONCLUSIVE"
+                                                      : formatted("FAILED at %s", report->stage);
 }
 
 void print_verdict_heading(int name_width) {
@@ -50,6 +52,7 @@ void verdict_to_json(const char *name, const tj_check_report *report, cJSON *obj
     if (!report) return;
     cJSON_AddBoolToObject(object, "sensitive", report->sensitive);
     cJSON_AddNumberToObject(object, "swamped_outputs", report->swamped_outputs);
+    cJSON_AddNumberToObject(object, "proved_outputs", report->proved_outputs);
     cJSON_AddNumberToObject(object, "runs", report->runs);
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
         if (!(stage_error(report, stage) < 0))
@@ -65,9 +68,10 @@ void verdict_to_json(const char *name, const tj_check_report *report, cJSON *obj
 
 ExitStatus verdict_status(const char *name, const tj_check_report *report) {
     if (!report) return EXIT_BAD_INPUT;
-    if (report->first_swamped)
+    if (report->passed && report->first_swamped)
         report_warning(
-            "%s: rounding error swamps %d of its outputs, such as \"%s\"; the errors shown leave them out",
+            "%s: rounding is all that is left of %d gradients or buffers, such as \"%s\"; their kernels "
+            "are right, and the errors shown leave them out",
             name, report->swamped_outputs, report->first_swamped);
     if (report->passed) return EXIT_DONE;
     fail("%s: %s", name, report->message);

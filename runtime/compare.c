@@ -50,6 +50,40 @@ Difference array_difference(const Array *expected, const Array *actual) {
     return difference;
 }
 
+double element_distance(const Array *expected, const Array *actual, int64_t index) {
+    if (dtype_is(expected->dtype, DTYPE_FLOAT))
+        return real_distance(array_double(expected, index), array_double(actual, index));
+    size_t size = tj_dtype_size(expected->dtype), offset = (size_t)index * size;
+    if (memcmp((const char *)expected->data + offset, (const char *)actual->data + offset, size) == 0)
+        return 0;
+    if (dtype_is(expected->dtype, DTYPE_STORAGE)) return INFINITY;
+    /* Large integers that differ may be one double. */
+    return fmax(1, fabs(array_double(expected, index) - array_double(actual, index)));
+}
+
+Difference elementwise_difference(const Array *expected, const Array *actual, const Array *bounds,
+                                  double tolerance) {
+    if (!dtype_is(expected->dtype, DTYPE_FLOAT) ||
+        !array_has_shape(actual, expected->dtype, expected->rank, expected->shape))
+        return array_difference(expected, actual);
+    Difference difference = {.same_type = true, .worst = -1};
+    for (int64_t i = 0; i < expected->count; i++) {
+        double wanted = array_double(expected, i), distance = real_distance(wanted, array_double(actual, i));
+        if (distance == 0) continue;
+        double scale = fmax(fabs(wanted), bounds ? array_double(bounds, i) / tolerance : 0);
+        double error = isfinite(distance) && scale > 0 ? distance / scale : INFINITY;
+        if (error > difference.error) difference = (Difference){true, i, distance, scale, error};
+    }
+    return difference;
+}
+
+bool array_lacks_numbers(const Array *array) {
+    if (!dtype_is(array->dtype, DTYPE_FLOAT) || array->count == 0) return false;
+    for (int64_t i = 0; i < array->count; i++)
+        if (isfinite(array_double(array, i))) return false;
+    return true;
+}
+
 Tolerance tolerance_of(tj_dtype dtype) {
     switch (dtype) {
     case TJ_FLOAT64: return (Tolerance){1e-9, 1e-12};

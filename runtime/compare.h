@@ -14,6 +14,19 @@ typedef struct Difference {
 /* By value: every NaN matches every other, and -0.0 matches 0.0. array_identical compares bits. */
 Difference array_difference(const Array *expected, const Array *actual);
 
+/* How far apart two arrays of one dtype are at an index; infinite where a NaN or an infinity is not matched.
+ */
+double element_distance(const Array *expected, const Array *actual, int64_t index);
+
+/* As array_difference, but each float has a scale of its own: its magnitude, or if that is more, its element
+ * of the float64 `bounds` divided by the `tolerance` that they were worked out for. `bounds` may be NULL. The
+ * worst element is the one with the greatest error, and `distance` and `scale` are that element's. */
+Difference elementwise_difference(const Array *expected, const Array *actual, const Array *bounds,
+                                  double tolerance);
+
+/* Whether it has float elements and none is finite, so that agreeing with it proves nothing. */
+bool array_lacks_numbers(const Array *array);
+
 typedef struct Tolerance {
     double relative, absolute;
 } Tolerance;

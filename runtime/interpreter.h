@@ -8,10 +8,20 @@
 bool interpret_op(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count,
                   Array **results);
 
+/* A new graph that computes a composite op from simpler ones, for operands of these types. */
+Graph *decomposition_graph(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count);
+
 /* Sees each value as it is computed. It stops the run by recording an error and returning false. */
 typedef struct Observer {
     bool (*see)(void *user, Env *env, const Value *value, Array *array);
     void *user;
+    /* The rest may be NULL. An op without blocks has run, and its results are about to be seen. */
+    bool (*see_op)(void *user, Env *env, const Node *node, const Attrs *concrete, Array *const *operands,
+                   Array *const *results);
+    /* A branch, or an iteration of a loop, has ended. `held` has the live values, by id. */
+    bool (*see_block_end)(void *user, Env *env, const Block *block, Array *const *held);
+    /* Nothing will read the value any more. */
+    void (*forget)(void *user, const Value *value);
 } Observer;
 
 /* `observer` may be NULL. */

@@ -62,7 +62,8 @@ const Command roundtrip_command = {
     .details =
         "Saves the model in a temporary folder and loads it again. Through .tjm and .tjir, the graph, the "
         "weights and the outputs must be identical, bit for bit. ONNX has other ops, so there the weights "
-        "must be identical and the outputs close. Otherwise the status is 1.",
+        "must be identical and the outputs close. Updates of state count as outputs, over three calls. "
+        "Otherwise the status is 1.",
     .examples = "roundtrip resnet18 --via onnx\n"
                 "roundtrip model.onnx --via tjir",
     .options = OPTIONS(OPTION_via, OPTION_opset, INPUT_OPTIONS, MODEL_OPTIONS, OPTION_device, OPTION_gpu,

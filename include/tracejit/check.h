@@ -18,13 +18,11 @@ TJ_BEGIN_DECLARATIONS
 /** Later releases may add fields at the end. */
 typedef struct tj_check_report {
     bool passed;
-    /** Some output missed its tolerance only through rounding: a last bit decided a comparison, or the output
-     * is what is left of a cancellation. That passes, unless a tolerance was given. */
-    bool sensitive;
-    int runs; /**< sets of inputs that were tried */
+    bool sensitive; /**< always false */
+    int runs;       /**< sets of inputs that were tried */
 
-    /** The worst error of each stage: a distance, relative to the largest element of the expected tensor.
-     * Negative for a stage that did not run. */
+    /** The worst error of each stage: the distance of an element from the expected one, relative to its own
+     * size or to that of the terms that were added up for it. Negative for a stage that did not run. */
     double traced_error;     /**< the graph against eager execution */
     double optimized_error;  /**< after each pass, against the graph */
     double compiled_error;   /**< on the device, against the graph */
@@ -34,16 +32,21 @@ typedef struct tj_check_report {
 
     /** The first mismatch. All are NULL if the check passed, and the last three may be NULL anyway. */
     const char *message; /**< all that follows, with the worst element, as one line */
-    const char *
-        stage; /**< "trace", "autocast", the name of a pass, "compile", "reimport", "gradient" or "against" */
+    /** "trace", "autocast", the name of a pass, "compile", "reimport", "gradient", "differences", "against",
+     * or "inconclusive" for outputs that prove nothing */
+    const char *stage;
     const char *op;    /**< the first whose result differs */
     const char *place; /**< its source line, or its node in a file */
     const char *module;
 
-    /** Outputs that rounding alone moves by half their size or more, such as the gradient of a bias before a
-     * norm, which is zero. They are held to a few times that movement, and left out of the errors above. */
+    /** Proved outputs that rounding leaves without a correct digit, such as the gradient of a bias before a
+     * norm, which is zero. The errors above leave them out. The check is inconclusive if a result of the
+     * model is among them, or every gradient. */
     int swamped_outputs;
     const char *first_swamped; /**< the name of one, or NULL */
+    /** The most outputs of one comparison that missed the tolerance, and passed because each kernel on the
+     * way to them was within rounding of the interpreter on the same operands. */
+    int proved_outputs;
 } tj_check_report;
 
 typedef struct tj_check_options {
@@ -53,8 +56,10 @@ typedef struct tj_check_options {
     uint64_t seed;    /**< of the other inputs */
     bool gradients;   /**< also for every floating-point input and parameter */
     bool one_mode;    /**< only the module's present mode, rather than training and eval */
-    double
-        tolerance; /**< by dtype: 1e-4 for float32, 1e-9 for float64, 1e-2 for float16, 5e-2 for bfloat16 */
+    /** If positive, the error that every stage is held to, with no proof past it. Otherwise 1e-4, or 1e-9 for
+     * float64. Against float32 or another framework, half precision has 1e-2 for float16 and 5e-2 for
+     * bfloat16. */
+    double tolerance;
     /** Gives the inputs of run 1, 2, ... Without it, open axes get other extents, floats are drawn from the
      * range of the example's, and other elements from among the example's own, so that indices stay valid. */
     tj_tensor *(*make_input)(void *user, tj_context *context, int run);
@@ -69,9 +74,12 @@ typedef struct tj_check_options {
     tj_dtype autocast;
     const tj_autocast_options *autocast_lists;
     int opset; /**< for tj_roundtrip through ONNX; 17 */
-    /** If positive, the gradient of each custom op is held against central differences of its kernel, with
-     * inputs moved by this much: 1e-3 suits float32 near 1. A mismatch has the stage "differences". */
+    /** The gradient of each custom op is held against central differences of its kernel, and a mismatch has
+     * the stage "differences". If this is positive, inputs are moved by it, and not by steps that suit their
+     * size. */
     double difference_step;
+    bool no_differences; /**< for a gradient that is not meant to be the slope, such as a straight-through one
+                          */
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then
@@ -91,7 +99,9 @@ const tj_check_report *tj_check_function_with(tj_function *function, tj_tensor *
 
 /** tj_roundtrip(function, path, example): saves the function at `path`, whose ending picks the format, loads
  * it, and compares. Through .tjm and .tjir the graph, the weights and the outputs must be identical. ONNX has
- * other ops, so there the weights must be identical and the outputs within the tolerance. The file stays. */
+ * other ops, so there the weights must be identical and the outputs within the tolerance. There are two calls
+ * or more, each from the state that the last one left, and the new state counts among the outputs. The file
+ * stays. */
 #define tj_roundtrip(function, path, ...) \
     tj_roundtrip_with(function, path, TJ_LAST_(tj_check_options, __VA_ARGS__))
 const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path, tj_tensor *example,

@@ -94,26 +94,34 @@ static Array *array_of_type(Env *env, const Type *type, Array *same_data) {
     return view;
 }
 
-static bool compute_by_decomposition(const Operation *operation, Array **results) {
-    Env *env = operation->scratch->env;
-    Value **inputs = ARENA_NEW(operation->scratch, Value *, operation->input_count);
-    Graph *graph = inputs ? graph_new(env, op_name(operation->op)) : NULL;
-    if (!graph) return false;
-    for (int i = 0; i < operation->input_count; i++) {
-        Type type = type_of_array(operation->inputs[i]);
+Graph *decomposition_graph(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count) {
+    Graph *graph = graph_new(env, op_name(op));
+    if (!graph) return NULL;
+    Value **operands = ARENA_NEW(&graph->arena, Value *, input_count);
+    for (int i = 0; operands && i < input_count; i++) {
+        Type type = type_of_array(inputs[i]);
         Label name = {{0}};
         label_append(&name, "input_%d", i);
-        inputs[i] = graph_add_input(graph, PORT_ARGUMENT, name.text, &type);
+        operands[i] = graph_add_input(graph, PORT_ARGUMENT, name.text, &type);
     }
     Builder b = builder_at_end(graph, graph->body);
-    Node *node = build_node(&b, operation->op, (Values){inputs, operation->input_count}, operation->attrs);
+    Node *node = operands ? build_node(&b, op, (Values){operands, input_count}, attrs) : NULL;
     Value *outputs[MAX_OP_RESULTS] = {0};
-    if (node && op_table[node->op].rules->decompose(&b, node, outputs) && builder_ok(&b)) {
+    if (node && op_table[op].rules->decompose(&b, node, outputs) && builder_ok(&b)) {
         node_remove(node);
         for (int i = 0; i < node->result_count; i++)
             graph_add_output(graph, PORT_ARGUMENT, arena_format(&graph->arena, "output_%d", i), outputs[i]);
     }
-    bool ok = builder_ok(&b) && interpret_graph(env, graph, &(Call){operation->inputs, results}, NULL);
+    if (builder_ok(&b)) return graph;
+    graph_free(graph);
+    return NULL;
+}
+
+static bool compute_by_decomposition(const Operation *operation, Array **results) {
+    Env *env = operation->scratch->env;
+    Graph *graph =
+        decomposition_graph(env, operation->op, operation->attrs, operation->inputs, operation->input_count);
+    bool ok = graph && interpret_graph(env, graph, &(Call){operation->inputs, results}, NULL);
     graph_free(graph);
     return ok;
 }

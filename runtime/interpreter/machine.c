@@ -19,6 +19,7 @@ typedef struct Machine {
 static bool run_steps(Machine *m, const Step *step);
 
 static void drop(Machine *m, const Value *value) {
+    if (m->observer && m->observer->forget) m->observer->forget(m->observer->user, value);
     array_release(m->held[value->id]);
     m->held[value->id] = NULL;
 }
@@ -82,6 +83,8 @@ static bool run_op(Machine *m, const Step *step) {
               interpret_op(m->env, node->op, &attrs, inputs, node->input_count, results);
     if (ok && node->op == OP_BIND_SIZE)
         bindings_set(&m->bindings, node->attrs->name, array_int(inputs[0], 0));
+    if (ok && m->observer && m->observer->see_op)
+        m->observer->see_op(m->observer->user, m->env, node, &attrs, inputs, results);
     arena_free(&scratch);
     for (int i = 0; ok && i < node->result_count; i++) {
         if (step->symbolic) has_its_type(m, node->results[i], results[i]);
@@ -103,11 +106,18 @@ static void leave_block(Machine *m, const Block *block) {
     }
 }
 
+static bool run_block(Machine *m, const Step *step, int index) {
+    const Observer *observer = m->observer;
+    if (!run_steps(m, step->blocks[index])) return false;
+    return !observer || !observer->see_block_end ||
+           observer->see_block_end(observer->user, m->env, step->node->blocks[index], m->held);
+}
+
 static bool run_if(Machine *m, const Step *step) {
     const Node *node = step->node;
     int taken = array_int(m->held[node->inputs[0]->id], 0) ? 0 : 1;
     const Block *block = node->blocks[taken];
-    if (!run_steps(m, step->blocks[taken])) return false;
+    if (!run_block(m, step, taken)) return false;
     for (int i = 0; i < node->result_count; i++)
         if (!define_binding(m, node->results[i], array_retain(block_result(m, block, i)))) return false;
     leave_block(m, block);
@@ -169,7 +179,7 @@ static bool run_trips(Machine *m, const Step *step, LoopResult *results, int64_t
             return false;
         for (int i = 1; i < body->parameters.count; i++)
             if (!define_binding(m, body->parameters.at[i], array_retain(results[i - 1].latest))) return false;
-        if (!run_steps(m, step->blocks[0]) || !record_trip(m, node, results)) return false;
+        if (!run_block(m, step, 0) || !record_trip(m, node, results)) return false;
         go = array_int(block_result(m, body, 0), 0);
         leave_block(m, body);
     }

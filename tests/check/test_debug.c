@@ -46,7 +46,7 @@ static void the_first_dump_that_differs_is_reported(void **state) {
         function, INPUT, tj_tuple(NAMED("y", "f32[1, 2] [9, 49]"), NAMED("body", "f32[1, 2] [3, 7]"), right));
     assert_string_equal(
         report->message,
-        "\"body\" differs at relu (net.c:2) in \"body\": element [0, 0] is 0, not 3 (relative error 0.43)");
+        "\"body\" differs at relu (net.c:2) in \"body\": element [0, 0] is 0, not 3 (relative error 1)");
     assert_contains(tj_check_against(function, INPUT, NAMED("y", "f32[2] [0, 49]"))->message,
                     "the type is f32[1, 2], not f32[2]");
 }

@@ -3,7 +3,7 @@
 
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
-#include "tracer/check/judge.h"
+#include "tracer/check/verdict.h"
 
 #include <string.h>
 
@@ -59,7 +59,7 @@ static void a_wrong_pass_is_named_with_its_op_and_a_smallest_graph(void **state)
     assert_false(report->passed);
     assert_string_equal(report->stage, "commute");
     assert_contains(report->message,
-                    "pass \"commute\" differs at sub (net.c:4) in \"head\": element [1, 0] is 2.87");
+                    "pass \"commute\" differs at sub (net.c:4) in \"head\": element [0, 0] is 0.1347");
 
     tj_function *smallest = tj_load(*state, scratch_path("failure/graph.tjir").text);
     tj_graph *graph = tj_graph_of(smallest);
@@ -101,65 +101,11 @@ static void extents_that_a_graph_refuses_are_passed_over(void **state) {
     assert_error(context_env(*state), TJ_ERROR_ARGUMENT, "reshape");
 }
 
-static Verdict judge_against(tj_context *context, const char *graph, const char *actual, double tolerance) {
-    Array *input = tensor_array(tensor_of_text(context, "f32[4] [1, 2, 3, 4]")),
-          *output = tensor_array(tensor_of_text(context, actual));
-    Specimen *specimen = specimen_new(context, parsed_graph(context_env(context), graph), &input);
-    assert_ok(context_env(context), specimen_run(specimen, NULL));
-    return judge_outputs(specimen, &output, tolerance);
-}
-
-static void only_an_ill_conditioned_output_gets_more_room(void **state) {
-    /* The sum is 10, and a float32 near 10 is known to 1e-6; so the result, 0, is known to about 1. */
-    const char *cancelling = "graph g(%x: f32[4]) { %sum = reduce_sum(%x) {axes = [0]}"
-                             "  %ten = constant() {data = f32[] 10} %big = constant() {data = f32[] 1e6}"
-                             "  %0 = sub(%sum, %ten) %1 = mul(%0, %big) return %1 }";
-    Verdict near = judge_against(*state, cancelling, "f32[] 0.95", 0);
-    assert_true(near.agrees && near.sensitive && near.swamped == 1 && near.error == 0);
-    assert_int_equal(judge_against(*state, cancelling, "f32[] 100", 0).swamped, 0);
-    assert_false(judge_against(*state, cancelling, "f32[] 100", 0).agrees);
-    assert_false(judge_against(*state, cancelling, "f32[] nan", 0).agrees);
-    assert_false(judge_against(*state, cancelling, "f32[] 0.95", 1e-4).agrees);
-    assert_false(judge_against(*state, "graph g(%x: f32[4]) { %0 = reduce_sum(%x) {axes = [0]} return %0 }",
-                               "f32[] 10.002", 0)
-                     .agrees);
-}
-
-/* Gives the comparison its operand times *factor, as code that rounds differently would. */
-static bool nudge_operand(tj_graph *graph, void *factor) {
-    tj_node *node = tj_first_node(graph);
-    while (node && strcmp(tj_node_op(node), "abs") != 0)
-        node = tj_next_node(graph, node);
-    if (!node) return true;
-    tj_node *nudged = tj_insert(graph, node, "constant", NULL, 0, factor);
-    tj_node *scaled = tj_insert(graph, node, "mul",
-                                (tj_value *[]){tj_node_input(node, 0), tj_node_result(nudged, 0)}, 2, NULL);
-    return tj_set_node_input(graph, node, 0, tj_node_result(scaled, 0));
-}
-
-static void a_jump_that_a_last_bit_decides_is_no_fault(void **state) {
-    tj_function *function =
-        function_of_text(*state, "graph g(%x: f32[2]) { %one = constant() {data = f32[] 1}"
-                                 "  %0 = abs(%x) %1 = less(%one, %0) %2 = select(%1, %one, %x) return %2 }");
-    tj_tensor *example = tensor_of_text(*state, "f32[2] [-1, 0.5]");
-    tj_pass last_bit = {"nudge", nudge_operand, "data = f32[] 1.0000002"},
-            too_far = {"nudge", nudge_operand, "data = f32[] 1.001"};
-    const tj_check_report *report =
-        tj_check_function(function, example, .runs = 1, .passes = &last_bit, .pass_count = 1);
-    assert_passed(*state, report);
-    assert_true(report->sensitive);
-    assert_false(tj_check_function(function, example, .runs = 1, .passes = &last_bit, .pass_count = 1,
-                                   .tolerance = 1e-4)
-                     ->passed);
-    assert_false(
-        tj_check_function(function, example, .runs = 1, .passes = &too_far, .pass_count = 1)->passed);
-}
-
 static void bits_differ_where_values_do_not(void **state) {
     Array *zero = tensor_array(tensor_of_text(*state, "f32[] 0")),
           *negative = tensor_array(tensor_of_text(*state, "f32[] -0.0"));
-    assert_true(judge_bits(&zero, &zero, 1).agrees);
-    assert_false(judge_bits(&zero, &negative, 1).agrees);
+    assert_true(compare_bits(&zero, &zero, 1).agrees);
+    assert_false(compare_bits(&zero, &negative, 1).agrees);
 }
 
 static void a_round_trip_holds_in_each_format(void **state) {
@@ -171,6 +117,29 @@ static void a_round_trip_holds_in_each_format(void **state) {
     }
     assert_null(tj_roundtrip(function, scratch_path("a.safetensors").text, EXAMPLE));
     assert_error(context_env(*state), TJ_ERROR_ARGUMENT, "must end in .tjm, .tjir or .onnx");
+}
+
+static const char counter[] = "graph g(%x: f32[2], buffer %total: f32[2], buffer %calls: i64[]) {"
+                              "  %one = constant() {data = i64[] 1}"
+                              "  %sum = add(%total, %x) %count = add(%calls, %one) %y = neg(%sum)"
+                              "  return %y, buffer %sum as total, buffer %count as calls }\n"
+                              "buffer total: f32[2] = [10, 20]\n"
+                              "buffer calls: i64[] = 7";
+
+static void state_survives_onnx_and_goes_on_from_call_to_call(void **state) {
+    TestPath path = scratch_path("counter.onnx");
+    tj_function *function = function_of_text(*state, counter);
+    tj_tensor *x = tensor_of_text(*state, "f32[2] [1, 2]");
+    const tj_check_report *report = tj_roundtrip(function, path.text, x, .runs = 1);
+    assert_passed(*state, report);
+    assert_int_equal(report->runs, 2);
+    assert_elements(tensor_array(tj_weight(tj_function_module(function), "total")), 0, 10, 20);
+
+    tj_function *loaded = tj_load(*state, path.text);
+    assert_int_equal(tj_function_input_count(loaded), 1);
+    assert_elements(tensor_array(tj_call(loaded, x)), 0, -11, -22);
+    assert_elements(tensor_array(tj_call(loaded, x)), 0, -12, -24);
+    assert_true(tj_number(tj_weight(tj_function_module(loaded), "calls")) == 9);
 }
 
 /* Every seventh, since a search for the smallest graph makes thousands. */
@@ -200,10 +169,9 @@ int main(void) {
         CHECK_TEST(a_wrong_pass_is_named_with_its_op_and_a_smallest_graph),
         CHECK_TEST(a_fault_that_only_another_batch_size_shows_is_found),
         CHECK_TEST(extents_that_a_graph_refuses_are_passed_over),
-        CHECK_TEST(only_an_ill_conditioned_output_gets_more_room),
-        CHECK_TEST(a_jump_that_a_last_bit_decides_is_no_fault),
         CHECK_TEST(bits_differ_where_values_do_not),
         CHECK_TEST(a_round_trip_holds_in_each_format),
+        CHECK_TEST(state_survives_onnx_and_goes_on_from_call_to_call),
         cmocka_unit_test(refused_allocations_are_errors_without_leaks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

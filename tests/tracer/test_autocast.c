@@ -278,7 +278,7 @@ static void a_check_reports_the_error_against_float32(void **state) {
     tj_context *context = ((Fixture *)*state)->context;
     const tj_check_report *report = tj_check(tj_module_new(context), network, images(context, 3),
                                              .autocast = TJ_FLOAT16, .runs = 1, .device = TJ_CPU);
-    assert_true(report && report->passed && !report->sensitive && report->reimported_error == 0);
+    assert_true(report && report->passed && report->reimported_error == 0);
     assert_true(report->autocast_error > 1e-5 && report->autocast_error < 1e-2);
     report = tj_check(tj_module_new(context), network, images(context, 3), .autocast = TJ_BFLOAT16,
                       .tolerance = 1e-4);

@@ -314,6 +314,26 @@ static void differences_find_a_rule_that_does_not_fit_the_kernel(void **state) {
     assert_string_equal(report->op, "my.cube");
 }
 
+static bool give_the_wrong_sign(const tj_gradient_call *call) {
+    call->input_gradients[0] = tj_mul(call->output_gradients[0], tj_mul(tj_square(call->inputs[0]), -3));
+    return true;
+}
+
+static void a_rule_is_held_against_differences_by_default_at_any_scale(void **state) {
+    tj_context *c = with_ops(state);
+    const tj_attribute scale = tj_real_attribute("scale", 1);
+    tj_register_op(c, "my.cube", .shape = same_float_type, .kernel = cube_kernel,
+                   .gradient = give_the_wrong_sign, .attributes = &scale, .attribute_count = 1);
+    tj_module *wrong = tj_module_new(c, .user = "my.cube"), *right = tj_module_new(c, .user = "test.cube");
+    const double sizes[] = {1e-8, 1, 1e8};
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        tj_tensor *x = tj_mul(tj_randn(c, TJ_FLOAT32, TJ_LIST(5)), sizes[i]);
+        assert_true(tj_check(right, apply_named_op, x)->passed);
+        assert_string_equal(tj_check(wrong, apply_named_op, x)->stage, "differences");
+        assert_true(tj_check(wrong, apply_named_op, x, .no_differences = true)->passed);
+    }
+}
+
 static tj_tensor *count_then_take_roots(tj_module *m, tj_tensor *x) {
     tj_tensor *calls = tj_buffer(m, "calls", TJ_LIST(2));
     tj_assign(calls, tj_add(calls, 1));
@@ -395,6 +415,7 @@ int main(void) {
         CONTEXT_TEST(gradients_are_the_rules),
         CONTEXT_TEST(a_missing_or_wrong_gradient_is_an_error),
         CONTEXT_TEST(differences_find_a_rule_that_does_not_fit_the_kernel),
+        CONTEXT_TEST(a_rule_is_held_against_differences_by_default_at_any_scale),
         CONTEXT_TEST(a_kernel_that_fails_leaves_the_state_alone),
         CONTEXT_TEST(autocast_gives_half_precision_only_to_ops_that_take_it),
         CONTEXT_TEST(the_gpu_refuses_by_name),

@@ -27,6 +27,32 @@ static void stored_files_open_once_the_ops_are_registered(void **state) {
     assert_is_the_sample(c, tj_load(c, BINARY_PATH));
 }
 
+static bool give_the_number_of_calls(const tj_kernel_call *call) {
+    int *calls = call->user;
+    *(float *)call->outputs[0].data = (float)++*calls;
+    return true;
+}
+
+static tj_tensor *note_the_call(tj_module *m, tj_tensor *x) {
+    tj_assign(tj_buffer(m, "last", TJ_LIST(1)), tj_custom("my.tick", x));
+    return tj_neg(x);
+}
+
+static void a_round_trip_that_differs_only_in_its_state_fails(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    int calls = 0;
+    tj_register_op(c, "my.tick", .shape = same_float_type, .kernel = give_the_number_of_calls,
+                   .user = &calls);
+    tj_tensor *x = tj_ones(c, TJ_FLOAT32, TJ_LIST(1));
+    tj_function *function = tj_trace(tj_module_new(c), note_the_call, x);
+    const char *const names[] = {"tick.tjm", "tick.onnx"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const tj_check_report *report = tj_roundtrip(function, scratch_path(names[i]).text, x);
+        assert_true(report && !report->passed);
+        assert_non_null(strstr(report->message, "output \"last\""));
+    }
+}
+
 static void every_format_keeps_the_ops_and_their_attributes(void **state) {
     tj_context *c = ((Fixture *)*state)->context, *other = tj_context_new();
     register_test_ops(c, NULL);
@@ -80,6 +106,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(stored_files_open_once_the_ops_are_registered),
         CONTEXT_TEST(every_format_keeps_the_ops_and_their_attributes),
+        CONTEXT_TEST(a_round_trip_that_differs_only_in_its_state_fails),
         CONTEXT_TEST(a_file_cannot_overrule_the_shape_rule),
         CONTEXT_TEST(scripts_call_them_through_torch_ops),
     };

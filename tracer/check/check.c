@@ -19,10 +19,6 @@ typedef struct Subject {
     tj_function *loaded;   /* the same after saving and loading */
 } Subject;
 
-static tj_function *compiled_for_check(const Check *check, tj_function *function) {
-    return scoped_function(tj_compile(function, .device = check->options.device, .tf32 = TJ_TF32_NEVER));
-}
-
 static tj_function *traced_on(const Subject *subject, tj_tensor *input) {
     return compiled_for_check(subject->check, scoped_function(tj_trace_at(subject->place, subject->module,
                                                                           subject->forward, input, NULL)));
@@ -83,79 +79,88 @@ static const Node *first_node_that_differs(const Block *old, const Block *fresh,
  * a trace on the new inputs has it, and parts from the graph there. */
 static const Node *where_a_new_trace_parts(const Subject *subject, tj_function *function, tj_tensor *input) {
     tj_context *context = subject->check->context;
-    Specimen *specimens[] = {specimen_of_call(function, input, false),
-                             specimen_of_call(traced_on(subject, input), input, false)};
+    TestCase *tests[] = {testcase_of_call(function, input, false),
+                         testcase_of_call(traced_on(subject, input), input, false)};
     Array **values[2];
     for (int i = 0; i < 2; i++) {
-        values[i] = specimens[i] ? scoped_arrays(context, specimens[i]->graph->value_count) : NULL;
-        if (values[i] && specimen_run(specimens[i], &(Observer){keep_value, values[i]})) continue;
+        values[i] = tests[i] ? scoped_arrays(context, tests[i]->graph->value_count) : NULL;
+        if (values[i] && testcase_run(tests[i], &(Observer){keep_value, values[i]})) continue;
         clear_refusal(context);
         return NULL;
     }
-    return first_node_that_differs(specimens[0]->graph->body, specimens[1]->graph->body, values[0],
-                                   values[1]);
+    return first_node_that_differs(tests[0]->graph->body, tests[1]->graph->body, values[0], values[1]);
 }
 
-/* The judge is told that the graph is right and eager code in doubt, since only a graph can be run again. */
-static bool check_eager(const Subject *subject, tj_function *function, tj_tensor *input,
-                        const Specimen *specimen, Array *const *eager, bool gradients) {
+static bool check_eager(const Subject *subject, tj_function *function, tj_tensor *input, TestCase *test,
+                        Array *const *eager, bool gradients) {
     Check *check = subject->check;
-    Verdict verdict = judge_outputs(specimen, eager, check->options.tolerance);
-    if (check_note(check, gradients ? &check->report->gradient_error : &check->report->traced_error,
+    Verdict verdict = compare_candidate(test, &(Candidate){eager}, check->options.tolerance);
+    if (check_note(check, test, gradients ? &check->report->gradient_error : &check->report->traced_error,
                    &verdict))
         return check_goes_on(check);
     const Node *node = gradients ? NULL : where_a_new_trace_parts(subject, function, input);
-    const Graph *graph = specimen->graph;
+    const Graph *graph = test->graph;
     check_mismatch(check, gradients ? "gradient" : "trace", "eager execution differs",
                    node ? node : graph->body->results.at[verdict.output]->node, "output \"%s\": %s",
                    graph->outputs.at[verdict.output].name, verdict.how.text);
     if (check->options.failure_folder && context_ok(check->context))
-        specimen_write(specimen, check->options.failure_folder);
+        testcase_write(test, check->options.failure_folder);
     return false;
 }
 
 /* ---- Runs */
 
-static void check_gradients(const Subject *subject, tj_tensor *arguments, const Specimen *forward) {
+static void check_gradients(const Subject *subject, tj_tensor *arguments, const TestCase *forward) {
     Check *check = subject->check;
     tj_tensor *input = with_random_seeds(subject->function, arguments, forward, check->options.seed);
     if (tj_count(input) <= tj_count(arguments)) return;
     label_append(&check->setting, ", gradients");
     tj_function *gradient = scoped_function(tj_gradient(subject->function, .seeds = true));
-    Specimen *specimen = specimen_of_call(gradient, input, true);
-    if (!specimen_run(specimen, NULL)) return;
+    TestCase *test = testcase_of_call(gradient, input, true);
+    if (!run_reference(test, check->options.tolerance)) return;
+    check->ports = &function_program(gradient)->graph->outputs;
+    if (!check_has_numbers(check, test->graph, test->outputs)) return;
     if (subject->forward) {
         Array **eager = observe(gradient, input, differentiate_eagerly, &(EagerGradient){subject, gradient});
-        if (!eager || !check_eager(subject, gradient, input, specimen, eager, true)) return;
+        if (!eager || !check_eager(subject, gradient, input, test, eager, true)) return;
     }
-    if (check_passes(check, specimen, &check->report->gradient_error))
-        check_compiled(check, gradient, input, specimen, &check->report->gradient_error);
+    if (check_passes(check, test, &check->report->gradient_error))
+        check_compiled(check, gradient, input, test, &check->report->gradient_error);
 }
 
 /* Compares the subject in mixed precision with itself in float32, and puts that in its place for the later
- * stages. Gives its specimen, or NULL if the check does not go on. */
-static Specimen *switch_to_autocast(Subject *subject, tj_tensor *input, const Specimen *full) {
+ * stages. Gives its test, or NULL if the check does not go on. */
+static TestCase *switch_to_autocast(Subject *subject, tj_tensor *input, TestCase *full) {
     Check *check = subject->check;
     subject->forward = NULL;
     subject->function = scoped_function(
         tj_autocast_with(subject->function, check->options.autocast, check->options.autocast_lists));
-    Specimen *mixed = specimen_of_call(subject->function, input, true);
+    TestCase *mixed = testcase_of_call(subject->function, input, true);
     if (!check_precision(check, full, mixed)) return NULL;
     if (check->report->runs == 1) subject->loaded = check_saved_temporarily(check, subject->function);
     return check_goes_on(check) ? mixed : NULL;
 }
 
-/* Leaves the refusal in the context if the model does not take the inputs. */
-static void check_run(Subject subject, tj_tensor *input, bool gradients) {
+/* Leaves the refusal in the context if the model does not take the inputs, or if fresh ones give only NaN. */
+static void check_run(Subject subject, tj_tensor *input, bool fresh, bool gradients) {
     Check *check = subject.check;
     tj_check_report *report = check->report;
-    Specimen *specimen = specimen_of_call(subject.function, input, true);
-    if (!specimen_run(specimen, NULL)) {
+    double tolerance = check->options.autocast ? autocast_tolerance(check) : check->options.tolerance;
+    TestCase *test = testcase_of_call(subject.function, input, true);
+    if (!run_reference(test, tolerance)) {
         if (!subject.forward || !clear_refusal(check->context)) return;
         subject.function = traced_on(&subject, input);
         subject.loaded = NULL;
-        if (!specimen_run(specimen = specimen_of_call(subject.function, input, true), NULL)) return;
+        test = testcase_of_call(subject.function, input, true);
+        if (!run_reference(test, tolerance)) return;
     }
+    check->ports = &function_program(subject.function)->graph->outputs;
+    check->results = ports_count(check->ports, PORT_ARGUMENT);
+    if (fresh && output_without_numbers(check, test->outputs) >= 0) {
+        env_fail(context_env(check->context), TJ_ERROR_ARGUMENT, "the inputs are outside the model's domain");
+        return;
+    }
+    if (!check_has_numbers(check, test->graph, test->outputs)) return;
     if (subject.forward) {
         Array **eager = observe(subject.function, input, run_eagerly, &subject);
         tj_error fault;
@@ -164,15 +169,15 @@ static void check_run(Subject subject, tj_tensor *input, bool gradients) {
             check_mismatch(check, "trace", "eager execution differs", NULL,
                            "it fails where the graph does not: %s", fault.message);
         }
-        if (!eager || !check_eager(&subject, subject.function, input, specimen, eager, false)) return;
+        if (!eager || !check_eager(&subject, subject.function, input, test, eager, false)) return;
     }
     report->runs++;
-    if (check->options.difference_step > 0 && !check_differences(check, specimen)) return;
-    if (check->options.autocast && !(specimen = switch_to_autocast(&subject, input, specimen))) return;
-    if (!check_passes(check, specimen, &report->optimized_error)) return;
-    Array **compiled = check_compiled(check, subject.function, input, specimen, &report->compiled_error);
+    if (!check->options.no_differences && !check_differences(check, test)) return;
+    if (check->options.autocast && !(test = switch_to_autocast(&subject, input, test))) return;
+    if (!check_passes(check, test, &report->optimized_error)) return;
+    Array *const *compiled = check_compiled(check, subject.function, input, test, &report->compiled_error);
     if (compiled && subject.loaded) check_reloaded(check, subject.loaded, input, compiled);
-    if (gradients && check_goes_on(check)) check_gradients(&subject, input, specimen);
+    if (gradients && check_goes_on(check)) check_gradients(&subject, input, test);
 }
 
 /* Gradients cost several forward passes, so they are checked on one run: the last, whose inputs are small and
@@ -190,7 +195,7 @@ static void check_runs(Subject subject, tj_tensor *example) {
             tj_scope scope = tj_scope_begin(check->context);
             int runs_before = check->report->runs, source = attempt < 2 ? run : 0;
             tj_tensor *input = check_inputs(check, subject.function, example, source, attempt == 0);
-            if (input) check_run(subject, input, wants_gradients && last);
+            if (input) check_run(subject, input, source > 0, wants_gradients && last);
             tj_scope_end(scope, NULL);
             if (!input || source == 0 || check->report->runs > runs_before || !clear_refusal(check->context))
                 break;

@@ -34,18 +34,20 @@ static bool watch_for_overflow(void *user, Env *env, const Value *value, Array *
     return true;
 }
 
-bool check_precision(Check *check, const Specimen *full, Specimen *mixed) {
-    Arena *arena = mixed ? context_arena(check->context) : NULL;
+double autocast_tolerance(const Check *check) {
+    return check->options.tolerance > 0 ? check->options.tolerance
+                                        : tolerance_of(check->options.autocast).relative;
+}
+
+/* An integer, such as the likeliest class, may flip on any rounding, so only floats are compared. */
+bool check_precision(Check *check, TestCase *full, TestCase *mixed) {
+    if (!run_reference(mixed, check->options.tolerance)) return false;
+    Verdict verdict = compare_floats(full, mixed->outputs, autocast_tolerance(check));
+    if (check_note(check, mixed, &check->report->autocast_error, &verdict)) return check_goes_on(check);
+
+    Arena *arena = context_arena(check->context);
     OverflowSearch search = {arena ? ARENA_NEW(arena, bool, (size_t)mixed->graph->value_count) : NULL};
-    Array **outputs = search.not_finite ? ARENA_NEW(arena, Array *, (size_t)mixed->output_count) : NULL;
-    if (!outputs || !specimen_run(mixed, &(Observer){watch_for_overflow, &search})) return false;
-
-    /* An integer, such as the likeliest class, may flip on any rounding. */
-    for (int i = 0; i < mixed->output_count; i++)
-        outputs[i] = dtype_is(mixed->outputs[i]->dtype, DTYPE_FLOAT) ? full->outputs[i] : mixed->outputs[i];
-    Verdict verdict = judge_by_reference(mixed, outputs, mixed->outputs, check->options.tolerance);
-    if (check_note(check, &check->report->autocast_error, &verdict)) return check_goes_on(check);
-
+    if (!search.not_finite || !testcase_run(mixed, &(Observer){watch_for_overflow, &search})) return false;
     Label claim = {{0}};
     label_append(&claim, search.first ? "%s overflows" : "%s differs from float32",
                  tj_dtype_name(check->options.autocast));
@@ -55,6 +57,6 @@ bool check_precision(Check *check, const Specimen *full, Specimen *mixed) {
         check_mismatch(check, "autocast", claim.text, mixed->graph->body->results.at[verdict.output]->node,
                        "output \"%s\": %s", mixed->graph->outputs.at[verdict.output].name, verdict.how.text);
     if (check->options.failure_folder && context_ok(check->context))
-        specimen_write(mixed, check->options.failure_folder);
+        testcase_write(mixed, check->options.failure_folder);
     return false;
 }

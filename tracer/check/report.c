@@ -50,14 +50,51 @@ static const char *kept(Check *check, const char *string) {
     return string && *string ? arena_string(check->arena, string) : NULL;
 }
 
-bool check_note(Check *check, double *stage_error, const Verdict *verdict) {
-    *stage_error = fmax(*stage_error, verdict->error);
-    check->report->sensitive |= verdict->sensitive && verdict->agrees;
-    if (verdict->agrees && verdict->swamped > check->report->swamped_outputs) {
-        check->report->swamped_outputs = verdict->swamped;
-        check->report->first_swamped = kept(check, verdict->first_swamped);
+static void report_inconclusive(Check *check, const Graph *graph, int output, const char *reason) {
+    check_mismatch(check, "inconclusive", "the check proves nothing", graph->body->results.at[output]->node,
+                   "output \"%s\" %s", graph->outputs.at[output].name, reason);
+}
+
+/* One gradient may well be zero but for rounding, as that of a bias before a norm is, and so may a running
+ * mean. */
+static void note_lost_outputs(Check *check, const Graph *graph, const bool *lost) {
+    int count = 0, first = -1, arguments = 0, lost_gradients = 0, culprit = -1;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        bool is_argument = check->ports->at[i].kind == PORT_ARGUMENT;
+        arguments += is_argument;
+        if (!lost[i]) continue;
+        if (count++ == 0) first = i;
+        lost_gradients += is_argument && arguments > check->results;
+        if (is_argument && arguments <= check->results && culprit < 0) culprit = i;
     }
-    return verdict->agrees;
+    if (count > check->report->swamped_outputs) {
+        check->report->swamped_outputs = count;
+        check->report->first_swamped = kept(check, graph->outputs.at[first].name);
+    }
+    if (culprit < 0 && lost_gradients > 0 && lost_gradients == arguments - check->results) culprit = first;
+    if (culprit >= 0)
+        report_inconclusive(check, graph, culprit,
+                            "is lost in rounding, which leaves most of its elements without a correct digit");
+}
+
+bool check_note(Check *check, const TestCase *test, double *stage_error, const Verdict *verdict) {
+    *stage_error = fmax(*stage_error, verdict->error);
+    if (!verdict->agrees) return false;
+    if (verdict->proved > check->report->proved_outputs) check->report->proved_outputs = verdict->proved;
+    if (verdict->lost) note_lost_outputs(check, test->graph, verdict->lost);
+    return true;
+}
+
+int output_without_numbers(const Check *check, Array *const *outputs) {
+    for (int i = 0; i < check->ports->count; i++)
+        if (check->ports->at[i].kind == PORT_ARGUMENT && array_lacks_numbers(outputs[i])) return i;
+    return -1;
+}
+
+bool check_has_numbers(Check *check, const Graph *graph, Array *const *outputs) {
+    int output = output_without_numbers(check, outputs);
+    if (output >= 0) report_inconclusive(check, graph, output, "holds nothing but NaN or infinity");
+    return check_goes_on(check);
 }
 
 void check_mismatch(Check *check, const char *stage, const char *claim, const Node *node, const char *format,
@@ -94,6 +131,10 @@ bool take_fault(tj_context *context, tj_error *fault) {
     *fault = env->error;
     env_clear(env);
     return true;
+}
+
+tj_function *compiled_for_check(const Check *check, tj_function *function) {
+    return scoped_function(tj_compile(function, .device = check->options.device, .tf32 = TJ_TF32_NEVER));
 }
 
 tj_tensor *check_inputs(Check *check, tj_function *function, tj_tensor *example, int run,

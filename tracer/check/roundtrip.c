@@ -5,6 +5,7 @@
 #include "serialize/equal.h"
 #include "serialize/format.h"
 #include "tracer/check/trial.h"
+#include "tracer/variant.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,12 +14,13 @@
 
 #define CLAIM "the reimported model differs"
 
-/* ONNX keeps only the weights that lead to results, and may keep one that is not a float as a plain constant.
- */
+/* Only a second call shows that the state which the first one left is used. */
+enum { LEAST_CALLS = 2 };
+
+/* ONNX keeps only the weights that lead to results or to state, and may keep one that is not a float as a
+ * plain constant. */
 static bool weights_survive(Model *saved, const Model *loaded, Text *difference) {
     Graph *graph = saved->graphs.at[0];
-    for (int i = graph->outputs.count - 1; i >= 0; i--)
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT) graph_remove_output(graph, i);
     if (!eliminate_dead_code(graph, NULL)) return false;
     graph_count_uses(graph);
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -69,9 +71,7 @@ tj_function *check_saved(Check *check, tj_function *function, const char *path, 
         compare_models(check, function, loaded, same_ops);
     else
         note_fault(check);
-    return check_goes_on(check)
-               ? scoped_function(tj_compile(loaded, .device = check->options.device, .tf32 = TJ_TF32_NEVER))
-               : NULL;
+    return check_goes_on(check) ? compiled_for_check(check, loaded) : NULL;
 }
 
 tj_function *check_saved_temporarily(Check *check, tj_function *function) {
@@ -90,41 +90,78 @@ tj_function *check_saved_temporarily(Check *check, tj_function *function) {
     return loaded;
 }
 
-static bool conclude(Check *check, const Graph *graph, const Verdict *verdict) {
-    if (!check_note(check, &check->report->reimported_error, verdict))
-        check_mismatch(check, "reimport", CLAIM, graph->body->results.at[verdict->output]->node,
-                       "output \"%s\": %s", graph->outputs.at[verdict->output].name, verdict->how.text);
-    return check_goes_on(check);
+static bool report_difference(Check *check, const Graph *graph, const Verdict *verdict) {
+    check_mismatch(check, "reimport", CLAIM, graph->body->results.at[verdict->output]->node,
+                   "output \"%s\": %s", graph->outputs.at[verdict->output].name, verdict->how.text);
+    return false;
 }
 
 bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *const *expected) {
     Array **actual = observe_call(loaded, input);
     if (!actual) return note_fault(check);
     const Graph *graph = function_program(loaded)->graph;
-    Verdict verdict = judge_bits(expected, actual, graph->outputs.count);
-    return conclude(check, graph, &verdict);
+    Verdict verdict = compare_bits(expected, actual, graph->outputs.count);
+    check->report->reimported_error = fmax(check->report->reimported_error, verdict.error);
+    return verdict.agrees || report_difference(check, graph, &verdict);
 }
 
-/* ONNX has no state, so only the arguments among the outputs come back. */
+/* The place among `ports` of the output that is the `argument`th result, or else the same state as `port`. */
+static int twin_port(const PortVec *ports, Port port, int argument) {
+    if (port.kind != PORT_ARGUMENT) return ports_find(ports, false, port.name);
+    for (int i = 0; i < ports->count; i++)
+        if (ports->at[i].kind == PORT_ARGUMENT && argument-- == 0) return i;
+    return -1;
+}
+
+/* A draw is an operator in ONNX, and the runtime keeps the generator's state, so that has no twin. */
 static bool check_translated(Check *check, tj_function *function, tj_function *loaded, tj_tensor *input) {
-    Specimen *specimen = specimen_of_call(function, input, false);
-    if (!specimen_run(specimen, NULL)) return false;
-    Array **given = observe_call(loaded, input),
-          **actual = scoped_arrays(check->context, specimen->output_count);
+    TestCase *test = testcase_of_call(function, input, false);
+    if (!run_reference(test, check->options.tolerance)) return false;
+    Array **given = observe_call(loaded, input), **actual = scoped_arrays(check->context, test->output_count);
     if (!actual) return note_fault(check);
-    const PortVec *ports = &function_program(function)->graph->outputs,
-                  *loaded_ports = &function_program(loaded)->graph->outputs;
-    for (int i = 0, k = 0; i < ports->count; i++) {
-        while (k < loaded_ports->count && loaded_ports->at[k].kind != PORT_ARGUMENT)
-            k++;
-        if (ports->at[i].kind == PORT_ARGUMENT && k == loaded_ports->count) {
-            check_mismatch(check, "reimport", CLAIM, NULL, "the output \"%s\" is missing", ports->at[i].name);
+    const PortVec *ports = &function_program(function)->graph->outputs;
+    for (int i = 0, argument = 0; i < ports->count; i++) {
+        Port port = ports->at[i];
+        int twin = twin_port(&function_program(loaded)->graph->outputs, port, argument);
+        argument += port.kind == PORT_ARGUMENT;
+        if (twin < 0 && port.kind != PORT_RANDOM) {
+            check->report->reimported_error = INFINITY;
+            check_mismatch(check, "reimport", CLAIM, NULL, "the %s \"%s\" is missing",
+                           port.kind == PORT_ARGUMENT ? "output" : "update of", port.name);
             return false;
         }
-        actual[i] = array_retain(ports->at[i].kind == PORT_ARGUMENT ? given[k++] : specimen->outputs[i]);
+        actual[i] = array_retain(port.kind == PORT_RANDOM ? test->outputs[i] : given[twin]);
     }
-    Verdict verdict = judge_outputs(specimen, actual, check->options.tolerance);
-    return conclude(check, specimen->graph, &verdict);
+    Candidate candidate = {actual, testcase_of_call(loaded, input, true), loaded->first->executable};
+    if (!candidate.call) return false;
+    Verdict verdict = compare_candidate(test, &candidate, check->options.tolerance);
+    return check_note(check, test, &check->report->reimported_error, &verdict)
+               ? check_goes_on(check)
+               : report_difference(check, test->graph, &verdict);
+}
+
+static void check_call(Check *check, tj_function *original, tj_function *loaded, tj_tensor *example, int run,
+                       bool same_ops) {
+    tj_tensor *input = check_inputs(check, original, example, run, true);
+    Array **expected = observe_call(original, input);
+    if (!expected && run > 0 && clear_refusal(check->context)) {
+        input = example;
+        expected = observe_call(original, input);
+    }
+    if (!expected) return;
+    check->report->runs++;
+    if (!(same_ops ? check_reloaded(check, loaded, input, expected)
+                   : check_translated(check, original, loaded, input)))
+        return;
+    const Graph *graph = function_program(original)->graph;
+    if (run == 0) check_has_numbers(check, graph, expected);
+    if (!check_goes_on(check) || !original->first->writes_state) return;
+    /* The two share the random state, which is to advance once. */
+    SavedState random = {{.env = context_env(check->context)}};
+    state_save(&random, check->context->random);
+    tj_call_at(NULL, loaded, input);
+    state_end(&random, true);
+    tj_call_at(NULL, original, input);
 }
 
 const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path, tj_tensor *example,
@@ -135,18 +172,17 @@ const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path
     if (format != FORMAT_TJM && format != FORMAT_TJIR && format != FORMAT_ONNX)
         env_fail(context_env(check.context), TJ_ERROR_ARGUMENT,
                  "%s: the name must end in .tjm, .tjir or .onnx", path ? path : "");
-    tj_function *compiled = scoped_function(tj_compile(
-        function_for_input(function, example), .device = check.options.device, .tf32 = TJ_TF32_NEVER));
+    tj_function *compiled = compiled_for_check(&check, function_for_input(function, example));
     tj_function *loaded = compiled ? check_saved(&check, compiled, path, example) : NULL;
-    for (int run = 0; loaded && run < check.options.runs && check_goes_on(&check); run++) {
+    if (!loaded) return check_end(&check);
+    check.ports = &function_program(compiled)->graph->outputs;
+    check.results = ports_count(check.ports, PORT_ARGUMENT);
+    SavedState saved = state_before_call(compiled);
+    for (int run = 0; (run < LEAST_CALLS || run < check.options.runs) && check_goes_on(&check); run++) {
         tj_scope scope = tj_scope_begin(check.context);
-        tj_tensor *input = check_inputs(&check, compiled, example, run, true);
-        Array **expected = observe_call(compiled, input);
-        if (expected && format == FORMAT_ONNX) check_translated(&check, compiled, loaded, input);
-        if (expected && format != FORMAT_ONNX) check_reloaded(&check, loaded, input, expected);
-        check.report->runs += expected != NULL;
-        if (!expected && run > 0) clear_refusal(check.context);
+        check_call(&check, compiled, loaded, example, run, format != FORMAT_ONNX);
         tj_scope_end(scope, NULL);
     }
+    state_end(&saved, true);
     return check_end(&check);
 }

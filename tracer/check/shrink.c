@@ -1,7 +1,7 @@
-/* Shrinking a specimen that shows a fault. Each step edits a copy, and is kept only if the copy is valid,
+/* Shrinking a test case that shows a fault. Each step edits a copy, and is kept only if the copy is valid,
  * runs, and still shows the fault. The steps are: drop the end of the graph, drop outputs, fix the symbolic
  * extents, and turn earlier nodes into inputs that hold the interpreter's values. Blocks stay whole. */
-#include "tracer/check/specimen.h"
+#include "tracer/check/testcase.h"
 
 #include "ir/bindings.h"
 #include "ir/passes/passes.h"
@@ -13,7 +13,7 @@ enum { MOST_TRIALS = 120 };
 
 typedef struct Search {
     tj_context *context;
-    const Specimen *best;
+    TestCase *best;
     FaultTest shows_fault;
     void *user;
     int trials;
@@ -26,9 +26,8 @@ static int body_length(const Graph *graph) {
     return length;
 }
 
-static Graph *copy_of(const Specimen *specimen) {
-    return context_ok(specimen->context) ? graph_clone(context_env(specimen->context), specimen->graph)
-                                         : NULL;
+static Graph *copy_of(const TestCase *test) {
+    return context_ok(test->context) ? graph_clone(context_env(test->context), test->graph) : NULL;
 }
 
 /* An input with symbolic extents stays, since it may be what binds them. */
@@ -44,15 +43,15 @@ static void drop_unused_inputs(Graph *graph, Array **inputs) {
 }
 
 /* Takes the graph over. */
-static const Specimen *tidied_specimen(tj_context *context, Graph *graph, Array *const *given) {
+static TestCase *tidied_testcase(tj_context *context, Graph *graph, Array *const *given) {
     Array **inputs = graph ? arena_copy(&graph->arena, given, graph->inputs.count, sizeof(Array *)) : NULL;
     if (!inputs || !graph_verify(context_env(context), graph) || !eliminate_dead_code(graph, NULL)) {
         graph_free(graph);
         return NULL;
     }
     drop_unused_inputs(graph, inputs);
-    Specimen *specimen = specimen_new(context, graph, inputs);
-    return specimen_run(specimen, NULL) ? specimen : NULL;
+    TestCase *test = testcase_new(context, graph, inputs);
+    return testcase_run(test, NULL) ? test : NULL;
 }
 
 /* Takes the graph over. */
@@ -60,12 +59,12 @@ static bool try_graph(Search *search, Graph *graph, Array *const *inputs) {
     tj_scope scope = tj_scope_begin(search->context);
     Env *env = context_env(search->context);
     bool failed_before = env_failed(env);
-    const Specimen *specimen = tidied_specimen(search->context, graph, inputs);
+    TestCase *test = tidied_testcase(search->context, graph, inputs);
     if (!failed_before && env->error.status != TJ_ERROR_MEMORY) env_clear(env);
     search->trials++;
-    bool kept = specimen && search->shows_fault(search->user, specimen);
+    bool kept = test && search->shows_fault(search->user, test);
     if (kept)
-        search->best = specimen;
+        search->best = test;
     else
         tj_scope_end(scope, NULL);
     return kept;
@@ -77,8 +76,8 @@ static void add_output_for(Graph *graph, Value *value) {
 }
 
 /* The first `length` nodes. The outputs are the values that the rest of the graph would have used. */
-static Graph *prefix_of(const Specimen *specimen, int length) {
-    Graph *graph = copy_of(specimen);
+static Graph *prefix_of(const TestCase *test, int length) {
+    Graph *graph = copy_of(test);
     int *uses = graph ? ARENA_NEW(&graph->arena, int, graph->value_count) : NULL;
     if (!uses) return graph;
     graph_count_uses(graph);
@@ -98,7 +97,7 @@ static Graph *prefix_of(const Specimen *specimen, int length) {
 }
 
 static void drop_the_end(Search *search) {
-    const Specimen *whole = search->best;
+    TestCase *whole = search->best;
     for (int sound = 0, faulty = body_length(whole->graph); faulty - sound > 1;) {
         int middle = sound + (faulty - sound) / 2;
         *(try_graph(search, prefix_of(whole, middle), whole->inputs) ? &faulty : &sound) = middle;
@@ -118,7 +117,7 @@ static void drop_outputs(Search *search) {
 }
 
 static void fix_extents(Search *search) {
-    const Specimen *best = search->best;
+    TestCase *best = search->best;
     Arena scratch = {.env = context_env(search->context)};
     Bindings bindings = {.arena = &scratch};
     if (context_ok(search->context) && bindings_from_inputs(&bindings, best->graph, best->inputs) &&
@@ -141,7 +140,7 @@ static void turn_into_input(const Search *search, Graph *graph, Value *value, Ar
 /* Turns the results of the nodes in [first, end) into inputs. Constants stay, as passes treat them specially.
  */
 static bool try_cutting(Search *search, int first, int end) {
-    const Specimen *best = search->best;
+    TestCase *best = search->best;
     tj_scope scope = tj_scope_begin(search->context);
     Array **values = scoped_arrays(search->context, best->graph->value_count);
     Array **outputs = scoped_arrays(search->context, best->output_count);
@@ -183,8 +182,8 @@ static void cut_the_start(Search *search) {
     }
 }
 
-const Specimen *specimen_shrink(const Specimen *specimen, FaultTest shows_fault, void *user) {
-    Search search = {specimen->context, specimen, shows_fault, user};
+TestCase *testcase_shrink(TestCase *test, FaultTest shows_fault, void *user) {
+    Search search = {test->context, test, shows_fault, user};
     drop_the_end(&search);
     drop_outputs(&search);
     fix_extents(&search);
@@ -192,14 +191,14 @@ const Specimen *specimen_shrink(const Specimen *specimen, FaultTest shows_fault,
     return search.best;
 }
 
-static bool any_will_do(void *user, const Specimen *specimen) {
-    (void)user, (void)specimen;
+static bool any_will_do(void *user, TestCase *test) {
+    (void)user, (void)test;
     return true;
 }
 
 /* `known` may be NULL. */
 static bool try_part(Search *search, const Value *result, Array *const *known) {
-    const Specimen *whole = search->best;
+    TestCase *whole = search->best;
     Array **inputs = scoped_arrays(search->context, whole->graph->value_count);
     Graph *graph = inputs ? copy_of(whole) : NULL;
     if (!graph) return false;
@@ -219,8 +218,8 @@ static bool try_part(Search *search, const Value *result, Array *const *known) {
     return try_graph(search, graph, inputs);
 }
 
-const Specimen *specimen_part(const Specimen *specimen, const Value *result, Array *const *known) {
-    Search search = {specimen->context, specimen, any_will_do};
+TestCase *testcase_part(TestCase *test, const Value *result, Array *const *known) {
+    Search search = {test->context, test, any_will_do};
     /* A value cannot be an input if one of its extents is found only while the graph runs. */
     if (!try_part(&search, result, known) && !try_part(&search, result, NULL)) return NULL;
     fix_extents(&search);

@@ -1,10 +1,11 @@
 /* The stages that transform a graph: passes, and compiling. After a mismatch they look for its cause: which
- * pass, and by shrinking the specimen, which op. */
+ * pass, and by shrinking the test case, which op. */
 #include "tracer/check/stages.h"
 
 #include "ir/rewrite.h"
 #include "tracer/check/trial.h"
 #include "tracer/graph.h"
+#include "tracer/variant.h"
 
 #include <math.h>
 
@@ -22,11 +23,10 @@ static const char *pass_name(const Check *check, int index) {
 }
 
 /* NULL after an error. */
-static Specimen *after_passes(const Suspect *suspect, const Specimen *specimen) {
-    tj_context *context = specimen->context;
+static TestCase *after_passes(const Suspect *suspect, const TestCase *test) {
+    tj_context *context = test->context;
     Passes own = passes_optimizing();
-    Specimen *changed =
-        specimen_new(context, graph_clone(context_env(context), specimen->graph), specimen->inputs);
+    TestCase *changed = testcase_new(context, graph_clone(context_env(context), test->graph), test->inputs);
     for (int i = suspect->first; changed && i < suspect->end; i++) {
         bool ran =
             i < own.count
@@ -34,69 +34,64 @@ static Specimen *after_passes(const Suspect *suspect, const Specimen *specimen) 
                 : run_user_passes(context, changed->graph, &suspect->check->options.passes[i - own.count], 1);
         if (!ran) return NULL;
     }
-    return specimen_run(changed, NULL) ? changed : NULL;
+    return testcase_run(changed, NULL) ? changed : NULL;
 }
 
-static Array **after_compiling(const Suspect *suspect, const Specimen *specimen) {
-    tj_context *context = specimen->context;
-    Program *program = program_new(suspect->module, graph_clone(context_env(context), specimen->graph), NULL);
+static Candidate interpreted_candidate(const TestCase *changed) {
+    return (Candidate){changed ? changed->outputs : NULL, changed};
+}
+
+/* The function's executable takes the inputs of `test`. */
+static Candidate compiled_candidate(tj_function *function, tj_tensor *input, const TestCase *test) {
+    Array **outputs = observe_call(function, input);
+    return (Candidate){outputs, test, outputs ? function->first->executable : NULL};
+}
+
+static Candidate after_compiling(const Suspect *suspect, const TestCase *test) {
+    tj_context *context = test->context;
+    Program *program = program_new(suspect->module, graph_clone(context_env(context), test->graph), NULL);
     tj_function *function = scoped_function(function_from_program(program));
     program_release(program);
     tj_tensor *input = tj_empty_tuple(context);
-    for (int i = 0; i < specimen->input_count; i++)
-        input = tj_tuple(input, tensor_from_array(context, specimen->inputs[i]));
-    return observe_call(scoped_function(tj_compile(function, .device = suspect->check->options.device,
-                                                   .tf32 = TJ_TF32_NEVER)),
-                        input);
+    for (int i = 0; i < test->input_count; i++)
+        input = tj_tuple(input, tensor_from_array(context, test->inputs[i]));
+    return compiled_candidate(compiled_for_check(suspect->check, function), input, test);
 }
 
-/* What a suspect does to a specimen. Failing where the interpreter does not is a mismatch too. */
+/* What a suspect does to a test case. Failing where the interpreter does not is a mismatch too. */
 typedef struct Finding {
     Verdict verdict;
     tj_error fault;
 } Finding;
 
-static Array **transformed(const Suspect *suspect, const Specimen *specimen) {
-    if (suspect->first == suspect->end) return after_compiling(suspect, specimen);
-    const Specimen *changed = after_passes(suspect, specimen);
-    return changed ? changed->outputs : NULL;
-}
-
-static Array **transformed_if_possible(void *suspect, const Specimen *specimen) {
-    Array **outputs = transformed(suspect, specimen);
-    take_fault(specimen->context, &(tj_error){0});
-    return outputs;
-}
-
-/* `outputs` are NULL if the suspect failed. */
-static Finding find(Suspect *suspect, const Specimen *specimen, Array *const *outputs) {
+/* The candidate has no outputs if the suspect failed. */
+static Finding find(const Check *check, TestCase *test, Candidate candidate) {
     Finding finding = {{.error = INFINITY}};
-    if (outputs)
-        finding.verdict = judge_transformed(specimen, outputs, suspect->check->options.tolerance,
-                                            transformed_if_possible, suspect);
+    if (candidate.outputs)
+        finding.verdict = compare_candidate(test, &candidate, check->options.tolerance);
     else
-        take_fault(specimen->context, &finding.fault);
+        take_fault(test->context, &finding.fault);
     return finding;
 }
 
-static Finding examine(Suspect *suspect, const Specimen *specimen) {
-    return find(suspect, specimen, transformed(suspect, specimen));
+static Finding examine(const Suspect *suspect, TestCase *test) {
+    if (suspect->first == suspect->end) return find(suspect->check, test, after_compiling(suspect, test));
+    return find(suspect->check, test, interpreted_candidate(after_passes(suspect, test)));
 }
 
-static bool shows_fault(void *suspect, const Specimen *specimen) {
-    tj_scope scope = tj_scope_begin(specimen->context);
-    bool agrees = examine(suspect, specimen).verdict.agrees;
+static bool shows_fault(void *suspect, TestCase *test) {
+    tj_scope scope = tj_scope_begin(test->context);
+    bool agrees = examine(suspect, test).verdict.agrees;
     tj_scope_end(scope, NULL);
-    return !agrees && context_ok(specimen->context);
+    return !agrees && context_ok(test->context);
 }
 
-/* `finding` is about `specimen`, and stands if no smaller specimen shows the fault. */
-static void accuse(Suspect *suspect, const Specimen *specimen, Finding finding, const char *stage,
-                   const char *claim) {
+/* `finding` is about `test`, and stands if no smaller test case shows the fault. */
+static void accuse(Suspect *suspect, TestCase *test, Finding finding, const char *stage, const char *claim) {
     Check *check = suspect->check;
     if (!context_ok(check->context)) return;
-    const Specimen *smallest = specimen_shrink(specimen, shows_fault, suspect);
-    if (smallest != specimen) finding = examine(suspect, smallest);
+    TestCase *smallest = testcase_shrink(test, shows_fault, suspect);
+    if (smallest != test) finding = examine(suspect, smallest);
     if (!context_ok(check->context)) return;
     const Graph *graph = smallest->graph;
     int output = finding.verdict.output;
@@ -105,17 +100,17 @@ static void accuse(Suspect *suspect, const Specimen *specimen, Finding finding, 
     else
         check_mismatch(check, stage, claim, graph->body->results.at[output]->node, "%s",
                        finding.verdict.how.text);
-    if (check->options.failure_folder) specimen_write(smallest, check->options.failure_folder);
+    if (check->options.failure_folder) testcase_write(smallest, check->options.failure_folder);
 }
 
-/* Each pass is judged against the graph that it was given, so the error of one is not laid on the next. */
-static void find_wrong_pass(Suspect *all, const Specimen *specimen, Finding overall) {
+/* Each pass is compared with the graph that it was given, so the error of one is not laid on the next. */
+static void find_wrong_pass(Suspect *all, TestCase *test, Finding overall) {
     Check *check = all->check;
-    const Specimen *before = specimen;
+    TestCase *before = test;
     for (int i = 0; i < all->end && context_ok(check->context); i++) {
         Suspect one = {check, i, i + 1};
-        const Specimen *after = after_passes(&one, before);
-        Finding finding = find(&one, before, after ? after->outputs : NULL);
+        TestCase *after = after_passes(&one, before);
+        Finding finding = find(check, before, interpreted_candidate(after));
         if (finding.verdict.agrees) {
             before = after;
             continue;
@@ -125,24 +120,24 @@ static void find_wrong_pass(Suspect *all, const Specimen *specimen, Finding over
         accuse(&one, before, finding, pass_name(check, i), claim.text);
         return;
     }
-    accuse(all, specimen, overall, "optimize", "the graph after all passes differs");
+    accuse(all, test, overall, "optimize", "the graph after all passes differs");
 }
 
-bool check_passes(Check *check, const Specimen *specimen, double *error) {
+bool check_passes(Check *check, TestCase *test, double *error) {
     Suspect all = {check, 0, passes_optimizing().count + check->options.pass_count};
     tj_scope scope = tj_scope_begin(check->context);
-    Finding finding = examine(&all, specimen);
-    if (!check_note(check, error, &finding.verdict)) find_wrong_pass(&all, specimen, finding);
+    Finding finding = examine(&all, test);
+    if (!check_note(check, test, error, &finding.verdict)) find_wrong_pass(&all, test, finding);
     tj_scope_end(scope, NULL);
     return check_goes_on(check);
 }
 
-Array **check_compiled(Check *check, tj_function *function, tj_tensor *input, const Specimen *specimen,
-                       double *error) {
-    Array **outputs = observe_call(function, input);
+Array *const *check_compiled(Check *check, tj_function *function, tj_tensor *input, TestCase *test,
+                             double *error) {
+    Candidate candidate = compiled_candidate(function, input, test);
     Suspect compiler = {check, .module = tj_function_module(function)};
-    Finding finding = find(&compiler, specimen, outputs);
-    if (!check_note(check, error, &finding.verdict))
-        accuse(&compiler, specimen, finding, "compile", "compiled code differs");
-    return check_goes_on(check) ? outputs : NULL;
+    Finding finding = find(check, test, candidate);
+    if (!check_note(check, test, error, &finding.verdict))
+        accuse(&compiler, test, finding, "compile", "compiled code differs");
+    return check_goes_on(check) ? candidate.outputs : NULL;
 }

@@ -1,19 +1,21 @@
-/* The stages of a check. Each compares something with a specimen that has run, notes its error in *error,
- * reports a mismatch, and returns whether the check goes on. `function` has the one graph that the specimen
+/* The stages of a check. Each compares something with a test case that has run, notes its error in *error,
+ * reports a mismatch, and returns whether the check goes on. `function` has the one graph that the test case
  * was made from. */
 #pragma once
 
 #include "tracer/check/report.h"
 
+/* What mixed precision may differ from float32 by. */
+double autocast_tolerance(const Check *check);
 /* Runs `mixed`, which may be NULL after an error, and compares it with the same call in float32. */
-bool check_precision(Check *check, const Specimen *full, Specimen *mixed);
+bool check_precision(Check *check, TestCase *full, TestCase *mixed);
 /* Each custom op's gradient, against its kernel. */
-bool check_differences(Check *check, const Specimen *specimen);
+bool check_differences(Check *check, const TestCase *test);
 /* The optimiser's passes, and then those of the options. */
-bool check_passes(Check *check, const Specimen *specimen, double *error);
+bool check_passes(Check *check, TestCase *test, double *error);
 /* Gives the outputs of `function`, which is compiled for the device; NULL if the check does not go on. */
-Array **check_compiled(Check *check, tj_function *function, tj_tensor *input, const Specimen *specimen,
-                       double *error);
+Array *const *check_compiled(Check *check, tj_function *function, tj_tensor *input, TestCase *test,
+                             double *error);
 
 /* Saves the function at `path` and loads it, and compares what the two hold. The innermost scope frees the
  * result, which is NULL if the check does not go on. */

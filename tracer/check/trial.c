@@ -3,7 +3,6 @@
 
 #include "ir/bindings.h"
 #include "runtime/philox.h"
-#include "tracer/saved_state.h"
 #include "tracer/variant.h"
 
 #include <math.h>
@@ -96,7 +95,7 @@ tj_tensor *fresh_inputs(tj_tensor *example, const Graph *graph, uint64_t seed, i
     return tensor_group(context, items, count);
 }
 
-tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Specimen *forward,
+tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const TestCase *forward,
                              uint64_t seed) {
     const Program *program = function_program(function);
     Draws draws = {seed, UINT64_MAX};
@@ -115,8 +114,7 @@ tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Spec
 
 /* ---- State */
 
-/* All that a call of the function can change. state_end is due whether or not the context has failed. */
-static SavedState state_before_call(tj_function *function) {
+SavedState state_before_call(tj_function *function) {
     tj_context *context = function->context;
     SavedState saved = {{.env = context_env(context)}};
     Inventory inventory;
@@ -223,7 +221,7 @@ tj_function *function_for_input(tj_function *function, tj_tensor *input) {
     state_end(&saved, true);
     for (const Variant *variant = all->first; variant && context_ok(context); variant = variant->next) {
         tj_function *single = function_of_variant(function, variant);
-        if (!variant->next || specimen_run(specimen_of_call(single, input, false), NULL)) return single;
+        if (!variant->next || testcase_run(testcase_of_call(single, input, false), NULL)) return single;
         clear_refusal(context);
     }
     return NULL;

@@ -2,13 +2,17 @@
  * return belongs to the innermost scope, and errors go to the context's Env. */
 #pragma once
 
-#include "tracer/check/specimen.h"
+#include "tracer/check/testcase.h"
+#include "tracer/saved_state.h"
 
 /* Inputs like `example` for run 1, 2, ..., with its names and open axes. With `graph`, which may be NULL,
  * that graph's symbols take other values. */
 tj_tensor *fresh_inputs(tj_tensor *example, const Graph *graph, uint64_t seed, int run);
 /* `input`, and then a random gradient for each float output of the function, shaped as in `forward`. */
-tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Specimen *forward, uint64_t seed);
+tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const TestCase *forward, uint64_t seed);
+
+/* All that a call of the function can change. state_end is due whether or not the context has failed. */
+SavedState state_before_call(tj_function *function);
 
 /* Some way of computing a function's outputs that may update the module and draw random numbers. */
 typedef tj_tensor *(*Computation)(void *user, tj_tensor *input);

@@ -4,6 +4,7 @@
 
 #include "serialize/npy.h"
 #include "serialize/tjir.h"
+#include "tracer/check/bounds.h"
 #include "tracer/check/report.h"
 #include "tracer/check/trial.h"
 
@@ -14,12 +15,14 @@
 /* A call whose values can be asked for by name. */
 typedef struct Probe {
     Arena *arena;
-    Specimen *specimen;
+    TestCase *test;
     const char **labels; /* by value id */
     Map values;          /* by name */
     ValueVec in_order;   /* the results of nodes, as they are computed */
     bool *wanted;        /* by value id */
     Array **kept;        /* likewise */
+    Array **bounds;      /* likewise, when comparing, under `tolerance` */
+    double tolerance;
 } Probe;
 
 /* "a.b" is the last value so far of the modules "a.b" and "a". */
@@ -43,7 +46,7 @@ static void list_values(Probe *probe, const Block *block) {
 /* A module's last value is the last that leaves it, other than for its own state: batch norm goes on to
  * update its statistics after it has its result. */
 static void name_modules(Probe *probe, const Graph *with_state) {
-    const Graph *graph = probe->specimen->graph;
+    const Graph *graph = probe->test->graph;
     bool *leads_out = ARENA_NEW(probe->arena, bool, graph->value_count);
     for (int i = 0; leads_out && i < graph->outputs.count; i++)
         leads_out[graph->body->results.at[i]->id] |= with_state->outputs.at[i].kind == PORT_ARGUMENT;
@@ -68,12 +71,12 @@ static void name_values(Probe *probe, ValueVec values) {
 /* Where names clash, an output's wins over a module's, and that over a value's. */
 static bool probe_begin(Probe *probe, tj_function *given, tj_tensor *input) {
     tj_function *function = function_for_input(given, input);
-    *probe = (Probe){context_arena(function_context(function)), specimen_of_call(function, input, false)};
-    if (!probe->specimen) return false;
-    const Graph *graph = probe->specimen->graph;
+    *probe = (Probe){context_arena(function_context(function)), testcase_of_call(function, input, false)};
+    if (!probe->test) return false;
+    const Graph *graph = probe->test->graph;
     probe->labels = graph_value_labels(probe->arena, graph);
     probe->wanted = ARENA_NEW(probe->arena, bool, graph->value_count);
-    probe->kept = scoped_arrays(probe->specimen->context, graph->value_count);
+    probe->kept = scoped_arrays(probe->test->context, graph->value_count);
     if (!probe->kept) return false;
     list_values(probe, graph->body);
     name_values(probe, graph->body->parameters);
@@ -81,7 +84,7 @@ static bool probe_begin(Probe *probe, tj_function *given, tj_tensor *input) {
     name_modules(probe, function_program(function)->graph);
     for (int i = 0; i < graph->outputs.count; i++)
         map_put_string(probe->arena, &probe->values, graph->outputs.at[i].name, graph->body->results.at[i]);
-    return context_ok(probe->specimen->context);
+    return context_ok(probe->test->context);
 }
 
 static Value *want(Probe *probe, const char *name) {
@@ -100,8 +103,7 @@ static bool keep_if_wanted(void *user, Env *env, const Value *value, Array *arra
 }
 
 static bool probe_run(Probe *probe) {
-    return context_ok(probe->specimen->context) &&
-           specimen_run(probe->specimen, &(Observer){keep_if_wanted, probe});
+    return context_ok(probe->test->context) && testcase_run(probe->test, &(Observer){keep_if_wanted, probe});
 }
 
 static Array *computed(const Probe *probe, const Value *value, const char *name) {
@@ -117,7 +119,7 @@ typedef VEC(tj_tensor *) TensorVec;
 /* A copy, since the array may be a view of an input. */
 static void give_out(const Probe *probe, TensorVec *tensors, const Value *value, const char *name) {
     Array *copy = computed(probe, value, name) ? array_copy(probe->arena->env, probe->kept[value->id]) : NULL;
-    tj_tensor *tensor = copy ? tj_named(tensor_from_array(probe->specimen->context, copy), name) : NULL;
+    tj_tensor *tensor = copy ? tj_named(tensor_from_array(probe->test->context, copy), name) : NULL;
     array_release(copy);
     if (tensor) VEC_PUSH(probe->arena, tensors, tensor);
 }
@@ -143,7 +145,7 @@ static tj_tensor *inspect(Probe *probe, const char *const *names, int name_count
                 give_out(probe, &tensors, value, probe->labels[value->id]);
         }
     }
-    return tensor_group(probe->specimen->context, tensors.at, tensors.count);
+    return tensor_group(probe->test->context, tensors.at, tensors.count);
 }
 
 tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const *names, int name_count) {
@@ -170,21 +172,39 @@ static Array *converted_like(tj_tensor *dump, const Array *ours) {
 /* All that came earlier agreed, so the fault lies between those values and this one. Within a block there is
  * no such part, and the whole graph is written. */
 static void write_failure(const Probe *probe, const Value *value, const Array *theirs, const char *folder) {
-    bool is_in_body = value->node && value->node->parent == probe->specimen->graph->body;
-    const Specimen *part = is_in_body ? specimen_part(probe->specimen, value, probe->kept) : NULL;
-    if (!context_ok(probe->specimen->context) || !specimen_write(part ? part : probe->specimen, folder))
-        return;
+    bool is_in_body = value->node && value->node->parent == probe->test->graph->body;
+    const TestCase *part = is_in_body ? testcase_part(probe->test, value, probe->kept) : NULL;
+    if (!context_ok(probe->test->context) || !testcase_write(part ? part : probe->test, folder)) return;
     const char *path = part ? arena_format(probe->arena, "%s/output_0.npy", folder) : NULL;
     if (path) npy_write(probe->arena->env, theirs, path);
+}
+
+static double dump_tolerance(const Check *check, const Value *value) {
+    return check->options.tolerance > 0 ? check->options.tolerance : tolerance_of(dtype_of(value)).relative;
+}
+
+static bool keep_with_bound(void *user, Env *env, const Value *value, Array *array, Bound *bound) {
+    const Probe *probe = user;
+    return !probe->wanted[value->id] ||
+           (keep_value(probe->kept, env, value, array) && keep_value(probe->bounds, env, value, bound->size));
+}
+
+static bool run_with_bounds(Probe *probe) {
+    const TestCase *test = probe->test;
+    probe->bounds = scoped_arrays(test->context, test->graph->value_count);
+    return probe->bounds &&
+           interpret_with_bounds(probe->arena->env, test->graph, &(Call){test->inputs, test->outputs},
+                                 &(BoundedRun){probe->tolerance, probe->wanted, keep_with_bound, probe},
+                                 test->bounds);
 }
 
 static void compare_dump(Check *check, const Probe *probe, const Value *value, tj_tensor *dump) {
     const Array *ours = computed(probe, value, tj_name(dump)),
                 *theirs = ours ? converted_like(dump, ours) : NULL;
     if (!theirs) return;
-    Difference difference = array_difference(theirs, ours);
+    Difference difference = elementwise_difference(theirs, ours, probe->bounds[value->id], probe->tolerance);
     check->report->traced_error = fmax(check->report->traced_error, difference.error);
-    if (difference_within(difference, tolerance_for(theirs, check->options.tolerance))) return;
+    if (difference.error <= dump_tolerance(check, value)) return;
     if (check->options.failure_folder && check_goes_on(check))
         write_failure(probe, value, theirs, check->options.failure_folder);
     Label claim = {{0}};
@@ -197,9 +217,14 @@ static void compare_dumps(Check *check, Probe *probe, tj_tensor *expected) {
     int count = tj_count(expected);
     const Value **values = ARENA_NEW(probe->arena, const Value *, count);
     if (count == 0) env_fail(probe->arena->env, TJ_ERROR_ARGUMENT, "there are no tensors to compare with");
-    for (int i = 0; values && i < count; i++)
+    if (!values) return;
+    probe->tolerance = tolerance_of(TJ_FLOAT64).relative;
+    for (int i = 0; i < count; i++) {
         values[i] = want(probe, tj_name(tj_item(expected, i)));
-    if (!probe_run(probe)) return;
+        if (!values[i]) return;
+        probe->tolerance = fmax(probe->tolerance, dump_tolerance(check, values[i]));
+    }
+    if (!run_with_bounds(probe)) return;
     check->report->runs = 1;
     for (int i = 0; i < count; i++)
         if (!values[i]->node) compare_dump(check, probe, values[i], tj_item(expected, i));
@@ -207,6 +232,12 @@ static void compare_dumps(Check *check, Probe *probe, tj_tensor *expected) {
         for (int i = 0; probe->wanted[probe->in_order.at[k]->id] && i < count; i++)
             if (values[i] == probe->in_order.at[k])
                 compare_dump(check, probe, values[i], tj_item(expected, i));
+    bool has_numbers = false;
+    for (int i = 0; i < count && check_goes_on(check); i++)
+        has_numbers |= !array_lacks_numbers(probe->kept[values[i]->id]);
+    if (!has_numbers)
+        check_mismatch(check, "inconclusive", "the check proves nothing", NULL,
+                       "the tensors hold nothing but NaN or infinity");
 }
 
 const tj_check_report *tj_check_against_with(tj_function *function, tj_tensor *input, tj_tensor *expected,
@@ -241,7 +272,7 @@ const tj_check_report *tj_find_nan(tj_function *function, tj_tensor *input) {
     Probe probe;
     NanSearch search = {0};
     if (!check_begin(&check, function_context(function), NULL)) return NULL;
-    if (probe_begin(&probe, function, input)) specimen_run(probe.specimen, &(Observer){stop_at_nan, &search});
+    if (probe_begin(&probe, function, input)) testcase_run(probe.test, &(Observer){stop_at_nan, &search});
     check.report->runs = 1;
     if (search.value) {
         env_clear(context_env(check.context));

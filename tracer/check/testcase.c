@@ -1,5 +1,5 @@
-/* Making, running and writing specimens. */
-#include "tracer/check/specimen.h"
+/* Making, running and writing test cases. */
+#include "tracer/check/testcase.h"
 
 #include "ir/rewrite.h"
 #include "serialize/npy.h"
@@ -39,10 +39,10 @@ bool keep_value(void *arrays, Env *env, const Value *value, Array *array) {
     return true;
 }
 
-static void destroy_specimen(Shared *shared) {
-    Specimen *specimen = (Specimen *)shared;
-    graph_free(specimen->graph);
-    env_free(context_env(specimen->context), specimen);
+static void destroy_testcase(Shared *shared) {
+    TestCase *test = (TestCase *)shared;
+    graph_free(test->graph);
+    env_free(context_env(test->context), test);
 }
 
 /* Messages and tj_inspect need a name for each output. */
@@ -52,36 +52,37 @@ static void name_as_argument(Graph *graph, int index) {
     *port = (Port){PORT_ARGUMENT, name ? name : ""};
 }
 
-Specimen *specimen_new(tj_context *context, Graph *graph, Array *const *inputs) {
+TestCase *testcase_new(tj_context *context, Graph *graph, Array *const *inputs) {
     Array **arrays =
-        graph && inputs ? scoped_arrays(context, graph->inputs.count + graph->outputs.count) : NULL;
-    Specimen *specimen = arrays ? ENV_NEW(context_env(context), Specimen, 1) : NULL;
-    if (!specimen) {
+        graph && inputs ? scoped_arrays(context, graph->inputs.count + 2 * graph->outputs.count) : NULL;
+    TestCase *test = arrays ? ENV_NEW(context_env(context), TestCase, 1) : NULL;
+    if (!test) {
         graph_free(graph);
         return NULL;
     }
-    *specimen = (Specimen){.context = context,
-                           graph,
-                           arrays,
-                           arrays + graph->inputs.count,
-                           graph->inputs.count,
-                           graph->outputs.count};
-    shared_init(&specimen->shared, destroy_specimen);
+    *test = (TestCase){.context = context,
+                       graph,
+                       arrays,
+                       arrays + graph->inputs.count,
+                       graph->inputs.count,
+                       graph->outputs.count,
+                       arrays + graph->inputs.count + graph->outputs.count};
+    shared_init(&test->shared, destroy_testcase);
     for (int i = 0; i < graph->inputs.count; i++) {
         graph->inputs.at[i].kind = PORT_ARGUMENT;
         arrays[i] = array_retain(inputs[i]);
     }
     for (int i = 0; i < graph->outputs.count; i++)
         name_as_argument(graph, i);
-    return context_adopt(context, &specimen->shared) ? specimen : NULL;
+    return context_adopt(context, &test->shared) ? test : NULL;
 }
 
-bool specimen_run(Specimen *specimen, const Observer *observer) {
-    return specimen && interpret_graph(context_env(specimen->context), specimen->graph,
-                                       &(Call){specimen->inputs, specimen->outputs}, observer);
+bool testcase_run(TestCase *test, const Observer *observer) {
+    return test && interpret_graph(context_env(test->context), test->graph,
+                                   &(Call){test->inputs, test->outputs}, observer);
 }
 
-Specimen *specimen_of_call(tj_function *function, tj_tensor *input, bool constant_weights) {
+TestCase *testcase_of_call(tj_function *function, tj_tensor *input, bool constant_weights) {
     const Program *program = function_program(function);
     if (!program) return NULL;
     tj_context *context = function->context;
@@ -103,20 +104,20 @@ Specimen *specimen_of_call(tj_function *function, tj_tensor *input, bool constan
         if (!constant_weights || !variant->frozen[i]) inputs[count++] = array_retain(array);
     }
     if (!inputs) return NULL;
-    return specimen_new(
+    return testcase_new(
         context, constant_weights ? variant_graph(variant, env) : graph_clone(env, program->graph), inputs);
 }
 
-bool specimen_write(const Specimen *specimen, const char *folder) {
-    Env *env = context_env(specimen->context);
+bool testcase_write(const TestCase *test, const char *folder) {
+    Env *env = context_env(test->context);
     Model *model = file_make_folders(env, folder) ? model_new(env) : NULL;
-    Graph *graph = model ? graph_clone(env, specimen->graph) : NULL;
+    Graph *graph = model ? graph_clone(env, test->graph) : NULL;
     const char *path =
         graph && model_add_graph(model, graph) ? arena_format(&model->arena, "%s/graph.tjir", folder) : NULL;
     bool ok = path && tjir_write(env, model, path);
-    for (int i = 0; ok && i < specimen->input_count; i++) {
+    for (int i = 0; ok && i < test->input_count; i++) {
         path = arena_format(&model->arena, "%s/input_%d.npy", folder, i);
-        ok = path && npy_write(env, specimen->inputs[i], path);
+        ok = path && npy_write(env, test->inputs[i], path);
     }
     model_free(model);
     return ok;
