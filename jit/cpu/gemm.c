@@ -7,7 +7,9 @@
 
 enum {
     ENOUGH_TASKS = 24,
-    LEAST_BLOCK_TILES = 8, /* each block reads the right factor once more, which has to be worth it */
+    LEAST_BLOCK_TILES = 8,    /* each block reads the right factor once more, which has to be worth it */
+    MOST_SERIAL_STEPS = 8192, /* of a sum; a longer one drifts, and is taken in blocks */
+    BLOCK_STEPS = 1024,
 };
 
 /* Shares of the second-level cache: up to which the right factor stays there whole, and the left one; and
@@ -199,15 +201,52 @@ static Dim place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_
                    cut_place(arena, tile->rows, dim_mod(arena, row_tile, in_run), copy, dim_const(0)));
 }
 
-static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, GemmPlace *place) {
+/* How far one trip of its loop moves along an axis of depth. */
+static int64_t depth_step(const Gemm *gemm, const GemmTile *tile, int axis) {
+    return axis == gemm->depth.count - 1 ? tile->chains * tile->depth_lanes * tile->unrolled : 1;
+}
+
+/* A long depth is summed in blocks. Each is `size` trips along `axis`, with all of the axes inside it. */
+typedef struct DepthBlock {
+    int axis; /* -1 if there are no blocks */
+    int64_t size;
+} DepthBlock;
+
+static DepthBlock choose_depth_block(const Gemm *gemm, const GemmTile *tile) {
+    Dim depth = dim_product(gemm->l->arena, gemm->depth);
+    /* A stage of a template's task is short by design, unless its extents say otherwise. */
+    double most = gemm->task_batch ? typical_size(depth) : (double)dim_interval(depth).high;
+    if (most / (tile->chains * tile->depth_lanes) <= MOST_SERIAL_STEPS || gemm->depth_limit ||
+        gemm->l->target->exact || !dtype_is(gemm->dtype, DTYPE_FLOAT))
+        return (DepthBlock){-1};
+    double inside = tile->unrolled;
+    int axis = gemm->depth.count - 1;
+    for (; axis > 0; axis--) {
+        double trips = fmax(1, typical_size(gemm->depth.at[axis]) / (double)depth_step(gemm, tile, axis));
+        if (inside * trips > BLOCK_STEPS) break;
+        inside *= trips;
+    }
+    return (DepthBlock){axis, (int64_t)(BLOCK_STEPS / inside)};
+}
+
+/* Gives the loops within a block, and puts those over the blocks, if there are any, into `blocks`. */
+static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, GemmPlace *place,
+                           Nest *blocks) {
     Arena *arena = k->arena;
     Nest nest = {0};
+    DepthBlock block = choose_depth_block(gemm, tile);
     int last = gemm->depth.count - 1;
     for (int axis = 0; axis <= last; axis++) {
-        int64_t step = axis == last ? tile->chains * tile->depth_lanes * tile->unrolled : 1;
-        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step));
-        Dim limit = gemm->depth_limit && step == 1 ? gemm->depth_limit(gemm, place, axis) : extent;
-        place->depth[axis] = dim_scale(arena, nest_add_limited(k, &nest, extent, limit), step);
+        int64_t step = depth_step(gemm, tile, axis);
+        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step)), trip;
+        if (axis == block.axis) {
+            Dim which = nest_add(k, blocks, AXIS_LOOP, dim_ceil_div(arena, extent, dim_const(block.size)));
+            trip = add_block_loop(k, &nest, which, block.size, extent);
+        } else {
+            Dim limit = gemm->depth_limit && step == 1 ? gemm->depth_limit(gemm, place, axis) : extent;
+            trip = nest_add_limited(k, axis < block.axis ? blocks : &nest, extent, limit);
+        }
+        place->depth[axis] = dim_scale(arena, trip, step);
     }
     /* A tile has chains or is unrolled, never both. */
     place->depth[last] =
@@ -255,7 +294,7 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
     at.copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->columns.copies));
     at.lane = nest_add(k, &k->nest, AXIS_VECTOR, dim_const(tile->columns.lanes));
     result.guard = place_column(gemm, tile, k, at, place);
-    Nest depth = add_depth_axes(gemm, tile, k, place);
+    Nest blocks = {0}, depth = add_depth_axes(gemm, tile, k, place, &blocks);
     Expr *right =
         panels ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
                : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .from_memory = true}, place);
@@ -263,6 +302,7 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
     result.sum =
         expr_reduce(k, OP_ADD, &depth,
                     prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term));
+    if (blocks.count) result.sum = expr_reduce(k, OP_ADD, &blocks, result.sum);
     k->scheduled = true;
     return result;
 }

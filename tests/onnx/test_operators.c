@@ -4,6 +4,8 @@
  */
 #include "tests/onnx/model_text.h"
 
+#include "ir/passes/autodiff.h"
+
 #define COUNTING_4X4 "f32[1, 1, 4, 4] [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16]"
 
 static void zero_padding_wins_a_pool_of_negative_input(void **state) {
@@ -30,6 +32,18 @@ static void a_norm_outlasts_its_squares(void **state) {
         " Div norms,unit -> y ; LpNormalization x -> z ; output y ; output z ;",
         ARRAYS("f32[2, 2] [3e30, 4e30, 3e-30, -4e-30]"),
         ARRAYS("f32[2] [5, 5]", "f32[2, 2] [0.6, 0.8, 0.6, -0.8]"));
+}
+
+static void a_norm_of_zeros_has_a_gradient_of_zero(void **state) {
+    Model *model =
+        import_text(*state, 13, "input x f32[2,2] ; ReduceL2 x -> y axes=[1] ; output y ;", NULL, NULL);
+    assert_ok(*state, model && graph_differentiate(model->graphs.at[0], NULL, false));
+    Array *gradient = run_imported(*state, model, ARRAYS("f32[2, 2] [0, 0, 0, -5]"), 1);
+    assert_ok(*state, gradient);
+    for (int i = 0; i < 4; i++)
+        assert_true(array_double(gradient, i) == (i == 3 ? -1 : 0));
+    array_release(gradient);
+    model_free(model);
 }
 
 static void softmax_merges_axes_before_opset_13(void **state) {
@@ -301,6 +315,7 @@ int main(void) {
         ENV_TEST(a_cast_through_integers_truncates),
         ENV_TEST(a_sum_of_nothing_keeps_its_axis),
         ENV_TEST(a_norm_outlasts_its_squares),
+        ENV_TEST(a_norm_of_zeros_has_a_gradient_of_zero),
         ENV_TEST(softmax_merges_axes_before_opset_13),
         ENV_TEST(nearest_resize_rounds_exact_halves_up),
         ENV_TEST(an_average_counts_padding_but_not_the_overhang),

@@ -178,6 +178,21 @@ static void a_norm_folds_only_where_that_is_right_and_saves_work(void **state) {
     graph_free(graph);
 }
 
+static void a_norm_stays_where_its_scale_would_leave_the_range(void **state) {
+    assert_unchanged(*state, fold_batch_norms,
+                     "graph g(%x: f16[n, 1]) { %w = constant() {data = f16[1, 1] [512]} %y = linear(%x, %w)"
+                     "  %one = constant() {data = f32[1] [1]} %zero = constant() {data = f32[1] [0]}"
+                     "  %z = batch_norm(%y, %one, %zero, %zero, %zero) {epsilon = 0.00001} return %z }");
+    assert_unchanged(*state, fold_batch_norms,
+                     "graph g(%x: f16[n, 1]) { %w = constant() {data = f16[1, 1] [0.001]} %y = linear(%x, %w)"
+                     "  %one = constant() {data = f32[1] [1]} %v = constant() {data = f32[1] [1e8]}"
+                     "  %z = batch_norm(%y, %one, %one, %one, %v) return %z }");
+    assert_unchanged(*state, fold_batch_norms,
+                     "graph g(%x: f32[n, 1]) { %w = constant() {data = f32[1, 1] [1e30]} %y = linear(%x, %w)"
+                     "  %one = constant() {data = f32[1] [1]} %scale = constant() {data = f32[1] [1e10]}"
+                     "  %z = batch_norm(%y, %scale, %one, %one, %one) return %z }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(chains_of_constants_fold),
@@ -189,6 +204,7 @@ int main(void) {
         ENV_TEST(sizes_that_become_known_replace_their_symbols),
         ENV_TEST(a_loop_that_never_runs_goes),
         ENV_TEST(the_limit_on_elements_holds),
+        ENV_TEST(a_norm_stays_where_its_scale_would_leave_the_range),
         ENV_TEST(a_norm_scales_the_filters_of_a_conv),
         ENV_TEST(a_norm_scales_the_right_channels_of_a_grouped_transposed_conv),
         ENV_TEST(a_norm_folds_only_where_that_is_right_and_saves_work),

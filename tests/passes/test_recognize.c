@@ -1,6 +1,18 @@
 /* Spelled-out composite ops are recognised, and their lookalikes are not. */
 #include "tests/graphs.h"
 
+#define NORM_BY_VARIANCE(attributes)                                         \
+    "graph g(%x: f32[n, 4]) { %eps = constant() {data = f32[] 0.25}"         \
+    "  %m = reduce_mean(%x) {axes = [1], keep_dims = true} %d = sub(%x, %m)" \
+    "  %v = reduce_var(%x) {axes = [1], keep_dims = true" attributes "}"     \
+    "  %e = add(%v, %eps) %r = sqrt(%e) %y = div(%d, %r) return %y }"
+
+static void only_a_biased_variance_makes_a_layer_norm(void **state) {
+    assert_rewrites(*state, recognize_norms, NORM_BY_VARIANCE(""),
+                    "graph g(%x: f32[n, 4]) { %y = layer_norm(%x) {axis = 1, epsilon = 0.25} return %y }");
+    assert_unchanged(*state, recognize_norms, NORM_BY_VARIANCE(", alpha = 1"));
+}
+
 static void layer_norm_takes_in_its_scale_and_bias(void **state) {
     assert_rewrites(*state, recognize_norms,
                     "graph g(%x: f32[n, 4], %w: f32[4], %b: f32[4]) {"
@@ -323,6 +335,7 @@ static void an_instance_norm_of_merged_channels_is_a_group_norm(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(an_instance_norm_of_merged_channels_is_a_group_norm),
+        ENV_TEST(only_a_biased_variance_makes_a_layer_norm),
         ENV_TEST(layer_norm_takes_in_its_scale_and_bias),
         ENV_TEST(rms_norm_may_sum_and_reshape),
         ENV_TEST(means_that_line_up_with_other_axes_are_no_norm),

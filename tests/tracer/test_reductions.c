@@ -94,6 +94,30 @@ static void long_sums_do_not_drift(void **state) {
     }
 }
 
+static tj_tensor *gram_matrix(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_matmul(x, tj_transpose(x, 0, 1));
+}
+
+static tj_tensor *summed_convolution(tj_module *m, tj_tensor *x) {
+    return tj_sum(tj_conv(m, "conv", x, .out = 8, .kernel = 1, .no_bias = true));
+}
+
+static void long_products_do_not_drift(void **state) {
+    Fixture *f = *state;
+    tj_tensor *rows = tj_full(f->context, TJ_FLOAT32, TJ_LIST(9, 200003), 0.1);
+    tj_tensor *products = computed(COMPILED, f->module, gram_matrix, rows);
+    assert_near(tj_amax(products), 2000.03, 3e-5);
+    assert_near(tj_amin(products), 2000.03, 3e-5);
+
+    tj_tensor *images = tj_full(f->context, TJ_FLOAT32, TJ_LIST(3, 4, 251, 257), 0.1);
+    tj_function *loss = tj_trace(f->module, summed_convolution, images);
+    tj_tensor *for_weight = tj_item(run_in(COMPILED, tj_gradient(loss, .skip_inputs = true), images), 1);
+    assert_near(tj_amax(for_weight), 0.1 * 3 * 251 * 257, 3e-5);
+    assert_near(tj_amin(for_weight), 0.1 * 3 * 251 * 257, 3e-5);
+    tj_function_free(loss);
+}
+
 /* ---- Range */
 
 static tj_tensor *norm_of(tj_module *m, tj_tensor *x) {
@@ -201,6 +225,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(equal_numbers_normalize_to_exact_zeros),
                                        CONTEXT_TEST(a_long_running_sum_does_not_drift),
                                        CONTEXT_TEST(long_sums_do_not_drift),
+                                       CONTEXT_TEST(long_products_do_not_drift),
                                        CONTEXT_TEST(a_norm_outlasts_its_squares),
                                        CONTEXT_TEST(an_extreme_of_nothing_is_refused),
                                        CONTEXT_TEST(a_momentum_of_zero_keeps_the_statistics),
