@@ -86,7 +86,8 @@ static bool note_memory(Graph *graph, const PassOptions *options) {
 Passes jit_passes(void) {
     static const Pass passes[] = {
         {"layout", "leaves primitive ops, and notes the order of each value's axes in memory", note_layout},
-        {"fusion", "leaves primitive ops, and notes the kernels that compute each", note_fusion},
+        {"fusion", "leaves primitive ops, and notes the kernels that compute each and why a value is stored",
+         note_fusion},
         {"memory", "leaves primitive ops, and notes where each stored value lies and for how long",
          note_memory},
     };

@@ -142,7 +142,7 @@ static void build_scores(Attention *a, const Product *product, Fused *fused) {
     Expr *score = expr_with(k, OP_MUL, result.sum, a->node->attrs->alpha / key_scale(a));
     if (a->node->input_count > MASK) {
         operand_index(a, MASK, a->head, row, key, index);
-        Site site = {.fused = fused, .when = result.guard, .from_memory = true};
+        Site site = {.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP};
         score = expr_binary(k, OP_ADD, score, lower_read(a->l, site, a->node->inputs[MASK], index));
     }
     if (a->node->attrs->causal)

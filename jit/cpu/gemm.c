@@ -296,8 +296,9 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
     result.guard = place_column(gemm, tile, k, at, place);
     Nest blocks = {0}, depth = add_depth_axes(gemm, tile, k, place, &blocks);
     Expr *right =
-        panels ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
-               : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .from_memory = true}, place);
+        panels
+            ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
+            : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
     Expr *term = expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
     result.sum =
         expr_reduce(k, OP_ADD, &depth,

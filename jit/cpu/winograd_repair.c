@@ -284,7 +284,7 @@ void winograd_repair(const Winograd *w, Fused *owner, Buffer *spare_weights) {
     }
     index[1] = at.channel = nest_add(k, &nest, AXIS_LOOP, c->channels);
     Expr *weight = spare_weights ? expr_load(k, spare_weights, spare_address(w, &at), NULL)
-                                 : read_weight(w, (Site){.fused = fused, .from_memory = true}, &at);
+                                 : read_weight(w, (Site){.fused = fused, .reuse = REUSE_HOT_LOOP}, &at);
     Expr *term = expr_binary(k, OP_MUL, operand_read(c->l, fused, &w->input, index, NULL), weight);
     Dim filter = tap_filter(w, &at),
         output = index_flatten(k->arena, (Dims){within, 2}, DIMS(outputs, outputs));

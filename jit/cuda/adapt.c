@@ -14,7 +14,10 @@ enum {
 static bool wants_stages(const CudaTarget *cuda, const Value *x, Ints axes) {
     double results = 1, length = 1;
     for (int axis = 0; axis < rank_of(x); axis++)
-        *(ints_contain(axes, axis) ? &length : &results) *= typical_size(dim_of(x, axis));
+        if (ints_contain(axes, axis))
+            length *= typical_size(dim_of(x, axis));
+        else
+            results *= typical_size(dim_of(x, axis));
     bool row = axes.count == 1 && axes.at[0] == rank_of(x) - 1;
     return results < RESULTS_PER_PROCESSOR * cuda->processors && length >= (row ? LONG_ROW : LONG_COLUMN);
 }

@@ -29,7 +29,8 @@ bool cuda_keeps(const LoweringTarget *target, const Node *node) {
 static Expr *read_wide(Lowering *l, Fused *fused, const Value *operand, Dims batch, Dim row, Dim column) {
     Dim source[TJ_MAX_RANK];
     attention_source(lowered_shape(l, operand), batch, row, column, source);
-    return expr_cast(fused->k, lower_read(l, (Site){.fused = fused, .from_memory = true}, operand, source),
+    return expr_cast(fused->k,
+                     lower_read(l, (Site){.fused = fused, .reuse = REUSE_HOT_LOOP}, operand, source),
                      TJ_FLOAT32);
 }
 

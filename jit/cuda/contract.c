@@ -104,7 +104,8 @@ static void split_axes(Lowering *l, const Node *node, Fused *fused, Dim *index) 
 }
 
 static Expr *read_factor(Lowering *l, Fused *fused, const Value *value, const Dim *index, Expr *when) {
-    Expr *element = lower_read(l, (Site){.fused = fused, .when = when, .from_memory = true}, value, index);
+    Expr *element =
+        lower_read(l, (Site){.fused = fused, .when = when, .reuse = REUSE_HOT_LOOP}, value, index);
     return expr_select(fused->k, when, element, expr_bits(fused->k, dtype_of(value), 0));
 }
 

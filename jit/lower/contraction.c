@@ -127,7 +127,7 @@ Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *acces
     Kernel *k = access->site.fused->k;
     Term term = lower_contraction_term(l, node, access);
     tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
-    Site site = {.fused = access->site.fused, .when = term.inside, .from_memory = true};
+    Site site = {.fused = access->site.fused, .when = term.inside, .reuse = REUSE_HOT_LOOP};
     Expr *left =
         expr_select(k, term.inside, lower_read(l, site, node->inputs[0], term.left), expr_bits(k, dtype, 0));
     if (!term.skipped_outside) site.when = NULL;

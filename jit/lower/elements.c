@@ -62,7 +62,8 @@ static Expr *view_element(Lowering *l, const Node *node, const Access *access) {
     view_source(l, node, access->index, source);
     Site site = access->site;
     for (int i = 0; i < node->attrs->window.count; i++)
-        site.overlapping |= ints_or(node->attrs->strides, i, 1) < node->attrs->window.at[i];
+        if (site.reuse == REUSE_NONE && ints_or(node->attrs->strides, i, 1) < node->attrs->window.at[i])
+            site.reuse = REUSE_WINDOWS;
     return lower_read(l, site, node->inputs[0], source);
 }
 

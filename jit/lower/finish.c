@@ -1,4 +1,5 @@
-/* What is settled once all steps are known, in order; and of that, updates in place and schedules. */
+/* The last stages of lowering, which need the whole list of steps. lower_finish runs them in order. Two are
+ * in this file: updating state in place, and having the target schedule each kernel. */
 #include "jit/lower/finish.h"
 
 #include <math.h>

@@ -38,8 +38,7 @@ Expr *lower_read(Lowering *l, Site site, const Value *value, const Dim *index) {
             !dims_equal((Dims){old->index, rank}, (Dims){index, rank}))
             continue;
         old->site.open |= site.open;
-        old->site.from_memory |= site.from_memory;
-        old->site.overlapping |= site.overlapping;
+        if (site.reuse > old->site.reuse) old->site.reuse = site.reuse;
         return old->pending;
     }
     Access access = {site, arena_copy(l->arena, index, (size_t)rank, sizeof *index),
@@ -94,7 +93,7 @@ static bool open_kernel(Lowering *l, const Value *value, const Delivery *at, con
     *access = (Access){fused_span(fused, lowered_shape(l, value), order_of_storage(&at->to, rank), index),
                        index, expr_pending(fused->k, value->type.dtype)};
     store_element(l, value, &at->to, access);
-    fused->overwrites_state = at->overwrites_state;
+    fused->kind = at->overwrites_state ? FUSED_STATE : FUSED_VALUE;
     fused_place(l, fused);
     return !env_failed(l->env);
 }
@@ -228,7 +227,7 @@ static void lower_constant(Lowering *l, const Value *value, Array *data) {
 static void serve_hoisted_packers(Lowering *l, const Node *node) {
     for (Access **link = &lowered(l, node->results[0])->accesses; *link;) {
         Access *access = *link;
-        if (access->site.fused->feeds && access->site.fused->block != node->parent) {
+        if (is_feeder(access->site.fused) && access->site.fused->block != node->parent) {
             compute(l, node, access, false);
             *link = access->next;
         } else {
@@ -243,9 +242,12 @@ static void lower_node(Lowering *l, const Node *node) {
     const Delivery *adopted = take_deliveries(l, node, value);
     if (is_view(node)) serve_hoisted_packers(l, node);
     if (!adopted && !info->accesses) return;
-    if (node->op == OP_CONSTANT)
+    if (node->op == OP_CONSTANT) {
         lower_constant(l, value, node->attrs->data);
-    else if (adopted || !can_fuse(l, node))
+        return;
+    }
+    info->obstacle = adopted ? OBSTACLE_DESTINATION : find_obstacle(l, node);
+    if (info->obstacle)
         store(l, node, adopted);
     else
         for (Access *access = info->accesses; access; access = access->next)

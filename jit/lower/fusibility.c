@@ -22,7 +22,7 @@ AxisSet access_depends(const Access *access, int rank) {
 static bool revisits(const Access *access, int rank) {
     for (int axis = 0; axis < rank; axis++)
         if (index_is_computed(access->index[axis])) return true;
-    return access->site.overlapping;
+    return access->site.reuse != REUSE_NONE;
 }
 
 /* Whether each index is the counter of an axis of the kernel's own, with the same extent. No two may share
@@ -46,29 +46,45 @@ AxisSet repeated_axes(const Value *value, const Access *access) {
     return nest_set(&access->site.fused->k->nest) & ~access_depends(access, value->type.rank);
 }
 
+/* Whether a template or an in-place update has settled the order of the kernel's loops. */
+static bool has_fixed_loops(const Fused *fused) {
+    return fused->has_contraction || fused->k->scheduled || fused->k->updated;
+}
+
+static bool is_elementwise_kernel(const Fused *fused) {
+    const ExprVec *stores = &fused->k->stores;
+    return !has_fixed_loops(fused) && !fused->reductions && stores->count > 0 &&
+           stores->count <= MOST_HOSTED_STORES && stores->at[0]->kind == EXPR_STORE;
+}
+
 /* A statistic of a row can be computed once in the kernel that goes on to use it all along that row. */
-static bool fits_row(const Lowering *l, const Value *value, const Access *access) {
+static Obstacle row_obstacle(const Lowering *l, const Value *value, const Access *access) {
     const Fused *fused = access->site.fused;
     AxisSet repeated = repeated_axes(value, access);
-    if (fused->has_contraction || fused->k->scheduled || fused->k->updated) return false;
-    return !repeated || (reads_plainly(l, value, access) && (!fused->k->row || fused->k->row == repeated));
+    if (has_fixed_loops(fused)) return OBSTACLE_NOT_ELEMENTWISE;
+    bool is_the_row = reads_plainly(l, value, access) && (!fused->k->row || fused->k->row == repeated);
+    return repeated && !is_the_row ? OBSTACLE_BROADCAST : OBSTACLE_NONE;
 }
 
-static bool can_fuse_reduction(const Lowering *l, const Value *value, const Access *access) {
+static Obstacle reduction_obstacle(const Lowering *l, const Value *value, const Access *access) {
     const Fused *fused = access->site.fused;
-    bool inside_reduction = (access_depends(access, value->type.rank) & ~nest_set(&fused->k->nest)) != 0;
-    if (lowered(l, value)->split.slabs && (repeated_axes(value, access) || fused->feeds)) return false;
-    return fused->reductions < MOST_REDUCTIONS && !inside_reduction && !access->site.when &&
-           !revisits(access, value->type.rank) && fits_row(l, value, access);
+    bool is_split = lowered(l, value)->split.slabs != 0;
+    if (is_split && repeated_axes(value, access)) return OBSTACLE_BROADCAST;
+    if (is_split && is_feeder(fused)) return OBSTACLE_SPLIT_IN_FEEDER;
+    if (fused->reductions >= MOST_REDUCTIONS) return OBSTACLE_MANY_REDUCTIONS;
+    if (access_depends(access, value->type.rank) & ~nest_set(&fused->k->nest))
+        return OBSTACLE_INSIDE_REDUCTION;
+    if (access->site.when) return OBSTACLE_CONDITIONAL;
+    if (revisits(access, value->type.rank)) return OBSTACLE_REVISITED;
+    return row_obstacle(l, value, access);
 }
 
-/* Whether the kernel only maps elements so far, and this access reads each of the value's exactly once. */
-static bool is_plain_map(const Lowering *l, const Value *value, const Access *access) {
-    const Fused *fused = access->site.fused;
-    return !fused->has_contraction && !fused->reductions && !fused->k->scheduled && !fused->k->updated &&
-           fused->k->stores.count > 0 && fused->k->stores.count <= MOST_HOSTED_STORES &&
-           fused->k->stores.at[0]->kind == EXPR_STORE && !access->site.when &&
-           reads_plainly(l, value, access) && !repeated_axes(value, access);
+/* An epilogue is an elementwise kernel that reads each of the value's elements exactly once. */
+static Obstacle epilogue_obstacle(const Lowering *l, const Value *value, const Access *access) {
+    if (!is_elementwise_kernel(access->site.fused)) return OBSTACLE_NOT_ELEMENTWISE;
+    if (access->site.when) return OBSTACLE_CONDITIONAL;
+    if (!reads_plainly(l, value, access)) return OBSTACLE_REINDEXED;
+    return repeated_axes(value, access) ? OBSTACLE_BROADCAST : OBSTACLE_NONE;
 }
 
 static bool is_cheap(const Lowering *l, const Node *node) {
@@ -81,44 +97,58 @@ static bool is_cheap(const Lowering *l, const Node *node) {
                                   !lowered(l, node->results[0])->after_contraction);
 }
 
-static bool can_fuse_map(const Lowering *l, const Node *node, const Access *access) {
+static Obstacle elementwise_obstacle(const Lowering *l, const Node *node, const Access *access) {
     const Value *value = node->results[0];
     const Lowered *info = lowered(l, value);
-    bool cheap = is_cheap(l, node) && access->site.recomputed < MOST_RECOMPUTED;
-    if (info->access_count > 1 && (!cheap || info->access_count > MOST_COPIES)) return false;
-    if (revisits(access, value->type.rank)) return node->op == OP_PAD;
-    if (!(access->site.open & ~access_depends(access, value->type.rank))) return true;
-    /* The value is broadcast. A scalar is computed once, before all loops. */
-    return type_static_count(&value->type) == 1 || (info->after_reduction && fits_row(l, value, access));
+    bool may_repeat =
+        is_cheap(l, node) && access->site.recomputed < MOST_RECOMPUTED && info->access_count <= MOST_COPIES;
+    if (info->access_count > 1 && !may_repeat) return OBSTACLE_SEVERAL_READERS;
+    if (revisits(access, value->type.rank)) return node->op == OP_PAD ? OBSTACLE_NONE : OBSTACLE_REVISITED;
+    bool is_broadcast = (access->site.open & ~access_depends(access, value->type.rank)) != 0;
+    /* A scalar is computed once, before all loops. */
+    if (!is_broadcast || type_static_count(&value->type) == 1) return OBSTACLE_NONE;
+    return info->after_reduction ? row_obstacle(l, value, access) : OBSTACLE_BROADCAST;
 }
 
 bool is_reduction(const Node *node) {
     return op_is(node->op, OP_REDUCTION) || node->op == OP_FOLD;
 }
 
-static bool can_fuse_into(const Lowering *l, const Node *node, const Access *access) {
-    const Value *value = node->results[0];
-    const Fused *fused = access->site.fused;
-    if (is_view(node)) {
-        for (int axis = 0; axis < value->type.rank; axis++)
-            if (access->index[axis].sum && access->index[axis].sum->size > MOST_INDEX_SIZE) return false;
-        return true;
-    }
-    if (node->input_count == 0) return !access->site.from_memory;
-    if (access->site.from_memory || fused->block != node->parent || fused->size >= MOST_FUSED_OPS ||
-        (lowered(l, value)->constant && !fused->constant))
-        return false;
-    bool alone = !lowered(l, value)->accesses->next;
-    if (op_is(node->op, OP_CONTRACTION)) return alone && is_plain_map(l, value, access);
-    return is_reduction(node) ? alone && can_fuse_reduction(l, value, access) : can_fuse_map(l, node, access);
+static Obstacle view_obstacle(const Value *value, const Access *access) {
+    for (int axis = 0; axis < value->type.rank; axis++)
+        if (access->index[axis].sum && access->index[axis].sum->size > MOST_INDEX_SIZE)
+            return OBSTACLE_LONG_INDEX;
+    return OBSTACLE_NONE;
 }
 
-bool can_fuse(const Lowering *l, const Node *node) {
+/* What keeps any op that computes from joining the reader's kernel. */
+static Obstacle reader_obstacle(const Node *node, const Site *site) {
+    if (site->reuse == REUSE_HOT_LOOP) return OBSTACLE_HOT_LOOP;
+    if (node->input_count == 0) return OBSTACLE_NONE;
+    if (site->fused->block != node->parent) return OBSTACLE_OTHER_BLOCK;
+    return site->fused->size >= MOST_FUSED_OPS ? OBSTACLE_KERNEL_FULL : OBSTACLE_NONE;
+}
+
+static Obstacle access_obstacle(const Lowering *l, const Node *node, const Access *access) {
+    const Value *value = node->results[0];
+    const Lowered *info = lowered(l, value);
+    if (is_view(node)) return view_obstacle(value, access);
+    Obstacle obstacle = reader_obstacle(node, &access->site);
+    if (obstacle || node->input_count == 0) return obstacle;
+    if (info->constant && !access->site.fused->constant) return OBSTACLE_CONSTANT;
+    if (!op_is(node->op, OP_CONTRACTION) && !is_reduction(node)) return elementwise_obstacle(l, node, access);
+    if (info->accesses->next) return OBSTACLE_SEVERAL_READERS;
+    return is_reduction(node) ? reduction_obstacle(l, value, access) : epilogue_obstacle(l, value, access);
+}
+
+Obstacle find_obstacle(const Lowering *l, const Node *node) {
     const Lowered *info = lowered(l, node->results[0]);
-    if (info->halo || is_written_whole(node)) return false;
-    for (const Access *access = info->accesses; access; access = access->next)
-        if (!can_fuse_into(l, node, access)) return false;
-    return true;
+    if (info->halo) return OBSTACLE_HALO;
+    if (is_written_whole(node)) return OBSTACLE_WRITTEN_WHOLE;
+    Obstacle obstacle = OBSTACLE_NONE;
+    for (const Access *access = info->accesses; access && !obstacle; access = access->next)
+        obstacle = access_obstacle(l, node, access);
+    return obstacle;
 }
 
 /* Of a place in `block` or inside one of its nodes. The end of the block comes last. */
@@ -148,19 +178,22 @@ static bool stores_in_step(const Access *access, const Storage *to, int rank) {
     return !k->nest.count || index_is_contiguous(k, address, k->nest.at[k->nest.count - 1]);
 }
 
+static bool may_be_hosted(const Lowering *l, const Node *node) {
+    return op_is(node->op, OP_ELEMENTWISE | OP_CONTRACTION) && !is_view(node) && !is_written_whole(node) &&
+           !lowered(l, node->results[0])->constant;
+}
+
+static bool takes_another_store(const Fused *fused) {
+    return fused->kind == FUSED_VALUE && fused->k->stores.count < MOST_HOSTED_STORES;
+}
+
 Access *find_host(const Lowering *l, const Node *node, const Delivery *at) {
     const Value *value = node->results[0];
-    const Lowered *info = lowered(l, value);
     int position = 0;
     Access *access = first_reader(l, node, &position);
-    if (!access || at->overwrites_state || info->constant ||
-        !op_is(node->op, OP_ELEMENTWISE | OP_CONTRACTION) || is_view(node) || is_written_whole(node) ||
-        (at->anchor && lower_position(l, at->anchor) <= position))
-        return NULL;
-    const Fused *host = access->site.fused;
-    if (host->feeds || host->overwrites_state || host->k->stores.count >= MOST_HOSTED_STORES ||
-        !is_plain_map(l, value, access) || access->site.from_memory || host->block != node->parent ||
-        host->size >= MOST_FUSED_OPS)
-        return NULL;
+    if (!access || at->overwrites_state || !may_be_hosted(l, node)) return NULL;
+    bool is_needed_sooner = at->anchor && lower_position(l, at->anchor) <= position;
+    if (is_needed_sooner || !takes_another_store(access->site.fused)) return NULL;
+    if (reader_obstacle(node, &access->site) || epilogue_obstacle(l, value, access)) return NULL;
     return stores_in_step(access, &at->to, value->type.rank) ? access : NULL;
 }

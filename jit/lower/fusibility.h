@@ -8,8 +8,8 @@ AxisSet access_depends(const Access *access, int rank);
 /* The kernel's own axes along which the access reads one element again and again. */
 AxisSet repeated_axes(const Value *value, const Access *access);
 
-/* Whether every reader of the node's result can compute it, so that it is never stored. */
-bool can_fuse(const Lowering *l, const Node *node);
+/* The first reason found why some reader of the node's result cannot compute it; none if all can. */
+Obstacle find_obstacle(const Lowering *l, const Node *node);
 /* For a result that has to be stored: the reader that runs first, if it can compute the value and store it on
  * the way. `at` says where, and has an anchor if that place is read from there on. */
 Access *find_host(const Lowering *l, const Node *node, const Delivery *at);

@@ -30,17 +30,24 @@ enum { MOST_HOSTED_STORES = 4 /* in a kernel that stores values on the way to it
 typedef struct Fused Fused;
 typedef VEC(Fused *) FusedVec;
 
+typedef enum FusedKind {
+    FUSED_VALUE,  /* stores values of the graph */
+    FUSED_STATE,  /* stores new state and nothing else, so that it may work in place */
+    FUSED_FEEDER, /* does a part of another kernel's work, into a buffer that is no value of the graph */
+    FUSED_PACKER, /* a feeder that only rearranges an operand, so equal ones can be shared */
+} FusedKind;
+
 /* A kernel while it is being built. */
 struct Fused {
     Kernel *k;
+    FusedKind kind;
     const Node *anchor; /* it runs where this node stands, or, if NULL, at the end of `block` */
     const Block *block;
-    FusedVec feeders; /* run just before it */
-    bool feeds;       /* it is a template's helper */
-    bool packs;
-    bool shares_tasks; /* with the kernel after it, as one step */
-    bool constant;     /* it reads constants only */
-    bool overwrites_state;
+    FusedVec feeders;  /* run just before it */
+    bool shares_tasks; /* only a feeder: it and the kernel after it are one step, with the same tasks */
+    bool constant;     /* it reads constants only; set before anything is fused into it */
+    /* What has been fused so far. A contraction enters only a kernel that has no other and no reduction, and
+     * no reduction follows it. */
     bool has_contraction;
     int reductions, size;
     Dim elements;      /* it has nothing to do if this is zero */
@@ -48,18 +55,29 @@ struct Fused {
     VEC(const Node *) nodes;
     const char *role;  /* for kernels that compute no node: "pack", "copy", ... */
     Fused *multiplier; /* the feeder that does its contraction's arithmetic, if it does not itself */
-    Step *step;
+    Step *step;        /* NULL until the backward walk is over */
 };
+
+static inline bool is_feeder(const Fused *fused) {
+    return fused->kind == FUSED_FEEDER || fused->kind == FUSED_PACKER;
+}
+
+/* How often a read comes back to an element, beyond what its index shows. Each allows less fusion than the
+ * one before, so two reads that merge take the greater. */
+typedef enum Reuse {
+    REUSE_NONE,
+    REUSE_WINDOWS,  /* through windows that overlap: of computing ops, only a pad is fused */
+    REUSE_HOT_LOOP, /* in the inner loop of a contraction: only views are fused */
+} Reuse;
 
 /* The circumstances of a read. */
 typedef struct Site {
     Fused *fused;
-    Expr *when;
-    AxisSet open;     /* the axes whose every step needs the element anew */
-    bool from_memory; /* only views may be fused: the read is in a hot loop */
-    bool overlapping; /* through windows, so elements are read several times */
-    bool disjoint;    /* no other read of this kernel's touches the same elements */
-    int recomputed;   /* ops above this read that are computed in several places */
+    Expr *when;   /* NULL if the read always happens */
+    AxisSet open; /* the axes whose every step needs the element anew */
+    Reuse reuse;
+    bool disjoint;  /* no other read of this kernel's touches the same elements */
+    int recomputed; /* ops above this read that are computed in several places */
 } Site;
 
 typedef struct Access {
@@ -85,19 +103,34 @@ typedef struct Split {
     int64_t slabs;
 } Split;
 
+typedef enum Obstacle {
+    OBSTACLE_NONE,
+#define OBSTACLE(name, text) OBSTACLE_##name,
+#include "jit/lower/obstacles.def"
+#undef OBSTACLE
+} Obstacle;
+
+/* What lowering knows of one value. */
 typedef struct Lowered {
+    /* The forward walk finds these, and they do not change afterwards. The flags are independent. */
     Dim *shape; /* over slots */
     Order order;
     bool firm_order; /* it follows from a convolution or a transpose, not from habit */
-    bool constant;
+    bool constant;   /* its shape is static, and all its node's operands are constant */
     bool after_contraction, after_reduction; /* an elementwise function of one */
     Split split;
+    Dim counter; /* of a loop's first parameter, which lives in a slot and not in memory */
+
+    /* Readers add these. They are complete when the backward walk reaches the value's node. */
     Access *accesses;
     int access_count; /* disjoint accesses of one kernel count as one */
     Delivery *deliveries;
     Halo *halo;
+
+    /* A value that is fused or unused has neither of these. Constants, parameters and the results of steps
+     * may have storage without an obstacle. */
     Storage *storage;
-    Dim counter; /* of a loop's first parameter, which lives in a slot and not in memory */
+    Obstacle obstacle;
 } Lowered;
 
 typedef struct Lowering {

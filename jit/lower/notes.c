@@ -56,6 +56,23 @@ static void note_kernels_at(const Annotator *a, const void *place) {
         note_kernel(a->l, placed->at[i]);
 }
 
+/* Kernels that stand after a node add to its note, so the reasons come in a walk of their own. */
+static void note_obstacles(Lowering *l, const Block *block) {
+    static const char *const reasons[] = {
+#define OBSTACLE(name, text) [OBSTACLE_##name] = (text),
+#include "jit/lower/obstacles.def"
+#undef OBSTACLE
+    };
+    for (Node *node = block->first; node; node = node->next) {
+        for (int i = 0; i < node->block_count; i++)
+            note_obstacles(l, node->blocks[i]);
+        Obstacle obstacle = node_is_step(node) ? OBSTACLE_NONE : lowered(l, node->results[0])->obstacle;
+        if (obstacle)
+            node->note = arena_format(&l->graph->arena, "%s%sstored: %s", node->note ? node->note : "",
+                                      node->note ? "; " : "", reasons[obstacle]);
+    }
+}
+
 static void annotate_block(const Annotator *a, const Block *block) {
     for (Node *node = block->first; node; node = node->next) {
         node->note = NULL;
@@ -85,4 +102,5 @@ static bool plan_for_notes(Lowering *l, MemoryPlan *plan) {
 void lower_write_notes(Lowering *l, Notes notes) {
     Annotator a = {l, notes};
     if (notes != NOTES_MEMORY || plan_for_notes(l, &a.plan)) annotate_block(&a, l->graph->body);
+    if (notes == NOTES_FUSION) note_obstacles(l, l->graph->body);
 }

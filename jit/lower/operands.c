@@ -8,7 +8,7 @@ enum { MOST_PROBED_VIEWS = 16 };
 Fused *add_feeder(Lowering *l, Fused *owner, const char *role) {
     Fused *feeder = fused_new(l, owner->anchor, owner->block, role);
     if (!feeder || !VEC_PUSH(l->arena, &owner->feeders, feeder)) return NULL;
-    feeder->feeds = true;
+    feeder->kind = FUSED_FEEDER;
     return feeder;
 }
 
@@ -33,7 +33,7 @@ Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *p
     Fused *packer = loop ? fused_new(l, loop, loop->parent, "pack") : add_feeder(l, owner, "pack");
     if (!packer) return NULL;
     packer->constant = lowered(l, value)->constant;
-    packer->feeds = packer->packs = true;
+    packer->kind = FUSED_PACKER;
     if (loop) fused_place(l, packer);
     return packer;
 }
@@ -124,7 +124,7 @@ Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order or
 
 Expr *operand_read(Lowering *l, Fused *reader, const Operand *operand, const Dim *index, Expr *when) {
     if (!operand->copy.buffer)
-        return lower_read(l, (Site){.fused = reader, .when = when, .from_memory = true}, operand->value,
+        return lower_read(l, (Site){.fused = reader, .when = when, .reuse = REUSE_HOT_LOOP}, operand->value,
                           index);
     return expr_load(reader->k, operand->copy.buffer,
                      storage_address(l->arena, &operand->copy, (Dims){index, operand->value->type.rank}),

@@ -28,8 +28,11 @@ Split choose_split(const Lowering *l, const Node *node) {
     for (int i = 0; i < x->type.rank; i++) {
         int axis = info->order.axes[i];
         int64_t extent = info->shape[axis].constant;
-        if (!ints_contain(node->attrs->axes, axis))
-            *(split.slabs ? &inside : &outside) *= (double)extent;
+        bool kept = !ints_contain(node->attrs->axes, axis);
+        if (kept && split.slabs)
+            inside *= (double)extent;
+        else if (kept)
+            outside *= (double)extent;
         else if (split.slabs || extent < LEAST_SLABS)
             terms *= (double)extent;
         else

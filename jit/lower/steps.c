@@ -59,7 +59,7 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
         else
             step->flops += typical_size(dim_product(l->arena, lowered_shape(l, counted)));
     }
-    step->name = main && !fused->feeds ? op_name(main->op) : fused->role;
+    step->name = main && !is_feeder(fused) ? op_name(main->op) : fused->role;
     step->ops = arena_string(arena, ops.text);
     if (!main) main = fused->anchor;
     step->module = arena_string(arena, main && main->origin.module ? main->origin.module : "");
@@ -82,10 +82,11 @@ static Step *add_kernel(Lowering *l, Fused *fused, Steps *steps, Step *open) {
     for (int i = 0; i < fused->feeders.count; i++)
         open = add_kernel(l, fused->feeders.at[i], steps, open);
     finish_kernel(fused);
-    Step *step =
-        open ? open
-             : lower_add_step(l, steps,
-                              (Step){.kind = STEP_KERNELS, .size = fused->elements, .packs = fused->packs});
+    Step *step = open ? open
+                      : lower_add_step(l, steps,
+                                       (Step){.kind = STEP_KERNELS,
+                                              .size = fused->elements,
+                                              .packs = fused->kind == FUSED_PACKER});
     if (step) add_launch(l, fused, step);
     return fused->shares_tasks ? step : NULL;
 }

@@ -153,6 +153,33 @@ static void each_pass_leaves_its_notes(void **state) {
     }
 }
 
+/* The note on the graph's first node. */
+static void check_reason(Env *env, const char *reason, const char *text) {
+    Graph *graph = parsed_graph(env, text);
+    assert_ok(env, pass_run(&jit_passes().at[1], graph, &(PassOptions){.verify = true}));
+    const char *stored = strstr(graph->body->first->note, "stored: ");
+    if (reason)
+        assert_true(stored && strstr(stored, reason));
+    else
+        assert_null(stored);
+    graph_free(graph);
+}
+
+static void a_stored_value_says_why(void **state) {
+    check_reason(*state, NULL, "graph g(%x: f32[9, 8]) {\n %a = exp(%x)\n %y = tanh(%a)\n return %y }");
+    check_reason(*state, "an output", "graph g(%x: f32[9, 8]) {\n %y = exp(%x)\n return %y }");
+    check_reason(
+        *state, "inner loop",
+        "graph g(%x: f32[9, 8], %w: f32[8, 8]) {\n %a = exp(%x)\n %y = matmul(%a, %w)\n return %y }");
+    check_reason(*state, "broadcast",
+                 "graph g(%x: f32[8], %z: f32[9, 8]) {\n %a = exp(%x)\n %y = add(%a, %z)\n return %y }");
+    check_reason(*state, "several readers",
+                 "graph g(%x: f32[9, 8]) {\n %a = exp(%x)\n %y = tanh(%a)\n %z = sqrt(%a)\n return %y, %z }");
+    check_reason(*state, "more than an elementwise",
+                 "graph g(%x: f32[9, 8], %w: f32[8, 8]) {\n %p = matmul(%x, %w)\n"
+                 "%y = reduce_max(%p) {axes = [1]}\n return %y }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(maps_and_views_are_one_kernel),
@@ -170,6 +197,7 @@ int main(void) {
         ENV_TEST(a_norm_over_pixels_sums_slabs_first),
         ENV_TEST(nothing_is_written_ahead_of_its_guard),
         ENV_TEST(each_pass_leaves_its_notes),
+        ENV_TEST(a_stored_value_says_why),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
