@@ -1,7 +1,7 @@
 /* Attention, a block of queries at a time. A task takes its block of one head through four kernels: scores,
  * their powers, the sums of those, and the product with the values. So the scores never leave the thread's
  * cache, and their memory grows with the number of keys, not with its square. */
-#include "jit/cpu/gemm.h"
+#include "jit/cpu/templates.h"
 
 #include "ir/control.h"
 #include "ir/ops/softmax.h"
@@ -20,7 +20,7 @@ typedef struct Attention Attention;
 typedef struct Product {
     Gemm gemm;
     const Attention *attention;
-    GemmTile tile;
+    Choice choice;
     Buffer *panels;
     Dim depth;
 } Product;
@@ -103,8 +103,8 @@ static Expr *read_value(const Gemm *gemm, Site site, const GemmPlace *place) {
     return expr_binary(k, OP_MUL, lower_read(a->l, site, gemm->right_value, index), shrink);
 }
 
-/* The product with the keys or with the values, which are packed first, once for all blocks. */
-static void plan_product(Product *product, const Attention *a, int operand, Fused *owner) {
+/* The product with the keys or with the values. Its cost is that of all blocks. */
+static void plan_product(Product *product, const Attention *a, int operand) {
     const Value *right = a->node->inputs[operand];
     Dims shape = lowered_shape(a->l, right);
     Dim width = shape.at[shape.count - 1], rows = dim_const(a->blocks.copies);
@@ -121,8 +121,8 @@ static void plan_product(Product *product, const Attention *a, int operand, Fuse
                            .right = operand == KEY ? read_key : read_value,
                            .right_value = right,
                            .right_ignores = gemm_ignored_batches(right, a->heads.count)};
-    product->tile = gemm_choose_tile(&product->gemm);
-    product->panels = gemm_pack_right(&product->gemm, &product->tile, owner);
+    GemmTile tile = gemm_choose_tile(&product->gemm);
+    product->choice = (Choice){tile.cycles * typical_size(cut_tiles(a->l->arena, a->blocks)), tile};
 }
 
 static void begin_task(Attention *a, Fused *fused) {
@@ -137,7 +137,7 @@ static void begin_task(Attention *a, Fused *fused) {
 static void build_scores(Attention *a, const Product *product, Fused *fused) {
     Kernel *k = fused->k;
     begin_task(a, fused);
-    GemmResult result = gemm_build(&product->gemm, &product->tile, fused, product->panels);
+    GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
     Dim row = query_row(a, result.place.row), key = result.place.column, index[TJ_MAX_RANK];
     Expr *score = expr_with(k, OP_MUL, result.sum, a->node->attrs->alpha / key_scale(a));
     if (a->node->input_count > MASK) {
@@ -182,7 +182,7 @@ static void build_scales(Attention *a, Fused *fused) {
 static void build_result(Attention *a, const Product *product, Fused *fused, const Storage *to) {
     Kernel *k = fused->k;
     begin_task(a, fused);
-    GemmResult result = gemm_build(&product->gemm, &product->tile, fused, product->panels);
+    GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
     Dim *index = result.place.batch;
     index[a->heads.count] = query_row(a, result.place.row);
     index[a->heads.count + 1] = result.place.column;
@@ -199,23 +199,31 @@ static Cut cut_queries(const Lowering *l, Dim queries, Dim keys) {
     return cut_axis(queries, most, 1, true);
 }
 
-void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node, const Storage *to) {
-    (void)target;
-    Dims shape = lowered_shape(l, node->results[0]), key_shape = lowered_shape(l, node->inputs[KEY]);
-    Attention a = {l, node, {shape.at, shape.count - 2}, .keys = key_shape.at[key_shape.count - 2]};
-    a.blocks = cut_queries(l, shape.at[shape.count - 2], a.keys);
-    a.row_stride = spread_stride(l->arena, a.keys);
+static void plan_attention(Attention *a, Product *scores, Product *result) {
+    Dims shape = lowered_shape(a->l, a->node->results[0]),
+         key_shape = lowered_shape(a->l, a->node->inputs[KEY]);
+    a->heads = (Dims){shape.at, shape.count - 2};
+    a->keys = key_shape.at[key_shape.count - 2];
+    a->blocks = cut_queries(a->l, shape.at[shape.count - 2], a->keys);
+    a->row_stride = spread_stride(a->l->arena, a->keys);
+    plan_product(scores, a, KEY);
+    plan_product(result, a, VALUE);
+}
+
+static void build_attention(Attention *a, Product *scores, Product *result, const Storage *to) {
+    Lowering *l = a->l;
+    const Node *node = a->node;
     Fused *owner = fused_new(l, node, node->parent, "attention");
     if (!owner) return;
-    a.query =
+    a->query =
         operand_laid_out(l, owner, node->inputs[QUERY], order_row_major(rank_of(node->inputs[QUERY])), NULL);
-    Product scores, result;
-    plan_product(&scores, &a, KEY, owner);
-    plan_product(&result, &a, VALUE, owner);
-    a.scores = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a.row_stride, a.blocks.copies));
-    a.powers = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a.row_stride, a.blocks.copies));
-    a.scales = lower_new_scratch(l, TJ_FLOAT32, dim_const(a.blocks.copies));
-    owner->elements = dim_product(l->arena, shape);
+    /* The keys and the values are packed once for all blocks. */
+    scores->panels = gemm_pack_right(&scores->gemm, &scores->choice.tile, owner);
+    result->panels = gemm_pack_right(&result->gemm, &result->choice.tile, owner);
+    a->scores = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a->row_stride, a->blocks.copies));
+    a->powers = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a->row_stride, a->blocks.copies));
+    a->scales = lower_new_scratch(l, TJ_FLOAT32, dim_const(a->blocks.copies));
+    owner->elements = dim_product(l->arena, lowered_shape(l, node->results[0]));
     Fused *stages[3];
     for (int i = 0; i < COUNT_OF(stages); i++) {
         stages[i] = add_feeder(l, owner, "attention");
@@ -224,10 +232,20 @@ void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node,
         stages[i]->elements = owner->elements;
     }
     if (env_failed(l->env)) return;
-    build_scores(&a, &scores, stages[0]);
-    build_powers(&a, stages[1]);
-    build_scales(&a, stages[2]);
-    build_result(&a, &result, owner, to);
+    build_scores(a, scores, stages[0]);
+    build_powers(a, stages[1]);
+    build_scales(a, stages[2]);
+    build_result(a, result, owner, to);
+    note_choice(stages[0]->k, "scores of a block of queries", &scores->choice);
+    note_choice(owner->k, "weighted values of a block", &result->choice);
     VEC_PUSH(l->arena, &owner->nodes, node);
     fused_place(l, owner);
+}
+
+void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node, const Storage *to) {
+    (void)target;
+    Attention a = {l, node};
+    Product scores, result;
+    plan_attention(&a, &scores, &result);
+    build_attention(&a, &scores, &result, to);
 }

@@ -1,4 +1,4 @@
-/* Hands each contraction to its template. */
+/* Hands each contraction to the template whose plan is cheapest. */
 #include "ir/compose.h"
 #include "ir/rewrite.h"
 #include "jit/cpu/templates.h"
@@ -21,11 +21,39 @@ bool cpu_adapt(const LoweringTarget *target, Graph *graph) {
     return graph_rewrite(graph, widen_contraction, NULL);
 }
 
+void note_choice(Kernel *k, const char *name, const Choice *choice) {
+    const GemmTile *tile = &choice->tile;
+    Label note = {0};
+    label_append(&note, "%s%s", name, choice->transposed ? ", transposed" : "");
+    if (choice->outputs) label_append(&note, ", %dx%d outputs", choice->outputs, choice->outputs);
+    if (choice->block_tiles) label_append(&note, " in blocks of %d", (int)choice->block_tiles);
+    label_append(&note, ", tile %dx%d", tile->rows.copies, tile->columns.copies * tile->columns.lanes);
+    if (tile->depth_lanes > 1) label_append(&note, ", vectors along the depth");
+    k->note = arena_format(k->arena, "%s, %.0f cycles", note.text, choice->cycles);
+}
+
+/* NULL if none applies. */
+static const Template *choose_template(const Contraction *c, Choice *best) {
+    static const Template *const templates[] = {&matmul_template, &weight_gradient_template,
+                                                &narrow_groups_template, &direct_template,
+                                                &winograd_template};
+    const Template *chosen = NULL;
+    for (int i = 0; i < COUNT_OF(templates); i++) {
+        Choice choice = {0};
+        if (!templates[i]->plan(c, &choice)) continue;
+        if (chosen && choice.cycles >= (1 - templates[i]->margin) * best->cycles) continue;
+        chosen = templates[i];
+        *best = choice;
+    }
+    return chosen;
+}
+
 Expr *cpu_contract(const LoweringTarget *target, Lowering *l, const Access *access, const Node *node) {
     (void)target;
-    switch (node->op) {
-    case OP_MATMUL: return matmul_template(l, access, node);
-    case OP_CONV_WEIGHT_GRADIENT: return weight_gradient_template(l, access, node);
-    default: return convolution_template(l, access, node);
-    }
+    Contraction c = contraction_of(l, node);
+    Choice choice = {0};
+    const Template *chosen = choose_template(&c, &choice);
+    if (!chosen || env_failed(l->env)) return NULL;
+    note_choice(access->site.fused->k, chosen->name, &choice);
+    return chosen->build(&c, &choice, access);
 }

@@ -2,7 +2,6 @@
  * zeros, so no tap is ever tested. */
 #include "jit/cpu/convolution.h"
 
-#include "jit/cpu/templates.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -37,10 +36,7 @@ static Dim taps_from_end(const Convolution *c, int axis, Dim phase, Dim tap) {
 Dim convolution_place(const Convolution *c, int axis, Dim phase, Dim step, Dim tap) {
     const ConvolutionAxis *a = &c->axes[axis];
     Arena *arena = c->l->arena;
-    if (!c->transposed)
-        return dim_offset(
-            arena, dim_add(arena, dim_scale(arena, step, a->stride), dim_scale(arena, tap, a->dilation)),
-            -a->padding);
+    if (!c->transposed) return window_place(c->contraction, axis, step, tap);
     Dim last =
         dim_add(arena, step, dim_div(arena, dim_offset(arena, phase, a->padding), dim_const(a->phases)));
     return dim_sub(arena, last, dim_scale(arena, taps_from_end(c, axis, phase, tap), a->dilation));
@@ -49,15 +45,16 @@ Dim convolution_place(const Convolution *c, int axis, Dim phase, Dim step, Dim t
 void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter, const Dim *phases,
                         const Dim *taps, Dim *index) {
     Arena *arena = c->l->arena;
-    index[0] = c->transposed ? dim_add(arena, dim_mul(arena, group, c->channels), channel)
-                             : dim_add(arena, dim_mul(arena, group, c->filters), filter);
-    index[1] = c->transposed ? filter : channel;
+    ConvolutionPoint at = {.group = group,
+                           .channel = c->transposed ? filter : channel,
+                           .filter = c->transposed ? channel : filter};
     for (int i = 0; i < c->spatial; i++)
-        index[i + 2] =
+        at.tap[i] =
             !c->transposed
                 ? taps[i]
                 : dim_add(arena, first_tap(c, i, phases[i]),
                           dim_scale(arena, taps_from_end(c, i, phases[i], taps[i]), c->axes[i].phases));
+    weight_index(c->contraction, &at, index);
 }
 
 /* Returns false for what the form cannot say, or only with a border of unknown width. */
@@ -81,31 +78,31 @@ static bool describe_transposed_axis(Convolution *c, int axis, Dim inputs) {
     return every_phase_exists && (a->phases == 1 || a->dilation == 1);
 }
 
-static bool describe(Convolution *c, const Node *node) {
-    Lowering *l = c->l;
-    const Attrs *attrs = node->attrs;
-    Dims input = lowered_shape(l, c->input), weight = lowered_shape(l, c->weight),
-         output = lowered_shape(l, node->results[0]);
-    c->transposed = node->op == OP_CONV_TRANSPOSE;
-    c->spatial = input.count - 2;
-    c->images = input.at[0];
-    c->groups = dim_const(max_int(attrs->groups, 1));
-    c->channels = dim_div(l->arena, input.at[1], c->groups);
-    c->filters = dim_div(l->arena, output.at[1], c->groups);
-    if (c->spatial > MOST_SPATIAL_AXES || !type_is_static(&c->weight->type)) return false;
+bool convolution_describe(Convolution *c, const Contraction *contraction) {
+    Op op = contraction->node->op;
+    bool transposed = op == OP_CONV_TRANSPOSE;
+    if ((op != OP_CONV && !transposed) || contraction->spatial > MOST_SPATIAL_AXES ||
+        !dims_are_const(contraction->weight))
+        return false;
+    *c = (Convolution){.l = contraction->l,
+                       .contraction = contraction,
+                       .input = contraction->left,
+                       .weight = contraction->right,
+                       .transposed = transposed,
+                       .spatial = contraction->spatial,
+                       .images = contraction->left_shape.at[0],
+                       .groups = contraction->groups,
+                       .channels =
+                           dim_div(contraction->l->arena, contraction->left_shape.at[1], contraction->groups),
+                       .filters = transposed ? contraction->channels : contraction->filters,
+                       .halo = padding_halo(contraction)};
     for (int i = 0; i < c->spatial; i++) {
-        int64_t window = weight.at[i + 2].constant;
-        c->axes[i] = (ConvolutionAxis){output.at[i + 2],
-                                       output.at[i + 2],
-                                       window,
-                                       window,
-                                       1,
-                                       ints_or(attrs->strides, i, 1),
-                                       ints_or(attrs->dilations, i, 1),
-                                       ints_or(attrs->padding, i, 0)};
-        c->halo.before[i + 2] = c->axes[i].padding;
-        if (!c->transposed) c->halo.after[i + 2] = ints_or(attrs->padding, i + c->spatial, 0);
-        if (c->transposed && !describe_transposed_axis(c, i, input.at[i + 2])) return false;
+        const WindowAxis *a = &contraction->axes[i];
+        Dim outputs = contraction->shape.at[i + 2];
+        int64_t window = contraction->weight.at[i + 2].constant;
+        c->axes[i] =
+            (ConvolutionAxis){outputs, outputs, window, window, 1, a->stride, a->dilation, a->before};
+        if (transposed && !describe_transposed_axis(c, i, contraction->features.at[i + 2])) return false;
         if (c->halo.before[i + 2] > WIDEST_HALO || c->halo.after[i + 2] > WIDEST_HALO) return false;
     }
     return true;
@@ -199,33 +196,36 @@ static void describe_gemm(Direct *direct, const Convolution *c) {
     if (pointwise) gemm->right_grain = c->transposed ? GRAIN_COLUMNS : GRAIN_DEPTH;
 }
 
-static Expr *build_direct(Direct *direct, const GemmTile *tile) {
-    const Convolution *c = direct->c;
-    Lowering *l = c->l;
-    Fused *fused = c->access->site.fused;
-    direct->input = operand_laid_out(l, fused, c->input, order_channels_last(c->spatial + 2), &c->halo);
-    if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
-    GemmResult result = gemm_build(&direct->gemm, tile, fused, NULL);
+static bool plan_direct(const Contraction *contraction, Choice *choice) {
+    Convolution c;
+    if (!convolution_describe(&c, contraction) || has_narrow_groups(&c)) return false;
+    Direct direct;
+    describe_gemm(&direct, &c);
+    double weight_bytes =
+        (double)type_static_count(&c.weight->type) * (double)tj_dtype_size(direct.gemm.dtype);
+    choice->tile = gemm_choose_tile(&direct.gemm);
+    choice->cycles = cycles_with_weights(choice->tile.cycles, weight_bytes);
+    return true;
+}
+
+static Expr *build_direct(const Contraction *contraction, const Choice *choice, const Access *access) {
+    Lowering *l = contraction->l;
+    Fused *fused = access->site.fused;
+    Convolution c;
+    if (!convolution_describe(&c, contraction)) return NULL;
+    Direct direct;
+    describe_gemm(&direct, &c);
+    direct.input = operand_laid_out(l, fused, c.input, order_channels_last(c.spatial + 2), &c.halo);
+    if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
+    GemmResult result = gemm_build(&direct.gemm, &choice->tile, fused, NULL);
     Dim pixel[TJ_MAX_RANK], index[TJ_MAX_RANK];
-    find_pixel(direct, &result.place, pixel);
+    find_pixel(&direct, &result.place, pixel);
     index[0] = pixel[0];
-    index[1] = dim_add(l->arena, dim_mul(l->arena, result.place.batch[0], c->filters), result.place.column);
-    for (int i = 0; i < c->spatial; i++)
-        index[i + 2] = convolution_output(c, i, result.place.batch[i + 1], pixel[i + 1]);
-    end_tiling(c->access, (Dims){index, c->spatial + 2}, result.guard);
+    index[1] = dim_add(l->arena, dim_mul(l->arena, result.place.batch[0], c.filters), result.place.column);
+    for (int i = 0; i < c.spatial; i++)
+        index[i + 2] = convolution_output(&c, i, result.place.batch[i + 1], pixel[i + 1]);
+    end_tiling(access, (Dims){index, c.spatial + 2}, result.guard);
     return result.sum;
 }
 
-Expr *convolution_template(Lowering *l, const Access *access, const Node *node) {
-    Convolution c = {.l = l, .access = access, .input = node->inputs[0], .weight = node->inputs[1]};
-    if (!describe(&c, node)) return NULL;
-    Expr *sum = narrow_groups_template(&c);
-    if (sum || env_failed(l->env)) return sum;
-    Direct direct;
-    describe_gemm(&direct, &c);
-    GemmTile tile = gemm_choose_tile(&direct.gemm);
-    double weight_bytes =
-        (double)type_static_count(&c.weight->type) * (double)tj_dtype_size(direct.gemm.dtype);
-    sum = winograd_template(&c, cycles_with_weights(tile.cycles, weight_bytes));
-    return sum ? sum : build_direct(&direct, &tile);
-}
+const Template direct_template = {"direct convolution", plan_direct, build_direct};

@@ -5,7 +5,7 @@
  * tap)] */
 #pragma once
 
-#include "jit/cpu/gemm.h"
+#include "jit/cpu/templates.h"
 
 enum { MOST_SPATIAL_AXES = 3 };
 
@@ -17,7 +17,7 @@ typedef struct ConvolutionAxis {
 
 typedef struct Convolution {
     Lowering *l;
-    const Access *access;
+    const Contraction *contraction;
     const Value *input, *weight;
     bool transposed;
     int spatial;
@@ -26,6 +26,8 @@ typedef struct Convolution {
     Halo halo;                             /* that the input needs */
 } Convolution;
 
+/* Returns false for any other op, and for a convolution that the form cannot say. */
+bool convolution_describe(Convolution *c, const Contraction *contraction);
 Dim convolution_taps(const Convolution *c, int axis, Dim phase);
 Dim convolution_place(const Convolution *c, int axis, Dim phase, Dim step, Dim tap);
 /* Where the outputs do not divide among the phases, the last step of the later phases repeats the one before.
@@ -40,8 +42,5 @@ void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter
 /* The cycles of a product, on one core, with the time to bring weights of this size from memory. */
 double cycles_with_weights(double cycles, double weight_bytes);
 
-/* ---- narrow_groups.c. Returns NULL unless there are several groups, each with few filters. */
-Expr *narrow_groups_template(const Convolution *c);
-
-/* ---- winograd.c. Returns NULL unless that would take fewer than `direct_cycles`. */
-Expr *winograd_template(const Convolution *c, double direct_cycles);
+/* ---- narrow_groups.c: whether there are several groups, each with too few filters for a matrix product. */
+bool has_narrow_groups(const Convolution *c);

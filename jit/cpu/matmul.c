@@ -40,38 +40,52 @@ static Grain grain_of(Lowering *l, const Value *right) {
     return is_contiguous_axis(l, right, rank - 2) ? GRAIN_DEPTH : GRAIN_NONE;
 }
 
-Expr *matmul_template(Lowering *l, const Access *access, const Node *node) {
-    const Value *left = node->inputs[0], *right = node->inputs[1];
-    Dims shape = lowered_shape(l, node->results[0]);
+static Matmul describe_matmul(const Contraction *c) {
+    Dims shape = c->shape;
     int leading = shape.count - 2, batches = leading;
-    unsigned ignored = gemm_ignored_batches(right, leading);
+    unsigned ignored = gemm_ignored_batches(c->right, leading);
     while (batches > 0 && ignored >> (batches - 1) & 1)
         batches--;
-    Matmul matmul = {.row_shape = {shape.at + batches, leading + 1 - batches}};
-    Dim rows = dim_product(l->arena, matmul.row_shape);
-    matmul.gemm = (Gemm){.l = l,
-                         .dtype = dtype_of(left),
+    Matmul matmul = {.left = {c->left}, .row_shape = {shape.at + batches, leading + 1 - batches}};
+    Dim rows = dim_product(c->l->arena, matmul.row_shape);
+    matmul.gemm = (Gemm){.l = c->l,
+                         .dtype = dtype_of(c->left),
                          .batch = {shape.at, batches},
-                         .depth = {&lowered(l, left)->shape[left->type.rank - 1], 1},
+                         .depth = {&c->left_shape.at[c->left_shape.count - 1], 1},
                          .rows = rows,
                          .run = rows,
                          .columns = shape.at[leading + 1],
                          .left = read_left,
                          .right = read_right,
-                         .right_value = right,
-                         .right_ignores = ignored,
-                         .right_grain = grain_of(l, right)};
-    GemmTile tile = gemm_choose_tile(&matmul.gemm);
+                         .right_value = c->right,
+                         .right_ignores = ignored};
+    return matmul;
+}
+
+static bool plan_matmul(const Contraction *c, Choice *choice) {
+    if (c->node->op != OP_MATMUL) return false;
+    Matmul matmul = describe_matmul(c);
+    matmul.gemm.right_grain = grain_of(c->l, c->right);
+    choice->tile = gemm_choose_tile(&matmul.gemm);
+    choice->cycles = choice->tile.cycles;
+    return true;
+}
+
+static Expr *build_matmul(const Contraction *c, const Choice *choice, const Access *access) {
+    Lowering *l = c->l;
     Fused *fused = access->site.fused;
+    Matmul matmul = describe_matmul(c);
     /* A short depth touches few cache lines however it lies. */
-    bool any_layout = tile.depth_lanes == 1 && typical_size(matmul.gemm.depth.at[0]) <= 32;
-    matmul.left = any_layout ? (Operand){left}
-                             : operand_laid_out(l, fused, left, order_row_major(left->type.rank), NULL);
+    bool any_layout = choice->tile.depth_lanes == 1 && typical_size(matmul.gemm.depth.at[0]) <= 32;
+    if (!any_layout)
+        matmul.left = operand_laid_out(l, fused, c->left, order_row_major(rank_of(c->left)), NULL);
     if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
-    GemmResult result = gemm_build(&matmul.gemm, &tile, fused, NULL);
+    GemmResult result = gemm_build(&matmul.gemm, &choice->tile, fused, NULL);
     Dim index[TJ_MAX_RANK];
     spread_place(&matmul, &result.place, index);
-    index[leading + 1] = result.place.column;
-    end_tiling(access, (Dims){index, shape.count}, result.guard);
+    index[c->shape.count - 1] = result.place.column;
+    end_tiling(access, (Dims){index, c->shape.count}, result.guard);
     return result.sum;
 }
+
+const Template matmul_template = {"matmul", plan_matmul, build_matmul};

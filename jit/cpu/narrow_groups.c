@@ -147,9 +147,9 @@ static Dim add_taps(const Narrow *n, Kernel *k, Nest *window, int axis, Expr **e
     return slides ? slide_along_line(n, k, window, exists) : nest_add(k, window, AXIS_UNROLLED, limit);
 }
 
-static Expr *build_sum(const Narrow *n, const Operand *input, Buffer *weights) {
+static Expr *build_sum(const Narrow *n, const Access *access, const Operand *input, Buffer *weights) {
     const Convolution *c = n->c;
-    Fused *fused = c->access->site.fused;
+    Fused *fused = access->site.fused;
     Kernel *k = fused->k;
     Dim group = group_of(n, n->vector, n->lane), filter = filter_of(n, n->lane), channel = {0};
     Dim output[TJ_MAX_RANK] = {n->image}, source[TJ_MAX_RANK] = {n->image}, taps[MOST_SPATIAL_AXES],
@@ -165,28 +165,47 @@ static Expr *build_sum(const Narrow *n, const Operand *input, Buffer *weights) {
     source[1] = dim_add(k->arena, dim_mul(k->arena, group, c->channels), channel);
     output[1] = dim_add(k->arena, dim_mul(k->arena, group, c->filters), filter);
     convolution_weight(c, group, channel, filter, n->phases, taps, which);
-    end_tiling(c->access, (Dims){output, c->spatial + 2}, NULL);
+    end_tiling(access, (Dims){output, c->spatial + 2}, NULL);
     Expr *term = expr_binary(k, OP_MUL, operand_read(c->l, fused, input, source, NULL),
                              expr_load(k, weights, packed_address(n, channel, which + 2), NULL));
     return expr_reduce(k, OP_ADD, &window,
                        expr_select(k, exists, term, expr_number(k, dtype_of(c->input), 0)));
 }
 
-Expr *narrow_groups_template(const Convolution *c) {
-    Lowering *l = c->l;
-    Fused *fused = c->access->site.fused;
-    const Machine *machine = machine_of(l->target);
-    int lanes = machine_lanes(machine, dtype_of(c->input));
-    if (dim_is(c->groups, 1) || !dim_is_const(c->channels) || !dim_is_const(c->filters) ||
-        c->filters.constant > lanes)
-        return NULL;
-    Narrow n = {c, dim_is(c->channels, 1) && dim_is(c->filters, 1),
-                cut_axis(c->axes[c->spatial - 1].steps, machine->vector_registers / 2, 1, true)};
-    n.channels = cut_axis(n.is_depthwise ? c->groups : c->filters, 1, lanes, true);
-    n.vectors = n.is_depthwise ? cut_tiles(l->arena, n.channels) : c->groups;
-    Operand input = operand_laid_out(l, fused, c->input, order_channels_last(c->spatial + 2), &c->halo);
-    Buffer *weights = pack_weights(&n, fused);
-    if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
-    add_axes(&n, fused->k);
-    return build_sum(&n, &input, weights);
+bool has_narrow_groups(const Convolution *c) {
+    return !dim_is(c->groups, 1) && dim_is_const(c->channels) && dim_is_const(c->filters) &&
+           c->filters.constant <= machine_lanes(machine_of(c->l->target), dtype_of(c->input));
 }
+
+static bool is_depthwise(const Convolution *c) {
+    return dim_is(c->channels, 1) && dim_is(c->filters, 1);
+}
+
+static bool plan_narrow_groups(const Contraction *contraction, Choice *choice) {
+    Convolution c;
+    if (!convolution_describe(&c, contraction) || !has_narrow_groups(&c)) return false;
+    const Machine *machine = machine_of(c.l->target);
+    GemmTile *tile = &choice->tile;
+    tile->rows = cut_axis(c.axes[c.spatial - 1].steps, machine->vector_registers / 2, 1, true);
+    tile->columns =
+        cut_axis(is_depthwise(&c) ? c.groups : c.filters, 1, machine_lanes(machine, dtype_of(c.input)), true);
+    /* With a load for nearly every multiply-add, about one vector of them starts in a cycle. */
+    choice->cycles = contraction_flops(contraction) / 2 / tile->columns.lanes;
+    return true;
+}
+
+static Expr *build_narrow_groups(const Contraction *contraction, const Choice *choice, const Access *access) {
+    Lowering *l = contraction->l;
+    Fused *fused = access->site.fused;
+    Convolution c;
+    if (!convolution_describe(&c, contraction)) return NULL;
+    Narrow n = {&c, is_depthwise(&c), choice->tile.rows, choice->tile.columns};
+    n.vectors = n.is_depthwise ? cut_tiles(l->arena, n.channels) : c.groups;
+    Operand input = operand_laid_out(l, fused, c.input, order_channels_last(c.spatial + 2), &c.halo);
+    Buffer *weights = pack_weights(&n, fused);
+    if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
+    add_axes(&n, fused->k);
+    return build_sum(&n, access, &input, weights);
+}
+
+const Template narrow_groups_template = {"narrow groups", plan_narrow_groups, build_narrow_groups};

@@ -1,9 +1,30 @@
-/* The CPU's templates for contractions. Each gives the element that `access` reads, without the bias, or NULL
- * to leave the node to a plain reduction. */
+/* The CPU's templates for contractions. Each has two parts. `plan` says whether the template applies, how it
+ * would be tiled and at what cost, and changes nothing. `build` makes the kernels of such a choice. */
 #pragma once
 
 #include "jit/cpu/gemm.h"
+#include "jit/lower/contraction.h"
 
-Expr *matmul_template(Lowering *l, const Access *access, const Node *node);
-Expr *weight_gradient_template(Lowering *l, const Access *access, const Node *node);
-Expr *convolution_template(Lowering *l, const Access *access, const Node *node);
+/* All that a plan decides. What a template has no use for is zero. */
+typedef struct Choice {
+    double cycles;       /* estimated, on one core */
+    GemmTile tile;       /* for narrow groups, the rows are pixels and the columns channels */
+    int outputs;         /* Winograd's, along one axis of a tile */
+    int64_t block_tiles; /* Winograd's tiles in a task; zero if each step is a kernel of its own */
+    bool transposed;     /* the op's right operand is the product's left one */
+} Choice;
+
+typedef struct Template {
+    const char *name;
+    bool (*plan)(const Contraction *c, Choice *choice);
+    /* Gives the element that `access` reads, without the bias. */
+    Expr *(*build)(const Contraction *c, const Choice *choice, const Access *access);
+    /* The share of an earlier template's cycles that this one has to save, to be chosen over it. */
+    double margin;
+} Template;
+
+extern const Template matmul_template, weight_gradient_template, direct_template, narrow_groups_template,
+    winograd_template;
+
+/* Notes the choice in the kernel's listing. */
+void note_choice(Kernel *k, const char *name, const Choice *choice);

@@ -61,7 +61,7 @@ static Expr *read_point(const Gemm *gemm, Fused *reader, const GemmPlace *place)
     return expr_load(reader->k, w->points, input_address(w, place), NULL);
 }
 
-static void choose_blocks(Winograd *w, double weight_bytes) {
+static int64_t choose_block_tiles(const Winograd *w, double weight_bytes) {
     double cache = (double)machine_of(w->c->l->target)->level2_bytes;
     double channels = typical_size(dim_product(w->c->l->arena, w->gemm.depth)) + typical_size(w->c->filters);
     double tile_bytes = w->size * w->size * count_phases(w) * channels * sizeof(float);
@@ -69,21 +69,27 @@ static void choose_blocks(Winograd *w, double weight_bytes) {
     int64_t most = min_int(MOST_BLOCK_TILES, max_int(LEAST_BLOCK_TILES, fitting));
     if (weight_bytes > MOST_WEIGHT_CACHES * cache ||
         (dim_is_const(w->tiles) && w->tiles.constant < LEAST_BLOCKS * most))
-        return;
-    w->block_tiles = most;
-    if (!dim_is_const(w->tiles)) return;
+        return 0;
+    if (!dim_is_const(w->tiles)) return most;
+    int64_t chosen = most;
     /* An even number of blocks, of whole register tiles, with the least left over. */
     for (int64_t size = most, best = INT64_MAX; size >= max_int(LEAST_BLOCK_TILES - 2, most / 2); size--) {
         int64_t work = round_up(ceil_div(w->tiles.constant, size), 2) * (size + 2);
         if ((size % BLOCK_STEP != 0 && size % (BLOCK_STEP - 1) != 0) || work >= best) continue;
         best = work;
-        w->block_tiles = size;
+        chosen = size;
     }
+    return chosen;
 }
 
-static void plan(Winograd *w, const Convolution *c, int outputs, int taps) {
+/* Of the unstrided convolution, along one axis. */
+static int64_t count_taps(const Convolution *c) {
+    return ceil_div(c->axes[0].taps, c->axes[0].stride);
+}
+
+static void describe(Winograd *w, const Convolution *c, int outputs) {
     Lowering *l = c->l;
-    int size = outputs + taps - 1;
+    int taps = (int)count_taps(c), size = outputs + taps - 1;
     int64_t offsets = c->axes[0].stride;
     *w = (Winograd){
         .c = c,
@@ -107,17 +113,29 @@ static void plan(Winograd *w, const Convolution *c, int outputs, int taps) {
                      .left = read_point,
                      .right_value = c->weight,
                      .right_is_filters = true};
-    double points = size * size * count_phases(w), depth = typical_size(dim_product(l->arena, w->gemm.depth));
+}
+
+static void set_block_tiles(Winograd *w, int64_t block_tiles) {
+    w->block_tiles = block_tiles;
+    w->gemm.run = w->gemm.rows = block_tiles ? dim_const(block_tiles) : w->tiles;
+}
+
+static Choice plan_outputs(const Convolution *c, int outputs) {
+    Lowering *l = c->l;
+    Winograd w;
+    describe(&w, c, outputs);
+    double points = w.size * w.size * count_phases(&w),
+           depth = typical_size(dim_product(l->arena, w.gemm.depth));
     double weights = points * depth * typical_size(c->filters);
-    choose_blocks(w, weights * sizeof(float));
-    w->gemm.run = w->gemm.rows = w->block_tiles ? dim_const(w->block_tiles) : w->tiles;
-    w->tile = gemm_choose_tile(&w->gemm);
-    double blocks = w->block_tiles ? ceil(typical_size(w->tiles) / (double)w->block_tiles) : 1;
-    double vectors = typical_size(w->tiles) * points * (depth + typical_size(c->filters)) /
+    set_block_tiles(&w, choose_block_tiles(&w, weights * sizeof(float)));
+    GemmTile tile = gemm_choose_tile(&w.gemm);
+    double blocks = w.block_tiles ? ceil(typical_size(w.tiles) / (double)w.block_tiles) : 1;
+    double vectors = typical_size(w.tiles) * points * (depth + typical_size(c->filters)) /
                      machine_lanes(machine_of(l->target), TJ_FLOAT32);
-    w->cycles = cycles_with_weights(blocks * w->tile.cycles, weights * sizeof(float)) +
-                vectors * MAPPING_CYCLES +
-                (lowered(l, c->weight)->constant ? 0 : weights * WEIGHT_MAPPING_CYCLES);
+    double cycles = cycles_with_weights(blocks * tile.cycles, weights * sizeof(float)) +
+                    vectors * MAPPING_CYCLES +
+                    (lowered(l, c->weight)->constant ? 0 : weights * WEIGHT_MAPPING_CYCLES);
+    return (Choice){cycles, tile, outputs, w.block_tiles};
 }
 
 /* The kernel's task: a block, or with none, the whole. */
@@ -213,9 +231,9 @@ static void multiply_points(const Winograd *w, Buffer *panels, Fused *fused) {
                  result.sum, NULL);
 }
 
-static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
+static Expr *map_outputs(const Winograd *w, const LinearMap *map, const Access *access) {
     const Convolution *c = w->c;
-    Kernel *k = c->access->site.fused->k;
+    Kernel *k = access->site.fused->k;
     Arena *arena = k->arena;
     WinogradTile tile = winograd_span_tiles(w, k);
     Dim within[2], index[4] = {tile.grid[0], winograd_add_channels(w, k, &k->nest, c->filters)};
@@ -234,8 +252,8 @@ static Expr *map_outputs(const Winograd *w, const LinearMap *map) {
     for (int i = 0; i < w->size * w->size; i++)
         sums[i] = expr_load(k, w->sums, winograd_sum_address(w, &tile, dim_const(i), index[1]), NULL);
     map_square(k, map, sums, outputs);
-    end_tiling(c->access, (Dims){index, 4}, NULL);
-    c->access->site.fused->tiling->guard = owned;
+    end_tiling(access, (Dims){index, 4}, NULL);
+    access->site.fused->tiling->guard = owned;
     Dim output = dim_add(arena, dim_scale(arena, within[0], w->outputs), within[1]);
     return expr_select(k, winograd_is_repaired(w, k, &tile, index[1]),
                        expr_load(k, w->sums, winograd_sum_address(w, &tile, output, index[1]), NULL),
@@ -251,10 +269,10 @@ static Buffer *new_points(const Winograd *w, Dim width) {
     return winograd_new_buffer(w, TJ_FLOAT32, dim_mul(w->c->l->arena, w->batch[0], point_stride(w, width)));
 }
 
-static Expr *build_winograd(Winograd *w) {
+static Expr *build_kernels(Winograd *w, const Access *access) {
     const Convolution *c = w->c;
     Lowering *l = c->l;
-    Fused *owner = c->access->site.fused;
+    Fused *owner = access->site.fused;
     ToomCook maps = toom_cook(w->outputs, w->taps);
     Halo halo = c->halo;
     for (int i = 0; i < 2; i++)
@@ -269,13 +287,13 @@ static Expr *build_winograd(Winograd *w) {
     Fused *mapper = add_feeder(l, owner, "winograd inputs"),
           *multiplier = add_feeder(l, owner, "winograd products");
     winograd_repair(w, owner, spare_weights);
-    if (env_failed(l->env) || !begin_tiling(l, c->access)) return NULL;
+    if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
     mapper->shares_tasks = multiplier->shares_tasks = w->block_tiles != 0;
     mapper->elements = multiplier->elements = owner->elements;
     owner->multiplier = multiplier;
     map_inputs(w, &maps.input, mapper);
     multiply_points(w, panels, multiplier);
-    return map_outputs(w, &maps.output);
+    return map_outputs(w, &maps.output, access);
 }
 
 static bool is_suitable(const Convolution *c) {
@@ -291,22 +309,27 @@ static bool is_suitable(const Convolution *c) {
     return true;
 }
 
-Expr *winograd_template(const Convolution *c, double direct_cycles) {
-    if (!is_suitable(c)) return NULL;
-    int64_t taps = ceil_div(c->axes[0].taps, c->axes[0].stride);
-    int64_t most =
-        min_int(MOST_POINTS + 1 - taps, min_int(c->axes[0].steps.constant, c->axes[1].steps.constant));
-    /* The estimates are rough, and the direct form rounds better and needs less memory. */
-    double best_cycles = 0.9 * direct_cycles;
-    int best = 0;
-    Winograd w;
-    for (int outputs = 2; taps > 1 && outputs <= most; outputs++) {
-        plan(&w, c, outputs, (int)taps);
-        if (w.cycles >= best_cycles) continue;
-        best_cycles = w.cycles;
-        best = outputs;
+static bool plan_winograd(const Contraction *contraction, Choice *best) {
+    Convolution c;
+    if (!convolution_describe(&c, contraction) || !is_suitable(&c) || count_taps(&c) < 2) return false;
+    int64_t most = min_int(MOST_POINTS + 1 - count_taps(&c),
+                           min_int(c.axes[0].steps.constant, c.axes[1].steps.constant));
+    for (int outputs = 2; outputs <= most; outputs++) {
+        Choice choice = plan_outputs(&c, outputs);
+        if (outputs == 2 || choice.cycles < best->cycles) *best = choice;
     }
-    if (!best) return NULL;
-    plan(&w, c, best, (int)taps);
-    return build_winograd(&w);
+    return most >= 2;
 }
+
+static Expr *build_winograd(const Contraction *contraction, const Choice *choice, const Access *access) {
+    Convolution c;
+    if (!convolution_describe(&c, contraction)) return NULL;
+    Winograd w;
+    describe(&w, &c, choice->outputs);
+    set_block_tiles(&w, choice->block_tiles);
+    w.tile = choice->tile;
+    return build_kernels(&w, access);
+}
+
+/* The estimates are rough, and the direct form rounds better and needs less memory. */
+const Template winograd_template = {"Winograd", plan_winograd, build_winograd, .margin = 0.1};

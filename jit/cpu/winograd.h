@@ -18,7 +18,6 @@ typedef struct Winograd {
     Buffer *points, *sums;
     /* int32, not zero where the result is convolved directly: for each row and phase, and each filter. */
     Buffer *unsafe_tiles, *unsafe_filters;
-    double cycles;
 } Winograd;
 
 /* One tile in one phase, as the loops of a kernel stand at it. */

@@ -1,7 +1,7 @@
 /* Attention as one kernel. It is lowered to its plain formula, so any schedule gives the right result, and
  * the schedule here finds the formula's parts again after the kernel has been rebuilt. */
 #include "jit/cuda/schedule.h"
-#include "jit/lower/lowering.h"
+#include "jit/lower/contraction.h"
 #include "support/integers.h"
 
 #include <float.h>

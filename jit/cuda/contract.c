@@ -2,6 +2,7 @@
  * lowering: axes are split until each is a row, a column or a batch axis; a convolution's weight is packed
  * channels last; and where tiles are few, a kernel before this one sums parts of the depth. */
 #include "jit/cuda/schedule.h"
+#include "jit/lower/contraction.h"
 #include "jit/lower/operands.h"
 #include "support/integers.h"
 
@@ -27,34 +28,30 @@ static double typical_product(Dims shape, int first) {
     return product;
 }
 
-static int64_t group_count(const Node *node) {
-    return max_int(node->attrs->groups, 1);
-}
-
 /* A transposed convolution is one small convolution for each remainder of a place by the stride. */
-static int64_t phase_count(const Node *node, int axis) {
-    bool phased = node->op == OP_CONV_TRANSPOSE && ints_or(node->attrs->dilations, axis - 2, 1) == 1;
-    return phased ? ints_or(node->attrs->strides, axis - 2, 1) : 1;
+static int64_t phase_count(const Contraction *c, int axis) {
+    return c->node->op == OP_CONV_TRANSPOSE && c->axes[axis].dilation == 1 ? c->axes[axis].stride : 1;
 }
 
-static Extents measure(Lowering *l, const Node *node) {
-    Dims result = lowered_shape(l, node->results[0]), right = lowered_shape(l, node->inputs[1]);
-    double groups = (double)group_count(node), all = typical_product(result, 0);
-    Extents e = {groups};
-    if (node->op == OP_MATMUL) {
+/* In one group, along the result's axis of channels or filters. */
+static Dim result_width(const Contraction *c) {
+    return c->node->op == OP_CONV_TRANSPOSE ? c->channels : c->filters;
+}
+
+static Extents measure(const Contraction *c) {
+    Dims right = c->right_shape;
+    Extents e;
+    if (c->node->op == OP_MATMUL) {
         e.batch = typical_product(right, 0) / typical_product(right, right.count - 2);
         e.columns = typical_size(right.at[right.count - 1]);
-        e.depth = typical_size(right.at[right.count - 2]);
-    } else if (node->op == OP_CONV_WEIGHT_GRADIENT) {
-        e.columns = typical_size(result.at[0]) / groups;
-        e.depth = typical_product(right, 0) / typical_size(right.at[1]);
     } else {
-        for (int axis = 2; axis < result.count; axis++)
-            e.batch *= (double)phase_count(node, axis);
-        e.columns = typical_size(result.at[1]) / groups;
-        e.depth = typical_product(right, 0) / e.batch / e.columns;
+        e.batch = typical_size(c->groups);
+        for (int axis = 0; axis < c->spatial; axis++)
+            e.batch *= (double)phase_count(c, axis);
+        e.columns = typical_size(result_width(c));
     }
-    e.rows = all / e.batch / e.columns;
+    e.depth = typical_product(right, 0) / e.batch / e.columns;
+    e.rows = typical_product(c->shape, 0) / e.batch / e.columns;
     return e;
 }
 
@@ -93,14 +90,12 @@ static Dim split_axis(Fused *fused, Dim counter, Dim inner) {
     return counter;
 }
 
-static void split_axes(Lowering *l, const Node *node, Fused *fused, Dim *index) {
-    Dims shape = lowered_shape(l, node->results[0]);
-    if (node->op == OP_MATMUL) return;
-    int channels = node->op != OP_CONV_WEIGHT_GRADIENT;
-    index[channels] = split_axis(fused, index[channels],
-                                 dim_div(l->arena, shape.at[channels], dim_const(group_count(node))));
-    for (int axis = 2; axis < shape.count; axis++)
-        index[axis] = split_axis(fused, index[axis], dim_const(phase_count(node, axis)));
+static void split_axes(const Contraction *c, Fused *fused, Dim *index) {
+    if (c->node->op == OP_MATMUL) return;
+    int grouped = c->node->op == OP_CONV_WEIGHT_GRADIENT ? 0 : 1;
+    index[grouped] = split_axis(fused, index[grouped], result_width(c));
+    for (int axis = 0; axis < c->spatial; axis++)
+        index[axis + 2] = split_axis(fused, index[axis + 2], dim_const(phase_count(c, axis)));
 }
 
 static Expr *read_factor(Lowering *l, Fused *fused, const Value *value, const Dim *index, Expr *when) {
@@ -156,25 +151,26 @@ static Expr *keep_part(Kernel *k, Term *term, int rank, Dim part, int64_t parts)
 }
 
 /* Sums part `part` of `parts` in the kernel `fused`, whose counters for the result are `counters`. */
-static Expr *sum_terms(const CudaTarget *cuda, Lowering *l, const Node *node, Fused *fused,
-                       const Dim *counters, Dim part, int64_t parts) {
+static Expr *sum_terms(const CudaTarget *cuda, const Contraction *c, Fused *fused, const Dim *counters,
+                       Dim part, int64_t parts) {
+    Lowering *l = c->l;
+    const Node *node = c->node;
     Kernel *k = fused->k;
-    const Value *right_value = node->inputs[1];
-    tj_dtype dtype = dtype_of(right_value), wide = dtype_widened(dtype);
-    int rank = rank_of(node->results[0]);
+    tj_dtype dtype = dtype_of(c->right), wide = dtype_widened(dtype);
+    int rank = c->shape.count;
     Dim index[TJ_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         index[axis] = counters[axis];
-    split_axes(l, node, fused, index);
-    Term term = lower_contraction_term(l, node, &(Access){{fused}, index});
+    split_axes(c, fused, index);
+    Term term = contraction_term(c, k, index);
     Expr *exists = parts > 1 && term.nest.count ? keep_part(k, &term, rank, part, parts) : NULL,
          *right_exists = exists;
     for (int axis = 2; node->op == OP_CONV_TRANSPOSE && axis < rank; axis++)
-        right_exists = when_both(k, right_exists,
-                                 when_within(k, term.right[axis], lowered(l, right_value)->shape[axis]));
+        right_exists = when_both(k, right_exists, when_within(k, term.right[axis], c->weight.at[axis]));
     bool is_weight = node->op == OP_CONV || node->op == OP_CONV_TRANSPOSE;
-    Expr *left = read_factor(l, fused, node->inputs[0], term.left, when_both(k, term.inside, exists));
-    Expr *right = (is_weight ? read_packed : read_factor)(l, fused, right_value, term.right, right_exists);
+    Expr *left = read_factor(l, fused, c->left, term.left, when_both(k, term.inside, exists));
+    Expr *right = is_weight ? read_packed(l, fused, c->right, term.right, right_exists)
+                            : read_factor(l, fused, c->right, term.right, right_exists);
     bool tf32 = dtype == TJ_FLOAT32 &&
                 (cuda->tf32 == TF32_ALWAYS || (cuda->tf32 == TF32_CONVOLUTIONS && node->op != OP_MATMUL));
     Schedule schedule = {SCHEDULE_PRODUCT,
@@ -185,11 +181,11 @@ static Expr *sum_terms(const CudaTarget *cuda, Lowering *l, const Node *node, Fu
 }
 
 /* The parts are added in a fixed order, so results are the same from run to run. */
-static Expr *sum_in_parts(const CudaTarget *cuda, Lowering *l, const Node *node, const Access *access,
-                          int64_t parts) {
+static Expr *sum_in_parts(const CudaTarget *cuda, const Contraction *c, const Access *access, int64_t parts) {
+    Lowering *l = c->l;
     Arena *arena = l->arena;
-    const Value *result = node->results[0];
-    Dims shape = lowered_shape(l, result);
+    const Value *result = c->node->results[0];
+    Dims shape = c->shape;
     Dim count = dim_product(arena, shape), index[TJ_MAX_RANK];
     Buffer *buffer = lower_new_buffer(l, dtype_widened(dtype_of(result)), dim_scale(arena, count, parts));
     Fused *feeder = add_feeder(l, access->site.fused, "partial sums");
@@ -200,7 +196,7 @@ static Expr *sum_in_parts(const CudaTarget *cuda, Lowering *l, const Node *node,
     fused_span(feeder, shape, lowered(l, result)->order, index);
     sums.offset = dim_mul(arena, part, count);
     kernel_store(feeder->k, buffer, storage_address(arena, &sums, (Dims){index, shape.count}),
-                 sum_terms(cuda, l, node, feeder, index, part, parts), NULL);
+                 sum_terms(cuda, c, feeder, index, part, parts), NULL);
     Kernel *k = access->site.fused->k;
     Nest nest = {0};
     sums.offset = dim_mul(arena, nest_add(k, &nest, AXIS_LOOP, dim_const(parts)), count);
@@ -211,7 +207,8 @@ static Expr *sum_in_parts(const CudaTarget *cuda, Lowering *l, const Node *node,
 
 Expr *cuda_contract(const LoweringTarget *target, Lowering *l, const Access *access, const Node *node) {
     const CudaTarget *cuda = (const CudaTarget *)target;
-    Extents e = measure(l, node);
+    Contraction c = contraction_of(l, node);
+    Extents e = measure(&c);
     /* A tile multiplies the weight by zeros where a transposed convolution has no term, which shows if it is
      * infinite. */
     if (!dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) ||
@@ -220,6 +217,6 @@ Expr *cuda_contract(const LoweringTarget *target, Lowering *l, const Access *acc
         (target->exact && node->op == OP_CONV_TRANSPOSE))
         return NULL;
     int64_t parts = count_parts(cuda, e);
-    return parts > 1 ? sum_in_parts(cuda, l, node, access, parts)
-                     : sum_terms(cuda, l, node, access->site.fused, access->index, dim_const(0), 1);
+    return parts > 1 ? sum_in_parts(cuda, &c, access, parts)
+                     : sum_terms(cuda, &c, access->site.fused, access->index, dim_const(0), 1);
 }

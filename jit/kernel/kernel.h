@@ -105,6 +105,7 @@ typedef struct Kernel {
      */
     struct Buffer *updated;
     bool scheduled;
+    const char *note;             /* for its listing: what its template chose */
     void *plan;                   /* whatever else its target has decided */
     VEC(struct Buffer *) buffers; /* the arguments, as of the last kernel_list_buffers */
 } Kernel;

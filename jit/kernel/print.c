@@ -58,6 +58,7 @@ static void print_expr(Text *text, const Kernel *k, const Expr *expr) {
 
 void kernel_print(Text *text, Kernel *k) {
     ExprVec live = kernel_live(k);
+    if (k->note) text_format(text, "  # %s\n", k->note);
     text_put(text, "  for (");
     print_nest(text, &k->nest);
     text_put(text, ")\n");

@@ -1,8 +1,89 @@
-/* Contractions as plain reductions. They serve whatever a target has no template for, and the thin cases,
- * such as a matrix by a vector, in which nothing is reused and so nothing is gained by tiling. */
-#include "jit/lower/lowering.h"
+/* The indices of a contraction's terms, and its lowering as a plain reduction. That serves whatever a target
+ * has no template for, and the thin cases, such as a matrix by a vector, in which nothing is reused and so
+ * nothing is gained by tiling. */
+#include "jit/lower/contraction.h"
 
 #include "support/integers.h"
+
+Contraction contraction_of(Lowering *l, const Node *node) {
+    const Attrs *attrs = node->attrs;
+    const Value *left = node->inputs[0], *right = node->inputs[1];
+    Contraction c = {l,
+                     node,
+                     left,
+                     right,
+                     lowered_shape(l, left),
+                     lowered_shape(l, right),
+                     lowered_shape(l, node->results[0])};
+    switch (node->op) {
+    case OP_CONV: c.image = c.left_shape, c.weight = c.right_shape, c.features = c.shape; break;
+    case OP_CONV_TRANSPOSE: c.image = c.shape, c.weight = c.right_shape, c.features = c.left_shape; break;
+    case OP_CONV_WEIGHT_GRADIENT:
+        c.image = c.left_shape, c.weight = c.shape, c.features = c.right_shape;
+        break;
+    default: return c;
+    }
+    c.spatial = c.shape.count - 2;
+    c.groups = dim_const(max_int(attrs->groups, 1));
+    c.channels = c.weight.at[1];
+    c.filters = dim_div(l->arena, c.features.at[1], c.groups);
+    for (int i = 0; i < c.spatial; i++)
+        c.axes[i] = (WindowAxis){
+            ints_or(attrs->strides, i, 1), ints_or(attrs->dilations, i, 1), ints_or(attrs->padding, i, 0),
+            node->op == OP_CONV_TRANSPOSE ? 0 : ints_or(attrs->padding, i + c.spatial, 0)};
+    return c;
+}
+
+double contraction_flops(const Contraction *c) {
+    Arena *arena = c->l->arena;
+    if (c->node->op == OP_MATMUL)
+        return 2 * typical_size(dim_product(arena, c->shape)) *
+               typical_size(c->right_shape.at[c->right_shape.count - 2]);
+    Dims filter = {c->weight.at + 1, c->spatial + 1};
+    return 2 * typical_size(dim_product(arena, c->features)) * typical_size(dim_product(arena, filter));
+}
+
+static Dim in_group(const Contraction *c, Dim group, Dim size, Dim within) {
+    return dim_add(c->l->arena, dim_mul(c->l->arena, group, size), within);
+}
+
+Dim window_place(const Contraction *c, int axis, Dim pixel, Dim tap) {
+    Arena *arena = c->l->arena;
+    const WindowAxis *a = &c->axes[axis];
+    return dim_offset(arena,
+                      dim_add(arena, dim_scale(arena, pixel, a->stride), dim_scale(arena, tap, a->dilation)),
+                      -a->before);
+}
+
+void image_index(const Contraction *c, const ConvolutionPoint *at, Dim *index) {
+    index[0] = at->batch;
+    index[1] = in_group(c, at->group, c->channels, at->channel);
+    for (int i = 0; i < c->spatial; i++)
+        index[i + 2] = window_place(c, i, at->pixel[i], at->tap[i]);
+}
+
+void weight_index(const Contraction *c, const ConvolutionPoint *at, Dim *index) {
+    index[0] = in_group(c, at->group, c->filters, at->filter);
+    index[1] = at->channel;
+    for (int i = 0; i < c->spatial; i++)
+        index[i + 2] = at->tap[i];
+}
+
+void features_index(const Contraction *c, const ConvolutionPoint *at, Dim *index) {
+    index[0] = at->batch;
+    index[1] = in_group(c, at->group, c->filters, at->filter);
+    for (int i = 0; i < c->spatial; i++)
+        index[i + 2] = at->pixel[i];
+}
+
+Halo padding_halo(const Contraction *c) {
+    Halo halo = {0};
+    for (int i = 0; i < c->spatial; i++) {
+        halo.before[i + 2] = c->axes[i].before;
+        halo.after[i + 2] = c->axes[i].after;
+    }
+    return halo;
+}
 
 Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *which, Dim *tap) {
     Arena *arena = k->arena;
@@ -19,12 +100,6 @@ Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *whi
     *which = dim_div(arena, start, stride);
     return when_both(k, when_holds(k, dim_scale(arena, dim_mod(arena, start, stride), -1)),
                      when_within(k, *which, window.count));
-}
-
-Dim window_place(Arena *arena, const Attrs *attrs, int axis, Dim which, Dim tap) {
-    Dim start = dim_offset(arena, dim_scale(arena, which, ints_or(attrs->strides, axis, 1)),
-                           -ints_or(attrs->padding, axis, 0));
-    return dim_add(arena, start, dim_scale(arena, tap, ints_or(attrs->dilations, axis, 1)));
 }
 
 void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source) {
@@ -45,102 +120,104 @@ void attention_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *
     broadcast_source(operand_shape, (Dims){place, batch.count + 2}, source);
 }
 
-static void matmul_term(Lowering *l, const Node *node, const Access *access, Term *term) {
-    Dims left = lowered_shape(l, node->inputs[0]), batch = {access->index, rank_of(node->results[0]) - 2};
-    Dim depth = nest_add(access->site.fused->k, &term->nest, AXIS_LOOP, left.at[left.count - 1]);
-    matmul_source(left, batch, access->index[batch.count], depth, term->left);
-    matmul_source(lowered_shape(l, node->inputs[1]), batch, depth, access->index[batch.count + 1],
-                  term->right);
+static void matmul_term(const Contraction *c, Kernel *k, const Dim *index, Term *term) {
+    Dims batch = {index, c->shape.count - 2};
+    Dim depth = nest_add(k, &term->nest, AXIS_LOOP, c->left_shape.at[c->left_shape.count - 1]);
+    matmul_source(c->left_shape, batch, index[batch.count], depth, term->left);
+    matmul_source(c->right_shape, batch, depth, index[batch.count + 1], term->right);
 }
 
-static Dim per_group(Lowering *l, const Node *node, Dim channels) {
-    return dim_div(l->arena, channels, dim_const(max_int(node->attrs->groups, 1)));
+/* The filter is a difference and not a remainder, so that joining it to its group gives back `filter`. */
+static ConvolutionPoint point_of_filter(const Contraction *c, Dim filter) {
+    Arena *arena = c->l->arena;
+    Dim group = dim_div(arena, filter, c->filters);
+    return (ConvolutionPoint){.group = group,
+                              .filter = dim_sub(arena, filter, dim_mul(arena, group, c->filters))};
 }
 
-/* Channel `within` of the group that `other` is in, where the groups have these sizes on the two sides. */
-static Dim grouped_channel(Arena *arena, Dim other, Dim other_size, Dim within, Dim size) {
-    return dim_add(arena, dim_mul(arena, dim_div(arena, other, other_size), size), within);
+static void skip_padding(const Contraction *c, Kernel *k, Term *term) {
+    for (int axis = 2; axis < c->image.count; axis++)
+        term->inside = when_both(k, term->inside, when_within(k, term->left[axis], c->image.at[axis]));
 }
 
-static void conv_term(Lowering *l, const Node *node, const Access *access, Term *term) {
-    Kernel *k = access->site.fused->k;
-    Dims x = lowered_shape(l, node->inputs[0]), weight = lowered_shape(l, node->inputs[1]);
-    for (int axis = 2; axis < x.count; axis++) {
-        term->right[axis] = nest_add(k, &term->nest, AXIS_LOOP, weight.at[axis]);
-        term->left[axis] =
-            window_place(l->arena, node->attrs, axis - 2, access->index[axis], term->right[axis]);
-        term->inside = when_both(k, term->inside, when_within(k, term->left[axis], x.at[axis]));
+static void conv_term(const Contraction *c, Kernel *k, const Dim *index, Term *term) {
+    ConvolutionPoint at = point_of_filter(c, index[1]);
+    at.batch = index[0];
+    for (int i = 0; i < c->spatial; i++) {
+        at.pixel[i] = index[i + 2];
+        at.tap[i] = nest_add(k, &term->nest, AXIS_LOOP, c->weight.at[i + 2]);
     }
-    term->right[0] = access->index[1];
-    term->right[1] = nest_add(k, &term->nest, AXIS_LOOP, weight.at[1]);
-    term->left[0] = access->index[0];
-    term->left[1] = grouped_channel(l->arena, access->index[1], per_group(l, node, weight.at[0]),
-                                    term->right[1], weight.at[1]);
+    at.channel = nest_add(k, &term->nest, AXIS_LOOP, c->channels);
+    image_index(c, &at, term->left);
+    weight_index(c, &at, term->right);
+    skip_padding(c, k, term);
 }
 
-static void conv_transpose_term(Lowering *l, const Node *node, const Access *access, Term *term) {
-    Kernel *k = access->site.fused->k;
-    const Attrs *attrs = node->attrs;
-    Dims x = lowered_shape(l, node->inputs[0]), weight = lowered_shape(l, node->inputs[1]);
-    for (int axis = 2; axis < x.count; axis++) {
-        Window window = {x.at[axis], weight.at[axis], ints_or(attrs->strides, axis - 2, 1),
-                         ints_or(attrs->dilations, axis - 2, 1)};
-        Dim place = dim_offset(l->arena, access->index[axis], ints_or(attrs->padding, axis - 2, 0));
-        term->inside =
-            when_both(k, term->inside,
-                      windows_covering(k, &term->nest, window, place, &term->left[axis], &term->right[axis]));
+static void conv_transpose_term(const Contraction *c, Kernel *k, const Dim *index, Term *term) {
+    ConvolutionPoint at = {index[0], dim_div(k->arena, index[1], c->channels),
+                           dim_mod(k->arena, index[1], c->channels)};
+    for (int i = 0; i < c->spatial; i++) {
+        Window window = {c->features.at[i + 2], c->weight.at[i + 2], c->axes[i].stride, c->axes[i].dilation};
+        Dim place = dim_offset(k->arena, index[i + 2], c->axes[i].before);
+        term->inside = when_both(k, term->inside,
+                                 windows_covering(k, &term->nest, window, place, &at.pixel[i], &at.tap[i]));
     }
-    Dim channels = per_group(l, node, x.at[1]), channel = nest_add(k, &term->nest, AXIS_LOOP, channels);
-    term->left[0] = access->index[0];
-    term->left[1] = term->right[0] =
-        grouped_channel(l->arena, access->index[1], weight.at[1], channel, channels);
-    term->right[1] = dim_mod(l->arena, access->index[1], weight.at[1]);
+    at.filter = nest_add(k, &term->nest, AXIS_LOOP, c->filters);
+    features_index(c, &at, term->left);
+    weight_index(c, &at, term->right);
     term->skipped_outside = true;
 }
 
-static void weight_gradient_term(Lowering *l, const Node *node, const Access *access, Term *term) {
-    Kernel *k = access->site.fused->k;
-    Dims x = lowered_shape(l, node->inputs[0]), gradient = lowered_shape(l, node->inputs[1]);
-    term->left[0] = term->right[0] = nest_add(k, &term->nest, AXIS_LOOP, x.at[0]);
-    for (int axis = 2; axis < x.count; axis++) {
-        term->right[axis] = nest_add(k, &term->nest, AXIS_LOOP, gradient.at[axis]);
-        term->left[axis] =
-            window_place(l->arena, node->attrs, axis - 2, term->right[axis], access->index[axis]);
-        term->inside = when_both(k, term->inside, when_within(k, term->left[axis], x.at[axis]));
+static void weight_gradient_term(const Contraction *c, Kernel *k, const Dim *index, Term *term) {
+    ConvolutionPoint at = point_of_filter(c, index[0]);
+    at.channel = index[1];
+    at.batch = nest_add(k, &term->nest, AXIS_LOOP, c->image.at[0]);
+    for (int i = 0; i < c->spatial; i++) {
+        at.pixel[i] = nest_add(k, &term->nest, AXIS_LOOP, c->features.at[i + 2]);
+        at.tap[i] = index[i + 2];
     }
-    term->right[1] = access->index[0];
-    term->left[1] = grouped_channel(l->arena, access->index[0], per_group(l, node, gradient.at[1]),
-                                    access->index[1], per_group(l, node, x.at[1]));
+    image_index(c, &at, term->left);
+    features_index(c, &at, term->right);
+    skip_padding(c, k, term);
 }
 
-Term lower_contraction_term(Lowering *l, const Node *node, const Access *access) {
+Term contraction_term(const Contraction *c, Kernel *k, const Dim *index) {
     Term term = {0};
-    (node->op == OP_MATMUL           ? matmul_term
-     : node->op == OP_CONV           ? conv_term
-     : node->op == OP_CONV_TRANSPOSE ? conv_transpose_term
-                                     : weight_gradient_term)(l, node, access, &term);
+    switch (c->node->op) {
+    case OP_MATMUL: matmul_term(c, k, index, &term); break;
+    case OP_CONV: conv_term(c, k, index, &term); break;
+    case OP_CONV_TRANSPOSE: conv_transpose_term(c, k, index, &term); break;
+    default: weight_gradient_term(c, k, index, &term);
+    }
     return term;
 }
 
-Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access) {
-    if (env_failed(l->env)) return NULL;
+/* In the widened dtype. */
+static Expr *sum_plainly(const Contraction *c, const Access *access) {
     Kernel *k = access->site.fused->k;
-    Term term = lower_contraction_term(l, node, access);
-    tj_dtype dtype = dtype_of(node->inputs[0]), wide = dtype_widened(dtype);
+    Term term = contraction_term(c, k, access->index);
+    tj_dtype dtype = dtype_of(c->left), wide = dtype_widened(dtype);
     Site site = {.fused = access->site.fused, .when = term.inside, .reuse = REUSE_HOT_LOOP};
     Expr *left =
-        expr_select(k, term.inside, lower_read(l, site, node->inputs[0], term.left), expr_bits(k, dtype, 0));
+        expr_select(k, term.inside, lower_read(c->l, site, c->left, term.left), expr_bits(k, dtype, 0));
     if (!term.skipped_outside) site.when = NULL;
     Expr *right =
-        expr_select(k, site.when, lower_read(l, site, node->inputs[1], term.right), expr_bits(k, dtype, 0));
+        expr_select(k, site.when, lower_read(c->l, site, c->right, term.right), expr_bits(k, dtype, 0));
     return expr_reduce(k, OP_ADD, &term.nest,
                        expr_binary(k, OP_MUL, expr_cast(k, left, wide), expr_cast(k, right, wide)));
 }
 
-Expr *lower_add_bias(Lowering *l, const Node *node, const Access *access, Expr *sum) {
-    if (!sum || node->input_count < 3) return sum;
+Expr *lower_contraction(Lowering *l, const Node *node, const Access *access) {
     Kernel *k = access->site.fused->k;
-    return expr_binary(
-        k, OP_ADD, sum,
-        expr_cast(k, lower_read(l, access->site, node->inputs[2], access->index + 1), sum->dtype));
+    Contraction c = contraction_of(l, node);
+    bool empty = dim_is(access->site.fused->elements, 0);
+    for (int i = 0; i < node->input_count; i++)
+        empty |= type_static_count(type_of(node->inputs[i])) == 0;
+    Expr *sum = empty ? NULL : l->target->contract(l->target, l, access, node);
+    if (!sum && !env_failed(l->env)) sum = sum_plainly(&c, access);
+    if (sum && node->input_count > 2)
+        sum = expr_binary(
+            k, OP_ADD, sum,
+            expr_cast(k, lower_read(l, access->site, node->inputs[2], access->index + 1), sum->dtype));
+    return expr_cast(k, sum, dtype_of(node->results[0]));
 }

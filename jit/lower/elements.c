@@ -1,5 +1,5 @@
 /* One element of each primitive op's result, as an expression over the elements of its inputs. */
-#include "jit/lower/lowering.h"
+#include "jit/lower/contraction.h"
 
 bool is_view(const Node *node) {
     return node->op == OP_RESHAPE || node->op == OP_TRANSPOSE || node->op == OP_BROADCAST ||
@@ -272,20 +272,11 @@ static Expr *sizes_element(Lowering *l, const Node *node, const Access *access) 
     return element;
 }
 
-static Expr *contraction_element(Lowering *l, const Node *node, const Access *access) {
-    bool empty = dim_is(access->site.fused->elements, 0);
-    for (int i = 0; i < node->input_count; i++)
-        empty |= type_static_count(type_of(node->inputs[i])) == 0;
-    Expr *sum = empty ? NULL : l->target->contract(l->target, l, access, node);
-    if (!sum) sum = lower_plain_contraction(l, node, access);
-    return expr_cast(access->site.fused->k, lower_add_bias(l, node, access, sum), dtype_of(node->results[0]));
-}
-
 Expr *lower_element(Lowering *l, const Node *node, const Access *access) {
     if (is_view(node)) return view_element(l, node, access);
     if (op_is(node->op, OP_ELEMENTWISE)) return elementwise_element(l, node, access);
     if (op_is(node->op, OP_REDUCTION)) return reduce_element(l, node, access);
-    if (op_is(node->op, OP_CONTRACTION)) return contraction_element(l, node, access);
+    if (op_is(node->op, OP_CONTRACTION)) return lower_contraction(l, node, access);
     switch (node->op) {
     case OP_SIZES: return sizes_element(l, node, access);
     case OP_IOTA: return expr_index(access->site.fused->k, access->index[0]);

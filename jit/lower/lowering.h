@@ -223,39 +223,6 @@ Split choose_split(const Lowering *l, const Node *node);
 /* `source` has the place along the input's axes that are kept. */
 Expr *lower_split_reduction(Lowering *l, const Node *node, const Access *access, const Dim *source);
 
-/* ---- contraction.c */
-/* `count` windows of `size` taps along one axis. */
-typedef struct Window {
-    Dim count, size;
-    int64_t stride, dilation;
-} Window;
-
-/* Adds an axis to `nest` that runs over the windows which may touch `place`. Gives the window and its tap,
- * and returns the condition that there is such a one. */
-Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *which, Dim *tap);
-/* The place that tap `tap` of window `which` of a convolution touches, on spatial axis `axis`. */
-Dim window_place(Arena *arena, const Attrs *attrs, int axis, Dim which, Dim tap);
-/* The index into a matmul's operand, from the result's leading indices and the operand's last two. */
-void matmul_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
-
-/* The same for an operand of attention, whose mask may broadcast along the last two axes too. */
-void attention_source(Dims operand_shape, Dims batch, Dim row, Dim column, Dim *source);
-
-/* The two factors of one term of the sum. */
-typedef struct Term {
-    Nest nest;
-    Dim left[TJ_MAX_RANK], right[TJ_MAX_RANK];
-    Expr *inside;         /* the left factor is not padding */
-    bool skipped_outside; /* then there is no term, where otherwise it is zero times the right factor */
-} Term;
-
-/* Makes the axes of the sum that gives the element which `access` reads. */
-Term lower_contraction_term(Lowering *l, const Node *node, const Access *access);
-/* A contraction as a plain reduction, in the widened dtype and without its bias. */
-Expr *lower_plain_contraction(Lowering *l, const Node *node, const Access *access);
-/* Adds the bias of a convolution, if it has one. */
-Expr *lower_add_bias(Lowering *l, const Node *node, const Access *access, Expr *sum);
-
 /* ---- whole.c: ops that write all of their result, and so are never fused into a reader. */
 bool is_written_whole(const Node *node);
 void lower_whole(Lowering *l, const Node *node, const Storage *to);

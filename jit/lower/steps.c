@@ -1,5 +1,5 @@
 /* Putting kernels in running order, as the steps of a program. */
-#include "jit/lower/lowering.h"
+#include "jit/lower/contraction.h"
 
 static Check keep_check(Arena *arena, Check check) {
     check.message = arena_string(arena, check.message);
@@ -23,14 +23,11 @@ static void finish_kernel(Fused *fused) {
     kernel_merge_axes(fused->k);
 }
 
-static double contraction_flops(Lowering *l, const Node *node) {
-    /* Each element of one tensor takes part in as many products as the other has for each of its channels. */
-    const Value *each = node->op == OP_CONV_TRANSPOSE ? node->inputs[0] : node->results[0];
-    Dims other = lowered_shape(l, node->inputs[1]);
-    double products = node->op == OP_MATMUL ? typical_size(other.at[other.count - 2])
-                                            : typical_size(dim_product(l->arena, other)) /
-                                                  typical_size(other.at[node->op == OP_CONV_WEIGHT_GRADIENT]);
-    return 2 * products * typical_size(dim_product(l->arena, lowered_shape(l, each)));
+/* They count for the kernel that does the arithmetic, which may be a feeder. */
+static void add_contraction_flops(Lowering *l, const Node *node, const Fused *fused, Step *step) {
+    Contraction c = contraction_of(l, node);
+    if (fused->multiplier && fused->multiplier->step) step = fused->multiplier->step;
+    step->flops += contraction_flops(&c);
 }
 
 static double attention_flops(Lowering *l, const Node *node) {
@@ -52,8 +49,7 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
             main = node;
         const Value *counted = op_is(node->op, OP_REDUCTION) ? node->inputs[0] : node->results[0];
         if (op_is(node->op, OP_CONTRACTION))
-            (fused->multiplier && fused->multiplier->step ? fused->multiplier->step : step)->flops +=
-                contraction_flops(l, node);
+            add_contraction_flops(l, node, fused, step);
         else if (node->op == OP_ATTENTION)
             step->flops += attention_flops(l, node);
         else

@@ -260,6 +260,30 @@ static void convolutions_share_one_border(void **state) {
     subject_free(&subject);
 }
 
+static void check_choice(Env *env, const char *choice, const char *x, const char *w, const char *call) {
+    Source source =
+        format_source("graph g(%%x: f32[%s], %%w: f32[%s]) {\n %%y = %s\n return %%y }", x, w, call);
+    Subject subject =
+        subject_new(env, source.text, (SubjectOptions){.frozen = true, .compile = {.vectors = "avx2"}});
+    assert_int_equal(count_in_listing(&subject, "\n  # "), choice ? 1 : 0);
+    if (choice) assert_int_equal(count_in_listing(&subject, choice), 1);
+    subject_free(&subject);
+}
+
+static void each_shape_gets_its_template(void **state) {
+    const char *padded = "conv(%x, %w) {padding = [1, 1, 1, 1]}";
+    check_choice(*state, "# matmul, tile 6x16,", "96, 64", "64, 64", "matmul(%x, %w)");
+    check_choice(*state, "vectors along the depth", "96, 256", "256, 1", "matmul(%x, %w)");
+    check_choice(*state, "# Winograd, 4x4 outputs", "1, 64, 56, 56", "64, 64, 3, 3", padded);
+    check_choice(*state, "# direct convolution", "1, 1, 28, 28", "16, 1, 3, 3", padded);
+    check_choice(*state, "# direct convolution", "1, 64, 28, 28", "64, 64, 1, 1", "conv(%x, %w)");
+    check_choice(*state, "# narrow groups", "1, 32, 28, 28", "32, 1, 3, 3", "conv(%x, %w) {groups = 32}");
+    check_choice(*state, "# weight gradient, transposed", "4, 64, 7, 7", "4, 64, 7, 7",
+                 "conv_weight_gradient(%x, %w) {window = [1, 1]}");
+    check_choice(*state, NULL, "4, 8, 7, 7", "4, 8, 5, 5",
+                 "conv_weight_gradient(%x, %w) {window = [3, 3], groups = 8}");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(random_matmuls_agree),
@@ -274,6 +298,7 @@ int main(void) {
         ENV_TEST(attention_overflows_no_sooner_than_its_formula),
         ENV_TEST(results_do_not_depend_on_threads),
         ENV_TEST(convolutions_share_one_border),
+        ENV_TEST(each_shape_gets_its_template),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
