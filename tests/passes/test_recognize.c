@@ -274,6 +274,23 @@ static void a_wholly_masked_row_still_gives_zeros(void **state) {
                     "  return %y }");
 }
 
+static void attention_takes_a_factor_that_half_precision_cannot_hold(void **state) {
+    assert_rewrites(*state, recognize_attention,
+                    "graph(%q: f16[3, 4], %k: f16[4, 5], %v: f16[5, 2]) {"
+                    "  %scores = matmul(%q, %k)"
+                    "  %wide = cast(%scores) {dtype = f32}"
+                    "  %factor = constant() {data = f32[] [4097]}"
+                    "  %scaled = mul(%wide, %factor)"
+                    "  %rounded = cast(%scaled) {dtype = f16}"
+                    "  %weights = softmax(%rounded) {axis = 1}"
+                    "  %y = matmul(%weights, %v)"
+                    "  return %y }",
+                    "graph(%q: f16[3, 4], %k: f16[4, 5], %v: f16[5, 2]) {"
+                    "  %0 = transpose(%k) {axes = [1, 0]}"
+                    "  %y = attention(%q, %0, %v) {alpha = 4097}"
+                    "  return %y }");
+}
+
 static void attention_needs_the_last_axis_and_private_weights(void **state) {
     assert_unchanged(
         *state, recognize_attention,
@@ -345,6 +362,7 @@ int main(void) {
         ENV_TEST(other_numbers_and_other_operands_are_no_gelu),
         ENV_TEST(attention_gathers_its_factors),
         ENV_TEST(a_wholly_masked_row_still_gives_zeros),
+        ENV_TEST(attention_takes_a_factor_that_half_precision_cannot_hold),
         ENV_TEST(attention_needs_the_last_axis_and_private_weights),
         ENV_TEST(cross_entropy_needs_the_axis_of_classes),
     };
