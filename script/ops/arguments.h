@@ -35,5 +35,6 @@ typedef struct WideValues {
 
 /* The tensors and numbers of an elementwise formula, as wide_operands gives them. */
 WideValues as_wide_values(Evaluation *eval, Op like, const Item *items, int count, tj_dtype dtype);
-/* Fails, as PyTorch does, if the item is a known number that would overflow `dtype`. */
+/* Fails, as PyTorch does, if the item is a number that would overflow `dtype`. An int that only the run knows
+ * is checked then. */
 bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype);

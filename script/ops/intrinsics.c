@@ -94,6 +94,9 @@ NATIVE(where) {
 
 NATIVE(clamp) {
     tj_operand operands[3];
+    tj_dtype dtype = promoted_dtype(ITEMS(at[0], at[1], at[2]));
+    for (int i = 1; i < 3 && dtype_is(dtype, DTYPE_INTEGER); i++)
+        check_number_fits(eval, at[i], dtype);
     read_operands(eval, at, 3, operands);
     return tensor_item(tj_clamp_at(NULL, operands[0].tensor, operands[1], operands[2]));
 }

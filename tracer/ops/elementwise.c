@@ -215,7 +215,8 @@ bool require_number_fits(tj_context *context, tj_operand operand, tj_dtype dtype
     bool may_overflow = is_real || (operand.kind == TJ_OPERAND_INTEGER && dtype != TJ_INT64);
     double number = is_real ? operand.real : (double)operand.integer;
     if (may_overflow && is_out_of_range(number, dtype))
-        build_fail(tracer_builder(context), "the value %.10g does not fit %s", number, tj_dtype_name(dtype));
+        env_fail(context_env(context), TJ_ERROR_ARGUMENT, "the value %.10g does not fit %s", number,
+                 tj_dtype_name(dtype));
     return context_ok(context);
 }
 
