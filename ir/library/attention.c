@@ -58,13 +58,14 @@ static Value *attend_by_steps(Builder *b, const Attention *attention, Value *mas
         build(b, OP_SOFTMAX, VALUES(steps->masked), &(Attrs){.axis = rank_of(scores) - 1, .mode = "safe"});
     steps->weights = build_dropped(b, weights, attention->dropout);
     /* In training the product keeps its half precision, for the hardware, as in PyTorch's fused kernels. */
-    if (attention->dropout.key) return build_matmul(b, build_cast(b, steps->weights, dtype_of(value)), value);
+    if (attention->dropout.draw.key)
+        return build_matmul(b, build_cast(b, steps->weights, dtype_of(value)), value);
     return build_cast(b, build_matmul(b, steps->weights, build_widened(b, value)), dtype_of(query));
 }
 
 Value *build_attention(Builder *b, const Attention *attention, AttentionSteps *steps) {
     Value *mask = additive_mask(b, attention->mask, dtype_of(attention->query));
-    if (steps || attention->cap > 0 || attention->dropout.key)
+    if (steps || attention->cap > 0 || attention->dropout.draw.key)
         return attend_by_steps(b, attention, mask, steps ? steps : &(AttentionSteps){0});
     return build(b, OP_ATTENTION, VALUES(attention->query, attention->key, attention->value, mask),
                  &(Attrs){.alpha = attention->scale, .causal = attention->causal, .mode = "safe"});

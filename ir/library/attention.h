@@ -1,7 +1,7 @@
 /* Attention and its neighbours in a transformer. A tensor with heads is [..., heads, time, features]. */
 #pragma once
 
-#include "ir/library/dropout.h"
+#include "ir/library/draws.h"
 
 typedef struct Attention {
     Value *query, *key, *value;

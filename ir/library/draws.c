@@ -69,3 +69,9 @@ Value *build_masked_dropout(Builder *b, Draw draw, Value *x, Value *ratio, Value
     Value *scaled = build_div(b, build_cast(b, x, dtype_of(ratio)), share);
     return build_cast(b, build_masked(b, *kept, scaled), dtype_of(x));
 }
+
+Value *build_dropped(Builder *b, Value *x, Dropout dropout) {
+    if (!dropout.draw.key) return x;
+    return build(b, OP_DROPOUT, VALUES(x, dropout.draw.key, dropout.draw.counter),
+                 &(Attrs){.alpha = dropout.probability});
+}

@@ -19,3 +19,11 @@ Value *build_bernoulli(Builder *b, Draw draw, Dims shape, Value *chances);
 Value *build_categorical(Builder *b, Draw draw, Value *logits, Dim samples, tj_dtype dtype);
 /* Dropout by a ratio that may be data: a scalar of x's widened dtype. *kept gets the mask. */
 Value *build_masked_dropout(Builder *b, Draw draw, Value *x, Value *ratio, Value **kept);
+
+/* Dropout inside a larger formula. Without a draw, nothing is dropped. */
+typedef struct Dropout {
+    double probability;
+    Draw draw;
+} Dropout;
+
+Value *build_dropped(Builder *b, Value *x, Dropout dropout);

@@ -1,5 +1,6 @@
 #include "ir/library/recurrent.h"
 
+#include "ir/library/activations.h"
 #include "ir/library/checks.h"
 #include "ir/library/indexing.h"
 #include "ir/library/loops.h"
@@ -35,15 +36,14 @@ static Value *apply_activation(Builder *b, const RecurrentCell *cell, int which,
     case GATE_SIGMOID: return build_unary(b, OP_SIGMOID, x);
     case GATE_RELU: return build_unary(b, OP_RELU, x);
     case GATE_LEAKY_RELU: return build(b, OP_LEAKY_RELU, VALUES(x), &(Attrs){.alpha = alpha});
-    case GATE_THRESHOLDED_RELU:
-        return build_select(b, build_with(b, OP_LESS_EQUAL, x, alpha), build_like(b, x, 0), x);
+    case GATE_THRESHOLDED_RELU: return build_threshold(b, x, build_like(b, x, alpha), build_like(b, x, 0));
     case GATE_ELU: return build(b, OP_ELU, VALUES(x), &(Attrs){.alpha = alpha});
     case GATE_HARD_SIGMOID:
         return build(b, OP_HARD_SIGMOID, VALUES(x), &(Attrs){.alpha = alpha, .beta = beta});
     case GATE_AFFINE: return build_with(b, OP_ADD, build_with(b, OP_MUL, x, alpha), beta);
     case GATE_SCALED_TANH:
         return build_with(b, OP_MUL, build_unary(b, OP_TANH, build_with(b, OP_MUL, x, beta)), alpha);
-    case GATE_SOFTSIGN: return build_div(b, x, build_with(b, OP_ADD, build_unary(b, OP_ABS, x), 1));
+    case GATE_SOFTSIGN: return build_softsign(b, x);
     case GATE_SOFTPLUS: return build_unary(b, OP_SOFTPLUS, x);
     default: return build_unary(b, OP_TANH, x);
     }

@@ -3,7 +3,7 @@
  * function replaces them by the last. */
 #pragma once
 
-#include "ir/library/dropout.h"
+#include "ir/library/draws.h"
 
 typedef enum CellKind { CELL_RNN, CELL_GRU, CELL_LSTM } CellKind;
 

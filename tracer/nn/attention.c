@@ -18,7 +18,7 @@ tj_tensor *tj_dropout_at(const char *place, tj_module *module, tj_tensor *x, dou
         spatial[shared.count++] = axis;
     if (probability > 0 && tj_is_training_at(place, module)) {
         Dropout dropout = layer_draw_dropout(&layer, probability);
-        value = tracer_op(layer.context, OP_DROPOUT, VALUES(value, dropout.key, dropout.counter),
+        value = tracer_op(layer.context, OP_DROPOUT, VALUES(value, dropout.draw.key, dropout.draw.counter),
                           &(Attrs){.alpha = probability, .axes = shared});
     }
     return layer_result(&layer, value);

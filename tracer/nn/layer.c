@@ -76,6 +76,6 @@ Ints unless_all(Ints ints, int64_t usual) {
 
 Dropout layer_draw_dropout(Layer *layer, double probability) {
     Dropout dropout = {probability};
-    tracer_draw(layer->context, &dropout.key, &dropout.counter);
+    tracer_draw(layer->context, &dropout.draw.key, &dropout.draw.counter);
     return dropout;
 }

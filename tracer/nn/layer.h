@@ -1,7 +1,7 @@
 /* What layers share: a step that is named for a child module, and that child's weights as values. */
 #pragma once
 
-#include "ir/library/dropout.h"
+#include "ir/library/draws.h"
 #include "tracer/tracer.h"
 
 #include <tracejit/nn.h>

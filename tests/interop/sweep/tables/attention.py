@@ -21,7 +21,8 @@ op(
     f"{ATTEND}(q, k, v, is_causal=True, scale=0.75)",
     "tj_attention(q, k, v, .causal = true, .scale = 0.75)",
     "Attention(q, k, v, is_causal=1, scale=0.75)",
-    scenes="- masked",  # PyTorch's fused kernel hides a later key's infinite score, and its plain one gives NaN
+    # PyTorch's fused kernel hides the infinite score of a later key, as we do, and its plain one gives NaN.
+    scenes="- masked inf",
     **QKV,
 )
 for mask in (Mask(5, 7), T(2, 1, 5, 7)):

@@ -72,7 +72,7 @@ for reduce, onnx in dict(sum="add", prod="mul", amax="max", amin="min", mean=Non
     op(f"x.scatter_reduce(1, i, v, '{reduce}')", onnx=onnx and f"ScatterElements(x, i, v, axis=1, reduction='{onnx}')", **UPDATES)
     op(f"x.scatter_reduce(1, i, v, '{reduce}', include_self=False)", **UPDATES)
 op("x.index_add(1, i, v, alpha=$a)", a=(1, -3), x=X, i=Index(4, 9), v=T(5, 9), dtypes=MOST)
-op("x.index_reduce(1, i, v, '$how', include_self=False)", how=("mean", "amax"), x=X, i=Index(4, 9), v=T(5, 9), dtypes=SINGLE)
+op("x.index_reduce(1, i, v, $how, include_self=False)", how=("mean", "amax"), x=X, i=Index(4, 9), v=T(5, 9), dtypes=SINGLE)
 op("x.put(i, v, True)", x=X, i=Index(9, 2, 7, low=-9), v=T(14), dtypes=MOST)
 op("x.index_copy(1, i, v)", x=X, i=Permutation(6, 3), v=T(5, 3), **MOVES)
 op("x.index_fill(1, i, 2), x.index_fill(0, i, v)", x=X, i=Permutation(5, 2), v=T(), **MOVES)
