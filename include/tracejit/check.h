@@ -56,7 +56,7 @@ typedef struct tj_check_options {
     uint64_t seed;    /**< of the other inputs */
     bool gradients;   /**< also for every floating-point input and parameter */
     bool one_mode;    /**< only the module's present mode, rather than training and eval */
-    /** If positive, the error that every stage is held to, with no proof past it. Otherwise 1e-4, or 1e-9 for
+    /** If given, the error that every stage is held to, with no proof past it. Otherwise 1e-4, or 1e-9 for
      * float64. Against float32 or another framework, half precision has 1e-2 for float16 and 5e-2 for
      * bfloat16. */
     double tolerance;
@@ -80,20 +80,21 @@ typedef struct tj_check_options {
     double difference_step;
     bool no_differences; /**< for a gradient that is not meant to be the slope, such as a straight-through one
                           */
+    const char *written; /**< set by the macro, so that a `tolerance` of 0 means zero: see macros.h */
 } tj_check_options;
 
 /** tj_check(module, forward, example): traces `forward`, and compares eager execution with the graph; then
  * the graph with itself after each pass, compiled, and saved and loaded, which must give the same bits.
  * Updates of state count as outputs. The example needs data. A run that breaks a guard is traced again. */
 #define tj_check(module, forward, ...) \
-    tj_check_at(TJ_HERE, module, forward, TJ_LAST_(tj_check_options, __VA_ARGS__))
+    tj_check_at(TJ_HERE, module, forward, TJ_LAST_WRITTEN_(tj_check_options, __VA_ARGS__))
 const tj_check_report *tj_check_at(const char *place, tj_module *module, tj_forward forward,
                                    tj_tensor *example, const tj_check_options *options);
 
 /** tj_check_function(function, example): the same without the eager stage, for a function that has no C code.
  * Extents that its guards or ops refuse are passed over. */
 #define tj_check_function(function, ...) \
-    tj_check_function_with(function, TJ_LAST_(tj_check_options, __VA_ARGS__))
+    tj_check_function_with(function, TJ_LAST_WRITTEN_(tj_check_options, __VA_ARGS__))
 const tj_check_report *tj_check_function_with(tj_function *function, tj_tensor *example,
                                               const tj_check_options *options);
 
@@ -103,7 +104,7 @@ const tj_check_report *tj_check_function_with(tj_function *function, tj_tensor *
  * or more, each from the state that the last one left, and the new state counts among the outputs. The file
  * stays. */
 #define tj_roundtrip(function, path, ...) \
-    tj_roundtrip_with(function, path, TJ_LAST_(tj_check_options, __VA_ARGS__))
+    tj_roundtrip_with(function, path, TJ_LAST_WRITTEN_(tj_check_options, __VA_ARGS__))
 const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path, tj_tensor *example,
                                          const tj_check_options *options);
 
@@ -111,7 +112,7 @@ const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path
  * such as another framework, and reports the first that differs. Each item of `expected` is named for an
  * output, a value or a module, which stands for its last value; a name that is none of these is an error. */
 #define tj_check_against(function, input, ...) \
-    tj_check_against_with(function, input, TJ_LAST_(tj_check_options, __VA_ARGS__))
+    tj_check_against_with(function, input, TJ_LAST_WRITTEN_(tj_check_options, __VA_ARGS__))
 const tj_check_report *tj_check_against_with(tj_function *function, tj_tensor *input, tj_tensor *expected,
                                              const tj_check_options *options);
 

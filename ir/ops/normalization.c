@@ -4,6 +4,7 @@
 #include "ir/ops/infer.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { DATA, SCALE, BIAS, MEAN, VARIANCE };
 
@@ -12,8 +13,7 @@ static const char *const roles[] = {"the input", "the scale", "the bias", "the m
 static bool infer_norm(Inference *inference) {
     tj_dtype dtype = inference->inputs[0]->dtype;
     if (!infer_dtype_in(inference, roles[0], dtype, DTYPE_FLOAT)) return false;
-    if (!(inference->attrs->epsilon >= 0))
-        return infer_fail(inference, "epsilon must not be negative, but is %g", inference->attrs->epsilon);
+    if (isnan(inference->attrs->epsilon)) return infer_fail(inference, "epsilon must be a number");
     for (int i = 1; i < inference->input_count; i++)
         if (inference->inputs[i]->dtype != dtype_widened(dtype) &&
             !infer_dtype_is(inference, roles[i], inference->inputs[i], dtype))

@@ -27,9 +27,10 @@ static bool scale_operand(tj_graph *graph, void *user) {
 
 static const tj_check_report *check_scaled(tj_context *context, const char *graph, const char *input,
                                            Scaling scaling, double tolerance) {
-    const tj_check_report *report = tj_check_function(
-        function_of_text(context, graph), tensor_of_text(context, input), .runs = 1,
-        .passes = &(tj_pass){"scale", scale_operand, &scaling}, .pass_count = 1, .tolerance = tolerance);
+    const tj_check_report *report = tj_check_function_with(
+        function_of_text(context, graph), tensor_of_text(context, input),
+        TJ_OPTIONS(tj_check_options, .runs = 1, .passes = &(tj_pass){"scale", scale_operand, &scaling},
+                   .pass_count = 1, .tolerance = tolerance));
     assert_ok(context_env(context), report);
     return report;
 }
@@ -50,6 +51,18 @@ static void a_mask_excuses_no_error_beside_it(void **state) {
                     "scale");
     assert_fails_at(check_scaled(*state, masked, input, (Scaling){"concat", "data = f32[] 1.001"}, 0),
                     "scale");
+}
+
+static void a_tolerance_of_zero_allows_nothing(void **state) {
+    const char *graph = "graph g(%x: f32[2]) { %y = abs(%x) %0 = neg(%y) return %0 }";
+    tj_function *function = function_of_text(*state, graph);
+    tj_tensor *x = tensor_of_text(*state, "f32[2] [0.5, -1]");
+    Scaling slightly = {"neg", "data = f32[] 1.000001"};
+    tj_pass pass = {"scale", scale_operand, &slightly};
+    assert_passed(*state, tj_check_function(function, x, .runs = 1, .tolerance = 0));
+    assert_passed(*state, tj_check_function(function, x, .runs = 1, .passes = &pass, .pass_count = 1));
+    assert_fails_at(
+        tj_check_function(function, x, .runs = 1, .tolerance = 0, .passes = &pass, .pass_count = 1), "scale");
 }
 
 static void smallness_excuses_no_error(void **state) {
@@ -206,6 +219,7 @@ static void a_bad_memory_plan_is_not_proved_right(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CHECK_TEST(a_mask_excuses_no_error_beside_it),
+        CHECK_TEST(a_tolerance_of_zero_allows_nothing),
         CHECK_TEST(smallness_excuses_no_error),
         CHECK_TEST(digits_that_cancel_are_not_asked_for),
         CHECK_TEST(a_jump_that_a_last_bit_decides_is_proved),

@@ -162,6 +162,7 @@ static void an_epsilon_of_zero_is_zero(void **state) {
     assert_tensor(f->context, tj_layer_norm(m, "a", x, .axis_count = (int)fmax(0, 1), .epsilon = 0), -1, 1);
     assert_tensor(f->context, tj_layer_norm(m, "a", x, .momentum = fmax(0, by_hand.epsilon)), -usual, usual);
     assert_tensor(f->context, tj_layer_norm_at(NULL, m, "a", x, &by_hand), -usual, usual);
+    assert_call_refused(f->context, tj_layer_norm(m, "a", x, .epsilon = -1), TJ_ERROR_ARGUMENT, "negative");
     by_hand.written = ".momentum, .epsilon";
     assert_tensor(f->context, tj_layer_norm_at(NULL, m, "a", x, &by_hand), -1, 1);
 }

@@ -5,6 +5,7 @@
 #include "tracer/compile.h"
 #include "tracer/objects.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { DEFAULT_RUNS = 3 };
@@ -22,6 +23,10 @@ bool check_begin(Check *check, tj_context *context, const tj_check_options *opti
         return env_fail(env, TJ_ERROR_ARGUMENT, "a check's runs, tolerance and step must not be negative");
     if (chosen->pass_count < 0 || (chosen->pass_count > 0 && !chosen->passes))
         return env_fail(env, TJ_ERROR_ARGUMENT, "the list of %d passes is missing", chosen->pass_count);
+    /* From here on zero means that no tolerance was given, so a written zero becomes the least one above it.
+     */
+    if (chosen->tolerance == 0 && option_is_written(chosen->written, "tolerance"))
+        chosen->tolerance = DBL_MIN;
     if (!chosen->runs) chosen->runs = DEFAULT_RUNS;
     check->arena = context_arena(context);
     check->report = check->arena ? ARENA_NEW(check->arena, tj_check_report, 1) : NULL;

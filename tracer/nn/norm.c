@@ -19,6 +19,8 @@ static bool norm_begin(Norm *norm, const char *place, const char *op, const char
     layer_is(&norm->layer, type);
     norm->input = tensor_value(norm->layer.context, x);
     norm->attrs.epsilon = OPTION_OR(&norm->options, epsilon, 1e-5);
+    require(norm->layer.b, norm->attrs.epsilon >= 0, "epsilon must not be negative, but is %g",
+            norm->attrs.epsilon);
     return true;
 }
 
