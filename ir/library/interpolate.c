@@ -107,14 +107,13 @@ static Value *nearest(Builder *b, Value *x, const Interpolating *interpolating) 
 
 /* Gives the last tap at each place the weights of all taps at that place. *running has the sums so far. */
 static Value *merged_weights(Builder *b, TapTable taps, Value **running) {
-    Dim count = dim_of(taps.weights, 1);
-    Value *shared =
-        build_binary(b, OP_EQUAL, build_unsqueeze(b, taps.places, 2), build_unsqueeze(b, taps.places, 1));
-    Value *later = build_binary(b, OP_LESS, build_iota_along(b, count, 0, 2), build_iota(b, count));
+    Dim count = dim_of(taps.weights, 0);
+    Value *shared = build_binary(b, OP_EQUAL, build_unsqueeze(b, taps.places, 1), taps.places);
+    Value *later =
+        build_binary(b, OP_LESS, build_iota_along(b, count, 0, 3), build_iota_along(b, count, 1, 3));
     Value *counted = build_binary(b, OP_AND, shared, build_unary(b, OP_NOT, later));
-    *running = build_reduce(b, OP_REDUCE_SUM, build_masked(b, counted, build_unsqueeze(b, taps.weights, 1)),
-                            INTS(2), false);
-    Value *repeated = build_reduce(b, OP_REDUCE_MAX, build_binary(b, OP_AND, shared, later), INTS(2), false);
+    *running = build_reduce(b, OP_REDUCE_SUM, build_masked(b, counted, taps.weights), INTS(1), false);
+    Value *repeated = build_reduce(b, OP_REDUCE_MAX, build_binary(b, OP_AND, shared, later), INTS(1), false);
     return build_masked(b, build_unary(b, OP_NOT, repeated), *running);
 }
 

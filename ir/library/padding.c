@@ -17,24 +17,8 @@ bool padding_from_pairs(Builder *b, Padding *padding, const Value *x, Dims pairs
         padding->before[rank - 1 - i] = pad_amount(b, pairs.at[2 * i]);
         padding->after[rank - 1 - i] = pad_amount(b, pairs.at[2 * i + 1]);
     }
+    padding->single_pass = true;
     return true;
-}
-
-bool require_single_pass(Builder *b, const Value *x, const Padding *padding) {
-    Arena *arena = builder_arena(b);
-    for (int axis = 0; axis < rank_of(x); axis++) {
-        PadAmount front = padding->before[axis], back = padding->after[axis];
-        Dim most = dim_max(arena, front.added, back.added);
-        Dim kept = dim_sub(arena, dim_of(x, axis), dim_add(arena, front.cut, back.cut));
-        if (dim_is(most, 0)) continue;
-        if (padding->mode == PAD_REFLECT)
-            require_size(b, most, RELATION_AT_MOST, dim_offset(arena, dim_of(x, axis), -1),
-                         "a reflection must be shorter than its axis");
-        if (padding->mode == PAD_WRAP)
-            require_size(b, most, RELATION_AT_MOST, kept,
-                         "circular padding must not wrap around more than once");
-    }
-    return builder_ok(b);
 }
 
 static Value *padded(Builder *b, Value *x, const Padding *padding) {
@@ -48,8 +32,12 @@ static Value *padded(Builder *b, Value *x, const Padding *padding) {
         adds = adds || !dim_is(before[axis], 0) || !dim_is(after[axis], 0);
     }
     if (!adds) return x;
+    bool repeats = padding->mode == PAD_REFLECT || padding->mode == PAD_WRAP;
     return build(b, OP_PAD, VALUES(x, padding->mode == PAD_CONSTANT ? padding->fill : NULL),
-                 &(Attrs){.before = {before, rank}, .after = {after, rank}, .mode = modes[padding->mode]});
+                 &(Attrs){.before = {before, rank},
+                          .after = {after, rank},
+                          .mode = modes[padding->mode],
+                          .no_wrap = repeats && padding->single_pass});
 }
 
 static Value *cropped(Builder *b, Value *x, const Padding *padding) {

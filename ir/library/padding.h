@@ -17,12 +17,13 @@ typedef struct Padding {
     PadMode mode;
     PadAmount before[TJ_MAX_RANK], after[TJ_MAX_RANK];
     Value *fill; /* a scalar for PAD_CONSTANT, or NULL for zeros */
+    bool
+        single_pass; /* PyTorch's limit, which ONNX lacks: a reflection or a wrap passes over the data once */
 } Padding;
 
-/* Fills in the amounts from PyTorch's list: pairs of (before, after), starting from the last axis. */
+/* Takes PyTorch's limit, and the amounts from its list: pairs of (before, after), starting from the last
+ * axis. */
 bool padding_from_pairs(Builder *b, Padding *padding, const Value *x, Dims pairs);
-/* PyTorch's limits, which ONNX lacks: a reflection or a wrap passes over the data once at most. */
-bool require_single_pass(Builder *b, const Value *x, const Padding *padding);
 
 /* A reflection and an edge come from the whole axis, also from what the other end cuts off. A wrap goes round
  * what is left. */

@@ -123,20 +123,26 @@ static Value *is_copy(Builder *b, const Resizing *resizing, int rank) {
     return resizing->nearest || !resizing->filter.cubic ? all : NULL;
 }
 
+/* `copies` is what is_copy gave. With antialiasing, both engines copy each axis that keeps its extent. */
+static Value *resized_axis(Builder *b, Value *x, int axis, const Resizing *resizing, Value *copies) {
+    Stretch stretch = resizing->axes[axis];
+    bool stays = dim_equal(stretch.from, stretch.to);
+    if (!resizing->nearest && resizing->filter.antialias && stretch.transform != TRANSFORM_CROP)
+        stretch.copies = build_same_extent(b, stretch.from, stretch.to);
+    else if (!stays)
+        stretch.copies = copies;
+    Value *y = resizing->nearest ? nearest_along(b, x, axis, resizing->rounding, &stretch)
+                                 : build_filtered_axis(b, x, axis, &resizing->filter, &stretch);
+    return copies && stays ? build_select(b, copies, x, y) : y;
+}
+
 static Value *resized_by_axes(Builder *b, Value *x, const Resizing *resizing) {
     int rank = rank_of(x);
     Value *copies = is_copy(b, resizing, rank);
     double known;
     if (copies && value_as_number(copies, &known) && known != 0) return x;
     for (int axis = rank - 1; axis >= 0 && builder_ok(b); axis--) {
-        Stretch stretch = resizing->axes[axis];
-        if (is_unchanged(&stretch)) continue;
-        /* The filter of an axis that is known to keep its extent still depends on the other axes. */
-        Value *before = x;
-        if (!dim_equal(stretch.from, stretch.to)) stretch.copies = copies;
-        x = resizing->nearest ? nearest_along(b, x, axis, resizing->rounding, &stretch)
-                              : build_filtered_axis(b, x, axis, &resizing->filter, &stretch);
-        if (copies && !stretch.copies) x = build_select(b, copies, before, x);
+        if (!is_unchanged(&resizing->axes[axis])) x = resized_axis(b, x, axis, resizing, copies);
     }
     /* After all the filters, so that none of them mixes the fill into its sums. */
     for (int axis = 0; axis < rank; axis++) {

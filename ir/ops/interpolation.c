@@ -75,10 +75,22 @@ static Value *cropped_places(Builder *b, const Stretch *stretch, Value *numbers)
                      build_with(b, OP_MUL, last, stretch->start));
 }
 
+static Value *middle_of(Builder *b, Dim extent, tj_dtype dtype) {
+    return build_with(b, OP_MUL, build_size_as(b, dim_offset(builder_arena(b), extent, -1), dtype), 0.5);
+}
+
+/* The middles of the old and the new axis coincide. */
+static Value *symmetric_places(Builder *b, const Stretch *stretch, Value *numbers) {
+    Value *from_middle = build_sub(b, numbers, middle_of(b, stretch->to, dtype_of(numbers)));
+    return build_add(b, in_old_elements(b, stretch, from_middle),
+                     middle_of(b, stretch->from, dtype_of(numbers)));
+}
+
 Value *build_source_places(Builder *b, const Stretch *stretch, tj_dtype dtype) {
     Transform transform = stretch->transform;
     Value *numbers = build_cast(b, build_iota(b, stretch->to), dtype);
     if (transform == TRANSFORM_CROP) return cropped_places(b, stretch, numbers);
+    if (transform == TRANSFORM_HALF_PIXEL_SYMMETRIC) return symmetric_places(b, stretch, numbers);
     if (transform == TRANSFORM_ASYMMETRIC || transform == TRANSFORM_ALIGN_CORNERS)
         return in_old_elements(b, stretch, numbers);
     Value *centres = in_old_elements(b, stretch, build_with(b, OP_ADD, numbers, 0.5));
@@ -86,10 +98,7 @@ Value *build_source_places(Builder *b, const Stretch *stretch, tj_dtype dtype) {
     Value *places = build_with(b, OP_SUB, centres, 0.5);
     if (transform == TRANSFORM_PYTORCH_HALF_PIXEL)
         return build_select(b, is_single(b, stretch), build_like(b, places, 0), places);
-    if (transform != TRANSFORM_HALF_PIXEL_SYMMETRIC) return places;
-    Value *uncovered = build_sub(b, build_size_as(b, stretch->from, dtype),
-                                 in_old_elements(b, stretch, build_size_as(b, stretch->to, dtype)));
-    return build_add(b, places, build_with(b, OP_MUL, uncovered, 0.5));
+    return places;
 }
 
 static Value *clamped_places(Builder *b, Value *places, Dim extent) {
@@ -138,10 +147,10 @@ static Value *both(Builder *b, Value *first, Value *second) {
     return first ? build_binary(b, OP_AND, first, second) : second;
 }
 
-/* The weights of the used taps, scaled so that each row adds up to one. */
+/* The weights of the used taps, scaled so that those of each element add up to one. */
 static Value *normalized_weights(Builder *b, TapTable taps) {
     Value *weights = build_masked(b, taps.used, taps.weights);
-    Value *total = build_reduce(b, OP_REDUCE_SUM, weights, INTS(1), true);
+    Value *total = build_reduce(b, OP_REDUCE_SUM, weights, INTS(0), true);
     return build_div(b, weights,
                      build_select(b, build_with(b, OP_EQUAL, total, 0), build_like(b, total, 1), total));
 }
@@ -150,7 +159,7 @@ static Value *normalized_weights(Builder *b, TapTable taps) {
 static TapTable copying_where_asked(Builder *b, const Stretch *stretch, TapTable taps, Value *offsets) {
     if (!stretch->copies) return taps;
     Value *is_own = build_with(b, OP_EQUAL, offsets, 0);
-    taps.places = build_select(b, stretch->copies, build_iota_along(b, stretch->to, 0, 2), taps.places);
+    taps.places = build_select(b, stretch->copies, build_iota(b, stretch->to), taps.places);
     taps.weights = build_select(b, stretch->copies, build_cast(b, is_own, TJ_FLOAT64), taps.weights);
     if (taps.used) taps.used = build_select(b, stretch->copies, is_own, taps.used);
     return taps;
@@ -160,10 +169,10 @@ TapTable build_tap_table(Builder *b, const Filter *filter, const Stretch *stretc
     Arena *arena = builder_arena(b);
     int radius = filter->cubic ? 2 : 1;
     Dim reach = filter->antialias ? widened_reach(b, stretch, radius) : dim_const(radius);
-    Value *places = build_unsqueeze(b, build_source_places(b, stretch, TJ_FLOAT64), 1);
+    Value *places = build_source_places(b, stretch, TJ_FLOAT64);
     if (!filter->cubic && !filter->antialias) places = build_with(b, OP_MAX, places, 0);
-    Value *offsets =
-        build_sub(b, build_iota(b, dim_scale(arena, reach, 2)), build_size(b, dim_offset(arena, reach, -1)));
+    Value *offsets = build_sub(b, build_iota_along(b, dim_scale(arena, reach, 2), 0, 2),
+                               build_size(b, dim_offset(arena, reach, -1)));
     Value *sources = build_add(b, build_unary(b, OP_FLOOR, places), build_cast(b, offsets, TJ_FLOAT64));
     Value *ahead = build_sub(b, sources, places);
     TapTable taps = {clamped_places(b, sources, stretch->from)};
@@ -196,13 +205,13 @@ Value *build_tap_sums(Builder *b, Value *x, int axis, TapTable taps) {
         Value *taken =
             build_masked(b, beside_taken(b, taps.used, x, axis), build_take(b, x, taps.places, axis));
         return build_reduce(b, OP_REDUCE_SUM, build_mul(b, taken, beside_taken(b, weights, x, axis)),
-                            INTS(axis + 1), false);
+                            INTS(axis), false);
     }
     /* Two or four taps are spelled out, so that the whole is a map and fuses like one. */
     Value *sums = NULL;
-    for (int64_t tap = 0; builder_ok(b) && tap < dim_of(weights, 1).constant; tap++) {
-        Value *taken = build_take(b, x, build_index(b, taps.places, 1, dim_const(tap)), axis);
-        Value *weight = beside_taken(b, build_index(b, weights, 1, dim_const(tap)), x, axis);
+    for (int64_t tap = 0; builder_ok(b) && tap < dim_of(weights, 0).constant; tap++) {
+        Value *taken = build_take(b, x, build_index(b, taps.places, 0, dim_const(tap)), axis);
+        Value *weight = beside_taken(b, build_index(b, weights, 0, dim_const(tap)), x, axis);
         sums = build_add_present(b, sums, build_mul(b, taken, weight));
     }
     return sums;

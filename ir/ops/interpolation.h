@@ -35,7 +35,7 @@ typedef struct Filter {
 /* The parameter of PyTorch's cubic filter, and ONNX's default. */
 #define USUAL_CUBIC_A (-0.75)
 
-/* Each is [to, taps]. */
+/* Each is [taps, to]. */
 typedef struct TapTable {
     Value *places;  /* int64, within the axis */
     Value *weights; /* float64 */

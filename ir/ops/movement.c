@@ -198,6 +198,22 @@ const OpRules concat_rules = {infer_concat, NULL, concat_gradient};
 
 /* ---- pad */
 
+static bool infer_single_pass(Inference *inference, int axis) {
+    Arena *arena = inference->arena;
+    const Attrs *attrs = inference->attrs;
+    Dim most = dim_max(arena, attrs->before.at[axis], attrs->after.at[axis]);
+    Dim extent = inference->inputs[0]->dims[axis];
+    if (!attrs->no_wrap || dim_is(most, 0)) return true;
+    if (attrs_mode_is(attrs, "reflect"))
+        return REQUIRE(inference, dim_offset(arena, most, 1), AT_MOST, extent,
+                       "a reflection must be shorter than its axis, and %s is not shorter than %s",
+                       dim_label(most).text, dim_label(extent).text);
+    return !attrs_mode_is(attrs, "wrap") ||
+           REQUIRE(inference, most, AT_MOST, extent,
+                   "a padding of %s would wrap around an axis of %s more than once", dim_label(most).text,
+                   dim_label(extent).text);
+}
+
 static bool infer_pad(Inference *inference) {
     Arena *arena = inference->arena;
     const Attrs *attrs = inference->attrs;
@@ -221,6 +237,7 @@ static bool infer_pad(Inference *inference) {
             !REQUIRE(inference, needed, AT_MOST, x->dims[axis],
                      "mode \"%s\" cannot pad the empty axis %d of %s", attrs->mode, axis, SHAPE_TEXT(x)))
             return false;
+        if (!infer_single_pass(inference, axis)) return false;
     }
     return true;
 }

@@ -33,6 +33,14 @@ static void a_scale_that_changes_no_extent_copies(void **state) {
                     ARRAYS("f32[1, 1, 5] [0, 7, 15, 23, 30]"));
 }
 
+/* The places are 1 + (i - 1.5) / 1.5, of which the first and the last are whole. */
+static void symmetric_places_that_should_be_whole_are(void **state) {
+    assert_computes(*state, 19,
+                    "input x f32[3] ; weight scales f32[1] 1.5 ; Resize x,,scales -> y nearest_mode='floor'"
+                    " coordinate_transformation_mode='half_pixel_symmetric' ; output y ;",
+                    ARRAYS("f32[3] [0, 1, 2]"), ARRAYS("f32[4] [0, 0, 1, 2]"));
+}
+
 /* The filter is 1.5 wide, so its four taps reach past where it is zero. The last pixel is one of those. */
 static void antialiasing_reads_nothing_beyond_its_filter(void **state) {
     assert_computes(*state, 18,
@@ -91,6 +99,7 @@ int main(void) {
         ENV_TEST(aligned_corners_reach_the_end_of_a_fractional_length),
         ENV_TEST(a_scale_of_a_third_takes_every_third_pixel),
         ENV_TEST(a_scale_that_changes_no_extent_copies),
+        ENV_TEST(symmetric_places_that_should_be_whole_are),
         ENV_TEST(antialiasing_reads_nothing_beyond_its_filter),
         ENV_TEST(a_reflection_reads_what_the_other_end_cuts_off),
         ENV_TEST(a_single_pixel_lies_in_the_middle_of_an_affine_grid),

@@ -42,6 +42,8 @@ static const Refusal refusals[] = {
     {ROW ", %y: f32[3, 3]", "concat(%x, %y) {axis = 1}", "[2, 3] and [3, 3] cannot be joined on axis 1"},
     {ROW, "pad(%x) {before = [0, -1], after = [0, 1]}", "must not be negative"},
     {"%x: f32[0]", "pad(%x) {before = [1], after = [0], mode = \"wrap\"}", "cannot pad the empty axis 0"},
+    {"%x: f32[3]", "pad(%x) {before = [3], after = [0], mode = \"reflect\", no_wrap = true}",
+     "3 is not shorter than 3"},
     {ROW, "unfold(%x) {window = [2], dilations = [3]}", "a window that spans 4 does not fit in extent 3"},
     {ROW, "fold(%x) {shape = [9]}", "does not hold the windows of [9]"},
     {ROW ", %i: i32[2]", "take(%x, %i)", "must be int64"},

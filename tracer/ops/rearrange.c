@@ -70,8 +70,7 @@ tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_
     if (!require(b, (unsigned)chosen.mode <= TJ_PAD_CIRCULAR, "%d is not a mode", (int)chosen.mode) ||
         !require(b, chosen.mode == TJ_PAD_CONSTANT || chosen.value == 0,
                  "only TJ_PAD_CONSTANT takes a value") ||
-        !padding_from_pairs(b, &padding, value, list_dims(step.context, amounts)) ||
-        !require_single_pass(b, value, &padding))
+        !padding_from_pairs(b, &padding, value, list_dims(step.context, amounts)))
         return step_end(&step, NULL);
     if (chosen.value != 0 || signbit(chosen.value))
         padding.fill = build_scalar(b, autocast_widened(step.context, dtype_of(value)), chosen.value);

@@ -120,8 +120,7 @@ FORMULA(pad) {
     Value *x = as_value(eval, at[0]), *fill = as_value(eval, at[3]);
     Values operands = tracer_operands(eval->context, OP_PAD, NULL, VALUES(x, fill));
     Padding padding = {as_choice(eval, b, at[2], "mode", PAD_WRAP + 1), .fill = operands.at[1]};
-    if (!padding_from_pairs(b, &padding, x, as_dims(eval, at[1])) || !require_single_pass(b, x, &padding))
-        return NULL;
+    if (!padding_from_pairs(b, &padding, x, as_dims(eval, at[1]))) return NULL;
     return build_pad(b, operands.at[0], &padding);
 }
 

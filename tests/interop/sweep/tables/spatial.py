@@ -105,7 +105,17 @@ for size in ([3, 20], [46, 9]):
                 s=(size,),
                 x=x,
                 dtypes=FLOATS if size[0] == 3 else SINGLE,
+                # Row 11 of 46 lies exactly on a pixel. PyTorch's rounding decides which neighbour it weighs by zero.
+                scenes="- masked" if size[0] == 46 and not corners else None,
             )
+        op(
+            f"F.interpolate(x, $s, mode='{mode}', antialias=True)",
+            f"tj_interpolate(x, .size = $s, .mode = TJ_{name.upper()}, .antialias = true)",
+            s=([size[0] - 1, 4],),
+            x=x,
+            dtypes=(torch.float32, torch.uint8),
+        )
+op("F.interpolate(x, [45, 9], mode=$mode)", mode=("bilinear", "bicubic"), x=T(1, 2, 14, 9), dtypes=(torch.float32, torch.uint8))
 op(
     "F.interpolate(x, scale_factor=2.0)",
     "tj_interpolate(x, .scale = 2)",
@@ -116,11 +126,14 @@ op(
 op("F.interpolate(x, scale_factor=$s)", s=(1.1, 1.7, 1 / 3), x=IMAGE, dtypes=SINGLE, exact=True)
 op(
     "F.interpolate(x, scale_factor=$s, mode=$mode)",
-    s=(1.1, 0.6),
+    s=(1.7, 0.6),
     mode=("bilinear", "bicubic", "nearest-exact"),
     x=IMAGE,
     dtypes=SINGLE,
 )
+op("F.interpolate(x, scale_factor=1.1, mode=$mode)", mode=("bilinear", "nearest-exact"), x=IMAGE, dtypes=SINGLE)
+# Where the shape stays, PyTorch's forward kernel resamples but its backward one copies.
+op("F.interpolate(x, scale_factor=1.1, mode='bicubic')", x=IMAGE, dtypes=SINGLE, gradients=False)
 op("F.interpolate(x, scale_factor=1.7, mode='linear', recompute_scale_factor=True)", x=LINE, dtypes=SINGLE)
 op("F.interpolate(x, 1, mode='linear', align_corners=True)", x=LINE, dtypes=SINGLE)
 op("F.interpolate(x, [3, 7, 6], mode=$mode)", mode=("nearest", "nearest-exact", "trilinear", "area"), x=VOLUME, dtypes=SINGLE)
@@ -142,7 +155,15 @@ for mode, name in dict(bilinear="linear", nearest="nearest", bicubic="cubic").it
         g=GRID,
         dtypes=SINGLE,
     )
-op("torch.grid_sampler(x, g, 0, 0, False)", onnx="GridSample(x, g)", x=VOLUME, g=W(1, 2, 3, 4, 3))
+op("torch.grid_sampler(x, g, 0, 0, False)", "tj_grid_sample(x, g)", "GridSample(x, g)", x=VOLUME, g=W(1, 2, 3, 4, 3))
+op(
+    "torch.grid_sampler_2d(x, g, 2, 2, True)",
+    "tj_grid_sample(x, g, .mode = TJ_GRID_CUBIC, .padding = TJ_GRID_REFLECTION, .align_corners = true)",
+    x=T(2, 2, 4, 5),
+    g=GRID,
+    **ONCE,
+)
+op("torch.grid_sampler_3d(x, g, 1, 1, False)", x=VOLUME, g=W(1, 2, 3, 4, 3), **ONCE)
 op(
     "F.affine_grid(x, [2, 1, 4, $n], $corners)",
     onnx="AffineGrid(x, [2, 1, 4, $n], align_corners=int($corners))",
@@ -151,7 +172,7 @@ op(
     x=W(2, 2, 3),
     dtypes=SINGLE,
 )
-op("torch.affine_grid_generator(x, [1, 1, 2, 3, 4], False)", x=W(1, 3, 4))
+op("torch.affine_grid_generator(x, [1, 1, 2, 3, 4], False)", "tj_affine_grid(x, TJ_LIST(1, 1, 2, 3, 4))", x=W(1, 3, 4))
 
 # ---- Padding and shuffling
 
@@ -164,7 +185,15 @@ for mode, name in dict(constant="constant", reflect="reflect", replicate="edge",
         dtypes=SOME[:3],
         exact=True,
     )
-    op(f"F.pad(x, $amounts, '{mode}')", amounts=([-1, 2], [2, -2], [3, 0], [4, 0]), x=T(1, 2, 3), **ONCE)
+    # PyTorch wraps around what a cut leaves, and reads its unwritten result if that is too short.
+    cutting = [1, -2] if mode == "circular" else [2, -2]
+    op(
+        f"F.pad(x, $amounts, '{mode}')",
+        f"tj_pad(x, $amounts, .mode = TJ_PAD_{mode.upper()})",
+        amounts=([-1, 2], cutting, [3, 0], [4, 0]),
+        x=T(1, 2, 3),
+        **ONCE,
+    )
 op(
     "F.pad(x, [1, 2], value=$v)",
     "tj_pad(x, TJ_LIST(1, 2), .value = $v)",
