@@ -273,7 +273,8 @@ static void collect_state(Evaluation *eval, const Change *change, Items *updates
         bool both = i < before.count && i < after.count;
         if (both && items_identical(before.at[i], after.at[i])) continue;
         if (both && object->module && before.at[i].kind == ITEM_TENSOR && after.at[i].kind == ITEM_TENSOR) {
-            check_stored_assignment(eval, before.at[i].tensor, object->contents.keys.at[i].text);
+            check_stored_assignment(eval, before.at[i].tensor, after.at[i].tensor,
+                                    object->contents.keys.at[i].text);
             items_add(eval, updates, before.at[i]);
             items_add(eval, updates,
                       call_op(eval, "_next_state",

@@ -108,11 +108,19 @@ tj_tensor *tensor_diagonal(tj_tensor *x) {
     return diagonal;
 }
 
-/* The root of x as a vector, in the order of its memory, and where that starts in its storage. */
+/* What x is a view of for gradients: its root, or the nearest detached view, which has a history of its own.
+ */
+static tj_tensor *gradient_base(tj_tensor *x) {
+    while (x->base && x->op != OP_DETACH)
+        x = x->base;
+    return x;
+}
+
+/* That base as a vector, in the order of its memory, and where it starts in its storage. */
 static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
     tj_context *context = x->context;
     Builder *b = tracer_builder(context);
-    tj_tensor *root = tensor_root(x);
+    tj_tensor *root = gradient_base(x);
     Layout layout = tensor_layout(builder_arena(b), root);
     int rank = root->type.rank, order[TJ_MAX_RANK];
     int64_t strides[TJ_MAX_RANK], axes[TJ_MAX_RANK];
@@ -123,8 +131,7 @@ static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
             order[place] = order[place - 1];
         order[place] = axis;
     }
-    if (layout_is_dense(builder_arena(b), &layout, order).truth != TRUTH_ALWAYS ||
-        root->type.dtype != x->type.dtype) {
+    if (layout_is_dense(builder_arena(b), &layout, order).truth != TRUTH_ALWAYS) {
         env_fail(&context->env, TJ_ERROR_UNSUPPORTED,
                  "where PyTorch would keep the elements of this tensor is not known: clone it with a "
                  "memory_format");
@@ -135,10 +142,7 @@ static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
     *start = tracer_fix_dim(context, layout.offset);
     Dim count = dim_product(builder_arena(b), type_dims(&root->type));
     tj_tensor *ordered = tensor_view(context, root, OP_TRANSPOSE, &(Attrs){.axes = {axes, rank}});
-    tj_tensor *storage = tensor_view(context, ordered, OP_RESHAPE, &(Attrs){.shape = DIMS(count)});
-    while (x->base && x->op != OP_DETACH)
-        x = x->base;
-    return x->base ? tensor_view(context, storage, OP_DETACH, NULL) : storage;
+    return tensor_view(context, ordered, OP_RESHAPE, &(Attrs){.shape = DIMS(count)});
 }
 
 /* PyTorch's gradient goes to x, and so only to the elements that x shows. After a write it goes to the root,
@@ -161,10 +165,11 @@ static void confine_gradient(tj_tensor *view, const tj_tensor *x, int64_t start)
                                build_unary(b, OP_DETACH, view->value));
 }
 
-static bool shows_all_of_root(const tj_tensor *x) {
-    while (x->base && x->op != OP_SLICE && x->op != OP_UNFOLD && x->op != OP_TAKE)
+static bool shows_all_of_base(tj_tensor *x) {
+    const tj_tensor *base = gradient_base(x);
+    while (x != base && x->op != OP_SLICE && x->op != OP_UNFOLD && x->op != OP_TAKE)
         x = x->base;
-    return !x->base;
+    return x == base;
 }
 
 tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t offset) {
@@ -191,14 +196,17 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
     bool inside = empty || (offset >= start && last - start < MAX_ELEMENTS &&
                             tracer_decide(context, dim_const(last - start + 1), RELATION_AT_MOST,
                                           storage->type.dims[0]));
-    if (!inside)
+    if (!inside && gradient_base(x)->base)
+        env_fail(&context->env, TJ_ERROR_UNSUPPORTED,
+                 "what lies beyond a detached view is not known: detach the result");
+    else if (!inside)
         build_fail(b, "elements %" PRId64 " to %" PRId64 " are not all in a storage of %s", offset, last,
                    dim_label(storage->type.dims[0]).text);
     Attrs attrs = {
         .starts = DIMS(dim_const(offset - start)), .shape = type_dims(&layout.type), .strides = strides};
     tj_tensor *view = tensor_view(context, storage, OP_TAKE, &attrs);
     tensor_set_layout(view, &layout);
-    if (view && context->recording && dtype_is(x->type.dtype, DTYPE_FLOAT) && !shows_all_of_root(x))
+    if (view && context->recording && dtype_is(x->type.dtype, DTYPE_FLOAT) && !shows_all_of_base(x))
         confine_gradient(view, x, start);
     return view;
 }
@@ -213,6 +221,15 @@ bool tensor_sever(tj_tensor *x) {
     Value *value = build_unary(&recording->b, OP_DETACH, inner->value);
     if (recording_assign(recording, inner, value)) inner->severed = value;
     return true;
+}
+
+bool tensor_may_have_gradient(tj_tensor *x) {
+    tj_context *context = x->context;
+    if (!context->recording || !dtype_is(x->type.dtype, DTYPE_FLOAT)) return false;
+    const Value *value = tensor_value(context, x);
+    while (value && value->node && op_is(value->node->op, OP_MOVEMENT) && value->node->input_count == 1)
+        value = value->node->inputs[0];
+    return value && !made_by(value, OP_DETACH) && !made_by(value, OP_CONSTANT);
 }
 
 /* ---- Handles */

@@ -1,6 +1,8 @@
 /* Calls: of functions, classes, modules, ops and C code. Every call is inlined. */
 #include "script/eval/control.h"
 #include "script/ops/ops.h"
+#include "script/ops/results.h"
+#include "tracer/views.h"
 
 #include <string.h>
 
@@ -224,6 +226,7 @@ static Item call_external(Evaluation *eval, const External *external, Arguments 
     Tensors inputs = {0};
     flatten_item(eval, collection_item(eval, ITEM_TUPLE, arguments.positional), NULL, &inputs);
     tj_tensor *input = tensor_group(eval->context, inputs.at, inputs.count), *output;
+    uint64_t first_serial = context_next_serial(eval->context);
     eval_set_origin(eval);
     if (external->forward) {
         output = tj_apply_at(NULL, tj_child(eval->root, "%s", external->name), external->forward, input);
@@ -232,7 +235,7 @@ static Item call_external(Evaluation *eval, const External *external, Arguments 
             tj_attach(eval->root, external->name, tj_function_module(external->function));
         output = tj_call_at(NULL, external->function, input);
     }
-    return items_of_tuple(eval, output);
+    return foreign_call_end(eval, first_serial, items_of_tuple(eval, output));
 }
 
 Item call_item(Evaluation *eval, Item callee, Arguments arguments) {

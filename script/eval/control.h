@@ -59,7 +59,7 @@ void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const vo
 void note_constant(Evaluation *eval, tj_tensor *tensor);
 bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor);
 void check_stored_write(Evaluation *eval, tj_tensor *target);
-void check_stored_assignment(Evaluation *eval, tj_tensor *old, const char *name);
+void check_stored_assignment(Evaluation *eval, tj_tensor *old, tj_tensor *next, const char *name);
 /* At the end of a call, after which the caller may read any of them. */
 void check_stored_unchanged(Evaluation *eval);
 

@@ -69,7 +69,7 @@ typedef struct Evaluation {
     Map aliases, stale, handed_on;
     uint64_t oldest_made_stale; /* the serial number of a tensor, since the current trip began */
     VEC(struct Stored *) stored;
-    Map stored_of, storages;
+    Map stored_of, storages, assigned_to;
     Map archive_storages; /* for each tensor of an archive */
     Map requiring_gradient;
 

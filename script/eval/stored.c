@@ -12,7 +12,7 @@ typedef struct Stored {
     bool is_constant;
     struct Storage *storage; /* NULL if it shares none */
     Layout layout;
-    bool may_be_written; /* found at the first write */
+    bool is_written;
 } Stored;
 
 typedef struct Storage {
@@ -66,7 +66,7 @@ static bool shares_elements(Evaluation *eval, const Stored *a, const Stored *b) 
 
 void check_stored_write(Evaluation *eval, tj_tensor *target) {
     Stored *stored = map_get_pointer(&eval->stored_of, tensor_root(target));
-    if (!stored || stored->may_be_written) return;
+    if (!stored || stored->is_written) return;
     if (!stored->name) {
         eval_refuse(eval,
                     "the call changes a tensor that outlasts it, but only a module's own tensors can keep "
@@ -82,14 +82,25 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
                         "'%s' cannot be written to, since it shares memory with '%s', which is another view",
                         stored->name, other->name ? other->name : "a tensor in a list");
     }
-    stored->may_be_written = eval_ok(eval);
+    stored->is_written = eval_ok(eval);
 }
 
-void check_stored_assignment(Evaluation *eval, tj_tensor *old, const char *name) {
-    const Stored *stored = map_get_pointer(&eval->stored_of, old);
-    if (stored && stored->name_count > 1)
+/* After the call the attribute has a copy, where PyTorch has the tensor itself. Only a write would show it.
+ */
+void check_stored_assignment(Evaluation *eval, tj_tensor *old, tj_tensor *next, const char *name) {
+    Stored *stored = map_get_pointer(&eval->stored_of, old);
+    if (!stored) return;
+    if (stored->name_count > 1)
         eval_refuse(eval, "assigning to '%s' would untie it from another attribute, which is not supported",
                     name);
+    const Stored *other = map_get_pointer(&eval->assigned_to, tensor_root(next));
+    if (!other) other = map_get_pointer(&eval->stored_of, tensor_root(next));
+    if (other && other != stored && other->name && (stored->is_written || other->is_written))
+        eval_refuse(
+            eval,
+            "'%s' would share memory with '%s' after the call, and one is written to in place; clone it",
+            name, other->name);
+    map_put_pointer(&eval->arena, &eval->assigned_to, tensor_root(next), stored);
 }
 
 void check_stored_unchanged(Evaluation *eval) {

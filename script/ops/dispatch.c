@@ -4,6 +4,7 @@
 #include "script/ops/ops.h"
 #include "script/ops/results.h"
 #include "serialize/torch/torch_types.h"
+#include "tracer/views.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -224,7 +225,8 @@ static const char *op_of_path(const char *path, Label *label) {
 
 Item call_path(Evaluation *eval, const char *path, Arguments arguments) {
     const struct CustomOp *custom = custom_op_at(eval, path);
-    if (custom) return call_custom_op(eval, custom, arguments);
+    uint64_t first_serial = context_next_serial(eval->context);
+    if (custom) return foreign_call_end(eval, first_serial, call_custom_op(eval, custom, arguments));
     Label label = {0};
     const char *name = op_of_path(path, &label);
     const Native *native =

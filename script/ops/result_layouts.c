@@ -77,9 +77,11 @@ static MemoryFormat concatenation_format(Arena *arena, Tensors parts, int rank) 
     return agreed;
 }
 
+/* Of the source, or of as much of it as `type` says. */
 static Layout copy_layout(Arena *arena, const tj_tensor *source, const Type *type) {
     Layout layout = tensor_layout(arena, source);
     if (layout.type.rank != type->rank) return (Layout){LAYOUT_UNKNOWN, *type};
+    layout.type = *type;
     return preserved_layout(arena, &layout);
 }
 
@@ -131,7 +133,11 @@ static Layout padded_layout(Arena *arena, Arguments arguments, Tensors operands,
 
 static MemoryFormat format_by_rule(Arena *arena, ResultRule rule, Tensors operands, const Type *type) {
     switch (rule) {
-    case RULE_IMAGE: return format_of_operand(arena, operands.at[0]);
+    case RULE_CHANNELS: return format_of_operand(arena, operands.at[0]);
+    case RULE_IMAGE:
+    case RULE_VOLUME:
+        if (type->rank == (rule == RULE_IMAGE ? 4 : 5)) return format_of_operand(arena, operands.at[0]);
+        return ordered_format(arena, operands);
     case RULE_BATCH_NORM: return batch_norm_format(arena, operands.at[0]);
     case RULE_CONVOLUTION: return convolution_format(arena, operands);
     case RULE_CONCATENATION: return concatenation_format(arena, operands, type->rank);

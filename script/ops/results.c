@@ -174,6 +174,18 @@ static tj_tensor *end_reshape(const Ending *ending, tj_tensor *result) {
     return as_possible_view(ending, result, ending->operands.at[0], verdict);
 }
 
+/* Under no_grad a copy has no gradient, while the tensor itself keeps its own. */
+static void settle_for_gradient(const Ending *ending, tj_tensor *source, Verdict is_itself) {
+    Evaluation *eval = ending->eval;
+    if (!eval->no_grad || !tensor_may_have_gradient(source)) return;
+    if (is_itself.truth == TRUTH_UNKNOWN || !inequalities_assume(eval->context, is_itself.provided))
+        eval_refuse(
+            eval,
+            "whether %s stops the gradient under no_grad depends on strides that are not known; detach "
+            "its operand",
+            ending->call->name);
+}
+
 static tj_tensor *end_contiguous(const Ending *ending, tj_tensor *source) {
     Evaluation *eval = ending->eval;
     MemoryFormat format = as_memory_format(eval, int_item(ending->call->format), tj_rank(source));
@@ -183,6 +195,7 @@ static tj_tensor *end_contiguous(const Ending *ending, tj_tensor *source) {
     if (verdict.truth == TRUTH_ALWAYS) return source;
     if (format == FORMAT_PRESERVE)
         eval_raise(eval, "RuntimeError: contiguous does not take torch.preserve_format");
+    settle_for_gradient(ending, source, verdict);
     return doubted(ending, as_new(ending, source), source, verdict);
 }
 
@@ -198,8 +211,9 @@ static tj_tensor *end_conversion(const Ending *ending, tj_tensor *result) {
     if (own == ending->call->format) return result;
     as_memory_format(eval, int_item(ending->call->format), tj_rank(result));
     bool is_sure = own != FORMAT_UNKNOWN_ORDER && (type_is_static(&layout.type) || tensor_is_plain(result));
-    return is_sure ? as_new(ending, result)
-                   : as_possible_view(ending, result, result, (Verdict){TRUTH_UNKNOWN});
+    if (is_sure) return as_new(ending, result);
+    settle_for_gradient(ending, result, (Verdict){TRUTH_UNKNOWN});
+    return as_possible_view(ending, result, result, (Verdict){TRUTH_UNKNOWN});
 }
 
 static bool is_made_by(const OpCall *call, tj_tensor *result) {
@@ -279,4 +293,11 @@ Item op_call_end(Evaluation *eval, const OpCall *call, Item result) {
         result = is_sequence(result) ? end_sequence(&ending, result) : end_leaf(&ending, result);
     if (call->out.kind) result = call_op(eval, "_write_out", POSITIONAL(call->out, result));
     return eval_ok(eval) ? result : NO_ITEM;
+}
+
+Item foreign_call_end(Evaluation *eval, uint64_t first_serial, Item result) {
+    for (int i = 0; i < items_of(result).count; i++)
+        items_of(result).at[i] = foreign_call_end(eval, first_serial, items_of(result).at[i]);
+    if (result.kind != ITEM_TENSOR || tensor_serial(result.tensor) < first_serial) return result;
+    return tensor_item(without_gradient(eval, result.tensor));
 }

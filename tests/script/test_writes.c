@@ -190,6 +190,24 @@ static void a_write_through_tj_detach_is_invisible_to_gradients(void **state) {
     tj_context_free(context);
 }
 
+static tj_tensor *square(tj_module *module, tj_tensor *x) {
+    (void)module;
+    return tj_mul(x, x);
+}
+
+static void no_grad_holds_for_c_code(void **state) {
+    tj_context *context = new_context(state);
+    tj_script *script = tj_script_new(context, "def f(x):\n"
+                                               "    with torch.no_grad():\n"
+                                               "        y = square(x)\n"
+                                               "    return y + x\n");
+    tj_script_define(script, "square", square);
+    tj_tensor *x = pair(context, 3, 4);
+    tj_tensor *results = tj_call(tj_gradient(tj_script_function(script, .inputs = x)), x);
+    assert_elements(elements(context, tj_item(results, 1)), 0, 1, 1);
+    tj_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_call_writes_to_its_tensor_and_not_to_a_clone),
@@ -204,6 +222,7 @@ int main(void) {
         ENV_TEST(an_archives_weights_keep_their_strides_and_storages),
         ENV_TEST(a_traced_literal_is_new_on_each_call_and_no_other_constant_changes),
         ENV_TEST(a_write_through_tj_detach_is_invisible_to_gradients),
+        ENV_TEST(no_grad_holds_for_c_code),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

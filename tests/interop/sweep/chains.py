@@ -31,6 +31,7 @@ x.reshape(2, -1) ; x.flatten(A) ; x.flatten(0, A) ; x.contiguous() ; x.contiguou
 x.to(memory_format=M) ; x.to(torch.float64) ; x.double() ; x.type_as(y) ; torch.as_tensor(x) ; F.dropout(x, 0.5, False)
 torch.broadcast_tensors(x, y)[0]
 """
+# Two take no gradient: topk may pick any of several ties, and PyTorch's batch norm mixes up the axes of some layouts.
 COPIES = """
 x.clone() ; x.clone(memory_format=M) ; x.to(torch.float64, copy=True) ; x.float().double() ; torch.zeros_like(x)
 torch.full_like(x, 2.0, memory_format=M) ; x.new_ones(x.shape) ; x * 2 ; 1 - x ; x + y ; x * y ; x - x.transpose(A, B)
@@ -38,7 +39,8 @@ x + x.sum(A, True) ; x.mean(A, True) * x ; -x ; x.relu() ; x.abs() ; x.sin() ; x
 2 ** x.clamp(-2, 2) ; torch.where(x > 0, x, y) ; torch.where(y > 0, 1.0, x) ; torch.max(x, y) ; x.lerp(y, 0.25)
 x.addcmul(y, x) ; (x > y).double() ; F.gelu(x) ; F.hardtanh(x) ; F.leaky_relu(x) ; F.relu6(x) ; F.silu(x) ; F.softplus(x)
 F.logsigmoid(x) ; x.nan_to_num() ; x.masked_fill(y > 0, 3.0) ; x.flip(A) ; x.roll(1, A) ; x.triu() ; x.cumsum(A)
-x.softmax(A) ; x.sum(A) ; x.amax(A, True) ; x.max(A)[0] ; x.var(A, False) ; x.sort(A)[0] ; x.topk(1, A)[0]
+x.softmax(A) ; x.sum(A) ; x.amax(A, True) ; x.max(A)[0] ; x.var(A, False) ; x.sort(dim=A, stable=True)[0]
+x.detach().topk(1, A)[0]
 x.repeat([1] * x.dim()) ; x.repeat_interleave(1, A) ; torch.cat([x, y], A) ; torch.cat([x], A) ; torch.stack([x, x], A)
 x.index_select(A, torch.tensor([0])) ; x[torch.tensor([0, 0])] ; x[:, torch.tensor([0])] ; x @ x.mT ; x.diff(0, A)
 x.gather(A, torch.zeros_like(x).long()) ; x.scatter(A, torch.zeros_like(x).long(), 1.0) ; F.pad(x, [0, 0])
@@ -47,7 +49,8 @@ F.pad(x, [1, 0]) ; F.pad(x, [-1, 0]) ; F.pad(x, [1, 0, 0, 1], mode="circular")
 F.linear(x, torch.ones(2, x.size(-1)).double()) ; F.conv2d(x, torch.ones(3, x.size(1), 1, 1).double())
 F.conv2d(x, torch.ones(3, 2, 2, x.size(1)).double().movedim(3, 1)) ; F.conv_transpose2d(x, torch.ones(x.size(1), 2, 2, 2).double()) ; F.max_pool2d(x, 1)
 F.avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 1) ; F.interpolate(x, scale_factor=2.0)
-F.pixel_shuffle(x, 1) ; F.batch_norm(x, torch.zeros(x.size(1)).double(), torch.ones(x.size(1)).double())
+F.max_pool3d(x, 1) ; F.pixel_shuffle(x, 1)
+ F.batch_norm(x.detach(), torch.zeros(x.size(1)).double(), torch.ones(x.size(1)).double())
 torch.einsum("...ij->...ji", x)
 """
 WRITES = """
