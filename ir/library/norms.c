@@ -71,6 +71,9 @@ Value *build_weight_norm(Builder *b, Value *direction, Value *length, int axis) 
     /* PyTorch's kernel for the first and the last axis takes one length for each slice, in whatever shape. */
     if (axis == 0 || (axis > 0 && axis == rank - 1)) length = build_reshape(b, length, dims_of(norm));
     Value *unit = build_div(b, wide, norm);
+    /* An element by itself gives its sign, whose gradient would otherwise be what two terms fail to cancel.
+     */
+    if (!others.count) unit = build_unary(b, OP_DETACH, unit);
     return build_cast(b, build_mul(b, unit, build_cast(b, length, dtype_of(wide))), dtype_of(direction));
 }
 

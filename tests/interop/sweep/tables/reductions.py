@@ -36,7 +36,9 @@ op("x.sum(1, dtype=$to), x.prod(1, dtype=$to)", to=(torch.float64, torch.int32),
 op("x.mean(1, dtype=torch.float32)", x=X)
 # What is left where huge integers cancel depends on the order of the sum.
 op("x.mean(1, dtype=torch.float32)", x=X, dtypes=NUMBERS, scenes="plain ties")
-op("x.mean(1, dtype=torch.float16), x.sum(1, dtype=torch.bfloat16)", x=X, dtypes=SINGLE, scenes="plain wide")
+op("x.sum(1, dtype=torch.bfloat16)", x=X, dtypes=SINGLE, scenes="plain wide")
+# PyTorch rounds this float32 gradient to float16 on the way.
+op("x.mean(1, dtype=torch.float16)", x=X, dtypes=SINGLE, scenes="plain wide", gradients=False)
 op("x.sum([1, 1])", "tj_sum(x, .axes = TJ_LIST(1, 1))", x=X, dtypes=SINGLE, scenes="plain")
 op("x.count_nonzero(1), x.count_nonzero()", x=X, dtypes=MOST)
 op("x.trace()", x=T(4, 5), dtypes=MOST)
