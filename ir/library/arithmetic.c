@@ -77,13 +77,22 @@ Value *build_add_scaled(Builder *b, Op op, Value *x, Value *y, Value *factor) {
     return build_cast(b, build_add(b, build_widened(b, x), scaled), dtype_of(x));
 }
 
+/* factor * y / z, in the order that suits its gradients. That for z reads the quotient, which the factor
+ * should have shrunk. Only a tiny z needs the incoming gradient shrunk instead. */
+static Value *quotient_for_gradients(Builder *b, Value *y, Value *z, Value *factor) {
+    Value *tiny = build_with(b, OP_LESS, build_unary(b, OP_ABS, z), 0x1p-64), *one = build_like(b, factor, 1);
+    Value *quotient = build_div(b, build_mul(b, y, build_select(b, tiny, one, factor)), z);
+    return build_mul(b, quotient, build_select(b, tiny, factor, one));
+}
+
 /* A small factor keeps the product in range if it comes first. Going backwards, that is if it comes last. */
 Value *build_add_product(Builder *b, Op op, Value *x, Value *y, Value *z, Value *factor) {
     y = build_widened(b, y);
     z = build_widened(b, z);
     factor = build_widened(b, factor);
     Value *forwards = build_binary(b, op, build_mul(b, y, factor), z);
-    Value *backwards = build_mul(b, build_binary(b, op, y, z), factor);
+    Value *backwards =
+        op == OP_DIV ? quotient_for_gradients(b, y, z, factor) : build_mul(b, build_mul(b, y, z), factor);
     Value *term = is_float(x) ? build_binary(b, OP_STRAIGHT_THROUGH, forwards, backwards) : forwards;
     return build_cast(b, build_add(b, build_widened(b, x), term), dtype_of(x));
 }
