@@ -77,12 +77,12 @@ Value *build_grid_sample(Builder *b, Value *x, Value *grid, const GridSampling *
     if (!sampler_begin(b, &sampler, x) || !require_rank(b, "the grid", grid, rank_of(x), rank_of(x)))
         return NULL;
     int count = sampler.extents.count;
-    require(b, dtype_is(dtype_of(grid), DTYPE_FLOAT), "the grid is %s, and must be floats",
-            type_label(type_of(grid)).text);
+    require(b, dtype_of(grid) == dtype_of(x), "the grid is %s, and must have the dtype of the input %s",
+            type_label(type_of(grid)).text, type_label(type_of(x)).text);
     require_size(b, dim_of(grid, -1), RELATION_EQUAL, dim_const(count),
                  "the grid must have a coordinate for each spatial axis");
     require_size(b, dim_of(grid, 0), RELATION_EQUAL, dim_of(x, 0), "there must be a grid for each image");
-    grid = build_cast(b, grid, dtype_of(sampler.pixels));
+    grid = build_widened(b, grid);
     sampler.images = build_iota_along(b, dim_of(grid, 0), 0, count + 1);
     for (int i = 0; i < count; i++) {
         Value *coordinate = build_index(b, grid, -1, dim_const(count - 1 - i));

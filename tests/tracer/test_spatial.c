@@ -48,6 +48,8 @@ static void a_grid_reads_between_and_beyond_the_pixels(void **state) {
     assert_call_refused(context, tj_grid_sample(x, x), TJ_ERROR_ARGUMENT,
                         "a coordinate for each spatial axis");
     assert_call_refused(context, tj_grid_sample(x, grid, .mode = 3), TJ_ERROR_ARGUMENT, "3 is not a mode");
+    assert_call_refused(context, tj_grid_sample(x, tj_cast(grid, TJ_FLOAT64)), TJ_ERROR_ARGUMENT,
+                        "the dtype of the input");
     assert_call_refused(context, tj_grid_sample(x, NULL), TJ_ERROR_ARGUMENT, "NULL");
 }
 
@@ -60,6 +62,16 @@ static void an_affine_grid_turns_a_picture(void **state) {
     assert_tensor(context, tj_grid_sample(x, grid, .mode = TJ_GRID_CUBIC), 2, 4, 1, 3);
     assert_tensor(context, tj_affine_grid(theta, TJ_LIST(1, 1, 1, 2), .align_corners = true), 0, -1, 0, 1);
     assert_call_refused(context, tj_affine_grid(theta, TJ_LIST(2, 1, 2, 2)), TJ_ERROR_ARGUMENT, "theta");
+}
+
+static void autocast_samples_half_precision_at_a_float32_grid(void **state) {
+    tj_context *context = context_of(state);
+    tj_tensor *x = tj_cast(row_of(vector(context, 0, 1024)), TJ_BFLOAT16);
+    tj_tensor *grid = tj_reshape(vector(context, 0x1p-9F, 0), TJ_LIST(1, 1, 1, 2));
+    tj_autocast_begin(context, TJ_BFLOAT16);
+    tj_tensor *y = tj_grid_sample(x, grid, .align_corners = true);
+    tj_autocast_end(context);
+    assert_tensor(context, y, 513);
 }
 
 static void negative_padding_cuts(void **state) {
@@ -89,6 +101,7 @@ int main(void) {
         CONTEXT_TEST(antialiasing_widens_the_filter),
         CONTEXT_TEST(a_grid_reads_between_and_beyond_the_pixels),
         CONTEXT_TEST(an_affine_grid_turns_a_picture),
+        CONTEXT_TEST(autocast_samples_half_precision_at_a_float32_grid),
         CONTEXT_TEST(negative_padding_cuts),
         CONTEXT_TEST(padding_that_pytorch_refuses_is_refused),
     };

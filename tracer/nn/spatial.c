@@ -82,8 +82,9 @@ tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,
         return layer_result(&layer, NULL);
     GridSampling sampling = {(GridMode)chosen.mode, (GridPadding)chosen.padding, chosen.align_corners};
     Value *input = tensor_value(layer.context, x);
-    return layer_result(&layer,
-                        build_grid_sample(layer.b, input, tensor_value(layer.context, grid), &sampling));
+    Values operands =
+        tracer_operands(layer.context, OP_GATHER, NULL, VALUES(input, tensor_value(layer.context, grid)));
+    return layer_result(&layer, build_grid_sample(layer.b, operands.at[0], operands.at[1], &sampling));
 }
 
 tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,

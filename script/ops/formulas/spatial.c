@@ -44,8 +44,9 @@ FORMULA(grid_sample) {
     GridSampling sampling = {as_choice(eval, b, at[2], "mode", GRID_CUBIC + 1)};
     sampling.padding = as_choice(eval, b, at[3], "padding mode", GRID_REFLECTION + 1);
     sampling.align_corners = as_bool(eval, at[4]);
-    Value *x = as_value(eval, at[0]);
-    return build_grid_sample(b, x, as_value(eval, at[1]), &sampling);
+    Value *x = as_value(eval, at[0]), *grid = as_value(eval, at[1]);
+    Values operands = tracer_operands(eval->context, OP_GATHER, NULL, VALUES(x, grid));
+    return build_grid_sample(b, operands.at[0], operands.at[1], &sampling);
 }
 
 /* (theta, size, align_corners) */
