@@ -25,6 +25,9 @@ MAY_INCLUDE = {
     "bench": "models",
     "tests": "support ir runtime serialize jit tracer script models cli",
 }
+# Reading JSON and replacing a file do not belong in the public API, and should not be written twice, so one
+# file of the command wraps each.
+EXCEPTIONS = {("cli/json.c", "support/json.h"), ("cli/files.c", "support/file.h")}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
@@ -43,7 +46,11 @@ def faults(path: Path) -> Iterator[str]:
     for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
         if match := INCLUDE.match(line):
             target = folder_of(match[1], path)
-            if target in MAY_INCLUDE and target not in allowed:
+            if (
+                target in MAY_INCLUDE
+                and target not in allowed
+                and (path.as_posix(), match[1]) not in EXCEPTIONS
+            ):
                 yield f"{path}:{number}: {home}/ may not include {match[1]}"
 
 

@@ -2,17 +2,16 @@
 #include "cli/files.h"
 
 #include "cli/report.h"
+#include "support/file.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <iconv.h>
-#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { MOST_TEXT_BYTES = 64 << 20 };
 
@@ -64,32 +63,16 @@ char *read_text_file(const char *path) {
 }
 
 bool write_text_file(const char *path, const char *text) {
-    /* Renaming would put a file in the place of a device, a pipe or a link. */
-    struct stat old;
-    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode))
-        return fail("%s: cannot write: it is not a regular file", path);
-    char resolved[PATH_MAX];
-    const char *target = realpath(path, resolved) ? resolved : path;
-    if (lstat(target, &old) == 0 && S_ISLNK(old.st_mode))
+    struct stat status;
+    if (stat(path, &status) != 0 && lstat(path, &status) == 0)
         return fail("%s: cannot write: it is a link to nothing", path);
-    const char *temporary = formatted("%s.%d.tmp", target, (int)getpid());
-    FILE *file = fopen(temporary, "wx");
-    if (!file) return fail("%s: cannot write: %s", path, strerror(errno));
-    bool written = fputs(text, file) >= 0;
-    if (fclose(file) == 0 && written && rename(temporary, target) == 0) return true;
-    fail("%s: cannot write: %s", path, strerror(errno));
-    (void)remove(temporary);
-    return false;
+    Env env = {0};
+    return file_replace(&env, path, text, strlen(text)) || fail("%s", env.error.message);
 }
 
 bool make_folders(const char *path) {
-    for (size_t length = 0; path[length];) {
-        length += 1 + strcspn(path + length + 1, "/");
-        if (mkdir(formatted("%.*s", (int)length, path), 0777) != 0 && errno != EEXIST)
-            return fail("%s: cannot make the folder: %s", path, strerror(errno));
-    }
-    struct stat status;
-    return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) || fail("%s: is not a folder", path);
+    Env env = {0};
+    return file_make_folders(&env, path) || fail("%s", env.error.message);
 }
 
 static bool list_entries(const char *folder, mode_t kind, Words *names) {

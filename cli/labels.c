@@ -21,20 +21,21 @@ static bool labels_from_lines(const char *path, const char *text, Words *labels)
     return true;
 }
 
-static bool labels_from_json(const char *path, const cJSON *document, Words *labels) {
-    const cJSON *table = cJSON_GetObjectItemCaseSensitive(document, "id2label"), *entry;
+static bool labels_from_json(const char *path, const JsonValue *document, Words *labels) {
+    const JsonValue *table = json_find(document, "id2label");
     if (!table) table = document;
-    int count = cJSON_GetArraySize(table);
+    int count = table->count;
     *labels = (Words){LASTING(const char *, count), 0};
-    cJSON_ArrayForEach(entry, table) {
+    for (const JsonValue *entry = table->first; entry; entry = entry->next) {
         int64_t index = labels->count++;
-        if (entry->string && (!parse_integer(entry->string, &index) || index < 0 || index >= count))
-            return fail("%s: the key \"%s\" is not a class from 0 to %d", path, entry->string, count - 1);
+        if (entry->key && (!parse_integer(entry->key, &index) || index < 0 || index >= count))
+            return fail("%s: the key \"%s\" is not a class from 0 to %d", path, entry->key, count - 1);
         if (labels->items[index]) return fail("%s: class %d is named twice", path, (int)index);
         /* ImageNet's own index gives ["n01440764", "tench"]. */
-        const cJSON *name = cJSON_IsArray(entry) && entry->child ? entry->child->prev : entry;
-        if (!cJSON_IsString(name)) return fail("%s: the name of class %d is not a string", path, (int)index);
-        labels->items[index] = trimmed(name->valuestring);
+        const JsonValue *name = entry->type == JSON_TYPE_ARRAY && entry->last ? entry->last : entry;
+        if (name->type != JSON_TYPE_STRING)
+            return fail("%s: the name of class %d is not a string", path, (int)index);
+        labels->items[index] = trimmed(name->text);
     }
     return true;
 }
@@ -51,8 +52,6 @@ bool read_labels(const char *path, Words *labels) {
     const char *text = read_text_file(path);
     if (!text) return false;
     if (!ends_with(path, ".json") && !looks_like_json(text)) return labels_from_lines(path, text, labels);
-    cJSON *document = parse_json_text(path, text);
-    bool ok = document && labels_from_json(path, document, labels);
-    cJSON_Delete(document);
-    return ok;
+    const JsonValue *document = parse_json_text(path, text);
+    return document && labels_from_json(path, document, labels);
 }

@@ -1,6 +1,5 @@
 /* The `tracejit` command: finds the command that is asked for, reads its options and runs it. */
 #include "cli/help.h"
-#include "cli/json.h"
 #include "cli/subject.h"
 
 #include <errno.h>
@@ -69,7 +68,6 @@ int main(int argc, char **argv) {
     /* A file that outgrows `ulimit -f` is then an error like a full disk, and its temporary file is removed.
      */
     (void)signal(SIGXFSZ, SIG_IGN);
-    json_start();
     ExitStatus status = dispatch(argc, (const char **)argv);
     if (fflush(stdout) != 0 || ferror(stdout))
         status = exit_status(fail("cannot write to standard output: %s", strerror(errno)));

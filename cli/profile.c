@@ -55,38 +55,38 @@ void profile_print(Profile profile, const Peaks *peaks) {
                *row->kernel->module ? formatted("  (%s)", printable(row->kernel->module)) : "");
 }
 
-static void describe(const Row *row, cJSON *object) {
+static void describe(const Row *row, JsonValue *object) {
     json_add_text(object, "name", row->kernel->name);
     json_add_text(object, "ops", row->kernel->ops);
     json_add_text(object, "module", row->kernel->module);
-    cJSON_AddNumberToObject(object, "ms", row->milliseconds);
-    cJSON_AddNumberToObject(object, "share", row->share);
-    cJSON_AddNumberToObject(object, "gflop_per_s", row->gflops_per_second);
-    cJSON_AddNumberToObject(object, "gb_per_s", row->gigabytes_per_second);
+    json_add_number(object, "ms", row->milliseconds);
+    json_add_number(object, "share", row->share);
+    json_add_number(object, "gflop_per_s", row->gflops_per_second);
+    json_add_number(object, "gb_per_s", row->gigabytes_per_second);
 }
 
-void profile_to_json(Profile profile, cJSON *array) {
+void profile_to_json(Profile profile, JsonValue *array) {
     int count;
     const Row *rows = make_rows(profile, &count);
     for (int i = 0; i < count; i++)
-        describe(&rows[i], json_append_object(array));
+        describe(&rows[i], json_add_object(array, NULL));
 }
 
 /* One complete event for each kernel, end to end, in microseconds. */
 bool profile_write_trace(Profile profile, const char *path) {
     int count;
     const Row *rows = make_rows(profile, &count);
-    cJSON *trace = cJSON_CreateObject(), *events = cJSON_AddArrayToObject(trace, "traceEvents");
+    JsonValue *trace = json_new(), *events = json_add_array(trace, "traceEvents");
     double start = 0;
     for (const Row *row = rows; row < rows + count; start += 1e3 * row++->milliseconds) {
-        cJSON *event = json_append_object(events);
+        JsonValue *event = json_add_object(events, NULL);
         json_add_text(event, "name", row->kernel->name);
-        cJSON_AddStringToObject(event, "ph", "X");
-        cJSON_AddNumberToObject(event, "pid", 1);
-        cJSON_AddNumberToObject(event, "tid", 1);
-        cJSON_AddNumberToObject(event, "ts", start);
-        cJSON_AddNumberToObject(event, "dur", 1e3 * row->milliseconds);
-        describe(row, cJSON_AddObjectToObject(event, "args"));
+        json_add_text(event, "ph", "X");
+        json_add_number(event, "pid", 1);
+        json_add_number(event, "tid", 1);
+        json_add_number(event, "ts", start);
+        json_add_number(event, "dur", 1e3 * row->milliseconds);
+        describe(row, json_add_object(event, "args"));
     }
-    return write_text_file(path, json_finish(trace));
+    return write_text_file(path, json_text(trace));
 }

@@ -16,5 +16,5 @@ typedef struct Profile {
 /* The slowest first. `peaks` is NULL for a device whose peaks are not measured. */
 void profile_print(Profile profile, const Peaks *peaks);
 /* In running order. */
-void profile_to_json(Profile profile, cJSON *array);
+void profile_to_json(Profile profile, JsonValue *array);
 bool profile_write_trace(Profile profile, const char *path);

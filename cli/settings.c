@@ -10,32 +10,30 @@
 
 enum { MOST_SETTINGS = 4096 };
 
-static ZooSetting setting_of(const char *key, const cJSON *value) {
-    char *json = cJSON_IsString(value) ? NULL : cJSON_PrintUnformatted(value);
-    ZooSetting setting = {formatted("%s", key), formatted("%s", json ? json : value->valuestring)};
+static ZooSetting setting_of(const char *key, const JsonValue *value) {
+    ZooSetting setting = {key, value->text ? value->text : json_text(value)};
     if (!parse_real(setting.text, &setting.number)) setting.number = NAN;
-    cJSON_free(json);
     return setting;
 }
 
-static bool settings_from_json(const char *path, const cJSON *document, ZooSettings *settings) {
-    if (!cJSON_IsObject(document)) return fail("%s: must hold a JSON object, such as {\"width\": 64}", path);
-    int count = cJSON_GetArraySize(document);
+static bool settings_from_json(const char *path, const JsonValue *document, ZooSettings *settings) {
+    if (document->type != JSON_TYPE_OBJECT)
+        return fail("%s: must hold a JSON object, such as {\"width\": 64}", path);
+    int count = document->count;
     if (count > MOST_SETTINGS) return fail("%s: has more than %d settings", path, MOST_SETTINGS);
     *settings = (ZooSettings){path, LASTING(ZooSetting, count)};
-    for (const cJSON *entry = document->child; entry; entry = entry->next) {
-        if (cJSON_GetObjectItemCaseSensitive(document, entry->string) != entry)
-            return fail("%s: \"%s\" is set twice", path, entry->string);
-        const cJSON *value = cJSON_IsArray(entry) && entry->child ? entry->child : entry;
-        if (!cJSON_IsNull(value)) settings->items[settings->count++] = setting_of(entry->string, value);
+    for (const JsonValue *entry = document->first; entry; entry = entry->next) {
+        if (json_find(document, entry->key) != entry)
+            return fail("%s: \"%s\" is set twice", path, entry->key);
+        const JsonValue *value = entry->type == JSON_TYPE_ARRAY && entry->first ? entry->first : entry;
+        bool is_null = value->type == JSON_TYPE_WORD && strcmp(value->text, "null") == 0;
+        if (!is_null) settings->items[settings->count++] = setting_of(entry->key, value);
     }
     return true;
 }
 
 bool read_settings(const char *path, ZooSettings *settings) {
     const char *text = read_text_file(path);
-    cJSON *document = text ? parse_json_text(path, text) : NULL;
-    bool ok = document && settings_from_json(path, document, settings);
-    cJSON_Delete(document);
-    return ok;
+    const JsonValue *document = text ? parse_json_text(path, text) : NULL;
+    return document && settings_from_json(path, document, settings);
 }

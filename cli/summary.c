@@ -35,20 +35,21 @@ static const char *element_text(tj_tensor *x, const double *values, int64_t inde
     return formatted(is_integer(dtype) ? "%.0f" : "%.6g", values[index]);
 }
 
-bool summarize(tj_tensor *x, cJSON *json) {
+bool summarize(tj_tensor *x, JsonValue *json) {
     int64_t count = tj_element_count(x);
     const double *values = tj_data(tj_cast(x, TJ_FLOAT64));
     if (tj_context_error(tj_context_of(x))) return false;
     Statistics statistics = measure(values, count);
     int shown = count < ELEMENTS_SHOWN ? (int)count : ELEMENTS_SHOWN;
     if (json) {
-        cJSON *object = json_append_tensor(json, x);
-        cJSON_AddNumberToObject(object, "min", statistics.least);
-        cJSON_AddNumberToObject(object, "mean", statistics.mean);
-        cJSON_AddNumberToObject(object, "max", statistics.most);
-        cJSON_AddNumberToObject(object, "nan_count", (double)statistics.nan_count);
-        cJSON_AddItemToObject(object, "first",
-                              shown ? cJSON_CreateDoubleArray(values, shown) : cJSON_CreateArray());
+        JsonValue *object = json_append_tensor(json, x);
+        json_add_number(object, "min", statistics.least);
+        json_add_number(object, "mean", statistics.mean);
+        json_add_number(object, "max", statistics.most);
+        json_add_number(object, "nan_count", (double)statistics.nan_count);
+        JsonValue *first = json_add_array(object, "first");
+        for (int i = 0; i < shown; i++)
+            json_add_number(first, NULL, values[i]);
         return true;
     }
     printf("%s: %s", printable(tj_name(x) ? tj_name(x) : "output"), type_text(x));
@@ -74,19 +75,19 @@ static tj_tensor *probabilities(tj_tensor *scores) {
     return tj_number(tj_amin(x)) >= 0 && off_one < 0.01 ? x : tj_softmax(x, 1);
 }
 
-static void report_class(int64_t index, double probability, const char *label, cJSON *json) {
+static void report_class(int64_t index, double probability, const char *label, JsonValue *json) {
     if (!json) {
         printf("  %6.2f%%  %5" PRId64 "%s%s\n", 100 * probability, index, label ? "  " : "",
                label ? printable(label) : "");
         return;
     }
-    cJSON *object = json_append_object(json);
-    cJSON_AddNumberToObject(object, "class", (double)index);
-    cJSON_AddNumberToObject(object, "probability", probability);
+    JsonValue *object = json_add_object(json, NULL);
+    json_add_number(object, "class", (double)index);
+    json_add_number(object, "probability", probability);
     if (label) json_add_text(object, "label", label);
 }
 
-bool rank_classes(tj_tensor *scores, int64_t top, Words labels, const char *labels_path, cJSON *json) {
+bool rank_classes(tj_tensor *scores, int64_t top, Words labels, const char *labels_path, JsonValue *json) {
     tj_tensor *x = probabilities(scores);
     if (!x) return false;
     int64_t rows = tj_size(x, 0), classes = tj_size(x, 1);
@@ -99,10 +100,8 @@ bool rank_classes(tj_tensor *scores, int64_t top, Words labels, const char *labe
     if (!chances || !indices) return false;
 
     for (int64_t row = 0; row < rows && (json || row < ROWS_SHOWN); row++) {
-        cJSON *list = json ? cJSON_CreateArray() : NULL;
-        if (json)
-            cJSON_AddItemToArray(json, list);
-        else
+        JsonValue *list = json_add_array(json, NULL);
+        if (!json)
             puts(rows > 1 ? formatted("likeliest classes of row %" PRId64 ":", row) : "likeliest classes:");
         for (int64_t i = row * top; i < (row + 1) * top; i++)
             report_class(indices[i], chances[i], labels_path ? labels.items[indices[i]] : NULL, list);

@@ -85,12 +85,12 @@ bool has_open_axes(const tj_port *port) {
     return false;
 }
 
-cJSON *json_append_tensor(cJSON *array, tj_tensor *x) {
-    cJSON *object = json_append_object(array);
+JsonValue *json_append_tensor(JsonValue *array, tj_tensor *x) {
+    JsonValue *object = json_add_object(array, NULL);
     json_add_text(object, "name", tj_name(x) ? tj_name(x) : "");
-    cJSON_AddStringToObject(object, "dtype", tj_dtype_name(tj_dtype_of(x)));
-    cJSON *shape = cJSON_AddArrayToObject(object, "shape");
+    json_add_text(object, "dtype", tj_dtype_name(tj_dtype_of(x)));
+    JsonValue *shape = json_add_array(object, "shape");
     for (int axis = 0; axis < tj_rank(x); axis++)
-        cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)tj_size(x, axis)));
+        json_add_number(shape, NULL, (double)tj_size(x, axis));
     return object;
 }

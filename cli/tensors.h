@@ -30,4 +30,4 @@ bool has_open_axes(const tj_port *port);
 bool axis_names_clash(tj_tensor *tensors);
 
 /* Appends {"name", "dtype", "shape"} to a JSON array, and gives that object. */
-cJSON *json_append_tensor(cJSON *array, tj_tensor *x);
+JsonValue *json_append_tensor(JsonValue *array, tj_tensor *x);

@@ -46,17 +46,17 @@ void print_verdict(const char *name, int name_width, const tj_check_report *repo
     (void)fflush(stdout);
 }
 
-void verdict_to_json(const char *name, const tj_check_report *report, cJSON *object) {
+void verdict_to_json(const char *name, const tj_check_report *report, JsonValue *object) {
     json_add_text(object, "model", name);
-    cJSON_AddBoolToObject(object, "passed", report && report->passed);
+    json_add_bool(object, "passed", report && report->passed);
     if (!report) return;
-    cJSON_AddBoolToObject(object, "sensitive", report->sensitive);
-    cJSON_AddNumberToObject(object, "swamped_outputs", report->swamped_outputs);
-    cJSON_AddNumberToObject(object, "proved_outputs", report->proved_outputs);
-    cJSON_AddNumberToObject(object, "runs", report->runs);
+    json_add_bool(object, "sensitive", report->sensitive);
+    json_add_number(object, "swamped_outputs", report->swamped_outputs);
+    json_add_number(object, "proved_outputs", report->proved_outputs);
+    json_add_number(object, "runs", report->runs);
     for (int stage = 0; stage < COUNT_OF(stages); stage++)
         if (!(stage_error(report, stage) < 0))
-            cJSON_AddNumberToObject(object, stages[stage].key, stage_error(report, stage));
+            json_add_number(object, stages[stage].key, stage_error(report, stage));
     const char *const texts[][2] = {{"message", report->message},
                                     {"stage", report->stage},
                                     {"op", report->op},

@@ -10,7 +10,7 @@
 void print_verdict_heading(int name_width);
 /* `report` is NULL for a check that could not be made. */
 void print_verdict(const char *name, int name_width, const tj_check_report *report);
-void verdict_to_json(const char *name, const tj_check_report *report, cJSON *object);
+void verdict_to_json(const char *name, const tj_check_report *report, JsonValue *object);
 
 /* Says what differed, if anything did. */
 ExitStatus verdict_status(const char *name, const tj_check_report *report);

@@ -3,9 +3,9 @@
 #include "serialize/safetensors.h"
 
 #include "serialize/format.h"
-#include "serialize/json.h"
 #include "serialize/reading.h"
 #include "support/integers.h"
+#include "support/json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -151,7 +151,8 @@ static Model *read_start(Arena *scratch, const Blob *blob, Entries *entries) {
     else if (SIZE_BYTES + header_size > blob->size)
         env_fail(env, TJ_ERROR_FORMAT, "the file is cut short within its safetensors header");
     if (env_failed(env)) return NULL;
-    const Json *header = json_parse(scratch, (const char *)blob->bytes + SIZE_BYTES, header_size);
+    const Json *header =
+        json_parse(scratch, (const char *)blob->bytes + SIZE_BYTES, header_size, &(size_t){0});
     Model *model = header ? model_new(env) : NULL;
     if (model) read_header(scratch, header, model, entries);
     return model;

@@ -5,17 +5,11 @@
 
 #include <string.h>
 
-enum { MOST_SHOWN_BYTES = 40 };
-
 Scanner scanner_over(Arena *arena, const void *text, size_t length) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *start = text, *end = start + length;
     if (length >= 3 && memcmp(start, byte_order_mark, 3) == 0) start += 3;
     return (Scanner){arena, start, start, end};
-}
-
-bool span_is(Span span, const char *text) {
-    return span.length == strlen(text) && memcmp(span.at, text, span.length) == 0;
 }
 
 const char *scan_here(Scanner *scanner) {
@@ -77,29 +71,6 @@ bool scan_item(Scanner *scanner, int64_t index, char closing) {
 
 /* ---- Numbers and strings */
 
-int hex_digit_value(char c) {
-    if (is_digit(c)) return c - '0';
-    return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : -1;
-}
-
-bool span_to_unsigned(Span digits, unsigned base, uint64_t *value) {
-    *value = 0;
-    for (size_t i = 0; i < digits.length; i++) {
-        unsigned digit = (unsigned)hex_digit_value(digits.at[i]);
-        if (digit >= base || *value > (UINT64_MAX - digit) / base) return false;
-        *value = *value * base + digit;
-    }
-    return digits.length > 0;
-}
-
-bool span_to_int(Span span, int64_t *value) {
-    bool negative = span.length && span.at[0] == '-';
-    uint64_t magnitude;
-    if (!span_to_unsigned((Span){span.at + negative, span.length - negative}, 10, &magnitude)) return false;
-    *value = (int64_t)(negative ? 0 - magnitude : magnitude);
-    return magnitude <= (uint64_t)INT64_MAX + negative;
-}
-
 bool scan_int(Scanner *scanner, int64_t *value) {
     Span word = scan_word(scanner, "-.");
     if (span_to_int(word, value)) return true;
@@ -152,19 +123,6 @@ const char *scan_string(Scanner *scanner) {
 }
 
 /* ---- Errors */
-
-Label span_label(Span span) {
-    Label label = {""};
-    for (size_t i = 0; i < span.length && i < MOST_SHOWN_BYTES; i++) {
-        unsigned char c = (unsigned char)span.at[i];
-        if (c >= ' ' && c <= '~')
-            label_append(&label, "%c", c);
-        else
-            label_append(&label, "\\x%02x", c);
-    }
-    if (span.length > MOST_SHOWN_BYTES) label_append(&label, "...");
-    return label;
-}
 
 /* "line 3, column 14" */
 static Label scan_place(const Scanner *scanner, const char *position) {

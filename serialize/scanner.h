@@ -4,12 +4,7 @@
 #pragma once
 
 #include "support/arena.h"
-#include "support/text.h"
-
-typedef struct Span {
-    const char *at;
-    size_t length;
-} Span;
+#include "support/span.h"
 
 typedef struct Scanner {
     Arena *arena; /* for what is read; its Env takes the errors */
@@ -21,8 +16,6 @@ Scanner scanner_over(Arena *arena, const void *text, size_t length);
 static inline bool scanner_ok(const Scanner *scanner) {
     return !env_failed(scanner->arena->env);
 }
-
-bool span_is(Span span, const char *text);
 
 /* Where the next token starts. */
 const char *scan_here(Scanner *scanner);
@@ -52,20 +45,3 @@ bool scan_item(Scanner *scanner, int64_t index, char closing);
 bool scan_fail(Scanner *scanner, const char *position, const char *format, ...) PRINTF_LIKE(3, 4);
 bool scan_expected(Scanner *scanner, const char *what);
 bool scan_locate(Scanner *scanner, const char *position);
-
-static inline bool is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
-
-static inline bool is_word_character(char c) {
-    return is_digit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
-}
-
-/* -1 if it is not one. */
-int hex_digit_value(char c);
-/* False if `digits` is empty, holds anything else, or is too large. */
-bool span_to_unsigned(Span digits, unsigned base, uint64_t *value);
-/* Decimal, with an optional minus. */
-bool span_to_int(Span span, int64_t *value);
-/* The start of some text, made safe to show in a message. */
-Label span_label(Span span);

@@ -194,6 +194,9 @@ bool file_begin(FileWriter *writer, Env *env, const char *path) {
     /* Renaming onto a link would replace the link, and leave the file that it names stale. */
     char resolved[PATH_MAX];
     const char *target = exists && realpath(path, resolved) ? resolved : path;
+    struct stat link;
+    if (exists && lstat(target, &link) == 0 && S_ISLNK(link.st_mode))
+        return env_fail(env, TJ_ERROR_IO, "%s: cannot write: it is a link to a file without a name", path);
     size_t room = strlen(target) + 64;
     writer->path = env_alloc(env, 2, room);
     if (!writer->path) return false;

@@ -108,7 +108,7 @@ static double peak_rss_megabytes(void) {
 }
 
 static void report(const Subject *subject, const Caller *caller, Timing timing, double first_result,
-                   cJSON *json) {
+                   JsonValue *json) {
     tj_function *function = caller->function;
     double launches = (double)tj_function_statistic(function, TJ_STATISTIC_LAUNCHES) / (double)caller->calls;
     int64_t kernels = tj_function_statistic(function, TJ_STATISTIC_KERNELS);
@@ -116,17 +116,17 @@ static void report(const Subject *subject, const Caller *caller, Timing timing, 
     int64_t uncompiled = tj_function_statistic(function, TJ_STATISTIC_UNCOMPILED_OPS);
     if (json) {
         json_add_text(json, "model", subject->name);
-        cJSON_AddStringToObject(json, "device", subject->options->device);
-        cJSON_AddNumberToObject(json, "median_ms", 1e3 * timing.median);
-        cJSON_AddNumberToObject(json, "min_ms", 1e3 * timing.least);
-        cJSON_AddNumberToObject(json, "p90_ms", 1e3 * timing.ninetieth);
-        cJSON_AddNumberToObject(json, "calls", (double)timing.calls);
-        cJSON_AddNumberToObject(json, "first_result_ms", 1e3 * first_result);
-        cJSON_AddNumberToObject(json, "peak_rss_mb", peak_rss_megabytes());
-        cJSON_AddNumberToObject(json, "kernels", (double)kernels);
-        cJSON_AddNumberToObject(json, "kernels_compiled", (double)compiled);
-        cJSON_AddNumberToObject(json, "launches", launches);
-        cJSON_AddNumberToObject(json, "uncompiled_ops", (double)uncompiled);
+        json_add_text(json, "device", subject->options->device);
+        json_add_number(json, "median_ms", 1e3 * timing.median);
+        json_add_number(json, "min_ms", 1e3 * timing.least);
+        json_add_number(json, "p90_ms", 1e3 * timing.ninetieth);
+        json_add_number(json, "calls", (double)timing.calls);
+        json_add_number(json, "first_result_ms", 1e3 * first_result);
+        json_add_number(json, "peak_rss_mb", peak_rss_megabytes());
+        json_add_number(json, "kernels", (double)kernels);
+        json_add_number(json, "kernels_compiled", (double)compiled);
+        json_add_number(json, "launches", launches);
+        json_add_number(json, "uncompiled_ops", (double)uncompiled);
         return;
     }
     printf("%s on %s\n", printable(subject->name), subject->options->device);
@@ -143,7 +143,8 @@ static void report(const Subject *subject, const Caller *caller, Timing timing, 
 }
 
 /* On a function of its own, so that reading the clock around each kernel does not touch the main figures. */
-static bool profile_kernels(const Subject *subject, tj_function *function, tj_tensor *inputs, cJSON *json) {
+static bool profile_kernels(const Subject *subject, tj_function *function, tj_tensor *inputs,
+                            JsonValue *json) {
     const Options *options = subject->options;
     if (!(function = subject_compile(subject, function, true))) return false;
     Caller caller = caller_new(function, inputs);
@@ -156,10 +157,10 @@ static bool profile_kernels(const Subject *subject, tj_function *function, tj_te
     bool on_cpu = options->profile && strcmp(options->device, "cpu") == 0;
     Peaks peaks = on_cpu ? measure_peaks((int)options->threads) : (Peaks){0};
     if (on_cpu && json) {
-        cJSON_AddNumberToObject(json, "peak_gflop_per_s", peaks.gflops_per_second);
-        cJSON_AddNumberToObject(json, "peak_gb_per_s", peaks.gigabytes_per_second);
+        json_add_number(json, "peak_gflop_per_s", peaks.gflops_per_second);
+        json_add_number(json, "peak_gb_per_s", peaks.gigabytes_per_second);
     }
-    if (options->profile && json) profile_to_json(profile, cJSON_AddArrayToObject(json, "profile"));
+    if (options->profile && json) profile_to_json(profile, json_add_array(json, "profile"));
     if (options->profile && !json) profile_print(profile, on_cpu ? &peaks : NULL);
     return !options->trace || profile_write_trace(profile, options->trace);
 }
@@ -183,7 +184,7 @@ static ExitStatus bench_subject(Subject *subject) {
     caller_release(&caller);
     if (!ok) return EXIT_BAD_INPUT;
 
-    cJSON *json = options->json ? cJSON_CreateObject() : NULL;
+    JsonValue *json = options->json ? json_new() : NULL;
     report(subject, &caller, timing, first_result, json);
     tj_function_free(function);
     if (options->profile || options->trace) ok = profile_kernels(subject, source, inputs, json);

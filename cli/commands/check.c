@@ -8,13 +8,13 @@
 /* The table that the models' checks add to. */
 static struct {
     int name_width;
-    cJSON *json_rows; /* NULL for text */
-    bool has_row;     /* for the model in hand */
+    JsonValue *json_rows; /* NULL for text */
+    bool has_row;         /* for the model in hand */
 } table;
 
 static void add_row(const char *name, const tj_check_report *report) {
     if (table.json_rows)
-        verdict_to_json(name, report, json_append_object(table.json_rows));
+        verdict_to_json(name, report, json_add_object(table.json_rows, NULL));
     else
         print_verdict(name, table.name_width, report);
     table.has_row = true;
@@ -60,8 +60,8 @@ static ExitStatus check(const Options *given) {
     if (options.against && options.inputs.count == 0) options.inputs = dumped_inputs(options.against);
     Words names = options.all ? zoo_names() : options.operands;
 
-    cJSON *json = options.json ? cJSON_CreateObject() : NULL;
-    table.json_rows = cJSON_AddArrayToObject(json, "models");
+    JsonValue *json = options.json ? json_new() : NULL;
+    table.json_rows = json_add_array(json, "models");
     table.name_width = (int)strlen("model");
     for (int i = 0; i < names.count; i++)
         if ((int)strlen(names.items[i]) > table.name_width) table.name_width = (int)strlen(names.items[i]);
@@ -74,7 +74,7 @@ static ExitStatus check(const Options *given) {
         if (!table.has_row && names.count > 1) add_row(names.items[i], NULL);
         if (status > worst) worst = status;
     }
-    cJSON_AddBoolToObject(json, "passed", worst == EXIT_DONE);
+    json_add_bool(json, "passed", worst == EXIT_DONE);
     json_print_if(true, json);
     return worst;
 }

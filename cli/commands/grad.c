@@ -35,8 +35,7 @@ static ExitStatus grad_subject(Subject *subject) {
     if (!results || (options->output_folder && !write_gradients(subject, results, first)))
         return EXIT_BAD_INPUT;
 
-    cJSON *json = options->json ? cJSON_CreateObject() : NULL,
-          *summaries = cJSON_AddArrayToObject(json, "gradients");
+    JsonValue *json = options->json ? json_new() : NULL, *summaries = json_add_array(json, "gradients");
     bool ok = true;
     for (int i = first; ok && (json || !options->output_folder) && i < tj_count(results); i++)
         ok = summarize(tj_item(results, i), summaries);

@@ -37,9 +37,9 @@ static ExitStatus roundtrip_subject(Subject *subject) {
     remove_folder(folder);
 
     if (report && options->json) {
-        cJSON *json = cJSON_CreateObject();
+        JsonValue *json = json_new();
         verdict_to_json(subject->name, report, json);
-        cJSON_AddStringToObject(json, "via", options->via);
+        json_add_text(json, "via", options->via);
         json_print_if(true, json);
     } else if (report && report->passed) {
         report_success(subject, report);

@@ -14,14 +14,14 @@ static bool write_tensors(const Options *options, const char *stem, tj_tensor *t
 }
 
 /* Saves the inputs that the model has written to, or without -o adds them to what is shown. */
-static bool report_written_inputs(const Subject *subject, cJSON *json) {
+static bool report_written_inputs(const Subject *subject, JsonValue *json) {
     const Options *options = subject->options;
-    cJSON *summaries = NULL;
+    JsonValue *summaries = NULL;
     for (int i = 0; i < tj_function_input_count(subject->function); i++) {
         const tj_port *port = tj_function_input(subject->function, i);
         if (!port->written) continue;
         tj_tensor *input = tj_named(tj_item(subject->inputs, i), formatted("%s.next", port->name));
-        if (!summaries) summaries = cJSON_AddArrayToObject(json, "written");
+        if (!summaries) summaries = json_add_array(json, "written");
         if ((json || !options->output_folder) && !summarize(input, summaries)) return false;
         if (!options->output_folder) continue;
         const char *folder = formatted("%s/written", options->output_folder);
@@ -33,12 +33,12 @@ static bool report_written_inputs(const Subject *subject, cJSON *json) {
 }
 
 /* Writes the values of --dump, or without -o adds them to what is shown. */
-static bool dump_values(const Subject *subject, cJSON *json) {
+static bool dump_values(const Subject *subject, JsonValue *json) {
     const Options *options = subject->options;
     if (options->dumps.count == 0) return true;
     tj_tensor *values =
         tj_inspect(subject->function, subject->inputs, options->dumps.items, options->dumps.count);
-    cJSON *summaries = cJSON_AddArrayToObject(json, "values");
+    JsonValue *summaries = json_add_array(json, "values");
     bool ok = values != NULL;
     for (int i = 0; ok && i < tj_count(values); i++) {
         tj_tensor *value = tj_item(values, i);
@@ -67,7 +67,7 @@ static ExitStatus run_subject(Subject *subject) {
     ExitStatus status = options->stop_at_nan ? look_for_nan(subject) : EXIT_DONE;
     if (status != EXIT_DONE) return status;
 
-    cJSON *json = options->json ? cJSON_CreateObject() : NULL;
+    JsonValue *json = options->json ? json_new() : NULL;
     /* Before the call, which may change the state. */
     if (!dump_values(subject, json)) return exit_status(json_print_if(false, json));
     tj_tensor *outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
@@ -75,7 +75,7 @@ static ExitStatus run_subject(Subject *subject) {
         return exit_status(json_print_if(false, json));
 
     bool is_shown = options->json || !options->output_folder, ok = true;
-    cJSON *summaries = cJSON_AddArrayToObject(json, "outputs");
+    JsonValue *summaries = json_add_array(json, "outputs");
     for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
         ok = summarize(tj_item(outputs, i), summaries);
     ok = ok && report_written_inputs(subject, json);
@@ -83,7 +83,7 @@ static ExitStatus run_subject(Subject *subject) {
     bool classifies_input = subject->zoo && subject->zoo->is_classifier && options->inputs.count > 0;
     if (ok && (options->labels || options->given[OPTION_top] || (is_shown && classifies_input)))
         ok = rank_classes(tj_item(outputs, 0), options->top, labels, options->labels,
-                          cJSON_AddArrayToObject(json, "top"));
+                          json_add_array(json, "top"));
     return exit_status(json_print_if(ok, json));
 }
 

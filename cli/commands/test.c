@@ -35,12 +35,12 @@ static bool read_known_failures(const char *path, Cases cases) {
     return true;
 }
 
-static void report_case(const Case *test, CaseResult result, cJSON *rows) {
+static void report_case(const Case *test, CaseResult result, JsonValue *rows) {
     if (rows) {
-        cJSON *row = json_append_object(rows);
+        JsonValue *row = json_add_object(rows, NULL);
         json_add_text(row, "name", test->name);
-        cJSON_AddStringToObject(row, "outcome", outcome_names[result.outcome]);
-        cJSON_AddStringToObject(row, "expected", outcome_names[test->expected]);
+        json_add_text(row, "outcome", outcome_names[result.outcome]);
+        json_add_text(row, "expected", outcome_names[test->expected]);
         if (result.message) json_add_text(row, "message", result.message);
     } else if (result.outcome != test->expected) {
         printf("%s: %s", printable(test->name), outcome_names[result.outcome]);
@@ -51,8 +51,8 @@ static void report_case(const Case *test, CaseResult result, cJSON *rows) {
 }
 
 static ExitStatus run_cases(tj_context *context, const Options *options, Cases cases) {
-    cJSON *json = options->json ? cJSON_CreateObject() : NULL;
-    cJSON *rows = json ? cJSON_AddArrayToObject(json, "cases") : NULL;
+    JsonValue *json = options->json ? json_new() : NULL;
+    JsonValue *rows = json ? json_add_array(json, "cases") : NULL;
     int counts[COUNT_OF(outcome_names)] = {0}, unexpected = 0;
     for (int i = 0; i < cases.count; i++) {
         CaseResult result = case_run(context, &cases.items[i], options);
@@ -61,9 +61,9 @@ static ExitStatus run_cases(tj_context *context, const Options *options, Cases c
         report_case(&cases.items[i], result, rows);
     }
     for (int i = 0; json && i < COUNT_OF(counts); i++)
-        cJSON_AddNumberToObject(json, outcome_names[i], counts[i]);
+        json_add_number(json, outcome_names[i], counts[i]);
     if (json) {
-        cJSON_AddNumberToObject(json, "unexpected", unexpected);
+        json_add_number(json, "unexpected", unexpected);
         json_print_if(true, json);
     } else {
         printf("%d %s: %d passed, %d refused, %d wrong\n", cases.count, cases.count == 1 ? "case" : "cases",

@@ -212,11 +212,11 @@ static void report(const Training *training, double seconds) {
                seconds);
         return;
     }
-    cJSON *json = cJSON_CreateObject();
-    cJSON_AddNumberToObject(json, "test_accuracy", training->test_accuracy);
-    cJSON_AddNumberToObject(json, "test_loss", training->test_loss);
-    cJSON_AddNumberToObject(json, "steps", (double)steps);
-    cJSON_AddNumberToObject(json, "seconds", seconds);
+    JsonValue *json = json_new();
+    json_add_number(json, "test_accuracy", training->test_accuracy);
+    json_add_number(json, "test_loss", training->test_loss);
+    json_add_number(json, "steps", (double)steps);
+    json_add_number(json, "seconds", seconds);
     json_print_if(true, json);
 }
 

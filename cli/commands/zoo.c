@@ -5,22 +5,22 @@
 #include <stdio.h>
 
 /* Without data, since no weight is drawn before it is needed. */
-static bool describe(cJSON *models, const ZooModel *model, tj_context *context) {
-    cJSON *object = json_append_object(models);
-    cJSON_AddStringToObject(object, "name", model->name);
-    cJSON_AddStringToObject(object, "summary", model->summary);
+static bool describe(JsonValue *models, const ZooModel *model, tj_context *context) {
+    JsonValue *object = json_add_object(models, NULL);
+    json_add_text(object, "name", model->name);
+    json_add_text(object, "summary", model->summary);
     tj_module *module = tj_module_new(context, .dtype = model->dtype);
     tj_tensor *example = model->example(module, model->batch);
     if (!tj_trace(module, model->forward, example)) return false;
 
-    cJSON *inputs = cJSON_AddArrayToObject(object, "inputs");
+    JsonValue *inputs = json_add_array(object, "inputs");
     for (int i = 0; i < tj_count(example); i++)
         json_append_tensor(inputs, tj_item(example, i));
     tj_tensor *parameters = tj_parameters(module);
     int64_t count = 0;
     for (int i = 0; i < tj_count(parameters); i++)
         count += tj_element_count(tj_item(parameters, i));
-    cJSON_AddNumberToObject(object, "parameters", (double)count);
+    json_add_number(object, "parameters", (double)count);
     return parameters;
 }
 
@@ -31,7 +31,7 @@ static ExitStatus zoo(const Options *options) {
         return EXIT_DONE;
     }
     tj_context *context = context_open(options);
-    cJSON *document = cJSON_CreateObject(), *models = cJSON_AddArrayToObject(document, "models");
+    JsonValue *document = json_new(), *models = json_add_array(document, "models");
     bool ok = true;
     for (const ZooModel *const *model = zoo_models; ok && *model; model++)
         ok = describe(models, *model, context);

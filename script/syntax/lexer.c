@@ -2,7 +2,7 @@
 #include "script/syntax/lexer.h"
 
 #include "serialize/scanner.h"
-#include "serialize/utf8.h"
+#include "support/utf8.h"
 
 #include <locale.h>
 #include <stdlib.h>

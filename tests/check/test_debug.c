@@ -75,7 +75,7 @@ static void a_page_holds_the_graph_and_names_stay_text(void **state) {
                                            .input = INPUT, .profile = true));
     char *page = strdup(shell_output("sed -n '/^<script id=\"diagram\"/,$p' g.html"));
     *strstr(page, "</script>") = '\0';
-    const cJSON *diagram = parse_json(strchr(page, '>') + 1);
+    const Json *diagram = parse_json(strchr(page, '>') + 1);
     free(page);
     assert_string_equal(json_string(diagram, "boxes.4.groups.0"), "</script>\"?");
     assert_string_equal(json_string(diagram, "boxes.1.operands.1.label"), "w");

@@ -69,34 +69,59 @@ void check_refused(Outcome outcome, const char *words, const char *file, int lin
     check_contains(last, words, file, line);
 }
 
-const cJSON *parse_json(const char *text) {
-    static cJSON *document;
-    cJSON_Delete(document);
-    if (!(document = cJSON_ParseWithOpts(text, NULL, true))) fail_msg("not JSON: %s", text);
-    return document;
+static Arena documents = {.env = &env};
+
+const Json *parse_json(const char *text) {
+    const Json *document = json_parse(&documents, arena_string(&documents, text), strlen(text), &(size_t){0});
+    if (document) return document;
+    env_clear(&env);
+    fail_msg("not JSON: %s", text);
+    return NULL;
 }
 
-const cJSON *json_at(const cJSON *document, const char *path) {
-    for (const char *step = path; *step;) {
+static const Json *item_of(const Json *list, long index) {
+    const Json *item = list->first;
+    for (; item && index > 0; index--)
+        item = item->next;
+    return item;
+}
+
+const Json *json_at(const Json *document, const char *path) {
+    for (const char *step = path; document && *step;) {
         Label key = {0};
         int length = (int)strcspn(step, ".");
         label_append(&key, "%.*s", length, step);
-        document = cJSON_IsArray(document) ? cJSON_GetArrayItem(document, (int)strtol(step, NULL, 10))
-                                           : cJSON_GetObjectItemCaseSensitive(document, key.text);
-        if (!document) fail_msg("the JSON has no \"%s\"", path);
+        document = document->kind == JSON_LIST ? item_of(document, strtol(step, NULL, 10))
+                                               : json_member(document, key.text);
         step += length + (step[length] == '.');
     }
+    if (!document) fail_msg("the JSON has no \"%s\"", path);
     return document;
 }
 
-double json_number(const cJSON *document, const char *path) {
-    assert_true(cJSON_IsNumber(json_at(document, path)));
-    return cJSON_GetNumberValue(json_at(document, path));
+int json_count(const Json *document) {
+    int count = 0;
+    for (const Json *item = document->first; item; item = item->next)
+        count++;
+    return count;
 }
 
-const char *json_string(const cJSON *document, const char *path) {
-    assert_true(cJSON_IsString(json_at(document, path)));
-    return cJSON_GetStringValue(json_at(document, path));
+bool json_is_true(const Json *document) {
+    return document->kind == JSON_WORD && span_is(document->text, "true");
+}
+
+double json_number(const Json *document, const char *path) {
+    const Json *word = json_at(document, path);
+    char *end;
+    double number = strtod(word->text.at, &end);
+    assert_true(word->kind == JSON_WORD && end == word->text.at + word->text.length);
+    return number;
+}
+
+const char *json_string(const Json *document, const char *path) {
+    const char *string = json_decode_string(&documents, json_at(document, path));
+    assert_non_null(string);
+    return string;
 }
 
 void skip_for_want_of(const char *what) {

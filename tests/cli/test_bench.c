@@ -8,7 +8,7 @@ static void bench_gives_every_figure(void **state) {
     (void)state;
     const char *line =
         "TRACEJIT_CACHE_DIR=cache tracejit bench affine.tjm -i x.npy -i scale.npy --seconds 0.01 --json";
-    const cJSON *json = shell_json("%s", line);
+    const Json *json = shell_json("%s", line);
     assert_true(json_number(json, "min_ms") > 0);
     assert_true(json_number(json, "min_ms") <= json_number(json, "median_ms"));
     assert_true(json_number(json, "median_ms") <= json_number(json, "p90_ms"));
@@ -22,28 +22,28 @@ static void bench_gives_every_figure(void **state) {
 static void launches_are_counted_for_one_call(void **state) {
     (void)state;
     const char *line = "tracejit bench affine.tjm -i x.npy -i scale.npy --seconds 0";
-    const cJSON *compiled = shell_json("%s --profile --json", line);
-    assert_true(json_number(compiled, "launches") == cJSON_GetArraySize(json_at(compiled, "profile")));
-    const cJSON *interpreted = shell_json("%s --device reference --json", line);
+    const Json *compiled = shell_json("%s --profile --json", line);
+    assert_true(json_number(compiled, "launches") == json_count(json_at(compiled, "profile")));
+    const Json *interpreted = shell_json("%s --device reference --json", line);
     assert_true(json_number(interpreted, "launches") == 0 && json_number(interpreted, "uncompiled_ops") > 0);
     assert_contains(shell_output("%s --device reference", line), "launches      0 a call");
 }
 
 static void a_profile_accounts_for_the_whole_call(void **state) {
     (void)state;
-    const cJSON *kernel,
-        *profile = json_at(shell_json("tracejit bench policy --seconds 0 --profile --json"), "profile");
+    const Json *profile =
+        json_at(shell_json("tracejit bench policy --seconds 0 --profile --json"), "profile");
     double total_share = 0;
-    cJSON_ArrayForEach(kernel, profile) {
+    for (const Json *kernel = profile->first; kernel; kernel = kernel->next) {
         total_share += json_number(kernel, "share");
         assert_true(json_number(kernel, "gb_per_s") > 0);
     }
     assert_true(fabs(total_share - 1) < 1e-9);
-    int count = cJSON_GetArraySize(profile);
+    int count = json_count(profile);
 
     assert_contains(shell_output("tracejit bench policy --seconds 0 --profile --trace trace.json"),
                     "affine1");
-    assert_int_equal(cJSON_GetArraySize(json_at(shell_json("cat trace.json"), "traceEvents")), count);
+    assert_int_equal(json_count(json_at(shell_json("cat trace.json"), "traceEvents")), count);
     assert_refused("pipe: cannot write: it is not a regular file",
                    "mkfifo pipe; tracejit bench policy --seconds 0 --trace pipe");
     assert_refused("dangling: cannot write",

@@ -53,7 +53,7 @@ static void cases_pass_are_wrong_or_are_refused(void **state) {
                     "shaped: wrong: test_data_set_0: output 0 is float32 [2], not float32 [1, 2]");
     assert_contains(outcome.output, "vendor.Op");
     assert_contains(outcome.output, "4 cases: 1 passed, 1 refused, 2 wrong");
-    const cJSON *json = shell_json("tracejit test cases --match good --json");
+    const Json *json = shell_json("tracejit test cases --match good --json");
     assert_string_equal(json_string(json, "cases.0.name"), "good/sum");
     assert_int_equal(json_number(json, "passed"), 1);
     assert_contains(shell_output("tracejit test cases/off --tolerance 0.02"), "1 case: 1 passed");

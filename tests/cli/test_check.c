@@ -3,12 +3,12 @@
 
 static void each_model_gets_a_row(void **state) {
     (void)state;
-    const cJSON *json = shell_json("tracejit check policy affine.tjm --grad --json");
-    assert_true(cJSON_IsTrue(json_at(json, "passed")));
+    const Json *json = shell_json("tracejit check policy affine.tjm --grad --json");
+    assert_true(json_is_true(json_at(json, "passed")));
     assert_true(json_number(json, "models.0.traced_error") <= 1e-4);
     assert_true(json_number(json, "models.0.reimported_error") == 0);
     assert_true(json_number(json, "models.1.gradient_error") <= 1e-4);
-    assert_null(cJSON_GetObjectItem(json_at(json, "models.1"), "traced_error"));
+    assert_null(json_member(json_at(json, "models.1"), "traced_error"));
 
     Outcome outcome = shell("tracejit check absent policy --dtype float64 | awk '{print $1, $NF}'");
     assert_int_equal(outcome.status, 2);

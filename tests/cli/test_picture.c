@@ -52,9 +52,9 @@ static void options_come_before_the_model(void **state) {
 
 static void imagenet_models_normalise_and_rank(void **state) {
     write_picture();
-    const cJSON *json =
+    const Json *json =
         shell_json("tracejit run resnet18 -i picture --resize 32x32 -o . --save-inputs --json");
-    assert_int_equal(cJSON_GetArraySize(json_at(json, "top.0")), 5);
+    assert_int_equal(json_count(json_at(json, "top.0")), 5);
     assert_true(json_number(json, "top.0.0.probability") > json_number(json, "top.0.4.probability"));
     double blue = tj_number(tj_amax(tj_select(read_tensor(*state, "input_0.npy"), 1, 2)));
     assert_true(fabs(blue - (0.4 - 0.406) / 0.225) < 1e-6);

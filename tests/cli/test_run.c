@@ -29,7 +29,7 @@ static void outputs_are_summarized(void **state) {
     (void)state;
     assert_string_equal(shell_output("tracejit run " AFFINE),
                         "y: float32 [2, 2], min 1, mean 5, max 15\n  15 1 3 1\ntotal: float32 []\n  20\n");
-    const cJSON *json = shell_json("tracejit run " AFFINE " --json");
+    const Json *json = shell_json("tracejit run " AFFINE " --json");
     assert_string_equal(json_string(json, "outputs.1.name"), "total");
     assert_true(json_number(json, "outputs.0.first.2") == 3);
 }
@@ -128,7 +128,7 @@ static void classes_are_ranked_and_named(void **state) {
     };
     for (int i = 0; i < COUNT_OF(files); i++) {
         scratch_write("labels", files[i]);
-        const cJSON *json = shell_json("tracejit run " AFFINE " --labels labels --json --device reference");
+        const Json *json = shell_json("tracejit run " AFFINE " --labels labels --json --device reference");
         assert_string_equal(json_string(json, "top.1.0.label"), "cat");
         assert_string_equal(json_string(json, "top.1.1.label"), "d\xc3\xb6g \"1\"");
         assert_true(fabs(json_number(json, "top.1.0.probability") - 1 / (1 + exp(-2))) < 1e-9);
@@ -155,6 +155,19 @@ static void settings_resize_a_zoo_model(void **state) {
         {"{\"classes\": 3}", "config: has no setting that mnist reads"},
         {"{\"num_classes\": 3, \"num_classes\": 4}", "set twice"},
         {"[3]", "must hold a JSON object"},
+        {"", "config:1: is not valid JSON where it ends"},
+        {"{\"a\": [1,\n2", "config:2: is not valid JSON"},
+        {"{\"a\": 1,}", "is not valid JSON at `}`"},
+        {"{\"a\": [1 2]}", "is not valid JSON at `2]}`"},
+        {"{\"a\": [1,, 2]}", "is not valid JSON at `, 2]}`"},
+        {"{\"a\": [[]: 2]}", "is not valid JSON at `: 2]}`"},
+        {"{\"a\": [1}}", "is not valid JSON at `}}`"},
+        {"{\"a\": 1e}", "is not valid JSON at `1e}`"},
+        {"{\"a\": nul}", "is not valid JSON at `nul}`"},
+        {"{\"a\": 1,\n\"b\"}", "config:2: is not valid JSON"},
+        {"{} {}", "is not valid JSON at `{}`"},
+        {"{\"a\": \"\\ud800\"}", "is not a string of characters"},
+        {"[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", "nests more than 32 deep"},
     };
     for (int i = 0; i < COUNT_OF(refused); i++) {
         scratch_write("config", refused[i][0]);

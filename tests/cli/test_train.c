@@ -38,7 +38,7 @@ static int write_data(void **state) {
 
 static void it_learns_and_its_checkpoint_is_weights(void **state) {
     (void)state;
-    const cJSON *json = shell_json(TRAIN "--epochs 8 -o learned.safetensors --json");
+    const Json *json = shell_json(TRAIN "--epochs 8 -o learned.safetensors --json");
     assert_true(json_number(json, "test_accuracy") == 1);
     assert_true(json_number(json, "steps") == 8 * 6);
     assert_true(json_number(json, "seconds") > 0);
@@ -47,7 +47,7 @@ static void it_learns_and_its_checkpoint_is_weights(void **state) {
 
 static void it_learns_with_half_precision_weights(void **state) {
     (void)state;
-    const cJSON *json = shell_json(TRAIN "--epochs 8 --amp fp16 --half-weights -o half.safetensors --json");
+    const Json *json = shell_json(TRAIN "--epochs 8 --amp fp16 --half-weights -o half.safetensors --json");
     assert_true(json_number(json, "test_accuracy") == 1);
     shell_output("grep -aq fc1.weight.master half.safetensors && grep -aq loss_scale half.safetensors");
 }

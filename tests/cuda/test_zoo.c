@@ -8,8 +8,8 @@
 static void check_models(const char *const *models, int count) {
     stand_in_if_any();
     for (int i = 0; i < count; i++) {
-        const cJSON *json = shell_json("tracejit check %s --device cuda --grad --runs 1 --json", models[i]);
-        assert_true(cJSON_IsTrue(json_at(json, "passed")));
+        const Json *json = shell_json("tracejit check %s --device cuda --grad --runs 1 --json", models[i]);
+        assert_true(json_is_true(json_at(json, "passed")));
         assert_true(json_number(json, "models.0.compiled_error") >= 0);
         assert_true(json_number(json, "models.0.gradient_error") >= 0);
     }

@@ -12,8 +12,8 @@ static void every_stage_agrees_in_both_modes(void **state) {
                             "snli --shape premise=3x2 --shape hypothesis=2x2",
                             "super_resolution --shape image=2x1x5x6"};
     for (int i = 0; i < COUNT_OF(models); i++) {
-        const cJSON *json = shell_json("tracejit check %s --grad --batch-size 2 --runs 2 --json", models[i]);
-        assert_true(cJSON_IsTrue(json_at(json, "passed")));
+        const Json *json = shell_json("tracejit check %s --grad --batch-size 2 --runs 2 --json", models[i]);
+        assert_true(json_is_true(json_at(json, "passed")));
         assert_true(json_number(json, "models.0.gradient_error") >= 0);
     }
 }

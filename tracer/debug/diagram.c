@@ -4,7 +4,7 @@
 #include "jit/jit.h"
 #include "runtime/interpreter.h"
 #include "serialize/tjir.h"
-#include "serialize/utf8.h"
+#include "support/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* A diagram as one page: the files of page/, with the diagram as JSON between them. */
 #include "tracer/debug/diagram.h"
 
-#include "serialize/json.h"
 #include "serialize/tjir/numbers.h"
-#include "serialize/utf8.h"
+#include "support/json.h"
+#include "support/utf8.h"
 
 /* Made from page/ by the build. */
 #include "view_page.h"

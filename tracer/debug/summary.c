@@ -1,7 +1,7 @@
 /* tj_summary: a graph in a few tables. */
 #include <tracejit/debug.h>
 
-#include "serialize/utf8.h"
+#include "support/utf8.h"
 #include "tracer/debug/cost.h"
 #include "tracer/function.h"
 

@@ -1,8 +1,8 @@
 /* tj_view: gathers what a diagram shows, and writes it in the format that the path asks for. */
 #include <tracejit/debug.h>
 
-#include "serialize/utf8.h"
 #include "support/file.h"
+#include "support/utf8.h"
 #include "tracer/check/trial.h"
 #include "tracer/debug/diagram.h"
 #include "tracer/variant.h"

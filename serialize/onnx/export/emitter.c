@@ -1,8 +1,8 @@
 /* Names, nodes, attributes and constants of an ONNX graph. */
 #include "serialize/onnx/export/emitter.h"
 
-#include "serialize/utf8.h"
 #include "support/hash.h"
+#include "support/utf8.h"
 
 #include <string.h>
 #include <tracejit/custom.h>

@@ -1,8 +1,8 @@
 /* JSON through jsmn, which allocates nothing and has no globals, so memory comes from the Env. It leaves
  * numbers and escapes to us, which also keeps 64-bit integers exact. */
-#include "serialize/json.h"
+#include "support/json.h"
 
-#include "serialize/utf8.h"
+#include "support/utf8.h"
 
 #include <limits.h>
 #include <string.h>
@@ -32,10 +32,12 @@ static bool fits_its_place(const jsmntok_t *tokens, int index) {
     return token->type == JSMN_OBJECT || token->type == JSMN_ARRAY || token->size == 0;
 }
 
-static const Json *link_tokens(Arena *arena, const char *text, const jsmntok_t *tokens, int count) {
+static const Json *link_tokens(Arena *arena, const char *text, const jsmntok_t *tokens, int count,
+                               size_t *fault) {
     Json *items = ARENA_NEW(arena, Json, (size_t)count);
     for (int i = count - 1; items && i >= 0; i--) {
         if (!fits_its_place(tokens, i)) {
+            *fault = (size_t)tokens[i].start;
             env_fail(arena->env, TJ_ERROR_FORMAT, "byte %d of the JSON is out of place", tokens[i].start);
             return NULL;
         }
@@ -48,26 +50,68 @@ static const Json *link_tokens(Arena *arena, const char *text, const jsmntok_t *
     return items;
 }
 
-/* jsmn takes time in the square of the depth. */
-static bool is_too_deep(const char *text, size_t length) {
-    bool quoted = false;
-    int64_t depth = 0;
-    for (size_t i = 0; i < length && depth <= MAX_JSON_DEPTH; i++) {
-        if (quoted && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-    }
-    return depth > MAX_JSON_DEPTH;
+static bool take_one_of(const char **at, const char *end, const char *characters) {
+    bool found = *at < end && **at && strchr(characters, **at);
+    *at += found;
+    return found;
 }
 
-const Json *json_parse(Arena *arena, const char *text, size_t length) {
+static bool take_digits(const char **at, const char *end) {
+    const char *start = *at;
+    while (*at < end && is_digit(**at))
+        ++*at;
+    return *at > start;
+}
+
+/* Takes a number, true, false or null. */
+static bool take_word(const char **at, const char *end) {
+    const char *start = *at;
+    while (*at < end && **at >= 'a' && **at <= 'z')
+        ++*at;
+    Span word = {start, (size_t)(*at - start)};
+    if (word.length) return span_is(word, "true") || span_is(word, "false") || span_is(word, "null");
+    take_one_of(at, end, "-");
+    if (!take_digits(at, end)) return false;
+    if (take_one_of(at, end, ".")) take_digits(at, end);
+    if (!take_one_of(at, end, "eE")) return true;
+    take_one_of(at, end, "+-");
+    return take_digits(at, end);
+}
+
+static bool take_string(const char **at, const char *end) {
+    for (++*at; *at < end && **at != '"'; ++*at)
+        if (**at == '\\' && *at + 1 < end) ++*at;
+    return take_one_of(at, end, "\"");
+}
+
+/* jsmn checks neither words nor commas, and takes time in the square of the depth. Gives the start of the
+ * first token that is misspelled, misplaced or too deep, or else `end`. */
+static const char *first_lexical_fault(const char *at, const char *end, int *depth) {
+    for (char previous = '['; at < end;) {
+        if (take_one_of(&at, end, " \t\r\n")) continue;
+        const char *token = at;
+        bool after_value = !strchr("[{,:", previous), fine;
+        if (take_one_of(&at, end, "[{"))
+            fine = !after_value && ++*depth <= MAX_JSON_DEPTH;
+        else if (take_one_of(&at, end, "]}"))
+            fine = previous != ',' && previous != ':' && --*depth >= 0;
+        else if (take_one_of(&at, end, ",:"))
+            fine = *token == ',' ? after_value && *depth > 0 : previous == '"';
+        else
+            fine = !after_value && (*token == '"' ? take_string(&at, end) : take_word(&at, end));
+        if (!fine) return token;
+        previous = *token;
+    }
+    return end;
+}
+
+const Json *json_parse(Arena *arena, const char *text, size_t length, size_t *fault) {
+    int depth = 0;
+    *fault = (size_t)(first_lexical_fault(text, text + length, &depth) - text);
     jsmn_parser parser;
     jsmn_init(&parser);
-    int count = length > INT_MAX ? INT_MAX : jsmn_parse(&parser, text, length, NULL, 0);
-    if (count > MAX_JSON_ITEMS || is_too_deep(text, length)) {
+    int count = length > INT_MAX ? INT_MAX : jsmn_parse(&parser, text, *fault, NULL, 0);
+    if (count > MAX_JSON_ITEMS || depth > MAX_JSON_DEPTH) {
         env_fail(arena->env, TJ_ERROR_LIMIT, "the JSON has more than %d items, or nests more than %d deep",
                  MAX_JSON_ITEMS, MAX_JSON_DEPTH);
         return NULL;
@@ -75,11 +119,12 @@ const Json *json_parse(Arena *arena, const char *text, size_t length) {
     jsmntok_t *tokens = count > 0 ? ENV_NEW(arena->env, jsmntok_t, (size_t)count) : NULL;
     if (tokens) {
         jsmn_init(&parser);
-        count = jsmn_parse(&parser, text, length, tokens, (unsigned)count);
+        count = jsmn_parse(&parser, text, *fault, tokens, (unsigned)count);
     }
+    *fault = parser.pos;
     const Json *root = NULL;
     if (tokens && count > 0 && parser.pos == length)
-        root = link_tokens(arena, text, tokens, count);
+        root = link_tokens(arena, text, tokens, count, fault);
     else
         env_fail(arena->env, TJ_ERROR_FORMAT, "the JSON is damaged at byte %u", parser.pos);
     env_free(arena->env, tokens);

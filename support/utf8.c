@@ -1,5 +1,5 @@
 /* Encoding and checking UTF-8, by RFC 3629. */
-#include "serialize/utf8.h"
+#include "support/utf8.h"
 
 static int encoded_size(uint32_t code_point) {
     return code_point < 0x80 ? 1 : code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;

@@ -1,7 +1,8 @@
-/* Just enough JSON for headers: a tree of spans over the text, whose strings are decoded on request. */
+/* JSON as a tree of spans over the text, whose strings are decoded on request. */
 #pragma once
 
-#include "serialize/scanner.h"
+#include "support/arena.h"
+#include "support/span.h"
 
 enum { MAX_JSON_ITEMS = 1 << 21, MAX_JSON_DEPTH = 32 };
 
@@ -19,7 +20,8 @@ typedef struct Json {
     const struct Json *first, *next;
 } Json;
 
-const Json *json_parse(Arena *arena, const char *text, size_t length);
+/* After TJ_ERROR_FORMAT, `fault` is the offset of the byte to blame. */
+const Json *json_parse(Arena *arena, const char *text, size_t length, size_t *fault);
 /* The value of a key that is spelled without escapes; NULL if `object` is no object or has no such key. */
 const Json *json_member(const Json *object, const char *key);
 /* Fails on what is not a string, or holds a zero. */
