@@ -9,6 +9,8 @@ find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS /usr/lib/llvm-19/include REQUI
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   support/*.c ir/*.c runtime/*.c serialize/*.c jit/*.c tracer/*.c script/*.c)
 
+list(FILTER library_sources EXCLUDE REGEX "/jit/aot/entry\\.c$") # only for bitcode
+
 add_library(tracejit_objects OBJECT ${library_sources})
 target_include_directories(tracejit_objects PUBLIC include PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(tracejit_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LLVM_C_INCLUDE_DIR})
@@ -34,16 +36,14 @@ find_path(JSMN_INCLUDE_DIR jsmn.h REQUIRED)
 target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB PkgConfig::PNG PkgConfig::JPEG)
 
-# Cached kernels are keyed by their loop IR, and by this digest of the code that turns it into machine code.
+# The disk cache keys kernels and programs by a digest of the source that makes them.
 file(GLOB emitter_sources CONFIGURE_DEPENDS jit/llvm/* jit/kernel/* jit/cpu/library.* ir/ops.def)
-set(emitter_digests "")
-foreach(source IN LISTS emitter_sources)
-  file(SHA256 ${source} digest)
-  string(APPEND emitter_digests ${digest})
-endforeach()
-string(SHA256 emitter_digest "${emitter_digests}")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
-set_source_files_properties(jit/cpu/code.c PROPERTIES COMPILE_DEFINITIONS EMITTER_DIGEST="${emitter_digest}")
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ir/* jit/* runtime/*)
+set(digests ${PROJECT_BINARY_DIR}/embedded/source_digests.h)
+add_custom_command(OUTPUT ${digests} DEPENDS ${compiler_sources}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digests} "-DNAMES=EMITTER;COMPILER" "-DEMITTER=${emitter_sources}"
+    "-DCOMPILER=${compiler_sources}" -P ${CMAKE_CURRENT_LIST_DIR}/Digest.cmake VERBATIM)
+target_sources(tracejit_objects PRIVATE ${digests})
 
 # The part of the script language that is written in script. The families of ops are one text.
 file(GLOB script_packages CONFIGURE_DEPENDS script/library/*.script)
@@ -58,6 +58,10 @@ file(GLOB device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
 tracejit_embed(tracejit_objects cuda_sources.h ${device_sources})
 
 # What every ahead-of-time object and header has in it.
-file(GLOB aot_runtime CONFIGURE_DEPENDS jit/aot/runtime/*.ll)
-tracejit_embed(tracejit_objects aot_runtime.h ${aot_runtime})
+include(${CMAKE_CURRENT_LIST_DIR}/ObjectRuntime.cmake)
 tracejit_embed(tracejit_objects aot_call_text.h ${PROJECT_SOURCE_DIR}/include/tracejit/aot_call.h)
+
+# For linters, which need the generated headers but no objects.
+get_target_property(generated_headers tracejit_objects SOURCES)
+list(FILTER generated_headers INCLUDE REGEX "\\.h$")
+add_custom_target(tracejit_generated DEPENDS ${generated_headers})

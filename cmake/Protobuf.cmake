@@ -13,10 +13,7 @@ function(tracejit_add_protos target)
       COMMAND ${PROTOC_C} --c_out=${folder} --proto_path=${PROJECT_SOURCE_DIR} ${proto}
       DEPENDS ${proto} COMMENT "Generating C for ${name}" VERBATIM)
     target_sources(${target} PRIVATE ${stem}.c ${stem}.h)
-    list(APPEND headers ${stem}.h)
   endforeach()
-  # For linters, which need the headers but no objects.
-  add_custom_target(tracejit_generated DEPENDS ${headers})
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${folder}>)
   target_link_libraries(${target} PUBLIC PkgConfig::PROTOBUF_C)
 endfunction()

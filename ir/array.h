@@ -2,13 +2,11 @@
  * nobody writes to it unless every holder expects that, as with a weight that a training step updates. */
 #pragma once
 
+#include "ir/dim_kinds.h"
 #include "ir/dtype.h"
 #include "support/env.h"
 #include "support/shared.h"
 #include "support/text.h"
-
-/* No tensor has more elements, so byte counts and index arithmetic cannot overflow. */
-#define MAX_ELEMENTS ((int64_t)1 << 40)
 
 typedef struct Array {
     Shared shared;

@@ -254,13 +254,8 @@ static bool evaluate_atom(Env *env, const Atom *atom, SymbolLookup lookup, void 
     if (!dim_evaluate(env, atom->left, lookup, user, &left) ||
         !dim_evaluate(env, atom->right, lookup, user, &right))
         return false;
-    if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX) {
-        *value = atom->kind == ATOM_MIN ? min_int(left, right) : max_int(left, right);
-        return true;
-    }
-    if (right < 0) return env_fail(env, TJ_ERROR_ARGUMENT, "a size is divided by %lld", (long long)right);
-    *value = right == 0 ? 0 : atom->kind == ATOM_DIV ? floor_div(left, right) : floor_mod(left, right);
-    return true;
+    return atom_apply(atom->kind, left, right, value) ||
+           env_fail(env, TJ_ERROR_ARGUMENT, "a size is divided by %lld", (long long)right);
 }
 
 bool dim_evaluate(Env *env, Dim dim, SymbolLookup lookup, void *user, int64_t *value) {

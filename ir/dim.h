@@ -6,6 +6,7 @@
  * past MAX_DIM_SIZE, an operation records an error in the arena's Env and returns zero. */
 #pragma once
 
+#include "ir/dim_kinds.h"
 #include "support/arena.h"
 #include "support/text.h"
 
@@ -20,8 +21,6 @@ typedef struct Dim {
 typedef struct Interval {
     int64_t low, high;
 } Interval;
-
-typedef enum AtomKind { ATOM_SYMBOL, ATOM_DIV, ATOM_MOD, ATOM_MIN, ATOM_MAX } AtomKind;
 
 typedef struct Atom {
     AtomKind kind;
@@ -102,14 +101,11 @@ bool dim_equal(Dim a, Dim b);
 bool dims_equal(Dims a, Dims b);
 uint64_t dim_hash(Dim dim);
 
-typedef enum Relation { RELATION_EQUAL, RELATION_NOT_EQUAL, RELATION_AT_MOST } Relation;
 typedef enum Truth { TRUTH_UNKNOWN, TRUTH_ALWAYS, TRUTH_NEVER } Truth;
 
 /* What can be proved of `a RELATION b` for all values of the symbols. */
 Truth dim_decide(Arena *arena, Dim a, Relation relation, Dim b);
-bool relation_holds(int64_t a, Relation relation, int64_t b);
-/* "==", "!=" or "<=", and back; relation_named returns false for any other text. */
-const char *relation_name(Relation relation);
+/* The inverse of relation_name. Returns false for any other text. */
 bool relation_named(const char *name, Relation *relation);
 
 /* Copies `dim` into `arena`, with each symbol for which `lookup` returns true replaced by *value, which

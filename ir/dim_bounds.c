@@ -184,20 +184,9 @@ Dim dim_max(Arena *arena, Dim a, Dim b) {
     return extreme(arena, ATOM_MAX, a, b);
 }
 
-bool relation_holds(int64_t a, Relation relation, int64_t b) {
-    return relation == RELATION_EQUAL ? a == b : relation == RELATION_NOT_EQUAL ? a != b : a <= b;
-}
-
-static const char *const relation_names[] = {
-    [RELATION_EQUAL] = "==", [RELATION_NOT_EQUAL] = "!=", [RELATION_AT_MOST] = "<="};
-
-const char *relation_name(Relation relation) {
-    return relation_names[relation];
-}
-
 bool relation_named(const char *name, Relation *relation) {
-    for (int i = 0; name && i < COUNT_OF(relation_names); i++)
-        if (strcmp(name, relation_names[i]) == 0) {
+    for (int i = 0; name && i <= RELATION_AT_MOST; i++)
+        if (strcmp(name, relation_name((Relation)i)) == 0) {
             *relation = (Relation)i;
             return true;
         }

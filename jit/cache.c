@@ -17,7 +17,7 @@
 enum { DEFAULT_MEGABYTES = 256, LARGEST_ENTRY = 64 << 20, DISK_BLOCK = 512, PAGE_OF_DISK = 4096 };
 enum { TRIMS_PER_FILLING = 64 };
 
-#define SUFFIX ".kernel"
+static const char *const suffixes[] = {[CACHED_KERNEL] = ".kernel", [CACHED_PROGRAM] = ".program"};
 
 typedef struct Header {
     char magic[8];
@@ -31,11 +31,11 @@ static const char *variable(const char *name) {
     return value && value[0] ? value : NULL;
 }
 
-bool cache_init(KernelCache *cache, Arena *arena, const char *folder) {
+bool cache_init(DiskCache *cache, Arena *arena, const char *folder) {
     const char *limit = variable("TRACEJIT_CACHE_MB"), *caches = variable("XDG_CACHE_HOME"),
                *home = variable("HOME");
     long megabytes = limit ? strtol(limit, NULL, 10) : 0;
-    *cache = (KernelCache){
+    *cache = (DiskCache){
         .most_bytes = (int64_t)(megabytes > 0 && megabytes < INT_MAX ? megabytes : DEFAULT_MEGABYTES) << 20};
     if (!folder) folder = variable("TRACEJIT_CACHE_DIR");
     cache->is_default = !folder;
@@ -46,9 +46,9 @@ bool cache_init(KernelCache *cache, Arena *arena, const char *folder) {
     return !env_failed(arena->env);
 }
 
-static bool entry_path(const KernelCache *cache, Digest key, char path[PATH_MAX]) {
-    return cache->folder && snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 SUFFIX, cache->folder,
-                                     key.high, key.low) < PATH_MAX;
+static bool entry_path(const DiskCache *cache, CachedKind kind, Digest key, char path[PATH_MAX]) {
+    return cache->folder && snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 "%s", cache->folder,
+                                     key.high, key.low, suffixes[kind]) < PATH_MAX;
 }
 
 static Header header_for(Digest key, const void *bytes, size_t size) {
@@ -99,9 +99,9 @@ static CachedBytes read_entry(int descriptor, Arena *arena, Digest key) {
     return memcmp(file, &expected, sizeof expected) == 0 ? entry : miss(damaged);
 }
 
-CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key) {
+CachedBytes cache_read(const DiskCache *cache, Arena *arena, CachedKind kind, Digest key) {
     char path[PATH_MAX];
-    if (!entry_path(cache, key, path)) return miss("its path is too long");
+    if (!entry_path(cache, kind, key, path)) return miss("its path is too long");
     const char *distrust = reason_to_distrust_folder(cache->folder);
     if (distrust) return miss(distrust);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -113,7 +113,7 @@ CachedBytes cache_read(const KernelCache *cache, Arena *arena, Digest key) {
     return entry;
 }
 
-bool cache_explain_miss(const KernelCache *cache, Env *env, CachedBytes missed) {
+bool cache_explain_miss(const DiskCache *cache, Env *env, CachedBytes missed) {
     if (env->error.status != TJ_ERROR_BACKEND || !cache->folder) return false;
     tj_error cause = env->error;
     env_clear(env);
@@ -122,7 +122,7 @@ bool cache_explain_miss(const KernelCache *cache, Env *env, CachedBytes missed) 
 }
 
 /* A umask may leave a new folder open to the group. One that the user has named and made keeps its mode. */
-static bool prepare_folder(const KernelCache *cache, Env *env) {
+static bool prepare_folder(const DiskCache *cache, Env *env) {
     bool is_new = access(cache->folder, F_OK) != 0;
     struct stat status;
     if ((is_new && !file_make_folders(env, cache->folder)) || stat(cache->folder, &status) != 0) return false;
@@ -142,12 +142,13 @@ static int compare_ages(const void *a, const void *b) {
 }
 
 static bool is_entry(const char *name) {
-    return strspn(name, "0123456789abcdef") == 2 * sizeof(Digest) &&
-           strcmp(name + 2 * sizeof(Digest), SUFFIX) == 0;
+    if (strspn(name, "0123456789abcdef") != 2 * sizeof(Digest)) return false;
+    const char *suffix = name + 2 * sizeof(Digest);
+    return strcmp(suffix, suffixes[CACHED_KERNEL]) == 0 || strcmp(suffix, suffixes[CACHED_PROGRAM]) == 0;
 }
 
 /* Removes the oldest entries if the folder has outgrown its size. */
-static void trim(const KernelCache *cache, const Env *env) {
+static void trim(const DiskCache *cache, const Env *env) {
     DIR *folder = cache->folder ? opendir(cache->folder) : NULL;
     if (!folder) return;
     Env quiet = {.allocator = env->allocator};
@@ -174,16 +175,18 @@ static void trim(const KernelCache *cache, const Env *env) {
 /* Measuring the folder reads every entry's status, which in a full cache takes far longer than compiling a
  * kernel. Keys are random, so they can spread that cost without a count that processes would have to share.
  */
-static bool is_time_to_trim(const KernelCache *cache, Digest key, size_t size) {
+static bool is_time_to_trim(const DiskCache *cache, Digest key, size_t size) {
     uint64_t interval = (uint64_t)cache->most_bytes / TRIMS_PER_FILLING + 1;
     return key.low % interval < size + PAGE_OF_DISK;
 }
 
-void cache_write(const KernelCache *cache, const Env *env, Digest key, const void *bytes, size_t size) {
+void cache_write(const DiskCache *cache, const Env *env, CachedKind kind, Digest key, const void *bytes,
+                 size_t size) {
     Env quiet = {.allocator = env->allocator};
     char path[PATH_MAX];
     FileWriter writer;
-    if (!entry_path(cache, key, path) || !prepare_folder(cache, &quiet) || !file_begin(&writer, &quiet, path))
+    if (!entry_path(cache, kind, key, path) || !prepare_folder(cache, &quiet) ||
+        !file_begin(&writer, &quiet, path))
         return;
     writer.disposable = true;
     (void)fchmod(fileno(writer.stream), 0644);

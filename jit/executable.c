@@ -2,8 +2,6 @@
  * variant is missing or not ready. */
 #include "jit/executable.h"
 
-#include "ir/rewrite.h"
-#include "jit/shared.h"
 #include "jit/variants.h"
 
 #include <pthread.h>
@@ -84,13 +82,10 @@ static ExecutableStats read_stats(Executable *executable) {
 
 static void destroy_compiled(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
-    Variants *variants = &compiled->variants;
-    Jit *jit = variants->target ? variants->target->jit : NULL;
-    variants_free(variants);
+    variants_free(&compiled->variants);
     pthread_mutex_destroy(&compiled->lock);
-    tj_allocator allocator = variants->env.allocator;
+    tj_allocator allocator = compiled->variants.env.allocator;
     allocator_release(&allocator, compiled);
-    jit_release(jit);
 }
 
 Executable *executable_new(Env *env, const Target *target, size_t target_size, const Graph *graph,
@@ -99,63 +94,33 @@ Executable *executable_new(Env *env, const Target *target, size_t target_size, c
     if (!compiled) return NULL;
     compiled->executable = (Executable){run_compiled, read_stats, destroy_compiled};
     pthread_mutex_init(&compiled->lock, NULL);
-    Variants *variants = &compiled->variants;
-    variants->options = *options;
-    variants->env.allocator = env->allocator;
-    variants->arena.env = variants->prepared.arena.env = &variants->env;
-    variants->target = arena_copy(&variants->arena, target, 1, target_size);
-    if (variants->target) shared_retain(&target->jit->shared);
-    variants->graph = graph_clone(&variants->env, graph);
-    if (!env_failed(&variants->env)) return &compiled->executable;
-    env_pass_on(env, &variants->env.error);
+    compiled->variants.env.allocator = env->allocator;
+    if (variants_init(&compiled->variants, target, target_size, graph, options)) return &compiled->executable;
+    env_pass_on(env, &compiled->variants.env.error);
     destroy_compiled(&compiled->executable);
     return NULL;
 }
 
-bool target_list(const Target *target, const Graph *graph, const CompileOptions *options, Listing listing,
-                 Text *text) {
-    Arena scratch = {.env = text->env};
-    Graph *copy = graph_clone(text->env, graph);
-    Program *program = NULL;
-    if (copy && lower_prepare_graph(copy, &target->lowering, options->verify))
-        program = lower_graph(copy, &target->lowering, &scratch, NOTES_NONE);
-    if (program && listing == LIST_KERNELS) program_print(text, program, true);
-    if (program && listing != LIST_KERNELS)
-        target->list(target, program_launches(&scratch, program), listing, text);
-    program_free(program);
-    graph_free(copy);
-    arena_free(&scratch);
-    return !env_failed(text->env);
-}
-
-typedef struct Profiler {
-    Arena *arena;
-    const StepTime *times;
-    VEC(KernelProfile) kernels;
-} Profiler;
-
-static bool add_profile(void *user, Step *step) {
-    Profiler *profiler = user;
-    const StepTime *time = &profiler->times[step->number];
-    if (time->calls == 0) return true;
-    KernelProfile kernel = {arena_format(profiler->arena, "%s %d", step->name, step->number),
-                            step->ops,
-                            step->module,
-                            time->calls,
-                            (double)time->nanoseconds * 1e-9,
-                            step->flops,
-                            step->bytes};
-    return kernel.name && VEC_PUSH(profiler->arena, &profiler->kernels, kernel);
+static KernelProfile profile_step(Arena *arena, const Program *program, int number, const StepTime *time) {
+    const ProgramStep *step = program_step(program, number);
+    return (KernelProfile){arena_format(arena, "%s %d", program_string(program, step->name), number),
+                           program_string(program, step->ops),
+                           program_string(program, step->module),
+                           time->calls,
+                           (double)time->nanoseconds * 1e-9,
+                           step->flops,
+                           step->bytes};
 }
 
 int jit_profile(Executable *executable, Arena *arena, KernelProfile **kernels) {
-    Profiler profiler = {arena};
+    VEC(KernelProfile) found = {0};
     for (Variant *variant = ((Compiled *)executable)->variants.newest; variant;
          variant = variant->made_before) {
-        profiler.times = variant->runnable.times;
-        if (profiler.times && !steps_each(&variant->runnable.program->steps, add_profile, &profiler))
-            return -1;
+        const Runnable *runnable = &variant->runnable;
+        for (int i = 0; runnable->times && i < runnable->program->steps.count; i++)
+            if (runnable->times[i].calls)
+                VEC_PUSH(arena, &found, profile_step(arena, runnable->program, i, &runnable->times[i]));
     }
-    *kernels = profiler.kernels.at;
-    return profiler.kernels.count;
+    *kernels = found.at;
+    return env_failed(arena->env) ? -1 : found.count;
 }

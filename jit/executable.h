@@ -6,5 +6,3 @@
 /* `target` is the first member of a struct of `target_size` bytes, which is copied. */
 Executable *executable_new(Env *env, const Target *target, size_t target_size, const Graph *graph,
                            const CompileOptions *options);
-bool target_list(const Target *target, const Graph *graph, const CompileOptions *options, Listing listing,
-                 Text *text);

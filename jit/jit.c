@@ -4,6 +4,7 @@
 #include "jit/cuda/target.h"
 #include "jit/executable.h"
 #include "jit/shared.h"
+#include "runtime/quota.h"
 
 static void destroy_jit(Shared *shared) {
     Jit *jit = (Jit *)shared;
@@ -66,7 +67,7 @@ static bool annotate(Graph *graph, const PassOptions *options, Notes notes) {
     Arena scratch = {.env = graph_env(graph)};
     if (cpu_target_init(&cpu, scratch.env, NULL, &(CompileOptions){.exact = options->exact}) &&
         lower_prepare_graph(graph, &cpu.target.lowering, options->verify))
-        program_free(lower_graph(graph, &cpu.target.lowering, &scratch, notes));
+        lower_graph(graph, &cpu.target.lowering, &scratch, notes);
     arena_free(&scratch);
     return !env_failed(scratch.env);
 }

@@ -10,7 +10,7 @@
 struct Jit {
     Shared shared;
     Pool *pool;
-    KernelCache cache;
+    DiskCache cache;
     pthread_mutex_t lock; /* guards what follows */
     Env env;
     Arena arena;

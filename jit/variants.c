@@ -2,6 +2,8 @@
 
 #include "ir/bindings.h"
 #include "ir/rewrite.h"
+#include "jit/program_cache.h"
+#include "jit/shared.h"
 
 #include <string.h>
 
@@ -82,28 +84,60 @@ static Graph *graph_for(Variants *variants, Variant *draft) {
                                : NULL;
 }
 
-/* Takes the graph over, which may be NULL after an error. */
-static bool compile(Variants *variants, Variant *draft, Graph *graph) {
-    const Target *target = variants->target;
-    Env *env = &variants->env;
-    Arena scratch = {.env = env};
-    Program *program = NULL;
-    if (graph && lower_prepare_graph(graph, &target->lowering, variants->options.verify))
-        program = lower_graph(graph, &target->lowering, &scratch, NOTES_NONE);
-    bool done =
-        program && target->compile(target, env, program_launches(&scratch, program), &variants->stats);
+static Digest program_key(const Variants *variants, const Variant *draft) {
+    Digest key = variants->digest;
+    for (int i = 0; i < draft->fixed.count; i++) {
+        const FixedExtent *fixed = &draft->fixed.at[i];
+        uint64_t words[] = {key.low, key.high, (uint64_t)fixed->input, (uint64_t)fixed->axis,
+                            (uint64_t)fixed->extent};
+        key = digest_bytes(words, sizeof words);
+    }
+    return key;
+}
+
+static bool load_code(Variants *variants, Runnable *runnable, Kernel *const *kernels) {
+    KernelBatch batch = {runnable->program, kernels, runnable->program->kernels.count};
+    runnable->code = ARENA_NEW(&runnable->arena, const void *, (size_t)batch.count);
+    return runnable->code &&
+           variants->target->load(variants->target, &variants->env, batch, runnable->code, &variants->stats);
+}
+
+static bool load_cached(Variants *variants, Variant *draft) {
+    Runnable *runnable = &draft->runnable;
+    if (!variants->is_cached) return false;
+    runnable->program =
+        program_cache_read(&variants->target->jit->cache, &runnable->arena, program_key(variants, draft));
+    return runnable->program && load_code(variants, runnable, NULL);
+}
+
+static bool lower_and_load(Variants *variants, Variant *draft) {
+    Runnable *runnable = &draft->runnable;
+    Arena scratch = {.env = &variants->env};
+    Graph *graph = graph_for(variants, draft);
+    FlatProgram flat = {0};
+    bool done = graph && target_lower(variants->target, graph, &variants->weights, variants->options.verify,
+                                      &runnable->arena, &scratch, &flat);
+    runnable->program = flat.program;
+    runnable->callees = flat.callees;
+    done = done && load_code(variants, runnable, flat.kernels);
     graph_free(graph);
     arena_free(&scratch);
+    if (done && variants->is_cached)
+        program_cache_write(&variants->target->jit->cache, &variants->env, program_key(variants, draft),
+                            flat.program);
+    return done;
+}
+
+static bool compile(Variants *variants, Variant *draft) {
     Runnable *runnable = &draft->runnable;
-    runnable->target = target;
-    runnable->program = program;
+    Env *env = &variants->env;
+    *runnable = (Runnable){{.env = env}, &variants->target->device, .weights = variants->weights.arrays.at};
+    bool done = load_cached(variants, draft) || (!env_failed(env) && lower_and_load(variants, draft));
     if (done && variants->options.profile)
-        runnable->times = ARENA_NEW(&program->arena, StepTime, (size_t)program->step_count);
+        runnable->times = ARENA_NEW(&runnable->arena, StepTime, (size_t)runnable->program->steps.count);
     if (done && !env_failed(env) && prepare_runnable(&variants->prepared, runnable, PREPARE_ESSENTIALS))
         return true;
-    program_free(program);
-    runnable->program = NULL;
-    runnable->times = NULL;
+    runnable_free(runnable);
     return false;
 }
 
@@ -118,7 +152,7 @@ static bool compile_subset(Variants *variants, Variant *draft, const Variant *wa
     draft->fixed.count = 0;
     for (int i = 0; kept >> i; i++)
         if (kept >> i & 1) VEC_PUSH(&variants->arena, &draft->fixed, wanted->fixed.at[i]);
-    return compile(variants, draft, graph_for(variants, draft));
+    return compile(variants, draft);
 }
 
 /* Without a compiler, the cache may still hold the kernels of a wider variant: those of a run that met these
@@ -180,14 +214,14 @@ Variant *variants_add(Variants *variants, Array *const *inputs) {
         fix_unchanged(variants, draft, variants->widest, inputs);
     else
         fix_symbols(variants, draft, inputs, false);
-    Graph *graph = graph_for(variants, draft);
+    bool usable = compile(variants, draft);
     /* These extents break a guard. The widest variant says so on each call, without compiling again. */
-    if (forgive(variants, TJ_ERROR_GUARD)) {
+    if (!usable && draft->fixed.count && forgive(variants, TJ_ERROR_GUARD)) {
         draft->fixed.count = 0;
-        graph = graph_for(variants, draft);
+        usable = compile(variants, draft);
     }
-    bool usable = compile(variants, draft, graph) || forgive_complexity(variants, draft, inputs) ||
-                  (variants->env.error.status == TJ_ERROR_BACKEND && load_wider(variants, draft));
+    if (!usable) usable = forgive_complexity(variants, draft, inputs);
+    if (!usable && variants->env.error.status == TJ_ERROR_BACKEND) usable = load_wider(variants, draft);
     return usable ? keep(variants, draft, &variants->widest) : NULL;
 }
 
@@ -206,11 +240,12 @@ Variant *variant_add_narrower(Variants *variants, Variant *variant, Array *const
     bool for_broadcast = variant->state == VARIANT_RUNNABLE;
     if (!for_broadcast || !fix_symbols(variants, draft, inputs, true))
         fix_symbols(variants, draft, inputs, false);
-    Graph *graph = graph_for(variants, draft);
-    if (for_broadcast && (forgive(variants, TJ_ERROR_GUARD) || forgive(variants, TJ_ERROR_ARGUMENT)))
+    if (!compile(variants, draft) && !forgive_complexity(variants, draft, inputs)) {
+        bool misfits =
+            for_broadcast && (forgive(variants, TJ_ERROR_GUARD) || forgive(variants, TJ_ERROR_ARGUMENT));
+        if (!misfits) return NULL;
         draft->state = VARIANT_REFUSED;
-    else if (!compile(variants, draft, graph) && !forgive_complexity(variants, draft, inputs))
-        return NULL;
+    }
     return keep(variants, draft, &variant->narrower);
 }
 
@@ -220,12 +255,33 @@ bool variant_prepare_fully(Variants *variants, Variant *variant) {
     return variant->fully_prepared;
 }
 
+bool variants_init(Variants *variants, const Target *target, size_t target_size, const Graph *graph,
+                   const CompileOptions *options) {
+    Env *env = &variants->env;
+    variants->options = *options;
+    variants->arena.env = variants->prepared.arena.env = env;
+    variants->target = arena_copy(&variants->arena, target, 1, target_size);
+    if (!variants->target) return false;
+    shared_retain(&target->jit->shared);
+    variants->graph = graph_clone(env, graph);
+    if (!variants->graph || !weights_collect(&variants->arena, variants->graph, &variants->weights))
+        return false;
+    /* To verify the passes, they have to run. */
+    if (options->verify || !target->jit->cache.folder) return true;
+    Text key = {.env = env};
+    variants->is_cached = describe_compilation(&key, target, variants->graph, &variants->weights);
+    variants->digest = digest_bytes(key.bytes, key.length);
+    text_free(&key);
+    return !env_failed(env);
+}
+
 void variants_free(Variants *variants) {
-    for (Variant *variant = variants->newest; variant; variant = variant->made_before) {
-        runnable_free_frames(&variant->runnable);
-        program_free(variant->runnable.program);
-    }
-    prepared_free(&variants->prepared, variants->target);
+    Jit *jit = variants->target ? variants->target->jit : NULL;
+    for (Variant *variant = variants->newest; variant; variant = variant->made_before)
+        runnable_free(&variant->runnable);
+    if (jit) prepared_free(&variants->prepared, &variants->target->device);
+    weights_release(&variants->weights);
     graph_free(variants->graph);
     arena_free(&variants->arena);
+    jit_release(jit);
 }

@@ -9,7 +9,9 @@
  * The `find` functions can be called at any time. The others take turns, and leave their errors in `env`. */
 #pragma once
 
-#include "jit/preparation.h"
+#include "jit/target.h"
+#include "runtime/program/preparation.h"
+#include "support/hash.h"
 
 typedef struct FixedExtent {
     const char *symbol;
@@ -40,12 +42,19 @@ typedef struct Variants {
     Target *target;
     Graph *graph;
     bool optimized;
+    Weights weights;
+    bool is_cached; /* its programs are, under this digest and their extents */
+    Digest digest;
     _Atomic(Variant *) widest; /* the end of the chain */
     Variant *newest;           /* of all, through `made_before` */
     int count;
     Prepared prepared;
     ExecutableStats stats;
 } Variants;
+
+/* For a zeroed Variants that has its allocator. It copies the graph. */
+bool variants_init(Variants *variants, const Target *target, size_t target_size, const Graph *graph,
+                   const CompileOptions *options);
 
 /* These give NULL if there is none yet. */
 Variant *variants_find(Variants *variants, Array *const *inputs);

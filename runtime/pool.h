@@ -2,19 +2,15 @@
  * that the kernels of one call need no wake-up, and then sleep. */
 #pragma once
 
+#include "runtime/shares.h"
 #include "support/env.h"
 
 #include <tracejit/context.h>
 
 typedef struct Pool Pool;
 
-/* Does tasks [begin, end). `thread` is below the pool's size, and no two running calls have the same. */
-typedef void (*PoolWork)(void *user, int thread, int64_t begin, int64_t end);
-
-/* How many threads this process can keep busy, by its affinity and its cgroup's quota. */
-int usable_threads(void);
-
-/* The size counts the caller. Threads start on first use; if the system refuses, the pool does with fewer. */
+/* The size counts the caller. Threads start on first use, and again in a forked child; if the system refuses,
+ * the pool does with fewer. */
 Pool *pool_new(Env *env, int size);
 /* One that has no threads, and hands each loop to the embedding program's. Any number of callers can use it
  * at once. */
@@ -23,7 +19,7 @@ void pool_free(Pool *pool);
 int pool_size(const Pool *pool);
 
 /* Returns when all tasks are done. Threads take `grain` tasks at a time. While another caller has the pool,
- * and in a forked child, the caller does them all, as thread 0. */
-void pool_run(Pool *pool, PoolWork work, void *user, int64_t tasks, int64_t grain);
+ * the caller does them all, as thread 0. */
+void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t grain);
 /* Whether the workers are spinning, so that using them costs next to nothing. */
 bool pool_is_awake(const Pool *pool);

@@ -53,7 +53,7 @@ typedef void (*tj_parallel_for)(void *user, void (*task)(void *job, int index), 
 typedef struct tj_context_options {
     size_t struct_size;
     tj_device device; /**< for functions that name none; TJ_CPU */
-    int threads;      /**< as many as the process may use */
+    int threads;      /**< as many as the affinity and the CPU quota of the process allow */
     uint64_t seed;    /**< as tj_seed */
     const char
         *cache_folder;      /**< for compiled kernels: TRACEJIT_CACHE_DIR or the user's cache; "" for none */

@@ -14,6 +14,7 @@ typedef struct Candidate {
 } Candidate;
 
 typedef struct Numbering {
+    const PassOptions *options;
     Arena arena;
     Map candidates; /* by hash */
 } Numbering;
@@ -23,15 +24,22 @@ static const Value *ordered_input(const Node *node, int index) {
     return node->inputs[swapped ? 1 - index : index];
 }
 
-static uint64_t hash_node(const Node *node) {
+/* Such a constant is known by where its elements lie. */
+static bool is_unreadable(const Numbering *numbering, const Node *node) {
+    return node->op == OP_CONSTANT && !pass_may_read(numbering->options, node->results[0]);
+}
+
+static uint64_t hash_node(const Numbering *numbering, const Node *node) {
+    if (is_unreadable(numbering, node)) return hash_combine(0, (uintptr_t)node->attrs->data->data);
     uint64_t hash = hash_combine(attrs_hash(node->attrs), node->op);
     for (int i = 0; i < node->input_count; i++)
         hash = hash_combine(hash, (uint64_t)ordered_input(node, i)->id);
     return hash;
 }
 
-static bool nodes_agree(const Node *a, const Node *b) {
+static bool nodes_agree(const Numbering *numbering, const Node *a, const Node *b) {
     if (a->op != b->op || a->input_count != b->input_count) return false;
+    if (is_unreadable(numbering, a) && a->attrs->data->data != b->attrs->data->data) return false;
     for (int i = 0; i < a->input_count; i++)
         if (ordered_input(a, i) != ordered_input(b, i)) return false;
     /* Swapped operands can spell the result's extents differently. */
@@ -49,10 +57,10 @@ static void number_node(void *user, Builder *b, Node *node) {
     (void)b;
     Numbering *numbering = user;
     if (node->block_count) return;
-    uint64_t hash = hash_node(node);
+    uint64_t hash = hash_node(numbering, node);
     Candidate *latest = map_get(&numbering->candidates, &hash, sizeof hash), *candidate = latest;
     for (int tried = 0; candidate && tried < MOST_CANDIDATES; tried++, candidate = candidate->older) {
-        if (!nodes_agree(candidate->node, node)) continue;
+        if (!nodes_agree(numbering, candidate->node, node)) continue;
         if (!encloses(candidate->node->parent, node->parent)) {
             /* Its block has ended, so it can serve no later node either. */
             candidate->node = node;
@@ -68,8 +76,7 @@ static void number_node(void *user, Builder *b, Node *node) {
 }
 
 bool eliminate_common_subexpressions(Graph *graph, const PassOptions *options) {
-    (void)options;
-    Numbering numbering = {.arena = {.env = graph_env(graph)}};
+    Numbering numbering = {options, {.env = graph_env(graph)}};
     bool ok = graph_rewrite(graph, number_node, &numbering);
     arena_free(&numbering.arena);
     return ok;

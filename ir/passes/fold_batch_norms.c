@@ -18,7 +18,7 @@ static bool is_constant_weight(const Value *value) {
 }
 
 /* The layer whose only use is this norm, and whose outputs are the norm's channels. */
-static const Node *layer_before(const Node *norm) {
+static const Node *layer_before(const PassOptions *options, const Node *norm) {
     const Value *x = norm->inputs[0];
     const Node *layer = x->node;
     if (!layer || x->uses != 1 || layer->parent != norm->parent) return NULL;
@@ -28,7 +28,7 @@ static const Node *layer_before(const Node *norm) {
     for (int i = 1; i < layer->input_count; i++)
         if (!is_constant_weight(layer->inputs[i]) || !type_is_static(&layer->inputs[i]->type)) return NULL;
     for (int i = 1; i < norm->input_count; i++)
-        if (!value_as_array(norm->inputs[i])) return NULL;
+        if (!value_as_array(norm->inputs[i]) || !pass_may_read(options, norm->inputs[i])) return NULL;
     return layer;
 }
 
@@ -66,24 +66,30 @@ static Sizes normal_sizes(tj_dtype dtype) {
     return dtype == TJ_FLOAT64 ? (Sizes){DBL_MIN, DBL_MAX} : (Sizes){FLT_MIN, 0x1.fep127};
 }
 
-/* A bound on the elements of a constant weight: infinite if more than casts and views lead to it. */
-static double weight_bound(const Value *weight) {
+/* A bound on the elements of a constant weight: infinite if more than casts and views lead to it, or if it is
+ * too large to read. */
+static double weight_bound(const PassOptions *options, const Value *weight) {
     while (!value_as_array(weight)) {
         if (weight->node->op != OP_CAST && !op_is(weight->node->op, OP_MOVEMENT)) return INFINITY;
         weight = weight->node->inputs[0];
     }
-    return sizes_in(value_as_array(weight)).greatest;
+    return pass_may_read(options, weight) ? sizes_in(value_as_array(weight)).greatest : INFINITY;
 }
 
-/* Scaled weights can overflow, or lose their digits as subnormals, where the norm's result does neither. Reading
- * them all would slow every load, so beside ordinary factors only float16's are read. */
-static bool stays_in_range(const Node *layer, const Array *factors, const Array *shifts) {
+/* Scaled weights can overflow, or lose their digits as subnormals, where the norm's result does neither. Only
+ * float16 is narrow enough for an ordinary factor to do that. A norm that stays is fused into the layer's
+ * kernel, at little cost. */
+static bool stays_in_range(const PassOptions *options, const Node *layer, const Array *factors,
+                           const Array *shifts) {
     enum { ORDINARY_FACTOR = 1 << 12, WEIGHT_SPREAD = 16 /* from the greatest to a typical one */ };
     tj_dtype dtype = dtype_of(layer->inputs[1]);
     Sizes factor = sizes_in(factors), normal = normal_sizes(dtype);
-    if (dtype != TJ_FLOAT16 && factor.greatest <= ORDINARY_FACTOR && factor.least * ORDINARY_FACTOR >= 1) return true;
-    double weight = weight_bound(layer->inputs[1]), bias = layer->input_count > 2 ? weight_bound(layer->inputs[2]) : 0;
-    return weight * factor.greatest <= normal.greatest && weight * factor.least >= normal.least * WEIGHT_SPREAD &&
+    if (dtype != TJ_FLOAT16 && factor.greatest <= ORDINARY_FACTOR && factor.least * ORDINARY_FACTOR >= 1)
+        return true;
+    double weight = weight_bound(options, layer->inputs[1]),
+           bias = layer->input_count > 2 ? weight_bound(options, layer->inputs[2]) : 0;
+    return weight * factor.greatest <= normal.greatest &&
+           weight * factor.least >= normal.least * WEIGHT_SPREAD &&
            bias * factor.greatest + sizes_in(shifts).greatest <= normal.greatest;
 }
 
@@ -112,15 +118,15 @@ static Value *build_folded_layer(Builder *b, const Node *layer, Value *factors, 
 }
 
 static void fold_batch_norm(void *user, Builder *b, Node *norm) {
-    (void)user;
-    const Node *layer = norm->op == OP_BATCH_NORM ? layer_before(norm) : NULL;
+    const PassOptions *options = user;
+    const Node *layer = norm->op == OP_BATCH_NORM ? layer_before(options, norm) : NULL;
     if (!layer) return;
     const int64_t *channels = value_as_array(norm->inputs[1])->shape;
     tj_dtype wide = dtype_widened(dtype_of(norm->inputs[0]));
     Array *factors = array_new(builder_env(b), wide, 1, channels),
           *shifts = array_new(builder_env(b), wide, 1, channels);
     if (factors && shifts && compute_factors(norm, factors, shifts) &&
-        stays_in_range(layer, factors, shifts)) {
+        stays_in_range(options, layer, factors, shifts)) {
         b->origin = layer->origin;
         Value *factor = build_constant(b, factors);
         replace_keeping_uses(norm->results[0],

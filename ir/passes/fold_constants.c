@@ -16,22 +16,18 @@ typedef struct Folder {
     bool learned_sizes; /* some symbol turns out to be known, so types have to be worked out again */
 } Folder;
 
-static bool is_within_limit(const PassOptions *options, const Value *value) {
-    return !options->most_folded_elements || type_static_count(&value->type) <= options->most_folded_elements;
-}
-
 /* A result that is larger than the inputs is cheaper to compute than to store, and a broadcast costs nothing.
  */
 static bool is_worth_folding(const PassOptions *options, const Node *node) {
     int64_t given = 0;
     for (int i = 0; i < node->input_count; i++) {
-        if (!value_as_array(node->inputs[i]) || !is_within_limit(options, node->inputs[i])) return false;
+        if (!value_as_array(node->inputs[i]) || !pass_may_read(options, node->inputs[i])) return false;
         given += type_static_count(&node->inputs[i]->type);
     }
     if (node_mentions_symbols(node)) return false;
     for (int i = 0; i < node->result_count; i++) {
         int64_t count = type_static_count(&node->results[i]->type);
-        if (!is_within_limit(options, node->results[i])) return false;
+        if (!pass_may_read(options, node->results[i])) return false;
         if (count > given && (node->op == OP_BROADCAST || count > MAX_KNOWN_DIMS)) return false;
     }
     return true;

@@ -59,5 +59,5 @@ void replace_keeping_uses(Value *old, Value *replacement) {
 bool run_recognizer(Graph *graph, const PassOptions *options, NodeRewriter recognizer) {
     if (options->exact) return true;
     graph_count_uses(graph);
-    return graph_rewrite(graph, recognizer, NULL);
+    return graph_rewrite(graph, recognizer, (void *)options);
 }

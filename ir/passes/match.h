@@ -21,5 +21,5 @@ bool number_is_near(double found, double number, tj_dtype dtype);
 
 /* value_replace, for passes that go on to ask how often the replacement is used. */
 void replace_keeping_uses(Value *old, Value *replacement);
-/* Counts uses and runs the rewriter, unless the options forbid changes of rounding. */
+/* Counts uses and runs the rewriter on the options, unless they forbid changes of rounding. */
 bool run_recognizer(Graph *graph, const PassOptions *options, NodeRewriter recognizer);

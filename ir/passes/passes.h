@@ -10,14 +10,19 @@ typedef bool (*Evaluator)(Env *env, Op op, const Attrs *attrs, Array *const *inp
 
 typedef struct PassOptions {
     Evaluator evaluate;
-    /* Constant folding leaves a node alone if an input or result has more elements. Zero means no limit. A
-     * back end computes the larger ones faster, fused with the packing of weights. */
+    /* No pass reads the elements of a larger constant, and folding makes none. Zero means no limit. A back
+     * end computes with the larger ones faster, fused with the packing of weights, and what it has compiled
+     * then holds for any values of theirs. */
     int64_t most_folded_elements;
     /* Forbids the rewrites that change rounding, such as folding batch norm into a convolution. */
     bool exact;
     /* Runs the verifier after each pass. */
     bool verify;
 } PassOptions;
+
+static inline bool pass_may_read(const PassOptions *options, const Value *value) {
+    return !options->most_folded_elements || type_static_count(&value->type) <= options->most_folded_elements;
+}
 
 typedef struct Pass {
     const char *name, *summary;

@@ -3,7 +3,7 @@
 #include "ir/rewrite.h"
 #include "jit/aot/build.h"
 #include "jit/cpu/target.h"
-#include "jit/preparation.h"
+#include "runtime/program/preparation.h"
 
 #include <string.h>
 
@@ -45,9 +45,9 @@ static bool make_state_explicit(AotBuild *build, Graph *graph) {
     build->input_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->inputs.count);
     build->output_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->outputs.count);
     if (env_failed(build->env)) return false;
-    build->random_input = -1;
+    build->facts.random_input = NONE;
     for (int i = 0; i < graph->inputs.count; i++) {
-        if (graph->inputs.at[i].kind == PORT_RANDOM) build->random_input = i;
+        if (graph->inputs.at[i].kind == PORT_RANDOM) build->facts.random_input = i;
         build->input_is_state[i] = graph->inputs.at[i].kind != PORT_ARGUMENT;
         graph->inputs.at[i].kind = PORT_ARGUMENT;
     }
@@ -59,33 +59,35 @@ static bool make_state_explicit(AotBuild *build, Graph *graph) {
     return !env_failed(build->env);
 }
 
-static bool lower(AotBuild *build, const CpuTarget *host, const Graph *source, const AotOptions *options) {
+static bool lower(AotBuild *build, const CpuTarget *host, Graph *graph, const Weights *weights,
+                  const AotOptions *options) {
     CpuTarget target = *host;
     if (options->target) target.machine = build->level->machine;
     target.target.lowering.calls_host = false;
-    const LoweringTarget *lowering = &target.target.lowering;
-    Graph *graph = graph_clone(build->env, source);
-    if (graph && make_state_explicit(build, graph) && lower_prepare_graph(graph, lowering, options->verify))
-        build->program = lower_graph(graph, lowering, &build->arena, NOTES_NONE);
-    build->graph = graph;
-    return build->program != NULL;
+    if (!make_state_explicit(build, graph) ||
+        !lower_prepare_graph(graph, &target.target.lowering, options->verify))
+        return false;
+    const LoweredProgram *lowered = lower_graph(graph, &target.target.lowering, &build->arena, NOTES_NONE);
+    /* The records are the host's, since it is the host that runs the preparation. */
+    return lowered &&
+           flatten_program(&build->arena, lowered, &(Flattening){weights, cpu_describe, host}, &build->flat);
 }
 
 /* Packing skips the padding of a tile, and what the heap held there must not get into the file. */
-static void *allocate_zeroed(const Target *target, Env *env, size_t size) {
-    (void)target;
+static void *allocate_zeroed(const Device *device, Env *env, size_t size) {
+    (void)device;
     void *memory = env_alloc_aligned(env, size, TJ_AOT_WEIGHTS_ALIGNMENT);
     return memory ? memset(memory, 0, size) : NULL;
 }
 
-static bool prepare(AotBuild *build, Prepared *prepared, Runnable *runnable) {
-    const Target *host = runnable->target;
-    runnable->program = build->program;
-    Launches launches = program_launches(&build->arena, build->program);
-    launches.count = 0; /* the preparation's come first */
-    for (int i = 0; i < build->program->preparation.count; i++)
-        launches.count += build->program->preparation.at[i]->launches.count;
-    return !env_failed(build->env) && host->compile(host, build->env, launches, &(ExecutableStats){0}) &&
+static bool prepare(AotBuild *build, const Target *host, const Weights *weights, Prepared *prepared,
+                    Runnable *runnable) {
+    const FlatProgram *flat = &build->flat;
+    runnable->program = flat->program;
+    runnable->weights = weights->arrays.at;
+    runnable->code = ARENA_NEW(&runnable->arena, const void *, (size_t)flat->preparing_kernels);
+    KernelBatch kernels = {flat->program, flat->kernels, flat->preparing_kernels};
+    return runnable->code && host->load(host, build->env, kernels, runnable->code, &(ExecutableStats){0}) &&
            prepare_runnable(prepared, runnable, PREPARE_ALL);
 }
 
@@ -104,7 +106,7 @@ static bool write_files(AotBuild *build, const char *stem, const Text *object, c
         begun++;
     if (begun == FILE_COUNT && file_write(&files[OBJECT], object->bytes, object->length) &&
         file_write(&files[HEADER], header->bytes, header->length))
-        weights_write(&build->weights, &files[WEIGHTS]);
+        weights_file_write(build, &files[WEIGHTS]);
     for (int i = 0; i < begun; i++)
         file_sync(&files[i]);
     /* The object goes last, since that is the one whose age `make` looks at. */
@@ -126,21 +128,25 @@ bool aot_compile(Jit *jit, Env *env, const Graph *graph, const AotOptions *optio
     CpuTarget host;
     if (!build.level || !cpu_target_init(&host, env, jit, &(CompileOptions){.exact = options->exact}))
         return false;
-    host.target.allocate = allocate_zeroed;
+    host.target.device.allocate = allocate_zeroed;
+    build.facts.features = build.level->features;
     Prepared prepared = {.arena = {.env = env}};
-    Runnable runnable = {.target = &host.target};
+    Runnable runnable = {{.env = env}, &host.target.device};
+    Weights weights = {0};
     Text object = {.env = env}, header = {.env = env};
     const char *stem = stem_of(&build.arena, path);
-    bool done = stem && choose_prefix(&build, options->prefix, stem) &&
-                lower(&build, &host, graph, options) && prepare(&build, &prepared, &runnable) &&
-                weights_lay_out(&build, runnable.fixed, options->state) && workspace_lay_out(&build) &&
-                aot_object(&build, &object) && aot_header(&build, &header) &&
-                write_files(&build, stem, &object, &header);
+    Graph *copy = stem && choose_prefix(&build, options->prefix, stem) ? graph_clone(env, graph) : NULL;
+    bool done = copy && weights_collect(&build.arena, copy, &weights) &&
+                lower(&build, &host, copy, &weights, options) &&
+                prepare(&build, &host.target, &weights, &prepared, &runnable) &&
+                weights_file_lay_out(&build, runnable.fixed, options->state) && aot_object(&build, &object) &&
+                aot_header(&build, &header) && write_files(&build, stem, &object, &header);
     text_free(&object);
     text_free(&header);
-    prepared_free(&prepared, &host.target);
-    program_free(build.program);
-    graph_free(build.graph);
+    prepared_free(&prepared, runnable.device);
+    runnable_free(&runnable);
+    weights_release(&weights);
+    graph_free(copy);
     arena_free(&build.arena);
     return done;
 }

@@ -2,6 +2,7 @@
 #include "jit/aot/build.h"
 
 #include "aot_call_text.h"
+#include "runtime/program/runnable.h"
 
 #include <inttypes.h>
 
@@ -15,32 +16,42 @@ static void put_in_comment(Text *header, const char *text) {
 }
 
 static void list_ports(const AotBuild *build, Text *header, bool is_output) {
-    const PortVec *ports = is_output ? &build->graph->outputs : &build->graph->inputs;
-    for (int i = 0; i < ports->count; i++) {
+    const Program *program = build->flat.program;
+    Table ports = is_output ? program->outputs : program->inputs;
+    for (int i = 0; i < ports.count; i++) {
+        const ProgramPort *port = &TABLE_ITEMS(program, ProgramPort, ports)[i];
         text_format(header, " *   %s[%d]  \"", is_output ? "outputs" : "inputs", i);
-        put_in_comment(header, ports->at[i].name);
+        put_in_comment(header, program_string(program, port->name));
         text_put(header, "\"  ");
-        put_in_comment(header, aot_port_type(build, is_output, i).text);
+        put_in_comment(header, program_string(program, port->type));
         text_put(header,
                  (is_output ? build->output_is_state : build->input_is_state)[i] ? "  (state)\n" : "\n");
     }
 }
 
-static void define_sizes(const AotBuild *build, Text *header, const char *capitals) {
-    const Workspace *workspace = &build->workspace;
-    text_format(header, "#define %s_INPUT_COUNT %d\n", capitals, build->program->inputs.count);
-    text_format(header, "#define %s_OUTPUT_COUNT %d\n", capitals, build->program->outputs.count);
-    text_format(header, "#define %s_WEIGHTS_SIZE ((size_t)%" PRIu64 ")\n", capitals,
-                build->weights.header.size);
-    if (workspace->is_fixed && !workspace->grows)
-        text_format(header,
-                    "/* What every call with this many threads needs. */\n"
-                    "#define %s_WORKSPACE_SIZE(threads) ((size_t)%zu + (size_t)%zu * ((threads) > 1 ? "
-                    "(threads) : 1))\n",
-                    capitals, workspace->overhead + workspace->planned, SHARE_BYTES + workspace->scratch);
+static bool has_fixed_workspace(const Program *program) {
+    FOR_EACH_ITEM (int32_t, buffer, program, program->planned)
+        if (program_buffer(program, *buffer)->count.terms.count) return false;
+    return !program_has_dynamic_buffers(program);
 }
 
-bool aot_header(const AotBuild *build, Text *header) {
+static void define_sizes(AotBuild *build, Text *header, const char *capitals) {
+    const Program *program = build->flat.program;
+    text_format(header, "#define %s_INPUT_COUNT %d\n", capitals, program->inputs.count);
+    text_format(header, "#define %s_OUTPUT_COUNT %d\n", capitals, program->outputs.count);
+    text_format(header, "#define %s_WEIGHTS_SIZE ((size_t)%" PRIu64 ")\n", capitals,
+                build->facts.weights.size);
+    MemoryPlan plan;
+    if (!has_fixed_workspace(program) || !plan_with_every_size(&build->arena, program, 0, &plan)) return;
+    size_t shared = object_workspace_bytes(program, &plan, 0);
+    text_format(
+        header,
+        "/* What every call with this many threads needs. */\n"
+        "#define %s_WORKSPACE_SIZE(threads) ((size_t)%zu + (size_t)%zu * ((threads) > 1 ? (threads) : 1))\n",
+        capitals, shared, object_workspace_bytes(program, &plan, 1) - shared);
+}
+
+bool aot_header(AotBuild *build, Text *header) {
     const char *prefix = build->prefix;
     Label capitals = {0};
     for (const char *c = prefix; *c; c++)

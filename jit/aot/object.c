@@ -1,52 +1,118 @@
-/* An object file: the driver and the kernels, with four symbols of its own and only libc's and libm's
- * besides. */
-#include "jit/aot/driver.h"
+/* An object file: the runtime's bitcode, the program as data, and its kernels. It has four symbols of its
+ * own, and needs only libc's and libm's. The records here follow those of aot_call.h and
+ * runtime/program/object.h, member by member. */
+#include "jit/llvm/object.h"
+#include "jit/aot/build.h"
 #include "jit/cpu/library.h"
-#include "jit/llvm/compile.h"
 
-/* The table has only the functions that some kernel may call, so that a static link takes no others. */
-static void write_library(Driver *d) {
-    int count = library_size();
-    bool *used = ARENA_NEW(&d->build->arena, bool, (size_t)count);
-    if (!used) return;
-    for (int i = 0; i < d->kernels.count; i++) {
-        ExprVec live = kernel_live(d->kernels.at[i]);
-        for (int j = 0; j < live.count; j++) {
-            int place = live.at[j]->kind == EXPR_OP ? library_place(live.at[j]->op, live.at[j]->dtype) : -1;
-            if (place >= 0) used[place] = true;
-        }
+#include "object_runtime.h"
+
+#define RECORD(m, ...) \
+    object_record(m, (const Constant[]){__VA_ARGS__}, COUNT_OF(((const Constant[]){__VA_ARGS__})))
+
+enum { VERIFY, PLAN, RUN, MODEL, EXPORT_COUNT };
+
+static Constant store_port(ObjectModule *m, const Program *program, const ProgramPort *port, bool is_state) {
+    const ProgramBuffer *buffer = program_buffer(program, port->buffer);
+    const Size *extents = TABLE_ITEMS(program, Size, port->shape);
+    Constant shape[TJ_AOT_MAX_RANK], texts[3];
+    for (int axis = 0; axis < TJ_AOT_MAX_RANK; axis++) {
+        Size extent = axis < port->shape.count ? extents[axis] : (Size){0};
+        shape[axis] = object_integer(m, 64, extent.terms.count ? -1 : extent.constant);
     }
-    for (int i = FIRST_FLOAT_FUNCTION; i < count; i++)
-        if (used[i]) text_format(&d->data, "declare void @%s()\n", library_name(i));
-    text_format(&d->data, "@library = private constant [%d x ptr] [", count);
-    for (int i = 0; i < count; i++)
-        text_format(&d->data, "%sptr %s%s", i ? ", " : "", used[i] ? "@" : "null",
-                    used[i] ? library_name(i) : "");
-    text_put(&d->data, "]\n");
+    texts[0] = object_store_string(m, program_string(program, port->name));
+    texts[1] = object_store_string(m, tj_dtype_name((tj_dtype)buffer->dtype));
+    texts[2] = object_store_string(m, program_string(program, port->type));
+    return object_store(m,
+                        RECORD(m, texts[0], texts[1], texts[2], object_integer(m, 64, buffer->element_size),
+                               object_integer(m, 32, port->shape.count), object_integer(m, 32, is_state),
+                               object_record(m, shape, TJ_AOT_MAX_RANK)));
 }
 
-static void write_symbols(Driver *d) {
-    static const char *const functions[] = {"verify", "plan", "run"};
-    const char *prefix = d->build->prefix;
-    for (int i = 0; i < COUNT_OF(functions); i++)
-        text_format(&d->data, "@%s_%s = alias i32 (ptr), ptr @%s\n", prefix, functions[i], functions[i]);
-    text_format(&d->data, "@%s_model = alias %%Model, ptr @model\n", prefix);
+static Constant store_ports(ObjectModule *m, AotBuild *build, Table ports, const bool *is_state) {
+    const Program *program = build->flat.program;
+    Constant *addresses = ARENA_NEW(&build->arena, Constant, (size_t)ports.count);
+    for (int i = 0; addresses && i < ports.count; i++)
+        addresses[i] = store_port(m, program, &TABLE_ITEMS(program, ProgramPort, ports)[i], is_state[i]);
+    return object_store(m, object_record(m, addresses, ports.count));
+}
+
+static Constant store_model(ObjectModule *m, AotBuild *build, const ObjectExport *exports) {
+    const Program *program = build->flat.program;
+    Constant name = object_store_string(m, build->prefix),
+             target = object_store_string(m, build->level->name);
+    Constant inputs = store_ports(m, build, program->inputs, build->input_is_state);
+    Constant outputs = store_ports(m, build, program->outputs, build->output_is_state);
+    return object_store(m, RECORD(m, object_integer(m, 64, sizeof(tj_aot_model)), name, target,
+                                  object_integer(m, 64, (int64_t)build->facts.weights.size), inputs, outputs,
+                                  object_integer(m, 32, program->inputs.count),
+                                  object_integer(m, 32, program->outputs.count), exports[VERIFY].address,
+                                  exports[PLAN].address, exports[RUN].address));
+}
+
+/* The preparation has been done, so the kernels that only it uses are left out. */
+static bool *find_called_kernels(AotBuild *build) {
+    const Program *program = build->flat.program;
+    bool *is_called = ARENA_NEW(&build->arena, bool, (size_t)program->kernels.count);
+    for (int i = program->first_call_step; is_called && i < program->steps.count; i++)
+        FOR_EACH_ITEM (ProgramLaunch, launch, program, program_step(program, i)->launches)
+            is_called[launch->kernel] = true;
+    return is_called;
+}
+
+static Constant store_kernels(ObjectModule *m, AotBuild *build, const bool *is_called) {
+    int count = build->flat.program->kernels.count;
+    Constant *code = ARENA_NEW(&build->arena, Constant, (size_t)count);
+    for (int i = 0; code && i < count; i++)
+        code[i] = is_called[i] ? object_kernel(m, build->flat.kernels[i]) : object_null(m);
+    return object_store(m, object_record(m, code, count));
+}
+
+/* The table has only the functions that some kernel may call, so that a static link takes no others. */
+static Constant store_library(ObjectModule *m, AotBuild *build, const bool *is_called) {
+    Constant *functions = ARENA_NEW(&build->arena, Constant, (size_t)library_size());
+    if (!functions) return NULL;
+    for (int i = 0; i < library_size(); i++)
+        functions[i] = object_null(m);
+    for (int i = 0; i < build->flat.program->kernels.count; i++) {
+        ExprVec live = is_called[i] ? kernel_live(build->flat.kernels[i]) : (ExprVec){0};
+        for (int j = 0; j < live.count; j++) {
+            int place = live.at[j]->kind == EXPR_OP ? library_place(live.at[j]->op, live.at[j]->dtype) : -1;
+            if (place >= 0) functions[place] = object_function(m, library_name(place));
+        }
+    }
+    return object_store(m, object_record(m, functions, library_size()));
+}
+
+static bool fill_module(ObjectModule *m, AotBuild *build, Text *object) {
+    const Program *program = build->flat.program;
+    ObjectExport exports[EXPORT_COUNT];
+    static const char *const names[] = {
+        [VERIFY] = "verify", [PLAN] = "plan", [RUN] = "run", [MODEL] = "model"};
+    for (int i = 0; i < EXPORT_COUNT; i++) {
+        const char *entry = arena_format(&build->arena, "entry_%s", names[i]);
+        exports[i].symbol = arena_format(&build->arena, "%s_%s", build->prefix, names[i]);
+        exports[i].address = i == MODEL ? store_model(m, build, exports) : object_function(m, entry);
+    }
+    const bool *is_called = find_called_kernels(build);
+    if (!is_called) return false;
+    Constant facts = object_store_bytes(m, &build->facts, sizeof build->facts);
+    Constant steps = object_store_bytes(m, program, (size_t)program->bytes_of_code);
+    Constant offsets =
+        object_store_bytes(m, build->weight_offsets, (size_t)program->buffers.count * sizeof(uint64_t));
+    Constant code = store_kernels(m, build, is_called), library = store_library(m, build, is_called);
+    object_define(m, "this_object",
+                  object_store(m, RECORD(m, exports[MODEL].address, facts, steps, offsets, code, library)));
+    return object_finish(m, exports, EXPORT_COUNT, object);
 }
 
 bool aot_object(AotBuild *build, Text *object) {
-    Driver d = {build, {.env = build->env}, {.env = build->env}};
-    text_put(&d.data, "%Check = type {i64, ptr}\n"); /* a status and a message */
-    driver_write_runtime(&d);
-    driver_write_ports(&d);
-    driver_write_workspace(&d);
-    driver_write_steps(&d);
-    write_library(&d);
-    write_symbols(&d);
-    text_append(&d.data, d.code.bytes, d.code.length);
-    const Llvm *llvm = env_failed(build->env) ? NULL : llvm_open(&build->arena);
-    bool done = llvm && llvm_compile_object(llvm, build->level, text_string(&d.data), d.kernels.at,
-                                            d.kernels.count, object);
-    text_free(&d.code);
-    text_free(&d.data);
+    const Llvm *llvm = llvm_open(&build->arena);
+    ObjectModule *m =
+        level_is_x86(build->level)
+            ? object_module_open(&build->arena, llvm, build->level, x86_64_bc, sizeof x86_64_bc)
+            : object_module_open(&build->arena, llvm, build->level, aarch64_bc, sizeof aarch64_bc);
+    bool done = m && fill_module(m, build, object);
+    object_module_close(m);
     return done;
 }

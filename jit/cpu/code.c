@@ -1,8 +1,10 @@
-/* Machine code for a program's kernels. Equal kernels are made once, and different ones in parallel. What is
- * cached is the image that ORC linked, which runs at any page boundary, so a warm start never loads LLVM. */
+/* Machine code for a program's kernels. They are made in parallel, and a kernel's record is its key in the
+ * cache. What is cached is the image that ORC linked, which runs at any page boundary, so a warm start never
+ * loads LLVM. */
 #include "jit/cpu/target.h"
 #include "jit/llvm/compile.h"
 #include "jit/shared.h"
+#include "source_digests.h"
 #include "support/integers.h"
 
 #include <string.h>
@@ -19,10 +21,10 @@ typedef struct LoadedCode {
     VEC(Mapping) mappings;
 } LoadedCode;
 
-/* A distinct kernel of the program. */
+/* A kernel of the program. */
 typedef struct Unit {
     Digest key;
-    const Kernel *kernel;
+    const Kernel *kernel; /* NULL if the program comes from the cache */
     const void *code;
     CachedBytes image;
     Env env; /* of the thread that compiles it */
@@ -34,8 +36,9 @@ typedef struct Batch {
     LoadedCode *loaded;
     Env *env;
     Arena arena;
-    Map by_key;
-    VEC(Unit *) units, missing;
+    Unit *units;
+    int count;
+    VEC(Unit *) missing;
 } Batch;
 
 void cpu_unload_code(LoadedCode *loaded) {
@@ -43,22 +46,15 @@ void cpu_unload_code(LoadedCode *loaded) {
         munmap(loaded->mappings.at[i].start, loaded->mappings.at[i].size);
 }
 
-static Unit *unit_for(Batch *batch, Kernel *k, Text *text) {
-    const Machine *machine = &batch->cpu->machine;
-    text->length = 0;
-    text_format(text, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
-    kernel_encode(text, k);
-    if (env_failed(batch->env)) return NULL;
-    Digest key = digest_bytes(text->bytes, text->length);
-    Unit *unit = map_get(&batch->by_key, &key, sizeof key);
-    if (unit) return unit;
-    unit = ARENA_NEW(&batch->arena, Unit, 1);
-    if (!unit || !VEC_PUSH(&batch->arena, &batch->units, unit)) return NULL;
-    unit->key = key;
-    unit->kernel = k;
-    unit->env.allocator = batch->env->allocator;
-    unit->arena.env = &unit->env;
-    return map_put(&batch->arena, &batch->by_key, &key, sizeof key, unit) ? unit : NULL;
+bool cpu_describe(const void *target, Kernel *kernel, Text *record) {
+    const Machine *machine = machine_of(target);
+    text_format(record, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
+    kernel_encode(record, kernel);
+    if (env_failed(record->env)) return false;
+    Digest key = digest_bytes(record->bytes, record->length);
+    record->length = 0;
+    text_append(record, &key, sizeof key);
+    return true;
 }
 
 static void compile_units(void *user, int thread, int64_t begin, int64_t end) {
@@ -69,8 +65,8 @@ static void compile_units(void *user, int thread, int64_t begin, int64_t end) {
         unit->image.bytes = llvm_compile(batch->loaded->llvm, &batch->cpu->machine, unit->kernel,
                                          &unit->arena, &unit->image.size);
         if (unit->image.bytes)
-            cache_write(&batch->cpu->target.jit->cache, &unit->env, unit->key, unit->image.bytes,
-                        unit->image.size);
+            cache_write(&batch->cpu->target.jit->cache, &unit->env, CACHED_KERNEL, unit->key,
+                        unit->image.bytes, unit->image.size);
     }
 }
 
@@ -81,14 +77,15 @@ static bool open_llvm(Batch *batch) {
 
 static bool find_images(Batch *batch) {
     Jit *jit = batch->cpu->target.jit;
-    for (int i = 0; i < batch->units.count; i++) {
-        Unit *unit = batch->units.at[i];
+    for (int i = 0; i < batch->count; i++) {
+        Unit *unit = &batch->units[i];
         unit->code = map_get(&batch->loaded->by_key, &unit->key, sizeof unit->key);
-        if (!unit->code) unit->image = cache_read(&jit->cache, &batch->arena, unit->key);
+        if (!unit->code) unit->image = cache_read(&jit->cache, &batch->arena, CACHED_KERNEL, unit->key);
         if (!unit->code && !unit->image.bytes && !VEC_PUSH(&batch->arena, &batch->missing, unit))
             return false;
     }
     if (batch->missing.count == 0 || env_failed(batch->env)) return !env_failed(batch->env);
+    if (!batch->missing.at[0]->kernel) return false;
     if (!open_llvm(batch)) return cache_explain_miss(&jit->cache, &jit->env, batch->missing.at[0]->image);
     pool_run(jit->pool, compile_units, batch, batch->missing.count, 1);
     for (int i = 0; i < batch->missing.count; i++) {
@@ -106,8 +103,8 @@ static bool map_images(Batch *batch) {
     Jit *jit = batch->cpu->target.jit;
     LoadedCode *loaded = batch->loaded;
     size_t total = 0;
-    for (int i = 0; i < batch->units.count; i++)
-        total += pages_for(batch->units.at[i]);
+    for (int i = 0; i < batch->count; i++)
+        total += pages_for(&batch->units[i]);
     if (total == 0) return true;
     if (!VEC_RESERVE(&jit->arena, &loaded->mappings, loaded->mappings.count + 1)) return false;
     char *start =
@@ -116,8 +113,8 @@ static bool map_images(Batch *batch) {
     if (start == MAP_FAILED)
         return env_fail(batch->env, TJ_ERROR_MEMORY, "out of memory: no room for %zu bytes of code", total);
     loaded->mappings.at[loaded->mappings.count++] = (Mapping){start, total};
-    for (int i = 0; i < batch->units.count; i++) {
-        Unit *unit = batch->units.at[i];
+    for (int i = 0; i < batch->count; i++) {
+        Unit *unit = &batch->units[i];
         if (!unit->image.bytes) continue;
         const ImageHeader *header = memcpy(next, unit->image.bytes, unit->image.size);
         unit->code = next + header->entry;
@@ -127,27 +124,30 @@ static bool map_images(Batch *batch) {
         return env_fail(batch->env, TJ_ERROR_BACKEND,
                         "the system does not let this process run generated code");
     __builtin___clear_cache(start, start + total);
-    for (int i = 0; i < batch->units.count; i++) {
-        Unit *unit = batch->units.at[i];
+    for (int i = 0; i < batch->count; i++) {
+        Unit *unit = &batch->units[i];
         if (!map_put(&jit->arena, &loaded->by_key, &unit->key, sizeof unit->key, (void *)unit->code))
             return false;
     }
     return true;
 }
 
-/* Locks the Jit, and gives each launch's unit. */
-static Unit **open_batch(Batch *batch, const Target *target, Env *env, Launches launches) {
+/* Locks the Jit. */
+static bool open_batch(Batch *batch, const Target *target, Env *env, KernelBatch kernels) {
     Jit *jit = target->jit;
     *batch = (Batch){.cpu = (const CpuTarget *)target, .env = env, .arena = {.env = env}};
-    Unit **units = ARENA_NEW(&batch->arena, Unit *, (size_t)launches.count);
-    Text text = {.env = env};
-    for (int i = 0; i < launches.count && !env_failed(env); i++)
-        units[i] = unit_for(batch, launches.at[i]->kernel, &text);
-    text_free(&text);
+    batch->units = ARENA_NEW(&batch->arena, Unit, (size_t)kernels.count);
+    for (; batch->units && batch->count < kernels.count; batch->count++) {
+        Unit *unit = &batch->units[batch->count];
+        memcpy(&unit->key, kernel_record(kernels, batch->count), sizeof unit->key);
+        unit->kernel = kernels.kernels ? kernels.kernels[batch->count] : NULL;
+        unit->env.allocator = env->allocator;
+        unit->arena.env = &unit->env;
+    }
     pthread_mutex_lock(&jit->lock);
     if (!jit->cpu_code) jit->cpu_code = ARENA_NEW(&jit->arena, LoadedCode, 1);
     batch->loaded = jit->cpu_code;
-    return env_failed(env) || !batch->loaded ? NULL : units;
+    return batch->units && batch->loaded;
 }
 
 static bool close_batch(Batch *batch) {
@@ -155,30 +155,28 @@ static bool close_batch(Batch *batch) {
     env_pass_on(batch->env, &jit->env.error);
     env_clear(&jit->env);
     pthread_mutex_unlock(&jit->lock);
-    for (int i = 0; i < batch->units.count; i++)
-        arena_free(&batch->units.at[i]->arena);
+    for (int i = 0; i < batch->count; i++)
+        arena_free(&batch->units[i].arena);
     arena_free(&batch->arena);
     return !env_failed(batch->env);
 }
 
-bool cpu_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats) {
+bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **code,
+              ExecutableStats *stats) {
     Batch batch;
-    Unit **units = open_batch(&batch, target, env, launches);
-    bool done = units && find_images(&batch) && map_images(&batch);
-    for (int i = 0; done && i < launches.count; i++) {
-        launches.at[i]->code = units[i]->code;
-        launches.at[i]->kernel = NULL;
-    }
-    stats->kernels += batch.units.count;
-    stats->kernels_compiled += batch.missing.count;
-    return close_batch(&batch);
+    bool done = open_batch(&batch, target, env, kernels) && find_images(&batch) && map_images(&batch);
+    for (int i = 0; done && i < batch.count; i++)
+        code[i] = batch.units[i].code;
+    if (done) stats->kernels += batch.count;
+    if (done) stats->kernels_compiled += batch.missing.count;
+    return close_batch(&batch) && done;
 }
 
-bool cpu_list(const Target *target, Launches launches, Listing listing, Text *text) {
+bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *text) {
     Batch batch;
-    bool done = open_batch(&batch, target, text->env, launches) && open_llvm(&batch);
-    for (int i = 0; done && i < batch.units.count; i++)
-        done = llvm_list(batch.loaded->llvm, &batch.cpu->machine, batch.units.at[i]->kernel, i,
+    bool done = open_batch(&batch, target, text->env, kernels) && open_llvm(&batch);
+    for (int i = 0; done && i < batch.count; i++)
+        done = llvm_list(batch.loaded->llvm, &batch.cpu->machine, batch.units[i].kernel, i,
                          listing == LIST_ASSEMBLY, text);
     return close_batch(&batch);
 }

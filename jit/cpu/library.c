@@ -1,4 +1,3 @@
-/* The table of functions that kernels may call. */
 #include "jit/cpu/library.h"
 
 #include <math.h>
@@ -11,18 +10,6 @@
     X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(REM, fmod) X(POW, pow) X(ATAN2, atan2) \
     X(LOG2, log2) X(LOG10, log10) X(ERFC, erfc)
 /* clang-format on */
-
-static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
-    uint64_t power = 1;
-    for (; exponent; exponent >>= 1, base *= base)
-        if (exponent & 1) power *= base;
-    return power;
-}
-
-static int64_t signed_power(int64_t base, int64_t exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
-    return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
-}
 
 #define AS_FUNCTION(ID, function) (LibraryFunction) function,
 const LibraryFunction kernel_library[] = {(LibraryFunction)signed_power, (LibraryFunction)unsigned_power,

@@ -57,8 +57,12 @@ const Level *machine_level(Env *env, const char *name) {
     return NULL;
 }
 
+bool level_is_x86(const Level *level) {
+    return level != &levels[NEON];
+}
+
 const char *level_base_cpu(const Level *level) {
-    return levels[level == &levels[NEON] ? NEON : SSE2].machine.cpu;
+    return levels[level_is_x86(level) ? SSE2 : NEON].machine.cpu;
 }
 
 bool machine_for_host(Machine *machine, Env *env, const char *vectors) {

@@ -1,6 +1,7 @@
 /* What the CPU back end knows of a processor. */
 #pragma once
 
+#include "runtime/program/object.h"
 #include "support/env.h"
 
 typedef struct Machine {
@@ -9,11 +10,6 @@ typedef struct Machine {
     bool converts_float16, rounds; /* in one instruction */
     int64_t level2_bytes;
 } Machine;
-
-/* Bits of cpuid's leaf 1 in ecx, of its leaf 7 in ebx, of its leaf 0x80000001 in ecx, and of XCR0. */
-typedef struct X86Features {
-    uint32_t basic, structured, extended, saved_registers;
-} X86Features;
 
 /* A level of an architecture. */
 typedef struct Level {
@@ -24,6 +20,7 @@ typedef struct Level {
 
 /* The level with this name, or the host's for NULL. */
 const Level *machine_level(Env *env, const char *name);
+bool level_is_x86(const Level *level);
 /* The first level of the same architecture. */
 const char *level_base_cpu(const Level *level);
 /* The host, with the vectors that CompileOptions.vectors names if that is not NULL. */

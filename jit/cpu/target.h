@@ -4,14 +4,6 @@
 #include "jit/cpu/machine.h"
 #include "jit/target.h"
 
-/* When a step's tasks are shared among threads, and how many a thread takes at a time. */
-enum {
-    CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
-    CYCLES_WORTH_WAKING = 40000,
-    CYCLES_A_GRAIN = 6000,
-    GRAINS_A_THREAD = 16,
-};
-
 typedef struct CpuTarget {
     Target target;
     Machine machine;
@@ -25,8 +17,9 @@ static inline const Machine *machine_of(const LoweringTarget *target) {
 }
 
 /* ---- code.c: machine code for kernels, from memory, the disk cache or LLVM. */
-bool cpu_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats);
-bool cpu_list(const Target *target, Launches launches, Listing listing, Text *text);
+bool cpu_describe(const void *target, Kernel *kernel, Text *record);
+bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **code, ExecutableStats *stats);
+bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *text);
 struct LoadedCode;
 void cpu_unload_code(struct LoadedCode *loaded);
 

@@ -4,6 +4,8 @@
 
 #include "jit/shared.h"
 
+#include <string.h>
+
 enum { DEFAULT_SHARED_BYTES = 48 << 10 };
 
 /* The making of one kernel. It has an Env to itself, since it may be on any thread. */
@@ -20,35 +22,52 @@ typedef struct Jobs {
     const CudaTarget *cuda;
     Arena arena;
     VEC(Job *) all;
-    Map by_name;
 } Jobs;
 
 static NvrtcOptions nvrtc_options(const CudaTarget *cuda, bool ptx) {
     return (NvrtcOptions){cuda->architecture, cuda->target.lowering.exact, ptx};
 }
 
-static Job *add_job(Jobs *jobs, const KernelSource *source) {
-    Job *job = map_get_string(&jobs->by_name, source->name);
-    if (job) return job;
-    job = ARENA_NEW(&jobs->arena, Job, 1);
-    if (!job || !VEC_PUSH(&jobs->arena, &jobs->all, job) ||
-        !map_put_string(&jobs->arena, &jobs->by_name, source->name, job))
-        return NULL;
-    job->source = *source;
+/* The slots follow it, and then the name and the definition, both terminated. */
+typedef struct RecordHead {
+    int threads, shared_bytes, slot_count, checks, uses_tiles;
+} RecordHead;
+
+bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
+    (void)target;
+    KernelSource source;
+    if (!kernel_source(kernel, &source)) return false;
+    const Signature *s = &source.signature;
+    RecordHead head = {s->threads, s->shared_bytes, s->slot_count, s->checks, source.uses_tiles};
+    text_append(record, &head, sizeof head);
+    text_append(record, s->slots, (size_t)s->slot_count * sizeof *s->slots);
+    text_append(record, source.name, strlen(source.name) + 1);
+    text_append(record, source.definition, strlen(source.definition) + 1);
+    return !env_failed(record->env);
+}
+
+static KernelSource recorded_source(const RecordHead *head) {
+    const int *slots = (const int *)(head + 1);
+    const char *name = (const char *)(slots + head->slot_count);
+    return (KernelSource){name,
+                          name + strlen(name) + 1,
+                          head->uses_tiles,
+                          {head->threads, head->shared_bytes, slots, head->slot_count, head->checks}};
+}
+
+static Job *add_job(Jobs *jobs, KernelSource source) {
+    Job *job = ARENA_NEW(&jobs->arena, Job, 1);
+    if (!job || !VEC_PUSH(&jobs->arena, &jobs->all, job)) return NULL;
+    job->source = source;
     job->env.allocator = jobs->arena.env->allocator;
     job->text.env = job->cubin.env = &job->env;
     return job;
 }
 
-/* Gives each launch's job. */
-static Job **add_jobs(Jobs *jobs, Launches launches) {
-    Job **by_launch = ARENA_NEW(&jobs->arena, Job *, (size_t)launches.count);
-    for (int i = 0; by_launch && i < launches.count; i++) {
-        KernelSource source;
-        if (!kernel_source(launches.at[i]->kernel, &source) || !(by_launch[i] = add_job(jobs, &source)))
-            return NULL;
-    }
-    return by_launch;
+static bool add_jobs(Jobs *jobs, KernelBatch kernels) {
+    for (int i = 0; i < kernels.count; i++)
+        if (!add_job(jobs, recorded_source(kernel_record(kernels, i)))) return false;
+    return true;
 }
 
 static void free_jobs(Jobs *jobs) {
@@ -62,7 +81,7 @@ static void free_jobs(Jobs *jobs) {
 /* The text names all that decides the cubin, so its digest is the key. */
 static void make_cubin(const CudaTarget *cuda, Job *job) {
     const Gpu *gpu = cuda->gpu;
-    const KernelCache *cache = &cuda->target.jit->cache;
+    const DiskCache *cache = &cuda->target.jit->cache;
     text_format(&job->text, "// NVRTC %d.%d, sm_%d%s\n", gpu->nvrtc.major, gpu->nvrtc.minor,
                 cuda->architecture, cuda->target.lowering.exact ? ", exact" : "");
     put_prelude(&job->text, job->source.uses_tiles);
@@ -71,12 +90,13 @@ static void make_cubin(const CudaTarget *cuda, Job *job) {
     job->key = digest_bytes(job->text.bytes, job->text.length);
     if ((job->code = map_get(&gpu->codes, &job->key, sizeof job->key))) return;
     Arena scratch = {.env = &job->env};
-    CachedBytes cached = cache_read(cache, &scratch, job->key);
+    CachedBytes cached = cache_read(cache, &scratch, CACHED_KERNEL, job->key);
     if (cached.bytes) text_append(&job->cubin, cached.bytes, cached.size);
     arena_free(&scratch);
     job->compiled = !cached.bytes && nvrtc_compile(&gpu->nvrtc, text_string(&job->text),
                                                    nvrtc_options(cuda, false), &job->cubin);
-    if (job->compiled) cache_write(cache, &job->env, job->key, job->cubin.bytes, job->cubin.length);
+    if (job->compiled)
+        cache_write(cache, &job->env, CACHED_KERNEL, job->key, job->cubin.bytes, job->cubin.length);
 }
 
 static void make_cubins(void *user, int thread, int64_t begin, int64_t end) {
@@ -127,22 +147,22 @@ static bool finish_jobs(Jobs *jobs) {
     return !env_failed(&gpu->env);
 }
 
-bool cuda_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats) {
+bool cuda_load(const Target *target, Env *env, KernelBatch kernels, const void **code,
+               ExecutableStats *stats) {
     Jobs jobs = {(const CudaTarget *)target, {.env = env}};
     Gpu *gpu = jobs.cuda->gpu;
-    Job **by_launch = add_jobs(&jobs, launches);
-    int own_jobs = jobs.all.count;
     KernelSource copy_source;
-    Job *copy = copy_kernel_source(&jobs.arena, &copy_source) ? add_job(&jobs, &copy_source) : NULL;
-    bool done = by_launch && copy;
+    Job *copy = add_jobs(&jobs, kernels) && copy_kernel_source(&jobs.arena, &copy_source)
+                    ? add_job(&jobs, copy_source)
+                    : NULL;
+    bool done = copy != NULL;
     pthread_mutex_lock(&gpu->lock);
     if (done && !finish_jobs(&jobs)) done = env_pass_on(env, &gpu->env.error);
     if (done && !gpu->copy_code) gpu->copy_code = copy->code;
     env_clear(&gpu->env);
     pthread_mutex_unlock(&gpu->lock);
-    for (int i = 0; done && i < launches.count; i++)
-        launches.at[i]->code = by_launch[i]->code;
-    for (int i = 0; done && i < own_jobs; i++) {
+    for (int i = 0; done && i < kernels.count; i++) {
+        code[i] = jobs.all.at[i]->code;
         stats->kernels++;
         stats->kernels_compiled += jobs.all.at[i]->compiled;
     }
@@ -150,10 +170,10 @@ bool cuda_compile(const Target *target, Env *env, Launches launches, ExecutableS
     return done;
 }
 
-bool cuda_list(const Target *target, Launches launches, Listing listing, Text *text) {
+bool cuda_list(const Target *target, KernelBatch kernels, Listing listing, Text *text) {
     Jobs jobs = {(const CudaTarget *)target, {.env = text->env}};
     Text source = {.env = text->env}, *into = listing == LIST_CUDA ? text : &source;
-    if (add_jobs(&jobs, launches)) {
+    if (add_jobs(&jobs, kernels)) {
         bool tiles = false;
         for (int i = 0; i < jobs.all.count; i++)
             tiles |= jobs.all.at[i]->source.uses_tiles;

@@ -4,11 +4,14 @@
 #include "jit/cuda/gpu.h"
 #include "jit/cuda/source.h"
 
-/* What a Launch's `code` points to. */
+/* A kernel's `code`. */
 typedef struct CudaCode {
     CudaFunction *function;
     Signature signature;
 } CudaCode;
 
-bool cuda_compile(const Target *target, Env *env, Launches launches, ExecutableStats *stats);
-bool cuda_list(const Target *target, Launches launches, Listing listing, Text *text);
+/* A kernel's record is its source. */
+bool cuda_describe(const void *target, Kernel *kernel, Text *record);
+bool cuda_load(const Target *target, Env *env, KernelBatch kernels, const void **code,
+               ExecutableStats *stats);
+bool cuda_list(const Target *target, KernelBatch kernels, Listing listing, Text *text);

@@ -47,8 +47,8 @@ static void close_queue(Queue *q) {
     env_free(q->env, q);
 }
 
-static Queue *open_queue(const Target *target, Env *env, const Program *program) {
-    Gpu *gpu = ((const CudaTarget *)target)->gpu;
+static Queue *open_queue(const Device *device, Env *env, const Program *program) {
+    Gpu *gpu = device->handle;
     Queue *q = ENV_NEW(env, Queue, 1);
     if (!q) return NULL;
     *q = (Queue){gpu, env, program, {gpu, {.env = env}}, .failure_stale = true};
@@ -81,7 +81,7 @@ static bool begin(Queue *q, const Call *call) {
     CudaStream *earlier = q->stream;
     q->stream = call->stream;
     q->results_on_gpu = call->results_on_gpu;
-    q->must_wait = q->program->last_stop < q->program->step_count;
+    q->must_wait = q->program->last_stop < q->program->steps.count;
     q->stages_used = 0;
     /* The frame's memory may still be in use on another stream. A stream's handle says too little: it may be
      * a new one at an old address, or the one that means each thread's own. */
@@ -105,44 +105,42 @@ static bool copy(Queue *q, void *to, const void *from, size_t size) {
     return true;
 }
 
-bool queue_run(const Target *target, Env *env, const Work *work, const Check **failed) {
-    (void)target, (void)env, (void)failed;
-    Queue *q = work->queue;
-    const Launch *launch = &work->step->launches.at[0];
-    const Signature *signature = &((const CudaCode *)launch->code)->signature;
-    Word *word = replayer_note(&q->replayer, q->stream, launch->code, work->tasks,
-                               launch->buffers.count + signature->slot_count + 2 * signature->checks);
+bool queue_run(const Device *device, Queue *q, const Work *work, const ProgramCheck **failed) {
+    (void)device, (void)failed;
+    const ProgramLaunch *launch = TABLE_ITEMS(work->program, ProgramLaunch, work->step->launches);
+    const CudaCode *code = work->code[launch->kernel];
+    const Signature *signature = &code->signature;
+    Word *word = replayer_note(&q->replayer, q->stream, code, work->tasks,
+                               launch->arguments.count + signature->slot_count + 2 * signature->checks);
     if (!word) return false;
-    for (int i = 0; i < launch->buffers.count; i++)
-        word++->pointer = work->pointers[launch->buffers.at[i]->id];
+    FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments)
+        word++->pointer = work->pointers[argument->buffer];
     for (int i = 0; i < signature->slot_count; i++)
         word++->number = work->sizes[signature->slots[i]];
     if (!signature->checks) return true;
     word[0].pointer = q->failure;
-    word[1].number = work->step->number;
+    word[1].number = program_step_number(work->program, work->step);
     q->unchecked = true;
     return true;
 }
 
-typedef struct Failure {
-    Env *env;
-    uint64_t word; /* as `fail` in scalars.cuh makes it */
-} Failure;
-
-static bool report_failure(void *user, Step *step) {
-    const Failure *failure = user;
-    return (uint64_t)step->number != failure->word >> 32 ||
-           check_fail(failure->env, &step->launches.at[0].checks[(uint32_t)failure->word - 1], "");
+/* `failure` is as `fail` in scalars.cuh makes it. */
+static bool report_failure(const Queue *q, uint64_t failure) {
+    const Program *program = q->program;
+    const ProgramLaunch *launch =
+        TABLE_ITEMS(program, ProgramLaunch, program_step(program, (int)(failure >> 32))->launches);
+    const ProgramCheck *check = &TABLE_ITEMS(program, ProgramCheck, launch->checks)[(uint32_t)failure - 1];
+    return env_fail(q->env, (tj_status)check->status, "%s", program_string(program, check->message));
 }
 
 static bool wait_for_all(Queue *q) {
-    Failure failure = {q->env};
+    uint64_t failure = 0;
     bool done = replayer_send(&q->replayer, q->stream) &&
-                (!q->unchecked || download(q, &failure.word, q->failure, sizeof failure.word)) &&
+                (!q->unchecked || download(q, &failure, q->failure, sizeof failure)) &&
                 driver_did(q, q->gpu->driver.await_stream(q->stream), "running kernels");
-    q->failure_stale = !done || failure.word;
+    q->failure_stale = !done || failure;
     q->unchecked = false;
-    return done && (!failure.word || steps_each(&q->program->steps, report_failure, &failure));
+    return done && (!failure || report_failure(q, failure));
 }
 
 static bool settle(Queue *q) {
@@ -223,14 +221,14 @@ static bool end(Queue *q, bool done) {
     return done;
 }
 
-const DeviceHooks cuda_queue_hooks = {.open = open_queue,
-                                      .close = close_queue,
-                                      .begin = begin,
-                                      .end = end,
-                                      .place = place,
-                                      .new_result = new_result,
-                                      .upload = upload,
-                                      .copy = copy,
-                                      .read = read_bytes,
-                                      .settle = settle,
-                                      .wait = wait_for_all};
+const QueueHooks cuda_queue_hooks = {.open = open_queue,
+                                     .close = close_queue,
+                                     .begin = begin,
+                                     .end = end,
+                                     .place = place,
+                                     .new_result = new_result,
+                                     .upload = upload,
+                                     .copy = copy,
+                                     .read = read_bytes,
+                                     .settle = settle,
+                                     .wait = wait_for_all};

@@ -1,8 +1,8 @@
 /* A frame's work on a GPU. */
 #pragma once
 
-#include "jit/target.h"
+#include "runtime/program/device.h"
 
-extern const DeviceHooks cuda_queue_hooks;
+extern const QueueHooks cuda_queue_hooks;
 
-bool queue_run(const Target *target, Env *env, const Work *work, const Check **failed);
+bool queue_run(const Device *device, Queue *q, const Work *work, const ProgramCheck **failed);

@@ -18,14 +18,14 @@ Dim nest_volume(Kernel *k, const Nest *nest) {
 }
 
 /* The longest loop that a point's lanes could share. Its nest is NULL if there is none. */
-typedef struct SharedLoop {
+typedef struct SpreadLoop {
     const Nest *nest;
     double length;
     bool rounds; /* sharing some loop would reorder a floating-point sum */
-} SharedLoop;
+} SpreadLoop;
 
-static SharedLoop find_shared_loop(Kernel *k, ExprVec live, const Spread *spread) {
-    SharedLoop loop = {spread->row.count ? &spread->row : NULL, typical_size(nest_volume(k, &spread->row))};
+static SpreadLoop find_shared_loop(Kernel *k, ExprVec live, const Spread *spread) {
+    SpreadLoop loop = {spread->row.count ? &spread->row : NULL, typical_size(nest_volume(k, &spread->row))};
     for (int i = 0; i < live.count; i++) {
         const Expr *expr = live.at[i];
         if (expr->kind != EXPR_REDUCE || (expr->depends & ~nest_set(&spread->points))) continue;
@@ -56,7 +56,7 @@ static bool reads_along_points(Kernel *k, ExprVec live, const Spread *spread, co
 static void choose_lanes(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
     Spread *spread = &schedule->spread;
     ExprVec live = kernel_live(k);
-    SharedLoop loop = find_shared_loop(k, live, spread);
+    SpreadLoop loop = find_shared_loop(k, live, spread);
     if (!loop.nest || loop.length < LEAST_SHARED_LOOP || spread->ordered.count ||
         (loop.rounds && cuda->target.lowering.exact))
         return;

@@ -16,13 +16,13 @@ static void schedule_kernel(const LoweringTarget *target, Kernel *k, Step *step)
     step->tasks = schedule->blocks;
 }
 
-static void *allocate(const Target *target, Env *env, size_t size) {
-    return gpu_allocate(((const CudaTarget *)target)->gpu, env, size);
+static void *allocate(const Device *device, Env *env, size_t size) {
+    return gpu_allocate(device->handle, env, size);
 }
 
-static void release(const Target *target, Env *env, void *memory) {
+static void release(const Device *device, Env *env, void *memory) {
     (void)env;
-    gpu_free(((const CudaTarget *)target)->gpu, memory);
+    gpu_free(device->handle, memory);
 }
 
 void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *options) {
@@ -32,13 +32,11 @@ void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *
                                                  .lower_kept = cuda_lower_kept,
                                                  .schedule = schedule_kernel,
                                                  .exact = options->exact},
+                                    .device = {queue_run, allocate, release, &cuda_queue_hooks},
                                     .jit = jit,
-                                    .compile = cuda_compile,
-                                    .list = cuda_list,
-                                    .run = queue_run,
-                                    .allocate = allocate,
-                                    .release = release,
-                                    .device = &cuda_queue_hooks},
+                                    .describe = cuda_describe,
+                                    .load = cuda_load,
+                                    .list = cuda_list},
                          .architecture =
                              options->architecture ? options->architecture : FIRST_TENSOR_ARCHITECTURE,
                          .processors = TYPICAL_PROCESSORS,
@@ -50,5 +48,8 @@ bool cuda_target_init(CudaTarget *cuda, Env *env, Jit *jit, const CompileOptions
     if (!(cuda->gpu = gpu_open(jit, env, options->gpu))) return false;
     cuda->architecture = cuda->gpu->architecture;
     cuda->processors = cuda->gpu->processors;
+    cuda->target.device.handle = cuda->gpu;
+    label_append(&cuda->target.identity, "sm_%d, %d processors, TF32 choice %d%s", cuda->architecture,
+                 cuda->processors, (int)cuda->tf32, options->exact ? ", exact" : "");
     return true;
 }

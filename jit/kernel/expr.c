@@ -1,5 +1,6 @@
 /* Making expressions. Each is looked up before it is made, and the few folds here keep conditions small. */
-#include "jit/program.h"
+#include "jit/kernel/buffer.h"
+#include "jit/kernel/kernel.h"
 #include "support/hash.h"
 
 #include <math.h>

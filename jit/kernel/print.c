@@ -1,5 +1,6 @@
 /* Kernels as text for people, and as bytes for the key of the kernel cache. */
-#include "jit/program.h"
+#include "jit/kernel/buffer.h"
+#include "jit/kernel/kernel.h"
 
 #include <inttypes.h>
 

@@ -3,27 +3,13 @@
 #include "jit/llvm/compile.h"
 
 #include "jit/llvm/emitter.h"
+#include "jit/llvm/translation.h"
 #include "support/integers.h"
 
-#include <elf.h>
 #include <stdio.h>
 #include <string.h>
 
 #define ENTRY_NAME "kernel"
-
-typedef struct Translation {
-    const Llvm *llvm;
-    Env *env;
-    LLVMContextRef context;
-    LLVMModuleRef module;
-    LLVMTargetMachineRef generator;
-} Translation;
-
-static bool fail_with_message(const Translation *t, const char *action, char *message) {
-    env_fail(t->env, TJ_ERROR_BACKEND, "LLVM could not %s: %s", action, message);
-    t->llvm->DisposeMessage(message);
-    return false;
-}
 
 static bool succeeded(const Translation *t, LLVMErrorRef error) {
     if (!error) return true;
@@ -33,84 +19,10 @@ static bool succeeded(const Translation *t, LLVMErrorRef error) {
     return false;
 }
 
-/* The module starts as `source`, which is LLVM's text. */
-static bool open_translation(Translation *t, const char *triple, const char *cpu, const char *name,
-                             const char *source) {
-    const Llvm *llvm = t->llvm;
-    LLVMTargetRef target;
-    char *message = NULL;
-    if (llvm->GetTargetFromTriple(triple, &target, &message))
-        return fail_with_message(t, "find its target", message);
-    t->generator = llvm->CreateTargetMachine(target, triple, cpu, "", LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                             LLVMCodeModelSmall);
-    t->context = llvm->ContextCreate();
-    LLVMMemoryBufferRef text = llvm->CreateMemoryBufferWithMemoryRange(source, strlen(source), name, true);
-    if (llvm->ParseIRInContext(t->context, text, &t->module, &message))
-        return fail_with_message(t, "read the code", message);
-    llvm->SetTarget(t->module, triple);
-    LLVMTargetDataRef layout = llvm->CreateTargetDataLayout(t->generator);
-    llvm->SetModuleDataLayout(t->module, layout);
-    llvm->DisposeTargetData(layout);
-    return true;
-}
-
-static bool verify(const Translation *t) {
-    char *message = NULL;
-    if (t->llvm->VerifyModule(t->module, LLVMReturnStatusAction, &message))
-        return fail_with_message(t, "accept the code", message);
-    t->llvm->DisposeMessage(message);
-    return true;
-}
-
 static bool translate_kernel(Translation *t, const Machine *machine, const Kernel *kernel, const char *name) {
-    return open_translation(t, machine->triple, machine->cpu, name, "") &&
-           emit_kernel(t->llvm, t->env, machine, t->context, t->module, kernel, name) && verify(t);
-}
-
-static void close_translation(Translation *t) {
-    if (!t->generator) return;
-    if (t->module) t->llvm->DisposeModule(t->module);
-    t->llvm->ContextDispose(t->context);
-    t->llvm->DisposeTargetMachine(t->generator);
-}
-
-static LLVMMemoryBufferRef generate(Translation *t, LLVMCodeGenFileType kind) {
-    LLVMMemoryBufferRef buffer = NULL;
-    char *message = NULL;
-    if (t->llvm->TargetMachineEmitToMemoryBuffer(t->generator, t->module, kind, &message, &buffer))
-        fail_with_message(t, "compile the code", message);
-    return buffer;
-}
-
-static bool append_generated(Translation *t, LLVMCodeGenFileType kind, Text *text) {
-    LLVMMemoryBufferRef buffer = generate(t, kind);
-    if (!buffer) return false;
-    text_append(text, t->llvm->GetBufferStart(buffer), t->llvm->GetBufferSize(buffer));
-    t->llvm->DisposeMemoryBuffer(buffer);
-    return !env_failed(t->env);
-}
-
-static bool is_declared(const Translation *t, const char *name) {
-    return t->llvm->GetNamedFunction(t->module, name) || strcmp(name, "memcpy") == 0 ||
-           strcmp(name, "memset") == 0;
-}
-
-/* The code generator may turn an instruction into a call of a compiler's support library. An image can call
- * nothing, since an address from this process would be wrong in the next one; an object can call what its
- * driver declares. */
-static bool check_calls(const Translation *t, const char *object, bool has_driver) {
-    const Elf64_Ehdr *header = (const Elf64_Ehdr *)object;
-    const Elf64_Shdr *sections = (const Elf64_Shdr *)(object + header->e_shoff);
-    for (int i = 0; i < header->e_shnum; i++) {
-        if (sections[i].sh_type != SHT_SYMTAB) continue;
-        const Elf64_Sym *symbols = (const Elf64_Sym *)(object + sections[i].sh_offset);
-        for (size_t j = 1; j < sections[i].sh_size / sizeof *symbols; j++) {
-            const char *name = object + sections[sections[i].sh_link].sh_offset + symbols[j].st_name;
-            if (symbols[j].st_shndx == SHN_UNDEF && !(has_driver && is_declared(t, name)))
-                return env_fail(t->env, TJ_ERROR_INTERNAL, "a kernel calls %s", name);
-        }
-    }
-    return true;
+    return translation_open(t, machine->triple, machine->cpu, name, "", 0) &&
+           emit_kernel(t->llvm, t->env, machine, t->context, t->module, kernel, name) &&
+           translation_verify(t);
 }
 
 /* Where the linker puts the sections, one after another. */
@@ -178,14 +90,14 @@ const uint8_t *llvm_compile(const Llvm *llvm, const Machine *machine, const Kern
                             size_t *size) {
     Translation t = {llvm, arena->env};
     LLVMMemoryBufferRef object =
-        translate_kernel(&t, machine, kernel, ENTRY_NAME) ? generate(&t, LLVMObjectFile) : NULL;
-    close_translation(&t);
+        translate_kernel(&t, machine, kernel, ENTRY_NAME) ? translation_generate(&t, LLVMObjectFile) : NULL;
+    translation_close(&t);
     if (!object) return NULL;
     /* The linker asks for room for a stub with each relocation, though it needs none. */
     Image image = {llvm, .used = sizeof(ImageHeader),
                    .capacity = 2 * llvm->GetBufferSize(object) + IMAGE_ALIGNMENT};
     uint8_t *room = arena_alloc(arena, image.capacity + IMAGE_ALIGNMENT, 1);
-    if (!room || !check_calls(&t, llvm->GetBufferStart(object), false)) {
+    if (!room || !translation_check_calls(&t, llvm->GetBufferStart(object), false)) {
         llvm->DisposeMemoryBuffer(object);
         return NULL;
     }
@@ -202,51 +114,12 @@ bool llvm_list(const Llvm *llvm, const Machine *machine, const Kernel *kernel, i
     (void)snprintf(name, sizeof name, ENTRY_NAME "_%d", number);
     bool opened = translate_kernel(&t, machine, kernel, name);
     if (opened && assembly) {
-        append_generated(&t, LLVMAssemblyFile, text);
+        translation_append(&t, LLVMAssemblyFile, text);
     } else if (opened) {
         char *listing = llvm->PrintModuleToString(t.module);
         text_put(text, listing);
         llvm->DisposeMessage(listing);
     }
-    close_translation(&t);
+    translation_close(&t);
     return !env_failed(text->env);
-}
-
-/* A driver is written with a function for each field and constant. */
-static bool tidy_driver(const Translation *t) {
-    const Llvm *llvm = t->llvm;
-    LLVMPassBuilderOptionsRef options = llvm->CreatePassBuilderOptions();
-    LLVMErrorRef error = llvm->RunPasses(t->module, "always-inline,function(early-cse,simplifycfg),globaldce",
-                                         t->generator, options);
-    llvm->DisposePassBuilderOptions(options);
-    return succeeded(t, error);
-}
-
-static bool define_kernel(const Translation *t, const Machine *machine, const Kernel *kernel, int number) {
-    const Llvm *llvm = t->llvm;
-    Label declared = {0}, defined = {0};
-    label_append(&declared, ENTRY_NAME ".%d", number);
-    label_append(&defined, ENTRY_NAME "_%d", number);
-    if (!emit_kernel(llvm, t->env, machine, t->context, t->module, kernel, defined.text)) return false;
-    LLVMValueRef declaration = llvm->GetNamedFunction(t->module, declared.text),
-                 function = llvm->GetNamedFunction(t->module, defined.text);
-    llvm->SetLinkage(function, LLVMInternalLinkage);
-    llvm->AddTargetDependentFunctionAttr(function, "target-cpu", machine->cpu);
-    if (!declaration) return true; /* its step never runs */
-    llvm->ReplaceAllUsesWith(declaration, function);
-    llvm->DeleteFunction(declaration);
-    return true;
-}
-
-bool llvm_compile_object(const Llvm *llvm, const Level *level, const char *driver, Kernel *const *kernels,
-                         int count, Text *object) {
-    Translation t = {llvm, object->env};
-    bool done = open_translation(&t, level->machine.triple, level_base_cpu(level), "tracejit", driver) &&
-                verify(&t) && tidy_driver(&t);
-    for (int i = 0; done && i < count; i++)
-        done = define_kernel(&t, &level->machine, kernels[i], i);
-    done = done && verify(&t) && append_generated(&t, LLVMObjectFile, object) &&
-           check_calls(&t, object->bytes, true);
-    close_translation(&t);
-    return done;
 }

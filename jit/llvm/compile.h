@@ -18,12 +18,6 @@ typedef struct ImageHeader {
 const uint8_t *llvm_compile(const Llvm *llvm, const Machine *machine, const Kernel *kernel, Arena *arena,
                             size_t *size);
 
-/* Appends a relocatable object, made of `driver`, which is LLVM's text, and the kernels that it declares as
- * @kernel.0, ... Only those use the level's own instructions, so the driver can look whether they are there.
- */
-bool llvm_compile_object(const Llvm *llvm, const Level *level, const char *driver, Kernel *const *kernels,
-                         int count, Text *object);
-
 /* Appends LLVM IR or assembly for a function named `kernel_NUMBER`. */
 bool llvm_list(const Llvm *llvm, const Machine *machine, const Kernel *kernel, int number, bool assembly,
                Text *text);

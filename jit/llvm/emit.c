@@ -410,8 +410,8 @@ static void open_function(Emitter *e, const char *name) {
     llvm->SetAlignment(e->zeros, 64);
 }
 
-bool emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContextRef context,
-                 LLVMModuleRef module, const Kernel *kernel, const char *name) {
+LLVMValueRef emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContextRef context,
+                         LLVMModuleRef module, const Kernel *kernel, const char *name) {
     Emitter e = {.llvm = llvm,
                  .machine = machine,
                  .arena = {.env = env},
@@ -431,5 +431,5 @@ bool emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContext
     llvm->BuildRet(builder_here(&e), constant_int(&e, e.i32, 0));
     llvm->DisposeBuilder(e.builder);
     arena_free(&e.arena);
-    return !env_failed(env);
+    return env_failed(env) ? NULL : e.function;
 }

@@ -6,8 +6,9 @@
 #pragma once
 
 #include "jit/cpu/machine.h"
+#include "jit/kernel/buffer.h"
+#include "jit/kernel/kernel.h"
 #include "jit/llvm/api.h"
-#include "jit/program.h"
 
 /* One loop's body, or the function's. A loop is only joined to the block before it when it is closed, so code
  * can still be added ahead of it while it is open. */
@@ -39,8 +40,9 @@ enum { MOST_LANES = 64 };
 enum { PARAMETER_BUFFERS, PARAMETER_SIZES, PARAMETER_BEGIN, PARAMETER_END, PARAMETER_LIBRARY };
 
 /* ---- emit.c */
-bool emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContextRef context,
-                 LLVMModuleRef module, const Kernel *kernel, const char *name);
+/* NULL on failure. The function takes another name if this one is taken. */
+LLVMValueRef emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLVMContextRef context,
+                         LLVMModuleRef module, const Kernel *kernel, const char *name);
 LLVMValueRef emit_expr(Emitter *e, const Expr *expr);
 /* The vector axis among `depends`, or NULL. */
 const Axis *vector_axis(const Emitter *e, AxisSet depends);

@@ -43,24 +43,22 @@ void lower_custom(Lowering *l, const Node *node) {
 }
 
 static StepArray describe_array(Lowering *l, const Value *value, Buffer *copy) {
-    Arena *arena = &l->program->arena;
     Storage storage = copy ? storage_row_major(l, copy, value) : *lowered(l, value)->storage;
     Type type = type_make(value->type.dtype, lowered_shape(l, value));
-    return (StepArray){storage.buffer, dim_copy(arena, storage.offset),
-                       type_substitute(arena, &type, NULL, NULL)};
+    return (StepArray){storage.buffer, storage.offset, type};
 }
 
 void lower_custom_steps(Lowering *l, const Node *node, Steps *steps) {
-    Arena *arena = &l->program->arena;
+    Arena *arena = l->arena;
     Buffer *const *copies = map_get_pointer(&l->controls, node);
     lower_placed_steps(l, node, steps);
     Step step = {.kind = STEP_CUSTOM,
-                 .callee = callee_copy(arena, node->attrs->callee),
+                 .callee = node->attrs->callee,
                  .input_count = node->input_count,
-                 .check = {.message = "", .origin = node->origin},
+                 .check = {.origin = node->origin},
                  .name = node_op_name(node),
                  .ops = node_op_name(node),
-                 .module = arena_string(arena, node->origin.module ? node->origin.module : "")};
+                 .module = node->origin.module ? node->origin.module : ""};
     for (int i = 0; i < node->input_count + node->result_count; i++) {
         bool is_input = i < node->input_count;
         const Value *value = is_input ? node->inputs[i] : node->results[i - node->input_count];

@@ -5,7 +5,7 @@
 #include <math.h>
 
 static void list_arguments(const Finisher *f, Launch *launch) {
-    Arena *arena = &f->l->program->arena;
+    Arena *arena = f->l->arena;
     Kernel *k = launch->kernel;
     kernel_list_buffers(k);
     launch->buffers.count = 0;
@@ -60,7 +60,7 @@ static bool reads_only_what_it_writes(Kernel *k, const Buffer *old) {
  * update. */
 static bool update_in_place(Finisher *f, const Step *copy) {
     const Graph *graph = f->l->graph;
-    Program *program = f->l->program;
+    LoweredProgram *program = f->l->program;
     Buffer *old =
         program->inputs.at[ports_find(&graph->inputs, false, graph->outputs.at[copy->to->port].name)].buffer;
     const Usage *usage = &f->usages[copy->from->id];
@@ -78,7 +78,7 @@ static bool update_in_place(Finisher *f, const Step *copy) {
 }
 
 /* Its array is made after all the kernels have run, which can fail. */
-static bool has_dynamic_output(const Program *program) {
+static bool has_dynamic_output(const LoweredProgram *program) {
     for (int i = 0; i < program->outputs.count; i++)
         if (program->outputs.at[i].buffer->kind == BUFFER_DYNAMIC) return true;
     return false;
@@ -115,12 +115,11 @@ static bool schedule_step(void *user, Step *step) {
                 step->bytes += bytes_touched(launch->kernel, live, launch->kernel->buffers.at[j]);
         }
     }
-    step->tasks = dim_copy(&l->program->arena, step->tasks);
     return !env_failed(l->env);
 }
 
 void lower_finish(Lowering *l) {
-    Program *program = l->program;
+    LoweredProgram *program = l->program;
     Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
     if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
     if (!has_dynamic_output(program)) drop_needless_copies(&f);

@@ -218,7 +218,7 @@ static void lower_constant(Lowering *l, const Value *value, Array *data) {
     Storage storage = storage_new_row_major(l, value);
     if (!storage.buffer) return;
     storage.buffer->kind = BUFFER_CONSTANT;
-    storage.buffer->data = array_retain(data);
+    storage.buffer->data = data;
     info->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
     load_accesses(l, value);
 }

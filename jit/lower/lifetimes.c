@@ -30,7 +30,7 @@ static bool extend_through_loop(void *loop, Step *step) {
     return true;
 }
 
-static void number_steps(Program *program, const Steps *steps) {
+static void number_steps(LoweredProgram *program, const Steps *steps) {
     for (int i = 0; i < steps->count; i++) {
         Step *step = steps->at[i];
         int number = step->number = program->step_count++;
@@ -51,7 +51,7 @@ static void number_steps(Program *program, const Steps *steps) {
 }
 
 void find_lifetimes(Lowering *l) {
-    Program *program = l->program;
+    LoweredProgram *program = l->program;
     program->step_count = 0;
     number_steps(program, &program->preparation);
     number_steps(program, &program->steps);

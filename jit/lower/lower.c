@@ -10,10 +10,8 @@ static void bind_input_symbols(Lowering *l) {
         }
 }
 
-static ProgramPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
-    Arena *arena = &l->program->arena;
-    Type type = type_make(value->type.dtype, lowered_shape(l, value));
-    return (ProgramPort){arena_string(arena, port->name), type_substitute(arena, &type, NULL, NULL), buffer};
+static LoweredPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
+    return (LoweredPort){port->name, value, type_make(value->type.dtype, lowered_shape(l, value)), buffer};
 }
 
 static void add_input(Lowering *l, int index) {
@@ -23,7 +21,7 @@ static void add_input(Lowering *l, int index) {
     storage.buffer->kind = BUFFER_INPUT;
     storage.buffer->port = index;
     lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
-    VEC_PUSH(&l->program->arena, &l->program->inputs,
+    VEC_PUSH(l->arena, &l->program->inputs,
              describe_port(l, &l->graph->inputs.at[index], value, storage.buffer));
 }
 
@@ -42,7 +40,7 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     if (!buffer) return;
     buffer->kind = shape_is_known_early(l, lowered_shape(l, value)) ? BUFFER_OUTPUT : BUFFER_DYNAMIC;
     buffer->port = index;
-    VEC_PUSH(&l->program->arena, &l->program->outputs, describe_port(l, port, value, buffer));
+    VEC_PUSH(l->arena, &l->program->outputs, describe_port(l, port, value, buffer));
     bool is_state = port->kind != PORT_ARGUMENT;
     if (is_state) {
         storage = storage_new_row_major(l, value);
@@ -56,7 +54,7 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
 
 static void lower_body(Lowering *l) {
     const Graph *graph = l->graph;
-    Program *program = l->program;
+    LoweredProgram *program = l->program;
     Steps final_copies = {0};
     bind_input_symbols(l);
     if (!lower_analyze(l)) return;
@@ -68,20 +66,18 @@ static void lower_body(Lowering *l) {
     lower_block_steps(l, graph->body, &program->steps);
     lower_placed_steps(l, graph->body, &program->steps);
     for (int i = 0; i < final_copies.count; i++)
-        VEC_PUSH(&program->arena, &program->steps, final_copies.at[i]);
+        VEC_PUSH(program->arena, &program->steps, final_copies.at[i]);
     if (!env_failed(l->env)) lower_finish(l);
 }
 
-Program *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes) {
+LoweredProgram *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes) {
     Env *env = scratch->env;
     Lowering l = {.env = env, .arena = scratch, .graph = graph, .target = target};
     l.values = ARENA_NEW(scratch, Lowered, (size_t)graph->value_count);
-    l.program = l.values ? ENV_NEW(env, Program, 1) : NULL;
+    l.program = l.values ? ARENA_NEW(scratch, LoweredProgram, 1) : NULL;
     if (!l.program) return NULL;
-    l.program->arena.env = env;
+    l.program->arena = scratch;
     lower_body(&l);
     if (notes != NOTES_NONE && !env_failed(env)) lower_write_notes(&l, notes);
-    if (!env_failed(env)) return l.program;
-    program_free(l.program);
-    return NULL;
+    return env_failed(env) ? NULL : l.program;
 }

@@ -1,7 +1,10 @@
 /* From a graph to a program of fused, target-neutral kernels. */
 #pragma once
 
-#include "jit/program.h"
+#include "jit/lower/program.h"
+
+/* Larger constants are weights: no pass reads them, and what is computed from them is left to kernels. */
+enum { MOST_FOLDED_ELEMENTS = 4096 };
 
 struct Lowering;
 struct Access;
@@ -37,5 +40,6 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
 
 typedef enum Notes { NOTES_NONE, NOTES_LAYOUT, NOTES_FUSION, NOTES_MEMORY } Notes;
 
-/* The graph has been prepared, and is changed only by `notes`. The kernels live in `scratch`. */
-Program *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes);
+/* The graph has been prepared, and is changed only by `notes`. The program lives in `scratch`, and needs the
+ * graph. */
+LoweredProgram *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes);

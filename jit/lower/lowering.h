@@ -138,7 +138,7 @@ typedef struct Lowering {
     Arena *arena;
     Graph *graph;
     const LoweringTarget *target;
-    Program *program;
+    LoweredProgram *program;
     Lowered *values; /* by id */
     Map slots;       /* by symbol, to a Dim */
     Map placed;      /* by node, or by block for its end, to a FusedVec */

@@ -1,11 +1,13 @@
 /* The decisions of lowering, written on the graph's nodes for people to read. */
+#include "jit/lower/flatten.h"
 #include "jit/lower/lowering.h"
-#include "jit/memory.h"
+#include "runtime/program/runnable.h"
 
 typedef struct Annotator {
     Lowering *l;
     Notes notes;
-    MemoryPlan plan;
+    size_t *offsets; /* by buffer */
+    size_t arena_bytes;
 } Annotator;
 
 static void set_note(Lowering *l, Node *node, Label note) {
@@ -28,8 +30,8 @@ static Label memory_note(const Annotator *a, const Value *value) {
     Label note = {0};
     if (!buffer || buffer->kind == BUFFER_CONSTANT) return note;
     if (buffer->kind == BUFFER_PLANNED)
-        label_append(&note, "arena offset %zu of %zu, kernels %d to %d", a->plan.offsets[buffer->id],
-                     a->plan.total, buffer->first_use, buffer->last_use);
+        label_append(&note, "arena offset %zu of %zu, kernels %d to %d", a->offsets[buffer->id],
+                     a->arena_bytes, buffer->first_use, buffer->last_use);
     else
         label_append(&note, "%s",
                      buffer->kind == BUFFER_OUTPUT     ? "in the caller's output"
@@ -88,19 +90,24 @@ static void annotate_block(const Annotator *a, const Block *block) {
 }
 
 /* Offsets are shown as they are when every open size is one. */
-static bool plan_for_notes(Lowering *l, MemoryPlan *plan) {
-    const Program *program = l->program;
-    Planner planner;
-    int64_t *sizes = ARENA_NEW(l->arena, int64_t, (size_t)program->slots.count);
-    plan->offsets = ARENA_NEW(l->arena, size_t, (size_t)program->buffers.count);
-    for (int i = 0; sizes && i < program->slots.count; i++)
-        sizes[i] = 1;
-    return sizes && plan->offsets && planner_init(&planner, l->arena, program) &&
-           plan_memory(&planner, l->env, sizes, 1, plan);
+static bool plan_for_notes(Annotator *a) {
+    Arena *arena = a->l->arena;
+    Weights weights = {0};
+    FlatProgram flat;
+    bool flattened = weights_collect(arena, a->l->graph, &weights) &&
+                     flatten_program(arena, a->l->program, &(Flattening){&weights}, &flat);
+    weights_release(&weights);
+    MemoryPlan plan;
+    if (!flattened || !plan_with_every_size(arena, flat.program, 1, &plan)) return false;
+    a->arena_bytes = plan_arena_bytes(&plan, 1);
+    a->offsets = ARENA_NEW(arena, size_t, (size_t)flat.program->buffers.count);
+    for (int i = 0; a->offsets && i < flat.program->planned.count; i++)
+        a->offsets[TABLE_ITEMS(flat.program, int32_t, flat.program->planned)[i]] = plan.offsets[i];
+    return a->offsets != NULL;
 }
 
 void lower_write_notes(Lowering *l, Notes notes) {
     Annotator a = {l, notes};
-    if (notes != NOTES_MEMORY || plan_for_notes(l, &a.plan)) annotate_block(&a, l->graph->body);
+    if (notes != NOTES_MEMORY || plan_for_notes(&a)) annotate_block(&a, l->graph->body);
     if (notes == NOTES_FUSION) note_obstacles(l, l->graph->body);
 }

@@ -98,14 +98,14 @@ static bool writes_prepared(const Step *step) {
     return false;
 }
 
-static void move_to_preparation(Program *program, Steps *steps) {
+static void move_to_preparation(LoweredProgram *program, Steps *steps) {
     int kept = 0;
     for (int i = 0; i < steps->count; i++) {
         Step *step = steps->at[i];
         for (int block = 0; block < 2; block++)
             move_to_preparation(program, &step->blocks[block]);
         if (writes_prepared(step))
-            VEC_PUSH(&program->arena, &program->preparation, step);
+            VEC_PUSH(program->arena, &program->preparation, step);
         else
             steps->at[kept++] = step;
     }

@@ -5,9 +5,6 @@
 #include "jit/lower/lower.h"
 #include "runtime/interpreter.h"
 
-/* Larger constants are computed by kernels, fused with their packing. */
-enum { MOST_FOLDED_ELEMENTS = 4096 };
-
 static PassOptions pass_options(const LoweringTarget *target, bool verify) {
     return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify};
 }

@@ -1,20 +1,9 @@
 /* Putting kernels in running order, as the steps of a program. */
 #include "jit/lower/contraction.h"
 
-static Check keep_check(Arena *arena, Check check) {
-    check.message = arena_string(arena, check.message);
-    check.origin =
-        (Origin){arena_string(arena, check.origin.place), arena_string(arena, check.origin.module)};
-    return check;
-}
-
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft) {
-    Arena *arena = &l->program->arena;
-    draft.size = dim_copy(arena, draft.size);
-    draft.other = dim_copy(arena, draft.other);
-    draft.check = keep_check(arena, draft.check);
-    Step *step = arena_copy(arena, &draft, 1, sizeof draft);
-    return !env_failed(l->env) && VEC_PUSH(arena, steps, step) ? step : NULL;
+    Step *step = arena_copy(l->arena, &draft, 1, sizeof draft);
+    return !env_failed(l->env) && VEC_PUSH(l->arena, steps, step) ? step : NULL;
 }
 
 static void finish_kernel(Fused *fused) {
@@ -38,7 +27,7 @@ static double attention_flops(Lowering *l, const Node *node) {
 }
 
 static void describe_step(Lowering *l, const Fused *fused, Step *step) {
-    Arena *arena = &l->program->arena;
+    Arena *arena = l->arena;
     Label ops = {0};
     const Node *main = NULL;
     for (int i = fused->nodes.count - 1; i >= 0; i--) {
@@ -58,16 +47,11 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
     step->name = main && !is_feeder(fused) ? op_name(main->op) : fused->role;
     step->ops = arena_string(arena, ops.text);
     if (!main) main = fused->anchor;
-    step->module = arena_string(arena, main && main->origin.module ? main->origin.module : "");
+    step->module = main && main->origin.module ? main->origin.module : "";
 }
 
 static void add_launch(Lowering *l, Fused *fused, Step *step) {
-    Arena *arena = &l->program->arena;
-    Kernel *k = fused->k;
-    Check *checks = ARENA_NEW(arena, Check, (size_t)k->checks.count);
-    for (int i = 0; checks && i < k->checks.count; i++)
-        checks[i] = keep_check(arena, k->checks.at[i]);
-    VEC_PUSH(arena, &step->launches, (Launch){.kernel = k, .checks = checks});
+    VEC_PUSH(l->arena, &step->launches, (Launch){fused->k});
     describe_step(l, fused, step);
     fused->step = step;
 }

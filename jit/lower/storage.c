@@ -20,24 +20,24 @@ Dim lower_dim_at(Lowering *l, Dims dims, int index) {
 }
 
 Dim lower_new_slot(Lowering *l, const char *name, int input, int axis) {
-    Program *program = l->program;
+    LoweredProgram *program = l->program;
     char slot_name[16];
     (void)snprintf(slot_name, sizeof slot_name, "s%d", program->slots.count);
     Dim slot = dim_symbol(l->arena, slot_name);
-    Slot entry = {arena_string(&program->arena, name ? name : ""), input, axis};
-    if (!VEC_PUSH(&program->arena, &program->slots, entry)) return dim_const(0);
+    Slot entry = {arena_string(program->arena, name ? name : ""), input, axis};
+    if (!VEC_PUSH(program->arena, &program->slots, entry)) return dim_const(0);
     if (name) map_put_string(l->arena, &l->slots, name, arena_copy(l->arena, &slot, 1, sizeof slot));
     return slot;
 }
 
 Buffer *lower_new_buffer(Lowering *l, tj_dtype dtype, Dim count) {
-    Program *program = l->program;
-    Buffer *buffer = ARENA_NEW(&program->arena, Buffer, 1);
-    if (!buffer || !VEC_PUSH(&program->arena, &program->buffers, buffer)) return NULL;
+    LoweredProgram *program = l->program;
+    Buffer *buffer = ARENA_NEW(program->arena, Buffer, 1);
+    if (!buffer || !VEC_PUSH(program->arena, &program->buffers, buffer)) return NULL;
     *buffer = (Buffer){.id = program->buffers.count - 1,
                        .kind = program_knows_early(program, count) ? BUFFER_PLANNED : BUFFER_DYNAMIC,
                        .dtype = dtype,
-                       .count = dim_copy(&program->arena, count),
+                       .count = count,
                        .first_use = -1};
     return buffer;
 }
@@ -116,21 +116,10 @@ bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *valu
     return true;
 }
 
-static const Dim *kept_dims(Arena *arena, const Dim *dims, int count) {
-    Dim *kept = ARENA_NEW(arena, Dim, (size_t)count);
-    for (int i = 0; kept && i < count; i++)
-        kept[i] = dim_copy(arena, dims[i]);
-    return kept;
-}
-
 void storage_list_value(Lowering *l, const Storage *storage, const Value *value) {
-    Arena *arena = &l->program->arena;
-    int rank = value->type.rank;
-    StoredValue stored = {{kept_dims(arena, lowered(l, value)->shape, rank), rank},
-                          kept_dims(arena, storage->strides, rank),
-                          dim_copy(arena, storage->offset),
-                          storage->buffer->values};
-    storage->buffer->values = arena_copy(arena, &stored, 1, sizeof stored);
+    const Dim *strides = arena_copy(l->arena, storage->strides, (size_t)value->type.rank, sizeof(Dim));
+    StoredValue stored = {lowered_shape(l, value), strides, storage->offset, storage->buffer->values};
+    storage->buffer->values = arena_copy(l->arena, &stored, 1, sizeof stored);
 }
 
 Dim storage_address(Arena *arena, const Storage *storage, Dims index) {

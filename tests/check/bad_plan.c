@@ -6,19 +6,20 @@
 
 typedef struct CarelessTarget {
     CpuTarget cpu;
-    bool (*compile)(const Target *target, Env *env, Launches launches, ExecutableStats *stats);
+    bool (*load)(const Target *target, Env *env, KernelBatch batch, const void **code,
+                 ExecutableStats *stats);
     int lifetime; /* the most steps that a buffer keeps its room for */
 } CarelessTarget;
 
-static bool compile_carelessly(const Target *target, Env *env, Launches launches, ExecutableStats *stats) {
+static bool load_carelessly(const Target *target, Env *env, KernelBatch batch, const void **code,
+                            ExecutableStats *stats) {
     const CarelessTarget *careless = (const CarelessTarget *)target;
-    for (int i = 0; i < launches.count; i++)
-        for (int k = 0; k < launches.at[i]->buffers.count; k++) {
-            Buffer *buffer = launches.at[i]->buffers.at[k];
-            if (buffer->last_use > buffer->first_use + careless->lifetime)
-                buffer->last_use = buffer->first_use + careless->lifetime;
-        }
-    return careless->compile(target, env, launches, stats);
+    ProgramBuffer *buffers =
+        (ProgramBuffer *)TABLE_ITEMS(batch.program, ProgramBuffer, batch.program->buffers);
+    for (int i = 0; i < batch.program->buffers.count; i++)
+        if (buffers[i].last_use > buffers[i].first_use + careless->lifetime)
+            buffers[i].last_use = buffers[i].first_use + careless->lifetime;
+    return careless->load(target, env, batch, code, stats);
 }
 
 Executable *compile_with_bad_plan(Env *env, const Graph *graph, int lifetime) {
@@ -27,8 +28,9 @@ Executable *compile_with_bad_plan(Env *env, const Graph *graph, int lifetime) {
     CarelessTarget target = {.lifetime = lifetime};
     Executable *executable = NULL;
     if (jit && cpu_target_init(&target.cpu, env, jit, &options)) {
-        target.compile = target.cpu.target.compile;
-        target.cpu.target.compile = compile_carelessly;
+        target.load = target.cpu.target.load;
+        target.cpu.target.load = load_carelessly;
+        target.cpu.target.identity = (Label){0}; /* keeps its programs out of the cache */
         executable = executable_new(env, &target.cpu.target, sizeof target, graph, &options);
     }
     jit_release(jit);

@@ -21,8 +21,8 @@ static Array *seeded(Env *env, TestRandom *random, const Type *type, int64_t siz
     return random_array(env, random, type->dtype, (Ints){shape, type->rank}, -1, 1);
 }
 
-static void freeze(Graph *graph) {
-    TestRandom random = {7};
+static void freeze(Graph *graph, uint64_t seed) {
+    TestRandom random = {seed + 7};
     Builder b = builder_before(graph, graph->body->first);
     while (graph->inputs.count > 1) {
         Value *input = graph->body->parameters.at[1];
@@ -35,12 +35,12 @@ static void freeze(Graph *graph) {
 }
 
 Subject subject_new(Env *env, const char *text, SubjectOptions options) {
-    options.compile.verify = true;
+    options.compile.verify = !options.unverified;
     if (!options.jit.threads) options.jit.threads = 2;
     Subject subject = {env, parsed_graph(env, text), jit_new(env, &options.jit), options.compile};
     assert_ok(env, subject.jit);
     assert_true(subject.graph->inputs.count <= MOST_PORTS && subject.graph->outputs.count <= MOST_PORTS);
-    if (options.frozen) freeze(subject.graph);
+    if (options.frozen) freeze(subject.graph, options.seed);
     subject.executable = jit_compile(subject.jit, env, subject.graph, &subject.options);
     assert_ok(env, subject.executable);
     return subject;

@@ -14,7 +14,9 @@ typedef struct Subject {
 } Subject;
 
 typedef struct SubjectOptions {
-    bool frozen; /* every input but the first becomes a seeded constant */
+    bool frozen;     /* every input but the first becomes a seeded constant */
+    uint64_t seed;   /* of those constants */
+    bool unverified; /* verified passes always run, so only these programs come from the cache */
     JitOptions jit;
     CompileOptions compile;
 } SubjectOptions;

@@ -116,16 +116,16 @@ static void processes_share_a_folder(void **state) {
 
 static void the_folder_stays_within_its_size(void **state) {
     TestPath folder = scratch_path("bounded");
-    KernelCache cache = {folder.text, 100000};
+    DiskCache cache = {folder.text, 100000};
     static char bytes[10000];
     TestRandom random = {1};
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (char)random_word(&random);
     for (uint64_t i = 0; i < 30; i++)
-        cache_write(&cache, *state, (Digest){i, i}, bytes, sizeof bytes);
+        cache_write(&cache, *state, CACHED_KERNEL, (Digest){i, i}, bytes, sizeof bytes);
     assert_ok(*state, file_replace(*state, scratch_path("bounded/not-ours").text, bytes, sizeof bytes));
     for (uint64_t i = 0; i < 30; i++)
-        cache_write(&cache, *state, (Digest){i, random_word(&random)}, bytes, sizeof bytes);
+        cache_write(&cache, *state, CACHED_KERNEL, (Digest){i, random_word(&random)}, bytes, sizeof bytes);
     glob_t entries = entries_in(folder.text);
     assert_in_range(entries.gl_pathc, 4, 10);
     assert_int_equal(access(scratch_path("bounded/not-ours").text, F_OK), 0);
@@ -135,12 +135,12 @@ static void the_folder_stays_within_its_size(void **state) {
 /* Here most writes do not measure the folder. An entry of this size fills a page of the disk. */
 static void small_entries_overshoot_the_size_only_a_little(void **state) {
     TestPath folder = scratch_path("sampled");
-    KernelCache cache = {folder.text, (int64_t)500 * 4096};
+    DiskCache cache = {folder.text, (int64_t)500 * 4096};
     static const char bytes[4000];
     TestRandom random = {2};
     for (uint64_t i = 0; i < 1000; i++)
-        cache_write(&cache, *state, (Digest){random_word(&random), random_word(&random)}, bytes,
-                    sizeof bytes);
+        cache_write(&cache, *state, CACHED_KERNEL, (Digest){random_word(&random), random_word(&random)},
+                    bytes, sizeof bytes);
     glob_t entries = entries_in(folder.text);
     assert_in_range(entries.gl_pathc, 300, 530);
     globfree(&entries);

@@ -2,6 +2,7 @@
 #include "runtime/pool.h"
 #include "tests/testing.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { THREADS = 4, MOST_TASKS = 300 };
@@ -36,7 +37,36 @@ static void each_task_is_done_once(void **state) {
     pool_free(pool);
 }
 
+/* No task ends until each thread has begun one. */
+static void meet(void *user, int thread, int64_t begin, int64_t end) {
+    (void)begin, (void)end;
+    atomic_uint *present = user;
+    atomic_fetch_or(present, 1U << thread);
+    while (atomic_load(present) != (1U << THREADS) - 1)
+        usleep(100);
+}
+
+static void a_child_process_has_workers_of_its_own(void **state) {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* the sanitizer forbids threads after a fork */
+#endif
+    Pool *pool = pool_new(*state, THREADS);
+    assert_ok(*state, pool);
+    pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+    if (fork() == 0) {
+        alarm(60); /* alone, the caller would wait for ever */
+        pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+        pool_free(pool);
+        _exit(42);
+    }
+    int status = 0;
+    assert_true(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 42);
+    pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+    pool_free(pool);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {ENV_TEST(each_task_is_done_once)};
+    const struct CMUnitTest tests[] = {ENV_TEST(each_task_is_done_once),
+                                       ENV_TEST(a_child_process_has_workers_of_its_own)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

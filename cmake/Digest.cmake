@@ -1,0 +1,12 @@
+# Run as a script. Writes the header OUTPUT, with a digest of each list of sources that NAMES names.
+set(content "")
+foreach(name IN LISTS NAMES)
+  set(digests "")
+  foreach(source IN LISTS ${name})
+    file(SHA256 ${source} digest)
+    string(APPEND digests ${digest})
+  endforeach()
+  string(SHA256 digest "${digests}")
+  string(APPEND content "#define ${name}_DIGEST \"${digest}\"\n")
+endforeach()
+file(WRITE ${OUTPUT} "${content}")

@@ -1,0 +1,44 @@
+#include "jit/weights.h"
+
+#include "jit/lower/lower.h"
+
+/* Tied weights may be different arrays on one memory. */
+typedef struct Memory {
+    const void *start;
+    size_t bytes;
+} Memory;
+
+int weight_number(const Weights *weights, const Array *array) {
+    const int *number =
+        map_get(&weights->numbers, &(Memory){array->data, array_bytes(array)}, sizeof(Memory));
+    return number ? *number : NONE;
+}
+
+static bool add_weight(Arena *arena, Weights *weights, Array *array) {
+    int *number = arena_copy(arena, &weights->arrays.count, 1, sizeof(int));
+    if (!number || !VEC_PUSH(arena, &weights->arrays, array)) return false;
+    array_retain(array);
+    return map_put(arena, &weights->numbers, &(Memory){array->data, array_bytes(array)}, sizeof(Memory),
+                   number);
+}
+
+static bool collect_in_block(Arena *arena, const Block *block, Weights *weights) {
+    for (const Node *node = block->first; node; node = node->next) {
+        Array *data = node->attrs->data;
+        if (data && data->count > MOST_FOLDED_ELEMENTS && weight_number(weights, data) == NONE &&
+            !add_weight(arena, weights, data))
+            return false;
+        for (int i = 0; i < node->block_count; i++)
+            if (!collect_in_block(arena, node->blocks[i], weights)) return false;
+    }
+    return true;
+}
+
+bool weights_collect(Arena *arena, const Graph *graph, Weights *weights) {
+    return collect_in_block(arena, graph->body, weights);
+}
+
+void weights_release(Weights *weights) {
+    for (int i = 0; i < weights->arrays.count; i++)
+        array_release(weights->arrays.at[i]);
+}

@@ -1,0 +1,201 @@
+/* Buffers that calls read go into one block, which can take huge pages. The rest live only while needed. */
+#include "runtime/program/preparation.h"
+
+#include "runtime/program/plan.h"
+#include "support/file.h"
+#include "support/hash.h"
+
+typedef struct Preparer {
+    Prepared *prepared;
+    const Runnable *runnable;
+    const Program *program;
+    Preparation extent;
+    Arena scratch;
+    void **fixed;    /* the new table */
+    Digest *recipes; /* by buffer */
+    bool *needed;    /* by buffer: it has to be computed */
+    char *block;     /* what is left of it */
+    Queue *queue;    /* if the device has memory of its own, to which constants are copied */
+} Preparer;
+
+static bool is_kept(const Preparer *p, int id) {
+    const ProgramBuffer *buffer = program_buffer(p->program, id);
+    return buffer->last_use >= p->program->first_call_step &&
+           (!buffer->on_demand || p->extent == PREPARE_ALL);
+}
+
+static bool is_constant(const Preparer *p, int id) {
+    return program_buffer(p->program, id)->kind == BUFFER_CONSTANT;
+}
+
+static size_t bytes_of(const Preparer *p, int id) {
+    const ProgramBuffer *buffer = program_buffer(p->program, id);
+    return (size_t)buffer->count.constant * (size_t)buffer->element_size;
+}
+
+static size_t room_for(const Preparer *p, int id) {
+    return (size_t)round_up((int64_t)bytes_of(p, id), BUFFER_ALIGNMENT);
+}
+
+static void *constant_data(const Preparer *p, int id) {
+    const ProgramBuffer *buffer = program_buffer(p->program, id);
+    if (buffer->weight != NONE) return p->runnable->weights[buffer->weight]->data;
+    return (void *)program_at(p->program, buffer->data);
+}
+
+/* A step of the preparation has one launch, which writes one buffer. */
+static const ProgramLaunch *launch_of(const Preparer *p, int step) {
+    return TABLE_ITEMS(p->program, ProgramLaunch, program_step(p->program, step)->launches);
+}
+
+static int written_by(const Preparer *p, int step) {
+    const ProgramArgument *argument = TABLE_ITEMS(p->program, ProgramArgument, launch_of(p, step)->arguments);
+    while (!argument->is_written)
+        argument++;
+    return argument->buffer;
+}
+
+static void recall(Preparer *p, int id, Digest recipe) {
+    p->recipes[id] = recipe;
+    p->fixed[id] = map_get(&p->prepared->by_recipe, &recipe, sizeof recipe);
+}
+
+static void find_constant(Preparer *p, int id) {
+    int weight = program_buffer(p->program, id)->weight;
+    recall(p, id,
+           weight != NONE ? (Digest){(uint64_t)weight, 1}
+                          : digest_bytes(constant_data(p, id), bytes_of(p, id)));
+    if (!p->queue) p->fixed[id] = constant_data(p, id);
+}
+
+/* A buffer that several steps write is among the arguments of each, so its recipe takes them all in. */
+static bool find_result(Preparer *p, int step) {
+    const ProgramLaunch *launch = launch_of(p, step);
+    size_t count = (size_t)launch->arguments.count + 1;
+    Digest *parts = ARENA_NEW(&p->scratch, Digest, count), *next = parts;
+    if (!parts) return false;
+    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch->arguments)
+        *next++ = p->recipes[argument->buffer];
+    *next = (Digest){(uintptr_t)p->runnable->code[launch->kernel],
+                     (uint64_t)program_step(p->program, step)->other.constant};
+    recall(p, written_by(p, step), digest_bytes(parts, count * sizeof *parts));
+    return true;
+}
+
+/* Returns the bytes that the kept ones among the needed buffers take. */
+static size_t mark_needed(Preparer *p) {
+    size_t total = 0;
+    for (int step = p->program->first_call_step - 1; step >= 0; step--) {
+        int result = written_by(p, step);
+        p->needed[result] = (p->needed[result] || is_kept(p, result)) && !p->fixed[result];
+        if (!p->needed[result]) continue;
+        if (is_kept(p, result) && program_buffer(p->program, result)->first_use == step)
+            total += room_for(p, result);
+        FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, step)->arguments)
+            p->needed[argument->buffer] = true;
+    }
+    for (int id = 0; p->queue && id < p->program->buffers.count; id++) {
+        if (!is_constant(p, id)) continue;
+        p->needed[id] = (p->needed[id] || is_kept(p, id)) && !p->fixed[id];
+        if (p->needed[id] && is_kept(p, id)) total += room_for(p, id);
+    }
+    return total;
+}
+
+static void let_go(Preparer *p, int id) {
+    const Device *device = p->runnable->device;
+    const ProgramBuffer *buffer = program_buffer(p->program, id);
+    if (is_kept(p, id) || !p->needed[id] || !p->fixed[id]) return;
+    if (buffer->kind == BUFFER_PREPARED || p->queue) device->release(device, p->scratch.env, p->fixed[id]);
+    if (buffer->weight != NONE)
+        blob_drop_pages(p->runnable->weights[buffer->weight]->owner, constant_data(p, id), bytes_of(p, id));
+    p->fixed[id] = NULL;
+}
+
+static bool find_room(Preparer *p, int id) {
+    const Device *device = p->runnable->device;
+    if (is_kept(p, id)) {
+        p->fixed[id] = p->block;
+        p->block += room_for(p, id);
+    } else {
+        p->fixed[id] = device->allocate(device, p->scratch.env, room_for(p, id));
+    }
+    return p->fixed[id] != NULL;
+}
+
+/* Does nothing for any buffer but a needed constant that is not on the device yet. */
+static bool upload(Preparer *p, int id) {
+    if (!p->queue || !is_constant(p, id) || !p->needed[id] || p->fixed[id]) return true;
+    return find_room(p, id) &&
+           p->runnable->device->queues->upload(p->queue, p->fixed[id], constant_data(p, id), bytes_of(p, id));
+}
+
+static bool run_preparing_step(Preparer *p, int number) {
+    const Device *device = p->runnable->device;
+    const ProgramStep *step = program_step(p->program, number);
+    int result = written_by(p, number);
+    if (program_buffer(p->program, result)->first_use == number && !find_room(p, result)) return false;
+    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, number)->arguments)
+        if (!upload(p, argument->buffer)) return false;
+    const ProgramCheck *failed = NULL;
+    Work work = {p->program, step, step->other.constant, p->runnable->code, p->fixed};
+    return device->run(device, p->queue, &work, &failed) && (!p->queue || device->queues->wait(p->queue));
+}
+
+static bool run_needed(Preparer *p) {
+    for (int id = 0; id < p->program->buffers.count; id++)
+        if (is_kept(p, id) && !upload(p, id)) return false;
+    for (int step = 0; step < p->program->first_call_step; step++) {
+        if (p->needed[written_by(p, step)] && !run_preparing_step(p, step)) return false;
+        FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, step)->arguments)
+            if (program_buffer(p->program, argument->buffer)->last_use == step) let_go(p, argument->buffer);
+    }
+    return true;
+}
+
+static bool prepare(Preparer *p) {
+    Prepared *prepared = p->prepared;
+    const Device *device = p->runnable->device;
+    int buffers = p->program->buffers.count;
+    for (int id = 0; id < buffers; id++)
+        if (is_constant(p, id)) find_constant(p, id);
+    for (int step = 0; step < p->program->first_call_step; step++)
+        if (!find_result(p, step)) return false;
+    if (p->program->first_call_step == 0 && !p->queue) return true;
+    if (!VEC_RESERVE(&prepared->arena, &prepared->blocks, prepared->blocks.count + 1)) return false;
+    p->block = device->allocate(device, p->scratch.env, mark_needed(p));
+    if (!p->block) return false;
+    prepared->blocks.at[prepared->blocks.count++] = p->block;
+    bool done =
+        p->queue ? device->queues->begin(p->queue, &(Call){0}) && device->queues->end(p->queue, run_needed(p))
+                 : run_needed(p);
+    for (int id = 0; id < buffers; id++)
+        let_go(p, id);
+    for (int id = 0; done && id < buffers; id++)
+        if (p->fixed[id] && (p->queue || !is_constant(p, id)))
+            done = map_put(&prepared->arena, &prepared->by_recipe, &p->recipes[id], sizeof(Digest),
+                           p->fixed[id]);
+    return done;
+}
+
+bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent) {
+    Env *env = prepared->arena.env;
+    const QueueHooks *queues = runnable->device->queues;
+    size_t count = (size_t)runnable->program->buffers.count;
+    Preparer p = {prepared, runnable, runnable->program, extent, {.env = env}};
+    p.fixed = ARENA_NEW(&runnable->arena, void *, count);
+    p.recipes = ARENA_NEW(&p.scratch, Digest, count);
+    p.needed = ARENA_NEW(&p.scratch, bool, count);
+    if (queues) p.queue = queues->open(runnable->device, env, p.program);
+    bool done = !env_failed(env) && prepare(&p);
+    if (p.queue) queues->close(p.queue);
+    if (done) runnable->fixed = p.fixed;
+    arena_free(&p.scratch);
+    return done;
+}
+
+void prepared_free(Prepared *prepared, const Device *device) {
+    for (int i = 0; i < prepared->blocks.count; i++)
+        device->release(device, prepared->arena.env, prepared->blocks.at[i]);
+    arena_free(&prepared->arena);
+}

@@ -1,0 +1,55 @@
+#include "runtime/program/tasks.h"
+
+#include "support/integers.h"
+
+enum {
+    MOST_ARGUMENTS = 640,        /* more than the largest fused kernel can read */
+    CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
+    CYCLES_WORTH_WAKING = 40000,
+    CYCLES_A_GRAIN = 6000,
+    GRAINS_A_THREAD = 16,
+};
+
+uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) power *= base;
+    return power;
+}
+
+int64_t signed_power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
+}
+
+static void run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, int64_t begin, int64_t end) {
+    const Work *work = cpu->work;
+    void *arguments[MOST_ARGUMENTS], **next = arguments;
+    FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments) {
+        char *start = work->pointers[argument->buffer];
+        *next++ = argument->is_scratch ? start + (size_t)thread * work->scratch_stride : start;
+    }
+    KernelFunction function;
+    __builtin_memcpy((void *)&function, (const void *)&work->code[launch->kernel], sizeof function);
+    int status = function(arguments, work->sizes, begin, end, cpu->library);
+    if (status) cpu->failed = &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1];
+}
+
+void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end) {
+    CpuWork *cpu = cpu_work;
+    Table launches = cpu->work->step->launches;
+    /* The kernels of a step pass each task's data on through scratch. */
+    int64_t together = launches.count == 1 ? end - begin : 1;
+    for (int64_t task = begin; task < end; task += together)
+        FOR_EACH_ITEM (ProgramLaunch, launch, cpu->work->program, launches)
+            run_launch(cpu, launch, thread, task, task + together);
+}
+
+int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
+    double each = work->step->task_cycles;
+    if (threads == 1 ||
+        each * (double)work->tasks < (threads_are_awake ? CYCLES_WORTH_SHARING : CYCLES_WORTH_WAKING))
+        return work->tasks;
+    int64_t fine = work->tasks / (GRAINS_A_THREAD * threads), worthwhile = (int64_t)(CYCLES_A_GRAIN / each);
+    return max_int(1, min_int(work->tasks / 2, max_int(fine, worthwhile)));
+}
