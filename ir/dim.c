@@ -115,20 +115,49 @@ Dim dim_new_atom(Arena *arena, AtomKind kind, Dim left, Dim right) {
     return add_atom(arena, (Atom){.kind = kind, .left = left, .right = right});
 }
 
+static Dim add_symbol(Arena *arena, Atom draft) {
+    draft.name = arena_string(arena, draft.name);
+    return draft.name ? add_atom(arena, draft) : dim_const(0);
+}
+
 Dim dim_symbol(Arena *arena, const char *name) {
-    const char *copy = arena_string(arena, name);
-    return copy ? add_atom(arena, (Atom){.name = copy}) : dim_const(0);
+    return add_symbol(arena, (Atom){.name = name});
 }
 
 Dim dim_counter(Arena *arena, const char *name, Dim extent) {
-    const char *copy = arena_string(arena, name);
-    return copy ? add_atom(arena, (Atom){.name = copy, .bounded = true, .left = extent}) : dim_const(0);
+    return add_symbol(arena, (Atom){.name = name, .bounded = true, .left = extent});
+}
+
+Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent) {
+    static const char letters[] = {[SYMBOL_SLOT] = 's', [SYMBOL_AXIS] = 'i', [SYMBOL_EXPR] = 'g'};
+    char name[16], *start = name + sizeof name;
+    *--start = '\0';
+    int rest = number;
+    do
+        *--start = (char)('0' + rest % 10);
+    while (rest /= 10);
+    *--start = letters[kind];
+    return add_symbol(arena, (Atom){.name = start,
+                                    .symbol = kind,
+                                    .number = number,
+                                    .bounded = extent != NULL,
+                                    .left = extent ? *extent : dim_const(0)});
+}
+
+static const Atom *sole_atom(Dim dim) {
+    if (!dim.sum || dim.constant != 0 || dim.sum->term_count != 1) return NULL;
+    const DimTerm *term = &dim.sum->terms[0];
+    return term->coefficient == 1 && term->atom_count == 1 ? term->atoms[0] : NULL;
+}
+
+int dim_number(Dim dim, SymbolKind kind) {
+    const Atom *atom = sole_atom(dim);
+    return atom && atom->symbol == kind ? atom->number : -1;
 }
 
 const char *dim_symbol_name(Dim dim) {
-    if (!dim.sum || dim.constant != 0 || dim.sum->term_count != 1) return NULL;
-    const DimTerm *term = &dim.sum->terms[0];
-    return term->coefficient == 1 && term->atom_count == 1 ? term->atoms[0]->name : NULL;
+    const Atom *atom = sole_atom(dim);
+    return atom ? atom->name : NULL;
 }
 
 Dim dim_add(Arena *arena, Dim a, Dim b) {
@@ -216,30 +245,45 @@ static Dim dim_apply(Arena *arena, AtomKind kind, Dim left, Dim right) {
     }
 }
 
-static Dim substitute_atom(Arena *arena, const Atom *atom, SymbolLookup lookup, void *user) {
+static Dim replace_atom(Arena *arena, const Atom *atom, AtomLookup lookup, void *user) {
     Dim value;
-    if (atom->name && lookup && lookup(user, atom->name, &value)) return value;
-    Dim left = dim_substitute(arena, atom->left, lookup, user);
-    if (atom->name)
-        return atom->bounded ? dim_counter(arena, atom->name, left) : dim_symbol(arena, atom->name);
-    Dim right = dim_substitute(arena, atom->right, lookup, user);
-    return lookup ? dim_apply(arena, atom->kind, left, right) : dim_new_atom(arena, atom->kind, left, right);
+    if (atom->name && lookup && lookup(user, atom, &value)) return value;
+    Atom copy = *atom;
+    copy.left = dim_replace(arena, atom->left, lookup, user);
+    if (atom->name) return add_symbol(arena, copy);
+    Dim right = dim_replace(arena, atom->right, lookup, user);
+    return lookup ? dim_apply(arena, atom->kind, copy.left, right)
+                  : dim_new_atom(arena, atom->kind, copy.left, right);
 }
 
-Dim dim_substitute(Arena *arena, Dim dim, SymbolLookup lookup, void *user) {
+Dim dim_replace(Arena *arena, Dim dim, AtomLookup lookup, void *user) {
     Dim result = dim_const(dim.constant);
     for (int i = 0; dim.sum && i < dim.sum->term_count; i++) {
         const DimTerm *term = &dim.sum->terms[i];
         Dim product = dim_const(term->coefficient);
         for (int j = 0; j < term->atom_count; j++)
-            product = dim_mul(arena, product, substitute_atom(arena, term->atoms[j], lookup, user));
+            product = dim_mul(arena, product, replace_atom(arena, term->atoms[j], lookup, user));
         result = dim_add(arena, result, product);
     }
     return result;
 }
 
+typedef struct ByName {
+    SymbolLookup lookup;
+    void *user;
+} ByName;
+
+static bool look_up_name(void *user, const Atom *symbol, Dim *value) {
+    const ByName *by_name = user;
+    return by_name->lookup(by_name->user, symbol->name, value);
+}
+
+Dim dim_substitute(Arena *arena, Dim dim, SymbolLookup lookup, void *user) {
+    return dim_replace(arena, dim, lookup ? look_up_name : NULL, &(ByName){lookup, user});
+}
+
 Dim dim_copy(Arena *arena, Dim dim) {
-    return dim_substitute(arena, dim, NULL, NULL);
+    return dim_replace(arena, dim, NULL, NULL);
 }
 
 static bool evaluate_atom(Env *env, const Atom *atom, SymbolLookup lookup, void *user, int64_t *value) {
@@ -292,4 +336,25 @@ static bool is_other_name(void *wanted, const char *name) {
 
 bool dim_mentions(Dim dim, const char *name) {
     return !dim_each_symbol(dim, is_other_name, (void *)name);
+}
+
+bool dim_each_number(Dim dim, SymbolKind kind, bool (*visit)(void *user, int number), void *user) {
+    for (int i = 0; dim.sum && i < dim.sum->term_count; i++)
+        for (int j = 0; j < dim.sum->terms[i].atom_count; j++) {
+            const Atom *atom = dim.sum->terms[i].atoms[j];
+            bool go_on = atom->name ? atom->symbol != kind || visit(user, atom->number)
+                                    : dim_each_number(atom->left, kind, visit, user) &&
+                                          dim_each_number(atom->right, kind, visit, user);
+            if (!go_on) return false;
+        }
+    return true;
+}
+
+static bool stop(void *user, int number) {
+    (void)user, (void)number;
+    return false;
+}
+
+bool dim_mentions_kind(Dim dim, SymbolKind kind) {
+    return !dim_each_number(dim, kind, stop, NULL);
 }

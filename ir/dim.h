@@ -12,6 +12,11 @@
 
 enum { MAX_DIM_SIZE = 2000 /* atoms in one expression, nested ones included */ };
 
+/* A graph's symbols have only a name. Those of lowered code are numbered, and their names serve to print and
+ * to order them: `s2` is slot 2 of a program's sizes, `i3` counts along axis 3 of a kernel, and `g7` is the
+ * value of its expression 7. */
+typedef enum SymbolKind { SYMBOL_NAMED, SYMBOL_SLOT, SYMBOL_AXIS, SYMBOL_EXPR } SymbolKind;
+
 typedef struct Dim {
     int64_t constant;
     const struct DimSum *sum; /* NULL for a constant */
@@ -25,7 +30,9 @@ typedef struct Interval {
 typedef struct Atom {
     AtomKind kind;
     const char *name; /* of a symbol */
-    bool bounded;     /* a symbol that is known to be less than `left` */
+    SymbolKind symbol;
+    int number;   /* of a symbol that is not SYMBOL_NAMED */
+    bool bounded; /* a symbol that is known to be less than `left` */
     Dim left, right;
     Interval interval;
     uint64_t hash;
@@ -72,6 +79,10 @@ static inline bool dim_is(Dim dim, int64_t value) {
 Dim dim_symbol(Arena *arena, const char *name);
 /* A symbol in [0, extent), such as a loop's counter. */
 Dim dim_counter(Arena *arena, const char *name, Dim extent);
+/* `extent`, which may be NULL, bounds it as it does a counter. */
+Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent);
+/* The number if `dim` is a symbol of that kind and nothing more, else -1. */
+int dim_number(Dim dim, SymbolKind kind);
 /* The name if `dim` is a symbol and nothing more, else NULL. */
 const char *dim_symbol_name(Dim dim);
 
@@ -112,6 +123,9 @@ bool relation_named(const char *name, Relation *relation);
  * must live as long as `arena`. With no lookup it is a plain copy. */
 typedef bool (*SymbolLookup)(void *user, const char *name, Dim *value);
 Dim dim_substitute(Arena *arena, Dim dim, SymbolLookup lookup, void *user);
+/* The same with a lookup that sees the whole symbol. */
+typedef bool (*AtomLookup)(void *user, const Atom *symbol, Dim *value);
+Dim dim_replace(Arena *arena, Dim dim, AtomLookup lookup, void *user);
 Dim dim_copy(Arena *arena, Dim dim);
 
 /* Allocates nothing. Fails on overflow, or if `lookup` does not give a constant for some symbol. */
@@ -121,6 +135,9 @@ bool dim_evaluate(Env *env, Dim dim, SymbolLookup lookup, void *user, int64_t *v
 typedef bool (*SymbolVisitor)(void *user, const char *name);
 bool dim_each_symbol(Dim dim, SymbolVisitor visit, void *user);
 bool dim_mentions(Dim dim, const char *name);
+/* The same two for the symbols of one kind. */
+bool dim_each_number(Dim dim, SymbolKind kind, bool (*visit)(void *user, int number), void *user);
+bool dim_mentions_kind(Dim dim, SymbolKind kind);
 
 /* Such as `2 * batch + (h + 1) / 2 - min(n, 4) % 3`. A name that is not an identifier is quoted. */
 void dim_print(Text *text, Dim dim);

@@ -13,8 +13,8 @@ static bool is_worth_a_hint(const Machine *machine, Kernel *k, const Expr *acces
     if (access->kind != EXPR_LOAD && access->kind != EXPR_STORE) return false;
     double bytes = typical_size(access->buffer->count) * (double)tj_dtype_size(access->dtype);
     return bytes > (double)machine->level2_bytes / 2 && access->buffer->kind != BUFFER_SCRATCH &&
-           !(index_depends(k, access->index) & ~nest_set(&k->nest)) && !index_is_computed(access->index) &&
-           index_is_contiguous(k, access->index, vector);
+           !(index_depends(k, access->index) & ~nest_set(&k->nest)) &&
+           !dim_mentions_kind(access->index, SYMBOL_EXPR) && index_is_contiguous(k, access->index, vector);
 }
 
 void prefetch_epilogue(const Machine *machine, Kernel *k) {

@@ -68,7 +68,7 @@ static Dim split_axis(Fused *fused, Dim counter, Dim inner) {
     Kernel *k = fused->k;
     Arena *arena = k->arena;
     if (!counter.sum || dim_is(inner, 1)) return counter;
-    Axis *old = k->axes.at[symbol_number(dim_symbol_name(counter))];
+    Axis *old = counted_axis(k, counter);
     if (dim_equal(inner, old->extent)) return counter;
     if (!fused->tiling) fused->tiling = arena_copy(arena, &(Transform){.k = k}, 1, sizeof(Transform));
     if (!fused->tiling) return counter;

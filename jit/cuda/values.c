@@ -21,9 +21,9 @@ typedef struct Hoist {
 
 static void hoist_from(Hoist *hoist, const Expr *expr);
 
-static bool hoist_from_symbol(void *user, const char *name) {
+static bool hoist_from_symbol(void *user, int number) {
     Hoist *hoist = user;
-    if (name[0] == 'g') hoist_from(hoist, hoist->w->k->exprs.at[symbol_number(name)]);
+    hoist_from(hoist, hoist->w->k->exprs.at[number]);
     return true;
 }
 
@@ -35,7 +35,7 @@ static void hoist_from(Hoist *hoist, const Expr *expr) {
         write_value(w, expr);
         return;
     }
-    dim_each_symbol(expr->index, hoist_from_symbol, hoist);
+    dim_each_number(expr->index, SYMBOL_EXPR, hoist_from_symbol, hoist);
     for (int i = 0; i < expr->operand_count; i++)
         hoist_from(hoist, expr->operands[i]);
 }

@@ -70,17 +70,17 @@ const char *counter_type(Dim extent) {
     return is_narrow(extent) ? "i32" : "i64";
 }
 
-static const char *symbol_phrase(Writer *w, const char *name) {
-    int number = symbol_number(name), place = 0;
-    if (name[0] == 'g') return write_value(w, w->k->exprs.at[number]);
+static const char *symbol_phrase(Writer *w, const Atom *atom) {
+    int number = atom->number, place = 0;
+    if (atom->symbol == SYMBOL_EXPR) return write_value(w, w->k->exprs.at[number]);
     while (place < w->slots.count && w->slots.at[place] != number)
         place++;
-    if (name[0] == 's' && place == w->slots.count) VEC_PUSH(w->k->arena, &w->slots, number);
-    return name;
+    if (atom->symbol == SYMBOL_SLOT && place == w->slots.count) VEC_PUSH(w->k->arena, &w->slots, number);
+    return atom->name;
 }
 
 static const char *atom_phrase(Writer *w, const Atom *atom) {
-    if (atom->name) return symbol_phrase(w, atom->name);
+    if (atom->name) return symbol_phrase(w, atom);
     const char *left = index_phrase(w, atom->left), *right = index_phrase(w, atom->right);
     int bits = is_narrow(atom->left) && is_narrow(atom->right) ? 32 : 64;
     if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX)

@@ -12,23 +12,13 @@ Kernel *kernel_new(Arena *arena) {
     return spare && VEC_PUSH(arena, &k->axes, spare) ? k : NULL;
 }
 
-static Dim numbered_counter(Kernel *k, char kind, int number, Dim extent) {
-    char name[16], *start = name + sizeof name;
-    *--start = '\0';
-    do
-        *--start = (char)('0' + number % 10);
-    while (number /= 10);
-    *--start = kind;
-    return dim_counter(k->arena, start, extent);
-}
-
 Axis *kernel_axis(Kernel *k, AxisKind kind, Dim extent) {
     if (k->axes.count == MAX_KERNEL_AXES)
         env_fail(k->arena->env, TJ_ERROR_LIMIT, "a kernel has more than %d axes", MAX_KERNEL_AXES);
     Axis *axis = env_failed(k->arena->env) ? NULL : ARENA_NEW(k->arena, Axis, 1);
     if (!axis || !VEC_PUSH(k->arena, &k->axes, axis)) return k->axes.at[0];
     *axis = (Axis){.id = k->axes.count - 1, .kind = kind, .extent = extent};
-    if (!dim_is(extent, 1)) axis->counter = numbered_counter(k, 'i', axis->id, extent);
+    if (!dim_is(extent, 1)) axis->counter = dim_numbered(k->arena, SYMBOL_AXIS, axis->id, &extent);
     return axis;
 }
 
@@ -70,8 +60,13 @@ AxisSet nest_set(const Nest *nest) {
 
 static AxisSet atom_depends(const Kernel *k, const Atom *atom) {
     if (!atom->name) return index_depends(k, atom->left) | index_depends(k, atom->right);
-    if (atom->name[0] == 'i') return (AxisSet)1 << symbol_number(atom->name);
-    return atom->name[0] == 'g' ? k->exprs.at[symbol_number(atom->name)]->depends : 0;
+    if (atom->symbol == SYMBOL_AXIS) return (AxisSet)1 << atom->number;
+    return atom->symbol == SYMBOL_EXPR ? k->exprs.at[atom->number]->depends : 0;
+}
+
+Axis *counted_axis(const Kernel *k, Dim index) {
+    int number = dim_number(index, SYMBOL_AXIS);
+    return number < 0 ? NULL : k->axes.at[number];
 }
 
 AxisSet index_depends(const Kernel *k, Dim index) {
@@ -82,15 +77,6 @@ AxisSet index_depends(const Kernel *k, Dim index) {
     return set;
 }
 
-static bool is_not_computed(void *user, const char *name) {
-    (void)user;
-    return name[0] != 'g';
-}
-
-bool index_is_computed(Dim index) {
-    return !dim_each_symbol(index, is_not_computed, NULL);
-}
-
 bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride) {
     *stride = dim_const(0);
     for (int i = 0; index.sum && i < index.sum->term_count; i++) {
@@ -99,7 +85,7 @@ bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride) {
         for (int j = 0; j < term->atom_count; j++) {
             const Atom *atom = term->atoms[j];
             if (!(atom_depends(k, atom) & axis_bit(axis))) continue;
-            if (!atom->name || atom->name[0] != 'i' || mentions++) return false;
+            if (atom->symbol != SYMBOL_AXIS || mentions++) return false;
         }
         if (!mentions) continue;
         Dim factor = dim_const(term->coefficient);
@@ -120,7 +106,7 @@ Dim index_from_expr(Kernel *k, Expr *expr, Dim extent) {
     if (!expr) return dim_const(0);
     if (expr->kind == EXPR_CONSTANT && (int64_t)expr->bits >= 0 && (int64_t)expr->bits < MAX_ELEMENTS)
         return dim_const((int64_t)expr->bits);
-    return expr->kind == EXPR_INDEX ? expr->index : numbered_counter(k, 'g', expr->id, extent);
+    return expr->kind == EXPR_INDEX ? expr->index : dim_numbered(k->arena, SYMBOL_EXPR, expr->id, &extent);
 }
 
 static double typical_atom(const Atom *atom) {
@@ -159,16 +145,16 @@ typedef struct Walk {
 
 static void visit(Walk *walk, Expr *expr);
 
-static bool visit_symbol(void *user, const char *name) {
+static bool visit_numbered(void *user, int number) {
     Walk *walk = user;
-    if (name[0] == 'g') visit(walk, walk->k->exprs.at[symbol_number(name)]);
+    visit(walk, walk->k->exprs.at[number]);
     return true;
 }
 
 static void visit(Walk *walk, Expr *expr) {
     if (walk->seen[expr->id]) return;
     walk->seen[expr->id] = true;
-    if (expr->index.sum) dim_each_symbol(expr->index, visit_symbol, walk);
+    if (expr->index.sum) dim_each_number(expr->index, SYMBOL_EXPR, visit_numbered, walk);
     for (int i = 0; i < expr->operand_count; i++)
         visit(walk, expr->operands[i]);
     VEC_PUSH(walk->k->arena, &walk->order, expr);

@@ -2,9 +2,8 @@
  * expressions, in which a reduction brings axes of its own. Nothing says where an expression is computed: an
  * emitter puts it in the outermost loop that has all the axes it depends on.
  *
- * Addresses are Dims over three kinds of symbol: `i3` counts along axis 3, `g7` is the value of expression 7,
- * and `s2` is slot 2 of the program's sizes. Half-precision values are only loaded, stored, selected and
- * cast. */
+ * Addresses are Dims over the numbered symbols of ir/dim.h. Half-precision values are only loaded, stored,
+ * selected and cast. */
 #pragma once
 
 #include "ir/graph.h"
@@ -133,17 +132,9 @@ static inline int first_axis(AxisSet set) {
     return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll((uint64_t)(set >> 64));
 }
 
-/* The number in a symbol's name. */
-static inline int symbol_number(const char *name) {
-    int number = 0;
-    while (*++name)
-        number = number * 10 + (*name - '0');
-    return number;
-}
-
+/* The axis whose counter `index` is, or NULL. */
+Axis *counted_axis(const Kernel *k, Dim index);
 AxisSet index_depends(const Kernel *k, Dim index);
-/* Whether it holds the value of an expression, as a gather's does. */
-bool index_is_computed(Dim index);
 /* Whether `index` is `stride` times the axis's counter plus what does not depend on that axis. */
 bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride);
 /* Whether that stride is one. */

@@ -79,8 +79,7 @@ static void encode_dim(Text *bytes, Dim dim) {
         text_append(bytes, (int64_t[]){term->coefficient, term->atom_count}, 2 * sizeof(int64_t));
         for (int j = 0; j < term->atom_count; j++) {
             const Atom *atom = term->atoms[j];
-            encode_word(bytes, atom->name ? (int64_t)symbol_number(atom->name) << 8 | atom->name[0]
-                                          : (int64_t)atom->kind);
+            encode_word(bytes, (int64_t)atom->number << 16 | (int)atom->symbol << 8 | (int)atom->kind);
             encode_dim(bytes, atom->left);
             if (!atom->name) encode_dim(bytes, atom->right);
         }

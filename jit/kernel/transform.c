@@ -8,33 +8,26 @@ void transform_define(Transform *t, const Axis *axis, Dim index) {
     t->definitions[axis->id] = index;
 }
 
-typedef struct Renaming {
-    Transform *t;
-    bool changes;
-} Renaming;
-
-static bool note_change(void *user, const char *name) {
-    Renaming *renaming = user;
-    renaming->changes = name[0] == 'g' || (name[0] == 'i' && renaming->t->defined >> symbol_number(name) & 1);
-    return !renaming->changes;
+static bool keeps_axis(void *user, int number) {
+    const Transform *t = user;
+    return !(t->defined >> number & 1);
 }
 
-static bool look_up(void *user, const char *name, Dim *value) {
+static bool look_up(void *user, const Atom *symbol, Dim *value) {
     Transform *t = user;
-    int number = symbol_number(name);
-    if (name[0] == 'g')
+    int number = symbol->number;
+    if (symbol->symbol == SYMBOL_EXPR)
         *value = index_from_expr(t->k, transform_expr(t, t->k->exprs.at[number]), dim_const(MAX_ELEMENTS));
-    else if (name[0] == 'i')
-        *value = t->defined >> number & 1 ? t->definitions[number] : t->k->axes.at[number]->counter;
-    return name[0] != 's';
+    else if (symbol->symbol == SYMBOL_AXIS)
+        *value = keeps_axis(t, number) ? t->k->axes.at[number]->counter : t->definitions[number];
+    return symbol->symbol != SYMBOL_SLOT;
 }
 
 Dim transform_index(Transform *t, Dim index) {
     if (!index.sum) return index;
-    Renaming renaming = {t, false};
-    dim_each_symbol(index, note_change, &renaming);
-    return renaming.changes ? dim_recombine(t->k->arena, dim_substitute(t->k->arena, index, look_up, t))
-                            : index;
+    bool changes =
+        !dim_each_number(index, SYMBOL_AXIS, keeps_axis, t) || dim_mentions_kind(index, SYMBOL_EXPR);
+    return changes ? dim_recombine(t->k->arena, dim_replace(t->k->arena, index, look_up, t)) : index;
 }
 
 /* The caller has left room for one more operand. */

@@ -5,24 +5,24 @@
 /* Lanes are compared as 32-bit numbers once the distance to the boundary has been clamped to this. */
 enum { FAR = 1 << 28 };
 
-static bool look_up_coordinate(void *user, const char *name, Dim *value) {
+static bool look_up_coordinate(void *user, const Atom *atom, Dim *value) {
     const Emitter *e = user;
-    if (name[0] != 'i' || !((e->unrolled | e->vectors) >> symbol_number(name) & 1)) return false;
-    *value = dim_const(e->coordinates[symbol_number(name)]);
+    if (atom->symbol != SYMBOL_AXIS || !((e->unrolled | e->vectors) >> atom->number & 1)) return false;
+    *value = dim_const(e->coordinates[atom->number]);
     return true;
 }
 
 Dim index_here(Emitter *e, Dim index) {
     if (!(index_depends(&e->k, index) & (e->unrolled | e->vectors))) return index;
-    return dim_substitute(&e->arena, index, look_up_coordinate, e);
+    return dim_replace(&e->arena, index, look_up_coordinate, e);
 }
 
 static LLVMValueRef emit_fixed(Emitter *e, Dim index);
 
-static LLVMValueRef emit_symbol(Emitter *e, const char *name) {
-    int number = symbol_number(name);
-    if (name[0] == 'i') return e->counters[number];
-    if (name[0] == 's') {
+static LLVMValueRef emit_symbol(Emitter *e, const Atom *atom) {
+    int number = atom->number;
+    if (atom->symbol == SYMBOL_AXIS) return e->counters[number];
+    if (atom->symbol == SYMBOL_SLOT) {
         LLVMValueRef sizes = e->llvm->GetParam(e->function, PARAMETER_SIZES);
         return load_from(e, e->i64, element_pointer(e, e->i64, sizes, constant_int(e, e->i64, number)));
     }
@@ -33,7 +33,7 @@ static LLVMValueRef emit_symbol(Emitter *e, const char *name) {
 }
 
 static LLVMValueRef emit_atom(Emitter *e, const Atom *atom) {
-    if (atom->name) return emit_symbol(e, atom->name);
+    if (atom->name) return emit_symbol(e, atom);
     LLVMValueRef x = emit_fixed(e, atom->left), y = emit_fixed(e, atom->right),
                  zero = constant_int(e, e->i64, 0);
     if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX)

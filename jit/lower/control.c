@@ -169,9 +169,8 @@ void lower_control(Lowering *l, const Node *node) {
 
 static void set_size(Lowering *l, Steps *steps, Dim slot, Dim size) {
     if (dim_symbol_name(slot) && !dim_equal(slot, size))
-        lower_add_step(
-            l, steps,
-            (Step){.kind = STEP_SET_SIZE, .slot = symbol_number(dim_symbol_name(slot)), .size = size});
+        lower_add_step(l, steps,
+                       (Step){.kind = STEP_SET_SIZE, .slot = dim_number(slot, SYMBOL_SLOT), .size = size});
 }
 
 static void set_extents(Lowering *l, Steps *steps, const Value *to, const Value *from) {
@@ -184,9 +183,8 @@ static void read_size(Lowering *l, Steps *steps, const Value *scalar, Buffer *nu
     if (known_as_size(l, scalar, &size))
         set_size(l, steps, slot, size);
     else if (dim_symbol_name(slot))
-        lower_add_step(
-            l, steps,
-            (Step){.kind = STEP_READ_SIZE, .slot = symbol_number(dim_symbol_name(slot)), .from = number});
+        lower_add_step(l, steps,
+                       (Step){.kind = STEP_READ_SIZE, .slot = dim_number(slot, SYMBOL_SLOT), .from = number});
 }
 
 static void if_steps(Lowering *l, const Node *node, const Control *control, Steps *steps) {
@@ -228,7 +226,7 @@ static void loop_steps(Lowering *l, const Node *node, const Control *control, St
     if (env_failed(l->env)) return;
     Step *step = lower_add_step(l, steps,
                                 (Step){.kind = STEP_LOOP,
-                                       .slot = symbol_number(dim_symbol_name(control->counter)),
+                                       .slot = dim_number(control->counter, SYMBOL_SLOT),
                                        .size = most,
                                        .from = control->condition});
     if (!step) return;

@@ -58,7 +58,7 @@ static Table put_factors(Flattener *f, const DimTerm *term) {
         const Atom *atom = term->atoms[i];
         factors[i].kind = atom->kind;
         if (atom->kind == ATOM_SYMBOL) {
-            factors[i].slot = symbol_number(atom->name);
+            factors[i].slot = atom->number;
         } else {
             factors[i].left = put_size(f, atom->left);
             factors[i].right = put_size(f, atom->right);

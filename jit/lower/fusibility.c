@@ -21,7 +21,7 @@ AxisSet access_depends(const Access *access, int rank) {
 /* Whether the access may come back to elements, in ways that its axes do not show. */
 static bool revisits(const Access *access, int rank) {
     for (int axis = 0; axis < rank; axis++)
-        if (index_is_computed(access->index[axis])) return true;
+        if (dim_mentions_kind(access->index[axis], SYMBOL_EXPR)) return true;
     return access->site.reuse != REUSE_NONE;
 }
 
@@ -32,11 +32,9 @@ static bool reads_plainly(const Lowering *l, const Value *value, const Access *a
     AxisSet unused = nest_set(&k->nest);
     for (int axis = 0; axis < value->type.rank; axis++) {
         Dim extent = lowered(l, value)->shape[axis];
-        const char *name = dim_symbol_name(access->index[axis]);
+        const Axis *counted = counted_axis(k, access->index[axis]);
         if (dim_is(extent, 1)) continue;
-        if (!name || name[0] != 'i') return false;
-        const Axis *counted = k->axes.at[symbol_number(name)];
-        if (!(unused & axis_bit(counted)) || !dim_equal(counted->extent, extent)) return false;
+        if (!counted || !(unused & axis_bit(counted)) || !dim_equal(counted->extent, extent)) return false;
         unused &= ~axis_bit(counted);
     }
     return true;

@@ -53,17 +53,12 @@ void share_packings(Finisher *f) {
     text_free(&bytes);
 }
 
-static bool is_not_a_slot(void *user, const char *name) {
-    (void)user;
-    return name[0] != 's';
-}
-
 static bool is_free_of_sizes(Kernel *k) {
     ExprVec live = kernel_live(k);
     for (int i = 0; i < live.count; i++)
-        if (!dim_each_symbol(live.at[i]->index, is_not_a_slot, NULL)) return false;
+        if (dim_mentions_kind(live.at[i]->index, SYMBOL_SLOT)) return false;
     for (int i = 0; i < k->axes.count; i++)
-        if (!dim_each_symbol(k->axes.at[i]->extent, is_not_a_slot, NULL)) return false;
+        if (dim_mentions_kind(k->axes.at[i]->extent, SYMBOL_SLOT)) return false;
     return true;
 }
 

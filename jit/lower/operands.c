@@ -66,7 +66,7 @@ bool is_contiguous_axis(Lowering *l, const Value *value, int axis) {
     if (!probe) return false;
     Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK];
     fused_span(probe, lowered_shape(l, value), order_row_major(value->type.rank), index);
-    const char *counter = dim_symbol_name(index[axis]);
+    const Axis *counted = counted_axis(probe->k, index[axis]);
     for (int views = 0; value->node && is_view(value->node); views++, value = value->node->inputs[0]) {
         if (views == MOST_PROBED_VIEWS) return false;
         view_source(l, value->node, index, source);
@@ -76,7 +76,7 @@ bool is_contiguous_axis(Lowering *l, const Value *value, int axis) {
     Storage storage = storage_dense(l->arena, NULL, lowered_shape(l, value), lowered(l, value)->order, NULL);
     Dim address =
         dim_recombine(l->arena, storage_address(l->arena, &storage, (Dims){index, value->type.rank}));
-    return !counter || index_is_contiguous(probe->k, address, probe->k->axes.at[symbol_number(counter)]);
+    return !counted || index_is_contiguous(probe->k, address, counted);
 }
 
 static bool has_width(const Halo *halo, int rank) {
@@ -145,9 +145,8 @@ void end_tiling(const Access *access, Dims index, Expr *guard) {
     Transform *tiling = access->site.fused->tiling;
     tiling->guard = guard;
     for (int axis = 0; axis < index.count; axis++) {
-        const char *counter = dim_symbol_name(access->index[axis]);
-        if (!counter) continue;
-        const Axis *defined = tiling->k->axes.at[symbol_number(counter)];
+        const Axis *defined = counted_axis(tiling->k, access->index[axis]);
+        if (!defined) continue;
         transform_define(tiling, defined, index.at[axis]);
         if (guard && (index_depends(tiling->k, index.at[axis]) & guard->depends))
             tiling->guarded |= axis_bit(defined);

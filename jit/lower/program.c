@@ -11,12 +11,12 @@ bool steps_each(const Steps *steps, bool (*visit)(void *user, Step *step), void 
     return true;
 }
 
-static bool is_input_slot(void *program, const char *name) {
-    return ((const LoweredProgram *)program)->slots.at[symbol_number(name)].input >= 0;
+static bool is_input_slot(void *program, int number) {
+    return ((const LoweredProgram *)program)->slots.at[number].input >= 0;
 }
 
 bool program_knows_early(const LoweredProgram *program, Dim size) {
-    return dim_each_symbol(size, is_input_slot, (void *)program);
+    return dim_each_number(size, SYMBOL_SLOT, is_input_slot, (void *)program);
 }
 
 static void print_buffer(Text *text, const Buffer *buffer) {

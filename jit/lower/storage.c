@@ -1,8 +1,6 @@
 /* Slots, buffers, and the addresses of elements. */
 #include "jit/lower/lowering.h"
 
-#include <stdio.h>
-
 static bool look_up_slot(void *user, const char *name, Dim *value) {
     Lowering *l = user;
     const Dim *slot = map_get_string(&l->slots, name);
@@ -21,9 +19,7 @@ Dim lower_dim_at(Lowering *l, Dims dims, int index) {
 
 Dim lower_new_slot(Lowering *l, const char *name, int input, int axis) {
     LoweredProgram *program = l->program;
-    char slot_name[16];
-    (void)snprintf(slot_name, sizeof slot_name, "s%d", program->slots.count);
-    Dim slot = dim_symbol(l->arena, slot_name);
+    Dim slot = dim_numbered(l->arena, SYMBOL_SLOT, program->slots.count, NULL);
     Slot entry = {arena_string(program->arena, name ? name : ""), input, axis};
     if (!VEC_PUSH(program->arena, &program->slots, entry)) return dim_const(0);
     if (name) map_put_string(l->arena, &l->slots, name, arena_copy(l->arena, &slot, 1, sizeof slot));

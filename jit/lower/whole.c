@@ -39,8 +39,8 @@ static Site open_ordered(Lowering *l, const Node *node, const Value *domain, con
     Fused *fused = fused_new(l, node, node->parent, op_name(node->op));
     if (!fused) return (Site){0};
     Site site = fused_span(fused, lowered_shape(l, domain), lowered(l, node->results[0])->order, index);
-    const char *counter = dim_symbol_name(index[node->attrs->axis]);
-    if (counter) fused->k->axes.at[symbol_number(counter)]->ordered = true;
+    Axis *along = counted_axis(fused->k, index[node->attrs->axis]);
+    if (along) along->ordered = true;
     fused->k->updated = to->buffer;
     fused->constant = lowered(l, node->results[0])->constant;
     VEC_PUSH(l->arena, &fused->nodes, node);

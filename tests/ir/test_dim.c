@@ -89,9 +89,23 @@ static void random_expressions_keep_their_values(void **state) {
     }
 }
 
+static void a_numbered_symbol_keeps_its_kind_when_copied(void **state) {
+    Arena arena = {.env = *state}, *a = &arena;
+    Dim slot = dim_numbered(a, SYMBOL_SLOT, 2, NULL), counter = dim_numbered(a, SYMBOL_AXIS, 13, &slot);
+    assert_dim(dim_add(a, counter, slot), "i13 + s2");
+    assert_int_equal(dim_number(dim_copy(a, counter), SYMBOL_AXIS), 13);
+    assert_int_equal(dim_number(counter, SYMBOL_SLOT), -1);
+    assert_int_equal(dim_number(dim_offset(a, counter, 1), SYMBOL_AXIS), -1);
+    assert_int_equal(dim_number(dim_symbol(a, "i13"), SYMBOL_AXIS), -1);
+    assert_true(dim_mentions_kind(dim_div(a, counter, dim_const(3)), SYMBOL_AXIS));
+    assert_false(dim_mentions_kind(counter, SYMBOL_SLOT));
+    arena_free(a);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(equal_expressions_have_one_form),
+        ENV_TEST(a_numbered_symbol_keeps_its_kind_when_copied),
         ENV_TEST(a_split_index_joins_again),
         ENV_TEST(overflow_is_an_error),
         ENV_TEST(random_expressions_keep_their_values),
