@@ -28,6 +28,34 @@ bool ints_contain(Ints ints, int64_t item) {
     return false;
 }
 
+static const char *const mode_spellings[MODE_COUNT] = {
+#define MODE(NAME, spelling) [MODE_##NAME] = (spelling),
+#include "ir/modes.def"
+#undef MODE
+};
+
+const char *mode_spelling(Mode mode) {
+    return mode_spellings[mode];
+}
+
+Mode mode_named(const char *spelling) {
+    for (Mode mode = MODE_NONE + 1; mode < MODE_COUNT; mode++)
+        if (strcmp(mode_spellings[mode], spelling) == 0) return mode;
+    return MODE_NONE;
+}
+
+Mode relation_mode(Relation relation) {
+    static const Mode modes[] = {[RELATION_EQUAL] = MODE_EQUAL,
+                                 [RELATION_NOT_EQUAL] = MODE_NOT_EQUAL,
+                                 [RELATION_AT_MOST] = MODE_AT_MOST};
+    return modes[relation];
+}
+
+Relation mode_relation(Mode mode) {
+    if (mode == MODE_EQUAL) return RELATION_EQUAL;
+    return mode == MODE_NOT_EQUAL ? RELATION_NOT_EQUAL : RELATION_AT_MOST;
+}
+
 void *attr_field(const Attrs *attrs, AttrKey key) {
     return (char *)attrs + attr_table[key].offset;
 }
@@ -45,6 +73,7 @@ static bool fields_equal(AttrKind kind, const void *a, const void *b) {
     case ATTR_REAL: return memcmp(a, b, sizeof(int64_t)) == 0;
     case ATTR_BOOL: return *(const bool *)a == *(const bool *)b;
     case ATTR_DTYPE: return *(const tj_dtype *)a == *(const tj_dtype *)b;
+    case ATTR_MODE: return *(const Mode *)a == *(const Mode *)b;
     case ATTR_INTS: return ints_equal(*(const Ints *)a, *(const Ints *)b);
     case ATTR_DIMS: return dims_equal(*(const Dims *)a, *(const Dims *)b);
     case ATTR_STRING: {
@@ -77,6 +106,7 @@ static uint64_t hash_field(AttrKind kind, const void *field) {
     case ATTR_REAL: return hash_bytes(field, sizeof(int64_t));
     case ATTR_BOOL: return 1;
     case ATTR_DTYPE: return *(const tj_dtype *)field;
+    case ATTR_MODE: return *(const Mode *)field;
     case ATTR_STRING: return hash_bytes(*(const char *const *)field, strlen(*(const char *const *)field));
     case ATTR_INTS:
         return hash_bytes(((const Ints *)field)->at, (size_t)((const Ints *)field)->count * sizeof(int64_t));
@@ -101,10 +131,6 @@ uint64_t attrs_hash(const Attrs *attrs) {
         if (attr_present(attrs, key))
             hash = hash_combine(hash + key, hash_field(attr_table[key].kind, attr_field(attrs, key)));
     return hash;
-}
-
-bool attrs_mode_is(const Attrs *attrs, const char *mode) {
-    return attrs->mode && mode ? strcmp(attrs->mode, mode) == 0 : attrs->mode == mode;
 }
 
 static bool substitute_field(Arena *arena, AttrKind kind, void *field, SymbolLookup lookup, void *user) {

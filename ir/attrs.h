@@ -23,11 +23,27 @@ static inline int64_t ints_or(Ints ints, int index, int64_t absent) {
 bool ints_equal(Ints a, Ints b);
 bool ints_contain(Ints ints, int64_t item);
 
+typedef enum Mode {
+    MODE_NONE,
+#define MODE(NAME, spelling) MODE_##NAME,
+#include "ir/modes.def"
+#undef MODE
+    MODE_COUNT
+} Mode;
+
+/* NULL for MODE_NONE, which is also what mode_named gives for text that is no mode's. */
+const char *mode_spelling(Mode mode);
+Mode mode_named(const char *spelling);
+/* The mode of a guard_size, and back. */
+Mode relation_mode(Relation relation);
+Relation mode_relation(Mode mode);
+
 typedef enum AttrKind {
     ATTR_INT,
     ATTR_BOOL,
     ATTR_REAL,
     ATTR_DTYPE,
+    ATTR_MODE,
     ATTR_STRING,
     ATTR_INTS,
     ATTR_DIMS,
@@ -39,6 +55,7 @@ typedef enum AttrKind {
 #define ATTR_TYPE_BOOL bool
 #define ATTR_TYPE_REAL double
 #define ATTR_TYPE_DTYPE tj_dtype
+#define ATTR_TYPE_MODE Mode
 #define ATTR_TYPE_STRING const char *
 #define ATTR_TYPE_INTS Ints
 #define ATTR_TYPE_DIMS Dims
@@ -76,7 +93,6 @@ AttrKey attr_named(const char *name);
 /* Reals and arrays compare by their bits. */
 bool attrs_equal(const Attrs *a, const Attrs *b);
 uint64_t attrs_hash(const Attrs *attrs);
-bool attrs_mode_is(const Attrs *attrs, const char *mode);
 
 /* Copies lists, strings, callees and dimensions into `arena`, as dim_substitute does. `data` is not retained.
  */

@@ -85,7 +85,7 @@ bool build_guard_size(Builder *b, Dim left, Relation relation, Dim right, const 
     if (truth == TRUTH_UNKNOWN)
         build_node(
             b, OP_GUARD_SIZE, NO_VALUES,
-            &(Attrs){.values = DIMS(left, right), .mode = relation_name(relation), .message = message});
+            &(Attrs){.values = DIMS(left, right), .mode = relation_mode(relation), .message = message});
     return builder_ok(b);
 }
 

@@ -56,7 +56,7 @@ Value *build_cast(Builder *b, Value *x, tj_dtype dtype) {
         return build_cast(b, build(b, OP_RECODE, VALUES(x), &(Attrs){.dtype = TJ_FLOAT32}), dtype);
     if (dtype_is(dtype, DTYPE_STORAGE))
         return build(b, OP_RECODE, VALUES(build_cast(b, x, TJ_FLOAT32)),
-                     &(Attrs){.dtype = dtype, .mode = "saturate"});
+                     &(Attrs){.dtype = dtype, .mode = MODE_SATURATE});
     return build(b, OP_CAST, VALUES(x), &(Attrs){.dtype = dtype});
 }
 

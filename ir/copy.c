@@ -176,7 +176,7 @@ static bool look_up_for_attribute(void *user, const char *name, Dim *value) {
     if (reached)
         build_node(r->b, OP_GUARD_SIZE, NO_VALUES,
                    &(Attrs){.values = DIMS(*reached, dim_const(1)),
-                            .mode = relation_name(RELATION_EQUAL),
+                            .mode = relation_mode(RELATION_EQUAL),
                             .message = "an open axis whose size is read cannot be broadcast"});
     return look_up_symbol(r->copier, name, value);
 }
@@ -191,8 +191,8 @@ static bool copy_plain_node(Copier *copier, Builder *b, const Node *node, Values
         return build_guard_size(b, dim_const(0), RELATION_AT_MOST, dim, "a size is negative") &&
                copier_map_symbol(copier, attrs.name, dim);
     }
-    Relation relation;
-    if (node->op == OP_GUARD_SIZE && relation_named(attrs.mode, &relation)) {
+    if (node->op == OP_GUARD_SIZE) {
+        Relation relation = mode_relation(attrs.mode);
         Truth truth = dim_decide(copier->arena, attrs.values.at[0], relation, attrs.values.at[1]);
         if (truth == TRUTH_ALWAYS) return true;
         /* It explains the shapes better than the first op that they break would. A run may not reach an inner

@@ -116,8 +116,6 @@ typedef enum Truth { TRUTH_UNKNOWN, TRUTH_ALWAYS, TRUTH_NEVER } Truth;
 
 /* What can be proved of `a RELATION b` for all values of the symbols. */
 Truth dim_decide(Arena *arena, Dim a, Relation relation, Dim b);
-/* The inverse of relation_name. Returns false for any other text. */
-bool relation_named(const char *name, Relation *relation);
 
 /* Copies `dim` into `arena`, with each symbol for which `lookup` returns true replaced by *value, which
  * must live as long as `arena`. With no lookup it is a plain copy. */

@@ -2,8 +2,6 @@
 #include "ir/dim_internal.h"
 #include "support/integers.h"
 
-#include <string.h>
-
 /* Each step of a proof may branch in two, so this bounds its cost. */
 enum { PROOF_STEPS = 64 };
 
@@ -182,13 +180,4 @@ Dim dim_min(Arena *arena, Dim a, Dim b) {
 
 Dim dim_max(Arena *arena, Dim a, Dim b) {
     return extreme(arena, ATOM_MAX, a, b);
-}
-
-bool relation_named(const char *name, Relation *relation) {
-    for (int i = 0; name && i <= RELATION_AT_MOST; i++)
-        if (strcmp(name, relation_name((Relation)i)) == 0) {
-            *relation = (Relation)i;
-            return true;
-        }
-    return false;
 }

@@ -43,6 +43,7 @@ static void add_attribute(Describer *d, AttrKind kind, const void *field) {
     case ATTR_REAL: text_append(d->key, field, sizeof(int64_t)); break;
     case ATTR_BOOL: break;
     case ATTR_DTYPE: add_number(d, *(const tj_dtype *)field); break;
+    case ATTR_MODE: add_number(d, *(const Mode *)field); break;
     case ATTR_STRING: add_string(d, *(const char *const *)field); break;
     case ATTR_INTS:
         add_number(d, ((const Ints *)field)->count);

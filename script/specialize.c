@@ -158,9 +158,9 @@ static bool learn_requirement(void *user, Dim left, Relation relation, Dim right
 
 static void learn_from_block(Search *search, const Block *block) {
     FOR_EACH_NODE (node, block) {
-        Relation relation;
-        if (node->op == OP_GUARD_SIZE && relation_named(node->attrs->mode, &relation))
-            learn_requirement(search, node->attrs->values.at[0], relation, node->attrs->values.at[1], NULL);
+        if (node->op == OP_GUARD_SIZE)
+            learn_requirement(search, node->attrs->values.at[0], mode_relation(node->attrs->mode),
+                              node->attrs->values.at[1], NULL);
         else if (!node->block_count)
             node_infer(
                 node,

@@ -273,7 +273,7 @@ static Value *concat_step(Generator *g, Value *x) {
     return one_in(g, 4) ? build_narrow(&g->b, joined, axis, dim_of(other, axis), dim_of(x, axis)) : joined;
 }
 
-static Value *padded(Generator *g, Value *x, int first_axis, const char *mode, Value *fill) {
+static Value *padded(Generator *g, Value *x, int first_axis, Mode mode, Value *fill) {
     Dim before[TJ_MAX_RANK] = {{0}}, after[TJ_MAX_RANK] = {{0}};
     for (int axis = first_axis; axis < rank_of(x); axis++) {
         if (mode && (!dim_is_const(dim_of(x, axis)) || dim_is(dim_of(x, axis), 0))) continue;
@@ -285,8 +285,8 @@ static Value *padded(Generator *g, Value *x, int first_axis, const char *mode, V
 }
 
 static Value *pad_step(Generator *g, Value *x) {
-    static const char *const modes[] = {NULL, NULL, "edge", "reflect", "wrap"};
-    const char *mode = modes[below(g, COUNT_OF(modes))];
+    static const Mode modes[] = {MODE_NONE, MODE_NONE, MODE_EDGE, MODE_REFLECT, MODE_WRAP};
+    Mode mode = modes[below(g, COUNT_OF(modes))];
     Value *fill = !mode && one_in(g, 2) ? build_like(&g->b, x, (double)ONE_OF(g, 0, 1)) : NULL;
     return rank_of(x) ? padded(g, x, below(g, rank_of(x)), mode, fill) : NULL;
 }
@@ -303,7 +303,7 @@ static Value *unfold_step(Generator *g, Value *x) {
 }
 
 static Value *index_step(Generator *g, Value *x) {
-    static const char *const modes[] = {NULL, "min", "max", "add"};
+    static const Mode modes[] = {MODE_NONE, MODE_MIN, MODE_MAX, MODE_ADD};
     int axis = rank_of(x) ? below(g, rank_of(x)) : 0;
     Dim extent = dim_of(x, axis);
     if (rank_of(x) == 0 || !dim_is_const(extent) || extent.constant == 0) return NULL;
@@ -407,7 +407,7 @@ static Attrs window_attrs(Generator *g, WindowLists *lists, int spatial) {
 
 static Value *conv_step(Generator *g, Value *x) {
     x = image_from(g, x);
-    if (one_in(g, 4)) x = padded(g, x, 2, NULL, NULL);
+    if (one_in(g, 4)) x = padded(g, x, 2, MODE_NONE, NULL);
     WindowLists lists;
     int spatial = rank_of(x) - 2;
     Attrs attrs = window_attrs(g, &lists, spatial), with_window = attrs;
@@ -440,7 +440,7 @@ static Value *conv_step(Generator *g, Value *x) {
 
 static Value *pool_step(Generator *g, Value *x) {
     x = image_from(g, x);
-    if (one_in(g, 4)) x = padded(g, x, 2, NULL, NULL);
+    if (one_in(g, 4)) x = padded(g, x, 2, MODE_NONE, NULL);
     WindowLists lists;
     Attrs attrs = window_attrs(g, &lists, rank_of(x) - 2);
     attrs.ceil_mode = one_in(g, 2);

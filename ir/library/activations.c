@@ -19,7 +19,7 @@ static Value *negative_part(Builder *b, Value *x) {
 }
 
 Value *build_hardtanh(Builder *b, Value *x, Value *low, Value *high) {
-    return build(b, OP_CLAMP, VALUES(x, low, high), &(Attrs){.mode = "open"});
+    return build(b, OP_CLAMP, VALUES(x, low, high), &(Attrs){.mode = MODE_OPEN});
 }
 
 Value *build_relu6(Builder *b, Value *x) {

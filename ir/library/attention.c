@@ -55,7 +55,7 @@ static Value *attend_by_steps(Builder *b, const Attention *attention, Value *mas
     steps->masked = build_masked_scores(b, scores, mask, attention->causal);
     require_shape(b, "the sum of the scores and the mask", steps->masked, dims_of(scores));
     Value *weights =
-        build(b, OP_SOFTMAX, VALUES(steps->masked), &(Attrs){.axis = rank_of(scores) - 1, .mode = "safe"});
+        build(b, OP_SOFTMAX, VALUES(steps->masked), &(Attrs){.axis = rank_of(scores) - 1, .mode = MODE_SAFE});
     steps->weights = build_dropped(b, weights, attention->dropout);
     /* In training the product keeps its half precision, for the hardware, as in PyTorch's fused kernels. */
     if (attention->dropout.draw.key)
@@ -68,7 +68,7 @@ Value *build_attention(Builder *b, const Attention *attention, AttentionSteps *s
     if (steps || attention->cap > 0 || attention->dropout.draw.key)
         return attend_by_steps(b, attention, mask, steps ? steps : &(AttentionSteps){0});
     return build(b, OP_ATTENTION, VALUES(attention->query, attention->key, attention->value, mask),
-                 &(Attrs){.alpha = attention->scale, .causal = attention->causal, .mode = "safe"});
+                 &(Attrs){.alpha = attention->scale, .causal = attention->causal, .mode = MODE_SAFE});
 }
 
 /* ---- Linear attention */

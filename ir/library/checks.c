@@ -29,7 +29,7 @@ bool require_length(Builder *b, const char *role, int length, int wanted) {
 }
 
 void require_true(Builder *b, Value *condition, const char *message) {
-    build_node(b, OP_GUARD, VALUES(condition), &(Attrs){.message = message, .mode = "assert"});
+    build_node(b, OP_GUARD, VALUES(condition), &(Attrs){.message = message, .mode = MODE_ASSERT});
 }
 
 bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char *message) {

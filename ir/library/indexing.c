@@ -14,7 +14,7 @@ Value *build_scaled_gradient(Builder *b, Value *x, Value *factor) {
 /* ---- Scatter */
 
 /* The op, at the scatter's indices. `updates` may be a scalar. */
-static Value *scattered(Builder *b, const Scatter *scatter, const char *mode, Value *x, Value *updates) {
+static Value *scattered(Builder *b, const Scatter *scatter, Mode mode, Value *x, Value *updates) {
     if (rank_of(updates) == 0) updates = build_broadcast(b, updates, dims_of(scatter->indices));
     return build(b, OP_SCATTER, VALUES(x, scatter->indices, updates),
                  &(Attrs){.axis = scatter->axis, .mode = mode, .no_wrap = scatter->no_wrap});
@@ -24,28 +24,28 @@ static Value *gathered(Builder *b, const Scatter *scatter, Value *x) {
     return build(b, OP_GATHER, VALUES(x, scatter->indices), &(Attrs){.axis = scatter->axis});
 }
 
-static const char *mode_of(Combination combination, tj_dtype dtype) {
+static Mode mode_of(Combination combination, tj_dtype dtype) {
     switch (combination) {
-    case COMBINE_REPLACE: return NULL;
-    case COMBINE_MEAN: return "add";
-    case COMBINE_ADD: return dtype == TJ_BOOL ? "max" : "add";
-    case COMBINE_MUL: return dtype == TJ_BOOL ? "min" : "mul";
-    case COMBINE_MAX: return "max";
-    case COMBINE_MIN: return "min";
+    case COMBINE_REPLACE: return MODE_NONE;
+    case COMBINE_MEAN: return MODE_ADD;
+    case COMBINE_ADD: return dtype == TJ_BOOL ? MODE_MAX : MODE_ADD;
+    case COMBINE_MUL: return dtype == TJ_BOOL ? MODE_MIN : MODE_MUL;
+    case COMBINE_MAX: return MODE_MAX;
+    case COMBINE_MIN: return MODE_MIN;
     }
-    return NULL;
+    return MODE_NONE;
 }
 
 /* The infinity that stands in for x must not count as a tie. PyTorch does count the old element of x,
  * although that gets no share itself. Only the gradient reads what is computed here. */
 static Value *float_extremes_without_self(Builder *b, Value *x, const Scatter *scatter) {
-    const char *mode = mode_of(scatter->combination, dtype_of(x));
+    Mode mode = mode_of(scatter->combination, dtype_of(x));
     Value *neutral = build_like(b, x, scatter->combination == COMBINE_MAX ? -INFINITY : INFINITY);
-    Value *start = scattered(b, scatter, NULL, x, neutral);
+    Value *start = scattered(b, scatter, MODE_NONE, x, neutral);
     Value *extremes = scattered(b, scatter, mode, start, scatter->updates);
     tj_dtype wide = dtype_widened(dtype_of(x));
     Value *won = build_cast(b, build_is_extreme(b, scatter->updates, gathered(b, scatter, extremes)), wide);
-    Value *ties = scattered(b, scatter, "add", build_full(b, wide, dims_of(x), 0), won);
+    Value *ties = scattered(b, scatter, MODE_ADD, build_full(b, wide, dims_of(x), 0), won);
     Value *counted = build_add(b, ties, build_cast(b, build_binary(b, OP_EQUAL, neutral, extremes), wide));
     Value *wanted = build_add(b, ties, build_cast(b, build_binary(b, OP_EQUAL, x, extremes), wide));
     Value *factor = gathered(b, scatter, build_div(b, counted, wanted));
@@ -59,7 +59,7 @@ static Value *combined(Builder *b, Value *x, const Scatter *scatter) {
         return float_extremes_without_self(b, x, scatter);
     if (scatter->without_self) {
         Value *neutral = compares ? scatter->updates : build_like(b, x, combination == COMBINE_MUL);
-        x = scattered(b, scatter, NULL, x, neutral);
+        x = scattered(b, scatter, MODE_NONE, x, neutral);
     }
     return scattered(b, scatter, mode_of(combination, dtype_of(x)), x, scatter->updates);
 }
@@ -68,7 +68,7 @@ static Value *averaged(Builder *b, Value *x, Scatter scatter) {
     scatter.updates = build_widened(b, scatter.updates);
     Value *totals = combined(b, build_widened(b, x), &scatter);
     Value *counts = build_full(b, TJ_INT64, dims_of(x), !scatter.without_self);
-    counts = build_with(b, OP_MAX, scattered(b, &scatter, "add", counts, build_int(b, TJ_INT64, 1)), 1);
+    counts = build_with(b, OP_MAX, scattered(b, &scatter, MODE_ADD, counts, build_int(b, TJ_INT64, 1)), 1);
     Value *means = dtype_is(dtype_of(x), DTYPE_FLOAT)
                        ? build_div(b, totals, build_cast(b, counts, dtype_of(totals)))
                        : build_binary(b, OP_FLOOR_DIV, build_cast(b, totals, TJ_INT64), counts);

@@ -99,7 +99,7 @@ Value *build_reduced_loss(Builder *b, Value *losses, Value *weight, LossReductio
 /* ---- Over classes */
 
 static Value *class_loss_node(Builder *b, Op op, Value *scores, Value *target, const ClassLoss *loss) {
-    static const char *const modes[] = {[LOSS_MEAN] = "mean", [LOSS_SUM] = "sum"};
+    static const Mode modes[] = {[LOSS_MEAN] = MODE_MEAN, [LOSS_SUM] = MODE_SUM};
     return build(b, op, VALUES(scores, target, loss->weights),
                  &(Attrs){.mode = modes[loss->reduction], .ignore_index = loss->ignore_index});
 }

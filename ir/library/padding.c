@@ -22,7 +22,7 @@ bool padding_from_pairs(Builder *b, Padding *padding, const Value *x, Dims pairs
 }
 
 static Value *padded(Builder *b, Value *x, const Padding *padding) {
-    static const char *const modes[] = {NULL, "reflect", "edge", "wrap"};
+    static const Mode modes[] = {MODE_NONE, MODE_REFLECT, MODE_EDGE, MODE_WRAP};
     Dim before[TJ_MAX_RANK], after[TJ_MAX_RANK];
     int rank = rank_of(x);
     bool adds = false;

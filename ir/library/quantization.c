@@ -45,7 +45,8 @@ Value *build_convert(Builder *b, Value *x, tj_dtype dtype, Narrowing narrowing) 
     if (dtype == TJ_FLOAT8_E8M0 && narrowing.power != POWER_UP)
         x = rounded_to_power_of_two(b, x, narrowing.power == POWER_NEAREST);
     bool saturates = narrowing.saturate && !dtype_holds_integers(dtype);
-    return build(b, OP_RECODE, VALUES(x), &(Attrs){.dtype = dtype, .mode = saturates ? "saturate" : NULL});
+    return build(b, OP_RECODE, VALUES(x),
+                 &(Attrs){.dtype = dtype, .mode = saturates ? MODE_SATURATE : MODE_NONE});
 }
 
 /* The zero point is added after rounding, so ties do not depend on it. */

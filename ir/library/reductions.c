@@ -40,7 +40,7 @@ bool require_elements(Builder *b, const Value *x, Ints axes) {
 /* A sum of equal numbers is exact in float64 if they are narrower. Otherwise a second pass finds its error.
  */
 Value *build_exact_mean(Builder *b, Value *x, ReducedAxes over) {
-    if (dtype_of(x) != TJ_FLOAT64) return reduce_with(b, OP_REDUCE_MEAN, x, over, (Attrs){.mode = "wide"});
+    if (dtype_of(x) != TJ_FLOAT64) return reduce_with(b, OP_REDUCE_MEAN, x, over, (Attrs){.mode = MODE_WIDE});
     Value *rough = build_unary(b, OP_DETACH, build_reduce(b, OP_REDUCE_MEAN, x, over.axes, true));
     rough = build_masked(b, is_finite(b, rough), rough);
     Value *error = reduce(b, OP_REDUCE_MEAN, build_sub(b, x, rough), over);

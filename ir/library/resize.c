@@ -9,7 +9,7 @@
 enum { FIRST_SPATIAL_AXIS = 2 };
 
 Value *build_resize_op(Builder *b, Value *x, Interpolation mode, Dims shape, bool align_corners) {
-    static const char *const modes[] = {"nearest", "nearest_exact", "linear", "cubic"};
+    static const Mode modes[] = {MODE_NEAREST, MODE_NEAREST_EXACT, MODE_LINEAR, MODE_CUBIC};
     return build(b, OP_RESIZE, VALUES(x),
                  &(Attrs){.shape = shape, .mode = modes[mode], .align_corners = align_corners});
 }

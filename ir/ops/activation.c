@@ -163,7 +163,7 @@ static bool activation_gradient(Backward *backward) {
 }
 
 static bool infer_gelu(Inference *inference) {
-    return infer_float_elementwise(inference) && infer_mode(inference, MODES("tanh"));
+    return infer_float_elementwise(inference) && infer_mode(inference, MODES(MODE_TANH));
 }
 
 const OpRules relu_rules = {infer_number_elementwise, decompose_activation, activation_gradient};

@@ -242,7 +242,7 @@ static bool clamp_gradient(Backward *backward) {
 }
 
 static bool infer_clamp(Inference *inference) {
-    return infer_number_elementwise(inference) && infer_mode(inference, MODES("open"));
+    return infer_number_elementwise(inference) && infer_mode(inference, MODES(MODE_OPEN));
 }
 
 const OpRules clamp_rules = {infer_clamp, decompose_clamp, clamp_gradient};

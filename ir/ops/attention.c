@@ -10,7 +10,7 @@ enum { QUERY, KEY, VALUE, MASK };
 static bool infer_attention(Inference *inference) {
     const Type *query = inference->inputs[QUERY], *key = inference->inputs[KEY],
                *value = inference->inputs[VALUE];
-    if (!infer_mode(inference, MODES("safe")) ||
+    if (!infer_mode(inference, MODES(MODE_SAFE)) ||
         !infer_dtype_in(inference, "the query", query->dtype, DTYPE_FLOAT) ||
         !infer_dtype_is(inference, "the key", key, query->dtype) ||
         !infer_dtype_is(inference, "the value", value, query->dtype) ||

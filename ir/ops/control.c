@@ -20,7 +20,7 @@ static bool infer_check(Inference *inference) {
 }
 
 static bool infer_guard(Inference *inference) {
-    return infer_check(inference) && infer_mode(inference, MODES("assert")) &&
+    return infer_check(inference) && infer_mode(inference, MODES(MODE_ASSERT)) &&
            infer_dtype_is(inference, "the condition", inference->inputs[0], TJ_BOOL);
 }
 
@@ -28,7 +28,7 @@ const OpRules guard_rules = {infer_guard};
 
 static bool infer_guard_size(Inference *inference) {
     if (!inference->attrs->mode) return infer_fail(inference, "mode is missing");
-    return infer_check(inference) && infer_mode(inference, MODES("==", "!=", "<=")) &&
+    return infer_check(inference) && infer_mode(inference, MODES(MODE_EQUAL, MODE_NOT_EQUAL, MODE_AT_MOST)) &&
            infer_length(inference, "values", inference->attrs->values.count, 2);
 }
 

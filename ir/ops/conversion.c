@@ -31,7 +31,7 @@ const OpRules bitcast_rules = {infer_bitcast};
 
 static bool infer_recode(Inference *inference) {
     tj_dtype from = inference->inputs[0]->dtype, to = inference->attrs->dtype;
-    if (!infer_conversion(inference, DTYPE_ANY) || !infer_mode(inference, MODES("saturate"))) return false;
+    if (!infer_conversion(inference, DTYPE_ANY) || !infer_mode(inference, MODES(MODE_SATURATE))) return false;
     if (from == TJ_FLOAT32 ? dtype_is(to, DTYPE_STORAGE) : dtype_is(from, DTYPE_STORAGE) && to == TJ_FLOAT32)
         return true;
     return infer_fail(inference, "%s to %s is not between float32 and a storage dtype", tj_dtype_name(from),
@@ -140,7 +140,7 @@ static Value *encode(Builder *b, Value *x, tj_dtype dtype, bool saturate) {
 static bool decompose_recode(Builder *b, const Node *node, Value **results) {
     tj_dtype dtype = node->attrs->dtype;
     Value *x = node->inputs[0];
-    Value *y = dtype == TJ_FLOAT32 ? decode(b, x) : encode(b, x, dtype, node->attrs->mode != NULL);
+    Value *y = dtype == TJ_FLOAT32 ? decode(b, x) : encode(b, x, dtype, node->attrs->mode != MODE_NONE);
     return give_results(b, node, VALUES(y), results);
 }
 

@@ -127,7 +127,7 @@ Value *build_take_gradient(Builder *b, const Value *x, Value *indices, int axis,
     Value *places = build_broadcast(b, build_along_axis(b, flat, axis, taken.rank), type_dims(&taken));
     Value *zeros = build_full(b, dtype_of(gradient), dims_of(x), 0);
     return build(b, OP_SCATTER, VALUES(zeros, places, build_reshape(b, gradient, type_dims(&taken))),
-                 &(Attrs){.axis = axis, .mode = "add"});
+                 &(Attrs){.axis = axis, .mode = MODE_ADD});
 }
 
 Value *build_wide_matmul(Builder *b, Value *x, Value *y) {

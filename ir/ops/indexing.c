@@ -65,7 +65,7 @@ static Value *gathered(const Backward *backward, Value *x) {
                  &(Attrs){.axis = node->attrs->axis, .no_wrap = node->attrs->no_wrap});
 }
 
-static Value *scattered(const Backward *backward, const char *mode, Value *x, Value *updates) {
+static Value *scattered(const Backward *backward, Mode mode, Value *x, Value *updates) {
     Builder *b = backward->b;
     const Node *node = backward->node;
     x = build_broadcast(b, x, dims_of(node->inputs[0]));
@@ -76,7 +76,7 @@ static Value *scattered(const Backward *backward, const char *mode, Value *x, Va
 
 static bool gather_gradient(Backward *backward) {
     Value *g = wide_gradient(backward);
-    return give_gradients(backward, VALUES(scattered(backward, "add", build_like(backward->b, g, 0), g)));
+    return give_gradients(backward, VALUES(scattered(backward, MODE_ADD, build_like(backward->b, g, 0), g)));
 }
 
 const OpRules gather_rules = {infer_gather, NULL, gather_gradient};
@@ -86,9 +86,10 @@ const OpRules gather_rules = {infer_gather, NULL, gather_gradient};
 static bool infer_scatter(Inference *inference) {
     const Attrs *attrs = inference->attrs;
     const Type *x = inference->inputs[0], *indices = inference->inputs[1], *updates = inference->inputs[2];
-    bool compares = attrs_mode_is(attrs, "min") || attrs_mode_is(attrs, "max");
+    bool compares = attrs->mode == MODE_MIN || attrs->mode == MODE_MAX;
     unsigned classes = !attrs->mode ? DTYPE_ANY : compares ? DTYPE_COMPUTABLE : DTYPE_NUMBER;
-    if (!infer_mode(inference, MODES("add", "mul", "min", "max")) || !infer_gather(inference)) return false;
+    if (!infer_mode(inference, MODES(MODE_ADD, MODE_MUL, MODE_MIN, MODE_MAX)) || !infer_gather(inference))
+        return false;
     inference->results[0] = *x;
     return infer_dtype_in(inference, "the input", x->dtype, classes) &&
            infer_dtype_is(inference, "the update", updates, x->dtype) &&
@@ -97,7 +98,7 @@ static bool infer_scatter(Inference *inference) {
 
 /* As in PyTorch, each of several updates to one place gets the gradient of that place. */
 static bool replacing_gradient(Backward *backward, Value *g) {
-    Value *for_x = scattered(backward, NULL, g, build_like(backward->b, g, 0));
+    Value *for_x = scattered(backward, MODE_NONE, g, build_like(backward->b, g, 0));
     return give_gradients(backward, VALUES(for_x, NULL, gathered(backward, g)));
 }
 
@@ -105,11 +106,12 @@ static bool multiplying_gradient(Backward *backward, Value *g) {
     Builder *b = backward->b;
     Value *x = wide_input(backward, 0), *updates = wide_input(backward, 2), *one = build_like(b, g, 1);
     Value *is_zero = build_with(b, OP_EQUAL, updates, 0);
-    Value *zeros = scattered(backward, "add", build_like(b, g, 0), build_cast(b, is_zero, dtype_of(g)));
-    Value *product = scattered(backward, "mul", build_mul(b, g, x), build_select(b, is_zero, one, updates));
+    Value *zeros = scattered(backward, MODE_ADD, build_like(b, g, 0), build_cast(b, is_zero, dtype_of(g)));
+    Value *product =
+        scattered(backward, MODE_MUL, build_mul(b, g, x), build_select(b, is_zero, one, updates));
     Value *for_updates =
         build_product_without(b, updates, gathered(backward, zeros), gathered(backward, product));
-    return give_gradients(backward, VALUES(scattered(backward, "mul", g, updates), NULL, for_updates));
+    return give_gradients(backward, VALUES(scattered(backward, MODE_MUL, g, updates), NULL, for_updates));
 }
 
 /* Those that tie share the gradient evenly. */
@@ -118,8 +120,8 @@ static bool comparing_gradient(Backward *backward, Value *g) {
     const Node *node = backward->node;
     Value *x_won = build_is_extreme(b, node->inputs[0], node->results[0]);
     Value *update_won = build_is_extreme(b, node->inputs[2], gathered(backward, node->results[0]));
-    Value *winners =
-        scattered(backward, "add", build_cast(b, x_won, dtype_of(g)), build_cast(b, update_won, dtype_of(g)));
+    Value *winners = scattered(backward, MODE_ADD, build_cast(b, x_won, dtype_of(g)),
+                               build_cast(b, update_won, dtype_of(g)));
     Value *share = build_div(b, g, winners);
     return give_gradients(backward, VALUES(build_masked(b, x_won, share), NULL,
                                            build_masked(b, update_won, gathered(backward, share))));
@@ -129,9 +131,9 @@ static bool scatter_gradient(Backward *backward) {
     const Attrs *attrs = backward->node->attrs;
     Value *g = backward->result_gradients[0];
     if (!attrs->mode) return replacing_gradient(backward, g);
-    if (attrs_mode_is(attrs, "add")) return give_gradients(backward, VALUES(g, NULL, gathered(backward, g)));
-    return (attrs_mode_is(attrs, "mul") ? multiplying_gradient : comparing_gradient)(backward,
-                                                                                     wide_gradient(backward));
+    if (attrs->mode == MODE_ADD) return give_gradients(backward, VALUES(g, NULL, gathered(backward, g)));
+    return (attrs->mode == MODE_MUL ? multiplying_gradient : comparing_gradient)(backward,
+                                                                                 wide_gradient(backward));
 }
 
 const OpRules scatter_rules = {infer_scatter, NULL, scatter_gradient};

@@ -93,14 +93,15 @@ bool infer_rising_axes(Inference *inference) {
     return true;
 }
 
-bool infer_mode(Inference *inference, const char *const *modes) {
+bool infer_mode(Inference *inference, const Mode *modes) {
     if (!inference->attrs->mode) return true;
     for (int i = 0; modes[i]; i++)
-        if (attrs_mode_is(inference->attrs, modes[i])) return true;
+        if (inference->attrs->mode == modes[i]) return true;
     Label known = {0};
     for (int i = 0; modes[i]; i++)
-        label_append(&known, "%s\"%s\"", i ? ", " : "", modes[i]);
-    return infer_fail(inference, "mode \"%s\" is not among %s", inference->attrs->mode, known.text);
+        label_append(&known, "%s\"%s\"", i ? ", " : "", mode_spelling(modes[i]));
+    return infer_fail(inference, "mode \"%s\" is not among %s", mode_spelling(inference->attrs->mode),
+                      known.text);
 }
 
 bool infer_length(Inference *inference, const char *role, int length, int wanted) {

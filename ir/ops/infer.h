@@ -33,9 +33,9 @@ bool infer_vector(Inference *inference, const char *role, int index, Dim length)
 bool infer_axis(Inference *inference);
 /* The `axes` attribute lists axes of the first input in rising order. */
 bool infer_rising_axes(Inference *inference);
-/* `mode` is absent or among `modes`, which ends with NULL. */
-bool infer_mode(Inference *inference, const char *const *modes);
-#define MODES(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* `mode` is absent or among `modes`, which ends with MODE_NONE. */
+bool infer_mode(Inference *inference, const Mode *modes);
+#define MODES(...) ((const Mode[]){__VA_ARGS__, MODE_NONE})
 bool infer_length(Inference *inference, const char *role, int length, int wanted);
 /* At most TJ_MAX_RANK extents, none negative. */
 bool infer_extents(Inference *inference, const char *role, Dims extents);

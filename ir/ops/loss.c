@@ -5,7 +5,8 @@
 static bool infer_class_loss(Inference *inference) {
     const Type *x = inference->inputs[0], *target = inference->inputs[1];
     if (!infer_dtype_in(inference, "the input", x->dtype, DTYPE_FLOAT) ||
-        !infer_rank(inference, "input", x, 2, TJ_MAX_RANK) || !infer_mode(inference, MODES("sum", "mean")) ||
+        !infer_rank(inference, "input", x, 2, TJ_MAX_RANK) ||
+        !infer_mode(inference, MODES(MODE_SUM, MODE_MEAN)) ||
         !infer_dtype_is(inference, "the target", target, TJ_INT64))
         return false;
     infer_reduced(inference, INTS(1));
@@ -58,7 +59,7 @@ static void guard_targets(Builder *b, const Node *node) {
                                    build_binary(b, OP_LESS, target, class_count));
     Value *is_ignored = build_binary(b, OP_EQUAL, target, build_int(b, TJ_INT64, node->attrs->ignore_index));
     build_node(b, OP_GUARD, VALUES(build_binary(b, OP_OR, is_class, is_ignored)),
-               &(Attrs){.mode = "assert", .message = "a target is out of range for the classes"});
+               &(Attrs){.mode = MODE_ASSERT, .message = "a target is out of range for the classes"});
 }
 
 static bool decompose_class_loss(Builder *b, const Node *node, Value **results) {
@@ -67,7 +68,7 @@ static bool decompose_class_loss(Builder *b, const Node *node, Value **results) 
     Value *losses = build_mul(b, plain_losses(b, node, &targets), targets.weights);
     Value *loss =
         node->attrs->mode ? build_reduce_all(b, OP_REDUCE_SUM, losses) : build_squeeze(b, losses, 1);
-    if (attrs_mode_is(node->attrs, "mean"))
+    if (node->attrs->mode == MODE_MEAN)
         loss = build_div(b, loss, build_reduce_all(b, OP_REDUCE_SUM, targets.weights));
     return give_results(b, node, VALUES(loss), results);
 }
@@ -77,7 +78,7 @@ static bool class_loss_gradient(Backward *backward) {
     Builder *b = backward->b;
     const Node *node = backward->node;
     Targets targets = targets_of(b, node);
-    bool mean = attrs_mode_is(node->attrs, "mean");
+    bool mean = node->attrs->mode == MODE_MEAN;
     Value *x = node->inputs[SCORES], *g = wide_gradient(backward);
     if (!node->attrs->mode) g = build_unsqueeze(b, g, 1);
     if (mean) g = build_div(b, g, build_reduce_all(b, OP_REDUCE_SUM, targets.weights));

@@ -204,11 +204,11 @@ static bool infer_single_pass(Inference *inference, int axis) {
     Dim most = dim_max(arena, attrs->before.at[axis], attrs->after.at[axis]);
     Dim extent = inference->inputs[0]->dims[axis];
     if (!attrs->no_wrap || dim_is(most, 0)) return true;
-    if (attrs_mode_is(attrs, "reflect"))
+    if (attrs->mode == MODE_REFLECT)
         return REQUIRE(inference, dim_offset(arena, most, 1), AT_MOST, extent,
                        "a reflection must be shorter than its axis, and %s is not shorter than %s",
                        dim_label(most).text, dim_label(extent).text);
-    return !attrs_mode_is(attrs, "wrap") ||
+    return attrs->mode != MODE_WRAP ||
            REQUIRE(inference, most, AT_MOST, extent,
                    "a padding of %s would wrap around an axis of %s more than once", dim_label(most).text,
                    dim_label(extent).text);
@@ -218,14 +218,15 @@ static bool infer_pad(Inference *inference) {
     Arena *arena = inference->arena;
     const Attrs *attrs = inference->attrs;
     const Type *x = inference->inputs[0];
-    if (!infer_mode(inference, MODES("edge", "reflect", "wrap")) ||
+    if (!infer_mode(inference, MODES(MODE_EDGE, MODE_REFLECT, MODE_WRAP)) ||
         !infer_length(inference, "before", attrs->before.count, x->rank) ||
         !infer_length(inference, "after", attrs->after.count, x->rank) ||
         !infer_extents(inference, "before", attrs->before) ||
         !infer_extents(inference, "after", attrs->after))
         return false;
     if (inference->input_count > 1) {
-        if (attrs->mode) return infer_fail(inference, "mode \"%s\" takes no fill", attrs->mode);
+        if (attrs->mode)
+            return infer_fail(inference, "mode \"%s\" takes no fill", mode_spelling(attrs->mode));
         if (!infer_scalar(inference, "the fill", inference->inputs[1], x->dtype)) return false;
     }
     inference->results[0] = *x;
@@ -233,9 +234,9 @@ static bool infer_pad(Inference *inference) {
         Dim added = dim_add(arena, attrs->before.at[axis], attrs->after.at[axis]);
         inference->results[0].dims[axis] = dim_add(arena, x->dims[axis], added);
         Dim needed = attrs->mode ? dim_min(arena, added, dim_const(1)) : dim_const(0);
-        if (attrs->mode &&
-            !REQUIRE(inference, needed, AT_MOST, x->dims[axis],
-                     "mode \"%s\" cannot pad the empty axis %d of %s", attrs->mode, axis, SHAPE_TEXT(x)))
+        if (attrs->mode && !REQUIRE(inference, needed, AT_MOST, x->dims[axis],
+                                    "mode \"%s\" cannot pad the empty axis %d of %s",
+                                    mode_spelling(attrs->mode), axis, SHAPE_TEXT(x)))
             return false;
         if (!infer_single_pass(inference, axis)) return false;
     }
@@ -263,7 +264,7 @@ static Value *copying_pad_gradient(Builder *b, const Node *node, int axis, Value
         after = node->attrs->after.at[axis];
     if (dim_is(before, 0) && dim_is(after, 0)) return g;
     Value *total = build_narrow(b, g, axis, before, extent);
-    if (attrs_mode_is(node->attrs, "reflect") && is_below(arena, before, extent) &&
+    if (node->attrs->mode == MODE_REFLECT && is_below(arena, before, extent) &&
         is_below(arena, after, extent)) {
         total = add_mirrored(b, total, g, axis, dim_const(0), before, dim_const(1));
         return add_mirrored(b, total, g, axis, dim_add(arena, before, extent), after,

@@ -71,7 +71,7 @@ static bool infer_statistic(Inference *inference) {
 }
 
 static bool infer_mean(Inference *inference) {
-    return infer_statistic(inference) && infer_mode(inference, MODES("wide"));
+    return infer_statistic(inference) && infer_mode(inference, MODES(MODE_WIDE));
 }
 
 static Value *sum_like(Builder *b, const Node *node, Value *terms) {

@@ -104,13 +104,14 @@ static bool decompose_adaptive_avg_pool(Builder *b, const Node *node, Value **re
 const OpRules adaptive_avg_pool_rules = {infer_adaptive_avg_pool, decompose_adaptive_avg_pool};
 
 static bool interpolates(const Attrs *attrs) {
-    return attrs_mode_is(attrs, "linear") || attrs_mode_is(attrs, "cubic");
+    return attrs->mode == MODE_LINEAR || attrs->mode == MODE_CUBIC;
 }
 
 static bool infer_resize(Inference *inference) {
     const Attrs *attrs = inference->attrs;
     if (!attrs->mode) return infer_fail(inference, "mode is missing");
-    if (!infer_mode(inference, MODES("nearest", "nearest_exact", "linear", "cubic"))) return false;
+    if (!infer_mode(inference, MODES(MODE_NEAREST, MODE_NEAREST_EXACT, MODE_LINEAR, MODE_CUBIC)))
+        return false;
     if (attrs->align_corners && !interpolates(attrs))
         return infer_fail(inference, "align_corners needs mode \"linear\" or \"cubic\"");
     return infer_resampled(inference, interpolates(attrs) ? DTYPE_FLOAT : DTYPE_ANY);
@@ -119,7 +120,7 @@ static bool infer_resize(Inference *inference) {
 static Value *nearest_along(Builder *b, const Attrs *attrs, Value *x, int axis, Dim count) {
     Arena *arena = builder_arena(b);
     Dim extent = dim_of(x, axis);
-    bool centered = attrs_mode_is(attrs, "nearest_exact");
+    bool centered = attrs->mode == MODE_NEAREST_EXACT;
     int64_t copies = whole_ratio(arena, count, extent), step = whole_ratio(arena, extent, count);
     if (step) return build_slice_axis(b, x, axis, dim_const(centered ? step / 2 : 0), count, step);
     if (copies) {
@@ -133,7 +134,7 @@ static Value *nearest_along(Builder *b, const Attrs *attrs, Value *x, int axis, 
 }
 
 static Value *interpolate_along(Builder *b, const Attrs *attrs, Value *x, int axis, Dim count) {
-    Filter filter = {attrs_mode_is(attrs, "cubic"), USUAL_CUBIC_A};
+    Filter filter = {attrs->mode == MODE_CUBIC, USUAL_CUBIC_A};
     Stretch stretch = {attrs->align_corners ? TRANSFORM_ALIGN_CORNERS : TRANSFORM_HALF_PIXEL, dim_of(x, axis),
                        count};
     if (!filter.cubic) stretch.copies = build_same_extent(b, stretch.from, count);

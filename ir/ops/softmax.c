@@ -8,7 +8,7 @@
 
 static bool infer_softmax(Inference *inference) {
     return infer_float_elementwise(inference) && infer_axis(inference) &&
-           infer_mode(inference, MODES("safe"));
+           infer_mode(inference, MODES(MODE_SAFE));
 }
 
 static Value *sum_along(Builder *b, Value *x, int64_t axis) {
@@ -20,7 +20,7 @@ static bool decompose_softmax(Builder *b, const Node *node, Value **results) {
     Value *x = build_widened(b, node->inputs[0]);
     Value *highest = build_reduce(b, OP_REDUCE_MAX, x, INTS(axis), true);
     /* The two bounds touch only a line of minus infinities. Any other line has a total of 1 or more. */
-    bool safe = attrs_mode_is(node->attrs, "safe");
+    bool safe = node->attrs->mode == MODE_SAFE;
     if (safe) highest = build_with(b, OP_MAX, highest, dtype_of(x) == TJ_FLOAT64 ? -DBL_MAX : -FLT_MAX);
     Value *shifted = build_sub(b, x, highest);
     Value *powers = build_unary(b, OP_EXP, shifted), *total = sum_along(b, powers, axis);

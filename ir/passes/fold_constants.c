@@ -84,10 +84,8 @@ static void fold_loop(Node *node) {
 static bool always_holds(Arena *arena, const Node *check) {
     double condition;
     if (check->op == OP_GUARD) return value_as_number(check->inputs[0], &condition) && condition != 0;
-    Relation relation;
     const Dim *sides = check->attrs->values.at;
-    return relation_named(check->attrs->mode, &relation) &&
-           dim_decide(arena, sides[0], relation, sides[1]) == TRUTH_ALWAYS;
+    return dim_decide(arena, sides[0], mode_relation(check->attrs->mode), sides[1]) == TRUTH_ALWAYS;
 }
 
 static void fold_node(void *user, Builder *b, Node *node) {

@@ -17,14 +17,18 @@ typedef struct Activation {
     Op gate;
     Polynomial inner, outer;
     Op op;
-    const char *mode;
+    Mode mode;
 } Activation;
 
 #define SQRT_2_OVER_PI (M_2_SQRTPI * M_SQRT1_2)
 
 static const Activation activations[] = {
     {OP_ERF, {{{0, M_SQRT1_2}}}, {{{0, 0.5}, {0, 0.5}}}, OP_GELU},
-    {OP_TANH, {{{0, SQRT_2_OVER_PI, 0, 0.044715 * SQRT_2_OVER_PI}}}, {{{0, 0.5}, {0, 0.5}}}, OP_GELU, "tanh"},
+    {OP_TANH,
+     {{{0, SQRT_2_OVER_PI, 0, 0.044715 * SQRT_2_OVER_PI}}},
+     {{{0, 0.5}, {0, 0.5}}},
+     OP_GELU,
+     MODE_TANH},
     {OP_SIGMOID, {{{0, 1}}}, {{{0}, {0, 1}}}, OP_SILU},
 };
 

@@ -164,7 +164,7 @@ static void build_powers(Attention *a, Fused *fused) {
     Dim address = score_address(a, row, nest_add(k, &k->nest, AXIS_LOOP, a->keys));
     k->row = axis_bit(k->nest.at[k->nest.count - 1]);
     Expr *highest = reduce_row(a, k, OP_MAX, a->scores, row);
-    if (attrs_mode_is(a->node->attrs, "safe")) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
+    if (a->node->attrs->mode == MODE_SAFE) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
     Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest);
     kernel_store(k, a->powers, address, expr_unary(k, OP_EXP, shifted), NULL);
 }

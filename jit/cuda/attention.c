@@ -56,7 +56,7 @@ void cuda_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node
     if (node->attrs->causal)
         score = expr_select(k, when_holds(k, dim_sub(l->arena, row, key)), score,
                             expr_number(k, TJ_FLOAT32, -INFINITY));
-    bool safe = attrs_mode_is(node->attrs, "safe");
+    bool safe = node->attrs->mode == MODE_SAFE;
     Expr *highest = expr_reduce(k, OP_MAX, &keys, score);
     if (safe) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
     Expr *weight = expr_unary(k, OP_EXP, expr_binary(k, OP_SUB, score, highest));

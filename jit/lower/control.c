@@ -142,7 +142,7 @@ static void lower_loop(Lowering *l, const Node *node, Control *control) {
 }
 
 static Check guard_check(const Node *node) {
-    return (Check){attrs_mode_is(node->attrs, "assert") ? TJ_ERROR_ARGUMENT : TJ_ERROR_GUARD,
+    return (Check){node->attrs->mode == MODE_ASSERT ? TJ_ERROR_ARGUMENT : TJ_ERROR_GUARD,
                    node->attrs->message ? node->attrs->message : "a guard does not hold", node->origin};
 }
 
@@ -254,7 +254,7 @@ void lower_control_steps(Lowering *l, const Node *node, Steps *steps) {
         lower_add_step(l, steps, check);
         break;
     case OP_GUARD_SIZE:
-        relation_named(node->attrs->mode, &check.relation);
+        check.relation = mode_relation(node->attrs->mode);
         check.size = lower_dim_at(l, node->attrs->values, 0);
         check.other = lower_dim_at(l, node->attrs->values, 1);
         lower_add_step(l, steps, check);

@@ -134,11 +134,11 @@ static Expr *pad_element(Lowering *l, const Node *node, const Access *access) {
         if (dim_is(before, 0) && dim_is(after, 0)) continue;
         if (!node->attrs->mode)
             inside = when_both(k, inside, when_within(k, place, extent));
-        else if (attrs_mode_is(node->attrs, "edge"))
+        else if (node->attrs->mode == MODE_EDGE)
             source[axis] = dim_min(arena, dim_max(arena, place, dim_const(0)), dim_offset(arena, extent, -1));
         else
-            source[axis] = attrs_mode_is(node->attrs, "wrap") ? dim_mod(arena, place, extent)
-                                                              : reflect(arena, place, extent, before, after);
+            source[axis] = node->attrs->mode == MODE_WRAP ? dim_mod(arena, place, extent)
+                                                          : reflect(arena, place, extent, before, after);
     }
     Site site = access->site;
     site.when = when_both(k, site.when, inside);

@@ -18,7 +18,7 @@ bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verif
 static bool guard_requirement(void *b, Dim left, Relation relation, Dim right, const char *message) {
     return build_node(
         b, OP_GUARD_SIZE, NO_VALUES,
-        &(Attrs){.values = DIMS(left, right), .mode = relation_name(relation), .message = message});
+        &(Attrs){.values = DIMS(left, right), .mode = relation_mode(relation), .message = message});
 }
 
 /* Kernels check no shapes, so whatever a shape rule could not prove becomes a guard. */
@@ -43,7 +43,7 @@ static void widen_scatter(void *user, Builder *b, Node *node) {
     (void)user;
     if (node->op != OP_SCATTER || dtype_widened(dtype_of(node->inputs[0])) == dtype_of(node->inputs[0]))
         return;
-    if (!attrs_mode_is(node->attrs, "add") && !attrs_mode_is(node->attrs, "mul")) return;
+    if (node->attrs->mode != MODE_ADD && node->attrs->mode != MODE_MUL) return;
     Value *x = build_cast(b, node->inputs[0], TJ_FLOAT32),
           *updates = build_cast(b, node->inputs[2], TJ_FLOAT32);
     Value *totals = build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);

@@ -93,9 +93,11 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
                         : index[i];
     Dim address = storage_address(l->arena, to, (Dims){target, shape.count});
     if (node->attrs->mode) {
+        static const Op combiners[] = {
+            [MODE_ADD] = OP_ADD, [MODE_MUL] = OP_MUL, [MODE_MIN] = OP_MIN, [MODE_MAX] = OP_MAX};
         tj_dtype dtype = to->buffer->dtype, wide = dtype_widened(dtype);
         Expr *there = expr_cast(k, expr_load(k, to->buffer, address, valid), wide);
-        value = expr_cast(k, expr_binary(k, op_named(node->attrs->mode), there, expr_cast(k, value, wide)),
+        value = expr_cast(k, expr_binary(k, combiners[node->attrs->mode], there, expr_cast(k, value, wide)),
                           dtype);
     }
     kernel_store(k, to->buffer, address,

@@ -129,14 +129,13 @@ static bool compute_by_decomposition(const Operation *operation, Array **results
 static bool check_guard(Env *env, const Attrs *attrs, const Array *condition) {
     for (int64_t i = 0; i < condition->count; i++)
         if (!array_int(condition, i))
-            return env_fail(env, attrs_mode_is(attrs, "assert") ? TJ_ERROR_ARGUMENT : TJ_ERROR_GUARD, "%s",
+            return env_fail(env, attrs->mode == MODE_ASSERT ? TJ_ERROR_ARGUMENT : TJ_ERROR_GUARD, "%s",
                             attrs->message ? attrs->message : "a guard does not hold");
     return true;
 }
 
 static bool check_size_guard(Env *env, const Attrs *attrs) {
-    Relation relation = RELATION_EQUAL;
-    relation_named(attrs->mode, &relation);
+    Relation relation = mode_relation(attrs->mode);
     if (relation_holds(attrs->values.at[0].constant, relation, attrs->values.at[1].constant)) return true;
     return env_fail(env, TJ_ERROR_GUARD, "%s", attrs->message ? attrs->message : "a guard does not hold");
 }

@@ -59,9 +59,9 @@ bool compute_gather(const Operation *operation) {
 }
 
 static Op scatter_combiner(const Attrs *attrs) {
-    if (attrs_mode_is(attrs, "add")) return OP_ADD;
-    if (attrs_mode_is(attrs, "mul")) return OP_MUL;
-    return attrs_mode_is(attrs, "min") ? OP_MIN : OP_MAX;
+    if (attrs->mode == MODE_ADD) return OP_ADD;
+    if (attrs->mode == MODE_MUL) return OP_MUL;
+    return attrs->mode == MODE_MIN ? OP_MIN : OP_MAX;
 }
 
 bool compute_scatter(const Operation *operation) {

@@ -128,8 +128,8 @@ static bool pad_with_fill(const Operation *operation) {
 
 static int64_t place_within(const Attrs *attrs, int64_t place, int64_t extent) {
     if (place >= 0 && place < extent) return place;
-    if (attrs_mode_is(attrs, "wrap")) return floor_mod(place, extent);
-    if (attrs_mode_is(attrs, "edge") || extent == 1) return place < 0 ? 0 : extent - 1;
+    if (attrs->mode == MODE_WRAP) return floor_mod(place, extent);
+    if (attrs->mode == MODE_EDGE || extent == 1) return place < 0 ? 0 : extent - 1;
     int64_t period = 2 * (extent - 1), phase = floor_mod(place, period);
     return phase < extent ? phase : period - phase;
 }

@@ -6,7 +6,7 @@
 
 SoftmaxKind softmax_kind(const Operation *operation) {
     if (operation->op == OP_LOG_SOFTMAX) return SOFTMAX_LOG;
-    return attrs_mode_is(operation->attrs, "safe") ? SOFTMAX_SAFE : SOFTMAX_PLAIN;
+    return operation->attrs->mode == MODE_SAFE ? SOFTMAX_SAFE : SOFTMAX_PLAIN;
 }
 
 void softmax_line(Cell *line, int64_t count, int64_t step, SoftmaxKind kind) {
@@ -166,5 +166,5 @@ bool compute_loss(const Operation *operation) {
     }
     if (!attrs->mode) return cells_into(operation->results[0], losses);
     return cells_into(operation->results[0],
-                      &(Cell){.real = attrs_mode_is(attrs, "mean") ? total / total_weight : total});
+                      &(Cell){.real = attrs->mode == MODE_MEAN ? total / total_weight : total});
 }

@@ -23,7 +23,7 @@ static double cubic_weight(double distance) {
 static Stencil interpolating_stencil(const Attrs *attrs, double place, double from, double to) {
     double source = (place + 0.5) * from / to - 0.5;
     if (attrs->align_corners) source = to > 1 ? place * (from - 1) / (to - 1) : 0;
-    bool cubic = attrs_mode_is(attrs, "cubic");
+    bool cubic = attrs->mode == MODE_CUBIC;
     if (!cubic && source < 0) source = 0;
     int64_t below = (int64_t)floor(source);
     double t = source - floor(source);
@@ -39,8 +39,8 @@ static Stencil stencil_for(const Operation *operation, int64_t place, int64_t fr
         int64_t first = place * from / to;
         return (Stencil){first, ceil_div((place + 1) * from, to) - first, true};
     }
-    if (attrs_mode_is(operation->attrs, "nearest")) return (Stencil){place * from / to, 1, true};
-    if (attrs_mode_is(operation->attrs, "nearest_exact"))
+    if (operation->attrs->mode == MODE_NEAREST) return (Stencil){place * from / to, 1, true};
+    if (operation->attrs->mode == MODE_NEAREST_EXACT)
         return (Stencil){(2 * place + 1) * from / (2 * to), 1, true};
     return interpolating_stencil(operation->attrs, (double)place, (double)from, (double)to);
 }

@@ -159,6 +159,13 @@ NATIVE(concatenate) {
 
 /* ---- The IR's ops, with its attributes as keywords */
 
+static Mode as_mode(Evaluation *eval, Item item) {
+    const char *spelling = as_string(eval, item);
+    Mode mode = mode_named(spelling);
+    if (mode == MODE_NONE) eval_fail(eval, "there is no mode \"%s\"", spelling);
+    return mode;
+}
+
 static Attrs read_attributes(Evaluation *eval, Arguments all) {
     Attrs attrs = {0};
     for (int i = 0; i < all.keywords.count; i++) {
@@ -171,6 +178,7 @@ static Attrs read_attributes(Evaluation *eval, Arguments all) {
         case ATTR_BOOL: *(bool *)field = as_bool(eval, value); break;
         case ATTR_REAL: *(double *)field = as_real(eval, value); break;
         case ATTR_DTYPE: *(tj_dtype *)field = as_dtype(eval, value); break;
+        case ATTR_MODE: *(Mode *)field = as_mode(eval, value); break;
         case ATTR_STRING: *(const char **)field = as_string(eval, value); break;
         case ATTR_INTS: *(Ints *)field = as_ints(eval, value); break;
         default: *(Dims *)field = as_dims(eval, value);

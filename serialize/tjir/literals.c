@@ -107,6 +107,13 @@ bool dim_parse(LiteralParser *parser, Dim *dim) {
 
 /* ---- Types */
 
+static bool parse_mode(Scanner *scanner, Mode *mode) {
+    const char *start = scanner->at, *spelling = scan_string(scanner);
+    if (!spelling) return false;
+    *mode = mode_named(spelling);
+    return *mode != MODE_NONE || scan_fail(scanner, start, "there is no mode \"%s\"", spelling);
+}
+
 static bool parse_dtype(Scanner *scanner, tj_dtype *dtype) {
     Span word = scan_word(scanner, "");
     *dtype = tj_dtype_named(span_label(word).text);
@@ -224,6 +231,7 @@ static bool parse_attr_value(LiteralParser *parser, AttrKind kind, void *field) 
     case ATTR_BOOL: return element_parse(scanner, TJ_BOOL, field);
     case ATTR_REAL: return element_parse(scanner, TJ_FLOAT64, field);
     case ATTR_DTYPE: return parse_dtype(scanner, field);
+    case ATTR_MODE: return parse_mode(scanner, field);
     case ATTR_STRING: return (*(const char **)field = scan_string(scanner)) != NULL;
     case ATTR_INTS: return parse_ints(scanner, field);
     case ATTR_DIMS: return parse_dims(parser, field);

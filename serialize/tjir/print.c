@@ -176,6 +176,7 @@ static void print_attr_value(Printer *printer, AttrKind kind, const void *field)
     case ATTR_BOOL: element_print(printer->text, TJ_BOOL, field); break;
     case ATTR_REAL: element_print(printer->text, TJ_FLOAT64, field); break;
     case ATTR_DTYPE: put(printer, dtype_short_name(*(const tj_dtype *)field)); break;
+    case ATTR_MODE: print_quoted(printer->text, mode_spelling(*(const Mode *)field)); break;
     case ATTR_STRING: print_quoted(printer->text, *(const char *const *)field); break;
     case ATTR_INTS: print_list(printer, TJ_INT64, ints->at, ints->count); break;
     case ATTR_DIMS: print_dims(printer, *(const Dims *)field); break;

@@ -69,6 +69,11 @@ static bool read_dtype(Reader *reader, const char *name, tj_dtype *dtype) {
     return *dtype != TJ_DTYPE_DEFAULT || fail_unknown(reader, "dtype", name);
 }
 
+static bool read_mode(Reader *reader, const char *spelling, Mode *mode) {
+    *mode = mode_named(spelling);
+    return *mode != MODE_NONE || fail_unknown(reader, "mode", spelling);
+}
+
 static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint64_t data_start,
                        uint64_t *offset) {
     Env *env = reader->env;
@@ -169,6 +174,7 @@ static bool read_attribute_value(Reader *reader, const Tjm__Attribute *message, 
     case ATTR_BOOL: *(bool *)field = message->integer != 0; return message->has_integer;
     case ATTR_REAL: *(double *)field = message->real; return message->has_real;
     case ATTR_DTYPE: return message->text && read_dtype(reader, message->text, field);
+    case ATTR_MODE: return message->text && read_mode(reader, message->text, field);
     case ATTR_STRING: *(const char **)field = message->text; return message->text;
     case ATTR_INTS:
         *(Ints *)field = (Ints){message->integers, (int)message->n_integers};

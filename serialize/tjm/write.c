@@ -102,6 +102,7 @@ static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void
     case ATTR_BOOL: message->integer = *(const bool *)field; break;
     case ATTR_REAL: message->real = *(const double *)field; break;
     case ATTR_DTYPE: message->text = (char *)dtype_short_name(*(const tj_dtype *)field); break;
+    case ATTR_MODE: message->text = (char *)mode_spelling(*(const Mode *)field); break;
     case ATTR_STRING: message->text = *(char *const *)field; break;
     case ATTR_CALLEE: message->text = callee_text(&writer->arena, *(const CustomCallee *const *)field); break;
     case ATTR_ARRAY: message->array = add_constant(writer, *(Array *const *)field); break;

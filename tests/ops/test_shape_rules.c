@@ -29,7 +29,8 @@ static const Refusal refusals[] = {
     {ROW, "cast(%x)", "no valid dtype"},
     {ROW, "bitcast(%x) {dtype = f64}", "differ in size"},
     {ROW, "recode(%x) {dtype = f16}", "not between float32 and a storage dtype"},
-    {ROW, "gelu(%x) {mode = \"fast\"}", "mode \"fast\" is not among \"tanh\""},
+    {ROW, "gelu(%x) {mode = \"fast\"}", "there is no mode \"fast\""},
+    {ROW, "gelu(%x) {mode = \"safe\"}", "mode \"safe\" is not among \"tanh\""},
     {ROW ", %k: u64[]", "dropout(%x, %k, %k) {alpha = nan}", "the probability must be from 0 to 1"},
     {ROW, "reshape(%x) {shape = [4, 2]}", "[2, 3] has 6 elements, but shape [4, 2] has 8"},
     {ROW, "reshape(%x) {shape = [-2, -3]}", "must not be negative"},
@@ -123,6 +124,7 @@ static void change_attr(Arena *arena, TestRandom *random, Attrs *attrs, AttrKey 
     if (kind == ATTR_INT) *(int64_t *)field = odd_number(random);
     if (kind == ATTR_BOOL) *(bool *)field = !*(bool *)field;
     if (kind == ATTR_DTYPE) *(tj_dtype *)field = (tj_dtype)random_between(random, 0, DTYPE_END - 1);
+    if (kind == ATTR_MODE) *(Mode *)field = MODE_NONE;
     if (kind == ATTR_STRING) *(const char **)field = NULL;
     if (kind != ATTR_INTS && kind != ATTR_DIMS) return;
 

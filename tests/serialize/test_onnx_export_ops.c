@@ -45,7 +45,9 @@ static int first_opset_of(const Node *node) {
         return 0;
     case OP_ARGSORT: return 11;
     case OP_SCATTER:
-        return !node->attrs->mode ? 0 : node->attrs->mode[0] == 'a' || node->attrs->mode[1] == 'u' ? 16 : 18;
+        return !node->attrs->mode                                               ? 0
+               : node->attrs->mode == MODE_ADD || node->attrs->mode == MODE_MUL ? 16
+                                                                                : 18;
     default: return 0;
     }
 }

@@ -347,7 +347,7 @@ static Kind kind_of(Op op, const Attrs *attrs) {
     case OP_FOLD: return SUMS;
     case OP_SCATTER:
         if (!attrs->mode) return MOVES;
-        return attrs_mode_is(attrs, "add") ? SUMS : OPAQUE;
+        return attrs->mode == MODE_ADD ? SUMS : OPAQUE;
     default: return OPAQUE;
     }
 }

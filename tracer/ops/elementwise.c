@@ -86,7 +86,7 @@ static const Unary unary_ops[] = {
     {"softsign", DOMAIN_FLOAT, OP_DIV, build_softsign},
     {"tanhshrink", DOMAIN_FLOAT, OP_TANH, build_tanhshrink},
     {"gelu", DOMAIN_FLOAT, OP_GELU},
-    {"gelu_tanh", DOMAIN_FLOAT, OP_GELU, .attrs = &(const Attrs){.mode = "tanh"}},
+    {"gelu_tanh", DOMAIN_FLOAT, OP_GELU, .attrs = &(const Attrs){.mode = MODE_TANH}},
 };
 
 static Value *unary_value(tj_context *context, const Unary *row, tj_tensor *x) {
@@ -351,6 +351,6 @@ bool tj_assert_at(const char *place, tj_tensor *condition, const char *message) 
     if (!b) return false;
     Value *holds = operand_value(step.context, TJ_OPERAND(condition), TJ_BOOL);
     build_node(b, OP_GUARD, VALUES(holds),
-               &(Attrs){.message = message ? message : "it does not hold", .mode = "assert"});
+               &(Attrs){.message = message ? message : "it does not hold", .mode = MODE_ASSERT});
     return step_end(&step, tensors_from_values(step.context, NO_VALUES)) != NULL;
 }

@@ -36,7 +36,7 @@ static void emit_cast(Emitter *emitter, const Node *node) {
     conclude(emitter, "Cast", NAMES(x));
     with_int(emitter, "to", onnx_element_type(to));
     if (dtype_is(to, DTYPE_STORAGE) && dtype_bits(to) == 8)
-        with_int(emitter, "saturate", node->attrs->mode != NULL);
+        with_int(emitter, "saturate", node->attrs->mode != MODE_NONE);
 }
 
 static Value *lower_bitcast(const Target *target, const Node *node) {

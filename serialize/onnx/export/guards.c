@@ -21,8 +21,8 @@ static Value *lower_guard(const Target *target, const Node *node) {
     Builder *b = target->b;
     const Attrs *attrs = node->attrs;
     Value *condition;
-    Relation relation;
-    if (node->op == OP_GUARD_SIZE && relation_named(attrs->mode, &relation)) {
+    if (node->op == OP_GUARD_SIZE) {
+        Relation relation = mode_relation(attrs->mode);
         Op op = relation == RELATION_EQUAL     ? OP_EQUAL
                 : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
                                                : OP_NOT_EQUAL;

@@ -209,7 +209,7 @@ static void emit_lstm(Emitter *emitter, const Node *node) {
 
 static void emit_loss(Emitter *emitter, const Node *node) {
     conclude_plainly(emitter, node);
-    with_string(emitter, "reduction", node->attrs->mode ? node->attrs->mode : "none");
+    with_string(emitter, "reduction", node->attrs->mode ? mode_spelling(node->attrs->mode) : "none");
     with_int(emitter, "ignore_index", node->attrs->ignore_index);
 }
 

@@ -180,10 +180,10 @@ static bool pad_fits(const Target *target, const Node *node) {
     bool all_known =
         dims_are_const(attrs->before) && dims_are_const(attrs->after) &&
         (node->input_count == 1 || (value_as_number(node->inputs[1], &fill) && fill == (float)fill));
-    if (rank_of(x) == 0 || (target->opset < 11 && !all_known) || attrs_mode_is(attrs, "wrap")) return false;
+    if (rank_of(x) == 0 || (target->opset < 11 && !all_known) || attrs->mode == MODE_WRAP) return false;
     /* Reflecting to and fro is more than ONNX Runtime does. Where the extent is open, it reports that itself.
      */
-    for (int axis = 0; attrs_mode_is(attrs, "reflect") && axis < rank_of(x); axis++) {
+    for (int axis = 0; attrs->mode == MODE_REFLECT && axis < rank_of(x); axis++) {
         int64_t extent = dim_interval(dim_of(x, axis)).high;
         if (dim_interval(attrs->before.at[axis]).low >= extent ||
             dim_interval(attrs->after.at[axis]).low >= extent)
@@ -212,7 +212,7 @@ static void emit_pad(Emitter *emitter, const Node *node) {
         if (node->input_count > 1 && value_as_number(node->inputs[1], &fill))
             with_float(emitter, "value", fill);
     }
-    if (attrs->mode) with_string(emitter, "mode", attrs->mode);
+    if (attrs->mode) with_string(emitter, "mode", mode_spelling(attrs->mode));
 }
 
 /* For each place of a padded axis, the place in the input that it copies. */
@@ -220,8 +220,8 @@ static Value *padding_sources(Builder *b, const Attrs *attrs, Dim before, Dim pa
     Arena *arena = builder_arena(b);
     Dim last = dim_offset(arena, extent, -1);
     Value *places = build_steps(b, dim_scale(arena, before, -1), padded, 1);
-    if (attrs_mode_is(attrs, "wrap")) return build_binary(b, OP_MOD, places, build_size(b, extent));
-    if (attrs_mode_is(attrs, "edge"))
+    if (attrs->mode == MODE_WRAP) return build_binary(b, OP_MOD, places, build_size(b, extent));
+    if (attrs->mode == MODE_EDGE)
         return build_binary(b, OP_MIN, build_with(b, OP_MAX, places, 0), build_size(b, last));
     Value *period = build_size(b, dim_max(arena, dim_scale(arena, last, 2), dim_const(1)));
     Value *phase = build_binary(b, OP_MOD, places, period);
@@ -320,7 +320,7 @@ static void emit_indexing(Emitter *emitter, const Node *node) {
         node->op == OP_SCATTER && emitter->opset < 11 ? "Scatter" : export_rule(node->op)->name;
     conclude(emitter, name, NAMES(x, indices, tensor_of(emitter, node_input(node, 2))));
     with_int(emitter, "axis", node->attrs->axis);
-    if (node->attrs->mode) with_string(emitter, "reduction", node->attrs->mode);
+    if (node->attrs->mode) with_string(emitter, "reduction", mode_spelling(node->attrs->mode));
 }
 
 static Value *lower_gather(const Target *target, const Node *node) {
@@ -338,7 +338,7 @@ static Value *lower_gather(const Target *target, const Node *node) {
 }
 
 static int first_opset_of_scatter(const Attrs *attrs) {
-    return !attrs->mode ? 0 : attrs_mode_is(attrs, "add") || attrs_mode_is(attrs, "mul") ? 16 : 18;
+    return !attrs->mode ? 0 : attrs->mode == MODE_ADD || attrs->mode == MODE_MUL ? 16 : 18;
 }
 
 static bool scatter_fits(const Target *target, const Node *node) {
@@ -352,7 +352,9 @@ static Value *lower_scatter(const Target *target, const Node *node) {
     int since = first_opset_of_scatter(node->attrs);
     if (target->opset < since)
         return needs_opset(
-            target, arena_format(builder_arena(b), "scatter with mode \"%s\"", node->attrs->mode), since);
+            target,
+            arena_format(builder_arena(b), "scatter with mode \"%s\"", mode_spelling(node->attrs->mode)),
+            since);
     Value *x = build_widened(b, node->inputs[0]), *updates = build_widened(b, node->inputs[2]);
     return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);
 }

@@ -246,7 +246,7 @@ static Value *lower_adaptive_pool(const Target *target, const Node *node) {
 /* ---- Resizing */
 
 static bool interpolates(const Node *node) {
-    return attrs_mode_is(node->attrs, "linear") || attrs_mode_is(node->attrs, "cubic");
+    return node->attrs->mode == MODE_LINEAR || node->attrs->mode == MODE_CUBIC;
 }
 
 static bool is_whole_multiple(Arena *arena, Dim large, Dim small) {
@@ -261,8 +261,7 @@ static bool resize_fits(const Target *target, const Node *node) {
     const Value *x = node->inputs[0];
     Dims shape = node->attrs->shape;
     if (rank_of(x) != SPATIAL + shape.count) return false;
-    if (interpolates(node))
-        return shape.count == 2 || (shape.count == 3 && attrs_mode_is(node->attrs, "linear"));
+    if (interpolates(node)) return shape.count == 2 || (shape.count == 3 && node->attrs->mode == MODE_LINEAR);
     for (int i = 0; i < shape.count; i++)
         if (!is_whole_multiple(builder_arena(target->b), shape.at[i], dim_of(x, SPATIAL + i))) return false;
     return true;
@@ -278,7 +277,7 @@ static void emit_resize(Emitter *emitter, const Node *node) {
         nothing = constant_tensor(emitter, &empty);
     }
     conclude(emitter, "Resize", NAMES(x, nothing, nothing, sizes));
-    with_string(emitter, "mode", interpolates(node) ? node->attrs->mode : "nearest");
+    with_string(emitter, "mode", interpolates(node) ? mode_spelling(node->attrs->mode) : "nearest");
     with_string(emitter, "coordinate_transformation_mode",
                 !interpolates(node)          ? "asymmetric"
                 : node->attrs->align_corners ? "align_corners"

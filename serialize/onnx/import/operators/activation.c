@@ -23,7 +23,7 @@ Value *translate_hard_sigmoid(Site *s) {
 Value *translate_gelu(Site *s) {
     return activate(
         s, OP_GELU,
-        (Attrs){.mode = attribute_choice(s, "approximate", CHOICES("none", "tanh")) ? "tanh" : NULL});
+        (Attrs){.mode = attribute_choice(s, "approximate", CHOICES("none", "tanh")) ? MODE_TANH : MODE_NONE});
 }
 
 Value *translate_selu(Site *s) {

@@ -134,8 +134,8 @@ Value *translate_flex_attention(Site *s) {
     match_heads(b, query, &key, &value);
     Value *scores = build_attention_scores(b, query, key, scale_for(s, query, find_attribute(s, "scale")));
     scores = modified_by(s, "score_mod", build_cast(b, scores, precision));
-    Value *shares =
-        modified_by(s, "prob_mod", build(b, OP_SOFTMAX, VALUES(scores), &(Attrs){.axis = 3, .mode = "safe"}));
+    Value *shares = modified_by(s, "prob_mod",
+                                build(b, OP_SOFTMAX, VALUES(scores), &(Attrs){.axis = 3, .mode = MODE_SAFE}));
     return build_cast(b, build_matmul(b, shares, build_cast(b, value, precision)), dtype_of(value));
 }
 
