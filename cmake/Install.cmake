@@ -45,7 +45,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   # LLVM is opened on first use, so dpkg-shlibdeps cannot see it.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS libllvm19)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libllvm19 | libllvm20 | libllvm21 | libllvm22 | libllvm23")
   # What a program needs in order to link the archive.
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjpeg-dev, libpng-dev, libprotobuf-c-dev, zlib1g-dev")
   include(CPack)

@@ -4,7 +4,8 @@ find_package(PkgConfig REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 # Only LLVM's headers are needed to build: the library itself is opened on first use.
-find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS /usr/lib/llvm-19/include REQUIRED)
+file(GLOB llvm_headers /usr/lib/llvm-19/include /usr/lib/llvm-[2-9][0-9]/include)
+find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS ${llvm_headers} REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   support/*.c ir/*.c runtime/*.c serialize/*.c jit/*.c tracer/*.c script/*.c)

@@ -207,6 +207,20 @@ static LLVMValueRef load_square(Emitter *e, const Expr *load, const Axis *vector
     return rows[*column = wanted];
 }
 
+/* Before LLVM 22 the alignment is an argument. Since, it is an attribute, without which it is 1. */
+static bool alignment_is_argument(const Emitter *e) {
+    return e->llvm->version < 22;
+}
+
+static LLVMValueRef load_masked(Emitter *e, LLVMTypeRef type, LLVMValueRef pointer, LLVMValueRef mask) {
+    LLVMValueRef arguments[4] = {pointer};
+    int count = 1;
+    if (alignment_is_argument(e)) arguments[count++] = constant_int(e, e->i32, 1);
+    arguments[count++] = mask;
+    arguments[count++] = e->llvm->ConstNull(type);
+    return call_intrinsic(e, "llvm.masked.load", (LLVMTypeRef[]){type, e->pointer}, 2, arguments, count);
+}
+
 LLVMValueRef emit_load(Emitter *e, const Expr *load) {
     const Axis *vector = vector_axis(e, load->depends);
     int lanes = vector ? (int)vector->extent.constant : 0;
@@ -223,9 +237,7 @@ LLVMValueRef emit_load(Emitter *e, const Expr *load) {
             value = with_lane(e, value, lane, load_from(e, value_type(e, dtype, 0), pointer));
         }
     } else if (when && lanes_of(e, when)) {
-        LLVMValueRef arguments[] = {pointer_to_lane(e, load, vector, 0), constant_int(e, e->i32, 1), when,
-                                    e->llvm->ConstNull(type)};
-        value = call_intrinsic(e, "llvm.masked.load", (LLVMTypeRef[]){type, e->pointer}, 2, arguments, 4);
+        value = load_masked(e, type, pointer_to_lane(e, load, vector, 0), when);
     } else {
         value = load_from(e, type, redirect(e, when, pointer_to_lane(e, load, vector, 0), e->zeros));
     }
@@ -245,8 +257,12 @@ static void store_masked(Emitter *e, LLVMValueRef value, LLVMValueRef pointer, L
     store_to(e, value, pointer);
     e->llvm->BuildBr(builder_here(e), done);
     e->scope->tail = part;
-    call_intrinsic(e, "llvm.masked.store", (LLVMTypeRef[]){e->llvm->TypeOf(value), e->pointer}, 2,
-                   (LLVMValueRef[]){value, pointer, constant_int(e, e->i32, 1), mask}, 4);
+    LLVMValueRef arguments[4] = {value, pointer};
+    int count = 2;
+    if (alignment_is_argument(e)) arguments[count++] = constant_int(e, e->i32, 1);
+    arguments[count++] = mask;
+    call_intrinsic(e, "llvm.masked.store", (LLVMTypeRef[]){e->llvm->TypeOf(value), e->pointer}, 2, arguments,
+                   count);
     e->llvm->BuildBr(builder_here(e), done);
     e->scope->tail = done;
 }

@@ -12,6 +12,7 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 
 typedef struct Llvm {
+    unsigned version; /* the major one */
 #define LLVM(name) __typeof__(LLVM##name) *name;
 #include "jit/llvm/functions.def"
 #undef LLVM
