@@ -169,6 +169,29 @@ static tj_tensor *bias_before_a_norm(tj_module *m, tj_tensor *x) {
     return tj_tanh(tj_instance_norm(m, "norm", tj_conv(m, "conv", x, .out = 4, .kernel = 3)));
 }
 
+static tj_tensor *convolutions(tj_module *m, tj_tensor *x) {
+    for (int i = 0; i < 12; i++) {
+        tj_module *block = tj_child(m, "%d", i);
+        x = tj_conv(block, "conv", x, .out = 16, .kernel = 3, .padding = 1, .init = TJ_NORMAL(0.12));
+        x = tj_relu(tj_batch_norm(block, "norm", x, .epsilon = 0.1));
+        if (i == 1) x = tj_tanh(x);
+    }
+    return x;
+}
+
+/* Bounds that grew from layer to layer would leave the sound network inconclusive, or cover the early fault.
+ */
+static void an_early_fault_is_not_forgotten_in_a_deep_network(void **state) {
+    tj_module *module = tj_module_new(*state);
+    tj_tensor *x = tj_randn(*state, TJ_FLOAT32, TJ_LIST(1, 16, 8, 8));
+    tj_function *mixed = tj_autocast(tj_trace(module, convolutions, x), TJ_BFLOAT16);
+    const tj_check_report *report = tj_check_function(mixed, x, .runs = 1, .device = TJ_CPU);
+    assert_passed(*state, report);
+    assert_int_equal(report->proved_outputs, 1);
+    tj_pass pass = {"scale", scale_operand, &(Scaling){"tanh", "data = bf16[] 1.1"}};
+    assert_fails_at(tj_check_function(mixed, x, .runs = 1, .passes = &pass, .pass_count = 1), "scale");
+}
+
 static void one_gradient_may_be_zero_but_for_rounding(void **state) {
     const tj_check_report *report =
         tj_check(tj_module_new(*state), bias_before_a_norm, tj_randn(*state, TJ_FLOAT32, TJ_LIST(2, 3, 9, 9)),
@@ -227,6 +250,7 @@ int main(void) {
         CHECK_TEST(a_result_that_is_lost_in_rounding_proves_nothing),
         CHECK_TEST(half_precision_excuses_no_wrong_pass),
         CHECK_TEST(mixed_precision_that_drifts_far_from_float32_fails),
+        CHECK_TEST(an_early_fault_is_not_forgotten_in_a_deep_network),
         CHECK_TEST(one_gradient_may_be_zero_but_for_rounding),
         CHECK_TEST(a_loop_is_proved_an_iteration_at_a_time),
         CHECK_TEST(a_bad_memory_plan_is_not_proved_right),

@@ -29,11 +29,11 @@ static void set_bound(Bound *to, Bound from) {
 /* Under a tolerance, the error of a contraction goes by its terms alone, so most of a network needs no
  * bounds.
  */
-static void find_wanted(Tracker *tracker, const Block *block) {
+static void find_wanted(Tracker *tracker, const Block *block, const bool *results) {
     Tracked *values = tracker->values;
     bool rounding = tracker->how->tolerance == ROUNDING_ONLY;
     for (int i = 0; i < block->results.count; i++)
-        values[block->results.at[i]->id].wanted = true;
+        values[block->results.at[i]->id].wanted |= !results || results[i];
     FOR_EACH_NODE_REVERSE (node, block) {
         bool wanted = false;
         for (int i = 0; i < node->result_count; i++) {
@@ -42,17 +42,17 @@ static void find_wanted(Tracker *tracker, const Block *block) {
             wanted |= values[id].wanted;
         }
         for (int i = 0; i < node->block_count; i++)
-            find_wanted(tracker, node->blocks[i]);
+            find_wanted(tracker, node->blocks[i], NULL);
         for (int i = 0; wanted && !op_sums_products(node->op) && i < node->input_count; i++)
             values[node->inputs[i]->id].wanted = true;
     }
 }
 
-static void bound_by_parts(Env *env, const RunOp *run, const Bound *operands, double tolerance,
+static void bound_by_parts(Env *env, const RunOp *run, const Bound *operands, const BoundedRun *how,
                            Bound *bounds) {
     Graph *parts = decomposition_graph(env, run->op, run->attrs, run->operands, run->operand_count);
     Array *results[MAX_OP_RESULTS] = {0};
-    if (parts) track(env, parts, &(Call){run->operands, results}, &(BoundedRun){tolerance}, operands, bounds);
+    if (parts) track(env, parts, &(Call){run->operands, results}, how, operands, bounds);
     for (int i = 0; i < run->result_count; i++)
         array_release(results[i]);
     graph_free(parts);
@@ -61,9 +61,10 @@ static void bound_by_parts(Env *env, const RunOp *run, const Bound *operands, do
 static bool see_op(void *user, Env *env, const Node *node, const Attrs *attrs, Array *const *operands,
                    Array *const *results) {
     Tracker *tracker = user;
-    bool wanted = false, has_floats = false;
+    bool wanted = false, has_floats = false, wanted_results[MAX_OP_RESULTS];
     for (int i = 0; i < node->result_count; i++) {
-        wanted |= tracker->values[node->results[i]->id].wanted;
+        wanted_results[i] = tracker->values[node->results[i]->id].wanted;
+        wanted |= wanted_results[i];
         has_floats |= dtype_is(results[i]->dtype, DTYPE_FLOAT) && results[i]->count > 0;
     }
     bool by_parts = op_is_bounded_by_parts(node->op);
@@ -73,7 +74,8 @@ static bool see_op(void *user, Env *env, const Node *node, const Attrs *attrs, A
     for (int i = 0; i < node->input_count; i++)
         given[i] = tracker->values[node->inputs[i]->id].bound;
     RunOp run = {node->op, attrs, operands, results, node->input_count, node->result_count};
-    if (by_parts) bound_by_parts(env, &run, given, tracker->how->tolerance, found);
+    BoundedRun parts = {tracker->how->tolerance, .wanted_outputs = wanted_results};
+    if (by_parts) bound_by_parts(env, &run, given, &parts, found);
     for (int i = 0; i < node->result_count; i++) {
         if (!by_parts) found[i] = op_bound(env, &run, given, i, tracker->how->tolerance);
         set_bound(&tracker->values[node->results[i]->id].next, found[i]);
@@ -142,7 +144,7 @@ static bool track(Env *env, const Graph *graph, const Call *call, const BoundedR
     if (!tracker.values) return false;
     for (int id = 0; id < graph->value_count; id++)
         tracker.values[id].stacked.env = env;
-    find_wanted(&tracker, graph->body);
+    find_wanted(&tracker, graph->body, how->wanted_outputs);
     bool ran = interpret_graph(env, graph, call,
                                &(Observer){see_value, &tracker, see_op, see_block_end, forget_value});
     for (int i = 0; ran && i < graph->outputs.count; i++)

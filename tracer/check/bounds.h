@@ -11,6 +11,7 @@ typedef struct BoundedRun {
      * lead to nothing wanted are not worked out. */
     bool (*see)(void *user, Env *env, const Value *value, Array *array, Bound *bound);
     void *user;
+    const bool *wanted_outputs; /* NULL for all */
 } BoundedRun;
 
 /* Gives a new reference to the size of each output's bound, or NULL where it is exact. */

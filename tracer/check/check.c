@@ -129,7 +129,7 @@ static void check_gradients(const Subject *subject, tj_tensor *arguments, const 
 }
 
 /* Compares the subject in mixed precision with itself in float32, and puts that in its place for the later
- * stages. Gives its test, or NULL if the check does not go on. */
+ * stages. Gives its test case, or NULL if the check does not go on. */
 static TestCase *switch_to_autocast(Subject *subject, tj_tensor *input, TestCase *full) {
     Check *check = subject->check;
     subject->forward = NULL;

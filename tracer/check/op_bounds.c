@@ -299,9 +299,13 @@ static Array *sum_errors(Rule *rule) {
     return total;
 }
 
+static bool enters_products(Bound bound) {
+    return bound.size && bound.products != JUST_MATCHED && bound.products < MOST_PRODUCTS;
+}
+
 static const Array *error_into_product(const Rule *rule, int operand) {
     Bound bound = rule->bounds[operand];
-    return rule->tolerance == ROUNDING_ONLY && bound.products < MOST_PRODUCTS ? bound.size : NULL;
+    return rule->tolerance == ROUNDING_ONLY && enters_products(bound) ? bound.size : NULL;
 }
 
 static double product_share(const Rule *rule) {
@@ -394,8 +398,9 @@ static void finish(Rule *rule, Array *bound, double share) {
         if (sizes[i] > 0 && rule->tolerance == ROUNDING_ONLY) sizes[i] += least;
         largest = larger(largest, magnitude);
     }
-    for (int64_t i = 0; rule->tolerance > 0 && is_float(result_of(rule)) && i < bound->count; i++)
-        sizes[i] = fmin(sizes[i], rule->tolerance * largest);
+    if (rule->tolerance == ROUNDING_ONLY || !is_float(result_of(rule))) return;
+    for (int64_t i = 0; i < bound->count; i++)
+        if (sizes[i] > rule->tolerance * largest) sizes[i] = rule->tolerance * largest;
 }
 
 static Array *errors_of_kind(Rule *rule, Kind kind, bool inexact) {
@@ -409,16 +414,15 @@ static Array *errors_of_kind(Rule *rule, Kind kind, bool inexact) {
     return kind == ELEMENTWISE ? elementwise_errors(rule) : probed_errors(rule);
 }
 
-/* Errors that no contraction would take in do not hold back the younger ones beside them. */
 static int products_behind(const RunOp *run, const Bound *operands) {
-    int most = -1;
-    for (int i = 0; i < run->operand_count; i++)
-        if (operands[i].size && operands[i].products < MOST_PRODUCTS && operands[i].products > most)
-            most = operands[i].products;
-    if (op_sums_products(run->op)) return most < 0 ? 1 : most + 1;
-    for (int i = 0; most < 0 && i < run->operand_count; i++)
-        if (operands[i].size) return MOST_PRODUCTS;
-    return most < 0 ? 0 : most;
+    bool is_product = op_sums_products(run->op);
+    int most = JUST_MATCHED;
+    for (int i = 0; i < run->operand_count; i++) {
+        bool counts = is_product ? enters_products(operands[i]) : operands[i].size != NULL;
+        if (counts && operands[i].products > most) most = operands[i].products;
+    }
+    if (most == JUST_MATCHED && kind_of(run->op, run->attrs) != MOVES) most = 0;
+    return most + is_product;
 }
 
 Bound op_bound(Env *env, const RunOp *run, const Bound *operands, int result, double tolerance) {
@@ -430,7 +434,8 @@ Bound op_bound(Env *env, const RunOp *run, const Bound *operands, int result, do
     for (int i = 0; i < run->operand_count; i++)
         inexact |= operands[i].size != NULL;
     Array *size = errors_of_kind(&rule, kind, inexact);
-    double share = own_share(&rule, kind);
+    /* Every back end casts one number to the same other. */
+    double share = run->op == OP_CAST && !inexact && tolerance == ROUNDING_ONLY ? 0 : own_share(&rule, kind);
     if (!size && share > 0) size = zeros_like(&rule, result_of(&rule));
     if (kind != MOVES) finish(&rule, size, share);
     Bound bound = {env_failed(env) ? NULL : array_retain(size), products_behind(run, operands)};

@@ -27,6 +27,9 @@ typedef struct RunOp {
 /* A contraction drops the error of an operand that has been through so many. No kernel holds more, and an
  * error that grew from layer to layer would come to cover a fault. */
 enum { MOST_PRODUCTS = 2 };
+/* In place of that count: the value is the one that the code in doubt had, so a contraction takes it as
+ * exact. */
+enum { JUST_MATCHED = -1 };
 
 /* The most that rounding to a float dtype changes a number, relative to its size. */
 double unit_roundoff(tj_dtype dtype);

@@ -1,6 +1,8 @@
 /* Collecting the values that a candidate stores, and running the interpreter from one to the next. */
 #include "tracer/check/proof.h"
 
+#include "ir/passes/passes.h"
+#include "ir/rewrite.h"
 #include "runtime/compare.h"
 #include "support/integers.h"
 #include "tracer/check/bounds.h"
@@ -14,7 +16,8 @@
 /* Both runs go in much the same order, so a match is looked for this near to the last. */
 enum { SEARCH_REACH = 1024 };
 
-/* The stored values of one dtype and number of elements, in running order. */
+/* The stored values of one dtype and number of elements, in running order. Half precision lies with float32,
+ * as which a back end may store it. */
 typedef struct Shelf {
     VEC(Array *) values;
     int last_match;
@@ -39,7 +42,8 @@ typedef struct ShelfKey {
 } ShelfKey;
 
 static Shelf *shelf_for(const Follower *follower, const Array *array) {
-    return map_get(&follower->shelves, &(ShelfKey){array->dtype, array->count}, sizeof(ShelfKey));
+    return map_get(&follower->shelves, &(ShelfKey){dtype_widened(array->dtype), array->count},
+                   sizeof(ShelfKey));
 }
 
 static bool shelve(Follower *follower, Array *array) {
@@ -47,8 +51,8 @@ static bool shelve(Follower *follower, Array *array) {
     Shelf *shelf = shelf_for(follower, array);
     if (!shelf) shelf = ARENA_NEW(arena, Shelf, 1);
     if (!shelf ||
-        !map_put(arena, &follower->shelves, &(ShelfKey){array->dtype, array->count}, sizeof(ShelfKey),
-                 shelf) ||
+        !map_put(arena, &follower->shelves, &(ShelfKey){dtype_widened(array->dtype), array->count},
+                 sizeof(ShelfKey), shelf) ||
         !VEC_PUSH(arena, &shelf->values, array) || !VEC_PUSH(arena, &follower->held, array))
         return false;
     array_retain(array);
@@ -63,13 +67,20 @@ static bool take_stored(void *user, Env *env, Array *array) {
     return shelve(follower, array);
 }
 
+/* A pass leaves the nodes that it replaced, whose values would match best though they lead nowhere. */
+static void interpret_live_nodes(Env *env, const Graph *graph, const Call *call) {
+    Graph *live = graph_clone(env, graph);
+    if (live && eliminate_dead_code(live, NULL)) interpret_graph(env, live, call, NULL);
+    graph_free(live);
+}
+
 static bool collect(Follower *follower, const TestCase *test, const Candidate *candidate) {
     Env *env = follower->arena.env;
     const TestCase *call = candidate->call;
     Array **outputs = call ? scoped_arrays(test->context, call->output_count) : NULL;
     Call again = {call ? call->inputs : NULL, outputs, .tap = &(ValueTap){take_stored, follower}};
     if (outputs && candidate->executable) candidate->executable->run(candidate->executable, env, &again);
-    if (outputs && !candidate->executable) interpret_graph(env, call->graph, &again, NULL);
+    if (outputs && !candidate->executable) interpret_live_nodes(env, call->graph, &again);
     for (int i = 0; i < test->output_count && !env_failed(env); i++)
         shelve(follower, candidate->outputs[i]);
     return !env_failed(env);
@@ -103,6 +114,7 @@ static const Array *nearest_stored(Follower *follower, const Array *array, const
         int place = step % 2 ? start + (step + 1) / 2 : start - step / 2;
         if (place < 0 || place >= shelf->values.count) continue;
         const Array *stored = shelf->values.at[place];
+        if (stored->dtype != array->dtype && stored->dtype != TJ_FLOAT32) continue;
         double found = misfit(array, stored, bound, earlier_bound(follower, stored), least);
         if (found > least || (best && found == least)) continue;
         best = stored;
@@ -123,14 +135,16 @@ static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bo
         ((double *)distances->data)[i] = distance;
         moved |= distance > 0;
     }
-    memcpy(array->data, stored->data, array_bytes(array));
+    if (stored->dtype == array->dtype) memcpy(array->data, stored->data, array_bytes(array));
+    for (int64_t i = 0; stored->dtype != array->dtype && i < array->count; i++)
+        element_from_double(array->dtype, array->data, i, array_double(stored, i));
     if (stored != follower->taken) {
         array_release(follower->taken_within);
         follower->taken_within = array_retain(bound->size);
         follower->taken = stored;
     }
     array_release(bound->size);
-    *bound = (Bound){moved ? array_retain(distances) : NULL, MOST_PRODUCTS};
+    *bound = (Bound){moved ? array_retain(distances) : NULL, JUST_MATCHED};
     array_release(distances);
     return true;
 }
