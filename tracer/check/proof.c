@@ -185,3 +185,11 @@ bool follow_candidate(const TestCase *test, const Candidate *candidate, Proof *p
     if (!followed && env->error.status != TJ_ERROR_MEMORY) env_clear(env);
     return followed;
 }
+
+bool proof_covers(const Proof *proof, int output, const Array *actual) {
+    const Array *reached = proof->outputs[output], *bound = proof->bounds[output];
+    if (!array_has_shape(actual, reached->dtype, reached->rank, reached->shape)) return false;
+    for (int64_t i = 0; i < reached->count; i++)
+        if (element_distance(reached, actual, i) > (bound ? array_double(bound, i) : 0)) return false;
+    return true;
+}

@@ -28,3 +28,5 @@ typedef struct Proof {
 
 /* False, without an error, if the interpreter cannot follow, as when a guard goes the other way. */
 bool follow_candidate(const TestCase *test, const Candidate *candidate, Proof *proof);
+/* Whether `actual` is within rounding of where the run ended, for that output. */
+bool proof_covers(const Proof *proof, int output, const Array *actual);

@@ -65,14 +65,6 @@ Verdict compare_floats(TestCase *test, Array *const *actual, double tolerance) {
     return verdict;
 }
 
-static bool is_proved(const Proof *proof, int output, const Array *actual) {
-    const Array *reached = proof->outputs[output], *bound = proof->bounds[output];
-    if (!array_has_shape(actual, reached->dtype, reached->rank, reached->shape)) return false;
-    for (int64_t i = 0; i < reached->count; i++)
-        if (element_distance(reached, actual, i) > (bound ? array_double(bound, i) : 0)) return false;
-    return true;
-}
-
 /* Whether rounding has moved most elements by a tenth of their size, or could have. `bound` may be NULL. */
 static bool is_lost_in_rounding(const Array *expected, const Array *actual, const Array *bound) {
     if (!array_has_shape(actual, expected->dtype, expected->rank, expected->shape)) return true;
@@ -104,7 +96,7 @@ Verdict compare_candidate(TestCase *test, const Candidate *candidate, double tol
             tried = true;
             followed = follow_candidate(test, candidate, &proof);
         }
-        bool proved = !within && followed && is_proved(&proof, i, actual);
+        bool proved = !within && followed && proof_covers(&proof, i, actual);
         if (!within && !proved) note_mismatch(&verdict, i, expected, actual, difference);
         verdict.proved += proved;
         if (proved && !is_float(expected)) continue;

@@ -1,0 +1,77 @@
+/* The kernel-by-kernel proof on random graphs: it covers what the compiler gives, and little else. */
+#include "tests/check/functions.h"
+
+#include "ir/bindings.h"
+#include "jit/jit.h"
+#include "tests/random_graph.h"
+#include "tracer/check/proof.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { GRAPHS = 40 };
+
+static TestCase *random_test_case(tj_context *context, uint64_t seed) {
+    Env *env = context_env(context);
+    Graph *graph = random_graph(env, seed, false).graph;
+    Array **inputs = scoped_arrays(context, graph->inputs.count);
+    Bindings sizes = {.arena = context_arena(context)};
+    TestRandom random = {seed};
+    assert_ok(env, inputs && bindings_set(&sizes, "n", 3) && bindings_set(&sizes, "m", 5));
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const Type *type = &graph->body->parameters.at[i]->type;
+        int64_t shape[TJ_MAX_RANK];
+        for (int axis = 0; axis < type->rank; axis++)
+            assert_ok(env, bindings_evaluate(&sizes, type->dims[axis], &shape[axis]));
+        inputs[i] = awkward_array(env, &random, type->dtype, (Ints){shape, type->rank}, seed % 2);
+    }
+    return testcase_new(context, graph, inputs);
+}
+
+/* Makes the first ordinary float32 of an output 1% larger. Returns whether there is one. */
+static bool spoil(Array *output) {
+    for (int64_t i = 0; output->dtype == TJ_FLOAT32 && i < output->count; i++) {
+        float *element = (float *)output->data + i;
+        if (!isnormal(*element * 1.01F)) continue;
+        *element *= 1.01F;
+        return true;
+    }
+    return false;
+}
+
+static void compiled_outputs_are_proved_and_spoiled_ones_are_not(void **state) {
+    tj_context *context = *state;
+    Env *env = context_env(context);
+    Jit *jit = jit_new(env, &(JitOptions){.threads = 1});
+    int spoiled = 0, caught = 0;
+    for (uint64_t seed = 0; seed < GRAPHS; seed++) {
+        tj_scope scope = tj_scope_begin(context);
+        TestCase *test = random_test_case(context, seed);
+        Executable *executable = jit_compile(jit, env, test->graph, &(CompileOptions){0});
+        Array **outputs = scoped_arrays(context, test->output_count);
+        assert_ok(env, executable && executable->run(executable, env, &(Call){test->inputs, outputs}));
+        Candidate candidate = {outputs, test, executable};
+        Proof proof;
+        assert_ok(env, follow_candidate(test, &candidate, &proof));
+        for (int i = 0; i < test->output_count; i++)
+            if (!proof_covers(&proof, i, outputs[i]))
+                fail_msg("seed %" PRIu64 ": output %d is not proved", seed, i);
+        for (int i = 0; i < test->output_count; i++) {
+            if (!spoil(outputs[i])) continue;
+            assert_ok(env, follow_candidate(test, &candidate, &proof));
+            spoiled++;
+            caught += !proof_covers(&proof, i, outputs[i]);
+        }
+        executable->destroy(executable);
+        tj_scope_end(scope, NULL);
+    }
+    jit_release(jit);
+    /* The rest come from half precision or from a cancellation, where 1% is rounding. */
+    assert_true(spoiled >= GRAPHS);
+    assert_in_range(caught, spoiled * 9 / 10, spoiled);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {CHECK_TEST(compiled_outputs_are_proved_and_spoiled_ones_are_not)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
