@@ -111,7 +111,10 @@ struct tj_tensor {
     Region *region;
     Value *value, *base_value;
     Block *block;
-    const Value *severed;   /* the `detach` by which tensor_sever last ended its history */
+    /* The `detach` by which tensor_sever last ended its history, the tensor that it was called on, and the
+     * serial number that came next. */
+    const Value *severed;
+    uint64_t severed_by, severed_before;
     const char *unwritable; /* why a recorded tensor must not be written to */
 
     tj_tensor *base;

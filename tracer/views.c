@@ -42,18 +42,18 @@ static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
 }
 
 /* Views that were made before their root was detached keep their history until the next write. */
-static bool is_as_last_read(const tj_tensor *view, const Value *base) {
+static Value *base_value_for(tj_context *context, const tj_tensor *view) {
+    Value *value = tensor_value(context, view->base);
     const tj_tensor *root = view->base;
-    while (root->base && root->op == OP_IDENTITY)
-        root = root->base;
-    return base == view->base_value || (base == root->severed && base->node->inputs[0] == view->base_value);
+    bool is_older = view->serial < root->severed_before && view->serial != root->severed_by;
+    return value && value == root->severed && is_older ? value->node->inputs[0] : value;
 }
 
 Value *view_value(tj_context *context, tj_tensor *view) {
     Builder *b = tracer_builder(context);
-    Value *base = tensor_value(context, view->base), *value = view->value;
+    Value *base = base_value_for(context, view), *value = view->value;
     if (!base || view->op == OP_IDENTITY) return base;
-    if (!is_as_last_read(view, base) || !encloses(view->block, b->block)) {
+    if (base != view->base_value || !encloses(view->block, b->block)) {
         value = build_view(b, view->op, &view->attrs, base);
         remember_read(view, base, value);
     }
@@ -213,13 +213,17 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
 
 bool tensor_sever(tj_tensor *x) {
     Recording *recording = x->context->recording;
+    uint64_t serial = x->serial;
     while (x->base && x->op == OP_IDENTITY)
         x = x->base;
     if (x->base) return false;
     tj_tensor *inner = recording ? recording_capture(recording, x) : NULL;
     if (!inner || inner->value == inner->severed) return true;
     Value *value = build_unary(&recording->b, OP_DETACH, inner->value);
-    if (recording_assign(recording, inner, value)) inner->severed = value;
+    if (!recording_assign(recording, inner, value)) return true;
+    inner->severed = value;
+    inner->severed_by = serial;
+    inner->severed_before = x->context->tensor_count;
     return true;
 }
 

@@ -148,6 +148,8 @@ static MemoryFormat format_by_rule(Arena *arena, ResultRule rule, Tensors operan
 }
 
 bool result_is_plain(const OpCall *call, Tensors operands) {
+    /* A cut keeps the strides that axes of extent 1 had before it. */
+    if (call->rule == RULE_PADDING) return false;
     if (call->rule == RULE_NONE || call->rule == RULE_EINSUM || call->format > FORMAT_PRESERVE) return false;
     return call->rule == RULE_ROW_MAJOR || call->format == FORMAT_CONTIGUOUS || all_plain(operands);
 }
