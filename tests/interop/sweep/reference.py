@@ -182,7 +182,9 @@ class Reference:
         if self.gradients:  # a factor may underflow before it meets the seed
             yield FLOAT32.tiny * (np.abs(exact) < FLOAT32.tiny)
         if self.cancels:
-            yield FLOAT64_CANCELLATION * (np.abs(as_array(self.results[index]) - exact) >= np.abs(exact) / 2)
+            lost = np.abs(as_array(self.results[index]) - exact) >= np.abs(exact) / 2
+            # A result in float64 has nothing wider to show where it has cancelled.
+            yield FLOAT64_CANCELLATION * (lost | (dtype == torch.float64))
         yield (CANCELLED_KERNEL_ERRORS if self.cancels else KERNEL_ERRORS) * self.kernel_errors[index]
         if self.rigor is not Rigor.POINTWISE:
             levels = math.log2(max([4, *(x.numel() for x in self.inputs)]))
