@@ -10,20 +10,16 @@ static bool infer_detach(Inference *inference) {
 
 const OpRules detach_rules = {infer_detach};
 
-static bool infer_straight_through(Inference *inference) {
-    return infer_shape_is(inference, "carrier", inference->inputs[1], type_dims(inference->inputs[0])) &&
-           infer_float_elementwise(inference);
-}
-
 static bool decompose_straight_through(Builder *b, const Node *node, Value **results) {
-    return give_results(b, node, VALUES(node->inputs[0]), results);
+    return give_results(b, node, VALUES(build_broadcast(b, node->inputs[0], dims_of(node->results[0]))),
+                        results);
 }
 
 static bool straight_through_gradient(Backward *backward) {
     return give_gradients(backward, VALUES(NULL, backward->result_gradients[0]));
 }
 
-const OpRules straight_through_rules = {infer_straight_through, decompose_straight_through,
+const OpRules straight_through_rules = {infer_float_elementwise, decompose_straight_through,
                                         straight_through_gradient};
 
 /* ---- Steps, whose slope is zero wherever it exists */
