@@ -100,6 +100,8 @@ Verdict compare_candidate(TestCase *test, const Candidate *candidate, double tol
         if (!within && !proved) note_mismatch(&verdict, i, expected, actual, difference);
         verdict.proved += proved;
         if (proved && !is_float(expected)) continue;
+        /* Behind a jump, an element may have been expected to be zero, which gives no scale of its own. */
+        if (proved) difference = array_difference(expected, actual);
         if (proved && is_lost_in_rounding(expected, actual, proof.bounds[i]))
             note_lost(&verdict, test, i);
         else
