@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-SECONDS_FOR_A_STEP = 120
+SECONDS_FOR_A_STEP = 60  # of processor time, so that a loaded machine does not look like a hang
 FORK = multiprocessing.get_context("fork")
 
 
@@ -21,7 +21,7 @@ class Steps:
     def begin(self, name: str) -> str | None:
         """None, or how the step ended when it was last tried, in which case it must be left out."""
         self.current.value = name.encode()
-        signal.alarm(SECONDS_FOR_A_STEP)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_A_STEP)
         return self.deaths.get(name)
 
 
@@ -43,7 +43,6 @@ class Worker:
             index, self.steps.deaths = connection.recv()
             self.steps.begin("")
             result = task(index, self.steps)
-            signal.alarm(0)
             connection.send(result)
 
     def give(self, index: int, deaths: dict[str, str]) -> None:
@@ -57,7 +56,7 @@ class Worker:
         if code >= 0 or not step or step in self.steps.deaths:
             raise RuntimeError(f"the harness itself failed in task {self.index}, with status {code}")
         return self.steps.deaths | {
-            step: "no answer" if -code == signal.SIGALRM else signal.Signals(-code).name
+            step: "no answer" if -code == signal.SIGPROF else signal.Signals(-code).name
         }
 
 
