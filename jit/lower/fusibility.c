@@ -185,6 +185,18 @@ static bool takes_another_store(const Fused *fused) {
     return fused->kind == FUSED_VALUE && fused->k->stores.count < MOST_HOSTED_STORES;
 }
 
+/* A loop along an axis of extent 1 that does not have that extent itself may make no trip, and store nothing.
+ */
+static bool may_skip_elements(const Lowering *l, const Value *value, const Access *access) {
+    const Kernel *k = access->site.fused->k;
+    AxisSet along_units = 0;
+    for (int axis = 0; axis < value->type.rank; axis++)
+        if (dim_is(lowered(l, value)->shape[axis], 1)) along_units |= index_depends(k, access->index[axis]);
+    for (int i = 0; i < k->nest.count; i++)
+        if ((along_units & axis_bit(k->nest.at[i])) && !dim_is(k->nest.at[i]->extent, 1)) return true;
+    return false;
+}
+
 Access *find_host(const Lowering *l, const Node *node, const Delivery *at) {
     const Value *value = node->results[0];
     int position = 0;
@@ -193,5 +205,6 @@ Access *find_host(const Lowering *l, const Node *node, const Delivery *at) {
     bool is_needed_sooner = at->anchor && lower_position(l, at->anchor) <= position;
     if (is_needed_sooner || !takes_another_store(access->site.fused)) return NULL;
     if (reader_obstacle(node, &access->site) || epilogue_obstacle(l, value, access)) return NULL;
+    if (may_skip_elements(l, value, access)) return NULL;
     return stores_in_step(access, &at->to, value->type.rank) ? access : NULL;
 }

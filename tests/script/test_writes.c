@@ -208,6 +208,14 @@ static void no_grad_holds_for_c_code(void **state) {
     tj_context_free(context);
 }
 
+static void an_empty_view_does_not_keep_its_base_from_being_stored(void **state) {
+    tj_context *context = new_context(state);
+    tj_script *script = tj_script_new(context, "def f(x):\n    y = x[None] * 2\n    return y, y[1:]\n");
+    tj_function *f = tj_compile(tj_script_function(script), .device = TJ_CPU);
+    assert_elements(elements(context, tj_item(tj_call(f, pair(context, 3, 4)), 0)), 0, 6, 8);
+    tj_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_call_writes_to_its_tensor_and_not_to_a_clone),
@@ -223,6 +231,7 @@ int main(void) {
         ENV_TEST(a_traced_literal_is_new_on_each_call_and_no_other_constant_changes),
         ENV_TEST(a_write_through_tj_detach_is_invisible_to_gradients),
         ENV_TEST(no_grad_holds_for_c_code),
+        ENV_TEST(an_empty_view_does_not_keep_its_base_from_being_stored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
