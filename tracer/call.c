@@ -3,6 +3,7 @@
 #include "tracer/variant.h"
 
 #include <string.h>
+#include <tracejit/ops.h>
 
 static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
     Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
@@ -98,11 +99,26 @@ static const Variant *variant_to_inline(tj_function *function, Arena *scratch, t
     return variant;
 }
 
-static tj_tensor *call_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
+static tj_tensor *inline_body(tj_function *function, Arena *scratch, tj_tensor *input) {
     Source *source = function->source;
     if (source && source->apply) return source->apply(source, function->module, function->method, input);
     const Variant *variant = variant_to_inline(function, scratch, input);
     return variant ? recording_inline(function->context, variant->program, input) : NULL;
+}
+
+/* What the callee writes to a copy that autocast has made is passed on to the tensor that was given. */
+static tj_tensor *call_inline(tj_function *function, Arena *scratch, tj_tensor *input, tj_tensor *given) {
+    tj_context *context = function->context;
+    int count = tj_count(input);
+    Value **copies = ARENA_NEW(scratch, Value *, (size_t)count);
+    for (int i = 0; copies && i < count; i++)
+        if (tj_dtype_of(tj_item(input, i)) != tj_dtype_of(tj_item(given, i)))
+            copies[i] = tensor_value(context, tj_item(input, i));
+    tj_tensor *output = inline_body(function, scratch, input);
+    for (int i = 0; i < count && context_ok(context); i++)
+        if (copies[i] && copies[i] != tensor_value(context, tj_item(input, i)))
+            tj_assign_at(NULL, tj_item(given, i), TJ_OPERAND(tj_item(input, i)));
+    return output;
 }
 
 tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input) {
@@ -116,7 +132,7 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     /* A source that is evaluated here must not see the caller's scope. */
     bool suspends = autocast_is_on(context);
     if (suspends) tj_autocast_begin(context, TJ_FLOAT32);
-    tj_tensor *output = context->recording ? call_inline(function, &scratch, input)
+    tj_tensor *output = context->recording ? call_inline(function, &scratch, input, given)
                                            : call_now(function, &scratch, input, given);
     if (suspends) tj_autocast_end(context);
     arena_free(&scratch);

@@ -248,7 +248,7 @@ Item call_item(Evaluation *eval, Item callee, Arguments arguments) {
     case ITEM_EXTERNAL: return call_external(eval, callee.external, arguments);
     case ITEM_METHOD:
         arguments = with_first_argument(eval, parts.at[1], arguments);
-        return parts.at[0].kind == ITEM_STRING ? call_op(eval, parts.at[0].text, arguments)
+        return parts.at[0].kind == ITEM_STRING ? call_op_as_method(eval, parts.at[0].text, arguments)
                                                : call_function(eval, parts.at[0].function, arguments);
     case ITEM_OBJECT: {
         const ClassDef *class_def = callee.collection->class_def;

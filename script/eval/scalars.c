@@ -1,4 +1,6 @@
 /* Numbers in their three forms: constants, formulas over sizes, and scalar tensors. */
+#include "ir/library/checks.h"
+#include "ir/ops/formula.h"
 #include "script/eval/control.h"
 
 #include <math.h>
@@ -8,11 +10,23 @@ tj_dtype number_dtype(ItemKind kind) {
     return kind == ITEM_BOOL ? TJ_BOOL : kind == ITEM_INT ? TJ_INT64 : TJ_FLOAT64;
 }
 
-static Item number_from_array(ItemKind kind, const Array *array) {
+static Item number_from_array(Evaluation *eval, ItemKind kind, const Array *array) {
     if (!array) return NO_ITEM;
+    if (dtype_is(array->dtype, DTYPE_FLOAT))
+        return number_convert(eval, float_item(array_double(array, 0)), kind);
     return kind == ITEM_INT     ? int_item(array_int(array, 0))
            : kind == ITEM_FLOAT ? float_item(array_double(array, 0))
                                 : bool_item(array_double(array, 0) != 0);
+}
+
+/* A cast would give some int also for NaN and for what is out of range. */
+static void require_convertible(Evaluation *eval, Value *real) {
+    Builder *b = tracer_builder(eval->context);
+    eval_set_origin(eval);
+    real = build_widened(b, real);
+    Value *from_lowest = build_binary(b, OP_LESS_EQUAL, build_like(b, real, -0x1p63), real);
+    require_true(b, build_binary(b, OP_AND, from_lowest, build_with(b, OP_LESS, real, 0x1p63)),
+                 "ValueError: a float that is NaN, infinite or beyond 64 bits does not convert to int");
 }
 
 Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
@@ -21,16 +35,18 @@ Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
     if (type_is_static(type) && type_static_count(type) != 1)
         return eval_fail(eval, "only a tensor of one element converts to %s, not %s",
                          item_type_name((Item){kind}), type_label(type).text);
-    if (!context_is_recording(eval->context)) return number_from_array(kind, tensor_array(tensor));
+    if (!context_is_recording(eval->context)) return number_from_array(eval, kind, tensor_array(tensor));
 
     Builder *b = tracer_builder(eval->context);
     Value *value = tensor_value(eval->context, tensor);
     if (made_by(value, OP_DETACH)) value = value->node->inputs[0];
-    if (value_as_array(value)) return number_from_array(kind, value_as_array(value));
-    value = build_cast(b, build_reshape(b, value, (Dims){0}), number_dtype(kind));
+    if (value_as_array(value)) return number_from_array(eval, kind, value_as_array(value));
+    Value *element = build_reshape(b, value, (Dims){0});
+    value = build_cast(b, element, number_dtype(kind));
     Dim dim;
     if (value && value_as_dims(value, &dim, 1) == 1)
         return kind == ITEM_BOOL ? bool_item(dim.constant) : dim_item(dim);
+    if (kind == ITEM_INT && dtype_is(dtype_of(element), DTYPE_FLOAT)) require_convertible(eval, element);
     /* A number has no gradient. */
     tensor = tensor_from_value(eval->context, kind == ITEM_FLOAT ? build_unary(b, OP_DETACH, value) : value);
     return tensor ? (Item){kind, .tensor = tensor} : NO_ITEM;

@@ -127,18 +127,19 @@ WideValues as_wide_values(Evaluation *eval, Op like, const Item *items, int coun
 }
 
 /* The range is require_number_fits's. */
-static void require_int_fits(Evaluation *eval, Item number, tj_dtype dtype) {
+static void require_fits_integers(Evaluation *eval, Item number, tj_dtype dtype) {
     bool is_signed = dtype_is(dtype, DTYPE_SIGNED);
-    int64_t highest = ((int64_t)1 << (dtype_bits(dtype) - is_signed)) - 1;
+    int64_t highest = INT64_MAX >> max_int(63 - dtype_bits(dtype) + is_signed, 0);
     const char *message = arena_format(&eval->arena, "the value does not fit %s", tj_dtype_name(dtype));
     eval_require(eval, number_op(eval, "le", number, int_item(highest)), message);
     eval_require(eval, number_op(eval, "ge", number, int_item(-highest - is_signed)), message);
 }
 
 bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype) {
+    bool may_overflow = item.kind == ITEM_FLOAT || (item.kind == ITEM_INT && dtype_bits(dtype) < 64);
     if (is_number(item) && is_constant(item))
         require_number_fits(eval->context, constant_operand(item), dtype);
-    else if (item.kind == ITEM_INT && dtype_is(dtype, DTYPE_INTEGER) && dtype_bits(dtype) < 64)
-        require_int_fits(eval, item, dtype);
+    else if (may_overflow && dtype_is(dtype, DTYPE_INTEGER))
+        require_fits_integers(eval, item, dtype);
     return eval_ok(eval);
 }

@@ -35,6 +35,6 @@ typedef struct WideValues {
 
 /* The tensors and numbers of an elementwise formula, as wide_operands gives them. */
 WideValues as_wide_values(Evaluation *eval, Op like, const Item *items, int count, tj_dtype dtype);
-/* Fails, as PyTorch does, if the item is a number that would overflow `dtype`. An int that only the run knows
- * is checked then. */
+/* Fails, as PyTorch does, if the item is a number that would overflow `dtype`. One that only the run knows
+ * is checked then, if `dtype` is an integer. */
 bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype);

@@ -146,16 +146,25 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
     return refuse_op(eval, arena_format(&eval->arena, "torch.%s", name));
 }
 
+/* x.where(condition, y) is where(condition, x, y). Every other op takes its receiver first. */
+Item call_op_as_method(Evaluation *eval, const char *name, Arguments arguments) {
+    if (!strcmp(name, "where") && arguments.positional.count > 1) {
+        Item receiver = arguments.positional.at[0];
+        arguments.positional.at[0] = arguments.positional.at[1];
+        arguments.positional.at[1] = receiver;
+    }
+    return call_op(eval, name, arguments);
+}
+
 static void check_in_place_call(Evaluation *eval, const char *name, tj_tensor *target, Arguments arguments) {
     ResultRule rule = result_rule(eval->script, name);
     if (rule == RULE_VIEW || rule == RULE_STRICT_VIEW || rule == RULE_RESHAPE)
         eval_refuse(eval, "%s has no form that works in place", name);
-    for (int i = 1; i < arguments.positional.count; i++)
-        if (arguments.positional.at[i].kind == ITEM_TENSOR)
-            check_operand_overlap(eval, target, arguments.positional.at[i].tensor);
-    for (int i = 0; i < arguments.values.count; i++)
-        if (arguments.values.at[i].kind == ITEM_TENSOR)
-            check_operand_overlap(eval, target, arguments.values.at[i].tensor);
+    /* These read the number to fill with before they write. */
+    bool fills = !strcmp(name, "masked_fill") || !strcmp(name, "index_fill");
+    Tensors operands = tensor_arguments(eval, arguments);
+    for (int i = 1; i < operands.count; i++)
+        if (!fills || tj_rank(operands.at[i]) > 0) check_operand_overlap(eval, target, operands.at[i]);
 }
 
 Item call_op_in_place(Evaluation *eval, const char *name, Arguments arguments) {
@@ -214,6 +223,8 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "builtins.",
                                            "math.",
                                            "torch."};
+    /* It rounds the quotient to the nearest, so it is not the op of that name. */
+    if (!strcmp(path, "math.remainder")) return NULL;
     if (after_prefix(path, "torch.linalg.")) {
         label_append(label, "linalg_%s", after_prefix(path, "torch.linalg."));
         return label->text;
@@ -235,6 +246,8 @@ Item call_path(Evaluation *eval, const char *path, Arguments arguments) {
         eval_set_origin(eval);
         return call_native(eval, native, arguments);
     }
+    if (after_prefix(path, "torch.Tensor.") && op_exists(eval, name))
+        return call_op_as_method(eval, name, arguments);
     if (name && (op_exists(eval, name) || (is_library_running(eval) && *name == '_')))
         return call_op(eval, name, arguments);
     return refuse_op(eval, path);

@@ -86,11 +86,28 @@ void check_operand_overlap(Evaluation *eval, tj_tensor *target, tj_tensor *opera
                     "the order of the writes; clone the operand");
 }
 
+/* Whether the source is a part of the target that broadcasting spreads over the rest, as in x[:] = x[0]. That
+ * part gets its own elements again, so the order of the writes does not matter. */
+static bool spreads_own_part(Evaluation *eval, tj_tensor *target, tj_tensor *source) {
+    if (!source || tensor_root(source) != tensor_root(target)) return false;
+    Layout across = tensor_layout(&eval->arena, target), start = tensor_layout(&eval->arena, source);
+    int added = across.type.rank - start.type.rank;
+    if (added < 0 || across.type.dtype != start.type.dtype) return false;
+    for (int axis = 0; axis < start.type.rank; axis++) {
+        if (dim_is(start.type.dims[axis], 1)) continue;
+        if (!dim_equal(start.strides[axis], across.strides[added + axis])) return false;
+        across.type.dims[added + axis] = dim_const(1);
+    }
+    start.type.rank = 0;
+    return layouts_overlap(eval->context, &across, &start) != OVERLAP_NONE;
+}
+
 NATIVE(write_in_place) {
     tj_context *context = eval->context;
     tj_tensor *target = as_data(eval, at[0]);
     tj_operand operand = plain_operand(eval, at[1]);
-    if (at[1].kind == ITEM_TENSOR) check_operand_overlap(eval, target, at[1].tensor);
+    if (at[1].kind == ITEM_TENSOR && !spreads_own_part(eval, target, at[1].tensor))
+        check_operand_overlap(eval, target, at[1].tensor);
     check_stored_write(eval, target);
     Step step;
     if (!step_begin(&step, context, NULL, "assign")) return NO_ITEM;

@@ -117,6 +117,23 @@ static void files_keep_the_write(void **state) {
     tj_context_free(context);
 }
 
+static tj_tensor *call_on_half(tj_module *module, tj_tensor *x) {
+    tj_tensor *total = tj_cast(x, TJ_BFLOAT16);
+    tj_autocast_begin(tj_context_of(x), TJ_BFLOAT16);
+    tj_call(tj_module_user(module), tj_tuple(total, x));
+    tj_autocast_end(tj_context_of(x));
+    return tj_cast(total, TJ_FLOAT32);
+}
+
+static void a_write_reaches_an_input_that_autocast_widens(void **state) {
+    tj_context *context = new_context(state);
+    tj_module *module = tj_module_new(context, .user = accumulator(context));
+    tj_tensor *x = pair(context, 1, 2);
+    assert_elements(elements(context, call_on_half(module, x)), 0, 2, 4);
+    assert_elements(elements(context, tj_call(tj_trace(module, call_on_half, x), x)), 0, 2, 4);
+    tj_context_free(context);
+}
+
 static void a_file_cannot_write_an_output_that_it_lacks(void **state) {
     static const char text[] = "tjir 1\nproperty \"writes:x\" = \"other\"\n"
                                "graph forward(%x: f32[2]) {\n  return %x as y\n}\n";
@@ -224,6 +241,7 @@ int main(void) {
         ENV_TEST(the_writes_can_be_outputs_instead),
         ENV_TEST(a_gradient_takes_no_seed_for_a_write),
         ENV_TEST(files_keep_the_write),
+        ENV_TEST(a_write_reaches_an_input_that_autocast_widens),
         ENV_TEST(a_file_cannot_write_an_output_that_it_lacks),
         ENV_TEST(checks_leave_their_example_alone),
         ENV_TEST(a_model_may_be_one_layer_that_works_in_place),
