@@ -9,6 +9,8 @@ typedef struct Memory {
 } Memory;
 
 int weight_number(const Weights *weights, const Array *array) {
+    /* A small constant may lie on a weight's memory with a wider dtype, and passes read it. */
+    if (array->count <= MOST_FOLDED_ELEMENTS) return NONE;
     const int *number =
         map_get(&weights->numbers, &(Memory){array->data, array_bytes(array)}, sizeof(Memory));
     return number ? *number : NONE;

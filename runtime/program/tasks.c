@@ -22,7 +22,7 @@ int64_t signed_power(int64_t base, int64_t exponent) {
     return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
-static void run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, int64_t begin, int64_t end) {
+static bool run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, int64_t begin, int64_t end) {
     const Work *work = cpu->work;
     void *arguments[MOST_ARGUMENTS], **next = arguments;
     FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments) {
@@ -33,16 +33,17 @@ static void run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, in
     __builtin_memcpy((void *)&function, (const void *)&work->code[launch->kernel], sizeof function);
     int status = function(arguments, work->sizes, begin, end, cpu->library);
     if (status) cpu->failed = &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1];
+    return !status;
 }
 
 void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end) {
     CpuWork *cpu = cpu_work;
     Table launches = cpu->work->step->launches;
-    /* The kernels of a step pass each task's data on through scratch. */
+    /* The kernels of a step pass each task's data on through scratch, so none may follow one that failed. */
     int64_t together = launches.count == 1 ? end - begin : 1;
     for (int64_t task = begin; task < end; task += together)
         FOR_EACH_ITEM (ProgramLaunch, launch, cpu->work->program, launches)
-            run_launch(cpu, launch, thread, task, task + together);
+            if (!run_launch(cpu, launch, thread, task, task + together)) return;
 }
 
 int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
