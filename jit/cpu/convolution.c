@@ -225,7 +225,7 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     for (int i = 0; i < c.spatial; i++)
         index[i + 2] = convolution_output(&c, i, result.place.batch[i + 1], pixel[i + 1]);
     end_tiling(access, (Dims){index, c.spatial + 2}, result.guard);
-    return result.sum;
+    return with_repaired_borders(&c, access, &direct.input, result.sum);
 }
 
 const Template direct_template = {"direct convolution", plan_direct, build_direct};

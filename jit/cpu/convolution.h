@@ -1,8 +1,8 @@
 /* A convolution or a transposed one, in one form. Along each axis, a transposed convolution of stride s is s
  * ordinary ones, each making every s-th output: its phases. So, for either,
  *
- *     output[step * phases + phase] = sum over tap of input[place(phase, step, tap)] * weight[which(phase,
- * tap)] */
+ *     output[step * phases + phase] =
+ *         sum over tap of input[place(phase, step, tap)] * weight[which(phase, tap)] */
 #pragma once
 
 #include "jit/cpu/templates.h"
@@ -44,3 +44,7 @@ double cycles_with_weights(double cycles, double weight_bytes);
 
 /* ---- narrow_groups.c: whether there are several groups, each with too few filters for a matrix product. */
 bool has_narrow_groups(const Convolution *c);
+
+/* ---- border_repair.c: a template's `sum` of the element that `access` reads, less the terms that a
+ * transposed convolution took from the halo of `input`, where those are not zero. */
+Expr *with_repaired_borders(const Convolution *c, const Access *access, const Operand *input, Expr *sum);

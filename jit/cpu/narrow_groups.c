@@ -205,7 +205,7 @@ static Expr *build_narrow_groups(const Contraction *contraction, const Choice *c
     Buffer *weights = pack_weights(&n, fused);
     if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
     add_axes(&n, fused->k);
-    return build_sum(&n, access, &input, weights);
+    return with_repaired_borders(&c, access, &input, build_sum(&n, access, &input, weights));
 }
 
 const Template narrow_groups_template = {"narrow groups", plan_narrow_groups, build_narrow_groups};

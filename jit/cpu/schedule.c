@@ -377,8 +377,12 @@ static double estimate_cycles(Kernel *k) {
 
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
     cpu_expand_math(target, k);
-    /* A gated kernel shares the tasks of another, and adds next to nothing to their usual cost. */
-    if (env_failed(k->arena->env) || kernel_is_gated(k)) return;
+    if (env_failed(k->arena->env)) return;
+    if (kernel_is_gated(k)) {
+        /* Its gate is nearly always shut, so it adds nothing to the cost of a task. */
+        step->tasks = k->nest.at[0]->extent;
+        return;
+    }
     if (k->scheduled)
         prefetch_epilogue(machine_of(target), k);
     else

@@ -286,6 +286,10 @@ void winograd_repair(const Winograd *w, Fused *owner, Buffer *spare_weights) {
     Expr *weight = spare_weights ? expr_load(k, spare_weights, spare_address(w, &at), NULL)
                                  : read_weight(w, (Site){.fused = fused, .reuse = REUSE_HOT_LOOP}, &at);
     Expr *term = expr_binary(k, OP_MUL, operand_read(c->l, fused, &w->input, index, NULL), weight);
+    /* A transposed convolution has no term outside its input, which shows if the weight is not finite. */
+    for (int axis = 2; c->transposed && axis < 4; axis++)
+        term = expr_select(k, when_within(k, index[axis], c->contraction->features.at[axis]), term,
+                           expr_bits(k, TJ_FLOAT32, 0));
     Dim filter = tap_filter(w, &at),
         output = index_flatten(k->arena, (Dims){within, 2}, DIMS(outputs, outputs));
     kernel_store(k, w->sums, winograd_sum_address(w, &tile, output, filter),

@@ -37,7 +37,7 @@ static void share_in_block(Finisher *f, Text *bytes, Steps *steps) {
         if (!packed || f->usages[packed->id].writers != 1) continue;
         Digest key = digest_packing(bytes, step->launches.at);
         Buffer *same = map_get(&earlier, &key, sizeof key);
-        if (same && dim_equal(same->count, packed->count)) {
+        if (same && dim_equal(same->count, packed->count) && same->on_demand == packed->on_demand) {
             f->usages[packed->id].same_as = same;
             kept--;
         } else {

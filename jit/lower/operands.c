@@ -79,7 +79,7 @@ bool is_contiguous_axis(Lowering *l, const Value *value, int axis) {
     return !counted || index_is_contiguous(probe->k, address, counted);
 }
 
-static bool has_width(const Halo *halo, int rank) {
+bool halo_has_width(const Halo *halo, int rank) {
     for (int axis = 0; halo && axis < rank; axis++)
         if (halo->before[axis] || halo->after[axis]) return true;
     return false;
@@ -100,17 +100,9 @@ static bool ask_for_halo(Lowering *l, const Value *value, Order order, const Hal
     return true;
 }
 
-Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order order, const Halo *halo) {
-    Operand operand = {value};
+Operand operand_copied(Lowering *l, Fused *owner, const Value *value, Order order, const Halo *halo) {
     Dims shape = lowered_shape(l, value);
-    int innermost = shape.count - 1;
-    while (innermost > 0 && dim_is(shape.at[order.axes[innermost]], 1))
-        innermost--;
-    if (!has_width(halo, shape.count)) halo = NULL;
-    if (halo ? ask_for_halo(l, value, order, halo) : is_contiguous_axis(l, value, order.axes[innermost]))
-        return operand;
-
-    operand.copy = storage_new(l, value->type.dtype, shape, order, halo);
+    Operand operand = {value, storage_new(l, value->type.dtype, shape, order, halo)};
     Fused *packer = add_packer(l, owner, value, operand.copy.buffer);
     if (!packer) return operand;
     Dim index[TJ_MAX_RANK];
@@ -120,6 +112,17 @@ Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order or
                  lower_read(l, site, value, index), NULL);
     if (halo) clear_halo(l, packer, &operand.copy, shape, order, halo);
     return operand;
+}
+
+Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order order, const Halo *halo) {
+    Dims shape = lowered_shape(l, value);
+    int innermost = shape.count - 1;
+    while (innermost > 0 && dim_is(shape.at[order.axes[innermost]], 1))
+        innermost--;
+    if (!halo_has_width(halo, shape.count)) halo = NULL;
+    if (halo ? ask_for_halo(l, value, order, halo) : is_contiguous_axis(l, value, order.axes[innermost]))
+        return (Operand){value};
+    return operand_copied(l, owner, value, order, halo);
 }
 
 Expr *operand_read(Lowering *l, Fused *reader, const Operand *operand, const Dim *index, Expr *when) {

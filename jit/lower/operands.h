@@ -10,6 +10,8 @@ Fused *add_feeder(Lowering *l, Fused *owner, const char *role);
  * is this. */
 Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *packed);
 
+/* `halo` may be NULL. */
+bool halo_has_width(const Halo *halo, int rank);
 /* Gives `owner` the feeders that zero the border of a storage. */
 void clear_halo(Lowering *l, Fused *owner, const Storage *storage, Dims shape, Order order, const Halo *halo);
 
@@ -24,6 +26,8 @@ typedef struct Operand {
 
 /* The innermost axis of `order` is contiguous in the operand, and it may be read as far out as `halo`. */
 Operand operand_laid_out(Lowering *l, Fused *owner, const Value *value, Order order, const Halo *halo);
+/* The same, but always a copy. */
+Operand operand_copied(Lowering *l, Fused *owner, const Value *value, Order order, const Halo *halo);
 Expr *operand_read(Lowering *l, Fused *reader, const Operand *operand, const Dim *index, Expr *when);
 
 /* Empties the nest of the access's kernel, for the template to fill. Returns NULL on failure. */
