@@ -163,6 +163,14 @@ static void broadcasts_move_past_elementwise_ops(void **state) {
                     "  %2 = add(%1, %x)"
                     "  %3 = broadcast(%2) {shape = [3, 8]}"
                     "  return %3 }");
+    assert_rewrites(*state, simplify,
+                    "graph g(%x: f32[], %carrier: f32[3]) {"
+                    "  %0 = broadcast(%x) {shape = [3]}"
+                    "  %1 = straight_through(%0, %carrier)"
+                    "  return %1 }",
+                    "graph g(%x: f32[], %carrier: f32[3]) {"
+                    "  %1 = straight_through(%x, %carrier)"
+                    "  return %1 }");
 }
 
 static void zero_padding_goes_into_a_conv_but_not_a_pool(void **state) {

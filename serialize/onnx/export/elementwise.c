@@ -283,7 +283,6 @@ enum { UINT64 = DTYPE_BIT(TJ_UINT64), BOOL = DTYPE_BIT(TJ_BOOL) };
 /* Columns: operator, first opset, dtypes, first opset with bfloat16, first opset with integers. */
 const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_DETACH] = {.lower = lower_to_input},
-    [OP_STRAIGHT_THROUGH] = {.lower = lower_to_input},
     [OP_CAST] = {"Cast", .emit = emit_cast},
     [OP_RECODE] = {"Cast", .emit = emit_cast},
     [OP_BITCAST] = {.lower = lower_bitcast},
