@@ -23,6 +23,31 @@ Node *fitting_source(Builder *b, const Value *value, Op op) {
     return node && node_always_fits(b, node) ? node : NULL;
 }
 
+static Arithmetic plain_arithmetic(const Value *value) {
+    const Node *node = value ? value->node : NULL;
+    Op op = node ? node->op : OP_COUNT;
+    if (op != OP_ADD && op != OP_MUL && op != OP_DIV && op != OP_POW) return (Arithmetic){0};
+    return (Arithmetic){node, {node->inputs[0], node->inputs[1]}};
+}
+
+Arithmetic arithmetic_behind(const Value *value) {
+    const Node *rounding = made_by(value, OP_CAST);
+    if (!rounding) return plain_arithmetic(value);
+    const Value *wide = rounding->inputs[0];
+    if (wide->uses > 1 || dtype_of(wide) != dtype_widened(dtype_of(value))) return (Arithmetic){0};
+    Arithmetic found = plain_arithmetic(wide);
+    for (int side = 0; found.node && side < 2; side++) {
+        const Node *widening = made_by(found.operands[side], OP_CAST);
+        double number;
+        if (widening && dtype_of(widening->inputs[0]) == dtype_of(value) &&
+            value_as_number(found.operands[1 - side], &number)) {
+            found.operands[side] = widening->inputs[0];
+            return found;
+        }
+    }
+    return (Arithmetic){0};
+}
+
 bool value_is_number(const Value *value, double number) {
     double found;
     return value_as_number(value, &found) && found == number &&
@@ -30,11 +55,13 @@ bool value_is_number(const Value *value, double number) {
 }
 
 Value *unscaled(Builder *b, const Value *value, double *factor) {
-    const Node *node = made_by(value, OP_MUL) ? value->node : made_by(value, OP_DIV);
-    for (int side = 1; node && side >= (node->op == OP_DIV); side--) {
-        Value *other = node->inputs[1 - side];
+    Arithmetic scaling = arithmetic_behind(value);
+    const Node *node = scaling.node;
+    if (!node || (node->op != OP_MUL && node->op != OP_DIV)) return NULL;
+    for (int side = 1; side >= (node->op == OP_DIV); side--) {
+        Value *other = scaling.operands[1 - side];
         double number;
-        if (!value_as_number(node->inputs[side], &number) || !(number > 0) || isinf(number)) continue;
+        if (!value_as_number(scaling.operands[side], &number) || !(number > 0) || isinf(number)) continue;
         if (!type_equal(&other->type, &value->type) || !node_always_fits(b, node)) return NULL;
         *factor *= node->op == OP_DIV ? 1 / number : number;
         return other;

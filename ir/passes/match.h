@@ -11,6 +11,15 @@ bool node_always_fits(Builder *b, const Node *node);
 /* made_by, for a node that always fits. */
 Node *fitting_source(Builder *b, const Value *value, Op op);
 
+typedef struct Arithmetic {
+    const Node *node; /* NULL if there is none */
+    Value *operands[2];
+} Arithmetic;
+
+/* The add, mul, div or pow that makes `value`. Where half precision was widened to meet a number that it
+ * cannot hold, and then rounded again, this looks through both casts. */
+Arithmetic arithmetic_behind(const Value *value);
+
 /* Whether every element of `value` is `number`, the sign of a zero included for floats. */
 bool value_is_number(const Value *value, double number);
 /* If `value` is another value times, or over, a positive finite number that does not change its shape: that

@@ -39,11 +39,6 @@ typedef struct Guess {
     Value *x;
 } Guess;
 
-static const Node *arithmetic_behind(const Value *value) {
-    Op op = value->node ? value->node->op : OP_COUNT;
-    return op == OP_ADD || op == OP_MUL || op == OP_DIV || op == OP_POW ? value->node : NULL;
-}
-
 /* False if the degree gets too high. */
 static bool multiply(Polynomial *product, Polynomial left, Polynomial right) {
     enum { POWERS = MOST_DEGREE + 1 };
@@ -68,10 +63,11 @@ static bool expand(const Guess *guess, const Value *value, int depth, Polynomial
         return true;
     }
     if (value_as_number(value, &sum->of[0][0])) return sum->of[0][0] > 0;
-    const Node *node = arithmetic_behind(value);
+    Arithmetic step = arithmetic_behind(value);
+    const Node *node = step.node;
     Polynomial left, right;
-    if (!node || depth == MOST_DEPTH || !expand(guess, node->inputs[0], depth + 1, &left) ||
-        !expand(guess, node->inputs[1], depth + 1, &right) || !node_always_fits(guess->b, node))
+    if (!node || depth == MOST_DEPTH || !expand(guess, step.operands[0], depth + 1, &left) ||
+        !expand(guess, step.operands[1], depth + 1, &right) || !node_always_fits(guess->b, node))
         return false;
     if (node->op == OP_MUL) return multiply(sum, left, right);
     if (node->op == OP_ADD) {
@@ -80,7 +76,7 @@ static bool expand(const Guess *guess, const Value *value, int depth, Polynomial
                 sum->of[gate][x] = left.of[gate][x] + right.of[gate][x];
         return true;
     }
-    if (!value_as_number(node->inputs[1], &number)) return false;
+    if (!value_as_number(step.operands[1], &number)) return false;
     if (node->op == OP_DIV) return multiply(sum, left, (Polynomial){{{1 / number}}});
     return (number == 2 || number == 3) && multiply(sum, left, left) &&
            (number == 2 || multiply(sum, *sum, left));
@@ -102,8 +98,9 @@ static bool find_x(Guess *guess, Value *value, int depth) {
         expands_to(guess, guess->gate->node->inputs[0], &guess->activation->inner) &&
         expands_to(guess, guess->result, &guess->activation->outer))
         return true;
-    const Node *node = depth < MOST_DEPTH ? arithmetic_behind(value) : NULL;
-    return node && (find_x(guess, node->inputs[0], depth + 1) || find_x(guess, node->inputs[1], depth + 1));
+    Arithmetic step = arithmetic_behind(value);
+    return step.node && depth < MOST_DEPTH &&
+           (find_x(guess, step.operands[0], depth + 1) || find_x(guess, step.operands[1], depth + 1));
 }
 
 /* A gate that something else uses would have to be computed twice. */
@@ -115,14 +112,14 @@ static bool find_gate(Guess *guess, const Value *value, int depth) {
         guess->gate = value;
         return find_x(guess, value->node->inputs[0], 0);
     }
-    const Node *node = depth < MOST_DEPTH ? arithmetic_behind(value) : NULL;
-    return node &&
-           (find_gate(guess, node->inputs[0], depth + 1) || find_gate(guess, node->inputs[1], depth + 1));
+    Arithmetic step = arithmetic_behind(value);
+    return step.node && depth < MOST_DEPTH &&
+           (find_gate(guess, step.operands[0], depth + 1) || find_gate(guess, step.operands[1], depth + 1));
 }
 
 static void recognize_activation(void *user, Builder *b, Node *node) {
     (void)user;
-    if (node->result_count != 1 || !arithmetic_behind(node->results[0])) return;
+    if (node->result_count != 1 || !arithmetic_behind(node->results[0]).node) return;
     Guess guess = {b, .result = node->results[0]};
     if (find_gate(&guess, guess.result, 0))
         replace_keeping_uses(node->results[0], build(b, guess.activation->op, VALUES(guess.x),

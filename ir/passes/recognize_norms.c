@@ -80,11 +80,11 @@ static bool is_variance_of(Builder *b, const Value *statistic, const Value *x, i
 
 /* Whether `radicand` is mean(x * x) + epsilon. */
 static bool is_mean_square(Builder *b, const Value *radicand, const Value *x, Attrs *attrs) {
-    const Node *sum = made_by(radicand, OP_ADD);
-    for (int side = 0; sum && side < 2; side++) {
+    Arithmetic sum = arithmetic_behind(radicand);
+    for (int side = 0; sum.node && sum.node->op == OP_ADD && side < 2; side++) {
         int axis = 0;
-        if (!value_as_number(sum->inputs[side], &attrs->epsilon) || !(attrs->epsilon >= 0)) continue;
-        const Value *statistic = sum->inputs[1 - side];
+        if (!value_as_number(sum.operands[side], &attrs->epsilon) || !(attrs->epsilon >= 0)) continue;
+        const Value *statistic = sum.operands[1 - side];
         if (!is_variance_of(b, statistic, x, &axis) && !is_square_of(averaged(b, statistic, &axis), x))
             return false;
         attrs->axis = axis;

@@ -11,23 +11,9 @@ static const Node *private_source(Builder *b, const Value *value, Op op) {
     return node && node->parent == b->block ? node : NULL;
 }
 
-/* As `unscaled`, where half precision is widened for a factor that it cannot hold. */
-static Value *unscaled_between_casts(Builder *b, const Value *value, double *factor) {
-    const Node *rounding = private_source(b, value, OP_CAST);
-    if (!rounding || rounding->inputs[0]->uses > 1 ||
-        dtype_of(rounding->inputs[0]) != dtype_widened(dtype_of(value)))
-        return NULL;
-    double product = *factor;
-    const Node *widening = private_source(b, unscaled(b, rounding->inputs[0], &product), OP_CAST);
-    if (!widening || dtype_of(widening->inputs[0]) != dtype_of(value)) return NULL;
-    *factor = product;
-    return widening->inputs[0];
-}
-
 static Value *without_scalings(Builder *b, Value *value, double *factor) {
     for (int i = 0; i < MOST_SCALINGS && value->uses <= 1; i++) {
         Value *plain = unscaled(b, value, factor);
-        if (!plain) plain = unscaled_between_casts(b, value, factor);
         if (!plain) break;
         value = plain;
     }

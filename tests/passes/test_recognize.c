@@ -291,6 +291,46 @@ static void attention_takes_a_factor_that_half_precision_cannot_hold(void **stat
                     "  return %y }");
 }
 
+static void norms_and_gelu_take_numbers_that_half_precision_cannot_hold(void **state) {
+    assert_rewrites(*state, recognize_norms,
+                    "graph g(%x: f16[n, 4]) {"
+                    "  %s = mul(%x, %x)"
+                    "  %v = reduce_mean(%s) {axes = [1], keep_dims = true}"
+                    "  %eps = constant() {data = f32[] 4097}"
+                    "  %wide = cast(%v) {dtype = f32}"
+                    "  %sum = add(%wide, %eps)"
+                    "  %e = cast(%sum) {dtype = f16}"
+                    "  %r = rsqrt(%e)"
+                    "  %y = mul(%x, %r)"
+                    "  return %y }",
+                    "graph g(%x: f16[n, 4]) { %y = rms_norm(%x) {axis = 1, epsilon = 4097} return %y }");
+    assert_unchanged(*state, recognize_norms,
+                     "graph g(%x: f16[n, 4]) {"
+                     "  %s = mul(%x, %x)"
+                     "  %v = reduce_mean(%s) {axes = [1], keep_dims = true}"
+                     "  %eps = constant() {data = i32[] 1}"
+                     "  %whole = cast(%v) {dtype = i32}"
+                     "  %sum = add(%whole, %eps)"
+                     "  %e = cast(%sum) {dtype = f16}"
+                     "  %r = rsqrt(%e)"
+                     "  %y = mul(%x, %r)"
+                     "  return %y }");
+    assert_rewrites(*state, recognize_activations,
+                    "graph g(%x: bf16[n]) {"
+                    "  %half = constant() {data = bf16[] 0.5}"
+                    "  %one = constant() {data = bf16[] 1}"
+                    "  %root = constant() {data = f32[] 1.4142135}"
+                    "  %wide = cast(%x) {dtype = f32}"
+                    "  %0 = div(%wide, %root)"
+                    "  %1 = cast(%0) {dtype = bf16}"
+                    "  %2 = erf(%1)"
+                    "  %3 = add(%2, %one)"
+                    "  %4 = mul(%half, %x)"
+                    "  %y = mul(%4, %3)"
+                    "  return %y }",
+                    "graph g(%x: bf16[n]) { %y = gelu(%x) return %y }");
+}
+
 static void attention_needs_the_last_axis_and_private_weights(void **state) {
     assert_unchanged(
         *state, recognize_attention,
@@ -363,6 +403,7 @@ int main(void) {
         ENV_TEST(attention_gathers_its_factors),
         ENV_TEST(a_wholly_masked_row_still_gives_zeros),
         ENV_TEST(attention_takes_a_factor_that_half_precision_cannot_hold),
+        ENV_TEST(norms_and_gelu_take_numbers_that_half_precision_cannot_hold),
         ENV_TEST(attention_needs_the_last_axis_and_private_weights),
         ENV_TEST(cross_entropy_needs_the_axis_of_classes),
     };
