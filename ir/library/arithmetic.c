@@ -35,6 +35,12 @@ Value *build_clamp(Builder *b, Value *x, Value *low, Value *high) {
                : build_clamp(b, x, build_like(b, x, -INFINITY), high);
 }
 
+/* Unlike a clamp, this tries the lower bound first, which shows where the bounds cross. */
+Value *build_bounded_logit(Builder *b, Value *x, Value *low, Value *high) {
+    Value *capped = build_select(b, build_binary(b, OP_LESS, high, x), high, x);
+    return build_unary(b, OP_LOGIT, build_select(b, build_binary(b, OP_LESS, x, low), low, capped));
+}
+
 Value *build_is_infinite(Builder *b, Value *x) {
     return build_with(b, OP_EQUAL, build_unary(b, OP_ABS, x), INFINITY);
 }

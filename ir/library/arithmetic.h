@@ -10,6 +10,8 @@ Value *build_frac(Builder *b, Value *x);
 Value *build_round_decimals(Builder *b, Value *x, int64_t decimals);
 /* The bounds have the dtype of x, and either may be NULL. The gradient goes to x also at a bound. */
 Value *build_clamp(Builder *b, Value *x, Value *low, Value *high);
+/* The logit of x, or of the bound that it passes. All three are already widened. */
+Value *build_bounded_logit(Builder *b, Value *x, Value *low, Value *high);
 Value *build_is_infinite(Builder *b, Value *x);
 Value *build_is_finite(Builder *b, Value *x);
 /* |x - y| <= absolute + relative * |y|. An infinity is close only to itself. The tolerances are floats

@@ -233,8 +233,11 @@ static bool clamp_gradient(Backward *backward) {
     Value *g = backward->result_gradients[0];
     Value *inside = build_binary(b, OP_AND, build_binary(b, OP_LESS_EQUAL, low, x),
                                  build_binary(b, OP_LESS_EQUAL, x, high));
-    Value *below =
-        build_binary(b, OP_AND, build_binary(b, OP_LESS, x, low), build_binary(b, OP_LESS, low, high));
+    /* A constant infinity stands for an absent bound, which even an infinite `low` does not reach. */
+    double top;
+    bool has_high = !value_as_number(high, &top) || top != INFINITY;
+    Value *below = build_binary(b, OP_LESS, x, low);
+    if (has_high) below = build_binary(b, OP_AND, below, build_binary(b, OP_LESS, low, high));
     Value *above =
         build_binary(b, OP_OR, build_binary(b, OP_LESS, high, x), build_binary(b, OP_LESS, high, low));
     return give_gradients(

@@ -67,7 +67,7 @@ FORMULA(round_decimals) {
 /* (x, low, high). The clamp comes before the rounding: 1 - eps may round to 1. */
 FORMULA(clamped_logit) {
     WideValues x = as_wide_values(eval, OP_LOGIT, at, 3, float_dtype(at, 1));
-    return build_cast(b, build_unary(b, OP_LOGIT, build_clamp(b, x.at[0], x.at[1], x.at[2])), x.dtype);
+    return build_cast(b, build_bounded_logit(b, x.at[0], x.at[1], x.at[2]), x.dtype);
 }
 
 /* (x, y, rtol, atol) */
