@@ -39,6 +39,10 @@ static Value *additive_mask(Builder *b, Value *mask, tj_dtype dtype) {
     return build_cast(b, mask, dtype_widened(dtype));
 }
 
+static Mode softmax_mode(const Attention *attention) {
+    return attention->blind_is_nan ? MODE_NONE : MODE_SAFE;
+}
+
 static Value *attend_by_steps(Builder *b, const Attention *attention, Value *mask, AttentionSteps *steps) {
     Value *query = attention->query, *value = attention->value;
     if (!require_rank(b, "the value", value, 2, TJ_MAX_RANK) ||
@@ -54,8 +58,8 @@ static Value *attend_by_steps(Builder *b, const Attention *attention, Value *mas
     steps->capped = scores;
     steps->masked = build_masked_scores(b, scores, mask, attention->causal);
     require_shape(b, "the sum of the scores and the mask", steps->masked, dims_of(scores));
-    Value *weights =
-        build(b, OP_SOFTMAX, VALUES(steps->masked), &(Attrs){.axis = rank_of(scores) - 1, .mode = MODE_SAFE});
+    Value *weights = build(b, OP_SOFTMAX, VALUES(steps->masked),
+                           &(Attrs){.axis = rank_of(scores) - 1, .mode = softmax_mode(attention)});
     steps->weights = build_dropped(b, weights, attention->dropout);
     /* In training the product keeps its half precision, for the hardware, as in PyTorch's fused kernels. */
     if (attention->dropout.draw.key)
@@ -67,8 +71,9 @@ Value *build_attention(Builder *b, const Attention *attention, AttentionSteps *s
     Value *mask = additive_mask(b, attention->mask, dtype_of(attention->query));
     if (steps || attention->cap > 0 || attention->dropout.draw.key)
         return attend_by_steps(b, attention, mask, steps ? steps : &(AttentionSteps){0});
-    return build(b, OP_ATTENTION, VALUES(attention->query, attention->key, attention->value, mask),
-                 &(Attrs){.alpha = attention->scale, .causal = attention->causal, .mode = MODE_SAFE});
+    return build(
+        b, OP_ATTENTION, VALUES(attention->query, attention->key, attention->value, mask),
+        &(Attrs){.alpha = attention->scale, .causal = attention->causal, .mode = softmax_mode(attention)});
 }
 
 /* ---- Linear attention */

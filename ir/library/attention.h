@@ -7,8 +7,9 @@ typedef struct Attention {
     Value *query, *key, *value;
     Value *mask; /* NULL; a float that is added to the scores; or a bool, true where a key is seen */
     double scale;
-    bool causal; /* query i sees the keys up to i */
-    double cap;  /* if positive, the scores become cap * tanh(scores / cap) before they are masked */
+    bool causal;       /* query i sees the keys up to i */
+    bool blind_is_nan; /* a query that sees no key gives NaN, and not zeros */
+    double cap;        /* if positive, the scores become cap * tanh(scores / cap) before they are masked */
     Dropout dropout;
 } Attention;
 
@@ -17,8 +18,7 @@ typedef struct AttentionSteps {
     Value *scores, *capped, *masked, *weights;
 } AttentionSteps;
 
-/* A query that sees no key gives zeros. This is the `attention` op, unless there is a cap or dropout, or
- * `steps` is not NULL. */
+/* This is the `attention` op, unless there is a cap or dropout, or `steps` is not NULL. */
 Value *build_attention(Builder *b, const Attention *attention, AttentionSteps *steps);
 /* 1 / sqrt(features) */
 double attention_scale(int64_t features);

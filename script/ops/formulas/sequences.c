@@ -102,7 +102,7 @@ FORMULA(layers) {
 
 /* ---- Attention */
 
-/* (query, key, value, mask or None, scale or None, causal, dropout, grouped heads) */
+/* (query, key, value, mask or None, scale or None, causal, dropout, grouped heads, NaN if no key is seen) */
 static Attention read_attention(Evaluation *eval, Builder *b, const Item *at) {
     Value *given[4];
     for (int i = 0; i < COUNT_OF(given); i++)
@@ -112,6 +112,7 @@ static Attention read_attention(Evaluation *eval, Builder *b, const Item *at) {
     attention.scale = at[4].kind == ITEM_NONE
                           ? attention_scale(tracer_fix_dim(eval->context, dim_of(cast[0], -1)))
                           : as_real(eval, at[4]);
+    attention.blind_is_nan = as_bool(eval, at[8]);
     attention.dropout = draw_dropout(eval, b, as_real(eval, at[6]));
     if (as_bool(eval, at[7]) && require_rank(b, "a query with heads", attention.query, 3, TJ_MAX_RANK)) {
         attention.key = build_shared_heads(b, attention.key, dim_of(attention.query, -3));
@@ -138,7 +139,7 @@ const Formula sequences_formulas[] = {
     {"_lstm_cell", step, 4, 1},
     {"_recurrent_layers", layers, 10, 1},
     {"_lstm", layers, 10, 2},
-    {"_attention", attention, 8},
-    {"_attention_with_weights", attention_with_weights, 8, 1},
+    {"_attention", attention, 9},
+    {"_attention_with_weights", attention_with_weights, 9, 1},
     {0},
 };

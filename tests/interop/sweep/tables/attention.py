@@ -43,6 +43,12 @@ op(
 # These have no gradient in PyTorch.
 PROJECTIONS = dict(x=T(2, 5, 8), w=W(24, 8), b=W(24), u=W(8, 8), d=W(8), dtypes=SINGLE, gradients=False, scenes="plain ties zeros")
 op("torch._native_multi_head_attention(x, x, x, 8, 2, w, b, u, d, None, True, $average)", average=(True, False), **PROJECTIONS)
+for hidden in ("k", "k * -0.5"):
+    op(
+        f"torch._native_multi_head_attention(x, x, x, 8, 2, w, b, u, d, {hidden}, True, True, 1)",
+        k=Mask(2, 5),
+        **dict(PROJECTIONS, scenes="plain zeros constant"),
+    )
 op(
     "torch._transformer_encoder_layer_fwd(x, 8, 2, w, b, u, d, $gelu, $first, 1e-5, d, d, d, d, w, b, w.t(), d)",
     gelu=(True, False),
