@@ -1,5 +1,5 @@
 /* Fourier transforms. A transform is a product with a matrix of roots of unity. A long one is first split
- * into two short ones, so the matrices stay small. */
+ * into two short ones, so the matrices stay small, and one of prime length becomes two that can be split. */
 #include "ir/library/checks.h"
 #include "ir/library/shapes.h"
 #include "ir/library/signal.h"
@@ -14,15 +14,19 @@ typedef struct Complex {
     Value *real, *imaginary;
 } Complex;
 
-/* exp(sign * 2 pi i * row * column / period). The product is reduced as an integer, where it is exact. */
-static Complex roots_of_unity(Builder *b, Dim rows, Dim columns, Dim period, int sign, tj_dtype dtype) {
-    Value *row = build_iota_along(b, rows, 0, 2), *product = build_mul(b, row, build_iota(b, columns));
-    Value *turns = build_cast(b, build_binary(b, OP_REM, product, build_size(b, period)), TJ_FLOAT64);
+/* exp(sign * 2 pi i * steps / period). The steps are reduced as integers, where that is exact. */
+static Complex turned_by(Builder *b, Value *steps, Dim period, int sign, tj_dtype dtype) {
+    Value *turns = build_cast(b, build_binary(b, OP_REM, steps, build_size(b, period)), TJ_FLOAT64);
     Value *angle =
         build_with(b, OP_MUL, build_div(b, turns, build_size_as(b, period, TJ_FLOAT64)), sign * 2 * M_PI);
     Complex roots = {build_cast(b, build_unary(b, OP_COS, angle), dtype)};
     roots.imaginary = build_cast(b, build_unary(b, OP_SIN, angle), dtype);
     return roots;
+}
+
+static Complex roots_of_unity(Builder *b, Dim rows, Dim columns, Dim period, int sign, tj_dtype dtype) {
+    Value *row = build_iota_along(b, rows, 0, 2);
+    return turned_by(b, build_mul(b, row, build_iota(b, columns)), period, sign, dtype);
 }
 
 static Complex complex_product(Builder *b, Op multiply, Complex x, Complex y) {
@@ -54,14 +58,63 @@ static int64_t balanced_factor(int64_t length) {
     return factor;
 }
 
+static Value *with_length(Builder *b, Value *x, Dim length) {
+    if (!builder_ok(b)) return NULL;
+    Type type = type_with_extent(x, rank_of(x) - 1, length);
+    return build_fitted(b, x, type_dims(&type));
+}
+
+static Complex complex_with_length(Builder *b, Complex x, Dim length) {
+    x.real = with_length(b, x.real, length);
+    x.imaginary = with_length(b, x.imaginary, length);
+    return x;
+}
+
+static Complex transformed(Builder *b, Complex x, Dim kept, int sign);
+
+/* exp(sign * pi i * k^2 / length) */
+static Complex chirp(Builder *b, Value *k, int64_t length, int sign, tj_dtype dtype) {
+    return turned_by(b, build_square(b, k), dim_const(2 * length), sign, dtype);
+}
+
+/* The frequency zero is the plain sum of a part, and so exactly real for a real signal. `part` may be NULL.
+ */
+static Value *with_sum_first(Builder *b, Value *spectrum, Value *part) {
+    Value *sum = part ? build_reduce(b, OP_REDUCE_SUM, part, INTS(-1), true) : build_like(b, spectrum, 0);
+    return build_select(b, build_with(b, OP_EQUAL, build_iota(b, dim_of(spectrum, -1)), 0), sum, spectrum);
+}
+
+/* Bluestein: since 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution with a chirp. That may be padded
+ * to any length that keeps its ends apart. */
+static Complex transformed_by_chirps(Builder *b, Complex x, int64_t length, Dim kept, int sign) {
+    enum { SIDE_MULTIPLE = 16 };
+    tj_dtype dtype = dtype_of(x.real);
+    int64_t side = SIDE_MULTIPLE * (int64_t)ceil(sqrt(2 * (double)length) / SIDE_MULTIPLE);
+    Dim padded = dim_const(side * side);
+    Value *indices = build_iota_along(b, padded, 1, 2);
+    Value *lags = build_binary(b, OP_MIN, indices, build_sub(b, build_size(b, padded), indices));
+    Complex filter = transformed(b, chirp(b, lags, length, -sign, dtype), padded, -1);
+    filter.real = build_with(b, OP_DIV, filter.real, (double)padded.constant);
+    filter.imaginary = build_with(b, OP_DIV, filter.imaginary, (double)padded.constant);
+
+    Complex y =
+        complex_product(b, OP_MUL, x, chirp(b, build_iota(b, dim_const(length)), length, sign, dtype));
+    y = transformed(b, complex_with_length(b, y, padded), padded, -1);
+    y = transformed(b, complex_product(b, OP_MUL, y, filter), kept, 1);
+    y = complex_product(b, OP_MUL, y, chirp(b, build_iota(b, kept), length, sign, dtype));
+    y.real = with_sum_first(b, y.real, x.real);
+    y.imaginary = with_sum_first(b, y.imaginary, x.imaginary);
+    return y;
+}
+
 /* The first `kept` frequencies of the last axis, of two or more. */
 static Complex transformed(Builder *b, Complex x, Dim kept, int sign) {
     Dim length = dim_of(x.real, -1);
     tj_dtype dtype = dtype_of(x.real);
-    int64_t factor =
-        dim_is_const(length) && length.constant > LONGEST_UNSPLIT ? balanced_factor(length.constant) : 1;
-    if (factor == 1)
+    if (!dim_is_const(length) || length.constant <= LONGEST_UNSPLIT)
         return complex_product(b, OP_MATMUL, x, roots_of_unity(b, length, kept, length, sign, dtype));
+    int64_t factor = balanced_factor(length.constant);
+    if (factor == 1) return transformed_by_chirps(b, x, length.constant, kept, sign);
 
     /* Cooley and Tukey: transform the columns of a p by q matrix, turn each result, and transform the rows.
      */
@@ -70,9 +123,7 @@ static Complex transformed(Builder *b, Complex x, Dim kept, int sign) {
     x = transformed(b, regrouped(b, x, p, q, (Dims){0}), p, sign);
     x = complex_product(b, OP_MUL, x, roots_of_unity(b, q, p, length, sign, dtype));
     x = regrouped(b, transformed(b, regrouped(b, x, q, p, (Dims){0}), q, sign), p, q, shape);
-    x.real = build_narrow(b, x.real, -1, dim_const(0), kept);
-    x.imaginary = build_narrow(b, x.imaginary, -1, dim_const(0), kept);
-    return x;
+    return complex_with_length(b, x, kept);
 }
 
 static bool check_signal(Builder *b, const Value *x, Dim length) {
@@ -93,12 +144,6 @@ static Complex complex_parts(Builder *b, Value *x, int parts_axis) {
 
 Dim half_spectrum(Builder *b, Dim length) {
     return dim_offset(builder_arena(b), dim_div(builder_arena(b), length, dim_const(2)), 1);
-}
-
-static Value *with_length(Builder *b, Value *x, Dim length) {
-    if (!builder_ok(b)) return NULL;
-    Type type = type_with_extent(x, rank_of(x) - 1, length);
-    return build_fitted(b, x, type_dims(&type));
 }
 
 /* The real signal of a one-sided spectrum is the real part of its inverse, once every frequency that has a

@@ -239,6 +239,20 @@ static void a_long_transform_gives_roots_of_unity(void **state) {
         ARRAYS("f32[1, 2, 1] [0, 1]"), ARRAYS("f32[1, 3, 2] [0.8660254, -0.5, 0, -1, -0.5, 0.8660254]"));
 }
 
+/* As a matrix, the first transform would take 80 GB. The second has a factor of two beside its prime. */
+static void a_transform_of_prime_length_needs_no_matrix(void **state) {
+    assert_computes(*state, 17,
+                    "input x f32[1,2,1] ; weight length i64[] 100003 ; DFT x,length -> all ;"
+                    " weight some i64[3] 0,12500,100002 ; Gather all,some -> y axis=1 ; output y ;",
+                    ARRAYS("f32[1, 2, 1] [0, 1]"),
+                    ARRAYS("f32[1, 3, 2] [1, 0, 0.7071234, -0.7070901, 1, 0.0000628]"));
+    assert_computes(*state, 17,
+                    "input x f64[1,2,2] ; weight length i64[] 1042 ; DFT x,length -> all inverse=1 ;"
+                    " weight some i64[2] 1,521 ; Gather all,some -> y axis=1 ; output y ;",
+                    ARRAYS("f64[1, 2, 2] [0, 0, 0, 1042]"),
+                    ARRAYS("f64[1, 2, 2] [-0.00602989, 0.99998182, 0, -1]"));
+}
+
 static void regions_are_pooled_in_whole_pixels(void **state) {
     assert_computes(*state, 13,
                     "input x f32[1,1,4,4] ; weight regions f32[2,5] 0,0,0,2,3,0,8,8,9,9 ;"
@@ -339,6 +353,7 @@ int main(void) {
         ENV_TEST(determinants_pivot_and_survive_a_singular_matrix),
         ENV_TEST(einsum_takes_diagonals_and_chains_operands),
         ENV_TEST(a_long_transform_gives_roots_of_unity),
+        ENV_TEST(a_transform_of_prime_length_needs_no_matrix),
         ENV_TEST(regions_are_pooled_in_whole_pixels),
         ENV_TEST(half_precision_is_rounded_once),
         ENV_TEST(no_boxes_give_no_picks),

@@ -245,6 +245,7 @@ for name in ("hann", "blackman"):
 op("torch.hamming_window(9, True, 25 / 46, 21 / 46)", onnx="HammingWindow(9)", **ONNX_ONLY)
 SIGNAL = dict(x=T(2, 12, 1), scenes="plain wide tiny", cancels=True, **ONNX_ONLY)
 op("torch.view_as_real(torch.fft.rfft(x[..., 0]))", onnx="DFT(x, onesided=1)", **SIGNAL)
+op("torch.view_as_real(torch.fft.rfft(x[..., 0]))", onnx="DFT(x, onesided=1)", **dict(SIGNAL, x=T(2, 521, 1)))
 op(
     "torch.view_as_real(torch.stft(x[..., 0], 6, 2, center=False, return_complex=True)).transpose(1, 2)",
     onnx="STFT(x, 2, None, 6, onesided=1)",
