@@ -9,14 +9,6 @@ bool require(Builder *b, bool condition, const char *format, ...) {
     return false;
 }
 
-Value *refuse(Builder *b, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(builder_env(b), TJ_ERROR_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    return NULL;
-}
-
 bool require_rank(Builder *b, const char *role, const Value *x, int least, int most) {
     if (rank_of(x) >= least && rank_of(x) <= most) return builder_ok(b);
     const char *bound = least == most ? "" : rank_of(x) < least ? "at least " : "at most ";

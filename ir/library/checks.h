@@ -5,8 +5,6 @@
 
 /* Records TJ_ERROR_ARGUMENT unless `condition` holds. */
 bool require(Builder *b, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
-/* Records that the arguments are right but not supported. Returns NULL. */
-Value *refuse(Builder *b, const char *format, ...) PRINTF_LIKE(2, 3);
 /* `role` is the subject of the message. */
 bool require_rank(Builder *b, const char *role, const Value *x, int least, int most);
 bool require_length(Builder *b, const char *role, int length, int wanted);

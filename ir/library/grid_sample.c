@@ -1,11 +1,10 @@
 /* Sampling at a grid of coordinates, and the grid of an affine map. */
+#include "ir/library/arithmetic.h"
 #include "ir/library/checks.h"
 #include "ir/library/sampler.h"
 #include "ir/library/sampling.h"
 #include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
-
-#include <math.h>
 
 typedef struct GridAxis {
     Dim extent;
@@ -55,8 +54,7 @@ static Value *brought_inside(Builder *b, const GridSampling *sampling, Value *pl
     if (sampling->padding == GRID_REFLECTION)
         return clipped(b, reflected(b, sampling, place, axis.extent), axis);
     if (axis.of_picture) return place;
-    Value *finite = build_with(b, OP_LESS, build_unary(b, OP_ABS, place), INFINITY);
-    return build_select(b, finite, place, build_like(b, place, well_outside));
+    return build_select(b, build_is_finite(b, place), place, build_like(b, place, well_outside));
 }
 
 static Taps grid_taps(Builder *b, const GridSampling *sampling, Value *coordinate, GridAxis axis) {

@@ -1,8 +1,8 @@
 #include "ir/library/products.h"
 
 #include "ir/library/checks.h"
-#include "ir/library/loops.h"
 #include "ir/library/shapes.h"
+#include "ir/loops.h"
 #include "ir/ops/formula.h"
 
 #include <math.h>
@@ -21,8 +21,8 @@ static Value *scaled_term(Builder *b, Value *term, Value *factor) {
     return build_masked(b, build_with(b, OP_NOT_EQUAL, factor, 0), scaled);
 }
 
-/* The gradient of a float16 matmul is taken in float16, after alpha has scaled it. So only an alpha that cannot
- * take it out of range leaves the operands narrow. */
+/* The gradient of a float16 matmul is taken in float16, after alpha has scaled it. So only an alpha that
+ * cannot take it out of range leaves the operands narrow. */
 static Value *wide_product(Builder *b, Value *x, Value *y, const Value *alpha) {
     double number;
     bool is_mild = value_as_number(alpha, &number) && fabs(number) <= 1 && fabs(number) >= 0x1p-6;

@@ -1,8 +1,8 @@
 #include "ir/library/reductions.h"
 
 #include "ir/library/checks.h"
-#include "ir/library/loops.h"
 #include "ir/library/shapes.h"
+#include "ir/loops.h"
 #include "ir/ops/formula.h"
 
 #include <float.h>

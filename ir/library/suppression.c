@@ -3,8 +3,8 @@
 
 #include "ir/library/checks.h"
 #include "ir/library/indexing.h"
-#include "ir/library/loops.h"
 #include "ir/library/shapes.h"
+#include "ir/loops.h"
 #include "ir/ops/formula.h"
 
 #include <float.h>

@@ -1,4 +1,5 @@
 /* One layer and direction of an LSTM. */
+#include "ir/loops.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
@@ -23,10 +24,11 @@ static bool infer_lstm(Inference *inference) {
            infer_vector(inference, "the bias", BIAS, gates);
 }
 
-/* ---- A loop over time that carries one or two states and stacks one value */
+/* ---- A loop over time that carries one or two states and stacks one value. Between scan_open and
+ * scan_close, the builder's nodes go into its body. */
 
 typedef struct Scan {
-    Builder body;
+    LoopBody body;
     Value *initial[2], *state[2], *time;
     int state_count;
     Dim length;
@@ -34,32 +36,29 @@ typedef struct Scan {
 } Scan;
 
 static Scan scan_open(Builder *b, Dim length, bool backwards, Value *first, Value *second) {
-    Scan scan = {builder_nested(b),
-                 {first, second},
-                 .state_count = second ? 2 : 1,
-                 .length = length,
-                 .backwards = backwards};
-    scan.time = block_add_parameter(b->graph, scan.body.block, &(Type){.dtype = TJ_INT64});
+    Scan scan = {
+        .initial = {first, second}, .state_count = second ? 2 : 1, .length = length, .backwards = backwards};
+    if (!body_begin(b, &scan.body, (Type[]){*type_of(first), *type_of(second)}, scan.state_count))
+        return scan;
+    scan.time = scan.body.trip;
     if (backwards)
-        scan.time = build_sub(&scan.body, build_size(&scan.body, dim_offset(builder_arena(b), length, -1)),
-                              scan.time);
+        scan.time = build_sub(b, build_size(b, dim_offset(builder_arena(b), length, -1)), scan.time);
     for (int i = 0; i < scan.state_count; i++)
-        scan.state[i] = block_add_parameter(b->graph, scan.body.block, type_of(scan.initial[i]));
+        scan.state[i] = scan.body.carried[i];
     return scan;
 }
 
-static Value *scan_item(Scan *scan, Value *sequence) {
-    return build_take(&scan->body, sequence, scan->time, 0);
+static Value *scan_item(Builder *b, const Scan *scan, Value *sequence) {
+    return build_take(b, sequence, scan->time, 0);
 }
 
 /* Leaves the last states in scan->state, and returns the stacked values in the order of time. */
 static Value *scan_close(Builder *b, Scan *scan, Value *stacked) {
-    Value *go = build_int(b, TJ_BOOL, 1);
-    block_add_result(b->graph, scan->body.block, go);
+    Value *go = build_int(&scan->body.outer, TJ_BOOL, 1), *results[3];
     for (int i = 0; i < scan->state_count; i++)
-        block_add_result(b->graph, scan->body.block,
-                         build_as_type(&scan->body, scan->state[i], type_of(scan->initial[i])));
-    block_add_result(b->graph, scan->body.block, stacked);
+        results[i] = build_as_type(b, scan->state[i], type_of(scan->initial[i]));
+    results[scan->state_count] = stacked;
+    body_end(b, &scan->body, go, (Values){results, scan->state_count + 1});
     Node *loop = build_loop(b, build_size(b, scan->length), go, (Values){scan->initial, scan->state_count},
                             scan->body.block);
     if (!loop) return NULL;
@@ -107,10 +106,9 @@ static bool decompose_lstm(Builder *b, const Node *node, Value **results) {
             results);
     Value *inputs[BIAS + 1], *projected = project_inputs(b, node, inputs);
     Scan scan = scan_open(b, length, node->attrs->reverse, inputs[HIDDEN], inputs[CELL]);
-    Builder *body = &scan.body;
-    Gates gates = gates_of(body, scan_item(&scan, projected), scan.state[0], inputs[HIDDEN_WEIGHT]);
-    scan.state[1] = next_cell(body, &gates, scan.state[1]);
-    scan.state[0] = build_mul(body, gates.output, build_unary(body, OP_TANH, scan.state[1]));
+    Gates gates = gates_of(b, scan_item(b, &scan, projected), scan.state[0], inputs[HIDDEN_WEIGHT]);
+    scan.state[1] = next_cell(b, &gates, scan.state[1]);
+    scan.state[0] = build_mul(b, gates.output, build_unary(b, OP_TANH, scan.state[1]));
     Value *every_hidden = scan_close(b, &scan, scan.state[0]);
     return give_results(b, node, VALUES(every_hidden, scan.state[0], scan.state[1]), results);
 }
@@ -128,8 +126,8 @@ static Value *hidden_before_each_step(Builder *b, const Node *node, Value *initi
 static Value *cell_before_each_step(Builder *b, const Node *node, const Gates *gates, Value *initial) {
     Value *added = build_mul(b, gates->input, gates->candidate);
     Scan scan = scan_open(b, dim_of(added, 0), node->attrs->reverse, initial, NULL);
-    Value *cell = scan.state[0], *kept = build_mul(&scan.body, scan_item(&scan, gates->forget), cell);
-    scan.state[0] = build_add(&scan.body, kept, scan_item(&scan, added));
+    Value *cell = scan.state[0], *kept = build_mul(b, scan_item(b, &scan, gates->forget), cell);
+    scan.state[0] = build_add(b, kept, scan_item(b, &scan, added));
     return scan_close(b, &scan, cell);
 }
 
@@ -176,17 +174,16 @@ static bool lstm_gradient(Backward *backward) {
     Value *for_every_hidden = wide_gradient(backward);
 
     Scan scan = scan_open(b, length, !node->attrs->reverse, for_last_hidden, for_last_cell);
-    Builder *body = &scan.body;
     Value *for_hidden =
-        build_add_present(body, scan.state[0], for_every_hidden ? scan_item(&scan, for_every_hidden) : NULL);
+        build_add_present(b, scan.state[0], for_every_hidden ? scan_item(b, &scan, for_every_hidden) : NULL);
     Value *for_cell =
-        build_add(body, scan.state[1], build_mul(body, for_hidden, scan_item(&scan, slopes.of_cell)));
+        build_add(b, scan.state[1], build_mul(b, for_hidden, scan_item(b, &scan, slopes.of_cell)));
     Value *parts[GATE_COUNT];
     for (int i = 0; i < GATE_COUNT; i++)
-        parts[i] = build_mul(body, i == 3 ? for_hidden : for_cell, scan_item(&scan, slopes.of_gates[i]));
-    Value *for_step = build_concat(body, (Values){parts, GATE_COUNT}, 1);
-    scan.state[0] = build_matmul(body, for_step, inputs[HIDDEN_WEIGHT]);
-    scan.state[1] = build_mul(body, for_cell, scan_item(&scan, gates.forget));
+        parts[i] = build_mul(b, i == 3 ? for_hidden : for_cell, scan_item(b, &scan, slopes.of_gates[i]));
+    Value *for_step = build_concat(b, (Values){parts, GATE_COUNT}, 1);
+    scan.state[0] = build_matmul(b, for_step, inputs[HIDDEN_WEIGHT]);
+    scan.state[1] = build_mul(b, for_cell, scan_item(b, &scan, gates.forget));
     Value *for_sums = scan_close(b, &scan, for_step);
 
     Value *for_x = backward->wanted[SEQUENCE] ? build_matmul(b, for_sums, inputs[INPUT_WEIGHT]) : NULL;

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "ir/library/checks.h"
-#include "ir/library/loops.h"
 #include "ir/library/shapes.h"
+#include "ir/loops.h"
 #include "ir/ops/formula.h"
 #include "serialize/onnx/schema.h"
 #include "support/integers.h"

@@ -1,4 +1,4 @@
-#include "ir/library/loops.h"
+#include "ir/loops.h"
 
 bool body_begin(Builder *b, LoopBody *body, const Type *carried, int count) {
     *body = (LoopBody){.outer = *b};
