@@ -27,8 +27,8 @@ static Expr *is_hazardous(Kernel *k, Buffer *hazard) {
     return expr_with(k, OP_NOT_EQUAL, expr_load(k, hazard, dim_const(0), NULL), 0);
 }
 
-/* Whether there is a hazard, and some tap of the result's element at `index` lies outside the input. */
-static Expr *needs_repair(const Convolution *c, Kernel *k, Buffer *hazard, const Dim *index) {
+/* Whether some tap of the result's element at `index` lies outside the input. */
+static Expr *is_at_border(const Convolution *c, Kernel *k, const Dim *index) {
     Arena *arena = k->arena;
     Expr *is_inner = NULL;
     for (int i = 0; i < c->spatial; i++) {
@@ -39,7 +39,7 @@ static Expr *needs_repair(const Convolution *c, Kernel *k, Buffer *hazard, const
         is_inner = when_both(k, is_inner,
                              when_holds(k, dim_offset(arena, place, (1 - c->axes[i].window) * a->dilation)));
     }
-    return when_both(k, is_hazardous(k, hazard), when_not(k, is_inner));
+    return when_not(k, is_inner);
 }
 
 /* Constant weights are dropped once they are packed, so a copy is made when a call first needs one. */
@@ -64,7 +64,8 @@ static void sum_borders(const Convolution *c, Fused *owner, const Operand *input
     add_tasks(k, &k->nest, DIMS(dim_const(1)), index);
     fused_span(fused, shape, order_channels_last(shape.count), index);
     k->scheduled = true;
-    kernel_gate(k, needs_repair(c, k, hazard, index), weights.copy.buffer);
+    kernel_gate(k, is_hazardous(k, hazard), weights.copy.buffer);
+    kernel_gate(k, is_at_border(c, k, index), NULL);
     Term term = contraction_term(c->contraction, k, index);
     Expr *product = expr_binary(k, OP_MUL, operand_read(l, fused, input, term.left, term.inside),
                                 operand_read(l, fused, &weights, term.right, term.inside));
@@ -85,7 +86,7 @@ Expr *with_repaired_borders(const Convolution *c, const Access *access, const Op
     Storage sums = storage_new(l, dtype_of(c->input), shape, order_channels_last(shape.count), NULL);
     if (env_failed(l->env)) return NULL;
     sum_borders(c, owner, input, hazard, &sums);
-    Expr *is_repaired = needs_repair(c, k, hazard, access->index);
+    Expr *is_repaired = when_both(k, is_hazardous(k, hazard), is_at_border(c, k, access->index));
     Dim address = storage_address(l->arena, &sums, (Dims){access->index, shape.count});
     return expr_select(k, is_repaired, expr_load(k, sums.buffer, address, is_repaired), sum);
 }

@@ -288,8 +288,11 @@ void kernel_gate(Kernel *k, Expr *open, Buffer *on_demand) {
     if (gate) VEC_PUSH(k->arena, &k->stores, gate);
 }
 
-bool kernel_is_gated(const Kernel *k) {
-    return k->stores.count && k->stores.at[0]->kind == EXPR_GATE;
+int kernel_count_gates(const Kernel *k) {
+    int count = 0;
+    while (count < k->stores.count && k->stores.at[count]->kind == EXPR_GATE)
+        count++;
+    return count;
 }
 
 void kernel_store(Kernel *k, Buffer *buffer, Dim index, Expr *value, Expr *when) {

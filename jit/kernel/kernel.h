@@ -171,9 +171,10 @@ Expr *expr_select(Kernel *k, Expr *when, Expr *if_true, Expr *if_false);
 Expr *expr_load(Kernel *k, struct Buffer *buffer, Dim index, Expr *when);
 /* `value`, but the kernel fails if `fine` is false somewhere that `when` is true. */
 Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check);
-/* Gates a kernel that has no stores yet. Past the gate, it may read `on_demand`, which may be NULL. */
+/* Gates a kernel that has no stores yet, inside any earlier gate. Past the gate, it may read `on_demand`,
+ * which may be NULL. */
 void kernel_gate(Kernel *k, Expr *open, struct Buffer *on_demand);
-bool kernel_is_gated(const Kernel *k);
+int kernel_count_gates(const Kernel *k);
 void kernel_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr *when);
 
 /* The expressions that the stores need, each after those that it uses. Nothing may be pending. */

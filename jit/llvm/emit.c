@@ -141,22 +141,22 @@ typedef void (*Centre)(Emitter *e, const Expr *reduce, Carried *carried);
 static void emit_nest(Emitter *e, const Nest *nest, int level, Centre centre, const Expr *reduce,
                       Carried *carried);
 
-/* Whether the loops that the gate depends on are all open. */
+/* Whether there is another gate, and the loops that it depends on are all open. */
 static bool reaches_gate(const Emitter *e, int level) {
+    if (e->gates_passed == kernel_count_gates(&e->k)) return false;
     for (int i = level; i < e->k.nest.count; i++)
-        if (e->gate->depends & axis_bit(e->k.nest.at[i])) return false;
+        if (e->k.stores.at[e->gates_passed]->depends & axis_bit(e->k.nest.at[i])) return false;
     return true;
 }
 
 /* As with a loop, the branch is only made at the end, so that code can still be added ahead of it. */
 static void emit_gated(Emitter *e, int level, Centre centre, Carried *carried) {
-    LLVMValueRef is_open = emit_expr(e, e->gate->operands[0]);
+    LLVMValueRef is_open = emit_expr(e, e->k.stores.at[e->gates_passed++]->operands[0]);
     LLVMBasicBlockRef head = append_block(e), done = append_block(e);
     Scope *inside = ARENA_NEW(&e->arena, Scope, 1);
     if (!inside) return;
     *inside = (Scope){e->scope, e->scope->axis, head};
     e->scope = inside;
-    e->gate = NULL;
     emit_nest(e, &e->k.nest, level, centre, NULL, carried);
     e->llvm->BuildBr(builder_here(e), done);
     e->scope = inside->outer;
@@ -168,7 +168,7 @@ static void emit_gated(Emitter *e, int level, Centre centre, Carried *carried) {
  * centre. */
 static void emit_nest(Emitter *e, const Nest *nest, int level, Centre centre, const Expr *reduce,
                       Carried *carried) {
-    if (!reduce && e->gate && reaches_gate(e, level)) {
+    if (!reduce && reaches_gate(e, level)) {
         emit_gated(e, level, centre, carried);
         return;
     }
@@ -372,7 +372,7 @@ static LLVMValueRef emit_wide(Emitter *e, const Expr *expr, int lanes) {
 static void store_tile(Emitter *e, const Expr *reduce, Carried *carried) {
     (void)reduce, (void)carried;
     AxisSet tile = axes_of_kind(&e->k.nest, AXIS_UNROLLED);
-    int first = kernel_is_gated(&e->k) ? 1 : 0;
+    int first = kernel_count_gates(&e->k);
     for (int64_t point = 0; point < count_points(e, tile); point++) {
         interleave_from(e, e->k.stores.at[first]->operands[0], tile, point);
         go_to_point(e, tile, point);
@@ -419,7 +419,6 @@ LLVMValueRef emit_kernel(const Llvm *llvm, Env *env, const Machine *machine, LLV
                  .context = context,
                  .module = module};
     e.k.arena = &e.arena;
-    if (kernel_is_gated(kernel)) e.gate = kernel->stores.at[0];
     for (int id = 1; id < kernel->axes.count; id++) {
         AxisKind kind = kernel->axes.at[id]->kind;
         if (kind == AXIS_UNROLLED || kind == AXIS_PARTIAL) e.unrolled |= axis_bit(kernel->axes.at[id]);

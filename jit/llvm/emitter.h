@@ -33,7 +33,7 @@ typedef struct Emitter {
     int coordinates[MAX_KERNEL_AXES];
     LLVMValueRef counters[MAX_KERNEL_AXES];
     Map emitted;
-    const Expr *gate; /* the kernel's, until it has been emitted */
+    int gates_passed;
 } Emitter;
 
 enum { MOST_LANES = 64 };

@@ -111,7 +111,7 @@ static bool schedule_step(void *user, Step *step) {
         for (int j = 0; j < launch->buffers.count; j++) {
             const Buffer *buffer = launch->buffers.at[j];
             step->writes_dynamic |= launch->writes[j] && buffer->kind == BUFFER_DYNAMIC;
-            if (buffer->kind != BUFFER_SCRATCH && !kernel_is_gated(launch->kernel))
+            if (buffer->kind != BUFFER_SCRATCH && !kernel_count_gates(launch->kernel))
                 step->bytes += bytes_touched(launch->kernel, live, launch->kernel->buffers.at[j]);
         }
     }
