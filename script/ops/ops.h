@@ -11,9 +11,9 @@
 
 /* `name` is what follows "torch.", "aten::" or a tensor's dot. */
 Item call_op(Evaluation *eval, const char *name, Arguments arguments);
-/* Writes the op's result into its first argument, and gives that. */
 /* The receiver is the first argument. */
 Item call_op_as_method(Evaluation *eval, const char *name, Arguments arguments);
+/* Writes the op's result into its first argument, and gives that. */
 Item call_op_in_place(Evaluation *eval, const char *name, Arguments arguments);
 Item call_path(Evaluation *eval, const char *path, Arguments arguments);
 /* The registered op that a path names, else NULL. */
