@@ -19,11 +19,13 @@ MAY_INCLUDE = {
     "jit": "support ir runtime",
     "tracer": "support ir runtime serialize jit",
     "script": "support ir runtime serialize jit tracer",
+    "api": "support ir runtime serialize jit tracer script",
+    "check": "support ir runtime serialize jit tracer script api",
     "models": "",
     "examples": "",
     "cli": "models",
     "bench": "models",
-    "tests": "support ir runtime serialize jit tracer script models cli",
+    "tests": "support ir runtime serialize jit tracer script api check models cli",
 }
 # Reading JSON and replacing a file do not belong in the public API, and should not be written twice, so one
 # file of the command wraps each.

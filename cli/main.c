@@ -1,6 +1,6 @@
 /* The `tracejit` command: finds the command that is asked for, reads its options and runs it. */
-#include "cli/help.h"
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
+#include "cli/output/help.h"
 
 #include <errno.h>
 #include <signal.h>

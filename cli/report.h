@@ -1,7 +1,7 @@
 /* How the command speaks and ends: exit statuses, error lines and warnings. */
 #pragma once
 
-#include "cli/lasting.h"
+#include "cli/memory.h"
 
 #include <tracejit.h>
 

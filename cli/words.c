@@ -1,7 +1,7 @@
 /* The helpers of words.h. */
 #include "cli/words.h"
 
-#include "cli/lasting.h"
+#include "cli/memory.h"
 
 #include <ctype.h>
 #include <errno.h>

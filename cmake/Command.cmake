@@ -17,4 +17,4 @@ target_link_libraries(tracejit_command PRIVATE tracejit_zoo tracejit_plumbing tr
 target_link_options(tracejit_command PRIVATE LINKER:--as-needed)
 set_target_properties(tracejit_command PROPERTIES OUTPUT_NAME tracejit)
 # The probe of the machine's peak has to be optimised in every kind of build.
-set_source_files_properties(cli/peaks.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+set_source_files_properties(cli/output/peaks.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")

@@ -8,7 +8,7 @@ file(GLOB llvm_headers /usr/lib/llvm-19/include /usr/lib/llvm-[2-9][0-9]/include
 find_path(LLVM_C_INCLUDE_DIR llvm-c/LLJIT.h HINTS ${llvm_headers} REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  support/*.c ir/*.c runtime/*.c serialize/*.c jit/*.c tracer/*.c script/*.c)
+  support/*.c ir/*.c runtime/*.c serialize/*.c jit/*.c tracer/*.c script/*.c api/*.c check/*.c)
 
 list(FILTER library_sources EXCLUDE REGEX "/jit/aot/entry\\.c$") # only for bitcode
 
@@ -22,7 +22,7 @@ file(GLOB_RECURSE protos CONFIGURE_DEPENDS serialize/*.proto)
 tracejit_add_protos(tracejit_objects ${protos})
 
 include(${CMAKE_CURRENT_LIST_DIR}/Embed.cmake)
-file(GLOB page_files CONFIGURE_DEPENDS tracer/debug/page/*)
+file(GLOB page_files CONFIGURE_DEPENDS check/view/page/*)
 tracejit_embed(tracejit_objects view_page.h ${page_files})
 
 # Checks run whole networks through the interpreter, so its loops are vectorised in every kind of build.
@@ -38,7 +38,7 @@ target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB PkgConfig::PNG PkgConfig::JPEG)
 
 # The disk cache keys kernels and programs by a digest of the source that makes them.
-file(GLOB emitter_sources CONFIGURE_DEPENDS jit/llvm/* jit/kernel/* jit/cpu/library.* ir/ops.def)
+file(GLOB emitter_sources CONFIGURE_DEPENDS jit/cpu/llvm/* jit/kernel/* jit/cpu/library.* ir/ops.def)
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ir/* jit/* runtime/*)
 set(digests ${PROJECT_BINARY_DIR}/embedded/source_digests.h)
 add_custom_command(OUTPUT ${digests} DEPENDS ${compiler_sources}

@@ -3,7 +3,7 @@
 find_program(TRACEJIT_CLANG NAMES clang-19 clang-20 clang-21 clang-22 clang-23 clang REQUIRED)
 execute_process(COMMAND ${TRACEJIT_CLANG} -dumpversion OUTPUT_VARIABLE clang_version COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCH "^[0-9]+" clang_version ${clang_version})
-set_source_files_properties(jit/llvm/api.c PROPERTIES COMPILE_DEFINITIONS BITCODE_VERSION=${clang_version})
+set_source_files_properties(jit/cpu/llvm/api.c PROPERTIES COMPILE_DEFINITIONS BITCODE_VERSION=${clang_version})
 
 set(object_sources stepper.c plan.c tasks.c object_checks.c object.c)
 list(TRANSFORM object_sources PREPEND runtime/program/)

@@ -4,7 +4,7 @@
 
 #include "script/syntax/ast.h"
 #include "serialize/torch/archive.h"
-#include "tracer/function.h"
+#include "tracer/function/function.h"
 
 #include <tracejit/script.h>
 

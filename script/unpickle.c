@@ -1,6 +1,6 @@
 /* Turns the pickled objects and constants of an archive into a script's values. */
+#include "script/aten/ops.h"
 #include "script/instance.h"
-#include "script/ops/ops.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Comparing graphs node by node, pairing their values as it goes. */
 #include "serialize/equal.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 
 #include <string.h>
 

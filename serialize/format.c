@@ -1,12 +1,12 @@
 /* Signatures of the formats that tracejit reads, and of those that are mistaken for them. */
 #include "serialize/format.h"
 
-#include "serialize/idx.h"
-#include "serialize/npy.h"
-#include "serialize/reading.h"
-#include "serialize/scanner.h"
-#include "serialize/tjm.h"
-#include "serialize/wire.h"
+#include "serialize/reading/reading.h"
+#include "serialize/reading/scanner.h"
+#include "serialize/reading/wire.h"
+#include "serialize/tensors/idx.h"
+#include "serialize/tensors/npy.h"
+#include "serialize/tjm/tjm.h"
 
 #include <string.h>
 #include <strings.h>

@@ -2,9 +2,9 @@
 #include "tests/graphs.h"
 
 #include "ir/build.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "serialize/equal.h"
-#include "serialize/tjir.h"
+#include "serialize/tjir/tjir.h"
 
 #include <stdio.h>
 

@@ -3,8 +3,8 @@
 
 #include "ir/bindings.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* `tracejit bench` */
-#include "cli/backward.h"
 #include "cli/clock.h"
-#include "cli/profile.h"
+#include "cli/inputs/backward.h"
+#include "cli/output/profile.h"
 #include "cli/tensors.h"
 
 #include <inttypes.h>

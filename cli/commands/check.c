@@ -1,7 +1,7 @@
 /* `tracejit check` */
-#include "cli/dumps.h"
-#include "cli/subject.h"
-#include "cli/verdict.h"
+#include "cli/inputs/dumps.h"
+#include "cli/inputs/model.h"
+#include "cli/output/verdict.h"
 
 #include <string.h>
 

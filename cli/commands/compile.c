@@ -1,5 +1,5 @@
 /* `tracejit compile` */
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
 #include "cli/tensors.h"
 
 #include <string.h>

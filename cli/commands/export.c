@@ -1,5 +1,5 @@
 /* `tracejit export` */
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
 
 #include <string.h>
 #include <strings.h>

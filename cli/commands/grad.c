@@ -1,7 +1,7 @@
 /* `tracejit grad` */
-#include "cli/backward.h"
 #include "cli/files.h"
-#include "cli/summary.h"
+#include "cli/inputs/backward.h"
+#include "cli/output/summary.h"
 
 #include <string.h>
 

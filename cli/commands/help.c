@@ -1,5 +1,5 @@
 /* `tracejit help` */
-#include "cli/help.h"
+#include "cli/output/help.h"
 
 #include <string.h>
 

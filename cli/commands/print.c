@@ -1,5 +1,5 @@
 /* `tracejit print` */
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
 
 #include <stdio.h>
 #include <string.h>

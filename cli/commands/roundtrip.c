@@ -1,7 +1,7 @@
 /* `tracejit roundtrip` */
 #include "cli/files.h"
-#include "cli/subject.h"
-#include "cli/verdict.h"
+#include "cli/inputs/model.h"
+#include "cli/output/verdict.h"
 
 #include <errno.h>
 #include <stdio.h>

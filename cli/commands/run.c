@@ -1,8 +1,8 @@
 /* `tracejit run` */
 #include "cli/files.h"
-#include "cli/labels.h"
-#include "cli/subject.h"
-#include "cli/summary.h"
+#include "cli/inputs/labels.h"
+#include "cli/inputs/model.h"
+#include "cli/output/summary.h"
 #include "cli/value_names.h"
 
 static bool write_tensors(const Options *options, const char *stem, tj_tensor *tuple) {

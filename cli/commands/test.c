@@ -1,8 +1,8 @@
 /* `tracejit test` */
-#include "cli/cases.h"
 #include "cli/files.h"
+#include "cli/inputs/cases.h"
+#include "cli/inputs/model.h"
 #include "cli/json.h"
-#include "cli/subject.h"
 
 #include <stdio.h>
 #include <string.h>

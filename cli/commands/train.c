@@ -1,11 +1,11 @@
 /* `tracejit train` */
 #include "cli/clock.h"
-#include "cli/dataset.h"
 #include "cli/files.h"
+#include "cli/inputs/dataset.h"
+#include "cli/inputs/model.h"
+#include "cli/inputs/resume.h"
 #include "cli/json.h"
-#include "cli/progress.h"
-#include "cli/resume.h"
-#include "cli/subject.h"
+#include "cli/output/progress.h"
 
 #include <errno.h>
 #include <inttypes.h>

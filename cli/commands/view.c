@@ -1,5 +1,5 @@
 /* `tracejit view` */
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
 
 static ExitStatus view_subject(Subject *subject) {
     const Options *options = subject->options;

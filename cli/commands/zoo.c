@@ -1,5 +1,5 @@
 /* `tracejit zoo` */
-#include "cli/subject.h"
+#include "cli/inputs/model.h"
 #include "cli/tensors.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* An object file: the runtime's bitcode, the program as data, and its kernels. It has four symbols of its
  * own, and needs only libc's and libm's. The records here follow those of aot_call.h and
  * runtime/program/object.h, member by member. */
-#include "jit/llvm/object.h"
+#include "jit/cpu/llvm/object.h"
 #include "jit/aot/build.h"
 #include "jit/cpu/library.h"
 

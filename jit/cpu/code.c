@@ -1,8 +1,8 @@
 /* Machine code for a program's kernels. They are made in parallel, and a kernel's record is its key in the
  * cache. What is cached is the image that ORC linked, which runs at any page boundary, so a warm start never
  * loads LLVM. */
+#include "jit/cpu/llvm/compile.h"
 #include "jit/cpu/target.h"
-#include "jit/llvm/compile.h"
 #include "jit/shared.h"
 #include "source_digests.h"
 #include "support/integers.h"

@@ -3,7 +3,7 @@
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "jit/lower/lower.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 static PassOptions pass_options(const LoweringTarget *target, bool verify) {
     return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify};

@@ -1,5 +1,5 @@
 /* Running one op: its shape rule sizes the results, and a kernel or else its decomposition fills them. */
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include "ir/build.h"
 #include "runtime/interpreter/kernels.h"

@@ -1,5 +1,5 @@
 /* Running a graph: nodes in order, with control flow, symbols, and the caller's inputs and outputs. */
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include "ir/bindings.h"
 #include "ir/rewrite.h"

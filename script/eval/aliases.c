@@ -1,7 +1,7 @@
 /* The watch on values that are apart here, but may be one in PyTorch. A write to one of them makes the others
  * stale, and what is stale cannot be read. */
 #include "script/eval/control.h"
-#include "tracer/views.h"
+#include "tracer/core/views.h"
 
 /* Why two values may be one. */
 typedef struct Doubt {

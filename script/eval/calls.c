@@ -1,8 +1,8 @@
 /* Calls: of functions, classes, modules, ops and C code. Every call is inlined. */
+#include "script/aten/ops.h"
+#include "script/aten/results.h"
 #include "script/eval/control.h"
-#include "script/ops/ops.h"
-#include "script/ops/results.h"
-#include "tracer/views.h"
+#include "tracer/core/views.h"
 
 #include <string.h>
 

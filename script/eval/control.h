@@ -6,8 +6,8 @@
 #pragma once
 
 #include "script/eval/evaluation.h"
-#include "tracer/recording.h"
-#include "tracer/strides.h"
+#include "tracer/core/strides.h"
+#include "tracer/record/recording.h"
 
 /* ---- journal.c */
 

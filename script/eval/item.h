@@ -3,7 +3,7 @@
 #pragma once
 
 #include "script/syntax/ast.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 typedef enum ItemKind {
     ITEM_UNSET, /* a variable without a value; also what a failure returns */

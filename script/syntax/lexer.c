@@ -1,7 +1,7 @@
 /* Splits script text into tokens. */
 #include "script/syntax/lexer.h"
 
-#include "serialize/scanner.h"
+#include "serialize/reading/scanner.h"
 #include "support/utf8.h"
 
 #include <locale.h>

@@ -3,7 +3,7 @@
 
 #include "ir/array.h"
 #include "serialize/onnx/onnx.pb-c.h"
-#include "serialize/wire.h"
+#include "serialize/reading/wire.h"
 
 typedef enum OnnxAttributeType {
     ONNX_ATTRIBUTE_FLOAT = 1,

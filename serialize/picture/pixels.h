@@ -1,7 +1,7 @@
 /* The steps from a picture file to pixels. Pixels are a uint8 array [height, width, channels]. */
 #pragma once
 
-#include "serialize/picture.h"
+#include "serialize/picture/picture.h"
 
 enum { RGB_CHANNELS = 3 };
 

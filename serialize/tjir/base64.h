@@ -1,7 +1,7 @@
 /* Base64 (RFC 4648, with padding), which is how .tjir holds large arrays. */
 #pragma once
 
-#include "serialize/scanner.h"
+#include "serialize/reading/scanner.h"
 
 static inline size_t base64_length(size_t size) {
     return (size + 2) / 3 * 4;

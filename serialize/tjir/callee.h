@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/custom.h"
-#include "serialize/scanner.h"
+#include "serialize/reading/scanner.h"
 
 /* Every attribute is printed, so that a file keeps its meaning if a default changes. */
 void callee_print(Text *text, const CustomCallee *callee);

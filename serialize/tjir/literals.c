@@ -1,7 +1,7 @@
 /* Recursive descent over dimensions, types, arrays and attributes. */
 #include "serialize/tjir/literals.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 #include "serialize/tjir/base64.h"
 #include "serialize/tjir/callee.h"
 #include "serialize/tjir/numbers.h"

@@ -3,7 +3,7 @@
 
 #include "ir/attrs.h"
 #include "ir/type.h"
-#include "serialize/scanner.h"
+#include "serialize/reading/scanner.h"
 
 enum { MAX_DIM_NESTING = 256 /* brackets in one dimension */ };
 

@@ -1,7 +1,7 @@
 /* Printing and parsing elements. They travel as bits, since a conversion would quieten a signalling NaN. */
 #include "serialize/tjir/numbers.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 
 #include <float.h>
 #include <inttypes.h>

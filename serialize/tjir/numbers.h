@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ir/dtype.h"
-#include "serialize/scanner.h"
+#include "serialize/reading/scanner.h"
 
 /* `element` need not be aligned. */
 void element_print(Text *text, tj_dtype dtype, const void *element);

@@ -1,9 +1,9 @@
 /* Parsing .tjir into graphs and models. Nodes are made exactly as written, and the verifier judges them. */
-#include "serialize/tjir.h"
+#include "serialize/tjir/tjir.h"
 
 #include "ir/build.h"
 #include "ir/verify.h"
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 #include "serialize/tjir/literals.h"
 #include "serialize/tjir/syntax.h"
 

@@ -1,8 +1,8 @@
 /* Printing graphs and models as .tjir. A graph need not be valid: printing is how a broken one is looked at.
  */
-#include "serialize/tjir.h"
+#include "serialize/tjir/tjir.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 #include "serialize/tjir/base64.h"
 #include "serialize/tjir/callee.h"
 #include "serialize/tjir/numbers.h"

@@ -1,12 +1,12 @@
 /* Reading .tjm. Checksums catch damage but prove nothing about the writer, so everything is also checked. */
-#include "serialize/tjm.h"
+#include "serialize/tjm/tjm.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
+#include "serialize/reading/wire.h"
 #include "serialize/tjir/callee.h"
 #include "serialize/tjir/literals.h"
 #include "serialize/tjm/layout.h"
 #include "serialize/tjm/tjm.pb-c.h"
-#include "serialize/wire.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,12 +1,12 @@
 /* Writing .tjm: the model becomes a manifest in an arena, and its arrays are streamed after it. When memory
  * runs out, messages are left half made and the Env is looked at before any is packed. */
-#include "serialize/tjm.h"
+#include "serialize/tjm/tjm.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
+#include "serialize/reading/wire.h"
 #include "serialize/tjir/callee.h"
 #include "serialize/tjm/layout.h"
 #include "serialize/tjm/tjm.pb-c.h"
-#include "serialize/wire.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Opens PyTorch's files, and turns the tensors in them into arrays. */
 #include "serialize/torch/archive.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 #include "support/integers.h"
 
 #include <string.h>

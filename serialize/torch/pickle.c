@@ -1,7 +1,7 @@
 /* The stack machine that reads a pickle. */
 #include "serialize/torch/pickle_classes.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 #include "support/map.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Reads zip archives, ZIP64 included, whose entries are stored or deflated. */
 #include "serialize/torch/zip.h"
 
-#include "serialize/inflating.h"
-#include "serialize/reading.h"
+#include "serialize/reading/inflating.h"
+#include "serialize/reading/reading.h"
 #include "support/integers.h"
 
 #include <limits.h>

@@ -2,7 +2,7 @@
 #include "tests/check/functions.h"
 
 #include "tests/graphs.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 static CountingAllocator counts;
 

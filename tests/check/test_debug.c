@@ -3,7 +3,7 @@
 
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* The kernel-by-kernel proof on random graphs: it covers what the compiler gives, and little else. */
 #include "tests/check/functions.h"
 
+#include "check/trace/proof.h"
 #include "ir/bindings.h"
 #include "jit/jit.h"
 #include "tests/random_graph.h"
-#include "tracer/check/proof.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 /* Checking loaded graphs: what passes, what fails, and what a failure says. */
 #include "tests/check/functions.h"
 
+#include "check/trace/verdict.h"
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
-#include "tracer/check/verdict.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 static tj_tensor *batch_of(tj_context *context, int64_t rows) {
     return tj_dynamic(tj_randn(context, TJ_FLOAT32, TJ_LIST(rows, 3)), 0, "batch");

@@ -1,10 +1,10 @@
 /* What a check lets pass: rounding, where it can prove it, and nothing else. */
 #include "tests/check/functions.h"
 
+#include "check/trace/verdict.h"
 #include "tests/check/bad_plan.h"
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
-#include "tracer/check/verdict.h"
 
 #include <string.h>
 

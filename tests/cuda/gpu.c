@@ -2,7 +2,7 @@
 #include "tests/cuda/gpu.h"
 
 #include "ir/bindings.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

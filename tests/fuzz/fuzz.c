@@ -3,17 +3,17 @@
  */
 #include "serialize/equal.h"
 #include "serialize/format.h"
-#include "serialize/idx.h"
-#include "serialize/npy.h"
 #include "serialize/onnx/export.h"
 #include "serialize/onnx/onnx.h"
-#include "serialize/picture.h"
-#include "serialize/reading.h"
-#include "serialize/safetensors.h"
-#include "serialize/tjir.h"
+#include "serialize/picture/picture.h"
+#include "serialize/reading/reading.h"
+#include "serialize/tensors/idx.h"
+#include "serialize/tensors/npy.h"
+#include "serialize/tensors/safetensors.h"
+#include "serialize/tjir/tjir.h"
 #include "serialize/torch/archive.h"
 #include "tests/serialize/sealing.h"
-#include "tracer/function.h"
+#include "tracer/function/function.h"
 
 #include <stdlib.h>
 #include <string.h>

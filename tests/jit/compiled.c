@@ -2,7 +2,7 @@
 #include "tests/jit/compiled.h"
 
 #include "ir/rewrite.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* A transposed convolution has no term outside its input, so a weight that is not finite does not reach the
  * outputs that would take it from there. */
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "tests/jit/compiled.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Winograd's algorithm may change a result by rounding, and by nothing else. */
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "tests/jit/compiled.h"
 
 #include <math.h>

@@ -4,7 +4,7 @@
 #include "ir/rewrite.h"
 #include "jit/cpu/target.h"
 #include "jit/executable.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "tests/graphs.h"
 #include "tests/ops/cases.h"
 

@@ -1,7 +1,7 @@
 /* Parses the text of model_text.h into ONNX's messages. A mistake in the text fails the test. */
 #include "tests/onnx/model_text.h"
 
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "serialize/onnx/schema.h"
 
 #include <stdlib.h>

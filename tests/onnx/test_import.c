@@ -1,7 +1,7 @@
 /* What an import makes of a model's inputs, weights and shape arithmetic, and how it refuses one. */
 #include "tests/onnx/model_text.h"
 
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 static const char *output_type(const Model *model, Label *label) {
     *label = type_label(type_of(model->graphs.at[0]->body->results.at[0]));

@@ -2,7 +2,7 @@
  */
 #include "tests/ops/cases.h"
 
-#include "serialize/tjir.h"
+#include "serialize/tjir/tjir.h"
 #include "tests/results.h"
 
 #include <ctype.h>

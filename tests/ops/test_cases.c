@@ -3,8 +3,8 @@
 
 #include "ir/passes/passes.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 static void note_ops(const Block *block, bool *seen) {
     FOR_EACH_NODE (node, block) {

@@ -4,7 +4,7 @@
 #include "ir/passes/autodiff.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* The random ops have the distributions that they claim. */
 #include "tests/arrays.h"
 
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include <math.h>
 

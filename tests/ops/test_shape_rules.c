@@ -5,8 +5,8 @@
 #include "ir/passes/autodiff.h"
 #include "ir/passes/passes.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 typedef struct Refusal {
     const char *inputs, *node, *message;

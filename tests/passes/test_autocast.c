@@ -4,8 +4,8 @@
 #include "ir/passes/autocast.h"
 #include "ir/passes/autodiff.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 #include <float.h>
 

@@ -6,8 +6,8 @@
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Constant folding, and the folding of batch norms. */
 #include "tests/graphs.h"
 
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 static void chains_of_constants_fold(void **state) {
     assert_rewrites(*state, fold_constants,

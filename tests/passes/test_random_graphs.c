@@ -4,7 +4,7 @@
 #include "ir/compose.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 typedef struct Pipeline {
     Passes passes;

@@ -1,8 +1,8 @@
 /* Running graphs: control flow, symbols, guards, and the contract of a Call. */
 #include "tests/graphs.h"
 
-#include "runtime/interpreter.h"
-#include "serialize/tjir.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
 
 #include <math.h>
 

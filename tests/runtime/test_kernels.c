@@ -1,7 +1,7 @@
 /* The interpreter's kernels, against values worked out by hand from ops.def and values from PyTorch. */
 #include "tests/graphs.h"
 
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/arrays.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 /* On the interpreter, with the allocator of an ENV_TEST. */
 static inline tj_context *new_context(void **state) {

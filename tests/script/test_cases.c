@@ -4,7 +4,7 @@
  * An argument "cpu" runs the graphs compiled rather than interpreted. Any other is a folder of archives that
  * `python tests/record --archives` has saved of the same scripts, which then run in their place. */
 #include "tests/results.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <glob.h>
 #include <string.h>

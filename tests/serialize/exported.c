@@ -2,7 +2,7 @@
 #include "tests/serialize/exported.h"
 
 #include "ir/rewrite.h"
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "serialize/onnx/onnx.h"
 
 #include <inttypes.h>

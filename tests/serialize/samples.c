@@ -1,13 +1,13 @@
 /* Sample files, damage and refused allocations. */
 #include "tests/serialize/samples.h"
 
-#include "serialize/idx.h"
-#include "serialize/npy.h"
 #include "serialize/onnx/onnx.h"
-#include "serialize/picture.h"
-#include "serialize/safetensors.h"
-#include "serialize/tjir.h"
-#include "serialize/tjm.h"
+#include "serialize/picture/picture.h"
+#include "serialize/tensors/idx.h"
+#include "serialize/tensors/npy.h"
+#include "serialize/tensors/safetensors.h"
+#include "serialize/tjir/tjir.h"
+#include "serialize/tjm/tjm.h"
 
 #include <string.h>
 

@@ -2,9 +2,9 @@
 #include "tests/serialize/sealing.h"
 
 #include "ir/model.h"
+#include "serialize/reading/wire.h"
 #include "serialize/tjm/layout.h"
 #include "serialize/torch/zip.h"
-#include "serialize/wire.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Recognising files, and protobuf messages that protobuf-c must not be given. */
 #include "tests/serialize/samples.h"
 
+#include "serialize/reading/wire.h"
 #include "serialize/tjm/tjm.pb-c.h"
-#include "serialize/wire.h"
 
 #define LITERAL(bytes) {(const uint8_t *)(bytes), sizeof(bytes) - 1}
 

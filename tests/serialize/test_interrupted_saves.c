@@ -2,12 +2,12 @@
 #include "tests/serialize/exported.h"
 #include "tests/serialize/samples.h"
 
-#include "serialize/npy.h"
 #include "serialize/onnx/export.h"
 #include "serialize/onnx/onnx.h"
-#include "serialize/safetensors.h"
-#include "serialize/tjir.h"
-#include "serialize/tjm.h"
+#include "serialize/tensors/npy.h"
+#include "serialize/tensors/safetensors.h"
+#include "serialize/tjir/tjir.h"
+#include "serialize/tjm/tjm.h"
 
 #include <dirent.h>
 #include <fcntl.h>

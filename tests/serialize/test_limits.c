@@ -4,9 +4,9 @@
 #include "tests/serialize/samples.h"
 #include "tests/serialize/sealing.h"
 
-#include "serialize/inflating.h"
+#include "serialize/reading/inflating.h"
 #include "serialize/torch/archive.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <malloc.h>
 #include <stdlib.h>

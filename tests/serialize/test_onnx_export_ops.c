@@ -2,7 +2,7 @@
  *
  * Given FOLDER OPSET..., this program instead writes the cases there, laid out like ONNX's own, for
  * tests/interop/onnx_interop.py to run in ONNX Runtime. */
-#include "runtime/interpreter.h"
+#include "runtime/interpreter/interpreter.h"
 #include "serialize/onnx/onnx.h"
 #include "tests/ops/cases.h"
 #include "tests/random_graph.h"

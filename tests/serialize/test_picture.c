@@ -1,8 +1,8 @@
 /* Pictures, against torchvision's transforms (make_files.py). */
 #include "tests/serialize/samples.h"
 
-#include "serialize/picture.h"
-#include "serialize/safetensors.h"
+#include "serialize/picture/picture.h"
+#include "serialize/tensors/safetensors.h"
 #include "tests/arrays.h"
 
 static Array *read_picture(Env *env, const char *name, tj_picture_options options) {

@@ -1,10 +1,10 @@
 /* .npy, IDX and safetensors, against files from NumPy and the safetensors package (make_files.py). */
 #include "tests/serialize/samples.h"
 
-#include "serialize/idx.h"
-#include "serialize/npy.h"
 #include "serialize/onnx/onnx.h"
-#include "serialize/safetensors.h"
+#include "serialize/tensors/idx.h"
+#include "serialize/tensors/npy.h"
+#include "serialize/tensors/safetensors.h"
 #include "tests/arrays.h"
 
 #include <string.h>

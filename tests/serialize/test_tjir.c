@@ -2,9 +2,9 @@
 #include "tests/serialize/samples.h"
 
 #include "ir/compose.h"
-#include "serialize/tjir.h"
 #include "serialize/tjir/literals.h"
 #include "serialize/tjir/numbers.h"
+#include "serialize/tjir/tjir.h"
 #include "tests/arrays.h"
 
 #include <math.h>

@@ -2,8 +2,8 @@
 #include "tests/serialize/samples.h"
 #include "tests/serialize/sealing.h"
 
-#include "serialize/tjm.h"
 #include "serialize/tjm/layout.h"
+#include "serialize/tjm/tjm.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 
 #include "runtime/compare.h"
 #include "tests/results.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <stdlib.h>
 #include <string.h>

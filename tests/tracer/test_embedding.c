@@ -2,7 +2,7 @@
 #include "tests/tracer/fixture.h"
 
 #include "support/file.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <dlpack/dlpack.h>
 #include <string.h>

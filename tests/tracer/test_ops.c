@@ -3,7 +3,7 @@
 #include "ir/verify.h"
 #include "tests/results.h"
 #include "tests/tracer/fixture.h"
-#include "tracer/function.h"
+#include "tracer/function/function.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The frame of a layer. */
 #include "tracer/nn/layer.h"
 
-#include "tracer/module.h"
+#include "tracer/module/module.h"
 
 bool layer_begin(Layer *layer, const char *place, const char *op, tj_module *parent, const char *name,
                  tj_tensor *x, void *options, size_t options_size, const void *given) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/library/draws.h"
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <tracejit/nn.h>
 

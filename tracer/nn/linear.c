@@ -2,7 +2,7 @@
 #include "tracer/nn/layer.h"
 
 #include "ir/library/embedding.h"
-#include "tracer/objects.h"
+#include "tracer/core/objects.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* The losses. */
 #include "ir/library/losses.h"
-#include "tracer/autocast.h"
+#include "tracer/core/autocast.h"
 #include "tracer/nn/layer.h"
 #include "tracer/ops/elementwise.h"
 #include "tracer/ops/table.h"

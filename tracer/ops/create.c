@@ -1,7 +1,7 @@
 /* Making tensors: from data, from a number, and from random numbers. */
 #include "ir/library/draws.h"
-#include "tracer/autocast.h"
-#include "tracer/objects.h"
+#include "tracer/core/autocast.h"
+#include "tracer/core/objects.h"
 #include "tracer/ops/elementwise.h"
 
 static bool check_dtype(Builder *b, tj_dtype dtype) {

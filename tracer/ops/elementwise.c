@@ -4,7 +4,7 @@
 #include "ir/library/activations.h"
 #include "ir/library/arithmetic.h"
 #include "ir/ops/formula.h"
-#include "tracer/autocast.h"
+#include "tracer/core/autocast.h"
 #include "tracer/ops/table.h"
 
 #include <math.h>

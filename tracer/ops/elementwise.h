@@ -1,7 +1,7 @@
 /* The promotion of elementwise operands, as scripts and the losses need it beyond the public API. */
 #pragma once
 
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 enum { MOST_WIDE_OPERANDS = 4 };
 

@@ -4,8 +4,8 @@
 #include "ir/library/padding.h"
 #include "ir/library/selection.h"
 #include "ir/library/shapes.h"
-#include "tracer/autocast.h"
-#include "tracer/tracer.h"
+#include "tracer/core/autocast.h"
+#include "tracer/core/tracer.h"
 
 #include <math.h>
 #include <tracejit/ops.h>

@@ -3,7 +3,7 @@
 
 #include "ir/library/products.h"
 #include "ir/library/reductions.h"
-#include "tracer/objects.h"
+#include "tracer/core/objects.h"
 #include "tracer/ops/table.h"
 
 #include <tracejit/ops.h>

@@ -1,7 +1,7 @@
 /* What scripts share with the reductions and products of the C API. */
 #pragma once
 
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 /* Inside a step: promotes the operands, casts them as a matmul's under autocast, and fixes a dynamic extent
  * where the example broadcasts it. */

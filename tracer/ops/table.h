@@ -1,7 +1,7 @@
 /* Finding a row in a table of ops by the name that the public macros pass. */
 #pragma once
 
-#include "tracer/tracer.h"
+#include "tracer/core/tracer.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Views: other shapes, orders and parts of a tensor, through which writes reach it. */
 #include "support/integers.h"
-#include "tracer/objects.h"
+#include "tracer/core/objects.h"
 
 #include <tracejit/ops.h>
 

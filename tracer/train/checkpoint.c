@@ -1,7 +1,7 @@
 /* Checkpoints: safetensors files of the module's weights and, under TRAINER_PREFIX, the trainer's state. */
-#include "serialize/safetensors.h"
+#include "serialize/tensors/safetensors.h"
+#include "tracer/module/tree.h"
 #include "tracer/train/trainer.h"
-#include "tracer/tree.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* Functions that give gradients, of other functions and of eager code. */
 #include "ir/passes/autodiff.h"
 #include "ir/rewrite.h"
-#include "tracer/trace.h"
+#include "tracer/function/overload.h"
+#include "tracer/function/trace.h"
 #include "tracer/train/trained_set.h"
-#include "tracer/variant.h"
 
 #include <tracejit/train.h>
 

@@ -1,7 +1,7 @@
 /* Remembering which weights and modules were frozen. */
 #include "tracer/train/trained_set.h"
 
-#include "tracer/tree.h"
+#include "tracer/module/tree.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * and tj_set_frozen must not reach them then. */
 #pragma once
 
-#include "tracer/module.h"
+#include "tracer/module/module.h"
 
 /* Start one with `TrainedSet set = {{.env = env}}`. */
 typedef struct TrainedSet {

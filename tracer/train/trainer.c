@@ -2,10 +2,10 @@
 #include "tracer/train/trainer.h"
 
 #include "ir/passes/autodiff.h"
-#include "tracer/compile.h"
-#include "tracer/saved_state.h"
-#include "tracer/trace.h"
-#include "tracer/variant.h"
+#include "tracer/core/backends.h"
+#include "tracer/core/saved_state.h"
+#include "tracer/function/overload.h"
+#include "tracer/function/trace.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* The insides of a trainer. A step is recorded in phases: gradients, clipping, and the optimizer's update. */
 #pragma once
 
-#include "tracer/objects.h"
+#include "tracer/core/objects.h"
 #include "tracer/train/trained_set.h"
 
 #include <tracejit/train.h>

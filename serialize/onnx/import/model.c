@@ -2,7 +2,7 @@
 #include "serialize/onnx/import/importer.h"
 
 #include "serialize/onnx/onnx.h"
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 
 static const ImportOptions no_options;
 

@@ -1,7 +1,7 @@
 /* A node's errors, inputs and outputs. */
 #include "serialize/onnx/import/importer.h"
 
-#include "serialize/reading.h"
+#include "serialize/reading/reading.h"
 
 bool site_ok(const Site *s) {
     const Importer *importer = s->importer;

@@ -1,4 +1,4 @@
-"""Holds the rules of script/ops/results.def against PyTorch, for every entry of the sweep's tables.
+"""Holds the rules of script/aten/results.def against PyTorch, for every entry of the sweep's tables.
 
     python tests/interop/sweep/layouts.py [WORD...] [--unknown]
 

@@ -1,0 +1,102 @@
+/* The public way to ahead-of-time builds. */
+#include "ir/bindings.h"
+#include "ir/rewrite.h"
+#include "tracer/core/backends.h"
+#include "tracer/function/overload.h"
+
+#include <tracejit/aot.h>
+
+static bool fix_axes_of(const Type *type, const tj_tensor *example, Bindings *fixed) {
+    for (int axis = 0; axis < type->rank; axis++) {
+        const char *name = dim_symbol_name(type->dims[axis]);
+        if (name && !example->axis_names[axis] && !bindings_lookup(fixed, name, &(Dim){0}) &&
+            !bindings_set(fixed, name, example->type.dims[axis].constant))
+            return false;
+    }
+    return true;
+}
+
+/* Once the symbols are fixed, an extent is open where the example's is, and the same where neither is. */
+static bool check_example(const Type *type, const tj_tensor *example, Bindings *fixed) {
+    Type settled = type_substitute(fixed->arena, type, bindings_lookup, fixed);
+    for (int axis = 0; axis < type->rank; axis++) {
+        Dim extent = settled.dims[axis];
+        if (dim_is_const(extent) &&
+            (example->axis_names[axis] || !dim_equal(extent, example->type.dims[axis])))
+            return env_fail(fixed->arena->env, TJ_ERROR_ARGUMENT, "axis %d must be %lld", axis,
+                            (long long)extent.constant);
+    }
+    return true;
+}
+
+typedef bool (*ExampleVisitor)(const Type *type, const tj_tensor *example, Bindings *fixed);
+
+static bool each_example(const tj_function *function, tj_tensor *examples, ExampleVisitor visit,
+                         Bindings *fixed) {
+    const Graph *graph = function->first->program->graph;
+    Env *env = fixed->arena->env;
+    for (int i = 0, next = 0; i < graph->inputs.count; i++) {
+        if (graph->inputs.at[i].kind != PORT_ARGUMENT) continue;
+        const Type *type = &graph->body->parameters.at[i]->type;
+        tj_tensor *example = tj_item(examples, next++);
+        if (!tensor_check(function->context, example)) return false;
+        if (example->type.dtype != type->dtype || example->type.rank != type->rank ||
+            !type_is_static(&example->type))
+            env_fail(env, TJ_ERROR_ARGUMENT, "it is %s, but must be %s", type_label(&example->type).text,
+                     type_label(type).text);
+        if (env_failed(env) || !visit(type, example, fixed))
+            return env_locate(env, "the example for input \"%s\"", graph->inputs.at[i].name);
+    }
+    return true;
+}
+
+static bool read_fixed_axes(const tj_function *function, tj_tensor *examples, Bindings *fixed) {
+    if (!examples) return true;
+    if (tj_count(examples) != function->first->input_count)
+        return env_fail(fixed->arena->env, TJ_ERROR_ARGUMENT,
+                        "the number of example inputs is %d, but must be %d", tj_count(examples),
+                        function->first->input_count);
+    return each_example(function, examples, fix_axes_of, fixed) &&
+           each_example(function, examples, check_example, fixed);
+}
+
+static bool check_weights_are_current(Env *env, const Program *program) {
+    if (program_broken_mode(program)) return mode_guard_fail(env, program_broken_mode(program));
+    for (int i = 0; i < program->graph->inputs.count; i++) {
+        if (!program->weights[i]) continue;
+        if (!check_weight_type(env, program, i)) return false;
+        if (!tensor_materialize(env, program->weights[i]))
+            return env_locate(env, "\"%s\"", program->graph->inputs.at[i].name);
+    }
+    return true;
+}
+
+static Array **present_state(const Variant *variant, Arena *arena) {
+    Array **state = ARENA_NEW(arena, Array *, (size_t)variant->input_slot_count);
+    for (int i = 0; state && i < variant->input_slot_count; i++)
+        if (variant->input_slots[i].state) state[i] = variant->input_slots[i].state->array;
+    return state;
+}
+
+bool tj_compile_ahead_with(tj_function *function, const char *path, const tj_aot_options *options) {
+    tj_context *context = function_context(function);
+    const Program *program = function_program(function);
+    if (!program) return false;
+    Env *env = &context->env;
+    tj_aot_options known;
+    if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
+
+    const Variant *variant = function->first;
+    Arena scratch = {.env = env};
+    Bindings fixed = {.arena = &scratch};
+    bool ready = read_fixed_axes(function, known.inputs, &fixed) && check_weights_are_current(env, program);
+    Graph *open = ready ? variant_graph(variant, env) : NULL;
+    Graph *graph = open ? graph_specialize(env, open, bindings_lookup, &fixed) : NULL;
+    AotOptions chosen = {known.target, known.prefix, function->options.exact, function->options.verify,
+                         present_state(variant, &scratch)};
+    bool written = !env_failed(env) && compile_ahead(context, graph, &chosen, path);
+    graph_free(graph);
+    graph_free(open);
+    arena_free(&scratch);
+    return written;
+}

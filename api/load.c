@@ -1,0 +1,48 @@
+/* tj_load. It lives in the highest layer that has a kind of file to read. */
+#include "script/script.h"
+#include "serialize/format.h"
+#include "tracer/module/module.h"
+
+#include <string.h>
+
+static tj_function *load_by_format(tj_context *context, Blob *blob, const char *path,
+                                   const tj_load_options *options) {
+    switch (format_of(blob)) {
+    case FORMAT_TJM:
+    case FORMAT_TJIR:
+    case FORMAT_ONNX: return function_from_file(context, blob, path, options);
+    case FORMAT_TORCH: return script_load_archive(context, blob, options);
+    case FORMAT_SCRIPT: return script_load_text(context, blob, path, options);
+    default:
+        format_refuse(context_env(context), blob, "a model (.tjm, .tjir, .onnx, .pt or .py)");
+        return NULL;
+    }
+}
+
+/* Takes the blob over. `path` is NULL for memory. */
+static tj_function *load_blob(tj_context *context, Blob *blob, const char *path,
+                              const tj_load_options *given) {
+    if (!blob) return NULL;
+    Env *env = context_env(context);
+    tj_load_options options;
+    tj_function *function = options_read(env, &options, sizeof options, given)
+                                ? load_by_format(context, blob, path, &options)
+                                : NULL;
+    blob_release(blob);
+    module_mark_loaded(tj_function_module(function));
+    if (path && !function && !strstr(env->error.message, path)) env_locate(env, "%s", path);
+    return function;
+}
+
+tj_function *tj_load_with(tj_context *context, const char *path, const tj_load_options *options) {
+    return context_ok(context) ? load_blob(context, context_open_file(context, path), path, options) : NULL;
+}
+
+tj_function *tj_load_memory_with(tj_context *context, const void *bytes, size_t size,
+                                 const tj_load_options *options) {
+    if (context_ok(context) && !bytes)
+        env_fail(context_env(context), TJ_ERROR_ARGUMENT, "the model's bytes are NULL");
+    return context_ok(context)
+               ? load_blob(context, blob_copy(context_env(context), bytes, size), NULL, options)
+               : NULL;
+}

@@ -1,0 +1,160 @@
+/* Files that hold whole graphs: which reader or writer one goes to. */
+#include "ir/rewrite.h"
+#include "serialize/format.h"
+#include "serialize/onnx/export.h"
+#include "serialize/onnx/onnx.h"
+#include "serialize/tjir/tjir.h"
+#include "serialize/tjm/tjm.h"
+#include "tracer/function/overload.h"
+#include "tracer/module/tree.h"
+
+#include <string.h>
+
+/* A file that holds whole graphs. It is read again for each request, which the arrays' blob makes cheap. */
+typedef struct File {
+    Source source;
+    Env *env;
+    Blob *blob;
+    Format format;
+    ExternalFiles external;
+    char path[]; /* empty for memory */
+} File;
+
+static void destroy_file(Shared *shared) {
+    File *file = (File *)shared;
+    blob_release(file->blob);
+    external_files_close(&file->external);
+    env_free(file->env, file);
+}
+
+/* ---- Fixing the open shapes of our own formats */
+
+static bool is_named_by(const ImportOptions *options, const char *name) {
+    for (int i = 0; i < options->argument_count; i++)
+        if (options->arguments[i].name && strcmp(options->arguments[i].name, name) == 0) return true;
+    return false;
+}
+
+/* The input port that an argument is for: by name, or else the next after *last that no other names. */
+static int port_of(const Graph *graph, const ImportOptions *options, const ImportArgument *argument,
+                   int *last) {
+    if (argument->name) return ports_find(&graph->inputs, true, argument->name);
+    while (++*last < graph->inputs.count)
+        if (graph->inputs.at[*last].kind == PORT_ARGUMENT &&
+            !is_named_by(options, graph->inputs.at[*last].name))
+            return *last;
+    return -1;
+}
+
+static bool bind_shape(Bindings *fixed, const char *name, const Type *declared, const Type *given) {
+    bool fits = declared->dtype == given->dtype && declared->rank == given->rank;
+    for (int axis = 0; fits && axis < declared->rank; axis++) {
+        Dim extent = declared->dims[axis];
+        const char *symbol = dim_symbol_name(extent);
+        if (!dim_is_const(given->dims[axis])) continue;
+        if (symbol && !bindings_lookup(fixed, symbol, &extent))
+            bindings_set(fixed, symbol, given->dims[axis].constant);
+        else
+            fits = !dim_is_const(extent) || dim_equal(extent, given->dims[axis]);
+    }
+    return fits || env_fail(fixed->arena->env, TJ_ERROR_ARGUMENT, "input \"%s\" is %s, which %s does not fit",
+                            name, type_label(declared).text, type_label(given).text);
+}
+
+/* Takes the reference over. */
+static Program *with_shapes(Program *program, const ImportOptions *options) {
+    if (!program) return NULL;
+    const Graph *graph = program->graph;
+    Arena scratch = {.env = graph_env(graph)};
+    Bindings fixed = {.arena = &scratch};
+    for (int i = 0, last = -1; i < options->argument_count; i++) {
+        const ImportArgument *argument = &options->arguments[i];
+        int port = port_of(graph, options, argument, &last);
+        if (port < 0 && argument->name)
+            env_fail(scratch.env, TJ_ERROR_ARGUMENT, "the model has no input \"%s\"", argument->name);
+        else if (port < 0)
+            env_fail(scratch.env, TJ_ERROR_ARGUMENT, "the model has no input %d", i);
+        else if (argument->type)
+            bind_shape(&fixed, graph->inputs.at[port].name, &graph->body->parameters.at[port]->type,
+                       argument->type);
+    }
+    Program *result = NULL;
+    if (!env_failed(scratch.env))
+        result = fixed.values.count
+                     ? program_new(program->module,
+                                   graph_specialize(scratch.env, graph, bindings_lookup, &fixed), program)
+                     : program_retain(program);
+    arena_free(&scratch);
+    program_release(program);
+    return result;
+}
+
+/* ---- Loading */
+
+static Model *read_model(File *file, Request *request) {
+    switch (file->format) {
+    case FORMAT_TJM: return tjm_read_with(file->env, file->blob, request->options.custom_ops);
+    case FORMAT_TJIR: return tjir_read_with(file->env, file->blob, request->options.custom_ops);
+    default:
+        return onnx_import(file->env, file->blob, *file->path ? &file->external : NULL, &request->options,
+                           &request->report);
+    }
+}
+
+static Program *read_program(Source *source, Request *request) {
+    File *file = (File *)source;
+    Model *model = read_model(file, request);
+    Program *program = program_from_model(request->module, model, request->method);
+    model_free(model);
+    if (program && request->module->tree->awaits_import) {
+        request->module->tree->awaits_import = false;
+        if (!module_report_claims(request->module)) {
+            program_release(program);
+            return NULL;
+        }
+    }
+    return file->format == FORMAT_ONNX ? program : with_shapes(program, &request->options);
+}
+
+tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
+                                const tj_load_options *options) {
+    size_t length = path ? strlen(path) : 0;
+    File *file = env_alloc(&context->env, 1, sizeof *file + length + 1);
+    if (!file) return NULL;
+    shared_init(&file->source.shared, destroy_file);
+    file->source.make = read_program;
+    file->env = &context->env;
+    file->blob = (Blob *)shared_retain(&blob->shared);
+    file->format = format_of(blob);
+    if (path) memcpy(file->path, path, length + 1);
+    file->external = (ExternalFiles){{.env = file->env}, file->path};
+    tj_module *module = module_new(context, NULL);
+    tj_function *function = function_from_source(module, &file->source, options->method, options->inputs);
+    if (function && !function->first) module->tree->awaits_import = true;
+    module_release(module);
+    shared_release(&file->source.shared);
+    return function;
+}
+
+/* ---- Saving */
+
+static bool write_model(Env *env, const Model *model, const char *path) {
+    switch (format_of_path(path)) {
+    case FORMAT_TJM: return tjm_write(env, model, path);
+    case FORMAT_TJIR: return tjir_write(env, model, path);
+    case FORMAT_ONNX: return onnx_export(env, model, NULL, path);
+    default:
+        return env_fail(env, TJ_ERROR_ARGUMENT, "%s: the name must end in .tjm, .tjir, .onnx or .safetensors",
+                        path);
+    }
+}
+
+bool tj_save(tj_function *function, const char *path) {
+    tj_context *context = function_context(function);
+    if (!context_ok(context) || !check_path(&context->env, path)) return false;
+    if (format_of_path(path) == FORMAT_SAFETENSORS) return tj_save_weights(function->module, path);
+    Model *model = program_to_model(function_program(function));
+    bool ok = model && write_model(&context->env, model, path);
+    model_free(model);
+    return ok;
+}

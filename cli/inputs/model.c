@@ -1,0 +1,167 @@
+/* Opens a model of the zoo or a file. */
+#include "cli/inputs/model.h"
+
+#include "cli/inputs/inputs.h"
+#include "cli/inputs/settings.h"
+#include "cli/tensors.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void log_line(void *options, tj_log_level level, const char *message) {
+    if (level == TJ_LOG_INFO && !((const Options *)options)->verbose) return;
+    /* Any thread may be here, so nothing lasting is allocated. */
+    char line[1024];
+    (void)snprintf(line, sizeof line, "%s", message);
+    (void)fprintf(stderr, "tracejit: %s%s\n", level == TJ_LOG_INFO ? "" : "warning: ", make_printable(line));
+}
+
+bool is_on_cuda(const Options *options) {
+    return options->device && strcmp(options->device, "cuda") == 0;
+}
+
+tj_context *context_open(const Options *options) {
+    const char *name = options->device ? options->device : "cpu";
+    tj_device device = is_on_cuda(options) ? TJ_CUDA : strcmp(name, "cpu") == 0 ? TJ_CPU : TJ_REFERENCE;
+    const char *rounded = options->tf32 ? options->tf32 : "conv";
+    tj_tf32 tf32 = strcmp(rounded, "never") == 0    ? TJ_TF32_NEVER
+                   : strcmp(rounded, "always") == 0 ? TJ_TF32_ALWAYS
+                                                    : TJ_TF32_CONVOLUTIONS;
+    return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
+                          .log = log_line, .log_user = (void *)options, .gpu = (int)options->gpu,
+                          .tf32 = tf32, .map_files = options->map_files);
+}
+
+void warn_of_idle_gpu_options(const Options *options) {
+    static const OptionId ids[] = {OPTION_gpu, OPTION_tf32, OPTION_architecture};
+    for (int i = 0; i < COUNT_OF(ids); i++)
+        if (options->given[ids[i]] && !is_on_cuda(options))
+            report_warning("--%s does nothing without --device cuda", option_row(ids[i])->name);
+}
+
+ExitStatus context_close(tj_context *context, ExitStatus status) {
+    const tj_error *error = tj_context_error(context);
+    if (error) status = exit_status(fail("%s", error->message));
+    tj_context_free(context);
+    return status;
+}
+
+bool subject_make_module(Subject *subject) {
+    const Options *options = subject->options;
+    if (options->method) return fail("--method is for files, and %s is a model of the zoo", subject->name);
+    /* Mixed precision would leave a float64 model as it is. */
+    tj_dtype dtype = options->dtype ? dtype_typed_as(options->dtype)
+                     : options->amp ? TJ_FLOAT32
+                                    : subject->zoo->dtype;
+    if (options->dtype && !is_arithmetic_float(dtype))
+        return fail("--dtype takes float64, float32, float16 or bfloat16, not \"%s\"", options->dtype);
+    if (options->config && !read_settings(options->config, &subject->settings)) return false;
+    subject->module = tj_module_new(subject->context, .user = &subject->settings, .dtype = dtype,
+                                    .training = options->training);
+    return subject->module;
+}
+
+static bool any_was_read(const ZooSettings *settings) {
+    for (int i = 0; i < settings->count; i++)
+        if (settings->items[i].was_read) return true;
+    return false;
+}
+
+bool subject_finish_module(Subject *subject) {
+    const Options *options = subject->options;
+    if (options->config && !any_was_read(&subject->settings))
+        return fail("%s: has no setting that %s reads", options->config, subject->name);
+    return !options->weights || tj_load_weights(subject->module, options->weights, .user = &subject->settings,
+                                                .rename = subject->zoo ? subject->zoo->rename : NULL);
+}
+
+/* The first trace is on the model's own example, which settles the weights' shapes. Inputs that do not fit it
+ * are traced again, so that a model takes any size that its layers can, and they say what is wrong with any
+ * other. */
+static bool open_zoo_model(Subject *subject, Purpose purpose) {
+    const ZooModel *zoo = subject->zoo;
+    int64_t batch = subject->options->batch_size ? subject->options->batch_size : zoo->batch;
+    if (!subject_make_module(subject)) return false;
+    tj_tensor *example = zoo->example(subject->module, batch);
+    subject->function = tj_trace(subject->module, zoo->forward, example);
+
+    Given given;
+    if (!subject->function || !read_given(subject, &given)) return false;
+    subject->inputs = complete_inputs(subject, &given, example, purpose);
+    if (subject->inputs && !inputs_fit(subject->function, subject->inputs))
+        subject->function = tj_trace(subject->module, zoo->forward, subject->inputs);
+    return subject->inputs && subject->function && subject_finish_module(subject);
+}
+
+/* The file is opened only once, since it may be a pipe. */
+static bool load(Subject *subject, tj_tensor *inputs) {
+    tj_function *earlier = subject->function;
+    subject->function = earlier ? tj_reload(earlier, inputs)
+                                : tj_load(subject->context, subject->name, .inputs = inputs,
+                                          .method = subject->options->method);
+    tj_function_free(earlier);
+    subject->module = tj_function_module(subject->function);
+    return subject->function;
+}
+
+static bool has_graph(const Subject *subject) {
+    return subject->function && tj_function_input_count(subject->function) >= 0;
+}
+
+static bool has_open_input(const Subject *subject) {
+    for (int i = 0; i < tj_function_input_count(subject->function); i++)
+        if (has_open_axes(tj_function_input(subject->function, i))) return true;
+    return false;
+}
+
+Words zoo_names(void) {
+    Words names = {LASTING(const char *, ZOO_MODEL_COUNT), 0};
+    for (const ZooModel *const *model = zoo_models; *model; model++)
+        names.items[names.count++] = (*model)->name;
+    return names;
+}
+
+/* A file is loaded twice only if it has to say what its inputs are before they can be read. */
+static bool open_file(Subject *subject, Purpose purpose) {
+    const Options *options = subject->options;
+    if (!strpbrk(subject->name, "./") && access(subject->name, F_OK) != 0)
+        return fail("%s: there is no such file, and no such model in the zoo%s", subject->name,
+                    suggestion(subject->name, "", zoo_names()));
+    if (options->dtype || options->config)
+        return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
+                    subject->name);
+    if ((purpose != TO_CALL || given_needs_ports(subject)) && !load(subject, NULL)) return false;
+
+    Given given;
+    if (!read_given(subject, &given)) return false;
+    if (given.count > 0 && (!has_graph(subject) || (options->shapes.count > 0 && has_open_input(subject))) &&
+        !load(subject, tj_tuple_of(given.tensors, given.count)))
+        return false;
+    if (!has_graph(subject))
+        return fail("%s: does not say what its inputs are: give each with -i FILE or --shape 2x3",
+                    subject->name);
+    if (options->training) tj_set_training(subject->module, true);
+    subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    /* An ONNX model may have one name on axes that the inputs show to be unrelated. */
+    if (subject->inputs && axis_names_clash(subject->inputs)) {
+        if (!load(subject, tj_tuple_of(given.tensors, given.count))) return false;
+        subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    }
+    return subject->inputs && subject_finish_module(subject);
+}
+
+ExitStatus with_subject(const char *name, const Options *options, Purpose purpose,
+                        ExitStatus (*action)(Subject *subject)) {
+    if (!amp_usage_is_sound(options)) return EXIT_BAD_INPUT;
+    Subject subject = {name, options, context_open(options), zoo_find(name)};
+    bool opened = subject.zoo ? open_zoo_model(&subject, purpose) : open_file(&subject, purpose);
+    /* A check makes the mixed function itself, since it needs this one to compare with. */
+    if (opened && purpose != TO_CHECK) opened = (subject.function = amp_function(options, subject.function));
+    return context_close(subject.context, opened ? action(&subject) : EXIT_BAD_INPUT);
+}
+
+tj_function *subject_compile(const Subject *subject, tj_function *function, bool profile) {
+    return tj_compile(function, .exact = subject->options->exact, .profile = profile,
+                      .cuda_architecture = (int)subject->options->architecture);
+}

@@ -1,0 +1,77 @@
+/* Tensors that are made from a few numbers: fills, ranges and random draws. */
+#include "ir/library/checks.h"
+#include "ir/library/draws.h"
+#include "ir/library/ranges.h"
+#include "script/aten/formulas.h"
+#include "tracer/core/autocast.h"
+
+/* (number, dtype): a scalar to fill with. Under autocast, one that half precision cannot hold stays float32.
+ */
+FORMULA(fill_value) {
+    tj_dtype dtype = as_dtype(eval, at[1]);
+    if (dtype_is_half(dtype) && is_constant(at[0]) && !number_fits(real_of(at[0]), dtype))
+        dtype = autocast_widened(eval->context, dtype);
+    return check_number_fits(eval, at[0], dtype) ? as_value_of(eval, at[0], dtype) : NULL;
+}
+
+/* (start, step, count, dtype). PyTorch steps in int64 for integers, also where it was given floats. */
+FORMULA(arange) {
+    tj_dtype dtype = as_dtype(eval, at[3]);
+    WideValues x =
+        as_wide_values(eval, OP_ADD, at, 2, dtype_is(dtype, DTYPE_INTEGER) ? TJ_INT64 : TJ_FLOAT64);
+    return build_range(b, x.at[0], x.at[1], as_dim(eval, at[2]), dtype);
+}
+
+/* (start, end, count, dtype) */
+FORMULA(linspace) {
+    tj_dtype dtype = as_dtype(eval, at[3]);
+    if (!check_number_fits(eval, at[0], dtype) || !check_number_fits(eval, at[1], dtype)) return NULL;
+    WideValues ends = as_wide_values(eval, OP_ADD, at, 2, TJ_FLOAT64);
+    return build_linspace(b, ends.at[0], ends.at[1], as_dim(eval, at[2]), dtype);
+}
+
+/* ---- Random numbers. Each takes (shape, dtype), and then the distribution's parameters. */
+
+static Draw next_draw(Evaluation *eval) {
+    Draw draw = {0};
+    tracer_draw(eval->context, &draw.key, &draw.counter);
+    return draw;
+}
+
+FORMULA(uniform) {
+    tj_dtype dtype = as_dtype(eval, at[1]);
+    if (!check_number_fits(eval, at[2], dtype) || !check_number_fits(eval, at[3], dtype)) return NULL;
+    Dims shape = as_dims(eval, at[0]);
+    WideValues ends = as_wide_values(eval, OP_ADD, at + 2, 2, dtype);
+    return build_uniform(b, next_draw(eval), dtype, shape, ends.at[0], ends.at[1]);
+}
+
+FORMULA(normal) {
+    tj_dtype dtype = as_dtype(eval, at[1]);
+    Dims shape = as_dims(eval, at[0]);
+    WideValues moments = as_wide_values(eval, OP_ADD, at + 2, 2, dtype);
+    return build_normal(b, next_draw(eval), dtype, shape, moments.at[0], moments.at[1]);
+}
+
+FORMULA(randint) {
+    tj_dtype dtype = as_dtype(eval, at[1]);
+    Item last = is_constant(at[3]) && int_of(at[3]) > INT64_MIN ? int_item(int_of(at[3]) - 1) : NONE_ITEM;
+    if (!check_number_fits(eval, at[2], dtype) || !check_number_fits(eval, last, dtype)) return NULL;
+    Dims shape = as_dims(eval, at[0]);
+    WideValues ends = as_wide_values(eval, OP_ADD, at + 2, 2, TJ_INT64);
+    return build_cast(b, build_random_integers(b, next_draw(eval), shape, ends.at[0], ends.at[1]), dtype);
+}
+
+FORMULA(bernoulli) {
+    Dims shape = as_dims(eval, at[0]);
+    Value *chances = as_value_of(eval, at[2], promoted_dtype(ITEMS(at[2], float_item(0))));
+    require_probability(b, chances, "a probability must be between 0 and 1");
+    return build_cast(b, build_bernoulli(b, next_draw(eval), shape, chances), as_dtype(eval, at[1]));
+}
+
+const Formula source_formulas[] = {
+    {"_fill_value", fill_value, 2}, {"_arange", arange, 4},
+    {"_linspace", linspace, 4},     {"_uniform", uniform, 4},
+    {"_normal", normal, 4},         {"_randint", randint, 4},
+    {"_bernoulli", bernoulli, 3},   {0},
+};

@@ -1,0 +1,229 @@
+/* The insides of contexts, tensors and recordings, for this folder alone. */
+#pragma once
+
+#include "ir/bindings.h"
+#include "ir/custom.h"
+#include "tracer/core/autocast.h"
+#include "tracer/record/recording.h"
+
+#include <pthread.h>
+
+/* ---- Contexts */
+
+/* The first member of what the caller may free, and the context frees otherwise. */
+typedef struct Handle {
+    struct Handle *previous, *next;
+    void (*destroy)(struct Handle *handle);
+} Handle;
+
+typedef struct Recording Recording;
+
+struct tj_context {
+    Env env;
+    Arena arena;
+    tj_context_options options;
+
+    CustomOps custom_ops;
+    Handle handles;
+    /* Scopes are marks in this stack. Those below the floor are outside the running callback, which cannot
+     * end them. */
+    VEC(Shared *) owned;
+    int scope_floor;
+
+    AutocastScopes autocast;
+    Step *step;
+    Recording *recording;
+    int callback_depth;
+    uint64_t tensor_count;
+    bool holds_early_weights; /* some module has been given weights before it had any */
+
+    tj_tensor *random;     /* uint64[2]: the key and the next counter */
+    uint64_t module_count; /* since the last seed, so that two modules start with different weights */
+
+    /* Rises whenever any weight or mode changes, so one comparison tells a call that nothing has. */
+    atomic_uint_fast64_t version;
+    /* Held while a call compiles, traces or updates state. It is recursive. */
+    pthread_mutex_t lock;
+    struct Jit *jit;
+};
+
+void handle_add(tj_context *context, Handle *handle, void (*destroy)(Handle *));
+/* Makes it the newest. */
+void handle_renew(tj_context *context, Handle *handle);
+void handle_free(Handle *handle);
+
+void context_log(tj_context *context, tj_log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* A scope that code inside it cannot end, and with which the autocast scopes that it began end. */
+typedef struct Enclosure {
+    tj_scope scope;
+    int outer_floor, outer_autocast_floor;
+} Enclosure;
+
+Enclosure enclosure_begin(tj_context *context);
+tj_tensor *enclosure_end(Enclosure enclosure, tj_tensor *keep);
+
+/* Runs the user's code in an enclosure. Fails if it gives NULL without an error. */
+tj_tensor *run_callback(const char *place, tj_module *module, tj_forward forward, tj_tensor *input);
+
+/* ---- Tensors */
+
+enum { MAX_VIEW_DEPTH = 256 };
+
+/* A view with this op shows its base as it is. */
+#define OP_IDENTITY OP_COUNT
+
+typedef enum TensorKind {
+    TENSOR_DATA,     /* an array, or only a type */
+    TENSOR_RECORDED, /* a value of a recording */
+    TENSOR_VIEW,
+    TENSOR_TUPLE
+} TensorKind;
+
+typedef struct WeightInfo {
+    PortKind kind; /* PORT_ARGUMENT for a tensor that is not a weight */
+    bool frozen, optional;
+    tj_init init; /* TJ_INIT_DEFAULT if it has no initial values */
+    uint64_t key, counter;
+    bool has_zero_row; /* an embedding's padding starts as zeros */
+    int64_t zero_row;
+} WeightInfo;
+
+struct tj_tensor {
+    Shared shared;
+    tj_context *context;
+    TensorKind kind;
+    uint64_t serial;
+    Type type;
+    Arena arena; /* for the names and the attributes */
+    const char *name, *axis_names[TJ_MAX_RANK];
+
+    /* The elements; for a view, as they were at that `version` of its root. */
+    Array *array;
+    uint64_t version;
+    Array *on_gpu;     /* a copy of a weight, or NULL */
+    bool newer_on_gpu; /* so `array` is out of date, and only tensor_materialize gives the elements */
+    WeightInfo weight;
+
+    /* Where it was made, if while recording. A view's `value` is from its last read, in that block and of
+     * that base. */
+    Recording *recording;
+    Region *region;
+    Value *value, *base_value;
+    Block *block;
+    /* The `detach` by which tensor_sever last ended its history, the tensor that it was called on, and the
+     * serial number that came next. */
+    const Value *severed;
+    uint64_t severed_by, severed_before;
+    const char *unwritable; /* why a recorded tensor must not be written to */
+
+    tj_tensor *base;
+    Op op;
+    Attrs attrs;
+    int view_depth;
+    bool is_handle;
+    /* Of a detached view: what was last written through it, where its own gradient goes. Until then the
+     * `value` of this is its `base_value`. */
+    tj_tensor *history;
+
+    /* For strides.h. Most tensors have neither. */
+    const struct Layout *layout;
+    bool order_is_unknown, may_have_gaps;
+
+    int count;
+    tj_tensor *items[];
+};
+
+/* With one reference, which is the caller's. */
+tj_tensor *tensor_new(tj_context *context, TensorKind kind, const Type *type);
+/* Hands that reference to the scope. Returns NULL if the context has failed. */
+tj_tensor *tensor_scoped(tj_tensor *tensor);
+tj_tensor *view_new(tj_tensor *base, Op op, const Type *type);
+/* What a view shows of this value of its base. */
+Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base);
+Value *view_value(tj_context *context, tj_tensor *view);
+/* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
+bool step_compute(Step *step, Values values, Array **results);
+
+static inline bool tensor_is_weight(const tj_tensor *tensor) {
+    return tensor->weight.kind != PORT_ARGUMENT;
+}
+
+/* Whether its one holder may write to it. */
+static inline bool array_is_private(const Array *array) {
+    return !array->owner && !array->read_only && atomic_load(&array->shared.references) == 1;
+}
+
+/* Replaces a data tensor's array, taking the reference over, and returns the old one. */
+Array *tensor_exchange(tj_tensor *tensor, Array *array);
+/* Notes that kernels have changed the copy on the GPU. */
+void tensor_changed_on_gpu(tj_tensor *tensor);
+/* Whether a data tensor has elements, or can draw them. */
+bool tensor_is_available(const tj_tensor *tensor);
+/* A data tensor's array, drawn now if it has not been. Fails if it has only a type. */
+Array *tensor_materialize(Env *env, tj_tensor *tensor);
+
+/* ---- Recordings */
+
+/* A tensor from outside the recording, and what stands for it inside. */
+typedef struct Capture {
+    tj_tensor *outer, *inner;
+    Value *port; /* of a weight */
+} Capture;
+
+struct Recording {
+    tj_context *context;
+    Recording *outer;
+    Step *outer_step;
+    Enclosure enclosure;
+    tj_module *module;
+    Arena arena;
+
+    Builder b;
+    Region *region; /* NULL at the top */
+    Map strings;    /* the origins' places and paths */
+
+    VEC(Capture) captures;
+    Map inner_of;
+    VEC(tj_tensor *) sources; /* for each input port: its weight, or its example, or NULL */
+    VEC(tj_tensor *) written; /* what regions have written to, kept for as long as they are */
+    Bindings hints;
+    VEC(ModeGuard) modes;
+
+    Value *random_key, *first_counter;
+    tj_tensor *random_counter;
+
+    bool inputs_writable;
+    VEC(Capture) writable_inputs; /* without `outer` */
+    bool unrolls;                 /* tj_if and tj_while follow the example, as eager code does */
+};
+
+/* The recorded tensor that stands for a root. */
+tj_tensor *recording_capture(Recording *recording, tj_tensor *root);
+/* Gives a recorded tensor a new value, which the current region can undo. */
+bool recording_assign(Recording *recording, tj_tensor *tensor, Value *value);
+bool recording_guard_mode(Recording *recording, tj_module *module, bool training, const char *place);
+/* A copy that lives as long as the graph. */
+const char *recording_string(Recording *recording, const char *string);
+/* Inputs like the example's items, with their names and, unless `fixed`, their open axes. */
+tj_tensor *recording_inputs_like(tj_context *context, tj_tensor *example, bool fixed);
+
+/* Whether the example inputs tell the dimension's value without anything being computed. Adds no guard. */
+bool recording_knows(Recording *recording, Dim dim, int64_t *extent);
+
+/* ---- Programs */
+
+/* Takes the graph over, also on failure, and retains a weight or NULL for each of its input ports. */
+Program *program_bind(tj_module *module, Graph *graph, tj_tensor *const *weights);
+bool program_guard_mode(Program *program, ModeGuard guard);
+/* By the names of the two ports. */
+bool program_add_write(Program *program, const char *input, const char *output);
+/* The place of an input port among the arguments. */
+int argument_number(const Graph *graph, int input);
+/* Names each weight's ports by its path in the module. */
+bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights);
+/* The first guard that does not hold, or NULL. */
+const ModeGuard *program_broken_mode(const Program *program);
+bool mode_guard_fail(Env *env, const ModeGuard *guard);
+/* Fails if the weight of an input port has been converted since the graph was made. */
+bool check_weight_type(Env *env, const Program *program, int input);

@@ -1,0 +1,179 @@
+/* Steps, and going between tensors and values, which in an eager step computes its graph. */
+#include "runtime/interpreter/interpreter.h"
+#include "tracer/core/objects.h"
+
+#include <string.h>
+
+Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op) {
+    if (!context_ok(context)) return NULL;
+    if (!op) op = "NULL";
+    *step = (Step){.context = context, .place = place, .op = op, .outer = context->step};
+    Recording *recording = context->recording;
+    if (recording) {
+        step->b = &recording->b;
+        step->outer_origin = recording->b.origin;
+        if (place) recording->b.origin.place = recording_string(recording, place);
+    } else {
+        Graph *graph = graph_new(&context->env, op);
+        if (!graph) return context_locate(context, place);
+        step->eager = builder_at_end(graph, graph->body);
+        step->b = &step->eager;
+    }
+    context->step = step;
+    return step->b;
+}
+
+void step_in_layer(Step *step, const tj_module *layer) {
+    if (!layer || !*module_path(layer)) return;
+    step->layer = layer;
+    Recording *recording = step->context->recording;
+    if (recording) recording->b.origin.module = recording_string(recording, module_path(layer));
+}
+
+static void locate_step(const Step *step) {
+    Env *env = &step->context->env;
+    char *message = env->error.message;
+    size_t length = strlen(step->op);
+    if (strncmp(message, step->op, length) == 0 && strncmp(message + length, ": ", 2) == 0)
+        memmove(message, message + length + 2, strlen(message + length + 2) + 1);
+    if (step->layer)
+        env_locate(env, "%s \"%s\"", step->op, module_path(step->layer));
+    else
+        env_locate(env, "%s", step->op);
+    context_locate(step->context, step->place);
+}
+
+tj_tensor *step_end(Step *step, tj_tensor *result) {
+    tj_context *context = step->context;
+    if (step->eager.graph)
+        graph_free(step->eager.graph);
+    else
+        step->b->origin = step->outer_origin;
+    context->step = step->outer;
+    if (context_ok(context)) return result;
+    if (!step->outer) locate_step(step);
+    return NULL;
+}
+
+tj_tensor *step_result(Step *step, Value *value) {
+    return step_end(step, tensor_from_value(step->context, value));
+}
+
+Builder *tracer_builder(tj_context *context) {
+    return context->recording ? &context->recording->b : context->step->b;
+}
+
+/* ---- Reading */
+
+static Value *root_value(tj_context *context, tj_tensor *root) {
+    if (context->recording) {
+        tj_tensor *inner = recording_capture(context->recording, root);
+        return inner ? inner->value : NULL;
+    }
+    Step *step = context->step;
+    if (root->kind == TENSOR_RECORDED)
+        return build_fail(step->b, "a tensor is used outside the trace that made it");
+    if (root->array)
+        return tensor_materialize(&context->env, root) ? build_constant(step->b, root->array) : NULL;
+    if (!VEC_PUSH(builder_arena(step->b), &step->pending, root)) return NULL;
+    return graph_add_input(step->b->graph, PORT_ARGUMENT, NULL, &root->type);
+}
+
+Value *tensor_value(tj_context *context, tj_tensor *tensor) {
+    if (!tensor_check(context, tensor)) return NULL;
+    return tensor->kind == TENSOR_VIEW ? view_value(context, tensor) : root_value(context, tensor);
+}
+
+/* ---- Computing */
+
+bool step_compute(Step *step, Values values, Array **results) {
+    Env *env = &step->context->env;
+    Graph *graph = step->b->graph;
+    bool has_data = true;
+    for (int i = 0; i < step->pending.count; i++)
+        has_data = has_data && tensor_is_available(step->pending.at[i]);
+    for (int i = 0; i < values.count; i++) {
+        if (!graph_add_output(graph, PORT_ARGUMENT, NULL, values.at[i])) return false;
+        if (!has_data && !type_is_static(&values.at[i]->type))
+            return env_fail(env, TJ_ERROR_ARGUMENT,
+                            "the result's shape depends on data, which a placeholder does not have");
+    }
+    Array **inputs = ARENA_NEW(&graph->arena, Array *, (size_t)step->pending.count);
+    for (int i = 0; inputs && has_data && i < step->pending.count; i++)
+        inputs[i] = tensor_materialize(env, step->pending.at[i]);
+    if (has_data && !env_failed(env)) interpret_graph(env, graph, &(Call){inputs, results}, NULL);
+    while (graph->outputs.count)
+        graph_remove_output(graph, graph->outputs.count - 1);
+    return !env_failed(env);
+}
+
+static tj_tensor *recorded_tensor(Recording *recording, Value *value) {
+    if (!value) build_fail(&recording->b, "a value is missing");
+    tj_tensor *tensor = tensor_scoped(tensor_new(recording->context, TENSOR_RECORDED, type_of(value)));
+    if (!tensor) return NULL;
+    tensor->recording = recording;
+    tensor->region = recording->region;
+    tensor->value = value;
+    return tensor;
+}
+
+tj_tensor *tensors_from_values(tj_context *context, Values values) {
+    if (!context_ok(context)) return NULL;
+    Arena *arena = builder_arena(tracer_builder(context));
+    tj_tensor **tensors = ARENA_NEW(arena, tj_tensor *, (size_t)values.count);
+    Array **arrays = ARENA_NEW(arena, Array *, (size_t)values.count);
+    if (!tensors || !arrays || (!context->recording && !step_compute(context->step, values, arrays)))
+        return NULL;
+    for (int i = 0; i < values.count; i++) {
+        if (context->recording)
+            tensors[i] = recorded_tensor(context->recording, values.at[i]);
+        else
+            tensors[i] = arrays[i] ? tensor_from_array(context, arrays[i])
+                                   : tensor_placeholder(context, &values.at[i]->type);
+        array_release(arrays[i]);
+    }
+    return values.count == 1 ? tensors[0] : tensor_group(context, tensors, values.count);
+}
+
+tj_tensor *tensor_from_value(tj_context *context, Value *value) {
+    return tensors_from_values(context, VALUES(value));
+}
+
+/* A view of data is computed eagerly, also while a recording is open. */
+static Array *view_array(tj_tensor *view) {
+    tj_context *context = view->context;
+    tj_tensor *root = tensor_root(view);
+    if (view->array && view->version == root->version) return view->array;
+    if (!tensor_materialize(&context->env, root)) return NULL;
+    Recording *recording = context->recording;
+    context->recording = NULL;
+    Step step;
+    Array *array = NULL;
+    if (step_begin(&step, context, NULL, "view")) {
+        step_compute(&step, VALUES(tensor_value(context, view)), &array);
+        step_end(&step, NULL);
+    }
+    context->recording = recording;
+    array_release(view->array);
+    view->version = root->version;
+    return view->array = array;
+}
+
+/* A weight that is only ever compiled in is never copied. The copy keeps the old array, which a call on
+ * another thread may be reading. */
+static Array *aligned_array(tj_tensor *tensor) {
+    if (array_is_aligned(tensor->array)) return tensor->array;
+    Array *copy = array_copy(&tensor->context->env, tensor->array);
+    if (!copy) return NULL;
+    copy->owner = &tensor->array->shared;
+    return tensor->array = copy;
+}
+
+Array *tensor_array(tj_tensor *tensor) {
+    if (!tensor || !tensor_check(tensor->context, tensor)) return NULL;
+    while (tensor->kind == TENSOR_VIEW && (tensor->op == OP_IDENTITY || tensor->op == OP_DETACH))
+        tensor = tensor->base;
+    Array *array =
+        tensor->kind == TENSOR_VIEW ? view_array(tensor) : tensor_materialize(&tensor->context->env, tensor);
+    return array ? aligned_array(tensor) : NULL;
+}

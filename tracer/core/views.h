@@ -1,0 +1,28 @@
+/* The views that PyTorch has beyond those of the public API, and the handles through which a script holds
+ * tensors. The first three need an open step. */
+#pragma once
+
+#include "tracer/core/tracer.h"
+
+/* The main diagonal of the last two axes. */
+tj_tensor *tensor_diagonal(tj_tensor *x);
+/* Any strides over x's root, or over the nearest detached view above it, which must be dense in a known
+ * order. */
+tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t offset);
+/* tensor_write, of which gradients see nothing: they flow as if the old elements were still there. */
+bool tensor_write_untracked(tj_context *context, tj_tensor *tensor, Value *value);
+/* Ends a root's gradient history. Returns false, without an error, for a view of part of one. */
+bool tensor_sever(tj_tensor *x);
+/* False where it is plain that no gradient can flow from it. */
+bool tensor_may_have_gradient(tj_tensor *x);
+
+/* A root with the elements that the tensor has now. It costs no copy and no node. */
+tj_tensor *tensor_snapshot(tj_tensor *x);
+/* Rises with each tensor of a context. */
+uint64_t tensor_serial(const tj_tensor *x);
+uint64_t context_next_serial(const tj_context *context);
+
+/* A view of all of x. Views of a handle are made on what it shows, so it can come to show something else. */
+tj_tensor *tensor_handle(tj_tensor *x);
+/* Returns false, without an error, unless it is a handle that was made in the current branch or trip. */
+bool tensor_retarget(tj_tensor *handle, tj_tensor *x);

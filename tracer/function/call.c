@@ -1,0 +1,140 @@
+/* tj_call: running a function on tensors, or inlining it into a recording. */
+#include "runtime/lend.h"
+#include "tracer/function/overload.h"
+
+#include <string.h>
+#include <tracejit/ops.h>
+
+static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
+    Array *array = tensor_check(context, tensor) ? tensor_array(tensor) : NULL;
+    if (!array) return false;
+    *lent = array_lent(array);
+    lent->owner = array_retain(array);
+    return true;
+}
+
+static tj_tensor *fill_results(Results results) {
+    for (int i = 0; i < results.count; i++) {
+        tj_tensor *tensor = tj_item(results.tensors, i);
+        tensor->array = results.arrays[i].owner;
+        tensor->type = type_of_array(tensor->array);
+    }
+    return results.tensors;
+}
+
+/* An input may be a weight that the call updates, so each array is held until the call is over. Writes go to
+ * `given`, of which autocast may have made `input`. */
+static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *input, tj_tensor *given) {
+    tj_context *context = function->context;
+    int count = tj_count(input), lent = 0;
+    tj_array *inputs = ARENA_NEW(scratch, tj_array, (size_t)count);
+    while (inputs && lent < count && lend(context, tj_item(input, lent), &inputs[lent]))
+        lent++;
+    if (inputs && lent < count) env_locate(&context->env, "input %d", lent);
+    Results results = {.input = given, .written = ARENA_NEW(scratch, Array *, (size_t)count)};
+    bool ok = context_ok(context) && function_run(function, scratch, inputs, count, &results);
+    for (int i = 0; i < lent; i++)
+        tj_array_release(&inputs[i]);
+    if (!ok) return NULL;
+    tj_tensor *outputs = fill_results(results);
+    for (int i = 0; i < count; i++)
+        if (results.written[i]) write_back(tj_item(given, i), results.written[i]);
+    return outputs;
+}
+
+/* ---- Inlining */
+
+/* Whether the ports give the name of this axis to one whose fixed extent differs. */
+static bool contradicts_name(const Variant *variant, tj_tensor *input, const char *name, int64_t extent) {
+    for (int i = 0; name && i < variant->input_count; i++) {
+        const Type *type = tensor_type(tj_item(input, i));
+        for (int axis = 0; axis < type->rank; axis++) {
+            const char *other = variant->inputs[i].axis_names[axis];
+            if (other && !strcmp(name, other) && dim_is_const(type->dims[axis]) &&
+                !dim_is(type->dims[axis], extent))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool could_take(const Variant *variant, tj_tensor *input) {
+    if (tj_count(input) != variant->input_count || program_broken_mode(variant->program)) return false;
+    for (int i = 0; i < variant->input_count; i++) {
+        const Type *type = tensor_type(tj_item(input, i));
+        int64_t shape[TJ_MAX_RANK];
+        for (int axis = 0; axis < type->rank; axis++)
+            shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : -1;
+        if (!port_accepts(&variant->inputs[i], type->dtype, type->rank, shape)) return false;
+        for (int axis = 0; axis < type->rank; axis++)
+            if (shape[axis] >= 0 &&
+                contradicts_name(variant, input, variant->inputs[i].axis_names[axis], shape[axis]))
+                return false;
+    }
+    return true;
+}
+
+/* The callee's inputs take plain symbols, where the caller may have expressions. */
+static ImportArgument argument_for(tj_context *context, Arena *scratch, tj_tensor *tensor, int index) {
+    Type type = tensor->type;
+    for (int axis = 0; axis < type.rank; axis++) {
+        if (dim_is_const(type.dims[axis]) || dim_symbol_name(type.dims[axis])) continue;
+        const char *name = arena_format(scratch, "input_%d_%d", index, axis);
+        if (name) type.dims[axis] = dim_symbol(scratch, name);
+    }
+    return (ImportArgument){NULL, arena_copy(scratch, &type, 1, sizeof type),
+                            value_as_array(tensor_value(context, tensor))};
+}
+
+static const Variant *variant_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
+    if (!function->asks_again) return function->first;
+    for (const Variant *variant = function->first; variant; variant = variant->next)
+        if (!variant->guards_values && could_take(variant, input)) return variant;
+    ImportArgument *arguments = ARENA_NEW(scratch, ImportArgument, (size_t)tj_count(input));
+    for (int i = 0; arguments && i < tj_count(input); i++)
+        arguments[i] = argument_for(function->context, scratch, tj_item(input, i), i);
+    pthread_mutex_lock(&function->context->lock);
+    const Variant *variant = function_ask(function, arguments, tj_count(input), false);
+    pthread_mutex_unlock(&function->context->lock);
+    return variant;
+}
+
+static tj_tensor *inline_body(tj_function *function, Arena *scratch, tj_tensor *input) {
+    Source *source = function->source;
+    if (source && source->apply) return source->apply(source, function->module, function->method, input);
+    const Variant *variant = variant_to_inline(function, scratch, input);
+    return variant ? recording_inline(function->context, variant->program, input) : NULL;
+}
+
+/* What the callee writes to a copy that autocast has made is passed on to the tensor that was given. */
+static tj_tensor *call_inline(tj_function *function, Arena *scratch, tj_tensor *input, tj_tensor *given) {
+    tj_context *context = function->context;
+    int count = tj_count(input);
+    Value **copies = ARENA_NEW(scratch, Value *, (size_t)count);
+    for (int i = 0; copies && i < count; i++)
+        if (tj_dtype_of(tj_item(input, i)) != tj_dtype_of(tj_item(given, i)))
+            copies[i] = tensor_value(context, tj_item(input, i));
+    tj_tensor *output = inline_body(function, scratch, input);
+    for (int i = 0; i < count && context_ok(context); i++)
+        if (copies[i] && copies[i] != tensor_value(context, tj_item(input, i)))
+            tj_assign_at(NULL, tj_item(given, i), TJ_OPERAND(tj_item(input, i)));
+    return output;
+}
+
+tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input) {
+    tj_context *context = function ? function->context : tj_context_of(input);
+    if (!context_ok(context)) return NULL;
+    if (!function || !input)
+        return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
+    Arena scratch = {.env = &context->env};
+    tj_tensor *given = input;
+    if (!(input = autocast_arguments(function, input))) return context_locate(context, place);
+    /* A source that is evaluated here must not see the caller's scope. */
+    bool suspends = autocast_is_on(context);
+    if (suspends) tj_autocast_begin(context, TJ_FLOAT32);
+    tj_tensor *output = context->recording ? call_inline(function, &scratch, input, given)
+                                           : call_now(function, &scratch, input, given);
+    if (suspends) tj_autocast_end(context);
+    arena_free(&scratch);
+    return context_ok(context) ? output : context_locate(context, place);
+}

@@ -1,0 +1,243 @@
+/* Making functions, and asking about them. */
+#include "ir/rewrite.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
+#include "tracer/core/backends.h"
+#include "tracer/function/overload.h"
+
+static void destroy_function(Handle *handle) {
+    tj_function *function = (tj_function *)handle;
+    for (Variant *variant = function->first, *next; variant; variant = next) {
+        next = variant->next;
+        variant_free(variant);
+    }
+    shared_release((Shared *)function->source);
+    module_release(function->module);
+    arena_free(&function->arena);
+    env_free(&function->context->env, function);
+}
+
+void tj_function_free(tj_function *function) {
+    if (function) handle_free(&function->handle);
+}
+
+tj_function *function_unless_failed(tj_function *function) {
+    if (!function || context_ok(function->context)) return function;
+    tj_function_free(function);
+    return NULL;
+}
+
+tj_function *function_new(tj_module *module, Source *source, const char *method,
+                          const tj_compile_options *options) {
+    tj_context *context = tj_module_context(module);
+    tj_function *function = context_ok(context) ? ENV_NEW(&context->env, tj_function, 1) : NULL;
+    if (!function) return NULL;
+    handle_add(context, &function->handle, destroy_function);
+    function->context = context;
+    function->module = module_retain(module);
+    function->arena.env = &context->env;
+    function->source = (Source *)shared_retain((Shared *)source);
+    if (method) function->method = arena_string(&function->arena, method);
+    if (options) function->options = *options;
+    if (!function->options.device) function->options.device = context->options.device;
+    if (function->options.vectors)
+        function->options.vectors = arena_string(&function->arena, options->vectors);
+    return function_unless_failed(function);
+}
+
+Variant *function_add_program(tj_function *function, Program *program) {
+    Variant *variant = function && program ? variant_new(function, program) : NULL;
+    program_release(program);
+    if (!variant) return NULL;
+    atomic_store_explicit(function->last ? &function->last->next : &function->first, variant,
+                          memory_order_release);
+    function->variant_count++;
+    return function->last = variant;
+}
+
+Variant *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait) {
+    Env *env = &function->context->env;
+    if (function->variant_count == MAX_VARIANTS)
+        env_fail(env, TJ_ERROR_LIMIT, "the function has been traced or imported %d times, and no graph fits",
+                 MAX_VARIANTS);
+    if (env_failed(env)) return NULL;
+    Request request = {
+        function->module, function->method, {arguments, count, interpret_op, &function->context->custom_ops}};
+    Program *program = function->source->make(function->source, &request);
+    /* Calls read this without the lock, so it is written only while the function is being made. */
+    if (may_wait) function->asks_again = request.report.used_examples || request.report.needs_examples;
+    if (program)
+        context_log(function->context, TJ_LOG_INFO, "made graph %d of \"%s\"", function->variant_count + 1,
+                    program->graph->name);
+    if (!program && request.report.needs_examples && may_wait && env->error.status != TJ_ERROR_MEMORY) {
+        tj_error reason = env->error;
+        env_clear(env);
+        function->wants = arena_string(&function->arena, reason.message);
+    } else if (!program) {
+        env_fail(env, TJ_ERROR_INTERNAL, "a function's source gave no graph");
+    }
+    return function_add_program(function, program);
+}
+
+/* A tensor with data is only an example, unless it says which of its axes are open. */
+static ImportArgument argument_like(Arena *arena, tj_tensor *example) {
+    ImportArgument argument = {example->name, NULL, tj_has_data(example) ? tensor_array(example) : NULL};
+    Type type = example->type;
+    for (int axis = 0; axis < type.rank; axis++)
+        if (example->axis_names[axis]) type.dims[axis] = dim_symbol(arena, example->axis_names[axis]);
+    if (!argument.example || !type_is_static(&type)) argument.type = arena_copy(arena, &type, 1, sizeof type);
+    return argument;
+}
+
+tj_function *function_from_source(tj_module *module, Source *source, const char *method,
+                                  tj_tensor *examples) {
+    tj_function *function = source ? function_new(module, source, method, NULL) : NULL;
+    if (!function) return NULL;
+    Arena scratch = {.env = &function->context->env};
+    int count = tj_count(examples);
+    ImportArgument *arguments = ARENA_NEW(&scratch, ImportArgument, (size_t)count);
+    for (int i = 0; i < count && tensor_check(function->context, tj_item(examples, i)); i++)
+        arguments[i] = argument_like(&scratch, tj_item(examples, i));
+    function_ask(function, arguments, count, true);
+    arena_free(&scratch);
+    return function_unless_failed(function);
+}
+
+tj_function *function_of(Program *program, const tj_compile_options *options) {
+    tj_function *function = program ? function_new(program->module, NULL, NULL, options) : NULL;
+    function_add_program(function, program);
+    return function_unless_failed(function);
+}
+
+tj_function *function_from_program(Program *program) {
+    return function_of(program_retain(program), NULL);
+}
+
+tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options) {
+    tj_function *like = function_new(function->module, source, function->method, options);
+    if (!like) return NULL;
+    like->asks_again = function->asks_again;
+    like->is_gradient = function->is_gradient;
+    if (function->wants) like->wants = arena_string(&like->arena, function->wants);
+    return like;
+}
+
+tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options) {
+    tj_context *context = function_context(function);
+    tj_compile_options chosen;
+    if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options) ||
+        !check_device(&context->env, chosen.device) || !check_tf32(&context->env, chosen.tf32))
+        return NULL;
+    chosen.live_weights |= function->is_gradient;
+    if (chosen.return_writes) return function_returning_writes(function, &chosen);
+    tj_function *compiled = function_like(function, function->source, &chosen);
+    if (!compiled) return NULL;
+    for (Variant *variant = function->first; variant; variant = variant->next)
+        function_add_program(compiled, program_retain(variant->program));
+    return function_unless_failed(compiled);
+}
+
+tj_function *tj_method(tj_function *function, const char *name) {
+    tj_context *context = function_context(function);
+    if (!context_ok(context)) return NULL;
+    if (function->source && name) return function_from_source(function->module, function->source, name, NULL);
+    env_fail(&context->env, TJ_ERROR_ARGUMENT, "the function has no method \"%s\"", name ? name : "");
+    return NULL;
+}
+
+tj_function *tj_reload(tj_function *function, tj_tensor *inputs) {
+    tj_context *context = function_context(function);
+    if (!context_ok(context)) return NULL;
+    if (function->source)
+        return function_from_source(function->module, function->source, function->method, inputs);
+    env_fail(&context->env, TJ_ERROR_ARGUMENT, "the function was not loaded, so it cannot be loaded again");
+    return NULL;
+}
+
+/* ---- Asking */
+
+tj_context *function_context(const tj_function *function) {
+    return function ? function->context : NULL;
+}
+
+tj_module *tj_function_module(const tj_function *function) {
+    return function ? function->module : NULL;
+}
+
+static const Variant *first_variant(const tj_function *function) {
+    return function ? atomic_load_explicit(&((tj_function *)function)->first, memory_order_acquire) : NULL;
+}
+
+const Program *function_program(tj_function *function) {
+    if (!context_ok(function_context(function))) return NULL;
+    if (first_variant(function)) return first_variant(function)->program;
+    env_fail(&function->context->env, TJ_ERROR_ARGUMENT, "%s", function->wants);
+    return NULL;
+}
+
+int tj_function_input_count(const tj_function *function) {
+    return first_variant(function) ? first_variant(function)->input_count : -1;
+}
+
+int tj_function_output_count(const tj_function *function) {
+    return first_variant(function) ? first_variant(function)->output_count : -1;
+}
+
+const tj_port *tj_function_input(const tj_function *function, int index) {
+    return index >= 0 && index < tj_function_input_count(function) ? &first_variant(function)->inputs[index]
+                                                                   : NULL;
+}
+
+const tj_port *tj_function_output(const tj_function *function, int index) {
+    return index >= 0 && index < tj_function_output_count(function) ? &first_variant(function)->outputs[index]
+                                                                    : NULL;
+}
+
+int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
+    int64_t total = 0;
+    for (const Variant *variant = first_variant(function); variant; variant = variant->next) {
+        ExecutableStats stats =
+            variant->executable ? variant->executable->stats(variant->executable) : (ExecutableStats){0};
+        switch (statistic) {
+        case TJ_STATISTIC_GRAPHS: total++; break;
+        case TJ_STATISTIC_KERNELS: total += stats.kernels; break;
+        case TJ_STATISTIC_KERNELS_COMPILED: total += stats.kernels_compiled; break;
+        case TJ_STATISTIC_UNCOMPILED_OPS: total += stats.uncompiled_ops; break;
+        case TJ_STATISTIC_LAUNCHES: total += stats.launches; break;
+        }
+    }
+    return total;
+}
+
+const char *tj_function_listing(tj_function *function, tj_listing listing) {
+    const Program *program = function_program(function);
+    if (!program) return NULL;
+    tj_context *context = function->context;
+    Text text = {.env = &context->env};
+    if (listing == TJ_LISTING_GRAPH) {
+        graph_print(&text, program->graph);
+    } else {
+        Graph *graph = variant_graph(first_variant(function), &context->env);
+        if (graph) list_compiled(context, graph, &function->options, listing, &text);
+        graph_free(graph);
+    }
+    const char *string = context_string(context, text_string(&text));
+    text_free(&text);
+    return string;
+}
+
+const tj_kernel_profile *tj_function_profile(tj_function *function) {
+    Arena *arena = context_arena(function_context(function));
+    if (!arena) return NULL;
+    if (!function->options.profile)
+        env_fail(arena->env, TJ_ERROR_ARGUMENT, "the function was not compiled with `profile`");
+    const tj_kernel_profile *first = NULL, **end = &first;
+    for (const Variant *variant = first_variant(function); variant && !env_failed(arena->env);
+         variant = variant->next) {
+        tj_kernel_profile *kernels = NULL;
+        if (variant->executable) profile_compiled(variant->executable, &function->options, arena, &kernels);
+        for (*end = kernels; *end;)
+            end = &((tj_kernel_profile *)*end)->next;
+    }
+    return env_failed(arena->env) ? NULL : first;
+}

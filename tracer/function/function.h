@@ -1,0 +1,39 @@
+/* Functions as the rest of the library sees them. A function is a list of programs, of which a call takes the
+ * first that fits, and perhaps a source that makes another when none does. Errors go to the context's Env. */
+#pragma once
+
+#include "serialize/import.h"
+#include "support/file.h"
+#include "tracer/record/bound_graph.h"
+
+#include <tracejit/function.h>
+
+/* What a source is asked for. */
+typedef struct Request {
+    tj_module *module;
+    const char *method; /* NULL for the main one */
+    ImportOptions options;
+    ImportReport report; /* for the source to fill in */
+} Request;
+
+/* The first member of a struct that holds the rest. The function releases it. */
+typedef struct Source {
+    Shared shared;
+    /* Unless it sets `used_examples`, the function never asks again. */
+    Program *(*make)(struct Source *source, Request *request);
+    /* If set, tj_call in recorded code uses it to evaluate straight into that recording. */
+    tj_tensor *(*apply)(struct Source *source, tj_module *module, const char *method, tj_tensor *input);
+} Source;
+
+/* Both take a reference of their own to what they are given. The source is asked at once, with `examples` (as
+ * tj_load_options.inputs; may be NULL), and again at the first call if it `needs_examples`. */
+tj_function *function_from_source(tj_module *module, Source *source, const char *method, tj_tensor *examples);
+tj_function *function_from_program(Program *program);
+
+/* A .tjm, .tjir or ONNX file. `path` is NULL for memory. */
+tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
+                                const tj_load_options *options);
+
+/* The first program, borrowed. Fails if the source still needs examples. */
+const Program *function_program(tj_function *function);
+tj_context *function_context(const tj_function *function);

@@ -1,0 +1,120 @@
+/* The insides of functions, for this folder alone. A variant is one program of a function, with its
+ * executable. */
+#pragma once
+
+#include "runtime/executable.h"
+#include "tracer/core/objects.h"
+#include "tracer/function/function.h"
+
+enum { MAX_VARIANTS = 1024 };
+
+/* Where a port of the executable gets its array, or leaves it. */
+typedef struct Slot {
+    tj_tensor *state; /* a weight or the random state; NULL for the next argument */
+    Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
+    bool on_gpu;  /* the executable works on the weight's copy there */
+    const tj_port *written; /* the input that this output is written to, or NULL */
+} Slot;
+
+/* What one running call needs. Frames are reused, so that a call allocates nothing. */
+typedef struct Frame {
+    struct Frame *next;
+    atomic_bool busy;
+    Array **inputs, **outputs;
+    Array *views; /* of the caller's inputs, then its outputs */
+    Array *
+        *written; /* for each input that is written to: where the call leaves that, until it has succeeded */
+} Frame;
+
+typedef struct Variant {
+    _Atomic(struct Variant *) next;
+    Program *program;
+    Arena arena;
+
+    tj_port *inputs, *outputs;
+    int input_count, output_count;
+    Slot *input_slots, *output_slots;
+    int input_slot_count, output_slot_count;
+    bool writes_state, guards_values;
+
+    /* For each input port: whether its weight is compiled in, and that weight's version then. */
+    bool *frozen;
+    uint64_t *frozen_versions;
+
+    /* These hold for as long as the context's version is the one that was checked. */
+    atomic_uint_fast64_t checked_version;
+    atomic_bool modes_hold;
+    Executable *executable;
+
+    _Atomic(Frame *) frames;
+} Variant;
+
+struct tj_function {
+    Handle handle;
+    tj_context *context;
+    tj_module *module;
+    Arena arena;
+    tj_compile_options options;
+    bool is_gradient;      /* its weights stay live, however it is compiled */
+    bool updates_in_place; /* unless it guards values; the executable then writes only once it cannot fail */
+
+    Source *source;
+    const char *method;
+    bool asks_again;
+    const char *wants; /* why the source gave no graph at first */
+
+    /* Calls walk the list without a lock; it only grows, at its end, under the context's lock. */
+    _Atomic(Variant *) first;
+    Variant *last;
+    int variant_count;
+    atomic_bool takes_turns;
+    atomic_int calls_without_lock; /* counted only if it `asks_again` */
+};
+
+/* Without variants. `source` may be NULL; `options` are of this release, or NULL. */
+tj_function *function_new(tj_module *module, Source *source, const char *method,
+                          const tj_compile_options *options);
+/* Without variants, and otherwise as `function`. */
+tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options);
+/* Takes the reference over; NULL only fails. */
+Variant *function_add_program(tj_function *function, Program *program);
+/* Asks the source for a program for these arguments. NULL without an error if it `needs_examples` and
+ * `may_wait`. */
+Variant *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait);
+/* A function of one program, whose reference it takes over. */
+tj_function *function_of(Program *program, const tj_compile_options *options);
+/* Returns the function, or frees it if the context has failed. */
+tj_function *function_unless_failed(tj_function *function);
+
+Variant *variant_new(tj_function *function, Program *program);
+void variant_free(Variant *variant);
+/* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
+bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
+/* Whether calls write new state over the old. */
+bool variant_updates_in_place(const tj_function *function, const Variant *variant);
+/* A copy of the graph with the frozen weights as constants. */
+Graph *variant_graph(const Variant *variant, Env *env);
+/* Checks the modes and, if they hold, compiles for the weights as they are now. */
+bool variant_refresh(tj_function *function, Variant *variant, Env *env);
+
+typedef struct Results {
+    tj_array *arrays;   /* each for tj_array_release */
+    tj_tensor *tensors; /* a tuple with the outputs' names, still without elements */
+    int count;
+    tj_tensor *input; /* the caller's tensors, which it sets beforehand */
+    Array **written;  /* for each of those: a new reference to what it is to hold, or NULL */
+} Results;
+
+/* tj_run, with the outputs listed in `arena` and the error in the context. The tensors are made before the
+ * call, so that nothing is left to fail once it has changed state. */
+bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, int input_count,
+                  Results *results);
+
+/* ---- input_writes.c */
+
+/* The same, but what it would write to its inputs are further outputs. */
+tj_function *function_returning_writes(const tj_function *function, const tj_compile_options *options);
+/* Fails if one of the tensors cannot take what the variant writes to it. */
+bool check_written_tensors(Arena *arena, const Variant *variant, tj_tensor *input);
+/* Takes the reference over. */
+void write_back(tj_tensor *tensor, Array *array);

@@ -1,0 +1,470 @@
+/* tj_run: finding the variant that fits a call, and running it on the caller's memory. The path of a steady
+ * call allocates nothing, takes no lock, and touches only its own frame and Env. */
+#include "runtime/lend.h"
+#include "tracer/function/overload.h"
+
+#include <sched.h>
+#include <string.h>
+
+typedef struct Run {
+    tj_function *function;
+    Env *env;
+    const tj_array *inputs;
+    int input_count;
+    tj_array *outputs; /* NULL to run only for the guards */
+    int output_count;
+    const atomic_bool *cancel;
+    void *stream;
+    /* If set, `outputs` is made here, for whichever variant runs. */
+    Results *results;
+    Arena *arena;
+    bool only_counts; /* it sets `output_count`, for the variant whose guards hold */
+} Run;
+
+void tj_request_cancel(tj_cancel *cancel) {
+    _Static_assert(sizeof(atomic_bool) == sizeof cancel->private_state, "a tj_cancel holds an atomic_bool");
+    if (cancel) atomic_store((atomic_bool *)&cancel->private_state, true);
+}
+
+void tj_array_release(tj_array *array) {
+    if (!array || !array->owner) return;
+    array_release(array->owner);
+    *array = (tj_array){0};
+}
+
+/* ---- Frames */
+
+static Frame *frame_new(Variant *variant, Env *env) {
+    size_t views = (size_t)variant->input_count + (size_t)variant->output_count;
+    size_t slots =
+        (size_t)variant->input_slot_count + (size_t)variant->output_slot_count + (size_t)variant->input_count;
+    Frame *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
+    if (!frame) return NULL;
+    atomic_init(&frame->busy, true);
+    frame->views = (Array *)(frame + 1);
+    frame->inputs = (Array **)(frame->views + views);
+    frame->outputs = frame->inputs + variant->input_slot_count;
+    frame->written = frame->outputs + variant->output_slot_count;
+    frame->next = atomic_load(&variant->frames);
+    while (!atomic_compare_exchange_weak(&variant->frames, &frame->next, frame))
+        continue;
+    return frame;
+}
+
+static Frame *frame_claim(Variant *variant, Env *env) {
+    for (Frame *frame = atomic_load_explicit(&variant->frames, memory_order_acquire); frame;
+         frame = frame->next)
+        if (!atomic_load_explicit(&frame->busy, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
+            return frame;
+    return frame_new(variant, env);
+}
+
+/* ---- The caller's arrays */
+
+static bool view_of(Env *env, const tj_array *given, bool for_gpu, Array *view) {
+    if (!array_borrow(view, env, given->dtype, given->rank, given->shape, given->data)) return false;
+    view->on_gpu = given->device == TJ_CUDA;
+    if (view->on_gpu && !for_gpu)
+        return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
+    if (view->count && !given->data) return env_fail(env, TJ_ERROR_ARGUMENT, "it has no data");
+    return (uintptr_t)given->data % tj_dtype_size(given->dtype) == 0 ||
+           env_fail(env, TJ_ERROR_ARGUMENT, "its data is not aligned to the size of an element");
+}
+
+static bool overlap(const Array *a, const Array *b) {
+    uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+    return a->count && b->count && first < second + array_bytes(b) && second < first + array_bytes(a);
+}
+
+static bool is_for_gpu(const Run *run) {
+    return run->function->options.device == TJ_CUDA;
+}
+
+static Array *slot_array(const Slot *slot) {
+    return slot->on_gpu ? slot->state->on_gpu : slot->state->array;
+}
+
+static bool bind_inputs(const Run *run, const Variant *variant, Frame *frame) {
+    for (int i = 0, next = 0; i < variant->input_slot_count; i++) {
+        const tj_tensor *state = variant->input_slots[i].state;
+        frame->inputs[i] = state ? slot_array(&variant->input_slots[i]) : &frame->views[next];
+        if (state) continue;
+        if (!view_of(run->env, &run->inputs[next], is_for_gpu(run), &frame->views[next]))
+            return env_locate(run->env, "input \"%s\"", variant->inputs[next].name);
+        next++;
+    }
+    return true;
+}
+
+/* `view` comes after the views of the inputs and of the outputs before it. */
+static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Array *view) {
+    if (!view_of(run->env, given, is_for_gpu(run), view)) return false;
+    for (const Array *other = frame->views; other < view; other++)
+        if (overlap(view, other))
+            return env_fail(run->env, TJ_ERROR_ARGUMENT, "it overlaps an input or another output");
+    return true;
+}
+
+/* ---- Inputs that are written to */
+
+static bool has_shape_of(const Array *array, const Array *other) {
+    return memcmp(array->shape, other->shape, (size_t)array->rank * sizeof *array->shape) == 0;
+}
+
+/* tj_call has checked its tensors, whose arrays may be shared without their being views of each other. */
+static bool check_written_array(const Run *run, const Frame *frame, int index) {
+    const Array *view = &frame->views[index];
+    if (view->on_gpu)
+        return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                        "the function writes to it, which on the GPU needs return_writes");
+    for (int i = 0; !run->results && i < run->input_count; i++)
+        if (i != index && overlap(view, &frame->views[i]))
+            return env_fail(run->env, TJ_ERROR_ARGUMENT,
+                            "the function writes to it, but it overlaps another input");
+    return true;
+}
+
+/* The input is read to the end of the call, and a call that fails must leave it alone. */
+static Array *room_for_write(const Run *run, Frame *frame, int index) {
+    const Array *view = &frame->views[index], *kept = frame->written[index];
+    if (!check_written_array(run, frame, index)) return NULL;
+    if (!kept || kept->dtype != view->dtype || kept->rank != view->rank || !has_shape_of(kept, view)) {
+        array_release(frame->written[index]);
+        frame->written[index] = array_new(run->env, view->dtype, view->rank, view->shape);
+    }
+    return frame->written[index];
+}
+
+static void deliver_write(const Run *run, Frame *frame, int index) {
+    Array *array = frame->written[index];
+    if (run->results) {
+        run->results->written[index] = array;
+        frame->written[index] = NULL;
+    } else if (array->count) {
+        memcpy(run->inputs[index].data, array->data, array_bytes(array));
+    }
+}
+
+/* ---- State */
+
+static bool own_state(const Run *run, const Variant *variant) {
+    for (int i = 0; i < variant->output_slot_count; i++) {
+        tj_tensor *state = variant->output_slots[i].state;
+        if (!state || variant->output_slots[i].on_gpu || array_is_private(state->array)) continue;
+        Array *copy = array_copy(run->env, state->array);
+        if (!copy) return false;
+        array_release(tensor_exchange(state, copy));
+    }
+    return true;
+}
+
+/* Sets *on_gpu if the outputs that the call allocates are wanted there. New state is not. */
+static bool choose_place_of_results(const Run *run, Variant *variant, bool *on_gpu) {
+    int places[2] = {0};
+    for (int i = 0; run->outputs && i < run->output_count; i++)
+        places[run->outputs[i].device == TJ_CUDA] += !run->outputs[i].data;
+    if (!(*on_gpu = places[true] > 0)) return true;
+    if (!is_for_gpu(run))
+        return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                        "an output is wanted on the GPU, but the function is not there");
+    if (places[false])
+        return env_fail(run->env, TJ_ERROR_ARGUMENT,
+                        "the outputs that a call allocates must all be on one device");
+    for (Slot *slot = variant->output_slots; slot < variant->output_slots + variant->output_slot_count;
+         slot++)
+        if (slot->state && !slot->on_gpu && !slot->spare &&
+            !(slot->spare = array_copy(run->env, slot->state->array)))
+            return false;
+    return true;
+}
+
+static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
+    Array *view = frame->views + variant->input_count;
+    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
+        const Slot *slot = &variant->output_slots[i];
+        frame->outputs[i] = NULL;
+        if (!run->outputs) continue;
+        if (slot->state) {
+            frame->outputs[i] =
+                variant_updates_in_place(run->function, variant) ? slot_array(slot) : slot->spare;
+        } else if (slot->written) {
+            frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - variant->inputs));
+            if (!frame->outputs[i]) return env_locate(run->env, "input \"%s\"", slot->written->name);
+        } else if (run->outputs[next++].data) {
+            if (!bind_output(run, &run->outputs[next - 1], frame, view))
+                return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
+            frame->outputs[i] = view++;
+        }
+    }
+    return true;
+}
+
+static void commit_state(Slot *slot, Array *written) {
+    if (slot->on_gpu) {
+        tensor_changed_on_gpu(slot->state);
+        return;
+    }
+    Array *old = tensor_exchange(slot->state, written);
+    if (old == written) return;
+    slot->spare = array_is_private(old) ? old : NULL;
+    if (!slot->spare) array_release(old);
+}
+
+static void deliver(const Run *run, Variant *variant, Frame *frame) {
+    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
+        Array *array = frame->outputs[i];
+        if (!run->outputs) {
+            array_release(array);
+        } else if (variant->output_slots[i].state) {
+            commit_state(&variant->output_slots[i], array);
+        } else if (variant->output_slots[i].written) {
+            deliver_write(run, frame, (int)(variant->output_slots[i].written - variant->inputs));
+        } else if (!run->outputs[next++].data) {
+            run->outputs[next - 1] = array_lent(array);
+            run->outputs[next - 1].owner = array;
+        }
+    }
+}
+
+/* ---- One variant */
+
+static bool execute(const Run *run, Variant *variant) {
+    tj_function *function = run->function;
+    uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
+    if (atomic_load_explicit(&variant->checked_version, memory_order_acquire) != version &&
+        !variant_refresh(function, variant, run->env))
+        return false;
+    if (!atomic_load_explicit(&variant->modes_hold, memory_order_acquire))
+        return mode_guard_fail(run->env, program_broken_mode(variant->program));
+    if (variant_updates_in_place(run->function, variant) && !own_state(run, variant)) return false;
+    Frame *frame = frame_claim(variant, run->env);
+    if (!frame) return false;
+    Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
+    bool ok = choose_place_of_results(run, variant, &call.results_on_gpu) &&
+              bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
+              variant->executable->run(variant->executable, run->env, &call);
+    if (ok) deliver(run, variant, frame);
+    atomic_store_explicit(&frame->busy, false, memory_order_release);
+    return ok;
+}
+
+static bool check_counts(const Run *run, const Variant *variant) {
+    const char *name = variant->program->graph->name;
+    if (run->input_count != variant->input_count)
+        return env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" takes %d input%s, not %d", name,
+                        variant->input_count, variant->input_count == 1 ? "" : "s", run->input_count);
+    return run->output_count == variant->output_count ||
+           env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" gives %d output%s, not %d", name,
+                    variant->output_count, variant->output_count == 1 ? "" : "s", run->output_count);
+}
+
+static bool make_room(Run *run, const Variant *variant) {
+    tj_context *context = run->function->context;
+    int count = run->output_count = variant->output_count;
+    run->outputs = ARENA_NEW(run->arena, tj_array, (size_t)count);
+    tj_tensor **tensors = ARENA_NEW(run->arena, tj_tensor *, (size_t)count);
+    for (int i = 0; i < count && context_ok(context); i++) {
+        tensors[i] = tensor_placeholder(context, type_of(NULL));
+        if (tensors[i]) tensors[i]->name = arena_string(&tensors[i]->arena, variant->outputs[i].name);
+    }
+    run->results->arrays = run->outputs;
+    run->results->tensors = tensor_group(context, tensors, count);
+    run->results->count = count;
+    if (run->input_count == variant->input_count)
+        check_written_tensors(run->arena, variant, run->results->input);
+    return context_ok(context) || env_pass_on(run->env, &context->env.error);
+}
+
+/* A function that grows may get a variant that writes what its others read. From then on all its calls take
+ * turns, and a writer first lets those finish that began without the lock. Returns whether this one may. */
+static bool begin_without_lock(tj_function *function, const Variant *variant) {
+    if (variant->writes_state) {
+        function->takes_turns = true;
+        while (function->calls_without_lock)
+            sched_yield();
+        return false;
+    }
+    if (function->takes_turns) return false;
+    function->calls_without_lock++;
+    if (!function->takes_turns) return true;
+    function->calls_without_lock--;
+    return false;
+}
+
+static bool run_variant(Run *run, Variant *variant) {
+    tj_function *function = run->function;
+    if (run->only_counts) run->output_count = variant->output_count;
+    if ((run->results && !make_room(run, variant)) || !check_counts(run, variant)) return false;
+    if (!variant->writes_state && !function->asks_again) return execute(run, variant);
+    bool locks = !begin_without_lock(function, variant);
+    if (locks) pthread_mutex_lock(&function->context->lock);
+    bool ok = execute(run, variant);
+    if (locks)
+        pthread_mutex_unlock(&function->context->lock);
+    else
+        function->calls_without_lock--;
+    return ok;
+}
+
+/* ---- Choosing one */
+
+/* Whether the open axes that have one name have one extent, as far as an axis of an input goes. */
+static bool agrees_with_earlier_axes(const Run *run, const Variant *variant, int input, int axis) {
+    const char *name = variant->inputs[input].axis_names[axis];
+    for (int i = 0; name && i <= input; i++)
+        for (int other = 0; other < (i < input ? run->inputs[i].rank : axis); other++) {
+            const char *other_name = variant->inputs[i].axis_names[other];
+            if (run->inputs[i].shape[other] != run->inputs[input].shape[axis] && other_name &&
+                !strcmp(name, other_name))
+                return false;
+        }
+    return true;
+}
+
+static bool fits(const Run *run, const Variant *variant) {
+    if (run->input_count != variant->input_count) return false;
+    for (int i = 0; i < run->input_count; i++)
+        if (!port_accepts(&variant->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
+                          run->inputs[i].shape))
+            return false;
+    for (int i = 0; i < run->input_count; i++)
+        for (int axis = 0; axis < run->inputs[i].rank; axis++)
+            if (!agrees_with_earlier_axes(run, variant, i, axis)) return false;
+    return true;
+}
+
+/* After a failure: whether it was an assumption that failed. The caller's outputs may have been refused
+ * before a guard on values had its turn, and then only a run without them tells. */
+static bool broke_a_guard(const Run *run, Variant *variant) {
+    if (run->env->error.status != TJ_ERROR_ARGUMENT || !variant->guards_values || run->results ||
+        run->only_counts)
+        return run->env->error.status == TJ_ERROR_GUARD;
+    Env env = {.allocator = run->env->allocator};
+    Run probe = *run;
+    probe.env = &env;
+    probe.outputs = NULL;
+    probe.output_count = variant->output_count;
+    return !run_variant(&probe, variant) && env.error.status == TJ_ERROR_GUARD;
+}
+
+static Variant *ask_with_inputs(const Run *run) {
+    Env *env = &run->function->context->env;
+    ImportArgument *arguments = ENV_NEW(env, ImportArgument, (size_t)run->input_count);
+    for (int i = 0; arguments && i < run->input_count && !env_failed(env); i++) {
+        Array view;
+        /* The first graph may have passed over an optional input, which only the names tell. */
+        if (tj_function_input_count(run->function) == run->input_count)
+            arguments[i].name = tj_function_input(run->function, i)->name;
+        if (run->inputs[i].device == TJ_CUDA && is_for_gpu(run))
+            env_fail(env, TJ_ERROR_UNSUPPORTED,
+                     "input %d is on the GPU, but the function needs examples on the host to trace or import",
+                     i);
+        else if (view_of(env, &run->inputs[i], false, &view))
+            arguments[i].example = array_copy(env, &view);
+        else
+            env_locate(env, "input %d", i);
+    }
+    Variant *variant = function_ask(run->function, arguments, run->input_count, false);
+    for (int i = 0; arguments && i < run->input_count; i++)
+        array_release(arguments[i].example);
+    env_free(env, arguments);
+    return variant;
+}
+
+/* The variant that follows a link: one that another thread has just added, or else a new one, which sets
+ * *made. The source works in the context, whose own error is put aside meanwhile. */
+static Variant *grow(const Run *run, _Atomic(Variant *) *link, bool *made) {
+    tj_context *context = run->function->context;
+    pthread_mutex_lock(&context->lock);
+    Variant *variant = atomic_load(link);
+    if (!variant) {
+        tj_error kept = context->env.error;
+        env_clear(&context->env);
+        variant = ask_with_inputs(run);
+        run->env->error = context->env.error;
+        context->env.error = kept;
+        *made = true;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return variant;
+}
+
+static bool run_function(Run *run) {
+    tj_function *function = run->function;
+    _Atomic(Variant *) *link = &function->first;
+    if (!function->asks_again) return run_variant(run, atomic_load_explicit(link, memory_order_acquire));
+    for (bool made = false;;) {
+        Variant *variant = atomic_load_explicit(link, memory_order_acquire);
+        if (!variant && !(variant = grow(run, link, &made))) return false;
+        if (made && run->only_counts) {
+            run->output_count = variant->output_count;
+            return true;
+        }
+        if (made) return run_variant(run, variant);
+        if (fits(run, variant)) {
+            if (run_variant(run, variant)) return true;
+            if (!broke_a_guard(run, variant)) return false;
+            env_clear(run->env);
+        }
+        link = &variant->next;
+    }
+}
+
+/* The 2 KB of an error's message are left as they are until there is one. */
+static void start_env(Env *env, const tj_function *function) {
+    env->allocator = function ? function->context->options.allocator : (tj_allocator){0};
+    env->error.status = TJ_OK;
+    env->error.message[0] = '\0';
+}
+
+tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
+                      int output_count, const tj_run_options *options) {
+    Env env;
+    start_env(&env, function);
+    tj_run_options chosen;
+    if (options && options->struct_size == sizeof chosen)
+        chosen = *options;
+    else
+        options_read(&env, &chosen, sizeof chosen, options);
+    if (output_count < 0)
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run: the count of outputs is %d; tj_count_outputs tells it",
+                 output_count);
+    if (!function || input_count < 0 || (input_count && !inputs) || (output_count && !outputs))
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run needs a function, and arrays for its inputs and outputs");
+    tj_array none;
+    Run run = {function,
+               &env,
+               inputs,
+               input_count,
+               outputs ? outputs : &none,
+               output_count,
+               chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
+               chosen.stream};
+    if (!env_failed(&env) && run_function(&run)) return TJ_OK;
+    if (chosen.error) *chosen.error = env.error;
+    return env.error.status;
+}
+
+int tj_count_outputs(tj_function *function, const tj_array *inputs, int input_count, tj_error *error) {
+    if (function && !function->asks_again) return tj_function_output_count(function);
+    Env env;
+    start_env(&env, function);
+    if (!function || input_count < 0 || (input_count && !inputs))
+        env_fail(&env, TJ_ERROR_ARGUMENT, "tj_count_outputs needs a function, and arrays for its inputs");
+    Run run = {function, &env, inputs, input_count, .only_counts = true};
+    if (!env_failed(&env) && run_function(&run)) return run.output_count;
+    if (error) *error = env.error;
+    return -1;
+}
+
+/* ---- For tj_call, which does not know the number of outputs beforehand */
+
+bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, int input_count,
+                  Results *results) {
+    Env env;
+    start_env(&env, function);
+    Run run = {function, &env, inputs, input_count, .results = results, .arena = arena};
+    if (run_function(&run)) return true;
+    return env_pass_on(&function->context->env, &env.error);
+}

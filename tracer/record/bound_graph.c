@@ -1,0 +1,294 @@
+/* Programs: binding a graph's ports to a module, and going to and from the models that files hold. */
+#include "ir/rewrite.h"
+#include "tracer/module/tree.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void destroy_program(Shared *shared) {
+    Program *program = (Program *)shared;
+    Env *env = graph_env(program->graph);
+    for (int i = 0; program->weights && i < program->graph->inputs.count; i++)
+        tensor_release(program->weights[i]);
+    for (int i = 0; i < program->modes.count; i++)
+        module_release(program->modes.at[i].module);
+    module_release(program->module);
+    graph_free(program->graph);
+    env_free(env, program);
+}
+
+Program *program_retain(Program *program) {
+    return (Program *)shared_retain((Shared *)program);
+}
+
+void program_release(Program *program) {
+    shared_release((Shared *)program);
+}
+
+/* Returns the program, or releases it if there has been an error. */
+static Program *unless_failed(Program *program) {
+    if (!program || !env_failed(graph_env(program->graph))) return program;
+    program_release(program);
+    return NULL;
+}
+
+Program *program_bind(tj_module *module, Graph *graph, tj_tensor *const *weights) {
+    Program *program = graph && weights ? ENV_NEW(graph_env(graph), Program, 1) : NULL;
+    if (!program) {
+        graph_free(graph);
+        return NULL;
+    }
+    shared_init(&program->shared, destroy_program);
+    program->module = module_retain(module);
+    program->graph = graph;
+    program->weights = arena_copy(&graph->arena, weights, (size_t)graph->inputs.count, sizeof *weights);
+    for (int i = 0; program->weights && i < graph->inputs.count; i++)
+        tensor_retain(weights[i]);
+    return unless_failed(program);
+}
+
+bool program_guard_mode(Program *program, ModeGuard guard) {
+    Arena *arena = &program->graph->arena;
+    if (guard.place && !(guard.place = arena_string(arena, guard.place))) return false;
+    if (!VEC_PUSH(arena, &program->modes, guard)) return false;
+    module_retain(guard.module);
+    return true;
+}
+
+const ModeGuard *program_broken_mode(const Program *program) {
+    for (int i = 0; i < program->modes.count; i++)
+        if (program->modes.at[i].module->options.training != program->modes.at[i].training)
+            return &program->modes.at[i];
+    return NULL;
+}
+
+static const char *mode_name(bool training) {
+    return training ? "training" : "eval";
+}
+
+bool mode_guard_fail(Env *env, const ModeGuard *guard) {
+    Label module = {0};
+    label_append(&module, *guard->module->path ? "module \"%s\"" : "the module%s", guard->module->path);
+    env_fail(env, TJ_ERROR_GUARD, "the trace assumed that %s is in %s mode, but it is in %s mode",
+             module.text, mode_name(guard->training), mode_name(!guard->training));
+    return guard->place ? env_locate(env, "%s", guard->place) : false;
+}
+
+/* ---- Names */
+
+static tj_tensor *weight_for_port(tj_module *module, const Program *like, const Value *value, Port port) {
+    int index = like ? ports_find(&like->graph->inputs, false, port.name) : -1;
+    tj_tensor *weight = index >= 0 ? like->weights[index] : module_find_weight(module, port.name);
+    Env *env = &module->tree->context->env;
+    if (!weight)
+        env_fail(env, TJ_ERROR_ARGUMENT, "the graph needs a weight \"%s\", which the module does not have",
+                 port.name);
+    else if (!type_equal(&weight->type, &value->type))
+        env_fail(env, TJ_ERROR_ARGUMENT, "the graph needs \"%s\" as %s, but it is %s", port.name,
+                 type_label(&value->type).text, type_label(&weight->type).text);
+    return weight;
+}
+
+Program *program_new(tj_module *module, Graph *graph, const Program *like) {
+    if (!graph) return NULL;
+    tj_tensor **weights = ARENA_NEW(&graph->arena, tj_tensor *, (size_t)graph->inputs.count);
+    for (int i = 0; weights && i < graph->inputs.count; i++) {
+        Port port = graph->inputs.at[i];
+        if (port.kind == PORT_PARAMETER || port.kind == PORT_BUFFER)
+            weights[i] = weight_for_port(module, like, graph->body->parameters.at[i], port);
+    }
+    Program *program = program_bind(module, graph, weights);
+    for (int i = 0; program && like && i < like->modes.count; i++)
+        program_guard_mode(program, like->modes.at[i]);
+    for (int i = 0; program && like && i < like->writes.count; i++)
+        program_add_write(program, like->graph->inputs.at[like->writes.at[i].input].name,
+                          like->graph->outputs.at[like->writes.at[i].output].name);
+    return unless_failed(program);
+}
+
+/* For the random state, and for weights of other modules. */
+static const char *spare_name(tj_module *module, Arena *arena, const char *name) {
+    while (name && module_find_weight(module, name))
+        name = arena_format(arena, "%s_", name);
+    return name;
+}
+
+static void rename_ports(tj_module *module, Graph *graph, tj_tensor *const *weights, const Map *names,
+                         Arena *scratch) {
+    Map renamed = {0};
+    for (int i = 0, outside = 0; i < graph->inputs.count && !env_failed(scratch->env); i++) {
+        Port *port = &graph->inputs.at[i];
+        if (port->kind == PORT_ARGUMENT) continue;
+        const char *name = weights[i] ? map_get_pointer(names, weights[i]) : NULL;
+        if (!name)
+            name = spare_name(module, scratch,
+                              weights[i] ? arena_format(scratch, "outside.%d", outside++) : "random");
+        char *kept = arena_string(&graph->arena, name);
+        if (!kept || !map_put_string(scratch, &renamed, port->name, kept)) return;
+        port->name = graph->body->parameters.at[i]->name = kept;
+    }
+    for (int i = 0; i < graph->outputs.count && !env_failed(scratch->env); i++) {
+        Port *port = &graph->outputs.at[i];
+        if (port->kind != PORT_ARGUMENT) port->name = map_get_string(&renamed, port->name);
+    }
+}
+
+bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights) {
+    Arena scratch = {.env = graph_env(graph)};
+    Inventory inventory;
+    Map names = {0};
+    bool ok = module_inventory(module, &scratch, &inventory);
+    for (int i = 0; ok && i < inventory.weights.count; i++) {
+        const NamedWeight *item = &inventory.weights.at[i];
+        if (!item->alias) ok = map_put_pointer(&scratch, &names, item->weight, (void *)item->name);
+    }
+    if (ok) rename_ports(module, graph, weights, &names, &scratch);
+    arena_free(&scratch);
+    return !env_failed(scratch.env);
+}
+
+/* ---- Models. A module's types and guarded mode, and a weight's flags, are properties whose key ends in its
+ * path. */
+
+static const char TYPE_KEY[] = "type:", MODE_KEY[] = "mode:", FROZEN_KEY[] = "frozen:",
+                  OPTIONAL_KEY[] = "optional:";
+/* This one ends in an input's name, and its value is the output that is written there. */
+static const char WRITES_KEY[] = "writes:";
+
+static const char *path_in_key(const char *key, const char *prefix) {
+    return strncmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
+}
+
+static void put_property(Model *model, const char *prefix, const char *path, const char *value) {
+    const char *key = arena_format(&model->arena, "%s%s", prefix, path);
+    if (key) model_set_property(model, key, value);
+}
+
+static void export_module(const Program *program, NamedModule item, Model *model) {
+    Text types = {.env = model->arena.env};
+    for (int i = 0; i < item.module->types.count; i++)
+        text_format(&types, "%s%s", i ? " " : "", item.module->types.at[i]);
+    if (types.length) put_property(model, TYPE_KEY, item.name, text_string(&types));
+    text_free(&types);
+    for (int i = 0; i < program->modes.count; i++)
+        if (program->modes.at[i].module == item.module)
+            put_property(model, MODE_KEY, item.name, mode_name(program->modes.at[i].training));
+}
+
+static int compare_properties(const void *a, const void *b) {
+    return strcmp(((const Property *)a)->key, ((const Property *)b)->key);
+}
+
+static bool export_tree(const Program *program, Model *model) {
+    Arena scratch = {.env = model->arena.env};
+    Inventory inventory;
+    if (module_inventory(program->module, &scratch, &inventory)) {
+        for (int i = 0; i < inventory.modules.count; i++)
+            export_module(program, inventory.modules.at[i], model);
+        for (int i = 0; i < inventory.weights.count; i++) {
+            const NamedWeight *item = &inventory.weights.at[i];
+            if (!item->alias && item->weight->weight.frozen)
+                put_property(model, FROZEN_KEY, item->name, "true");
+            if (!item->alias && item->weight->weight.optional)
+                put_property(model, OPTIONAL_KEY, item->name, "true");
+        }
+    }
+    arena_free(&scratch);
+    for (int i = 0; i < program->writes.count; i++)
+        put_property(model, WRITES_KEY, program->graph->inputs.at[program->writes.at[i].input].name,
+                     program->graph->outputs.at[program->writes.at[i].output].name);
+    /* Modules without weights come back in another order, and a model that is saved again should keep its
+     * bytes. */
+    if (model->properties.count)
+        qsort(model->properties.at, (size_t)model->properties.count, sizeof(Property), compare_properties);
+    return !env_failed(scratch.env);
+}
+
+Model *program_to_model(const Program *program) {
+    if (!program) return NULL;
+    Env *env = graph_env(program->graph);
+    const ModeGuard *broken = program_broken_mode(program);
+    if (broken) mode_guard_fail(env, broken);
+    Model *model = env_failed(env) ? NULL : model_new(env);
+    Graph *graph = model ? graph_clone(env, program->graph) : NULL;
+    bool ok = graph && model_add_graph(model, graph) &&
+              name_state_ports(program->module, graph, program->weights) &&
+              module_export_weights(program->module, model) && export_tree(program, model);
+    for (int i = 0; ok && i < graph->inputs.count; i++) {
+        const char *name = graph->inputs.at[i].name;
+        if (!program->weights[i]) continue;
+        ok = check_weight_type(env, program, i) &&
+             (model_weight(model, name) || model_add_tensor(model, name, program->weights[i]));
+    }
+    if (ok) return model;
+    model_free(model);
+    return NULL;
+}
+
+bool check_weight_type(Env *env, const Program *program, int input) {
+    const Type *wanted = &program->graph->body->parameters.at[input]->type,
+               *actual = &program->weights[input]->type;
+    return wanted->dtype == actual->dtype ||
+           env_fail(env, TJ_ERROR_GUARD, "the graph assumed that \"%s\" is %s, but it has become %s",
+                    program->graph->inputs.at[input].name, tj_dtype_name(wanted->dtype),
+                    tj_dtype_name(actual->dtype));
+}
+
+static void import_weights(tj_module *module, const Model *model) {
+    for (int i = 0; i < model->weights.count && context_ok(module->tree->context); i++) {
+        const Weight *weight = model->weights.at[i];
+        tj_tensor *tensor = module_find_weight(module, weight->name);
+        if (!tensor)
+            tensor = module_add_weight(module, weight->name, weight->kind, &weight->type, weight->data);
+        for (int j = 0; j < weight->aliases.count; j++)
+            tj_tie_at(NULL, module, weight->aliases.at[j], tensor);
+    }
+}
+
+static void import_types(tj_module *module, const char *types, Arena *scratch) {
+    while (module && *types) {
+        size_t length = strcspn(types, " ");
+        if (length) module = tj_add_type(module, arena_substring(scratch, types, length));
+        types += length + (types[length] != '\0');
+    }
+}
+
+static void import_property(Program *program, Property property, Arena *scratch) {
+    const char *path;
+    tj_tensor *weight;
+    if ((path = path_in_key(property.key, TYPE_KEY)))
+        import_types(tj_child(program->module, "%s", path), property.value, scratch);
+    if ((path = path_in_key(property.key, FROZEN_KEY)) &&
+        (weight = module_find_weight(program->module, path)))
+        weight->weight.frozen = true;
+    if ((path = path_in_key(property.key, OPTIONAL_KEY)) &&
+        (weight = module_find_weight(program->module, path)))
+        weight->weight.optional = true;
+    if ((path = path_in_key(property.key, WRITES_KEY))) program_add_write(program, path, property.value);
+    tj_module *guarded =
+        (path = path_in_key(property.key, MODE_KEY)) ? tj_child(program->module, "%s", path) : NULL;
+    if (!guarded) return;
+    guarded->options.training = strcmp(property.value, mode_name(true)) == 0;
+    program_guard_mode(program, (ModeGuard){guarded, guarded->options.training, NULL});
+}
+
+Program *program_from_model(tj_module *module, const Model *model, const char *graph_name) {
+    tj_context *context = tj_module_context(module);
+    if (!context_ok(context) || !model) return NULL;
+    const Graph *graph = graph_name            ? model_graph(model, graph_name)
+                         : model->graphs.count ? model->graphs.at[0]
+                                               : NULL;
+    if (!graph) {
+        env_fail(&context->env, TJ_ERROR_ARGUMENT, "the model has no method \"%s\"",
+                 graph_name ? graph_name : "forward");
+        return NULL;
+    }
+    import_weights(module, model);
+    Program *program =
+        context_ok(context) ? program_new(module, graph_clone(&context->env, graph), NULL) : NULL;
+    Arena scratch = {.env = &context->env};
+    for (int i = 0; program && i < model->properties.count; i++)
+        import_property(program, model->properties.at[i], &scratch);
+    arena_free(&scratch);
+    return unless_failed(program);
+}
