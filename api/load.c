@@ -1,4 +1,5 @@
-/* tj_load. It lives in the highest layer that has a kind of file to read. */
+/* tj_load: the file's content chooses its front end. */
+#include "api/model_file.h"
 #include "script/script.h"
 #include "serialize/format.h"
 #include "tracer/module/module.h"

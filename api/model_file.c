@@ -1,7 +1,8 @@
-/* Files that hold whole graphs: which reader or writer one goes to. */
+/* Functions from the files that hold whole graphs: .tjm, .tjir and ONNX. */
+#include "api/model_file.h"
+
 #include "ir/rewrite.h"
 #include "serialize/format.h"
-#include "serialize/onnx/export.h"
 #include "serialize/onnx/onnx.h"
 #include "serialize/tjir/tjir.h"
 #include "serialize/tjm/tjm.h"
@@ -134,27 +135,4 @@ tj_function *function_from_file(tj_context *context, Blob *blob, const char *pat
     module_release(module);
     shared_release(&file->source.shared);
     return function;
-}
-
-/* ---- Saving */
-
-static bool write_model(Env *env, const Model *model, const char *path) {
-    switch (format_of_path(path)) {
-    case FORMAT_TJM: return tjm_write(env, model, path);
-    case FORMAT_TJIR: return tjir_write(env, model, path);
-    case FORMAT_ONNX: return onnx_export(env, model, NULL, path);
-    default:
-        return env_fail(env, TJ_ERROR_ARGUMENT, "%s: the name must end in .tjm, .tjir, .onnx or .safetensors",
-                        path);
-    }
-}
-
-bool tj_save(tj_function *function, const char *path) {
-    tj_context *context = function_context(function);
-    if (!context_ok(context) || !check_path(&context->env, path)) return false;
-    if (format_of_path(path) == FORMAT_SAFETENSORS) return tj_save_weights(function->module, path);
-    Model *model = program_to_model(function_program(function));
-    bool ok = model && write_model(&context->env, model, path);
-    model_free(model);
-    return ok;
 }

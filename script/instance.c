@@ -1,7 +1,7 @@
 /* Builds a script's objects, binds them to a module, and runs a method. */
 #include "script/instance.h"
 
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 #include <tracejit/ops.h>

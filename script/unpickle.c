@@ -1,5 +1,5 @@
 /* Turns the pickled objects and constants of an archive into a script's values. */
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 #include "script/instance.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "ir/library/reductions.h"
 
+#include "ir/library/arithmetic.h"
 #include "ir/library/checks.h"
 #include "ir/library/shapes.h"
 #include "ir/loops.h"
@@ -7,25 +8,6 @@
 
 #include <float.h>
 #include <math.h>
-
-static Value *reduce(Builder *b, Op op, Value *x, ReducedAxes over) {
-    return build_reduce(b, op, x, over.axes, over.keep_dims);
-}
-
-/* Unlike build_reduce, this takes further attributes, and makes its node also where there are no axes. */
-static Value *reduce_with(Builder *b, Op op, Value *x, ReducedAxes over, Attrs attrs) {
-    Ints axes = normalized_axes(b, over.axes, rank_of(x));
-    AxisList rising = {0};
-    for (int axis = 0; axis < rank_of(x); axis++)
-        if (ints_contain(axes, axis)) rising.at[rising.count++] = axis;
-    attrs.axes = axes_of(&rising);
-    attrs.keep_dims = over.keep_dims;
-    return build(b, op, VALUES(x), &attrs);
-}
-
-static Value *is_finite(Builder *b, Value *x) {
-    return build_with(b, OP_LESS, build_unary(b, OP_ABS, x), INFINITY);
-}
 
 bool require_elements(Builder *b, const Value *x, Ints axes) {
     axes = normalized_axes(b, axes, rank_of(x));
@@ -37,26 +19,12 @@ bool require_elements(Builder *b, const Value *x, Ints axes) {
 
 /* ---- Statistics */
 
-/* A sum of equal numbers is exact in float64 if they are narrower. Otherwise a second pass finds its error.
- */
-Value *build_exact_mean(Builder *b, Value *x, ReducedAxes over) {
-    if (dtype_of(x) != TJ_FLOAT64) return reduce_with(b, OP_REDUCE_MEAN, x, over, (Attrs){.mode = MODE_WIDE});
-    Value *rough = build_unary(b, OP_DETACH, build_reduce(b, OP_REDUCE_MEAN, x, over.axes, true));
-    rough = build_masked(b, is_finite(b, rough), rough);
-    Value *error = reduce(b, OP_REDUCE_MEAN, build_sub(b, x, rough), over);
-    return build_add(b, build_reshape(b, rough, dims_of(error)), error);
-}
-
 Value *build_variance(Builder *b, Value *x, ReducedAxes over, double correction) {
-    return reduce_with(b, OP_REDUCE_VAR, x, over, (Attrs){.alpha = correction});
+    return build_reduction_with(b, OP_REDUCE_VAR, x, over, (Attrs){.alpha = correction});
 }
 
 Value *build_deviation(Builder *b, Value *x, ReducedAxes over, double correction) {
-    return reduce_with(b, OP_REDUCE_STD, x, over, (Attrs){.alpha = correction});
-}
-
-Value *build_degrees_of_freedom(Builder *b, const Value *x, Ints axes, double correction) {
-    return build_with(b, OP_MAX, build_with(b, OP_SUB, build_count(b, x, axes), correction), 0);
+    return build_reduction_with(b, OP_REDUCE_STD, x, over, (Attrs){.alpha = correction});
 }
 
 /* ---- Norms */
@@ -69,14 +37,15 @@ static Value *power_of_size(Builder *b, Value *x, double exponent) {
 }
 
 static Value *power_norm(Builder *b, Value *sizes, ReducedAxes over, double order) {
-    return power_of_size(b, reduce(b, OP_REDUCE_SUM, power_of_size(b, sizes, order), over), 1 / order);
+    return power_of_size(b, build_reduction(b, OP_REDUCE_SUM, power_of_size(b, sizes, order), over),
+                         1 / order);
 }
 
 /* In units of the size whose power is the greatest, no power overflows, and none that matters underflows. */
 static Value *rescaled_power_norm(Builder *b, Value *sizes, ReducedAxes over, double order) {
     Value *unit = build_reduce(b, order > 0 ? OP_REDUCE_MAX : OP_REDUCE_MIN, sizes, over.axes, true);
     unit = build_unary(b, OP_DETACH, unit);
-    Value *usable = build_binary(b, OP_AND, is_finite(b, unit), build_with(b, OP_NOT_EQUAL, unit, 0));
+    Value *usable = build_binary(b, OP_AND, build_is_finite(b, unit), build_with(b, OP_NOT_EQUAL, unit, 0));
     unit = build_select(b, usable, unit, build_like(b, unit, 1));
     Value *norm = power_norm(b, build_div(b, sizes, unit), over, order);
     return build_mul(b, norm, build_reshape(b, unit, dims_of(norm)));
@@ -84,10 +53,11 @@ static Value *rescaled_power_norm(Builder *b, Value *sizes, ReducedAxes over, do
 
 static Value *wide_vector_norm(Builder *b, Value *x, ReducedAxes over, double order) {
     if (order == 0)
-        return reduce(b, OP_REDUCE_SUM, build_cast(b, build_with(b, OP_NOT_EQUAL, x, 0), dtype_of(x)), over);
+        return build_reduction(b, OP_REDUCE_SUM,
+                               build_cast(b, build_with(b, OP_NOT_EQUAL, x, 0), dtype_of(x)), over);
     Value *sizes = build_unary(b, OP_ABS, x);
-    if (order == 1) return reduce(b, OP_REDUCE_SUM, sizes, over);
-    if (isinf(order)) return reduce(b, order > 0 ? OP_REDUCE_MAX : OP_REDUCE_MIN, sizes, over);
+    if (order == 1) return build_reduction(b, OP_REDUCE_SUM, sizes, over);
+    if (isinf(order)) return build_reduction(b, order > 0 ? OP_REDUCE_MAX : OP_REDUCE_MIN, sizes, over);
     return fabs(order) < 1 ? power_norm(b, sizes, over, order) : rescaled_power_norm(b, sizes, over, order);
 }
 
@@ -95,7 +65,7 @@ Value *build_vector_norm(Builder *b, Value *x, ReducedAxes over, double order) {
     if (!require(b, dtype_is(dtype_of(x), DTYPE_FLOAT), "a norm needs floats, not %s",
                  tj_dtype_name(dtype_of(x))))
         return NULL;
-    if (order == 2) return reduce_with(b, OP_REDUCE_NORM, x, over, (Attrs){0});
+    if (order == 2) return build_reduction_with(b, OP_REDUCE_NORM, x, over, (Attrs){0});
     if (order < 0 || isinf(order)) require_elements(b, x, over.axes);
     return build_cast(b, wide_vector_norm(b, build_widened(b, x), over, order), dtype_of(x));
 }
@@ -106,7 +76,7 @@ Value *build_log_sum_exp(Builder *b, Value *x, ReducedAxes over) {
     double most = dtype_of(terms) == TJ_FLOAT64 ? DBL_MAX : FLT_MAX;
     Value *peak = build_unary(b, OP_DETACH, build_reduce(b, OP_REDUCE_MAX, terms, over.axes, true));
     peak = build_clamp_between(b, peak, -most, most);
-    Value *total = reduce(b, OP_REDUCE_SUM, build_unary(b, OP_EXP, build_sub(b, terms, peak)), over);
+    Value *total = build_reduction(b, OP_REDUCE_SUM, build_unary(b, OP_EXP, build_sub(b, terms, peak)), over);
     Value *sum = build_add(b, build_unary(b, OP_LOG, total), build_reshape(b, peak, dims_of(total)));
     return build_cast(b, sum, dtype_of(x));
 }

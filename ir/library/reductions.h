@@ -2,24 +2,14 @@
  * means that each element is reduced alone. */
 #pragma once
 
-#include "ir/compose.h"
-
-typedef struct ReducedAxes {
-    Ints axes;
-    bool keep_dims;
-} ReducedAxes;
+#include "ir/ops/statistics.h"
 
 /* For the reductions that have no value over nothing. */
 bool require_elements(Builder *b, const Value *x, Ints axes);
 
-/* A mean that is exact where all the numbers are equal, so that they come out as zeros once it is subtracted.
- */
-Value *build_exact_mean(Builder *b, Value *x, ReducedAxes over);
 /* The squared distances from the mean, over their number less `correction`; and the root of that. */
 Value *build_variance(Builder *b, Value *x, ReducedAxes over, double correction);
 Value *build_deviation(Builder *b, Value *x, ReducedAxes over, double correction);
-/* The divisor of those two, as a scalar of x's dtype. */
-Value *build_degrees_of_freedom(Builder *b, const Value *x, Ints axes, double correction);
 /* sum(|x| ^ order) ^ (1 / order). Order 0 counts what is not zero, and an infinite one finds an extreme. */
 Value *build_vector_norm(Builder *b, Value *x, ReducedAxes over, double order);
 Value *build_log_sum_exp(Builder *b, Value *x, ReducedAxes over);

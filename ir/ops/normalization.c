@@ -1,7 +1,7 @@
 /* Batch, group, layer and RMS norm. */
-#include "ir/library/reductions.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+#include "ir/ops/statistics.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Reductions and running sums. */
-#include "ir/library/reductions.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+#include "ir/ops/statistics.h"
 
 static bool infer_reduction(Inference *inference, unsigned classes) {
     if (!infer_one_dtype(inference, 0, classes) || !infer_rising_axes(inference)) return false;

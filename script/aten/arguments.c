@@ -1,6 +1,6 @@
 #include "script/aten/arguments.h"
 
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 #include "serialize/torch/torch_types.h"
 #include "support/integers.h"
 

@@ -1,5 +1,5 @@
 /* Python's built-in functions, apart from those that are ops, such as `max` and `abs`. */
-#include "script/aten/ops.h"
+#include "script/aten/natives.h"
 #include "script/eval/control.h"
 
 #include <math.h>

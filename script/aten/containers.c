@@ -1,5 +1,5 @@
 /* The operations on lists, dicts and strings that the library builds the rest from. */
-#include "script/aten/ops.h"
+#include "script/aten/natives.h"
 #include "script/eval/control.h"
 #include "support/integers.h"
 

@@ -2,7 +2,7 @@
  * the op's inputs, and the other arguments its attributes: by keyword, or else in the order of declaration.
  */
 #include "ir/custom.h"
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Finds what an op's name, or a dotted path, means, and calls it. */
 #include "script/aten/formulas.h"
-#include "script/aten/ops.h"
+#include "script/aten/natives.h"
 #include "script/aten/results.h"
 #include "script/instance.h"
 #include "serialize/torch/torch_types.h"

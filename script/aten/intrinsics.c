@@ -1,6 +1,6 @@
 /* What the library's ops are built from: thin calls of the tracer. Only the library can call these. */
 #include "script/aten/arguments.h"
-#include "script/aten/ops.h"
+#include "script/aten/natives.h"
 #include "script/eval/control.h"
 #include "tracer/core/views.h"
 #include "tracer/ops/elementwise.h"

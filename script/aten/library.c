@@ -1,6 +1,6 @@
 /* The part of the script language that is written in script, which the build embeds from library/. A model
  * uses few of the ops, so each is parsed when it is first called. */
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 
 #include <script_library.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The intrinsics that ask about memory, make views of it and write to it. */
 #include "script/aten/arguments.h"
-#include "script/aten/ops.h"
+#include "script/aten/natives.h"
 #include "script/aten/results.h"
 #include "script/eval/control.h"
 #include "tracer/core/views.h"

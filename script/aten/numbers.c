@@ -1,6 +1,6 @@
 /* Arithmetic on bools, ints and floats. Constants are computed, sizes stay formulas where they can, and the
  * rest is recorded on scalar tensors. As in TorchScript, an int has 64 bits and wraps. */
-#include "script/aten/ops.h"
+#include "script/eval/ops.h"
 #include "support/reals.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 #include "script/aten/results.h"
 
 #include "script/aten/arguments.h"
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 #include "tracer/core/views.h"
 
 #include <string.h>

@@ -28,9 +28,6 @@ ResultRule result_rule(tj_script *script, const char *name);
 OpCall op_call_begin(Evaluation *eval, const char *name, Arguments arguments);
 Item op_call_end(Evaluation *eval, const OpCall *call, Item result);
 
-/* For what C code or a custom op gives: no_grad holds for the tensors that it made. */
-Item foreign_call_end(Evaluation *eval, uint64_t first_serial, Item result);
-
 /* Fails unless a tensor of this rank can have the format. A rank of -1 is any. */
 MemoryFormat as_memory_format(Evaluation *eval, Item item, int rank);
 

@@ -1,7 +1,7 @@
 /* The caller's inputs and outputs are flat tuples of tensors. A script's are any values, which flatten in
  * order. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 #include <tracejit/ops.h>

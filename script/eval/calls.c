@@ -1,7 +1,6 @@
 /* Calls: of functions, classes, modules, ops and C code. Every call is inlined. */
-#include "script/aten/ops.h"
-#include "script/aten/results.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 #include "tracer/core/views.h"
 
 #include <string.h>

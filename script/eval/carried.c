@@ -2,8 +2,8 @@
  * place where it left something other than the plan said is widened, and it is recorded again, until the plan
  * holds. A plan is an ordinary value with ITEM_CARRIED in the places that change. */
 #include "ir/control.h"
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 #include "tracer/core/views.h"
 
 #include <string.h>

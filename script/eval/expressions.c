@@ -1,6 +1,6 @@
 /* Evaluates expressions. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 

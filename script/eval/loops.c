@@ -1,6 +1,6 @@
 /* `for` and `while`. A loop is unrolled for as long as it is known to go on, and recorded from there. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 /* A loop over tensors with more known trips than this is recorded too, if it can be. */
 enum { MOST_UNROLLED_TRIPS = 64 };

@@ -1,6 +1,6 @@
 /* What names and attributes mean: globals, packages, and the members of objects and classes. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 

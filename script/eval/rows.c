@@ -1,8 +1,8 @@
 /* The stretches of a list whose number of elements only the run decides. Each is one tensor. An element that
  * is appended under a condition gets a row either way, and a mask says whether it counts: shapes then stay
  * the same from trip to trip, so the loop can stack the rows and be differentiated. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <tracejit/ops.h>
 

@@ -1,7 +1,7 @@
 /* Lengths, elements and subscripts of lists, tuples, dicts, strings, ranges, tensors and containers of
  * modules. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 #include "support/integers.h"
 
 #include <string.h>

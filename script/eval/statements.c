@@ -1,7 +1,7 @@
 /* Executes statements. A continue, a break or a return sets flags in the frame. Where only the run knows
  * them, what follows becomes a branch on them. */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 

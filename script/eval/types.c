@@ -1,7 +1,7 @@
 /* Type annotations. Evaluation knows each value's kind, so an annotation is checked where a value meets it.
  */
-#include "script/aten/ops.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <string.h>
 

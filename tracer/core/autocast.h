@@ -17,6 +17,8 @@ typedef struct AutocastScopes {
 /* The innermost scope's rules. Outside every scope they are the default lists, switched off. */
 Autocast autocast_in_force(const tj_context *context);
 bool autocast_is_on(const tj_context *context);
+/* Sets the dtype, and moves the ops that the options name between the lists. */
+bool autocast_read_rules(Env *env, tj_dtype dtype, const tj_autocast_options *given, Autocast *rules);
 /* Begins a scope, also if that fails. tj_autocast_end or the end of an enclosure ends it. */
 void autocast_enter(tj_context *context, const Autocast *rules);
 
@@ -25,5 +27,3 @@ void autocast_enter(tj_context *context, const Autocast *rules);
 Value *promoted_value(tj_context *context, tj_operand operand, tj_dtype dtype);
 /* `dtype`, or under autocast what arithmetic on it is done in. */
 tj_dtype autocast_widened(const tj_context *context, tj_dtype dtype);
-/* Under autocast, the items of `input` in the dtypes that the function takes. */
-tj_tensor *autocast_arguments(tj_function *function, tj_tensor *input);

@@ -1,10 +1,11 @@
-/* The insides of contexts, tensors and recordings, for this folder alone. */
+/* The insides of contexts, tensors and recordings, for the tracer and the public calls over it. */
 #pragma once
 
 #include "ir/bindings.h"
 #include "ir/custom.h"
 #include "tracer/core/autocast.h"
-#include "tracer/record/recording.h"
+#include "tracer/core/mode_guard.h"
+#include "tracer/core/tracer.h"
 
 #include <pthread.h>
 
@@ -17,6 +18,7 @@ typedef struct Handle {
 } Handle;
 
 typedef struct Recording Recording;
+typedef struct Region Region;
 
 struct tj_context {
     Env env;
@@ -163,7 +165,7 @@ bool tensor_is_available(const tj_tensor *tensor);
 /* A data tensor's array, drawn now if it has not been. Fails if it has only a type. */
 Array *tensor_materialize(Env *env, tj_tensor *tensor);
 
-/* ---- Recordings */
+/* ---- Recordings: what an op needs of the one that is open. tracer/record/ opens and ends them. */
 
 /* A tensor from outside the recording, and what stands for it inside. */
 typedef struct Capture {
@@ -210,20 +212,3 @@ tj_tensor *recording_inputs_like(tj_context *context, tj_tensor *example, bool f
 
 /* Whether the example inputs tell the dimension's value without anything being computed. Adds no guard. */
 bool recording_knows(Recording *recording, Dim dim, int64_t *extent);
-
-/* ---- Programs */
-
-/* Takes the graph over, also on failure, and retains a weight or NULL for each of its input ports. */
-Program *program_bind(tj_module *module, Graph *graph, tj_tensor *const *weights);
-bool program_guard_mode(Program *program, ModeGuard guard);
-/* By the names of the two ports. */
-bool program_add_write(Program *program, const char *input, const char *output);
-/* The place of an input port among the arguments. */
-int argument_number(const Graph *graph, int input);
-/* Names each weight's ports by its path in the module. */
-bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights);
-/* The first guard that does not hold, or NULL. */
-const ModeGuard *program_broken_mode(const Program *program);
-bool mode_guard_fail(Env *env, const ModeGuard *guard);
-/* Fails if the weight of an input port has been converted since the graph was made. */
-bool check_weight_type(Env *env, const Program *program, int input);

@@ -23,11 +23,11 @@ Builder *step_begin(Step *step, tj_context *context, const char *place, const ch
     return step->b;
 }
 
-void step_in_layer(Step *step, const tj_module *layer) {
-    if (!layer || !*module_path(layer)) return;
-    step->layer = layer;
+void step_in_layer(Step *step, const char *path) {
+    if (!*path) return;
+    step->layer = path;
     Recording *recording = step->context->recording;
-    if (recording) recording->b.origin.module = recording_string(recording, module_path(layer));
+    if (recording) recording->b.origin.module = recording_string(recording, path);
 }
 
 static void locate_step(const Step *step) {
@@ -37,7 +37,7 @@ static void locate_step(const Step *step) {
     if (strncmp(message, step->op, length) == 0 && strncmp(message + length, ": ", 2) == 0)
         memmove(message, message + length + 2, strlen(message + length + 2) + 1);
     if (step->layer)
-        env_locate(env, "%s \"%s\"", step->op, module_path(step->layer));
+        env_locate(env, "%s \"%s\"", step->op, step->layer);
     else
         env_locate(env, "%s", step->op);
     context_locate(step->context, step->place);

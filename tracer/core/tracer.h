@@ -66,7 +66,7 @@ void tensor_release(tj_tensor *tensor);
 typedef struct Step {
     tj_context *context;
     const char *place, *op;
-    const tj_module *layer; /* named in errors and origins, if step_in_layer set it */
+    const char *layer; /* its path, named in errors and origins, if step_in_layer set it */
     Builder *b;
     struct Step *outer;
     Origin outer_origin;
@@ -76,7 +76,7 @@ typedef struct Step {
 
 /* NULL if the context is NULL or has failed. Otherwise one step_end or step_result must follow. */
 Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op);
-void step_in_layer(Step *step, const tj_module *layer);
+void step_in_layer(Step *step, const char *path);
 /* Returns `result`, or NULL after putting the place and the op before an error. */
 tj_tensor *step_end(Step *step, tj_tensor *result);
 /* step_end on tensor_from_value. */

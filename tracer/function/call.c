@@ -1,6 +1,7 @@
 /* tj_call: running a function on tensors, or inlining it into a recording. */
 #include "runtime/lend.h"
 #include "tracer/function/overload.h"
+#include "tracer/record/recording.h"
 
 #include <string.h>
 #include <tracejit/ops.h>

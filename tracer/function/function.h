@@ -30,10 +30,8 @@ typedef struct Source {
 tj_function *function_from_source(tj_module *module, Source *source, const char *method, tj_tensor *examples);
 tj_function *function_from_program(Program *program);
 
-/* A .tjm, .tjir or ONNX file. `path` is NULL for memory. */
-tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
-                                const tj_load_options *options);
-
 /* The first program, borrowed. Fails if the source still needs examples. */
 const Program *function_program(tj_function *function);
 tj_context *function_context(const tj_function *function);
+/* Under autocast, the items of `input` in the dtypes that the function takes. */
+tj_tensor *autocast_arguments(tj_function *function, tj_tensor *input);

@@ -3,6 +3,7 @@
 
 #include "tracer/function/overload.h"
 #include "tracer/module/tree.h"
+#include "tracer/record/recording.h"
 
 static tj_tensor *run_job(tj_module *module, const TraceJob *job, tj_tensor *input) {
     if (job->wrapper) return input ? job->wrapper(job->user, input) : NULL;

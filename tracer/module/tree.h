@@ -1,7 +1,8 @@
-/* The insides of modules, for this folder alone. */
+/* The insides of modules, for the tracer and the public calls over it. */
 #pragma once
 
 #include "tracer/core/objects.h"
+#include "tracer/module/module.h"
 
 enum { MAX_MODULE_TYPES = 64, MAX_TREE_MODULES = 100000 };
 

@@ -9,7 +9,7 @@ bool layer_begin(Layer *layer, const char *place, const char *op, tj_module *par
     layer->b = step_begin(&layer->step, layer->context, place, op);
     if (!layer->b) return false;
     layer->module = name ? tj_child(parent, "%s", name) : parent;
-    step_in_layer(&layer->step, layer->module);
+    if (layer->module) step_in_layer(&layer->step, module_path(layer->module));
     if (options_read(builder_env(layer->b), options, options_size, given) && tensor_check(layer->context, x))
         return true;
     step_end(&layer->step, NULL);

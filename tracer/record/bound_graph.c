@@ -1,4 +1,5 @@
 /* Programs: binding a graph's ports to a module, and going to and from the models that files hold. */
+#include "tracer/record/bound_graph.h"
 #include "ir/rewrite.h"
 #include "tracer/module/tree.h"
 

@@ -1,5 +1,6 @@
 /* tj_if and tj_while: run at once on data, or recorded as regions. */
 #include "tracer/core/objects.h"
+#include "tracer/record/recording.h"
 
 #include <tracejit/ops.h>
 

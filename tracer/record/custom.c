@@ -1,6 +1,7 @@
 /* Custom ops in the C API: registering one, applying it, and recording its gradient. */
 #include "ir/rewrite.h"
 #include "tracer/core/objects.h"
+#include "tracer/record/recording.h"
 
 const CustomOps *context_custom_ops(const tj_context *context) {
     return &context->custom_ops;

@@ -1,5 +1,6 @@
 /* A recording from its beginning to its end: inputs, what it captures from outside, random numbers, and
  * outputs. */
+#include "tracer/record/recording.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "tracer/core/objects.h"

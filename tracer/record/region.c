@@ -1,6 +1,7 @@
 /* Recording control flow. A region keeps a journal of its writes to tensors from outside, which become more
  * results of its `if`, or more carried values of its `loop`. */
 #include "tracer/core/objects.h"
+#include "tracer/record/recording.h"
 
 enum { MAX_LOOP_ATTEMPTS = 64 };
 

@@ -1,4 +1,5 @@
-/* What a script can call that it did not define.
+/* What a script can call that it did not define, as the evaluator sees it. The files are those of
+ * script/aten/.
  *
  * PyTorch's ops are written in script, in library/ops: one `def` for each form of an op, with PyTorch's
  * parameters and defaults. That is the op table. It rests on a few intrinsics, which call the tracer.
@@ -39,24 +40,10 @@ const Overloads *library_op(tj_script *script, const char *name);
 const Unit *library_package(tj_script *script, const char *package);
 bool library_is_ops(const Unit *unit);
 
-/* ---- Functions in C. Each file has a table, which ends in a row without a name. */
+/* ---- results.c */
 
-typedef struct Native {
-    const char *name;
-    Item (*call)(Evaluation *eval, const Item *arguments, Arguments all);
-    int least, most;    /* positional arguments; those that are left out read as ITEM_UNSET, up to `most` */
-    unsigned receivers; /* a bit for each kind that the first may have; zero for any */
-    bool takes_keywords;
-} Native;
-
-/* Defines one. `at` has its first positional arguments. */
-#define NATIVE(name)                                                                                   \
-    static Item name(Evaluation *eval __attribute__((unused)), const Item *at __attribute__((unused)), \
-                     Arguments all __attribute__((unused)))
-
-enum { MOST_NATIVE_ARGUMENTS = 6, ANY_NUMBER = -1 };
-
-extern const Native builtin_functions[], container_ops[], intrinsics[], memory_intrinsics[];
+/* For what C code or a custom op gives: no_grad holds for the tensors that it made. */
+Item foreign_call_end(Evaluation *eval, uint64_t first_serial, Item result);
 
 /* ---- memory.c */
 
