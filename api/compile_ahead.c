@@ -33,7 +33,7 @@ typedef bool (*ExampleVisitor)(const Type *type, const tj_tensor *example, Bindi
 
 static bool each_example(const tj_function *function, tj_tensor *examples, ExampleVisitor visit,
                          Bindings *fixed) {
-    const Graph *graph = function->first->program->graph;
+    const Graph *graph = function->first->bound->graph;
     Env *env = fixed->arena->env;
     for (int i = 0, next = 0; i < graph->inputs.count; i++) {
         if (graph->inputs.at[i].kind != PORT_ARGUMENT) continue;
@@ -60,40 +60,40 @@ static bool read_fixed_axes(const tj_function *function, tj_tensor *examples, Bi
            each_example(function, examples, check_example, fixed);
 }
 
-static bool check_weights_are_current(Env *env, const Program *program) {
-    if (program_broken_mode(program)) return mode_guard_fail(env, program_broken_mode(program));
-    for (int i = 0; i < program->graph->inputs.count; i++) {
-        if (!program->weights[i]) continue;
-        if (!check_weight_type(env, program, i)) return false;
-        if (!tensor_materialize(env, program->weights[i]))
-            return env_locate(env, "\"%s\"", program->graph->inputs.at[i].name);
+static bool check_weights_are_current(Env *env, const BoundGraph *bound) {
+    if (bound_graph_broken_mode(bound)) return mode_guard_fail(env, bound_graph_broken_mode(bound));
+    for (int i = 0; i < bound->graph->inputs.count; i++) {
+        if (!bound->weights[i]) continue;
+        if (!check_weight_type(env, bound, i)) return false;
+        if (!tensor_materialize(env, bound->weights[i]))
+            return env_locate(env, "\"%s\"", bound->graph->inputs.at[i].name);
     }
     return true;
 }
 
-static Array **present_state(const Variant *variant, Arena *arena) {
-    Array **state = ARENA_NEW(arena, Array *, (size_t)variant->input_slot_count);
-    for (int i = 0; state && i < variant->input_slot_count; i++)
-        if (variant->input_slots[i].state) state[i] = variant->input_slots[i].state->array;
+static Array **present_state(const Overload *overload, Arena *arena) {
+    Array **state = ARENA_NEW(arena, Array *, (size_t)overload->input_slot_count);
+    for (int i = 0; state && i < overload->input_slot_count; i++)
+        if (overload->input_slots[i].state) state[i] = overload->input_slots[i].state->array;
     return state;
 }
 
 bool tj_compile_ahead_with(tj_function *function, const char *path, const tj_aot_options *options) {
     tj_context *context = function_context(function);
-    const Program *program = function_program(function);
-    if (!program) return false;
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound) return false;
     Env *env = &context->env;
     tj_aot_options known;
     if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
 
-    const Variant *variant = function->first;
+    const Overload *overload = function->first;
     Arena scratch = {.env = env};
     Bindings fixed = {.arena = &scratch};
-    bool ready = read_fixed_axes(function, known.inputs, &fixed) && check_weights_are_current(env, program);
-    Graph *open = ready ? variant_graph(variant, env) : NULL;
+    bool ready = read_fixed_axes(function, known.inputs, &fixed) && check_weights_are_current(env, bound);
+    Graph *open = ready ? overload_graph(overload, env) : NULL;
     Graph *graph = open ? graph_specialize(env, open, bindings_lookup, &fixed) : NULL;
     AotOptions chosen = {known.target, known.prefix, function->options.exact, function->options.verify,
-                         present_state(variant, &scratch)};
+                         present_state(overload, &scratch)};
     bool written = !env_failed(env) && compile_ahead(context, graph, &chosen, path);
     graph_free(graph);
     graph_free(open);

@@ -23,7 +23,7 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
     tj_onnx_options known;
     if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
 
-    Model *model = program_to_model(function_program(function));
+    Model *model = bound_graph_to_model(function_bound_graph(function));
     Model *weights =
         model && known.weights ? open_safetensors(context, known.weights, "weights in safetensors") : NULL;
     ExportOptions export = {

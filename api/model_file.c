@@ -28,7 +28,7 @@ static void destroy_file(Shared *shared) {
     env_free(file->env, file);
 }
 
-/* ---- Fixing the open shapes of our own formats */
+/* ---- Fixing the dynamic shapes of our own formats */
 
 static bool is_named_by(const ImportOptions *options, const char *name) {
     for (int i = 0; i < options->argument_count; i++)
@@ -63,9 +63,9 @@ static bool bind_shape(Bindings *fixed, const char *name, const Type *declared, 
 }
 
 /* Takes the reference over. */
-static Program *with_shapes(Program *program, const ImportOptions *options) {
-    if (!program) return NULL;
-    const Graph *graph = program->graph;
+static BoundGraph *with_shapes(BoundGraph *bound, const ImportOptions *options) {
+    if (!bound) return NULL;
+    const Graph *graph = bound->graph;
     Arena scratch = {.env = graph_env(graph)};
     Bindings fixed = {.arena = &scratch};
     for (int i = 0, last = -1; i < options->argument_count; i++) {
@@ -79,14 +79,14 @@ static Program *with_shapes(Program *program, const ImportOptions *options) {
             bind_shape(&fixed, graph->inputs.at[port].name, &graph->body->parameters.at[port]->type,
                        argument->type);
     }
-    Program *result = NULL;
+    BoundGraph *result = NULL;
     if (!env_failed(scratch.env))
         result = fixed.values.count
-                     ? program_new(program->module,
-                                   graph_specialize(scratch.env, graph, bindings_lookup, &fixed), program)
-                     : program_retain(program);
+                     ? bound_graph_new(bound->module,
+                                       graph_specialize(scratch.env, graph, bindings_lookup, &fixed), bound)
+                     : bound_graph_retain(bound);
     arena_free(&scratch);
-    program_release(program);
+    bound_graph_release(bound);
     return result;
 }
 
@@ -102,19 +102,19 @@ static Model *read_model(File *file, Request *request) {
     }
 }
 
-static Program *read_program(Source *source, Request *request) {
+static BoundGraph *read_bound_graph(Source *source, Request *request) {
     File *file = (File *)source;
     Model *model = read_model(file, request);
-    Program *program = program_from_model(request->module, model, request->method);
+    BoundGraph *bound = bound_graph_from_model(request->module, model, request->method);
     model_free(model);
-    if (program && request->module->tree->awaits_import) {
+    if (bound && request->module->tree->awaits_import) {
         request->module->tree->awaits_import = false;
         if (!module_report_claims(request->module)) {
-            program_release(program);
+            bound_graph_release(bound);
             return NULL;
         }
     }
-    return file->format == FORMAT_ONNX ? program : with_shapes(program, &request->options);
+    return file->format == FORMAT_ONNX ? bound : with_shapes(bound, &request->options);
 }
 
 tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
@@ -123,7 +123,7 @@ tj_function *function_from_file(tj_context *context, Blob *blob, const char *pat
     File *file = env_alloc(&context->env, 1, sizeof *file + length + 1);
     if (!file) return NULL;
     shared_init(&file->source.shared, destroy_file);
-    file->source.make = read_program;
+    file->source.make = read_bound_graph;
     file->env = &context->env;
     file->blob = (Blob *)shared_retain(&blob->shared);
     file->format = format_of(blob);

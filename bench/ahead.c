@@ -1,5 +1,5 @@
 /* bench_ahead [--threads N] FILE...: times each model compiled ahead of time against the JIT, and prints a
- * table. Open axes are 1. The object is linked with `cc`, and gets its threads from OpenMP. */
+ * table. Dynamic axes are 1. The object is linked with `cc`, and gets its threads from OpenMP. */
 #include <dlfcn.h>
 #include <math.h>
 #include <sched.h>

@@ -17,7 +17,7 @@ enum { MOST_TEXT_BYTES = 64 << 20 };
 
 /* Reads to the end without asking for a size, since the file may be a pipe. Untouched pages cost nothing. */
 static char *read_bytes(const char *path, size_t *size) {
-    char *bytes = lasting(MOST_TEXT_BYTES + 1, 1);
+    char *bytes = allocate(MOST_TEXT_BYTES + 1, 1);
     FILE *file = fopen(path, "rb");
     *size = file ? fread(bytes, 1, MOST_TEXT_BYTES + 1, file) : 0;
     bool ok = (file && !ferror(file)) || fail("%s: %s", path, strerror(errno));
@@ -31,7 +31,7 @@ static char *to_utf8(const char *encoding, char *bytes, size_t size) {
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1) return NULL;
     size_t room = 3 * size;
-    char *text = lasting(room + 1, 1), *end = text;
+    char *text = allocate(room + 1, 1), *end = text;
     bool ok = iconv(converter, &bytes, &size, &end, &room) == 0 && text + strlen(text) == end;
     iconv_close(converter);
     return ok ? text : NULL;
@@ -79,7 +79,7 @@ static bool list_entries(const char *folder, mode_t kind, Words *names) {
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort);
     if (count < 0) return fail("%s: %s", folder, strerror(errno));
-    *names = (Words){LASTING(const char *, count), 0};
+    *names = (Words){NEW(const char *, count), 0};
     for (int i = 0; i < count; i++) {
         struct stat status;
         bool hidden_folder = kind == S_IFDIR && entries[i]->d_name[0] == '.';

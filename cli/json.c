@@ -11,7 +11,7 @@
 
 static JsonValue *add(JsonValue *parent, const char *key, JsonType type, const char *text) {
     if (!parent) return NULL;
-    JsonValue *value = LASTING(JsonValue, 1);
+    JsonValue *value = NEW(JsonValue, 1);
     *value = (JsonValue){type, key ? formatted("%s", key) : NULL, text};
     if (parent->last)
         parent->last->next = value;

@@ -13,7 +13,7 @@ const Command *const commands[] = {
     NULL};
 
 const Command *command_named(const char *name) {
-    Words names = {LASTING(const char *, COUNT_OF(commands)), 0};
+    Words names = {NEW(const char *, COUNT_OF(commands)), 0};
     for (const Command *const *command = commands; *command; command++) {
         if (strcmp((*command)->name, name) == 0) return *command;
         names.items[names.count++] = (*command)->name;

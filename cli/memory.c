@@ -22,7 +22,7 @@ void *or_exit(void *memory) {
     exit(EXIT_BAD_INPUT);
 }
 
-void *lasting(size_t count, size_t size) {
+void *allocate(size_t count, size_t size) {
     bool fits = size == 0 || count <= (SIZE_MAX - sizeof(Block)) / size;
     Block *block = or_exit(fits ? calloc(1, sizeof(Block) + count * size) : NULL);
     block->previous = newest_block;
@@ -34,7 +34,7 @@ char *vformatted(const char *format, va_list arguments) {
     char *temporary;
     if (vasprintf(&temporary, format, arguments) < 0) temporary = NULL;
     size_t size = strlen(or_exit(temporary)) + 1;
-    char *text = memcpy(lasting(size, 1), temporary, size);
+    char *text = memcpy(allocate(size, 1), temporary, size);
     free(temporary);
     return text;
 }

@@ -6,8 +6,8 @@
 
 #define PRINTF_LIKE(format_index, first_index) __attribute__((format(printf, format_index, first_index)))
 
-void *lasting(size_t count, size_t size);
-#define LASTING(Type, count) ((Type *)lasting(count, sizeof(Type)))
+void *allocate(size_t count, size_t size);
+#define NEW(Type, count) ((Type *)allocate(count, sizeof(Type)))
 
 char *formatted(const char *format, ...) PRINTF_LIKE(1, 2);
 char *vformatted(const char *format, va_list arguments) PRINTF_LIKE(1, 0);

@@ -39,7 +39,7 @@ static bool store(Options *options, const Option *option, const char *value, int
     switch (option->kind) {
     case KIND_FLAG: return *(bool *)field = true;
     case KIND_LIST:
-        if (!list->items) list->items = LASTING(const char *, most_words);
+        if (!list->items) list->items = NEW(const char *, most_words);
         list->items[list->count++] = value;
         return true;
     case KIND_INTEGER:
@@ -91,7 +91,7 @@ static OptionId find_option(const char *command, const OptionId *accepted, const
     const char *name = formatted("%.*s", length - 2, word + 2);
     *value = word[length] ? word + length + is_long : NULL;
 
-    Words names = {LASTING(const char *, OPTION_COUNT), 0};
+    Words names = {NEW(const char *, OPTION_COUNT), 0};
     for (; *accepted; accepted++) {
         const Option *option = &rows[*accepted];
         if (is_long ? strcmp(option->name, name) == 0 : option->letter == word[1]) return *accepted;
@@ -103,7 +103,7 @@ static OptionId find_option(const char *command, const OptionId *accepted, const
 }
 
 bool options_parse(Options *options, const char *command, const OptionId *accepted, Words arguments) {
-    *options = (Options){.operands.items = LASTING(const char *, arguments.count)};
+    *options = (Options){.operands.items = NEW(const char *, arguments.count)};
     for (const OptionId *id = accepted; *id; id++)
         if (rows[*id].preset && !store(options, &rows[*id], rows[*id].preset, 0)) return false;
 

@@ -68,7 +68,7 @@ void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count) {
 
 bool axis_names_clash(tj_tensor *tensors) {
     int count = tj_count(tensors);
-    tj_tensor **items = LASTING(tj_tensor *, count);
+    tj_tensor **items = NEW(tj_tensor *, count);
     for (int i = 0; i < count; i++) {
         tj_tensor *x = items[i] = tj_item(tensors, i);
         for (int axis = 0; axis < tj_rank(x); axis++) {

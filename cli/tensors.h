@@ -15,7 +15,7 @@ tj_dtype dtype_typed_as(const char *word);
 /* The one tensor in a file; NULL after an error. */
 tj_tensor *read_tensor_file(tj_context *context, const char *path);
 
-/* Its name, dtype, shape and open axes. The strings last as long as the tensor. */
+/* Its name, dtype, shape and dynamic axes. The strings last as long as the tensor. */
 tj_port port_of(tj_tensor *x);
 /* Such as "float32 [batch, 3, 224, 224]". */
 const char *port_text(const tj_port *port);
@@ -23,10 +23,10 @@ const char *type_text(tj_tensor *x);
 /* Whether it has the port's dtype, rank and fixed extents. */
 bool port_fits(const tj_port *port, tj_tensor *x);
 
-/* Gives an open axis the extent of an axis of the same name among `tensors`, if there is one. */
+/* Gives a dynamic axis the extent of an axis of the same name among `tensors`, if there is one. */
 void bind_open_axes(tj_port *port, tj_tensor *const *tensors, int count);
 bool has_open_axes(const tj_port *port);
-/* Whether two open axes among the tensors have one name and different extents. */
+/* Whether two dynamic axes among the tensors have one name and different extents. */
 bool axis_names_clash(tj_tensor *tensors);
 
 /* Appends {"name", "dtype", "shape"} to a JSON array, and gives that object. */

@@ -14,7 +14,7 @@ bool ends_with(const char *text, const char *end) {
 }
 
 Words split(const char *text, char separator) {
-    Words words = {LASTING(const char *, strlen(text) + 1), 0};
+    Words words = {NEW(const char *, strlen(text) + 1), 0};
     for (char *word = formatted("%s", text); word;) {
         words.items[words.count++] = word;
         if ((word = strchr(word, separator))) *word++ = '\0';

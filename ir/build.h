@@ -44,7 +44,7 @@ Value *build(Builder *b, Op op, Values inputs, const Attrs *attrs);
 Node *build_if(Builder *b, Value *condition, Block *then_block, Block *else_block);
 /* Fails if a carried value does not fit its parameter. To find which extents change, build the body with the
  * initial types, call loop_widen_carried, and build it again in a new block if that returns true. */
-Node *build_loop(Builder *b, Value *most_trips, Value *go, Values carried, Block *body);
+Node *build_loop(Builder *b, Value *most_iterations, Value *go, Values carried, Block *body);
 /* Gives a fresh symbol to each extent of types[0..count) that `body` changes. Returns whether any did. */
 bool loop_widen_carried(Graph *graph, const Block *body, Type *types, int count);
 

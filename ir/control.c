@@ -118,12 +118,12 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body) {
     return true;
 }
 
-bool loop_trip_count(Arena *arena, Values inputs, const Block *body, Dim *trips) {
+bool loop_iteration_count(Arena *arena, Values inputs, const Block *body, Dim *iterations) {
     double go, again;
     if (!value_as_number(inputs.at[1], &go) || !value_as_number(body->results.at[0], &again) || go == 0 ||
-        again == 0 || value_as_dims(inputs.at[0], trips, 1) != 1)
+        again == 0 || value_as_dims(inputs.at[0], iterations, 1) != 1)
         return false;
-    *trips = dim_max(arena, *trips, dim_const(0));
+    *iterations = dim_max(arena, *iterations, dim_const(0));
     return true;
 }
 
@@ -152,8 +152,8 @@ Node *build_if(Builder *b, Value *condition, Block *then_block, Block *else_bloc
     return insert_control(b, OP_IF, VALUES(condition), results, count, then_block, else_block);
 }
 
-static Type stacked_type(const Type *item, Dim trips) {
-    Type type = {item->dtype, item->rank + 1, {trips}};
+static Type stacked_type(const Type *item, Dim iterations) {
+    Type type = {item->dtype, item->rank + 1, {iterations}};
     for (int axis = 0; axis < item->rank; axis++)
         type.dims[axis + 1] = item->dims[axis];
     return type;
@@ -167,18 +167,18 @@ static void type_loop_results(Builder *b, Values inputs, const Block *body, Type
             if (!dim_equal(results[i].dims[axis], dim_of(inputs.at[i + LOOP_FIXED_INPUTS], axis)))
                 results[i].dims[axis] = graph_fresh_symbol(b->graph, "n");
     }
-    Dim trips = {0};
-    if (count > carried && !loop_trip_count(builder_arena(b), inputs, body, &trips))
-        trips = graph_fresh_symbol(b->graph, "trips");
+    Dim iterations = {0};
+    if (count > carried && !loop_iteration_count(builder_arena(b), inputs, body, &iterations))
+        iterations = graph_fresh_symbol(b->graph, "trips");
     for (int i = carried; i < count; i++)
-        results[i] = stacked_type(&body->results.at[i + 1]->type, trips);
+        results[i] = stacked_type(&body->results.at[i + 1]->type, iterations);
 }
 
-Node *build_loop(Builder *b, Value *most_trips, Value *go, Values carried, Block *body) {
+Node *build_loop(Builder *b, Value *most_iterations, Value *go, Values carried, Block *body) {
     Values inputs = {.count = carried.count + LOOP_FIXED_INPUTS};
     Value **all = ARENA_NEW(builder_arena(b), Value *, (size_t)inputs.count);
     for (int i = 0; all && i < inputs.count; i++) {
-        all[i] = i == 0 ? most_trips : i == 1 ? go : carried.at[i - LOOP_FIXED_INPUTS];
+        all[i] = i == 0 ? most_iterations : i == 1 ? go : carried.at[i - LOOP_FIXED_INPUTS];
         if (!all[i] || !body) build_fail(b, "loop: an operand is missing");
     }
     inputs.at = all;
@@ -196,14 +196,14 @@ Value *loop_add_stacked(Graph *graph, Node *loop, Value *item) {
         !check_loop_operands(env, node_inputs(loop), body))
         return NULL;
     int count = loop->result_count;
-    Dim trips;
+    Dim iterations;
     if (count > carried_count(loop))
-        trips = dim_of(loop->results[count - 1], 0);
-    else if (!loop_trip_count(&graph->arena, node_inputs(loop), body, &trips))
-        trips = graph_fresh_symbol(graph, "trips");
+        iterations = dim_of(loop->results[count - 1], 0);
+    else if (!loop_iteration_count(&graph->arena, node_inputs(loop), body, &iterations))
+        iterations = graph_fresh_symbol(graph, "trips");
 
     /* Only a new node makes new results, so the loop takes one over from a node that is never used. */
-    Type type = stacked_type(&item->type, trips);
+    Type type = stacked_type(&item->type, iterations);
     Node *maker = node_new(graph, OP_LOOP, NO_VALUES, NULL, &type, 1);
     Value **results = ARENA_NEW(&graph->arena, Value *, (size_t)count + 1);
     if (!maker || !results) return NULL;

@@ -3,9 +3,9 @@
 
 #include "ir/graph.h"
 
-enum { LOOP_FIXED_INPUTS = 2 /* most_trips, go */ };
+enum { LOOP_FIXED_INPUTS = 2 /* most_iterations, go */ };
 
-/* The values that a loop takes from one trip to the next; none for any other node. */
+/* The values that a loop takes from one iteration to the next; none for any other node. */
 static inline int carried_count(const Node *node) {
     return node->op == OP_LOOP ? node->input_count - LOOP_FIXED_INPUTS : 0;
 }
@@ -18,7 +18,7 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body);
 bool dim_is_local(Dim dim, const Block *block);
 /* Whether `dim` mentions only symbols of the inputs of the graph that `block` is in. */
 bool dim_follows_from_inputs(Dim dim, const Block *block);
-/* Whether the loop makes all of its most_trips, and that number as a dimension. */
-bool loop_trip_count(Arena *arena, Values inputs, const Block *body, Dim *trips);
+/* Whether the loop makes all of its most_iterations, and that number as a dimension. */
+bool loop_iteration_count(Arena *arena, Values inputs, const Block *body, Dim *iterations);
 /* Makes a finished loop stack one more value of its body, and returns the new result. */
 Value *loop_add_stacked(Graph *graph, Node *loop, Value *item);

@@ -65,7 +65,7 @@ static bool copy_body(Copier *copier, Builder *inner, const Block *block) {
 
 /* Whether this extent of a result of `if` or `loop` is a symbol that the node binds. */
 static bool is_bound_by(Arena *arena, const Node *node, int result, int axis) {
-    Dim dim = dim_of(node->results[result], axis), trips;
+    Dim dim = dim_of(node->results[result], axis), iterations;
     if (!dim_symbol_name(dim)) return false;
     if (node->op == OP_IF)
         return !dim_equal(dim, dim_of(node->blocks[0]->results.at[result], axis)) ||
@@ -73,7 +73,8 @@ static bool is_bound_by(Arena *arena, const Node *node, int result, int axis) {
     if (result + LOOP_FIXED_INPUTS < node->input_count)
         return !dim_equal(dim, dim_of(node->inputs[result + LOOP_FIXED_INPUTS], axis));
     if (axis > 0) return !dim_equal(dim, dim_of(node->blocks[0]->results.at[result + 1], axis - 1));
-    return !loop_trip_count(arena, node_inputs(node), node->blocks[0], &trips) || !dim_equal(dim, trips);
+    return !loop_iteration_count(arena, node_inputs(node), node->blocks[0], &iterations) ||
+           !dim_equal(dim, iterations);
 }
 
 static bool map_control_results(Copier *copier, Builder *b, const Node *node, const Node *copy) {
@@ -152,7 +153,7 @@ static bool copy_loop(Copier *copier, Builder *b, const Node *node, Values input
                                build_loop(b, inputs.at[0], inputs.at[1], carried, inner.block));
 }
 
-/* An open extent does not broadcast, but the constant 1 that it becomes does. A result may then be larger
+/* A dynamic extent does not broadcast, but the constant 1 that it becomes does. A result may then be larger
  * than the symbol by which the graph knows its extent. */
 static void note_outgrown(Copier *copier, const Value *old, const Value *copy) {
     for (int axis = 0; copy && axis < old->type.rank; axis++) {

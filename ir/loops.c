@@ -8,7 +8,7 @@ bool body_begin(Builder *b, LoopBody *body, const Type *carried, int count) {
     *b = nested;
     body->block = nested.block;
     Type counter = type_scalar(TJ_INT64);
-    body->trip = block_add_parameter(b->graph, body->block, &counter);
+    body->iteration = block_add_parameter(b->graph, body->block, &counter);
     for (int i = 0; i < count; i++)
         body->carried[i] = block_add_parameter(b->graph, body->block, &carried[i]);
     return builder_ok(b);
@@ -21,7 +21,7 @@ void body_end(Builder *b, LoopBody *body, Value *go, Values results) {
     *b = body->outer;
 }
 
-Node *build_repeat(Builder *b, Dim trips, Values initial, int result_count, LoopStep step, void *user) {
+Node *build_repeat(Builder *b, Dim iterations, Values initial, int result_count, LoopStep step, void *user) {
     Type *types = ARENA_NEW(builder_arena(b), Type, initial.count);
     Value **results = ARENA_NEW(builder_arena(b), Value *, result_count);
     Value *always = build_int(b, TJ_BOOL, true);
@@ -29,10 +29,10 @@ Node *build_repeat(Builder *b, Dim trips, Values initial, int result_count, Loop
     for (int i = 0; i < initial.count; i++)
         types[i] = *type_of(initial.at[i]);
     LoopBody body;
-    if (body_begin(b, &body, types, initial.count)) step(b, user, body.trip, body.carried, results);
+    if (body_begin(b, &body, types, initial.count)) step(b, user, body.iteration, body.carried, results);
     for (int i = 0; i < initial.count; i++)
         if (rank_of(results[i]) == types[i].rank)
             results[i] = build_reshape(b, results[i], type_dims(&types[i]));
     body_end(b, &body, always, (Values){results, result_count});
-    return builder_ok(b) ? build_loop(b, build_size(b, trips), always, initial, body.block) : NULL;
+    return builder_ok(b) ? build_loop(b, build_size(b, iterations), always, initial, body.block) : NULL;
 }

@@ -7,7 +7,7 @@
 typedef struct LoopBody {
     Builder outer;
     Block *block;
-    Value *trip;
+    Value *iteration;
     Value **carried;
 } LoopBody;
 
@@ -18,5 +18,5 @@ void body_end(Builder *b, LoopBody *body, Value *go, Values results);
 
 /* A loop with a known number of iterations, whose carried values keep their shapes. `step` fills in
  * `result_count` results, as for body_end. */
-typedef void (*LoopStep)(Builder *b, void *user, Value *trip, Value *const *carried, Value **results);
-Node *build_repeat(Builder *b, Dim trips, Values initial, int result_count, LoopStep step, void *user);
+typedef void (*LoopStep)(Builder *b, void *user, Value *iteration, Value *const *carried, Value **results);
+Node *build_repeat(Builder *b, Dim iterations, Values initial, int result_count, LoopStep step, void *user);

@@ -136,14 +136,14 @@ static bool check_loop(Verifier *v, const Node *node) {
         if (!check_merged(v, node->results[i], node->inputs[i + LOOP_FIXED_INPUTS],
                           body->parameters.at[i + 1]))
             return false;
-    Dim trips;
-    bool counted = loop_trip_count(&v->arena, node_inputs(node), body, &trips);
+    Dim iterations;
+    bool counted = loop_iteration_count(&v->arena, node_inputs(node), body, &iterations);
     for (int i = carried; i < node->result_count; i++) {
         const Value *result = node->results[i];
         const Type *item = &body->results.at[i + 1]->type;
         if (!check_kind(v, result, item->dtype, item->rank + 1)) return false;
         bool as_before = i > carried && dim_equal(dim_of(result, 0), dim_of(node->results[i - 1], 0));
-        if (!as_before && !check_extent(v, result, 0, counted ? &trips : NULL)) return false;
+        if (!as_before && !check_extent(v, result, 0, counted ? &iterations : NULL)) return false;
         if (!dims_equal((Dims){result->type.dims + 1, item->rank}, type_dims(item)))
             return reject(v, "loop: %s is not a stack of %s", type_label(&result->type).text,
                           type_label(item).text);

@@ -6,7 +6,7 @@
 typedef struct ZooModel {
     const char *name, *summary;
     tj_forward forward;
-    /* Seeded inputs for a batch of this size, with their names and open axes. */
+    /* Seeded inputs for a batch of this size, with their names and dynamic axes. */
     tj_tensor *(*example)(tj_module *module, int64_t batch);
     int64_t batch;      /* the usual size */
     tj_dtype dtype;     /* of its weights; float32 if not given */

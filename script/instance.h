@@ -27,4 +27,4 @@ Item archive_constant(Evaluation *eval, long index);
 /* ---- specialize.c */
 
 /* Records the script for the request's inputs, leaving open each axis that the code lets vary. */
-Program *script_specialize(tj_script *script, Request *request);
+BoundGraph *script_specialize(tj_script *script, Request *request);

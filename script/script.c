@@ -16,7 +16,7 @@ static void destroy_script(Shared *shared) {
     env_free(script_env(script), script);
 }
 
-static Program *make_program(Source *source, Request *request) {
+static BoundGraph *make_bound_graph(Source *source, Request *request) {
     return script_specialize((tj_script *)source, request);
 }
 
@@ -43,7 +43,7 @@ static tj_tensor *apply_script(Source *source, tj_module *module, const char *me
 static tj_script *script_new(tj_context *context) {
     tj_script *script = context_ok(context) ? ENV_NEW(context_env(context), tj_script, 1) : NULL;
     if (!script) return NULL;
-    *script = (tj_script){{.make = make_program, .apply = apply_script},
+    *script = (tj_script){{.make = make_bound_graph, .apply = apply_script},
                           context,
                           {.env = context_env(context)},
                           .seed = context_seed(context)};

@@ -1,7 +1,7 @@
 /* A script says nothing of its inputs' shapes, so which axes may vary is found out. The first recording
  * leaves every axis open. Its graph shows what the code requires of them: that one is 3, or that two are
- * equal. Those are fixed or joined, and it is recorded again. If it cannot be recorded with open axes, more
- * are fixed. */
+ * equal. Those are fixed or joined, and it is recorded again. If it cannot be recorded with dynamic axes,
+ * more are fixed. */
 #include "script/instance.h"
 
 #include <string.h>
@@ -62,7 +62,7 @@ static bool read_inputs(Search *search, const ImportOptions *options) {
         search->names[i] = argument->name;
         for (int axis = 0; axis < input->type.rank; axis++) {
             int64_t extent = input->type.dims[axis].constant;
-            /* An extent of one may be there to be broadcast, and an open axis never is. */
+            /* An extent of one may be there to be broadcast, and a dynamic axis never is. */
             input->axes[axis] =
                 (Axis){extent, !axis, !input->chooses || extent == 0 || (extent == 1 && axis)};
         }
@@ -192,7 +192,7 @@ static bool needs_inputs(const Instance *instance) {
     return function->parameters.count > first;
 }
 
-static Program *record(Search *search, Request *request) {
+static BoundGraph *record(Search *search, Request *request) {
     tj_context *context = search->script->context;
     if (!recording_begin(request->module, request->method ? request->method : "forward")) return NULL;
     recording_allow_input_writes(context);
@@ -221,24 +221,24 @@ static Program *record(Search *search, Request *request) {
     return recording_end(context, search->learned ? NULL : outputs);
 }
 
-Program *script_specialize(tj_script *script, Request *request) {
+BoundGraph *script_specialize(tj_script *script, Request *request) {
     Env *env = context_env(script->context);
     Search search = {.env = {.allocator = env->allocator}, .script = script};
     search.arena.env = &search.env;
     search.examples.arena = &search.arena;
     request->report.used_examples = true;
-    Program *program = NULL;
+    BoundGraph *bound = NULL;
     /* Each round but the last fixes or joins an axis, or starts to follow the examples. */
     for (bool again = read_inputs(&search, &request->options); again;) {
-        program = record(&search, request);
+        bound = record(&search, request);
         again = search.learned && !env_failed(&search.env) && env->error.status != TJ_ERROR_MEMORY;
         if (again) env_clear(env);
     }
     if (env_failed(&search.env)) {
         env_pass_on(env, &search.env.error);
-        program_release(program);
-        program = NULL;
+        bound_graph_release(bound);
+        bound = NULL;
     }
     arena_free(&search.arena);
-    return program;
+    return bound;
 }

@@ -13,22 +13,22 @@
 static void destroy_handle(Shared *shared) {
     tj_graph *handle = (tj_graph *)shared;
     graph_free(handle->graph);
-    program_release(handle->source);
+    bound_graph_release(handle->source);
     env_free(context_env(handle->context), handle);
 }
 
 tj_graph *tj_graph_of_with(tj_function *function, const tj_graph_options *options) {
-    const Program *program = function_program(function);
+    const BoundGraph *bound = function_bound_graph(function);
     tj_graph_options chosen;
-    Env *env = program ? graph_env(program->graph) : NULL;
+    Env *env = bound ? graph_env(bound->graph) : NULL;
     if (!env || !options_read(env, &chosen, sizeof chosen, options)) return NULL;
     tj_graph *handle = ENV_NEW(env, tj_graph, 1);
     if (!handle) return NULL;
     shared_init(&handle->shared, destroy_handle);
     handle->context = function->context;
-    handle->source = program_retain((Program *)program);
+    handle->source = bound_graph_retain((BoundGraph *)bound);
     handle->graph =
-        chosen.constant_weights ? variant_graph(function->first, env) : graph_clone(env, program->graph);
+        chosen.constant_weights ? overload_graph(function->first, env) : graph_clone(env, bound->graph);
     return context_adopt(handle->context, &handle->shared) && handle->graph ? handle : NULL;
 }
 
@@ -40,9 +40,9 @@ tj_function *tj_graph_function(tj_graph *graph) {
                  "a graph that is being exported or checked cannot be made a function");
         return NULL;
     }
-    Program *program = program_new(graph->source->module, graph_clone(env, graph->graph), graph->source);
-    tj_function *function = function_from_program(program);
-    program_release(program);
+    BoundGraph *bound = bound_graph_new(graph->source->module, graph_clone(env, graph->graph), graph->source);
+    tj_function *function = function_from_bound_graph(bound);
+    bound_graph_release(bound);
     return function;
 }
 

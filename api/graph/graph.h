@@ -10,7 +10,7 @@ struct tj_graph {
     Shared shared;
     tj_context *context;
     Graph *graph;
-    Program *source; /* whose weights it is bound to; NULL if the graph is only lent to a pass */
+    BoundGraph *source; /* whose weights it is bound to; NULL if the graph is only lent to a pass */
     bool uses_counted;
     Map successors; /* of erased nodes, for a walk that stands on one */
 };

@@ -113,9 +113,9 @@ static void list_extents(Summary *summary) {
 }
 
 const char *tj_summary(tj_function *function, tj_tensor *input) {
-    const Program *program = function_program(function);
-    if (!program) return NULL;
-    const Graph *graph = program->graph;
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound) return NULL;
+    const Graph *graph = bound->graph;
     Arena scratch = {.env = graph_env(graph)};
     Summary summary = {{.env = scratch.env}, {.arena = &scratch}, graph};
     Store constants = {0};

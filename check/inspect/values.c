@@ -81,7 +81,7 @@ static bool probe_begin(Probe *probe, tj_function *given, tj_tensor *input) {
     list_values(probe, graph->body);
     name_values(probe, graph->body->parameters);
     name_values(probe, probe->in_order);
-    name_modules(probe, function_program(function)->graph);
+    name_modules(probe, function_bound_graph(function)->graph);
     for (int i = 0; i < graph->outputs.count; i++)
         map_put_string(probe->arena, &probe->values, graph->outputs.at[i].name, graph->body->results.at[i]);
     return context_ok(probe->test->context);

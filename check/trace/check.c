@@ -118,7 +118,7 @@ static void check_gradients(const Subject *subject, tj_tensor *arguments, const 
     tj_function *gradient = scoped_function(tj_gradient(subject->function, .seeds = true));
     TestCase *test = testcase_of_call(gradient, input, true);
     if (!run_reference(test, check->options.tolerance)) return;
-    check->ports = &function_program(gradient)->graph->outputs;
+    check->ports = &function_bound_graph(gradient)->graph->outputs;
     if (!check_has_numbers(check, test->graph, test->outputs)) return;
     if (subject->forward) {
         Array **eager = observe(gradient, input, differentiate_eagerly, &(EagerGradient){subject, gradient});
@@ -154,7 +154,7 @@ static void check_run(Subject subject, tj_tensor *input, bool fresh, bool gradie
         test = testcase_of_call(subject.function, input, true);
         if (!run_reference(test, tolerance)) return;
     }
-    check->ports = &function_program(subject.function)->graph->outputs;
+    check->ports = &function_bound_graph(subject.function)->graph->outputs;
     check->results = ports_count(check->ports, PORT_ARGUMENT);
     if (fresh && output_without_numbers(check, test->outputs) >= 0) {
         env_fail(context_env(check->context), TJ_ERROR_ARGUMENT, "the inputs are outside the model's domain");
@@ -209,7 +209,7 @@ static void check_runs(Subject subject, tj_tensor *example) {
 static bool check_mode(Subject subject, tj_tensor *example) {
     tj_scope scope = tj_scope_begin(subject.check->context);
     subject.function = traced_on(&subject, example);
-    bool depends_on_mode = subject.function && function_program(subject.function)->modes.count > 0;
+    bool depends_on_mode = subject.function && function_bound_graph(subject.function)->modes.count > 0;
     check_runs(subject, example);
     tj_scope_end(scope, NULL);
     return depends_on_mode;

@@ -205,13 +205,13 @@ typedef struct Watch {
     Check *check;
 } Watch;
 
-/* A node's last result comes when its inputs and its other results are all of the same trip. */
+/* A node's last result comes when its inputs and its other results are all of the same iteration. */
 static bool watch_nodes(void *user, Env *env, const Value *value, Array *array) {
     const Watch *watch = user;
     const Node *node = made_by(value, OP_CUSTOM);
-    bool first_trip = !watch->latest[value->id];
+    bool first_iteration = !watch->latest[value->id];
     keep_value(watch->latest, env, value, array);
-    if (node && first_trip && value->index == node->result_count - 1 &&
+    if (node && first_iteration && value->index == node->result_count - 1 &&
         node->attrs->callee->op->options.gradient && check_goes_on(watch->check))
         check_node(watch->check, node, watch->latest);
     return !env_failed(env);

@@ -144,19 +144,19 @@ tj_function *compiled_for_check(const Check *check, tj_function *function) {
 
 tj_tensor *check_inputs(Check *check, tj_function *function, tj_tensor *example, int run,
                         bool other_extents) {
-    const Program *program = function_program(function);
+    const BoundGraph *bound = function_bound_graph(function);
     const tj_check_options *options = &check->options;
-    if (!program) return NULL;
+    if (!bound) return NULL;
     tj_tensor *input = example;
     if (run > 0)
         input = options->make_input
                     ? options->make_input(options->user, check->context, run)
-                    : fresh_inputs(example, other_extents ? program->graph : NULL, options->seed, run);
+                    : fresh_inputs(example, other_extents ? bound->graph : NULL, options->seed, run);
     if (!input)
         env_fail(context_env(check->context), TJ_ERROR_ARGUMENT, "there are no inputs for run %d", run);
     check->setting = (Label){{0}};
-    if (program->modes.count)
-        label_append(&check->setting, "%s mode, ", program->modes.at[0].training ? "training" : "eval");
+    if (bound->modes.count)
+        label_append(&check->setting, "%s mode, ", bound->modes.at[0].training ? "training" : "eval");
     label_append(&check->setting, "run %d", run);
     for (int i = 0; i < tj_count(input); i++)
         label_append(&check->setting, "%s%s", i ? ", " : " on ",

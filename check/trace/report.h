@@ -43,6 +43,6 @@ bool take_fault(tj_context *context, tj_error *fault);
 /* The function, compiled for the device of the check. The innermost scope frees it. */
 tj_function *compiled_for_check(const Check *check, tj_function *function);
 
-/* The inputs of a run, which become the check's setting. With `other_extents`, the function's open axes
+/* The inputs of a run, which become the check's setting. With `other_extents`, the function's dynamic axes
  * change. */
 tj_tensor *check_inputs(Check *check, tj_function *function, tj_tensor *example, int run, bool other_extents);

@@ -39,8 +39,8 @@ static bool weights_survive(Model *saved, const Model *loaded, Text *difference)
 
 static void compare_models(Check *check, tj_function *function, tj_function *loaded, bool same_ops) {
     Env *env = context_env(check->context);
-    Model *saved = program_to_model(function_program(function)),
-          *read = program_to_model(function_program(loaded));
+    Model *saved = bound_graph_to_model(function_bound_graph(function)),
+          *read = bound_graph_to_model(function_bound_graph(loaded));
     Text difference = {.env = env};
     if (saved && read &&
         !(same_ops ? models_equal(env, saved, read, SAME_LABELS, &difference)
@@ -99,7 +99,7 @@ static bool report_difference(Check *check, const Graph *graph, const Verdict *v
 bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *const *expected) {
     Array **actual = observe_call(loaded, input);
     if (!actual) return note_fault(check);
-    const Graph *graph = function_program(loaded)->graph;
+    const Graph *graph = function_bound_graph(loaded)->graph;
     Verdict verdict = compare_bits(expected, actual, graph->outputs.count);
     check->report->reimported_error = fmax(check->report->reimported_error, verdict.error);
     return verdict.agrees || report_difference(check, graph, &verdict);
@@ -119,10 +119,10 @@ static bool check_translated(Check *check, tj_function *function, tj_function *l
     if (!run_reference(test, check->options.tolerance)) return false;
     Array **given = observe_call(loaded, input), **actual = scoped_arrays(check->context, test->output_count);
     if (!actual) return note_fault(check);
-    const PortVec *ports = &function_program(function)->graph->outputs;
+    const PortVec *ports = &function_bound_graph(function)->graph->outputs;
     for (int i = 0, argument = 0; i < ports->count; i++) {
         Port port = ports->at[i];
-        int twin = twin_port(&function_program(loaded)->graph->outputs, port, argument);
+        int twin = twin_port(&function_bound_graph(loaded)->graph->outputs, port, argument);
         argument += port.kind == PORT_ARGUMENT;
         if (twin < 0 && port.kind != PORT_RANDOM) {
             check->report->reimported_error = INFINITY;
@@ -153,7 +153,7 @@ static void check_call(Check *check, tj_function *original, tj_function *loaded,
     if (!(same_ops ? check_reloaded(check, loaded, input, expected)
                    : check_translated(check, original, loaded, input)))
         return;
-    const Graph *graph = function_program(original)->graph;
+    const Graph *graph = function_bound_graph(original)->graph;
     if (run == 0) check_has_numbers(check, graph, expected);
     if (!check_goes_on(check) || !original->first->writes_state) return;
     /* The two share the random state, which is to advance once. */
@@ -175,7 +175,7 @@ const tj_check_report *tj_roundtrip_with(tj_function *function, const char *path
     tj_function *compiled = compiled_for_check(&check, function_for_input(function, example));
     tj_function *loaded = compiled ? check_saved(&check, compiled, path, example) : NULL;
     if (!loaded) return check_end(&check);
-    check.ports = &function_program(compiled)->graph->outputs;
+    check.ports = &function_bound_graph(compiled)->graph->outputs;
     check.results = ports_count(check.ports, PORT_ARGUMENT);
     SavedState saved = state_before_call(compiled);
     for (int run = 0; (run < LEAST_CALLS || run < check.options.runs) && check_goes_on(&check); run++) {

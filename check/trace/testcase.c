@@ -83,29 +83,29 @@ bool testcase_run(TestCase *test, const Observer *observer) {
 }
 
 TestCase *testcase_of_call(tj_function *function, tj_tensor *input, bool constant_weights) {
-    const Program *program = function_program(function);
-    if (!program) return NULL;
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound) return NULL;
     tj_context *context = function->context;
     Env *env = context_env(context);
-    const Variant *variant = function->first;
-    if (program_broken_mode(program)) mode_guard_fail(env, program_broken_mode(program));
-    if (tj_count(input) != variant->input_count)
-        env_fail(env, TJ_ERROR_ARGUMENT, "the function takes %d inputs, not %d", variant->input_count,
+    const Overload *overload = function->first;
+    if (bound_graph_broken_mode(bound)) mode_guard_fail(env, bound_graph_broken_mode(bound));
+    if (tj_count(input) != overload->input_count)
+        env_fail(env, TJ_ERROR_ARGUMENT, "the function takes %d inputs, not %d", overload->input_count,
                  tj_count(input));
-    Array **inputs = scoped_arrays(context, program->graph->inputs.count);
-    for (int i = 0, count = 0, argument = 0; inputs && i < program->graph->inputs.count; i++) {
-        const Port *port = &program->graph->inputs.at[i];
-        tj_tensor *source = port->kind == PORT_RANDOM ? context->random : program->weights[i];
+    Array **inputs = scoped_arrays(context, bound->graph->inputs.count);
+    for (int i = 0, count = 0, argument = 0; inputs && i < bound->graph->inputs.count; i++) {
+        const Port *port = &bound->graph->inputs.at[i];
+        tj_tensor *source = port->kind == PORT_RANDOM ? context->random : bound->weights[i];
         Array *array = tensor_array(source ? source : tj_item(input, argument++));
         if (!array) {
             env_locate(env, "\"%s\"", port->name);
             return NULL;
         }
-        if (!constant_weights || !variant->frozen[i]) inputs[count++] = array_retain(array);
+        if (!constant_weights || !overload->frozen[i]) inputs[count++] = array_retain(array);
     }
     if (!inputs) return NULL;
     return testcase_new(
-        context, constant_weights ? variant_graph(variant, env) : graph_clone(env, program->graph), inputs);
+        context, constant_weights ? overload_graph(overload, env) : graph_clone(env, bound->graph), inputs);
 }
 
 bool testcase_write(const TestCase *test, const char *folder) {

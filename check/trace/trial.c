@@ -97,11 +97,11 @@ tj_tensor *fresh_inputs(tj_tensor *example, const Graph *graph, uint64_t seed, i
 
 tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const TestCase *forward,
                              uint64_t seed) {
-    const Program *program = function_program(function);
+    const BoundGraph *bound = function_bound_graph(function);
     Draws draws = {seed, UINT64_MAX};
-    for (int i = 0; program && input && i < forward->output_count; i++) {
+    for (int i = 0; bound && input && i < forward->output_count; i++) {
         const Array *output = forward->outputs[i];
-        if (program->graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(output->dtype, DTYPE_FLOAT))
+        if (bound->graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(output->dtype, DTYPE_FLOAT))
             continue;
         Array *array = array_new(context_env(function->context), output->dtype, output->rank, output->shape);
         if (!array) return NULL;
@@ -122,9 +122,9 @@ SavedState state_before_call(tj_function *function) {
     state_save(&saved, context->random);
     for (int i = 0; i < inventory.weights.count; i++)
         state_save(&saved, inventory.weights.at[i].weight);
-    for (const Variant *variant = function->first; variant; variant = variant->next)
-        for (int i = 0; i < variant->output_slot_count; i++)
-            if (variant->output_slots[i].state) state_save(&saved, variant->output_slots[i].state);
+    for (const Overload *overload = function->first; overload; overload = overload->next)
+        for (int i = 0; i < overload->output_slot_count; i++)
+            if (overload->output_slots[i].state) state_save(&saved, overload->output_slots[i].state);
     return saved;
 }
 
@@ -138,19 +138,19 @@ static tj_tensor *unshared_copy(tj_context *context, tj_tensor *input) {
     return copy;
 }
 
-static void collect_outputs(const Variant *variant, tj_tensor *results, Array **outputs) {
-    if (tj_count(results) < variant->output_count)
+static void collect_outputs(const Overload *overload, tj_tensor *results, Array **outputs) {
+    if (tj_count(results) < overload->output_count)
         env_fail(context_env(results->context), TJ_ERROR_ARGUMENT, "there are %d outputs, not %d",
-                 tj_count(results), variant->output_count);
-    for (int i = 0, argument = 0; i < variant->output_slot_count; i++) {
-        tj_tensor *state = variant->output_slots[i].state;
+                 tj_count(results), overload->output_count);
+    for (int i = 0, argument = 0; i < overload->output_slot_count; i++) {
+        tj_tensor *state = overload->output_slots[i].state;
         outputs[i] = array_retain(tensor_array(state ? state : tj_item(results, argument++)));
     }
 }
 
 Array **observe(tj_function *function, tj_tensor *input, Computation compute, void *user) {
-    const Program *program = function_program(function);
-    Array **outputs = program ? scoped_arrays(function->context, program->graph->outputs.count) : NULL;
+    const BoundGraph *bound = function_bound_graph(function);
+    Array **outputs = bound ? scoped_arrays(function->context, bound->graph->outputs.count) : NULL;
     if (!outputs) return NULL;
     SavedState saved = state_before_call(function);
     tj_tensor *results =
@@ -201,9 +201,9 @@ tj_function *scoped_function(tj_function *function) {
 }
 
 /* Checks call it many times on one input, and compare what it would write there as they do any output. */
-static tj_function *function_of_variant(const tj_function *function, const Variant *variant) {
-    tj_function *single = scoped_function(function_from_program(variant->program));
-    if (!single || (!function->is_gradient && !variant->program->writes.count)) return single;
+static tj_function *function_of_overload(const tj_function *function, const Overload *overload) {
+    tj_function *single = scoped_function(function_from_bound_graph(overload->bound));
+    if (!single || (!function->is_gradient && !overload->bound->writes.count)) return single;
     single->is_gradient = function->is_gradient;
     return scoped_function(tj_compile(single, .return_writes = true));
 }
@@ -211,17 +211,17 @@ static tj_function *function_of_variant(const tj_function *function, const Varia
 tj_function *function_for_input(tj_function *function, tj_tensor *input) {
     tj_context *context = function_context(function);
     if (!context_ok(context)) return NULL;
-    if (function->variant_count == 1 && !function->asks_again)
-        return function_of_variant(function, function->first);
+    if (function->overload_count == 1 && !function->asks_again)
+        return function_of_overload(function, function->first);
     /* A call makes a graph for the input if none fits, and each graph's guards then tell which one does. */
     tj_function *all = scoped_function(tj_compile(function, .device = TJ_REFERENCE, .return_writes = true));
     if (!all) return NULL;
     SavedState saved = state_before_call(all);
     tj_call_at(NULL, all, input);
     state_end(&saved, true);
-    for (const Variant *variant = all->first; variant && context_ok(context); variant = variant->next) {
-        tj_function *single = function_of_variant(function, variant);
-        if (!variant->next || testcase_run(testcase_of_call(single, input, false), NULL)) return single;
+    for (const Overload *overload = all->first; overload && context_ok(context); overload = overload->next) {
+        tj_function *single = function_of_overload(function, overload);
+        if (!overload->next || testcase_run(testcase_of_call(single, input, false), NULL)) return single;
         clear_refusal(context);
     }
     return NULL;

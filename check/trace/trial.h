@@ -5,7 +5,7 @@
 #include "check/trace/testcase.h"
 #include "tracer/core/saved_state.h"
 
-/* Inputs like `example` for run 1, 2, ..., with its names and open axes. With `graph`, which may be NULL,
+/* Inputs like `example` for run 1, 2, ..., with its names and dynamic axes. With `graph`, which may be NULL,
  * that graph's symbols take other values. */
 tj_tensor *fresh_inputs(tj_tensor *example, const Graph *graph, uint64_t seed, int run);
 /* `input`, and then a random gradient for each float output of the function, shaped as in `forward`. */

@@ -25,17 +25,17 @@ static const tj_kernel_profile *measure(tj_function *function, tj_tensor *input)
 }
 
 static void draw(tj_function *function, const char *path, const tj_view_options *options) {
-    const Program *program = function_program(function);
+    const BoundGraph *bound = function_bound_graph(function);
     Diagram diagram = {context_arena(function_context(function))};
     Bindings extents = {.arena = diagram.arena};
-    if (!diagram.arena || !bind_example(&extents, program->graph, options->input)) return;
+    if (!diagram.arena || !bind_example(&extents, bound->graph, options->input)) return;
     Env *env = diagram.arena->env;
-    diagram.name = printable_copy(diagram.arena, options->title ? options->title : program->graph->name);
+    diagram.name = printable_copy(diagram.arena, options->title ? options->title : bound->graph->name);
     bool as_page = has_ending(path, ".html");
     if (options->profile) diagram.profile = measure(function, options->input);
-    Graph *compiled = as_page && !env_failed(env) ? variant_graph(function->first, env) : NULL;
+    Graph *compiled = as_page && !env_failed(env) ? overload_graph(function->first, env) : NULL;
     Text text = {.env = env};
-    if (diagram_build(&diagram, program->graph, compiled, &extents))
+    if (diagram_build(&diagram, bound->graph, compiled, &extents))
         (as_page ? diagram_write_html : diagram_write_dot)(&diagram, &text);
     if (!env_failed(env)) file_replace(env, path, text.bytes, text.length);
     text_free(&text);

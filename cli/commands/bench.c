@@ -34,8 +34,8 @@ typedef struct Timing {
 static Caller caller_new(tj_function *function, tj_tensor *inputs) {
     Caller caller = {function, .input_count = tj_count(inputs),
                      .output_count = tj_function_output_count(function)};
-    caller.inputs = LASTING(tj_array, caller.input_count);
-    caller.outputs = LASTING(tj_array, caller.output_count);
+    caller.inputs = NEW(tj_array, caller.input_count);
+    caller.outputs = NEW(tj_array, caller.output_count);
     for (int i = 0; i < caller.input_count; i++) {
         tj_tensor *x = tj_item(inputs, i);
         caller.inputs[i] = (tj_array){(void *)tj_data(x), tj_dtype_of(x), tj_rank(x)};
@@ -87,7 +87,7 @@ static int ascending(const void *left, const void *right) {
 static bool time_steady_calls(Caller *caller, double seconds, Timing *timing) {
     int64_t calls_a_sample = warm_up(caller, seconds);
     if (!calls_a_sample) return false;
-    double *samples = LASTING(double, MOST_SAMPLES), end = now_seconds() + seconds;
+    double *samples = NEW(double, MOST_SAMPLES), end = now_seconds() + seconds;
     int count = 0;
     while (count < LEAST_SAMPLES || (count < MOST_SAMPLES && now_seconds() < end))
         if ((samples[count++] = time_calls(caller, calls_a_sample)) < 0) return false;
@@ -107,7 +107,7 @@ static double peak_rss_megabytes(void) {
     return kilobytes / 1024;
 }
 
-static void report(const Subject *subject, const Caller *caller, Timing timing, double first_result,
+static void report(const OpenModel *model, const Caller *caller, Timing timing, double first_result,
                    JsonValue *json) {
     tj_function *function = caller->function;
     double launches = (double)tj_function_statistic(function, TJ_STATISTIC_LAUNCHES) / (double)caller->calls;
@@ -115,8 +115,8 @@ static void report(const Subject *subject, const Caller *caller, Timing timing, 
     int64_t compiled = tj_function_statistic(function, TJ_STATISTIC_KERNELS_COMPILED);
     int64_t uncompiled = tj_function_statistic(function, TJ_STATISTIC_UNCOMPILED_OPS);
     if (json) {
-        json_add_text(json, "model", subject->name);
-        json_add_text(json, "device", subject->options->device);
+        json_add_text(json, "model", model->name);
+        json_add_text(json, "device", model->options->device);
         json_add_number(json, "median_ms", 1e3 * timing.median);
         json_add_number(json, "min_ms", 1e3 * timing.least);
         json_add_number(json, "p90_ms", 1e3 * timing.ninetieth);
@@ -129,9 +129,9 @@ static void report(const Subject *subject, const Caller *caller, Timing timing, 
         json_add_number(json, "uncompiled_ops", (double)uncompiled);
         return;
     }
-    printf("%s on %s\n", printable(subject->name), subject->options->device);
-    for (int i = 0; i < tj_count(subject->inputs); i++) {
-        tj_tensor *x = tj_item(subject->inputs, i);
+    printf("%s on %s\n", printable(model->name), model->options->device);
+    for (int i = 0; i < tj_count(model->inputs); i++) {
+        tj_tensor *x = tj_item(model->inputs, i);
         printf("  %-14s%s %s\n", i ? "" : "inputs", printable(tj_name(x)), type_text(x));
     }
     printf("  a call        %.4g ms (median of %" PRId64 "; least %.4g, 90th percentile %.4g)\n",
@@ -143,16 +143,16 @@ static void report(const Subject *subject, const Caller *caller, Timing timing, 
 }
 
 /* On a function of its own, so that reading the clock around each kernel does not touch the main figures. */
-static bool profile_kernels(const Subject *subject, tj_function *function, tj_tensor *inputs,
+static bool profile_kernels(const OpenModel *model, tj_function *function, tj_tensor *inputs,
                             JsonValue *json) {
-    const Options *options = subject->options;
-    if (!(function = subject_compile(subject, function, true))) return false;
+    const Options *options = model->options;
+    if (!(function = model_compile(model, function, true))) return false;
     Caller caller = caller_new(function, inputs);
     Timing timing;
     bool ok = time_steady_calls(&caller, options->seconds, &timing);
     caller_release(&caller);
     Profile profile = {ok ? tj_function_profile(function) : NULL, caller.calls};
-    if (!ok || tj_context_error(subject->context)) return false;
+    if (!ok || tj_context_error(model->context)) return false;
 
     bool on_cpu = options->profile && strcmp(options->device, "cpu") == 0;
     Peaks peaks = on_cpu ? measure_peaks((int)options->threads) : (Peaks){0};
@@ -165,15 +165,15 @@ static bool profile_kernels(const Subject *subject, tj_function *function, tj_te
     return !options->trace || profile_write_trace(profile, options->trace);
 }
 
-static ExitStatus bench_subject(Subject *subject) {
-    const Options *options = subject->options;
-    tj_tensor *inputs = options->time_gradients ? backward_inputs(subject) : subject->inputs;
+static ExitStatus bench_model(OpenModel *model) {
+    const Options *options = model->options;
+    tj_tensor *inputs = options->time_gradients ? backward_inputs(model) : model->inputs;
     if (!inputs) return EXIT_BAD_INPUT;
     tj_function *source =
-        options->time_gradients ? tj_gradient(subject->function, .seeds = true) : subject->function;
+        options->time_gradients ? tj_gradient(model->function, .seeds = true) : model->function;
     /* Every call is to have the same inputs. */
     source = tj_compile(source, .return_writes = true);
-    tj_function *function = subject_compile(subject, source, false);
+    tj_function *function = model_compile(model, source, false);
     if (!function) return EXIT_BAD_INPUT;
 
     Caller caller = caller_new(function, inputs);
@@ -185,9 +185,9 @@ static ExitStatus bench_subject(Subject *subject) {
     if (!ok) return EXIT_BAD_INPUT;
 
     JsonValue *json = options->json ? json_new() : NULL;
-    report(subject, &caller, timing, first_result, json);
+    report(model, &caller, timing, first_result, json);
     tj_function_free(function);
-    if (options->profile || options->trace) ok = profile_kernels(subject, source, inputs, json);
+    if (options->profile || options->trace) ok = profile_kernels(model, source, inputs, json);
     return exit_status(json_print_if(ok, json));
 }
 
@@ -196,7 +196,7 @@ static ExitStatus bench(const Options *options) {
         return exit_status(
             fail("--profile and --trace time kernels, and the reference interpreter has none"));
     opening_time = now_seconds();
-    return with_subject(options->operands.items[0], options, TO_CALL, bench_subject);
+    return with_model(options->operands.items[0], options, TO_CALL, bench_model);
 }
 
 const Command bench_command = {

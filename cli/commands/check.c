@@ -20,8 +20,8 @@ static void add_row(const char *name, const tj_check_report *report) {
     table.has_row = true;
 }
 
-static ExitStatus check_subject(Subject *subject) {
-    const Options *options = subject->options;
+static ExitStatus check_model(OpenModel *model) {
+    const Options *options = model->options;
     tj_autocast_options lists = amp_lists(options);
     const tj_check_options *how = TJ_OPTIONS(
         tj_check_options, .runs = (int)options->runs, .seed = (uint64_t)options->seed,
@@ -30,17 +30,17 @@ static ExitStatus check_subject(Subject *subject) {
         .autocast = options->amp ? amp_dtype(options) : TJ_DTYPE_DEFAULT, .autocast_lists = &lists);
     const tj_check_report *report;
     if (options->against) {
-        tj_tensor *expected = read_dumps(subject, options->against);
-        report = expected ? tj_check_against_with(amp_function(options, subject->function), subject->inputs,
+        tj_tensor *expected = read_dumps(model, options->against);
+        report = expected ? tj_check_against_with(amp_function(options, model->function), model->inputs,
                                                   expected, how)
                           : NULL;
-    } else if (subject->zoo) {
-        report = tj_check_at(subject->name, subject->module, subject->zoo->forward, subject->inputs, how);
+    } else if (model->zoo) {
+        report = tj_check_at(model->name, model->module, model->zoo->forward, model->inputs, how);
     } else {
-        report = tj_check_function_with(subject->function, subject->inputs, how);
+        report = tj_check_function_with(model->function, model->inputs, how);
     }
-    add_row(subject->name, report);
-    return verdict_status(subject->name, report);
+    add_row(model->name, report);
+    return verdict_status(model->name, report);
 }
 
 static bool usage_is_sound(const Options *options) {
@@ -70,7 +70,7 @@ static ExitStatus check(const Options *given) {
     ExitStatus worst = EXIT_DONE;
     for (int i = 0; i < names.count; i++) {
         table.has_row = false;
-        ExitStatus status = with_subject(names.items[i], &options, TO_CHECK, check_subject);
+        ExitStatus status = with_model(names.items[i], &options, TO_CHECK, check_model);
         if (!table.has_row && names.count > 1) add_row(names.items[i], NULL);
         if (status > worst) worst = status;
     }

@@ -11,7 +11,7 @@ static bool is_among(Words words, const char *name) {
 }
 
 static Words open_axes(const tj_function *function) {
-    Words names = {LASTING(const char *, tj_function_input_count(function) * TJ_MAX_RANK)};
+    Words names = {NEW(const char *, tj_function_input_count(function) * TJ_MAX_RANK)};
     for (int i = 0; i < tj_function_input_count(function); i++) {
         const tj_port *port = tj_function_input(function, i);
         for (int axis = 0; axis < port->rank; axis++)
@@ -21,42 +21,42 @@ static Words open_axes(const tj_function *function) {
     return names;
 }
 
-static bool can_open(const Subject *subject, const char *name) {
-    Words names = open_axes(subject->function);
+static bool can_open(const OpenModel *model, const char *name) {
+    Words names = open_axes(model->function);
     const char *list = names.count ? "" : "none";
     for (int i = 0; i < names.count; i++)
         list = formatted("%s%s\"%s\"", list, i ? ", " : "", names.items[i]);
     return is_among(names, name) ||
-           fail("--open: %s has no open axis \"%s\"; it has %s", subject->name, name, list);
+           fail("--open: %s has no open axis \"%s\"; it has %s", model->name, name, list);
 }
 
 /* The input's shape, with only the axes open that --open names. */
-static tj_tensor *example_for(const Subject *subject, int index) {
-    tj_port given = port_of(tj_item(subject->inputs, index));
-    const tj_port *port = tj_function_input(subject->function, index);
-    tj_tensor *x = tj_placeholder(subject->context, given.dtype, tj_integers(given.shape, given.rank));
+static tj_tensor *example_for(const OpenModel *model, int index) {
+    tj_port given = port_of(tj_item(model->inputs, index));
+    const tj_port *port = tj_function_input(model->function, index);
+    tj_tensor *x = tj_placeholder(model->context, given.dtype, tj_integers(given.shape, given.rank));
     for (int axis = 0; axis < port->rank; axis++)
-        if (port->axis_names[axis] && is_among(subject->options->open_axes, port->axis_names[axis]))
+        if (port->axis_names[axis] && is_among(model->options->open_axes, port->axis_names[axis]))
             x = tj_dynamic(x, axis, port->axis_names[axis]);
     return x;
 }
 
-static ExitStatus compile_subject(Subject *subject) {
-    const Options *options = subject->options;
+static ExitStatus compile_model(OpenModel *model) {
+    const Options *options = model->options;
     for (int i = 0; i < options->open_axes.count; i++)
-        if (!can_open(subject, options->open_axes.items[i])) return EXIT_BAD_INPUT;
-    int count = tj_function_input_count(subject->function);
-    tj_tensor **examples = LASTING(tj_tensor *, count);
+        if (!can_open(model, options->open_axes.items[i])) return EXIT_BAD_INPUT;
+    int count = tj_function_input_count(model->function);
+    tj_tensor **examples = NEW(tj_tensor *, count);
     for (int i = 0; i < count; i++)
-        examples[i] = example_for(subject, i);
-    return exit_status(tj_compile_ahead(
-        subject_compile(subject, subject->function, false), options->output_file, .target = options->target,
-        .prefix = options->prefix, .inputs = count ? tj_tuple_of(examples, count) : NULL));
+        examples[i] = example_for(model, i);
+    return exit_status(tj_compile_ahead(model_compile(model, model->function, false), options->output_file,
+                                        .target = options->target, .prefix = options->prefix,
+                                        .inputs = count ? tj_tuple_of(examples, count) : NULL));
 }
 
 static ExitStatus compile(const Options *options) {
     if (!options->output_file) return exit_status(fail("compile needs -o FILE.o"));
-    return with_subject(options->operands.items[0], options, TO_DESCRIBE, compile_subject);
+    return with_model(options->operands.items[0], options, TO_DESCRIBE, compile_model);
 }
 
 const Command compile_command = {

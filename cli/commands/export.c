@@ -14,10 +14,10 @@ static bool writes_onnx(const Options *options) {
     return ending && strcasecmp(ending, ".onnx") == 0;
 }
 
-static ExitStatus export_subject(Subject *subject) {
-    const Options *options = subject->options;
-    if (!writes_onnx(options)) return exit_status(tj_save(subject->function, options->output_file));
-    return exit_status(tj_export_onnx(subject->function, options->output_file, .opset = (int)options->opset,
+static ExitStatus export_model(OpenModel *model) {
+    const Options *options = model->options;
+    if (!writes_onnx(options)) return exit_status(tj_save(model->function, options->output_file));
+    return exit_status(tj_export_onnx(model->function, options->output_file, .opset = (int)options->opset,
                                       .input_names = (const char *const *)options->input_names.items,
                                       .input_name_count = options->input_names.count,
                                       .output_names = (const char *const *)options->output_names.items,
@@ -28,14 +28,14 @@ static ExitStatus export_subject(Subject *subject) {
                                       .no_guards = options->no_guards, .no_fusion = options->no_fusion));
 }
 
-static ExitStatus export_model(const Options *options) {
+static ExitStatus run_export(const Options *options) {
     if (!options->output_file)
         return exit_status(fail("export needs -o FILE.tjm, .tjir, .onnx or .safetensors"));
     static const OptionId onnx_options[] = {ONNX_OPTIONS};
     for (int i = 0; i < COUNT_OF(onnx_options); i++)
         if (options->given[onnx_options[i]] && !writes_onnx(options))
             return exit_status(fail("--%s is only for -o FILE.onnx", option_row(onnx_options[i])->name));
-    return with_subject(options->operands.items[0], options, TO_DESCRIBE, export_subject);
+    return with_model(options->operands.items[0], options, TO_DESCRIBE, export_model);
 }
 
 const Command export_command = {
@@ -53,5 +53,5 @@ const Command export_command = {
                 "export traced.pt --shape 1x3x224x224 -o model.onnx --opset 13\n"
                 "export model.onnx -o weights.safetensors",
     .options = OPTIONS(OPTION_output_file, ONNX_OPTIONS, INPUT_OPTIONS, MODEL_OPTIONS),
-    .run = export_model,
+    .run = run_export,
 };

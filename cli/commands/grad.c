@@ -6,33 +6,33 @@
 #include <string.h>
 
 /* `results` are the outputs, the gradient of each float input, and then those of the parameters. */
-static bool write_gradients(const Subject *subject, tj_tensor *results, int next) {
-    const char *folder = subject->options->output_folder;
-    for (int i = 0; i < tj_count(subject->inputs); i++)
-        if (is_arithmetic_float(tj_dtype_of(tj_item(subject->inputs, i))) &&
+static bool write_gradients(const OpenModel *model, tj_tensor *results, int next) {
+    const char *folder = model->options->output_folder;
+    for (int i = 0; i < tj_count(model->inputs); i++)
+        if (is_arithmetic_float(tj_dtype_of(tj_item(model->inputs, i))) &&
             !tj_save_tensor(tj_item(results, next++), formatted("%s/input_%d.npy", folder, i)))
             return false;
 
     int count = tj_count(results) - next;
-    tj_tensor **gradients = LASTING(tj_tensor *, count);
+    tj_tensor **gradients = NEW(tj_tensor *, count);
     for (int i = 0; i < count; i++) {
         tj_tensor *gradient = tj_item(results, next + i);
         const char *name = tj_name(gradient);
         gradients[i] = tj_named(gradient, formatted("%.*s", (int)(strrchr(name, '.') - name), name));
     }
-    return tj_save_tensor(count ? tj_tuple_of(gradients, count) : tj_empty_tuple(subject->context),
+    return tj_save_tensor(count ? tj_tuple_of(gradients, count) : tj_empty_tuple(model->context),
                           formatted("%s/parameters.safetensors", folder));
 }
 
-static ExitStatus grad_subject(Subject *subject) {
-    const Options *options = subject->options;
+static ExitStatus grad_model(OpenModel *model) {
+    const Options *options = model->options;
     if (options->output_folder && !make_folders(options->output_folder)) return EXIT_BAD_INPUT;
-    tj_tensor *inputs = backward_inputs(subject);
+    tj_tensor *inputs = backward_inputs(model);
     if (!inputs) return EXIT_BAD_INPUT;
     tj_tensor *results =
-        tj_call(subject_compile(subject, tj_gradient(subject->function, .seeds = true), false), inputs);
-    int first = tj_function_output_count(subject->function);
-    if (!results || (options->output_folder && !write_gradients(subject, results, first)))
+        tj_call(model_compile(model, tj_gradient(model->function, .seeds = true), false), inputs);
+    int first = tj_function_output_count(model->function);
+    if (!results || (options->output_folder && !write_gradients(model, results, first)))
         return EXIT_BAD_INPUT;
 
     JsonValue *json = options->json ? json_new() : NULL, *summaries = json_add_array(json, "gradients");
@@ -43,7 +43,7 @@ static ExitStatus grad_subject(Subject *subject) {
 }
 
 static ExitStatus grad(const Options *options) {
-    return with_subject(options->operands.items[0], options, TO_CALL, grad_subject);
+    return with_model(options->operands.items[0], options, TO_CALL, grad_model);
 }
 
 const Command grad_command = {

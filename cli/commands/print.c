@@ -17,21 +17,21 @@ static tj_listing chosen_listing(const Options *options) {
     return options->kernels ? TJ_LISTING_KERNELS : TJ_LISTING_GRAPH;
 }
 
-static const char *describe(const Subject *subject) {
-    const Options *options = subject->options;
-    tj_function *function = subject->function;
+static const char *describe(const OpenModel *model) {
+    const Options *options = model->options;
+    tj_function *function = model->function;
     if (options->passes) {
         tj_graph *graph = tj_graph_of(function, .constant_weights = true);
         tj_run_passes(graph, options->passes, .exact = options->exact);
         if (!options->summary && chosen_listing(options) == TJ_LISTING_GRAPH) return tj_graph_text(graph);
         function = tj_graph_function(graph);
     }
-    if (options->summary) return tj_summary(function, subject->inputs);
-    return tj_function_listing(subject_compile(subject, function, false), chosen_listing(options));
+    if (options->summary) return tj_summary(function, model->inputs);
+    return tj_function_listing(model_compile(model, function, false), chosen_listing(options));
 }
 
-static ExitStatus print_subject(Subject *subject) {
-    const char *text = describe(subject);
+static ExitStatus print_model(OpenModel *model) {
+    const char *text = describe(model);
     if (text) (void)fputs(text, stdout);
     return exit_status(text);
 }
@@ -44,7 +44,7 @@ static ExitStatus print(const Options *options) {
         return exit_status(
             fail("--emit %s needs --device %s", options->emit, is_on_cuda(options) ? "cpu" : "cuda"));
     if (options->emit && options->kernels) report_warning("--kernels does nothing beside --emit");
-    return with_subject(options->operands.items[0], options, TO_DESCRIBE, print_subject);
+    return with_model(options->operands.items[0], options, TO_DESCRIBE, print_model);
 }
 
 const Command print_command = {

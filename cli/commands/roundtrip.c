@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void report_success(const Subject *subject, const tj_check_report *report) {
-    const char *name = printable(subject->name), *via = subject->options->via;
+static void report_success(const OpenModel *model, const tj_check_report *report) {
+    const char *name = printable(model->name), *via = model->options->via;
     if (strcmp(via, "onnx") == 0)
         printf("%s through .onnx: identical weights, and outputs within %.1e\n", name,
                report->reimported_error);
@@ -26,31 +26,31 @@ static void remove_folder(const char *folder) {
     (void)remove(folder);
 }
 
-static ExitStatus roundtrip_subject(Subject *subject) {
-    const Options *options = subject->options;
+static ExitStatus roundtrip_model(OpenModel *model) {
+    const Options *options = model->options;
     const char *parent = getenv("TMPDIR");
     char *folder = formatted("%s/tracejit-XXXXXX", parent && *parent ? parent : "/tmp");
     if (!mkdtemp(folder)) return exit_status(fail("%s: cannot make the folder: %s", folder, strerror(errno)));
     const tj_check_report *report =
-        tj_roundtrip(amp_function(options, subject->function), formatted("%s/model.%s", folder, options->via),
-                     subject->inputs, .seed = (uint64_t)options->seed, .opset = (int)options->opset);
+        tj_roundtrip(amp_function(options, model->function), formatted("%s/model.%s", folder, options->via),
+                     model->inputs, .seed = (uint64_t)options->seed, .opset = (int)options->opset);
     remove_folder(folder);
 
     if (report && options->json) {
         JsonValue *json = json_new();
-        verdict_to_json(subject->name, report, json);
+        verdict_to_json(model->name, report, json);
         json_add_text(json, "via", options->via);
         json_print_if(true, json);
     } else if (report && report->passed) {
-        report_success(subject, report);
+        report_success(model, report);
     }
-    return verdict_status(subject->name, report);
+    return verdict_status(model->name, report);
 }
 
 static ExitStatus roundtrip(const Options *options) {
     if (options->given[OPTION_opset] && strcmp(options->via, "onnx") != 0)
         return exit_status(fail("--opset needs --via onnx"));
-    return with_subject(options->operands.items[0], options, TO_CHECK, roundtrip_subject);
+    return with_model(options->operands.items[0], options, TO_CHECK, roundtrip_model);
 }
 
 const Command roundtrip_command = {

@@ -14,13 +14,13 @@ static bool write_tensors(const Options *options, const char *stem, tj_tensor *t
 }
 
 /* Saves the inputs that the model has written to, or without -o adds them to what is shown. */
-static bool report_written_inputs(const Subject *subject, JsonValue *json) {
-    const Options *options = subject->options;
+static bool report_written_inputs(const OpenModel *model, JsonValue *json) {
+    const Options *options = model->options;
     JsonValue *summaries = NULL;
-    for (int i = 0; i < tj_function_input_count(subject->function); i++) {
-        const tj_port *port = tj_function_input(subject->function, i);
+    for (int i = 0; i < tj_function_input_count(model->function); i++) {
+        const tj_port *port = tj_function_input(model->function, i);
         if (!port->written) continue;
-        tj_tensor *input = tj_named(tj_item(subject->inputs, i), formatted("%s.next", port->name));
+        tj_tensor *input = tj_named(tj_item(model->inputs, i), formatted("%s.next", port->name));
         if (!summaries) summaries = json_add_array(json, "written");
         if ((json || !options->output_folder) && !summarize(input, summaries)) return false;
         if (!options->output_folder) continue;
@@ -33,11 +33,11 @@ static bool report_written_inputs(const Subject *subject, JsonValue *json) {
 }
 
 /* Writes the values of --dump, or without -o adds them to what is shown. */
-static bool dump_values(const Subject *subject, JsonValue *json) {
-    const Options *options = subject->options;
+static bool dump_values(const OpenModel *model, JsonValue *json) {
+    const Options *options = model->options;
     if (options->dumps.count == 0) return true;
     tj_tensor *values =
-        tj_inspect(subject->function, subject->inputs, options->dumps.items, options->dumps.count);
+        tj_inspect(model->function, model->inputs, options->dumps.items, options->dumps.count);
     JsonValue *summaries = json_add_array(json, "values");
     bool ok = values != NULL;
     for (int i = 0; ok && i < tj_count(values); i++) {
@@ -50,27 +50,27 @@ static bool dump_values(const Subject *subject, JsonValue *json) {
     return ok;
 }
 
-static ExitStatus look_for_nan(const Subject *subject) {
-    const tj_check_report *report = tj_find_nan(subject->function, subject->inputs);
+static ExitStatus look_for_nan(const OpenModel *model) {
+    const tj_check_report *report = tj_find_nan(model->function, model->inputs);
     if (!report || report->passed) return exit_status(report);
-    fail("%s: %s", subject->name, report->message);
+    fail("%s: %s", model->name, report->message);
     return EXIT_CHECK_FAILED;
 }
 
-static ExitStatus run_subject(Subject *subject) {
-    const Options *options = subject->options;
+static ExitStatus run_model(OpenModel *model) {
+    const Options *options = model->options;
     Words labels = {0};
     if (options->labels && !read_labels(options->labels, &labels)) return EXIT_BAD_INPUT;
     if (options->output_folder && !make_folders(options->output_folder)) return EXIT_BAD_INPUT;
-    if (options->save_inputs && !write_tensors(options, "input", subject->inputs)) return EXIT_BAD_INPUT;
+    if (options->save_inputs && !write_tensors(options, "input", model->inputs)) return EXIT_BAD_INPUT;
 
-    ExitStatus status = options->stop_at_nan ? look_for_nan(subject) : EXIT_DONE;
+    ExitStatus status = options->stop_at_nan ? look_for_nan(model) : EXIT_DONE;
     if (status != EXIT_DONE) return status;
 
     JsonValue *json = options->json ? json_new() : NULL;
     /* Before the call, which may change the state. */
-    if (!dump_values(subject, json)) return exit_status(json_print_if(false, json));
-    tj_tensor *outputs = tj_call(subject_compile(subject, subject->function, false), subject->inputs);
+    if (!dump_values(model, json)) return exit_status(json_print_if(false, json));
+    tj_tensor *outputs = tj_call(model_compile(model, model->function, false), model->inputs);
     if (!outputs || (options->output_folder && !write_tensors(options, "output", outputs)))
         return exit_status(json_print_if(false, json));
 
@@ -78,9 +78,9 @@ static ExitStatus run_subject(Subject *subject) {
     JsonValue *summaries = json_add_array(json, "outputs");
     for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
         ok = summarize(tj_item(outputs, i), summaries);
-    ok = ok && report_written_inputs(subject, json);
+    ok = ok && report_written_inputs(model, json);
 
-    bool classifies_input = subject->zoo && subject->zoo->is_classifier && options->inputs.count > 0;
+    bool classifies_input = model->zoo && model->zoo->is_classifier && options->inputs.count > 0;
     if (ok && (options->labels || options->given[OPTION_top] || (is_shown && classifies_input)))
         ok = rank_classes(tj_item(outputs, 0), options->top, labels, options->labels,
                           json_add_array(json, "top"));
@@ -90,7 +90,7 @@ static ExitStatus run_subject(Subject *subject) {
 static ExitStatus run(const Options *options) {
     if (!options->output_folder && (options->save_inputs || options->given[OPTION_tensor_format]))
         return exit_status(fail("--format and --save-inputs need -o DIR"));
-    return with_subject(options->operands.items[0], options, TO_CALL, run_subject);
+    return with_model(options->operands.items[0], options, TO_CALL, run_model);
 }
 
 const Command run_command = {

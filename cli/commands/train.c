@@ -19,7 +19,7 @@
 enum { TEST_BATCH = 250 };
 
 typedef struct Training {
-    Subject subject;
+    OpenModel model;
     int64_t channels;
     Dataset data;
     int64_t batch_size, epoch_steps, total_steps;
@@ -49,13 +49,13 @@ static void catch_interrupts(void) {
  * a picture's, so the weights can be used there. */
 static tj_tensor *assess(tj_module *module, tj_tensor *batch) {
     const Training *training =
-        (const Training *)((char *)tj_module_user(module) - offsetof(Training, subject.settings));
-    const tj_picture_options *picture = &training->subject.zoo->picture;
+        (const Training *)((char *)tj_module_user(module) - offsetof(Training, model.settings));
+    const tj_picture_options *picture = &training->model.zoo->picture;
     tj_tensor *grey = tj_div(tj_cast(tj_item(batch, 0), tj_module_dtype(module)), 255), *channels[3];
     for (int i = 0; i < training->channels; i++)
         channels[i] = picture->std[i] > 0 ? tj_div(tj_sub(grey, picture->mean[i]), picture->std[i]) : grey;
     tj_tensor *scores =
-        training->subject.zoo->forward(module, tj_cat(tj_tuple_of(channels, (int)training->channels), 1));
+        training->model.zoo->forward(module, tj_cat(tj_tuple_of(channels, (int)training->channels), 1));
     tj_tensor *labels = tj_item(batch, 1);
     return tj_tuple(tj_cross_entropy(scores, labels), tj_sum(tj_eq(tj_argmax(scores, 1), labels)));
 }
@@ -71,12 +71,10 @@ static tj_optimizer chosen_optimizer(const Options *options) {
 
 /* The model's own example settles its weights, so that they are the ones that the other commands load. */
 static bool make_model(Training *training) {
-    Subject *subject = &training->subject;
-    if (!subject_make_module(subject)) return false;
-    tj_function *traced =
-        tj_trace(subject->module, subject->zoo->forward, subject->zoo->example(subject->module, 2));
-    if (!traced || !subject_finish_module(subject) || !amp_convert_weights(subject->options, traced))
-        return false;
+    OpenModel *model = &training->model;
+    if (!model_make_module(model)) return false;
+    tj_function *traced = tj_trace(model->module, model->zoo->forward, model->zoo->example(model->module, 2));
+    if (!traced || !model_finish_module(model) || !amp_convert_weights(model->options, traced)) return false;
     training->channels = tj_function_input(traced, 0)->shape[1];
     int64_t classes = tj_function_output(traced, 0)->shape[1];
     return samples_check_labels(&training->data.train, classes) &&
@@ -84,18 +82,18 @@ static bool make_model(Training *training) {
 }
 
 static bool make_trainer(Training *training) {
-    const Options *options = training->subject.options;
-    tj_module *module = training->subject.module;
+    const Options *options = training->model.options;
+    tj_module *module = training->model.module;
     const Samples *samples = &training->data.train;
     training->batch_size =
         options->training_batch < samples->count ? options->training_batch : samples->count;
     training->epoch_steps = samples->count / training->batch_size;
     training->total_steps = training->epoch_steps * options->epochs;
-    training->order = LASTING(int64_t, (size_t)samples->count);
+    training->order = NEW(int64_t, (size_t)samples->count);
 
-    tj_tensor *batch = samples_batch(training->subject.context, samples, NULL, 0, training->batch_size);
+    tj_tensor *batch = samples_batch(training->model.context, samples, NULL, 0, training->batch_size);
     tj_autocast_options lists = amp_lists(options);
-    tj_autocast_begin_with(training->subject.context, amp_dtype(options), &lists);
+    tj_autocast_begin_with(training->model.context, amp_dtype(options), &lists);
     training->tester = tj_compile(tj_trace(module, assess,
                                            tj_tuple(tj_dynamic(tj_item(batch, 0), 0, "batch"),
                                                     tj_dynamic(tj_item(batch, 1), 0, "batch"))),
@@ -108,13 +106,13 @@ static bool make_trainer(Training *training) {
                                        .loss_scaling = options->loss_scale != 0 ? TJ_LOSS_SCALING_STATIC
                                                                                 : TJ_LOSS_SCALING_DEFAULT,
                                        .loss_scale = options->loss_scale);
-    tj_autocast_end(training->subject.context);
+    tj_autocast_end(training->model.context);
     return note_training_options(training->trainer, options) &&
            (!options->resume || tj_load_checkpoint(training->trainer, options->resume));
 }
 
 static double learning_rate(const Training *training, int64_t step) {
-    const Options *options = training->subject.options;
+    const Options *options = training->model.options;
     double rate = options->given[OPTION_learning_rate]  ? options->learning_rate
                   : chosen_optimizer(options) == TJ_SGD ? 0.02
                                                         : 0.003;
@@ -124,9 +122,9 @@ static double learning_rate(const Training *training, int64_t step) {
 
 static bool test(Training *training) {
     const Samples *samples = &training->data.test;
-    tj_context *context = training->subject.context;
+    tj_context *context = training->model.context;
     double loss = 0, right = 0;
-    tj_set_training(training->subject.module, false);
+    tj_set_training(training->model.module, false);
     tj_scope scope = tj_scope_begin(context);
     for (int64_t first = 0; first < samples->count; first += TEST_BATCH) {
         int64_t count = samples->count - first < TEST_BATCH ? samples->count - first : TEST_BATCH;
@@ -135,7 +133,7 @@ static bool test(Training *training) {
         right += tj_number(tj_item(results, 1));
         tj_scope_end(scope, NULL);
     }
-    tj_set_training(training->subject.module, true);
+    tj_set_training(training->model.module, true);
     training->test_loss = loss / (double)samples->count;
     training->test_accuracy = right / (double)samples->count;
     return !tj_context_error(context);
@@ -144,8 +142,8 @@ static bool test(Training *training) {
 /* Runs to the end of the present epoch, an interrupt, an error or a loss that is not finite. Gives the mean
  * loss. */
 static double train_epoch(Training *training) {
-    const Options *options = training->subject.options;
-    tj_context *context = training->subject.context;
+    const Options *options = training->model.options;
+    tj_context *context = training->model.context;
     int64_t step = tj_trainer_steps(training->trainer), epoch = step / training->epoch_steps;
     int64_t first = step % training->epoch_steps, done = first;
     samples_shuffle(&training->data.train, (uint64_t)options->seed, epoch, training->order);
@@ -179,7 +177,7 @@ static ExitStatus diverged(const Training *training) {
 /* The test comes before each checkpoint, since a step's own loss says nothing of the weights that it leaves.
  */
 static ExitStatus train_epochs(Training *training) {
-    const Options *options = training->subject.options;
+    const Options *options = training->model.options;
     if (tj_trainer_steps(training->trainer) >= training->total_steps) return exit_status(test(training));
     catch_interrupts();
     for (int64_t steps = 0; steps < training->total_steps;) {
@@ -190,7 +188,7 @@ static ExitStatus train_epochs(Training *training) {
         steps = tj_trainer_steps(training->trainer);
         bool stops_early = is_interrupted && steps < training->total_steps;
         if (stops_early && !training->checkpoint)
-            training->checkpoint = formatted("%s-checkpoint.safetensors", training->subject.name);
+            training->checkpoint = formatted("%s-checkpoint.safetensors", training->model.name);
         if (training->checkpoint &&
             !(training->has_checkpoint = tj_save_checkpoint(training->trainer, training->checkpoint)))
             return EXIT_BAD_INPUT;
@@ -207,7 +205,7 @@ static ExitStatus train_epochs(Training *training) {
 
 static void report(const Training *training, double seconds) {
     int64_t steps = tj_trainer_steps(training->trainer);
-    if (!training->subject.options->json) {
+    if (!training->model.options->json) {
         printf("test accuracy %.4f after %" PRId64 " steps, in %.1f s\n", training->test_accuracy, steps,
                seconds);
         return;
@@ -245,16 +243,16 @@ static ExitStatus train(const Options *given) {
     const char *name = options->operands.items[0];
     if (!usage_is_sound(options, zoo_find(name))) return EXIT_BAD_INPUT;
     double started = now_seconds();
-    Training training = {.subject = {name, options, context_open(options), zoo_find(name)},
+    Training training = {.model = {name, options, context_open(options), zoo_find(name)},
                          .checkpoint = options->checkpoint ? options->checkpoint : options->resume,
                          .has_checkpoint = options->resume && !options->checkpoint};
-    bool is_ready = dataset_read(training.subject.context, options->data, &training.data) &&
+    bool is_ready = dataset_read(training.model.context, options->data, &training.data) &&
                     make_model(&training) && make_trainer(&training);
     ExitStatus status = is_ready ? train_epochs(&training) : EXIT_BAD_INPUT;
     if (status == EXIT_DONE || status == EXIT_INTERRUPTED) report(&training, now_seconds() - started);
     if (status == EXIT_INTERRUPTED)
         fail("interrupted; the same command with --resume %s goes on", training.checkpoint);
-    return context_close(training.subject.context, status);
+    return context_close(training.model.context, status);
 }
 
 const Command train_command = {

@@ -1,17 +1,17 @@
 /* `tracejit view` */
 #include "cli/inputs/model.h"
 
-static ExitStatus view_subject(Subject *subject) {
-    const Options *options = subject->options;
-    tj_function *function = subject_compile(subject, subject->function, false);
-    return exit_status(tj_view(function, options->output_file, .title = subject->name,
-                               .input = subject->inputs, .profile = options->profile));
+static ExitStatus view_model(OpenModel *model) {
+    const Options *options = model->options;
+    tj_function *function = model_compile(model, model->function, false);
+    return exit_status(tj_view(function, options->output_file, .title = model->name, .input = model->inputs,
+                               .profile = options->profile));
 }
 
 static ExitStatus view(const Options *options) {
     if (!options->output_file) return exit_status(fail("view needs -o FILE.html or -o FILE.dot"));
-    return with_subject(options->operands.items[0], options, options->profile ? TO_CALL : TO_DESCRIBE,
-                        view_subject);
+    return with_model(options->operands.items[0], options, options->profile ? TO_CALL : TO_DESCRIBE,
+                      view_model);
 }
 
 const Command view_command = {

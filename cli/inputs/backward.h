@@ -5,4 +5,4 @@
 
 /* The arguments of tj_gradient(function, .seeds = true): the subject's inputs, then a gradient for each float
  * output, from -g or else ones. */
-tj_tensor *backward_inputs(const Subject *subject);
+tj_tensor *backward_inputs(const OpenModel *model);

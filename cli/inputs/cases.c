@@ -19,7 +19,7 @@ static bool exists(const char *path) {
 
 static void add_case(Cases *cases, Case test) {
     if (cases->count == cases->capacity) {
-        Case *items = LASTING(Case, cases->capacity = 2 * cases->capacity + 16);
+        Case *items = NEW(Case, cases->capacity = 2 * cases->capacity + 16);
         if (cases->count) memcpy(items, cases->items, (size_t)cases->count * sizeof *items);
         cases->items = items;
     }
@@ -109,7 +109,7 @@ static tj_tensor *load_numbered(tj_context *context, const char *folder, const c
     int count = 0;
     while (exists(tensor_path(folder, kind, count)))
         count++;
-    tj_tensor **tensors = LASTING(tj_tensor *, count + 1);
+    tj_tensor **tensors = NEW(tj_tensor *, count + 1);
     for (int i = 0; i < count; i++)
         tensors[i] = tj_load_tensor(context, tensor_path(folder, kind, i));
     return count ? tj_tuple_of(tensors, count) : tj_empty_tuple(context);

@@ -17,7 +17,7 @@ Words dumped_inputs(const char *folder) {
     int count = 0;
     while (dump_path(folder, formatted("input_%d", count)))
         count++;
-    Words paths = {LASTING(const char *, count), count};
+    Words paths = {NEW(const char *, count), count};
     for (int i = 0; i < count; i++)
         paths.items[i] = dump_path(folder, formatted("input_%d", i));
     return paths;
@@ -31,10 +31,10 @@ static int number_after(const char *prefix, const char *stem) {
     return matches && number >= 0 && number < INT_MAX ? (int)number : -1;
 }
 
-tj_tensor *read_dumps(const Subject *subject, const char *folder) {
+tj_tensor *read_dumps(const OpenModel *model, const char *folder) {
     Words files;
     if (!list_files(folder, &files)) return NULL;
-    tj_tensor **dumps = LASTING(tj_tensor *, files.count);
+    tj_tensor **dumps = NEW(tj_tensor *, files.count);
     int count = 0;
     for (int i = 0; i < files.count; i++) {
         const char *file = files.items[i];
@@ -42,8 +42,8 @@ tj_tensor *read_dumps(const Subject *subject, const char *folder) {
         const char *stem = formatted("%.*s", (int)(strrchr(file, '.') - file), file);
         if (number_after("input_", stem) >= 0) continue;
         int index = number_after("output_", stem);
-        const tj_port *output = index < 0 ? NULL : tj_function_output(subject->function, index);
-        tj_tensor *dump = read_tensor_file(subject->context, formatted("%s/%s", folder, file));
+        const tj_port *output = index < 0 ? NULL : tj_function_output(model->function, index);
+        tj_tensor *dump = read_tensor_file(model->context, formatted("%s/%s", folder, file));
         if (!(dumps[count++] =
                   tj_named(dump, output && *output->name ? output->name : value_name_of_stem(stem))))
             return NULL;

@@ -12,12 +12,12 @@ typedef struct Given {
 
 /* Whether read_given would make use of the subject's function: there is a picture or a --shape, or nothing.
  */
-bool given_needs_ports(const Subject *subject);
+bool given_needs_ports(const OpenModel *model);
 /* The subject's function may be NULL, or have no graph yet. */
-bool read_given(const Subject *subject, Given *given);
+bool read_given(const OpenModel *model, Given *given);
 
 /* The tuple that the subject's function takes. `example` is a zoo model's own, or NULL. */
-tj_tensor *complete_inputs(const Subject *subject, const Given *given, tj_tensor *example, Purpose purpose);
+tj_tensor *complete_inputs(const OpenModel *model, const Given *given, tj_tensor *example, Purpose purpose);
 
 /* Whether they have the number, the dtypes and the fixed extents of the function's inputs. */
 bool inputs_fit(const tj_function *function, tj_tensor *inputs);

@@ -25,7 +25,7 @@ static bool labels_from_json(const char *path, const JsonValue *document, Words 
     const JsonValue *table = json_find(document, "id2label");
     if (!table) table = document;
     int count = table->count;
-    *labels = (Words){LASTING(const char *, count), 0};
+    *labels = (Words){NEW(const char *, count), 0};
     for (const JsonValue *entry = table->first; entry; entry = entry->next) {
         int64_t index = labels->count++;
         if (entry->key && (!parse_integer(entry->key, &index) || index < 0 || index >= count))

@@ -11,7 +11,7 @@
 
 static void log_line(void *options, tj_log_level level, const char *message) {
     if (level == TJ_LOG_INFO && !((const Options *)options)->verbose) return;
-    /* Any thread may be here, so nothing lasting is allocated. */
+    /* Any thread may be here, so nothing allocate is allocated. */
     char line[1024];
     (void)snprintf(line, sizeof line, "%s", message);
     (void)fprintf(stderr, "tracejit: %s%s\n", level == TJ_LOG_INFO ? "" : "warning: ", make_printable(line));
@@ -47,19 +47,19 @@ ExitStatus context_close(tj_context *context, ExitStatus status) {
     return status;
 }
 
-bool subject_make_module(Subject *subject) {
-    const Options *options = subject->options;
-    if (options->method) return fail("--method is for files, and %s is a model of the zoo", subject->name);
+bool model_make_module(OpenModel *model) {
+    const Options *options = model->options;
+    if (options->method) return fail("--method is for files, and %s is a model of the zoo", model->name);
     /* Mixed precision would leave a float64 model as it is. */
     tj_dtype dtype = options->dtype ? dtype_typed_as(options->dtype)
                      : options->amp ? TJ_FLOAT32
-                                    : subject->zoo->dtype;
+                                    : model->zoo->dtype;
     if (options->dtype && !is_arithmetic_float(dtype))
         return fail("--dtype takes float64, float32, float16 or bfloat16, not \"%s\"", options->dtype);
-    if (options->config && !read_settings(options->config, &subject->settings)) return false;
-    subject->module = tj_module_new(subject->context, .user = &subject->settings, .dtype = dtype,
-                                    .training = options->training);
-    return subject->module;
+    if (options->config && !read_settings(options->config, &model->settings)) return false;
+    model->module = tj_module_new(model->context, .user = &model->settings, .dtype = dtype,
+                                  .training = options->training);
+    return model->module;
 }
 
 static bool any_was_read(const ZooSettings *settings) {
@@ -68,100 +68,100 @@ static bool any_was_read(const ZooSettings *settings) {
     return false;
 }
 
-bool subject_finish_module(Subject *subject) {
-    const Options *options = subject->options;
-    if (options->config && !any_was_read(&subject->settings))
-        return fail("%s: has no setting that %s reads", options->config, subject->name);
-    return !options->weights || tj_load_weights(subject->module, options->weights, .user = &subject->settings,
-                                                .rename = subject->zoo ? subject->zoo->rename : NULL);
+bool model_finish_module(OpenModel *model) {
+    const Options *options = model->options;
+    if (options->config && !any_was_read(&model->settings))
+        return fail("%s: has no setting that %s reads", options->config, model->name);
+    return !options->weights || tj_load_weights(model->module, options->weights, .user = &model->settings,
+                                                .rename = model->zoo ? model->zoo->rename : NULL);
 }
 
 /* The first trace is on the model's own example, which settles the weights' shapes. Inputs that do not fit it
  * are traced again, so that a model takes any size that its layers can, and they say what is wrong with any
  * other. */
-static bool open_zoo_model(Subject *subject, Purpose purpose) {
-    const ZooModel *zoo = subject->zoo;
-    int64_t batch = subject->options->batch_size ? subject->options->batch_size : zoo->batch;
-    if (!subject_make_module(subject)) return false;
-    tj_tensor *example = zoo->example(subject->module, batch);
-    subject->function = tj_trace(subject->module, zoo->forward, example);
+static bool open_zoo_model(OpenModel *model, Purpose purpose) {
+    const ZooModel *zoo = model->zoo;
+    int64_t batch = model->options->batch_size ? model->options->batch_size : zoo->batch;
+    if (!model_make_module(model)) return false;
+    tj_tensor *example = zoo->example(model->module, batch);
+    model->function = tj_trace(model->module, zoo->forward, example);
 
     Given given;
-    if (!subject->function || !read_given(subject, &given)) return false;
-    subject->inputs = complete_inputs(subject, &given, example, purpose);
-    if (subject->inputs && !inputs_fit(subject->function, subject->inputs))
-        subject->function = tj_trace(subject->module, zoo->forward, subject->inputs);
-    return subject->inputs && subject->function && subject_finish_module(subject);
+    if (!model->function || !read_given(model, &given)) return false;
+    model->inputs = complete_inputs(model, &given, example, purpose);
+    if (model->inputs && !inputs_fit(model->function, model->inputs))
+        model->function = tj_trace(model->module, zoo->forward, model->inputs);
+    return model->inputs && model->function && model_finish_module(model);
 }
 
 /* The file is opened only once, since it may be a pipe. */
-static bool load(Subject *subject, tj_tensor *inputs) {
-    tj_function *earlier = subject->function;
-    subject->function = earlier ? tj_reload(earlier, inputs)
-                                : tj_load(subject->context, subject->name, .inputs = inputs,
-                                          .method = subject->options->method);
+static bool load(OpenModel *model, tj_tensor *inputs) {
+    tj_function *earlier = model->function;
+    model->function =
+        earlier ? tj_reload(earlier, inputs)
+                : tj_load(model->context, model->name, .inputs = inputs, .method = model->options->method);
     tj_function_free(earlier);
-    subject->module = tj_function_module(subject->function);
-    return subject->function;
+    model->module = tj_function_module(model->function);
+    return model->function;
 }
 
-static bool has_graph(const Subject *subject) {
-    return subject->function && tj_function_input_count(subject->function) >= 0;
+static bool has_graph(const OpenModel *model) {
+    return model->function && tj_function_input_count(model->function) >= 0;
 }
 
-static bool has_open_input(const Subject *subject) {
-    for (int i = 0; i < tj_function_input_count(subject->function); i++)
-        if (has_open_axes(tj_function_input(subject->function, i))) return true;
+static bool has_open_input(const OpenModel *model) {
+    for (int i = 0; i < tj_function_input_count(model->function); i++)
+        if (has_open_axes(tj_function_input(model->function, i))) return true;
     return false;
 }
 
 Words zoo_names(void) {
-    Words names = {LASTING(const char *, ZOO_MODEL_COUNT), 0};
+    Words names = {NEW(const char *, ZOO_MODEL_COUNT), 0};
     for (const ZooModel *const *model = zoo_models; *model; model++)
         names.items[names.count++] = (*model)->name;
     return names;
 }
 
 /* A file is loaded twice only if it has to say what its inputs are before they can be read. */
-static bool open_file(Subject *subject, Purpose purpose) {
-    const Options *options = subject->options;
-    if (!strpbrk(subject->name, "./") && access(subject->name, F_OK) != 0)
-        return fail("%s: there is no such file, and no such model in the zoo%s", subject->name,
-                    suggestion(subject->name, "", zoo_names()));
+static bool open_file(OpenModel *model, Purpose purpose) {
+    const Options *options = model->options;
+    if (!strpbrk(model->name, "./") && access(model->name, F_OK) != 0)
+        return fail("%s: there is no such file, and no such model in the zoo%s", model->name,
+                    suggestion(model->name, "", zoo_names()));
     if (options->dtype || options->config)
         return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
-                    subject->name);
-    if ((purpose != TO_CALL || given_needs_ports(subject)) && !load(subject, NULL)) return false;
+                    model->name);
+    if ((purpose != TO_CALL || given_needs_ports(model)) && !load(model, NULL)) return false;
 
     Given given;
-    if (!read_given(subject, &given)) return false;
-    if (given.count > 0 && (!has_graph(subject) || (options->shapes.count > 0 && has_open_input(subject))) &&
-        !load(subject, tj_tuple_of(given.tensors, given.count)))
+    if (!read_given(model, &given)) return false;
+    if (given.count > 0 && (!has_graph(model) || (options->shapes.count > 0 && has_open_input(model))) &&
+        !load(model, tj_tuple_of(given.tensors, given.count)))
         return false;
-    if (!has_graph(subject))
+    if (!has_graph(model))
         return fail("%s: does not say what its inputs are: give each with -i FILE or --shape 2x3",
-                    subject->name);
-    if (options->training) tj_set_training(subject->module, true);
-    subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+                    model->name);
+    if (options->training) tj_set_training(model->module, true);
+    model->inputs = complete_inputs(model, &given, NULL, purpose);
     /* An ONNX model may have one name on axes that the inputs show to be unrelated. */
-    if (subject->inputs && axis_names_clash(subject->inputs)) {
-        if (!load(subject, tj_tuple_of(given.tensors, given.count))) return false;
-        subject->inputs = complete_inputs(subject, &given, NULL, purpose);
+    if (model->inputs && axis_names_clash(model->inputs)) {
+        if (!load(model, tj_tuple_of(given.tensors, given.count))) return false;
+        model->inputs = complete_inputs(model, &given, NULL, purpose);
     }
-    return subject->inputs && subject_finish_module(subject);
+    return model->inputs && model_finish_module(model);
 }
 
-ExitStatus with_subject(const char *name, const Options *options, Purpose purpose,
-                        ExitStatus (*action)(Subject *subject)) {
+ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
+                      ExitStatus (*action)(OpenModel *model)) {
     if (!amp_usage_is_sound(options)) return EXIT_BAD_INPUT;
-    Subject subject = {name, options, context_open(options), zoo_find(name)};
-    bool opened = subject.zoo ? open_zoo_model(&subject, purpose) : open_file(&subject, purpose);
+    OpenModel model = {name, options, context_open(options), zoo_find(name)};
+    bool opened = model.zoo ? open_zoo_model(&model, purpose) : open_file(&model, purpose);
     /* A check makes the mixed function itself, since it needs this one to compare with. */
-    if (opened && purpose != TO_CHECK) opened = (subject.function = amp_function(options, subject.function));
-    return context_close(subject.context, opened ? action(&subject) : EXIT_BAD_INPUT);
+    if (opened && purpose != TO_CHECK) opened = (model.function = amp_function(options, model.function));
+    return context_close(model.context, opened ? action(&model) : EXIT_BAD_INPUT);
 }
 
-tj_function *subject_compile(const Subject *subject, tj_function *function, bool profile) {
-    return tj_compile(function, .exact = subject->options->exact, .profile = profile,
-                      .cuda_architecture = (int)subject->options->architecture);
+tj_function *model_compile(const OpenModel *model, tj_function *function, bool profile) {
+    return tj_compile(function, .exact = model->options->exact, .profile = profile,
+                      .cuda_architecture = (int)model->options->architecture);
 }

@@ -1,10 +1,10 @@
-/* The subject of a command: the model that MODEL names, traced or loaded, with the inputs to call it on. */
+/* The model that MODEL names, traced or loaded, with the inputs to call it on. */
 #pragma once
 
 #include "cli/inputs/amp.h"
 #include "models/zoo.h"
 
-/* What with_subject reads, for the commands' lists of options. */
+/* What with_model reads, for the commands' lists of options. */
 #define MODEL_OPTIONS                                                                         \
     OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, \
         OPTION_map_files, OPTION_verbose, AMP_OPTIONS
@@ -13,7 +13,7 @@
         OPTION_std
 #define DEVICE_OPTIONS OPTION_device, OPTION_gpu, OPTION_tf32, OPTION_threads, OPTION_exact
 
-typedef struct Subject {
+typedef struct OpenModel {
     const char *name;
     const Options *options;
     tj_context *context;
@@ -22,21 +22,21 @@ typedef struct Subject {
     tj_module *module;
     tj_function *function;
     tj_tensor *inputs; /* a tuple, in the function's order and under its names */
-} Subject;
+} OpenModel;
 
 typedef enum Purpose {
-    TO_CALL,    /* on these inputs, so a file's open axes may be fixed to theirs */
+    TO_CALL,    /* on these inputs, so a file's dynamic axes may be fixed to theirs */
     TO_CHECK,   /* on these inputs and on others */
     TO_DESCRIBE /* it is not called: inputs that were not given are placeholders */
 } Purpose;
 
 /* Opens the model and hands it to `action`. An error that is left in the context is reported, and gives
  * EXIT_BAD_INPUT. */
-ExitStatus with_subject(const char *name, const Options *options, Purpose purpose,
-                        ExitStatus (*action)(Subject *subject));
+ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
+                      ExitStatus (*action)(OpenModel *model));
 
 /* The function, compiled as the options ask. */
-tj_function *subject_compile(const Subject *subject, tj_function *function, bool profile);
+tj_function *model_compile(const OpenModel *model, tj_function *function, bool profile);
 
 Words zoo_names(void);
 
@@ -50,6 +50,6 @@ tj_context *context_open(const Options *options);
 ExitStatus context_close(tj_context *context, ExitStatus status);
 
 /* Makes the module of a zoo model, with the options' dtype, mode and settings. */
-bool subject_make_module(Subject *subject);
+bool model_make_module(OpenModel *model);
 /* Once the module has been traced: checks that the settings were of use, and loads --weights. */
-bool subject_finish_module(Subject *subject);
+bool model_finish_module(OpenModel *model);

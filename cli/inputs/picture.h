@@ -7,4 +7,4 @@
 bool is_picture(const char *path);
 
 /* Prepares it as the options say, and where they are silent as the model expects. `port` may be NULL. */
-tj_tensor *read_picture(const Subject *subject, const char *path, const tj_port *port);
+tj_tensor *read_picture(const OpenModel *model, const char *path, const tj_port *port);

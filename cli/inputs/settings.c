@@ -21,7 +21,7 @@ static bool settings_from_json(const char *path, const JsonValue *document, ZooS
         return fail("%s: must hold a JSON object, such as {\"width\": 64}", path);
     int count = document->count;
     if (count > MOST_SETTINGS) return fail("%s: has more than %d settings", path, MOST_SETTINGS);
-    *settings = (ZooSettings){path, LASTING(ZooSetting, count)};
+    *settings = (ZooSettings){path, NEW(ZooSetting, count)};
     for (const JsonValue *entry = document->first; entry; entry = entry->next) {
         if (json_find(document, entry->key) != entry)
             return fail("%s: \"%s\" is set twice", path, entry->key);

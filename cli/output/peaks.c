@@ -83,7 +83,7 @@ Peaks measure_peaks(int threads) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) arithmetic = avx2_arithmetic;
     if (__builtin_cpu_supports("avx512f")) arithmetic = avx512_arithmetic;
 #endif
-    Probe *probes = LASTING(Probe, threads);
+    Probe *probes = NEW(Probe, threads);
     Peaks peaks = {best_rate(probes, threads, arithmetic), NAN};
     uint64_t *words = malloc(READ_BYTES);
     if (!words) return peaks;

@@ -16,7 +16,7 @@ static Row *make_rows(Profile profile, int *count) {
     *count = 0;
     for (const tj_kernel_profile *kernel = profile.kernels; kernel; kernel = kernel->next, ++*count)
         total += kernel->seconds;
-    Row *rows = LASTING(Row, *count), *row = rows;
+    Row *rows = NEW(Row, *count), *row = rows;
     for (const tj_kernel_profile *kernel = profile.kernels; kernel; kernel = kernel->next) {
         double calls_per_nanosecond =
             kernel->seconds > 0 ? (double)kernel->calls / kernel->seconds * 1e-9 : 0;

@@ -13,9 +13,9 @@ typedef struct tj_aot_options {
     /** "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", for Linux; the host's level */
     const char *target;
     const char *prefix; /**< of the object's symbols; made from the file's name */
-    /** A tensor or a tuple, in order; placeholders will do. Its extents fix the function's open axes, which
-     * makes faster code, except for those that it leaves open too, with tj_dynamic. Without it, all stay
-     * open. */
+    /** A tensor or a tuple, in order; placeholders will do. Its extents fix the function's dynamic axes,
+     * which makes faster code, except for those that it leaves open too, with tj_dynamic. Without it, all
+     * stay open. */
     tj_tensor *inputs;
 } tj_aot_options;
 

@@ -60,8 +60,9 @@ typedef struct tj_check_options {
      * float64. Against float32 or another framework, half precision has 1e-2 for float16 and 5e-2 for
      * bfloat16. */
     double tolerance;
-    /** Gives the inputs of run 1, 2, ... Without it, open axes get other extents, floats are drawn from the
-     * range of the example's, and other elements from among the example's own, so that indices stay valid. */
+    /** Gives the inputs of run 1, 2, ... Without it, dynamic axes get other extents, floats are drawn from
+     * the range of the example's, and other elements from among the example's own, so that indices stay
+     * valid. */
     tj_tensor *(*make_input)(void *user, tj_context *context, int run);
     void *user;
     /** On a mismatch, the smallest graph that shows it goes here as graph.tjir, with input_0.npy, ... */

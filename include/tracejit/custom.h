@@ -62,7 +62,7 @@ bool tj_op_fail(tj_error *error, const char *format, ...) __attribute__((format(
 
 /* ---- Shape rules */
 
-/** An extent: `value` if `formula` is NULL, and otherwise one that follows from open axes, such as
+/** An extent: `value` if `formula` is NULL, and otherwise one that follows from dynamic axes, such as
  * 2 * batch. Then `value` is -1. */
 typedef struct tj_extent {
     int64_t value;
@@ -139,7 +139,7 @@ typedef struct tj_gradient_call {
 typedef struct tj_op_options {
     size_t struct_size;
     /** Checks the inputs' dtypes, ranks and extents, and the attributes, and gives the outputs' types. It
-     * runs many times, with open extents and with known ones. Required. */
+     * runs many times, with dynamic extents and with known ones. Required. */
     bool (*shape)(const tj_shape_call *call);
     /** Required. It is not called if all the outputs are empty. */
     bool (*kernel)(const tj_kernel_call *call);

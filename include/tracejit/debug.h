@@ -13,7 +13,7 @@ TJ_BEGIN_DECLARATIONS
 /** Calls the function, and gives a tuple of the values with these names, under those names. A name is an
  * output's, a value's as the graph's text has it after the `%`, or a module's, which stands for the last
  * value that it records. "*" stands for every value that was computed. A value in a loop is that of the last
- * trip. */
+ * iteration. */
 tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const *names, int name_count);
 
 /** Calls the function, and stops at the first input, weight or result that holds a NaN. The report has
@@ -21,7 +21,8 @@ tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const
 const tj_check_report *tj_find_nan(tj_function *function, tj_tensor *input);
 
 /** Tables of the inputs, outputs, weights and ops, with the floating-point operations of a call, as text.
- * `input` may be NULL or placeholders, and gives the open extents; those that it does not give count as one.
+ * `input` may be NULL or placeholders, and gives the dynamic extents; those that it does not give count as
+ * one.
  */
 const char *tj_summary(tj_function *function, tj_tensor *input);
 

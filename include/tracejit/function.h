@@ -28,7 +28,7 @@ typedef struct tj_trace_options {
 } tj_trace_options;
 
 /** tj_trace(module, forward, example): records `forward`. The example gives the inputs' dtypes and shapes,
- * with their names and open axes (tj_named, tj_dynamic). Nothing is computed unless the code reads a value
+ * with their names and dynamic axes (tj_named, tj_dynamic). Nothing is computed unless the code reads a value
  * back, so placeholders will do; state and random numbers stay as they were. */
 #define tj_trace(module, forward, ...) \
     tj_trace_at(TJ_HERE, module, forward, TJ_LAST_(tj_trace_options, __VA_ARGS__))

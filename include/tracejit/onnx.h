@@ -11,7 +11,7 @@ typedef struct tj_onnx_options {
     size_t struct_size;
     int opset; /**< 9 to 23; 17 */
 
-    /** Names for the first so many inputs and outputs. One that is NULL stays as it is. Open axes keep the
+    /** Names for the first so many inputs and outputs. One that is NULL stays as it is. Dynamic axes keep the
      * names that they were traced or loaded with. */
     const char *const *input_names;
     int input_name_count;

@@ -81,24 +81,25 @@ Value *build_attention(Builder *b, const Attention *attention, AttentionSteps *s
 enum { BATCH, HEADS, TIME, FEATURES };
 
 /* One step of x, as a row. */
-static Value *row_at(Builder *b, Value *x, Value *trip) {
-    return build_unsqueeze(b, build_take(b, x, trip, TIME), TIME);
+static Value *row_at(Builder *b, Value *x, Value *iteration) {
+    return build_unsqueeze(b, build_take(b, x, iteration, TIME), TIME);
 }
 
-static void update_memory(Builder *b, void *user, Value *trip, Value *const *carried, Value **results) {
+static void update_memory(Builder *b, void *user, Value *iteration, Value *const *carried, Value **results) {
     const LinearAttention *inputs = user;
-    Value *state = carried[0], *key = row_at(b, inputs->key, trip), *value = row_at(b, inputs->value, trip);
+    Value *state = carried[0], *key = row_at(b, inputs->key, iteration),
+          *value = row_at(b, inputs->value, iteration);
     if (inputs->decay) {
-        Value *kept = build_unary(b, OP_EXP, build_swap_axes(b, row_at(b, inputs->decay, trip), 2, 3));
+        Value *kept = build_unary(b, OP_EXP, build_swap_axes(b, row_at(b, inputs->decay, iteration), 2, 3));
         state = build_mul(b, state, kept);
     }
     if (inputs->rate) {
         Value *error = build_sub(b, value, build_matmul(b, key, state));
-        value = build_mul(b, row_at(b, inputs->rate, trip), error);
+        value = build_mul(b, row_at(b, inputs->rate, iteration), error);
     }
     results[0] = build_add(b, state, build_mul(b, build_swap_axes(b, key, 2, 3), value));
     Value *queries =
-        build_split_axis(b, build_take(b, inputs->query, trip, TIME), HEADS, dim_of(state, HEADS));
+        build_split_axis(b, build_take(b, inputs->query, iteration, TIME), HEADS, dim_of(state, HEADS));
     results[1] = build_merge_axes(b, build_matmul(b, queries, results[0]), 1, 3);
 }
 

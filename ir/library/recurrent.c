@@ -185,13 +185,13 @@ typedef struct Sweep {
     Value *fed, *lengths;
 } Sweep;
 
-static void step_in_time(Builder *b, void *user, Value *trip, Value *const *states, Value **results) {
+static void step_in_time(Builder *b, void *user, Value *iteration, Value *const *states, Value **results) {
     const Sweep *sweep = user;
     int count = cell_state_count(sweep->cell.kind);
-    step_cell(b, &sweep->cell, build_take(b, sweep->fed, trip, 0), states, results);
+    step_cell(b, &sweep->cell, build_take(b, sweep->fed, iteration, 0), states, results);
     results[count] = results[0];
     if (!sweep->lengths) return;
-    Value *running = build_binary(b, OP_LESS, trip, build_along_axis(b, sweep->lengths, 0, 2));
+    Value *running = build_binary(b, OP_LESS, iteration, build_along_axis(b, sweep->lengths, 0, 2));
     for (int i = 0; i < count; i++)
         results[i] = build_select(b, running, results[i], states[i]);
     results[count] = build_masked(b, running, results[count]);

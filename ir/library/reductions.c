@@ -83,8 +83,9 @@ Value *build_log_sum_exp(Builder *b, Value *x, ReducedAxes over) {
 
 /* ---- Running products */
 
-static void multiply_next(Builder *b, void *factors, Value *trip, Value *const *product, Value **results) {
-    results[0] = results[1] = build_mul(b, product[0], build_take(b, factors, trip, 0));
+static void multiply_next(Builder *b, void *factors, Value *iteration, Value *const *product,
+                          Value **results) {
+    results[0] = results[1] = build_mul(b, product[0], build_take(b, factors, iteration, 0));
 }
 
 /* As in PyTorch, the product is carried in float64, so it neither drifts nor stays lost once it has been out

@@ -23,8 +23,8 @@ Value *build_nonzero(Builder *b, Value *x, int axis) {
 /* ---- Unique */
 
 /* Stable sorts by each column, from the last to the first, order the rows as a dictionary does. */
-static void sort_by_column(Builder *b, void *rows, Value *trip, Value *const *order, Value **results) {
-    Value *column = build_take(b, rows, build_sub(b, build_int(b, TJ_INT64, -1), trip), 1);
+static void sort_by_column(Builder *b, void *rows, Value *iteration, Value *const *order, Value **results) {
+    Value *column = build_take(b, rows, build_sub(b, build_int(b, TJ_INT64, -1), iteration), 1);
     results[0] = build_take(b, order[0], build_unary(b, OP_ARGSORT, build_take(b, column, order[0], 0)), 0);
 }
 
@@ -86,8 +86,8 @@ static Value *passes(Builder *b, const Search *search, Value *bound) {
     return build_unary(b, OP_NOT, build_binary(b, stops, search->x, bound));
 }
 
-static void halve_range(Builder *b, void *user, Value *trip, Value *const *range, Value **results) {
-    (void)trip;
+static void halve_range(Builder *b, void *user, Value *iteration, Value *const *range, Value **results) {
+    (void)iteration;
     const Search *search = user;
     Value *start = range[0], *end = range[1];
     Value *middle = build_with(b, OP_SHIFT_RIGHT, build_add(b, start, end), 1);

@@ -15,7 +15,7 @@ enum { MAX_WINDOW_STEP = 1 << 30 };
 #define SHAPE_TEXT(type) (dims_label(type_dims(type)).text)
 
 /* For a bound on an index that is data. That is checked only if the node runs, and never refused beforehand,
- * since x[trip] of an empty x is right in a loop that makes no trips. */
+ * since x[iteration] of an empty x is right in a loop that makes no iterations. */
 bool infer_require_when_run(Inference *inference, Dim low, Dim high, const char *message);
 
 /* `role` names an input or an attribute in the message; `classes` are DtypeClass bits. */

@@ -40,7 +40,7 @@ static Scan scan_open(Builder *b, Dim length, bool backwards, Value *first, Valu
         .initial = {first, second}, .state_count = second ? 2 : 1, .length = length, .backwards = backwards};
     if (!body_begin(b, &scan.body, (Type[]){*type_of(first), *type_of(second)}, scan.state_count))
         return scan;
-    scan.time = scan.body.trip;
+    scan.time = scan.body.iteration;
     if (backwards)
         scan.time = build_sub(b, build_size(b, dim_offset(builder_arena(b), length, -1)), scan.time);
     for (int i = 0; i < scan.state_count; i++)

@@ -143,7 +143,7 @@ static void replace_through_cast(Caster *caster, Builder *b, Value *old, Value *
     value_replace(old, restored);
 }
 
-/* Right after the value is made, so that a weight is not cast on every trip of a loop. */
+/* Right after the value is made, so that a weight is not cast on every iteration of a loop. */
 static Value *cast_at_source(const Builder *b, Value *value, tj_dtype dtype) {
     Builder at = *b;
     at.block = value->node ? value->node->parent : value->block;

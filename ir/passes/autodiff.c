@@ -66,7 +66,7 @@ static bool is_wanted_extent(const Backward *backward, Dim extent) {
     return false;
 }
 
-/* A gradient rule takes open extents to be equal, and so has no sum over one that is later fixed to 1 and
+/* A gradient rule takes dynamic extents to be equal, and so has no sum over one that is later fixed to 1 and
  * broadcast. Only the other side may be. */
 static bool guard_against_broadcast(void *user, Dim left, Relation relation, Dim right, const char *message) {
     const Backward *backward = user;

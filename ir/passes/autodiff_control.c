@@ -2,7 +2,7 @@
  *
  * Nothing inside a block is kept for the gradient. The backward block builds the forward block again and
  * sweeps that copy, which gives the same values because the graph is pure. A loop only records what it
- * carries into each trip. */
+ * carries into each iteration. */
 #include "ir/control.h"
 #include "ir/passes/sweep.h"
 #include "ir/rewrite.h"
@@ -115,18 +115,18 @@ bool differentiate_if(Sweep *sweep, const Node *node) {
     return builder_ok(sweep->b);
 }
 
-/* ---- loop: recording the forward trips */
+/* ---- loop: recording the forward iterations */
 
 typedef struct Carried {
     Value *initial, *parameter, *next, *last;
-    Type widest;                 /* holds the value on every trip, and after the last */
-    Value *extents[TJ_MAX_RANK]; /* of each trip, for the axes that change */
-    Value *history;              /* the value entering each trip, padded to `widest` */
+    Type widest;                 /* holds the value on every iteration, and after the last */
+    Value *extents[TJ_MAX_RANK]; /* of each iteration, for the axes that change */
+    Value *history;              /* the value entering each iteration, padded to `widest` */
     Value *gradient;             /* the backward loop's parameter, padded too; NULL if none flows */
 } Carried;
 
-/* A read of part of a captured value, such as x[trip]. Its gradients are stacked and scattered once, since
- * adding each to an accumulator as large as x would take time quadratic in the number of trips. */
+/* A read of part of a captured value, such as x[iteration]. Its gradients are stacked and scattered once,
+ * since adding each to an accumulator as large as x would take time quadratic in the number of iterations. */
 typedef struct Pick {
     const Node *node;
     int axis;
@@ -137,11 +137,11 @@ typedef struct LoopGradient {
     Node *node;
     Carried *carried;
     int carried_count;
-    Dim trips;
+    Dim iterations;
     Captures captures;
     VEC(Pick) picks;
     Replay body;
-    Value *trip;      /* the forward trip that the backward body is undoing */
+    Value *iteration; /* the forward iteration that the backward body is undoing */
     ValueVec initial; /* what the backward loop carries */
 } LoopGradient;
 
@@ -165,7 +165,7 @@ static bool record_extents(Builder *b, Node *loop, Carried *carried) {
 
 /* Stacked values keep one shape. So where extents change, the loop runs once to find the widest, and a copy
  * of it runs to record. */
-static bool record_trips(LoopGradient *loop) {
+static bool record_iterations(LoopGradient *loop) {
     Builder *b = loop->sweep->b;
     Node *node = loop->node, *recorder = node;
     bool changes = false;
@@ -186,7 +186,7 @@ static bool record_trips(LoopGradient *loop) {
                                      type_dims(&loop->carried[i].widest));
         loop->carried[i].history = loop_add_stacked(b->graph, recorder, padded);
     }
-    loop->trips = dim_of(node->results[node->result_count - 1], 0);
+    loop->iterations = dim_of(node->results[node->result_count - 1], 0);
     return builder_ok(b);
 }
 
@@ -245,12 +245,12 @@ static void restore_carried(LoopGradient *loop, Carried *carried) {
     Type type = carried->widest;
     for (int axis = 0; axis < type.rank; axis++) {
         if (!carried->extents[axis]) continue;
-        type.dims[axis] = build_bind_size(b, build_take(b, carried->extents[axis], loop->trip, 0));
+        type.dims[axis] = build_bind_size(b, build_take(b, carried->extents[axis], loop->iteration, 0));
         copier_map_symbol(&loop->body.copier, dim_symbol_name(dim_of(carried->parameter, axis)),
                           type.dims[axis]);
     }
     copier_map_value(&loop->body.copier, carried->parameter,
-                     build_as_type(b, build_take(b, carried->history, loop->trip, 0), &type));
+                     build_as_type(b, build_take(b, carried->history, loop->iteration, 0), &type));
     if (!is_active(loop->sweep, carried->parameter)) return;
     Value *last = gradient_of(loop->sweep, carried->last);
     Dims widest = type_dims(&carried->widest);
@@ -258,13 +258,13 @@ static void restore_carried(LoopGradient *loop, Carried *carried) {
         carry(loop, last ? build_fitted(outside, last, widest) : build_full(outside, type.dtype, widest, 0));
 }
 
-static bool replay_trip(LoopGradient *loop) {
+static bool replay_iteration(LoopGradient *loop) {
     Replay *body = &loop->body;
     Builder *b = &body->b;
     const Block *forward = loop->node->blocks[0];
     Value *done = block_add_parameter(b->graph, b->block, type_of(forward->parameters.at[0]));
-    loop->trip = build_sub(b, build_size(b, dim_offset(builder_arena(b), loop->trips, -1)), done);
-    copier_map_value(&body->copier, forward->parameters.at[0], loop->trip);
+    loop->iteration = build_sub(b, build_size(b, dim_offset(builder_arena(b), loop->iterations, -1)), done);
+    copier_map_value(&body->copier, forward->parameters.at[0], loop->iteration);
     for (int i = 0; i < loop->carried_count; i++)
         restore_carried(loop, &loop->carried[i]);
     if (!replay_copy(body, forward)) return false;
@@ -276,7 +276,8 @@ static bool replay_trip(LoopGradient *loop) {
     }
     for (int i = loop->carried_count; i < loop->node->result_count; i++) {
         Value *stacked = gradient_of(loop->sweep, loop->node->results[i]);
-        if (stacked) replay_seed(body, forward->results.at[1 + i], build_take(b, stacked, loop->trip, 0));
+        if (stacked)
+            replay_seed(body, forward->results.at[1 + i], build_take(b, stacked, loop->iteration, 0));
     }
     for (int i = 0; i < loop->captures.values.count; i++)
         replay_ask(body, loop->captures.values.at[i]);
@@ -287,7 +288,7 @@ static bool replay_trip(LoopGradient *loop) {
 
 /* Gives, in the order in which they were asked for: the carried gradients, an accumulator for each capture
  * that a gradient reached, and then stacks of the indices and the gradients of each such pick. */
-static void give_trip_results(LoopGradient *loop) {
+static void give_iteration_results(LoopGradient *loop) {
     Replay *body = &loop->body;
     Builder *b = &body->b;
     Value *const *gradient = body->gradients;
@@ -338,8 +339,8 @@ bool differentiate_loop(Sweep *sweep, Node *node) {
     LoopGradient loop = {sweep, node, .carried_count = carried_count(node)};
     loop.carried = ARENA_NEW(sweep->scratch, Carried, (size_t)loop.carried_count);
     find_captures(sweep, node, node, &loop.captures);
-    if (!builder_ok(b) || !record_trips(&loop)) return false;
-    if (dim_is(loop.trips, 0)) {
+    if (!builder_ok(b) || !record_iterations(&loop)) return false;
+    if (dim_is(loop.iterations, 0)) {
         for (int i = 0; i < loop.carried_count; i++)
             add_gradient(sweep, loop.carried[i].initial, gradient_of(sweep, node->results[i]));
         return builder_ok(b);
@@ -347,9 +348,9 @@ bool differentiate_loop(Sweep *sweep, Node *node) {
     Value *go = build_int(b, TJ_BOOL, 1);
     loop.body = replay_new(sweep);
     replay_give(&loop.body, go);
-    if (!builder_ok(b) || !replay_trip(&loop)) return false;
-    give_trip_results(&loop);
-    Node *backward = build_loop(b, build_size(b, loop.trips), go,
+    if (!builder_ok(b) || !replay_iteration(&loop)) return false;
+    give_iteration_results(&loop);
+    Node *backward = build_loop(b, build_size(b, loop.iterations), go,
                                 (Values){loop.initial.at, loop.initial.count}, loop.body.b.block);
     if (backward) add_loop_gradients(&loop, backward->results);
     return builder_ok(b);

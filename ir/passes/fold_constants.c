@@ -74,8 +74,8 @@ static void fold_if(Folder *folder, Node *node) {
 }
 
 static void fold_loop(Node *node) {
-    double trips, go;
-    bool never_runs = (value_as_number(node->inputs[0], &trips) && trips <= 0) ||
+    double iterations, go;
+    bool never_runs = (value_as_number(node->inputs[0], &iterations) && iterations <= 0) ||
                       (value_as_number(node->inputs[1], &go) && go == 0);
     bool stacks = node->result_count > carried_count(node);
     if (never_runs && !stacks && replace_results(node, node->inputs + LOOP_FIXED_INPUTS)) node_remove(node);

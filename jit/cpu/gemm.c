@@ -201,12 +201,13 @@ static Dim place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_
                    cut_place(arena, tile->rows, dim_mod(arena, row_tile, in_run), copy, dim_const(0)));
 }
 
-/* How far one trip of its loop moves along an axis of depth. */
+/* How far one iteration of its loop moves along an axis of depth. */
 static int64_t depth_step(const Gemm *gemm, const GemmTile *tile, int axis) {
     return axis == gemm->depth.count - 1 ? tile->chains * tile->depth_lanes * tile->unrolled : 1;
 }
 
-/* A long depth is summed in blocks. Each is `size` trips along `axis`, with all of the axes inside it. */
+/* A long depth is summed in blocks. Each is `size` iterations along `axis`, with all of the axes inside it.
+ */
 typedef struct DepthBlock {
     int axis; /* -1 if there are no blocks */
     int64_t size;
@@ -222,9 +223,10 @@ static DepthBlock choose_depth_block(const Gemm *gemm, const GemmTile *tile) {
     double inside = tile->unrolled;
     int axis = gemm->depth.count - 1;
     for (; axis > 0; axis--) {
-        double trips = fmax(1, typical_size(gemm->depth.at[axis]) / (double)depth_step(gemm, tile, axis));
-        if (inside * trips > BLOCK_STEPS) break;
-        inside *= trips;
+        double iterations =
+            fmax(1, typical_size(gemm->depth.at[axis]) / (double)depth_step(gemm, tile, axis));
+        if (inside * iterations > BLOCK_STEPS) break;
+        inside *= iterations;
     }
     return (DepthBlock){axis, (int64_t)(BLOCK_STEPS / inside)};
 }
@@ -238,15 +240,15 @@ static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, Ge
     int last = gemm->depth.count - 1;
     for (int axis = 0; axis <= last; axis++) {
         int64_t step = depth_step(gemm, tile, axis);
-        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step)), trip;
+        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step)), iteration;
         if (axis == block.axis) {
             Dim which = nest_add(k, blocks, AXIS_LOOP, dim_ceil_div(arena, extent, dim_const(block.size)));
-            trip = add_block_loop(k, &nest, which, block.size, extent);
+            iteration = add_block_loop(k, &nest, which, block.size, extent);
         } else {
             Dim limit = gemm->depth_limit && step == 1 ? gemm->depth_limit(gemm, place, axis) : extent;
-            trip = nest_add_limited(k, axis < block.axis ? blocks : &nest, extent, limit);
+            iteration = nest_add_limited(k, axis < block.axis ? blocks : &nest, extent, limit);
         }
-        place->depth[axis] = dim_scale(arena, trip, step);
+        place->depth[axis] = dim_scale(arena, iteration, step);
     }
     /* A tile has chains or is unrolled, never both. */
     place->depth[last] =

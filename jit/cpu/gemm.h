@@ -45,7 +45,7 @@ typedef struct GemmTile {
     Cut rows, columns;
     int depth_lanes; /* more than one if vectors run along the depth, which suits few columns */
     int chains;      /* accumulators for each element, where a tile has too few to hide latency */
-    int unrolled;    /* steps of the depth in one trip of the loop */
+    int unrolled;    /* steps of the depth in one iteration of the loop */
     bool in_runs, packed;
     double cycles;
 } GemmTile;

@@ -25,8 +25,8 @@ static void bind_new_slots(Lowering *l, const Value *value) {
             lower_new_slot(l, dim_symbol_name(value->type.dims[axis]), -1, 0);
 }
 
-/* After the last trip, the slots of the parameters hold the extents of the results, and the counter holds the
- * number of stacked values. */
+/* After the last iteration, the slots of the parameters hold the extents of the results, and the counter
+ * holds the number of stacked values. */
 static void bind_loop_symbols(Lowering *l, const Node *node, Control *control) {
     const Block *body = node->blocks[0];
     int carried = carried_count(node);
@@ -107,10 +107,10 @@ static void lower_carried(Lowering *l, const Node *node, int index) {
 
 static void lower_stacked(Lowering *l, const Node *node, int index, Dim counter) {
     const Value *stack = node->results[index], *item = node->blocks[0]->results.at[index + 1];
-    Dim each = dim_product(l->arena, lowered_shape(l, item)), trips = lowered(l, stack)->shape[0];
-    bool grows = dim_equal(trips, counter);
-    Buffer *buffer =
-        lower_new_buffer(l, item->type.dtype, dim_mul(l->arena, dim_offset(l->arena, trips, grows), each));
+    Dim each = dim_product(l->arena, lowered_shape(l, item)), iterations = lowered(l, stack)->shape[0];
+    bool grows = dim_equal(iterations, counter);
+    Buffer *buffer = lower_new_buffer(l, item->type.dtype,
+                                      dim_mul(l->arena, dim_offset(l->arena, iterations, grows), each));
     if (!buffer) return;
     buffer->accumulates = true;
     settle(l, stack, buffer);

@@ -185,7 +185,8 @@ static bool takes_another_store(const Fused *fused) {
     return fused->kind == FUSED_VALUE && fused->k->stores.count < MOST_HOSTED_STORES;
 }
 
-/* A loop along an axis of extent 1 that does not have that extent itself may make no trip, and store nothing.
+/* A loop along an axis of extent 1 that does not have that extent itself may make no iteration, and store
+ * nothing.
  */
 static bool may_skip_elements(const Lowering *l, const Value *value, const Access *access) {
     const Kernel *k = access->site.fused->k;

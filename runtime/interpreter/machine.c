@@ -16,7 +16,7 @@ typedef struct Machine {
     Array **held; /* by value id: a reference, while the value is alive */
 } Machine;
 
-static bool run_steps(Machine *m, const Step *step);
+static bool run_steps(Machine *m, const ScheduledNode *step);
 
 static void drop(Machine *m, const Value *value) {
     if (m->observer && m->observer->forget) m->observer->forget(m->observer->user, value);
@@ -72,7 +72,7 @@ static bool has_its_type(Machine *m, const Value *value, const Array *array) {
     return true;
 }
 
-static bool run_op(Machine *m, const Step *step) {
+static bool run_op(Machine *m, const ScheduledNode *step) {
     const Node *node = step->node;
     Arena scratch = {.env = m->env};
     Array **inputs = ARENA_NEW(&scratch, Array *, node->input_count), *results[MAX_OP_RESULTS] = {0};
@@ -106,14 +106,14 @@ static void leave_block(Machine *m, const Block *block) {
     }
 }
 
-static bool run_block(Machine *m, const Step *step, int index) {
+static bool run_block(Machine *m, const ScheduledNode *step, int index) {
     const Observer *observer = m->observer;
     if (!run_steps(m, step->blocks[index])) return false;
     return !observer || !observer->see_block_end ||
            observer->see_block_end(observer->user, m->env, step->node->blocks[index], m->held);
 }
 
-static bool run_if(Machine *m, const Step *step) {
+static bool run_if(Machine *m, const ScheduledNode *step) {
     const Node *node = step->node;
     int taken = array_int(m->held[node->inputs[0]->id], 0) ? 0 : 1;
     const Block *block = node->blocks[taken];
@@ -127,10 +127,10 @@ static bool run_if(Machine *m, const Step *step) {
 /* One of a loop's results, while it is being made. */
 typedef struct LoopResult {
     Array *latest;
-    Text stacked; /* the bytes of every trip */
+    Text stacked; /* the bytes of every iteration */
 } LoopResult;
 
-static bool record_trip(Machine *m, const Node *node, LoopResult *results) {
+static bool record_iteration(Machine *m, const Node *node, LoopResult *results) {
     for (int i = 0; i < node->result_count; i++) {
         Array *array = block_result(m, node->blocks[0], 1 + i), *previous = results[i].latest;
         if (i >= node->input_count - 2) {
@@ -152,8 +152,8 @@ static bool is_bound(void *bindings, const char *name) {
     return bindings_lookup(bindings, name, &value);
 }
 
-static Array *stack_trips(Machine *m, const Type *type, const LoopResult *result, int64_t trips) {
-    int64_t shape[TJ_MAX_RANK] = {trips};
+static Array *stack_iterations(Machine *m, const Type *type, const LoopResult *result, int64_t iterations) {
+    int64_t shape[TJ_MAX_RANK] = {iterations};
     for (int axis = 1; axis < type->rank; axis++) {
         if (result->latest)
             shape[axis] = result->latest->shape[axis - 1];
@@ -169,24 +169,25 @@ static bool is_cancelled(Machine *m) {
     return true;
 }
 
-static bool run_trips(Machine *m, const Step *step, LoopResult *results, int64_t *trips) {
+static bool run_iterations(Machine *m, const ScheduledNode *step, LoopResult *results, int64_t *iterations) {
     const Node *node = step->node;
     const Block *body = node->blocks[0];
-    int64_t most_trips = array_int(m->held[node->inputs[0]->id], 0);
-    for (bool go = array_int(m->held[node->inputs[1]->id], 0); go && *trips < most_trips; ++*trips) {
+    int64_t most_iterations = array_int(m->held[node->inputs[0]->id], 0);
+    for (bool go = array_int(m->held[node->inputs[1]->id], 0); go && *iterations < most_iterations;
+         ++*iterations) {
         if (is_cancelled(m) ||
-            !define(m, body->parameters.at[0], array_from(m->env, TJ_INT64, 0, NULL, trips)))
+            !define(m, body->parameters.at[0], array_from(m->env, TJ_INT64, 0, NULL, iterations)))
             return false;
         for (int i = 1; i < body->parameters.count; i++)
             if (!define_binding(m, body->parameters.at[i], array_retain(results[i - 1].latest))) return false;
-        if (!run_block(m, step, 0) || !record_trip(m, node, results)) return false;
+        if (!run_block(m, step, 0) || !record_iteration(m, node, results)) return false;
         go = array_int(block_result(m, body, 0), 0);
         leave_block(m, body);
     }
     return true;
 }
 
-static bool run_loop(Machine *m, const Step *step) {
+static bool run_loop(Machine *m, const ScheduledNode *step) {
     const Node *node = step->node;
     int carried = node->input_count - 2;
     LoopResult *results = ENV_NEW(m->env, LoopResult, node->result_count);
@@ -194,13 +195,13 @@ static bool run_loop(Machine *m, const Step *step) {
     for (int i = 0; i < node->result_count; i++)
         results[i] =
             (LoopResult){i < carried ? array_retain(m->held[node->inputs[2 + i]->id]) : NULL, {m->env}};
-    int64_t trips = 0;
-    bool ok = run_trips(m, step, results, &trips);
+    int64_t iterations = 0;
+    bool ok = run_iterations(m, step, results, &iterations);
     for (int i = 0; i < node->result_count; i++) {
         const Value *value = node->results[i];
         ok = ok && define_binding(m, value,
                                   i < carried ? array_retain(results[i].latest)
-                                              : stack_trips(m, &value->type, &results[i], trips));
+                                              : stack_iterations(m, &value->type, &results[i], iterations));
         array_release(results[i].latest);
         text_free(&results[i].stacked);
     }
@@ -208,7 +209,7 @@ static bool run_loop(Machine *m, const Step *step) {
     return ok;
 }
 
-static bool run_steps(Machine *m, const Step *step) {
+static bool run_steps(Machine *m, const ScheduledNode *step) {
     for (; step; step = step->next) {
         Op op = step->node->op;
         if (is_cancelled(m)) return false;
@@ -252,7 +253,7 @@ static bool deliver_outputs(Machine *m, const Graph *graph, Array **apart) {
     return true;
 }
 
-static bool run_graph(Env *env, const Graph *graph, const Step *first, const Call *call,
+static bool run_graph(Env *env, const Graph *graph, const ScheduledNode *first, const Call *call,
                       const Observer *observer) {
     Arena arena = {.env = env};
     int count = graph->value_count + graph->inputs.count + graph->outputs.count;
@@ -269,7 +270,7 @@ static bool run_graph(Env *env, const Graph *graph, const Step *first, const Cal
 
 bool interpret_graph(Env *env, const Graph *graph, const Call *call, const Observer *observer) {
     Arena arena = {.env = env};
-    Step *first;
+    ScheduledNode *first;
     bool ok = schedule_graph(&arena, graph, &first) && run_graph(env, graph, first, call, observer);
     arena_free(&arena);
     return ok;
@@ -279,7 +280,7 @@ typedef struct Interpreter {
     Executable executable;
     Env env; /* of the graph, which outlives the caller's */
     Graph *graph;
-    Step *first;
+    ScheduledNode *first;
 } Interpreter;
 
 static bool run_interpreter(Executable *executable, Env *env, const Call *call) {

@@ -4,14 +4,14 @@
 
 typedef struct Life {
     const Value *value;
-    int depth;  /* of the block that defines it */
-    Step *last; /* in that block; NULL if the value lasts until the block ends */
+    int depth;           /* of the block that defines it */
+    ScheduledNode *last; /* in that block; NULL if the value lasts until the block ends */
 } Life;
 
 typedef struct Scheduler {
     Arena *arena;
     Life *lives;
-    Step *enclosing[MAX_BLOCK_DEPTH + 1]; /* the current step at each depth */
+    ScheduledNode *enclosing[MAX_BLOCK_DEPTH + 1]; /* the current step at each depth */
 } Scheduler;
 
 static void note_use(Scheduler *scheduler, const Value *value) {
@@ -19,16 +19,16 @@ static void note_use(Scheduler *scheduler, const Value *value) {
     life->last = scheduler->enclosing[life->depth];
 }
 
-static bool schedule_block(Scheduler *scheduler, const Block *block, int depth, Step **link) {
+static bool schedule_block(Scheduler *scheduler, const Block *block, int depth, ScheduledNode **link) {
     if (depth > MAX_BLOCK_DEPTH)
         return env_fail(scheduler->arena->env, TJ_ERROR_LIMIT, "blocks nest more than %d deep",
                         MAX_BLOCK_DEPTH);
     for (int i = 0; i < block->parameters.count; i++)
         scheduler->lives[block->parameters.at[i]->id] = (Life){block->parameters.at[i], depth};
     FOR_EACH_NODE (node, block) {
-        Step *step = ARENA_NEW(scheduler->arena, Step, 1);
+        ScheduledNode *step = ARENA_NEW(scheduler->arena, ScheduledNode, 1);
         if (!step) return false;
-        *step = (Step){.node = node, .symbolic = node_mentions_symbols(node)};
+        *step = (ScheduledNode){.node = node, .symbolic = node_mentions_symbols(node)};
         *link = scheduler->enclosing[depth] = step;
         link = &step->next;
         for (int i = 0; i < node->input_count; i++) {
@@ -46,12 +46,12 @@ static bool schedule_block(Scheduler *scheduler, const Block *block, int depth, 
     return true;
 }
 
-bool schedule_graph(Arena *arena, const Graph *graph, Step **first) {
+bool schedule_graph(Arena *arena, const Graph *graph, ScheduledNode **first) {
     Scheduler scheduler = {arena, ARENA_NEW(arena, Life, graph->value_count)};
     *first = NULL;
     if (!scheduler.lives || !schedule_block(&scheduler, graph->body, 0, first)) return false;
     for (int id = 0; id < graph->value_count; id++) {
-        Step *last = scheduler.lives[id].last;
+        ScheduledNode *last = scheduler.lives[id].last;
         if (last && !VEC_PUSH(arena, &last->dying, scheduler.lives[id].value)) return false;
     }
     return true;

@@ -3,12 +3,12 @@
 
 #include "ir/graph.h"
 
-typedef struct Step {
+typedef struct ScheduledNode {
     const Node *node;
-    struct Step *next, *blocks[2];
+    struct ScheduledNode *next, *blocks[2];
     bool symbolic;            /* its attributes or the types around it mention a symbol */
     VEC(const Value *) dying; /* a block's results and unused parameters die with the block instead */
-} Step;
+} ScheduledNode;
 
 /* The first step of the graph's body, which is NULL if it has no nodes. */
-bool schedule_graph(Arena *arena, const Graph *graph, Step **first);
+bool schedule_graph(Arena *arena, const Graph *graph, ScheduledNode **first);

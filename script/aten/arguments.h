@@ -21,7 +21,7 @@ tj_dtype promoted_dtype(Items items);
 /* A number that is held in a tensor must still rank as a number in promotion, so it is cast beforehand. */
 void read_operands(Evaluation *eval, const Item *items, int count, tj_operand *operands);
 
-/* ---- Inside a step. None gives NULL. */
+/* ---- Inside an op scope. None gives NULL. */
 
 Value *as_value(Evaluation *eval, Item item);
 Values as_values(Evaluation *eval, Item item);

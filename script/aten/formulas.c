@@ -18,11 +18,11 @@ const Formula *find_formula(const char *name) {
 Item call_formula(Evaluation *eval, const Formula *formula, Arguments arguments) {
     if (arguments.positional.count != formula->arguments || arguments.keywords.count)
         return eval_fail(eval, "%s takes %d positional arguments", formula->name, formula->arguments);
-    Step step;
-    Builder *b = step_begin(&step, eval->context, NULL, formula->name + 1);
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, eval->context, NULL, formula->name + 1);
     if (!b) return NO_ITEM;
     Value *results[MAX_OP_RESULTS] = {0};
     results[0] = formula->build(eval, b, arguments.positional.at, results + 1);
     tj_tensor *tensors = tensors_from_values(eval->context, (Values){results, 1 + formula->other_results});
-    return items_of_tuple(eval, step_end(&step, tensors));
+    return items_of_tuple(eval, op_scope_end(&scope, tensors));
 }

@@ -193,8 +193,8 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     Op op = op_named(as_string(eval, at[0]));
     if (op == OP_COUNT) return eval_fail(eval, "there is no such op in a graph");
     Value *inputs[8] = {0};
-    Step step;
-    if (!step_begin(&step, context, NULL, at[0].text)) return NO_ITEM;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, NULL, at[0].text)) return NO_ITEM;
     int count = all.positional.count - 1;
     for (int i = 0; i < count; i++)
         inputs[i] = as_value(eval, all.positional.at[i + 1]);
@@ -204,7 +204,7 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     tj_tensor *results =
         node ? tensors_from_values(context, (Values){node->results, node->result_count})
              : tensor_from_value(context, tracer_op(context, op, (Values){inputs, count}, &attrs));
-    return items_of_tuple(eval, step_end(&step, results));
+    return items_of_tuple(eval, op_scope_end(&scope, results));
 }
 
 NATIVE(node) {
@@ -218,9 +218,9 @@ NATIVE(random_node) {
 NATIVE(view) {
     Attrs attrs = read_attributes(eval, all);
     tj_tensor *base = as_data(eval, at[1]);
-    Step step;
-    if (!step_begin(&step, eval->context, NULL, at[0].text)) return NO_ITEM;
-    return tensor_item(step_end(&step, tensor_view(eval->context, base, op_named(at[0].text), &attrs)));
+    OpScope scope;
+    if (!op_scope_begin(&scope, eval->context, NULL, at[0].text)) return NO_ITEM;
+    return tensor_item(op_scope_end(&scope, tensor_view(eval->context, base, op_named(at[0].text), &attrs)));
 }
 
 /* ---- Weights, while a module is constructed */

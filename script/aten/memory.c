@@ -54,18 +54,18 @@ NATIVE(reshape) {
 
 NATIVE(diagonal) {
     tj_tensor *x = as_data(eval, at[0]);
-    Step step;
-    if (!step_begin(&step, eval->context, NULL, "diagonal")) return NO_ITEM;
-    return tensor_item(step_end(&step, tensor_diagonal(x)));
+    OpScope scope;
+    if (!op_scope_begin(&scope, eval->context, NULL, "diagonal")) return NO_ITEM;
+    return tensor_item(op_scope_end(&scope, tensor_diagonal(x)));
 }
 
 NATIVE(as_strided) {
     tj_tensor *x = as_data(eval, at[0]);
     Ints shape = as_ints(eval, at[1]), strides = as_ints(eval, at[2]);
     int64_t offset = as_int(eval, at[3]);
-    Step step;
-    if (!step_begin(&step, eval->context, NULL, "as_strided")) return NO_ITEM;
-    return tensor_item(step_end(&step, tensor_as_strided(x, shape, strides, offset)));
+    OpScope scope;
+    if (!op_scope_begin(&scope, eval->context, NULL, "as_strided")) return NO_ITEM;
+    return tensor_item(op_scope_end(&scope, tensor_as_strided(x, shape, strides, offset)));
 }
 
 /* (tensor, view): from now on, whatever holds the tensor holds the view. Returns whether that can be done. */
@@ -109,14 +109,14 @@ NATIVE(write_in_place) {
     if (at[1].kind == ITEM_TENSOR && !spreads_own_part(eval, target, at[1].tensor))
         check_operand_overlap(eval, target, at[1].tensor);
     check_stored_write(eval, target);
-    Step step;
-    if (!step_begin(&step, context, NULL, "assign")) return NO_ITEM;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, NULL, "assign")) return NO_ITEM;
     Value *value = value_to_write(context, operand, tj_dtype_of(target));
     if (eval->no_grad)
         tensor_write_untracked(context, target, value);
     else
         tensor_write(context, target, value);
-    step_end(&step, target);
+    op_scope_end(&scope, target);
     note_write(eval, tensor_item(target));
     return at[0];
 }

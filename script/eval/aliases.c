@@ -137,7 +137,7 @@ bool check_unchanged(Evaluation *eval, Item item, const char *subject) {
     const Doubt *doubt = eval_ok(eval) ? staleness_of(eval, item) : NULL;
     if (!doubt) return eval_ok(eval);
     if (doubt->can_be_lifted && inequalities_assume(eval->context, doubt->provided)) {
-        /* A guard in a branch or a trip says nothing of what comes after that. */
+        /* A guard in a branch or an iteration says nothing of what comes after that. */
         if (!eval->journal || !eval->journal->outer)
             map_put_pointer(&eval->arena, &eval->stale, identity_of(item), NULL);
         return eval_ok(eval);

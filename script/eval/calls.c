@@ -123,13 +123,13 @@ static Item run_frame(Evaluation *eval, Collection *slots) {
         env_fail(eval_env(eval), TJ_ERROR_LIMIT, "calls may nest at most %d deep", MAX_CALL_DEPTH);
         return NO_ITEM;
     }
-    Frame outer = eval->frame;
+    ScriptFrame outer = eval->frame;
     Place place = eval->place;
     const FunctionDef *caller = eval->function;
     tj_module *module = eval->module;
     Item self = function->owner && function->parameters.count ? slots->contents.items.at[0] : NO_ITEM;
     if (self.kind == ITEM_OBJECT && self.collection->module) eval->module = self.collection->module;
-    eval->frame = (Frame){function->unit, slots};
+    eval->frame = (ScriptFrame){function->unit, slots};
     eval->calls++;
 
     execute(eval, function->body);

@@ -17,7 +17,7 @@ typedef struct Carried {
     ItemKind kind; /* of the value, or of a list's elements */
     Type type;     /* for a stand-in */
     Items initial; /* one value, perhaps undefined, or the elements that the rows start with */
-    Items sources; /* the tensors that it may be: the initial ones, then those that trips have left */
+    Items sources; /* the tensors that it may be: the initial ones, then those that iterations have left */
     bool dropped;
     bool is_strided; /* one of the sources may not be row-major */
     /* The rest holds for one recording of the body, and then for the loop's results. */
@@ -27,7 +27,7 @@ typedef struct Carried {
     int stacked, stacked_mask; /* places among the stacked values; -1 for none */
 } Carried;
 
-/* What an older collection holds at the start of each trip. */
+/* What an older collection holds at the start of each iteration. */
 typedef struct Planned {
     Collection *collection;
     Items items;
@@ -36,15 +36,15 @@ typedef struct Planned {
 typedef struct Plan {
     Evaluation *eval;
     const Stmt *loop;
-    TripCode code;
+    IterationCode code;
     const void *subject;
     VEC(Planned) collections;
     VEC(Carried *) carried;
     int born;              /* collections from this number on were made in the loop */
     uint64_t first_serial; /* likewise for tensors */
     bool widened;
-    const char *raise; /* if the first trip always raises this */
-    Trip *trip;
+    const char *raise; /* if the first iteration always raises this */
+    Iteration *iteration;
 } Plan;
 
 Item carried_demand(Evaluation *eval, Carried *carried, Growth growth) {
@@ -145,11 +145,11 @@ static void bind_carried(Plan *plan, Value *const *values) {
     }
 }
 
-/* ---- Fitting what a trip leaves to the plan */
+/* ---- Fitting what an iteration leaves to the plan */
 
 static void fit(Plan *plan, Item *planned, Item next);
 
-/* The plan for a value that is undefined until a trip makes one like `next`. */
+/* The plan for a value that is undefined until an iteration makes one like `next`. */
 static Item plan_like(Plan *plan, Item next) {
     Evaluation *eval = plan->eval;
     Item undefined = {ITEM_UNDEFINED};
@@ -202,10 +202,10 @@ static void stack_rows(Plan *plan, Carried *carried, Items tail) {
         carried_demand(eval, carried, GROWTH_CARRIED);
     }
     for (int i = 0; i < tail.count; i++)
-        if (tail.at[i].kind == ITEM_TENSOR && region_wrote(plan->trip->region, tail.at[i].tensor))
+        if (tail.at[i].kind == ITEM_TENSOR && region_wrote(plan->iteration->region, tail.at[i].tensor))
             eval_refuse(eval,
                         "a loop appends a tensor to a list and also changes it in place; append a clone()");
-    ValueVec *stacked = &plan->trip->stacked;
+    ValueVec *stacked = &plan->iteration->stacked;
     carried->stacked = stacked->count;
     VEC_PUSH(builder_arena(b), stacked, tensor_value(eval->context, rows.values));
     if (!rows.present) return;
@@ -368,38 +368,39 @@ static void fit_change(Plan *plan, const Change *change) {
 
 /* ---- Recording */
 
-static Item run_trip(Plan *plan, Trip *trip) {
+static Item run_iteration(Plan *plan, Iteration *iteration) {
     Evaluation *eval = plan->eval;
     for (int i = 0; i < plan->carried.count; i++)
         plan->carried.at[i]->stacked = plan->carried.at[i]->stacked_mask = -1;
-    bind_carried(plan, trip->carried.at);
+    bind_carried(plan, iteration->carried.at);
     realize_collections(plan);
     for (HiddenSlot slot = SLOT_SKIPPING; slot <= SLOT_RETURNED; slot++)
         frame_set_flag(eval, slot, bool_item(false));
     frame_set_flag(eval, SLOT_RESULT, (Item){ITEM_UNDEFINED});
-    return plan->code(eval, plan->loop, plan->subject, trip->number);
+    return plan->code(eval, plan->loop, plan->subject, iteration->number);
 }
 
-static bool record_trip(void *user, Trip *trip) {
+static bool record_iteration(void *user, Iteration *iteration) {
     Plan *plan = user;
     Evaluation *eval = plan->eval;
     uint64_t oldest_outside = eval->oldest_made_stale;
     eval->oldest_made_stale = UINT64_MAX;
     Journal journal;
     journal_open(eval, &journal);
-    plan->trip = trip;
-    Item go = run_trip(plan, trip);
+    plan->iteration = iteration;
+    Item go = run_iteration(plan, iteration);
     eval_move_to(eval, plan->loop->place);
     eval_set_origin(eval);
-    trip->go = tensor_value(eval->context, to_tensor(eval, go));
+    iteration->go = tensor_value(eval->context, to_tensor(eval, go));
     for (int i = 0; i < journal.changes.count && eval_ok(eval); i++)
         fit_change(plan, &journal.changes.at[i]);
-    /* A later trip would read what this one has just made uncertain. */
+    /* A later iteration would read what this one has just made uncertain. */
     plan->widened |= eval->oldest_made_stale < plan->first_serial;
     if (oldest_outside < eval->oldest_made_stale) eval->oldest_made_stale = oldest_outside;
     for (int i = 0; i < plan->carried.count && eval_ok(eval) && !plan->widened; i++)
         if (is_carried_value(plan->carried.at[i]))
-            VEC_PUSH(builder_arena(tracer_builder(eval->context)), &trip->next, plan->carried.at[i]->next);
+            VEC_PUSH(builder_arena(tracer_builder(eval->context)), &iteration->next,
+                     plan->carried.at[i]->next);
     journal_close(eval, &journal);
 
     plan->raise = catch_exception(eval);
@@ -432,8 +433,8 @@ static Values initial_values(Plan *plan) {
     return (Values){values.at, values.count};
 }
 
-/* [trips, rows of one trip, ...] as [rows, ...] */
-static tj_tensor *join_trips(Evaluation *eval, Value *const *stacked, int place) {
+/* [iterations, rows of one iteration, ...] as [rows, ...] */
+static tj_tensor *join_iterations(Evaluation *eval, Value *const *stacked, int place) {
     return place < 0 ? NULL : tj_flatten_at(NULL, tensor_from_value(eval->context, stacked[place]), 0, 1);
 }
 
@@ -447,8 +448,8 @@ static void take_results(Plan *plan, ValueVec results, int carried_count) {
         if (carried->growth != GROWTH_CARRIED) {
             rows.values = carried->stacked < 0
                               ? stand_in(eval, &carried->type)
-                              : join_trips(eval, results.at + carried_count, carried->stacked);
-            rows.present = join_trips(eval, results.at + carried_count, carried->stacked_mask);
+                              : join_iterations(eval, results.at + carried_count, carried->stacked);
+            rows.present = join_iterations(eval, results.at + carried_count, carried->stacked_mask);
         }
         if (carried->is_strided) tensor_forget_layout(tensor_root(rows.values));
         for (int j = 0; j < carried->sources.count; j++)
@@ -458,8 +459,8 @@ static void take_results(Plan *plan, ValueVec results, int carried_count) {
     realize_collections(plan);
 }
 
-bool record_trips(Evaluation *eval, const Stmt *loop, Item most_trips, Item go, TripCode code,
-                  const void *subject) {
+bool record_iterations(Evaluation *eval, const Stmt *loop, Item most_iterations, Item go, IterationCode code,
+                       const void *subject) {
     Plan plan = {eval,
                  loop,
                  code,
@@ -467,7 +468,7 @@ bool record_trips(Evaluation *eval, const Stmt *loop, Item most_trips, Item go, 
                  .born = eval->journal_count + 1,
                  .first_serial = context_next_serial(eval->context)};
     tj_module *module = eval->module;
-    Value *limit = tensor_value(eval->context, to_tensor(eval, most_trips));
+    Value *limit = tensor_value(eval->context, to_tensor(eval, most_iterations));
     Value *start = tensor_value(eval->context, to_tensor(eval, go));
     for (int attempt = 0; attempt < MAX_PLANS && eval_ok(eval); attempt++) {
         ValueVec results = {0};
@@ -477,13 +478,13 @@ bool record_trips(Evaluation *eval, const Stmt *loop, Item most_trips, Item go, 
         eval_set_origin(eval);
         Values initial = initial_values(&plan);
         if (eval_ok(eval) &&
-            record_loop(eval->context, limit, start, initial, record_trip, &plan, &results)) {
+            record_loop(eval->context, limit, start, initial, record_iteration, &plan, &results)) {
             take_results(&plan, results, initial.count);
             return eval_ok(eval);
         }
         if (plan.raise) {
             Item idle = number_op(eval, "__or__", bool_negate(eval, go),
-                                  number_op(eval, "le", most_trips, int_item(0)));
+                                  number_op(eval, "le", most_iterations, int_item(0)));
             return eval_require(eval, idle, plan.raise);
         }
     }

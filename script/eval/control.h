@@ -1,8 +1,8 @@
 /* Branches and loops that only the run decides.
  *
  * The tracer follows writes to tensors. Everything else that can change, which is variables, lists, dicts and
- * attributes, is followed here: a journal notes each collection that a branch or a trip changes, and undoes
- * that afterwards. The changes are then merged into the results of an `if`, or carried by a `loop`. */
+ * attributes, is followed here: a journal notes each collection that a branch or an iteration changes, and
+ * undoes that afterwards. The changes are then merged into the results of an `if`, or carried by a `loop`. */
 #pragma once
 
 #include "script/eval/evaluation.h"
@@ -100,7 +100,7 @@ typedef struct Rows {
     /* Inside the loop that is appending them, `values` is NULL unless the loop has found that they are read.
      */
     struct Carried *growing;
-    Item last; /* there: what the last trip left at the end of the list, if that is carried */
+    Item last; /* there: what the last iteration left at the end of the list, if that is carried */
 } Rows;
 
 bool has_rows(Items items);
@@ -128,12 +128,12 @@ typedef enum Growth {
 /* Asks the loop to plan again with at least this much. Always fails. */
 Item carried_demand(Evaluation *eval, struct Carried *carried, Growth growth);
 
-/* One trip, with its number. Gives the bool that says whether to go on. */
-typedef Item (*TripCode)(Evaluation *eval, const Stmt *loop, const void *subject, Value *number);
+/* One iteration, with its number. Gives the bool that says whether to go on. */
+typedef Item (*IterationCode)(Evaluation *eval, const Stmt *loop, const void *subject, Value *number);
 
-/* Records a `loop` of the trips, and leaves the variables and collections as it leaves them. */
-bool record_trips(Evaluation *eval, const Stmt *loop, Item most_trips, Item go, TripCode code,
-                  const void *subject);
+/* Records a `loop` of the iterations, and leaves the variables and collections as it leaves them. */
+bool record_iterations(Evaluation *eval, const Stmt *loop, Item most_iterations, Item go, IterationCode code,
+                       const void *subject);
 
 /* ---- loops.c */
 

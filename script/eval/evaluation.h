@@ -25,12 +25,12 @@ typedef enum HiddenSlot {
     HIDDEN_SLOT_COUNT
 } HiddenSlot;
 
-typedef struct Frame {
+typedef struct ScriptFrame {
     const Unit *unit;
     Collection *slots; /* NULL at the top level */
-} Frame;
+} ScriptFrame;
 
-/* What holds inside a branch or a trip: left <= right. */
+/* What holds inside a branch or an iteration: left <= right. */
 typedef struct Fact {
     Dim left, right;
     const struct Fact *outer;
@@ -47,7 +47,7 @@ typedef struct Evaluation {
     tj_context *context;
     tj_script *script;
     tj_module *root, *module; /* the script's, and the one whose method is running */
-    Frame frame;
+    ScriptFrame frame;
     Map globals;
 
     /* The last place outside the library. After an error, they stay where it happened. */
@@ -67,7 +67,7 @@ typedef struct Evaluation {
     const Fact *facts;
     const void *restarted_loop; /* the error only asks this loop to be planned again */
     Map aliases, stale, handed_on;
-    uint64_t oldest_made_stale; /* the serial number of a tensor, since the current trip began */
+    uint64_t oldest_made_stale; /* the serial number of a tensor, since the current iteration began */
     VEC(struct Stored *) stored;
     Map stored_of, storages, assigned_to;
     Map archive_storages; /* for each tensor of an archive */

@@ -196,10 +196,10 @@ Item evaluate(Evaluation *eval, const Expr *expr) {
 }
 
 Item evaluate_in_unit(Evaluation *eval, const Unit *unit, const Expr *expr) {
-    Frame outer = eval->frame;
+    ScriptFrame outer = eval->frame;
     Place place = eval->place;
     const FunctionDef *function = eval->function;
-    eval->frame = (Frame){unit};
+    eval->frame = (ScriptFrame){unit};
     Item value = evaluate(eval, expr);
     eval->frame = outer;
     if (eval_ok(eval)) {

@@ -35,7 +35,7 @@ typedef enum ItemKind {
     ITEM_ROWS,      /* rows: in a list, a stretch of elements whose number only the run decides */
     ITEM_UNDEFINED, /* a value that no run will look at, so that it merges with anything */
     ITEM_LOST,      /* text: why a variable cannot be used */
-    ITEM_CARRIED,   /* carried: in a loop's plan, what changes from trip to trip */
+    ITEM_CARRIED,   /* carried: in a loop's plan, what changes from iteration to iteration */
 } ItemKind;
 
 typedef struct Comparison {
@@ -70,7 +70,7 @@ typedef struct Contents {
     Items items, keys;
 } Contents;
 
-/* Call collection_edit before changing one that may be older than the current branch or trip. */
+/* Call collection_edit before changing one that may be older than the current branch or iteration. */
 struct Collection {
     Contents contents;
     int born;                    /* the number of journals that had been opened by then */

@@ -1,4 +1,4 @@
-/* The journal of a branch or a trip. */
+/* The journal of a branch or an iteration. */
 #include "script/eval/control.h"
 
 void journal_open(Evaluation *eval, Journal *journal) {

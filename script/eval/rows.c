@@ -1,6 +1,6 @@
 /* The stretches of a list whose number of elements only the run decides. Each is one tensor. An element that
  * is appended under a condition gets a row either way, and a mask says whether it counts: shapes then stay
- * the same from trip to trip, so the loop can stack the rows and be differentiated. */
+ * the same from iteration to iteration, so the loop can stack the rows and be differentiated. */
 #include "script/eval/control.h"
 #include "script/eval/ops.h"
 

@@ -62,13 +62,13 @@ static Value *comparison_value(Builder *b, const Comparison *comparison) {
 tj_tensor *to_tensor(Evaluation *eval, Item item) {
     if (!is_number(item) || item.tensor)
         return item.tensor && is_number(item) ? item.tensor : as_tensor(eval, item);
-    Step step;
-    Builder *b = step_begin(&step, eval->context, NULL, "number");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, eval->context, NULL, "number");
     if (!b) return NULL;
-    return step_result(&step, item.kind == ITEM_INT     ? build_size(b, item.dim)
-                              : item.kind == ITEM_FLOAT ? build_scalar(b, TJ_FLOAT64, item.real)
-                              : item.comparison         ? comparison_value(b, item.comparison)
-                                                        : build_int(b, TJ_BOOL, item.truth));
+    return op_scope_result(&scope, item.kind == ITEM_INT     ? build_size(b, item.dim)
+                                   : item.kind == ITEM_FLOAT ? build_scalar(b, TJ_FLOAT64, item.real)
+                                   : item.comparison         ? comparison_value(b, item.comparison)
+                                                             : build_int(b, TJ_BOOL, item.truth));
 }
 
 Item number_convert(Evaluation *eval, Item item, ItemKind kind) {

@@ -78,7 +78,8 @@ struct Stmt {
 typedef struct Local {
     const char *name;
     bool assigned;
-    int last_read; /* no read can follow this offset, not even on a later trip of a loop; zero if never read
+    int last_read; /* no read can follow this offset, not even on a later iteration of a loop; zero if never
+                    * read
                     */
 } Local;
 

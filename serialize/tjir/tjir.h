@@ -11,8 +11,8 @@
  *       } else {
  *         yield %0
  *       }
- *       %trips = sizes() {values = [batch / 2 + 1]}
- *       %z = loop(%trips, %flag, %y) do (%trip: i64[], %carried: f32[batch, 2]) {
+ *       %iterations = sizes() {values = [batch / 2 + 1]}
+ *       %z = loop(%iterations, %flag, %y) do (%iteration: i64[], %carried: f32[batch, 2]) {
  *         %2 = add(%carried, %pair)
  *         yield %flag, %2
  *       }

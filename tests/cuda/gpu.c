@@ -104,7 +104,7 @@ Label gpu_disagreement(Env *env, const char *text, const GpuTrial *trial) {
     Jit *jit = uncached_jit(env);
     Graph *graph = parsed_graph(env, text);
     Executable *executable = compile_for_gpu(jit, env, text, trial->options);
-    /* The second value of the symbols is the one that meets kernels with open extents. */
+    /* The second value of the symbols is the one that meets kernels with dynamic extents. */
     Label verdict = compare_once(env, executable, graph, trial->symbols + 1, trial->tolerance);
     if (trial->symbols && !verdict.text[0])
         verdict = compare_once(env, executable, graph, trial->symbols, trial->tolerance);

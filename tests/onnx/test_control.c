@@ -22,7 +22,7 @@ static void branches_see_outer_names_and_have_their_own_weights(void **state) {
     model_free(model);
 }
 
-/* This is how PyTorch exports squeeze(0) on an open axis. */
+/* This is how PyTorch exports squeeze(0) on a dynamic axis. */
 static void branches_of_different_rank_are_decided_under_a_guard(void **state) {
     Env *env = *state;
     const char *text = "input x f32[n] ; Size x -> count ; weight one i64[] 1 ; Equal count,one -> single ;"

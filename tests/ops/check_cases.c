@@ -100,7 +100,7 @@ static int compare_outputs(const Batch *batch, const CaseRun *run, const OpCase 
     return wrong;
 }
 
-/* Zeros, with every open extent doubled. A graph need not take them. */
+/* Zeros, with every dynamic extent doubled. A graph need not take them. */
 static void run_on_other_extents(Batch *batch, Executable *executable) {
     Env *env = batch->arena.env;
     Array **inputs = ARENA_NEW(&batch->arena, Array *, (size_t)batch->inputs.count);

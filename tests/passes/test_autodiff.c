@@ -148,7 +148,7 @@ static void an_error_names_the_node(void **state) {
     graph_free(graph);
 }
 
-/* Adding each trip's gradient into the whole sequence would be quadratic. */
+/* Adding each iteration's gradient into the whole sequence would be quadratic. */
 static void reading_a_row_on_each_trip_scatters_once(void **state) {
     Env *env = *state;
     Graph *graph = differentiated(env,

@@ -1,4 +1,4 @@
-/* Scripts from C: calls in both directions, modes, open axes, and allocations that fail. */
+/* Scripts from C: calls in both directions, modes, dynamic axes, and allocations that fail. */
 #include "tests/script/contexts.h"
 
 #include <string.h>

@@ -123,7 +123,7 @@ static void a_short_text_cannot_expand_without_end(void **state) {
     check_text(AS_MODEL, &text, "256 times the file's size");
 }
 
-/* Each trip reads megabytes. If that cost no steps, these would run for hours. */
+/* Each iteration reads megabytes. If that cost no steps, these would run for hours. */
 static void reading_a_long_string_costs_steps(void **state) {
     static const char *const conditions[] = {"len(s) > 0", "s.find('b') < 0", "table[s] > 0"};
     for (int i = 0; i < COUNT_OF(conditions); i++) {

@@ -116,7 +116,7 @@ static void random_graphs(void **state) {
         *state, &(RandomTrials){
                     .first_seed = 500, .count = 200, .make = compile_random_graph, .user = &exported_count});
     assert_true(exported_count >= 150);
-    /* This one stacks a value whose extent the exported body computes on each trip. */
+    /* This one stacks a value whose extent the exported body computes on each iteration. */
     check_random_graphs(
         *state, &(RandomTrials){
                     .first_seed = 1706, .count = 1, .make = compile_random_graph, .user = &exported_count});

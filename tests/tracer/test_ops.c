@@ -1,4 +1,4 @@
-/* Every op and layer of the public API against PyTorch: eagerly, traced with an open axis, and
+/* Every op and layer of the public API against PyTorch: eagerly, traced with a dynamic axis, and
  * differentiated. */
 #include "ir/verify.h"
 #include "tests/results.h"
@@ -81,7 +81,7 @@ static void check_case(tj_tensor *all, const char *name, tj_forward forward, Way
     tj_function *function = way == EAGERLY ? NULL : tj_trace(module, forward, inputs);
     if (way != EAGERLY)
         assert_ok(context_env(context),
-                  function && graph_verify(context_env(context), function_program(function)->graph));
+                  function && graph_verify(context_env(context), function_bound_graph(function)->graph));
     tj_tensor *gradients = part_of_case(all, name, "gradient");
     if (way != DIFFERENTIATED) {
         tj_tensor *actual = function ? tj_call(function, inputs) : tj_apply(module, forward, inputs);

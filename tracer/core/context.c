@@ -185,7 +185,7 @@ void tj_clear_error(tj_context *context) {
 }
 
 void *context_locate(tj_context *context, const char *place) {
-    if (place && !context->step) env_locate(&context->env, "%s", place);
+    if (place && !context->op_scope) env_locate(&context->env, "%s", place);
     return NULL;
 }
 

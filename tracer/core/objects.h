@@ -33,7 +33,7 @@ struct tj_context {
     int scope_floor;
 
     AutocastScopes autocast;
-    Step *step;
+    OpScope *op_scope;
     Recording *recording;
     int callback_depth;
     uint64_t tensor_count;
@@ -144,8 +144,8 @@ tj_tensor *view_new(tj_tensor *base, Op op, const Type *type);
 /* What a view shows of this value of its base. */
 Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base);
 Value *view_value(tj_context *context, tj_tensor *view);
-/* Gives new references, or leaves them NULL if a tensor that the step read has only a shape. */
-bool step_compute(Step *step, Values values, Array **results);
+/* Gives new references, or leaves them NULL if a tensor that the op read has only a shape. */
+bool op_scope_compute(OpScope *scope, Values values, Array **results);
 
 static inline bool tensor_is_weight(const tj_tensor *tensor) {
     return tensor->weight.kind != PORT_ARGUMENT;
@@ -176,7 +176,7 @@ typedef struct Capture {
 struct Recording {
     tj_context *context;
     Recording *outer;
-    Step *outer_step;
+    OpScope *outer_op_scope;
     Enclosure enclosure;
     tj_module *module;
     Arena arena;
@@ -207,7 +207,7 @@ bool recording_assign(Recording *recording, tj_tensor *tensor, Value *value);
 bool recording_guard_mode(Recording *recording, tj_module *module, bool training, const char *place);
 /* A copy that lives as long as the graph. */
 const char *recording_string(Recording *recording, const char *string);
-/* Inputs like the example's items, with their names and, unless `fixed`, their open axes. */
+/* Inputs like the example's items, with their names and, unless `fixed`, their dynamic axes. */
 tj_tensor *recording_inputs_like(tj_context *context, tj_tensor *example, bool fixed);
 
 /* Whether the example inputs tell the dimension's value without anything being computed. Adds no guard. */

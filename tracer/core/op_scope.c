@@ -1,66 +1,66 @@
-/* Steps, and going between tensors and values, which in an eager step computes its graph. */
+/* Op scopes, and going between tensors and values, which in eager code computes its graph. */
 #include "runtime/interpreter/interpreter.h"
 #include "tracer/core/objects.h"
 
 #include <string.h>
 
-Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op) {
+Builder *op_scope_begin(OpScope *scope, tj_context *context, const char *place, const char *op) {
     if (!context_ok(context)) return NULL;
     if (!op) op = "NULL";
-    *step = (Step){.context = context, .place = place, .op = op, .outer = context->step};
+    *scope = (OpScope){.context = context, .place = place, .op = op, .outer = context->op_scope};
     Recording *recording = context->recording;
     if (recording) {
-        step->b = &recording->b;
-        step->outer_origin = recording->b.origin;
+        scope->b = &recording->b;
+        scope->outer_origin = recording->b.origin;
         if (place) recording->b.origin.place = recording_string(recording, place);
     } else {
         Graph *graph = graph_new(&context->env, op);
         if (!graph) return context_locate(context, place);
-        step->eager = builder_at_end(graph, graph->body);
-        step->b = &step->eager;
+        scope->eager = builder_at_end(graph, graph->body);
+        scope->b = &scope->eager;
     }
-    context->step = step;
-    return step->b;
+    context->op_scope = scope;
+    return scope->b;
 }
 
-void step_in_layer(Step *step, const char *path) {
+void op_scope_in_layer(OpScope *scope, const char *path) {
     if (!*path) return;
-    step->layer = path;
-    Recording *recording = step->context->recording;
+    scope->layer = path;
+    Recording *recording = scope->context->recording;
     if (recording) recording->b.origin.module = recording_string(recording, path);
 }
 
-static void locate_step(const Step *step) {
-    Env *env = &step->context->env;
+static void locate_error(const OpScope *scope) {
+    Env *env = &scope->context->env;
     char *message = env->error.message;
-    size_t length = strlen(step->op);
-    if (strncmp(message, step->op, length) == 0 && strncmp(message + length, ": ", 2) == 0)
+    size_t length = strlen(scope->op);
+    if (strncmp(message, scope->op, length) == 0 && strncmp(message + length, ": ", 2) == 0)
         memmove(message, message + length + 2, strlen(message + length + 2) + 1);
-    if (step->layer)
-        env_locate(env, "%s \"%s\"", step->op, step->layer);
+    if (scope->layer)
+        env_locate(env, "%s \"%s\"", scope->op, scope->layer);
     else
-        env_locate(env, "%s", step->op);
-    context_locate(step->context, step->place);
+        env_locate(env, "%s", scope->op);
+    context_locate(scope->context, scope->place);
 }
 
-tj_tensor *step_end(Step *step, tj_tensor *result) {
-    tj_context *context = step->context;
-    if (step->eager.graph)
-        graph_free(step->eager.graph);
+tj_tensor *op_scope_end(OpScope *scope, tj_tensor *result) {
+    tj_context *context = scope->context;
+    if (scope->eager.graph)
+        graph_free(scope->eager.graph);
     else
-        step->b->origin = step->outer_origin;
-    context->step = step->outer;
+        scope->b->origin = scope->outer_origin;
+    context->op_scope = scope->outer;
     if (context_ok(context)) return result;
-    if (!step->outer) locate_step(step);
+    if (!scope->outer) locate_error(scope);
     return NULL;
 }
 
-tj_tensor *step_result(Step *step, Value *value) {
-    return step_end(step, tensor_from_value(step->context, value));
+tj_tensor *op_scope_result(OpScope *scope, Value *value) {
+    return op_scope_end(scope, tensor_from_value(scope->context, value));
 }
 
 Builder *tracer_builder(tj_context *context) {
-    return context->recording ? &context->recording->b : context->step->b;
+    return context->recording ? &context->recording->b : context->scope->b;
 }
 
 /* ---- Reading */
@@ -70,13 +70,13 @@ static Value *root_value(tj_context *context, tj_tensor *root) {
         tj_tensor *inner = recording_capture(context->recording, root);
         return inner ? inner->value : NULL;
     }
-    Step *step = context->step;
+    OpScope *scope = context->op_scope;
     if (root->kind == TENSOR_RECORDED)
-        return build_fail(step->b, "a tensor is used outside the trace that made it");
+        return build_fail(scope->b, "a tensor is used outside the trace that made it");
     if (root->array)
-        return tensor_materialize(&context->env, root) ? build_constant(step->b, root->array) : NULL;
-    if (!VEC_PUSH(builder_arena(step->b), &step->pending, root)) return NULL;
-    return graph_add_input(step->b->graph, PORT_ARGUMENT, NULL, &root->type);
+        return tensor_materialize(&context->env, root) ? build_constant(scope->b, root->array) : NULL;
+    if (!VEC_PUSH(builder_arena(scope->b), &scope->pending, root)) return NULL;
+    return graph_add_input(scope->b->graph, PORT_ARGUMENT, NULL, &root->type);
 }
 
 Value *tensor_value(tj_context *context, tj_tensor *tensor) {
@@ -86,21 +86,21 @@ Value *tensor_value(tj_context *context, tj_tensor *tensor) {
 
 /* ---- Computing */
 
-bool step_compute(Step *step, Values values, Array **results) {
-    Env *env = &step->context->env;
-    Graph *graph = step->b->graph;
+bool op_scope_compute(OpScope *scope, Values values, Array **results) {
+    Env *env = &scope->context->env;
+    Graph *graph = scope->b->graph;
     bool has_data = true;
-    for (int i = 0; i < step->pending.count; i++)
-        has_data = has_data && tensor_is_available(step->pending.at[i]);
+    for (int i = 0; i < scope->pending.count; i++)
+        has_data = has_data && tensor_is_available(scope->pending.at[i]);
     for (int i = 0; i < values.count; i++) {
         if (!graph_add_output(graph, PORT_ARGUMENT, NULL, values.at[i])) return false;
         if (!has_data && !type_is_static(&values.at[i]->type))
             return env_fail(env, TJ_ERROR_ARGUMENT,
                             "the result's shape depends on data, which a placeholder does not have");
     }
-    Array **inputs = ARENA_NEW(&graph->arena, Array *, (size_t)step->pending.count);
-    for (int i = 0; inputs && has_data && i < step->pending.count; i++)
-        inputs[i] = tensor_materialize(env, step->pending.at[i]);
+    Array **inputs = ARENA_NEW(&graph->arena, Array *, (size_t)scope->pending.count);
+    for (int i = 0; inputs && has_data && i < scope->pending.count; i++)
+        inputs[i] = tensor_materialize(env, scope->pending.at[i]);
     if (has_data && !env_failed(env)) interpret_graph(env, graph, &(Call){inputs, results}, NULL);
     while (graph->outputs.count)
         graph_remove_output(graph, graph->outputs.count - 1);
@@ -122,7 +122,7 @@ tj_tensor *tensors_from_values(tj_context *context, Values values) {
     Arena *arena = builder_arena(tracer_builder(context));
     tj_tensor **tensors = ARENA_NEW(arena, tj_tensor *, (size_t)values.count);
     Array **arrays = ARENA_NEW(arena, Array *, (size_t)values.count);
-    if (!tensors || !arrays || (!context->recording && !step_compute(context->step, values, arrays)))
+    if (!tensors || !arrays || (!context->recording && !op_scope_compute(context->op_scope, values, arrays)))
         return NULL;
     for (int i = 0; i < values.count; i++) {
         if (context->recording)
@@ -147,11 +147,11 @@ static Array *view_array(tj_tensor *view) {
     if (!tensor_materialize(&context->env, root)) return NULL;
     Recording *recording = context->recording;
     context->recording = NULL;
-    Step step;
+    OpScope scope;
     Array *array = NULL;
-    if (step_begin(&step, context, NULL, "view")) {
-        step_compute(&step, VALUES(tensor_value(context, view)), &array);
-        step_end(&step, NULL);
+    if (op_scope_begin(&scope, context, NULL, "view")) {
+        op_scope_compute(&scope, VALUES(tensor_value(context, view)), &array);
+        op_scope_end(&scope, NULL);
     }
     context->recording = recording;
     array_release(view->array);

@@ -112,7 +112,7 @@ static bool stretches_in_example(Recording *recording, Values operands, Dim dim,
     return false;
 }
 
-/* The IR broadcasts only the constant 1. Where eager code would stretch an open axis, it is guarded and
+/* The IR broadcasts only the constant 1. Where eager code would stretch a dynamic axis, it is guarded and
  * fixed. */
 static Value *stretchable(tj_context *context, Values operands, Value *value) {
     Type type = *type_of(value);

@@ -10,7 +10,7 @@ enum {
 
 /* The multiples of `step` from 0 to `last` times it. */
 typedef struct Term {
-    int64_t step, last;
+    int64_t stride, last;
 } Term;
 
 /* A sum of terms, by falling step. */
@@ -20,16 +20,16 @@ typedef struct Terms {
     int64_t reach; /* its greatest value */
 } Terms;
 
-static bool add_term(Terms *terms, int64_t step, int64_t extent) {
+static bool add_term(Terms *terms, int64_t stride, int64_t extent) {
     int64_t reach;
     if (extent == 1) return true;
-    if (!checked_mul(step, extent - 1, &reach) || !checked_add(terms->reach, reach, &terms->reach) ||
+    if (!checked_mul(stride, extent - 1, &reach) || !checked_add(terms->reach, reach, &terms->reach) ||
         terms->reach > INT64_MAX / 4)
         return false;
     int place = terms->count++;
-    for (; place && terms->at[place - 1].step < step; place--)
+    for (; place && terms->at[place - 1].stride < stride; place--)
         terms->at[place] = terms->at[place - 1];
-    terms->at[place] = (Term){step, extent - 1};
+    terms->at[place] = (Term){stride, extent - 1};
     return true;
 }
 
@@ -45,8 +45,8 @@ bool layout_may_repeat(const Layout *layout) {
             return true;
     }
     for (int i = 0; i < terms.count; i++) {
-        terms.reach -= terms.at[i].step * terms.at[i].last;
-        if (terms.at[i].step <= terms.reach) return true;
+        terms.reach -= terms.at[i].stride * terms.at[i].last;
+        if (terms.at[i].stride <= terms.reach) return true;
     }
     return false;
 }
@@ -64,25 +64,25 @@ static bool value_in_example(tj_context *context, Dim dim, int64_t scale, int64_
     return known && checked_mul(*value, scale, value) && *value >= 0 && *value <= INT64_MAX / 4;
 }
 
-static bool add_axis(Footprint *footprint, int64_t step, int64_t extent) {
+static bool add_axis(Footprint *footprint, int64_t stride, int64_t extent) {
     if (extent == 1) return true;
-    footprint->steps[footprint->count] = step;
+    footprint->steps[footprint->count] = stride;
     footprint->extents[footprint->count++] = extent;
     return extent && checked_mul(footprint->bytes, extent, &footprint->bytes) &&
-           add_term(&footprint->terms, step, extent);
+           add_term(&footprint->terms, stride, extent);
 }
 
 /* False if it is unknown or empty. */
 static bool find_footprint(tj_context *context, const Layout *layout, Footprint *footprint) {
-    int64_t size = (int64_t)tj_dtype_size(layout->type.dtype), step, extent;
+    int64_t size = (int64_t)tj_dtype_size(layout->type.dtype), stride, extent;
     *footprint = (Footprint){.bytes = 1};
     if (layout->knowledge == LAYOUT_UNKNOWN ||
         !value_in_example(context, layout->offset, size, &footprint->start))
         return false;
     for (int axis = 0; axis < layout->type.rank; axis++)
-        if (!value_in_example(context, layout->strides[axis], size, &step) ||
+        if (!value_in_example(context, layout->strides[axis], size, &stride) ||
             !value_in_example(context, layout->type.dims[axis], 1, &extent) ||
-            !add_axis(footprint, step, extent))
+            !add_axis(footprint, stride, extent))
             return false;
     return add_axis(footprint, 1, size);
 }
@@ -99,12 +99,12 @@ static bool can_sum_to(const Terms *terms, int first, int64_t reach, int64_t tot
     if (total < 0 || total > reach) return false;
     if (!total || ++*steps > MOST_SEARCH_STEPS) return true;
     Term term = terms->at[first++];
-    for (; first < terms->count && terms->at[first].step == term.step; first++)
+    for (; first < terms->count && terms->at[first].stride == term.stride; first++)
         term.last += terms->at[first].last;
-    int64_t rest = reach - term.step * term.last;
-    for (int64_t times = min_int(total / term.step, term.last);
-         times >= 0 && total - times * term.step <= rest; times--)
-        if (can_sum_to(terms, first, rest, total - times * term.step, steps)) return true;
+    int64_t rest = reach - term.stride * term.last;
+    for (int64_t times = min_int(total / term.stride, term.last);
+         times >= 0 && total - times * term.stride <= rest; times--)
+        if (can_sum_to(terms, first, rest, total - times * term.stride, steps)) return true;
     return false;
 }
 
@@ -116,7 +116,7 @@ Overlap layouts_overlap(tj_context *context, const Layout *first, const Layout *
     /* A place in the first, counted from its start, and one in the second, counted back from its end. */
     Terms both = a.terms;
     for (int i = 0; i < b.terms.count; i++)
-        if (!add_term(&both, b.terms.at[i].step, b.terms.at[i].last + 1)) return OVERLAP_PARTLY;
+        if (!add_term(&both, b.terms.at[i].stride, b.terms.at[i].last + 1)) return OVERLAP_PARTLY;
     int steps = 0;
     if (!can_sum_to(&both, 0, both.reach, b.start + b.terms.reach - a.start, &steps)) return OVERLAP_NONE;
     bool has_gaps = a.bytes <= a.terms.reach;

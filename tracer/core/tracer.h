@@ -1,6 +1,6 @@
 /* Tensors as the rest of the library sees them, and the one way to compute with them: read them as Values,
  * build nodes, and make tensors of the results. While a recording is open the nodes go into its graph.
- * Otherwise they go into a graph that lasts for one step and is interpreted, so each op is written once.
+ * Otherwise they go into a graph that lasts for one op and is interpreted, so each op is written once.
  *
  * Errors go to the context's Env, after which everything here returns NULL or false. New tensors belong to
  * the innermost scope. */
@@ -61,35 +61,35 @@ tj_tensor *tensor_root(tj_tensor *tensor);
 tj_tensor *tensor_retain(tj_tensor *tensor);
 void tensor_release(tj_tensor *tensor);
 
-/* ---- Steps: one op of the public API. They nest. */
+/* ---- Op scopes: each is one op of the public API. They nest. */
 
-typedef struct Step {
+typedef struct OpScope {
     tj_context *context;
     const char *place, *op;
-    const char *layer; /* its path, named in errors and origins, if step_in_layer set it */
+    const char *layer; /* its path, named in errors and origins, if op_scope_in_layer set it */
     Builder *b;
-    struct Step *outer;
+    struct OpScope *outer;
     Origin outer_origin;
     Builder eager;
     VEC(tj_tensor *) pending; /* behind the eager graph's inputs: tensors that have no data yet */
-} Step;
+} OpScope;
 
-/* NULL if the context is NULL or has failed. Otherwise one step_end or step_result must follow. */
-Builder *step_begin(Step *step, tj_context *context, const char *place, const char *op);
-void step_in_layer(Step *step, const char *path);
+/* NULL if the context is NULL or has failed. Otherwise one op_scope_end or op_scope_result must follow. */
+Builder *op_scope_begin(OpScope *scope, tj_context *context, const char *place, const char *op);
+void op_scope_in_layer(OpScope *scope, const char *path);
 /* Returns `result`, or NULL after putting the place and the op before an error. */
-tj_tensor *step_end(Step *step, tj_tensor *result);
-/* step_end on tensor_from_value. */
-tj_tensor *step_result(Step *step, Value *value);
+tj_tensor *op_scope_end(OpScope *scope, tj_tensor *result);
+/* op_scope_end on tensor_from_value. */
+tj_tensor *op_scope_result(OpScope *scope, Value *value);
 
-/* ---- Inside a step or a recording */
+/* ---- Inside an op scope or a recording */
 
 /* It appends to the current block. Set its `origin` for the nodes that follow. */
 Builder *tracer_builder(tj_context *context);
 
 /* What the tensor holds now, through views and writes. A weight becomes a port of the graph. */
 Value *tensor_value(tj_context *context, tj_tensor *tensor);
-/* New tensors that share nothing. An eager step computes them at once, along with its checks. */
+/* New tensors that share nothing. eager code computes them at once, along with its checks. */
 tj_tensor *tensor_from_value(tj_context *context, Value *value);
 tj_tensor *tensors_from_values(tj_context *context, Values values);
 

@@ -1,5 +1,5 @@
 /* The views that PyTorch has beyond those of the public API, and the handles through which a script holds
- * tensors. The first three need an open step. */
+ * tensors. The first three need an open op scope. */
 #pragma once
 
 #include "tracer/core/tracer.h"
@@ -24,5 +24,5 @@ uint64_t context_next_serial(const tj_context *context);
 
 /* A view of all of x. Views of a handle are made on what it shows, so it can come to show something else. */
 tj_tensor *tensor_handle(tj_tensor *x);
-/* Returns false, without an error, unless it is a handle that was made in the current branch or trip. */
+/* Returns false, without an error, unless it is a handle that was made in the current branch or iteration. */
 bool tensor_retarget(tj_tensor *handle, tj_tensor *x);

@@ -136,7 +136,7 @@ static bool write_recorded_root(Recording *recording, const Writing *writing) {
 
 static bool write_eager_root(tj_context *context, tj_tensor *root, Value *value) {
     Array *array = NULL;
-    if (!step_compute(context->step, VALUES(value), &array)) return false;
+    if (!op_scope_compute(context->op_scope, VALUES(value), &array)) return false;
     /* Running on placeholders leaves the weights as they are. */
     if (array || !tensor_is_weight(root)) array_release(tensor_exchange(root, array));
     return true;

@@ -18,13 +18,13 @@ tj_tensor *autocast_arguments(tj_function *function, tj_tensor *input) {
     return arguments;
 }
 
-static Program *autocast_program(const Program *program, const Autocast *rules) {
-    Graph *graph = graph_clone(graph_env(program->graph), program->graph);
+static BoundGraph *autocast_bound_graph(const BoundGraph *bound, const Autocast *rules) {
+    Graph *graph = graph_clone(graph_env(bound->graph), bound->graph);
     tj_dtype *dtypes = graph ? ARENA_NEW(&graph->arena, tj_dtype, (size_t)graph->inputs.count) : NULL;
     for (int i = 0; dtypes && i < graph->inputs.count; i++)
         dtypes[i] =
-            program->weights[i] ? program->weights[i]->type.dtype : dtype_of(graph->body->parameters.at[i]);
-    if (dtypes && graph_autocast(graph, rules, dtypes)) return program_new(program->module, graph, program);
+            bound->weights[i] ? bound->weights[i]->type.dtype : dtype_of(graph->body->parameters.at[i]);
+    if (dtypes && graph_autocast(graph, rules, dtypes)) return bound_graph_new(bound->module, graph, bound);
     graph_free(graph);
     return NULL;
 }
@@ -43,12 +43,12 @@ static void destroy_casting_source(Shared *shared) {
     env_free(casting->env, casting);
 }
 
-static Program *make_and_cast(Source *source, Request *request) {
+static BoundGraph *make_and_cast(Source *source, Request *request) {
     const CastingSource *casting = (const CastingSource *)source;
-    Program *plain = casting->inner->make(casting->inner, request);
-    Program *program = plain ? autocast_program(plain, &casting->rules) : NULL;
-    program_release(plain);
-    return program;
+    BoundGraph *plain = casting->inner->make(casting->inner, request);
+    BoundGraph *bound = plain ? autocast_bound_graph(plain, &casting->rules) : NULL;
+    bound_graph_release(plain);
+    return bound;
 }
 
 static Source *casting_source_new(Env *env, Source *inner, const Autocast *rules) {
@@ -70,8 +70,8 @@ tj_function *tj_autocast_with(tj_function *function, tj_dtype dtype, const tj_au
     Source *source = function->source ? casting_source_new(&context->env, function->source, &rules) : NULL;
     tj_function *cast = function_like(function, source, &function->options);
     shared_release((Shared *)source);
-    for (const Variant *variant = function->first; cast && variant && context_ok(context);
-         variant = variant->next)
-        function_add_program(cast, autocast_program(variant->program, &rules));
+    for (const Overload *overload = function->first; cast && overload && context_ok(context);
+         overload = overload->next)
+        function_add_bound_graph(cast, autocast_bound_graph(overload->bound, &rules));
     return function_unless_failed(cast);
 }

@@ -46,11 +46,11 @@ static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *inp
 /* ---- Inlining */
 
 /* Whether the ports give the name of this axis to one whose fixed extent differs. */
-static bool contradicts_name(const Variant *variant, tj_tensor *input, const char *name, int64_t extent) {
-    for (int i = 0; name && i < variant->input_count; i++) {
+static bool contradicts_name(const Overload *overload, tj_tensor *input, const char *name, int64_t extent) {
+    for (int i = 0; name && i < overload->input_count; i++) {
         const Type *type = tensor_type(tj_item(input, i));
         for (int axis = 0; axis < type->rank; axis++) {
-            const char *other = variant->inputs[i].axis_names[axis];
+            const char *other = overload->inputs[i].axis_names[axis];
             if (other && !strcmp(name, other) && dim_is_const(type->dims[axis]) &&
                 !dim_is(type->dims[axis], extent))
                 return true;
@@ -59,17 +59,17 @@ static bool contradicts_name(const Variant *variant, tj_tensor *input, const cha
     return false;
 }
 
-static bool could_take(const Variant *variant, tj_tensor *input) {
-    if (tj_count(input) != variant->input_count || program_broken_mode(variant->program)) return false;
-    for (int i = 0; i < variant->input_count; i++) {
+static bool could_take(const Overload *overload, tj_tensor *input) {
+    if (tj_count(input) != overload->input_count || bound_graph_broken_mode(overload->bound)) return false;
+    for (int i = 0; i < overload->input_count; i++) {
         const Type *type = tensor_type(tj_item(input, i));
         int64_t shape[TJ_MAX_RANK];
         for (int axis = 0; axis < type->rank; axis++)
             shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : -1;
-        if (!port_accepts(&variant->inputs[i], type->dtype, type->rank, shape)) return false;
+        if (!port_accepts(&overload->inputs[i], type->dtype, type->rank, shape)) return false;
         for (int axis = 0; axis < type->rank; axis++)
             if (shape[axis] >= 0 &&
-                contradicts_name(variant, input, variant->inputs[i].axis_names[axis], shape[axis]))
+                contradicts_name(overload, input, overload->inputs[i].axis_names[axis], shape[axis]))
                 return false;
     }
     return true;
@@ -87,24 +87,24 @@ static ImportArgument argument_for(tj_context *context, Arena *scratch, tj_tenso
                             value_as_array(tensor_value(context, tensor))};
 }
 
-static const Variant *variant_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
+static const Overload *overload_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
     if (!function->asks_again) return function->first;
-    for (const Variant *variant = function->first; variant; variant = variant->next)
-        if (!variant->guards_values && could_take(variant, input)) return variant;
+    for (const Overload *overload = function->first; overload; overload = overload->next)
+        if (!overload->guards_values && could_take(overload, input)) return overload;
     ImportArgument *arguments = ARENA_NEW(scratch, ImportArgument, (size_t)tj_count(input));
     for (int i = 0; arguments && i < tj_count(input); i++)
         arguments[i] = argument_for(function->context, scratch, tj_item(input, i), i);
     pthread_mutex_lock(&function->context->lock);
-    const Variant *variant = function_ask(function, arguments, tj_count(input), false);
+    const Overload *overload = function_ask(function, arguments, tj_count(input), false);
     pthread_mutex_unlock(&function->context->lock);
-    return variant;
+    return overload;
 }
 
 static tj_tensor *inline_body(tj_function *function, Arena *scratch, tj_tensor *input) {
     Source *source = function->source;
     if (source && source->apply) return source->apply(source, function->module, function->method, input);
-    const Variant *variant = variant_to_inline(function, scratch, input);
-    return variant ? recording_inline(function->context, variant->program, input) : NULL;
+    const Overload *overload = overload_to_inline(function, scratch, input);
+    return overload ? recording_inline(function->context, overload->bound, input) : NULL;
 }
 
 /* What the callee writes to a copy that autocast has made is passed on to the tensor that was given. */

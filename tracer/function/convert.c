@@ -51,18 +51,17 @@ static void keep_listed(Conversion *conversion, const Inventory *tree, tj_module
     env_fail(conversion->scratch->env, TJ_ERROR_ARGUMENT, "a module to keep is not part of this one");
 }
 
-static void keep_wide_operands(Conversion *conversion, const Program *program, const Block *block) {
+static void keep_wide_operands(Conversion *conversion, const BoundGraph *bound, const Block *block) {
     FOR_EACH_NODE (node, block) {
         for (int i = 0; i < node->block_count; i++)
-            keep_wide_operands(conversion, program, node->blocks[i]);
+            keep_wide_operands(conversion, bound, node->blocks[i]);
         for (int i = 0; i < node->input_count; i++) {
             const Value *operand = node->inputs[i];
             if (!operand_stays_wide(node->op, i)) continue;
             while (made_by(operand, OP_RESHAPE) || made_by(operand, OP_CAST))
                 operand = operand->node->inputs[0];
-            if (!operand->node && operand->block == program->graph->body && program->weights[operand->index])
-                map_put_pointer(conversion->scratch, &conversion->kept, program->weights[operand->index],
-                                node);
+            if (!operand->node && operand->block == bound->graph->body && bound->weights[operand->index])
+                map_put_pointer(conversion->scratch, &conversion->kept, bound->weights[operand->index], node);
         }
     }
 }
@@ -82,8 +81,8 @@ static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_
             env_fail(scratch->env, TJ_ERROR_ARGUMENT, "no module has the type \"%s\"", type);
     if (conversion->dtype == TJ_FLOAT32) return;
     keep_type(conversion, tree, "Norm");
-    const Program *program = options->function ? function_program(options->function) : NULL;
-    if (program) keep_wide_operands(conversion, program, program->graph->body);
+    const BoundGraph *bound = options->function ? function_bound_graph(options->function) : NULL;
+    if (bound) keep_wide_operands(conversion, bound, bound->graph->body);
 }
 
 /* NULL, without an error, if an element would overflow. */

@@ -7,9 +7,9 @@
 
 static void destroy_function(Handle *handle) {
     tj_function *function = (tj_function *)handle;
-    for (Variant *variant = function->first, *next; variant; variant = next) {
-        next = variant->next;
-        variant_free(variant);
+    for (Overload *overload = function->first, *next; overload; overload = next) {
+        next = overload->next;
+        overload_free(overload);
     }
     shared_release((Shared *)function->source);
     module_release(function->module);
@@ -45,38 +45,38 @@ tj_function *function_new(tj_module *module, Source *source, const char *method,
     return function_unless_failed(function);
 }
 
-Variant *function_add_program(tj_function *function, Program *program) {
-    Variant *variant = function && program ? variant_new(function, program) : NULL;
-    program_release(program);
-    if (!variant) return NULL;
-    atomic_store_explicit(function->last ? &function->last->next : &function->first, variant,
+Overload *function_add_bound_graph(tj_function *function, BoundGraph *bound) {
+    Overload *overload = function && bound ? overload_new(function, bound) : NULL;
+    bound_graph_release(bound);
+    if (!overload) return NULL;
+    atomic_store_explicit(function->last ? &function->last->next : &function->first, overload,
                           memory_order_release);
-    function->variant_count++;
-    return function->last = variant;
+    function->overload_count++;
+    return function->last = overload;
 }
 
-Variant *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait) {
+Overload *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait) {
     Env *env = &function->context->env;
-    if (function->variant_count == MAX_VARIANTS)
+    if (function->overload_count == MAX_OVERLOADS)
         env_fail(env, TJ_ERROR_LIMIT, "the function has been traced or imported %d times, and no graph fits",
-                 MAX_VARIANTS);
+                 MAX_OVERLOADS);
     if (env_failed(env)) return NULL;
     Request request = {
         function->module, function->method, {arguments, count, interpret_op, &function->context->custom_ops}};
-    Program *program = function->source->make(function->source, &request);
+    BoundGraph *bound = function->source->make(function->source, &request);
     /* Calls read this without the lock, so it is written only while the function is being made. */
     if (may_wait) function->asks_again = request.report.used_examples || request.report.needs_examples;
-    if (program)
-        context_log(function->context, TJ_LOG_INFO, "made graph %d of \"%s\"", function->variant_count + 1,
-                    program->graph->name);
-    if (!program && request.report.needs_examples && may_wait && env->error.status != TJ_ERROR_MEMORY) {
+    if (bound)
+        context_log(function->context, TJ_LOG_INFO, "made graph %d of \"%s\"", function->overload_count + 1,
+                    bound->graph->name);
+    if (!bound && request.report.needs_examples && may_wait && env->error.status != TJ_ERROR_MEMORY) {
         tj_error reason = env->error;
         env_clear(env);
         function->wants = arena_string(&function->arena, reason.message);
-    } else if (!program) {
+    } else if (!bound) {
         env_fail(env, TJ_ERROR_INTERNAL, "a function's source gave no graph");
     }
-    return function_add_program(function, program);
+    return function_add_bound_graph(function, bound);
 }
 
 /* A tensor with data is only an example, unless it says which of its axes are open. */
@@ -103,14 +103,14 @@ tj_function *function_from_source(tj_module *module, Source *source, const char 
     return function_unless_failed(function);
 }
 
-tj_function *function_of(Program *program, const tj_compile_options *options) {
-    tj_function *function = program ? function_new(program->module, NULL, NULL, options) : NULL;
-    function_add_program(function, program);
+tj_function *function_of(BoundGraph *bound, const tj_compile_options *options) {
+    tj_function *function = bound ? function_new(bound->module, NULL, NULL, options) : NULL;
+    function_add_bound_graph(function, bound);
     return function_unless_failed(function);
 }
 
-tj_function *function_from_program(Program *program) {
-    return function_of(program_retain(program), NULL);
+tj_function *function_from_bound_graph(BoundGraph *bound) {
+    return function_of(bound_graph_retain(bound), NULL);
 }
 
 tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options) {
@@ -132,8 +132,8 @@ tj_function *tj_compile_with(tj_function *function, const tj_compile_options *op
     if (chosen.return_writes) return function_returning_writes(function, &chosen);
     tj_function *compiled = function_like(function, function->source, &chosen);
     if (!compiled) return NULL;
-    for (Variant *variant = function->first; variant; variant = variant->next)
-        function_add_program(compiled, program_retain(variant->program));
+    for (Overload *overload = function->first; overload; overload = overload->next)
+        function_add_bound_graph(compiled, bound_graph_retain(overload->bound));
     return function_unless_failed(compiled);
 }
 
@@ -164,40 +164,41 @@ tj_module *tj_function_module(const tj_function *function) {
     return function ? function->module : NULL;
 }
 
-static const Variant *first_variant(const tj_function *function) {
+static const Overload *first_overload(const tj_function *function) {
     return function ? atomic_load_explicit(&((tj_function *)function)->first, memory_order_acquire) : NULL;
 }
 
-const Program *function_program(tj_function *function) {
+const BoundGraph *function_bound_graph(tj_function *function) {
     if (!context_ok(function_context(function))) return NULL;
-    if (first_variant(function)) return first_variant(function)->program;
+    if (first_overload(function)) return first_overload(function)->bound;
     env_fail(&function->context->env, TJ_ERROR_ARGUMENT, "%s", function->wants);
     return NULL;
 }
 
 int tj_function_input_count(const tj_function *function) {
-    return first_variant(function) ? first_variant(function)->input_count : -1;
+    return first_overload(function) ? first_overload(function)->input_count : -1;
 }
 
 int tj_function_output_count(const tj_function *function) {
-    return first_variant(function) ? first_variant(function)->output_count : -1;
+    return first_overload(function) ? first_overload(function)->output_count : -1;
 }
 
 const tj_port *tj_function_input(const tj_function *function, int index) {
-    return index >= 0 && index < tj_function_input_count(function) ? &first_variant(function)->inputs[index]
+    return index >= 0 && index < tj_function_input_count(function) ? &first_overload(function)->inputs[index]
                                                                    : NULL;
 }
 
 const tj_port *tj_function_output(const tj_function *function, int index) {
-    return index >= 0 && index < tj_function_output_count(function) ? &first_variant(function)->outputs[index]
-                                                                    : NULL;
+    return index >= 0 && index < tj_function_output_count(function)
+               ? &first_overload(function)->outputs[index]
+               : NULL;
 }
 
 int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
     int64_t total = 0;
-    for (const Variant *variant = first_variant(function); variant; variant = variant->next) {
+    for (const Overload *overload = first_overload(function); overload; overload = overload->next) {
         ExecutableStats stats =
-            variant->executable ? variant->executable->stats(variant->executable) : (ExecutableStats){0};
+            overload->executable ? overload->executable->stats(overload->executable) : (ExecutableStats){0};
         switch (statistic) {
         case TJ_STATISTIC_GRAPHS: total++; break;
         case TJ_STATISTIC_KERNELS: total += stats.kernels; break;
@@ -210,14 +211,14 @@ int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
 }
 
 const char *tj_function_listing(tj_function *function, tj_listing listing) {
-    const Program *program = function_program(function);
-    if (!program) return NULL;
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound) return NULL;
     tj_context *context = function->context;
     Text text = {.env = &context->env};
     if (listing == TJ_LISTING_GRAPH) {
-        graph_print(&text, program->graph);
+        graph_print(&text, bound->graph);
     } else {
-        Graph *graph = variant_graph(first_variant(function), &context->env);
+        Graph *graph = overload_graph(first_overload(function), &context->env);
         if (graph) list_compiled(context, graph, &function->options, listing, &text);
         graph_free(graph);
     }
@@ -232,10 +233,10 @@ const tj_kernel_profile *tj_function_profile(tj_function *function) {
     if (!function->options.profile)
         env_fail(arena->env, TJ_ERROR_ARGUMENT, "the function was not compiled with `profile`");
     const tj_kernel_profile *first = NULL, **end = &first;
-    for (const Variant *variant = first_variant(function); variant && !env_failed(arena->env);
-         variant = variant->next) {
+    for (const Overload *overload = first_overload(function); overload && !env_failed(arena->env);
+         overload = overload->next) {
         tj_kernel_profile *kernels = NULL;
-        if (variant->executable) profile_compiled(variant->executable, &function->options, arena, &kernels);
+        if (overload->executable) profile_compiled(overload->executable, &function->options, arena, &kernels);
         for (*end = kernels; *end;)
             end = &((tj_kernel_profile *)*end)->next;
     }

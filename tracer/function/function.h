@@ -1,5 +1,6 @@
-/* Functions as the rest of the library sees them. A function is a list of programs, of which a call takes the
- * first that fits, and perhaps a source that makes another when none does. Errors go to the context's Env. */
+/* Functions as the rest of the library sees them. A function is a list of bound graphs, of which a call takes
+ * the first that fits, and perhaps a source that makes another when none does. Errors go to the context's
+ * Env. */
 #pragma once
 
 #include "serialize/import.h"
@@ -20,7 +21,7 @@ typedef struct Request {
 typedef struct Source {
     Shared shared;
     /* Unless it sets `used_examples`, the function never asks again. */
-    Program *(*make)(struct Source *source, Request *request);
+    BoundGraph *(*make)(struct Source *source, Request *request);
     /* If set, tj_call in recorded code uses it to evaluate straight into that recording. */
     tj_tensor *(*apply)(struct Source *source, tj_module *module, const char *method, tj_tensor *input);
 } Source;
@@ -28,10 +29,10 @@ typedef struct Source {
 /* Both take a reference of their own to what they are given. The source is asked at once, with `examples` (as
  * tj_load_options.inputs; may be NULL), and again at the first call if it `needs_examples`. */
 tj_function *function_from_source(tj_module *module, Source *source, const char *method, tj_tensor *examples);
-tj_function *function_from_program(Program *program);
+tj_function *function_from_bound_graph(BoundGraph *bound);
 
-/* The first program, borrowed. Fails if the source still needs examples. */
-const Program *function_program(tj_function *function);
+/* The first bound graph, borrowed. Fails if the source still needs examples. */
+const BoundGraph *function_bound_graph(tj_function *function);
 tj_context *function_context(const tj_function *function);
 /* Under autocast, the items of `input` in the dtypes that the function takes. */
 tj_tensor *autocast_arguments(tj_function *function, tj_tensor *input);

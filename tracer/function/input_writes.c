@@ -4,23 +4,23 @@
 #include "tracer/core/strides.h"
 #include "tracer/function/overload.h"
 
-/* ---- Programs */
+/* ---- Bound graphs */
 
-bool program_add_write(Program *program, const char *input, const char *output) {
-    Graph *graph = program->graph;
+bool bound_graph_add_write(BoundGraph *bound, const char *input, const char *output) {
+    Graph *graph = bound->graph;
     int from = ports_find(&graph->outputs, true, output), to = ports_find(&graph->inputs, true, input);
     if (from < 0 || to < 0)
         return env_fail(graph_env(graph), TJ_ERROR_ARGUMENT,
                         "the graph has no output \"%s\" to write to its input \"%s\"", output, input);
-    for (int i = 0; i < program->writes.count; i++)
-        if (program->writes.at[i].input == to || program->writes.at[i].output == from)
+    for (int i = 0; i < bound->writes.count; i++)
+        if (bound->writes.at[i].input == to || bound->writes.at[i].output == from)
             return env_fail(graph_env(graph), TJ_ERROR_ARGUMENT, "input \"%s\" is written to twice", input);
-    return VEC_PUSH(&graph->arena, &program->writes, (InputWrite){to, from});
+    return VEC_PUSH(&graph->arena, &bound->writes, (InputWrite){to, from});
 }
 
-int program_written_input(const Program *program, int output) {
-    for (int i = 0; i < program->writes.count; i++)
-        if (program->writes.at[i].output == output) return program->writes.at[i].input;
+int bound_graph_written_input(const BoundGraph *bound, int output) {
+    for (int i = 0; i < bound->writes.count; i++)
+        if (bound->writes.at[i].output == output) return bound->writes.at[i].input;
     return -1;
 }
 
@@ -34,10 +34,10 @@ int argument_number(const Graph *graph, int input) {
 /* ---- Giving the writes as outputs */
 
 /* A new reference. */
-static Program *returning_writes(Program *program) {
-    if (!program || !program->writes.count) return program_retain(program);
-    Program *plain =
-        program_new(program->module, graph_clone(graph_env(program->graph), program->graph), program);
+static BoundGraph *returning_writes(BoundGraph *bound) {
+    if (!bound || !bound->writes.count) return bound_graph_retain(bound);
+    BoundGraph *plain =
+        bound_graph_new(bound->module, graph_clone(graph_env(bound->graph), bound->graph), bound);
     if (plain) plain->writes.count = 0;
     return plain;
 }
@@ -54,11 +54,11 @@ static void destroy_returning_source(Shared *shared) {
     env_free(returning->env, returning);
 }
 
-static Program *make_returning(Source *source, Request *request) {
+static BoundGraph *make_returning(Source *source, Request *request) {
     Source *inner = ((ReturningSource *)source)->inner;
-    Program *writing = inner->make(inner, request), *program = returning_writes(writing);
-    program_release(writing);
-    return program;
+    BoundGraph *writing = inner->make(inner, request), *bound = returning_writes(writing);
+    bound_graph_release(writing);
+    return bound;
 }
 
 static Source *returning_source_new(Env *env, Source *inner) {
@@ -74,8 +74,8 @@ tj_function *function_returning_writes(const tj_function *function, const tj_com
         function->source ? returning_source_new(&function->context->env, function->source) : NULL;
     tj_function *returning = function_like(function, source, options);
     shared_release((Shared *)source);
-    for (Variant *variant = function->first; returning && variant; variant = variant->next)
-        function_add_program(returning, returning_writes(variant->program));
+    for (Overload *overload = function->first; returning && overload; overload = overload->next)
+        function_add_bound_graph(returning, returning_writes(overload->bound));
     return function_unless_failed(returning);
 }
 
@@ -94,27 +94,28 @@ static bool share_elements(Arena *arena, tj_tensor *a, tj_tensor *b) {
            layouts_overlap(a->context, &first, &second) != OVERLAP_NONE;
 }
 
-static const char *obstacle_to_write(Arena *arena, const Variant *variant, tj_tensor *input, int index) {
+static const char *obstacle_to_write(Arena *arena, const Overload *overload, tj_tensor *input, int index) {
     tj_tensor *written = tj_item(input, index);
     for (int i = 0; i < tj_count(input); i++)
         if (i != index && share_elements(arena, written, tj_item(input, i)))
             return "shares memory with another input";
-    for (int i = 0; i < variant->program->graph->inputs.count; i++)
-        if (variant->program->weights[i] == tensor_root(written)) return "is one of its own weights";
+    for (int i = 0; i < overload->bound->graph->inputs.count; i++)
+        if (overload->bound->weights[i] == tensor_root(written)) return "is one of its own weights";
     /* That write could fail, when the state has already changed. */
-    if (variant->writes_state && (!is_whole(written) || written->type.dtype != variant->inputs[index].dtype))
+    if (overload->writes_state &&
+        (!is_whole(written) || written->type.dtype != overload->inputs[index].dtype))
         return "must then be a whole tensor of its dtype, since the function also updates state";
     return NULL;
 }
 
-bool check_written_tensors(Arena *arena, const Variant *variant, tj_tensor *input) {
-    for (int i = 0; i < variant->input_count; i++) {
+bool check_written_tensors(Arena *arena, const Overload *overload, tj_tensor *input) {
+    for (int i = 0; i < overload->input_count; i++) {
         const char *obstacle =
-            variant->inputs[i].written ? obstacle_to_write(arena, variant, input, i) : NULL;
+            overload->inputs[i].written ? obstacle_to_write(arena, overload, input, i) : NULL;
         if (obstacle)
             return env_fail(arena->env, TJ_ERROR_ARGUMENT,
                             "the function writes to input \"%s\", which %s: clone it",
-                            variant->inputs[i].name, obstacle);
+                            overload->inputs[i].name, obstacle);
     }
     return true;
 }
@@ -124,11 +125,11 @@ void write_back(tj_tensor *tensor, Array *array) {
         array_release(tensor_exchange(tensor_root(tensor), array));
         return;
     }
-    Step step;
-    Builder *b = step_begin(&step, tensor->context, NULL, "writing to an input");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tensor->context, NULL, "writing to an input");
     if (b) {
         tensor_write(tensor->context, tensor, build_constant(b, array));
-        step_end(&step, NULL);
+        op_scope_end(&scope, NULL);
     }
     array_release(array);
 }

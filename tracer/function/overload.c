@@ -1,4 +1,4 @@
-/* One program of a function: its signature, which of its weights are compiled in, and keeping that up to
+/* One bound graph of a function: its signature, which of its weights are compiled in, and keeping that up to
  * date. */
 #include "tracer/function/overload.h"
 
@@ -30,20 +30,20 @@ bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *
     return true;
 }
 
-static tj_tensor *port_state(const Program *program, int input) {
-    if (program->graph->inputs.at[input].kind != PORT_RANDOM) return program->weights[input];
-    return tj_module_context(program->module)->random;
+static tj_tensor *port_state(const BoundGraph *bound, int input) {
+    if (bound->graph->inputs.at[input].kind != PORT_RANDOM) return bound->weights[input];
+    return tj_module_context(bound->module)->random;
 }
 
 /* A weight is compiled in unless the graph writes it or the function wants it live. */
-static bool assign_slots(const tj_function *function, Variant *variant) {
-    const Program *program = variant->program;
-    const Graph *graph = program->graph;
+static bool assign_slots(const tj_function *function, Overload *overload) {
+    const BoundGraph *bound = overload->bound;
+    const Graph *graph = bound->graph;
     Map input_named = {0};
     for (int i = 0; i < graph->inputs.count; i++) {
-        variant->frozen[i] = program->weights[i] && !function->options.live_weights;
+        overload->frozen[i] = bound->weights[i] && !function->options.live_weights;
         if (graph->inputs.at[i].kind != PORT_ARGUMENT &&
-            !map_put_string(&variant->arena, &input_named, graph->inputs.at[i].name,
+            !map_put_string(&overload->arena, &input_named, graph->inputs.at[i].name,
                             graph->body->parameters.at[i]))
             return false;
     }
@@ -52,35 +52,35 @@ static bool assign_slots(const tj_function *function, Variant *variant) {
         if (port.kind == PORT_ARGUMENT) continue;
         const Value *input = map_get_string(&input_named, port.name);
         if (!input)
-            return env_fail(variant->arena.env, TJ_ERROR_ARGUMENT,
+            return env_fail(overload->arena.env, TJ_ERROR_ARGUMENT,
                             "the graph updates \"%s\" without reading it", port.name);
-        variant->frozen[input->index] = false;
-        variant->output_slots[i].state = port_state(program, input->index);
-        variant->writes_state = true;
+        overload->frozen[input->index] = false;
+        overload->output_slots[i].state = port_state(bound, input->index);
+        overload->writes_state = true;
     }
-    variant->output_slot_count = graph->outputs.count;
+    overload->output_slot_count = graph->outputs.count;
     for (int i = 0; i < graph->inputs.count; i++)
-        if (!variant->frozen[i])
-            variant->input_slots[variant->input_slot_count++].state = port_state(program, i);
+        if (!overload->frozen[i])
+            overload->input_slots[overload->input_slot_count++].state = port_state(bound, i);
     return true;
 }
 
 /* The caller does not see the outputs that are written to its inputs. */
-static void assign_writes(Variant *variant) {
-    const Program *program = variant->program;
-    const Graph *graph = program->graph;
-    variant->output_count = 0;
+static void assign_writes(Overload *overload) {
+    const BoundGraph *bound = overload->bound;
+    const Graph *graph = bound->graph;
+    overload->output_count = 0;
     for (int i = 0, next = 0; i < graph->outputs.count; i++) {
         if (graph->outputs.at[i].kind != PORT_ARGUMENT) continue;
-        int input = program_written_input(program, i);
-        tj_port described = variant->outputs[next++];
+        int input = bound_graph_written_input(bound, i);
+        tj_port described = overload->outputs[next++];
         if (input < 0) {
-            variant->outputs[variant->output_count++] = described;
+            overload->outputs[overload->output_count++] = described;
             continue;
         }
-        tj_port *port = &variant->inputs[argument_number(graph, input)];
+        tj_port *port = &overload->inputs[argument_number(graph, input)];
         port->written = true;
-        variant->output_slots[i].written = port;
+        overload->output_slots[i].written = port;
     }
 }
 
@@ -93,140 +93,143 @@ static bool guards_values(const Block *block) {
     return false;
 }
 
-Variant *variant_new(tj_function *function, Program *program) {
+Overload *overload_new(tj_function *function, BoundGraph *bound) {
     Env *env = &function->context->env;
-    Variant *variant = ENV_NEW(env, Variant, 1);
-    if (!variant) return NULL;
-    const Graph *graph = program->graph;
-    Arena *arena = &variant->arena;
+    Overload *overload = ENV_NEW(env, Overload, 1);
+    if (!overload) return NULL;
+    const Graph *graph = bound->graph;
+    Arena *arena = &overload->arena;
     arena->env = env;
-    variant->program = program_retain(program);
-    variant->inputs = describe_ports(arena, &graph->inputs, &graph->body->parameters, &variant->input_count);
-    variant->outputs = describe_ports(arena, &graph->outputs, &graph->body->results, &variant->output_count);
-    variant->input_slots = ARENA_NEW(arena, Slot, (size_t)graph->inputs.count);
-    variant->output_slots = ARENA_NEW(arena, Slot, (size_t)graph->outputs.count);
-    variant->frozen = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
-    variant->frozen_versions = ARENA_NEW(arena, uint64_t, (size_t)graph->inputs.count);
-    variant->guards_values = guards_values(graph->body);
-    if (!env_failed(env)) assign_writes(variant);
-    if (!env_failed(env) && assign_slots(function, variant)) return variant;
-    variant_free(variant);
+    overload->bound = bound_graph_retain(bound);
+    overload->inputs =
+        describe_ports(arena, &graph->inputs, &graph->body->parameters, &overload->input_count);
+    overload->outputs =
+        describe_ports(arena, &graph->outputs, &graph->body->results, &overload->output_count);
+    overload->input_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->inputs.count);
+    overload->output_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->outputs.count);
+    overload->frozen = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
+    overload->frozen_versions = ARENA_NEW(arena, uint64_t, (size_t)graph->inputs.count);
+    overload->guards_values = guards_values(graph->body);
+    if (!env_failed(env)) assign_writes(overload);
+    if (!env_failed(env) && assign_slots(function, overload)) return overload;
+    overload_free(overload);
     return NULL;
 }
 
-void variant_free(Variant *variant) {
-    Env *env = variant->arena.env;
-    if (variant->executable) variant->executable->destroy(variant->executable);
-    for (int i = 0; i < variant->output_slot_count; i++)
-        array_release(variant->output_slots[i].spare);
-    for (Frame *frame = variant->frames, *next; frame; frame = next) {
+void overload_free(Overload *overload) {
+    Env *env = overload->arena.env;
+    if (overload->executable) overload->executable->destroy(overload->executable);
+    for (int i = 0; i < overload->output_slot_count; i++)
+        array_release(overload->output_slots[i].spare);
+    for (CallArrays *frame = overload->frames, *next; frame; frame = next) {
         next = frame->next;
-        for (int i = 0; i < variant->input_count; i++)
+        for (int i = 0; i < overload->input_count; i++)
             array_release(frame->written[i]);
         env_free(env, frame);
     }
-    program_release(variant->program);
-    arena_free(&variant->arena);
-    env_free(env, variant);
+    bound_graph_release(overload->bound);
+    arena_free(&overload->arena);
+    env_free(env, overload);
 }
 
-Graph *variant_graph(const Variant *variant, Env *env) {
-    const Program *program = variant->program;
-    Graph *graph = graph_clone(env, program->graph);
+Graph *overload_graph(const Overload *overload, Env *env) {
+    const BoundGraph *bound = overload->bound;
+    Graph *graph = graph_clone(env, bound->graph);
     if (!graph) return NULL;
     Builder b = {.graph = graph, .block = graph->body, .before = graph->body->first};
     for (int i = 0; i < graph->inputs.count && !env_failed(env); i++) {
-        if (!variant->frozen[i] || !tensor_is_available(program->weights[i])) continue;
+        if (!overload->frozen[i] || !tensor_is_available(bound->weights[i])) continue;
         Value *port = graph->body->parameters.at[i];
-        Value *constant = build_constant(&b, tensor_materialize(env, program->weights[i]));
+        Value *constant = build_constant(&b, tensor_materialize(env, bound->weights[i]));
         if (!constant) break;
         constant->name = port->name;
         value_replace(port, constant);
     }
     graph_apply_replacements(graph);
     for (int i = graph->inputs.count - 1; i >= 0 && !env_failed(env); i--)
-        if (variant->frozen[i] && program->weights[i]->array) graph_remove_input(graph, i);
+        if (overload->frozen[i] && bound->weights[i]->array) graph_remove_input(graph, i);
     if (!env_failed(env)) return graph;
     graph_free(graph);
     return NULL;
 }
 
-bool variant_updates_in_place(const tj_function *function, const Variant *variant) {
-    /* A guard on a value may fail late, and the call then goes on to another variant. */
-    return function->updates_in_place && !variant->guards_values;
+bool overload_updates_in_place(const tj_function *function, const Overload *overload) {
+    /* A guard on a value may fail late, and the call then goes on to another overload. */
+    return function->updates_in_place && !overload->guards_values;
 }
 
 /* State that is written aside, so that a failed call leaves it alone, stays on the host. */
-static bool choose_gpu_slots(const tj_function *function, Variant *variant, Env *env) {
+static bool choose_gpu_slots(const tj_function *function, Overload *overload, Env *env) {
     Arena scratch = {.env = env};
     Map on_host = {0};
-    map_put_pointer(&scratch, &on_host, function->context->random, variant);
-    for (int i = 0; i < variant->output_slot_count; i++) {
-        Slot *slot = &variant->output_slots[i];
-        if (slot->state && !variant_updates_in_place(function, variant))
-            map_put_pointer(&scratch, &on_host, slot->state, variant);
+    map_put_pointer(&scratch, &on_host, function->context->random, overload);
+    for (int i = 0; i < overload->output_slot_count; i++) {
+        PortBinding *slot = &overload->output_slots[i];
+        if (slot->state && !overload_updates_in_place(function, overload))
+            map_put_pointer(&scratch, &on_host, slot->state, overload);
         slot->on_gpu = slot->state && !map_get_pointer(&on_host, slot->state);
     }
-    for (Slot *slot = variant->input_slots; slot < variant->input_slots + variant->input_slot_count; slot++)
+    for (PortBinding *slot = overload->input_slots; slot < overload->input_slots + overload->input_slot_count;
+         slot++)
         slot->on_gpu = slot->state && !map_get_pointer(&on_host, slot->state);
     arena_free(&scratch);
     return !env_failed(env);
 }
 
 /* Sets *changed to a weight that is compiled in and has changed since. */
-static bool check_weights(const Variant *variant, Env *env, const char **changed) {
-    const Program *program = variant->program;
-    for (int i = 0, next_slot = 0; i < program->graph->inputs.count; i++) {
-        tj_tensor *weight = program->weights[i];
-        bool on_gpu = !variant->frozen[i] && variant->input_slots[next_slot++].on_gpu;
-        const char *name = program->graph->inputs.at[i].name;
+static bool check_weights(const Overload *overload, Env *env, const char **changed) {
+    const BoundGraph *bound = overload->bound;
+    for (int i = 0, next_slot = 0; i < bound->graph->inputs.count; i++) {
+        tj_tensor *weight = bound->weights[i];
+        bool on_gpu = !overload->frozen[i] && overload->input_slots[next_slot++].on_gpu;
+        const char *name = bound->graph->inputs.at[i].name;
         if (!weight) continue;
-        if (!check_weight_type(env, program, i)) return false;
+        if (!check_weight_type(env, bound, i)) return false;
         if (on_gpu ? !tensor_send_to_gpu(env, weight) : !tensor_materialize(env, weight))
             return env_locate(env, "\"%s\"", name);
-        if (variant->frozen[i] && variant->frozen_versions[i] != weight->version) *changed = name;
+        if (overload->frozen[i] && overload->frozen_versions[i] != weight->version) *changed = name;
     }
     return true;
 }
 
-static bool compile(tj_function *function, Variant *variant, Env *env) {
-    const Program *program = variant->program;
-    Graph *graph = variant_graph(variant, env);
+static bool compile(tj_function *function, Overload *overload, Env *env) {
+    const BoundGraph *bound = overload->bound;
+    Graph *graph = overload_graph(overload, env);
     if (!graph) return false;
-    variant->executable = compile_graph(function->context, env, graph, &function->options);
+    overload->executable = compile_graph(function->context, env, graph, &function->options);
     graph_free(graph);
-    for (int i = 0; i < program->graph->inputs.count; i++)
-        if (variant->frozen[i]) variant->frozen_versions[i] = program->weights[i]->version;
-    if (variant->executable)
-        context_log(function->context, TJ_LOG_INFO, "compiled \"%s\"", program->graph->name);
-    return variant->executable != NULL;
+    for (int i = 0; i < bound->graph->inputs.count; i++)
+        if (overload->frozen[i]) overload->frozen_versions[i] = bound->weights[i]->version;
+    if (overload->executable)
+        context_log(function->context, TJ_LOG_INFO, "compiled \"%s\"", bound->graph->name);
+    return overload->executable != NULL;
 }
 
-static bool bring_up_to_date(tj_function *function, Variant *variant, Env *env) {
+static bool bring_up_to_date(tj_function *function, Overload *overload, Env *env) {
     const char *changed = NULL;
-    if (!variant->executable && function->options.device == TJ_CUDA &&
-        !choose_gpu_slots(function, variant, env))
+    if (!overload->executable && function->options.device == TJ_CUDA &&
+        !choose_gpu_slots(function, overload, env))
         return false;
-    if (!check_weights(variant, env, &changed)) return false;
-    if (variant->executable && changed) {
+    if (!check_weights(overload, env, &changed)) return false;
+    if (overload->executable && changed) {
         context_log(function->context, TJ_LOG_WARNING,
                     "compiling \"%s\" again, since \"%s\" has changed; the option live_weights avoids that",
-                    variant->program->graph->name, changed);
-        variant->executable->destroy(variant->executable);
-        variant->executable = NULL;
+                    overload->bound->graph->name, changed);
+        overload->executable->destroy(overload->executable);
+        overload->executable = NULL;
     }
-    return variant->executable || compile(function, variant, env);
+    return overload->executable || compile(function, overload, env);
 }
 
-bool variant_refresh(tj_function *function, Variant *variant, Env *env) {
+bool overload_refresh(tj_function *function, Overload *overload, Env *env) {
     tj_context *context = function->context;
     pthread_mutex_lock(&context->lock);
     uint64_t version = atomic_load(&context->version);
-    bool modes_hold = !program_broken_mode(variant->program);
-    bool ok = !modes_hold || bring_up_to_date(function, variant, env);
+    bool modes_hold = !bound_graph_broken_mode(overload->bound);
+    bool ok = !modes_hold || bring_up_to_date(function, overload, env);
     if (ok) {
-        atomic_store_explicit(&variant->modes_hold, modes_hold, memory_order_release);
-        atomic_store_explicit(&variant->checked_version, version, memory_order_release);
+        atomic_store_explicit(&overload->modes_hold, modes_hold, memory_order_release);
+        atomic_store_explicit(&overload->checked_version, version, memory_order_release);
     }
     pthread_mutex_unlock(&context->lock);
     return ok;

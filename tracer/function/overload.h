@@ -1,4 +1,4 @@
-/* The insides of functions, for this folder alone. A variant is one program of a function, with its
+/* The insides of functions, for this folder alone. An overload is one bound graph of a function, with its
  * executable. */
 #pragma once
 
@@ -6,34 +6,34 @@
 #include "tracer/core/objects.h"
 #include "tracer/function/function.h"
 
-enum { MAX_VARIANTS = 1024 };
+enum { MAX_OVERLOADS = 1024 };
 
 /* Where a port of the executable gets its array, or leaves it. */
-typedef struct Slot {
+typedef struct PortBinding {
     tj_tensor *state; /* a weight or the random state; NULL for the next argument */
     Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
     bool on_gpu;  /* the executable works on the weight's copy there */
     const tj_port *written; /* the input that this output is written to, or NULL */
-} Slot;
+} PortBinding;
 
-/* What one running call needs. Frames are reused, so that a call allocates nothing. */
-typedef struct Frame {
-    struct Frame *next;
+/* What one running call needs. These are reused, so that a call allocates nothing. */
+typedef struct CallArrays {
+    struct CallArrays *next;
     atomic_bool busy;
     Array **inputs, **outputs;
     Array *views; /* of the caller's inputs, then its outputs */
     Array *
         *written; /* for each input that is written to: where the call leaves that, until it has succeeded */
-} Frame;
+} CallArrays;
 
-typedef struct Variant {
-    _Atomic(struct Variant *) next;
-    Program *program;
+typedef struct Overload {
+    _Atomic(struct Overload *) next;
+    BoundGraph *bound;
     Arena arena;
 
     tj_port *inputs, *outputs;
     int input_count, output_count;
-    Slot *input_slots, *output_slots;
+    PortBinding *input_slots, *output_slots;
     int input_slot_count, output_slot_count;
     bool writes_state, guards_values;
 
@@ -46,8 +46,8 @@ typedef struct Variant {
     atomic_bool modes_hold;
     Executable *executable;
 
-    _Atomic(Frame *) frames;
-} Variant;
+    _Atomic(CallArrays *) frames;
+} Overload;
 
 struct tj_function {
     Handle handle;
@@ -64,38 +64,38 @@ struct tj_function {
     const char *wants; /* why the source gave no graph at first */
 
     /* Calls walk the list without a lock; it only grows, at its end, under the context's lock. */
-    _Atomic(Variant *) first;
-    Variant *last;
-    int variant_count;
+    _Atomic(Overload *) first;
+    Overload *last;
+    int overload_count;
     atomic_bool takes_turns;
     atomic_int calls_without_lock; /* counted only if it `asks_again` */
 };
 
-/* Without variants. `source` may be NULL; `options` are of this release, or NULL. */
+/* Without overloads. `source` may be NULL; `options` are of this release, or NULL. */
 tj_function *function_new(tj_module *module, Source *source, const char *method,
                           const tj_compile_options *options);
-/* Without variants, and otherwise as `function`. */
+/* Without overloads, and otherwise as `function`. */
 tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options);
 /* Takes the reference over; NULL only fails. */
-Variant *function_add_program(tj_function *function, Program *program);
-/* Asks the source for a program for these arguments. NULL without an error if it `needs_examples` and
+Overload *function_add_bound_graph(tj_function *function, BoundGraph *bound);
+/* Asks the source for a bound graph for these arguments. NULL without an error if it `needs_examples` and
  * `may_wait`. */
-Variant *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait);
-/* A function of one program, whose reference it takes over. */
-tj_function *function_of(Program *program, const tj_compile_options *options);
+Overload *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait);
+/* A function of one bound graph, whose reference it takes over. */
+tj_function *function_of(BoundGraph *bound, const tj_compile_options *options);
 /* Returns the function, or frees it if the context has failed. */
 tj_function *function_unless_failed(tj_function *function);
 
-Variant *variant_new(tj_function *function, Program *program);
-void variant_free(Variant *variant);
+Overload *overload_new(tj_function *function, BoundGraph *bound);
+void overload_free(Overload *overload);
 /* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
 bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
 /* Whether calls write new state over the old. */
-bool variant_updates_in_place(const tj_function *function, const Variant *variant);
+bool overload_updates_in_place(const tj_function *function, const Overload *overload);
 /* A copy of the graph with the frozen weights as constants. */
-Graph *variant_graph(const Variant *variant, Env *env);
+Graph *overload_graph(const Overload *overload, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */
-bool variant_refresh(tj_function *function, Variant *variant, Env *env);
+bool overload_refresh(tj_function *function, Overload *overload, Env *env);
 
 typedef struct Results {
     tj_array *arrays;   /* each for tj_array_release */
@@ -114,7 +114,7 @@ bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, i
 
 /* The same, but what it would write to its inputs are further outputs. */
 tj_function *function_returning_writes(const tj_function *function, const tj_compile_options *options);
-/* Fails if one of the tensors cannot take what the variant writes to it. */
-bool check_written_tensors(Arena *arena, const Variant *variant, tj_tensor *input);
+/* Fails if one of the tensors cannot take what the overload writes to it. */
+bool check_written_tensors(Arena *arena, const Overload *overload, tj_tensor *input);
 /* Takes the reference over. */
 void write_back(tj_tensor *tensor, Array *array);

@@ -1,4 +1,4 @@
-/* tj_run: finding the variant that fits a call, and running it on the caller's memory. The path of a steady
+/* tj_run: finding the overload that fits a call, and running it on the caller's memory. The path of a steady
  * call allocates nothing, takes no lock, and touches only its own frame and Env. */
 #include "runtime/lend.h"
 #include "tracer/function/overload.h"
@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <string.h>
 
-typedef struct Run {
+typedef struct Invocation {
     tj_function *function;
     Env *env;
     const tj_array *inputs;
@@ -15,11 +15,11 @@ typedef struct Run {
     int output_count;
     const atomic_bool *cancel;
     void *stream;
-    /* If set, `outputs` is made here, for whichever variant runs. */
+    /* If set, `outputs` is made here, for whichever overload runs. */
     Results *results;
     Arena *arena;
-    bool only_counts; /* it sets `output_count`, for the variant whose guards hold */
-} Run;
+    bool only_counts; /* it sets `output_count`, for the overload whose guards hold */
+} Invocation;
 
 void tj_request_cancel(tj_cancel *cancel) {
     _Static_assert(sizeof(atomic_bool) == sizeof cancel->private_state, "a tj_cancel holds an atomic_bool");
@@ -34,30 +34,30 @@ void tj_array_release(tj_array *array) {
 
 /* ---- Frames */
 
-static Frame *frame_new(Variant *variant, Env *env) {
-    size_t views = (size_t)variant->input_count + (size_t)variant->output_count;
-    size_t slots =
-        (size_t)variant->input_slot_count + (size_t)variant->output_slot_count + (size_t)variant->input_count;
-    Frame *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
+static CallArrays *frame_new(Overload *overload, Env *env) {
+    size_t views = (size_t)overload->input_count + (size_t)overload->output_count;
+    size_t slots = (size_t)overload->input_slot_count + (size_t)overload->output_slot_count +
+                   (size_t)overload->input_count;
+    CallArrays *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
     if (!frame) return NULL;
     atomic_init(&frame->busy, true);
     frame->views = (Array *)(frame + 1);
     frame->inputs = (Array **)(frame->views + views);
-    frame->outputs = frame->inputs + variant->input_slot_count;
-    frame->written = frame->outputs + variant->output_slot_count;
-    frame->next = atomic_load(&variant->frames);
-    while (!atomic_compare_exchange_weak(&variant->frames, &frame->next, frame))
+    frame->outputs = frame->inputs + overload->input_slot_count;
+    frame->written = frame->outputs + overload->output_slot_count;
+    frame->next = atomic_load(&overload->frames);
+    while (!atomic_compare_exchange_weak(&overload->frames, &frame->next, frame))
         continue;
     return frame;
 }
 
-static Frame *frame_claim(Variant *variant, Env *env) {
-    for (Frame *frame = atomic_load_explicit(&variant->frames, memory_order_acquire); frame;
+static CallArrays *frame_claim(Overload *overload, Env *env) {
+    for (CallArrays *frame = atomic_load_explicit(&overload->frames, memory_order_acquire); frame;
          frame = frame->next)
         if (!atomic_load_explicit(&frame->busy, memory_order_relaxed) &&
             !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
             return frame;
-    return frame_new(variant, env);
+    return frame_new(overload, env);
 }
 
 /* ---- The caller's arrays */
@@ -77,28 +77,28 @@ static bool overlap(const Array *a, const Array *b) {
     return a->count && b->count && first < second + array_bytes(b) && second < first + array_bytes(a);
 }
 
-static bool is_for_gpu(const Run *run) {
+static bool is_for_gpu(const Invocation *run) {
     return run->function->options.device == TJ_CUDA;
 }
 
-static Array *slot_array(const Slot *slot) {
+static Array *slot_array(const PortBinding *slot) {
     return slot->on_gpu ? slot->state->on_gpu : slot->state->array;
 }
 
-static bool bind_inputs(const Run *run, const Variant *variant, Frame *frame) {
-    for (int i = 0, next = 0; i < variant->input_slot_count; i++) {
-        const tj_tensor *state = variant->input_slots[i].state;
-        frame->inputs[i] = state ? slot_array(&variant->input_slots[i]) : &frame->views[next];
+static bool bind_inputs(const Invocation *run, const Overload *overload, CallArrays *frame) {
+    for (int i = 0, next = 0; i < overload->input_slot_count; i++) {
+        const tj_tensor *state = overload->input_slots[i].state;
+        frame->inputs[i] = state ? slot_array(&overload->input_slots[i]) : &frame->views[next];
         if (state) continue;
         if (!view_of(run->env, &run->inputs[next], is_for_gpu(run), &frame->views[next]))
-            return env_locate(run->env, "input \"%s\"", variant->inputs[next].name);
+            return env_locate(run->env, "input \"%s\"", overload->inputs[next].name);
         next++;
     }
     return true;
 }
 
 /* `view` comes after the views of the inputs and of the outputs before it. */
-static bool bind_output(const Run *run, const tj_array *given, Frame *frame, Array *view) {
+static bool bind_output(const Invocation *run, const tj_array *given, CallArrays *frame, Array *view) {
     if (!view_of(run->env, given, is_for_gpu(run), view)) return false;
     for (const Array *other = frame->views; other < view; other++)
         if (overlap(view, other))
@@ -113,7 +113,7 @@ static bool has_shape_of(const Array *array, const Array *other) {
 }
 
 /* tj_call has checked its tensors, whose arrays may be shared without their being views of each other. */
-static bool check_written_array(const Run *run, const Frame *frame, int index) {
+static bool check_written_array(const Invocation *run, const CallArrays *frame, int index) {
     const Array *view = &frame->views[index];
     if (view->on_gpu)
         return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
@@ -126,7 +126,7 @@ static bool check_written_array(const Run *run, const Frame *frame, int index) {
 }
 
 /* The input is read to the end of the call, and a call that fails must leave it alone. */
-static Array *room_for_write(const Run *run, Frame *frame, int index) {
+static Array *room_for_write(const Invocation *run, CallArrays *frame, int index) {
     const Array *view = &frame->views[index], *kept = frame->written[index];
     if (!check_written_array(run, frame, index)) return NULL;
     if (!kept || kept->dtype != view->dtype || kept->rank != view->rank || !has_shape_of(kept, view)) {
@@ -136,7 +136,7 @@ static Array *room_for_write(const Run *run, Frame *frame, int index) {
     return frame->written[index];
 }
 
-static void deliver_write(const Run *run, Frame *frame, int index) {
+static void deliver_write(const Invocation *run, CallArrays *frame, int index) {
     Array *array = frame->written[index];
     if (run->results) {
         run->results->written[index] = array;
@@ -148,10 +148,10 @@ static void deliver_write(const Run *run, Frame *frame, int index) {
 
 /* ---- State */
 
-static bool own_state(const Run *run, const Variant *variant) {
-    for (int i = 0; i < variant->output_slot_count; i++) {
-        tj_tensor *state = variant->output_slots[i].state;
-        if (!state || variant->output_slots[i].on_gpu || array_is_private(state->array)) continue;
+static bool own_state(const Invocation *run, const Overload *overload) {
+    for (int i = 0; i < overload->output_slot_count; i++) {
+        tj_tensor *state = overload->output_slots[i].state;
+        if (!state || overload->output_slots[i].on_gpu || array_is_private(state->array)) continue;
         Array *copy = array_copy(run->env, state->array);
         if (!copy) return false;
         array_release(tensor_exchange(state, copy));
@@ -160,7 +160,7 @@ static bool own_state(const Run *run, const Variant *variant) {
 }
 
 /* Sets *on_gpu if the outputs that the call allocates are wanted there. New state is not. */
-static bool choose_place_of_results(const Run *run, Variant *variant, bool *on_gpu) {
+static bool choose_place_of_results(const Invocation *run, Overload *overload, bool *on_gpu) {
     int places[2] = {0};
     for (int i = 0; run->outputs && i < run->output_count; i++)
         places[run->outputs[i].device == TJ_CUDA] += !run->outputs[i].data;
@@ -171,36 +171,36 @@ static bool choose_place_of_results(const Run *run, Variant *variant, bool *on_g
     if (places[false])
         return env_fail(run->env, TJ_ERROR_ARGUMENT,
                         "the outputs that a call allocates must all be on one device");
-    for (Slot *slot = variant->output_slots; slot < variant->output_slots + variant->output_slot_count;
-         slot++)
+    for (PortBinding *slot = overload->output_slots;
+         slot < overload->output_slots + overload->output_slot_count; slot++)
         if (slot->state && !slot->on_gpu && !slot->spare &&
             !(slot->spare = array_copy(run->env, slot->state->array)))
             return false;
     return true;
 }
 
-static bool bind_outputs(const Run *run, const Variant *variant, Frame *frame) {
-    Array *view = frame->views + variant->input_count;
-    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
-        const Slot *slot = &variant->output_slots[i];
+static bool bind_outputs(const Invocation *run, const Overload *overload, CallArrays *frame) {
+    Array *view = frame->views + overload->input_count;
+    for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
+        const PortBinding *slot = &overload->output_slots[i];
         frame->outputs[i] = NULL;
         if (!run->outputs) continue;
         if (slot->state) {
             frame->outputs[i] =
-                variant_updates_in_place(run->function, variant) ? slot_array(slot) : slot->spare;
+                overload_updates_in_place(run->function, overload) ? slot_array(slot) : slot->spare;
         } else if (slot->written) {
-            frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - variant->inputs));
+            frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - overload->inputs));
             if (!frame->outputs[i]) return env_locate(run->env, "input \"%s\"", slot->written->name);
         } else if (run->outputs[next++].data) {
             if (!bind_output(run, &run->outputs[next - 1], frame, view))
-                return env_locate(run->env, "output \"%s\"", variant->outputs[next - 1].name);
+                return env_locate(run->env, "output \"%s\"", overload->outputs[next - 1].name);
             frame->outputs[i] = view++;
         }
     }
     return true;
 }
 
-static void commit_state(Slot *slot, Array *written) {
+static void commit_state(PortBinding *slot, Array *written) {
     if (slot->on_gpu) {
         tensor_changed_on_gpu(slot->state);
         return;
@@ -211,15 +211,15 @@ static void commit_state(Slot *slot, Array *written) {
     if (!slot->spare) array_release(old);
 }
 
-static void deliver(const Run *run, Variant *variant, Frame *frame) {
-    for (int i = 0, next = 0; i < variant->output_slot_count; i++) {
+static void deliver(const Invocation *run, Overload *overload, CallArrays *frame) {
+    for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
         Array *array = frame->outputs[i];
         if (!run->outputs) {
             array_release(array);
-        } else if (variant->output_slots[i].state) {
-            commit_state(&variant->output_slots[i], array);
-        } else if (variant->output_slots[i].written) {
-            deliver_write(run, frame, (int)(variant->output_slots[i].written - variant->inputs));
+        } else if (overload->output_slots[i].state) {
+            commit_state(&overload->output_slots[i], array);
+        } else if (overload->output_slots[i].written) {
+            deliver_write(run, frame, (int)(overload->output_slots[i].written - overload->inputs));
         } else if (!run->outputs[next++].data) {
             run->outputs[next - 1] = array_lent(array);
             run->outputs[next - 1].owner = array;
@@ -227,59 +227,59 @@ static void deliver(const Run *run, Variant *variant, Frame *frame) {
     }
 }
 
-/* ---- One variant */
+/* ---- One overload */
 
-static bool execute(const Run *run, Variant *variant) {
+static bool execute(const Invocation *run, Overload *overload) {
     tj_function *function = run->function;
     uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
-    if (atomic_load_explicit(&variant->checked_version, memory_order_acquire) != version &&
-        !variant_refresh(function, variant, run->env))
+    if (atomic_load_explicit(&overload->checked_version, memory_order_acquire) != version &&
+        !overload_refresh(function, overload, run->env))
         return false;
-    if (!atomic_load_explicit(&variant->modes_hold, memory_order_acquire))
-        return mode_guard_fail(run->env, program_broken_mode(variant->program));
-    if (variant_updates_in_place(run->function, variant) && !own_state(run, variant)) return false;
-    Frame *frame = frame_claim(variant, run->env);
+    if (!atomic_load_explicit(&overload->modes_hold, memory_order_acquire))
+        return mode_guard_fail(run->env, bound_graph_broken_mode(overload->bound));
+    if (overload_updates_in_place(run->function, overload) && !own_state(run, overload)) return false;
+    CallArrays *frame = frame_claim(overload, run->env);
     if (!frame) return false;
     Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
-    bool ok = choose_place_of_results(run, variant, &call.results_on_gpu) &&
-              bind_inputs(run, variant, frame) && bind_outputs(run, variant, frame) &&
-              variant->executable->run(variant->executable, run->env, &call);
-    if (ok) deliver(run, variant, frame);
+    bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
+              bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
+              overload->executable->run(overload->executable, run->env, &call);
+    if (ok) deliver(run, overload, frame);
     atomic_store_explicit(&frame->busy, false, memory_order_release);
     return ok;
 }
 
-static bool check_counts(const Run *run, const Variant *variant) {
-    const char *name = variant->program->graph->name;
-    if (run->input_count != variant->input_count)
+static bool check_counts(const Invocation *run, const Overload *overload) {
+    const char *name = overload->bound->graph->name;
+    if (run->input_count != overload->input_count)
         return env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" takes %d input%s, not %d", name,
-                        variant->input_count, variant->input_count == 1 ? "" : "s", run->input_count);
-    return run->output_count == variant->output_count ||
+                        overload->input_count, overload->input_count == 1 ? "" : "s", run->input_count);
+    return run->output_count == overload->output_count ||
            env_fail(run->env, TJ_ERROR_ARGUMENT, "\"%s\" gives %d output%s, not %d", name,
-                    variant->output_count, variant->output_count == 1 ? "" : "s", run->output_count);
+                    overload->output_count, overload->output_count == 1 ? "" : "s", run->output_count);
 }
 
-static bool make_room(Run *run, const Variant *variant) {
+static bool make_room(Invocation *run, const Overload *overload) {
     tj_context *context = run->function->context;
-    int count = run->output_count = variant->output_count;
+    int count = run->output_count = overload->output_count;
     run->outputs = ARENA_NEW(run->arena, tj_array, (size_t)count);
     tj_tensor **tensors = ARENA_NEW(run->arena, tj_tensor *, (size_t)count);
     for (int i = 0; i < count && context_ok(context); i++) {
         tensors[i] = tensor_placeholder(context, type_of(NULL));
-        if (tensors[i]) tensors[i]->name = arena_string(&tensors[i]->arena, variant->outputs[i].name);
+        if (tensors[i]) tensors[i]->name = arena_string(&tensors[i]->arena, overload->outputs[i].name);
     }
     run->results->arrays = run->outputs;
     run->results->tensors = tensor_group(context, tensors, count);
     run->results->count = count;
-    if (run->input_count == variant->input_count)
-        check_written_tensors(run->arena, variant, run->results->input);
+    if (run->input_count == overload->input_count)
+        check_written_tensors(run->arena, overload, run->results->input);
     return context_ok(context) || env_pass_on(run->env, &context->env.error);
 }
 
-/* A function that grows may get a variant that writes what its others read. From then on all its calls take
+/* A function that grows may get an overload that writes what its others read. From then on all its calls take
  * turns, and a writer first lets those finish that began without the lock. Returns whether this one may. */
-static bool begin_without_lock(tj_function *function, const Variant *variant) {
-    if (variant->writes_state) {
+static bool begin_without_lock(tj_function *function, const Overload *overload) {
+    if (overload->writes_state) {
         function->takes_turns = true;
         while (function->calls_without_lock)
             sched_yield();
@@ -292,14 +292,14 @@ static bool begin_without_lock(tj_function *function, const Variant *variant) {
     return false;
 }
 
-static bool run_variant(Run *run, Variant *variant) {
+static bool run_overload(Invocation *run, Overload *overload) {
     tj_function *function = run->function;
-    if (run->only_counts) run->output_count = variant->output_count;
-    if ((run->results && !make_room(run, variant)) || !check_counts(run, variant)) return false;
-    if (!variant->writes_state && !function->asks_again) return execute(run, variant);
-    bool locks = !begin_without_lock(function, variant);
+    if (run->only_counts) run->output_count = overload->output_count;
+    if ((run->results && !make_room(run, overload)) || !check_counts(run, overload)) return false;
+    if (!overload->writes_state && !function->asks_again) return execute(run, overload);
+    bool locks = !begin_without_lock(function, overload);
     if (locks) pthread_mutex_lock(&function->context->lock);
-    bool ok = execute(run, variant);
+    bool ok = execute(run, overload);
     if (locks)
         pthread_mutex_unlock(&function->context->lock);
     else
@@ -309,12 +309,12 @@ static bool run_variant(Run *run, Variant *variant) {
 
 /* ---- Choosing one */
 
-/* Whether the open axes that have one name have one extent, as far as an axis of an input goes. */
-static bool agrees_with_earlier_axes(const Run *run, const Variant *variant, int input, int axis) {
-    const char *name = variant->inputs[input].axis_names[axis];
+/* Whether the dynamic axes that have one name have one extent, as far as an axis of an input goes. */
+static bool agrees_with_earlier_axes(const Invocation *run, const Overload *overload, int input, int axis) {
+    const char *name = overload->inputs[input].axis_names[axis];
     for (int i = 0; name && i <= input; i++)
         for (int other = 0; other < (i < input ? run->inputs[i].rank : axis); other++) {
-            const char *other_name = variant->inputs[i].axis_names[other];
+            const char *other_name = overload->inputs[i].axis_names[other];
             if (run->inputs[i].shape[other] != run->inputs[input].shape[axis] && other_name &&
                 !strcmp(name, other_name))
                 return false;
@@ -322,33 +322,33 @@ static bool agrees_with_earlier_axes(const Run *run, const Variant *variant, int
     return true;
 }
 
-static bool fits(const Run *run, const Variant *variant) {
-    if (run->input_count != variant->input_count) return false;
+static bool fits(const Invocation *run, const Overload *overload) {
+    if (run->input_count != overload->input_count) return false;
     for (int i = 0; i < run->input_count; i++)
-        if (!port_accepts(&variant->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
+        if (!port_accepts(&overload->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
                           run->inputs[i].shape))
             return false;
     for (int i = 0; i < run->input_count; i++)
         for (int axis = 0; axis < run->inputs[i].rank; axis++)
-            if (!agrees_with_earlier_axes(run, variant, i, axis)) return false;
+            if (!agrees_with_earlier_axes(run, overload, i, axis)) return false;
     return true;
 }
 
 /* After a failure: whether it was an assumption that failed. The caller's outputs may have been refused
  * before a guard on values had its turn, and then only a run without them tells. */
-static bool broke_a_guard(const Run *run, Variant *variant) {
-    if (run->env->error.status != TJ_ERROR_ARGUMENT || !variant->guards_values || run->results ||
+static bool broke_a_guard(const Invocation *run, Overload *overload) {
+    if (run->env->error.status != TJ_ERROR_ARGUMENT || !overload->guards_values || run->results ||
         run->only_counts)
         return run->env->error.status == TJ_ERROR_GUARD;
     Env env = {.allocator = run->env->allocator};
-    Run probe = *run;
+    Invocation probe = *run;
     probe.env = &env;
     probe.outputs = NULL;
-    probe.output_count = variant->output_count;
-    return !run_variant(&probe, variant) && env.error.status == TJ_ERROR_GUARD;
+    probe.output_count = overload->output_count;
+    return !run_overload(&probe, overload) && env.error.status == TJ_ERROR_GUARD;
 }
 
-static Variant *ask_with_inputs(const Run *run) {
+static Overload *ask_with_inputs(const Invocation *run) {
     Env *env = &run->function->context->env;
     ImportArgument *arguments = ENV_NEW(env, ImportArgument, (size_t)run->input_count);
     for (int i = 0; arguments && i < run->input_count && !env_failed(env); i++) {
@@ -365,49 +365,49 @@ static Variant *ask_with_inputs(const Run *run) {
         else
             env_locate(env, "input %d", i);
     }
-    Variant *variant = function_ask(run->function, arguments, run->input_count, false);
+    Overload *overload = function_ask(run->function, arguments, run->input_count, false);
     for (int i = 0; arguments && i < run->input_count; i++)
         array_release(arguments[i].example);
     env_free(env, arguments);
-    return variant;
+    return overload;
 }
 
-/* The variant that follows a link: one that another thread has just added, or else a new one, which sets
+/* The overload that follows a link: one that another thread has just added, or else a new one, which sets
  * *made. The source works in the context, whose own error is put aside meanwhile. */
-static Variant *grow(const Run *run, _Atomic(Variant *) *link, bool *made) {
+static Overload *grow(const Invocation *run, _Atomic(Overload *) *link, bool *made) {
     tj_context *context = run->function->context;
     pthread_mutex_lock(&context->lock);
-    Variant *variant = atomic_load(link);
-    if (!variant) {
+    Overload *overload = atomic_load(link);
+    if (!overload) {
         tj_error kept = context->env.error;
         env_clear(&context->env);
-        variant = ask_with_inputs(run);
+        overload = ask_with_inputs(run);
         run->env->error = context->env.error;
         context->env.error = kept;
         *made = true;
     }
     pthread_mutex_unlock(&context->lock);
-    return variant;
+    return overload;
 }
 
-static bool run_function(Run *run) {
+static bool run_function(Invocation *run) {
     tj_function *function = run->function;
-    _Atomic(Variant *) *link = &function->first;
-    if (!function->asks_again) return run_variant(run, atomic_load_explicit(link, memory_order_acquire));
+    _Atomic(Overload *) *link = &function->first;
+    if (!function->asks_again) return run_overload(run, atomic_load_explicit(link, memory_order_acquire));
     for (bool made = false;;) {
-        Variant *variant = atomic_load_explicit(link, memory_order_acquire);
-        if (!variant && !(variant = grow(run, link, &made))) return false;
+        Overload *overload = atomic_load_explicit(link, memory_order_acquire);
+        if (!overload && !(overload = grow(run, link, &made))) return false;
         if (made && run->only_counts) {
-            run->output_count = variant->output_count;
+            run->output_count = overload->output_count;
             return true;
         }
-        if (made) return run_variant(run, variant);
-        if (fits(run, variant)) {
-            if (run_variant(run, variant)) return true;
-            if (!broke_a_guard(run, variant)) return false;
+        if (made) return run_overload(run, overload);
+        if (fits(run, overload)) {
+            if (run_overload(run, overload)) return true;
+            if (!broke_a_guard(run, overload)) return false;
             env_clear(run->env);
         }
-        link = &variant->next;
+        link = &overload->next;
     }
 }
 
@@ -433,14 +433,14 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
     if (!function || input_count < 0 || (input_count && !inputs) || (output_count && !outputs))
         env_fail(&env, TJ_ERROR_ARGUMENT, "tj_run needs a function, and arrays for its inputs and outputs");
     tj_array none;
-    Run run = {function,
-               &env,
-               inputs,
-               input_count,
-               outputs ? outputs : &none,
-               output_count,
-               chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
-               chosen.stream};
+    Invocation run = {function,
+                      &env,
+                      inputs,
+                      input_count,
+                      outputs ? outputs : &none,
+                      output_count,
+                      chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
+                      chosen.stream};
     if (!env_failed(&env) && run_function(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;
@@ -452,7 +452,7 @@ int tj_count_outputs(tj_function *function, const tj_array *inputs, int input_co
     start_env(&env, function);
     if (!function || input_count < 0 || (input_count && !inputs))
         env_fail(&env, TJ_ERROR_ARGUMENT, "tj_count_outputs needs a function, and arrays for its inputs");
-    Run run = {function, &env, inputs, input_count, .only_counts = true};
+    Invocation run = {function, &env, inputs, input_count, .only_counts = true};
     if (!env_failed(&env) && run_function(&run)) return run.output_count;
     if (error) *error = env.error;
     return -1;
@@ -464,7 +464,7 @@ bool function_run(tj_function *function, Arena *arena, const tj_array *inputs, i
                   Results *results) {
     Env env;
     start_env(&env, function);
-    Run run = {function, &env, inputs, input_count, .results = results, .arena = arena};
+    Invocation run = {function, &env, inputs, input_count, .results = results, .arena = arena};
     if (run_function(&run)) return true;
     return env_pass_on(&function->context->env, &env.error);
 }

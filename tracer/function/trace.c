@@ -10,7 +10,7 @@ static tj_tensor *run_job(tj_module *module, const TraceJob *job, tj_tensor *inp
     return run_callback(job->place, module, job->forward, input);
 }
 
-Program *trace_program(tj_module *module, const TraceJob *job, tj_tensor *example) {
+BoundGraph *trace_bound_graph(tj_module *module, const TraceJob *job, tj_tensor *example) {
     tj_context *context = tj_module_context(module);
     if (!recording_begin(module, job->name)) return NULL;
     context->recording->unrolls = job->unrolled;
@@ -50,7 +50,7 @@ static tj_tensor *example_like(const Code *code, int index, Array *data) {
     return tj_named(example, first->name);
 }
 
-static Program *trace_again(Source *source, Request *request) {
+static BoundGraph *trace_again(Source *source, Request *request) {
     const Code *code = (const Code *)source;
     tj_context *context = code->context;
     if (request->method)
@@ -67,9 +67,9 @@ static Program *trace_again(Source *source, Request *request) {
     }
     context->recording = outer;
     autocast_enter(context, &code->autocast);
-    Program *program = trace_program(request->module, &code->job, example);
+    BoundGraph *bound = trace_bound_graph(request->module, &code->job, example);
     enclosure_end(enclosure, NULL);
-    return program;
+    return bound;
 }
 
 static tj_tensor *apply_code(Source *source, tj_module *module, const char *method, tj_tensor *input) {
@@ -102,15 +102,15 @@ static Source *code_new(tj_context *context, const TraceJob *job, tj_tensor *exa
 
 tj_function *trace_function(tj_module *module, const TraceJob *job, tj_tensor *example,
                             const tj_compile_options *options) {
-    Program *program = trace_program(module, job, example);
-    if (!program) return NULL;
+    BoundGraph *bound = trace_bound_graph(module, job, example);
+    if (!bound) return NULL;
     tj_context *context = tj_module_context(module);
-    context_log(context, TJ_LOG_INFO, "traced \"%s\"", program->graph->name);
+    context_log(context, TJ_LOG_INFO, "traced \"%s\"", bound->graph->name);
     Source *source = job->retrace ? code_new(context, job, example) : NULL;
     tj_function *function = function_new(module, source, NULL, options);
     shared_release((Shared *)source);
     if (function) function->asks_again = job->retrace;
-    function_add_program(function, program);
+    function_add_bound_graph(function, bound);
     return function_unless_failed(function);
 }
 

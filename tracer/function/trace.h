@@ -13,7 +13,7 @@ typedef struct TraceJob {
     bool retrace;
 } TraceJob;
 
-Program *trace_program(tj_module *module, const TraceJob *job, tj_tensor *example);
+BoundGraph *trace_bound_graph(tj_module *module, const TraceJob *job, tj_tensor *example);
 /* `options` are of this release, or NULL. */
 tj_function *trace_function(tj_module *module, const TraceJob *job, tj_tensor *example,
                             const tj_compile_options *options);

@@ -119,10 +119,11 @@ static tj_tensor *find_or_make(tj_module *module, const char *name, PortKind kin
 
 static tj_tensor *weight_step(const char *place, tj_module *module, const char *name, PortKind kind,
                               tj_list shape, const tj_weight_options *options) {
-    Step step;
-    if (!step_begin(&step, tj_module_context(module), place, kind == PORT_PARAMETER ? "parameter" : "buffer"))
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_module_context(module), place,
+                        kind == PORT_PARAMETER ? "parameter" : "buffer"))
         return NULL;
-    return step_end(&step, find_or_make(module, name, kind, shape, options));
+    return op_scope_end(&scope, find_or_make(module, name, kind, shape, options));
 }
 
 tj_tensor *tj_parameter_at(const char *place, tj_module *module, const char *name, tj_list shape,

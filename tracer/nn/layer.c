@@ -6,18 +6,18 @@
 bool layer_begin(Layer *layer, const char *place, const char *op, tj_module *parent, const char *name,
                  tj_tensor *x, void *options, size_t options_size, const void *given) {
     layer->context = parent ? tj_module_context(parent) : tj_context_of(x);
-    layer->b = step_begin(&layer->step, layer->context, place, op);
+    layer->b = op_scope_begin(&layer->scope, layer->context, place, op);
     if (!layer->b) return false;
     layer->module = name ? tj_child(parent, "%s", name) : parent;
-    if (layer->module) step_in_layer(&layer->step, module_path(layer->module));
+    if (layer->module) op_scope_in_layer(&layer->scope, module_path(layer->module));
     if (options_read(builder_env(layer->b), options, options_size, given) && tensor_check(layer->context, x))
         return true;
-    step_end(&layer->step, NULL);
+    op_scope_end(&layer->scope, NULL);
     return false;
 }
 
 tj_tensor *layer_result(Layer *layer, Value *value) {
-    return step_result(&layer->step, value);
+    return op_scope_result(&layer->scope, value);
 }
 
 bool layer_is(Layer *layer, const char *type) {

@@ -1,4 +1,4 @@
-/* What layers share: a step that is named for a child module, and that child's weights as values. */
+/* What layers share: an op scope that is named for a child module, and that child's weights as values. */
 #pragma once
 
 #include "ir/library/draws.h"
@@ -7,14 +7,14 @@
 #include <tracejit/nn.h>
 
 typedef struct Layer {
-    Step step;
+    OpScope scope;
     tj_context *context;
     Builder *b;
     tj_module *module; /* NULL for a layer that was given its weights, or has none */
 } Layer;
 
 /* Reads the options, and finds the child `name` of `parent`, which may be NULL. If this succeeds,
- * layer_result or step_end must follow. */
+ * layer_result or op_scope_end must follow. */
 bool layer_begin(Layer *layer, const char *place, const char *op, tj_module *parent, const char *name,
                  tj_tensor *x, void *options, size_t options_size, const void *given);
 tj_tensor *layer_result(Layer *layer, Value *value);

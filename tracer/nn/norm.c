@@ -38,12 +38,12 @@ static tj_tensor *norm_result(Norm *norm, Op op) {
 
 /* ---- Over the batch */
 
-/* A step of its own, so that an eager layer does not compute its statistics again for each write. */
+/* An op scope of its own, so that an eager layer does not compute its statistics again for each write. */
 static void write_statistic(tj_context *context, tj_tensor *running, tj_tensor *next) {
-    Step step;
-    if (!step_begin(&step, context, NULL, "batch_norm")) return;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, NULL, "batch_norm")) return;
     tensor_write(context, running, tensor_value(context, next));
-    step_end(&step, NULL);
+    op_scope_end(&scope, NULL);
 }
 
 /* One value has no unbiased variance. */
@@ -96,7 +96,7 @@ tj_tensor *tj_batch_norm_at(const char *place, tj_module *module, const char *na
         norm.bias = build_zeros_like(layer->b, norm.scale);
     }
     if (tj_is_training_at(place, layer->module))
-        return step_end(&layer->step, train_batch_norm(&norm, mean, variance, batches));
+        return op_scope_end(&layer->scope, train_batch_norm(&norm, mean, variance, batches));
     Value *inputs[5] = {norm.input, norm.scale, norm.bias, tensor_value(layer->context, mean)};
     inputs[4] = tensor_value(layer->context, variance);
     return layer_result(layer, tracer_op(layer->context, OP_BATCH_NORM, (Values){inputs, 5}, &norm.attrs));

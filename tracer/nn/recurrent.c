@@ -75,7 +75,7 @@ static const RecurrentCell *stack_weights(Recurrent *r, int layers, int directio
 
 static const Dropout *stack_dropouts(Recurrent *r, int layers) {
     Layer *layer = &r->layer;
-    if (layers == 1 || r->options.dropout == 0 || !tj_is_training_at(layer->step.place, layer->module))
+    if (layers == 1 || r->options.dropout == 0 || !tj_is_training_at(layer->scope.place, layer->module))
         return NULL;
     Dropout *dropouts = ARENA_NEW(builder_arena(layer->b), Dropout, layers - 1);
     for (int i = 0; dropouts && i < layers - 1; i++)
@@ -112,7 +112,7 @@ static tj_tensor *stacked_layer(CellKind kind, const char *place, tj_module *mod
     const char *op = kind == CELL_LSTM ? "lstm" : "gru";
     if (!layer_begin(&r.layer, place, op, module, name, x, &r.options, sizeof r.options, options))
         return NULL;
-    return step_end(&r.layer.step, run_stack(&r, x));
+    return op_scope_end(&r.layer.scope, run_stack(&r, x));
 }
 
 tj_tensor *tj_lstm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
@@ -139,5 +139,5 @@ tj_tensor *tj_lstm_cell_at(const char *place, tj_module *module, const char *nam
         /* As a layer of one step it is the `lstm` op, which an export names. */
         build_recurrent_layer(layer->b, &cell, build_unsqueeze(layer->b, input, 0), states, false, NULL);
     }
-    return step_end(&layer->step, tensors_from_values(layer->context, (Values){states, 2}));
+    return op_scope_end(&layer->scope, tensors_from_values(layer->context, (Values){states, 2}));
 }

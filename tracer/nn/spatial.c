@@ -40,11 +40,11 @@ tj_tensor *tj_avg_pool_at(const char *place, tj_tensor *x, const tj_pool_options
 }
 
 tj_tensor *tj_adaptive_avg_pool_at(const char *place, tj_tensor *x, tj_list size) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "adaptive_avg_pool")) return NULL;
-    Attrs attrs = {.shape = list_dims(step.context, size)};
-    return step_result(
-        &step, tracer_op(step.context, OP_ADAPTIVE_AVG_POOL, VALUES(tensor_value(step.context, x)), &attrs));
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "adaptive_avg_pool")) return NULL;
+    Attrs attrs = {.shape = list_dims(scope.context, size)};
+    return op_scope_result(&scope, tracer_op(scope.context, OP_ADAPTIVE_AVG_POOL,
+                                             VALUES(tensor_value(scope.context, x)), &attrs));
 }
 
 tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *options) {
@@ -99,9 +99,9 @@ tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,
 }
 
 tj_tensor *tj_pixel_shuffle_at(const char *place, tj_tensor *x, int64_t factor) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "pixel_shuffle");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "pixel_shuffle");
     if (!b) return NULL;
-    return step_result(&step,
-                       build_pixel_shuffle(b, tensor_value(step.context, x), factor, BLOCKS_WITHIN_CHANNELS));
+    return op_scope_result(
+        &scope, build_pixel_shuffle(b, tensor_value(scope.context, x), factor, BLOCKS_WITHIN_CHANNELS));
 }

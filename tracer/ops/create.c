@@ -20,8 +20,8 @@ static void clean_elements(Array *array) {
 
 tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
                            const void *data) {
-    Step step;
-    Builder *b = step_begin(&step, context, place, "from_data");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "from_data");
     if (!b) return NULL;
     Ints extents = list_ints(context, shape);
     int64_t count = 0;
@@ -31,51 +31,52 @@ tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtyp
     if (array) clean_elements(array);
     tj_tensor *tensor = tensor_from_array(context, array);
     array_release(array);
-    return step_end(&step, tensor);
+    return op_scope_end(&scope, tensor);
 }
 
 tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape) {
-    Step step;
-    Builder *b = step_begin(&step, context, place, "placeholder");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "placeholder");
     if (!b) return NULL;
     Ints extents = list_ints(context, shape);
     int64_t count;
     if (!check_dtype(b, dtype) || !shape_count(&context->env, extents.count, extents.at, &count))
-        return step_end(&step, NULL);
+        return op_scope_end(&scope, NULL);
     Type type = {dtype, extents.count};
     for (int axis = 0; axis < type.rank; axis++)
         type.dims[axis] = dim_const(extents.at[axis]);
-    return step_end(&step, tensor_placeholder(context, &type));
+    return op_scope_end(&scope, tensor_placeholder(context, &type));
 }
 
 tj_tensor *tj_full_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
                       tj_operand value) {
-    Step step;
-    Builder *b = step_begin(&step, context, place, "full");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "full");
     if (!b) return NULL;
     Dims dims = list_dims(context, shape);
     require_number_fits(context, value, dtype);
-    return step_result(
-        &step, check_dtype(b, dtype) ? build_broadcast(b, operand_value(context, value, dtype), dims) : NULL);
+    return op_scope_result(&scope, check_dtype(b, dtype)
+                                       ? build_broadcast(b, operand_value(context, value, dtype), dims)
+                                       : NULL);
 }
 
 tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "full_like");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "full_like");
     if (!b) return NULL;
     tensor_check(x->context, x);
     tj_dtype dtype = x->type.dtype;
     if (dtype_is_half(dtype) && !number_fits(value.real + (double)value.integer, dtype))
         dtype = autocast_widened(x->context, dtype);
     require_number_fits(x->context, value, dtype);
-    return step_result(&step,
-                       build_broadcast(b, operand_value(x->context, value, dtype), type_dims(&x->type)));
+    return op_scope_result(&scope,
+                           build_broadcast(b, operand_value(x->context, value, dtype), type_dims(&x->type)));
 }
 
 tj_tensor *tj_arange_at(const char *place, tj_context *context, tj_operand count) {
-    Step step;
-    Builder *b = step_begin(&step, context, place, "arange");
-    return b ? step_result(&step, build_iota(b, operand_dim(context, count))) : NULL;
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "arange");
+    return b ? op_scope_result(&scope, build_iota(b, operand_dim(context, count))) : NULL;
 }
 
 static Value *draw(tj_context *context, tj_distribution distribution, tj_dtype dtype, Dims shape) {
@@ -89,26 +90,27 @@ static Value *draw(tj_context *context, tj_distribution distribution, tj_dtype d
 
 tj_tensor *tj_random_at(const char *place, tj_context *context, tj_distribution distribution, tj_dtype dtype,
                         tj_list shape) {
-    Step step;
-    if (!step_begin(&step, context, place, "random")) return NULL;
-    return step_result(&step, draw(context, distribution, dtype, list_dims(context, shape)));
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, place, "random")) return NULL;
+    return op_scope_result(&scope, draw(context, distribution, dtype, list_dims(context, shape)));
 }
 
 tj_tensor *tj_random_like_at(const char *place, tj_distribution distribution, tj_tensor *x) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "random")) return NULL;
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "random")) return NULL;
     tensor_check(x->context, x);
-    return step_result(&step, draw(x->context, distribution, x->type.dtype, type_dims(&x->type)));
+    return op_scope_result(&scope, draw(x->context, distribution, x->type.dtype, type_dims(&x->type)));
 }
 
 tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, int64_t high, tj_list shape) {
-    Step step;
-    Builder *b = step_begin(&step, context, place, "randint");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "randint");
     if (!b) return NULL;
     if (low >= high) build_fail(b, "the range from %lld to %lld is empty", (long long)low, (long long)high);
     Dims dims = list_dims(context, shape);
     Draw stream;
     tracer_draw(context, &stream.key, &stream.counter);
     Value *first = build_int(b, TJ_INT64, low);
-    return step_result(&step, build_random_integers(b, stream, dims, first, build_int(b, TJ_INT64, high)));
+    return op_scope_result(&scope,
+                           build_random_integers(b, stream, dims, first, build_int(b, TJ_INT64, high)));
 }

@@ -99,16 +99,16 @@ static Value *unary_value(tj_context *context, const Unary *row, tj_tensor *x) {
 }
 
 tj_tensor *tj_unary_at(const char *place, const char *op, tj_tensor *x) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, op);
-    return b ? step_result(&step, unary_value(step.context, FIND_ROW(b, unary_ops, op), x)) : NULL;
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
+    return b ? op_scope_result(&scope, unary_value(scope.context, FIND_ROW(b, unary_ops, op), x)) : NULL;
 }
 
 static tj_tensor *with_alpha(const char *place, Op op, tj_tensor *x, double alpha) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, op_name(op))) return NULL;
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, op_name(op))) return NULL;
     Unary row = {op_name(op), DOMAIN_FLOAT, op, .attrs = &(Attrs){.alpha = alpha}};
-    return step_result(&step, unary_value(step.context, &row, x));
+    return op_scope_result(&scope, unary_value(scope.context, &row, x));
 }
 
 tj_tensor *tj_leaky_relu_at(const char *place, tj_tensor *x, double slope) {
@@ -120,9 +120,9 @@ tj_tensor *tj_elu_at(const char *place, tj_tensor *x, double alpha) {
 }
 
 tj_tensor *tj_cast_at(const char *place, tj_tensor *x, tj_dtype dtype) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "cast")) return NULL;
-    return step_result(&step, operand_value(step.context, TJ_OPERAND(x), dtype));
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "cast")) return NULL;
+    return op_scope_result(&scope, operand_value(scope.context, TJ_OPERAND(x), dtype));
 }
 
 /* ---- Several operands */
@@ -270,9 +270,10 @@ static Value *binary_value(tj_context *context, const Binary *row, const tj_oper
 
 tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
                               tj_dtype dtype) {
-    Step step;
-    Builder *b = step_begin(&step, operands_context(operands, 2), place, op);
-    return b ? step_result(&step, binary_value(step.context, FIND_ROW(b, binary_ops, op), operands, dtype))
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, operands_context(operands, 2), place, op);
+    return b ? op_scope_result(&scope,
+                               binary_value(scope.context, FIND_ROW(b, binary_ops, op), operands, dtype))
              : NULL;
 }
 
@@ -294,13 +295,13 @@ tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands,
 
 tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj_operand y) {
     const tj_operand operands[] = {x, y, TJ_OPERAND(condition)};
-    Step step;
+    OpScope scope;
     tj_context *context = operands_context(operands, 3);
-    if (!step_begin(&step, context, place, "where")) return NULL;
+    if (!op_scope_begin(&scope, context, place, "where")) return NULL;
     tj_dtype dtype = promoted(operands, 2);
     Value *mask = tensor_value(context, condition), *if_true = promoted_value(context, x, dtype);
-    return step_result(
-        &step, tracer_op(context, OP_SELECT, VALUES(mask, if_true, promoted_value(context, y, dtype)), NULL));
+    return op_scope_result(&scope, tracer_op(context, OP_SELECT,
+                                             VALUES(mask, if_true, promoted_value(context, y, dtype)), NULL));
 }
 
 static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype) {
@@ -312,23 +313,23 @@ static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype)
 
 tj_tensor *tj_clamp_at(const char *place, tj_tensor *x, tj_operand low, tj_operand high) {
     const tj_operand operands[] = {TJ_OPERAND(x), low, high};
-    Step step;
+    OpScope scope;
     tj_context *context = operands_context(operands, 3);
-    Builder *b = step_begin(&step, context, place, "clamp");
+    Builder *b = op_scope_begin(&scope, context, place, "clamp");
     if (!b) return NULL;
     tj_dtype dtype = promoted(operands, 3);
     Value *value = operand_value(context, operands[0], dtype), *least = bound_value(context, low, dtype);
     Values all = VALUES(value, least, bound_value(context, high, dtype));
     all = tracer_operands(context, OP_CLAMP, NULL, all);
-    return step_result(&step, build_clamp(b, all.at[0], all.at[1], all.at[2]));
+    return op_scope_result(&scope, build_clamp(b, all.at[0], all.at[1], all.at[2]));
 }
 
 /* ---- Copying, writing and checking */
 
 tj_tensor *tj_clone_at(const char *place, tj_tensor *x) {
-    Step step;
-    return step_begin(&step, tj_context_of(x), place, "clone")
-               ? step_result(&step, tensor_value(step.context, x))
+    OpScope scope;
+    return op_scope_begin(&scope, tj_context_of(x), place, "clone")
+               ? op_scope_result(&scope, tensor_value(scope.context, x))
                : NULL;
 }
 
@@ -338,19 +339,19 @@ Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype) {
 }
 
 tj_tensor *tj_assign_at(const char *place, tj_tensor *target, tj_operand value) {
-    Step step;
+    OpScope scope;
     tj_context *context = operands_context((tj_operand[]){TJ_OPERAND(target), value}, 2);
-    if (!step_begin(&step, context, place, "assign")) return NULL;
+    if (!op_scope_begin(&scope, context, place, "assign")) return NULL;
     tensor_write(context, target, value_to_write(context, value, tensor_type(target)->dtype));
-    return step_end(&step, target);
+    return op_scope_end(&scope, target);
 }
 
 bool tj_assert_at(const char *place, tj_tensor *condition, const char *message) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(condition), place, "assert");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(condition), place, "assert");
     if (!b) return false;
-    Value *holds = operand_value(step.context, TJ_OPERAND(condition), TJ_BOOL);
+    Value *holds = operand_value(scope.context, TJ_OPERAND(condition), TJ_BOOL);
     build_node(b, OP_GUARD, VALUES(holds),
                &(Attrs){.message = message ? message : "it does not hold", .mode = MODE_ASSERT});
-    return step_end(&step, tensors_from_values(step.context, NO_VALUES)) != NULL;
+    return op_scope_end(&scope, tensors_from_values(scope.context, NO_VALUES)) != NULL;
 }

@@ -76,19 +76,20 @@ static Ints rising_axes(Builder *b, Ints given, int rank, int64_t room[static TJ
 }
 
 tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const tj_reduce_options *options) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, op);
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
     if (!b) return NULL;
     tj_reduce_options chosen;
     const Reducer *row = FIND_ROW(b, reducers, op);
-    if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options)) return step_end(&step, NULL);
+    if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options))
+        return op_scope_end(&scope, NULL);
     int64_t room[TJ_MAX_RANK];
-    Ints axes = rising_axes(b, list_ints(step.context, chosen.axes), tj_rank(x), room);
+    Ints axes = rising_axes(b, list_ints(scope.context, chosen.axes), tj_rank(x), room);
     Reduction r = {b, row->op, {axes, chosen.keep_dims}, chosen.biased ? 0 : 1};
     Value *value =
-        operand_value(step.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
-    return step_result(&step,
-                       row->build(&r, tracer_operands(step.context, row->op, NULL, VALUES(value)).at[0]));
+        operand_value(scope.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
+    return op_scope_result(
+        &scope, row->build(&r, tracer_operands(scope.context, row->op, NULL, VALUES(value)).at[0]));
 }
 
 typedef struct Along {
@@ -104,43 +105,44 @@ static const Along along_ops[] = {
 };
 
 tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, op);
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
     if (!b) return NULL;
     const Along *row = FIND_ROW(b, along_ops, op);
     Attrs attrs = {.axis = axis};
-    if (!row || !normalize_axis(builder_env(b), &attrs.axis, tj_rank(x))) return step_end(&step, NULL);
+    if (!row || !normalize_axis(builder_env(b), &attrs.axis, tj_rank(x))) return op_scope_end(&scope, NULL);
     Value *value =
-        operand_value(step.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
-    return step_result(&step, row->op == OP_SLICE ? build_flip(b, value, axis)
-                                                  : tracer_op(step.context, row->op, VALUES(value), &attrs));
+        operand_value(scope.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
+    return op_scope_result(&scope, row->op == OP_SLICE
+                                       ? build_flip(b, value, axis)
+                                       : tracer_op(scope.context, row->op, VALUES(value), &attrs));
 }
 
-static tj_tensor *step_sorted(Step *step, Sorted sorted) {
-    return step_end(step, tensors_from_values(step->context, VALUES(sorted.values, sorted.indices)));
+static tj_tensor *end_with_sorted(OpScope *scope, Sorted sorted) {
+    return op_scope_end(scope, tensors_from_values(scope->context, VALUES(sorted.values, sorted.indices)));
 }
 
 tj_tensor *tj_sort_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "sort");
-    return b ? step_sorted(&step, build_sort(b, tensor_value(step.context, x), axis, false)) : NULL;
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "sort");
+    return b ? end_with_sorted(&scope, build_sort(b, tensor_value(scope.context, x), axis, false)) : NULL;
 }
 
 tj_tensor *tj_topk_at(const char *place, tj_tensor *x, tj_operand count, int axis) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "topk");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "topk");
     if (!b) return NULL;
-    Value *value = tensor_value(step.context, x);
-    return step_sorted(&step, build_top_k(b, value, axis, true, operand_dim(step.context, count)));
+    Value *value = tensor_value(scope.context, x);
+    return end_with_sorted(&scope, build_top_k(b, value, axis, true, operand_dim(scope.context, count)));
 }
 
 tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x ? x : y), place, "matmul");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x ? x : y), place, "matmul");
     if (!b) return NULL;
-    Value *left = tensor_value(step.context, x), *right = tensor_value(step.context, y);
-    Values operands = tracer_operands(step.context, OP_MATMUL, NULL, VALUES(left, right));
-    return step_result(&step, build_matmul(b, operands.at[0], operands.at[1]));
+    Value *left = tensor_value(scope.context, x), *right = tensor_value(scope.context, y);
+    Values operands = tracer_operands(scope.context, OP_MATMUL, NULL, VALUES(left, right));
+    return op_scope_result(&scope, build_matmul(b, operands.at[0], operands.at[1]));
 }
 
 static bool stretches_in_example(void *user, Dim extent, Dim other) {
@@ -166,12 +168,12 @@ Value *tracer_einsum(tj_context *context, const char *equation, Values operands)
 }
 
 tj_tensor *tj_einsum_at(const char *place, const char *equation, tj_tensor *operands) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(operands), place, "einsum");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(operands), place, "einsum");
     if (!b) return NULL;
     int count = tj_count(operands);
     Value **values = ARENA_NEW(builder_arena(b), Value *, count);
     for (int i = 0; values && i < count; i++)
-        values[i] = tensor_value(step.context, tj_item(operands, i));
-    return step_result(&step, tracer_einsum(step.context, equation, (Values){values, count}));
+        values[i] = tensor_value(scope.context, tj_item(operands, i));
+    return op_scope_result(&scope, tracer_einsum(scope.context, equation, (Values){values, count}));
 }

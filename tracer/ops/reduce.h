@@ -3,6 +3,6 @@
 
 #include "tracer/core/tracer.h"
 
-/* Inside a step: promotes the operands, casts them as a matmul's under autocast, and fixes a dynamic extent
- * where the example broadcasts it. */
+/* Inside an op scope: promotes the operands, casts them as a matmul's under autocast, and fixes a dynamic
+ * extent where the example broadcasts it. */
 Value *tracer_einsum(tj_context *context, const char *equation, Values operands);

@@ -4,17 +4,18 @@
 
 #include <tracejit/ops.h>
 
-/* Begins a step on a tensor, and counts its axis from the front. `added` is one for an axis of the result. */
-static Builder *begin_on_axis(Step *step, const char *place, const char *op, tj_tensor *x, int *axis,
+/* Begins an op scope on a tensor, and counts its axis from the front. `added` is one for an axis of the
+ * result. */
+static Builder *begin_on_axis(OpScope *scope, const char *place, const char *op, tj_tensor *x, int *axis,
                               int added) {
-    Builder *b = step_begin(step, tj_context_of(x), place, op);
+    Builder *b = op_scope_begin(scope, tj_context_of(x), place, op);
     if (!b) return NULL;
     int64_t index = *axis;
     if (tensor_check(x->context, x) && normalize_axis(builder_env(b), &index, x->type.rank + added)) {
         *axis = (int)index;
         return b;
     }
-    step_end(step, NULL);
+    op_scope_end(scope, NULL);
     return NULL;
 }
 
@@ -23,9 +24,9 @@ static tj_tensor *reshaped(tj_tensor *x, Dims shape) {
 }
 
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "detach")) return NULL;
-    return step_end(&step, tensor_view(x->context, x, OP_DETACH, NULL));
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "detach")) return NULL;
+    return op_scope_end(&scope, tensor_view(x->context, x, OP_DETACH, NULL));
 }
 
 /* ---- Shapes */
@@ -57,13 +58,13 @@ static Dim leftover_extent(Builder *b, const Type *type, Dims shape, int open) {
 }
 
 tj_tensor *tj_reshape_at(const char *place, tj_tensor *x, tj_list shape) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "reshape");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "reshape");
     if (!b) return NULL;
     Dims dims = list_dims(x->context, shape);
     for (int i = 0; i < dims.count; i++)
         if (dim_is(dims.at[i], -1)) ((Dim *)dims.at)[i] = leftover_extent(b, &x->type, dims, i);
-    return step_end(&step, reshaped(x, dims));
+    return op_scope_end(&scope, reshaped(x, dims));
 }
 
 /* The axes from `first` up to `end` give way to one of their product, or if `removed` to none. */
@@ -83,67 +84,68 @@ static tj_tensor *merged(tj_tensor *x, int first, int end, bool removed) {
 }
 
 tj_tensor *tj_flatten_at(const char *place, tj_tensor *x, int first, int last) {
-    Step step;
+    OpScope scope;
     int added = tj_rank(x) == 0;
-    Builder *b = begin_on_axis(&step, place, "flatten", x, &first, added);
+    Builder *b = begin_on_axis(&scope, place, "flatten", x, &first, added);
     if (!b) return NULL;
     int64_t end = last;
     if (normalize_axis(builder_env(b), &end, x->type.rank + added) && end < first)
         build_fail(b, "axis %d comes after axis %d", first, (int)end);
-    return step_end(&step, builder_ok(b) ? merged(x, first, (int)end + 1 - added, false) : NULL);
+    return op_scope_end(&scope, builder_ok(b) ? merged(x, first, (int)end + 1 - added, false) : NULL);
 }
 
 tj_tensor *tj_squeeze_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "squeeze", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "squeeze", x, &axis, 0);
     if (!b) return NULL;
     if (!tracer_decide(x->context, x->type.dims[axis], RELATION_EQUAL, dim_const(1)))
         build_fail(b, "axis %d of %s does not have extent 1", axis, type_label(&x->type).text);
-    return step_end(&step, merged(x, axis, axis + 1, true));
+    return op_scope_end(&scope, merged(x, axis, axis + 1, true));
 }
 
 tj_tensor *tj_unsqueeze_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    return begin_on_axis(&step, place, "unsqueeze", x, &axis, 1)
-               ? step_end(&step, merged(x, axis, axis, false))
+    OpScope scope;
+    return begin_on_axis(&scope, place, "unsqueeze", x, &axis, 1)
+               ? op_scope_end(&scope, merged(x, axis, axis, false))
                : NULL;
 }
 
 tj_tensor *tj_permute_at(const char *place, tj_tensor *x, tj_list axes) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "permute");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "permute");
     if (!b) return NULL;
     Ints order = list_ints(x->context, axes);
     for (int i = 0; i < order.count; i++)
         normalize_axis(builder_env(b), (int64_t *)&order.at[i], x->type.rank);
-    return step_end(&step, tensor_view(x->context, x, OP_TRANSPOSE, &(Attrs){.axes = order}));
+    return op_scope_end(&scope, tensor_view(x->context, x, OP_TRANSPOSE, &(Attrs){.axes = order}));
 }
 
 tj_tensor *tj_transpose_at(const char *place, tj_tensor *x, int first, int second) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "transpose", x, &first, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "transpose", x, &first, 0);
     if (!b) return NULL;
     int64_t other = second, order[TJ_MAX_RANK];
     normalize_axis(builder_env(b), &other, x->type.rank);
     for (int axis = 0; axis < x->type.rank; axis++)
         order[axis] = axis == first ? other : axis == other ? first : axis;
-    return step_end(&step, tensor_view(x->context, x, OP_TRANSPOSE, &(Attrs){.axes = {order, x->type.rank}}));
+    return op_scope_end(&scope,
+                        tensor_view(x->context, x, OP_TRANSPOSE, &(Attrs){.axes = {order, x->type.rank}}));
 }
 
 tj_tensor *tj_expand_at(const char *place, tj_tensor *x, tj_list shape) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "expand")) return NULL;
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "expand")) return NULL;
     Dims dims = list_dims(x->context, shape);
     Type source = x->type;
     for (int axis = 0, added = dims.count - source.rank; added >= 0 && axis < source.rank; axis++) {
         Dim *wanted = (Dim *)&dims.at[axis + added], *own = &source.dims[axis];
         if (dim_is(*wanted, -1)) *wanted = *own;
-        /* An open axis stretches only once it is known to be 1. */
+        /* A dynamic axis stretches only once it is known to be 1. */
         if (!dim_is_const(*own) && !tracer_decide(x->context, *own, RELATION_EQUAL, *wanted))
             *own = dim_const(tracer_fix_dim(x->context, *own));
     }
     tj_tensor *fixed = type_equal(&source, &x->type) ? x : reshaped(x, type_dims(&source));
-    return step_end(&step, tensor_view(x->context, fixed, OP_BROADCAST, &(Attrs){.shape = dims}));
+    return op_scope_end(&scope, tensor_view(x->context, fixed, OP_BROADCAST, &(Attrs){.shape = dims}));
 }
 
 /* ---- Parts */
@@ -184,8 +186,8 @@ static Dim slice_bound(tj_context *context, tj_operand bound, Dim extent, Dim ab
 
 tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand start, tj_operand end,
                        const tj_slice_options *options) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "slice", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "slice", x, &axis, 0);
     if (!b) return NULL;
     tj_slice_options chosen;
     options_read(builder_env(b), &chosen, sizeof chosen, options);
@@ -195,19 +197,19 @@ tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand sta
     Dim extent = x->type.dims[axis], first = slice_bound(x->context, start, extent, dim_const(0));
     Dim span =
         dim_max(arena, dim_sub(arena, slice_bound(x->context, end, extent, extent), first), dim_const(0));
-    return step_end(&step, part(x, axis, first, dim_ceil_div(arena, span, dim_const(stride)), stride));
+    return op_scope_end(&scope, part(x, axis, first, dim_ceil_div(arena, span, dim_const(stride)), stride));
 }
 
 tj_tensor *tj_select_at(const char *place, tj_tensor *x, int axis, tj_operand index) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "select", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "select", x, &axis, 0);
     if (!b) return NULL;
     Dim given = operand_dim(x->context, index), extent = x->type.dims[axis];
     if (dim_is_const(given) && dim_is_const(extent) &&
         (given.constant >= extent.constant || given.constant < -extent.constant))
         build_fail(b, "index %s is out of range for axis %d of %s", dim_label(given).text, axis,
                    type_label(&x->type).text);
-    return step_end(&step, selected(x, axis, from_the_front(builder_arena(b), given, extent)));
+    return op_scope_end(&scope, selected(x, axis, from_the_front(builder_arena(b), given, extent)));
 }
 
 static tj_tensor **new_parts(Builder *b, int64_t count) {
@@ -218,10 +220,10 @@ static tj_tensor **new_parts(Builder *b, int64_t count) {
 }
 
 tj_tensor *tj_chunk_at(const char *place, tj_tensor *x, int count, int axis) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "chunk", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "chunk", x, &axis, 0);
     if (!b) return NULL;
-    if (count < 1) return step_result(&step, build_fail(b, "the count must be positive, not %d", count));
+    if (count < 1) return op_scope_result(&scope, build_fail(b, "the count must be positive, not %d", count));
     Arena *arena = builder_arena(b);
     Dim extent = x->type.dims[axis], size = dim_ceil_div(arena, extent, dim_const(count));
     if (!dim_equal(dim_scale(arena, size, count), extent))
@@ -231,12 +233,12 @@ tj_tensor *tj_chunk_at(const char *place, tj_tensor *x, int count, int axis) {
         Dim start = dim_scale(arena, size, i);
         parts[i] = part(x, axis, start, i + 1 < count ? size : dim_sub(arena, extent, start), 1);
     }
-    return step_end(&step, tensor_group(x->context, parts, count));
+    return op_scope_end(&scope, tensor_group(x->context, parts, count));
 }
 
 tj_tensor *tj_split_at(const char *place, tj_tensor *x, tj_list sizes, int axis) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "split", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "split", x, &axis, 0);
     if (!b) return NULL;
     Dims dims = list_dims(x->context, sizes);
     Dim start = dim_const(0), total = dim_const(0);
@@ -250,16 +252,16 @@ tj_tensor *tj_split_at(const char *place, tj_tensor *x, tj_list sizes, int axis)
         parts[i] = part(x, axis, start, dims.at[i], 1);
         start = dim_add(builder_arena(b), start, dims.at[i]);
     }
-    return step_end(&step, tensor_group(x->context, parts, dims.count));
+    return op_scope_end(&scope, tensor_group(x->context, parts, dims.count));
 }
 
 tj_tensor *tj_unbind_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    Builder *b = begin_on_axis(&step, place, "unbind", x, &axis, 0);
+    OpScope scope;
+    Builder *b = begin_on_axis(&scope, place, "unbind", x, &axis, 0);
     if (!b) return NULL;
     int64_t count = tracer_fix_dim(x->context, x->type.dims[axis]);
     tj_tensor **parts = new_parts(b, count);
     for (int i = 0; parts && i < count; i++)
         parts[i] = selected(x, axis, dim_const(i));
-    return step_end(&step, parts ? tensor_group(x->context, parts, (int)count) : NULL);
+    return op_scope_end(&scope, parts ? tensor_group(x->context, parts, (int)count) : NULL);
 }

@@ -1,4 +1,4 @@
-/* Programs: binding a graph's ports to a module, and going to and from the models that files hold. */
+/* Bound graphs: binding a graph's ports to a module, and going to and from the models that files hold. */
 #include "tracer/record/bound_graph.h"
 #include "ir/rewrite.h"
 #include "tracer/module/tree.h"
@@ -6,60 +6,60 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void destroy_program(Shared *shared) {
-    Program *program = (Program *)shared;
-    Env *env = graph_env(program->graph);
-    for (int i = 0; program->weights && i < program->graph->inputs.count; i++)
-        tensor_release(program->weights[i]);
-    for (int i = 0; i < program->modes.count; i++)
-        module_release(program->modes.at[i].module);
-    module_release(program->module);
-    graph_free(program->graph);
-    env_free(env, program);
+static void destroy_bound_graph(Shared *shared) {
+    BoundGraph *bound = (BoundGraph *)shared;
+    Env *env = graph_env(bound->graph);
+    for (int i = 0; bound->weights && i < bound->graph->inputs.count; i++)
+        tensor_release(bound->weights[i]);
+    for (int i = 0; i < bound->modes.count; i++)
+        module_release(bound->modes.at[i].module);
+    module_release(bound->module);
+    graph_free(bound->graph);
+    env_free(env, bound);
 }
 
-Program *program_retain(Program *program) {
-    return (Program *)shared_retain((Shared *)program);
+BoundGraph *bound_graph_retain(BoundGraph *bound) {
+    return (BoundGraph *)shared_retain((Shared *)bound);
 }
 
-void program_release(Program *program) {
-    shared_release((Shared *)program);
+void bound_graph_release(BoundGraph *bound) {
+    shared_release((Shared *)bound);
 }
 
-/* Returns the program, or releases it if there has been an error. */
-static Program *unless_failed(Program *program) {
-    if (!program || !env_failed(graph_env(program->graph))) return program;
-    program_release(program);
+/* Returns the bound graph, or releases it if there has been an error. */
+static BoundGraph *unless_failed(BoundGraph *bound) {
+    if (!bound || !env_failed(graph_env(bound->graph))) return bound;
+    bound_graph_release(bound);
     return NULL;
 }
 
-Program *program_bind(tj_module *module, Graph *graph, tj_tensor *const *weights) {
-    Program *program = graph && weights ? ENV_NEW(graph_env(graph), Program, 1) : NULL;
-    if (!program) {
+BoundGraph *bound_graph_bind(tj_module *module, Graph *graph, tj_tensor *const *weights) {
+    BoundGraph *bound = graph && weights ? ENV_NEW(graph_env(graph), BoundGraph, 1) : NULL;
+    if (!bound) {
         graph_free(graph);
         return NULL;
     }
-    shared_init(&program->shared, destroy_program);
-    program->module = module_retain(module);
-    program->graph = graph;
-    program->weights = arena_copy(&graph->arena, weights, (size_t)graph->inputs.count, sizeof *weights);
-    for (int i = 0; program->weights && i < graph->inputs.count; i++)
+    shared_init(&bound->shared, destroy_bound_graph);
+    bound->module = module_retain(module);
+    bound->graph = graph;
+    bound->weights = arena_copy(&graph->arena, weights, (size_t)graph->inputs.count, sizeof *weights);
+    for (int i = 0; bound->weights && i < graph->inputs.count; i++)
         tensor_retain(weights[i]);
-    return unless_failed(program);
+    return unless_failed(bound);
 }
 
-bool program_guard_mode(Program *program, ModeGuard guard) {
-    Arena *arena = &program->graph->arena;
+bool bound_graph_guard_mode(BoundGraph *bound, ModeGuard guard) {
+    Arena *arena = &bound->graph->arena;
     if (guard.place && !(guard.place = arena_string(arena, guard.place))) return false;
-    if (!VEC_PUSH(arena, &program->modes, guard)) return false;
+    if (!VEC_PUSH(arena, &bound->modes, guard)) return false;
     module_retain(guard.module);
     return true;
 }
 
-const ModeGuard *program_broken_mode(const Program *program) {
-    for (int i = 0; i < program->modes.count; i++)
-        if (program->modes.at[i].module->options.training != program->modes.at[i].training)
-            return &program->modes.at[i];
+const ModeGuard *bound_graph_broken_mode(const BoundGraph *bound) {
+    for (int i = 0; i < bound->modes.count; i++)
+        if (bound->modes.at[i].module->options.training != bound->modes.at[i].training)
+            return &bound->modes.at[i];
     return NULL;
 }
 
@@ -77,7 +77,7 @@ bool mode_guard_fail(Env *env, const ModeGuard *guard) {
 
 /* ---- Names */
 
-static tj_tensor *weight_for_port(tj_module *module, const Program *like, const Value *value, Port port) {
+static tj_tensor *weight_for_port(tj_module *module, const BoundGraph *like, const Value *value, Port port) {
     int index = like ? ports_find(&like->graph->inputs, false, port.name) : -1;
     tj_tensor *weight = index >= 0 ? like->weights[index] : module_find_weight(module, port.name);
     Env *env = &module->tree->context->env;
@@ -90,7 +90,7 @@ static tj_tensor *weight_for_port(tj_module *module, const Program *like, const 
     return weight;
 }
 
-Program *program_new(tj_module *module, Graph *graph, const Program *like) {
+BoundGraph *bound_graph_new(tj_module *module, Graph *graph, const BoundGraph *like) {
     if (!graph) return NULL;
     tj_tensor **weights = ARENA_NEW(&graph->arena, tj_tensor *, (size_t)graph->inputs.count);
     for (int i = 0; weights && i < graph->inputs.count; i++) {
@@ -98,13 +98,13 @@ Program *program_new(tj_module *module, Graph *graph, const Program *like) {
         if (port.kind == PORT_PARAMETER || port.kind == PORT_BUFFER)
             weights[i] = weight_for_port(module, like, graph->body->parameters.at[i], port);
     }
-    Program *program = program_bind(module, graph, weights);
-    for (int i = 0; program && like && i < like->modes.count; i++)
-        program_guard_mode(program, like->modes.at[i]);
-    for (int i = 0; program && like && i < like->writes.count; i++)
-        program_add_write(program, like->graph->inputs.at[like->writes.at[i].input].name,
-                          like->graph->outputs.at[like->writes.at[i].output].name);
-    return unless_failed(program);
+    BoundGraph *bound = bound_graph_bind(module, graph, weights);
+    for (int i = 0; bound && like && i < like->modes.count; i++)
+        bound_graph_guard_mode(bound, like->modes.at[i]);
+    for (int i = 0; bound && like && i < like->writes.count; i++)
+        bound_graph_add_write(bound, like->graph->inputs.at[like->writes.at[i].input].name,
+                              like->graph->outputs.at[like->writes.at[i].output].name);
+    return unless_failed(bound);
 }
 
 /* For the random state, and for weights of other modules. */
@@ -165,27 +165,27 @@ static void put_property(Model *model, const char *prefix, const char *path, con
     if (key) model_set_property(model, key, value);
 }
 
-static void export_module(const Program *program, NamedModule item, Model *model) {
+static void export_module(const BoundGraph *bound, NamedModule item, Model *model) {
     Text types = {.env = model->arena.env};
     for (int i = 0; i < item.module->types.count; i++)
         text_format(&types, "%s%s", i ? " " : "", item.module->types.at[i]);
     if (types.length) put_property(model, TYPE_KEY, item.name, text_string(&types));
     text_free(&types);
-    for (int i = 0; i < program->modes.count; i++)
-        if (program->modes.at[i].module == item.module)
-            put_property(model, MODE_KEY, item.name, mode_name(program->modes.at[i].training));
+    for (int i = 0; i < bound->modes.count; i++)
+        if (bound->modes.at[i].module == item.module)
+            put_property(model, MODE_KEY, item.name, mode_name(bound->modes.at[i].training));
 }
 
 static int compare_properties(const void *a, const void *b) {
     return strcmp(((const Property *)a)->key, ((const Property *)b)->key);
 }
 
-static bool export_tree(const Program *program, Model *model) {
+static bool export_tree(const BoundGraph *bound, Model *model) {
     Arena scratch = {.env = model->arena.env};
     Inventory inventory;
-    if (module_inventory(program->module, &scratch, &inventory)) {
+    if (module_inventory(bound->module, &scratch, &inventory)) {
         for (int i = 0; i < inventory.modules.count; i++)
-            export_module(program, inventory.modules.at[i], model);
+            export_module(bound, inventory.modules.at[i], model);
         for (int i = 0; i < inventory.weights.count; i++) {
             const NamedWeight *item = &inventory.weights.at[i];
             if (!item->alias && item->weight->weight.frozen)
@@ -195,9 +195,9 @@ static bool export_tree(const Program *program, Model *model) {
         }
     }
     arena_free(&scratch);
-    for (int i = 0; i < program->writes.count; i++)
-        put_property(model, WRITES_KEY, program->graph->inputs.at[program->writes.at[i].input].name,
-                     program->graph->outputs.at[program->writes.at[i].output].name);
+    for (int i = 0; i < bound->writes.count; i++)
+        put_property(model, WRITES_KEY, bound->graph->inputs.at[bound->writes.at[i].input].name,
+                     bound->graph->outputs.at[bound->writes.at[i].output].name);
     /* Modules without weights come back in another order, and a model that is saved again should keep its
      * bytes. */
     if (model->properties.count)
@@ -205,33 +205,33 @@ static bool export_tree(const Program *program, Model *model) {
     return !env_failed(scratch.env);
 }
 
-Model *program_to_model(const Program *program) {
-    if (!program) return NULL;
-    Env *env = graph_env(program->graph);
-    const ModeGuard *broken = program_broken_mode(program);
+Model *bound_graph_to_model(const BoundGraph *bound) {
+    if (!bound) return NULL;
+    Env *env = graph_env(bound->graph);
+    const ModeGuard *broken = bound_graph_broken_mode(bound);
     if (broken) mode_guard_fail(env, broken);
     Model *model = env_failed(env) ? NULL : model_new(env);
-    Graph *graph = model ? graph_clone(env, program->graph) : NULL;
+    Graph *graph = model ? graph_clone(env, bound->graph) : NULL;
     bool ok = graph && model_add_graph(model, graph) &&
-              name_state_ports(program->module, graph, program->weights) &&
-              module_export_weights(program->module, model) && export_tree(program, model);
+              name_state_ports(bound->module, graph, bound->weights) &&
+              module_export_weights(bound->module, model) && export_tree(bound, model);
     for (int i = 0; ok && i < graph->inputs.count; i++) {
         const char *name = graph->inputs.at[i].name;
-        if (!program->weights[i]) continue;
-        ok = check_weight_type(env, program, i) &&
-             (model_weight(model, name) || model_add_tensor(model, name, program->weights[i]));
+        if (!bound->weights[i]) continue;
+        ok = check_weight_type(env, bound, i) &&
+             (model_weight(model, name) || model_add_tensor(model, name, bound->weights[i]));
     }
     if (ok) return model;
     model_free(model);
     return NULL;
 }
 
-bool check_weight_type(Env *env, const Program *program, int input) {
-    const Type *wanted = &program->graph->body->parameters.at[input]->type,
-               *actual = &program->weights[input]->type;
+bool check_weight_type(Env *env, const BoundGraph *bound, int input) {
+    const Type *wanted = &bound->graph->body->parameters.at[input]->type,
+               *actual = &bound->weights[input]->type;
     return wanted->dtype == actual->dtype ||
            env_fail(env, TJ_ERROR_GUARD, "the graph assumed that \"%s\" is %s, but it has become %s",
-                    program->graph->inputs.at[input].name, tj_dtype_name(wanted->dtype),
+                    bound->graph->inputs.at[input].name, tj_dtype_name(wanted->dtype),
                     tj_dtype_name(actual->dtype));
 }
 
@@ -254,26 +254,25 @@ static void import_types(tj_module *module, const char *types, Arena *scratch) {
     }
 }
 
-static void import_property(Program *program, Property property, Arena *scratch) {
+static void import_property(BoundGraph *bound, Property property, Arena *scratch) {
     const char *path;
     tj_tensor *weight;
     if ((path = path_in_key(property.key, TYPE_KEY)))
-        import_types(tj_child(program->module, "%s", path), property.value, scratch);
-    if ((path = path_in_key(property.key, FROZEN_KEY)) &&
-        (weight = module_find_weight(program->module, path)))
+        import_types(tj_child(bound->module, "%s", path), property.value, scratch);
+    if ((path = path_in_key(property.key, FROZEN_KEY)) && (weight = module_find_weight(bound->module, path)))
         weight->weight.frozen = true;
     if ((path = path_in_key(property.key, OPTIONAL_KEY)) &&
-        (weight = module_find_weight(program->module, path)))
+        (weight = module_find_weight(bound->module, path)))
         weight->weight.optional = true;
-    if ((path = path_in_key(property.key, WRITES_KEY))) program_add_write(program, path, property.value);
+    if ((path = path_in_key(property.key, WRITES_KEY))) bound_graph_add_write(bound, path, property.value);
     tj_module *guarded =
-        (path = path_in_key(property.key, MODE_KEY)) ? tj_child(program->module, "%s", path) : NULL;
+        (path = path_in_key(property.key, MODE_KEY)) ? tj_child(bound->module, "%s", path) : NULL;
     if (!guarded) return;
     guarded->options.training = strcmp(property.value, mode_name(true)) == 0;
-    program_guard_mode(program, (ModeGuard){guarded, guarded->options.training, NULL});
+    bound_graph_guard_mode(bound, (ModeGuard){guarded, guarded->options.training, NULL});
 }
 
-Program *program_from_model(tj_module *module, const Model *model, const char *graph_name) {
+BoundGraph *bound_graph_from_model(tj_module *module, const Model *model, const char *graph_name) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context) || !model) return NULL;
     const Graph *graph = graph_name            ? model_graph(model, graph_name)
@@ -285,11 +284,11 @@ Program *program_from_model(tj_module *module, const Model *model, const char *g
         return NULL;
     }
     import_weights(module, model);
-    Program *program =
-        context_ok(context) ? program_new(module, graph_clone(&context->env, graph), NULL) : NULL;
+    BoundGraph *bound =
+        context_ok(context) ? bound_graph_new(module, graph_clone(&context->env, graph), NULL) : NULL;
     Arena scratch = {.env = &context->env};
-    for (int i = 0; program && i < model->properties.count; i++)
-        import_property(program, model->properties.at[i], &scratch);
+    for (int i = 0; bound && i < model->properties.count; i++)
+        import_property(bound, model->properties.at[i], &scratch);
     arena_free(&scratch);
-    return unless_failed(program);
+    return unless_failed(bound);
 }

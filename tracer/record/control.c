@@ -8,7 +8,7 @@ static bool follows_data(const tj_context *context) {
     return !context->recording || context->recording->unrolls;
 }
 
-/* Under autocast a branch or a trip may give either precision, so values cross in float32. */
+/* Under autocast a branch or an iteration may give either precision, so values cross in float32. */
 static Values tuple_values(tj_context *context, tj_tensor *tuple) {
     Value **values = ARENA_NEW(builder_arena(tracer_builder(context)), Value *, (size_t)tj_count(tuple));
     for (int i = 0; values && i < tj_count(tuple); i++) {
@@ -29,18 +29,18 @@ static Value *condition_value(tj_context *context, tj_tensor *condition) {
 }
 
 static bool holds(const char *place, const char *op, tj_context *context, tj_tensor *condition) {
-    Step step;
-    if (!step_begin(&step, context, place, op)) return false;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, place, op)) return false;
     Array *truth = tracer_fix_value(context, condition_value(context, condition));
     bool result = truth && array_int(truth, 0);
-    step_end(&step, NULL);
+    op_scope_end(&scope, NULL);
     return result;
 }
 
 static tj_tensor *cloned(const char *place, const char *op, tj_context *context, tj_tensor *tuple) {
-    Step step;
-    if (!step_begin(&step, context, place, op)) return NULL;
-    return step_end(&step, tensors_from_values(context, tuple_values(context, tuple)));
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, place, op)) return NULL;
+    return op_scope_end(&scope, tensors_from_values(context, tuple_values(context, tuple)));
 }
 
 static tj_tensor *run_branch(const char *place, tj_module *module, tj_forward branch, tj_tensor *input) {
@@ -56,10 +56,10 @@ static Branch record_branch(const char *place, tj_module *module, tj_forward cod
     tj_context *context = tj_module_context(module);
     Branch branch = {region_open(context)};
     tj_tensor *output = run_branch(place, module, code, input);
-    Step step;
-    if (step_begin(&step, context, place, "if")) {
+    OpScope scope;
+    if (op_scope_begin(&scope, context, place, "if")) {
         branch.results = tuple_values(context, output);
-        step_end(&step, NULL);
+        op_scope_end(&scope, NULL);
     }
     region_suspend(branch.region);
     return branch;
@@ -75,13 +75,13 @@ tj_tensor *tj_if_at(const char *place, tj_module *module, tj_tensor *condition, 
     }
     Branch yes = record_branch(place, module, then_branch, input),
            no = record_branch(place, module, else_branch, input);
-    Step step;
-    Builder *b = step_begin(&step, context, place, "if");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, "if");
     if (!b) return NULL;
     Value **results = ARENA_NEW(builder_arena(b), Value *, (size_t)yes.results.count);
     record_if(context, condition_value(context, condition), yes.region, yes.results, no.region, no.results,
               results);
-    return step_end(&step, tensors_from_values(context, (Values){results, yes.results.count}));
+    return op_scope_end(&scope, tensors_from_values(context, (Values){results, yes.results.count}));
 }
 
 typedef struct While {
@@ -124,21 +124,22 @@ static tj_tensor *run_while(const While *loop, tj_tensor *state) {
 static Value *record_test(const While *loop, tj_tensor *state, Values *values) {
     tj_context *context = tj_module_context(loop->module);
     tj_tensor *condition = run_callback(loop->place, loop->module, loop->condition, state);
-    Step step;
-    if (!step_begin(&step, context, loop->place, "while")) return NULL;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, loop->place, "while")) return NULL;
     Value *go = condition_value(context, condition);
     *values = tuple_values(context, state);
-    step_end(&step, NULL);
+    op_scope_end(&scope, NULL);
     return go;
 }
 
-static bool record_trip(void *user, Trip *trip) {
+static bool record_iteration(void *user, Iteration *iteration) {
     const While *loop = user;
     tj_context *context = tj_module_context(loop->module);
     Values next = NO_VALUES;
-    trip->go = record_test(loop, next_state(loop, tensors_from_values(context, trip->carried)), &next);
+    iteration->go =
+        record_test(loop, next_state(loop, tensors_from_values(context, iteration->carried)), &next);
     for (int i = 0; i < next.count; i++)
-        VEC_PUSH(builder_arena(tracer_builder(context)), &trip->next, next.at[i]);
+        VEC_PUSH(builder_arena(tracer_builder(context)), &iteration->next, next.at[i]);
     return context_ok(context);
 }
 
@@ -154,7 +155,7 @@ tj_tensor *tj_while_at(const char *place, tj_module *module, tj_forward conditio
     Origin outer = b->origin;
     if (place) b->origin.place = recording_string(context->recording, place);
     ValueVec results = {0};
-    record_loop(context, build_int(b, TJ_INT64, INT64_MAX), go, initial, record_trip, &loop, &results);
+    record_loop(context, build_int(b, TJ_INT64, INT64_MAX), go, initial, record_iteration, &loop, &results);
     b->origin = outer;
     return tensors_from_values(context, (Values){results.at, results.count});
 }

@@ -56,14 +56,14 @@ static tj_tensor *run_rule(tj_context *context, const Backward *backward, Values
     return tensor_group(context, gradients, count);
 }
 
-static Program *record_rule(tj_context *context, const Backward *backward, Values operands, bool *given) {
+static BoundGraph *record_rule(tj_context *context, const Backward *backward, Values operands, bool *given) {
     /* This module is not the user's, so it must not change the weights that the next one starts with. */
     uint64_t module_count = context->module_count;
     tj_module *module = module_new(context, NULL);
     context->module_count = module_count;
-    Program *rule = recording_begin(module, "gradient")
-                        ? recording_end(context, run_rule(context, backward, operands, given))
-                        : NULL;
+    BoundGraph *rule = recording_begin(module, "gradient")
+                           ? recording_end(context, run_rule(context, backward, operands, given))
+                           : NULL;
     module_release(module);
     return rule;
 }
@@ -95,9 +95,9 @@ static bool differentiate(tj_context *context, Backward *backward) {
     Arena scratch = {.env = &context->env};
     bool given[TJ_MAX_OP_INPUTS] = {false};
     Values operands = gradient_operands(&scratch, backward);
-    Program *rule = record_rule(context, backward, operands, given);
+    BoundGraph *rule = record_rule(context, backward, operands, given);
     bool done = rule && inline_rule(rule->graph, backward, operands, given);
-    program_release(rule);
+    bound_graph_release(rule);
     arena_free(&scratch);
     return done;
 }
@@ -128,8 +128,8 @@ tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, c
     if (!context_ok(context)) return NULL;
     const CustomOp *op = custom_ops_require(&context->env, &context->custom_ops, name);
     if (!op) return context_locate(context, place);
-    Step step;
-    Builder *b = step_begin(&step, context, place, op->name);
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, place, op->name);
     if (!b) return NULL;
     Attrs attrs = {.callee = callee_of(builder_arena(b), op, attributes, attribute_count)};
     Value **values = ARENA_NEW(builder_arena(b), Value *, (size_t)tj_count(input));
@@ -138,6 +138,6 @@ tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, c
     const Node *node = context_ok(context)
                            ? tracer_node(context, OP_CUSTOM, (Values){values, tj_count(input)}, &attrs)
                            : NULL;
-    return step_end(&step,
-                    node ? tensors_from_values(context, (Values){node->results, node->result_count}) : NULL);
+    return op_scope_end(
+        &scope, node ? tensors_from_values(context, (Values){node->results, node->result_count}) : NULL);
 }

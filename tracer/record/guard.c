@@ -146,37 +146,37 @@ static Dim extent_of(tj_context *context, tj_tensor *x, int64_t axis) {
 }
 
 tj_tensor *tj_dim_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "dim");
-    return b ? step_result(&step, build_size(b, extent_of(x->context, x, axis))) : NULL;
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "dim");
+    return b ? op_scope_result(&scope, build_size(b, extent_of(x->context, x, axis))) : NULL;
 }
 
 int64_t tj_size_at(const char *place, tj_tensor *x, int axis) {
-    Step step;
-    if (!step_begin(&step, tj_context_of(x), place, "size")) return 0;
+    OpScope scope;
+    if (!op_scope_begin(&scope, tj_context_of(x), place, "size")) return 0;
     int64_t extent = tracer_fix_dim(x->context, extent_of(x->context, x, axis));
-    return step_end(&step, x) ? extent : 0;
+    return op_scope_end(&scope, x) ? extent : 0;
 }
 
 int64_t tj_element_count_at(const char *place, tj_tensor *x) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, "element_count");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "element_count");
     if (!b) return 0;
     tensor_check(x->context, x);
     int64_t count = tracer_fix_dim(x->context, dim_product(builder_arena(b), type_dims(&x->type)));
-    return step_end(&step, x) ? count : 0;
+    return op_scope_end(&scope, x) ? count : 0;
 }
 
 /* The array lives as long as the tensor, or the recording. */
 static Array *read_back(const char *place, const char *op, tj_tensor *x, bool single) {
-    Step step;
-    Builder *b = step_begin(&step, tj_context_of(x), place, op);
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
     if (!b) return NULL;
     tj_context *context = x->context;
     Array *array = context->recording ? tracer_fix_value(context, tensor_value(context, x)) : tensor_array(x);
     if (array && single && (array->count != 1 || !dtype_is(array->dtype, DTYPE_COMPUTABLE)))
         build_fail(b, "%s is not one number", array_label(array).text);
-    return step_end(&step, x) ? array : NULL;
+    return op_scope_end(&scope, x) ? array : NULL;
 }
 
 double tj_number_at(const char *place, tj_tensor *x) {

@@ -18,14 +18,14 @@ bool recording_begin(tj_module *module, const char *name) {
     }
     *recording = (Recording){.context = context,
                              .outer = context->recording,
-                             .outer_step = context->step,
+                             .outer_op_scope = context->op_scope,
                              .enclosure = enclosure_begin(context),
                              .module = module_retain(module),
                              .arena = {.env = &context->env},
                              .b = builder_at_end(graph, graph->body),
                              .hints = {.arena = &recording->arena}};
     context->recording = recording;
-    context->step = NULL;
+    context->op_scope = NULL;
     return true;
 }
 
@@ -218,13 +218,13 @@ bool tracer_draw(tj_context *context, Value **key, Value **counter) {
 
 /* ---- Inlining */
 
-static bool inline_inputs(Recording *recording, const Program *program, tj_tensor *input, Value **values) {
+static bool inline_inputs(Recording *recording, const BoundGraph *bound, tj_tensor *input, Value **values) {
     tj_context *context = recording->context;
-    const Graph *callee = program->graph;
-    const ModeGuard *broken = program_broken_mode(program);
+    const Graph *callee = bound->graph;
+    const ModeGuard *broken = bound_graph_broken_mode(bound);
     if (broken) return mode_guard_fail(&context->env, broken);
-    for (int i = 0; i < program->modes.count; i++) {
-        const ModeGuard *guard = &program->modes.at[i];
+    for (int i = 0; i < bound->modes.count; i++) {
+        const ModeGuard *guard = &bound->modes.at[i];
         recording_guard_mode(recording, guard->module, guard->training, guard->place);
     }
     int wanted = ports_count(&callee->inputs, PORT_ARGUMENT);
@@ -235,8 +235,7 @@ static bool inline_inputs(Recording *recording, const Program *program, tj_tenso
         if (callee->inputs.at[i].kind == PORT_RANDOM)
             values[i] = random_state(recording);
         else
-            values[i] =
-                tensor_value(context, program->weights[i] ? program->weights[i] : tj_item(input, next++));
+            values[i] = tensor_value(context, bound->weights[i] ? bound->weights[i] : tj_item(input, next++));
     }
     return context_ok(context);
 }
@@ -250,20 +249,20 @@ static void write_inlined_input(tj_context *context, tj_tensor *input, int index
     tensor_write(context, tj_item(input, index), value);
 }
 
-tj_tensor *recording_inline(tj_context *context, const Program *program, tj_tensor *input) {
+tj_tensor *recording_inline(tj_context *context, const BoundGraph *bound, tj_tensor *input) {
     if (!context_ok(context)) return NULL;
     Recording *recording = context->recording;
-    const Graph *callee = program->graph;
+    const Graph *callee = bound->graph;
     Value **inputs = ARENA_NEW(&recording->arena, Value *, (size_t)callee->inputs.count);
     Value **outputs = ARENA_NEW(&recording->arena, Value *, (size_t)callee->outputs.count);
     tj_tensor **results = ARENA_NEW(&recording->arena, tj_tensor *, (size_t)callee->outputs.count);
-    if (!context_ok(context) || !inline_inputs(recording, program, input, inputs) ||
+    if (!context_ok(context) || !inline_inputs(recording, bound, input, inputs) ||
         !build_inlined(&recording->b, callee, (Values){inputs, callee->inputs.count}, outputs))
         return NULL;
     int count = 0;
     for (int i = 0; i < callee->outputs.count; i++) {
         Port port = callee->outputs.at[i];
-        int written = program_written_input(program, i);
+        int written = bound_graph_written_input(bound, i);
         if (written >= 0)
             write_inlined_input(context, input, argument_number(callee, written), outputs[i]);
         else if (port.kind == PORT_ARGUMENT)
@@ -272,8 +271,7 @@ tj_tensor *recording_inline(tj_context *context, const Program *program, tj_tens
             recording_assign(recording, recording->random_counter,
                              build_index(&recording->b, outputs[i], 0, dim_const(1)));
         else
-            tensor_write(context, program->weights[ports_find(&callee->inputs, false, port.name)],
-                         outputs[i]);
+            tensor_write(context, bound->weights[ports_find(&callee->inputs, false, port.name)], outputs[i]);
     }
     return tensor_group(context, results, count);
 }
@@ -320,17 +318,17 @@ static void add_written_outputs(Recording *recording) {
 }
 
 /* `output` is the first that add_written_outputs made. */
-static void list_writes(const Recording *recording, Program *program, int output) {
-    const Graph *graph = program->graph;
+static void list_writes(const Recording *recording, BoundGraph *bound, int output) {
+    const Graph *graph = bound->graph;
     for (int i = 0; i < recording->writable_inputs.count; i++) {
         const Capture *input = &recording->writable_inputs.at[i];
         if (is_written(input))
-            program_add_write(program, graph->inputs.at[input->port->index].name,
-                              graph->outputs.at[output++].name);
+            bound_graph_add_write(bound, graph->inputs.at[input->port->index].name,
+                                  graph->outputs.at[output++].name);
     }
 }
 
-static Program *finish(Recording *recording, tj_tensor *outputs) {
+static BoundGraph *finish(Recording *recording, tj_tensor *outputs) {
     tj_context *context = recording->context;
     Graph *graph = recording->b.graph;
     recording->b.origin = (Origin){0};
@@ -344,20 +342,20 @@ static Program *finish(Recording *recording, tj_tensor *outputs) {
     if (!context_ok(context) || !name_state_ports(recording->module, graph, weights)) return NULL;
     add_state_outputs(recording);
     if (!context_ok(context) || !eliminate_dead_code(graph, &(PassOptions){0})) return NULL;
-    Program *program = program_bind(recording->module, graph_clone(&context->env, graph), weights);
-    for (int i = 0; program && i < recording->modes.count; i++)
-        program_guard_mode(program, recording->modes.at[i]);
-    if (program) list_writes(recording, program, tj_count(outputs));
-    if (context_ok(context)) return program;
-    program_release(program);
+    BoundGraph *bound = bound_graph_bind(recording->module, graph_clone(&context->env, graph), weights);
+    for (int i = 0; bound && i < recording->modes.count; i++)
+        bound_graph_guard_mode(bound, recording->modes.at[i]);
+    if (bound) list_writes(recording, bound, tj_count(outputs));
+    if (context_ok(context)) return bound;
+    bound_graph_release(bound);
     return NULL;
 }
 
-Program *recording_end(tj_context *context, tj_tensor *outputs) {
+BoundGraph *recording_end(tj_context *context, tj_tensor *outputs) {
     Recording *recording = context->recording;
     while (recording->region)
         region_suspend(recording->region);
-    Program *program = outputs && context_ok(context) ? finish(recording, outputs) : NULL;
+    BoundGraph *bound = outputs && context_ok(context) ? finish(recording, outputs) : NULL;
     enclosure_end(recording->enclosure, NULL);
     for (int i = 0; i < recording->captures.count; i++) {
         tensor_release(recording->captures.at[i].outer);
@@ -374,9 +372,9 @@ Program *recording_end(tj_context *context, tj_tensor *outputs) {
     tensor_release(recording->random_counter);
     module_release(recording->module);
     context->recording = recording->outer;
-    context->step = recording->outer_step;
+    context->op_scope = recording->outer_op_scope;
     graph_free(recording->b.graph);
     arena_free(&recording->arena);
     env_free(&context->env, recording);
-    return program;
+    return bound;
 }

@@ -10,13 +10,13 @@ bool recording_begin(tj_module *module, const char *name);
 tj_tensor *recording_input(tj_context *context, const char *name, const Type *type, Array *example);
 /* Says what a symbol of the inputs stands for in the example, where there is no array to tell. */
 bool recording_hint(tj_context *context, const char *symbol, int64_t extent);
-/* Lets the code write to its inputs, which the program then lists. */
+/* Lets the code write to its inputs, which the bound graph then lists. */
 void recording_allow_input_writes(tj_context *context);
 /* `outputs` is a tensor or a tuple; tj_named names them. After an error, or for NULL, it only cleans up. */
-Program *recording_end(tj_context *context, tj_tensor *outputs);
+BoundGraph *recording_end(tj_context *context, tj_tensor *outputs);
 
-/* Builds a program's graph into the recording, on its own weights, and gives its outputs. */
-tj_tensor *recording_inline(tj_context *context, const Program *program, tj_tensor *input);
+/* Builds a bound graph's graph into the recording, on its own weights, and gives its outputs. */
+tj_tensor *recording_inline(tj_context *context, const BoundGraph *bound, tj_tensor *input);
 
 /* A region is the block of a branch or of a loop's body, with the writes that it makes to tensors from
  * outside. It lasts as long as the recording. */
@@ -35,20 +35,20 @@ bool region_wrote(const Region *region, tj_tensor *tensor);
 bool record_if(tj_context *context, Value *condition, Region *then_region, Values then_results,
                Region *else_region, Values else_results, Value **results);
 
-typedef struct Trip {
+typedef struct Iteration {
     Region *region; /* the current one */
     Value *number;  /* int64, from zero */
     Values carried;
     /* For the body to fill in. The vectors live in the builder's arena. */
     Value *go;
     ValueVec next, stacked;
-} Trip;
+} Iteration;
 
-/* Builds one trip. Returning false without an error abandons the loop. */
-typedef bool (*LoopBody)(void *user, Trip *trip);
+/* Builds one iteration. Returning false without an error abandons the loop. */
+typedef bool (*LoopBody)(void *user, Iteration *iteration);
 
 /* A `loop` as ops.def describes it, which also carries whatever the body writes. The body is built again
  * until that, and the extents that change, are known. Appends the last carried values and then the stacked
  * ones to `results`, in the builder's arena. */
-bool record_loop(tj_context *context, Value *most_trips, Value *go, Values carried, LoopBody body, void *user,
-                 ValueVec *results);
+bool record_loop(tj_context *context, Value *most_iterations, Value *go, Values carried, LoopBody body,
+                 void *user, ValueVec *results);

@@ -153,13 +153,14 @@ typedef struct Loop {
     Written written;
 } Loop;
 
-static bool build_trip(Loop *loop, Trip *trip) {
+static bool build_iteration(Loop *loop, Iteration *iteration) {
     Recording *recording = loop->recording;
     Graph *graph = recording->b.graph;
     Region *region = region_open(recording->context);
     if (!region) return false;
     Block *block = region->block;
-    *trip = (Trip){.region = region, .number = block_add_parameter(graph, block, &(Type){.dtype = TJ_INT64})};
+    *iteration = (Iteration){.region = region,
+                             .number = block_add_parameter(graph, block, &(Type){.dtype = TJ_INT64})};
     for (int i = 0; i < loop->count; i++)
         block_add_parameter(graph, block, &loop->types[i]);
     for (int i = 0; i < loop->written.tensors.count; i++) {
@@ -168,52 +169,52 @@ static bool build_trip(Loop *loop, Trip *trip) {
     }
     bool built = context_ok(recording->context);
     if (built) {
-        trip->carried = (Values){block->parameters.at + 1, loop->count};
-        built = loop->body(loop->user, trip);
+        iteration->carried = (Values){block->parameters.at + 1, loop->count};
+        built = loop->body(loop->user, iteration);
     }
     region_suspend(region);
     if (!built || !context_ok(recording->context)) return false;
-    if (trip->next.count != loop->count)
+    if (iteration->next.count != loop->count)
         return env_fail(graph_env(graph), TJ_ERROR_ARGUMENT, "loop: the body takes %d values but gives %d",
-                        loop->count, trip->next.count);
-    add_results(region, VALUES(trip->go));
-    add_results(region, (Values){trip->next.at, trip->next.count});
+                        loop->count, iteration->next.count);
+    add_results(region, VALUES(iteration->go));
+    add_results(region, (Values){iteration->next.at, iteration->next.count});
     return context_ok(recording->context);
 }
 
 /* Builds the body until it writes nothing new and changes no extent that was taken to be fixed. */
-static bool settle_loop(Loop *loop, Trip *trip) {
+static bool settle_loop(Loop *loop, Iteration *iteration) {
     Graph *graph = loop->recording->b.graph;
     for (int attempt = 0; attempt < MAX_LOOP_ATTEMPTS; attempt++) {
-        if (!build_trip(loop, trip)) return false;
-        bool writes_more = collect_writes(trip->region, &loop->written);
-        bool widened = loop_widen_carried(graph, trip->region->block, loop->types, loop->count);
+        if (!build_iteration(loop, iteration)) return false;
+        bool writes_more = collect_writes(iteration->region, &loop->written);
+        bool widened = loop_widen_carried(graph, iteration->region->block, loop->types, loop->count);
         if (!writes_more && !widened) return !env_failed(graph_env(graph));
     }
     return env_fail(graph_env(graph), TJ_ERROR_LIMIT, "loop: the body still changes after %d recordings",
                     MAX_LOOP_ATTEMPTS);
 }
 
-bool record_loop(tj_context *context, Value *most_trips, Value *go, Values carried, LoopBody body, void *user,
-                 ValueVec *results) {
+bool record_loop(tj_context *context, Value *most_iterations, Value *go, Values carried, LoopBody body,
+                 void *user, ValueVec *results) {
     if (!context_ok(context)) return false;
     Recording *recording = context->recording;
     Loop loop = {recording, body, user, carried.count,
                  ARENA_NEW(&recording->arena, Type, (size_t)carried.count)};
     for (int i = 0; loop.types && i < carried.count; i++)
         loop.types[i] = *type_of(carried.at[i]);
-    Trip trip;
-    if (!loop.types || !settle_loop(&loop, &trip)) return false;
-    add_written_results(trip.region, &loop.written);
-    add_results(trip.region, (Values){trip.stacked.at, trip.stacked.count});
+    Iteration iteration;
+    if (!loop.types || !settle_loop(&loop, &iteration)) return false;
+    add_written_results(iteration.region, &loop.written);
+    add_results(iteration.region, (Values){iteration.stacked.at, iteration.stacked.count});
 
     int total = carried.count + loop.written.tensors.count;
     Value **initial = ARENA_NEW(&recording->arena, Value *, (size_t)total);
     for (int i = 0; initial && i < total; i++)
         initial[i] = i < carried.count ? carried.at[i] : loop.written.tensors.at[i - carried.count]->value;
-    Node *node = initial
-                     ? build_loop(&recording->b, most_trips, go, (Values){initial, total}, trip.region->block)
-                     : NULL;
+    Node *node = initial ? build_loop(&recording->b, most_iterations, go, (Values){initial, total},
+                                      iteration.region->block)
+                         : NULL;
     if (!node) return false;
     assign_written(recording, &loop.written, node->results + carried.count);
     for (int i = 0; i < node->result_count; i++)

@@ -7,28 +7,28 @@
 
 #include <tracejit/train.h>
 
-static void set_kind_of_writes(const Program *program, Graph *graph, PortKind kind) {
-    for (int i = 0; i < program->writes.count; i++)
-        graph->outputs.at[program->writes.at[i].output].kind = kind;
+static void set_kind_of_writes(const BoundGraph *bound, Graph *graph, PortKind kind) {
+    for (int i = 0; i < bound->writes.count; i++)
+        graph->outputs.at[bound->writes.at[i].output].kind = kind;
 }
 
-static Program *differentiated(const Program *program, const tj_gradient_options *options,
-                               TrainedSet *trained) {
-    if (!program || !trained_set_extend(trained, program->module)) return NULL;
-    Graph *graph = graph_clone(graph_env(program->graph), program->graph);
+static BoundGraph *differentiated(const BoundGraph *bound, const tj_gradient_options *options,
+                                  TrainedSet *trained) {
+    if (!bound || !trained_set_extend(trained, bound->module)) return NULL;
+    Graph *graph = graph_clone(graph_env(bound->graph), bound->graph);
     if (!graph) return NULL;
     bool *wanted = ARENA_NEW(&graph->arena, bool, (size_t)graph->inputs.count);
     for (int i = 0; wanted && i < graph->inputs.count; i++) {
-        tj_tensor *weight = program->weights[i];
+        tj_tensor *weight = bound->weights[i];
         bool asked =
             weight ? !options->skip_parameters && trained_set_has(trained, weight) : !options->skip_inputs;
         wanted[i] = asked && port_is_differentiable(graph, i);
     }
     /* What is written to an input is no output to differentiate, any more than new state is. */
-    set_kind_of_writes(program, graph, PORT_BUFFER);
+    set_kind_of_writes(bound, graph, PORT_BUFFER);
     bool done = wanted && graph_differentiate_output(graph, options->of, wanted, options->seeds);
-    set_kind_of_writes(program, graph, PORT_ARGUMENT);
-    if (done) return program_new(program->module, graph, program);
+    set_kind_of_writes(bound, graph, PORT_ARGUMENT);
+    if (done) return bound_graph_new(bound->module, graph, bound);
     graph_free(graph);
     return NULL;
 }
@@ -51,14 +51,14 @@ static void destroy_derived(Shared *shared) {
     env_free(derived->env, derived);
 }
 
-static Program *derive_again(Source *source, Request *request) {
+static BoundGraph *derive_again(Source *source, Request *request) {
     Derived *derived = (Derived *)source;
     if (request->options.argument_count >= derived->seed_count)
         request->options.argument_count -= derived->seed_count;
-    Program *original = derived->original->make(derived->original, request);
-    Program *program = differentiated(original, &derived->options, &derived->trained);
-    program_release(original);
-    return program;
+    BoundGraph *original = derived->original->make(derived->original, request);
+    BoundGraph *bound = differentiated(original, &derived->options, &derived->trained);
+    bound_graph_release(original);
+    return bound;
 }
 
 static Derived *derived_new(tj_function *function, const tj_gradient_options *options) {
@@ -74,11 +74,11 @@ static Derived *derived_new(tj_function *function, const tj_gradient_options *op
 }
 
 tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options) {
-    const Program *original = function_program(function);
+    const BoundGraph *original = function_bound_graph(function);
     Derived *derived = original ? derived_new(function, options) : NULL;
     if (!derived) return NULL;
-    Program *program = differentiated(original, &derived->options, &derived->trained);
-    if (program) derived->seed_count = program->graph->inputs.count - original->graph->inputs.count;
+    BoundGraph *bound = differentiated(original, &derived->options, &derived->trained);
+    if (bound) derived->seed_count = bound->graph->inputs.count - original->graph->inputs.count;
     tj_compile_options compiling = function->options;
     compiling.live_weights = true;
     tj_function *gradient = function_new(function->module, function->asks_again ? &derived->source : NULL,
@@ -88,21 +88,22 @@ tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *
         gradient->asks_again = function->asks_again;
         gradient->is_gradient = true;
     }
-    function_add_program(gradient, program);
+    function_add_bound_graph(gradient, bound);
     return function_unless_failed(gradient);
 }
 
 tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input,
                                 tj_tensor *seeds) {
-    Program *tape = trace_program(module, &(TraceJob){place, .forward = forward, .unrolled = true}, input);
+    BoundGraph *tape =
+        trace_bound_graph(module, &(TraceJob){place, .forward = forward, .unrolled = true}, input);
     if (!tape) return NULL;
     TrainedSet trained = {{.env = graph_env(tape->graph)}};
-    Program *program =
+    BoundGraph *bound =
         differentiated(tape, TJ_OPTIONS(tj_gradient_options, .seeds = seeds != NULL), &trained);
     trained_set_free(&trained);
-    program_release(tape);
+    bound_graph_release(tape);
     tj_function *gradient =
-        function_of(program, TJ_OPTIONS(tj_compile_options, .device = TJ_REFERENCE, .live_weights = true));
+        function_of(bound, TJ_OPTIONS(tj_compile_options, .device = TJ_REFERENCE, .live_weights = true));
     if (!gradient) return context_locate(tj_module_context(module), place);
     tj_tensor *results = tj_call_at(place, gradient, seeds ? tj_tuple(input, seeds) : input);
     tj_function_free(gradient);

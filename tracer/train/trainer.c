@@ -107,8 +107,8 @@ static tj_tensor *record_step(void *user, tj_tensor *input) {
     tj_context *context = trainer->context;
     tj_tensor *outputs =
         run_callback(trainer->place, trainer->module, trainer->loss, all_but_last(context, input));
-    Step step;
-    if (!step_begin(&step, context, trainer->place, "trainer")) return NULL;
+    OpScope scope;
+    if (!op_scope_begin(&scope, context, trainer->place, "trainer")) return NULL;
     outputs = snapshot(context, outputs);
     TrainedVec parameters = record_gradients(trainer, tensor_value(context, tj_item(outputs, 0)));
     if (gathers_gradients(trainer)) {
@@ -117,14 +117,14 @@ static tj_tensor *record_step(void *user, tj_tensor *input) {
         record_clipping(trainer, parameters);
         record_update(trainer, parameters, tensor_value(context, tj_item(input, -1)));
     }
-    return step_end(&step, outputs);
+    return op_scope_end(&scope, outputs);
 }
 
 static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     tj_trainer *trainer = user;
     tj_context *context = trainer->context;
-    Step step;
-    Builder *b = step_begin(&step, context, trainer->place, "trainer");
+    OpScope scope;
+    Builder *b = op_scope_begin(&scope, context, trainer->place, "trainer");
     if (!b) return NULL;
     double share = 1 / ((double)trainer->options.accumulate * trainer->options.world_size);
     for (int i = 0; i < trainer->gathered.count; i++) {
@@ -138,7 +138,7 @@ static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     }
     record_clipping(trainer, trainer->gathered);
     record_update(trainer, trainer->gathered, tensor_value(context, rate));
-    return step_end(&step, tj_empty_tuple(context));
+    return op_scope_end(&scope, tj_empty_tuple(context));
 }
 
 static tj_tensor *rate_tensor(tj_context *context, double rate) {

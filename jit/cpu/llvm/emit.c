@@ -82,7 +82,7 @@ void remember_point(Emitter *e, const Expr *expr, LLVMValueRef value) {
     map_put(&e->arena, &e->emitted, &key, sizeof key, value);
 }
 
-/* The values that a loop carries from one trip to the next. */
+/* The values that a loop carries from one iteration to the next. */
 typedef struct Carried {
     LLVMValueRef at[MOST_ACCUMULATORS];
     int count;

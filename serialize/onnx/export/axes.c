@@ -61,7 +61,7 @@ static Value *lower_reduction(const Target *target, const Node *node) {
     if (dtype_of(x) == TJ_BOOL) return reduce_bools(b, node);
     if (type_static_count(type_of(x)) == 0)
         return build_broadcast(b, build_neutral(b, node), dims_of(node->results[0]));
-    /* Over an open axis that turns out empty, the wide dtype's extreme would not fit the narrow one. */
+    /* Over a dynamic axis that turns out empty, the wide dtype's extreme would not fit the narrow one. */
     Value *wide = build(b, node->op, VALUES(build_cast(b, x, TJ_INT64)), node->attrs);
     return build_binary(b, node->op == OP_REDUCE_MAX ? OP_MAX : OP_MIN, wide,
                         build_cast(b, build_neutral(b, node), TJ_INT64));

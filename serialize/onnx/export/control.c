@@ -28,7 +28,7 @@ static void put_block_outputs(Emitter *emitter, const Block *block, int verdict_
     }
 }
 
-/* After no trips, a runtime cannot know the open extents of what would have been stacked. */
+/* After no iterations, a runtime cannot know the dynamic extents of what would have been stacked. */
 static bool needs_its_shape(const Node *node, int result) {
     Dims dims = dims_of(node->results[result]);
     bool stacked = node->op == OP_LOOP && result >= node->input_count - LOOP_FIXED_INPUTS;
@@ -38,8 +38,8 @@ static bool needs_its_shape(const Node *node, int result) {
 
 static void give_its_shape(Emitter *emitter, const char *stack, const Value *result) {
     Type shape = *type_of(result);
-    const char *trips = dim_symbol_name(shape.dims[0]);
-    if (trips) bind_symbol(emitter, trips, stack, type_of(result), 0);
+    const char *iterations = dim_symbol_name(shape.dims[0]);
+    if (iterations) bind_symbol(emitter, iterations, stack, type_of(result), 0);
     bool allows_zero = emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO;
     if (!allows_zero)
         shape.dims[0] = dim_const(dim_is(dim_product(&emitter->arena, type_dims(&shape)), 0) ? 0 : -1);
@@ -99,7 +99,7 @@ static Value *refuse_if(const Target *target, const Node *node) {
     return needs_opset(target, "an if whose branches give different shapes", 11);
 }
 
-/* ONNX's body also takes the condition, after the trip. The verdict is the last carried value. */
+/* ONNX's body also takes the condition, after the iteration. The verdict is the last carried value. */
 static Onnx__GraphProto *loop_graph(Emitter *emitter, const Block *body, bool with_verdict) {
     Scope scope = {.outer = emitter->scope};
     emitter->scope = &scope;

@@ -5,7 +5,7 @@
 
 #include "ir/control.h"
 
-enum { MOST_UNROLLED_TRIPS = 4096 };
+enum { MOST_UNROLLED_ITERATIONS = 4096 };
 
 /* Takes a failure back out of the Env, unless another way would meet it too. */
 static bool take_failure(Site *s, tj_error *failure) {
@@ -66,12 +66,12 @@ Value *translate_if(Site *s) {
 
 /* ---- Loop */
 
-enum { LOOP_INPUTS = 2 /* the trips and the condition, before the carried values */ };
+enum { LOOP_INPUTS = 2 /* the iterations and the condition, before the carried values */ };
 
 typedef struct Loop {
     const Onnx__GraphProto *body;
     int carried, results; /* the results are the carried values and then the stacked ones */
-    Value *most_trips, *go;
+    Value *most_iterations, *go;
 } Loop;
 
 static const Onnx__TypeProto__Tensor *declared_tensor(const Onnx__ValueInfoProto *declared) {
@@ -92,9 +92,9 @@ static Item *scalar_item(Site *s, Value *scalar, const Onnx__ValueInfoProto *dec
 
 /* `state` holds two spare items and then the carried ones. Gives the results, and whether to go on. A loop
  * without a condition ignores its body's. */
-static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **state, Value **go) {
+static Item **translate_iteration(Site *s, const Loop *loop, Value *iteration, Item **state, Value **go) {
     Value *running = build_int(s->b, TJ_BOOL, true);
-    state[0] = scalar_item(s, trip, loop->body->input[0]);
+    state[0] = scalar_item(s, iteration, loop->body->input[0]);
     state[1] = scalar_item(s, running, loop->body->input[1]);
     Item **outputs = translate_subgraph(s, loop->body, state, LOOP_INPUTS + loop->carried);
     if (!outputs) return NULL;
@@ -102,8 +102,8 @@ static Item **translate_trip(Site *s, const Loop *loop, Value *trip, Item **stat
     return outputs + 1;
 }
 
-/* A stacked value must have one shape. Where its extents are worked out anew on each trip, those that the
- * body declares stand in, and the reshape checks them. */
+/* A stacked value must have one shape. Where its extents are worked out anew on each iteration, those that
+ * the body declares stand in, and the reshape checks them. */
 static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProto *declared) {
     const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
     if (!type || !type->shape || type->shape->n_dim != (size_t)rank_of(x)) return x;
@@ -121,8 +121,8 @@ static Value *with_declared_extents(Site *s, Value *x, const Onnx__ValueInfoProt
 }
 
 /* The graph stacks only what it can see to keep its shape. ONNX promises that of every scan output, also of
- * one whose extents each trip works out anew. Such a value's elements are carried in a growing vector, its
- * shapes are stacked in its place, and after the loop the two are put together. */
+ * one whose extents each iteration works out anew. Such a value's elements are carried in a growing vector,
+ * its shapes are stacked in its place, and after the loop the two are put together. */
 typedef struct Gathered {
     int result; /* among the loop's */
     Type type;  /* in the body */
@@ -145,7 +145,7 @@ static Value *carry_elements(Site *s, Value *x) {
     return build_concat(s->b, VALUES(earlier, build_merge_axes(s->b, x, 0, rank_of(x))), 0);
 }
 
-/* After no trips, the extents that only a trip could tell are zero. */
+/* After no iterations, the extents that only an iteration could tell are zero. */
 static Value *regain_shape(Site *s, Value *elements, Value *shapes, Type type, const Block *body) {
     Builder *b = s->b;
     Value *zeros = build_full(b, TJ_INT64, DIMS(dim_const(1), dim_const(type.rank)), 0);
@@ -157,10 +157,10 @@ static Value *regain_shape(Site *s, Value *elements, Value *shapes, Type type, c
     return build_reshape(b, elements, dims_joined(b, DIMS(dim_of(shapes, 0)), type_dims(&type)));
 }
 
-/* A loop whose trips are known is better unrolled than gathered. */
-static bool has_known_trips(Site *s, const Loop *loop, const Value *go) {
-    return availability_of(s, loop->most_trips) == KNOWN_NOW && availability_of(s, loop->go) == KNOWN_NOW &&
-           availability_of(s, go) == KNOWN_NOW;
+/* A loop whose iterations are known is better unrolled than gathered. */
+static bool has_known_iterations(Site *s, const Loop *loop, const Value *go) {
+    return availability_of(s, loop->most_iterations) == KNOWN_NOW &&
+           availability_of(s, loop->go) == KNOWN_NOW && availability_of(s, go) == KNOWN_NOW;
 }
 
 static ValueVec body_results(Site *s, const Loop *loop, Item **items, const Value *go, Body *body) {
@@ -168,7 +168,8 @@ static ValueVec body_results(Site *s, const Loop *loop, Item **items, const Valu
     for (int i = 0; i < loop->results && site_ok(s); i++) {
         Value *x = item_tensor(s, items[i]);
         if (x && i >= loop->carried) x = with_declared_extents(s, x, loop->body->output[1 + i]);
-        if (x && i >= loop->carried && has_local_extent(x, body->block) && !has_known_trips(s, loop, go)) {
+        if (x && i >= loop->carried && has_local_extent(x, body->block) &&
+            !has_known_iterations(s, loop, go)) {
             VEC_PUSH(s->arena, &body->gathered, (Gathered){i, *type_of(x)});
             VEC_PUSH(s->arena, &results, carry_elements(s, x));
             x = build_sizes(s->b, dims_of(x));
@@ -190,7 +191,7 @@ static Body translate_body(Site *s, const Loop *loop, const Type *types) {
         body.block = open.block;
         for (int i = 0; i < loop->carried; i++)
             state[LOOP_INPUTS + i] = item_new(s, (Item){.value = open.carried[i]});
-        Item **items = translate_trip(s, loop, open.trip, state, &go);
+        Item **items = translate_iteration(s, loop, open.iteration, state, &go);
         if (items) results = body_results(s, loop, items, go, &body);
     }
     body_end(s->b, &open, go, (Values){results.at, results.count});
@@ -223,11 +224,12 @@ static void loop_as_node(Site *s, const Loop *loop) {
     while (body.block && loop_widen_carried(s->b->graph, body.block, types, count));
     for (int i = 0; i < body.gathered.count; i++)
         initial[count++] = no_elements(s, body.gathered.at[i].type.dtype, DIMS(dim_const(0)));
-    const Node *node = build_loop(s->b, loop->most_trips, loop->go, (Values){initial, count}, body.block);
+    const Node *node =
+        build_loop(s->b, loop->most_iterations, loop->go, (Values){initial, count}, body.block);
     if (node) set_loop_outputs(s, loop, &body, node);
 }
 
-/* What is stacked from no trips has only its declared type to go by. */
+/* What is stacked from no iterations has only its declared type to go by. */
 static Value *empty_stack(Site *s, const Onnx__ValueInfoProto *declared) {
     const Onnx__TypeProto__Tensor *type = declared_tensor(declared);
     tj_dtype dtype;
@@ -247,15 +249,15 @@ static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
          i < loop->carried && site_require(s, has_operand(s, LOOP_INPUTS + i), "a carried value is missing");
          i++)
         state[LOOP_INPUTS + i] = s->inputs[LOOP_INPUTS + i];
-    for (int64_t trip = 0; site_ok(s); trip++) {
-        Value *counter = build_int(b, TJ_INT64, trip);
-        if (!decide(s, build_binary(b, OP_LESS, counter, loop->most_trips), failure) ||
+    for (int64_t iteration = 0; site_ok(s); iteration++) {
+        Value *counter = build_int(b, TJ_INT64, iteration);
+        if (!decide(s, build_binary(b, OP_LESS, counter, loop->most_iterations), failure) ||
             !decide(s, go, failure))
             break;
-        if (trip == MOST_UNROLLED_TRIPS)
+        if (iteration == MOST_UNROLLED_ITERATIONS)
             env_fail(builder_env(b), TJ_ERROR_LIMIT, "it has over %d trips, and must be unrolled: %s",
-                     MOST_UNROLLED_TRIPS, failure->message);
-        Item **items = translate_trip(s, loop, counter, state, &go);
+                     MOST_UNROLLED_ITERATIONS, failure->message);
+        Item **items = translate_iteration(s, loop, counter, state, &go);
         for (int i = 0; items && i < loop->results; i++)
             if (i < loop->carried)
                 state[LOOP_INPUTS + i] = items[i];
@@ -282,7 +284,7 @@ Value *translate_loop(Site *s) {
                  "the body has too few outputs");
     site_require(s, has_operand(s, 0) || has_operand(s, 1),
                  "it has neither a trip count nor a condition, and would never end");
-    loop.most_trips =
+    loop.most_iterations =
         has_operand(s, 0) ? build_as_scalar(s->b, operand(s, 0)) : build_int(s->b, TJ_INT64, INT64_MAX);
     loop.go = has_operand(s, 1) ? build_as_scalar(s->b, operand(s, 1)) : build_int(s->b, TJ_BOOL, true);
     if (!site_ok(s)) return NULL;

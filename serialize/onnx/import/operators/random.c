@@ -16,11 +16,11 @@ static Draw next_draw(Site *s) {
     if (find_attribute(s, "seed"))
         draw.key = build(b, OP_BITCAST, VALUES(build_scalar(b, TJ_FLOAT64, attribute_real(s, "seed", 0))),
                          &(Attrs){.dtype = TJ_UINT64});
-    /* A node in a loop has one counter, and a key of its own on each trip. */
+    /* A node in a loop has one counter, and a key of its own on each iteration. */
     for (const Block *block = b->block; block && block->outer; block = block->outer) {
         if (!block->parameters.count) continue; /* a branch of an `if` */
-        Value *trip = build_cast(b, block->parameters.at[0], TJ_UINT64);
-        draw.key = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, trip), NULL);
+        Value *iteration = build_cast(b, block->parameters.at[0], TJ_UINT64);
+        draw.key = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, iteration), NULL);
     }
     return draw;
 }

@@ -12,15 +12,16 @@ typedef struct Scan {
 } Scan;
 
 /* Past its length a sequence keeps its states, and gives zeros. */
-static void scan_step(Builder *b, void *user, Value *trip, Value *const *states, Value **results) {
+static void scan_step(Builder *b, void *user, Value *iteration, Value *const *states, Value **results) {
     const Scan *scan = user;
     Site *s = scan->site;
     Item **inputs = ARENA_NEW(s->arena, Item *, scan->states + scan->inputs);
     for (int i = 0; inputs && i < scan->states + scan->inputs; i++)
-        inputs[i] = item_new(
-            s, (Item){.value = i < scan->states ? states[i] : build_take(b, scan->operands[i], trip, 0)});
+        inputs[i] =
+            item_new(s, (Item){.value = i < scan->states ? states[i]
+                                                         : build_take(b, scan->operands[i], iteration, 0)});
     Item **outputs = translate_subgraph(s, scan->body, inputs, scan->states + scan->inputs);
-    Value *running = scan->length ? build_binary(b, OP_LESS, trip, scan->length) : NULL;
+    Value *running = scan->length ? build_binary(b, OP_LESS, iteration, scan->length) : NULL;
     for (int i = 0; outputs && i < scan->results; i++) {
         results[i] = item_tensor(s, outputs[i]);
         if (running)
