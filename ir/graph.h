@@ -100,6 +100,11 @@ struct Graph {
 Graph *graph_new(Env *env, const char *name);
 void graph_free(Graph *graph);
 
+/* From now on its errors go to `env`, which has the same allocator. */
+static inline void graph_move_to(Graph *graph, Env *env) {
+    graph->arena.env = env;
+}
+
 static inline Env *graph_env(const Graph *graph) {
     return graph->arena.env;
 }

@@ -88,10 +88,13 @@ static void destroy_compiled(Executable *executable) {
     allocator_release(&allocator, compiled);
 }
 
-Executable *executable_new(Env *env, const Target *target, size_t target_size, const Graph *graph,
+Executable *executable_new(Env *env, const Target *target, size_t target_size, Graph *graph,
                            const CompileOptions *options) {
-    Compiled *compiled = ENV_NEW(env, Compiled, 1);
-    if (!compiled) return NULL;
+    Compiled *compiled = graph ? ENV_NEW(env, Compiled, 1) : NULL;
+    if (!compiled) {
+        graph_free(graph);
+        return NULL;
+    }
     compiled->executable = (Executable){run_compiled, read_stats, destroy_compiled};
     pthread_mutex_init(&compiled->lock, NULL);
     compiled->variants.env.allocator = env->allocator;

@@ -3,6 +3,7 @@
 
 #include "jit/target.h"
 
-/* `target` is the first member of a struct of `target_size` bytes, which is copied. */
-Executable *executable_new(Env *env, const Target *target, size_t target_size, const Graph *graph,
+/* `target` is the first member of a struct of `target_size` bytes, which is copied. The graph is taken over.
+ */
+Executable *executable_new(Env *env, const Target *target, size_t target_size, Graph *graph,
                            const CompileOptions *options);

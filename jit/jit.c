@@ -38,17 +38,15 @@ void jit_release(Jit *jit) {
     if (jit) shared_release(&jit->shared);
 }
 
-Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options) {
-    if (options->cuda) {
-        CudaTarget cuda;
-        return cuda_target_init(&cuda, env, jit, options)
-                   ? executable_new(env, &cuda.target, sizeof cuda, graph, options)
-                   : NULL;
-    }
+Executable *jit_compile(Jit *jit, Env *env, Graph *graph, const CompileOptions *options) {
+    CudaTarget cuda;
     CpuTarget cpu;
-    return cpu_target_init(&cpu, env, jit, options)
-               ? executable_new(env, &cpu.target, sizeof cpu, graph, options)
-               : NULL;
+    if (graph && options->cuda && cuda_target_init(&cuda, env, jit, options))
+        return executable_new(env, &cuda.target, sizeof cuda, graph, options);
+    if (graph && !options->cuda && cpu_target_init(&cpu, env, jit, options))
+        return executable_new(env, &cpu.target, sizeof cpu, graph, options);
+    graph_free(graph);
+    return NULL;
 }
 
 bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listing listing, Text *text) {

@@ -41,10 +41,10 @@ typedef struct CompileOptions {
     int architecture;
 } CompileOptions;
 
-/* Optimises a copy of the graph. Code is made at the first call, for its shapes; an extent that then changes
- * becomes an argument of the kernels. Weights are packed once if they are constants, and on each call if they
- * are inputs. */
-Executable *jit_compile(Jit *jit, Env *env, const Graph *graph, const CompileOptions *options);
+/* Takes the graph over, also on failure. Code is made at the first call, for its shapes; an extent that then
+ * changes becomes an argument of the kernels. Weights are packed once if they are constants, and on each call
+ * if they are inputs. */
+Executable *jit_compile(Jit *jit, Env *env, Graph *graph, const CompileOptions *options);
 
 /* A copy of a host array on a GPU; it may outlive the Jit. */
 Array *jit_array_to_gpu(Jit *jit, Env *env, int gpu, const Array *array);

@@ -255,17 +255,17 @@ bool variant_prepare_fully(Variants *variants, Variant *variant) {
     return variant->fully_prepared;
 }
 
-bool variants_init(Variants *variants, const Target *target, size_t target_size, const Graph *graph,
+bool variants_init(Variants *variants, const Target *target, size_t target_size, Graph *graph,
                    const CompileOptions *options) {
     Env *env = &variants->env;
     variants->options = *options;
+    variants->graph = graph;
+    graph_move_to(graph, env);
     variants->arena.env = variants->prepared.arena.env = env;
     variants->target = arena_copy(&variants->arena, target, 1, target_size);
     if (!variants->target) return false;
     shared_retain(&target->jit->shared);
-    variants->graph = graph_clone(env, graph);
-    if (!variants->graph || !weights_collect(&variants->arena, variants->graph, &variants->weights))
-        return false;
+    if (!weights_collect(&variants->arena, variants->graph, &variants->weights)) return false;
     /* To verify the passes, they have to run. */
     if (options->verify || !target->jit->cache.folder) return true;
     Text key = {.env = env};

@@ -52,8 +52,8 @@ typedef struct Variants {
     ExecutableStats stats;
 } Variants;
 
-/* For a zeroed Variants that has its allocator. It copies the graph. */
-bool variants_init(Variants *variants, const Target *target, size_t target_size, const Graph *graph,
+/* For a zeroed Variants that has its allocator. It takes the graph over, also on failure. */
+bool variants_init(Variants *variants, const Target *target, size_t target_size, Graph *graph,
                    const CompileOptions *options);
 
 /* These give NULL if there is none yet. */

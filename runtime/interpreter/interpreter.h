@@ -1,4 +1,5 @@
-/* The reference interpreter: plain loops that accumulate in double. Everything else is judged against it. */
+/* The reference interpreter: it runs one op at a time and accumulates in double. Compiled code is held
+ * against it. */
 #pragma once
 
 #include "runtime/executable.h"
@@ -27,5 +28,5 @@ typedef struct Observer {
 /* `observer` may be NULL. */
 bool interpret_graph(Env *env, const Graph *graph, const Call *call, const Observer *observer);
 
-/* Keeps a copy of the graph. */
-Executable *interpreter_new(Env *env, const Graph *graph);
+/* Takes the graph over, also on failure. */
+Executable *interpreter_new(Env *env, Graph *graph);

@@ -299,15 +299,17 @@ static void destroy_interpreter(Executable *executable) {
     allocator_release(&allocator, interpreter);
 }
 
-Executable *interpreter_new(Env *env, const Graph *graph) {
-    Interpreter *interpreter = ENV_NEW(env, Interpreter, 1);
-    if (!interpreter) return NULL;
+Executable *interpreter_new(Env *env, Graph *graph) {
+    Interpreter *interpreter = graph ? ENV_NEW(env, Interpreter, 1) : NULL;
+    if (!interpreter) {
+        graph_free(graph);
+        return NULL;
+    }
     interpreter->executable = (Executable){run_interpreter, interpreter_stats, destroy_interpreter};
     interpreter->env.allocator = env->allocator;
-    interpreter->graph = graph_clone(&interpreter->env, graph);
-    if (interpreter->graph &&
-        schedule_graph(&interpreter->graph->arena, interpreter->graph, &interpreter->first))
-        return &interpreter->executable;
+    interpreter->graph = graph;
+    graph_move_to(graph, &interpreter->env);
+    if (schedule_graph(&graph->arena, graph, &interpreter->first)) return &interpreter->executable;
     env_pass_on(env, &interpreter->env.error);
     destroy_interpreter(&interpreter->executable);
     return NULL;

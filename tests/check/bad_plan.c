@@ -1,6 +1,7 @@
 /* The CPU back end, with the lifetimes of its buffers cut short. */
 #include "tests/check/bad_plan.h"
 
+#include "ir/rewrite.h"
 #include "jit/cpu/target.h"
 #include "jit/executable.h"
 
@@ -31,7 +32,8 @@ Executable *compile_with_bad_plan(Env *env, const Graph *graph, int lifetime) {
         target.load = target.cpu.target.load;
         target.cpu.target.load = load_carelessly;
         target.cpu.target.identity = (Label){0}; /* keeps its programs out of the cache */
-        executable = executable_new(env, &target.cpu.target, sizeof target, graph, &options);
+        executable =
+            executable_new(env, &target.cpu.target, sizeof target, graph_clone(env, graph), &options);
     }
     jit_release(jit);
     return executable;

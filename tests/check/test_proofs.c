@@ -3,6 +3,7 @@
 
 #include "check/trace/proof.h"
 #include "ir/bindings.h"
+#include "ir/rewrite.h"
 #include "jit/jit.h"
 #include "tests/random_graph.h"
 
@@ -47,7 +48,7 @@ static void compiled_outputs_are_proved_and_spoiled_ones_are_not(void **state) {
     for (uint64_t seed = 0; seed < GRAPHS; seed++) {
         tj_scope scope = tj_scope_begin(context);
         TestCase *test = random_test_case(context, seed);
-        Executable *executable = jit_compile(jit, env, test->graph, &(CompileOptions){0});
+        Executable *executable = jit_compile(jit, env, graph_clone(env, test->graph), &(CompileOptions){0});
         Array **outputs = scoped_arrays(context, test->output_count);
         assert_ok(env, executable && executable->run(executable, env, &(Call){test->inputs, outputs}));
         Candidate candidate = {outputs, test, executable};

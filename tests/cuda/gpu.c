@@ -2,6 +2,7 @@
 #include "tests/cuda/gpu.h"
 
 #include "ir/bindings.h"
+#include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
 
 #include <dlfcn.h>
@@ -57,7 +58,7 @@ Jit *uncached_jit(Env *env) {
 Executable *compile_for_gpu(Jit *jit, Env *env, const char *text, CompileOptions options) {
     Graph *graph = parsed_graph(env, text);
     options.cuda = options.verify = true;
-    Executable *executable = jit_compile(jit, env, graph, &options);
+    Executable *executable = jit_compile(jit, env, graph_clone(env, graph), &options);
     graph_free(graph);
     assert_ok(env, executable);
     return executable;

@@ -1,4 +1,5 @@
 /* What happens around the kernels: graphs, streams, device arrays, the cache, and each way to fail. */
+#include "ir/rewrite.h"
 #include "tests/cuda/gpu.h"
 
 #include <pthread.h>
@@ -112,7 +113,9 @@ static void a_failed_check_is_reported_and_changes_no_state(void **state) {
 static bool compile_and_call(Env *env, const Graph *graph, const char *cache_folder, int gpu,
                              ExecutableStats *stats) {
     Jit *jit = jit_new(env, &(JitOptions){1, cache_folder});
-    Executable *e = jit ? jit_compile(jit, env, graph, &(CompileOptions){.cuda = true, .gpu = gpu}) : NULL;
+    Executable *e =
+        jit ? jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){.cuda = true, .gpu = gpu})
+            : NULL;
     float elements[6] = {1, 2, 3, 4, 5, 6};
     Array view = {.dtype = TJ_FLOAT32, .rank = 2, .shape = {2, 3}, .count = 6, .data = elements}, *x = &view,
           *y = NULL;

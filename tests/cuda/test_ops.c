@@ -1,9 +1,11 @@
 /* Every op, dtype and gradient on the GPU, against PyTorch. */
+#include "ir/rewrite.h"
 #include "tests/cuda/gpu.h"
 #include "tests/ops/cases.h"
 
 static Executable *compile(void *jit, Env *env, Graph *graph) {
-    return jit_compile(jit, env, graph, &(CompileOptions){.cuda = true, .tf32 = TF32_NEVER});
+    return jit_compile(jit, env, graph_clone(env, graph),
+                       &(CompileOptions){.cuda = true, .tf32 = TF32_NEVER});
 }
 
 static bool in_sample(const OpCase *op_case) {

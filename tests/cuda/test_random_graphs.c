@@ -1,13 +1,16 @@
 /* Seeded random graphs on the GPU, against the interpreter. */
+#include "ir/rewrite.h"
 #include "tests/cuda/gpu.h"
 #include "tests/random_graph.h"
 
 static Executable *compile(void *jit, Env *env, const Graph *graph) {
-    return jit_compile(jit, env, graph, &(CompileOptions){.cuda = true, .tf32 = TF32_NEVER, .verify = true});
+    return jit_compile(jit, env, graph_clone(env, graph),
+                       &(CompileOptions){.cuda = true, .tf32 = TF32_NEVER, .verify = true});
 }
 
 static Executable *compile_exactly(void *jit, Env *env, const Graph *graph) {
-    return jit_compile(jit, env, graph, &(CompileOptions){.cuda = true, .exact = true, .verify = true});
+    return jit_compile(jit, env, graph_clone(env, graph),
+                       &(CompileOptions){.cuda = true, .exact = true, .verify = true});
 }
 
 static void random_graphs_agree(void **state) {

@@ -41,7 +41,7 @@ Subject subject_new(Env *env, const char *text, SubjectOptions options) {
     assert_ok(env, subject.jit);
     assert_true(subject.graph->inputs.count <= MOST_PORTS && subject.graph->outputs.count <= MOST_PORTS);
     if (options.frozen) freeze(subject.graph, options.seed);
-    subject.executable = jit_compile(subject.jit, env, subject.graph, &subject.options);
+    subject.executable = jit_compile(subject.jit, env, graph_clone(env, subject.graph), &subject.options);
     assert_ok(env, subject.executable);
     return subject;
 }

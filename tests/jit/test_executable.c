@@ -1,4 +1,5 @@
 /* Calls of a compiled graph: variants, plans, state, errors, threads and forks. */
+#include "ir/rewrite.h"
 #include "tests/jit/compiled.h"
 
 #include <pthread.h>
@@ -230,7 +231,8 @@ static void every_allocation_may_fail(void **state) {
         Env env = {counting_allocator(&counts)};
         Array *output = NULL;
         Jit *jit = jit_new(&env, &(JitOptions){1, cache.text});
-        Executable *executable = jit ? jit_compile(jit, &env, graph, &(CompileOptions){0}) : NULL;
+        Executable *executable =
+            jit ? jit_compile(jit, &env, graph_clone(&env, graph), &(CompileOptions){0}) : NULL;
         bool done = executable && executable->run(executable, &env, &(Call){inputs, &output});
         assert_int_equal(env.error.status, done ? TJ_OK : TJ_ERROR_MEMORY);
         array_release(output);

@@ -1,4 +1,5 @@
 /* Compiled code against the interpreter, on random graphs, for every vector width. */
+#include "ir/rewrite.h"
 #include "jit/jit.h"
 #include "tests/random_graph.h"
 
@@ -9,7 +10,7 @@ typedef struct Compiler {
 
 static Executable *compile(void *user, Env *env, const Graph *graph) {
     Compiler *compiler = user;
-    return jit_compile(compiler->jit, env, graph, &compiler->options);
+    return jit_compile(compiler->jit, env, graph_clone(env, graph), &compiler->options);
 }
 
 static void check_with(Env *env, uint64_t first_seed, int count, CompileOptions options) {

@@ -2,6 +2,7 @@
 #include "tests/ops/cases.h"
 
 #include "ir/passes/passes.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "runtime/interpreter/interpreter.h"
 #include "serialize/tjir/tjir.h"
@@ -27,7 +28,7 @@ static void every_op_has_a_case(void **state) {
 
 static Executable *interpret(void *user, Env *env, Graph *graph) {
     (void)user;
-    return interpreter_new(env, graph);
+    return interpreter_new(env, graph_clone(env, graph));
 }
 
 /* ops.def lists the primitives first. */

@@ -2,6 +2,7 @@
  * times as long, the gradients in every dtype, and kernels whose extents are arguments. */
 #include "tests/ops/cases.h"
 
+#include "ir/rewrite.h"
 #include "jit/jit.h"
 
 #include <string.h>
@@ -9,7 +10,7 @@
 enum { BATCH = 32 };
 
 static Executable *compile(void *jit, Env *env, Graph *graph) {
-    return jit_compile(jit, env, graph, &(CompileOptions){0});
+    return jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){0});
 }
 
 static void check_compiled_cases(Env *env, CaseRun run) {

@@ -18,7 +18,7 @@ static Executable *interpret_after_passes(void *user, Env *env, const Graph *gra
     bool ok = copy != NULL;
     for (int i = 0; ok && i < pipeline->passes.count; i++)
         ok = pass_run(&pipeline->passes.at[i], copy, &pipeline->options);
-    Executable *executable = ok ? interpreter_new(env, copy) : NULL;
+    Executable *executable = ok ? interpreter_new(env, graph_clone(env, copy)) : NULL;
     pipeline->nodes_before += graph_count_nodes(graph);
     pipeline->nodes_after += ok ? graph_count_nodes(copy) : 0;
     graph_free(copy);

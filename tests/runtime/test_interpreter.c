@@ -1,6 +1,7 @@
 /* Running graphs: control flow, symbols, guards, and the contract of a Call. */
 #include "tests/graphs.h"
 
+#include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
 #include "serialize/tjir/tjir.h"
 
@@ -14,7 +15,7 @@ typedef struct Run {
 
 static bool run_text(Env *env, const char *text, Run *run) {
     Graph *graph = graph_parse(env, text);
-    Executable *executable = graph ? interpreter_new(env, graph) : NULL;
+    Executable *executable = graph ? interpreter_new(env, graph_clone(env, graph)) : NULL;
     graph_free(graph);
     if (!executable) return false;
     bool ran = executable->run(executable, env, &(Call){run->inputs, run->outputs});

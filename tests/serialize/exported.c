@@ -97,7 +97,7 @@ Executable *through_onnx(Env *env, const Graph *graph, int opset) {
     TestPath path = scratch_path("through.onnx");
     Model *model = export_graph(env, graph, opset, path.text) ? import_file(env, path.text) : NULL;
     if (model) make_weights_constant(model);
-    Executable *executable = model ? interpreter_new(env, model->graphs.at[0]) : NULL;
+    Executable *executable = model ? interpreter_new(env, graph_clone(env, model->graphs.at[0])) : NULL;
     model_free(model);
     return executable;
 }

@@ -2,6 +2,7 @@
  *
  * Given FOLDER OPSET..., this program instead writes the cases there, laid out like ONNX's own, for
  * tests/interop/onnx_interop.py to run in ONNX Runtime. */
+#include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
 #include "serialize/onnx/onnx.h"
 #include "tests/ops/cases.h"
@@ -104,7 +105,7 @@ static void the_newest_opset(void **state) {
 
 /* A few of the graphs have an op that no opset has. */
 static Executable *compile_random_graph(void *exported_count, Env *env, const Graph *graph) {
-    if (!block_is_exportable(graph->body)) return interpreter_new(env, graph);
+    if (!block_is_exportable(graph->body)) return interpreter_new(env, graph_clone(env, graph));
     ++*(int *)exported_count;
     return through_onnx(env, graph, opset_under_test);
 }

@@ -13,9 +13,8 @@ bool check_tf32(Env *env, tj_tf32 tf32);
 bool tensor_send_to_gpu(Env *env, tj_tensor *tensor);
 Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor);
 
-/* These use only `env`, and may be called from any thread. */
-Executable *compile_graph(tj_context *context, Env *env, const Graph *graph,
-                          const tj_compile_options *options);
+/* These use only `env`, and may be called from any thread. The first takes the graph over. */
+Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options);
 /* Appends what the back end makes of the graph. */
 bool list_compiled(tj_context *context, const Graph *graph, const tj_compile_options *options,
                    tj_listing listing, Text *text);

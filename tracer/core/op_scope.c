@@ -60,7 +60,7 @@ tj_tensor *op_scope_result(OpScope *scope, Value *value) {
 }
 
 Builder *tracer_builder(tj_context *context) {
-    return context->recording ? &context->recording->b : context->scope->b;
+    return context->recording ? &context->recording->b : context->op_scope->b;
 }
 
 /* ---- Reading */

@@ -121,8 +121,8 @@ void overload_free(Overload *overload) {
     if (overload->executable) overload->executable->destroy(overload->executable);
     for (int i = 0; i < overload->output_slot_count; i++)
         array_release(overload->output_slots[i].spare);
-    for (CallArrays *frame = overload->frames, *next; frame; frame = next) {
-        next = frame->next;
+    for (CallArrays *frame = (CallArrays *)overload->frames, *next; frame; frame = next) {
+        next = (CallArrays *)frame->pooled.next;
         for (int i = 0; i < overload->input_count; i++)
             array_release(frame->written[i]);
         env_free(env, frame);
@@ -197,7 +197,6 @@ static bool compile(tj_function *function, Overload *overload, Env *env) {
     Graph *graph = overload_graph(overload, env);
     if (!graph) return false;
     overload->executable = compile_graph(function->context, env, graph, &function->options);
-    graph_free(graph);
     for (int i = 0; i < bound->graph->inputs.count; i++)
         if (overload->frozen[i]) overload->frozen_versions[i] = bound->weights[i]->version;
     if (overload->executable)

@@ -1,8 +1,9 @@
-/* The insides of functions, for this folder alone. An overload is one bound graph of a function, with its
- * executable. */
+/* The insides of functions, for the tracer and the public calls over it. An overload is one bound graph of a
+ * function, with its executable. */
 #pragma once
 
 #include "runtime/executable.h"
+#include "support/frame_pool.h"
 #include "tracer/core/objects.h"
 #include "tracer/function/function.h"
 
@@ -18,8 +19,7 @@ typedef struct PortBinding {
 
 /* What one running call needs. These are reused, so that a call allocates nothing. */
 typedef struct CallArrays {
-    struct CallArrays *next;
-    atomic_bool busy;
+    PooledFrame pooled;
     Array **inputs, **outputs;
     Array *views; /* of the caller's inputs, then its outputs */
     Array *
@@ -46,7 +46,7 @@ typedef struct Overload {
     atomic_bool modes_hold;
     Executable *executable;
 
-    _Atomic(CallArrays *) frames;
+    FramePool frames;
 } Overload;
 
 struct tj_function {

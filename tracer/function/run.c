@@ -40,24 +40,12 @@ static CallArrays *frame_new(Overload *overload, Env *env) {
                    (size_t)overload->input_count;
     CallArrays *frame = env_alloc(env, 1, sizeof *frame + views * sizeof(Array) + slots * sizeof(Array *));
     if (!frame) return NULL;
-    atomic_init(&frame->busy, true);
     frame->views = (Array *)(frame + 1);
     frame->inputs = (Array **)(frame->views + views);
     frame->outputs = frame->inputs + overload->input_slot_count;
     frame->written = frame->outputs + overload->output_slot_count;
-    frame->next = atomic_load(&overload->frames);
-    while (!atomic_compare_exchange_weak(&overload->frames, &frame->next, frame))
-        continue;
+    frame_pool_add(&overload->frames, &frame->pooled);
     return frame;
-}
-
-static CallArrays *frame_claim(Overload *overload, Env *env) {
-    for (CallArrays *frame = atomic_load_explicit(&overload->frames, memory_order_acquire); frame;
-         frame = frame->next)
-        if (!atomic_load_explicit(&frame->busy, memory_order_relaxed) &&
-            !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
-            return frame;
-    return frame_new(overload, env);
 }
 
 /* ---- The caller's arrays */
@@ -161,21 +149,25 @@ static bool own_state(const Invocation *run, const Overload *overload) {
 
 /* Sets *on_gpu if the outputs that the call allocates are wanted there. New state is not. */
 static bool choose_place_of_results(const Invocation *run, Overload *overload, bool *on_gpu) {
-    int places[2] = {0};
-    for (int i = 0; run->outputs && i < run->output_count; i++)
-        places[run->outputs[i].device == TJ_CUDA] += !run->outputs[i].data;
-    if (!(*on_gpu = places[true] > 0)) return true;
+    bool on_host = false;
+    for (int i = 0; run->outputs && i < run->output_count; i++) {
+        if (run->outputs[i].data) continue;
+        *on_gpu |= run->outputs[i].device == TJ_CUDA;
+        on_host |= run->outputs[i].device != TJ_CUDA;
+    }
+    if (!*on_gpu) return true;
     if (!is_for_gpu(run))
         return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
                         "an output is wanted on the GPU, but the function is not there");
-    if (places[false])
+    if (on_host)
         return env_fail(run->env, TJ_ERROR_ARGUMENT,
                         "the outputs that a call allocates must all be on one device");
     for (PortBinding *slot = overload->output_slots;
-         slot < overload->output_slots + overload->output_slot_count; slot++)
-        if (slot->state && !slot->on_gpu && !slot->spare &&
-            !(slot->spare = array_copy(run->env, slot->state->array)))
-            return false;
+         slot < overload->output_slots + overload->output_slot_count; slot++) {
+        if (!slot->state || slot->on_gpu || slot->spare) continue;
+        slot->spare = array_copy(run->env, slot->state->array);
+        if (!slot->spare) return false;
+    }
     return true;
 }
 
@@ -238,14 +230,15 @@ static bool execute(const Invocation *run, Overload *overload) {
     if (!atomic_load_explicit(&overload->modes_hold, memory_order_acquire))
         return mode_guard_fail(run->env, bound_graph_broken_mode(overload->bound));
     if (overload_updates_in_place(run->function, overload) && !own_state(run, overload)) return false;
-    CallArrays *frame = frame_claim(overload, run->env);
+    CallArrays *frame = frame_pool_take(&overload->frames);
+    if (!frame) frame = frame_new(overload, run->env);
     if (!frame) return false;
     Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
               overload->executable->run(overload->executable, run->env, &call);
     if (ok) deliver(run, overload, frame);
-    atomic_store_explicit(&frame->busy, false, memory_order_release);
+    frame_pool_give_back(&frame->pooled);
     return ok;
 }
 
@@ -396,7 +389,8 @@ static bool run_function(Invocation *run) {
     if (!function->asks_again) return run_overload(run, atomic_load_explicit(link, memory_order_acquire));
     for (bool made = false;;) {
         Overload *overload = atomic_load_explicit(link, memory_order_acquire);
-        if (!overload && !(overload = grow(run, link, &made))) return false;
+        if (!overload) overload = grow(run, link, &made);
+        if (!overload) return false;
         if (made && run->only_counts) {
             run->output_count = overload->output_count;
             return true;
