@@ -50,6 +50,17 @@ static void norms_and_losses_are_fused_where_the_opset_has_them(void **state) {
     }
 }
 
+static void what_only_a_gradient_needs_is_left_out(void **state) {
+    Exported exported = export_text(*state,
+                                    "graph(%x: f32[4], %i: i64[4]) { %y = neg(%x)"
+                                    "  %carrier = scatter(%x, %i, %x) {mode = \"add\"}"
+                                    "  %z = straight_through(%y, %carrier) return %z }",
+                                    (ExportOptions){.opset = 11});
+    assert_int_equal(exported.graph->n_node, 1);
+    assert_int_equal(count_nodes(&exported, "Neg"), 1);
+    close_exported(&exported);
+}
+
 static void every_tensor_has_its_type_declared_once(void **state) {
     Exported exported =
         export_text(*state,
@@ -256,6 +267,7 @@ static void memory_may_run_out(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(norms_and_losses_are_fused_where_the_opset_has_them),
+        ENV_TEST(what_only_a_gradient_needs_is_left_out),
         ENV_TEST(every_tensor_has_its_type_declared_once),
         ENV_TEST(ports_keep_their_names_or_take_the_callers),
         ENV_TEST(external_data_does_not_grow_when_saved_again),

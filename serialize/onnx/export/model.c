@@ -15,9 +15,17 @@ static void remove_guard(void *user, Builder *b, Node *node) {
     if (node->op == OP_GUARD || node->op == OP_GUARD_SIZE) node_remove(node);
 }
 
+/* A carrier serves only gradients, and may be made of ops that the opset lacks. */
+static void drop_carrier(void *user, Builder *b, Node *node) {
+    (void)user;
+    if (node->op != OP_STRAIGHT_THROUGH) return;
+    value_replace(node->results[0], build_broadcast(b, node->inputs[0], dims_of(node->results[0])));
+}
+
 static bool run_built_in_passes(Graph *graph, const ExportOptions *options) {
     PassOptions exact = {.exact = true};
     if (options->no_guards && !graph_rewrite(graph, remove_guard, NULL)) return false;
+    if (!graph_rewrite(graph, drop_carrier, NULL)) return false;
     if (!eliminate_dead_code(graph, &exact) || !eliminate_common_subexpressions(graph, &exact)) return false;
     PassOptions rounding = {0};
     return options->no_fusion ||
