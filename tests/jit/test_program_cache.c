@@ -1,6 +1,7 @@
 /* Programs in the disk cache: what may share one, and that a warm start takes it. */
 #include "ir/rewrite.h"
 #include "jit/lower/lower.h"
+#include "jit/weights.h"
 #include "tests/jit/compiled.h"
 
 #include <glob.h>
@@ -116,12 +117,34 @@ static void lowering_reads_no_weight(void **state) {
     munmap(pages, BYTES);
 }
 
+static void a_small_constant_on_the_memory_of_a_weight_is_no_weight(void **state) {
+    Env *env = *state;
+    enum { COUNT = MOST_FOLDED_ELEMENTS };
+    Array *bytes = array_zeros(env, TJ_UINT8, 1, (int64_t[]){COUNT * sizeof(float)});
+    Array *floats = array_wrap(env, TJ_FLOAT32, 1, (int64_t[]){COUNT}, bytes->data, NULL);
+    Graph *graph = graph_new(env, "g");
+    Builder b = builder_at_end(graph, graph->body);
+    build_constant(&b, bytes);
+    build_constant(&b, floats);
+    Arena arena = {.env = env};
+    Weights weights = {0};
+    assert_ok(env, weights_collect(&arena, graph, &weights));
+    assert_int_equal(weight_number(&weights, bytes), 0);
+    assert_int_equal(weight_number(&weights, floats), NONE);
+    weights_release(&weights);
+    arena_free(&arena);
+    graph_free(graph);
+    array_release(floats);
+    array_release(bytes);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(other_weights_share_a_program),
         ENV_TEST(other_small_constants_and_extents_do_not),
         ENV_TEST(a_damaged_program_or_lost_kernel_is_made_again),
         ENV_TEST(lowering_reads_no_weight),
+        ENV_TEST(a_small_constant_on_the_memory_of_a_weight_is_no_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

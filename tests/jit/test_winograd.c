@@ -141,6 +141,28 @@ static void a_result_keeps_its_bits_beside_and_after_a_nan(void **state) {
     subject_free(&subject);
 }
 
+/* Until the spare weights are packed, the tile's sums are no results, and would be indices out of range. */
+static void an_epilogue_waits_for_the_repair(void **state) {
+    Env *env = *state;
+    Subject subject = winograd_subject(env,
+                                       "graph g(%x: f32[1, 32, 30, 30], %w: f32[32, 32, 3, 3]) {\n"
+                                       "%c = conv(%x, %w)\n %i = cast(%c) {dtype = i64}\n"
+                                       "%t = constant() {data = f32[10] [0, 0, 0, 0, 0, 0, 0, 0, 0, 7]}\n"
+                                       "%y = take(%t, %i) {no_wrap = true}\n return %y }",
+                                       true);
+    Array *x = input_for(&subject, 0, &(TestRandom){7}), *w = subject.graph->body->first->attrs->data;
+    for (int64_t i = 0; i < x->count; i++)
+        ((float *)x->data)[i] = 1;
+    for (int64_t i = 0; i < w->count; i++)
+        ((float *)w->data)[i] = 1.0F / 32;
+    Array *y = subject_call(&subject, &x);
+    assert_ok(env, y);
+    for (int64_t i = 0; i < y->count; i++)
+        assert_true(array_double(y, i) == 7);
+    array_release(y);
+    subject_free(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_hostile_pixel_reaches_only_its_windows),
@@ -149,6 +171,7 @@ int main(void) {
         ENV_TEST(a_filter_of_one_sign_keeps_its_zeros),
         ENV_TEST(an_infinite_weight_gives_infinities),
         ENV_TEST(a_result_keeps_its_bits_beside_and_after_a_nan),
+        ENV_TEST(an_epilogue_waits_for_the_repair),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
