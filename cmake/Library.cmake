@@ -38,8 +38,9 @@ target_include_directories(tracejit_objects SYSTEM PRIVATE ${JSMN_INCLUDE_DIR})
 target_link_libraries(tracejit_objects PUBLIC PkgConfig::ZLIB PkgConfig::PNG PkgConfig::JPEG)
 
 # The disk cache keys kernels and programs by a digest of the source that makes them.
-file(GLOB emitter_sources CONFIGURE_DEPENDS jit/cpu/llvm/* jit/kernel/* jit/cpu/library.* ir/ops.def)
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ir/* jit/* runtime/*)
+file(GLOB emitter_sources CONFIGURE_DEPENDS
+  jit/cpu/llvm/* jit/kernel/* jit/cpu/library.* jit/cpu/machine.* runtime/program/tasks.h ir/ops.def ir/dim*)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS support/* ir/* jit/* runtime/* include/tracejit/base.h)
 set(digests ${PROJECT_BINARY_DIR}/embedded/source_digests.h)
 add_custom_command(OUTPUT ${digests} DEPENDS ${compiler_sources}
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digests} "-DNAMES=EMITTER;COMPILER" "-DEMITTER=${emitter_sources}"
