@@ -213,13 +213,16 @@ typedef struct DepthBlock {
     int64_t size;
 } DepthBlock;
 
-static DepthBlock choose_depth_block(const Gemm *gemm, const GemmTile *tile) {
+/* Chains do not count: how many there are is a matter of speed, and should not decide the accuracy. */
+static bool sum_drifts(const Gemm *gemm, const GemmTile *tile) {
     Dim depth = dim_product(gemm->l->arena, gemm->depth);
     /* A stage of a template's task is short by design, unless its extents say otherwise. */
     double most = gemm->task_batch ? typical_size(depth) : (double)dim_interval(depth).high;
-    if (most / (tile->chains * tile->depth_lanes) <= MOST_SERIAL_STEPS || gemm->depth_limit ||
-        gemm->l->target->exact || !dtype_is(gemm->dtype, DTYPE_FLOAT))
-        return (DepthBlock){-1};
+    return most / tile->depth_lanes > MOST_SERIAL_STEPS && dtype_is(gemm->dtype, DTYPE_FLOAT);
+}
+
+static DepthBlock choose_depth_block(const Gemm *gemm, const GemmTile *tile) {
+    if (!sum_drifts(gemm, tile) || gemm->depth_limit || gemm->l->target->exact) return (DepthBlock){-1};
     double inside = tile->unrolled;
     int axis = gemm->depth.count - 1;
     for (; axis > 0; axis--) {
@@ -302,9 +305,10 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
             ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
             : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
     Expr *term = expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
-    result.sum =
-        expr_reduce(k, OP_ADD, &depth,
-                    prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term));
+    term = prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term);
+    /* An exact target may not take a long sum in blocks, so it carries that in float64. */
+    tj_dtype carried = gemm->l->target->exact && sum_drifts(gemm, tile) ? TJ_FLOAT64 : gemm->dtype;
+    result.sum = expr_cast(k, expr_reduce(k, OP_ADD, &depth, expr_cast(k, term, carried)), gemm->dtype);
     if (blocks.count) result.sum = expr_reduce(k, OP_ADD, &blocks, result.sum);
     k->scheduled = true;
     return result;

@@ -7,8 +7,10 @@
 typedef enum Way { EAGER, COMPILED, COMPILED_EXACTLY, WAY_COUNT } Way;
 
 static tj_tensor *run_in(Way way, tj_function *function, tj_tensor *x) {
-    tj_compile(function, .device = way == EAGER ? TJ_REFERENCE : TJ_CPU, .exact = way == COMPILED_EXACTLY);
-    tj_tensor *result = tj_call(function, x);
+    tj_function *compiled = tj_compile(function, .device = way == EAGER ? TJ_REFERENCE : TJ_CPU,
+                                       .exact = way == COMPILED_EXACTLY);
+    tj_tensor *result = tj_call(compiled, x);
+    tj_function_free(compiled);
     tj_function_free(function);
     return result;
 }
