@@ -35,6 +35,16 @@ static const struct RuleRow *find_rule(tj_script *script, const char *name) {
     return map_get(&script->result_rules, name, strlen(name));
 }
 
+/* For an op without a row, whose body is `return _unary(...)` or `return _binary(...)`. */
+static ResultRule implied_rule(const FunctionDef *op) {
+    const Stmt *only = op->body.count == 1 ? op->body.at[0] : NULL;
+    if (!only || only->kind != STMT_RETURN || !only->value || only->value->kind != EXPR_CALL)
+        return RULE_NONE;
+    const char *callee = expr_last_name(only->value->left);
+    if (!strcmp(callee, "_unary")) return RULE_ELEMENTWISE;
+    return !strcmp(callee, "_binary") ? RULE_ARITHMETIC : RULE_NONE;
+}
+
 /* A second name of an op has the rule of the first, unless it has its own. */
 ResultRule result_rule(tj_script *script, const char *name) {
     const struct RuleRow *row = find_rule(script, name);
@@ -42,7 +52,8 @@ ResultRule result_rule(tj_script *script, const char *name) {
     if (overloads) row = find_rule(script, overloads->at[0]->name);
     if (row) return row->rule;
     size_t length = strlen(name);
-    return length > 1 && name[length - 1] == '_' && name[length - 2] != '_' ? RULE_AS_DEFINED : RULE_NONE;
+    if (length > 1 && name[length - 1] == '_' && name[length - 2] != '_') return RULE_AS_DEFINED;
+    return overloads ? implied_rule(overloads->at[0]) : RULE_NONE;
 }
 
 /* ---- Keywords about storage */
