@@ -8,6 +8,8 @@
 #include "tests/graphs.h"
 #include "tests/ops/cases.h"
 
+#include <math.h>
+
 bool floor_once(Graph *graph, const PassOptions *options);
 
 #include "manual/architecture/adding-a-back-end.inc"
@@ -15,14 +17,14 @@ bool floor_once(Graph *graph, const PassOptions *options);
 #include "manual/passes/adding-a-pass-to-the-library.inc"
 
 /* The op has no row here, so a node of the same type stands in for it. */
-static void softsign_decomposes(void **state) {
+static void rad2deg_decomposes(void **state) {
     Env *env = *state;
     Graph *graph = parsed_graph(env, "graph g(%x: f32[3]) { %y = neg(%x) return %y }");
     Builder b = builder_at_end(graph, graph->body);
-    assert_ok(env, softsign_rules.decompose(&b, graph->body->first, graph->body->results.at));
+    assert_ok(env, rad2deg_rules.decompose(&b, graph->body->first, graph->body->results.at));
     Array *x = parsed_array(env, "f32[3] [-3, 0, 1]"), *y = NULL;
     assert_ok(env, interpret_graph(env, graph, &(Call){&x, &y}, NULL));
-    assert_elements(y, 0, -0.75, 0, 0.5);
+    assert_elements(y, 1e-6, -540 / M_PI, 0, 180 / M_PI);
     array_release(x);
     array_release(y);
     graph_free(graph);
@@ -53,7 +55,7 @@ static void a_back_end_without_templates_gives_pytorchs_results(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(softsign_decomposes),
+        ENV_TEST(rad2deg_decomposes),
         ENV_TEST(the_pass_drops_a_floor),
         ENV_TEST(a_back_end_without_templates_gives_pytorchs_results),
     };
