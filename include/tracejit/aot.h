@@ -14,8 +14,8 @@ typedef struct tj_aot_options {
     const char *target;
     const char *prefix; /**< of the object's symbols; made from the file's name */
     /** A tensor or a tuple, in order; placeholders will do. Its extents fix the function's dynamic axes,
-     * which makes faster code, except for those that it leaves open too, with tj_dynamic. Without it, all
-     * stay open. */
+     * which makes faster code, except for those that it marks with tj_dynamic too. Without it, all stay
+     * dynamic. */
     tj_tensor *inputs;
 } tj_aot_options;
 

@@ -64,7 +64,7 @@ typedef struct tj_aot_call {
     /** If it is not NULL, any thread may store a non-zero byte there to stop the call at its next kernel. */
     const volatile unsigned char *cancel;
 
-    char message[512]; /**< set by the object: the cause and the place of a failure, or "" */
+    char message[512]; /**< set by the object: a failure's cause and source location, or "" */
 } tj_aot_call;
 
 /** An input or an output. Later releases may add fields at the end. */
@@ -78,7 +78,7 @@ typedef struct tj_aot_port {
      * next call's input. Such an input without data has the value that it had when it was compiled,
      * except that the random counter must be given: it starts as the uint64 pair {seed, 0}. */
     int is_state;
-    int64_t shape[TJ_AOT_MAX_RANK]; /**< -1 where it is open */
+    int64_t shape[TJ_AOT_MAX_RANK]; /**< -1 where it is dynamic */
 } tj_aot_port;
 
 /** What an object says of itself, as PREFIX_model. Later releases may add fields at the end. */

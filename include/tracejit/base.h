@@ -39,7 +39,7 @@ typedef enum tj_status {
     TJ_ERROR_INTERNAL = 10    /**< a fault in tracejit */
 } tj_status;
 
-/** An error as a plain value. The message names the cause and the place, and is always terminated. */
+/** An error as a plain value. The message, always terminated, names the cause and the source location. */
 typedef struct tj_error {
     tj_status status;
     char message[2044];

@@ -21,9 +21,7 @@ tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const
 const tj_check_report *tj_find_nan(tj_function *function, tj_tensor *input);
 
 /** Tables of the inputs, outputs, weights and ops, with the floating-point operations of a call, as text.
- * `input` may be NULL or placeholders, and gives the dynamic extents; those that it does not give count as
- * one.
- */
+ * `input` may be NULL or placeholders, and gives the dynamic extents; any other counts as one. */
 const char *tj_summary(tj_function *function, tj_tensor *input);
 
 typedef struct tj_view_options {

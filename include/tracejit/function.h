@@ -37,9 +37,9 @@ tj_function *tj_trace_at(const char *place, tj_module *module, tj_forward forwar
 
 typedef struct tj_load_options {
     size_t struct_size;
-    /** By name or in order. A placeholder fixes a shape that the file leaves open, and a tensor with data is
-     * an example. A file that cannot give a graph without examples is imported when it is called, and again
-     * whenever no earlier graph fits; that uses the context as `retrace` does. */
+    /** By name or in order. A placeholder fixes a shape that the file leaves dynamic, and a tensor with data
+     * is an example. A file that cannot give a graph without examples is imported when it is called, and
+     * again whenever no earlier graph fits; that uses the context as `retrace` does. */
     tj_tensor *inputs;
     const char *method; /**< the file's first, or "forward" */
 } tj_load_options;
@@ -157,7 +157,7 @@ typedef struct tj_port {
     const char *name;
     tj_dtype dtype;
     int rank;
-    int64_t shape[TJ_MAX_RANK];          /**< -1 where it is open */
+    int64_t shape[TJ_MAX_RANK];          /**< -1 where it is dynamic */
     const char *axis_names[TJ_MAX_RANK]; /**< there, such as "batch" or "2 * n"; elsewhere NULL */
     bool written;                        /**< an input that a call writes to */
 } tj_port;

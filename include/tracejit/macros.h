@@ -1,7 +1,7 @@
 /* What lets calls read like formulas, in C and in C++: the caller's line, options, numbers and lists.
  *
  * Most calls are macros over a plain function, which bindings from other languages call directly. A function
- * named NAME_at takes the caller's place first (it may be NULL); one named NAME_with does not.
+ * named NAME_at takes the caller's source location first (it may be NULL); one named NAME_with does not.
  *
  * Options are designated initializers after the last argument: tj_conv(m, "stem", x, .out = 64, .kernel = 7).
  * C++ wants them in the order of the struct. Every options struct starts with its own size, so that later
@@ -97,7 +97,7 @@ static inline tj_list tj_operands(const tj_operand *operands, int count) {
 /** The shape of a scalar. */
 #define TJ_SCALAR tj_integers(NULL, 0)
 
-/** The place of the call, such as "models/mnist.c:14". */
+/** The source location of the call, such as "models/mnist.c:14". */
 #define TJ_HERE __FILE__ ":" TJ_STRING_(__LINE__)
 
 /* TJ_OPERAND(value) makes a tj_operand. TJ_OPTIONS(type, ...) points to options that last for the call. */

@@ -145,7 +145,7 @@ typedef struct tj_reduce_options {
 #define tj_logsumexp(...) tj_reduce_at(TJ_HERE, "logsumexp", TJ_LAST_(tj_reduce_options, __VA_ARGS__))
 tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const tj_reduce_options *options);
 
-/** tj_argmax and tj_argmin give the int64 place of the first extreme value, and drop the axis. */
+/** tj_argmax and tj_argmin give the int64 index of the first extreme value, and drop the axis. */
 #define tj_softmax(x, axis) tj_along_at(TJ_HERE, "softmax", x, axis)
 #define tj_log_softmax(x, axis) tj_along_at(TJ_HERE, "log_softmax", x, axis)
 #define tj_cumsum(x, axis) tj_along_at(TJ_HERE, "cumsum", x, axis)
@@ -154,7 +154,7 @@ tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const t
 #define tj_flip(x, axis) tj_along_at(TJ_HERE, "flip", x, axis)
 tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis);
 
-/** The tuple (values, int64 places), in rising order, or for tj_topk the greatest `count` in falling order.
+/** The tuple (values, int64 indices), in rising order, or for tj_topk the greatest `count` in falling order.
  *  Equal values keep their order, and NaN is the greatest. */
 #define tj_sort(x, axis) tj_sort_at(TJ_HERE, x, axis)
 #define tj_topk(x, count, axis) tj_topk_at(TJ_HERE, x, TJ_OPERAND(count), axis)
@@ -227,12 +227,12 @@ typedef struct tj_slice_options {
 tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand start, tj_operand end,
                        const tj_slice_options *options);
 
-/** One place along `axis`, which disappears. */
+/** One index along `axis`, which disappears. */
 #define tj_select(x, axis, index) tj_select_at(TJ_HERE, x, axis, TJ_OPERAND(index))
 tj_tensor *tj_select_at(const char *place, tj_tensor *x, int axis, tj_operand index);
 
 /** Tuples of views: at most `count` equal parts, the last perhaps shorter; parts of the given sizes; every
- * place along the axis. Where the number of parts depends on an extent, that is guarded. */
+ * index along the axis. Where the number of parts depends on an extent, that is guarded. */
 #define tj_chunk(x, count, axis) tj_chunk_at(TJ_HERE, x, count, axis)
 #define tj_split(x, sizes, axis) tj_split_at(TJ_HERE, x, sizes, axis)
 #define tj_unbind(x, axis) tj_unbind_at(TJ_HERE, x, axis)
