@@ -31,8 +31,8 @@ Value *build_clamp(Builder *b, Value *x, Value *low, Value *high) {
     if (!low && !high) return x;
     if (!is_float(x)) return low ? build_binary(b, OP_MAX, x, low) : build_binary(b, OP_MIN, x, high);
     /* A max or a min would halve the gradient at the bound. */
-    return low ? build_clamp(b, x, low, build_like(b, x, INFINITY))
-               : build_clamp(b, x, build_like(b, x, -INFINITY), high);
+    Value *none = build_like(b, x, low ? INFINITY : -INFINITY);
+    return build(b, OP_CLAMP, VALUES(x, low ? low : none, high ? high : none), NULL);
 }
 
 /* Unlike a clamp, this tries the lower bound first, which shows where the bounds cross. */
