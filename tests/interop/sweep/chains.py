@@ -2,8 +2,9 @@
 
     python tests/interop/sweep/chains.py [--count N] [--seed N] [--device reference|cpu]
 
-Each program returns every variable, so a write that reaches too much or too little shows. It runs on its own shape
-and on others, where extents of 1 change what PyTorch copies. It runs again for its strides, and for its gradients.
+Each program returns every variable, so a write that reaches too much or too little shows. It runs on its own
+shape and on others, where extents of 1 change what PyTorch copies. It runs again for its strides, and for its
+gradients.
 """
 
 import argparse
@@ -19,45 +20,51 @@ import torch
 from binding import Context, Refusal
 from torch import Tensor
 
-# In these, x and y are variables, A and B axes of x, P an order of its axes, N a small count and M a memory format.
+# In these, x and y are variables, A and B axes of x, P an order of its axes, N a small count and M a memory
+# format.
 VIEWS = """
-x.transpose(A, B) ; x.permute(P) ; x.permute(P) ; x.movedim(A, B) ; x.mT ; x.t() ; x.unsqueeze(A) ; x.unsqueeze(-1)
-x.squeeze(A) ; x.squeeze() ; x.select(A, -1) ; x.narrow(A, 1, x.size(A) - 1) ; x.narrow(A, 0, 1) ; x[..., ::2]
-x[:, 1::2] ; x[1:] ; x[:-1] ; x[None] ; x[:] ; x.chunk(2, A)[-1] ; x.unbind(A)[0] ; x.split(2, A)[0]
-x.diagonal(N - 2, A, B) ; x.unfold(A, N, 2) ; x.unfold(A, 2, N) ; x.unflatten(A, [2, -1]) ; x.detach() ; x.data
-x.expand([N] + list(x.shape)) ; x.narrow(A, 0, 1).expand_as(x) ; x.view(-1) ; x.view(x.size(0), -1) ; x.view(-1, 2)
-x.view_as(y) ; x.as_strided([2, N], [N, 1]) ; x.as_strided([N, 2], [1, 3], 1) ; x.reshape(-1) ; x.reshape(-1, x.size(-1))
-x.reshape(2, -1) ; x.flatten(A) ; x.flatten(0, A) ; x.contiguous() ; x.contiguous() ; x.contiguous(memory_format=M)
-x.to(memory_format=M) ; x.to(torch.float64) ; x.double() ; x.type_as(y) ; torch.as_tensor(x) ; F.dropout(x, 0.5, False)
+x.transpose(A, B) ; x.permute(P) ; x.permute(P) ; x.movedim(A, B) ; x.mT ; x.t() ; x.unsqueeze(A)
+x.unsqueeze(-1) ; x.squeeze(A) ; x.squeeze() ; x.select(A, -1) ; x.narrow(A, 1, x.size(A) - 1)
+x.narrow(A, 0, 1) ; x[..., ::2] ; x[:, 1::2] ; x[1:] ; x[:-1] ; x[None] ; x[:] ; x.chunk(2, A)[-1]
+x.unbind(A)[0] ; x.split(2, A)[0] ; x.diagonal(N - 2, A, B) ; x.unfold(A, N, 2) ; x.unfold(A, 2, N)
+x.unflatten(A, [2, -1]) ; x.detach() ; x.data ; x.expand([N] + list(x.shape)) ; x.narrow(A, 0, 1).expand_as(x)
+x.view(-1) ; x.view(x.size(0), -1) ; x.view(-1, 2) ; x.view_as(y) ; x.as_strided([2, N], [N, 1])
+x.as_strided([N, 2], [1, 3], 1) ; x.reshape(-1) ; x.reshape(-1, x.size(-1)) ; x.reshape(2, -1) ; x.flatten(A)
+x.flatten(0, A) ; x.contiguous() ; x.contiguous() ; x.contiguous(memory_format=M) ; x.to(memory_format=M)
+x.to(torch.float64) ; x.double() ; x.type_as(y) ; torch.as_tensor(x) ; F.dropout(x, 0.5, False)
 torch.broadcast_tensors(x, y)[0]
 """
-# Two take no gradient: topk may pick any of several ties, and PyTorch's batch norm mixes up the axes of some layouts.
+# Two take no gradient: topk may pick any of several ties, and PyTorch's batch norm mixes up the axes of some
+# layouts.
 COPIES = """
-x.clone() ; x.clone(memory_format=M) ; x.to(torch.float64, copy=True) ; x.float().double() ; torch.zeros_like(x)
-torch.full_like(x, 2.0, memory_format=M) ; x.new_ones(x.shape) ; x * 2 ; 1 - x ; x + y ; x * y ; x - x.transpose(A, B)
-x + x.sum(A, True) ; x.mean(A, True) * x ; -x ; x.relu() ; x.abs() ; x.sin() ; x.tanh() ; x.clamp(-1, 1) ; x ** 2
-2 ** x.clamp(-2, 2) ; torch.where(x > 0, x, y) ; torch.where(y > 0, 1.0, x) ; torch.max(x, y) ; x.lerp(y, 0.25)
-x.addcmul(y, x) ; (x > y).double() ; F.gelu(x) ; F.hardtanh(x) ; F.leaky_relu(x) ; F.relu6(x) ; F.silu(x) ; F.softplus(x)
-F.logsigmoid(x) ; x.nan_to_num() ; x.masked_fill(y > 0, 3.0) ; x.flip(A) ; x.roll(1, A) ; x.triu() ; x.cumsum(A)
-x.softmax(A) ; x.sum(A) ; x.amax(A, True) ; x.max(A)[0] ; x.var(A, False) ; x.sort(dim=A, stable=True)[0]
-x.detach().topk(1, A)[0]
-x.repeat([1] * x.dim()) ; x.repeat_interleave(1, A) ; torch.cat([x, y], A) ; torch.cat([x], A) ; torch.stack([x, x], A)
-x.index_select(A, torch.tensor([0])) ; x[torch.tensor([0, 0])] ; x[:, torch.tensor([0])] ; x @ x.mT ; x.diff(0, A)
-x.gather(A, torch.zeros_like(x).long()) ; x.scatter(A, torch.zeros_like(x).long(), 1.0) ; F.pad(x, [0, 0])
-F.pad(x, [1, 0]) ; F.pad(x, [-1, 0]) ; F.pad(x, [1, 0, 0, 1], mode="circular")
- F.pad(x, [1, 1, 0, 1], mode="replicate") ; F.layer_norm(x, [x.size(-1)]) ; F.group_norm(x, 1)
-F.linear(x, torch.ones(2, x.size(-1)).double()) ; F.conv2d(x, torch.ones(3, x.size(1), 1, 1).double())
-F.conv2d(x, torch.ones(3, 2, 2, x.size(1)).double().movedim(3, 1)) ; F.conv_transpose2d(x, torch.ones(x.size(1), 2, 2, 2).double()) ; F.max_pool2d(x, 1)
-F.avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 1) ; F.interpolate(x, scale_factor=2.0)
+x.clone() ; x.clone(memory_format=M) ; x.to(torch.float64, copy=True) ; x.float().double()
+torch.zeros_like(x) ; torch.full_like(x, 2.0, memory_format=M) ; x.new_ones(x.shape) ; x * 2 ; 1 - x ; x + y
+x * y ; x - x.transpose(A, B) ; x + x.sum(A, True) ; x.mean(A, True) * x ; -x ; x.relu() ; x.abs() ; x.sin()
+x.tanh() ; x.clamp(-1, 1) ; x ** 2 ; 2 ** x.clamp(-2, 2) ; torch.where(x > 0, x, y)
+torch.where(y > 0, 1.0, x) ; torch.max(x, y) ; x.lerp(y, 0.25) ; x.addcmul(y, x) ; (x > y).double()
+F.gelu(x) ; F.hardtanh(x) ; F.leaky_relu(x) ; F.relu6(x) ; F.silu(x) ; F.softplus(x) ; F.logsigmoid(x)
+x.nan_to_num() ; x.masked_fill(y > 0, 3.0) ; x.flip(A) ; x.roll(1, A) ; x.triu() ; x.cumsum(A) ; x.softmax(A)
+x.sum(A) ; x.amax(A, True) ; x.max(A)[0] ; x.var(A, False) ; x.sort(dim=A, stable=True)[0]
+x.detach().topk(1, A)[0] ; x.repeat([1] * x.dim()) ; x.repeat_interleave(1, A) ; torch.cat([x, y], A)
+torch.cat([x], A) ; torch.stack([x, x], A) ; x.index_select(A, torch.tensor([0])) ; x[torch.tensor([0, 0])]
+x[:, torch.tensor([0])] ; x @ x.mT ; x.diff(0, A) ; x.gather(A, torch.zeros_like(x).long())
+x.scatter(A, torch.zeros_like(x).long(), 1.0) ; F.pad(x, [0, 0]) ; F.pad(x, [1, 0]) ; F.pad(x, [-1, 0])
+F.pad(x, [1, 0, 0, 1], mode="circular") ; F.pad(x, [1, 1, 0, 1], mode="replicate")
+F.layer_norm(x, [x.size(-1)]) ; F.group_norm(x, 1) ; F.linear(x, torch.ones(2, x.size(-1)).double())
+F.conv2d(x, torch.ones(3, x.size(1), 1, 1).double())
+F.conv2d(x, torch.ones(3, 2, 2, x.size(1)).double().movedim(3, 1))
+F.conv_transpose2d(x, torch.ones(x.size(1), 2, 2, 2).double()) ; F.max_pool2d(x, 1) ; F.avg_pool2d(x, 2)
+F.adaptive_avg_pool2d(x, 2) ; F.adaptive_avg_pool2d(x, 1) ; F.interpolate(x, scale_factor=2.0)
 F.max_pool3d(x, 1) ; F.pixel_shuffle(x, 1)
- F.batch_norm(x.detach(), torch.zeros(x.size(1)).double(), torch.ones(x.size(1)).double())
+F.batch_norm(x.detach(), torch.zeros(x.size(1)).double(), torch.ones(x.size(1)).double())
 torch.einsum("...ij->...ji", x)
 """
 WRITES = """
 x.add_(1) ; x.mul_(2) ; x.neg_() ; x.zero_() ; x.fill_(5) ; x += y ; x.copy_(y) ; x.sub_(y.sum()) ; x[0] = 7.0
-x[..., -1] = y.mean() ; x[0] += x[-1] ; x[x > 0] = -1.0 ; x.masked_fill_(x < 0, 4.0) ; x.clamp_(-1, 1) ; x[:, 1:] *= 3
-torch.mul(x, y.mean(), out=x) ; F.relu(x, inplace=True) ; x.t_() ; x.transpose_(A, B) ; x.unsqueeze_(A) ; x.squeeze_(A)
-x.detach_() ; x.view(torch.int64).bitwise_and_(-4503599627370496) ; x.view(torch.int32)[..., ::2] = 0
+x[..., -1] = y.mean() ; x[0] += x[-1] ; x[x > 0] = -1.0 ; x.masked_fill_(x < 0, 4.0) ; x.clamp_(-1, 1)
+x[:, 1:] *= 3 ; torch.mul(x, y.mean(), out=x) ; F.relu(x, inplace=True) ; x.t_() ; x.transpose_(A, B)
+x.unsqueeze_(A) ; x.squeeze_(A) ; x.detach_() ; x.view(torch.int64).bitwise_and_(-4503599627370496)
+x.view(torch.int32)[..., ::2] = 0
 """
 FORMATS = ["torch.channels_last", "torch.channels_last", "torch.contiguous_format", "torch.preserve_format"]
 # What may be refused: a result that depends on the order of PyTorch's writes, or on what cannot be known.

@@ -2,8 +2,8 @@
 
     python tests/interop/sweep/layouts.py [WORD...] [--unknown]
 
-The operands are laid out in several orders. Each result must then have PyTorch's strides, unless they are refused as
-not known, and a write to it must reach the same operands.
+The operands are laid out in several orders. Each result must then have PyTorch's strides, unless they are
+refused as not known, and a write to it must reach the same operands.
 """
 
 import argparse
@@ -22,7 +22,8 @@ from torch import Tensor
 ARRANGEMENTS = {
     "row-major": "{x}.clone()",
     "reversed": "{x}.permute({reverse}).clone(memory_format=torch.contiguous_format).permute({reverse})",
-    "channels last": "{x}.movedim({channels}, -1).clone(memory_format=torch.contiguous_format).movedim(-1, {channels})",
+    "channels last": "{x}.movedim({channels}, -1).clone(memory_format=torch.contiguous_format)"
+    ".movedim(-1, {channels})",
     "with gaps": "torch.stack([{x}, {x}], -1)[..., 0]",
 }
 STRIDES = "[torch.tensor(list(y.stride()) + [0]) for y in results]"
@@ -41,7 +42,8 @@ def probe(entry: Entry, inputs: Sequence[Tensor], arrangements: Sequence[str], a
     ]
     lines += [
         f"given = ({entry.python})",
-        "results = [y for y in (given if isinstance(given, (tuple, list)) else [given]) if isinstance(y, torch.Tensor)]",
+        "items = given if isinstance(given, (tuple, list)) else [given]",
+        "results = [y for y in items if isinstance(y, torch.Tensor)]",
         "return " + answer.format(operands=", ".join(entry.inputs)),
     ]
     return replace(entry, python="\n".join(lines))

@@ -42,5 +42,11 @@ EQUATIONS = {
 for equation, shapes in EQUATIONS.items():
     operands = {name: (W if i else T)(*shape) for i, (name, shape) in enumerate(zip("xyz", shapes, strict=False))}
     names = ", ".join(operands)
-    op(f"torch.einsum('{equation}', {names})", f'tj_einsum("{equation}", {names})', f"Einsum({names}, equation='{equation}')", dtypes=MOST, **operands)
+    op(
+        f"torch.einsum('{equation}', {names})",
+        f'tj_einsum("{equation}", {names})',
+        f"Einsum({names}, equation='{equation}')",
+        dtypes=MOST,
+        **operands,
+    )
 op("torch.linalg.det(x)", onnx="Det(x)", x=T(2, 4, 4), dtypes=SINGLE, scenes="plain wide", script=False, traced=False)
