@@ -91,6 +91,7 @@ static void stack_bound(Tracked *result, Bound bound, const Array *array) {
     for (int64_t i = 0; !bound.size && i < array->count; i++)
         text_append(&result->stacked, (const char *)&exact, sizeof exact);
     result->next.products = bound.products;
+    if (bound.roundings > result->next.roundings) result->next.roundings = bound.roundings;
 }
 
 static bool see_block_end(void *user, Env *env, const Block *block, Array *const *held) {

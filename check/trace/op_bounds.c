@@ -431,14 +431,18 @@ Bound op_bound(Env *env, const RunOp *run, const Bound *operands, int result, do
     Rule rule = {{.env = env}, .run = run, .bounds = operands, .index = result, .tolerance = tolerance};
     Kind kind = kind_of(run->op, run->attrs);
     bool inexact = false;
-    for (int i = 0; i < run->operand_count; i++)
+    int roundings = 0;
+    for (int i = 0; i < run->operand_count; i++) {
         inexact |= operands[i].size != NULL;
+        if (operands[i].size && operands[i].roundings > roundings) roundings = operands[i].roundings;
+    }
     Array *size = errors_of_kind(&rule, kind, inexact);
     /* Every back end casts one number to the same other. */
     double share = run->op == OP_CAST && !inexact && tolerance == ROUNDING_ONLY ? 0 : own_share(&rule, kind);
     if (!size && share > 0) size = zeros_like(&rule, result_of(&rule));
     if (kind != MOVES) finish(&rule, size, share);
-    Bound bound = {env_failed(env) ? NULL : array_retain(size), products_behind(run, operands)};
+    Bound bound = {env_failed(env) ? NULL : array_retain(size), products_behind(run, operands),
+                   roundings + (share > 0)};
     for (int i = 0; i < rule.made.count; i++)
         array_release(rule.made.at[i]);
     arena_free(&rule.arena);

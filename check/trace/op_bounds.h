@@ -12,8 +12,9 @@
 #define ROUNDING_ONLY 0.0 /* in place of a tolerance */
 
 typedef struct Bound {
-    Array *size;  /* float64, in the value's shape; NULL if the value is exact */
-    int products; /* contractions that the error has been through */
+    Array *size;   /* float64, in the value's shape; NULL if the value is exact */
+    int products;  /* contractions that the error has been through */
+    int roundings; /* ops that round, on the longest way that it has come */
 } Bound;
 
 /* An op as it was run. Its attributes hold no symbols. */

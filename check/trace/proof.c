@@ -16,6 +16,10 @@
 /* Both runs go in much the same order, so a match is looked for this near to the last. */
 enum { SEARCH_REACH = 1024 };
 
+/* Bounds add up the worst case of every op, so along a chain they can grow far faster than any real error,
+ * and overtake a fault. After so many roundings without a match, being within the bound is not enough. */
+enum { MOST_TRUSTED_ROUNDINGS = 24 };
+
 /* The stored values of one dtype and number of elements, in running order. Half precision lies with float32,
  * as which a back end may store it. */
 typedef struct Shelf {
@@ -33,6 +37,8 @@ typedef struct Follower {
      * it again. */
     const Array *taken;
     Array *taken_within;
+    double tolerance;      /* of the narrowest dtype so far */
+    Array *const *outputs; /* in doubt */
     Array **output_bounds;
     const Graph *graph;
 } Follower;
@@ -149,11 +155,27 @@ static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bo
     return true;
 }
 
+/* After a long chain, the two must also be within the tolerance of the largest element. One element in a
+ * hundred may lie behind a jump. */
+static bool bound_is_credible(const Follower *follower, const Array *array, const Array *stored,
+                              const Bound *bound) {
+    if (bound->roundings <= MOST_TRUSTED_ROUNDINGS) return true;
+    if (stored->count != array->count || dtype_widened(stored->dtype) != dtype_widened(array->dtype))
+        return false;
+    double allowed = follower->tolerance * array_difference(array, array).scale;
+    int64_t far = 0;
+    for (int64_t i = 0; i < array->count; i++)
+        far += element_distance(array, stored, i) > allowed;
+    return far <= array->count / 100;
+}
+
 /* How much an output was allowed says whether matching it means anything. */
-static void note_output_bound(Follower *follower, const Value *value, Array *bound) {
+static void note_output_bound(Follower *follower, const Value *value, const Array *array,
+                              const Bound *bound) {
     const ValueVec *results = &follower->graph->body->results;
     for (int i = 0; value->node->parent == follower->graph->body && i < results->count; i++)
-        if (results->at[i] == value) follower->output_bounds[i] = array_retain(bound);
+        if (results->at[i] == value && bound_is_credible(follower, array, follower->outputs[i], bound))
+            follower->output_bounds[i] = array_retain(bound->size);
 }
 
 /* A view, and the result of a block, share their memory with a value that has had its turn. */
@@ -161,10 +183,12 @@ static bool follow_value(void *user, Env *env, const Value *value, Array *array,
     (void)env;
     Follower *follower = user;
     if (!bound->size || !value->node) return true;
-    note_output_bound(follower, value, bound->size);
+    follower->tolerance = fmax(follower->tolerance, tolerance_of(array->dtype).relative);
+    note_output_bound(follower, value, array, bound);
     if (array->owner || atomic_load(&array->shared.references) > 1) return true;
     const Array *stored = nearest_stored(follower, array, bound->size);
-    return !stored || go_on_from(follower, stored, array, bound);
+    if (!stored || !bound_is_credible(follower, array, stored, bound)) return true;
+    return go_on_from(follower, stored, array, bound);
 }
 
 bool follow_candidate(const TestCase *test, const Candidate *candidate, Proof *proof) {
@@ -173,7 +197,8 @@ bool follow_candidate(const TestCase *test, const Candidate *candidate, Proof *p
     *proof = (Proof){scoped_arrays(context, test->output_count), scoped_arrays(context, test->output_count)};
     Array **last_bounds = scoped_arrays(context, test->output_count);
     if (!last_bounds) return false;
-    Follower follower = {{.env = env}, .output_bounds = proof->bounds, .graph = test->graph};
+    Follower follower = {
+        {.env = env}, .outputs = candidate->outputs, .output_bounds = proof->bounds, .graph = test->graph};
     bool followed =
         collect(&follower, test, candidate) &&
         interpret_with_bounds(env, test->graph, &(Call){test->inputs, proof->outputs},

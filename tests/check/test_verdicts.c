@@ -6,6 +6,7 @@
 #include "tests/cli/command.h"
 #include "tests/graphs.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* A pass that multiplies the first operand of the last `op` by a constant. */
@@ -218,6 +219,25 @@ static void a_loop_is_proved_an_iteration_at_a_time(void **state) {
     assert_int_equal(report->proved_outputs, 1);
 }
 
+/* A rotation keeps the size of an error, while its bound grows by 1.4 in each step. The last `sub` is in
+ * every step. */
+static void a_bound_that_outgrows_a_fault_does_not_excuse_it(void **state) {
+    static const char rotation[] =
+        "graph g(%%x0: f32[2]) { %%c = constant() {data = f32[] 0.8} %%s = constant() {data = f32[] 0.6}"
+        "  %%n = constant() {data = i64[] %d} %%go = constant() {data = bool[] true} %%y0 = neg(%%x0)"
+        "  %%x1, %%y1 = loop(%%n, %%go, %%x0, %%y0) do (%%i: i64[], %%x: f32[2], %%y: f32[2]) {"
+        "    %%0 = mul(%%x, %%c) %%1 = mul(%%y, %%s) %%2 = mul(%%x, %%s) %%3 = mul(%%y, %%c)"
+        "    %%4 = sub(%%0, %%1) %%5 = add(%%2, %%3) yield %%go, %%4, %%5 }"
+        "  return %%x1 }";
+    for (int steps = 16; steps <= 40; steps++) {
+        char graph[sizeof rotation];
+        (void)snprintf(graph, sizeof graph, rotation, steps);
+        assert_fails_at(
+            check_scaled(*state, graph, "f32[2] [1, -0.7]", (Scaling){"sub", "data = f32[] 1.001"}, 0),
+            "scale");
+    }
+}
+
 static Verdict verdict_with_lifetime(tj_context *context, int lifetime) {
     Env *env = context_env(context);
     Array *x = tensor_array(tj_randn(context, TJ_FLOAT32, TJ_LIST(16, 16)));
@@ -253,6 +273,7 @@ int main(void) {
         CHECK_TEST(an_early_fault_is_not_forgotten_in_a_deep_network),
         CHECK_TEST(one_gradient_may_be_zero_but_for_rounding),
         CHECK_TEST(a_loop_is_proved_an_iteration_at_a_time),
+        CHECK_TEST(a_bound_that_outgrows_a_fault_does_not_excuse_it),
         CHECK_TEST(a_bad_memory_plan_is_not_proved_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
