@@ -76,6 +76,15 @@ static void a_checkpoint_keeps_the_options_of_its_run(void **state) {
     shell_output("cmp whole.safetensors parts.safetensors");
 }
 
+static void a_resumed_run_has_the_config_of_its_checkpoint(void **state) {
+    (void)state;
+    scratch_write("three.json", "{\"num_classes\": 3}");
+    shell_output(TRAIN "--config three.json --schedule constant --epochs 2 -o three_whole.safetensors");
+    shell_output(TRAIN "--config three.json --schedule constant --epochs 1 -o three_parts.safetensors");
+    shell_output(TRAIN "--epochs 2 --resume three_parts.safetensors");
+    shell_output("cmp three_whole.safetensors three_parts.safetensors");
+}
+
 static void divergence_spares_the_last_checkpoint(void **state) {
     (void)state;
     shell_output(TRAIN "--epochs 1 -o good.safetensors && cp good.safetensors copy");
@@ -117,6 +126,7 @@ int main(void) {
         cmocka_unit_test(it_learns_with_half_precision_weights),
         cmocka_unit_test(an_interrupted_run_resumes_bit_for_bit),
         cmocka_unit_test(a_checkpoint_keeps_the_options_of_its_run),
+        cmocka_unit_test(a_resumed_run_has_the_config_of_its_checkpoint),
         cmocka_unit_test(divergence_spares_the_last_checkpoint),
         cmocka_unit_test(wrong_data_and_usage_are_named),
     };

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -177,9 +178,25 @@ static void a_model_never_meets_the_data_of_another_save(void **state) {
     }
 }
 
+/* As standard output is, when it goes to a file that has been deleted. */
+static void a_link_to_a_deleted_file_is_refused_and_stays_a_link(void **state) {
+    Env *env = *state;
+    TestPath deleted = scratch_path("deleted"), link = scratch_path("link");
+    int descriptor = open(deleted.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    char target[64];
+    (void)snprintf(target, sizeof target, "/proc/self/fd/%d", descriptor);
+    assert_true(descriptor >= 0 && symlink(target, link.text) == 0 && unlink(deleted.text) == 0);
+    assert_false(file_replace(env, link.text, "x", 1));
+    assert_error(env, TJ_ERROR_IO, "a link to a file without a name");
+    struct stat status;
+    assert_true(lstat(link.text, &status) == 0 && S_ISLNK(status.st_mode));
+    close(descriptor);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {ENV_TEST(a_full_disk_is_an_error_that_leaves_nothing_behind),
                                        ENV_TEST(a_killed_save_leaves_the_old_file),
-                                       ENV_TEST(a_model_never_meets_the_data_of_another_save)};
+                                       ENV_TEST(a_model_never_meets_the_data_of_another_save),
+                                       ENV_TEST(a_link_to_a_deleted_file_is_refused_and_stays_a_link)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
