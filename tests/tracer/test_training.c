@@ -325,7 +325,7 @@ static void a_step_whose_all_reduce_fails_can_be_taken_again(void **state) {
                            .all_reduce = unreliable_sum, .user = &countdown, .world_size = 1);
         for (int step = 0; step < 4; step++) {
             if (fails && step == 1) {
-                countdown = 2;
+                countdown = 3;
                 assert_call_refused(c, tj_train_step(trainer, batch_at(data, step), 0.1), TJ_ERROR_IO,
                                     "all-reduce");
             }
@@ -442,6 +442,7 @@ typedef struct Rank {
     tj_context *context;
     tj_module *module;
     double draw;
+    int accumulate;
 } Rank;
 
 static bool sum_between_threads(void *user, void *data, int64_t count, tj_dtype dtype) {
@@ -477,16 +478,59 @@ static void *train_rank(void *user) {
     return NULL;
 }
 
-static void two_ranks_equal_one_with_the_whole_batch(void **state) {
-    tj_tensor *expected = expected_under(load_expected(((Fixture *)*state)->context), "training/clipped/");
+static void run_both(void *(*train)(void *), Rank *ranks) {
     World world;
     pthread_barrier_init(&world.barrier, NULL, 2);
-    Rank ranks[2] = {{&world, 0}, {&world, 1}};
+    for (int i = 0; i < 2; i++) {
+        ranks[i].world = &world;
+        ranks[i].number = i;
+    }
     pthread_t other;
-    assert_int_equal(pthread_create(&other, NULL, train_rank, &ranks[1]), 0);
-    train_rank(&ranks[0]);
+    assert_int_equal(pthread_create(&other, NULL, train, &ranks[1]), 0);
+    train(&ranks[0]);
     pthread_join(other, NULL);
     pthread_barrier_destroy(&world.barrier);
+}
+
+/* `branch` is made for every batch, but only a batch of two reaches it. */
+static tj_tensor *branch_for_pairs(tj_module *m, tj_tensor *x) {
+    tj_tensor *always = grow(tj_child(m, "always"), x), *branch = grow(tj_child(m, "branch"), x);
+    return tj_sum(tj_size(x, 0) == 2 ? tj_add(always, branch) : always);
+}
+
+/* Of three updates, the second has one pair, on rank 1. */
+static void *train_branches(void *user) {
+    Rank *rank = user;
+    tj_context *c = rank->context = tj_context_new(.device = TJ_CPU, .threads = 1);
+    rank->module = tj_module_new(c, .dtype = TJ_FLOAT64);
+    tj_tensor *one = tj_cast(vector(c, 1), TJ_FLOAT64), *pair = tj_cast(vector(c, 0.5F, 0.5F), TJ_FLOAT64);
+    tj_trainer *trainer = tj_trainer_new(rank->module, branch_for_pairs, one, .weight_decay = 0.5,
+                                         .accumulate = rank->accumulate, .all_reduce = sum_between_threads,
+                                         .user = rank, .rank = rank->number, .world_size = 2);
+    for (int step = 0; step < 3 * rank->accumulate; step++)
+        tj_train_step(trainer, rank->number == 1 && step == rank->accumulate ? pair : one, 0.5);
+    return NULL;
+}
+
+/* An update takes w to w - (g + w / 2) / 2. The gradient of `always` is 1; that of `branch` is 1 in one
+ * batch. */
+static void a_parameter_is_updated_only_if_some_rank_has_reached_it(void **state) {
+    (void)state;
+    for (int accumulate = 1; accumulate <= 2; accumulate++) {
+        Rank ranks[2] = {{.accumulate = accumulate}, {.accumulate = accumulate}};
+        run_both(train_branches, ranks);
+        for (int i = 0; i < 2; i++) {
+            assert_true(tj_number(tj_weight(ranks[i].module, "always.rate")) == -0.3125);
+            assert_true(tj_number(tj_weight(ranks[i].module, "branch.rate")) == 1.5 - 0.25 / accumulate);
+            tj_context_free(ranks[i].context);
+        }
+    }
+}
+
+static void two_ranks_equal_one_with_the_whole_batch(void **state) {
+    tj_tensor *expected = expected_under(load_expected(((Fixture *)*state)->context), "training/clipped/");
+    Rank ranks[2] = {{0}};
+    run_both(train_rank, ranks);
     assert_true(ranks[0].draw != ranks[1].draw);
     for (int i = 0; i < 2; i++) {
         check_weights(expected, ranks[i].module, "rank");
@@ -512,6 +556,7 @@ int main(void) {
         CONTEXT_TEST(a_step_without_memory_is_not_taken),
         CONTEXT_TEST(a_call_without_memory_changes_no_state),
         CONTEXT_TEST(a_step_with_a_bad_label_leaves_buffers_and_random_numbers),
+        CONTEXT_TEST(a_parameter_is_updated_only_if_some_rank_has_reached_it),
         CONTEXT_TEST(two_ranks_equal_one_with_the_whole_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,12 +23,54 @@ static bool reduce_array(tj_trainer *trainer, Array *array) {
             env_fail(&trainer->context->env, TJ_ERROR_IO, "the all-reduce failed on rank %d", options->rank));
 }
 
-bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor) {
+static bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor) {
     Array *array = tensor_array(tensor);
     if (!array) return false;
     array = array_is_private(array) ? array_retain(array) : array_copy(&trainer->context->env, array);
     if (array) array_release(tensor_exchange(tensor, array));
     return reduce_array(trainer, array);
+}
+
+static bool is_true(tj_tensor *flag) {
+    const Array *array = flag ? tensor_array(flag) : NULL;
+    return array && array_int(array, 0);
+}
+
+/* For each weight, the number of ranks that have reached it. */
+static Array *count_reaching_ranks(tj_trainer *trainer, const Inventory *inventory) {
+    Env *env = &trainer->context->env;
+    Array *counts = array_zeros(env, TJ_FLOAT64, 1, (int64_t[]){inventory->weights.count});
+    for (int i = 0; counts && i < inventory->weights.count; i++) {
+        const NamedWeight *item = &inventory->weights.at[i];
+        ((double *)counts->data)[i] =
+            !item->alias && is_true(map_get_pointer(&trainer->has_sum_of, item->weight));
+    }
+    if (!env_failed(env) && reduce_array(trainer, counts)) return counts;
+    array_release(counts);
+    return NULL;
+}
+
+static bool sum_gradient(tj_trainer *trainer, const NamedWeight *item) {
+    Trained parameter = {item->name, item->weight};
+    if (!trainer_gather(trainer, &parameter) || !sum_over_ranks(trainer, parameter.sum)) return false;
+    if (is_true(parameter.has_sum)) return true;
+    Array *reached = array_from(&trainer->context->env, TJ_BOOL, 0, NULL, &(bool){true});
+    if (reached) array_release(tensor_exchange(parameter.has_sum, reached));
+    return context_ok(trainer->context);
+}
+
+/* Ranks may have traced different branches, so they first agree on which sums to make. */
+bool sum_gradients_over_ranks(tj_trainer *trainer) {
+    Arena scratch = {.env = &trainer->context->env};
+    Inventory inventory;
+    Array *counts =
+        trainer_inventory(trainer, &scratch, &inventory) ? count_reaching_ranks(trainer, &inventory) : NULL;
+    bool ok = counts != NULL;
+    for (int i = 0; ok && i < inventory.weights.count; i++)
+        if (array_double(counts, i) > 0) ok = sum_gradient(trainer, &inventory.weights.at[i]);
+    array_release(counts);
+    arena_free(&scratch);
+    return ok;
 }
 
 /* Adding -0.0 changes no number, so a sum is a broadcast. */

@@ -63,13 +63,18 @@ static TrainedVec record_gradients(tj_trainer *trainer, Value *loss) {
     return parameters;
 }
 
-static void remember_gathered(tj_trainer *trainer, const Trained *parameter) {
-    if (!context_ok(trainer->context) || map_get_pointer(&trainer->is_gathered, parameter->weight)) return;
+bool trainer_gather(tj_trainer *trainer, Trained *parameter) {
+    parameter->sum = trainer_buffer(trainer, parameter, "gradient_sum");
+    parameter->has_sum = trainer_scalar(trainer, parameter, "has_gradient", TJ_BOOL);
+    if (!context_ok(trainer->context)) return false;
+    if (map_get_pointer(&trainer->has_sum_of, parameter->weight)) return true;
     Trained kept = *parameter;
     kept.name = arena_string(&trainer->arena, parameter->name);
-    if (kept.name && VEC_RESERVE(&trainer->arena, &trainer->gathered, trainer->gathered.count + 1) &&
-        map_put_pointer(&trainer->arena, &trainer->is_gathered, kept.weight, kept.weight))
-        trainer->gathered.at[trainer->gathered.count++] = kept;
+    if (!kept.name || !VEC_RESERVE(&trainer->arena, &trainer->gathered, trainer->gathered.count + 1) ||
+        !map_put_pointer(&trainer->arena, &trainer->has_sum_of, kept.weight, kept.has_sum))
+        return false;
+    trainer->gathered.at[trainer->gathered.count++] = kept;
+    return true;
 }
 
 static void record_gathering(tj_trainer *trainer, TrainedVec parameters) {
@@ -77,12 +82,10 @@ static void record_gathering(tj_trainer *trainer, TrainedVec parameters) {
     Builder *b = tracer_builder(context);
     for (int i = 0; i < parameters.count; i++) {
         Trained *parameter = &parameters.at[i];
-        parameter->sum = trainer_buffer(trainer, parameter, "gradient_sum");
-        parameter->has_sum = trainer_scalar(trainer, parameter, "has_gradient", TJ_BOOL);
+        if (!trainer_gather(trainer, parameter)) return;
         tensor_write(context, parameter->sum,
                      build_add(b, tensor_value(context, parameter->sum), parameter->gradient));
         tensor_write(context, parameter->has_sum, build_scalar(b, TJ_BOOL, true));
-        remember_gathered(trainer, parameter);
     }
 }
 
@@ -130,9 +133,7 @@ static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     for (int i = 0; i < trainer->gathered.count; i++) {
         Trained *parameter = &trainer->gathered.at[i];
         parameter->gradient = build_with(b, OP_MUL, tensor_value(context, parameter->sum), share);
-        /* Another rank may have reached what this one has not. */
-        parameter->is_reached =
-            trainer->options.world_size > 1 ? NULL : tensor_value(context, parameter->has_sum);
+        parameter->is_reached = tensor_value(context, parameter->has_sum);
         tensor_write(context, parameter->sum, build_like(b, parameter->gradient, 0));
         tensor_write(context, parameter->has_sum, build_scalar(b, TJ_BOOL, false));
     }
@@ -256,13 +257,6 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 
 /* ---- Stepping */
 
-static bool sum_gathered_over_ranks(const char *place, tj_trainer *trainer) {
-    for (int i = 0; trainer->options.all_reduce && i < trainer->gathered.count; i++)
-        if (!sum_over_ranks(trainer, trainer->gathered.at[i].sum))
-            return context_locate(trainer->context, place);
-    return true;
-}
-
 static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) {
     Inventory inventory;
     if (!module_inventory(trainer->module, &saved->arena, &inventory)) return false;
@@ -283,8 +277,10 @@ static tj_tensor *gather_and_update(const char *place, tj_trainer *trainer, tj_t
     int earlier_sums = trainer->gathered.count;
     tj_tensor *outputs =
         save_what_gathering_changes(trainer, &saved) ? tj_call_at(place, trainer->step, input) : NULL;
-    bool updated = outputs && sum_gathered_over_ranks(place, trainer) && prepare_update(trainer) &&
-                   tj_call_at(place, trainer->update, tj_item(input, -1));
+    if (outputs && trainer->options.all_reduce && !sum_gradients_over_ranks(trainer))
+        outputs = context_locate(trainer->context, place);
+    bool updated =
+        outputs && prepare_update(trainer) && tj_call_at(place, trainer->update, tj_item(input, -1));
     state_end(&saved, !updated);
     for (int i = earlier_sums; !updated && i < trainer->gathered.count; i++) {
         array_release(tensor_exchange(trainer->gathered.at[i].sum, NULL));

@@ -40,7 +40,7 @@ struct tj_trainer {
      * gathered. */
     tj_function *update;
     TrainedVec gathered;
-    Map is_gathered;
+    Map has_sum_of; /* by weight, for those that have been gathered */
     int updated_count;
 
     bool ranks_agree;    /* on the weights */
@@ -53,6 +53,9 @@ tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const c
 
 /* The same for a scalar. */
 tj_tensor *trainer_scalar(tj_trainer *trainer, const Trained *parameter, const char *kind, tj_dtype dtype);
+
+/* Gives the parameter its `sum` and `has_sum`, and adds it to those that are gathered. */
+bool trainer_gather(tj_trainer *trainer, Trained *parameter);
 
 /* These two record into the open recording. */
 void record_clipping(tj_trainer *trainer, TrainedVec parameters);
@@ -75,5 +78,5 @@ const char *optimizer_name(const tj_trainer_options *options);
 bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory);
 /* Gives every rank the weights of rank 0 and random numbers of its own, unless that has been done. */
 bool agree_with_ranks(tj_trainer *trainer);
-/* Sums a float tensor over the ranks, in place. */
-bool sum_over_ranks(tj_trainer *trainer, tj_tensor *tensor);
+/* Sums the gathered gradients of the parameters that any rank has reached since the last update. */
+bool sum_gradients_over_ranks(tj_trainer *trainer);
