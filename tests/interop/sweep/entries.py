@@ -37,6 +37,7 @@ class Entry:
     gradients: bool
     zero_signs: bool
     cancels: bool
+    overflows: bool
     training: bool
     script: bool
     traced: bool
@@ -87,6 +88,7 @@ def op(
     gradients: bool = True,
     zero_signs: bool = True,
     cancels: bool = False,
+    overflows: bool = False,
     training: bool = False,
     script: bool = True,
     traced: bool = True,
@@ -107,6 +109,7 @@ def op(
     scenes      The only scenes to run, or after a "-" those to leave out. Say why in a comment.
     zero_signs  False where PyTorch's own kernels disagree on the sign of a pointwise op's zero.
     cancels     PyTorch's own formula cancels, as in 1 - tanh(x), so its tail is noise even in float64.
+    overflows   Leaves out the elements where PyTorch's kernel overflows on the way. Say why in a comment.
     training    The mode of `m`.
     script, traced  False where that front end cannot say it.
     """
@@ -131,6 +134,7 @@ def op(
                 gradients,
                 zero_signs and bool(implied),
                 cancels,
+                overflows,
                 training,
                 script,
                 traced,

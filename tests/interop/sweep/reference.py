@@ -82,9 +82,10 @@ class Reference:
         rigor: Rigor,
         cancels: bool = False,
         gradients: bool = False,
+        overflows: bool = False,
     ) -> None:
         self.compute, self.inputs, self.rigor, self.gradients = compute, inputs, rigor, gradients
-        self.cancels = cancels
+        self.cancels, self.overflows = cancels, overflows
         self.results = compute(inputs)
 
     def _in_float64(self, inputs: Sequence[Tensor]) -> list[Array]:
@@ -164,7 +165,9 @@ class Reference:
         exact = self.exact[index]
         rounded = as_array(torch.from_numpy(exact).to(result.dtype))
         wrong &= got != rounded
-        wrong &= np.isfinite(expected) | ~np.isfinite(rounded)  # else PyTorch's kernel overflowed on the way
+        # Where PyTorch's kernel overflows on the way, so may ours. A finite result must be the right one.
+        overflowed = ~np.isfinite(expected) & np.isfinite(rounded)
+        wrong &= ~(overflowed & (self.overflows | ~np.isfinite(got)))
         if self.rigor is not Rigor.POINTWISE and any(x.isinf().any() for x in self.inputs):
             wrong &= ~(np.isnan(expected) & np.isinf(got))  # it met 0 * inf or inf - inf, and we did not
         error, allowed = np.abs(got - exact), 0

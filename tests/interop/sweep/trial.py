@@ -115,7 +115,11 @@ class Trial:
         scene = Scene(name, [self._draw(spec, name) for spec in self.entry.inputs.values()])
         try:
             scene.results = Reference(
-                results_of(self.function), scene.inputs, self.entry.rigor, self.entry.cancels
+                results_of(self.function),
+                scene.inputs,
+                self.entry.rigor,
+                self.entry.cancels,
+                overflows=self.entry.overflows,
             )
         except TORCH_ERRORS as error:
             if lacks_kernel(error) and self.dtype in HALVES and self.has_kernel:
@@ -133,7 +137,12 @@ class Trial:
             compute = gradients_of(self.function, self.varied)
             try:
                 scene.gradients = Reference(
-                    compute, scene.inputs + seeds, self.entry.rigor, self.entry.cancels, True
+                    compute,
+                    scene.inputs + seeds,
+                    self.entry.rigor,
+                    self.entry.cancels,
+                    True,
+                    self.entry.overflows,
                 )
             except RuntimeError:  # PyTorch does not differentiate this
                 pass
