@@ -135,15 +135,20 @@ static const Array *nearest_stored(Follower *follower, const Array *array, const
 static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bound *bound) {
     Array *distances = array_new(follower->arena.env, TJ_FLOAT64, array->rank, array->shape);
     if (!distances) return false;
+    /* Rounding a float32 that was stored for half precision leaves no error: the candidate rounds it alike.
+     */
     bool moved = false;
     for (int64_t i = 0; i < array->count; i++) {
         double distance = element_distance(array, stored, i);
+        if (stored->dtype != array->dtype) {
+            double before = array_double(array, i);
+            element_from_double(array->dtype, array->data, i, array_double(stored, i));
+            distance = distance > 0 ? fabs(array_double(array, i) - before) : 0;
+        }
         ((double *)distances->data)[i] = distance;
         moved |= distance > 0;
     }
     if (stored->dtype == array->dtype) memcpy(array->data, stored->data, array_bytes(array));
-    for (int64_t i = 0; stored->dtype != array->dtype && i < array->count; i++)
-        element_from_double(array->dtype, array->data, i, array_double(stored, i));
     if (stored != follower->taken) {
         array_release(follower->taken_within);
         follower->taken_within = array_retain(bound->size);

@@ -5,6 +5,7 @@
 #include "ir/bindings.h"
 #include "ir/rewrite.h"
 #include "jit/jit.h"
+#include "tests/graphs.h"
 #include "tests/random_graph.h"
 
 #include <inttypes.h>
@@ -72,7 +73,28 @@ static void compiled_outputs_are_proved_and_spoiled_ones_are_not(void **state) {
     assert_in_range(caught, spoiled * 9 / 10, spoiled);
 }
 
+/* The candidate stores the exponentials before they are rounded, and its sum is that of the rounded ones. */
+static void a_stored_value_does_not_undo_a_later_rounding(void **state) {
+    tj_context *context = *state;
+    Env *env = context_env(context);
+    Array *x = tensor_array(tensor_of_text(context, "f32[8] [2, 2, 2, 2, 2, 2, 2, 2]"));
+    const char *rounded_sum =
+        "graph g(%x: f32[8]) { %0 = exp(%x) %1 = cast(%0) {dtype = bf16} %2 = cast(%1) {dtype = f32}"
+        "  %3 = mul(%2, %x) %4 = reduce_sum(%3) {axes = [0]} return %4 }";
+    const char *stored = "graph g(%x: f32[8]) { %c = constant() {data = f32[] 1.0000002} %0 = mul(%x, %c)"
+                         "  %1 = exp(%0) return %1 }";
+    TestCase *test = testcase_new(context, parsed_graph(env, rounded_sum), &x);
+    assert_ok(env, testcase_run(test, NULL));
+    Proof proof;
+    assert_ok(
+        env,
+        follow_candidate(
+            test, &(Candidate){test->outputs, testcase_new(context, parsed_graph(env, stored), &x)}, &proof));
+    assert_true(proof_covers(&proof, 0, test->outputs[0]));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {CHECK_TEST(compiled_outputs_are_proved_and_spoiled_ones_are_not)};
+    const struct CMUnitTest tests[] = {CHECK_TEST(a_stored_value_does_not_undo_a_later_rounding),
+                                       CHECK_TEST(compiled_outputs_are_proved_and_spoiled_ones_are_not)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
