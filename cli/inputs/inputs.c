@@ -4,6 +4,7 @@
 #include "cli/inputs/picture.h"
 #include "cli/tensors.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -147,6 +148,17 @@ bool inputs_fit(const tj_function *function, tj_tensor *inputs) {
     return fit;
 }
 
+/* .npy has no bfloat16, so that is written as float32. It is taken back if nothing is lost. */
+static tj_tensor *narrowed_for(const tj_port *port, tj_tensor *x) {
+    if (port->dtype != TJ_BFLOAT16 || tj_dtype_of(x) != TJ_FLOAT32) return x;
+    tj_tensor *narrow = tj_cast(x, TJ_BFLOAT16);
+    const float *before = tj_data(x), *after = tj_data(tj_cast(narrow, TJ_FLOAT32));
+    if (!before || !after) return x;
+    for (int64_t i = 0; i < tj_element_count(x); i++)
+        if (before[i] != after[i] && !isnan(before[i])) return x;
+    return narrow;
+}
+
 static bool place_given(const OpenModel *model, const Given *given, tj_tensor **slots) {
     const char **names = NEW(const char *, given->count);
     for (int i = 0; i < given->count; i++)
@@ -161,6 +173,7 @@ static bool place_given(const OpenModel *model, const Given *given, tj_tensor **
                         ports_text(model->function));
         const tj_port *port = tj_function_input(model->function, ports[i]);
         if (slots[ports[i]]) return fail("%s: input \"%s\" is given twice", source, port->name);
+        x = narrowed_for(port, x);
         /* A zoo model is traced again for other extents. */
         if (model->zoo ? tj_dtype_of(x) != port->dtype || tj_rank(x) != port->rank : !port_fits(port, x))
             return fail("%s: is %s, but input \"%s\" of %s is %s", source, type_text(x), port->name,

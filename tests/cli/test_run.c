@@ -178,6 +178,15 @@ static void settings_resize_a_zoo_model(void **state) {
     assert_refused("\"hidden_act\" is swish, but must be gelu", "tracejit run bert --config config");
 }
 
+static void saved_bfloat16_inputs_can_be_given_again(void **state) {
+    (void)state;
+    shell_output("tracejit run policy --dtype bfloat16 --save-inputs -o narrow &&"
+                 "tracejit run policy --dtype bfloat16 -i narrow/input_0.npy -o again &&"
+                 "cmp narrow/output_0.npy again/output_0.npy");
+    assert_refused("is bfloat16", "tracejit run policy --save-inputs -o wide && tracejit run policy --dtype "
+                                  "bfloat16 -i wide/input_0.npy");
+}
+
 /* With s the sum of both outputs' gradients: dx = scale s W, dscale = sum(s y) / scale, dW = scale s' x. */
 static void gradients_are_written_under_the_models_names(void **state) {
     tj_context *context = *state;
@@ -208,6 +217,7 @@ int main(void) {
         cmocka_unit_test(weights_are_replaced_by_name),
         cmocka_unit_test(classes_are_ranked_and_named),
         cmocka_unit_test(settings_resize_a_zoo_model),
+        cmocka_unit_test(saved_bfloat16_inputs_can_be_given_again),
         cmocka_unit_test(gradients_are_written_under_the_models_names),
     };
     return cmocka_run_group_tests(tests, fixtures_setup, fixtures_teardown);
