@@ -158,7 +158,7 @@ static Value *unary_step(Generator *g, Value *x) {
                             build_unary(b, ONE_OF(g, OP_TANH, OP_SIGMOID, OP_ERF, OP_ATAN, OP_SOFTPLUS), x));
     if (one_in(g, 3))
         return build_unary(b, ONE_OF(g, OP_FLOOR, OP_CEIL, OP_TRUNC, OP_ROUND, OP_SQRT, OP_SIGN), x);
-    Op op = one_in(g, 4) ? ONE_OF(g, OP_RSQRT, OP_SILU, OP_GELU, OP_HARD_SWISH)
+    Op op = one_in(g, 4) ? ONE_OF(g, OP_RSQRT, OP_SILU, OP_GELU, OP_HARD_SWISH, OP_LOG2, OP_LOG10, OP_ERFC)
                          : random_between(&g->random, OP_EXP, OP_ATANH);
     return mark_rounded(g, build_unary(b, op, x));
 }

@@ -28,17 +28,20 @@ Value *build_normal(Builder *b, Draw draw, tj_dtype dtype, Dims shape, Value *me
     return build_cast(b, build_add(b, build_mul(b, unit, deviation), mean), dtype);
 }
 
+Value *build_integers_from_bits(Builder *b, Draw draw, Dims shape, Value *low, Value *high) {
+    Value *places = build_cast(b, build_iota(b, dim_product(builder_arena(b), shape)), TJ_UINT64);
+    Value *bits = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, places), NULL);
+    Value *span = build_sub(b, build_cast(b, high, TJ_UINT64), build_cast(b, low, TJ_UINT64));
+    Value *offsets = build_cast(b, build_binary(b, OP_REM, bits, span), TJ_INT64);
+    return build_reshape(b, build_add(b, offsets, low), shape);
+}
+
 /* A uniform float64 can be exported to ONNX, but its 53 bits fill only a span much shorter than that evenly.
  */
 Value *build_random_integers(Builder *b, Draw draw, Dims shape, Value *low, Value *high) {
     double first, end;
-    if (value_as_number(low, &first) && value_as_number(high, &end) && end - first > 0x1p40) {
-        Value *places = build_cast(b, build_iota(b, dim_product(builder_arena(b), shape)), TJ_UINT64);
-        Value *bits = build(b, OP_PHILOX, VALUES(draw.key, draw.counter, places), NULL);
-        Value *span = build_sub(b, build_cast(b, high, TJ_UINT64), build_cast(b, low, TJ_UINT64));
-        Value *offsets = build_cast(b, build_binary(b, OP_REM, bits, span), TJ_INT64);
-        return build_reshape(b, build_add(b, offsets, low), shape);
-    }
+    if (value_as_number(low, &first) && value_as_number(high, &end) && end - first > 0x1p40)
+        return build_integers_from_bits(b, draw, shape, low, high);
     Value *unit = drawn(b, OP_RANDOM_UNIFORM, draw, TJ_FLOAT64, shape);
     Value *span = build_cast(b, build_sub(b, high, low), TJ_FLOAT64);
     return build_add(b, build_cast(b, build_mul(b, unit, span), TJ_INT64), low);

@@ -13,6 +13,8 @@ Value *build_uniform(Builder *b, Draw draw, tj_dtype dtype, Dims shape, Value *l
 Value *build_normal(Builder *b, Draw draw, tj_dtype dtype, Dims shape, Value *mean, Value *deviation);
 /* int64 in [low, high), which are int64 scalars that the caller has checked. */
 Value *build_random_integers(Builder *b, Draw draw, Dims shape, Value *low, Value *high);
+/* The same from the generator's bits, which reach every integer of any range, but cannot be exported. */
+Value *build_integers_from_bits(Builder *b, Draw draw, Dims shape, Value *low, Value *high);
 /* True with the probability `chances`, which broadcasts to `shape`. */
 Value *build_bernoulli(Builder *b, Draw draw, Dims shape, Value *chances);
 /* [N, samples] classes of `dtype`, drawn by the logits [N, C]. */

@@ -112,5 +112,5 @@ tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, in
     tracer_draw(context, &stream.key, &stream.counter);
     Value *first = build_int(b, TJ_INT64, low);
     return op_scope_result(&scope,
-                           build_random_integers(b, stream, dims, first, build_int(b, TJ_INT64, high)));
+                           build_integers_from_bits(b, stream, dims, first, build_int(b, TJ_INT64, high)));
 }
