@@ -125,14 +125,16 @@ static Value *mean_over(Builder *b, const Norm *norm, Value *x) {
 }
 
 /* The mean must be exact for equal numbers, since its error is then multiplied by 1 / sqrt(epsilon). The
- * variance takes a second pass, since a mean of squares cancels badly. A gradient builds these very nodes
- * again, and they merge with the forward ones once both are decomposed. */
+ * variance takes a second pass, since a mean of squares cancels badly, and is float64, since an infinite one
+ * would make zeros of its row. A gradient builds these very nodes again, and they merge with the forward ones
+ * once both are decomposed. */
 static Norm norm_statistics(Builder *b, const Node *node) {
     Norm norm = norm_operands(b, node);
     if (node->op != OP_RMS_NORM) norm.mean = average(b, &norm, norm.x, build_exact_mean);
     norm.centered = norm.mean ? build_sub(b, norm.x, norm.mean) : norm.x;
-    norm.variance = mean_over(b, &norm, build_square(b, norm.centered));
-    norm.inverse = inverse_deviation(b, node, norm.variance);
+    Value *variance = mean_over(b, &norm, build_square(b, build_cast(b, norm.centered, TJ_FLOAT64)));
+    norm.variance = build_cast(b, variance, dtype_of(norm.x));
+    norm.inverse = build_cast(b, inverse_deviation(b, node, variance), dtype_of(norm.x));
     return norm;
 }
 

@@ -103,6 +103,39 @@ static Dim peak_address(const Winograd *w, const WinogradTile *tile, Dim y, Dim 
     return index_flatten(w->c->l->arena, DIMS(number, y, x), DIMS(dim_const(1), size, size));
 }
 
+/* A rectangle of steps: the same span down and across. */
+typedef struct Span {
+    int first, count;
+} Span;
+
+/* The steps that stand for a window. A stride may leave the last one partly outside it. And no step counts in
+ * all of a tile's windows, since an outlier there could meet a weight of zero in some. */
+static Span window_core(const Winograd *w) {
+    int whole = (int)(w->c->axes[0].taps / w->offsets), count = (int)min_int(whole, w->outputs - 1);
+    return (Span){(whole - count) / 2, count};
+}
+
+/* In the smallest tile a core is one corner of its window, and so lies in the padding all along the border.
+ */
+static bool core_is_corner(const Winograd *w) {
+    return w->offsets == 1 && w->taps == 2 && window_core(w).count == 1;
+}
+
+/* For a step in the padding, where the core is a corner. It orders below every magnitude, and reads as NaN.
+ */
+enum { NO_MAGNITUDE = -1 };
+
+static Expr *unless_padding(const Winograd *w, Kernel *k, const WinogradTile *tile, const Dim *within,
+                            Expr *peak) {
+    Expr *inside = NULL;
+    for (int i = 0; i < 2; i++) {
+        Dim step = dim_add(k->arena, tile->steps[i], within[i]);
+        Dim place = convolution_place(w->c, i, tile->place.batch[i + 1], step, dim_const(0));
+        inside = when_both(k, inside, when_within(k, place, w->c->contraction->features.at[i + 2]));
+    }
+    return inside ? expr_select(k, inside, peak, expr_bits(k, TJ_INT32, (uint32_t)NO_MAGNITUDE)) : peak;
+}
+
 /* The greatest magnitude at each step of the tile, over the channels and the offsets within the stride. */
 static void measure_steps(const Winograd *w, Fused *fused, Buffer *peaks) {
     const Convolution *c = w->c;
@@ -118,14 +151,10 @@ static void measure_steps(const Winograd *w, Fused *fused, Buffer *peaks) {
                               nest_add(k, &nest, AXIS_LOOP, w->depth[i]));
     index[1] = winograd_add_channels(w, k, &nest, c->channels);
     Expr *magnitude = magnitude_bits(k, operand_read(c->l, fused, &w->input, index, NULL));
-    kernel_store(k, peaks, peak_address(w, &tile, within[0], within[1]),
-                 expr_reduce(k, OP_MAX, &nest, magnitude), NULL);
+    Expr *peak = expr_reduce(k, OP_MAX, &nest, magnitude);
+    if (core_is_corner(w)) peak = unless_padding(w, k, &tile, within, peak);
+    kernel_store(k, peaks, peak_address(w, &tile, within[0], within[1]), peak, NULL);
 }
-
-/* A rectangle of steps: the same span down and across. */
-typedef struct Span {
-    int first, count;
-} Span;
 
 /* Folds, over the tile's outputs, the greatest magnitude in a rectangle that moves with the output. */
 static Expr *fold_windows(const Winograd *w, Kernel *k, const WinogradTile *tile, Buffer *peaks, Op op,
@@ -145,22 +174,23 @@ static Expr *fold_windows(const Winograd *w, Kernel *k, const WinogradTile *tile
             }
             window = window ? expr_binary(k, OP_MAX, window, row) : row;
         }
+        /* Without its sign, padding is greater than any magnitude, and so is never the faintest. */
+        if (span.count == 1) window = magnitude_bits(k, window);
         folded = folded ? expr_binary(k, op, folded, window) : window;
     }
     return expr_bitcast(k, expr_reduce(k, op, &nest, folded), TJ_FLOAT32);
-}
-
-/* The steps that stand for a window. A stride may leave the last one partly outside it. And no step counts in
- * all of a tile's windows, since an outlier there could meet a weight of zero in some. */
-static Span window_core(const Winograd *w) {
-    int whole = (int)(w->c->axes[0].taps / w->offsets), count = (int)min_int(whole, w->outputs - 1);
-    return (Span){(whole - count) / 2, count};
 }
 
 static void compare_windows(const Winograd *w, Kernel *k, Buffer *peaks) {
     WinogradTile tile = winograd_span_tiles(w, k);
     Expr *greatest = fold_windows(w, k, &tile, peaks, OP_MAX, (Span){0, w->taps});
     Expr *faintest = fold_windows(w, k, &tile, peaks, OP_MIN, window_core(w));
+    /* Padding tells nothing, so the opposite corners count too, and the whole windows, which may be all
+     * padding. */
+    if (core_is_corner(w)) {
+        faintest = expr_binary(k, OP_MIN, faintest, fold_windows(w, k, &tile, peaks, OP_MIN, (Span){1, 1}));
+        faintest = expr_binary(k, OP_MIN, faintest, fold_windows(w, k, &tile, peaks, OP_MIN, (Span){0, 2}));
+    }
     Expr *even = expr_binary(k, OP_LESS_EQUAL, greatest, expr_with(k, OP_MUL, faintest, MOST_CONTRAST));
     Expr *safe = when_both(k, even, expr_with(k, OP_LESS_EQUAL, greatest, GREATEST_INPUT));
     kernel_store(k, w->unsafe_tiles, flag_address(w, &tile), flag_unless(k, safe), NULL);

@@ -15,6 +15,8 @@ static const char *const sources[] = {
     CONVOLUTION("[1, 3, 96, 96]", "[64, 3, 7, 7]", "conv(%x, %w) {strides = [2, 2], padding = [3, 3, 3, 3]}"),
     CONVOLUTION("[2, 64, 12, 12]", "[64, 32, 4, 4]",
                 "conv_transpose(%x, %w) {shape = [24, 24], strides = [2, 2], padding = [1, 1]}"),
+    CONVOLUTION("[5, 256, 4, 4]", "[256, 128, 4, 4]",
+                "conv_transpose(%x, %w) {shape = [8, 8], strides = [2, 2], padding = [1, 1]}"),
 };
 
 static Array *input_for(const Subject *subject, int index, TestRandom *random) {
@@ -65,6 +67,26 @@ static void a_hostile_pixel_reaches_only_its_windows(void **state) {
             set_random_element(inputs[0], &random, hostile[j]);
             assert_each_agrees(&subject, inputs, 2e-3);
         }
+        subject_free(&subject);
+    }
+}
+
+/* The first call that repairs a tile packs the spare weights, and so allocates more than the one before it.
+ */
+static void ordinary_input_needs_no_repair(void **state) {
+    const CountingAllocator *counts = ((Env *)*state)->allocator.user;
+    TestRandom random = {3};
+    for (int i = 0; i < COUNT_OF(sources); i++) {
+        Subject subject = winograd_subject(*state, sources[i], true);
+        long made[3];
+        for (int call = 0; call < COUNT_OF(made); call++) {
+            Array *input = input_for(&subject, 0, &random);
+            if (call == 2) set_random_element(input, &random, NAN);
+            long before = counts->made;
+            array_release(subject_call(&subject, &input));
+            made[call] = counts->made - before;
+        }
+        assert_true(made[2] > made[1]);
         subject_free(&subject);
     }
 }
@@ -166,6 +188,7 @@ static void an_epilogue_waits_for_the_repair(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_hostile_pixel_reaches_only_its_windows),
+        ENV_TEST(ordinary_input_needs_no_repair),
         ENV_TEST(a_window_of_zeros_gives_zero),
         ENV_TEST(whole_numbers_give_whole_numbers),
         ENV_TEST(a_filter_of_one_sign_keeps_its_zeros),

@@ -135,6 +135,17 @@ static void a_norm_outlasts_its_squares(void **state) {
     }
 }
 
+static tj_tensor *bare_layer_norm(tj_module *m, tj_tensor *x) {
+    return tj_layer_norm(m, "norm", x, .no_affine = true);
+}
+
+static void a_layer_norm_outlasts_its_variance(void **state) {
+    Fixture *f = *state;
+    for (Way way = EAGER; way < WAY_COUNT; way++)
+        assert_near(tj_amax(computed(way, f->module, bare_layer_norm, vector(f->context, 1e25F, 3e25F))), 1,
+                    1e-6);
+}
+
 static void an_extreme_of_nothing_is_refused(void **state) {
     Fixture *f = *state;
     tj_tensor *nothing = tj_zeros(f->context, TJ_FLOAT32, TJ_LIST(0));
@@ -230,6 +241,7 @@ int main(void) {
                                        CONTEXT_TEST(long_sums_do_not_drift),
                                        CONTEXT_TEST(long_products_do_not_drift),
                                        CONTEXT_TEST(a_norm_outlasts_its_squares),
+                                       CONTEXT_TEST(a_layer_norm_outlasts_its_variance),
                                        CONTEXT_TEST(an_extreme_of_nothing_is_refused),
                                        CONTEXT_TEST(a_momentum_of_zero_keeps_the_statistics),
                                        CONTEXT_TEST(an_epsilon_of_zero_is_zero),

@@ -1,7 +1,5 @@
 """Normalising layers."""
 
-from functools import partial
-
 from entries import SINGLE, op
 from inputs import Positive, T, W, Weight
 
@@ -14,9 +12,7 @@ def affine(*shape):
 
 RUNNING = dict(mean=Weight("n.running_mean", W(4, grad=False)), var=Weight("n.running_var", Positive(4, grad=False)))
 
-# A variance that overflows makes zeros of the normalised row. PyTorch gives zeros or NaN, by the row's length.
-overflowing = partial(op, overflows=True)
-overflowing("F.layer_norm(x, [768], w, b)", 'tj_layer_norm(m, "n", x)', "LayerNormalization(x, w, b)", x=ROWS, **affine(768))
+op("F.layer_norm(x, [768], w, b)", 'tj_layer_norm(m, "n", x)', "LayerNormalization(x, w, b)", x=ROWS, **affine(768))
 op(
     "F.layer_norm(x, [5, 7], w, b, 0.25)",
     'tj_layer_norm(m, "n", x, .axis_count = 2, .epsilon = 0.25)',
@@ -24,8 +20,8 @@ op(
     x=X,
     **affine(5, 7),
 )
-overflowing("F.layer_norm(x, [7])", 'tj_layer_norm(m, "n", x, .no_affine = true)', x=X)
-overflowing("F.layer_norm(x, [7], None, b, 0.0)", x=X, b=W(7))
+op("F.layer_norm(x, [7])", 'tj_layer_norm(m, "n", x, .no_affine = true)', x=X)
+op("F.layer_norm(x, [7], None, b, 0.0)", x=X, b=W(7))
 op("F.layer_norm(x, [1])", x=T(3, 1))
 op("F.layer_norm(x, [70001])", x=T(1, 70001), scenes="plain constant offset")
 op("F.layer_norm(x, [5])", x=X, dtypes=SINGLE, scenes="plain")
@@ -40,7 +36,7 @@ op(
     x=X,
     **affine(4),
 )
-overflowing("F.group_norm(x, 2, eps=0.25)", x=T(3, 4))
+op("F.group_norm(x, 2, eps=0.25)", x=T(3, 4))
 op("F.instance_norm(x, None, None, w, b)", 'tj_instance_norm(m, "n", x)', "InstanceNormalization(x, w, b)", x=X, **affine(4))
 op("F.instance_norm(x, mean, var, use_input_stats=False)", x=X, **RUNNING)
 op(
