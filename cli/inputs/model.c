@@ -11,7 +11,7 @@
 
 static void log_line(void *options, tj_log_level level, const char *message) {
     if (level == TJ_LOG_INFO && !((const Options *)options)->verbose) return;
-    /* Any thread may be here, so nothing allocate is allocated. */
+    /* Any thread may be here, so nothing is allocated. */
     char line[1024];
     (void)snprintf(line, sizeof line, "%s", message);
     (void)fprintf(stderr, "tracejit: %s%s\n", level == TJ_LOG_INFO ? "" : "warning: ", make_printable(line));

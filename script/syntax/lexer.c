@@ -173,7 +173,7 @@ static bool convert_integer(Lexer *lexer, const char *digits, int base, Token *t
 }
 
 static bool convert_real(Lexer *lexer, const char *digits, Token *token) {
-    /* The host bound graph may have chosen a locale with a decimal comma. */
+    /* The host program may have chosen a locale with a decimal comma. */
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return env_fail(lexer->arena->env, TJ_ERROR_MEMORY, "out of memory");
     char *end;

@@ -18,6 +18,6 @@ typedef struct CubeLog {
 /* `log` may be NULL, and must be if several threads call. */
 void register_test_ops(tj_context *context, CubeLog *log);
 
-/* The rules of test.cube, for tests that register their own overloads. */
+/* The rules of test.cube, for tests that register their own variants. */
 bool same_float_type(const tj_shape_call *call);
 bool cube_kernel(const tj_kernel_call *call);
