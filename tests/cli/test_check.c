@@ -32,6 +32,14 @@ static void a_mismatch_has_status_one(void **state) {
     assert_refused("nothing: has no .npy", "mkdir nothing; tracejit check affine.tjm --against nothing");
 }
 
+static void outputs_that_are_all_nan_have_status_one(void **state) {
+    (void)state;
+    scratch_write("nothing.py", "def f(x):\n    return x * math.nan\n");
+    Outcome outcome = shell("tracejit check nothing.py --shape 4");
+    assert_int_equal(outcome.status, 1);
+    assert_contains(outcome.errors, "nothing but NaN");
+}
+
 static void roundtrips_leave_nothing_behind(void **state) {
     (void)state;
     const char *formats[] = {"tjm", "tjir", "onnx"};
@@ -73,6 +81,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_model_gets_a_row),
         cmocka_unit_test(a_mismatch_has_status_one),
+        cmocka_unit_test(outputs_that_are_all_nan_have_status_one),
         cmocka_unit_test(roundtrips_leave_nothing_behind),
         cmocka_unit_test(exports_give_the_same_answers),
         cmocka_unit_test(a_failed_export_leaves_the_old_file),

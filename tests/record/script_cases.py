@@ -5,7 +5,8 @@ A case is a title, a script, and calls:
     === title [marks]
     def f(x, n: int): ...
     >>> f32[2,3]; i64[] = 4     the inputs; without values they follow `pattern`
-    f32[2,3] = 0.5 ...          an output, written here; with the mark `grad`, the inputs' gradients follow
+    f32[2,3] = 0.5 ...          an output, written here; with the mark `grad`, the inputs' gradients follow,
+                                which are those of the first output alone
     !!! words                   instead: the call fails with a message that has these words
 
 The calls of a case go to one module, so they see its state. Marks: `if` and `loop` say that the graph has
