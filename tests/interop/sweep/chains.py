@@ -69,6 +69,8 @@ x.view(torch.int32)[..., ::2] = 0
 FORMATS = ["torch.channels_last", "torch.channels_last", "torch.contiguous_format", "torch.preserve_format"]
 # What may be refused: a result that depends on the order of PyTorch's writes, or on what cannot be known.
 EXCUSES = "share memory|partly overlaps|not known|changing the shape in place"
+# Refusing everything must not pass. About one run in thirty is excused.
+MOST_EXCUSED_SHARE = 0.1
 MOST_ELEMENTS = 2000
 
 
@@ -221,7 +223,10 @@ def main() -> int:
     print(
         f"chains: {arguments.count} programs, {runs} runs, {faults} faults; refused with cause: {dict(tally)}"
     )
-    return int(faults > 0)
+    too_many = tally.total() > MOST_EXCUSED_SHARE * max(runs, 100)
+    if too_many:
+        print(f"More than {MOST_EXCUSED_SHARE:.0%} of the runs were refused.")
+    return int(faults > 0 or too_many)
 
 
 if __name__ == "__main__":
