@@ -121,12 +121,14 @@ bool cache_explain_miss(const DiskCache *cache, Env *env, CachedBytes missed) {
                     cache->folder, missed.why_missed);
 }
 
-/* A umask may leave a new folder open to the group. One that the user has named and made keeps its mode. */
+/* A new folder is never open to others, whatever the umask. One that the user has named and made keeps its
+ * mode. */
 static bool prepare_folder(const DiskCache *cache, Env *env) {
-    bool is_new = access(cache->folder, F_OK) != 0;
     struct stat status;
-    if ((is_new && !file_make_folders(env, cache->folder)) || stat(cache->folder, &status) != 0) return false;
-    if ((is_new || cache->is_default) && status.st_uid == geteuid() && is_writable_by_others(&status))
+    if ((access(cache->folder, F_OK) != 0 && !file_make_folders_with(env, cache->folder, 0755)) ||
+        stat(cache->folder, &status) != 0)
+        return false;
+    if (cache->is_default && status.st_uid == geteuid() && is_writable_by_others(&status))
         (void)chmod(cache->folder, status.st_mode & ALLPERMS & ~(mode_t)(S_IWGRP | S_IWOTH));
     return !reason_to_distrust_folder(cache->folder);
 }

@@ -257,6 +257,10 @@ bool file_replace(Env *env, const char *path, const void *bytes, size_t size) {
 }
 
 bool file_make_folders(Env *env, const char *path) {
+    return file_make_folders_with(env, path, 0777);
+}
+
+bool file_make_folders_with(Env *env, const char *path, unsigned mode) {
     char prefix[PATH_MAX];
     size_t length = strlen(path);
     if (length >= sizeof prefix) return env_fail(env, TJ_ERROR_IO, "%.100s...: the path is too long", path);
@@ -264,7 +268,7 @@ bool file_make_folders(Env *env, const char *path) {
         if (path[end] != '/' && path[end] != '\0') continue;
         memcpy(prefix, path, end);
         prefix[end] = '\0';
-        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+        if (mkdir(prefix, mode) != 0 && errno != EEXIST)
             return fail_with_errno(env, prefix, "make the folder");
     }
     struct stat status;

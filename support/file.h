@@ -51,3 +51,5 @@ bool file_commit(FileWriter *writer);
 bool file_replace(Env *env, const char *path, const void *bytes, size_t size);
 /* Like `mkdir -p`. */
 bool file_make_folders(Env *env, const char *path);
+/* The new ones get no more than these permissions. */
+bool file_make_folders_with(Env *env, const char *path, unsigned mode);

@@ -89,7 +89,7 @@ Builder *tracer_builder(tj_context *context);
 
 /* What the tensor holds now, through views and writes. A weight becomes a port of the graph. */
 Value *tensor_value(tj_context *context, tj_tensor *tensor);
-/* New tensors that share nothing. eager code computes them at once, along with its checks. */
+/* New tensors that share nothing. Eager code computes them at once, along with its checks. */
 tj_tensor *tensor_from_value(tj_context *context, Value *value);
 tj_tensor *tensors_from_values(tj_context *context, Values values);
 
