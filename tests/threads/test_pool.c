@@ -46,22 +46,28 @@ static void meet(void *user, int thread, int64_t begin, int64_t end) {
         usleep(100);
 }
 
+static void assert_all_threads_work(Pool *pool) {
+    atomic_uint present = 0;
+    pool_run(pool, meet, &present, THREADS, 1);
+    assert_int_equal(present, (1U << THREADS) - 1);
+}
+
 static void a_child_process_has_workers_of_its_own(void **state) {
 #ifdef __SANITIZE_THREAD__
     skip(); /* the sanitizer forbids threads after a fork */
 #endif
     Pool *pool = pool_new(*state, THREADS);
     assert_ok(*state, pool);
-    pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+    assert_all_threads_work(pool);
     if (fork() == 0) {
         alarm(60); /* alone, the caller would wait for ever */
-        pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+        assert_all_threads_work(pool);
         pool_free(pool);
         _exit(42);
     }
     int status = 0;
     assert_true(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 42);
-    pool_run(pool, meet, &(atomic_uint){0}, THREADS, 1);
+    assert_all_threads_work(pool);
     pool_free(pool);
 }
 
