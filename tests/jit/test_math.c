@@ -68,7 +68,7 @@ static void logarithms_of_powers_are_whole(void **state) {
         int base, least, most;
     } logarithms[] = {{"log2(%x)", 2, -149, 127}, {"log10(%x)", 10, -37, 38}};
     for (int i = 0; i < 2 * COUNT_OF(logarithms); i++) {
-        double base = logarithms[i / 2].base;
+        int base = logarithms[i / 2].base;
         int least = logarithms[i / 2].least, count = logarithms[i / 2].most - least + 1;
         Array *powers = array_new(*state, TJ_FLOAT32, 1, (int64_t[]){count});
         assert_ok(*state, powers);
