@@ -13,14 +13,16 @@ enum { SANITIZED = 1 };
 enum { SANITIZED = 0 };
 #endif
 
+/* Without the pages of files, which the system drops and reads again as it likes. */
 static long resident_bytes(void) {
-    char line[100] = "", *second;
+    char line[100] = "", *rest;
     FILE *file = fopen("/proc/self/statm", "r");
     assert_non_null(file);
     assert_non_null(fgets(line, sizeof line, file));
     (void)fclose(file);
-    (void)strtol(line, &second, 10);
-    return strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE);
+    (void)strtol(line, &rest, 10);
+    long resident = strtol(rest, &rest, 10), of_files = strtol(rest, NULL, 10);
+    return (resident - of_files) * sysconf(_SC_PAGESIZE);
 }
 
 /* Runs the round a tenth as often to settle, then `count` times. */
