@@ -60,10 +60,10 @@ static void check_text_round_trip(Env *env, const Graph *graph) {
 static void fuzz_function(tj_context *context, Blob *blob, tj_tensor *inputs) {
     Env *env = context_env(context);
     tj_function *function = tj_load_memory(context, blob->bytes, blob->size, .inputs = inputs);
-    const Program *program = function_program(function);
-    if (!program) return;
-    check_text_round_trip(env, program->graph);
-    Model *model = program_to_model(program);
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound) return;
+    check_text_round_trip(env, bound->graph);
+    Model *model = bound_graph_to_model(bound);
     int opset = OLDEST_EXPORT_OPSET + (int)(blob->size % (NEWEST_EXPORT_OPSET - OLDEST_EXPORT_OPSET + 1));
     /* All but the writing, which would wait for the disk: no file can take the place of a folder. */
     if (model) onnx_export(env, model, &(ExportOptions){.opset = opset}, ".");
