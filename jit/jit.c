@@ -38,6 +38,10 @@ void jit_release(Jit *jit) {
     if (jit) shared_release(&jit->shared);
 }
 
+Pool *jit_pool(const Jit *jit) {
+    return jit->pool;
+}
+
 Executable *jit_compile(Jit *jit, Env *env, Graph *graph, const CompileOptions *options) {
     CudaTarget cuda;
     CpuTarget cpu;

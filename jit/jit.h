@@ -19,6 +19,7 @@ typedef struct JitOptions {
 Jit *jit_new(Env *env, const JitOptions *options);
 /* Executables keep it alive for as long as they need it. */
 void jit_release(Jit *jit);
+Pool *jit_pool(const Jit *jit);
 
 /* Which float32 contractions a GPU may round to TF32. */
 typedef enum Tf32 { TF32_CONVOLUTIONS, TF32_NEVER, TF32_ALWAYS } Tf32;

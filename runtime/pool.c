@@ -196,3 +196,19 @@ void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t 
     }
     atomic_store_explicit(&crew->taken, false, memory_order_release);
 }
+
+typedef struct IndexedLoop {
+    void (*task)(void *job, int index);
+    void *job;
+} IndexedLoop;
+
+static void do_indexed_tasks(void *user, int thread, int64_t begin, int64_t end) {
+    (void)thread;
+    const IndexedLoop *loop = user;
+    for (int64_t index = begin; index < end; index++)
+        loop->task(loop->job, (int)index);
+}
+
+void pool_parallel_for(void *pool, void (*task)(void *job, int index), void *job, int count) {
+    pool_run(pool, do_indexed_tasks, &(IndexedLoop){task, job}, count, 1);
+}

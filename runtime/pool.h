@@ -21,5 +21,7 @@ int pool_size(const Pool *pool);
 /* Returns when all tasks are done. Threads take `grain` tasks at a time. While another caller has the pool,
  * the caller does them all, as thread 0. */
 void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t grain);
+/* The same as a tj_parallel_for. */
+void pool_parallel_for(void *pool, void (*task)(void *job, int index), void *job, int count);
 /* Whether the workers are spinning, so that using them costs next to nothing. */
 bool pool_is_awake(const Pool *pool);

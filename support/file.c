@@ -1,7 +1,6 @@
 /* Reading and replacing files with POSIX calls. */
 #include "support/file.h"
 
-#include "support/snapshot.h"
 #include "support/text.h"
 
 #include <errno.h>
@@ -70,19 +69,24 @@ Blob *blob_copy(Env *env, const void *bytes, size_t size) {
     return blob;
 }
 
-static Blob *map_file(Env *env, const char *path, int descriptor, size_t size) {
+/* Takes the mapping over. */
+static Blob *mapped_blob(Env *env, void *bytes, size_t size) {
     Blob *blob = new_blob(env);
-    if (!blob) return NULL;
-    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (bytes == MAP_FAILED) {
-        fail_with_errno(env, path, "read");
-        blob_release(blob);
+    if (!blob) {
+        munmap(bytes, size);
         return NULL;
     }
     blob->bytes = bytes;
     blob->size = size;
     blob->mapped = true;
     return blob;
+}
+
+static Blob *map_file(Env *env, const char *path, int descriptor, size_t size) {
+    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes != MAP_FAILED) return mapped_blob(env, bytes, size);
+    fail_with_errno(env, path, "read");
+    return NULL;
 }
 
 /* The blob is shorter if the file ends early, as those of /sys do. */
@@ -109,11 +113,11 @@ static bool was_written_since(int descriptor, const struct stat *before) {
            now.st_mtim.tv_sec != before->st_mtim.tv_sec || now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
 }
 
-static Blob *copy_file(Env *env, const char *path, int descriptor, const struct stat *status, size_t most) {
+static Blob *copy_file(Env *env, const char *path, int descriptor, const struct stat *status, size_t most,
+                       Copiers copiers) {
     size_t size = (size_t)status->st_size < most ? (size_t)status->st_size : most;
-    int snapshot = size >= SMALLEST_SNAPSHOT ? snapshot_take(descriptor, path, size) : -1;
-    Blob *blob = snapshot >= 0 ? map_file(env, path, snapshot, size) : read_file(env, path, descriptor, size);
-    if (snapshot >= 0) close(snapshot);
+    void *snapshot = size >= SMALLEST_SNAPSHOT ? snapshot_map(descriptor, path, size, copiers) : NULL;
+    Blob *blob = snapshot ? mapped_blob(env, snapshot, size) : read_file(env, path, descriptor, size);
     if (!blob || !was_written_since(descriptor, status)) return blob;
     env_fail(env, TJ_ERROR_IO, "%s: it was written to while it was being read", path);
     blob_release(blob);
@@ -135,7 +139,7 @@ static Blob *read_stream(Env *env, const char *path, int descriptor, size_t most
     return blob;
 }
 
-static Blob *open_blob(Env *env, const char *path, size_t most, bool in_place) {
+static Blob *open_blob(Env *env, const char *path, size_t most, FileAccess access) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         fail_with_errno(env, path, "open");
@@ -150,25 +154,25 @@ static Blob *open_blob(Env *env, const char *path, size_t most, bool in_place) {
                  S_ISDIR(status.st_mode) ? "folder" : "device");
     else if (S_ISFIFO(status.st_mode) || status.st_size == 0)
         blob = read_stream(env, path, descriptor, most);
-    else if (in_place)
+    else if (access.in_place)
         blob = map_file(env, path, descriptor, (size_t)status.st_size);
     else
-        blob = copy_file(env, path, descriptor, &status, most);
+        blob = copy_file(env, path, descriptor, &status, most, access.copiers);
     close(descriptor);
-    if (blob) blob->in_place = in_place;
+    if (blob) blob->access = access;
     return blob;
 }
 
 Blob *blob_open(Env *env, const char *path) {
-    return open_blob(env, path, SIZE_MAX, false);
+    return open_blob(env, path, SIZE_MAX, (FileAccess){0});
 }
 
-Blob *blob_open_in_place(Env *env, const char *path) {
-    return open_blob(env, path, SIZE_MAX, true);
+Blob *blob_open_with(Env *env, const char *path, FileAccess access) {
+    return open_blob(env, path, SIZE_MAX, access);
 }
 
 Blob *blob_open_start(Env *env, const char *path, size_t most) {
-    return open_blob(env, path, most, false);
+    return open_blob(env, path, most, (FileAccess){0});
 }
 
 static int create_temporary(FileWriter *writer, size_t room) {

@@ -3,8 +3,16 @@
 
 #include "support/env.h"
 #include "support/shared.h"
+#include "support/snapshot.h"
 
 #include <stdio.h>
+
+typedef struct FileAccess {
+    /* Maps the file itself. That copies nothing, but the bytes change with the file, and reading them after
+     * it has been truncated raises SIGBUS. */
+    bool in_place;
+    Copiers copiers;
+} FileAccess;
 
 /* Read-only bytes that arrays can point into, keeping them alive. */
 typedef struct Blob {
@@ -12,16 +20,14 @@ typedef struct Blob {
     const uint8_t *bytes;
     size_t size;
     bool mapped;
-    bool in_place; /* it is from blob_open_in_place */
+    FileAccess access; /* for opening the files that it names */
     tj_allocator allocator;
 } Blob;
 
 /* The bytes of a regular file, or of a pipe to its end. Nothing that happens to the file afterwards changes
  * them: a small one is read into memory, and a large one is mapped from a snapshot. */
 Blob *blob_open(Env *env, const char *path);
-/* Maps the file itself. That copies nothing, but the bytes change with the file, and reading them after it
- * has been truncated raises SIGBUS. */
-Blob *blob_open_in_place(Env *env, const char *path);
+Blob *blob_open_with(Env *env, const char *path, FileAccess access);
 /* As blob_open, for no more than the first `most` bytes. */
 Blob *blob_open_start(Env *env, const char *path, size_t most);
 Blob *blob_copy(Env *env, const void *bytes, size_t size);

@@ -1,22 +1,36 @@
 /* A snapshot is a clone beside its file where the file system can share blocks, which takes no time or room.
- * Otherwise it is a copy in the folder for temporary files. */
+ * Otherwise it is a copy in the folder for temporary files. A file takes one writer at a time, so each thread
+ * copies a piece into a file of its own, and the pieces are mapped side by side. */
 #include "support/snapshot.h"
+
+#include "support/integers.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
-#include <stdbool.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+enum { PIECE_ALIGNMENT = 1 << 20 /* a multiple of any page size */, MOST_PIECES = 8 };
+
+typedef struct Snapshot {
+    int source;
+    char *bytes;
+    size_t size, piece_size;
+    const char *folder;
+    atomic_bool has_failed;
+} Snapshot;
 
 static int keep_if(bool is_whole, int descriptor) {
     if (is_whole) return descriptor;
@@ -56,31 +70,63 @@ static int open_and_unlink(const char *folder) {
     return keep_if(descriptor >= 0 && unlink(name) == 0, descriptor);
 }
 
-static bool copy_bytes(int source, int copy, size_t size) {
+static bool copy_bytes(int source, size_t start, int copy, size_t size) {
     /* Reserving all blocks at once only makes the writes faster. */
     (void)fallocate(copy, 0, 0, (off_t)size);
-    for (off_t done = 0; (size_t)done < size;) {
-        ssize_t count = sendfile(copy, source, &done, size - (size_t)done);
+    for (off_t next = (off_t)start, end = (off_t)(start + size); next < end;) {
+        ssize_t count = sendfile(copy, source, &next, (size_t)(end - next));
         if (count == 0 || (count < 0 && errno != EINTR)) return false;
     }
     return true;
 }
 
-static int copy_into(const char *folder, int source, size_t size) {
-    if (!has_room_on_disk(folder, size)) return -1;
-    int copy = open_nameless(folder);
-    if (copy < 0) copy = open_and_unlink(folder);
-    return keep_if(copy >= 0 && copy_bytes(source, copy, size), copy);
+static bool map_and_close(int descriptor, char *address, size_t size) {
+    if (descriptor < 0) return false;
+    bool is_mapped = mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED;
+    close(descriptor);
+    return is_mapped;
 }
 
-int snapshot_take(int source, const char *path, size_t size) {
+static void copy_piece(void *job, int index) {
+    Snapshot *snapshot = job;
+    size_t start = (size_t)index * snapshot->piece_size;
+    size_t size = (size_t)min_int((int64_t)snapshot->piece_size, (int64_t)(snapshot->size - start));
+    int copy = open_nameless(snapshot->folder);
+    if (copy < 0) copy = open_and_unlink(snapshot->folder);
+    copy = keep_if(copy >= 0 && copy_bytes(snapshot->source, start, copy, size), copy);
+    if (!map_and_close(copy, snapshot->bytes + start, size)) snapshot->has_failed = true;
+}
+
+static bool copy_into(Snapshot *snapshot, const char *folder, Copiers copiers) {
+    if (!has_room_on_disk(folder, snapshot->size)) return false;
+    int64_t size = (int64_t)snapshot->size;
+    int64_t threads = copiers.parallel_for ? min_int(copiers.count, MOST_PIECES) : 1;
+    int64_t piece_size = round_up(ceil_div(size, threads), PIECE_ALIGNMENT);
+    snapshot->piece_size = (size_t)piece_size;
+    snapshot->folder = folder;
+    snapshot->has_failed = false;
+    if (copiers.parallel_for && piece_size < size)
+        copiers.parallel_for(copiers.user, copy_piece, snapshot, (int)ceil_div(size, piece_size));
+    else
+        copy_piece(snapshot, 0);
+    return !snapshot->has_failed;
+}
+
+static bool clone_or_copy(Snapshot *snapshot, const char *path, Copiers copiers) {
+    if (map_and_close(clone_beside(snapshot->source, path, snapshot->size), snapshot->bytes, snapshot->size))
+        return true;
+    const char *chosen = secure_getenv("TMPDIR");
+    if (chosen && *chosen) return copy_into(snapshot, chosen, copiers);
+    return copy_into(snapshot, "/var/tmp", copiers) || copy_into(snapshot, "/tmp", copiers);
+}
+
+void *snapshot_map(int source, const char *path, size_t size, Copiers copiers) {
     /* A write past this limit would raise SIGXFSZ. */
     struct rlimit largest_file;
-    if (getrlimit(RLIMIT_FSIZE, &largest_file) != 0 || size > largest_file.rlim_cur) return -1;
-    int clone = clone_beside(source, path, size);
-    if (clone >= 0) return clone;
-    const char *chosen = secure_getenv("TMPDIR");
-    if (chosen && *chosen) return copy_into(chosen, source, size);
-    int copy = copy_into("/var/tmp", source, size);
-    return copy >= 0 ? copy : copy_into("/tmp", source, size);
+    if (getrlimit(RLIMIT_FSIZE, &largest_file) != 0 || size > largest_file.rlim_cur) return NULL;
+    void *bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED) return NULL;
+    if (clone_or_copy(&(Snapshot){source, bytes, size}, path, copiers)) return bytes;
+    munmap(bytes, size);
+    return NULL;
 }

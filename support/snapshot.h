@@ -4,8 +4,15 @@
  * again. */
 #pragma once
 
-#include <stddef.h>
+#include <tracejit/context.h>
 
-/* A descriptor of a copy of the first `size` bytes of `source`, which was opened from `path`. It takes no
- * room once it is closed and unmapped. -1 if no disk can take it, or if `source` has fewer bytes. */
-int snapshot_take(int source, const char *path, size_t size);
+/* The threads that share the copying. Without `parallel_for` the caller does it all. */
+typedef struct Copiers {
+    int count;
+    tj_parallel_for parallel_for;
+    void *user;
+} Copiers;
+
+/* Maps a copy of the first `size` bytes of `source`, which was opened from `path`. It takes no room once it
+ * is unmapped. NULL if no disk can take it, or if `source` has fewer bytes. */
+void *snapshot_map(int source, const char *path, size_t size, Copiers copiers);

@@ -46,8 +46,8 @@ typedef void (*tj_log)(void *user, tj_log_level level, const char *message);
 
 /** The caller's own thread pool. It calls task(job, i) once for each i below `count`, on any threads and in
  * any order, and returns when all have returned. The calls need not run at the same time, and none waits for
- * another. `count` is at most the context's `threads`. It is called by each thread that is running a
- * function, which may be several at once, or one of the pool's own. */
+ * another. `count` is at most the context's `threads`. It is called by each thread that is loading a file or
+ * running a function, which may be several at once, or one of the pool's own. */
 typedef void (*tj_parallel_for)(void *user, void (*task)(void *job, int index), void *job, int count);
 
 typedef struct tj_context_options {

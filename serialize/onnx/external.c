@@ -74,7 +74,7 @@ static Blob *open_location(ExternalFiles *files, const Blob *model, const char *
     Blob *file = map_get(&files->by_identity, identity, sizeof identity);
     if (!file) {
         if (!VEC_RESERVE(arena, &files->blobs, files->blobs.count + 1)) return NULL;
-        file = model->in_place ? blob_open_in_place(arena->env, path) : blob_open(arena->env, path);
+        file = blob_open_with(arena->env, path, model->access);
         if (!file) return NULL;
         files->blobs.at[files->blobs.count++] = file;
         if (!map_put(arena, &files->by_identity, identity, sizeof identity, file)) return NULL;

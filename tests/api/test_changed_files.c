@@ -172,6 +172,34 @@ static void memory_serves_where_no_disk_does(void **state) {
     assert_keeps_large_file(*state, blob);
 }
 
+static void run_backwards(void *calls, void (*task)(void *job, int index), void *job, int count) {
+    *(int *)calls += count;
+    for (int i = count - 1; i >= 0; i--)
+        task(job, i);
+}
+
+static void threads_copy_a_piece_each(void **state) {
+    enum { WORDS = (5 << 18) + 3 };
+    Env *env = *state;
+    uint32_t *words = env_alloc(env, WORDS, sizeof *words);
+    for (uint32_t i = 0; i < WORDS; i++)
+        words[i] = i;
+    TestPath path = scratch_path("counting");
+    for (int threads = 2; threads <= 9; threads += 7) {
+        int pieces = 0;
+        assert_ok(env, file_replace(env, path.text, words, WORDS * sizeof *words));
+        Blob *blob =
+            blob_open_with(env, path.text, (FileAccess){.copiers = {threads, run_backwards, &pieces}});
+        assert_ok(env, blob);
+        spoil(path.text, false);
+        assert_true(pieces <= threads);
+        assert_int_equal(blob->size, WORDS * sizeof *words);
+        assert_memory_equal(blob->bytes, words, blob->size);
+        blob_release(blob);
+    }
+    env_free(env, words);
+}
+
 static void mapping_in_place_is_a_choice(void **state) {
     (void)state;
     tj_context *c = tj_context_new(.map_files = true);
@@ -217,6 +245,7 @@ int main(void) {
         CONTEXT_TEST(tensors_outlive_their_files),
         CONTEXT_TEST(an_archive_outlives_its_file),
         ENV_TEST(a_snapshot_leaves_no_file_behind),
+        ENV_TEST(threads_copy_a_piece_each),
         ENV_TEST(memory_serves_where_no_disk_does),
         cmocka_unit_test(mapping_in_place_is_a_choice),
         CONTEXT_TEST(a_model_and_its_data_may_be_links_to_different_folders),

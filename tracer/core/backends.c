@@ -26,6 +26,11 @@ static Jit *context_jit(tj_context *context, Env *env) {
     return jit;
 }
 
+Copiers context_copiers(tj_context *context) {
+    Jit *jit = context_jit(context, &context->env);
+    return jit ? (Copiers){pool_size(jit_pool(jit)), pool_parallel_for, jit_pool(jit)} : (Copiers){0};
+}
+
 void release_compilers(tj_context *context) {
     if (context->jit) jit_release(context->jit);
 }

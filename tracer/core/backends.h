@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/aot/aot.h"
+#include "support/snapshot.h"
 
 #include <tracejit/function.h>
 
@@ -23,5 +24,8 @@ bool compile_ahead(tj_context *context, const Graph *graph, const AotOptions *op
 /* Gives the executable's kernels, as a list in `arena`. */
 bool profile_compiled(Executable *executable, const tj_compile_options *options, Arena *arena,
                       tj_kernel_profile **first);
+
+/* The context's threads. Errors go to the context. */
+Copiers context_copiers(tj_context *context);
 
 void release_compilers(tj_context *context);

@@ -140,7 +140,9 @@ void handle_free(Handle *handle) {
 Blob *context_open_file(tj_context *context, const char *path) {
     Env *env = &context->env;
     if (!check_path(env, path)) return NULL;
-    return context->options.map_files ? blob_open_in_place(env, path) : blob_open(env, path);
+    Copiers copiers = context_copiers(context);
+    return env_failed(env) ? NULL
+                           : blob_open_with(env, path, (FileAccess){context->options.map_files, copiers});
 }
 
 uint64_t context_seed(const tj_context *context) {
