@@ -98,14 +98,18 @@ static void add_ports(Describer *d, const PortVec *ports) {
     }
 }
 
-bool describe_compilation(Text *key, const Target *target, const Graph *graph, const Weights *weights) {
-    Describer d = {key, weights, target->identity.text[0] != '\0'};
-    add_string(&d, COMPILER_DIGEST);
-    add_string(&d, target->identity.text);
+bool describe_graph(Text *key, const Graph *graph, const Weights *weights) {
+    Describer d = {key, weights, true};
     add_block(&d, graph->body);
     add_ports(&d, &graph->inputs);
     add_ports(&d, &graph->outputs);
     return d.is_complete;
+}
+
+bool describe_compilation(Text *key, const Target *target, const Graph *graph, const Weights *weights) {
+    add_string(&(Describer){key}, COMPILER_DIGEST);
+    add_string(&(Describer){key}, target->identity.text);
+    return describe_graph(key, graph, weights) && target->identity.text[0] != '\0';
 }
 
 const Program *program_cache_read(const DiskCache *cache, Arena *arena, Digest key) {

@@ -5,9 +5,11 @@
 #include "jit/target.h"
 #include "jit/weights.h"
 
-/* Appends all that the programs of this graph depend on, but for their extents: the compiler's own source,
- * the target, and the graph with each constant that is no weight. Returns false where more decides them, as
+/* Appends the graph, with each constant that is no weight. Returns false where more decides what it does, as
  * the callbacks of a custom op do. */
+bool describe_graph(Text *key, const Graph *graph, const Weights *weights);
+/* The same with all else that its programs depend on, but for their extents: the compiler's own source, and
+ * the target. */
 bool describe_compilation(Text *key, const Target *target, const Graph *graph, const Weights *weights);
 
 /* NULL for a miss. */

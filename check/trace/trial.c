@@ -153,8 +153,11 @@ Array **observe(tj_function *function, tj_tensor *input, Computation compute, vo
     Array **outputs = bound ? scoped_arrays(function->context, bound->graph->outputs.count) : NULL;
     if (!outputs) return NULL;
     SavedState saved = state_before_call(function);
-    tj_tensor *results =
-        context_ok(function->context) ? compute(user, unshared_copy(function->context, input)) : NULL;
+    tj_context *context = function->context;
+    bool was_reference = context->eager_is_reference;
+    context->eager_is_reference = true;
+    tj_tensor *results = context_ok(context) ? compute(user, unshared_copy(context, input)) : NULL;
+    context->eager_is_reference = was_reference;
     if (results) collect_outputs(function->first, results, outputs);
     state_end(&saved, true);
     return context_ok(function->context) ? outputs : NULL;

@@ -20,7 +20,8 @@ TJ_BEGIN_DECLARATIONS
 
 typedef struct tj_context tj_context;
 
-/** What runs a function. Eager ops always run on the reference interpreter. */
+/** What runs a function. Eager ops run on the CPU: interpreted, or compiled if they are large or repeated,
+ *  unless the context's device is TJ_REFERENCE. */
 typedef enum tj_device {
     TJ_DEVICE_DEFAULT = 0,
     TJ_CPU = 1,      /**< machine code made by LLVM */

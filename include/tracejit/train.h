@@ -26,7 +26,7 @@ typedef struct tj_gradient_options {
 #define tj_gradient(...) tj_gradient_with(TJ_LAST_(tj_gradient_options, __VA_ARGS__))
 tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options);
 
-/** The same results for eager code: runs `forward` on the interpreter, taking branches and loops as they
+/** The same results for eager code: runs `forward`, taking branches and loops as they
  * come. `seeds` is NULL for ones, or has an item for each float output. */
 #define tj_apply_gradient(module, forward, input, seeds) \
     tj_apply_gradient_at(TJ_HERE, module, forward, input, seeds)

@@ -9,6 +9,9 @@
 bool interpret_op(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count,
                   Array **results);
 
+/* Does a `slice_update` in place. Its attributes hold no symbols, and have passed its shape rule. */
+void write_slice(const Array *target, const Attrs *attrs, const Array *slice);
+
 /* A new graph that computes a composite op from simpler ones, for operands of these types. */
 Graph *decomposition_graph(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count);
 

@@ -1,4 +1,5 @@
 /* Ops that make or move elements without looking at them, and `fold`, which undoes such a move by summing. */
+#include "runtime/interpreter/interpreter.h"
 #include "runtime/interpreter/kernels.h"
 #include "support/integers.h"
 
@@ -96,12 +97,15 @@ bool compute_strided_view(const Operation *operation) {
     return copy_view(whole(result), view, result);
 }
 
+void write_slice(const Array *target, const Attrs *attrs, const Array *slice) {
+    if (slice->count) copy_view(sliced(target, attrs->starts, attrs->strides, slice), whole(slice), slice);
+}
+
 bool compute_slice_update(const Operation *operation) {
-    const Array *update = operation->inputs[1], *result = operation->results[0];
+    const Array *result = operation->results[0];
     memcpy(result->data, operation->inputs[0]->data, array_bytes(result));
-    if (update->count == 0) return true;
-    const Attrs *attrs = operation->attrs;
-    return copy_view(sliced(result, attrs->starts, attrs->strides, update), whole(update), update);
+    write_slice(result, operation->attrs, operation->inputs[1]);
+    return true;
 }
 
 bool compute_concat(const Operation *operation) {

@@ -1,6 +1,7 @@
 /* Contexts: their errors, their scopes, and the handles that they own. */
 #include "support/file.h"
 #include "tracer/core/backends.h"
+#include "tracer/core/eager.h"
 #include "tracer/core/objects.h"
 
 #include <stdio.h>
@@ -108,6 +109,7 @@ void tj_context_free(tj_context *context) {
     while (context->handles.next != &context->handles)
         handle_free(context->handles.next);
     tensor_release(context->random);
+    eager_cache_free(context);
     release_compilers(context);
     pthread_mutex_destroy(&context->lock);
     arena_free(&context->arena);

@@ -47,6 +47,8 @@ struct tj_context {
     /* Held while a call compiles, traces or updates state. It is recursive. */
     pthread_mutex_t lock;
     struct Jit *jit;
+    struct EagerCache *eager_cache;
+    bool eager_is_reference; /* a check is comparing eager code, which has to be interpreted */
 };
 
 void handle_add(tj_context *context, Handle *handle, void (*destroy)(Handle *));

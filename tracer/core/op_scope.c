@@ -1,5 +1,5 @@
 /* Op scopes, and going between tensors and values, which in eager code computes its graph. */
-#include "runtime/interpreter/interpreter.h"
+#include "tracer/core/eager.h"
 #include "tracer/core/objects.h"
 
 #include <string.h>
@@ -101,7 +101,7 @@ bool op_scope_compute(OpScope *scope, Values values, Array **results) {
     Array **inputs = ARENA_NEW(&graph->arena, Array *, (size_t)scope->pending.count);
     for (int i = 0; inputs && has_data && i < scope->pending.count; i++)
         inputs[i] = tensor_materialize(env, scope->pending.at[i]);
-    if (has_data && !env_failed(env)) interpret_graph(env, graph, &(Call){inputs, results}, NULL);
+    if (has_data && !env_failed(env)) eager_run(scope->context, env, graph, &(Call){inputs, results});
     while (graph->outputs.count)
         graph_remove_output(graph, graph->outputs.count - 1);
     return !env_failed(env);

@@ -1,6 +1,6 @@
 /* Tensors as the rest of the library sees them, and the one way to compute with them: read them as Values,
  * build nodes, and make tensors of the results. While a recording is open the nodes go into its graph.
- * Otherwise they go into a graph that lasts for one op and is interpreted, so each op is written once.
+ * Otherwise they go into a graph that lasts for one op and is run at once, so each op is written once.
  *
  * Errors go to the context's Env, after which everything here returns NULL or false. New tensors belong to
  * the innermost scope. */
@@ -98,7 +98,7 @@ tj_tensor *tensors_from_values(tj_context *context, Values values);
  */
 tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs);
 /* Writes in place, through views. The value is cast and broadcast to the tensor's type. Where elements of the
- * view share memory, it must have no axes. */
+ * view share memory, it must have no axes. In eager code it must be the last thing that its op scope does. */
 bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value);
 
 /* The key and a counter of its own for one random op. */

@@ -1,6 +1,7 @@
 /* Writing in place. A write through a view becomes a new value of the view's base, and so on up to the root.
  */
 #include "ir/library/bits.h"
+#include "runtime/interpreter/interpreter.h"
 #include "tracer/core/objects.h"
 #include "tracer/core/strides.h"
 #include "tracer/core/views.h"
@@ -134,7 +135,35 @@ static bool write_recorded_root(Recording *recording, const Writing *writing) {
     return recording_assign(recording, inner, value);
 }
 
+/* Whether nobody but the root and the op's own graph would see a change. */
+static bool is_seen_only_by(const Array *array, const Graph *graph) {
+    int holders = 1;
+    for (int i = 0; i < graph->arrays.count; i++)
+        holders += graph->arrays.at[i] == array;
+    return !array->owner && !array->read_only && atomic_load(&array->shared.references) == holders;
+}
+
+/* It costs the slice, and not the whole tensor, where nothing else holds the elements. */
+static bool write_eager_slice(tj_context *context, tj_tensor *root, Node *update) {
+    OpScope *scope = context->op_scope;
+    Array *slice = NULL;
+    node_remove(update);
+    if (!op_scope_compute(scope, VALUES(update->inputs[1]), &slice)) return false;
+    bool is_own = is_seen_only_by(root->array, scope->b->graph);
+    Array *whole = is_own ? array_retain(root->array) : array_copy(&context->env, root->array);
+    if (whole) {
+        write_slice(whole, update->attrs, slice);
+        array_release(tensor_exchange(root, whole));
+    }
+    array_release(slice);
+    return whole != NULL;
+}
+
 static bool write_eager_root(tj_context *context, tj_tensor *root, Value *value) {
+    Node *update = made_by(value, OP_SLICE_UPDATE);
+    const Node *old = update ? made_by(update->inputs[0], OP_CONSTANT) : NULL;
+    if (old && old->attrs->data == root->array && !context->op_scope->pending.count)
+        return write_eager_slice(context, root, update);
     Array *array = NULL;
     if (!op_scope_compute(context->op_scope, VALUES(value), &array)) return false;
     /* Running on placeholders leaves the weights as they are. */

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "tracer/core/backends.h"
+#include "tracer/core/eager.h"
 
 static tj_port *describe_ports(Arena *arena, const PortVec *ports, const ValueVec *values, int *count) {
     tj_port *described = ARENA_NEW(arena, tj_port, (size_t)ports_count(ports, PORT_ARGUMENT));
@@ -196,7 +197,9 @@ static bool compile(tj_function *function, Overload *overload, Env *env) {
     const BoundGraph *bound = overload->bound;
     Graph *graph = overload_graph(overload, env);
     if (!graph) return false;
-    overload->executable = compile_graph(function->context, env, graph, &function->options);
+    overload->executable = function->runs_eagerly
+                               ? eager_executable(function->context, env, graph)
+                               : compile_graph(function->context, env, graph, &function->options);
     for (int i = 0; i < bound->graph->inputs.count; i++)
         if (overload->frozen[i]) overload->frozen_versions[i] = bound->weights[i]->version;
     if (overload->executable)

@@ -55,6 +55,7 @@ struct tj_function {
     tj_module *module;
     Arena arena;
     tj_compile_options options;
+    bool runs_eagerly;     /* it is made for one call, and so shares the code of eager ops */
     bool is_gradient;      /* its weights stay live, however it is compiled */
     bool updates_in_place; /* unless it guards values; the executable then writes only once it cannot fail */
 

@@ -105,6 +105,7 @@ tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward
     tj_function *gradient =
         function_of(bound, TJ_OPTIONS(tj_compile_options, .device = TJ_REFERENCE, .live_weights = true));
     if (!gradient) return context_locate(tj_module_context(module), place);
+    gradient->runs_eagerly = true;
     tj_tensor *results = tj_call_at(place, gradient, seeds ? tj_tuple(input, seeds) : input);
     tj_function_free(gradient);
     return results;
