@@ -25,7 +25,9 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
     const GemmTile *tile = &choice->tile;
     Label note = {0};
     label_append(&note, "%s%s", name, choice->transposed ? ", transposed" : "");
-    if (choice->outputs) label_append(&note, ", %dx%d outputs", choice->outputs, choice->outputs);
+    for (int i = 0; i < MOST_SPATIAL_AXES && choice->forms[i].outputs; i++)
+        label_append(&note, "%s%d", i ? "x" : ", ", choice->forms[i].outputs);
+    if (choice->forms[0].outputs) label_append(&note, " outputs");
     if (choice->block_tiles) label_append(&note, " in blocks of %d", (int)choice->block_tiles);
     label_append(&note, ", tile %dx%d", tile->rows.copies, tile->columns.copies * tile->columns.lanes);
     if (tile->depth_lanes > 1) label_append(&note, ", vectors along the depth");

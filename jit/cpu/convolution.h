@@ -7,8 +7,6 @@
 
 #include "jit/cpu/templates.h"
 
-enum { MOST_SPATIAL_AXES = 3 };
-
 typedef struct ConvolutionAxis {
     Dim outputs, steps;
     int64_t window, taps; /* of the weight, and of a phase at most */

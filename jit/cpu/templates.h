@@ -5,11 +5,18 @@
 #include "jit/cpu/gemm.h"
 #include "jit/lower/contraction.h"
 
+enum { MOST_SPATIAL_AXES = 3 };
+
+/* Along one axis of Winograd's tile; winograd.h explains the words. */
+typedef struct WinogradForm {
+    int outputs, offsets;
+} WinogradForm;
+
 /* All that a plan decides. What a template has no use for is zero. */
 typedef struct Choice {
-    double cycles;       /* estimated, on one core */
-    GemmTile tile;       /* for narrow groups, the rows are pixels and the columns channels */
-    int outputs;         /* Winograd's, along one axis of a tile */
+    double cycles; /* estimated, on one core */
+    GemmTile tile; /* for narrow groups, the rows are pixels and the columns channels */
+    WinogradForm forms[MOST_SPATIAL_AXES];
     int64_t block_tiles; /* Winograd's tiles in a task; zero if each step is a kernel of its own */
     bool transposed;     /* the op's right operand is the product's left one */
 } Choice;

@@ -6,9 +6,16 @@
 #include <math.h>
 
 static const double *finite_points(int count) {
-    static const double three[] = {0, 1, -1}, four[] = {0.375, -0.375, 1.25, -1.25},
-                        five[] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2};
-    return count <= COUNT_OF(three) ? three : count == COUNT_OF(four) ? four : five;
+    static const double points[MOST_POINTS][MOST_POINTS] = {
+        [1] = {0},
+        [2] = {0, 1},
+        [3] = {0, 1, -1},
+        [4] = {0.375, -0.375, 1.25, -1.25},
+        [5] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2},
+        [6] = {0.25, -0.25, 0.875, -0.875, 1.75, -1.75},
+        [7] = {0, 0.5, -0.5, 1, -1, 2, -2},
+    };
+    return points[count];
 }
 
 /* The coefficients of the product of (x - point) over all points but the skipped one. */
@@ -38,6 +45,27 @@ ToomCook toom_cook(int outputs, int taps) {
     }
     maps.weight.at[finite][taps - 1] = maps.output.at[outputs - 1][finite] = 1;
     return maps;
+}
+
+static double row_energy(const LinearMap *map, int row) {
+    double sum = 0;
+    for (int i = 0; i < map->columns; i++)
+        sum += map->at[row][i] * map->at[row][i];
+    return sum;
+}
+
+/* Each point's product is rounded in proportion to its size, and independently of the others. */
+double rounding_gain(const ToomCook *maps) {
+    double worst = 0;
+    for (int output = 0; output < maps->output.rows; output++) {
+        double energy = 0;
+        for (int i = 0; i < maps->output.columns; i++) {
+            double share = maps->output.at[output][i];
+            energy += share * share * row_energy(&maps->input, i) * row_energy(&maps->weight, i);
+        }
+        worst = fmax(worst, energy);
+    }
+    return sqrt(worst / maps->weight.columns);
 }
 
 /* `factor` times `value`, with the multiplication put off in the hope that it joins an addition. */
@@ -78,12 +106,33 @@ static Expr *apply_row(Kernel *k, const LinearMap *map, int row, Expr *const *va
     return is_near(sum.factor, 1) ? sum.value : expr_with(k, OP_MUL, sum.value, sum.factor);
 }
 
-void map_square(Kernel *k, const LinearMap *map, Expr *const *square, Expr **result) {
-    Expr *half[MOST_POINTS];
-    for (int y = 0; y < map->rows; y++) {
-        for (int x = 0; x < map->columns; x++)
-            half[x] = apply_row(k, map, y, square + x, map->columns);
-        for (int x = 0; x < map->rows; x++)
-            result[y * map->rows + x] = apply_row(k, map, x, half, 1);
-    }
+int grid_count(const Grid *grid) {
+    int count = 1;
+    for (int axis = 0; axis < grid->rank; axis++)
+        count *= grid->extents[axis];
+    return count;
+}
+
+int grid_stride(const Grid *grid, int axis) {
+    int stride = 1;
+    for (int inner = axis + 1; inner < grid->rank; inner++)
+        stride *= grid->extents[inner];
+    return stride;
+}
+
+int grid_coordinate(const Grid *grid, int element, int axis) {
+    return element / grid_stride(grid, axis) % grid->extents[axis];
+}
+
+int grid_line(const Grid *before, const Grid *after, int element, int axis) {
+    int stride = grid_stride(before, axis);
+    return element / (stride * after->extents[axis]) * stride * before->extents[axis] + element % stride;
+}
+
+void map_axis(Kernel *k, const LinearMap *map, int axis, Grid *grid) {
+    Grid before = *grid;
+    grid->extents[axis] = map->rows;
+    for (int i = 0; i < grid_count(grid); i++)
+        grid->at[i] = apply_row(k, map, grid_coordinate(grid, i, axis),
+                                before.at + grid_line(&before, grid, i, axis), grid_stride(grid, axis));
 }

@@ -5,7 +5,7 @@
 
 #include "jit/kernel/kernel.h"
 
-enum { MOST_POINTS = 6 /* outputs + taps - 1; more would round too coarsely */ };
+enum { MOST_POINTS = 8 /* outputs + taps - 1 */, MOST_GRID_AXES = 3, MOST_GRID_ELEMENTS = 216 };
 
 typedef struct LinearMap {
     int rows, columns;
@@ -17,6 +17,21 @@ typedef struct ToomCook {
 } ToomCook;
 
 ToomCook toom_cook(int outputs, int taps);
+/* The rounding error of the worst output over that of a direct correlation, for random operands. The gains of
+ * a tile's axes multiply. */
+double rounding_gain(const ToomCook *maps);
 
-/* Applies the map along both axes of a square of columns by columns values, giving rows by rows. */
-void map_square(Kernel *k, const LinearMap *map, Expr *const *square, Expr **result);
+/* The values of one tile, in row-major order. */
+typedef struct Grid {
+    int rank, extents[MOST_GRID_AXES];
+    Expr *at[MOST_GRID_ELEMENTS];
+} Grid;
+
+int grid_count(const Grid *grid);
+int grid_stride(const Grid *grid, int axis);
+int grid_coordinate(const Grid *grid, int element, int axis);
+/* For grids that differ only in their extent along `axis`: where in `before` the line starts that runs
+ * through an element of `after`. */
+int grid_line(const Grid *before, const Grid *after, int element, int axis);
+/* Applies the map to every line along one axis. */
+void map_axis(Kernel *k, const LinearMap *map, int axis, Grid *grid);

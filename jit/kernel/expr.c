@@ -201,7 +201,7 @@ Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype) {
 }
 
 static Expr *identity_of(Kernel *k, Op op, tj_dtype dtype) {
-    if (op == OP_ADD || op == OP_MUL) return expr_number(k, dtype, op == OP_MUL);
+    if (op == OP_ADD || op == OP_MUL || op == OP_OR) return expr_number(k, dtype, op == OP_MUL);
     if (dtype_is(dtype, DTYPE_FLOAT)) return expr_number(k, dtype, op == OP_MIN ? INFINITY : -INFINITY);
     if (dtype == TJ_BOOL) return expr_bits(k, dtype, op == OP_MIN);
     uint64_t lowest = dtype_is(dtype, DTYPE_SIGNED) ? (uint64_t)1 << (dtype_bits(dtype) - 1) : 0;

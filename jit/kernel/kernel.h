@@ -44,8 +44,8 @@ typedef enum ExprKind {
     EXPR_LOAD,     /* buffer[index]; with an operand, only where that is true, and zero elsewhere */
     EXPR_OP,       /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
     EXPR_FMA,      /* a * b + c, rounded once or twice */
-    /* Folds operand 0 over `nest` with `op` (add, mul, min or max), from the identity, which is operand 1.
-     * With `bits` set, a product may be added with one rounding. */
+    /* Folds operand 0 over `nest` with `op` (add, mul, min, max, or on the CPU a bitwise or), from the
+     * identity, which is operand 1. With `bits` set, a product may be added with one rounding. */
     EXPR_REDUCE,
     EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */

@@ -68,7 +68,7 @@ static void every_template_leaves_out_the_missing_terms(void **state) {
         {"# direct", TRANSPOSED("f64", "[1, 3, 9]", "[3, 4, 3]", "shape = [13], dilations = [2]")},
         {"# direct", TRANSPOSED("f32", "[1, 3, 1, 2, 3]", "[3, 4, 2, 2, 2]", "shape = [2, 3, 4]")},
         {"# narrow", TRANSPOSED("f32", "[n, 12, 5, 7]", "[12, 1, 3, 3]", "shape = [7, 9], groups = 12")},
-        {"# Winograd", TRANSPOSED("f32", "[2, 64, 12, 12]", "[64, 32, 4, 4]",
+        {"# Winograd", TRANSPOSED("f32", "[4, 64, 12, 12]", "[64, 32, 4, 4]",
                                   "shape = [24, 24], strides = [2, 2], padding = [1, 1]")},
     };
     for (int i = 0; i < 2 * COUNT_OF(cases); i++) {

@@ -13,23 +13,34 @@ static const char *const sources[] = {
     CONVOLUTION("[1, 32, 61, 63]", "[32, 32, 3, 3]", "conv(%x, %w)"),
     CONVOLUTION("[2, 32, 20, 20]", "[48, 32, 5, 5]", "conv(%x, %w) {padding = [2, 2, 2, 2]}"),
     CONVOLUTION("[1, 3, 96, 96]", "[64, 3, 7, 7]", "conv(%x, %w) {strides = [2, 2], padding = [3, 3, 3, 3]}"),
-    CONVOLUTION("[2, 64, 12, 12]", "[64, 32, 4, 4]",
+    CONVOLUTION("[3, 64, 12, 12]", "[64, 32, 4, 4]",
                 "conv_transpose(%x, %w) {shape = [24, 24], strides = [2, 2], padding = [1, 1]}"),
     CONVOLUTION("[5, 256, 4, 4]", "[256, 128, 4, 4]",
                 "conv_transpose(%x, %w) {shape = [8, 8], strides = [2, 2], padding = [1, 1]}"),
+    CONVOLUTION("[1, 32, n, n + 3]", "[32, 32, 3, 3]", "conv(%x, %w) {padding = [1, 1, 1, 1]}"),
+    CONVOLUTION("[1, 32, 301]", "[48, 32, 7]", "conv(%x, %w) {dilations = [3], padding = [9, 9]}"),
+    CONVOLUTION("[1, 16, 6, 8, 12]", "[32, 16, 3, 3, 3]", "conv(%x, %w) {padding = [1, 1, 1, 1, 1, 1]}"),
 };
+
+static bool look_up_size(void *user, const char *name, Dim *value) {
+    (void)user, (void)name;
+    *value = dim_const(10);
+    return true;
+}
 
 static Array *input_for(const Subject *subject, int index, TestRandom *random) {
     const Type *type = &subject->graph->body->parameters.at[index]->type;
-    int64_t shape[4];
-    for (int axis = 0; axis < 4; axis++)
-        shape[axis] = type->dims[axis].constant;
-    return random_array(subject->env, random, TJ_FLOAT32, (Ints){shape, 4}, -1, 1);
+    int64_t shape[TJ_MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++)
+        assert_true(dim_evaluate(subject->env, type->dims[axis], look_up_size, NULL, &shape[axis]));
+    return random_array(subject->env, random, TJ_FLOAT32, (Ints){shape, type->rank}, -1, 1);
 }
 
 static Subject winograd_subject(Env *env, const char *source, bool frozen) {
     Subject subject = subject_new(env, source, (SubjectOptions){.frozen = frozen, .compile.vectors = "avx2"});
-    assert_true(count_in_listing(&subject, "= gate") > 0);
+    assert_true(count_in_listing(&subject, frozen ? "# Winograd" : "= gate") > 0);
+    /* The sizes that follow the first are arguments of the kernels. */
+    if (!type_is_static(&subject.graph->body->parameters.at[0]->type)) assert_agrees(&subject, 4, 3e-5);
     return subject;
 }
 

@@ -85,7 +85,8 @@ static LLVMValueRef keep_nan(Emitter *e, tj_dtype dtype, LLVMValueRef result, LL
 
 LLVMValueRef emit_combine(Emitter *e, Op op, tj_dtype dtype, LLVMValueRef x, LLVMValueRef y) {
     bool is_float = dtype_is(dtype, DTYPE_FLOAT), is_signed = dtype_is(dtype, DTYPE_SIGNED);
-    if (dtype == TJ_BOOL) return emit_binary(e, op == OP_ADD || op == OP_MAX ? LLVMOr : LLVMAnd, x, y);
+    if (dtype == TJ_BOOL) return emit_binary(e, op == OP_MUL || op == OP_MIN ? LLVMAnd : LLVMOr, x, y);
+    if (op == OP_OR) return emit_binary(e, LLVMOr, x, y);
     if (op == OP_ADD) return emit_binary(e, is_float ? LLVMFAdd : LLVMAdd, x, y);
     if (op == OP_MUL) return emit_binary(e, is_float ? LLVMFMul : LLVMMul, x, y);
     if (is_float) return keep_nan(e, dtype, float_extreme(e, op, x, y), y);

@@ -1,0 +1,354 @@
+/* Choosing Winograd's tile, and how many tiles a task takes.
+ *
+ * The tile decides the mapped weights, which the variants of a program can only share if they agree on it. So
+ * it is chosen for a picture that the weights alone suggest, and the real one has a say only where it gains
+ * much. */
+#include "jit/cpu/winograd.h"
+
+#include "support/integers.h"
+
+#include <math.h>
+
+enum {
+    MOST_FORMS = MOST_POINTS * MOST_POINTS / 2, /* of one axis */
+    LONGEST_WINDOW = 1 << 10,
+    LEAST_SIDE = 8,
+    LEAST_LINE = 256,
+    LEAST_BLOCK_TILES = 4,
+    USUAL_BLOCK_TILES = 12, /* two of the usual register tile */
+    ROOMY_BLOCK_TILES = 16, /* allowed even where they overflow the cache */
+    MOST_BLOCK_TILES = 48,
+    MOST_WEIGHT_CACHES = 8, /* larger weights cost too much to read again for each block */
+    LONGEST_LIMITED_DEPTH = 4096,
+    /* A product's rounding grows as the root of its depth, counted up to this, and the maps add their own. */
+    MOST_COUNTED_DEPTH = 256,
+    MAPPING_DEPTH = 32,
+};
+
+/* That root times the tile's rounding gain. A deep product may have six points along each of two axes. */
+#define MOST_ROUNDING 161.0
+/* The share of its cycles that a tile is charged for each unit of gain, so that a coarser one has to earn it.
+ */
+#define GAIN_PRICE 0.015
+/* Of the usual tile's cycles, what another has to save on the real picture. */
+#define WORTH_OTHER_WEIGHTS 0.07
+/* Pixels times channels times filters. Networks halve the picture where they double the channels, so it is
+ * much the same in every layer. */
+#define USUAL_WORK 1.3e7
+/* Of the second-level cache, for a block's points and sums. */
+#define SCRATCH_SHARE 0.6
+
+/* For each point of each vector: moving it, mapping it along one axis, and measuring an input's magnitude. */
+#define MOVING_CYCLES 2.5
+#define AXIS_CYCLES 0.8
+#define MEASURING_CYCLES 1.0
+/* For each point of each tile. */
+#define HAZARD_CYCLES 4.0
+/* In a product, for each multiply-add of vectors, and for each sum. */
+#define TERM_CYCLES 0.64
+#define SUM_CYCLES 4.0
+/* For each point of each weight, if the weights change between calls. */
+#define WEIGHT_MAPPING_CYCLES 0.6
+/* If each step is a kernel of its own, the threads meet twice more, and each vector may go to another core.
+ */
+#define MEETING_CYCLES 4000.0
+#define SHARING_CYCLES 1.0
+/* At which each block reads weights that are too large for the second-level cache. */
+#define LEVEL3_BYTES_A_CYCLE 7.0
+
+static int count_lanes(const Convolution *c) {
+    return machine_lanes(machine_of(c->l->target), TJ_FLOAT32);
+}
+
+static bool has_adjacent_offsets(const Convolution *c) {
+    return c->axes[c->spatial - 1].dilation == 1;
+}
+
+int64_t winograd_run(const Convolution *c, int last_offsets) {
+    int64_t channels = c->channels.constant;
+    return channels % count_lanes(c) && has_adjacent_offsets(c) ? channels * last_offsets : channels;
+}
+
+bool winograd_reads_past_run(const Convolution *c, int64_t run) {
+    return run < count_lanes(c) && has_adjacent_offsets(c);
+}
+
+static WinogradAxis axis_of(const ConvolutionAxis *a, WinogradForm form) {
+    int taps = (int)ceil_div(a->taps, form.offsets);
+    return (WinogradAxis){form.outputs, taps, form.outputs + taps - 1, form.offsets,
+                          form.outputs == 1 ? 1 : form.offsets * a->dilation / a->stride};
+}
+
+/* The last point of an axis takes only the last tap, which some offsets lack if they do not divide the
+ * window. */
+static int64_t missing_offsets(const ConvolutionAxis *a, const WinogradAxis *axis) {
+    return axis->taps * axis->offsets - a->taps;
+}
+
+/* With few channels, the loop over them is too short to be left and entered again. */
+static bool skips_missing_offsets(const Convolution *c, double depth) {
+    return c->channels.constant >= 2 * count_lanes(c) && depth <= LONGEST_LIMITED_DEPTH;
+}
+
+static Dim limit_depth(const Gemm *gemm, const GemmPlace *place, int axis) {
+    const Winograd *w = (const Winograd *)gemm;
+    Arena *arena = gemm->l->arena;
+    if (axis == w->c->spatial) return w->depth[axis];
+    Grid grid = winograd_grid(w);
+    int points = grid.extents[axis];
+    Dim point = dim_mod(arena, dim_div(arena, place->batch[0], dim_const(grid_stride(&grid, axis))),
+                        dim_const(points));
+    Dim is_last = dim_div(arena, dim_offset(arena, point, 1), dim_const(points));
+    return dim_sub(arena, w->depth[axis],
+                   dim_scale(arena, is_last, missing_offsets(&w->c->axes[axis], &w->axes[axis])));
+}
+
+void winograd_describe(Winograd *w, const Convolution *c, const Choice *choice) {
+    Arena *arena = c->l->arena;
+    *w = (Winograd){.c = c,
+                    .points = 1,
+                    .phases = 1,
+                    .tile_grid = {c->images},
+                    .block_tiles = choice->block_tiles,
+                    .tile = choice->tile};
+    bool lacks_taps = false;
+    for (int i = 0; i < c->spatial; i++) {
+        WinogradAxis a = w->axes[i] = axis_of(&c->axes[i], choice->forms[i]);
+        Dim spans = dim_ceil_div(arena, c->axes[i].steps, dim_const(a.gap * a.outputs));
+        w->tile_grid[i + 1] = dim_scale(arena, spans, a.gap);
+        w->batch[i + 1] = dim_const(c->axes[i].phases);
+        w->depth[i] = dim_const(a.offsets);
+        w->points *= a.points;
+        w->phases *= (int)c->axes[i].phases;
+        lacks_taps |= missing_offsets(&c->axes[i], &a) > 0;
+    }
+    w->batch[0] = dim_const(w->points);
+    w->depth[c->spatial] = c->channels;
+    w->tiles = dim_product(arena, (Dims){w->tile_grid, c->spatial + 1});
+    w->rows = w->block_tiles ? dim_const(w->block_tiles) : w->tiles;
+    w->gemm = (Gemm){.l = c->l,
+                     .dtype = TJ_FLOAT32,
+                     .batch = {w->batch, c->spatial + 1},
+                     .depth = {w->depth, c->spatial + 1},
+                     .rows = w->rows,
+                     .run = w->rows,
+                     .columns = c->filters,
+                     .right_value = c->weight,
+                     .right_is_filters = true};
+    if (lacks_taps && skips_missing_offsets(c, typical_size(dim_product(arena, w->gemm.depth))))
+        w->gemm.depth_limit = limit_depth;
+}
+
+/* ---- The tile */
+
+typedef struct Candidate {
+    WinogradAxis axis;
+    double gain;
+} Candidate;
+
+typedef struct Candidates {
+    Candidate at[MOST_FORMS];
+    int count;
+} Candidates;
+
+typedef struct Picture {
+    double images, steps[MOST_SPATIAL_AXES];
+} Picture;
+
+static Picture usual_picture(const Convolution *c) {
+    double pixels = USUAL_WORK / ((double)c->channels.constant * (double)c->filters.constant);
+    double side = exp2(round(log2(pixels) / c->spatial));
+    Picture picture = {1};
+    for (int i = 0; i < c->spatial; i++)
+        picture.steps[i] = fmax(side, c->spatial == 1 ? LEAST_LINE : LEAST_SIDE);
+    return picture;
+}
+
+/* No span is longer than `steps`. */
+static void list_candidates(const ConvolutionAxis *a, double steps, Candidates *list) {
+    *list = (Candidates){{{axis_of(a, (WinogradForm){1, (int)a->taps}), 1}}, 1};
+    int last_taps = 0;
+    for (int offsets = 1; offsets < a->taps; offsets++) {
+        int taps = (int)ceil_div(a->taps, offsets);
+        if (offsets * a->dilation % a->stride != 0 || taps == last_taps) continue;
+        last_taps = taps;
+        for (int outputs = 2; outputs + taps - 1 <= MOST_POINTS; outputs++) {
+            WinogradAxis axis = axis_of(a, (WinogradForm){outputs, offsets});
+            if ((double)axis.gap * outputs > steps) break;
+            ToomCook maps = toom_cook(outputs, taps);
+            list->at[list->count++] = (Candidate){axis, rounding_gain(&maps)};
+        }
+    }
+}
+
+/* What a tile of some form takes. */
+typedef struct Effort {
+    double points, depth;  /* the points of all phases */
+    double used_share;     /* of the depth */
+    double vectors;        /* that one tile's maps move */
+    double mapping_cycles; /* for one tile */
+    double weight_bytes;
+} Effort;
+
+static Effort effort_of(const Convolution *c, const WinogradAxis *axes) {
+    Effort e = {.points = 1, .depth = (double)c->channels.constant, .used_share = 1};
+    double moving = MOVING_CYCLES;
+    for (int i = 0; i < c->spatial; i++) {
+        e.points *= axes[i].points * (double)c->axes[i].phases;
+        e.depth *= axes[i].offsets;
+        e.used_share *=
+            1 - (double)missing_offsets(&c->axes[i], &axes[i]) / (axes[i].points * axes[i].offsets);
+        moving += axes[i].outputs > 1 ? AXIS_CYCLES : 0;
+    }
+    if (!skips_missing_offsets(c, e.depth)) e.used_share = 1;
+    int64_t run = winograd_run(c, axes[c->spatial - 1].offsets);
+    double inputs = e.depth / (double)run * (double)ceil_div(run, count_lanes(c));
+    e.vectors = e.points * (inputs + (double)ceil_div(c->filters.constant, count_lanes(c)));
+    e.mapping_cycles = e.vectors * moving + e.points * (inputs * MEASURING_CYCLES + HAZARD_CYCLES);
+    e.weight_bytes = e.points * e.depth * (double)c->filters.constant * sizeof(float);
+    return e;
+}
+
+static double total_cycles(const Convolution *c, const Effort *e, double tiles, double product_cycles) {
+    double weights = lowered(c->l, c->weight)->constant ? 0 : e->weight_bytes / sizeof(float);
+    return cycles_with_weights(product_cycles * e->used_share, e->weight_bytes * e->used_share) +
+           tiles * e->mapping_cycles + weights * WEIGHT_MAPPING_CYCLES;
+}
+
+/* Quicker than choosing a register tile. Infinite for a tile that is not allowed. */
+static double rough_cycles(const Convolution *c, const Picture *picture, const Candidate *const *chosen) {
+    WinogradAxis axes[MOST_SPATIAL_AXES] = {0};
+    double tiles = picture->images, gain = 1;
+    int points = 1;
+    for (int i = 0; i < c->spatial; i++) {
+        WinogradAxis a = axes[i] = chosen[i]->axis;
+        tiles *= ceil(picture->steps[i] / (double)(a.gap * a.outputs)) * (double)a.gap;
+        gain *= chosen[i]->gain;
+        points *= a.points;
+    }
+    Effort e = effort_of(c, axes);
+    if (points == 1 || points > MOST_GRID_ELEMENTS ||
+        gain * sqrt(fmin(e.depth, MOST_COUNTED_DEPTH) + MAPPING_DEPTH) > MOST_ROUNDING)
+        return INFINITY;
+    double sums = tiles * e.points * (double)ceil_div(c->filters.constant, count_lanes(c));
+    return total_cycles(c, &e, tiles, sums * (e.depth * TERM_CYCLES + SUM_CYCLES)) * (1 + GAIN_PRICE * gain);
+}
+
+/* Tries every combination of the axes' candidates. */
+static double find_cheapest(const Convolution *c, const Candidates *lists, const Picture *picture,
+                            const Candidate **best) {
+    int combinations = 1;
+    for (int i = 0; i < c->spatial; i++)
+        combinations *= lists[i].count;
+    double least = INFINITY;
+    for (int number = 0; number < combinations; number++) {
+        const Candidate *chosen[MOST_SPATIAL_AXES];
+        for (int i = 0, rest = number; i < c->spatial; rest /= lists[i++].count)
+            chosen[i] = &lists[i].at[rest % lists[i].count];
+        double cycles = rough_cycles(c, picture, chosen);
+        if (cycles >= least) continue;
+        least = cycles;
+        for (int i = 0; i < c->spatial; i++)
+            best[i] = chosen[i];
+    }
+    return least;
+}
+
+static bool choose_forms(const Convolution *c, WinogradForm *forms) {
+    Picture usual = usual_picture(c), real = {dim_is_const(c->images) ? typical_size(c->images) : 1};
+    Candidates lists[MOST_SPATIAL_AXES];
+    bool is_known = true;
+    for (int i = 0; i < c->spatial; i++) {
+        Dim steps = c->axes[i].steps;
+        is_known &= dim_is_const(steps);
+        real.steps[i] = dim_is_const(steps) ? (double)steps.constant : usual.steps[i];
+        list_candidates(&c->axes[i], real.steps[i], &lists[i]);
+    }
+    const Candidate *chosen[MOST_SPATIAL_AXES] = {0}, *fitting[MOST_SPATIAL_AXES] = {0}, **taken = chosen;
+    if (isinf(find_cheapest(c, lists, &usual, chosen))) return false;
+    if (is_known &&
+        find_cheapest(c, lists, &real, fitting) < (1 - WORTH_OTHER_WEIGHTS) * rough_cycles(c, &real, chosen))
+        taken = fitting;
+    for (int i = 0; i < c->spatial; i++)
+        forms[i] = (WinogradForm){taken[i]->axis.outputs, taken[i]->axis.offsets};
+    return true;
+}
+
+/* ---- Blocks */
+
+/* Zero if there are to be none. */
+static int64_t choose_block_tiles(const Winograd *w, const Effort *e) {
+    const Machine *machine = machine_of(w->c->l->target);
+    double cache = (double)machine->level2_bytes;
+    if (e->weight_bytes > MOST_WEIGHT_CACHES * cache) return 0;
+    int64_t fitting = (int64_t)(SCRATCH_SHARE * cache / (e->vectors * machine->vector_bytes));
+    int64_t most = min_int(MOST_BLOCK_TILES, max_int(ROOMY_BLOCK_TILES, fitting));
+    if (!dim_is_const(w->tiles))
+        return most < 2 * USUAL_BLOCK_TILES ? USUAL_BLOCK_TILES : 2 * USUAL_BLOCK_TILES;
+    /* An even number of blocks, of whole register tiles, with the least left over. Each reads the weights
+     * again, and a register tile of four rows is the slower. */
+    int64_t chosen = 0;
+    double least = INFINITY;
+    for (int64_t size = most; size >= LEAST_BLOCK_TILES; size--) {
+        bool is_tall = size % 6 == 0 || size % 5 == 0;
+        double work = (double)round_up(ceil_div(w->tiles.constant, size), 2) *
+                      ((double)size * (is_tall ? 1 : 1.03) + 1);
+        if ((!is_tall && size % 4 != 0) || work >= least) continue;
+        least = work;
+        chosen = size;
+    }
+    return chosen;
+}
+
+/* Completes a choice that has its forms and its blocks. */
+static Choice with_product(const Convolution *c, Choice choice) {
+    Winograd w;
+    winograd_describe(&w, c, &choice);
+    Effort e = effort_of(c, w.axes);
+    choice.tile = gemm_choose_tile(&w.gemm);
+    double tiles = typical_size(w.tiles), blocks = 1, sharing = 0;
+    if (!w.block_tiles)
+        sharing = 2 * MEETING_CYCLES + tiles * e.vectors * SHARING_CYCLES;
+    else if (dim_is_const(w.tiles))
+        blocks = 2 * ceil(tiles / (2 * (double)w.block_tiles));
+    else
+        blocks = tiles / (double)w.block_tiles;
+    double rereading = blocks * e.weight_bytes / LEVEL3_BYTES_A_CYCLE;
+    double product = choice.tile.cycles * blocks;
+    if (e.weight_bytes > (double)machine_of(c->l->target)->level2_bytes) product = fmax(product, rereading);
+    choice.cycles = total_cycles(c, &e, tiles, product) + sharing;
+    return choice;
+}
+
+static bool is_suitable(const Convolution *c) {
+    if (c->l->target->exact || dtype_of(c->input) != TJ_FLOAT32 || !dim_is(c->groups, 1) ||
+        !dim_is_const(c->channels) || !dim_is_const(c->filters) || dim_is(c->channels, 0) ||
+        dim_is(c->filters, 0))
+        return false;
+    int64_t phases = 1;
+    for (int i = 0; i < c->spatial; i++) {
+        const ConvolutionAxis *a = &c->axes[i];
+        if (a->window < 1 || a->window > LONGEST_WINDOW || a->dilation > LONGEST_WINDOW || a->phases < 1 ||
+            a->window % a->phases != 0 || !dim_is(dim_mod(c->l->arena, a->outputs, dim_const(a->phases)), 0))
+            return false;
+        phases *= a->phases;
+    }
+    return phases <= LONGEST_WINDOW;
+}
+
+bool winograd_plan(const Contraction *contraction, Choice *choice) {
+    Convolution c;
+    Choice draft = {0};
+    if (!convolution_describe(&c, contraction) || !is_suitable(&c) || !choose_forms(&c, draft.forms))
+        return false;
+    Winograd w;
+    winograd_describe(&w, &c, &draft);
+    Effort effort = effort_of(&c, w.axes);
+    *choice = with_product(&c, draft);
+    draft.block_tiles = choose_block_tiles(&w, &effort);
+    if (!draft.block_tiles) return true;
+    Choice blocked = with_product(&c, draft);
+    /* Blocks need no memory that grows with the picture, which matters most where that has no bound. */
+    if (blocked.cycles < choice->cycles || !dim_is_const(w.tiles)) *choice = blocked;
+    return true;
+}
