@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cases import bench, case_folder, check_answer, input_flags
 from chart import draw_chart
-from peer import ENGINES
+from engines import FOR_INFERENCE, FOR_TRAINING
 
 from models import MODELS
 
@@ -66,7 +66,7 @@ def race(name: str, peers: dict[str, Peer], options: argparse.Namespace) -> tupl
     speedups = min(calls[:-1]) / calls[-1], min(firsts[:-1]) / firsts[-1]
     cells = [
         name,
-        *(f"{ms:.3g}" for ms in calls),
+        *(f"{ms:.3g}" if math.isfinite(ms) else "–" for ms in calls),
         f"{speedups[0]:.2f}",
         f"{firsts[-1]:.1f}",
         f"{speedups[1]:.2f}",
@@ -88,7 +88,7 @@ def main() -> None:
     options = parser.parse_args()
     peers: dict[str, Peer] = {}
     try:
-        for engine in ["autograd"] if options.grad else ENGINES:
+        for engine in FOR_TRAINING if options.grad else FOR_INFERENCE:
             peers[engine] = Peer(engine, options)
         columns = ["model", *peers, "tracejit", "speed-up", "first result", "its speed-up"]
         print(f"| {' | '.join(columns)} |\n|---{'|--:' * (len(columns) - 1)}|")
@@ -100,7 +100,9 @@ def main() -> None:
     print(f"| geometric mean |{' |' * (len(peers) + 1)} {call:.2f} | | {first:.2f} |")
     if options.chart:
         rivals = (
-            "PyTorch's autograd" if options.grad else "the fastest of ONNX Runtime, OpenVINO and TorchScript"
+            "PyTorch's autograd"
+            if options.grad
+            else "the fastest of ONNX Runtime, OpenVINO, TorchScript, ncnn and MNN"
         )
         title = f"Speed over {rivals} ({options.threads} threads)"
         options.chart.write_text(draw_chart(title, {name: pair[0] for name, pair in results.items()}))
