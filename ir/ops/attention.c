@@ -6,6 +6,7 @@
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK };
+enum { FEW_QUERIES = 8 };
 
 static bool infer_attention(Inference *inference) {
     const Type *query = inference->inputs[QUERY], *key = inference->inputs[KEY],
@@ -50,7 +51,11 @@ double attention_key_scale(tj_dtype dtype, double scale) {
 
 Value *build_attention_scores(Builder *b, Value *query, Value *key, double scale) {
     double early = attention_key_scale(dtype_of(key), scale);
-    if (early != 1) key = build_with(b, OP_MUL, key, early);
+    /* A pass over many keys would take as long as their product with a few queries. */
+    Dim queries = dim_of(query, -2);
+    bool few_queries = dim_is_const(queries) && queries.constant < FEW_QUERIES;
+    if (early != 1 && few_queries) query = build_with(b, OP_MUL, query, early);
+    if (early != 1 && !few_queries) key = build_with(b, OP_MUL, key, early);
     return build_with(b, OP_MUL, build_wide_matmul(b, query, transposed(b, key)), scale / early);
 }
 

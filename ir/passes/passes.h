@@ -18,6 +18,8 @@ typedef struct PassOptions {
     bool exact;
     /* Runs the verifier after each pass. */
     bool verify;
+    /* How much of a pairwise value (pairwise.h) is computed at a time. Zero for all of it. */
+    int64_t block_elements;
 } PassOptions;
 
 static inline bool pass_may_read(const PassOptions *options, const Value *value) {
@@ -48,6 +50,7 @@ bool fold_constants(Graph *graph, const PassOptions *options);
 bool simplify(Graph *graph, const PassOptions *options);
 bool fold_batch_norms(Graph *graph, const PassOptions *options);
 bool postpone_lookups(Graph *graph, const PassOptions *options);
+bool compute_blockwise(Graph *graph, const PassOptions *options);
 
 /* These put one composite op where it is spelled out, and leave the old nodes to dead code elimination. They
  * find more after constant folding and CSE. */

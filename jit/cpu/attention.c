@@ -1,16 +1,19 @@
-/* Attention, a block of queries at a time. A task takes its block of one head through four kernels: scores,
+/* Attention, a block of queries at a time. A task takes its block of one head through a few kernels: scores,
  * their powers, the sums of those, and the product with the values. So the scores never leave the thread's
- * cache, and their memory grows with the number of keys, not with its square. */
+ * cache, and their memory grows with the number of keys, not with its square. A causal block stops at the
+ * last key that it sees. */
 #include "jit/cpu/templates.h"
 
 #include "ir/control.h"
 #include "ir/ops/softmax.h"
+#include "ir/passes/pairwise.h"
 
 #include <float.h>
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { LEAST_EXTENT = 8, LEAST_BLOCK_ROWS = 24, MOST_BLOCK_ROWS = 66, OPEN_BLOCK_ROWS = 24 };
+enum { CHUNK_VECTORS = 4 /* enough to hide the latency of a power */ };
 
 /* Of the second-level cache, for a block's scores. */
 #define SCORES_SHARE 0.15
@@ -31,10 +34,27 @@ struct Attention {
     Dims heads; /* every leading axis */
     Cut blocks;
     Dim keys, row_stride;
+    Cut chunks; /* a row of scores is padded with minus infinity to whole ones, so that no access is masked */
+    bool skips; /* the keys that are hidden from a whole block */
+    Product with_keys, with_values;
     Operand query;
-    Buffer *scores, *powers, *scales;
-    Dim head[TJ_MAX_RANK], block; /* the task of the kernel that is being built */
+    Buffer *scores; /* and then, in their place, their powers */
+    Buffer *scales;
+    Storage last_unsound; /* for each column of the values, the last key where it is not finite */
+    /* The task of the kernel that is being built, and how many keys it takes through each stage. */
+    Dim head[TJ_MAX_RANK], block;
+    Dim scored_keys, used_chunks, weighed_keys;
 };
+
+/* Whether a gradient stores all the scores of this node, which are then better made only once. */
+static bool gradient_stores_scores(const LoweringTarget *target, const Node *node) {
+    const Value *query = node->inputs[QUERY];
+    for (const Node *later = query->uses > 1 ? node->next : NULL; later; later = later->next)
+        if (later->op == OP_MATMUL && later->inputs[0] == query &&
+            dim_equal(dim_of(later->results[0], -1), dim_of(node->inputs[KEY], -2)))
+            return !is_pairwise_product(later, target->block_elements);
+    return false;
+}
 
 bool cpu_keeps(const LoweringTarget *target, const Node *node) {
     if (node->op != OP_ATTENTION || target->exact || dtype_of(node->results[0]) != TJ_FLOAT32) return false;
@@ -44,9 +64,7 @@ bool cpu_keeps(const LoweringTarget *target, const Node *node) {
     for (int i = 0; i < COUNT_OF(extents); i++)
         if (typical_size(extents[i]) < LEAST_EXTENT || !dim_follows_from_inputs(extents[i], node->parent))
             return false;
-    /* A gradient also reads the queries, and needs the whole of the weights, which are then made only once.
-     */
-    return query->uses == 1 || query == key;
+    return !gradient_stores_scores(target, node);
 }
 
 static Dim query_row(const Attention *a, Dim in_block) {
@@ -82,7 +100,7 @@ static Expr *read_key(const Gemm *gemm, Site site, const GemmPlace *place) {
 
 static Expr *read_power(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
     const Attention *a = ((const Product *)gemm)->attention;
-    return expr_load(reader->k, a->powers, score_address(a, place->row, place->depth[0]), NULL);
+    return expr_load(reader->k, a->scores, score_address(a, place->row, place->depth[0]), NULL);
 }
 
 /* The values are summed before their weights are divided by the total, which may be as great as the number of
@@ -119,76 +137,152 @@ static void plan_product(Product *product, const Attention *a, int operand) {
                            .columns = operand == KEY ? a->keys : width,
                            .left = operand == KEY ? read_query : read_power,
                            .right = operand == KEY ? read_key : read_value,
+                           .needed_columns = a->skips && operand == KEY ? &a->scored_keys : NULL,
+                           .needed_depth = a->skips && operand == VALUE ? &a->weighed_keys : NULL,
                            .right_value = right,
                            .right_ignores = gemm_ignored_batches(right, a->heads.count)};
     GemmTile tile = gemm_choose_tile(&product->gemm);
     product->choice = (Choice){tile.cycles * typical_size(cut_tiles(a->l->arena, a->blocks)), tile};
 }
 
+static Dim chunk_keys(const Attention *a) {
+    return dim_const(a->chunks.copies * a->chunks.lanes);
+}
+
 static void begin_task(Attention *a, Fused *fused) {
+    Arena *arena = a->l->arena;
     Dim extents[TJ_MAX_RANK];
     for (int axis = 0; axis < a->heads.count; axis++)
         extents[axis] = a->heads.at[axis];
-    extents[a->heads.count] = cut_tiles(a->l->arena, a->blocks);
+    extents[a->heads.count] = cut_tiles(arena, a->blocks);
     add_tasks(fused->k, &fused->k->nest, (Dims){extents, a->heads.count + 1}, a->head);
     a->block = a->head[a->heads.count];
+    a->weighed_keys = a->keys;
+    if (a->skips) {
+        Dim step = dim_const(gemm_depth_step(&a->with_values.choice.tile));
+        Dim seen = dim_scale(arena, dim_offset(arena, a->block, 1), a->blocks.copies);
+        a->weighed_keys = dim_min(arena, a->keys, dim_mul(arena, dim_ceil_div(arena, seen, step), step));
+    }
+    a->used_chunks = dim_ceil_div(arena, a->weighed_keys, chunk_keys(a));
+    a->scored_keys = dim_min(arena, a->keys, dim_mul(arena, a->used_chunks, chunk_keys(a)));
 }
 
-static void build_scores(Attention *a, const Product *product, Fused *fused) {
+/* Begins a kernel that goes through the block's rows, and gives the row. */
+static Dim begin_rows(Attention *a, Fused *fused) {
+    begin_task(a, fused);
+    return nest_add(fused->k, &fused->k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
+}
+
+/* Adds the axes of `count` chunks to the nest, and gives the key. */
+static Dim add_chunks(const Attention *a, Kernel *k, Nest *nest, Dim count, AxisKind kind_of_copies) {
+    Dim chunk = nest_add(k, nest, AXIS_LOOP, count);
+    Dim copy = nest_add(k, nest, kind_of_copies, dim_const(a->chunks.copies));
+    return cut_place(k->arena, a->chunks, chunk, copy,
+                     nest_add(k, nest, AXIS_VECTOR, dim_const(a->chunks.lanes)));
+}
+
+static void build_padding(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
+    Dim row = begin_rows(a, fused), past = add_chunks(a, k, &k->nest, dim_const(1), AXIS_UNROLLED);
+    kernel_store(k, a->scores, score_address(a, row, dim_add(k->arena, a->keys, past)),
+                 expr_number(k, TJ_FLOAT32, -INFINITY), NULL);
+    k->scheduled = true;
+}
+
+static void build_scores(Attention *a, Fused *fused) {
+    Kernel *k = fused->k;
+    const Product *product = &a->with_keys;
     begin_task(a, fused);
     GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
     Dim row = query_row(a, result.place.row), key = result.place.column, index[TJ_MAX_RANK];
-    Expr *score = expr_with(k, OP_MUL, result.sum, a->node->attrs->alpha / key_scale(a));
+    double factor = a->node->attrs->alpha / key_scale(a);
+    Expr *score = factor == 1 ? result.sum : expr_with(k, OP_MUL, result.sum, factor);
     if (a->node->input_count > MASK) {
         operand_index(a, MASK, a->head, row, key, index);
-        Site site = {.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP};
+        Site site = {.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP, .regenerates = true};
         score = expr_binary(k, OP_ADD, score, lower_read(a->l, site, a->node->inputs[MASK], index));
     }
     if (a->node->attrs->causal)
         score = expr_select(k, when_holds(k, dim_sub(k->arena, row, key)), score,
                             expr_number(k, TJ_FLOAT32, -INFINITY));
     kernel_store(k, a->scores, score_address(a, result.place.row, key), score, result.guard);
+    note_choice(k, "scores of a block of queries", &product->choice);
 }
 
-static Expr *reduce_row(const Attention *a, Kernel *k, Op op, Buffer *buffer, Dim row) {
+static Expr *reduce_row(const Attention *a, Kernel *k, Op op, Dim row) {
     Nest keys = {0};
-    Dim key = nest_add(k, &keys, AXIS_LOOP, a->keys);
-    return expr_reduce(k, op, &keys, expr_load(k, buffer, score_address(a, row, key), NULL));
+    Dim key = add_chunks(a, k, &keys, a->used_chunks, AXIS_PARTIAL);
+    return expr_reduce(k, op, &keys, expr_load(k, a->scores, score_address(a, row, key), NULL));
 }
 
 static void build_powers(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
-    begin_task(a, fused);
-    Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
-    Dim address = score_address(a, row, nest_add(k, &k->nest, AXIS_LOOP, a->keys));
-    k->row = axis_bit(k->nest.at[k->nest.count - 1]);
-    Expr *highest = reduce_row(a, k, OP_MAX, a->scores, row);
+    k->updated = a->scores;
+    Dim row = begin_rows(a, fused);
+    Dim address = score_address(a, row, add_chunks(a, k, &k->nest, a->used_chunks, AXIS_UNROLLED));
+    Expr *highest = reduce_row(a, k, OP_MAX, row);
     if (a->node->attrs->mode == MODE_SAFE) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
     Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest);
-    kernel_store(k, a->powers, address, expr_unary(k, OP_EXP, shifted), NULL);
+    kernel_store(k, a->scores, address, expr_unary(k, OP_EXP, shifted), NULL);
+    k->scheduled = true;
 }
 
 static void build_scales(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
-    begin_task(a, fused);
-    Dim row = nest_add(k, &k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
+    Dim row = begin_rows(a, fused);
     /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. Any
      * other has at least 1. */
-    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, a->powers, row), 0.5);
+    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, row), 0.5);
     kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), total), NULL);
+    k->scheduled = true;
 }
 
-static void build_result(Attention *a, const Product *product, Fused *fused, const Storage *to) {
+static Dim unsound_address(const Attention *a, const Dim *head, Dim column) {
+    Dim index[TJ_MAX_RANK];
+    operand_index(a, VALUE, head, dim_const(0), column, index);
+    return storage_address(a->l->arena, &a->last_unsound, (Dims){index, rank_of(a->node->inputs[VALUE])});
+}
+
+/* A hidden value still counts, times zero. So where it is not finite, the result is NaN. */
+static void find_unsound_values(Attention *a, Fused *owner) {
+    Lowering *l = a->l;
+    const Value *values = a->node->inputs[VALUE];
+    int rank = rank_of(values);
+    Type columns = type_make(TJ_INT64, lowered_shape(l, values));
+    columns.dims[rank - 2] = dim_const(1);
+    a->last_unsound = storage_new(l, TJ_INT64, type_dims(&columns), order_row_major(rank), NULL);
+    Fused *fused = add_feeder(l, owner, "find non-finite");
+    if (!fused) return;
     Kernel *k = fused->k;
+    Dim index[TJ_MAX_RANK];
+    Site site = fused_span(fused, type_dims(&columns), order_row_major(rank), index);
+    Dim address = storage_address(l->arena, &a->last_unsound, (Dims){index, rank});
+    Nest keys = {0};
+    index[rank - 2] = nest_add(k, &keys, AXIS_LOOP, a->keys);
+    site.reuse = REUSE_HOT_LOOP;
+    Expr *finite = expr_with(k, OP_LESS, expr_unary(k, OP_ABS, lower_read(l, site, values, index)), INFINITY);
+    Expr *unsound = expr_select(k, finite, expr_number(k, TJ_INT64, -1), expr_index(k, index[rank - 2]));
+    kernel_store(k, a->last_unsound.buffer, address, expr_reduce(k, OP_MAX, &keys, unsound), NULL);
+}
+
+static void build_result(Attention *a, Fused *fused, const Storage *to) {
+    Kernel *k = fused->k;
+    const Product *product = &a->with_values;
     begin_task(a, fused);
     GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
+    Expr *y = expr_binary(k, OP_MUL, result.sum, expr_load(k, a->scales, result.place.row, NULL));
+    if (a->skips) {
+        Dim address = unsound_address(a, a->head, result.place.column);
+        Expr *last = expr_load(k, a->last_unsound.buffer, address, result.guard);
+        y = expr_select(k, expr_binary(k, OP_LESS, last, expr_index(k, a->weighed_keys)), y,
+                        expr_number(k, TJ_FLOAT32, NAN));
+    }
     Dim *index = result.place.batch;
     index[a->heads.count] = query_row(a, result.place.row);
     index[a->heads.count + 1] = result.place.column;
-    kernel_store(k, to->buffer, storage_address(k->arena, to, (Dims){index, a->heads.count + 2}),
-                 expr_binary(k, OP_MUL, result.sum, expr_load(k, a->scales, result.place.row, NULL)),
+    kernel_store(k, to->buffer, storage_address(k->arena, to, (Dims){index, a->heads.count + 2}), y,
                  result.guard);
+    note_choice(k, "weighted values of a block", &product->choice);
 }
 
 static Cut cut_queries(const Lowering *l, Dim queries, Dim keys) {
@@ -199,53 +293,50 @@ static Cut cut_queries(const Lowering *l, Dim queries, Dim keys) {
     return cut_axis(queries, most, 1, true);
 }
 
-static void plan_attention(Attention *a, Product *scores, Product *result) {
+static void plan_attention(Attention *a) {
+    Arena *arena = a->l->arena;
     Dims shape = lowered_shape(a->l, a->node->results[0]),
          key_shape = lowered_shape(a->l, a->node->inputs[KEY]);
     a->heads = (Dims){shape.at, shape.count - 2};
     a->keys = key_shape.at[key_shape.count - 2];
     a->blocks = cut_queries(a->l, shape.at[shape.count - 2], a->keys);
-    a->row_stride = spread_stride(a->l->arena, a->keys);
-    plan_product(scores, a, KEY);
-    plan_product(result, a, VALUE);
+    int lanes = machine_lanes(machine_of(a->l->target), TJ_FLOAT32);
+    a->chunks = (Cut){a->keys, cut_axis(a->keys, CHUNK_VECTORS, lanes, true).copies, lanes, true};
+    a->row_stride = spread_stride(arena, dim_add(arena, a->keys, chunk_keys(a)));
+    a->skips = a->node->attrs->causal && !(dim_is_const(a->keys) && a->keys.constant <= a->blocks.copies);
+    plan_product(&a->with_keys, a, KEY);
+    plan_product(&a->with_values, a, VALUE);
 }
 
-static void build_attention(Attention *a, Product *scores, Product *result, const Storage *to) {
-    Lowering *l = a->l;
-    const Node *node = a->node;
-    Fused *owner = fused_new(l, node, node->parent, "attention");
-    if (!owner) return;
-    a->query =
-        operand_laid_out(l, owner, node->inputs[QUERY], order_row_major(rank_of(node->inputs[QUERY])), NULL);
-    /* The keys and the values are packed once for all blocks. */
-    scores->panels = gemm_pack_right(&scores->gemm, &scores->choice.tile, owner);
-    result->panels = gemm_pack_right(&result->gemm, &result->choice.tile, owner);
-    a->scores = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a->row_stride, a->blocks.copies));
-    a->powers = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a->row_stride, a->blocks.copies));
-    a->scales = lower_new_scratch(l, TJ_FLOAT32, dim_const(a->blocks.copies));
-    owner->elements = dim_product(l->arena, lowered_shape(l, node->results[0]));
-    Fused *stages[3];
-    for (int i = 0; i < COUNT_OF(stages); i++) {
-        stages[i] = add_feeder(l, owner, "attention");
-        if (!stages[i]) return;
-        stages[i]->shares_tasks = true;
-        stages[i]->elements = owner->elements;
-    }
-    if (env_failed(l->env)) return;
-    build_scores(a, scores, stages[0]);
-    build_powers(a, stages[1]);
-    build_scales(a, stages[2]);
-    build_result(a, result, owner, to);
-    note_choice(stages[0]->k, "scores of a block of queries", &scores->choice);
-    note_choice(owner->k, "weighted values of a block", &result->choice);
-    VEC_PUSH(l->arena, &owner->nodes, node);
-    fused_place(l, owner);
+static void add_stage(Attention *a, Fused *owner, void (*build_stage)(Attention *, Fused *)) {
+    Fused *stage = add_feeder(a->l, owner, "attention");
+    if (!stage || env_failed(a->l->env)) return;
+    stage->shares_tasks = true;
+    stage->elements = owner->elements;
+    build_stage(a, stage);
 }
 
 void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node, const Storage *to) {
     (void)target;
     Attention a = {l, node};
-    Product scores, result;
-    plan_attention(&a, &scores, &result);
-    build_attention(&a, &scores, &result, to);
+    plan_attention(&a);
+    Fused *owner = fused_new(l, node, node->parent, "attention");
+    if (!owner) return;
+    owner->elements = dim_product(l->arena, lowered_shape(l, node->results[0]));
+    a.query =
+        operand_laid_out(l, owner, node->inputs[QUERY], order_row_major(rank_of(node->inputs[QUERY])), NULL);
+    /* The keys and the values are packed once for all blocks. */
+    a.with_keys.panels = gemm_pack_right(&a.with_keys.gemm, &a.with_keys.choice.tile, owner);
+    a.with_values.panels = gemm_pack_right(&a.with_values.gemm, &a.with_values.choice.tile, owner);
+    if (a.skips) find_unsound_values(&a, owner);
+    a.scores = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a.row_stride, a.blocks.copies));
+    a.scales = lower_new_scratch(l, TJ_FLOAT32, dim_const(a.blocks.copies));
+    if (!dim_is(dim_mod(l->arena, a.keys, chunk_keys(&a)), 0)) add_stage(&a, owner, build_padding);
+    add_stage(&a, owner, build_scores);
+    add_stage(&a, owner, build_powers);
+    add_stage(&a, owner, build_scales);
+    if (env_failed(l->env)) return;
+    build_result(&a, owner, to);
+    VEC_PUSH(l->arena, &owner->nodes, node);
+    fused_place(l, owner);
 }

@@ -147,6 +147,8 @@ static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has
            right_bytes = depth_bytes * typical_size(gemm->columns);
     double tile_bytes = tile->rows.copies * (gemm->left_row_bytes > 0 ? gemm->left_row_bytes : depth_bytes);
     double tiles = typical_size(blocking.row_tiles), batches = typical_size(dim_product(arena, gemm->batch));
+    if (gemm->needed_columns)
+        blocking.panels = dim_ceil_div(arena, *gemm->needed_columns, dim_const(tile_width(tile)));
     if (has_tasks) return blocking;
     blocking.panels_inside =
         right_bytes <= cache * RIGHT_FITS && tiles >= LEAST_BLOCK_TILES && tiles * batches >= 16;
@@ -203,7 +205,7 @@ static Dim place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_
 
 /* How far one iteration of its loop moves along an axis of depth. */
 static int64_t depth_step(const Gemm *gemm, const GemmTile *tile, int axis) {
-    return axis == gemm->depth.count - 1 ? tile->chains * tile->depth_lanes * tile->unrolled : 1;
+    return axis == gemm->depth.count - 1 ? gemm_depth_step(tile) : 1;
 }
 
 /* A long depth is summed in blocks. Each is `size` iterations along `axis`, with all of the axes inside it.
@@ -243,7 +245,8 @@ static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, Ge
     int last = gemm->depth.count - 1;
     for (int axis = 0; axis <= last; axis++) {
         int64_t step = depth_step(gemm, tile, axis);
-        Dim extent = dim_div(arena, gemm->depth.at[axis], dim_const(step)), iteration;
+        Dim needed = gemm->needed_depth && axis == last ? *gemm->needed_depth : gemm->depth.at[axis];
+        Dim extent = dim_div(arena, needed, dim_const(step)), iteration;
         if (axis == block.axis) {
             Dim which = nest_add(k, blocks, AXIS_LOOP, dim_ceil_div(arena, extent, dim_const(block.size)));
             iteration = add_block_loop(k, &nest, which, block.size, extent);

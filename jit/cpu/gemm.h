@@ -32,6 +32,9 @@ struct Gemm {
     Expr *(*right)(const Gemm *gemm, Site site, const GemmPlace *place);
     /* Optional: where an axis of depth stops short for some batches. */
     Dim (*depth_limit)(const Gemm *gemm, const GemmPlace *place, int axis);
+    /* Optional, where the kernel has its task: that task needs only the first so many columns; and only so
+     * much of the last axis of depth, which is a whole number of gemm_depth_step. */
+    const Dim *needed_columns, *needed_depth;
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;
@@ -51,6 +54,11 @@ typedef struct GemmTile {
 } GemmTile;
 
 GemmTile gemm_choose_tile(const Gemm *gemm);
+
+/* How far one iteration of the innermost loop moves along the depth. */
+static inline int64_t gemm_depth_step(const GemmTile *tile) {
+    return tile->chains * tile->depth_lanes * tile->unrolled;
+}
 
 /* `right_ignores` for a factor of two axes, and leading ones that broadcast to `batches` axes. */
 unsigned gemm_ignored_batches(const Value *right, int batches);

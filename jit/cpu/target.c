@@ -4,12 +4,13 @@
 #include "jit/cpu/library.h"
 #include "jit/shared.h"
 
-enum { LEAST_SPLIT_BYTES = 256 << 10 };
+enum { LEAST_SPLIT_BYTES = 256 << 10, BLOCK_ELEMENTS = 1 << 20 /* a few of which fit the last cache */ };
 
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
     cpu->target =
         (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, cpu_keeps,
-                              cpu_lower_kept, .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES},
+                              cpu_lower_kept, .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES,
+                              .block_elements = BLOCK_ELEMENTS},
                  .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
                  .jit = jit,
                  .describe = cpu_describe,

@@ -26,12 +26,10 @@ bool cuda_keeps(const LoweringTarget *target, const Node *node) {
 }
 
 /* The operand's element at [batch..., row, column], as float32. */
-static Expr *read_wide(Lowering *l, Fused *fused, const Value *operand, Dims batch, Dim row, Dim column) {
+static Expr *read_wide(Lowering *l, Site site, const Value *operand, Dims batch, Dim row, Dim column) {
     Dim source[TJ_MAX_RANK];
     attention_source(lowered_shape(l, operand), batch, row, column, source);
-    return expr_cast(fused->k,
-                     lower_read(l, (Site){.fused = fused, .reuse = REUSE_HOT_LOOP}, operand, source),
-                     TJ_FLOAT32);
+    return expr_cast(site.fused->k, lower_read(l, site, operand, source), TJ_FLOAT32);
 }
 
 void cuda_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node, const Storage *to) {
@@ -44,15 +42,17 @@ void cuda_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node
     fused_span(fused, shape, order_row_major(shape.count), index);
     Dims batch = {index, shape.count - 2};
     Nest keys = {0}, depth = {0};
-    Dim row = index[batch.count], key = nest_add(k, &keys, AXIS_LOOP, key_shape.at[key_shape.count - 2]);
+    Dim row = index[batch.count], key_count = key_shape.at[key_shape.count - 2];
+    Dim key = nest_add(k, &keys, AXIS_LOOP, key_count);
     Dim along = nest_add(k, &depth, AXIS_LOOP, key_shape.at[key_shape.count - 1]);
-    Expr *query = read_wide(l, fused, inputs[QUERY], batch, row, along);
-    Expr *dot =
-        expr_reduce(k, OP_ADD, &depth,
-                    expr_binary(k, OP_MUL, query, read_wide(l, fused, inputs[KEY], batch, key, along)));
+    Site site = {.fused = fused, .reuse = REUSE_HOT_LOOP}, mask_site = site;
+    mask_site.regenerates = true;
+    Expr *query = read_wide(l, site, inputs[QUERY], batch, row, along);
+    Expr *dot = expr_reduce(
+        k, OP_ADD, &depth, expr_binary(k, OP_MUL, query, read_wide(l, site, inputs[KEY], batch, key, along)));
     Expr *score = expr_with(k, OP_MUL, dot, node->attrs->alpha);
     if (node->input_count > MASK)
-        score = expr_binary(k, OP_ADD, score, read_wide(l, fused, inputs[MASK], batch, row, key));
+        score = expr_binary(k, OP_ADD, score, read_wide(l, mask_site, inputs[MASK], batch, row, key));
     if (node->attrs->causal)
         score = expr_select(k, when_holds(k, dim_sub(l->arena, row, key)), score,
                             expr_number(k, TJ_FLOAT32, -INFINITY));
@@ -60,10 +60,14 @@ void cuda_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node
     Expr *highest = expr_reduce(k, OP_MAX, &keys, score);
     if (safe) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
     Expr *weight = expr_unary(k, OP_EXP, expr_binary(k, OP_SUB, score, highest));
-    Expr *value = read_wide(l, fused, inputs[VALUE], batch, key, index[batch.count + 1]);
+    Expr *value = read_wide(l, site, inputs[VALUE], batch, key, index[batch.count + 1]);
     Expr *weighted = expr_reduce(k, OP_ADD, &keys, expr_binary(k, OP_MUL, weight, value));
     Expr *total = expr_reduce(k, OP_ADD, &keys, weight);
     if (safe) total = expr_with(k, OP_MAX, total, FLT_MIN);
+    /* Without keys the sums are empty, and 0 / 0 would be NaN. */
+    if (!safe)
+        total = expr_select(k, when_holds(k, dim_offset(l->arena, key_count, -1)), total,
+                            expr_number(k, TJ_FLOAT32, 1));
     Expr *result = expr_binary(k, OP_DIV, weighted, total);
     tj_dtype dtype = dtype_of(node->results[0]);
     kernel_store(k, to->buffer, storage_address(l->arena, to, (Dims){index, shape.count}),

@@ -3,7 +3,7 @@
 #include "jit/cuda/queue.h"
 #include "jit/cuda/schedule.h"
 
-enum { TYPICAL_PROCESSORS = 108 };
+enum { TYPICAL_PROCESSORS = 108, BLOCK_ELEMENTS = 16 << 20 /* enough to keep every processor busy */ };
 
 static void schedule_kernel(const LoweringTarget *target, Kernel *k, Step *step) {
     const CudaTarget *cuda = (const CudaTarget *)target;
@@ -31,7 +31,8 @@ void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *
                                                  .keeps = cuda_keeps,
                                                  .lower_kept = cuda_lower_kept,
                                                  .schedule = schedule_kernel,
-                                                 .exact = options->exact},
+                                                 .exact = options->exact,
+                                                 .block_elements = BLOCK_ELEMENTS},
                                     .device = {queue_run, allocate, release, &cuda_queue_hooks},
                                     .jit = jit,
                                     .describe = cuda_describe,

@@ -224,10 +224,16 @@ static void lower_constant(Lowering *l, const Value *value, Array *data) {
 }
 
 /* A packer that has moved out of a loop runs before a view inside it could be stored. */
-static void serve_hoisted_packers(Lowering *l, const Node *node) {
+static bool is_hoisted(const Node *node, const Site *site) {
+    return is_view(node) && is_feeder(site->fused) && site->fused->block != node->parent;
+}
+
+/* Serves the readers that compute the value themselves, even if it is stored for others. */
+static void serve_own_copies(Lowering *l, const Node *node) {
     for (Access **link = &lowered(l, node->results[0])->accesses; *link;) {
         Access *access = *link;
-        if (is_feeder(access->site.fused) && access->site.fused->block != node->parent) {
+        if (is_hoisted(node, &access->site) ||
+            (access->site.regenerates && l->generated[node->results[0]->id])) {
             compute(l, node, access, false);
             *link = access->next;
         } else {
@@ -240,7 +246,7 @@ static void lower_node(Lowering *l, const Node *node) {
     const Value *value = node->results[0];
     Lowered *info = lowered(l, value);
     const Delivery *adopted = take_deliveries(l, node, value);
-    if (is_view(node)) serve_hoisted_packers(l, node);
+    serve_own_copies(l, node);
     if (!adopted && !info->accesses) return;
     if (node->op == OP_CONSTANT) {
         lower_constant(l, value, node->attrs->data);

@@ -1,6 +1,7 @@
 /* The forward walk before fusion. It chooses the order in memory of each value's axes, should the value be
  * stored: convolutions give channels last, and everything else keeps the order that it is given, so no op
  * ever has to transpose. It also notes the facts that fusion needs about where a value comes from. */
+#include "ir/passes/pairwise.h"
 #include "jit/lower/lowering.h"
 
 /* Sorts axes by rising depth, where a greater depth lies further inside; ties keep their places. */
@@ -149,6 +150,7 @@ int lower_position(const Lowering *l, const Node *node) {
 
 bool lower_analyze(Lowering *l) {
     graph_count_uses(l->graph);
+    l->generated = find_generated_values(l->arena, l->graph, l->target->block_elements, true);
     analyze_block(l, l->graph->body);
     return !env_failed(l->env);
 }

@@ -31,6 +31,7 @@ typedef struct LoweringTarget {
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
     int64_t least_split_bytes;
+    int64_t block_elements; /* as in PassOptions */
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */

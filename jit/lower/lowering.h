@@ -76,8 +76,9 @@ typedef struct Site {
     Expr *when;   /* NULL if the read always happens */
     AxisSet open; /* the axes whose every step needs the element anew */
     Reuse reuse;
-    bool disjoint;  /* no other read of this kernel's touches the same elements */
-    int recomputed; /* ops above this read that are computed in several places */
+    bool disjoint;    /* no other read of this kernel's touches the same elements */
+    bool regenerates; /* a generated value (ir/passes/pairwise.h) is computed here, whatever else reads it */
+    int recomputed;   /* ops above this read that are computed in several places */
 } Site;
 
 typedef struct Access {
@@ -139,11 +140,12 @@ typedef struct Lowering {
     Graph *graph;
     const LoweringTarget *target;
     LoweredProgram *program;
-    Lowered *values; /* by id */
-    Map slots;       /* by symbol, to a Dim */
-    Map placed;      /* by node, or by block for its end, to a FusedVec */
-    Map controls;    /* by node, to what control.c or custom.c keeps */
-    Map positions;   /* by node, to an int */
+    Lowered *values;       /* by id */
+    const bool *generated; /* by id */
+    Map slots;             /* by symbol, to a Dim */
+    Map placed;            /* by node, or by block for its end, to a FusedVec */
+    Map controls;          /* by node, to what control.c or custom.c keeps */
+    Map positions;         /* by node, to an int */
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) {

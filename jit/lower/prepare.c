@@ -6,7 +6,7 @@
 #include "runtime/interpreter/interpreter.h"
 
 static PassOptions pass_options(const LoweringTarget *target, bool verify) {
-    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify};
+    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify, target->block_elements};
 }
 
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {
@@ -102,7 +102,8 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
     static const Pass after[] = {
         {"fold", "", fold_constants},      {"simplify", "", simplify},
         {"lookups", "", postpone_lookups}, {"cse", "", eliminate_common_subexpressions},
-        {"dce", "", eliminate_dead_code},  {"nest", "", nest_concats}};
+        {"dce", "", eliminate_dead_code},  {"blockwise", "", compute_blockwise},
+        {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);

@@ -1,4 +1,6 @@
 /* Each kind of schedule, at sizes that reach its edges, against the interpreter. */
+#include "serialize/tjir/tjir.h"
+#include "tests/blocked.h"
 #include "tests/cuda/gpu.h"
 
 #include <string.h>
@@ -130,6 +132,36 @@ static void attention_past_masked_keys_and_on_open_extents(void **state) {
                       .tolerance = single, .source = "RunningSoftmax", .symbols = 90);
 }
 
+/* One query is left to the plain formula, and nine are tiled. */
+static void attention_to_no_keys_is_zero(void **state) {
+    assert_gpu_agrees(*state,
+                      "graph g(%n: f32[n], %q: f32[9, 8], %one: f32[n, 1, 8], %k: f32[n - 2, 8]) {\n"
+                      "  %y = attention(%q, %k, %k) {alpha = 1}\n"
+                      "  %z = attention(%one, %k, %k) {alpha = 1}\n"
+                      "  return %y, %z\n}",
+                      .source = "RunningSoftmax", .symbols = 2);
+}
+
+static void attention_computes_a_mask_of_positions(void **state) {
+    assert_gpu_agrees(*state,
+                      "graph g(%q: f32[n, 8], %k: f32[n, 8]) {\n"
+                      "  %keys = iota() {shape = [n]}  %queries = reshape(%keys) {shape = [n, 1]}\n"
+                      "  %ahead = sub(%keys, %queries)  %mask = cast(%ahead) {dtype = f32}\n"
+                      "  %y = attention(%q, %k, %k, %mask) {alpha = 1}\n"
+                      "  return %y\n}",
+                      .tolerance = single, .source = "RunningSoftmax", .symbols = 40);
+}
+
+static void the_gradient_of_attention_goes_by_blocks(void **state) {
+    Graph *graph = spelled_graph(*state, (Spelling){"1", "n", masked_by_infinity, 1});
+    cut_into_blocks(graph, 1000, false);
+    Text text = {.env = *state};
+    graph_print(&text, graph);
+    assert_gpu_agrees(*state, text_string(&text), .tolerance = single, .symbols = 67);
+    text_free(&text);
+    graph_free(graph);
+}
+
 static const char reductions[] =
     "graph g(%x: f32[3, 700], %y: f32[300, 21], %z: f32[37, 24], %i: i16[2, 600], %h: f16[5, 130]) {\n"
     "  %rows = softmax(%x) {axis = 1}\n"
@@ -191,6 +223,9 @@ int main(void) {
                                       GPU_TEST(gpus_before_sm_80_use_no_tensor_cores),
                                       GPU_TEST(products_of_open_extents),
                                       GPU_TEST(attention_past_masked_keys_and_on_open_extents),
+                                      GPU_TEST(attention_to_no_keys_is_zero),
+                                      GPU_TEST(attention_computes_a_mask_of_positions),
+                                      GPU_TEST(the_gradient_of_attention_goes_by_blocks),
                                       GPU_TEST(one_block_can_do_all_the_work),
                                       GPU_TEST(every_barrier_is_needed)};
     int failures = cmocka_run_group_tests(sample, NULL, NULL);

@@ -48,8 +48,8 @@ template <int ROWS, int KEYS, int COLUMNS, int THREADS, int START> struct Runnin
     // A row whose keys are all masked has a total of zero, and sums of zero, which a safe softmax leaves as they are.
     template <class Finish> INLINE void finish(bool any_key, bool safe, Finish finish) {
         for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) {
-            f32 divisor = totals[i / COLUMNS];
-            finish(i / COLUMNS, i % COLUMNS, any_key ? sums[i] / (safe && divisor == 0 ? 1.0f : divisor) : 0);
+            f32 divisor = any_key ? totals[i / COLUMNS] : 1.0f;
+            finish(i / COLUMNS, i % COLUMNS, sums[i] / (safe && divisor == 0 ? 1.0f : divisor));
         }
     }
 };

@@ -1,0 +1,242 @@
+/* Computes large pairwise values a block at a time, so that attention takes memory in proportion to its
+ * length however it is spelled, and so does its gradient. Each stage of a region (regions.h) becomes a loop,
+ * which computes anew all that its exits need. A round cuts one axis: first the batch, then the heads, and
+ * the queries only while a block is still large. */
+#include "ir/loops.h"
+#include "ir/ops/formula.h"
+#include "ir/passes/passes.h"
+#include "ir/passes/regions.h"
+#include "ir/rewrite.h"
+#include "support/integers.h"
+
+enum { MOST_STAGES = 4 /* as many as a second derivative has */ };
+
+/* All blocks have one size. The last is moved back over the one before it, unless they are `even`. */
+typedef struct Blocks {
+    Dim extent, size, count;
+    bool even;
+} Blocks;
+
+typedef struct Cutter {
+    const Regions *regions;
+    const bool *generated;
+    Blocks blocks;
+    /* Of the loop that is being built. */
+    const Stage *stage;
+    Builder *b;
+    Map parts;
+} Cutter;
+
+/* ---- The size of a block */
+
+static int64_t least_lines(const Value *pairs, int axis) {
+    return axis < rank_of(pairs) - 2 ? 1 : LEAST_BLOCK_LINES;
+}
+
+static Blocks static_blocks(int64_t extent, int64_t most) {
+    int64_t size = min_int(most, extent);
+    while (extent % size && size > most / 2)
+        size--;
+    if (extent % size) size = ceil_div(extent, ceil_div(extent, most));
+    return (Blocks){dim_const(extent), dim_const(size), dim_const(ceil_div(extent, size)),
+                    extent % size == 0};
+}
+
+static Blocks choose_blocks(Arena *arena, const Value *pairs, int axis, int64_t elements) {
+    Type line = type_with_extent(pairs, axis, dim_const(1));
+    Dim extent = dim_of(pairs, axis), one = dim_const(1);
+    /* What would not be cut if its size were known is then one block. */
+    if (!type_is_static(&pairs->type)) elements *= LEAST_BLOCKS;
+    Dim fitting =
+        dim_div(arena, dim_const(elements), dim_max(arena, dim_product(arena, type_dims(&line)), one));
+    Dim most = dim_max(arena, fitting, dim_const(least_lines(pairs, axis)));
+    if (dim_is(most, 1)) return (Blocks){extent, one, extent, true};
+    if (dim_is_const(extent) && dim_is_const(most)) return static_blocks(extent.constant, most.constant);
+    Dim count = dim_ceil_div(arena, extent, most);
+    return (Blocks){extent, dim_ceil_div(arena, extent, dim_max(arena, count, one)), count};
+}
+
+/* ---- One block */
+
+typedef struct Part {
+    int axis;
+    Dim start;
+    Value *value;
+} Part;
+
+static Value *part_of(Cutter *c, Value *value, int axis, Dim start);
+
+static Dims with_item(Arena *arena, Dims dims, int index, Dim item) {
+    Dim *copy = dims.count ? arena_copy(arena, dims.at, (size_t)dims.count, sizeof item) : NULL;
+    if (!copy) return dims;
+    copy[index] = item;
+    return (Dims){copy, dims.count};
+}
+
+static Value **operand_parts(Cutter *c, const Node *node, int loop, Dim start) {
+    Arena *arena = c->regions->arena;
+    Value **parts = ARENA_NEW(arena, Value *, (size_t)node->input_count);
+    for (int i = 0; parts && i < node->input_count; i++)
+        parts[i] = part_of(c, node->inputs[i], operand_axis(arena, node, loop, i), start);
+    return parts;
+}
+
+static Value *compute_part(Cutter *c, const Node *node, int axis, Dim start) {
+    Arena *arena = c->regions->arena;
+    Attrs attrs = *node->attrs;
+    if (attrs.starts.count) start = dim_add(arena, start, attrs.starts.at[axis]);
+    attrs.starts = with_item(arena, attrs.starts, axis, dim_const(0));
+    attrs.shape = with_item(arena, attrs.shape, axis, c->blocks.size);
+    Value **parts = operand_parts(c, node, axis, start);
+    c->b->origin = node->origin;
+    return parts ? build(c->b, node->op, (Values){parts, node->input_count}, &attrs) : NULL;
+}
+
+static Value *part_of(Cutter *c, Value *value, int axis, Dim start) {
+    if (axis == AXIS_UNUSED) return value;
+    if (!builder_ok(c->b)) return NULL;
+    Arena *arena = c->regions->arena;
+    const Part *known = map_get_pointer(&c->parts, value);
+    if (known && known->axis == axis && dim_equal(known->start, start)) return known->value;
+    bool is_computed = (is_recomputed(c->regions, value) && value->node->parent == c->b->block->outer) ||
+                       (c->generated[value->id] && can_cut(arena, value->node, axis));
+    Part part = {axis, start,
+                 is_computed ? compute_part(c, value->node, axis, start)
+                             : build_narrow(c->b, value, axis, start, c->blocks.size)};
+    map_put_pointer(arena, &c->parts, value, arena_copy(arena, &part, 1, sizeof part));
+    return part.value;
+}
+
+/* A block's share of a sum, widened. Its first `repeated` lines belong to the block before it. */
+static Value *compute_term(Cutter *c, const Node *node, int loop, Dim start, Dim repeated) {
+    Builder *b = c->b;
+    Value **parts = operand_parts(c, node, loop, start);
+    if (!parts) return NULL;
+    b->origin = node->origin;
+    for (int i = 0; i < node->input_count && !c->blocks.even; i++) {
+        int axis = operand_axis(c->regions->arena, node, loop, i);
+        Value *lines = build_iota_along(b, c->blocks.size, axis, rank_of(node->inputs[i]));
+        parts[i] = build_masked(b, build_binary(b, OP_LESS_EQUAL, build_size(b, repeated), lines), parts[i]);
+    }
+    if (node->op == OP_MATMUL) return build_wide_matmul(b, parts[0], parts[1]);
+    return build(b, node->op, VALUES(build_widened(b, parts[0])), node->attrs);
+}
+
+/* ---- The loop of a stage. It carries the sums, and stacks the blocks of the other exits. */
+
+static int loop_of(const Cutter *c, const Node *member) {
+    return c->regions->facts[member->results[0]->id].loop;
+}
+
+static void compute_block(Builder *b, void *user, Value *iteration, Value *const *sums, Value **results) {
+    Cutter *c = user;
+    Arena *arena = builder_arena(b);
+    const NodeVec *exits = &c->stage->exits;
+    c->b = b;
+    c->parts = (Map){0};
+    Dim first = dim_mul(arena, build_bind_size(b, iteration), c->blocks.size), start = first;
+    if (!c->blocks.even) start = dim_min(arena, first, dim_sub(arena, c->blocks.extent, c->blocks.size));
+    int count = 0;
+    for (int i = 0; i < exits->count; i++) {
+        const Node *exit = exits->at[i];
+        if (!is_summed(c->regions, exit)) continue;
+        Value *term = compute_term(c, exit, loop_of(c, exit), start, dim_sub(arena, first, start));
+        results[count] = build_add(b, sums[count], term);
+        count++;
+    }
+    for (int i = 0; i < exits->count; i++)
+        if (!is_summed(c->regions, exits->at[i]))
+            results[count++] = compute_part(c, exits->at[i], loop_of(c, exits->at[i]), start);
+}
+
+static Value *join_blocks(Builder *b, Blocks blocks, Value *stack, const Value *whole, int axis) {
+    Arena *arena = builder_arena(b);
+    Dim stacked = dim_mul(arena, blocks.count, blocks.size);
+    Type type = type_with_extent(whole, axis, stacked);
+    Value *all = build_reshape(b, build_move_axis(b, stack, 0, axis), type_dims(&type));
+    if (blocks.even) return all;
+    Dim before_last = dim_sub(arena, stacked, blocks.size), rest = dim_sub(arena, blocks.extent, before_last);
+    Value *head = build_narrow(b, all, axis, dim_const(0), before_last);
+    return build_concat(b, VALUES(head, build_narrow(b, all, axis, dim_sub(arena, stacked, rest), rest)),
+                        axis);
+}
+
+static void build_stage(Cutter *c, Graph *graph, const Stage *stage) {
+    const NodeVec *exits = &stage->exits;
+    Node *last = exits->at[exits->count - 1];
+    Builder b = {graph, last->parent, last->next, last->origin};
+    ValueVec zeros = {0};
+    for (int i = 0; i < exits->count; i++) {
+        const Value *exit = exits->at[i]->results[0];
+        if (is_summed(c->regions, exit->node))
+            VEC_PUSH(c->regions->arena, &zeros,
+                     build_full(&b, dtype_widened(dtype_of(exit)), dims_of(exit), 0));
+    }
+    c->stage = stage;
+    Node *loop =
+        build_repeat(&b, c->blocks.count, (Values){zeros.at, zeros.count}, exits->count, compute_block, c);
+    for (int i = 0, sums = 0, stacks = zeros.count; loop && i < exits->count; i++) {
+        Value *exit = exits->at[i]->results[0];
+        Value *whole = is_summed(c->regions, exit->node) ? loop->results[sums++]
+                                                         : join_blocks(&b, c->blocks, loop->results[stacks++],
+                                                                       exit, loop_of(c, exit->node));
+        value_replace(exit, build_as_type(&b, whole, &exit->type));
+    }
+    for (int i = 0; i < stage->followers.count; i++) {
+        node_remove(stage->followers.at[i]);
+        node_insert(b.block, b.before, stage->followers.at[i]);
+    }
+}
+
+/* ---- The pass */
+
+static bool reorders_a_sum(const Regions *regions, const Region *region) {
+    for (int i = 0; i < region->members.count; i++)
+        if (is_summed(regions, region->members.at[i])) return true;
+    return false;
+}
+
+/* -1 if there is none. A dynamic length is cut at once, since no batch is small enough for every length. */
+static int choose_axis(const Regions *regions, const Region *region, bool exact) {
+    const Value *pairs = region->members.at[0]->results[0];
+    for (int axis = dim_is_const(dim_of(pairs, -1)) ? 0 : rank_of(pairs) - 2; axis < rank_of(pairs); axis++)
+        if (long_size(dim_of(pairs, axis)) > (double)least_lines(pairs, axis) &&
+            assign_loops(regions, region, axis) && !(exact && reorders_a_sum(regions, region)))
+            return axis;
+    return -1;
+}
+
+static bool cut_region(Cutter *c, Graph *graph, const Region *region, bool exact) {
+    int axis = choose_axis(c->regions, region, exact);
+    if (axis < 0) return false;
+    StageVec stages = plan_stages(c->regions, region);
+    if (stages.count > MOST_STAGES) return false;
+    c->blocks =
+        choose_blocks(&graph->arena, region->members.at[0]->results[0], axis, c->regions->block_elements);
+    for (int i = 0; i < stages.count && !env_failed(graph_env(graph)); i++)
+        build_stage(c, graph, &stages.at[i]);
+    return stages.count > 0;
+}
+
+/* Returns whether it changed the graph. */
+static bool cut_regions(Graph *graph, const PassOptions *options) {
+    Arena scratch = {.env = graph_env(graph)};
+    Regions regions = {&scratch, options->block_elements};
+    Cutter cutter = {&regions};
+    if (find_regions(&regions, graph) && regions.found.count)
+        cutter.generated = find_generated_values(&scratch, graph, options->block_elements, false);
+    bool changed = false;
+    for (int i = 0; cutter.generated && i < regions.found.count; i++)
+        changed |= cut_region(&cutter, graph, regions.found.at[i], options->exact);
+    arena_free(&scratch);
+    return changed && !env_failed(graph_env(graph));
+}
+
+bool compute_blockwise(Graph *graph, const PassOptions *options) {
+    for (int round = 0; options->block_elements && round < TJ_MAX_RANK && cut_regions(graph, options);
+         round++) {
+        graph_apply_replacements(graph);
+        eliminate_dead_code(graph, options);
+    }
+    return !env_failed(graph_env(graph));
+}

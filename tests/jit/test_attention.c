@@ -1,0 +1,77 @@
+/* The CPU's kernel for attention: the keys that it skips, and the masks that it computes. */
+#include "tests/jit/compiled.h"
+
+#include <math.h>
+
+#define TOLERANCE 2e-5
+
+static void causal_blocks_stop_at_their_last_key(void **state) {
+    static const char *const graphs[] = {
+        "graph g(%q: f32[2, 150, 8], %k: f32[2, 200, 8], %v: f32[200, 24]) {"
+        " %y = attention(%q, %k, %v) {alpha = 2.0, causal = true}  return %y }",
+        "graph g(%q: f32[200, 8], %k: f32[128, 8], %v: f32[128, 9]) {"
+        " %y = attention(%q, %k, %v) {alpha = 2.0, causal = true}  return %y }",
+        "graph g(%q: f32[n, 8], %k: f32[n + 3, 8], %v: f32[n + 3, 8]) {"
+        " %y = attention(%q, %k, %v) {alpha = 2.0, causal = true}  return %y }"};
+    for (int i = 0; i < COUNT_OF(graphs); i++) {
+        Subject subject = subject_new(*state, graphs[i], (SubjectOptions){0});
+        assert_int_equal(count_in_listing(&subject, ": find non-finite"), 1);
+        static const int sizes[] = {30, 101, 25, 1, 0};
+        for (int j = 0; j < (i == 2 ? COUNT_OF(sizes) : 1); j++)
+            assert_agrees(&subject, sizes[j], TOLERANCE);
+        subject_free(&subject);
+    }
+}
+
+/* All scores are equal, but for the last key's NaN. Zero times the last key's infinite value is NaN. */
+static void a_skipped_key_counts_as_in_the_formula(void **state) {
+    enum { LENGTH = 150, WIDTH = 8, LAST = (LENGTH - 1) * WIDTH, INFINITE_COLUMN = 3 };
+    Env *env = *state;
+    Subject subject = subject_new(env,
+                                  "graph g(%q: f32[150, 8], %k: f32[150, 8], %v: f32[150, 8]) {"
+                                  " %y = attention(%q, %k, %v) {alpha = 1.0, causal = true}  return %y }",
+                                  (SubjectOptions){0});
+    Array *arrays[4];
+    for (int i = 0; i < COUNT_OF(arrays); i++)
+        arrays[i] = random_array(env, &(TestRandom){1}, TJ_FLOAT32, INTS(LENGTH, WIDTH), 1, 1);
+    float *keys = arrays[1]->data, *values = arrays[2]->data, *expected = arrays[3]->data;
+    keys[LAST] = NAN;
+    values[LAST + INFINITE_COLUMN] = INFINITY;
+    for (int i = 0; i < LENGTH * WIDTH; i++)
+        if (i >= LAST || i % WIDTH == INFINITE_COLUMN) expected[i] = NAN;
+    Array *y = subject_call(&subject, arrays);
+    assert_ok(env, y);
+    assert_arrays_close(arrays[3], y, 1e-6);
+    array_release(arrays[3]);
+    array_release(y);
+    subject_free(&subject);
+}
+
+/* Two layers share a sliding window, and the query is read again. */
+static void a_mask_of_positions_is_never_stored(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%q: f32[2, n, 8], %k: f32[2, n, 8], %v: f32[2, n, 8]) {"
+                    " %keys = iota() {shape = [n]}  %queries = reshape(%keys) {shape = [n, 1]}  %ahead = "
+                    "sub(%keys, %queries)"
+                    " %far = abs(%ahead)  %reach = constant() {data = i64[] 5}  %seen = less(%far, %reach)"
+                    " %zero = constant() {data = f32[] 0}  %never = constant() {data = f32[] -inf}"
+                    " %mask = select(%seen, %zero, %never)  %a = attention(%q, %k, %v, %mask) {alpha = 1.0}"
+                    " %x = add(%a, %q)  %y = attention(%x, %k, %v, %mask) {alpha = 1.0}  return %y }",
+                    (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": attention"), 2);
+    assert_int_equal(count_in_listing(&subject, "s0 * s0"), 0);
+    static const int sizes[] = {30, 45, 3};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        assert_agrees(&subject, sizes[i], TOLERANCE);
+    subject_free(&subject);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(causal_blocks_stop_at_their_last_key),
+        ENV_TEST(a_skipped_key_counts_as_in_the_formula),
+        ENV_TEST(a_mask_of_positions_is_never_stored),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,150 @@
+/* Computing pairwise values a block at a time. */
+#include "tests/blocked.h"
+#include "tests/jit/compiled.h"
+
+#include "ir/passes/autodiff.h"
+#include "ir/passes/pairwise.h"
+#include "ir/rewrite.h"
+#include "runtime/interpreter/interpreter.h"
+#include "serialize/tjir/tjir.h"
+
+#include <math.h>
+
+#define TOLERANCE 2e-5
+
+/* Views and iotas take no memory. */
+static double largest_value(const Block *block) {
+    double largest = 0;
+    for (const Node *node = block->first; node; node = node->next) {
+        for (int i = 0; i < node->block_count; i++)
+            largest = fmax(largest, largest_value(node->blocks[i]));
+        for (int i = 0; i < node->result_count && !op_is(node->op, OP_MOVEMENT) && node->op != OP_IOTA; i++)
+            largest = fmax(largest, long_count(node->results[i]));
+    }
+    return largest;
+}
+
+static int count_loops(const Block *block) {
+    int count = 0;
+    for (const Node *node = block->first; node; node = node->next)
+        if (node->op == OP_LOOP) count += 1 + count_loops(node->blocks[0]);
+    return count;
+}
+
+static Graph *blocked_copy(const Graph *graph, int64_t elements, bool exact) {
+    Graph *copy = graph_clone(graph_env(graph), graph);
+    cut_into_blocks(copy, elements, exact);
+    return copy;
+}
+
+/* Both graphs are freed. */
+static void assert_same_results(Graph *whole, Graph *blocked, int64_t size, double tolerance) {
+    Env *env = graph_env(whole);
+    Executable *interpreter = interpreter_new(env, blocked);
+    assert_agrees(&(Subject){env, whole, .executable = interpreter}, size, tolerance);
+    interpreter->destroy(interpreter);
+    graph_free(whole);
+}
+
+static void every_spelling_and_its_gradient_is_cut(void **state) {
+    /* Heads in two axes, with a mask for each, as Swin's shifted windows have. */
+    static const char regrouped[] =
+        "%r = reshape(%s) {shape = [1, 2, 1, 131, 131]}  %far = cast(%ahead) {dtype = f32}  %c = cos(%far)"
+        " %m = add(%r, %c)  %back = reshape(%m) {shape = [1, 2, 131, 131]}  %w = softmax(%back) {axis = 3}";
+    const char *const spellings[] = {masked_by_infinity, masked_by_lowest, biased_and_capped, dropped_out,
+                                     regrouped};
+    for (int i = 0; i < COUNT_OF(spellings); i++) {
+        Graph *whole = spelled_graph(*state, (Spelling){"1", "131", spellings[i], 1});
+        Graph *blocked = blocked_copy(whole, 1000, false);
+        /* Forward and backward, by heads and then by three blocks of queries, of which the last overlaps. */
+        assert_int_equal(count_loops(blocked->body), 4);
+        assert_int_equal(largest_value(blocked->body), 44 * 131);
+        assert_same_results(whole, blocked, 0, TOLERANCE);
+    }
+}
+
+static void a_second_derivative_is_cut(void **state) {
+    Graph *whole = spelled_graph(*state, (Spelling){"1", "130", biased_and_capped, 2});
+    Graph *blocked = blocked_copy(whole, 1000, false);
+    assert_true(largest_value(blocked->body) <= 64 * 130);
+    assert_same_results(whole, blocked, 0, TOLERANCE);
+}
+
+static void a_softmax_down_the_columns_is_cut_by_keys(void **state) {
+    Graph *whole = spelled_graph(*state, (Spelling){"1", "130", "%w = softmax(%s) {axis = 2}"});
+    Graph *blocked = blocked_copy(whole, 1000, false);
+    assert_true(largest_value(blocked->body) <= 64 * 130);
+    assert_same_results(whole, blocked, 0, TOLERANCE);
+}
+
+static void exact_arithmetic_keeps_its_sums_whole(void **state) {
+    Graph *whole = spelled_graph(*state, (Spelling){"1", "130", dropped_out, 1});
+    cut_into_blocks(whole, 0, true);
+    Graph *blocked = blocked_copy(whole, 1000, true);
+    assert_int_equal(largest_value(blocked->body), 130 * 130);
+    assert_same_results(whole, blocked, 0, 0);
+}
+
+static void what_gains_nothing_is_left_whole(void **state) {
+    static const char *const graphs[] = {
+        /* The weights are an output. */
+        "graph g(%q: f32[300, 4], %k: f32[4, 300]) { %s = matmul(%q, %k)  %w = softmax(%s) {axis = 1}"
+        " %y = matmul(%w, %q)  return %y, %w }",
+        /* A hidden layer. */
+        "graph g(%q: f32[300, 4], parameter %k: f32[4, 300]) { %s = matmul(%q, %k)  %w = relu(%s)"
+        " %y = matmul(%w, %q)  return %y }",
+        /* Few keys. */
+        "graph g(%q: f32[n, 4], %k: f32[4, 300]) { %s = matmul(%q, %k)  %y = reduce_max(%s) {axes = [1]}"
+        " return %y }",
+        /* Each score needs all the others. */
+        "graph g(%q: f32[300, 4], %k: f32[4, 300]) { %s = matmul(%q, %k)  %most = reduce_max(%s) {axes = [0, "
+        "1]}"
+        " %w = sub(%s, %most)  %y = matmul(%w, %q)  return %y }"};
+    for (int i = 0; i < COUNT_OF(graphs); i++) {
+        Graph *graph = parsed_graph(*state, graphs[i]);
+        cut_into_blocks(graph, 1000, false);
+        assert_int_equal(count_loops(graph->body), 0);
+        graph_free(graph);
+    }
+}
+
+static void blocks_compile_for_every_length(void **state) {
+    Env *env = *state;
+    Graph *whole = spelled_graph(env, (Spelling){"2", "n", masked_by_lowest, 1});
+    Graph *blocked = blocked_copy(whole, 1000, false);
+    assert_true(largest_value(blocked->body) <= 4 * 64 * long_size(dim_of(whole->body->parameters.at[0], 2)));
+    Text text = {.env = env};
+    graph_print(&text, blocked);
+    graph_free(blocked);
+    Subject subject = subject_new(env, text_string(&text), (SubjectOptions){0});
+    text_free(&text);
+    graph_free(subject.graph);
+    subject.graph = whole;
+    static const int lengths[] = {67, 131, 20, 1, 0};
+    for (int i = 0; i < COUNT_OF(lengths); i++)
+        assert_agrees(&subject, lengths[i], TOLERANCE);
+    subject_free(&subject);
+}
+
+static void the_compiler_cuts_a_long_gradient(void **state) {
+    Env *env = *state;
+    Graph *graph = parsed_graph(env, "graph g(%q: f32[8000, 8], %k: f32[8000, 8], %v: f32[8000, 8]) {"
+                                     " %y = attention(%q, %k, %v) {alpha = 0.5, causal = true}  return %y }");
+    assert_ok(env, graph_differentiate(graph, NULL, true));
+    Subject subject = {env, graph, jit_new(env, &(JitOptions){.threads = 1})};
+    assert_int_equal(count_in_listing(&subject, ": attention"), 1);
+    assert_int_equal(count_in_listing(&subject, "[64000000]"), 0);
+    assert_true(count_in_listing(&subject, "f32[1000000]") > 0);
+    jit_release(subject.jit);
+    graph_free(graph);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(every_spelling_and_its_gradient_is_cut),    ENV_TEST(a_second_derivative_is_cut),
+        ENV_TEST(a_softmax_down_the_columns_is_cut_by_keys), ENV_TEST(exact_arithmetic_keeps_its_sums_whole),
+        ENV_TEST(what_gains_nothing_is_left_whole),          ENV_TEST(blocks_compile_for_every_length),
+        ENV_TEST(the_compiler_cuts_a_long_gradient),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
