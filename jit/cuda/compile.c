@@ -28,9 +28,9 @@ static NvrtcOptions nvrtc_options(const CudaTarget *cuda, bool ptx) {
     return (NvrtcOptions){cuda->architecture, cuda->target.lowering.exact, ptx};
 }
 
-/* The slots follow it, and then the name and the definition, both terminated. */
+/* The name and the definition follow it, both terminated. */
 typedef struct RecordHead {
-    int threads, shared_bytes, slot_count, checks, uses_tiles;
+    int threads, shared_bytes, checks, uses_tiles;
 } RecordHead;
 
 bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
@@ -38,21 +38,17 @@ bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
     KernelSource source;
     if (!kernel_source(kernel, &source)) return false;
     const Signature *s = &source.signature;
-    RecordHead head = {s->threads, s->shared_bytes, s->slot_count, s->checks, source.uses_tiles};
+    RecordHead head = {s->threads, s->shared_bytes, s->checks, source.uses_tiles};
     text_append(record, &head, sizeof head);
-    text_append(record, s->slots, (size_t)s->slot_count * sizeof *s->slots);
     text_append(record, source.name, strlen(source.name) + 1);
     text_append(record, source.definition, strlen(source.definition) + 1);
     return !env_failed(record->env);
 }
 
 static KernelSource recorded_source(const RecordHead *head) {
-    const int *slots = (const int *)(head + 1);
-    const char *name = (const char *)(slots + head->slot_count);
-    return (KernelSource){name,
-                          name + strlen(name) + 1,
-                          head->uses_tiles,
-                          {head->threads, head->shared_bytes, slots, head->slot_count, head->checks}};
+    const char *name = (const char *)(head + 1);
+    return (KernelSource){
+        name, name + strlen(name) + 1, head->uses_tiles, {head->threads, head->shared_bytes, head->checks}};
 }
 
 static Job *add_job(Jobs *jobs, KernelSource source) {
@@ -111,7 +107,6 @@ static const CudaCode *load(Gpu *gpu, const Job *job) {
     const char *doing = "loading a kernel";
     Env *env = &gpu->env;
     Signature signature = job->source.signature;
-    signature.slots = arena_copy(&gpu->arena, signature.slots, (size_t)signature.slot_count, sizeof(int));
     CudaCode *code = arena_copy(&gpu->arena, &(CudaCode){NULL, signature}, 1, sizeof *code);
     CudaModule *module = NULL;
     if (env_failed(env) || !VEC_RESERVE(&gpu->arena, &gpu->modules, gpu->modules.count + 1) ||

@@ -111,12 +111,12 @@ bool queue_run(const Device *device, Queue *q, const Work *work, const ProgramCh
     const CudaCode *code = work->code[launch->kernel];
     const Signature *signature = &code->signature;
     Word *word = replayer_note(&q->replayer, q->stream, code, work->tasks,
-                               launch->arguments.count + signature->slot_count + 2 * signature->checks);
+                               launch->arguments.count + launch->slots.count + 2 * signature->checks);
     if (!word) return false;
     FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments)
-        word++->pointer = work->pointers[argument->buffer];
-    for (int i = 0; i < signature->slot_count; i++)
-        word++->number = work->sizes[signature->slots[i]];
+        word++->pointer = work_argument(work, argument);
+    FOR_EACH_ITEM (int32_t, slot, work->program, launch->slots)
+        word++->number = work->sizes[*slot];
     if (!signature->checks) return true;
     word[0].pointer = q->failure;
     word[1].number = program_step_number(work->program, work->step);

@@ -21,8 +21,8 @@ static void put_parameters(Text *text, const Kernel *k, const Signature *signatu
         /* An update in place knows one memory by two names. */
         text_format(text, "%s%s%s *%sb%d", comma, is_written(k, k->buffers.at[i]) ? "" : "const ",
                     element_type_name(k->buffers.at[i]->dtype), k->updated ? "" : "__restrict__ ", i);
-    for (int i = 0; i < signature->slot_count; i++, comma = ", ")
-        text_format(text, "%si64 s%d", comma, signature->slots[i]);
+    for (int i = 0; i < k->slots.count; i++, comma = ", ")
+        text_format(text, "%si64 s%d", comma, i);
     if (signature->checks) text_format(text, "%su64 *failure, i64 step_number", comma);
 }
 
@@ -54,7 +54,7 @@ bool kernel_source(Kernel *k, KernelSource *source) {
                 .expr_count = k->exprs.count};
     if (!w.written_at) return false;
     write_body(&w);
-    Signature signature = {schedule->threads, schedule->shared_bytes, w.slots.at, w.slots.count, w.checks};
+    Signature signature = {schedule->threads, schedule->shared_bytes, w.checks};
     put_parameters(&rest, k, &signature);
     text_format(&rest, ") {\n%s}\n", text_string(&body));
     Digest digest = digest_bytes(text_string(&rest), rest.length);

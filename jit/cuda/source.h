@@ -3,12 +3,10 @@
 
 #include "jit/cuda/target.h"
 
-/* A kernel's arguments are its buffers, then the sizes in `slots`, then, if it `checks`, the place for a
+/* A kernel's arguments are its buffers, then its sizes, then, if it `checks`, the place for a
  * failure and the step's number. Each takes eight bytes. Any number of blocks does all the work. */
 typedef struct Signature {
     int threads, shared_bytes;
-    const int *slots;
-    int slot_count;
     bool checks;
 } Signature;
 

@@ -3,10 +3,7 @@
 #include "jit/cuda/writer.h"
 
 const char *buffer_name(Writer *w, const Buffer *buffer) {
-    int place = 0;
-    while (place < w->k->buffers.count && w->k->buffers.at[place] != buffer)
-        place++;
-    return phrase(w, "b%d", place);
+    return phrase(w, "b%d", kernel_buffer_place(w->k, buffer));
 }
 
 const char *write_address(Writer *w, const Expr *access) {

@@ -71,12 +71,13 @@ const char *counter_type(Dim extent) {
 }
 
 static const char *symbol_phrase(Writer *w, const Atom *atom) {
-    int number = atom->number, place = 0;
-    if (atom->symbol == SYMBOL_EXPR) return write_value(w, w->k->exprs.at[number]);
-    while (place < w->slots.count && w->slots.at[place] != number)
-        place++;
-    if (atom->symbol == SYMBOL_SLOT && place == w->slots.count) VEC_PUSH(w->k->arena, &w->slots, number);
-    return atom->name;
+    Kernel *k = w->k;
+    if (atom->symbol == SYMBOL_EXPR) return write_value(w, k->exprs.at[atom->number]);
+    if (atom->symbol != SYMBOL_SLOT) return atom->name;
+    /* The schedule may have a size that no expression has. */
+    int place = kernel_slot_place(k, atom->number);
+    if (place == k->slots.count) VEC_PUSH(k->arena, &k->slots, atom->number);
+    return phrase(w, "s%d", place);
 }
 
 static const char *atom_phrase(Writer *w, const Atom *atom) {

@@ -14,7 +14,6 @@ typedef struct Writer {
     AxisSet bound;    /* the axes whose counters are in scope */
     bool together;    /* all of a point's lanes are here, so they can share a loop */
     const char *real; /* the condition that this thread's point exists; NULL if it does */
-    VEC(int) slots;   /* the sizes that it has used so far */
     bool checks;
 } Writer;
 

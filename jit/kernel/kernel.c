@@ -168,14 +168,53 @@ ExprVec kernel_live(Kernel *k) {
     return walk.order;
 }
 
+int kernel_buffer_place(const Kernel *k, const struct Buffer *buffer) {
+    int place = 0;
+    while (place < k->buffers.count && k->buffers.at[place] != buffer)
+        place++;
+    return place;
+}
+
+int kernel_slot_place(const Kernel *k, int slot) {
+    int place = 0;
+    while (place < k->slots.count && k->slots.at[place] != slot)
+        place++;
+    return place;
+}
+
 void kernel_list_buffers(Kernel *k) {
     ExprVec live = kernel_live(k);
     k->buffers.count = 0;
     for (int i = 0; i < live.count; i++) {
         struct Buffer *buffer = live.at[i]->buffer;
-        int place = 0;
-        while (place < k->buffers.count && k->buffers.at[place] != buffer)
-            place++;
-        if (buffer && place == k->buffers.count) VEC_PUSH(k->arena, &k->buffers, buffer);
+        if (buffer && kernel_buffer_place(k, buffer) == k->buffers.count)
+            VEC_PUSH(k->arena, &k->buffers, buffer);
+    }
+}
+
+bool *kernel_list_writes(const Kernel *k) {
+    bool *writes = ARENA_NEW(k->arena, bool, (size_t)k->buffers.count);
+    for (int i = 0; !env_failed(k->arena->env) && i < k->stores.count; i++)
+        if (k->stores.at[i]->kind == EXPR_STORE)
+            writes[kernel_buffer_place(k, k->stores.at[i]->buffer)] = true;
+    return writes;
+}
+
+static bool list_slot(void *user, int slot) {
+    Kernel *k = user;
+    return kernel_slot_place(k, slot) < k->slots.count || VEC_PUSH(k->arena, &k->slots, slot);
+}
+
+static void list_slots_of_nest(Kernel *k, const Nest *nest) {
+    for (int i = 0; nest && i < nest->count; i++)
+        dim_each_number(nest->at[i]->extent, SYMBOL_SLOT, list_slot, k);
+}
+
+void kernel_list_slots(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    list_slots_of_nest(k, &k->nest);
+    for (int i = 0; i < live.count; i++) {
+        list_slots_of_nest(k, live.at[i]->nest);
+        dim_each_number(live.at[i]->index, SYMBOL_SLOT, list_slot, k);
     }
 }

@@ -107,6 +107,7 @@ typedef struct Kernel {
     const char *note;             /* for its listing: what its template chose */
     void *plan;                   /* whatever else its target has decided */
     VEC(struct Buffer *) buffers; /* the arguments, as of the last kernel_list_buffers */
+    VEC(int) slots;               /* the sizes that it is given, in their order */
 } Kernel;
 
 /* After a failure, which the arena's Env records, the functions here accept and return NULL expressions; axes
@@ -180,10 +181,18 @@ void kernel_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr
 /* The expressions that the stores need, each after those that it uses. Nothing may be pending. */
 ExprVec kernel_live(Kernel *k);
 void kernel_list_buffers(Kernel *k);
+/* For each listed buffer: whether the kernel stores into it. */
+bool *kernel_list_writes(const Kernel *k);
+/* Adds the slots that it mentions to its list. */
+void kernel_list_slots(Kernel *k);
+/* Places in those lists. One that is missing has the place after the last. */
+int kernel_buffer_place(const Kernel *k, const struct Buffer *buffer);
+int kernel_slot_place(const Kernel *k, int slot);
 /* How often the expression is computed, by typical sizes, with a vector counted lane by lane. */
 double expr_executions(const Kernel *k, const Expr *expr);
 
-/* Appends bytes that say all that an emitter reads, so equal bytes mean equal code. */
+/* Appends bytes that say all that an emitter reads, so equal bytes mean equal code. Its arguments are listed.
+ */
 void kernel_encode(Text *bytes, Kernel *k);
 /* Buffers are shown by their place among the arguments. */
 void kernel_print(Text *text, Kernel *k);

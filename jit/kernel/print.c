@@ -1,4 +1,4 @@
-/* Kernels as text for people, and as bytes for the key of the kernel cache. */
+/* Kernels as text for people. */
 #include "jit/kernel/buffer.h"
 #include "jit/kernel/kernel.h"
 
@@ -18,15 +18,8 @@ static void print_nest(Text *text, const Nest *nest) {
     }
 }
 
-static int argument_number(const Kernel *k, const Buffer *buffer) {
-    int place = 0;
-    while (place < k->buffers.count && k->buffers.at[place] != buffer)
-        place++;
-    return place;
-}
-
 static void print_place(Text *text, const Kernel *k, const Expr *expr) {
-    text_format(text, " b%d[", argument_number(k, expr->buffer));
+    text_format(text, " b%d[", kernel_buffer_place(k, expr->buffer));
     dim_print(text, expr->index);
     text_put(text, expr->buffer == k->updated ? "] in place" : "]");
 }
@@ -65,48 +58,4 @@ void kernel_print(Text *text, Kernel *k) {
     text_put(text, ")\n");
     for (int i = 0; i < live.count; i++)
         print_expr(text, k, live.at[i]);
-}
-
-static void encode_word(Text *bytes, int64_t word) {
-    text_append(bytes, &word, sizeof word);
-}
-
-static void encode_dim(Text *bytes, Dim dim) {
-    encode_word(bytes, dim.constant);
-    encode_word(bytes, dim.sum ? dim.sum->term_count : 0);
-    for (int i = 0; dim.sum && i < dim.sum->term_count; i++) {
-        const DimTerm *term = &dim.sum->terms[i];
-        text_append(bytes, (int64_t[]){term->coefficient, term->atom_count}, 2 * sizeof(int64_t));
-        for (int j = 0; j < term->atom_count; j++) {
-            const Atom *atom = term->atoms[j];
-            encode_word(bytes, (int64_t)atom->number << 16 | (int)atom->symbol << 8 | (int)atom->kind);
-            encode_dim(bytes, atom->left);
-            if (!atom->name) encode_dim(bytes, atom->right);
-        }
-    }
-}
-
-static void encode_nest(Text *bytes, const Nest *nest) {
-    encode_word(bytes, nest->count);
-    for (int i = 0; i < nest->count; i++) {
-        encode_word(bytes, nest->at[i]->id << 8 | (int)nest->at[i]->kind << 1 | nest->at[i]->ordered);
-        encode_dim(bytes, nest->at[i]->extent);
-    }
-}
-
-void kernel_encode(Text *bytes, Kernel *k) {
-    ExprVec live = kernel_live(k);
-    encode_nest(bytes, &k->nest);
-    encode_word(bytes, k->updated ? argument_number(k, k->updated) : -1);
-    for (int i = 0; i < live.count; i++) {
-        const Expr *expr = live.at[i];
-        int64_t header[] = {(int64_t)expr->id << 32 | (int)expr->kind << 24 | (int)expr->op << 16 |
-                                (int)expr->dtype << 8 | expr->operand_count,
-                            (int64_t)expr->bits + (expr->buffer ? argument_number(k, expr->buffer) << 8 : 0)};
-        text_append(bytes, header, sizeof header);
-        for (int j = 0; j < expr->operand_count; j++)
-            encode_word(bytes, expr->operands[j]->id);
-        if (expr->kind != EXPR_OP && expr->kind != EXPR_FMA) encode_dim(bytes, expr->index);
-        if (expr->nest) encode_nest(bytes, expr->nest);
-    }
 }

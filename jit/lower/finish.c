@@ -1,22 +1,13 @@
-/* The last stages of lowering, which need the whole list of steps. lower_finish runs them in order. Two are
- * in this file: updating state in place, and having the target schedule each kernel. */
+/* The last stages of lowering, which need the whole list of steps. lower_finish runs them in order. One is
+ * in this file: writing new state straight over the old. */
 #include "jit/lower/finish.h"
 
-#include <math.h>
-
-static void list_arguments(const Finisher *f, Launch *launch) {
-    Arena *arena = f->l->arena;
+static void list_arguments(Launch *launch) {
     Kernel *k = launch->kernel;
     kernel_list_buffers(k);
-    launch->buffers.count = 0;
-    launch->writes = ARENA_NEW(arena, bool, (size_t)k->buffers.count);
-    for (int i = 0; launch->writes && i < k->buffers.count; i++) {
-        Buffer *same = f->usages[k->buffers.at[i]->id].same_as;
-        VEC_PUSH(arena, &launch->buffers, same ? same : k->buffers.at[i]);
-        for (int j = 0; j < k->stores.count; j++)
-            launch->writes[i] |=
-                k->stores.at[j]->kind == EXPR_STORE && k->stores.at[j]->buffer == k->buffers.at[i];
-    }
+    launch->writes = kernel_list_writes(k);
+    for (int i = 0; i < k->buffers.count; i++)
+        VEC_PUSH(k->arena, &launch->buffers, k->buffers.at[i]);
 }
 
 static void note_access(Finisher *f, Step *step, const Buffer *buffer, bool writes) {
@@ -37,9 +28,9 @@ static bool note_usage(void *user, Step *step) {
         note_access(f, step, step->arrays.at[i].buffer, i >= step->input_count);
     for (int i = 0; i < step->launches.count; i++) {
         Launch *launch = &step->launches.at[i];
-        list_arguments(f, launch);
+        list_arguments(launch);
         if (launch->kernel->checks.count) f->last_fallible = step->number;
-        for (int j = 0; j < launch->buffers.count; j++)
+        for (int j = 0; launch->writes && j < launch->buffers.count; j++)
             note_access(f, step, launch->buffers.at[j], launch->writes[j]);
     }
     return !env_failed(f->l->env);
@@ -93,38 +84,13 @@ static void drop_needless_copies(Finisher *f) {
     steps->count = kept;
 }
 
-static double bytes_touched(const Kernel *k, ExprVec live, const Buffer *buffer) {
-    double accesses = 0;
-    for (int i = 0; i < live.count; i++)
-        if (live.at[i]->buffer == buffer) accesses += expr_executions(k, live.at[i]);
-    return fmin(accesses, typical_size(buffer->count)) * (double)tj_dtype_size(buffer->dtype);
-}
-
-static bool schedule_step(void *user, Step *step) {
-    const Finisher *f = user;
-    Lowering *l = f->l;
-    for (int i = 0; i < step->launches.count; i++) {
-        Launch *launch = &step->launches.at[i];
-        l->target->schedule(l->target, launch->kernel, step);
-        list_arguments(f, launch);
-        ExprVec live = kernel_live(launch->kernel);
-        for (int j = 0; j < launch->buffers.count; j++) {
-            const Buffer *buffer = launch->buffers.at[j];
-            step->writes_dynamic |= launch->writes[j] && buffer->kind == BUFFER_DYNAMIC;
-            if (buffer->kind != BUFFER_SCRATCH && !kernel_count_gates(launch->kernel))
-                step->bytes += bytes_touched(launch->kernel, live, launch->kernel->buffers.at[j]);
-        }
-    }
-    return !env_failed(l->env);
-}
-
 void lower_finish(Lowering *l) {
     LoweredProgram *program = l->program;
     Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
     if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
     if (!has_dynamic_output(program)) drop_needless_copies(&f);
     share_packings(&f);
-    if (!steps_each(&program->steps, schedule_step, &f)) return;
+    if (!schedule_kernels(&f)) return;
     move_constant_work(&f);
     find_lifetimes(l);
 }

@@ -24,5 +24,11 @@ void share_packings(Finisher *f);
 /* After it: moves the steps that read only constants to the preparation. */
 void move_constant_work(Finisher *f);
 
+/* ---- long_sums.c: appends the steps that are to run before the kernel, whose slots are listed. */
+void name_long_sums(Lowering *l, Kernel *k, Steps *steps);
+
+/* ---- sharing.c: has the target schedule each distinct kernel, and gives each launch its arguments. */
+bool schedule_kernels(const Finisher *f);
+
 /* ---- lifetimes.c: numbers the steps for good, and finds the first and last that use each buffer. */
 void find_lifetimes(Lowering *l);

@@ -13,7 +13,7 @@ typedef struct Flattener {
     const Flattening *how;
     Arena *arena, *scratch;
     Text block, record;
-    Map strings, sums, kernel_numbers;
+    Map strings, sums, numbers_by_kernel, numbers_by_record;
     ProgramStep *steps;
     VEC(Table) records;
     VEC(Kernel *) kernels;
@@ -109,17 +109,19 @@ static int32_t buffer_number(const Buffer *buffer) {
 }
 
 static int32_t kernel_number(Flattener *f, Kernel *kernel) {
+    const int *known = map_get_pointer(&f->numbers_by_kernel, kernel);
+    if (known) return *known;
     f->record.length = 0;
     if (!f->how->describe || !f->how->describe(f->how->back_end, kernel, &f->record)) return NONE;
     Digest key = digest_bytes(f->record.bytes, f->record.length);
-    const int *known = map_get(&f->kernel_numbers, &key, sizeof key);
-    if (known) return *known;
-    int number = f->kernels.count;
-    map_put(f->scratch, &f->kernel_numbers, &key, sizeof key,
-            arena_copy(f->scratch, &number, 1, sizeof number));
-    VEC_PUSH(f->scratch, &f->kernels, kernel);
-    VEC_PUSH(f->scratch, &f->records, PUT_TABLE(f, f->record.bytes, (int)f->record.length));
-    return number;
+    int *number = map_get(&f->numbers_by_record, &key, sizeof key);
+    if (!number) {
+        number = arena_copy(f->scratch, &f->kernels.count, 1, sizeof *number);
+        map_put(f->scratch, &f->numbers_by_record, &key, sizeof key, number);
+        VEC_PUSH(f->scratch, &f->kernels, kernel);
+        VEC_PUSH(f->scratch, &f->records, PUT_TABLE(f, f->record.bytes, (int)f->record.length));
+    }
+    return number && map_put_pointer(f->scratch, &f->numbers_by_kernel, kernel, number) ? *number : NONE;
 }
 
 static ProgramLaunch put_launch(Flattener *f, const Launch *launch) {
@@ -128,12 +130,14 @@ static ProgramLaunch put_launch(Flattener *f, const Launch *launch) {
     for (int i = 0; arguments && i < launch->buffers.count; i++) {
         const Buffer *buffer = launch->buffers.at[i];
         arguments[i] =
-            (ProgramArgument){buffer->id, launch->writes[i], (int16_t)(buffer->kind == BUFFER_SCRATCH)};
+            (ProgramArgument){launch->offsets[i] * (int64_t)tj_dtype_size(buffer->dtype), buffer->id,
+                              launch->writes[i], (int16_t)(buffer->kind == BUFFER_SCRATCH)};
     }
     ProgramCheck *checks = ARENA_NEW(f->scratch, ProgramCheck, (size_t)k->checks.count);
     for (int i = 0; checks && i < k->checks.count; i++)
         checks[i] = put_check(f, &k->checks.at[i]);
-    ProgramLaunch flat = {.kernel = kernel_number(f, launch->kernel)};
+    ProgramLaunch flat = {.kernel = kernel_number(f, launch->code)};
+    flat.slots = PUT_TABLE(f, k->slots.at, k->slots.count);
     flat.arguments = PUT_TABLE(f, arguments, launch->buffers.count);
     flat.checks = PUT_TABLE(f, checks, k->checks.count);
     return flat;

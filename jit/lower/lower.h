@@ -32,6 +32,8 @@ typedef struct LoweringTarget {
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
     int64_t least_split_bytes;
     int64_t block_elements; /* as in PassOptions */
+    /* Kernels rely on their buffers' starting at multiples of this many bytes. Zero if they do not. */
+    int argument_alignment;
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */

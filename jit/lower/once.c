@@ -18,7 +18,11 @@ static Buffer *sole_result(const Step *step) {
 
 static Digest digest_packing(Text *bytes, const Launch *launch) {
     bytes->length = 0;
-    kernel_encode(bytes, launch->kernel);
+    Kernel *k = launch->kernel;
+    kernel_list_slots(k);
+    kernel_encode(bytes, k);
+    for (int i = 0; i < k->slots.count; i++)
+        text_append(bytes, &k->slots.at[i], sizeof(int));
     for (int i = 0; i < launch->buffers.count; i++)
         if (!launch->writes[i]) text_append(bytes, &launch->buffers.at[i]->id, sizeof(int));
     return digest_bytes(bytes->bytes, bytes->length);
@@ -53,22 +57,13 @@ void share_packings(Finisher *f) {
     text_free(&bytes);
 }
 
-static bool is_free_of_sizes(Kernel *k) {
-    ExprVec live = kernel_live(k);
-    for (int i = 0; i < live.count; i++)
-        if (dim_mentions_kind(live.at[i]->index, SYMBOL_SLOT)) return false;
-    for (int i = 0; i < k->axes.count; i++)
-        if (dim_mentions_kind(k->axes.at[i]->extent, SYMBOL_SLOT)) return false;
-    return true;
-}
-
 static bool reads_only_constants(const Step *step) {
     const Launch *launch = step->launches.at;
     for (int i = 0; i < launch->buffers.count; i++) {
         BufferKind kind = launch->buffers.at[i]->kind;
         if (!launch->writes[i] && kind != BUFFER_CONSTANT && kind != BUFFER_PREPARED) return false;
     }
-    return is_free_of_sizes(launch->kernel);
+    return launch->kernel->slots.count == 0;
 }
 
 /* A buffer is prepared if all its writers can be. They have to be in one block: what the two branches of an

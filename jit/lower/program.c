@@ -38,9 +38,14 @@ static void print_kernels(Text *text, const Step *step) {
         for (int j = 0; j < launch->buffers.count; j++) {
             text_format(text, "  b%d %s ", j, launch->writes[j] ? "writes" : "reads");
             print_buffer(text, launch->buffers.at[j]);
+            if (launch->offsets[j]) text_format(text, " from %lld", (long long)launch->offsets[j]);
             text_put(text, "\n");
         }
-        kernel_print(text, launch->kernel);
+        for (int j = 0; j < launch->code->slots.count; j++)
+            if (launch->code->slots.at[j] != launch->kernel->slots.at[j])
+                text_format(text, "  s%d stands for s%d\n", launch->code->slots.at[j],
+                            launch->kernel->slots.at[j]);
+        kernel_print(text, launch->code);
     }
 }
 

@@ -7,9 +7,11 @@
 #include "jit/kernel/kernel.h"
 
 typedef struct Launch {
-    Kernel *kernel;
+    Kernel *kernel; /* has its checks and its slots */
+    Kernel *code;   /* the scheduled one that runs: this kernel, or an earlier one that is equal */
     BufferVec buffers;
-    bool *writes; /* for each buffer */
+    bool *writes;     /* for each buffer */
+    int64_t *offsets; /* for each buffer: the element that the code takes for its first */
 } Launch;
 
 /* Dense row-major elements, `offset` of them into a buffer. */

@@ -76,6 +76,7 @@ typedef struct ProgramCheck {
 } ProgramCheck;
 
 typedef struct ProgramArgument {
+    int64_t offset; /* in bytes: the kernel is given this place in the buffer */
     int32_t buffer;
     int16_t is_written, is_scratch;
 } ProgramArgument;
@@ -83,6 +84,7 @@ typedef struct ProgramArgument {
 typedef struct ProgramLaunch {
     int32_t kernel;
     Table arguments; /* ProgramArgument */
+    Table slots;     /* int32_t: the sizes that the kernel is given */
     Table checks;    /* ProgramCheck */
 } ProgramLaunch;
 

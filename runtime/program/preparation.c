@@ -71,11 +71,13 @@ static void find_constant(Preparer *p, int id) {
 /* A buffer that several steps write is among the arguments of each, so its recipe takes them all in. */
 static bool find_result(Preparer *p, int step) {
     const ProgramLaunch *launch = launch_of(p, step);
-    size_t count = (size_t)launch->arguments.count + 1;
+    size_t count = 2 * (size_t)launch->arguments.count + 1;
     Digest *parts = ARENA_NEW(&p->scratch, Digest, count), *next = parts;
     if (!parts) return false;
-    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch->arguments)
+    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch->arguments) {
         *next++ = p->recipes[argument->buffer];
+        *next++ = (Digest){(uint64_t)argument->offset, 0};
+    }
     *next = (Digest){(uintptr_t)p->runnable->code[launch->kernel],
                      (uint64_t)program_step(p->program, step)->other.constant};
     recall(p, written_by(p, step), digest_bytes(parts, count * sizeof *parts));

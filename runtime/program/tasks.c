@@ -26,12 +26,15 @@ static bool run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, in
     const Work *work = cpu->work;
     void *arguments[MOST_ARGUMENTS], **next = arguments;
     FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments) {
-        char *start = work->pointers[argument->buffer];
+        char *start = work_argument(work, argument);
         *next++ = argument->is_scratch ? start + (size_t)thread * work->scratch_stride : start;
     }
+    int64_t *sizes = __builtin_alloca((size_t)launch->slots.count * sizeof *sizes), *size = sizes;
+    FOR_EACH_ITEM (int32_t, slot, work->program, launch->slots)
+        *size++ = work->sizes[*slot];
     KernelFunction function;
     __builtin_memcpy((void *)&function, (const void *)&work->code[launch->kernel], sizeof function);
-    int status = function(arguments, work->sizes, begin, end, cpu->library);
+    int status = function(arguments, sizes, begin, end, cpu->library);
     if (status) cpu->failed = &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1];
     return !status;
 }

@@ -14,6 +14,12 @@ typedef struct Work {
     const int64_t *sizes;
 } Work;
 
+/* A buffer that has never needed memory has none to point into. */
+static inline char *work_argument(const Work *work, const ProgramArgument *argument) {
+    char *start = work->pointers[argument->buffer];
+    return start ? start + argument->offset : NULL;
+}
+
 /* What a kernel calls for all that is not worth expanding inline. It gets them as a table, so its code refers
  * to no symbol and runs wherever it is put. Each takes one or two doubles and gives a double, but for these
  * two. */

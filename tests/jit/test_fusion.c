@@ -95,6 +95,51 @@ static void a_long_chain_is_cut_into_kernels(void **state) {
     text_free(&text);
 }
 
+static int count_distinct_kernels(Env *env, Text *text, int64_t size) {
+    Subject subject = subject_new(env, text_string(text), (SubjectOptions){0});
+    assert_agrees(&subject, size, 1e-5);
+    int kernels = subject.executable->stats(subject.executable).kernels;
+    subject_free(&subject);
+    text_free(text);
+    return kernels;
+}
+
+static void the_steps_of_an_unrolled_loop_share_their_kernels(void **state) {
+    enum { STEPS = 40 };
+    Text text = {.env = *state};
+    text_format(&text, "graph g(%%x: f32[%d, 5], %%h0: f32[1, 5], %%w: f32[5, 5]) {\n", STEPS);
+    for (int t = 0; t < STEPS; t++)
+        text_format(&text,
+                    "%%x%d = slice(%%x) {starts = [%d, 0], shape = [1, 5]}\n %%p%d = matmul(%%h%d, %%w)\n"
+                    "%%h%d = add(%%p%d, %%x%d)\n",
+                    t, t, t, t, t + 1, t, t);
+    text_put(&text, "%y = concat(%h0");
+    for (int t = 1; t <= STEPS; t++)
+        text_format(&text, ", %%h%d", t);
+    text_put(&text, ") {axis = 0}\n return %y }");
+    assert_in_range(count_distinct_kernels(*state, &text, 1), 1, 5);
+}
+
+/* Each part has a length of its own, and starts at the sum of those before it. */
+static void parts_of_lengths_from_data_share_their_kernels(void **state) {
+    enum { PARTS = 30 };
+    Text text = {.env = *state};
+    text_put(&text, "graph g(%x: f32[n, 3]) {\n %column = slice(%x) {starts = [0, 0], shape = [n, 1]}\n");
+    for (int i = 0; i < PARTS; i++)
+        text_format(
+            &text,
+            "%%v%d = slice(%%x) {starts = [%d, 1], shape = [1, 1]}\n %%m%d = less(%%column, %%v%d)\n"
+            "%%c%d = cast(%%m%d) {dtype = i64}\n %%n%d = reduce_sum(%%c%d) {axes = [0, 1]}\n"
+            "bind_size(%%n%d) {name = \"k%d\"}\n %%p%d = slice(%%x) {starts = [0, 0], shape = [k%d, 3]}\n",
+            i, i, i, i, i, i, i, i, i, i, i, i);
+    text_put(&text, "%all = concat(%p0");
+    for (int i = 1; i < PARTS; i++)
+        text_format(&text, ", %%p%d", i);
+    text_put(&text, ") {axis = 0}\n %y = transpose(%all) {axes = [1, 0]}\n"
+                    "%z = reduce_max(%all) {axes = [0]}\n return %y, %z }");
+    assert_in_range(count_distinct_kernels(*state, &text, 33), 1, 14);
+}
+
 static void long_sums_keep_their_small_terms(void **state) {
     Subject subject =
         subject_new(*state,
@@ -193,6 +238,8 @@ int main(void) {
         ENV_TEST(a_value_is_stored_before_its_place_is_read),
         ENV_TEST(a_diagonal_is_not_the_whole_value),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
+        ENV_TEST(the_steps_of_an_unrolled_loop_share_their_kernels),
+        ENV_TEST(parts_of_lengths_from_data_share_their_kernels),
         ENV_TEST(long_sums_keep_their_small_terms),
         ENV_TEST(a_norm_over_pixels_sums_slabs_first),
         ENV_TEST(nothing_is_written_ahead_of_its_guard),

@@ -24,7 +24,8 @@ static LLVMValueRef emit_symbol(Emitter *e, const Atom *atom) {
     if (atom->symbol == SYMBOL_AXIS) return e->counters[number];
     if (atom->symbol == SYMBOL_SLOT) {
         LLVMValueRef sizes = e->llvm->GetParam(e->function, PARAMETER_SIZES);
-        return load_from(e, e->i64, element_pointer(e, e->i64, sizes, constant_int(e, e->i64, number)));
+        LLVMValueRef place = constant_int(e, e->i64, kernel_slot_place(&e->k, number));
+        return load_from(e, e->i64, element_pointer(e, e->i64, sizes, place));
     }
     const Expr *expr = e->k.exprs.at[number];
     const Axis *vector = vector_axis(e, expr->depends);
@@ -142,9 +143,7 @@ static LLVMValueRef emit_pointer(Emitter *e, Place place);
 static LLVMValueRef make_pointer(Emitter *e, const void *what) {
     const Place *place = what;
     if (dim_is(place->index, 0)) {
-        int argument = 0;
-        while (e->k.buffers.at[argument] != place->buffer)
-            argument++;
+        int argument = kernel_buffer_place(&e->k, place->buffer);
         LLVMValueRef buffers = e->llvm->GetParam(e->function, PARAMETER_BUFFERS);
         return load_from(e, e->pointer,
                          element_pointer(e, e->pointer, buffers, constant_int(e, e->i64, argument)));
