@@ -150,6 +150,19 @@ static const Atom *sole_atom(Dim dim) {
     return term->coefficient == 1 && term->atom_count == 1 ? term->atoms[0] : NULL;
 }
 
+Dim dim_with_typical(Arena *arena, Dim symbol, int64_t typical) {
+    const Atom *atom = sole_atom(symbol);
+    if (!atom || !atom->name) return symbol;
+    Atom copy = *atom;
+    copy.typical = typical;
+    return add_atom(arena, copy);
+}
+
+int64_t dim_typical(Dim dim) {
+    const Atom *atom = sole_atom(dim);
+    return atom ? atom->typical : 0;
+}
+
 int dim_number(Dim dim, SymbolKind kind) {
     const Atom *atom = sole_atom(dim);
     return atom && atom->symbol == kind ? atom->number : -1;

@@ -34,6 +34,7 @@ typedef struct Atom {
     int number;   /* of a symbol that is not SYMBOL_NAMED */
     bool bounded; /* a symbol that is known to be less than `left` */
     Dim left, right;
+    int64_t typical; /* what cost estimates take a symbol for, or zero; no part of its identity */
     Interval interval;
     uint64_t hash;
     int size;
@@ -81,6 +82,10 @@ Dim dim_symbol(Arena *arena, const char *name);
 Dim dim_counter(Arena *arena, const char *name, Dim extent);
 /* `extent`, which may be NULL, bounds it as it does a counter. */
 Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent);
+/* The same symbol, with a typical value. */
+Dim dim_with_typical(Arena *arena, Dim symbol, int64_t typical);
+/* Zero unless `dim` is a symbol that has one. */
+int64_t dim_typical(Dim dim);
 /* The number if `dim` is a symbol of that kind and nothing more, else -1. */
 int dim_number(Dim dim, SymbolKind kind);
 /* The name if `dim` is a symbol and nothing more, else NULL. */

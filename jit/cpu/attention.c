@@ -62,7 +62,8 @@ bool cpu_keeps(const LoweringTarget *target, const Node *node) {
     Dim extents[] = {dim_of(query, -2), dim_of(query, -1), dim_of(key, -2), dim_of(node->results[0], -1)};
     /* Scratch is planned before the call. */
     for (int i = 0; i < COUNT_OF(extents); i++)
-        if (typical_size(extents[i]) < LEAST_EXTENT || !dim_follows_from_inputs(extents[i], node->parent))
+        if (dim_interval(extents[i]).high < LEAST_EXTENT ||
+            !dim_follows_from_inputs(extents[i], node->parent))
             return false;
     return !gradient_stores_scores(target, node);
 }

@@ -18,7 +18,7 @@ bool cuda_keeps(const LoweringTarget *target, const Node *node) {
     Dim width = dim_of(result, -1),
         extents[] = {dim_of(query, -2), dim_of(query, -1), dim_of(node->inputs[KEY], -2), width};
     for (int i = 0; i < COUNT_OF(extents); i++)
-        if (typical_size(extents[i]) < LEAST_EXTENT) return false;
+        if (dim_interval(extents[i]).high < LEAST_EXTENT) return false;
     return dtype_widened(dtype_of(result)) == TJ_FLOAT32 && dim_is_const(width) &&
            width.constant <= WIDEST_VALUE &&
            dims_equal((Dims){query->type.dims, rank_of(query) - 1},

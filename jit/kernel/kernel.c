@@ -110,7 +110,8 @@ Dim index_from_expr(Kernel *k, Expr *expr, Dim extent) {
 }
 
 static double typical_atom(const Atom *atom) {
-    if (atom->name) return atom->bounded ? 0 : TYPICAL_SYMBOL;
+    if (atom->bounded) return 0;
+    if (atom->name) return atom->typical ? (double)atom->typical : TYPICAL_SYMBOL;
     double left = typical_size(atom->left), right = typical_size(atom->right);
     switch (atom->kind) {
     case ATOM_DIV: return left / right;

@@ -142,7 +142,7 @@ bool index_stride(Kernel *k, Dim index, const Axis *axis, Dim *stride);
 bool index_is_contiguous(Kernel *k, Dim index, const Axis *axis);
 /* An int64 expression as a symbol for addresses, which are only used where it is below `extent`. */
 Dim index_from_expr(Kernel *k, Expr *expr, Dim extent);
-/* A size for cost estimates: a symbolic one is taken to be moderate. */
+/* A size for cost estimates: a symbol counts as its typical value, or else as a moderate one. */
 double typical_size(Dim dim);
 
 /* Finds or makes the expression that `draft` describes. */

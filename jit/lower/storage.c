@@ -20,6 +20,9 @@ Dim lower_dim_at(Lowering *l, Dims dims, int index) {
 Dim lower_new_slot(Lowering *l, const char *name, int input, int axis) {
     LoweredProgram *program = l->program;
     Dim slot = dim_numbered(l->arena, SYMBOL_SLOT, program->slots.count, NULL);
+    if (input >= 0)
+        slot =
+            dim_with_typical(l->arena, slot, dim_typical(dim_of(l->graph->body->parameters.at[input], axis)));
     Slot entry = {arena_string(program->arena, name ? name : ""), input, axis};
     if (!VEC_PUSH(program->arena, &program->slots, entry)) return dim_const(0);
     if (name) map_put_string(l->arena, &l->slots, name, arena_copy(l->arena, &slot, 1, sizeof slot));
