@@ -10,6 +10,7 @@ enum {
     LEAST_BLOCK_TILES = 8,    /* each block reads the right factor once more, which has to be worth it */
     MOST_SERIAL_STEPS = 8192, /* of a sum; a longer one drifts, and is taken in blocks */
     BLOCK_STEPS = 1024,
+    STRIPS_PACKED_TOGETHER = 2, /* so that whole cache lines of the factor are read */
 };
 
 /* Shares of the second-level cache: up to which the right factor stays there whole, and the left one; and
@@ -31,7 +32,24 @@ static Dim panel_size(const Gemm *gemm, const GemmTile *tile) {
     return dim_scale(gemm->l->arena, dim_product(gemm->l->arena, gemm->depth), tile_width(tile));
 }
 
+static Cut strip_cut(const GemmTile *tile) {
+    return (Cut){tile->columns.extent, 1, tile->columns.lanes};
+}
+
+/* A tile reads its strips side by side, so they must not meet in the cache's sets. */
+static Dim strip_stride(const Gemm *gemm, const GemmTile *tile) {
+    Arena *arena = gemm->l->arena;
+    return spread_stride(arena, dim_scale(arena, dim_product(arena, gemm->depth), tile->columns.lanes));
+}
+
+static Dim strip_at(Arena *arena, const GemmTile *tile, PanelPlace at) {
+    Cut strips = {cut_tiles(arena, strip_cut(tile)), tile->columns.copies, 1};
+    return cut_place(arena, strips, at.panel, at.copy, dim_const(0));
+}
+
 static Dim batch_stride(const Gemm *gemm, const GemmTile *tile) {
+    if (tile->in_strips)
+        return dim_mul(gemm->l->arena, cut_tiles(gemm->l->arena, strip_cut(tile)), strip_stride(gemm, tile));
     return dim_mul(gemm->l->arena, cut_tiles(gemm->l->arena, tile->columns), panel_size(gemm, tile));
 }
 
@@ -70,6 +88,11 @@ static Dim panel_address(const Gemm *gemm, const GemmTile *tile, const GemmPlace
     Dim column = dim_add(arena, dim_scale(arena, at.copy, tile->columns.lanes), at.lane);
     Dim start = dim_mul(arena, batch, batch_stride(gemm, tile)),
         panel = dim_mul(arena, at.panel, panel_size(gemm, tile));
+    if (tile->in_strips) {
+        Dim strip = dim_mul(arena, strip_at(arena, tile, at), strip_stride(gemm, tile));
+        return dim_add(arena, dim_add(arena, start, strip),
+                       dim_add(arena, dim_scale(arena, depth, tile->columns.lanes), at.lane));
+    }
     if (tile->depth_lanes > 1)
         return dim_add(arena, dim_add(arena, start, panel),
                        dim_add(arena, dim_mul(arena, column, dim_product(arena, gemm->depth)), depth));
@@ -83,7 +106,9 @@ static Dim panel_address(const Gemm *gemm, const GemmTile *tile, const GemmPlace
 
 static Expr *place_column(const Gemm *gemm, const GemmTile *tile, Kernel *k, PanelPlace at,
                           GemmPlace *place) {
-    place->column = cut_place(k->arena, tile->columns, at.panel, at.copy, at.lane);
+    place->column = tile->in_strips ? cut_place(k->arena, strip_cut(tile), strip_at(k->arena, tile, at),
+                                                dim_const(0), at.lane)
+                                    : cut_place(k->arena, tile->columns, at.panel, at.copy, at.lane);
     return tile->columns.masked ? when_within(k, place->column, gemm->columns) : NULL;
 }
 
@@ -91,6 +116,11 @@ Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int 
                      Site *site, Dim *batch_size) {
     Kernel *k = packer->k;
     *place = (GemmPlace){0};
+    /* A packing is known by the kernel that makes it, so that of strips is the same for every tile. */
+    GemmTile packing = *tile;
+    if (tile->in_strips)
+        packing.columns = cut_axis(gemm->columns, STRIPS_PACKED_TOGETHER, tile->columns.lanes, true);
+    tile = &packing;
     /* The loops follow the order in which the factor lies, so that it is read once. */
     int outer = gemm->right_is_filters ? 1 : gemm->batch.count, last = gemm->depth.count - 1;
     for (int axis = skipped; axis < outer; axis++)
@@ -158,10 +188,10 @@ static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has
     while (blocks * batches * typical_size(blocking.panels) < ENOUGH_TASKS && blocks * 4 <= tiles &&
            right_bytes <= cache)
         blocks++;
-    if (!dim_is_const(blocking.row_tiles))
-        blocking.block_tiles = (int64_t)fmax(LEAST_BLOCK_TILES, cache * BLOCK_SHARE / tile_bytes);
-    else if (blocks > 1)
+    if (blocks > 1)
         blocking.block_tiles = (int64_t)ceil(tiles / blocks);
+    else if (!dim_is_const(blocking.row_tiles))
+        blocking.block_tiles = (int64_t)fmax(LEAST_BLOCK_TILES, cache * LEFT_FITS / tile_bytes);
     return blocking;
 }
 
@@ -272,7 +302,8 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
                                  Buffer *panels, GemmPlace place, Dim panel, Dim in_block, Expr *term) {
     Arena *arena = k->arena;
     int64_t size = (int64_t)tj_dtype_size(gemm->dtype);
-    int64_t tiles = blocking.block_tiles ? blocking.block_tiles : (int64_t)typical_size(blocking.row_tiles);
+    int64_t tiles = (int64_t)fmin(typical_size(blocking.row_tiles), MAX_ELEMENTS);
+    if (blocking.block_tiles) tiles = min_int(tiles, blocking.block_tiles);
     int64_t share = ceil_div(tile_width(tile), tiles);
     if (!term || !panels || blocking.panels_inside || gemm->task_batch || tile->depth_lanes > 1 ||
         tile->chains > 1 || share * size > CACHE_LINE ||

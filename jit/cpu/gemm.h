@@ -50,6 +50,9 @@ typedef struct GemmTile {
     int chains;      /* accumulators for each element, where a tile has too few to hide latency */
     int unrolled;    /* steps of the depth in one iteration of the loop */
     bool in_runs, packed;
+    /* The right factor is packed in strips one vector wide, so tiles of every size can read the one packing.
+     */
+    bool in_strips;
     double cycles;
 } GemmTile;
 

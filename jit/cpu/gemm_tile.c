@@ -16,6 +16,7 @@ enum {
     MOST_STREAMING_ROWS = 4, /* with so few, a large right factor takes longer to fetch than to use */
     LEAST_STREAMING_CACHES = 2,
     ENOUGH_STREAMS = 4,
+    MANY_ROWS = 96,
 };
 
 #define LEVEL2_VECTOR_CYCLES 2.3
@@ -49,7 +50,7 @@ static int count_chains(const Gemm *gemm, const GemmTile *tile) {
     Dim innermost = gemm->depth.at[gemm->depth.count - 1];
     int sums = tile->rows.copies * tile->columns.copies, chains = 1;
     int spare = machine_of(gemm->l->target)->vector_registers - tile->columns.copies - 1;
-    bool wants_streams = tile->packed && tile->depth_lanes == 1 && is_streamed(gemm);
+    bool wants_streams = tile->packed && !tile->in_strips && tile->depth_lanes == 1 && is_streamed(gemm);
     while (!gemm->l->target->exact && !gemm->depth_limit &&
            (sums * chains <= LATENCY ||
             (wants_streams && chains < ENOUGH_STREAMS && 2 * sums * chains <= spare)) &&
@@ -61,7 +62,8 @@ static int count_chains(const Gemm *gemm, const GemmTile *tile) {
 /* Beyond the least that fetching the right factor takes. */
 static double streaming_cycles(const Gemm *gemm, const GemmTile *tile) {
     if (!is_streamed(gemm)) return 0;
-    int streams = tile->depth_lanes > 1 ? tile->columns.copies : tile->packed ? tile->chains : 1;
+    int streams = tile->packed ? tile->chains : 1;
+    if (tile->in_strips || tile->depth_lanes > 1) streams = tile->columns.copies;
     bool is_mapped = !tile->packed && lowered(gemm->l, gemm->right_value)->constant;
     return right_bytes(gemm) / MEMORY_BYTES_A_CYCLE *
            (ONE_STREAM_LOSS * (1 / fmin(streams, ENOUGH_STREAMS) - 1.0 / ENOUGH_STREAMS) +
@@ -101,32 +103,55 @@ static void consider(const Gemm *gemm, GemmTile candidate, GemmTile *best) {
         (scattered && rows > MOST_SCATTERED_ROWS))
         return;
     Grain needed = candidate.depth_lanes > 1 ? GRAIN_DEPTH : GRAIN_COLUMNS;
-    candidate.packed = gemm->right_grain != needed || typical_size(gemm->rows) > FEW_ROWS ||
+    candidate.packed = candidate.in_strips || gemm->right_grain != needed ||
+                       typical_size(gemm->rows) > FEW_ROWS ||
                        (lowered(gemm->l, gemm->right_value)->constant && needed == GRAIN_COLUMNS);
     candidate.cycles = estimate(gemm, &candidate);
     if (candidate.cycles < best->cycles) *best = candidate;
 }
 
-GemmTile gemm_choose_tile(const Gemm *gemm) {
-    Arena *arena = gemm->l->arena;
+/* Of the tiles whose vectors run along the depth, or of those whose vectors do not. */
+static GemmTile cheapest_tile(const Gemm *gemm, bool along_depth, bool in_strips) {
     int lanes = machine_lanes(machine_of(gemm->l->target), gemm->dtype);
-    bool along_depth = !gemm->l->target->exact &&
-                       dim_is(dim_mod(arena, gemm->depth.at[gemm->depth.count - 1], dim_const(lanes)), 0);
     GemmTile best = {.cycles = INFINITY};
     for (int in_runs = 0; in_runs <= !dim_equal(gemm->run, gemm->rows); in_runs++) {
         int last_rows = 0;
         for (int most_rows = MOST_ROWS; most_rows >= 1; most_rows--) {
             GemmTile tile = {.rows = cut_axis(in_runs ? gemm->run : gemm->rows, most_rows, 1, true),
-                             .in_runs = in_runs};
+                             .depth_lanes = along_depth ? lanes : 1,
+                             .in_runs = in_runs,
+                             .in_strips = in_strips};
             if (tile.rows.copies == last_rows) continue;
             last_rows = tile.rows.copies;
-            for (int copies = 1; copies <= MOST_COPIES && (copies == 1 || copies * last_rows < 32); copies++)
-                for (int form = 0; form <= along_depth; form++) {
-                    tile.depth_lanes = form ? lanes : 1;
-                    tile.columns = cut_axis(gemm->columns, copies, form ? 1 : lanes, true);
-                    if (tile.columns.copies == copies) consider(gemm, tile, &best);
-                }
+            for (int copies = 1; copies <= MOST_COPIES && (copies == 1 || copies * last_rows < 32);
+                 copies++) {
+                tile.columns = cut_axis(gemm->columns, copies, along_depth ? 1 : lanes, true);
+                if (tile.columns.copies == copies) consider(gemm, tile, &best);
+            }
         }
     }
     return best;
+}
+
+static GemmTile cheapest_either_way(const Gemm *gemm, bool in_strips) {
+    Dim lanes = dim_const(machine_lanes(machine_of(gemm->l->target), gemm->dtype));
+    GemmTile across = cheapest_tile(gemm, false, in_strips);
+    if (gemm->l->target->exact ||
+        !dim_is(dim_mod(gemm->l->arena, gemm->depth.at[gemm->depth.count - 1], lanes), 0))
+        return across;
+    GemmTile along = cheapest_tile(gemm, true, in_strips);
+    return along.cycles < across.cycles ? along : across;
+}
+
+static bool shares_right(const Gemm *gemm) {
+    return gemm->l->target->shares_packings && lowered(gemm->l, gemm->right_value)->constant &&
+           dim_is_const(gemm->columns) && dims_are_const(gemm->depth);
+}
+
+GemmTile gemm_choose_tile(const Gemm *gemm) {
+    if (!shares_right(gemm)) return cheapest_either_way(gemm, false);
+    /* The way that vectors run decides the layout of a strip, so the rows at hand have no say in it. */
+    Gemm usual = *gemm;
+    usual.rows = usual.run = dim_const(MANY_ROWS);
+    return cheapest_tile(gemm, cheapest_either_way(&usual, true).depth_lanes > 1, true);
 }

@@ -34,6 +34,8 @@ typedef struct LoweringTarget {
     int64_t block_elements; /* as in PassOptions */
     /* Kernels rely on their buffers' starting at multiples of this many bytes. Zero if they do not. */
     int argument_alignment;
+    /* Programs for other shapes will use this one's packed weights, whose layout must suit them too. */
+    bool shares_packings;
 } LoweringTarget;
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */
