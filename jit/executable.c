@@ -1,8 +1,9 @@
 /* An executable: it finds the variant for a call's shapes and runs it, and only takes its lock when that
- * variant is missing or not ready. */
+ * variant is missing or not ready, or when a better one is to be compiled. */
 #include "jit/executable.h"
 
-#include "jit/variants.h"
+#include "jit/specializer.h"
+#include "support/clock.h"
 
 #include <pthread.h>
 
@@ -10,6 +11,7 @@ typedef struct Compiled {
     Executable executable;
     pthread_mutex_t lock; /* for all that changes `variants` */
     Variants variants;
+    Specializer specializer;
 } Compiled;
 
 static void lock(Compiled *compiled) {
@@ -39,15 +41,33 @@ static bool explain_misfit(Compiled *compiled, Env *env, Array *const *inputs) {
     return env_fail(env, TJ_ERROR_INTERNAL, "the inputs fit the graph but not its program");
 }
 
+/* Calls on other threads do not wait for the one that is compiling. */
+static void specialize(Compiled *compiled, const ServedCall *served) {
+    if (!specializer_note_call(&compiled->specializer, &compiled->variants, served) ||
+        pthread_mutex_trylock(&compiled->lock) != 0)
+        return;
+    specializer_work(&compiled->specializer, &compiled->variants, served);
+    pthread_mutex_unlock(&compiled->lock);
+}
+
+/* It releases the variant. */
+static CallOutcome serve(Compiled *compiled, Variant *variant, Env *env, const Call *call) {
+    bool may_improve = variant->coverage.breadth > 0 && !compiled->variants.options.repeatable;
+    int64_t start = may_improve ? clock_nanoseconds() : 0;
+    specializer_note_use(&compiled->specializer, variant);
+    CallOutcome outcome = call_variant(compiled, variant, env, call);
+    variant_release(variant);
+    if (may_improve && outcome == CALL_DONE)
+        specialize(compiled, &(ServedCall){call, variant->coverage.breadth, clock_nanoseconds() - start});
+    return outcome;
+}
+
 /* A variant that fixes more of the inputs' extents. Where there can be none, the error in `env` stands. */
-static Variant *narrow(Compiled *compiled, Variant *variant, Env *env, Array *const *inputs) {
-    Variant *narrower = variant_find_narrower(variant, inputs);
-    if (!narrower) {
-        lock(compiled);
-        narrower = variant_add_narrower(&compiled->variants, variant, inputs);
-        if (env_failed(&compiled->variants.env)) env_clear(env);
-        unlock(compiled, env);
-    }
+static Variant *narrow(Compiled *compiled, const Variant *variant, Env *env, Array *const *inputs) {
+    lock(compiled);
+    Variant *narrower = variants_narrow(&compiled->variants, variant, inputs);
+    if (env_failed(&compiled->variants.env)) env_clear(env);
+    unlock(compiled, env);
     if (!narrower || narrower->state == VARIANT_REFUSED) return NULL;
     env_clear(env);
     return narrower;
@@ -63,7 +83,7 @@ static bool run_compiled(Executable *executable, Env *env, const Call *call) {
     }
     for (; variant; variant = narrow(compiled, variant, env, call->inputs)) {
         if (variant->state == VARIANT_TOO_COMPLEX) continue;
-        CallOutcome outcome = call_variant(compiled, variant, env, call);
+        CallOutcome outcome = serve(compiled, variant, env, call);
         if (outcome == CALL_MISFIT) return explain_misfit(compiled, env, call->inputs);
         if (outcome != CALL_MAY_BROADCAST) return outcome == CALL_DONE;
     }
@@ -73,15 +93,14 @@ static bool run_compiled(Executable *executable, Env *env, const Call *call) {
 static ExecutableStats read_stats(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
     pthread_mutex_lock(&compiled->lock);
-    ExecutableStats stats = compiled->variants.stats;
-    for (const Variant *variant = compiled->variants.newest; variant; variant = variant->made_before)
-        stats.launches += runnable_launches(&variant->runnable);
+    ExecutableStats stats = variants_stats(&compiled->variants);
     pthread_mutex_unlock(&compiled->lock);
     return stats;
 }
 
 static void destroy_compiled(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
+    specializer_stop(&compiled->specializer);
     variants_free(&compiled->variants);
     pthread_mutex_destroy(&compiled->lock);
     tj_allocator allocator = compiled->variants.env.allocator;
@@ -117,8 +136,7 @@ static KernelProfile profile_step(Arena *arena, const Program *program, int numb
 
 int jit_profile(Executable *executable, Arena *arena, KernelProfile **kernels) {
     VEC(KernelProfile) found = {0};
-    for (Variant *variant = ((Compiled *)executable)->variants.newest; variant;
-         variant = variant->made_before) {
+    for (Variant *variant = ((Compiled *)executable)->variants.narrowest; variant; variant = variant->next) {
         const Runnable *runnable = &variant->runnable;
         for (int i = 0; runnable->times && i < runnable->program->steps.count; i++)
             if (runnable->times[i].calls)

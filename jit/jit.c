@@ -3,6 +3,7 @@
 #include "jit/cuda/gpu.h"
 #include "jit/cuda/target.h"
 #include "jit/executable.h"
+#include "jit/extents.h"
 #include "jit/shared.h"
 #include "runtime/quota.h"
 
@@ -60,8 +61,9 @@ bool jit_list(Jit *jit, const Graph *graph, const CompileOptions *options, Listi
         return target_list(&cuda.target, graph, options, listing, text);
     }
     CpuTarget cpu;
-    return cpu_target_init(&cpu, text->env, jit, options) &&
-           target_list(&cpu.target, graph, options, listing, text);
+    if (!cpu_target_init(&cpu, text->env, jit, options)) return false;
+    cpu.target.lowering.shares_packings = has_dynamic_inputs(graph);
+    return target_list(&cpu.target, graph, options, listing, text);
 }
 
 static bool annotate(Graph *graph, const PassOptions *options, Notes notes) {

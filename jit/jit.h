@@ -40,11 +40,15 @@ typedef struct CompileOptions {
     Tf32 tf32;
     /* What jit_list writes CUDA for, since it needs no GPU: 90 is sm_90, and zero sm_80. */
     int architecture;
+    /* The first call compiles for all shapes, not for its own. */
+    bool general;
+    /* Which code runs a call depends only on the shapes of the calls before it: not on time, nor on the
+     * cache. */
+    bool repeatable;
 } CompileOptions;
 
-/* Takes the graph over, also on failure. Code is made at the first call, for its shapes; an extent that then
- * changes becomes an argument of the kernels. Weights are packed once if they are constants, and on each call
- * if they are inputs. */
+/* Takes the graph over, also on failure. Code is made when calls need it, as variants.h describes. Weights
+ * are packed once if they are constants, and on each call if they are inputs. */
 Executable *jit_compile(Jit *jit, Env *env, Graph *graph, const CompileOptions *options);
 
 /* A copy of a host array on a GPU; it may outlive the Jit. */

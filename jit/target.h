@@ -7,11 +7,11 @@
 #include "jit/lower/lower.h"
 #include "runtime/program/device.h"
 
-/* The first `count` kernels of a program. */
+/* `count` kernels of a program, from number `first` on. */
 typedef struct KernelBatch {
     const Program *program;
     Kernel *const *kernels; /* NULL for a program from the cache, which has only their records */
-    int count;
+    int count, first;
 } KernelBatch;
 
 typedef struct Target Target;
@@ -33,7 +33,7 @@ struct Target {
 
 static inline const void *kernel_record(KernelBatch batch, int kernel) {
     return program_at(batch.program,
-                      TABLE_ITEMS(batch.program, Table, batch.program->kernels)[kernel].offset);
+                      TABLE_ITEMS(batch.program, Table, batch.program->kernels)[batch.first + kernel].offset);
 }
 
 /* Takes a graph through all the passes, lowering and flattening. The program goes into `arena`, and its

@@ -1,145 +1,130 @@
 #include "jit/variants.h"
 
 #include "ir/bindings.h"
-#include "ir/rewrite.h"
+#include "jit/compilation.h"
 #include "jit/program_cache.h"
 #include "jit/shared.h"
 
-#include <string.h>
+#include <limits.h>
 
 enum {
-    MOST_VARIANTS = 1024,
-    MOST_GUESSED_SYMBOLS = 6, /* with more, only the variant that fixes none is looked for in the cache */
+    MOST_REQUIRED = 1024,
+    MOST_OPTIONAL = 16,
+    MOST_OPTIONAL_BYTES = 256 << 20,
+    MOST_OPTIONAL_EVER = 256, /* since machine code stays loaded */
+    EVICTED = INT_MIN / 2,
 };
 
-/* ---- Finding */
+/* ---- The list, which calls walk while it changes */
 
-static bool has_extent(Array *const *inputs, const FixedExtent *fixed) {
-    const Array *input = inputs[fixed->input];
-    return input && fixed->axis < input->rank && input->shape[fixed->axis] == fixed->extent;
-}
-
-static bool takes(const Variant *variant, Array *const *inputs) {
-    for (int i = 0; i < variant->fixed.count; i++)
-        if (!has_extent(inputs, &variant->fixed.at[i])) return false;
+static bool takes(const Variants *variants, const Variant *variant, Array *const *inputs) {
+    for (int i = 0; i < variants->symbols.count; i++) {
+        int64_t extent = symbol_extent(&variants->symbols.at[i], inputs);
+        if (extent < variant->ranges[i].least || extent > variant->ranges[i].most) return false;
+    }
     return true;
 }
 
-/* Each variant of the chain takes all that the earlier ones take, so the earliest that fits is the best. */
+static bool hold(Variant *variant) {
+    return !variant->is_optional || variant->calls++ >= 0;
+}
+
+void variant_release(Variant *variant) {
+    if (variant->is_optional) variant->calls--;
+}
+
 Variant *variants_find(Variants *variants, Array *const *inputs) {
-    Variant *best = NULL;
-    for (Variant *variant = variants->widest; variant && takes(variant, inputs); variant = variant->earlier)
-        best = variant;
-    return best;
-}
-
-Variant *variant_find_narrower(Variant *variant, Array *const *inputs) {
-    Variant *narrower = variant->narrower;
-    while (narrower && !takes(narrower, inputs))
-        narrower = narrower->earlier;
-    return narrower;
-}
-
-/* ---- Choosing extents */
-
-static bool look_up_fixed(void *user, const char *name, Dim *value) {
-    const Variant *variant = user;
-    for (int i = 0; i < variant->fixed.count; i++)
-        if (strcmp(variant->fixed.at[i].symbol, name) == 0) {
-            *value = dim_const(variant->fixed.at[i].extent);
-            return true;
-        }
-    return false;
-}
-
-static void fix_unchanged(Variants *variants, Variant *draft, const Variant *other, Array *const *inputs) {
-    for (int i = 0; i < other->fixed.count; i++)
-        if (has_extent(inputs, &other->fixed.at[i]))
-            VEC_PUSH(&variants->arena, &draft->fixed, other->fixed.at[i]);
-}
-
-/* Fixes each further symbol, or with `only_ones` each that stands for 1. Returns whether there was any. */
-static bool fix_symbols(Variants *variants, Variant *draft, Array *const *inputs, bool only_ones) {
-    int before = draft->fixed.count;
-    for (int i = 0; i < variants->graph->inputs.count; i++)
-        for (int axis = 0; axis < inputs[i]->rank; axis++) {
-            const char *symbol = dim_symbol_name(dim_of(variants->graph->body->parameters.at[i], axis));
-            int64_t extent = inputs[i]->shape[axis];
-            Dim known;
-            if (symbol && (extent == 1 || !only_ones) && !look_up_fixed(draft, symbol, &known))
-                VEC_PUSH(&variants->arena, &draft->fixed, (FixedExtent){symbol, i, axis, extent});
-        }
-    return draft->fixed.count > before;
-}
-
-/* ---- Compiling */
-
-static Graph *graph_for(Variants *variants, Variant *draft) {
-    if (!draft->fixed.count) return graph_clone(&variants->env, variants->graph);
-    /* Constants that are folded before any shape is known are then the same arrays in every variant. */
-    if (!variants->optimized)
-        variants->optimized =
-            lower_optimize_graph(variants->graph, &variants->target->lowering, variants->options.verify);
-    return variants->optimized ? graph_specialize(&variants->env, variants->graph, look_up_fixed, draft)
-                               : NULL;
-}
-
-static Digest program_key(const Variants *variants, const Variant *draft) {
-    Digest key = variants->digest;
-    for (int i = 0; i < draft->fixed.count; i++) {
-        const FixedExtent *fixed = &draft->fixed.at[i];
-        uint64_t words[] = {key.low, key.high, (uint64_t)fixed->input, (uint64_t)fixed->axis,
-                            (uint64_t)fixed->extent};
-        key = digest_bytes(words, sizeof words);
+    for (Variant *variant = variants->narrowest; variant; variant = variant->next) {
+        bool serves = variant->state == VARIANT_RUNNABLE || variant->state == VARIANT_TOO_COMPLEX;
+        if (serves && takes(variants, variant, inputs) && hold(variant)) return variant;
     }
-    return key;
+    return NULL;
 }
 
-static bool load_code(Variants *variants, Runnable *runnable, Kernel *const *kernels) {
-    KernelBatch batch = {runnable->program, kernels, runnable->program->kernels.count};
-    runnable->code = ARENA_NEW(&runnable->arena, const void *, (size_t)batch.count);
-    return runnable->code &&
-           variants->target->load(variants->target, &variants->env, batch, runnable->code, &variants->stats);
+static Coverage coverage_of(const Variants *variants, const Variant *variant) {
+    Coverage coverage = {0};
+    for (int i = 0; i < variants->symbols.count; i++)
+        coverage_add(&coverage, variant->ranges[i]);
+    return coverage;
 }
 
-static bool load_cached(Variants *variants, Variant *draft) {
-    Runnable *runnable = &draft->runnable;
-    if (!variants->is_cached) return false;
-    runnable->program =
-        program_cache_read(&variants->target->jit->cache, &runnable->arena, program_key(variants, draft));
-    return runnable->program && load_code(variants, runnable, NULL);
+void variants_insert(Variants *variants, Variant *variant) {
+    _Atomic(Variant *) *link = &variants->narrowest;
+    for (Variant *other = *link; other && other->coverage.breadth <= variant->coverage.breadth; other = *link)
+        link = &other->next;
+    variant->next = *link;
+    *link = variant;
+    if (variant->is_optional)
+        variants->optional_made++;
+    else
+        variants->required_made++;
 }
 
-static bool lower_and_load(Variants *variants, Variant *draft) {
-    Runnable *runnable = &draft->runnable;
-    Arena scratch = {.env = &variants->env};
-    Graph *graph = graph_for(variants, draft);
-    FlatProgram flat = {0};
-    bool done = graph && target_lower(variants->target, graph, &variants->weights, variants->options.verify,
-                                      &runnable->arena, &scratch, &flat);
-    runnable->program = flat.program;
-    runnable->callees = flat.callees;
-    done = done && load_code(variants, runnable, flat.kernels);
-    graph_free(graph);
-    arena_free(&scratch);
-    if (done && variants->is_cached)
-        program_cache_write(&variants->target->jit->cache, &variants->env, program_key(variants, draft),
-                            flat.program);
-    return done;
+Variant *variant_draft(Variants *variants, Array *const *inputs, Fit fit) {
+    Variant *draft =
+        env_alloc(&variants->env, 1, sizeof *draft + (size_t)variants->symbols.count * sizeof(ExtentRange));
+    if (!draft) return NULL;
+    for (int i = 0; i < variants->symbols.count; i++)
+        draft->ranges[i] = range_for(&variants->symbols.at[i], inputs, fit);
+    draft->coverage = coverage_of(variants, draft);
+    return draft;
 }
 
-static bool compile(Variants *variants, Variant *draft) {
-    Runnable *runnable = &draft->runnable;
-    Env *env = &variants->env;
-    *runnable = (Runnable){{.env = env}, &variants->target->device, .weights = variants->weights.arrays.at};
-    bool done = load_cached(variants, draft) || (!env_failed(env) && lower_and_load(variants, draft));
-    if (done && variants->options.profile)
-        runnable->times = ARENA_NEW(&runnable->arena, StepTime, (size_t)runnable->program->steps.count);
-    if (done && !env_failed(env) && prepare_runnable(&variants->prepared, runnable, PREPARE_ESSENTIALS))
-        return true;
-    runnable_free(runnable);
-    return false;
+void variant_free(Variants *variants, Variant *variant) {
+    if (variant) runnable_free(&variant->runnable);
+    env_free(&variants->env, variant);
 }
+
+/* ---- The bounds on optional variants */
+
+static bool can_be_evicted(const Variant *variant) {
+    return variant->is_optional && variant->state == VARIANT_RUNNABLE;
+}
+
+bool variants_have_room(Variants *variants) {
+    size_t bytes = prepared_unmark(&variants->prepared);
+    int count = 0;
+    for (const Variant *variant = variants->narrowest; variant; variant = variant->next) {
+        if (can_be_evicted(variant)) {
+            count++;
+            bytes += runnable_bytes(&variant->runnable);
+        } else {
+            bytes -= prepared_mark(&variants->prepared, &variant->runnable);
+        }
+    }
+    return count < MOST_OPTIONAL && bytes < MOST_OPTIONAL_BYTES &&
+           variants->optional_made < MOST_OPTIONAL_EVER;
+}
+
+static void collect_prepared(Variants *variants) {
+    prepared_unmark(&variants->prepared);
+    for (const Variant *variant = variants->narrowest; variant; variant = variant->next)
+        prepared_mark(&variants->prepared, &variant->runnable);
+    prepared_sweep(&variants->prepared, &variants->target->device);
+}
+
+bool variants_evict(Variants *variants, int64_t time) {
+    if (variants->optional_made >= MOST_OPTIONAL_EVER) return false;
+    _Atomic(Variant *) *oldest = NULL, *link = &variants->narrowest;
+    for (Variant *variant = *link; variant; link = &variant->next, variant = *link) {
+        if (!can_be_evicted(variant) || variant->last_used >= time) continue;
+        time = variant->last_used;
+        oldest = link;
+    }
+    Variant *victim = oldest ? *oldest : NULL;
+    int no_calls = 0;
+    if (!victim || !atomic_compare_exchange_strong(&victim->calls, &no_calls, EVICTED)) return false;
+    /* It keeps its own link, for a call that has just got to it. */
+    *oldest = victim->next;
+    victim->evicted_before = variants->last_evicted;
+    variants->last_evicted = victim;
+    variants->stats.launches += runnable_launches(&victim->runnable);
+    runnable_free(&victim->runnable);
+    collect_prepared(variants);
+    return true;
+}
+
+/* ---- A variant for a call that none takes */
 
 /* Clears the error if it has this status. */
 static bool forgive(Variants *variants, tj_status status) {
@@ -148,37 +133,78 @@ static bool forgive(Variants *variants, tj_status status) {
     return true;
 }
 
-static bool compile_subset(Variants *variants, Variant *draft, const Variant *wanted, unsigned kept) {
-    draft->fixed.count = 0;
-    for (int i = 0; kept >> i; i++)
-        if (kept >> i & 1) VEC_PUSH(&variants->arena, &draft->fixed, wanted->fixed.at[i]);
-    return compile(variants, draft);
+/* What stops a variant with dynamic extents may not hold for known ones. */
+static bool compile_unless_too_complex(Variants *variants, Variant *draft) {
+    if (variant_compile(variants, draft)) return true;
+    if (draft->coverage.breadth == 0) return false;
+    draft->state = VARIANT_TOO_COMPLEX;
+    return forgive(variants, TJ_ERROR_LIMIT) || forgive(variants, TJ_ERROR_UNSUPPORTED);
 }
 
-/* Without a compiler, the cache may still hold the kernels of a wider variant: those of a run that met these
- * shapes after others. The narrowest are tried first. */
-static bool load_wider(Variants *variants, Variant *draft) {
-    const Variant wanted = {.fixed = {draft->fixed.at, draft->fixed.count}};
+typedef enum Effort {
+    LOAD_OPTIONAL, /* from the disk cache, as a variant that may be evicted */
+    LOAD,
+    COMPILE,
+} Effort;
+
+static Variant *attempt(Variants *variants, Array *const *inputs, Fit fit, Effort effort) {
+    Variant *draft = env_failed(&variants->env) ? NULL : variant_draft(variants, inputs, fit);
+    if (!draft) return NULL;
+    draft->is_optional = effort == LOAD_OPTIONAL;
+    if (!(effort == COMPILE ? compile_unless_too_complex(variants, draft)
+                            : variant_load_cached(variants, draft))) {
+        variant_free(variants, draft);
+        return NULL;
+    }
+    hold(draft);
+    variants_insert(variants, draft);
+    return draft;
+}
+
+/* Tuning is left out where it would tie the code to the cache's history. It also is where the cache can hold
+ * only kernels, which a machine without LLVM finds by lowering them the same way. */
+static Fit general_fit(const Variants *variants) {
+    bool caches_only_kernels = variants->target->jit->cache.folder && !variants->is_cached;
+    return variants->options.repeatable || caches_only_kernels ? FIT_ANYTHING : FIT_TUNED;
+}
+
+static Variant *add_first(Variants *variants, Array *const *inputs) {
+    for (int i = 0; i < variants->symbols.count; i++)
+        variants->symbols.at[i].first = symbol_extent(&variants->symbols.at[i], inputs);
+    if (variants->options.general) return attempt(variants, inputs, general_fit(variants), COMPILE);
+    Variant *exact = attempt(variants, inputs, FIT_EXACT, COMPILE);
+    /* These extents break a guard. The general variant says so on each call, without compiling again. */
+    if (!exact && variants->symbols.count && forgive(variants, TJ_ERROR_GUARD))
+        return attempt(variants, inputs, general_fit(variants), COMPILE);
+    return exact;
+}
+
+static Variant *add_later(Variants *variants, Array *const *inputs) {
+    note_varying_symbols(&variants->symbols, inputs);
+    /* No better variant will follow this one, so it keeps what it can of the first's constants. */
+    if (variants->options.repeatable) return attempt(variants, inputs, FIT_VARYING, COMPILE);
+    Variant *variant = NULL;
+    if (variants_have_room(variants)) {
+        variant = attempt(variants, inputs, FIT_EXACT, LOAD_OPTIONAL);
+        if (!variant) variant = attempt(variants, inputs, FIT_CLASS, LOAD_OPTIONAL);
+    }
+    return variant ? variant : attempt(variants, inputs, general_fit(variants), COMPILE);
+}
+
+/* Without a compiler, any variant will do that an earlier run has left in the cache. */
+static Variant *add_without_compiler(Variants *variants, Array *const *inputs) {
+    static const struct {
+        Fit fit;
+        Effort effort;
+    } attempts[] = {{FIT_TUNED, LOAD}, {FIT_ANYTHING, COMPILE}, {FIT_EXACT, COMPILE}};
     tj_error cause = variants->env.error;
-    int symbols = wanted.fixed.count;
-    if (symbols > MOST_GUESSED_SYMBOLS) symbols = 1;
-    memset(&draft->fixed, 0, sizeof draft->fixed);
-    for (int size = symbols - 1; size >= 0; size--)
-        for (unsigned kept = 0; kept < 1U << symbols; kept++) {
-            if (__builtin_popcount(kept) != size || variants->env.error.status == TJ_ERROR_MEMORY) continue;
-            env_clear(&variants->env);
-            if (compile_subset(variants, draft, &wanted, kept)) return true;
-        }
-    if (variants->env.error.status != TJ_ERROR_MEMORY) variants->env.error = cause;
-    return false;
-}
-
-static Variant *keep(Variants *variants, Variant *variant, _Atomic(Variant *) *list) {
-    variant->earlier = *list;
-    variant->made_before = variants->newest;
-    variants->newest = variant;
-    variants->count++;
-    return *list = variant;
+    for (int i = 0; i < COUNT_OF(attempts); i++) {
+        env_clear(&variants->env);
+        Variant *variant = attempt(variants, inputs, attempts[i].fit, attempts[i].effort);
+        if (variant || variants->env.error.status == TJ_ERROR_MEMORY) return variant;
+    }
+    variants->env.error = cause;
+    return NULL;
 }
 
 bool variants_check_inputs(Variants *variants, Array *const *inputs) {
@@ -188,71 +214,80 @@ bool variants_check_inputs(Variants *variants, Array *const *inputs) {
     return fit;
 }
 
-static bool leaves_symbols(Variants *variants, const Variant *variant, Array *const *inputs) {
-    for (int i = 0; i < variants->graph->inputs.count; i++)
-        for (int axis = 0; axis < inputs[i]->rank; axis++) {
-            const char *symbol = dim_symbol_name(dim_of(variants->graph->body->parameters.at[i], axis));
-            Dim known;
-            if (symbol && !look_up_fixed((void *)variant, symbol, &known)) return true;
-        }
-    return false;
+Variant *variants_add(Variants *variants, Array *const *inputs) {
+    Variant *variant = variants_find(variants, inputs);
+    if (variant || !variants_check_inputs(variants, inputs)) return variant;
+    variant = variants->narrowest ? add_later(variants, inputs) : add_first(variants, inputs);
+    if (!variant && variants->symbols.count && variants->env.error.status == TJ_ERROR_BACKEND)
+        return add_without_compiler(variants, inputs);
+    return variant;
 }
 
-/* A limit that a variant with dynamic extents meets may not hold for known ones. */
-static bool forgive_complexity(Variants *variants, Variant *draft, Array *const *inputs) {
-    if (!leaves_symbols(variants, draft, inputs) || !forgive(variants, TJ_ERROR_LIMIT)) return false;
-    draft->state = VARIANT_TOO_COMPLEX;
+/* ---- A narrower variant for a call that one cannot run */
+
+/* Fixes the extents that may be to blame: for a broadcast those that are 1, and otherwise those that have
+ * never varied. If they are fixed already, it fixes all. */
+static Variant *draft_narrower(Variants *variants, const Variant *variant, Array *const *inputs) {
+    Variant *draft = variant_draft(variants, inputs, FIT_EXACT);
+    if (!draft) return NULL;
+    for (int i = 0; i < variants->symbols.count; i++) {
+        bool is_suspect = variant->state == VARIANT_RUNNABLE ? draft->ranges[i].least == 1
+                                                             : !variants->symbols.at[i].varies;
+        if (!is_suspect) draft->ranges[i] = variant->ranges[i];
+    }
+    draft->coverage = coverage_of(variants, draft);
+    if (draft->coverage.breadth < variant->coverage.breadth) return draft;
+    variant_free(variants, draft);
+    return variant_draft(variants, inputs, FIT_EXACT);
+}
+
+static bool have_same_ranges(const Variants *variants, const Variant *a, const Variant *b) {
+    for (int i = 0; i < variants->symbols.count; i++)
+        if (a->ranges[i].least != b->ranges[i].least || a->ranges[i].most != b->ranges[i].most) return false;
     return true;
 }
 
-Variant *variants_add(Variants *variants, Array *const *inputs) {
-    Variant *draft = variants_find(variants, inputs);
-    if (draft || !variants_check_inputs(variants, inputs)) return draft;
-    draft = ARENA_NEW(&variants->arena, Variant, 1);
-    if (!draft) return NULL;
-    if (variants->widest)
-        fix_unchanged(variants, draft, variants->widest, inputs);
-    else
-        fix_symbols(variants, draft, inputs, false);
-    bool usable = compile(variants, draft);
-    /* These extents break a guard. The widest variant says so on each call, without compiling again. */
-    if (!usable && draft->fixed.count && forgive(variants, TJ_ERROR_GUARD)) {
-        draft->fixed.count = 0;
-        usable = compile(variants, draft);
-    }
-    if (!usable) usable = forgive_complexity(variants, draft, inputs);
-    if (!usable && variants->env.error.status == TJ_ERROR_BACKEND) usable = load_wider(variants, draft);
-    return usable ? keep(variants, draft, &variants->widest) : NULL;
+static Variant *find_same(Variants *variants, const Variant *draft) {
+    for (Variant *variant = variants->narrowest; variant; variant = variant->next)
+        if (variant->state != VARIANT_GIVEN_UP && have_same_ranges(variants, variant, draft) && hold(variant))
+            return variant;
+    return NULL;
 }
 
-Variant *variant_add_narrower(Variants *variants, Variant *variant, Array *const *inputs) {
-    Variant *draft = variant_find_narrower(variant, inputs);
-    if (draft || !variants_check_inputs(variants, inputs) || !leaves_symbols(variants, variant, inputs))
-        return draft;
-    if (variants->count >= MOST_VARIANTS) {
-        env_fail(&variants->env, TJ_ERROR_LIMIT, "the function needs code of its own for more than %d shapes",
-                 MOST_VARIANTS);
-        return NULL;
-    }
-    draft = ARENA_NEW(&variants->arena, Variant, 1);
-    if (!draft) return NULL;
-    fix_unchanged(variants, draft, variant, inputs);
-    bool for_broadcast = variant->state == VARIANT_RUNNABLE;
-    if (!for_broadcast || !fix_symbols(variants, draft, inputs, true))
-        fix_symbols(variants, draft, inputs, false);
-    if (!compile(variants, draft) && !forgive_complexity(variants, draft, inputs)) {
-        bool misfits =
-            for_broadcast && (forgive(variants, TJ_ERROR_GUARD) || forgive(variants, TJ_ERROR_ARGUMENT));
-        if (!misfits) return NULL;
-        draft->state = VARIANT_REFUSED;
-    }
-    return keep(variants, draft, &variant->narrower);
+static bool compile_narrower(Variants *variants, Variant *draft, bool for_broadcast) {
+    if (variants->required_made >= MOST_REQUIRED)
+        return env_fail(&variants->env, TJ_ERROR_LIMIT,
+                        "the function needs code of its own for more than %d shapes", MOST_REQUIRED);
+    if (compile_unless_too_complex(variants, draft)) return true;
+    draft->state = VARIANT_REFUSED;
+    return for_broadcast && (forgive(variants, TJ_ERROR_GUARD) || forgive(variants, TJ_ERROR_ARGUMENT));
 }
 
-bool variant_prepare_fully(Variants *variants, Variant *variant) {
-    if (!variant->fully_prepared)
-        variant->fully_prepared = prepare_runnable(&variants->prepared, &variant->runnable, PREPARE_ALL);
-    return variant->fully_prepared;
+Variant *variants_narrow(Variants *variants, const Variant *variant, Array *const *inputs) {
+    if (variant->coverage.breadth == 0 || !variants_check_inputs(variants, inputs)) return NULL;
+    note_varying_symbols(&variants->symbols, inputs);
+    Variant *draft = draft_narrower(variants, variant, inputs);
+    Variant *known = draft ? find_same(variants, draft) : NULL;
+    if (known || !draft || !compile_narrower(variants, draft, variant->state == VARIANT_RUNNABLE)) {
+        variant_free(variants, draft);
+        return known;
+    }
+    variants_insert(variants, draft);
+    return draft;
+}
+
+/* ---- The whole */
+
+ExecutableStats variants_stats(Variants *variants) {
+    ExecutableStats stats = variants->stats;
+    stats.prepared_bytes = prepared_unmark(&variants->prepared);
+    for (const Variant *variant = variants->narrowest; variant; variant = variant->next) {
+        if (variant->state != VARIANT_RUNNABLE) continue;
+        stats.variants++;
+        stats.kernels += variant->runnable.program->kernels.count;
+        stats.launches += runnable_launches(&variant->runnable);
+    }
+    return stats;
 }
 
 bool variants_init(Variants *variants, const Target *target, size_t target_size, Graph *graph,
@@ -261,25 +296,37 @@ bool variants_init(Variants *variants, const Target *target, size_t target_size,
     variants->options = *options;
     variants->graph = graph;
     graph_move_to(graph, env);
-    variants->arena.env = variants->prepared.arena.env = env;
+    variants->arena.env = variants->prepared.env = env;
     variants->target = arena_copy(&variants->arena, target, 1, target_size);
     if (!variants->target) return false;
     shared_retain(&target->jit->shared);
-    if (!weights_collect(&variants->arena, variants->graph, &variants->weights)) return false;
+    variants->target->lowering.shares_packings = has_dynamic_inputs(graph);
+    if (!input_symbols_collect(&variants->arena, graph, &variants->symbols) ||
+        !weights_collect(&variants->arena, graph, &variants->weights))
+        return false;
     /* To verify the passes, they have to run. */
     if (options->verify || !target->jit->cache.folder) return true;
     Text key = {.env = env};
-    variants->is_cached = describe_compilation(&key, target, variants->graph, &variants->weights);
+    variants->is_cached = describe_compilation(&key, target, graph, &variants->weights);
     variants->digest = digest_bytes(key.bytes, key.length);
     text_free(&key);
     return !env_failed(env);
 }
 
 void variants_free(Variants *variants) {
+    for (Variant *variant = variants->narrowest, *next; variant; variant = next) {
+        next = variant->next;
+        variant_free(variants, variant);
+    }
+    for (Variant *variant = variants->last_evicted, *next; variant; variant = next) {
+        next = variant->evicted_before;
+        variant_free(variants, variant);
+    }
     Jit *jit = variants->target ? variants->target->jit : NULL;
-    for (Variant *variant = variants->newest; variant; variant = variant->made_before)
-        runnable_free(&variant->runnable);
-    if (jit) prepared_free(&variants->prepared, &variants->target->device);
+    if (jit) {
+        prepared_free(&variants->prepared, &variants->target->device);
+        workspaces_free(&variants->workspaces, &variants->target->device, &variants->env);
+    }
     weights_release(&variants->weights);
     graph_free(variants->graph);
     arena_free(&variants->arena);

@@ -28,10 +28,12 @@ typedef struct Call {
 } Call;
 
 typedef struct ExecutableStats {
-    int kernels;          /* distinct ones in use */
-    int kernels_compiled; /* of those, the ones that no cache had */
-    int uncompiled_ops;   /* nodes that the interpreter runs */
-    int64_t launches;     /* of kernels, by all calls so far */
+    int kernels;           /* distinct ones in use */
+    int kernels_compiled;  /* of those, the ones that no cache had */
+    int uncompiled_ops;    /* nodes that the interpreter runs */
+    int64_t launches;      /* of kernels, by all calls so far */
+    int variants;          /* programs that are ready to run */
+    size_t prepared_bytes; /* of packed weights, and whatever else is computed from constants */
 } ExecutableStats;
 
 typedef struct Executable Executable;

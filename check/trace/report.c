@@ -139,7 +139,8 @@ bool take_fault(tj_context *context, tj_error *fault) {
 }
 
 tj_function *compiled_for_check(const Check *check, tj_function *function) {
-    return scoped_function(tj_compile(function, .device = check->options.device, .tf32 = TJ_TF32_NEVER));
+    return scoped_function(
+        tj_compile(function, .device = check->options.device, .tf32 = TJ_TF32_NEVER, .repeatable = true));
 }
 
 tj_tensor *check_inputs(Check *check, tj_function *function, tj_tensor *example, int run,

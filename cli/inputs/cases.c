@@ -133,7 +133,8 @@ static const char *run_data_set(tj_context *context, tj_function *function, cons
 CaseResult case_run(tj_context *context, const Case *test, const Options *options) {
     CaseResult result = {CASE_REFUSED, "it has no test_data_set_0"};
     tj_function *loaded = tj_load(context, formatted("%s/model.onnx", test->folder));
-    tj_function *function = tj_compile(loaded, .exact = options->exact);
+    tj_function *function =
+        tj_compile(loaded, .exact = options->exact, .general = options->general, .repeatable = true);
     for (int set = 0; function && result.outcome != CASE_WRONG && !tj_context_error(context); set++) {
         const char *folder = formatted("%s/test_data_set_%d", test->folder, set);
         if (!exists(folder)) break;

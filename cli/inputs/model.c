@@ -163,5 +163,6 @@ ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
 
 tj_function *model_compile(const OpenModel *model, tj_function *function, bool profile) {
     return tj_compile(function, .exact = model->options->exact, .profile = profile,
-                      .cuda_architecture = (int)model->options->architecture);
+                      .cuda_architecture = (int)model->options->architecture,
+                      .general = model->options->general, .repeatable = true);
 }

@@ -11,7 +11,7 @@
 #define INPUT_OPTIONS                                                                                      \
     OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_grey, OPTION_resize, OPTION_crop, OPTION_mean, \
         OPTION_std
-#define DEVICE_OPTIONS OPTION_device, OPTION_gpu, OPTION_tf32, OPTION_threads, OPTION_exact
+#define DEVICE_OPTIONS OPTION_device, OPTION_gpu, OPTION_tf32, OPTION_threads, OPTION_exact, OPTION_general
 
 typedef struct OpenModel {
     const char *name;

@@ -77,10 +77,17 @@ typedef struct tj_compile_options {
                             */
     /** Leaves the inputs alone. What a script would write to one is a further output, named INPUT.next. */
     bool return_writes;
+    /** The first call compiles for every shape that the function takes, so no later one waits for a compile.
+     * The kernel cache then serves all shapes on a machine without LLVM. */
+    bool general;
+    /** Shapes that come often get no code of their own. So the same calls give the same bits in every run,
+     * and none of them does a part of a compile. */
+    bool repeatable;
 } tj_compile_options;
 
 /** tj_compile(function): the same graph on the same weights, compiled with these options. Machine code is
- * made for the shapes of the first call. */
+ * made for the shapes of the first call, then for all shapes once another comes, and then for each shape that
+ * comes often. */
 #define tj_compile(...) tj_compile_with(TJ_LAST_(tj_compile_options, __VA_ARGS__))
 tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options);
 
@@ -132,8 +139,9 @@ typedef struct tj_run_options {
  * must overlap no other; `return_writes` avoids that.
  *
  *  Thread-safe while nothing else uses the module; it leaves the context's error alone. After the first call
- * on a shape it allocates nothing and takes no lock, except that calls which update state or draw random
- * numbers take turns. A call that fails changes no state. */
+ * on a shape it allocates nothing and takes no lock, except while a shape that comes often is getting code of
+ * its own (see `repeatable`), and that calls which update state or draw random numbers take turns. A call
+ * that fails changes no state. */
 #define tj_run(function, inputs, input_count, outputs, ...) \
     tj_run_with(function, inputs, input_count, outputs, TJ_LAST_(tj_run_options, __VA_ARGS__))
 tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,

@@ -130,7 +130,7 @@ bool aot_compile(Jit *jit, Env *env, const Graph *graph, const AotOptions *optio
         return false;
     host.target.device.allocate = allocate_zeroed;
     build.facts.features = build.level->features;
-    Prepared prepared = {.arena = {.env = env}};
+    Prepared prepared = {env};
     Runnable runnable = {{.env = env}, &host.target.device};
     Weights weights = {0};
     Text object = {.env = env}, header = {.env = env};

@@ -167,7 +167,6 @@ bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **
     bool done = open_batch(&batch, target, env, kernels) && find_images(&batch) && map_images(&batch);
     for (int i = 0; done && i < batch.count; i++)
         code[i] = batch.units[i].code;
-    if (done) stats->kernels += batch.count;
     if (done) stats->kernels_compiled += batch.missing.count;
     return close_batch(&batch) && done;
 }

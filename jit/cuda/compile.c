@@ -158,7 +158,6 @@ bool cuda_load(const Target *target, Env *env, KernelBatch kernels, const void *
     pthread_mutex_unlock(&gpu->lock);
     for (int i = 0; done && i < kernels.count; i++) {
         code[i] = jobs.all.at[i]->code;
-        stats->kernels++;
         stats->kernels_compiled += jobs.all.at[i]->compiled;
     }
     free_jobs(&jobs);

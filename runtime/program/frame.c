@@ -13,6 +13,13 @@ typedef struct ShapePlan {
     MemoryPlan memory;
 } ShapePlan;
 
+/* Room for the arena of one call at a time. It only grows. */
+typedef struct Workspace {
+    PooledFrame pooled;
+    char *memory;
+    atomic_size_t size;
+} Workspace;
+
 typedef struct Frame {
     PooledFrame pooled;
     Env env; /* owns the frame's memory, whichever caller it serves */
@@ -21,8 +28,8 @@ typedef struct Frame {
     ShapePlan plans[MOST_PLANS];
     int plans_made;
     const ShapePlan *current;
-    char *memory;
-    size_t memory_size;
+    char *memory; /* where the current plan has been applied */
+    Workspace own;
     int64_t *sizes;
     void **pointers;
     size_t *capacities;
@@ -39,6 +46,7 @@ typedef struct Run {
     Frame *frame;
     Env *env;
     const Call *call;
+    Workspace *workspace;
     bool is_unprepared;
 } Run;
 
@@ -56,7 +64,7 @@ static void free_frame(const Runnable *runnable, Frame *frame) {
     const Device *device = runnable->device;
     for (int i = 0; frame->capacities && i < runnable->program->buffers.count; i++)
         if (frame->capacities[i]) device->release(device, &frame->env, frame->pointers[i]);
-    if (frame->memory) device->release(device, &frame->env, frame->memory);
+    if (frame->own.memory) device->release(device, &frame->env, frame->own.memory);
     if (frame->queue) device->queues->close(frame->queue);
     arena_free(&frame->arena);
     tj_allocator allocator = frame->env.allocator;
@@ -70,6 +78,22 @@ void runnable_free(Runnable *runnable) {
     }
     arena_free(&runnable->arena);
     *runnable = (Runnable){.arena = runnable->arena};
+}
+
+void workspaces_free(FramePool *workspaces, const Device *device, Env *env) {
+    for (PooledFrame *pooled = *workspaces, *next; pooled; pooled = next) {
+        next = pooled->next;
+        Workspace *workspace = (Workspace *)pooled;
+        if (workspace->memory) device->release(device, env, workspace->memory);
+        env_free(env, workspace);
+    }
+}
+
+size_t runnable_bytes(const Runnable *runnable) {
+    size_t bytes = runnable->arena.total;
+    for (const PooledFrame *frame = runnable->frames; frame; frame = frame->next)
+        bytes += ((const Frame *)frame)->own.size;
+    return bytes;
 }
 
 int64_t runnable_launches(const Runnable *runnable) {
@@ -110,6 +134,15 @@ static Frame *new_frame(Runnable *runnable, Env *env) {
     }
     frame_pool_add(&runnable->frames, &frame->pooled);
     return frame;
+}
+
+static Workspace *take_workspace(const Runnable *runnable, Frame *frame) {
+    if (!runnable->workspaces) return &frame->own;
+    Workspace *workspace = frame_pool_take(runnable->workspaces);
+    if (workspace) return workspace;
+    workspace = ENV_NEW(&frame->env, Workspace, 1);
+    if (workspace) frame_pool_add(runnable->workspaces, &workspace->pooled);
+    return workspace;
 }
 
 static void point_to_fixed_buffers(const Runnable *runnable, Frame *frame) {
@@ -157,21 +190,27 @@ static const ShapePlan *find_plan(Run *run) {
     return plan;
 }
 
+static bool reserve_workspace(Run *run, size_t bytes) {
+    const Device *device = run->runnable->device;
+    Workspace *workspace = run->workspace;
+    if (workspace->memory && bytes <= workspace->size) return true;
+    if (workspace->memory) device->release(device, &run->frame->env, workspace->memory);
+    workspace->memory = device->allocate(device, &run->frame->env, bytes);
+    workspace->size = workspace->memory ? bytes : 0;
+    return workspace->memory != NULL;
+}
+
 /* Shapes that have a plan have passed their checks. */
 static bool check_shapes_and_plan(Run *run) {
     Frame *frame = run->frame;
-    const Device *device = run->runnable->device;
-    if (plan_fits(&run->stepper, frame->current)) return true;
-    const ShapePlan *plan = find_plan(run);
+    const ShapePlan *plan = plan_fits(&run->stepper, frame->current) ? frame->current : find_plan(run);
     if (!plan) return false;
-    frame->current = NULL;
-    size_t bytes = plan_arena_bytes(&plan->memory, device->threads);
-    if (!frame->memory || bytes > frame->memory_size) {
-        if (frame->memory) device->release(device, &frame->env, frame->memory);
-        frame->memory_size = bytes;
-        frame->memory = device->allocate(device, &frame->env, bytes);
-        if (!frame->memory) return false;
-    }
+    run->workspace = take_workspace(run->runnable, frame);
+    if (!run->workspace ||
+        !reserve_workspace(run, plan_arena_bytes(&plan->memory, run->runnable->device->threads)))
+        return false;
+    if (plan == frame->current && frame->memory == run->workspace->memory) return true;
+    frame->memory = run->workspace->memory;
     plan_apply(&run->stepper, &plan->memory, frame->memory);
     frame->current = plan;
     return true;
@@ -404,6 +443,7 @@ CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call) {
     run.stepper.capacities = frame->capacities;
     run.stepper.cancel = (const unsigned char *)call->cancel;
     CallOutcome outcome = run_in_frame(&run);
+    if (run.workspace) frame_pool_give_back(&run.workspace->pooled);
     frame_pool_give_back(&frame->pooled);
     return outcome;
 }

@@ -4,6 +4,16 @@
 #include "runtime/program/plan.h"
 #include "support/file.h"
 #include "support/hash.h"
+#include "support/map.h"
+
+typedef struct PreparedBlock {
+    struct PreparedBlock *next;
+    char *memory;
+    size_t bytes;
+    Arena arena;
+    Map by_recipe;
+    bool marked;
+} PreparedBlock;
 
 typedef struct Preparer {
     Prepared *prepared;
@@ -57,7 +67,9 @@ static int written_by(const Preparer *p, int step) {
 
 static void recall(Preparer *p, int id, Digest recipe) {
     p->recipes[id] = recipe;
-    p->fixed[id] = map_get(&p->prepared->by_recipe, &recipe, sizeof recipe);
+    p->fixed[id] = NULL;
+    for (const PreparedBlock *block = p->prepared->blocks; block && !p->fixed[id]; block = block->next)
+        p->fixed[id] = map_get(&block->by_recipe, &recipe, sizeof recipe);
 }
 
 static void find_constant(Preparer *p, int id) {
@@ -155,33 +167,50 @@ static bool run_needed(Preparer *p) {
     return true;
 }
 
-static bool prepare(Preparer *p) {
-    Prepared *prepared = p->prepared;
+static void free_block(const Device *device, PreparedBlock *block) {
+    Env *env = block->arena.env;
+    if (block->memory) device->release(device, env, block->memory);
+    arena_free(&block->arena);
+    env_free(env, block);
+}
+
+static bool fill_block(Preparer *p, PreparedBlock *block) {
     const Device *device = p->runnable->device;
     int buffers = p->program->buffers.count;
-    for (int id = 0; id < buffers; id++)
-        if (is_constant(p, id)) find_constant(p, id);
-    for (int step = 0; step < p->program->first_call_step; step++)
-        if (!find_result(p, step)) return false;
-    if (p->program->first_call_step == 0 && !p->queue) return true;
-    if (!VEC_RESERVE(&prepared->arena, &prepared->blocks, prepared->blocks.count + 1)) return false;
-    p->block = device->allocate(device, p->scratch.env, mark_needed(p));
-    if (!p->block) return false;
-    prepared->blocks.at[prepared->blocks.count++] = p->block;
+    block->bytes = mark_needed(p);
+    p->block = block->memory = device->allocate(device, p->scratch.env, block->bytes);
+    if (!block->memory) return false;
     bool done =
         p->queue ? device->queues->begin(p->queue, &(Call){0}) && device->queues->end(p->queue, run_needed(p))
                  : run_needed(p);
     for (int id = 0; id < buffers; id++)
         let_go(p, id);
     for (int id = 0; done && id < buffers; id++)
-        if (p->fixed[id] && (p->queue || !is_constant(p, id)))
-            done = map_put(&prepared->arena, &prepared->by_recipe, &p->recipes[id], sizeof(Digest),
-                           p->fixed[id]);
+        if (p->needed[id] && p->fixed[id] && (p->queue || !is_constant(p, id)))
+            done = map_put(&block->arena, &block->by_recipe, &p->recipes[id], sizeof(Digest), p->fixed[id]);
+    return done;
+}
+
+static bool prepare(Preparer *p) {
+    Prepared *prepared = p->prepared;
+    for (int id = 0; id < p->program->buffers.count; id++)
+        if (is_constant(p, id)) find_constant(p, id);
+    for (int step = 0; step < p->program->first_call_step; step++)
+        if (!find_result(p, step)) return false;
+    if (p->program->first_call_step == 0 && !p->queue) return true;
+    PreparedBlock *block = ENV_NEW(prepared->env, PreparedBlock, 1);
+    if (!block) return false;
+    *block = (PreparedBlock){prepared->blocks, .arena = {.env = prepared->env}};
+    bool done = fill_block(p, block);
+    if (done && block->by_recipe.count)
+        prepared->blocks = block;
+    else
+        free_block(p->runnable->device, block);
     return done;
 }
 
 bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent) {
-    Env *env = prepared->arena.env;
+    Env *env = prepared->env;
     const QueueHooks *queues = runnable->device->queues;
     size_t count = (size_t)runnable->program->buffers.count;
     Preparer p = {prepared, runnable, runnable->program, extent, {.env = env}};
@@ -196,8 +225,46 @@ bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent
     return done;
 }
 
+size_t prepared_unmark(Prepared *prepared) {
+    size_t bytes = 0;
+    for (PreparedBlock *block = prepared->blocks; block; block = block->next) {
+        block->marked = false;
+        bytes += block->bytes;
+    }
+    return bytes;
+}
+
+/* An empty buffer may lie at the very end. */
+static bool reads_block(const Runnable *runnable, const PreparedBlock *block) {
+    void *const *fixed = runnable->fixed;
+    for (int id = 0; fixed && id < runnable->program->buffers.count; id++)
+        if ((uintptr_t)fixed[id] - (uintptr_t)block->memory <= block->bytes) return true;
+    return false;
+}
+
+size_t prepared_mark(Prepared *prepared, const Runnable *runnable) {
+    size_t bytes = 0;
+    for (PreparedBlock *block = prepared->blocks; block; block = block->next) {
+        if (block->marked || !reads_block(runnable, block)) continue;
+        block->marked = true;
+        bytes += block->bytes;
+    }
+    return bytes;
+}
+
+void prepared_sweep(Prepared *prepared, const Device *device) {
+    for (PreparedBlock **link = &prepared->blocks; *link;) {
+        PreparedBlock *block = *link;
+        if (block->marked) {
+            link = &block->next;
+        } else {
+            *link = block->next;
+            free_block(device, block);
+        }
+    }
+}
+
 void prepared_free(Prepared *prepared, const Device *device) {
-    for (int i = 0; i < prepared->blocks.count; i++)
-        device->release(device, prepared->arena.env, prepared->blocks.at[i]);
-    arena_free(&prepared->arena);
+    prepared_unmark(prepared);
+    prepared_sweep(prepared, device);
 }

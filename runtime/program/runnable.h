@@ -22,6 +22,9 @@ typedef struct Runnable {
     _Atomic(void **) fixed;
     StepTime *times; /* by step; NULL unless profiling */
     FramePool frames;
+    /* Optional: where its calls find memory for their arenas, which other runnables may share. Otherwise each
+     * frame has its own, as it must where kernels run on after their call. */
+    FramePool *workspaces;
 } Runnable;
 
 /* All but CALL_DONE leave the state as it was. */
@@ -36,7 +39,10 @@ typedef enum CallOutcome {
 CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call);
 /* How many kernels its calls have launched. */
 int64_t runnable_launches(const Runnable *runnable);
+/* The memory of its program, and of the arenas that it does not share. */
+size_t runnable_bytes(const Runnable *runnable);
 void runnable_free(Runnable *runnable);
+void workspaces_free(FramePool *workspaces, const Device *device, Env *env);
 
 /* The memory plan for a call whose dynamic dimensions all have this extent. */
 bool plan_with_every_size(Arena *arena, const Program *program, int64_t extent, MemoryPlan *plan);

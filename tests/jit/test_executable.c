@@ -9,8 +9,9 @@
 static const char network[] = "graph g(%x: f32[n, 64], %w: f32[96, 64]) {\n %p = linear(%x, %w)\n"
                               "%y = softmax(%p) {axis = 1}\n return %y }";
 
-static void many_shapes_take_two_variants(void **state) {
-    Subject subject = subject_new(*state, network, (SubjectOptions){.frozen = true});
+static void many_shapes_take_two_repeatable_variants(void **state) {
+    Subject subject =
+        subject_new(*state, network, (SubjectOptions){.frozen = true, .compile.repeatable = true});
     assert_agrees(&subject, 1, 1e-5);
     int for_one = subject.executable->stats(subject.executable).kernels;
     for (int size = 0; size < 150; size++)
@@ -248,7 +249,7 @@ static void every_allocation_may_fail(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(many_shapes_take_two_variants),
+        ENV_TEST(many_shapes_take_two_repeatable_variants),
         ENV_TEST(elementwise_ops_are_one_launch_a_call),
         ENV_TEST(a_tap_is_handed_what_a_kernel_stores),
         ENV_TEST(a_steady_call_allocates_nothing),

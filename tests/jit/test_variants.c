@@ -89,7 +89,7 @@ static void a_later_shape_runs_where_dynamic_extents_are_too_complex(void **stat
 
 static bool runs_shapes(Env *env, const char *folder, Ints lengths) {
     Subject subject = subject_new(env, "graph g(%x: f32[b, n]) {\n %y = softmax(%x) {axis = 1}\n return %y }",
-                                  (SubjectOptions){.jit.cache_folder = folder});
+                                  (SubjectOptions){.unverified = true, .jit.cache_folder = folder});
     bool right = true;
     for (int i = 0; right && i < lengths.count; i++) {
         Array *y = subject_call(&subject,

@@ -46,7 +46,9 @@ static CompileOptions jit_options(const tj_context *context, const tj_compile_op
                             .tf32 = tf32 == TJ_TF32_NEVER    ? TF32_NEVER
                                     : tf32 == TJ_TF32_ALWAYS ? TF32_ALWAYS
                                                              : TF32_CONVOLUTIONS,
-                            .architecture = options->cuda_architecture};
+                            .architecture = options->cuda_architecture,
+                            .general = options->general,
+                            .repeatable = options->repeatable};
 }
 
 static bool check_has_kernels(Env *env, tj_device device) {

@@ -149,9 +149,9 @@ static tj_tensor *rate_tensor(tj_context *context, double rate) {
 static tj_function *trace_phase(tj_trainer *trainer, const char *name,
                                 tj_tensor *(*record)(void *, tj_tensor *), tj_tensor *example) {
     TraceJob job = {trainer->place, name, .wrapper = record, .user = trainer, .retrace = true};
-    tj_function *function = trace_function(
-        trainer->module, &job, example,
-        TJ_OPTIONS(tj_compile_options, .device = trainer->options.device, .live_weights = true));
+    tj_function *function = trace_function(trainer->module, &job, example,
+                                           TJ_OPTIONS(tj_compile_options, .device = trainer->options.device,
+                                                      .live_weights = true, .repeatable = true));
     if (!function) return NULL;
     function->updates_in_place = true;
     /* The context frees its newest handle first, and the trainer must go before what it frees itself. */

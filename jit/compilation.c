@@ -1,0 +1,156 @@
+#include "jit/compilation.h"
+
+#include "ir/rewrite.h"
+#include "jit/program_cache.h"
+#include "jit/shared.h"
+#include "support/integers.h"
+
+#include <limits.h>
+#include <string.h>
+
+/* A general variant is right however it was tuned, so which extents it was tuned for is no part of its name.
+ */
+static Digest program_key(const Compilation *c) {
+    Digest key = c->variants->digest;
+    for (int i = 0; i < c->variants->symbols.count; i++) {
+        ExtentRange range = c->variant->ranges[i];
+        uint64_t words[] = {key.low, key.high, (uint64_t)range.least, (uint64_t)range.most,
+                            range.typical != 0};
+        key = digest_bytes(words, sizeof words);
+    }
+    return key;
+}
+
+static bool load_kernels(Compilation *c, int first, int count) {
+    Variants *variants = c->variants;
+    Runnable *runnable = &c->variant->runnable;
+    if (first == 0)
+        runnable->code = ARENA_NEW(&runnable->arena, const void *, (size_t)runnable->program->kernels.count);
+    KernelBatch batch = {runnable->program, c->kernels ? c->kernels + first : NULL, count, first};
+    return runnable->code && variants->target->load(variants->target, &variants->env, batch,
+                                                    runnable->code + first, &variants->stats);
+}
+
+static void look_up(Compilation *c) {
+    Variants *variants = c->variants;
+    Runnable *runnable = &c->variant->runnable;
+    if (variants->is_cached)
+        runnable->program =
+            program_cache_read(&variants->target->jit->cache, &runnable->arena, program_key(c));
+    bool found = runnable->program && load_kernels(c, 0, runnable->program->kernels.count);
+    c->stage = found ? STAGE_PREPARE : STAGE_LOWER;
+}
+
+static bool look_up_symbol(void *compilation, const char *name, Dim *value) {
+    Compilation *c = compilation;
+    const InputSymbols *symbols = &c->variants->symbols;
+    for (int i = 0; i < symbols->count; i++) {
+        if (strcmp(symbols->at[i].name, name) != 0) continue;
+        ExtentRange range = c->variant->ranges[i];
+        *value = range_is_fixed(range)
+                     ? dim_const(range.least)
+                     : dim_with_typical(&c->scratch, dim_symbol(&c->scratch, name), range.typical);
+        return true;
+    }
+    return false;
+}
+
+static Graph *specialized_graph(Compilation *c) {
+    Variants *variants = c->variants;
+    if (!variants->symbols.count) return graph_clone(&variants->env, variants->graph);
+    /* Constants that are folded before any shape is known are then the same arrays in every variant. */
+    if (!variants->optimized)
+        variants->optimized =
+            lower_optimize_graph(variants->graph, &variants->target->lowering, variants->options.verify);
+    return variants->optimized ? graph_specialize(&variants->env, variants->graph, look_up_symbol, c) : NULL;
+}
+
+static void lower(Compilation *c) {
+    Variants *variants = c->variants;
+    Runnable *runnable = &c->variant->runnable;
+    FlatProgram flat;
+    c->graph = specialized_graph(c);
+    if (!c->graph || !target_lower(variants->target, c->graph, &variants->weights, variants->options.verify,
+                                   &runnable->arena, &c->scratch, &flat))
+        return;
+    runnable->program = flat.program;
+    runnable->callees = flat.callees;
+    c->kernels = flat.kernels;
+    c->stage = STAGE_LOAD_CODE;
+}
+
+static void free_scratch(Compilation *c) {
+    graph_free(c->graph);
+    c->graph = NULL;
+    arena_free(&c->scratch);
+}
+
+static void load_code(Compilation *c, int most_kernels) {
+    Variants *variants = c->variants;
+    const Program *program = c->variant->runnable.program;
+    int count = (int)min_int(most_kernels, program->kernels.count - c->kernels_loaded);
+    if (!load_kernels(c, c->kernels_loaded, count)) return;
+    c->kernels_loaded += count;
+    if (c->kernels_loaded < program->kernels.count) return;
+    free_scratch(c);
+    if (variants->is_cached)
+        program_cache_write(&variants->target->jit->cache, &variants->env, program_key(c), program);
+    c->stage = STAGE_PREPARE;
+}
+
+static void prepare(Compilation *c) {
+    Variants *variants = c->variants;
+    Runnable *runnable = &c->variant->runnable;
+    if (variants->options.profile)
+        runnable->times = ARENA_NEW(&runnable->arena, StepTime, (size_t)runnable->program->steps.count);
+    if (!env_failed(&variants->env) && prepare_runnable(&variants->prepared, runnable, PREPARE_ESSENTIALS))
+        c->stage = STAGE_DONE;
+}
+
+Compilation compilation_begin(Variants *variants, Variant *draft) {
+    const Device *device = &variants->target->device;
+    draft->runnable = (Runnable){{.env = &variants->env},
+                                 device,
+                                 .weights = variants->weights.arrays.at,
+                                 .workspaces = device->queues ? NULL : &variants->workspaces};
+    return (Compilation){variants, draft, .scratch = {.env = &variants->env}};
+}
+
+bool compilation_advance(Compilation *c, int most_kernels) {
+    CompilationStage stage = c->stage;
+    int loaded = c->kernels_loaded;
+    switch (stage) {
+    case STAGE_LOOK_UP: look_up(c); break;
+    case STAGE_LOWER: lower(c); break;
+    case STAGE_LOAD_CODE: load_code(c, most_kernels); break;
+    case STAGE_PREPARE: prepare(c); break;
+    case STAGE_DONE: break;
+    }
+    return !env_failed(&c->variants->env) && (c->stage != stage || c->kernels_loaded != loaded);
+}
+
+bool compilation_end(Compilation *c) {
+    free_scratch(c);
+    if (c->stage != STAGE_DONE) runnable_free(&c->variant->runnable);
+    return c->stage == STAGE_DONE;
+}
+
+bool variant_compile(Variants *variants, Variant *draft) {
+    Compilation c = compilation_begin(variants, draft);
+    while (compilation_advance(&c, INT_MAX)) {
+    }
+    return compilation_end(&c);
+}
+
+bool variant_load_cached(Variants *variants, Variant *draft) {
+    Compilation c = compilation_begin(variants, draft);
+    while (c.stage != STAGE_LOWER && compilation_advance(&c, INT_MAX)) {
+    }
+    return compilation_end(&c);
+}
+
+bool variant_prepare_fully(Variants *variants, Variant *variant) {
+    if (!variant->fully_prepared)
+        variant->fully_prepared = prepare_runnable(&variants->prepared, &variant->runnable, PREPARE_ALL);
+    return variant->fully_prepared;
+}
