@@ -1,7 +1,10 @@
-/* Hints for a tiled kernel. Its epilogue reads and writes a few scattered cache lines after a long sum, in a
- * pattern that the processor does not foresee; so each tile asks for the lines of the next. */
+/* Hints for a tiled kernel. Its tiles touch a few scattered cache lines each, in a pattern that the processor
+ * does not foresee, and often lines that another core holds. So each tile asks for the lines of the next. */
 #include "jit/cpu/tiles.h"
 #include "jit/lower/lowering.h"
+
+/* Smaller tensors stay in the first-level cache. */
+enum { LEAST_HINTED_BYTES = 16 << 10 };
 
 static const Axis *innermost_loop(const Kernel *k) {
     for (int i = k->nest.count - 1; i >= 0; i--)
@@ -9,27 +12,74 @@ static const Axis *innermost_loop(const Kernel *k) {
     return NULL;
 }
 
-static bool is_worth_a_hint(const Machine *machine, Kernel *k, const Expr *access, const Axis *vector) {
-    if (access->kind != EXPR_LOAD && access->kind != EXPR_STORE) return false;
-    double bytes = typical_size(access->buffer->count) * (double)tj_dtype_size(access->dtype);
-    return bytes > (double)machine->level2_bytes / 2 && access->buffer->kind != BUFFER_SCRATCH &&
-           !(index_depends(k, access->index) & ~nest_set(&k->nest)) &&
-           !dim_mentions_kind(access->index, SYMBOL_EXPR) && index_is_contiguous(k, access->index, vector);
+static bool may_be_far(const Machine *machine, const Expr *access) {
+    const Buffer *buffer = access->buffer;
+    double bytes = typical_size(buffer->count) * (double)tj_dtype_size(access->dtype);
+    double near = buffer->kind == BUFFER_CONSTANT ? (double)machine->level2_bytes / 2 : LEAST_HINTED_BYTES;
+    return bytes > near && buffer->kind != BUFFER_SCRATCH && !dim_mentions_kind(access->index, SYMBOL_EXPR);
 }
 
-void prefetch_epilogue(const Machine *machine, Kernel *k) {
+/* The load of a product's left factor, if the sum runs along it in one unrolled loop; or NULL. */
+static const Expr *left_factor(Kernel *k, const Expr *sum) {
+    if (sum->kind != EXPR_REDUCE || sum->nest->count != 2 || sum->nest->at[0]->kind != AXIS_LOOP ||
+        sum->nest->at[1]->kind != AXIS_UNROLLED)
+        return NULL;
+    const Expr *term = sum->operands[0];
+    if (term->kind == EXPR_PREFETCH) term = term->operands[0];
+    if (term->kind != EXPR_OP || term->op != OP_MUL) return NULL;
+    const Expr *left = term->operands[0];
+    bool is_broadcast = !(left->depends & axis_bit(k->nest.at[k->nest.count - 1]));
+    return left->kind == EXPR_LOAD && is_broadcast && index_is_contiguous(k, left->index, sum->nest->at[1])
+               ? left
+               : NULL;
+}
+
+/* The next tile's rows usually follow one another, so each iteration of the sum asks for as many of their
+ * elements as it uses of its own. */
+static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
+    const Axis *loop = innermost_loop(k);
+    const Expr *left = left_factor(k, sum);
+    if (!left || !may_be_far(machine, left) || !(left->depends & axis_bit(loop))) return sum;
+    Transform next = {.k = k};
+    int64_t elements = 1;
+    for (AxisSet axes = left->depends; axes; axes &= axes - 1) {
+        const Axis *axis = k->axes.at[first_axis(axes)];
+        if (axis->kind != AXIS_UNROLLED) continue;
+        transform_define(&next, axis, dim_const(0));
+        elements *= axis->extent.constant;
+    }
+    transform_define(&next, loop, dim_offset(k->arena, loop->counter, 1));
+    transform_define(&next, sum->nest->at[0], dim_const(0));
+    Dim start = dim_add(k->arena, transform_index(&next, left->index),
+                        dim_scale(k->arena, sum->nest->at[0]->counter, elements));
+    Expr *term = sum->operands[0];
+    for (int64_t done = 0; done < elements; done += CACHE_LINE / (int64_t)tj_dtype_size(left->dtype))
+        term = expr_prefetch(k, left->buffer, dim_offset(k->arena, start, done), NEAR_LEVEL1, term);
+    Expr draft = *sum;
+    draft.operands = (Expr *const[]){term, sum->operands[1]};
+    return term ? expr_make(k, draft) : NULL;
+}
+
+static bool is_in_epilogue(Kernel *k, const Expr *access, const Axis *loop, const Axis *vector) {
+    if (access->kind != EXPR_LOAD && access->kind != EXPR_STORE) return false;
+    AxisSet depends = index_depends(k, access->index);
+    return !(depends & ~nest_set(&k->nest)) && (depends & axis_bit(loop)) &&
+           index_is_contiguous(k, access->index, vector);
+}
+
+void prefetch_next_tile(const Machine *machine, Kernel *k) {
     const Axis *loop = innermost_loop(k), *vector = k->nest.at[k->nest.count - 1];
     if (!loop || vector->kind != AXIS_VECTOR || k->stores.count > MOST_HOSTED_STORES) return;
+    transform_kernel(&(Transform){.k = k, .replace = prefetch_next_rows, .user = (void *)machine});
     ExprVec live = kernel_live(k);
     Transform next = {.k = k};
     transform_define(&next, loop, dim_offset(k->arena, loop->counter, 1));
     transform_define(&next, vector, dim_const(0));
     for (int i = 0; i < live.count; i++) {
         const Expr *access = live.at[i];
-        if (!is_worth_a_hint(machine, k, access, vector) ||
-            !(index_depends(k, access->index) & axis_bit(loop)))
-            continue;
-        Expr *hint = expr_prefetch(k, access->buffer, transform_index(&next, access->index), NEAR_LEVEL1,
+        if (!is_in_epilogue(k, access, loop, vector) || !may_be_far(machine, access)) continue;
+        Expr *hint = expr_prefetch(k, access->buffer, transform_index(&next, access->index),
+                                   access->kind == EXPR_STORE ? NEAR_FOR_WRITING : NEAR_LEVEL1,
                                    expr_bits(k, TJ_BOOL, 0));
         if (hint) VEC_PUSH(k->arena, &k->stores, hint);
     }

@@ -384,7 +384,7 @@ void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
         return;
     }
     if (k->scheduled)
-        prefetch_epilogue(machine_of(target), k);
+        prefetch_next_tile(machine_of(target), k);
     else
         schedule_generically(target, k);
     if (env_failed(k->arena->env)) return;

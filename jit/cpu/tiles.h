@@ -16,7 +16,7 @@ Dim add_block_loop(Kernel *k, Nest *nest, Dim block, int64_t size, Dim extent);
 Dim spread_stride(Arena *arena, Dim count);
 
 /* ---- prefetch.c */
-void prefetch_epilogue(const Machine *machine, Kernel *k);
+void prefetch_next_tile(const Machine *machine, Kernel *k);
 
 /* How an axis is cut into tiles of `copies` unrolled groups of `lanes` elements. */
 typedef struct Cut {

@@ -58,8 +58,9 @@ typedef enum ExprKind {
     EXPR_PENDING,  /* while lowering: stands for `resolved` */
 } ExprKind;
 
-/* The cache that a prefetch is to fill, as LLVM numbers them. */
-typedef enum Nearness { NEAR_LEVEL2 = 2, NEAR_LEVEL1 = 3 } Nearness;
+/* The cache that a prefetch is to fill, as LLVM numbers them; or the first, with the line taken from other
+ * cores. */
+typedef enum Nearness { NEAR_LEVEL2 = 2, NEAR_LEVEL1 = 3, NEAR_FOR_WRITING } Nearness;
 
 struct Buffer;
 

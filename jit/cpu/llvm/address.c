@@ -286,9 +286,11 @@ void emit_store(Emitter *e, const Expr *store) {
 }
 
 static LLVMValueRef make_prefetch(Emitter *e, const void *what) {
-    enum { READ = 0, DATA = 1 };
-    LLVMValueRef arguments[] = {pointer_to_lane(e, what, NULL, 0), constant_int(e, e->i32, READ),
-                                constant_int(e, e->i32, (int64_t)((const Expr *)what)->bits),
+    enum { DATA = 1 };
+    uint64_t nearness = ((const Expr *)what)->bits;
+    bool writes = nearness == NEAR_FOR_WRITING;
+    LLVMValueRef arguments[] = {pointer_to_lane(e, what, NULL, 0), constant_int(e, e->i32, writes),
+                                constant_int(e, e->i32, writes ? NEAR_LEVEL1 : (int64_t)nearness),
                                 constant_int(e, e->i32, DATA)};
     return call_like(e, "llvm.prefetch", arguments, COUNT_OF(arguments));
 }

@@ -16,8 +16,10 @@ bool translation_open(Translation *t, const char *triple, const char *cpu, const
     char *message = NULL;
     if (llvm->GetTargetFromTriple(triple, &target, &message))
         return fail_with_message(t, "find its target", message);
-    t->generator = llvm->CreateTargetMachine(target, triple, cpu, "", LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                             LLVMCodeModelSmall);
+    /* No level promises a prefetch for writing, but from the second on a processor has it or ignores it. */
+    const char *features = strncmp(cpu, "x86-64-v", strlen("x86-64-v")) == 0 ? "+prfchw" : "";
+    t->generator = llvm->CreateTargetMachine(target, triple, cpu, features, LLVMCodeGenLevelDefault,
+                                             LLVMRelocPIC, LLVMCodeModelSmall);
     t->context = llvm->ContextCreate();
     LLVMMemoryBufferRef text = llvm->CreateMemoryBufferWithMemoryRangeCopy(bitcode, size, name);
     if (llvm->ParseIRInContext(t->context, text, &t->module, &message))
