@@ -34,11 +34,10 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
     k->note = arena_format(k->arena, "%s, %.0f cycles", note.text, choice->cycles);
 }
 
-/* NULL if none applies. */
-static const Template *choose_template(const Contraction *c, Choice *best) {
-    static const Template *const templates[] = {&matmul_template, &weight_gradient_template,
+const Template *choose_template(const Contraction *c, Choice *best) {
+    static const Template *const templates[] = {&matmul_template,        &weight_gradient_template,
                                                 &narrow_groups_template, &direct_template,
-                                                &winograd_template};
+                                                &winograd_template,      &along_lines_template};
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};

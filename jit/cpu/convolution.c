@@ -1,6 +1,6 @@
 /* Direct convolution on channels-last tensors, as a Gemm whose rows are pixels. The input has a border of
  * zeros, so no tap is ever tested. */
-#include "jit/cpu/convolution.h"
+#include "jit/cpu/chain.h"
 
 #include "support/integers.h"
 
@@ -124,8 +124,10 @@ Dim convolution_output(const Convolution *c, int axis, Dim phase, Dim step) {
 typedef struct Direct {
     Gemm gemm;
     const Convolution *c;
-    Operand input;
-    Dim batch[1 + MOST_SPATIAL_AXES];  /* the group, then phases */
+    const Band *band;
+    BandInput input;
+    Dim batch[1 + MOST_SPATIAL_AXES]; /* the group or the slab, then phases */
+    Dim task_batch[1 + MOST_SPATIAL_AXES];
     Dim pixels[1 + MOST_SPATIAL_AXES]; /* the image, then steps */
     Dim depth[MOST_SPATIAL_AXES + 1];  /* taps, then the channel */
 } Direct;
@@ -135,6 +137,14 @@ static void find_pixel(const Direct *direct, const GemmPlace *place, Dim *pixel)
     index_unflatten(c->l->arena, place->row, (Dims){direct->pixels, c->spatial + 1}, pixel);
     for (int i = 0; i < c->spatial; i++)
         pixel[i + 1] = convolution_existing_step(c, i, place->batch[i + 1], pixel[i + 1]);
+    if (!direct->band) return;
+    pixel[0] = direct->band->image;
+    pixel[1] = dim_add(c->l->arena, direct->band->top, pixel[1]);
+}
+
+/* Among those of all groups. */
+static Dim find_filter(const Gemm *gemm, const GemmPlace *place) {
+    return dim_add(gemm->l->arena, dim_mul(gemm->l->arena, place->batch[0], gemm->columns), place->column);
 }
 
 static Expr *read_input(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
@@ -143,18 +153,20 @@ static Expr *read_input(const Gemm *gemm, Fused *reader, const GemmPlace *place)
     Dim pixel[TJ_MAX_RANK], index[TJ_MAX_RANK];
     find_pixel(direct, place, pixel);
     index[0] = pixel[0];
-    index[1] =
-        dim_add(c->l->arena, dim_mul(c->l->arena, place->batch[0], c->channels), place->depth[c->spatial]);
+    Dim group = direct->band ? dim_const(0) : place->batch[0];
+    index[1] = dim_add(c->l->arena, dim_mul(c->l->arena, group, c->channels), place->depth[c->spatial]);
     for (int i = 0; i < c->spatial; i++)
         index[i + 2] = convolution_place(c, i, place->batch[i + 1], pixel[i + 1], place->depth[i]);
-    return operand_read(c->l, reader, &direct->input, index, NULL);
+    return band_read(c, reader, &direct->input, index);
 }
 
 static Expr *read_weight(const Gemm *gemm, Site site, const GemmPlace *place) {
     const Convolution *c = ((const Direct *)gemm)->c;
     Dim index[TJ_MAX_RANK];
-    convolution_weight(c, place->batch[0], place->depth[c->spatial], place->column, place->batch + 1,
-                       place->depth, index);
+    bool has_slabs = ((const Direct *)gemm)->band != NULL;
+    convolution_weight(c, has_slabs ? dim_const(0) : place->batch[0], place->depth[c->spatial],
+                       has_slabs ? find_filter(gemm, place) : place->column, place->batch + 1, place->depth,
+                       index);
     return lower_read(c->l, site, c->weight, index);
 }
 
@@ -163,9 +175,9 @@ static Dim limit_taps(const Gemm *gemm, const GemmPlace *place, int axis) {
     return axis < c->spatial ? convolution_taps(c, axis, place->batch[axis + 1]) : c->channels;
 }
 
-static void describe_gemm(Direct *direct, const Convolution *c) {
+static void describe_gemm(Direct *direct, const Convolution *c, const Band *band) {
     Arena *arena = c->l->arena;
-    *direct = (Direct){.c = c, .batch = {c->groups}, .pixels = {c->images}};
+    *direct = (Direct){.c = c, .band = band, .batch = {c->groups}, .pixels = {c->images}};
     bool uneven = false, pointwise = true;
     double fresh_pixels = 1;
     for (int i = 0; i < c->spatial; i++) {
@@ -178,6 +190,14 @@ static void describe_gemm(Direct *direct, const Convolution *c) {
         fresh_pixels *= (double)min_int(a->stride, a->taps);
     }
     direct->depth[c->spatial] = c->channels;
+    Dim columns = c->filters;
+    if (band) {
+        direct->batch[0] = dim_const(band->chain.slabs);
+        direct->task_batch[0] = band->slab;
+        direct->pixels[0] = dim_const(1);
+        direct->pixels[1] = band->lines;
+        columns = dim_div(arena, columns, direct->batch[0]);
+    }
     Gemm *gemm = &direct->gemm;
     *gemm = (Gemm){.l = c->l,
                    .dtype = dtype_of(c->input),
@@ -185,7 +205,8 @@ static void describe_gemm(Direct *direct, const Convolution *c) {
                    .depth = {direct->depth, c->spatial + 1},
                    .rows = dim_product(arena, (Dims){direct->pixels, c->spatial + 1}),
                    .run = direct->pixels[c->spatial],
-                   .columns = c->filters,
+                   .columns = columns,
+                   .task_batch = band ? direct->task_batch : NULL,
                    .left = read_input,
                    .right = read_weight,
                    .depth_limit = uneven ? limit_taps : NULL,
@@ -200,7 +221,7 @@ static bool plan_direct(const Contraction *contraction, Choice *choice) {
     Convolution c;
     if (!convolution_describe(&c, contraction) || has_narrow_groups(&c)) return false;
     Direct direct;
-    describe_gemm(&direct, &c);
+    describe_gemm(&direct, &c, NULL);
     double weight_bytes =
         (double)type_static_count(&c.weight->type) * (double)tj_dtype_size(direct.gemm.dtype);
     choice->tile = gemm_choose_tile(&direct.gemm);
@@ -214,18 +235,21 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     Convolution c;
     if (!convolution_describe(&c, contraction)) return NULL;
     Direct direct;
-    describe_gemm(&direct, &c);
-    direct.input = operand_laid_out(l, fused, c.input, order_channels_last(c.spatial + 2), &c.halo);
-    if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
-    GemmResult result = gemm_build(&direct.gemm, &choice->tile, fused, NULL);
+    const Band *band = band_of(&c, access);
+    describe_gemm(&direct, &c, band);
+    GemmTile tile = band ? gemm_choose_tile(&direct.gemm) : choice->tile;
+    if (band) note_choice(fused->k, "direct convolution of a band", &(Choice){choice->cycles, tile});
+    direct.input = band_input(&c, access, band);
+    if (!band_begin_tiling(l, access, band)) return NULL;
+    GemmResult result = gemm_build(&direct.gemm, &tile, fused, NULL);
     Dim pixel[TJ_MAX_RANK], index[TJ_MAX_RANK];
     find_pixel(&direct, &result.place, pixel);
     index[0] = pixel[0];
-    index[1] = dim_add(l->arena, dim_mul(l->arena, result.place.batch[0], c.filters), result.place.column);
+    index[1] = find_filter(&direct.gemm, &result.place);
     for (int i = 0; i < c.spatial; i++)
         index[i + 2] = convolution_output(&c, i, result.place.batch[i + 1], pixel[i + 1]);
-    end_tiling(access, (Dims){index, c.spatial + 2}, result.guard);
-    return with_repaired_borders(&c, access, &direct.input, result.sum);
+    band_end_tiling(access, band, (Dims){index, c.spatial + 2}, result.guard);
+    return with_repaired_borders(&c, access, &direct.input.operand, result.sum);
 }
 
 const Template direct_template = {"direct convolution", plan_direct, build_direct};

@@ -2,17 +2,18 @@
  * nothing to reuse. Here a tile is one vector of output channels at a few pixels of a line, whose windows
  * overlap. The vector holds the filters of one group; or, where each channel has its own filter, several
  * groups. */
-#include "jit/cpu/convolution.h"
+#include "jit/cpu/chain.h"
 
 #include "support/integers.h"
 
-enum { MOST_UNROLLED_TAPS = 9, TALL_WINDOW = 5, BLOCK_LINES = 28 };
+enum { MOST_UNROLLED_TAPS = 9, MOST_SLIDING_TAPS = 32, TALL_WINDOW = 5, BLOCK_LINES = 28 };
 
 typedef struct Narrow {
     const Convolution *c;
     bool is_depthwise;
     Cut pixels, channels; /* the latter are the groups, or the filters of one */
     Dim vectors;          /* across all output channels */
+    const Band *band;
     Dim image, vector, lane, pixel_copy;
     Dim phases[MOST_SPATIAL_AXES], steps[MOST_SPATIAL_AXES];
 } Narrow;
@@ -102,6 +103,18 @@ static Dim go_by_channels(const Narrow *n, Kernel *k, Dims extents, Dim *index) 
     return add_block_loop(k, &k->nest, task[2], together, n->vectors);
 }
 
+/* The task is the band's. */
+static Dim go_through_band(const Narrow *n, Kernel *k, Dims extents, Dim *index) {
+    Arena *arena = k->arena;
+    const Band *band = n->band;
+    index[0] = band->image;
+    index[1] =
+        dim_add(arena, band->top, nest_add_limited(k, &k->nest, dim_const(band->most_lines), band->lines));
+    add_loops(k, extents, 2, index);
+    Dim vectors = dim_div(arena, n->vectors, dim_const(band->chain.slabs));
+    return dim_add(arena, dim_mul(arena, band->slab, vectors), nest_add(k, &k->nest, AXIS_LOOP, vectors));
+}
+
 static void add_axes(Narrow *n, Kernel *k) {
     const Convolution *c = n->c;
     Arena *arena = k->arena;
@@ -112,7 +125,12 @@ static void add_axes(Narrow *n, Kernel *k) {
         extents[count++] = dim_const(c->axes[i].phases);
     }
     bool is_tall = last > 0 && c->axes[0].taps >= TALL_WINDOW;
-    n->vector = (is_tall ? go_by_channels : go_line_by_line)(n, k, (Dims){extents, count}, index);
+    if (n->band)
+        n->vector = go_through_band(n, k, (Dims){extents, count}, index);
+    else if (is_tall)
+        n->vector = go_by_channels(n, k, (Dims){extents, count}, index);
+    else
+        n->vector = go_line_by_line(n, k, (Dims){extents, count}, index);
     n->pixel_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(n->pixels.copies));
     n->lane = nest_add(k, &k->nest, AXIS_VECTOR, dim_const(n->channels.lanes));
     n->image = index[0];
@@ -141,13 +159,13 @@ static Dim add_taps(const Narrow *n, Kernel *k, Nest *window, int axis, Expr **e
     for (int i = axis; i < c->spatial; i++)
         from_here *= c->axes[i].taps;
     Dim limit = convolution_taps(c, axis, n->phases[axis]);
-    if (!dim_is_const(limit) || from_here > MOST_UNROLLED_TAPS)
-        return nest_add_limited(k, window, dim_const(a->taps), limit);
     bool slides = axis == c->spatial - 1 && a->dilation == 1 && a->stride < a->taps;
+    if (!dim_is_const(limit) || from_here > (slides ? MOST_SLIDING_TAPS : MOST_UNROLLED_TAPS))
+        return nest_add_limited(k, window, dim_const(a->taps), limit);
     return slides ? slide_along_line(n, k, window, exists) : nest_add(k, window, AXIS_UNROLLED, limit);
 }
 
-static Expr *build_sum(const Narrow *n, const Access *access, const Operand *input, Buffer *weights) {
+static Expr *build_sum(const Narrow *n, const Access *access, const BandInput *input, Buffer *weights) {
     const Convolution *c = n->c;
     Fused *fused = access->site.fused;
     Kernel *k = fused->k;
@@ -165,8 +183,8 @@ static Expr *build_sum(const Narrow *n, const Access *access, const Operand *inp
     source[1] = dim_add(k->arena, dim_mul(k->arena, group, c->channels), channel);
     output[1] = dim_add(k->arena, dim_mul(k->arena, group, c->filters), filter);
     convolution_weight(c, group, channel, filter, n->phases, taps, which);
-    end_tiling(access, (Dims){output, c->spatial + 2}, NULL);
-    Expr *term = expr_binary(k, OP_MUL, operand_read(c->l, fused, input, source, NULL),
+    band_end_tiling(access, n->band, (Dims){output, c->spatial + 2}, NULL);
+    Expr *term = expr_binary(k, OP_MUL, band_read(c, fused, input, source),
                              expr_load(k, weights, packed_address(n, channel, which + 2), NULL));
     return expr_reduce(k, OP_ADD, &window,
                        expr_select(k, exists, term, expr_number(k, dtype_of(c->input), 0)));
@@ -186,11 +204,15 @@ static bool plan_narrow_groups(const Contraction *contraction, Choice *choice) {
     if (!convolution_describe(&c, contraction) || !has_narrow_groups(&c)) return false;
     const Machine *machine = machine_of(c.l->target);
     GemmTile *tile = &choice->tile;
-    tile->rows = cut_axis(c.axes[c.spatial - 1].steps, machine->vector_registers / 2, 1, true);
+    /* Sliding along a long line of taps, each pixel holds a weight in a register, as well as its sum. */
+    const ConvolutionAxis *line = &c.axes[c.spatial - 1];
+    int pixels = machine->vector_registers / 2;
+    tile->rows = cut_axis(line->steps, line->taps < pixels ? pixels : pixels - 1, 1, true);
     tile->columns =
         cut_axis(is_depthwise(&c) ? c.groups : c.filters, 1, machine_lanes(machine, dtype_of(c.input)), true);
-    /* With a load for nearly every multiply-add, about one vector of them starts in a cycle. */
-    choice->cycles = contraction_flops(contraction) / 2 / tile->columns.lanes;
+    /* Two vectors of multiply-adds start in a cycle, but a short window has a load for nearly every one. */
+    double cycles_each = line->taps < pixels || line->taps > MOST_SLIDING_TAPS ? 1 : 0.6;
+    choice->cycles = cycles_each * contraction_flops(contraction) / 2 / tile->columns.lanes;
     return true;
 }
 
@@ -201,11 +223,13 @@ static Expr *build_narrow_groups(const Contraction *contraction, const Choice *c
     if (!convolution_describe(&c, contraction)) return NULL;
     Narrow n = {&c, is_depthwise(&c), choice->tile.rows, choice->tile.columns};
     n.vectors = n.is_depthwise ? cut_tiles(l->arena, n.channels) : c.groups;
-    Operand input = operand_laid_out(l, fused, c.input, order_channels_last(c.spatial + 2), &c.halo);
+    n.band = band_of(&c, access);
+    if (n.band) note_choice(fused->k, "narrow groups of a band", choice);
+    BandInput input = band_input(&c, access, n.band);
     Buffer *weights = pack_weights(&n, fused);
-    if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
+    if (!band_begin_tiling(l, access, n.band)) return NULL;
     add_axes(&n, fused->k);
-    return with_repaired_borders(&c, access, &input, build_sum(&n, access, &input, weights));
+    return with_repaired_borders(&c, access, &input.operand, build_sum(&n, access, &input, weights));
 }
 
 const Template narrow_groups_template = {"narrow groups", plan_narrow_groups, build_narrow_groups};

@@ -31,7 +31,9 @@ typedef struct Template {
 } Template;
 
 extern const Template matmul_template, weight_gradient_template, direct_template, narrow_groups_template,
-    winograd_template;
+    winograd_template, along_lines_template;
 
+/* The one whose plan is cheapest; NULL if none applies. */
+const Template *choose_template(const Contraction *c, Choice *best);
 /* Notes the choice in the kernel's listing. */
 void note_choice(Kernel *k, const char *name, const Choice *choice);

@@ -179,6 +179,7 @@ static int put_steps(Flattener *f, const Steps *steps, int next, bool always_run
                               .to = buffer_number(step->to),
                               .callee = step->callee ? f->callees.count : NONE,
                               .writes_dynamic = step->writes_dynamic,
+                              .rolls = step->rolls,
                               .is_early = (int16_t)(always_run && checks_shapes(f->lowered, step)),
                               .task_cycles = step->task_cycles,
                               .flops = step->flops,

@@ -81,6 +81,12 @@ static Obstacle reduction_obstacle(const Lowering *l, const Value *value, const 
 static Obstacle epilogue_obstacle(const Lowering *l, const Value *value, const Access *access) {
     if (!is_elementwise_kernel(access->site.fused)) return OBSTACLE_NOT_ELEMENTWISE;
     if (access->site.when) return OBSTACLE_CONDITIONAL;
+    const Fused *fused = access->site.fused;
+    if (fused->staged_index) {
+        Dims read = {access->index, value->type.rank}, stored = {fused->staged_index, read.count};
+        return value->node == fused->producer && dims_equal(read, stored) ? OBSTACLE_NONE
+                                                                          : OBSTACLE_REINDEXED;
+    }
     if (!reads_plainly(l, value, access)) return OBSTACLE_REINDEXED;
     return repeated_axes(value, access) ? OBSTACLE_BROADCAST : OBSTACLE_NONE;
 }

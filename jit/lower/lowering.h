@@ -56,6 +56,16 @@ struct Fused {
     const char *role;  /* for kernels that compute no node: "pack", "copy", ... */
     Fused *multiplier; /* the feeder that does its contraction's arithmetic, if it does not itself */
     Step *step;        /* NULL until the backward walk is over */
+
+    /* A stage runs before this kernel in each task, and puts the part of an operand that the task reads into
+     * scratch. The feeders of all stages run before the step. */
+    Fused *stage;
+    bool rolls; /* as ProgramStep says */
+    /* Of a stage: which element it stores, its target's account of the part, and the one contraction that may
+     * enter it. */
+    const Dim *staged_index;
+    const struct Band *band;
+    const Node *producer;
 };
 
 static inline bool is_feeder(const Fused *fused) {

@@ -43,6 +43,7 @@ static Label memory_note(const Annotator *a, const Value *value) {
 static void note_kernel(Lowering *l, const Fused *fused) {
     for (int i = 0; i < fused->feeders.count; i++)
         note_kernel(l, fused->feeders.at[i]);
+    if (fused->stage) note_kernel(l, fused->stage);
     for (int i = 0; fused->step && i < fused->nodes.count; i++) {
         Node *node = (Node *)fused->nodes.at[i];
         if (node->note)

@@ -31,7 +31,7 @@ struct Step {
     Dim tasks;          /* the extent of the kernels' task axis */
     Dim size, other;    /* kernels are skipped when `size` is zero */
     double task_cycles; /* an estimate, for deciding whether threads are worth waking */
-    bool writes_dynamic;
+    bool writes_dynamic, rolls;
     bool packs; /* it only rearranges an operand of a later step */
     Relation relation;
     Check check;

@@ -199,6 +199,11 @@ static void schedule_block(Sharer *s, Steps *steps) {
         Step *step = steps->at[i];
         for (int j = 0; j < step->launches.count; j++)
             schedule_launch(s, step, &step->launches.at[j], &all);
+        /* Its kernels have two numbers for each task. */
+        if (step->rolls) {
+            step->tasks = dim_div(s->l->arena, step->tasks, dim_const(2));
+            step->task_cycles *= 2;
+        }
         for (int block = 0; block < 2; block++)
             schedule_block(s, &step->blocks[block]);
         VEC_PUSH(s->l->arena, &all, step);

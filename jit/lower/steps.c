@@ -30,9 +30,10 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
     Arena *arena = l->arena;
     Label ops = {0};
     const Node *main = NULL;
+    if (fused->stage) label_append(&ops, "%s", step->ops);
     for (int i = fused->nodes.count - 1; i >= 0; i--) {
         const Node *node = fused->nodes.at[i];
-        label_append(&ops, "%s%s", main ? " " : "", op_name(node->op));
+        label_append(&ops, "%s%s", ops.text[0] ? " " : "", op_name(node->op));
         if (!main || op_is(node->op, OP_CONTRACTION) ||
             (op_is(node->op, OP_REDUCTION) && !fused->has_contraction))
             main = node;
@@ -51,6 +52,9 @@ static void describe_step(Lowering *l, const Fused *fused, Step *step) {
 }
 
 static void add_launch(Lowering *l, Fused *fused, Step *step) {
+    if (fused->stage) add_launch(l, fused->stage, step);
+    finish_kernel(fused);
+    step->rolls |= fused->rolls;
     VEC_PUSH(l->arena, &step->launches, (Launch){fused->k});
     describe_step(l, fused, step);
     fused->step = step;
@@ -59,9 +63,9 @@ static void add_launch(Lowering *l, Fused *fused, Step *step) {
 /* Returns the step that the next kernel is to join, if any. */
 static Step *add_kernel(Lowering *l, Fused *fused, Steps *steps, Step *open) {
     if (dim_is(fused->elements, 0)) return NULL;
-    for (int i = 0; i < fused->feeders.count; i++)
-        open = add_kernel(l, fused->feeders.at[i], steps, open);
-    finish_kernel(fused);
+    for (const Fused *stage = fused; stage; stage = stage->stage)
+        for (int i = 0; i < stage->feeders.count; i++)
+            open = add_kernel(l, stage->feeders.at[i], steps, open);
     Step *step = open ? open
                       : lower_add_step(l, steps,
                                        (Step){.kind = STEP_KERNELS,

@@ -118,7 +118,10 @@ typedef struct ProgramStep {
     Table launches;        /* ProgramLaunch */
     Table arrays;          /* ProgramArray: the inputs, then the outputs */
     ProgramCheck check;
-    int16_t writes_dynamic;
+    /* A task can use what the task before it left in scratch. The kernels know task t as 2 * t + 1 on a
+     * thread that has just done task t - 1, and otherwise as 2 * t. */
+    int8_t rolls;
+    int8_t writes_dynamic;
     int16_t is_early;   /* it is a check that the inputs' shapes settle */
     double task_cycles; /* an estimate, for deciding whether threads are worth waking */
     /* For profiles. */

@@ -8,6 +8,7 @@ enum {
     CYCLES_WORTH_WAKING = 40000,
     CYCLES_A_GRAIN = 6000,
     GRAINS_A_THREAD = 16,
+    LEAST_ROLLING_TASKS = 32,
 };
 
 uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
@@ -44,9 +45,11 @@ void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end) {
     Table launches = cpu->work->step->launches;
     /* The kernels of a step pass each task's data on through scratch, so none may follow one that failed. */
     int64_t together = launches.count == 1 ? end - begin : 1;
-    for (int64_t task = begin; task < end; task += together)
+    for (int64_t task = begin; task < end; task += together) {
+        int64_t number = cpu->work->step->rolls ? 2 * task + (task > begin) : task;
         FOR_EACH_ITEM (ProgramLaunch, launch, cpu->work->program, launches)
-            if (!run_launch(cpu, launch, thread, task, task + together)) return;
+            if (!run_launch(cpu, launch, thread, number, number + together)) return;
+    }
 }
 
 int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
@@ -54,6 +57,11 @@ int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
     if (threads == 1 ||
         each * (double)work->tasks < (threads_are_awake ? CYCLES_WORTH_SHARING : CYCLES_WORTH_WAKING))
         return work->tasks;
+    /* Each run of rolling tasks starts by computing again what the run before it had in scratch. */
+    if (work->step->rolls) {
+        int64_t share = ceil_div(work->tasks, threads);
+        return ceil_div(share, max_int(1, share / LEAST_ROLLING_TASKS));
+    }
     int64_t fine = work->tasks / (GRAINS_A_THREAD * threads), worthwhile = (int64_t)(CYCLES_A_GRAIN / each);
     return max_int(1, min_int(work->tasks / 2, max_int(fine, worthwhile)));
 }

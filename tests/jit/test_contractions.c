@@ -161,6 +161,28 @@ static void random_depthwise_convolutions_agree(void **state) {
     }
 }
 
+static void few_filters_take_vectors_along_lines(void **state) {
+    static const struct {
+        const char *input, *weight, *attributes, *vectors;
+    } cases[] = {
+        {"1, 1, 700", "1, 1, 77", "padding = [38, 38]", "avx2"},
+        {"2, 2, n + 70", "2, 2, 64", "padding = [3, 0]", "avx2"},
+        {"1, 1, 2600", "1, 1, 2500", "groups = 1", "sse2"},
+        {"1, 3, 12, 67", "3, 1, 5, 9", "groups = 3, strides = [2, 1], padding = [2, 4, 2, 4]", "avx512"},
+        {"1, 1, 4, 5, n + 40", "1, 1, 3, 2, 12", "dilations = [1, 2, 3]", "neon"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Source source = format_source("graph g(%%x: f32[%s], %%w: f32[%s], %%n: f32[n]) {\n %%c = conv(%%x, "
+                                      "%%w) {%s}\n %%y = relu(%%c)\n return %%y }",
+                                      cases[i].input, cases[i].weight, cases[i].attributes);
+        Subject subject =
+            subject_new(*state, source.text, (SubjectOptions){.compile.vectors = cases[i].vectors});
+        assert_int_equal(count_in_listing(&subject, "# vectors along lines"), 1);
+        assert_agrees(&subject, 100, TOLERANCE);
+        assert_agrees(&subject, 3, TOLERANCE);
+        subject_free(&subject);
+    }
+}
+
 static void winograd_agrees_and_can_be_switched_off(void **state) {
     static const char *const sources[] = {
         "graph g(%x: f32[n, 36, 15, 18], %w: f32[44, 36, 3, 3], %b: f32[44]) {\n"
@@ -178,11 +200,11 @@ static void winograd_agrees_and_can_be_switched_off(void **state) {
     for (int i = 0; i < COUNT_OF(sources); i++) {
         Subject subject =
             subject_new(*state, sources[i], (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
-        assert_true(count_in_listing(&subject, "scratch") + count_in_listing(&subject, "winograd") > 0);
+        assert_true(count_in_listing(&subject, "# Winograd") > 0);
         assert_agrees(&subject, 1, TOLERANCE);
         if (i == 0) assert_agrees(&subject, 5, TOLERANCE);
         subject.options.exact = true;
-        assert_int_equal(count_in_listing(&subject, "scratch") + count_in_listing(&subject, "winograd"), 0);
+        assert_int_equal(count_in_listing(&subject, "# Winograd"), 0);
         subject_free(&subject);
     }
 }
@@ -293,6 +315,7 @@ int main(void) {
         ENV_TEST(attention_to_no_keys_is_zero),
         ENV_TEST(random_convolutions_agree),
         ENV_TEST(random_depthwise_convolutions_agree),
+        ENV_TEST(few_filters_take_vectors_along_lines),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),
         ENV_TEST(five_points_round_no_worse_than_six),
         ENV_TEST(attention_overflows_no_sooner_than_its_formula),
