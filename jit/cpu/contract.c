@@ -35,9 +35,9 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
 }
 
 const Template *choose_template(const Contraction *c, Choice *best) {
-    static const Template *const templates[] = {&matmul_template,        &weight_gradient_template,
-                                                &narrow_groups_template, &direct_template,
-                                                &winograd_template,      &along_lines_template};
+    static const Template *const templates[] = {
+        &matmul_template,   &weight_gradient_template, &narrow_groups_template, &direct_template,
+        &winograd_template, &along_lines_template,     &sparse_row_template};
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};

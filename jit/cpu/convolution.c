@@ -229,6 +229,19 @@ static bool plan_direct(const Contraction *contraction, Choice *choice) {
     return true;
 }
 
+/* Slabs of whole strips lie as the strips of all filters do. So they are packed as those, and variants that
+ * cut the filters differently share one packing. NULL if the slabs need their own. */
+static Buffer *pack_shared_strips(const Direct *slabs, const GemmTile *tile, const GemmTile *whole_tile,
+                                  Fused *owner) {
+    int lanes = tile->columns.lanes;
+    if (!tile->in_strips || !whole_tile->in_strips || lanes != whole_tile->columns.lanes ||
+        slabs->gemm.columns.constant % lanes != 0)
+        return NULL;
+    Direct whole;
+    describe_gemm(&whole, slabs->c, NULL);
+    return gemm_pack_right(&whole.gemm, whole_tile, owner);
+}
+
 static Expr *build_direct(const Contraction *contraction, const Choice *choice, const Access *access) {
     Lowering *l = contraction->l;
     Fused *fused = access->site.fused;
@@ -239,9 +252,10 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     describe_gemm(&direct, &c, band);
     GemmTile tile = band ? gemm_choose_tile(&direct.gemm) : choice->tile;
     if (band) note_choice(fused->k, "direct convolution of a band", &(Choice){choice->cycles, tile});
+    Buffer *strips = band ? pack_shared_strips(&direct, &tile, &choice->tile, fused) : NULL;
     direct.input = band_input(&c, access, band);
     if (!band_begin_tiling(l, access, band)) return NULL;
-    GemmResult result = gemm_build(&direct.gemm, &tile, fused, NULL);
+    GemmResult result = gemm_build(&direct.gemm, &tile, fused, strips);
     Dim pixel[TJ_MAX_RANK], index[TJ_MAX_RANK];
     find_pixel(&direct, &result.place, pixel);
     index[0] = pixel[0];

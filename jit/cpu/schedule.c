@@ -378,7 +378,7 @@ static double estimate_cycles(Kernel *k) {
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
     cpu_expand_math(target, k);
     if (env_failed(k->arena->env)) return;
-    if (kernel_count_gates(k)) {
+    if (kernel_count_gates(k) && !k->gates_are_often_open) {
         /* Its gate is nearly always shut, so it adds nothing to the cost of a task. */
         step->tasks = k->nest.at[0]->extent;
         return;

@@ -51,8 +51,8 @@ typedef enum ExprKind {
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
     EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed; `bits` is a Nearness */
     EXPR_STORE,    /* buffer[index] = operand 0; with a second operand, only where that is true */
-    /* First among the stores: where its scalar operand is false, the loops inside are skipped. It is for work
-     * that is rarely needed. */
+    /* First among the stores: where its scalar operand is false, the loops inside are skipped. Unless the
+     * kernel says otherwise, it is for work that is rarely needed. */
     EXPR_GATE,
     EXPR_PREPARED, /* whether `buffer`, which is prepared on demand, has been */
     EXPR_PENDING,  /* while lowering: stands for `resolved` */
@@ -105,6 +105,7 @@ typedef struct Kernel {
      */
     struct Buffer *updated;
     bool scheduled;
+    bool gates_are_often_open;
     const char *note;             /* for its listing: what its template chose */
     void *plan;                   /* whatever else its target has decided */
     VEC(struct Buffer *) buffers; /* the arguments, as of the last kernel_list_buffers */

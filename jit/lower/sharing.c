@@ -119,7 +119,7 @@ static Original *schedule(Lowering *l, Kernel *k, const Step *step) {
         const Buffer *buffer = k->buffers.at[i];
         int place = kernel_buffer_place(&before, buffer);
         original.sources[i] = place < before.buffers.count ? place : NONE;
-        if (buffer->kind != BUFFER_SCRATCH && !kernel_count_gates(k))
+        if (buffer->kind != BUFFER_SCRATCH && (!kernel_count_gates(k) || k->gates_are_often_open))
             original.bytes += bytes_touched(k, live, buffer);
     }
     return env_failed(l->env) ? NULL : arena_copy(l->arena, &original, 1, sizeof original);

@@ -1,6 +1,7 @@
 /* The templates for contractions, at sizes that reach their edges, blocks and algorithms. */
 #include "tests/jit/compiled.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #define TOLERANCE 3e-5
@@ -61,6 +62,43 @@ static void a_large_factor_of_few_rows_is_read_in_streams(void **state) {
                 "graph g(%%x: f32[%d, %d], %%w: f32[1001, %d]) {\n %%y = linear(%%x, %%w)\n return %%y }",
                 rows, 600 + 2 * rows, 600 + 2 * rows),
             true, false);
+}
+
+static float *largest_constant(const Graph *graph) {
+    Array *largest = NULL;
+    for (const Node *node = graph->body->first; node; node = node->next)
+        if (node->op == OP_CONSTANT && (!largest || node->attrs->data->count > largest->count))
+            largest = node->attrs->data;
+    assert_non_null(largest);
+    return largest->data;
+}
+
+static void a_rectified_row_skips_its_zeros(void **state) {
+    enum { DEPTH = 1100, COLUMNS = 3901 };
+    Env *env = *state;
+    Subject subject = subject_new(env,
+                                  "graph g(%x: f32[1, 1100], %w: f32[3901, 1100], %b: f32[3901]) {\n"
+                                  "%a = relu(%x)\n %y = linear(%a, %w, %b)\n return %y }",
+                                  (SubjectOptions){.frozen = true});
+    float *weights = largest_constant(subject.graph);
+    weights[3 * DEPTH + 700] = INFINITY;
+    weights[(COLUMNS - 1) * DEPTH + DEPTH - 1] = NAN;
+    assert_int_equal(count_in_listing(&subject, "# sparse row"), 1);
+    assert_agrees(&subject, 1, TOLERANCE);
+    /* Zero times an infinity is NaN, so those two weights are not skipped. */
+    Array *y = subject_call(&subject, (Array *[]){array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){1, DEPTH})});
+    assert_ok(env, y);
+    for (int i = 0; i < COLUMNS; i++)
+        assert_int_equal(isnan(((float *)y->data)[i]) != 0, i == 3 || i == COLUMNS - 1);
+    array_release(y);
+    Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){1, DEPTH});
+    ((float *)x->data)[129] = NAN;
+    y = subject_call(&subject, &x);
+    assert_ok(env, y);
+    for (int i = 0; i < COLUMNS; i++)
+        assert_true(isnan(((float *)y->data)[i]));
+    array_release(y);
+    subject_free(&subject);
 }
 
 static void open_extents_are_masked(void **state) {
@@ -310,6 +348,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(random_matmuls_agree),
         ENV_TEST(a_large_factor_of_few_rows_is_read_in_streams),
+        ENV_TEST(a_rectified_row_skips_its_zeros),
         ENV_TEST(open_extents_are_masked),
         ENV_TEST(attention_goes_block_by_block),
         ENV_TEST(attention_to_no_keys_is_zero),
