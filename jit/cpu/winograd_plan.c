@@ -32,6 +32,8 @@ enum {
 #define GAIN_PRICE 0.015
 /* Of the usual tile's cycles, what another has to save on the real picture. */
 #define WORTH_OTHER_WEIGHTS 0.07
+/* The same where other shapes would keep large weights of the usual tile beside them. */
+#define WORTH_SECOND_COPY 0.3
 /* Pixels times channels times filters. Networks halve the picture where they double the channels, so it is
  * much the same in every layer. */
 #define USUAL_WORK 1.3e7
@@ -254,6 +256,17 @@ static double find_cheapest(const Convolution *c, const Candidates *lists, const
     return least;
 }
 
+static double saving_needed(const Convolution *c, const Candidate *const *other) {
+    WinogradAxis axes[MOST_SPATIAL_AXES] = {0};
+    for (int i = 0; i < c->spatial; i++)
+        axes[i] = other[i]->axis;
+    bool is_large =
+        effort_of(c, axes).weight_bytes > MOST_WEIGHT_CACHES * (double)machine_of(c->l->target)->level2_bytes;
+    return is_large && c->l->target->shares_packings && lowered(c->l, c->weight)->constant
+               ? WORTH_SECOND_COPY
+               : WORTH_OTHER_WEIGHTS;
+}
+
 static bool choose_forms(const Convolution *c, WinogradForm *forms) {
     Picture usual = usual_picture(c), real = {dim_is_const(c->images) ? typical_size(c->images) : 1};
     Candidates lists[MOST_SPATIAL_AXES];
@@ -266,8 +279,8 @@ static bool choose_forms(const Convolution *c, WinogradForm *forms) {
     }
     const Candidate *chosen[MOST_SPATIAL_AXES] = {0}, *fitting[MOST_SPATIAL_AXES] = {0}, **taken = chosen;
     if (isinf(find_cheapest(c, lists, &usual, chosen))) return false;
-    if (is_known &&
-        find_cheapest(c, lists, &real, fitting) < (1 - WORTH_OTHER_WEIGHTS) * rough_cycles(c, &real, chosen))
+    double least = is_known ? find_cheapest(c, lists, &real, fitting) : INFINITY;
+    if (!isinf(least) && least < (1 - saving_needed(c, fitting)) * rough_cycles(c, &real, chosen))
         taken = fitting;
     for (int i = 0; i < c->spatial; i++)
         forms[i] = (WinogradForm){taken[i]->axis.outputs, taken[i]->axis.offsets};
