@@ -182,15 +182,15 @@ class LastHidden(nn.Module):
         return self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
 
 
-def bert() -> Case:
-    """A BERT encoder of MiniLM-L6's size, on 128 tokens of which 100 are real."""
+def bert(width: int = 384, layers: int = 6) -> Case:
+    """A BERT encoder, by default of MiniLM-L6's size, on 128 tokens of which 100 are real."""
     from transformers import BertConfig, BertModel
 
     config = BertConfig(
-        hidden_size=384,
-        num_hidden_layers=6,
+        hidden_size=width,
+        num_hidden_layers=layers,
         num_attention_heads=12,
-        intermediate_size=1536,
+        intermediate_size=4 * width,
         attn_implementation="eager",
     )
     mask = (torch.arange(128) < 100).long()[None]

@@ -1,14 +1,15 @@
 """Measures tracejit alone: cold starts, memory, batches, long graphs, and many shapes."""
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from cases import ROOT, bench, case_folder, input_flags, tracejit
+from cases import bench, case_folder, input_flags, tracejit
 from huggingface_hub import hf_hub_download
+from shapes import TEXT, build_server, dynamic_model, serve
+
+from models import bert
 
 
 def start_and_memory(scratch: Path) -> None:
@@ -65,13 +66,22 @@ def chains(scratch: Path) -> None:
 
 def lengths(scratch: Path) -> None:
     print("\n| lengths so far | kernels compiled | peak memory |\n|--:|--:|--:|", flush=True)
-    subprocess.run(
-        ["cmake", "--build", ROOT / "build", "--target", "bench_lengths"], check=True, stdout=sys.stderr
-    )
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    # The shell's own process is small, and a child starts from its parent's peak memory.
-    command = ["sh", "-c", '"$0" "$1"; exit', str(ROOT / "build/bench_lengths"), model]
-    subprocess.run(command, check=True, env=os.environ | {"TRACEJIT_CACHE_DIR": str(scratch / "lengths")})
+    model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    reports = serve(model, [f"1x{length}" for length in range(8, 108)], scratch / "lengths", seconds=0)
+    for count in (1, 2, 100):
+        report = reports[count - 1]
+        print(f"| {count} | {report['kernels_compiled']} | {report['peak_mb']} MB |")
+
+
+def second_shape(scratch: Path) -> None:
+    print("\n| cache | shape | first call | steady call | peak memory |\n|---|---|--:|--:|--:|", flush=True)
+    model = dynamic_model("large_bert", partial(bert, width=768, layers=15), TEXT)
+    for cache in ("empty", "warm"):
+        for report in serve(model, ["1x32", "1x1"], scratch / "second_shape", seconds=1):
+            print(
+                f"| {cache} | {report['shape']} | {report['first_ms']:.1f} ms | {report['steady_ms']:.1f} ms "
+                f"| {report['peak_mb']} MB |"
+            )
 
 
 def main() -> None:
@@ -79,7 +89,9 @@ def main() -> None:
         start_and_memory(Path(scratch))
         batches()
         chains(Path(scratch))
+        build_server()
         lengths(Path(scratch))
+        second_shape(Path(scratch))
 
 
 if __name__ == "__main__":
