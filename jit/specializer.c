@@ -133,8 +133,15 @@ static void compile_slice(Specializer *specializer, Variants *variants, const Se
         variants_insert(variants, variant);
 }
 
+/* Another function's compile would keep a slice waiting until its end. */
+static bool is_busy(Jit *jit) {
+    if (pthread_mutex_trylock(&jit->lock) != 0) return true;
+    pthread_mutex_unlock(&jit->lock);
+    return false;
+}
+
 void specializer_work(Specializer *specializer, Variants *variants, const ServedCall *served) {
-    if (is_cancelled(served->call)) return;
+    if (is_cancelled(served->call) || is_busy(variants->target->jit)) return;
     Candidate candidate;
     if (!is_still_wanted(specializer) && find_candidate(specializer, variants, served, &candidate)) {
         specializer_stop(specializer);

@@ -163,19 +163,23 @@ static Variant *attempt(Variants *variants, Array *const *inputs, Fit fit, Effor
 
 /* Tuning is left out where it would tie the code to the cache's history. It also is where the cache can hold
  * only kernels, which a machine without LLVM finds by lowering them the same way. */
-static Fit general_fit(const Variants *variants) {
+static Variant *add_general(Variants *variants, Array *const *inputs) {
     bool caches_only_kernels = variants->target->jit->cache.folder && !variants->is_cached;
-    return variants->options.repeatable || caches_only_kernels ? FIT_ANYTHING : FIT_TUNED;
+    if (variants->options.repeatable || caches_only_kernels)
+        return attempt(variants, inputs, FIT_ANYTHING, COMPILE);
+    Variant *variant = attempt(variants, inputs, FIT_TUNED, LOAD);
+    if (!variant) variant = attempt(variants, inputs, FIT_ANYTHING, LOAD);
+    return variant ? variant : attempt(variants, inputs, FIT_TUNED, COMPILE);
 }
 
 static Variant *add_first(Variants *variants, Array *const *inputs) {
     for (int i = 0; i < variants->symbols.count; i++)
         variants->symbols.at[i].first = symbol_extent(&variants->symbols.at[i], inputs);
-    if (variants->options.general) return attempt(variants, inputs, general_fit(variants), COMPILE);
+    if (variants->options.general) return add_general(variants, inputs);
     Variant *exact = attempt(variants, inputs, FIT_EXACT, COMPILE);
     /* These extents break a guard. The general variant says so on each call, without compiling again. */
     if (!exact && variants->symbols.count && forgive(variants, TJ_ERROR_GUARD))
-        return attempt(variants, inputs, general_fit(variants), COMPILE);
+        return add_general(variants, inputs);
     return exact;
 }
 
@@ -188,7 +192,7 @@ static Variant *add_later(Variants *variants, Array *const *inputs) {
         variant = attempt(variants, inputs, FIT_EXACT, LOAD_OPTIONAL);
         if (!variant) variant = attempt(variants, inputs, FIT_CLASS, LOAD_OPTIONAL);
     }
-    return variant ? variant : attempt(variants, inputs, general_fit(variants), COMPILE);
+    return variant ? variant : add_general(variants, inputs);
 }
 
 /* Without a compiler, any variant will do that an earlier run has left in the cache. */

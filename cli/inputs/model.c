@@ -135,7 +135,9 @@ static bool open_file(OpenModel *model, Purpose purpose) {
 
     Given given;
     if (!read_given(model, &given)) return false;
-    if (given.count > 0 && (!has_graph(model) || (options->shapes.count > 0 && has_open_input(model))) &&
+    bool fixes_axes =
+        options->shapes.count > 0 && !options->general && has_graph(model) && has_open_input(model);
+    if (given.count > 0 && (!has_graph(model) || fixes_axes) &&
         !load(model, tj_tuple_of(given.tensors, given.count)))
         return false;
     if (!has_graph(model))

@@ -19,6 +19,14 @@ static void bench_gives_every_figure(void **state) {
     assert_true(json_number(shell_json("%s", line), "kernels_compiled") == 0);
 }
 
+static void general_code_serves_other_shapes_without_llvm(void **state) {
+    (void)state;
+    const char *line = "TRACEJIT_CACHE_DIR=general tracejit bench affine.tjm --general --seconds 0 --json";
+    assert_true(json_number(shell_json("%s --shape x=2x3", line), "kernels_compiled") > 0);
+    assert_true(json_number(shell_json("TRACEJIT_LLVM=./none %s --shape x=9x3", line), "kernels_compiled") ==
+                0);
+}
+
 static void launches_are_counted_for_one_call(void **state) {
     (void)state;
     const char *line = "tracejit bench affine.tjm -i x.npy -i scale.npy --seconds 0";
@@ -76,6 +84,7 @@ static void gradients_take_more_kernels(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bench_gives_every_figure),
+        cmocka_unit_test(general_code_serves_other_shapes_without_llvm),
         cmocka_unit_test(launches_are_counted_for_one_call),
         cmocka_unit_test(a_profile_accounts_for_the_whole_call),
         cmocka_unit_test(print_shows_the_graph_and_its_code),

@@ -1,10 +1,12 @@
 /* Code for the shapes that come often: when it is made, what it shares, and how it makes room. A call counts
  * as at least a millisecond, so a slow machine only ever specializes sooner than these tests allow for. */
+#include "ir/rewrite.h"
 #include "jit/recent_shapes.h"
 #include "tests/jit/compiled.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,6 +43,62 @@ static void recurrences_are_counted_over_the_last_calls(void **state) {
     assert_int_equal(recurrence_of(&recent, 1).calls, RECENT_CALLS - 6);
     assert_int_equal(recurrence_of(&recent, 1).in_a_row, 0);
     assert_int_equal(recurrence_of(&recent, 7).calls, 0);
+}
+
+typedef struct Tuning {
+    Arena arena;
+    int64_t typical;
+} Tuning;
+
+static bool tuned_symbol(void *user, const char *name, Dim *value) {
+    Tuning *tuning = user;
+    *value = dim_with_typical(&tuning->arena, dim_symbol(&tuning->arena, name), tuning->typical);
+    return true;
+}
+
+static bool tuned_listing_has(const Subject *subject, int64_t typical, bool cuda, const char *words) {
+    Tuning tuning = {{.env = subject->env}, typical};
+    Graph *graph = graph_specialize(subject->env, subject->graph, tuned_symbol, &tuning);
+    Text text = {.env = subject->env};
+    CompileOptions options = {.vectors = cuda ? NULL : "avx2", .cuda = cuda};
+    assert_ok(subject->env,
+              graph && jit_list(subject->jit, graph, &options, cuda ? LIST_CUDA : LIST_KERNELS, &text));
+    bool found = strstr(text_string(&text), words) != NULL;
+    text_free(&text);
+    graph_free(graph);
+    arena_free(&tuning.arena);
+    return found;
+}
+
+static void tiles_fit_the_typical_value_of_a_dynamic_extent(void **state) {
+    Subject subject = subject_new(
+        *state, "graph g(%x: f32[n, 512], %w: f32[512, 512]) {\n %y = matmul(%x, %w)\n return %y }",
+        (SubjectOptions){.frozen = true});
+    assert_true(tuned_listing_has(&subject, 1, false, "tile 1x"));
+    assert_true(tuned_listing_has(&subject, 600, false, "tile 6x"));
+    assert_false(tuned_listing_has(&subject, 2, true, "finish_tile<"));
+    assert_true(tuned_listing_has(&subject, 100000, true, "finish_tile<128, 128,"));
+    subject_free(&subject);
+}
+
+/* Each width leaves its last strip, or its last tile of strips, hanging over the end. */
+static void every_tile_reads_strips_of_any_width(void **state) {
+    static const char *const graphs[] = {
+        "graph g(%x: f32[n, 40], %w: f32[40, 77]) {\n %y = matmul(%x, %w)\n return %y }",
+        "graph g(%x: f32[n, 256], %w: f32[5, 256]) {\n %y = linear(%x, %w)\n return %y }",
+        "graph g(%x: f32[3, n, 7], %w: f32[3, 7, 13]) {\n %y = matmul(%x, %w)\n return %y }",
+        "graph g(%x: f32[1, 6, n, 3], %w: f32[42, 3, 1, 2]) {\n %y = conv(%x, %w) {groups = 2}\n return %y "
+        "}"};
+    for (int i = 0; i < COUNT_OF(graphs); i++) {
+        Subject subject = subject_new(*state, graphs[i], (SubjectOptions){.frozen = true});
+        assert_agrees(&subject, 1, 1e-5);
+        size_t packed = stats_of(&subject).prepared_bytes;
+        assert_agrees(&subject, 29, 1e-5);
+        call_often(&subject, 2);
+        assert_int_equal(stats_of(&subject).variants, 3);
+        assert_int_equal(stats_of(&subject).prepared_bytes, packed);
+        subject_free(&subject);
+    }
 }
 
 static void hot_shapes_get_code_of_their_own_on_the_same_packed_weights(void **state) {
@@ -220,6 +278,8 @@ static void the_general_variant_fills_a_cache_for_a_machine_without_llvm(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(recurrences_are_counted_over_the_last_calls),
+        ENV_TEST(tiles_fit_the_typical_value_of_a_dynamic_extent),
+        ENV_TEST(every_tile_reads_strips_of_any_width),
         ENV_TEST(hot_shapes_get_code_of_their_own_on_the_same_packed_weights),
         ENV_TEST(a_settled_shape_allocates_nothing),
         ENV_TEST(shapes_that_keep_changing_get_code_for_their_size_class),
