@@ -28,7 +28,7 @@ class Variant:
     opset: int
     inputs: list[Array | list[Array] | None]
     attributes: dict[str, Any]
-    outputs: int = 1
+    outputs: int | tuple[int, ...] = 1  # their number, or the indices of those that are wanted
 
 
 def normal(*shape: int) -> Array:
@@ -176,20 +176,20 @@ def write_case(variant: Variant, case: Path) -> None:
     weights = [
         numpy_helper.from_array(given, name) for name, given in named.items() if isinstance(given, np.ndarray)
     ]
-    outputs = [f"output_{i}" for i in range(variant.outputs)]
+    wanted = range(variant.outputs) if isinstance(variant.outputs, int) else variant.outputs
+    outputs = [f"output_{i}" if i in wanted else "" for i in range(max(wanted) + 1)]
+    domain, _, op = variant.op.rpartition(".")
     inputs = ["" if given is None else name for name, given in named.items()]
     graph = helper.make_graph(
-        [helper.make_node(variant.op, inputs, outputs, **variant.attributes)],
+        [helper.make_node(op, inputs, outputs, domain=domain, **variant.attributes)],
         variant.op,
         [declare(name, arrays) for name, arrays in arguments.items()],
-        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
         weights,
     )
     case.mkdir(parents=True, exist_ok=True)
-    save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", variant.opset)], ir_version=10),
-        case / "model.onnx",
-    )
+    opsets = [helper.make_opsetid(*pair) for pair in ({"": 17} | {domain: variant.opset}).items()]
+    save(helper.make_model(graph, opset_imports=opsets, ir_version=10), case / "model.onnx")
     calls = zip(*arguments.values(), strict=True)
     record_answers(case, [dict(zip(arguments, arrays, strict=True)) for arrays in calls])
 
@@ -204,16 +204,16 @@ FAMILIES: tuple[Callable[[], Iterator[Variant]], ...] = (
 )
 
 
-def main() -> int:
+def main(families: tuple[Callable[[], Iterator[Variant]], ...], usage: str | None) -> int:
     if len(sys.argv) < 2:
-        print(__doc__, file=sys.stderr)
+        print(usage, file=sys.stderr)
         return 2
     folder = Path(sys.argv[1])
-    for family in FAMILIES:
+    for family in families:
         for number, variant in enumerate(family()):
             write_case(variant, folder / f"{family.__name__}_{number:02}_{variant.op}")
     return run_cases(folder, ["--tolerance", "1e-4", *sys.argv[2:]])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(FAMILIES, __doc__))

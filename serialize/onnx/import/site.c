@@ -65,6 +65,15 @@ Item *item_new(Site *s, Item item) {
     return site_ok(s) ? arena_copy(s->arena, &item, 1, sizeof item) : NULL;
 }
 
+Site site_with_operands(Site *s, Values operands) {
+    Site inner = *s;
+    inner.inputs = ARENA_NEW(s->arena, Item *, operands.count);
+    inner.input_count = inner.inputs ? operands.count : 0;
+    for (int i = 0; i < inner.input_count; i++)
+        if (operands.at[i]) inner.inputs[i] = item_new(s, (Item){.value = operands.at[i]});
+    return inner;
+}
+
 bool wants_output(const Site *s, int index) {
     return index < s->output_count && *s->node->output[index];
 }

@@ -67,6 +67,8 @@ Value *frozen_operand(Site *s, int index);
 Value **operands_from(Site *s, int first, int *count);
 Value *item_tensor(Site *s, const Item *item);
 Item *item_new(Site *s, Item item);
+/* The same node with these inputs, of which any may be NULL, for an operator that contains another. */
+Site site_with_operands(Site *s, Values operands);
 bool wants_output(const Site *s, int index);
 void set_output(Site *s, int index, Value *value);
 

@@ -1,17 +1,16 @@
 /* The operators of transformers: attention, its linear form, and rotary embeddings. Inside this file a tensor
  * is [batch, heads, time, features]. */
-#include "serialize/onnx/import/site.h"
+#include "serialize/onnx/import/operators/shared.h"
 
 #include "ir/library/attention.h"
 #include "ir/library/indexing.h"
 #include "ir/ops/softmax.h"
 
-/* From [batch, time, heads * features]. */
-static Value *split_heads(Site *s, Value *x, Dim heads) {
+Value *split_heads(Site *s, Value *x, Dim heads) {
     return build_swap_axes(s->b, build_split_axis(s->b, x, 2, heads), 1, 2);
 }
 
-static Value *join_heads(Site *s, Value *x) {
+Value *join_heads(Site *s, Value *x) {
     return build_merge_axes(s->b, build_swap_axes(s->b, x, 1, 2), 2, 4);
 }
 
@@ -26,8 +25,7 @@ static double scale_for(Site *s, const Value *query, bool given) {
                  : attention_scale(known_extent(s, dim_of(query, 3), "the size of a head"));
 }
 
-/* Checks what the graph's op would broadcast, and gives the key and the value the heads of the query. */
-static void match_heads(Builder *b, const Value *query, Value **key, Value **value) {
+void match_heads(Builder *b, const Value *query, Value **key, Value **value) {
     Dim batch = dim_of(query, 0), heads = dim_of(*key, 1), time = dim_of(*key, 2);
     require_shape(b, "the key", *key, DIMS(batch, heads, time, dim_of(query, 3)));
     require_shape(b, "the value", *value, DIMS(batch, heads, time, dim_of(*value, 3)));
@@ -40,7 +38,7 @@ static void match_heads(Builder *b, const Value *query, Value **key, Value **val
 enum { INPUT_MASK = 3, INPUT_PAST_KEY, INPUT_PAST_VALUE, INPUT_KEY_LENGTHS };
 enum { SHOW_PRODUCT, SHOW_CAPPED, SHOW_BIASED, SHOW_SOFTMAX };
 
-static Value *with_past(Site *s, Value *x, int past_index, int present_index) {
+Value *with_past(Site *s, Value *x, int past_index, int present_index) {
     if (has_operand(s, past_index)) x = build_concat(s->b, VALUES(operand(s, past_index), x), 2);
     set_output(s, present_index, x);
     return x;

@@ -1,4 +1,5 @@
 /* Quantization, and products of quantized tensors, which are exact in int32. */
+#include "ir/library/blocks.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 /* ---- Scales and zero points */
@@ -16,9 +17,7 @@ static Value *spread_over(Site *s, Value *parameter, const Value *x) {
                    : NULL;
     Dim size = dim_const(attribute_count(s, "block_size"));
     require_rank(b, "a blocked scale or zero point", parameter, rank_of(x), rank_of(x));
-    require_size(b, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(s->arena, dim_of(x, axis), size),
-                 "there must be a scale for each block");
-    return build_narrow(b, build_repeat_each(b, parameter, axis, size), axis, dim_const(0), dim_of(x, axis));
+    return build_for_each_in_block(b, parameter, axis, size, dim_of(x, axis));
 }
 
 Value *translate_quantize(Site *s) {

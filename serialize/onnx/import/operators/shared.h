@@ -54,3 +54,21 @@ Attrs window_attrs(const Window *window);
 bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window);
 /* The node's convolution, of these operands. */
 Value *convolve(Site *s, Value *x, Value *weight, Value *bias);
+
+/* ---- attention.c */
+/* From [batch, time, heads * features] to [batch, heads, time, features], and back. */
+Value *split_heads(Site *s, Value *x, Dim heads);
+Value *join_heads(Site *s, Value *x);
+/* Checks what the graph's op would broadcast, and gives the key and the value the heads of the query. */
+void match_heads(Builder *b, const Value *query, Value **key, Value **value);
+/* x after the input at `past_index`, if there is one. That is also the output at `present_index`. */
+Value *with_past(Site *s, Value *x, int past_index, int present_index);
+
+/* ---- microsoft/linear_quantized.c */
+/* Where a node has each operand of a product of quantized tensors. */
+typedef struct IntegerProduct {
+    int x, y, x_scale, y_scale, x_zero, y_zero, bias;
+} IntegerProduct;
+
+/* In the dtype of the scales. */
+Value *scaled_integer_product(Site *s, IntegerProduct at);
