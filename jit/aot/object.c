@@ -77,7 +77,8 @@ static Constant store_library(ObjectModule *m, AotBuild *build, const bool *is_c
     for (int i = 0; i < build->flat.program->kernels.count; i++) {
         ExprVec live = is_called[i] ? kernel_live(build->flat.kernels[i]) : (ExprVec){0};
         for (int j = 0; j < live.count; j++) {
-            int place = live.at[j]->kind == EXPR_OP ? library_place(live.at[j]->op, live.at[j]->dtype) : -1;
+            bool may_call = live.at[j]->kind == EXPR_OP || live.at[j]->kind == EXPR_FALLBACK;
+            int place = may_call ? library_place(live.at[j]->op, live.at[j]->dtype) : -1;
             if (place >= 0) functions[place] = object_function(m, library_name(place));
         }
     }

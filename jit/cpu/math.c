@@ -1,174 +1,10 @@
-/* Functions spelled out in arithmetic, so that they vectorise and stay in registers. The float32 polynomials
- * are minimax fits for relative error, and each function is good to a few units in the last place. */
+/* Spelling out what the machine has no instruction for: Philox and half precision here, and the functions of
+ * elementary.h. */
+#include "jit/cpu/elementary.h"
 #include "jit/cpu/target.h"
 #include "jit/kernel/transform.h"
 
 #include <math.h>
-
-#define LN2_HIGH 0.693359375 /* few enough bits that its product with an exponent is exact */
-#define LN2_LOW (M_LN2 - LN2_HIGH)
-#define LOG10_2_HIGH 0.30078125 /* likewise */
-#define LOG10_2_LOW (M_LN2 / M_LN10 - LOG10_2_HIGH)
-#define ROUNDING_BIAS 0x1.8p23 /* adding it leaves the nearest integer in the low bits */
-
-enum { EXPONENT_BIAS = 127 };
-
-typedef struct Polynomial {
-    int count;
-    double coefficients[10]; /* the constant first */
-} Polynomial;
-
-/* (e^r - 1 - r) / r^2 on |r| <= ln(2) / 2 */
-static const Polynomial exp_tail = {
-    5, {4.9999993449e-01, 1.6666520645e-01, 4.1668387888e-02, 8.3687152190e-03, 1.3814601845e-03}};
-/* (ln(1 + m) - m) / m^2, for 1 + m between the square roots of a half and of two */
-static const Polynomial log_tail = {9,
-                                    {-4.9999988339e-01, 3.3333325645e-01, -2.5001583344e-01, 2.0001976575e-01,
-                                     -1.6609077659e-01, 1.4181778769e-01, -1.3242975992e-01, 1.2904690481e-01,
-                                     -7.6221089646e-02}};
-
-/* erfc(x) * e^(x^2) * (1 + 2x), in (x - 2) / (x + 2), for x up to where erfc underflows */
-static const Polynomial erfc_factor = {
-    10,
-    {1.2769783935e+00, -9.2763980734e-02, -1.6603142504e-01, 1.6405534551e-01, -5.4204301636e-02,
-     -8.0598714794e-03, 8.6316982335e-03, 1.3135254005e-03, -1.2299514096e-03, -4.0059203321e-04}};
-
-/* x * above(x^2) / below(x^2) up to `limit`, past which the function rounds to one. */
-typedef struct Sigmoidal {
-    double limit;
-    Polynomial above, below;
-} Sigmoidal;
-
-static const Sigmoidal tanh_fit = {
-    9.1,
-    {5, {9.9999997720e-01, 1.3374476140e-01, 3.4878121844e-03, 2.0481205295e-05, 1.3177547428e-08}},
-    {5, {1, 4.6707789920e-01, 2.5847392890e-02, 3.2729220443e-04, 7.7040565448e-07}}};
-static const Sigmoidal erf_fit = {
-    3.95,
-    {6,
-     {1.1283791438e+00, 1.9155032098e-01, 5.2875452351e-02, 3.8081633618e-03, 2.8468801285e-04,
-      2.0259111475e-06}},
-    {6, {1, 5.0308972765e-01, 1.1455963209e-01, 1.5055093014e-02, 1.1707266565e-03, 3.7831848183e-05}}};
-
-static Expr *real(Kernel *k, double number) {
-    return expr_number(k, TJ_FLOAT32, number);
-}
-
-static Expr *as_bits(Kernel *k, Expr *x) {
-    return expr_bitcast(k, x, TJ_INT32);
-}
-
-static Expr *as_real(Kernel *k, Expr *x) {
-    return expr_bitcast(k, x, TJ_FLOAT32);
-}
-
-static Expr *evaluate(Kernel *k, const Polynomial *polynomial, Expr *x) {
-    Expr *sum = real(k, polynomial->coefficients[polynomial->count - 1]);
-    for (int i = polynomial->count - 2; i >= 0; i--)
-        sum = expr_fma(k, sum, x, real(k, polynomial->coefficients[i]));
-    return sum;
-}
-
-static Expr *clamped(Kernel *k, Expr *x, double low, double high) {
-    return expr_with(k, OP_MIN, expr_with(k, OP_MAX, x, low), high);
-}
-
-/* r + r^2 * tail(r) */
-static Expr *with_tail(Kernel *k, const Polynomial *tail, Expr *r) {
-    return expr_fma(k, evaluate(k, tail, r), expr_binary(k, OP_MUL, r, r), r);
-}
-
-/* x as n * ln(2) + r. The low bits of *biased hold n + `bias`. */
-static Expr *reduce_by_ln2(Kernel *k, Expr *x, int bias, Expr **biased) {
-    *biased = expr_fma(k, x, real(k, M_LOG2E), real(k, ROUNDING_BIAS + bias));
-    Expr *n = expr_with(k, OP_SUB, *biased, ROUNDING_BIAS + bias);
-    return expr_fma(k, n, real(k, -LN2_LOW), expr_fma(k, n, real(k, -LN2_HIGH), x));
-}
-
-static Expr *into_exponent(Kernel *k, Expr *bits) {
-    return expr_with(k, OP_SHIFT_LEFT, bits, 23);
-}
-
-static Expr *expand_exp(Kernel *k, Expr *x) {
-    Expr *biased, *r = reduce_by_ln2(k, clamped(k, x, -105, 89), 2 * EXPONENT_BIAS, &biased);
-    /* Scaling in two steps reaches the subnormal numbers and infinity. */
-    Expr *bits = as_bits(k, biased), *first = into_exponent(k, expr_with(k, OP_SHIFT_RIGHT, bits, 1));
-    Expr *second = expr_binary(k, OP_SUB, into_exponent(k, bits), first);
-    return expr_binary(k, OP_MUL,
-                       expr_fma(k, with_tail(k, &exp_tail, r), as_real(k, first), as_real(k, first)),
-                       as_real(k, second));
-}
-
-/* The denominator of a sigmoid. Beside one, a tiny power does not count, so a single scaling serves; it is by
- * half the power of two, which stays finite. */
-static Expr *expand_one_plus_exp(Kernel *k, Expr *x) {
-    Expr *biased, *r = reduce_by_ln2(k, clamped(k, x, -80, 89), EXPONENT_BIAS - 1, &biased);
-    Polynomial doubled = {exp_tail.count + 2, {2, 2}};
-    for (int i = 0; i < exp_tail.count; i++)
-        doubled.coefficients[i + 2] = 2 * exp_tail.coefficients[i];
-    return expr_fma(k, evaluate(k, &doubled, r), as_real(k, into_exponent(k, as_bits(k, biased))),
-                    real(k, 1));
-}
-
-static Expr *expand_expm1(Kernel *k, Expr *x) {
-    Expr *small = expr_with(k, OP_LESS, expr_unary(k, OP_ABS, x), M_LN2 / 2);
-    Expr *near_zero = expr_binary(k, OP_MUL, x, expr_fma(k, evaluate(k, &exp_tail, x), x, real(k, 1)));
-    return expr_select(k, small, near_zero, expr_with(k, OP_SUB, expand_exp(k, x), 1));
-}
-
-/* The logarithm of 2^n * f, from n and ln(f). */
-static Expr *join_logarithm(Kernel *k, Op op, Expr *n, Expr *ln_fraction) {
-    if (op == OP_LOG2) return expr_fma(k, ln_fraction, real(k, M_LOG2E), n);
-    if (op == OP_LOG) return expr_fma(k, n, real(k, LN2_HIGH), expr_fma(k, n, real(k, LN2_LOW), ln_fraction));
-    Expr *small = expr_fma(k, n, real(k, LOG10_2_LOW), expr_with(k, OP_MUL, ln_fraction, M_LOG10E));
-    return expr_fma(k, n, real(k, LOG10_2_HIGH), small);
-}
-
-static Expr *expand_log(Kernel *k, Op op, Expr *x) {
-    Expr *tiny = expr_with(k, OP_LESS, x, 0x1p-126);
-    Expr *bits = as_bits(k, expr_select(k, tiny, expr_with(k, OP_MUL, x, 0x1p23), x));
-    Expr *exponent =
-        expr_with(k, OP_SHIFT_RIGHT, expr_binary(k, OP_SUB, bits, as_bits(k, real(k, M_SQRT1_2))), 23);
-    Expr *m = expr_with(
-        k, OP_SUB, as_real(k, expr_binary(k, OP_SUB, bits, expr_with(k, OP_SHIFT_LEFT, exponent, 23))), 1);
-    Expr *n = expr_binary(k, OP_SUB, expr_cast(k, exponent, TJ_FLOAT32),
-                          expr_select(k, tiny, real(k, 23), real(k, 0)));
-    Expr *result = join_logarithm(k, op, n, with_tail(k, &log_tail, m));
-    Expr *not_positive = expr_select(k, expr_with(k, OP_EQUAL, x, 0), real(k, -INFINITY), real(k, NAN));
-    return expr_select(k, expr_with(k, OP_LESS_EQUAL, x, 0), not_positive,
-                       expr_select(k, expr_with(k, OP_LESS, x, INFINITY), result, x));
-}
-
-/* The second factor undoes the rounding of 1 + x. */
-static Expr *expand_log1p(Kernel *k, Expr *x) {
-    Expr *sum = expr_with(k, OP_ADD, x, 1), *kept = expr_with(k, OP_SUB, sum, 1);
-    Expr *result = expr_binary(k, OP_MUL, expand_log(k, OP_LOG, sum), expr_binary(k, OP_DIV, x, kept));
-    return expr_select(
-        k, expr_binary(k, OP_OR, expr_with(k, OP_EQUAL, kept, 0), expr_with(k, OP_EQUAL, x, INFINITY)), x,
-        result);
-}
-
-/* Past the limit the quotient goes on growing with x, and the last clamp makes it exactly one. */
-static Expr *expand_sigmoidal(Kernel *k, const Sigmoidal *fit, Expr *x) {
-    Expr *square = expr_with(k, OP_MIN, expr_binary(k, OP_MUL, x, x), fit->limit * fit->limit);
-    Expr *above = expr_binary(k, OP_MUL, x, evaluate(k, &fit->above, square));
-    return clamped(k, expr_binary(k, OP_DIV, above, evaluate(k, &fit->below, square)), -1, 1);
-}
-
-/* The exponential would magnify the rounding of x^2 a hundredfold. So it takes the exact square of x's
- * leading twelve bits, and a short series takes the rest. */
-static Expr *expand_erfc(Kernel *k, Expr *x) {
-    Expr *size = expr_with(k, OP_MIN, expr_unary(k, OP_ABS, x), 10.1);
-    Expr *head = as_real(k, expr_with(k, OP_AND, as_bits(k, size), -(1 << 12)));
-    Expr *rest =
-        expr_binary(k, OP_MUL, expr_binary(k, OP_SUB, head, size), expr_binary(k, OP_ADD, head, size));
-    Expr *bell = expand_exp(k, expr_unary(k, OP_NEG, expr_binary(k, OP_MUL, head, head)));
-    Expr *place = expr_binary(k, OP_DIV, expr_with(k, OP_SUB, size, 2), expr_with(k, OP_ADD, size, 2));
-    Expr *factor =
-        expr_binary(k, OP_DIV, evaluate(k, &erfc_factor, place), expr_fma(k, size, real(k, 2), real(k, 1)));
-    Expr *tail = expr_binary(k, OP_MUL, bell, expr_fma(k, factor, with_tail(k, &exp_tail, rest), factor));
-    return expr_select(k, expr_with(k, OP_LESS, x, 0), expr_binary(k, OP_SUB, real(k, 2), tail), tail);
-}
 
 static Expr *expand_power(Kernel *k, Expr *power) {
     Expr *x = power->operands[0];
@@ -178,7 +14,7 @@ static Expr *expand_power(Kernel *k, Expr *power) {
     return exponent == 1   ? x
            : exponent == 2 ? square
            : exponent == 3 ? expr_binary(k, OP_MUL, square, x)
-                           : power;
+                           : expand_exponential(k, power);
 }
 
 static Expr *expand_philox(Kernel *k, Expr *const *operands) {
@@ -283,18 +119,9 @@ static Expr *expand(void *user, Kernel *k, Expr *expr) {
     if (expr->op == OP_CAST) return expand_cast(machine_of(target), k, expr);
     if (expr->op == OP_PHILOX) return expand_philox(k, expr->operands);
     if (expr->op == OP_POW) return expand_power(k, expr);
-    switch (expr->dtype == TJ_FLOAT32 ? expr->op : OP_COUNT) {
-    case OP_EXP: return expand_exp(k, expr->operands[0]);
-    case OP_EXPM1: return expand_expm1(k, expr->operands[0]);
-    case OP_LOG:
-    case OP_LOG2:
-    case OP_LOG10: return expand_log(k, expr->op, expr->operands[0]);
-    case OP_LOG1P: return expand_log1p(k, expr->operands[0]);
-    case OP_TANH: return expand_sigmoidal(k, &tanh_fit, expr->operands[0]);
-    case OP_ERF: return expand_sigmoidal(k, &erf_fit, expr->operands[0]);
-    case OP_ERFC: return expand_erfc(k, expr->operands[0]);
-    default: return expr;
-    }
+    if (!op_is(expr->op, OP_COSTLY) || !dtype_is(expr->dtype, DTYPE_FLOAT)) return expr;
+    Expr *expanded = expand_exponential(k, expr);
+    return expanded == expr ? expand_trigonometric(k, expr) : expanded;
 }
 
 static Expr *expand_denominator(void *user, Kernel *k, Expr *sum) {

@@ -47,6 +47,10 @@ static Expr *fold_op(Kernel *k, const Expr *draft) {
         x[1]->operands[0] == x[0] && x[2]->kind == EXPR_CONSTANT && x[2]->bits == 0)
         return x[1];
     if (draft->dtype != TJ_BOOL) return NULL;
+    bool compares_integers =
+        (draft->op == OP_EQUAL || draft->op == OP_NOT_EQUAL) && dtype_is(x[0]->dtype, DTYPE_INTEGER);
+    if (compares_integers && x[0]->kind == EXPR_CONSTANT && x[1]->kind == EXPR_CONSTANT)
+        return expr_bits(k, TJ_BOOL, (x[0]->bits == x[1]->bits) == (draft->op == OP_EQUAL));
     if (draft->op == OP_NOT && x[0]->kind == EXPR_CONSTANT) return expr_bits(k, TJ_BOOL, !x[0]->bits);
     if (draft->op != OP_AND && draft->op != OP_OR) return NULL;
     bool neutral = draft->op == OP_AND;
@@ -181,6 +185,11 @@ Expr *expr_with(Kernel *k, Op op, Expr *x, double number) {
 
 Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c) {
     return a && b && c ? expr_make(k, (Expr){.kind = EXPR_FMA, .dtype = a->dtype, OPERANDS(a, b, c)}) : NULL;
+}
+
+Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual) {
+    if (!x || !rare || !usual) return NULL;
+    return expr_make(k, (Expr){.kind = EXPR_FALLBACK, .op = op, .dtype = x->dtype, OPERANDS(x, rare, usual)});
 }
 
 static Expr *convert(Kernel *k, Op op, Expr *x, tj_dtype dtype) {

@@ -44,6 +44,8 @@ typedef enum ExprKind {
     EXPR_LOAD,     /* buffer[index]; with an operand, only where that is true, and zero elsewhere */
     EXPR_OP,       /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
     EXPR_FMA,      /* a * b + c, rounded once or twice */
+    /* `op` of operand 0 where operand 1 is true, which is rare, and operand 2 elsewhere. */
+    EXPR_FALLBACK,
     /* Folds operand 0 over `nest` with `op` (add, mul, min, max, or on the CPU a bitwise or), from the
      * identity, which is operand 1. With `bits` set, a product may be added with one rounding. */
     EXPR_REDUCE,
@@ -158,6 +160,7 @@ Expr *expr_binary(Kernel *k, Op op, Expr *x, Expr *y);
 /* x `op` number */
 Expr *expr_with(Kernel *k, Op op, Expr *x, double number);
 Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c);
+Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual);
 Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_reduce(Kernel *k, Op op, const Nest *nest, Expr *body);

@@ -21,6 +21,34 @@ LLVMBasicBlockRef append_block(Emitter *e) {
     return e->llvm->AppendBasicBlockInContext(e->context, e->function, "");
 }
 
+Detour begin_detour(Emitter *e, LLVMValueRef rare) {
+    enum { ODDS = 2000 };
+    const Llvm *llvm = e->llvm;
+    LLVMValueRef any = lanes_of(e, rare) ? call_like(e, "llvm.vector.reduce.or", &rare, 1) : rare;
+    LLVMBasicBlockRef aside = append_block(e);
+    Detour detour = {e->scope->tail, append_block(e)};
+    LLVMValueRef branch = llvm->BuildCondBr(builder_here(e), any, aside, detour.done);
+    /* With these weights, registers are spilled on the detour and not around it. */
+    LLVMMetadataRef weights[] = {
+        llvm->MDStringInContext2(e->context, "branch_weights", strlen("branch_weights")),
+        llvm->ValueAsMetadata(constant_int(e, e->i32, 1)),
+        llvm->ValueAsMetadata(constant_int(e, e->i32, ODDS))};
+    llvm->SetMetadata(
+        branch, llvm->GetMDKindIDInContext(e->context, "prof", strlen("prof")),
+        llvm->MetadataAsValue(e->context, llvm->MDNodeInContext2(e->context, weights, COUNT_OF(weights))));
+    e->scope->tail = aside;
+    return detour;
+}
+
+LLVMValueRef end_detour(Emitter *e, Detour detour, LLVMValueRef usual, LLVMValueRef found) {
+    LLVMBasicBlockRef from[] = {detour.start, e->scope->tail};
+    e->llvm->BuildBr(builder_here(e), detour.done);
+    e->scope->tail = detour.done;
+    LLVMValueRef joined = e->llvm->BuildPhi(builder_here(e), e->llvm->TypeOf(usual), "");
+    e->llvm->AddIncoming(joined, (LLVMValueRef[]){usual, found}, from, 2);
+    return joined;
+}
+
 const Axis *vector_axis(const Emitter *e, AxisSet depends) {
     return depends & e->vectors ? e->k.axes.at[first_axis(depends & e->vectors)] : NULL;
 }
@@ -237,7 +265,7 @@ typedef struct Group {
 } Group;
 
 static bool is_arithmetic(const Expr *expr) {
-    return expr->kind == EXPR_OP || expr->kind == EXPR_FMA;
+    return expr->kind == EXPR_OP || expr->kind == EXPR_FMA || expr->kind == EXPR_FALLBACK;
 }
 
 static void emit_abreast(Emitter *e, const Expr *expr, const Group *group) {
@@ -326,6 +354,13 @@ static LLVMValueRef emit_check(Emitter *e, const Expr *check) {
     return emit_wide(e, check->operands[1], lanes_for(e, check->depends));
 }
 
+static LLVMValueRef emit_fallback(Emitter *e, const Expr *fallback, LLVMValueRef *x) {
+    Expr call = *fallback;
+    call.operand_count = 1;
+    Detour detour = begin_detour(e, x[1]);
+    return end_detour(e, detour, x[2], emit_select(e, x[1], emit_op(e, &call, x), x[2]));
+}
+
 static LLVMValueRef make_expr(Emitter *e, const void *what) {
     const Expr *expr = what;
     int lanes = lanes_for(e, expr->depends);
@@ -344,6 +379,7 @@ static LLVMValueRef make_expr(Emitter *e, const void *what) {
     LLVMValueRef x[3];
     for (int i = 0; i < expr->operand_count; i++)
         x[i] = emit_wide(e, expr->operands[i], lanes);
+    if (expr->kind == EXPR_FALLBACK) return emit_fallback(e, expr, x);
     return expr->kind == EXPR_FMA ? call_like(e, "llvm.fmuladd", x, 3) : emit_op(e, expr, x);
 }
 

@@ -50,6 +50,14 @@ const Axis *vector_axis(const Emitter *e, AxisSet depends);
 LLVMBuilderRef builder_here(Emitter *e);
 LLVMBasicBlockRef append_block(Emitter *e);
 
+/* Code between these two runs only if some lane of `rare` is true, and must not use emit_once. The result is
+ * `found` if it ran, and otherwise `usual`. */
+typedef struct Detour {
+    LLVMBasicBlockRef start, done;
+} Detour;
+Detour begin_detour(Emitter *e, LLVMValueRef rare);
+LLVMValueRef end_detour(Emitter *e, Detour detour, LLVMValueRef usual, LLVMValueRef found);
+
 typedef struct Identity {
     const void *object;
     uint64_t hash;

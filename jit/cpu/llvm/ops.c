@@ -17,6 +17,24 @@ static LLVMValueRef resize_int(Emitter *e, LLVMValueRef x, tj_dtype from, tj_dty
     return emit_conversion(e, opcode, x, value_type(e, to, lanes_of(e, x)));
 }
 
+static LLVMValueRef truncate_saturating(Emitter *e, LLVMValueRef x, tj_dtype to) {
+    LLVMTypeRef types[] = {value_type(e, TJ_INT64, lanes_of(e, x)), e->llvm->TypeOf(x)};
+    return resize_int(
+        e, call_intrinsic(e, to == TJ_UINT64 ? "llvm.fptoui.sat" : "llvm.fptosi.sat", types, 2, &x, 1),
+        TJ_INT64, to);
+}
+
+/* Most processors convert whole vectors only to 32 bits, and most numbers fit those. */
+static LLVMValueRef truncate_vector(Emitter *e, LLVMValueRef x, tj_dtype from, tj_dtype to) {
+    int lanes = lanes_of(e, x);
+    LLVMValueRef limit = emit_conversion(e, LLVMUIToFP, constant_bits(e, TJ_UINT32, UINT32_C(1) << 31, lanes),
+                                         value_type(e, from, lanes));
+    LLVMValueRef narrow =
+        resize_int(e, emit_conversion(e, LLVMFPToSI, x, value_type(e, TJ_INT32, lanes)), TJ_INT32, to);
+    Detour detour = begin_detour(e, compare_floats(e, LLVMRealUGE, call_like(e, "llvm.fabs", &x, 1), limit));
+    return end_detour(e, detour, narrow, truncate_saturating(e, x, to));
+}
+
 static LLVMValueRef emit_cast(Emitter *e, LLVMValueRef x, tj_dtype from, tj_dtype to) {
     const Llvm *llvm = e->llvm;
     int lanes = lanes_of(e, x);
@@ -35,10 +53,7 @@ static LLVMValueRef emit_cast(Emitter *e, LLVMValueRef x, tj_dtype from, tj_dtyp
         return emit_conversion(e, dtype_is(from, DTYPE_SIGNED) ? LLVMSIToFP : LLVMUIToFP, x, type);
     }
     if (!from_float) return resize_int(e, x, from, to);
-    LLVMTypeRef types[] = {value_type(e, TJ_INT64, lanes), llvm->TypeOf(x)};
-    return resize_int(
-        e, call_intrinsic(e, to == TJ_UINT64 ? "llvm.fptoui.sat" : "llvm.fptosi.sat", types, 2, &x, 1),
-        TJ_INT64, to);
+    return lanes && to != TJ_UINT64 ? truncate_vector(e, x, from, to) : truncate_saturating(e, x, to);
 }
 
 static LLVMValueRef call_library(Emitter *e, const Expr *expr, LLVMValueRef *x) {
