@@ -56,6 +56,15 @@ def random_normal(a: Attrs, key: Tensor, counter: Tensor) -> Tensor:
     return draws(key, counter, a["shape"], box_muller)
 
 
+def dft(a: Attrs, x: Tensor) -> Tensor:
+    (period,), (count, parts) = a["values"], a["shape"]
+    signal = torch.view_as_complex(F.pad(x, (0, 2 - x.shape[-1])))
+    spectrum = (
+        torch.fft.ifft(signal, period, norm="forward") if a.get("reverse") else torch.fft.fft(signal, period)
+    )
+    return torch.view_as_real(spectrum)[..., :count, :parts]
+
+
 def dropout(a: Attrs, x: Tensor, key: Tensor, counter: Tensor) -> Tensor:
     p = a.get("alpha", 0)
     shape = [1 if axis in a.get("axes", []) else extent for axis, extent in enumerate(x.shape)]
@@ -388,6 +397,7 @@ REFERENCES: dict[str, Reference] = {
     "argmax": extreme_place(torch.argmax),
     "argmin": extreme_place(torch.argmin),
     "argsort": lambda a, x: x.argsort(dim=a.get("axis", 0), descending=a.get("reverse", False), stable=True),
+    "dft": dft,
     "softmax": lambda a, x: (torch._safe_softmax if "mode" in a else torch.softmax)(x, a["axis"]),
     "log_softmax": lambda a, x: x.log_softmax(a["axis"]),
     "conv": conv,
