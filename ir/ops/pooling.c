@@ -71,10 +71,128 @@ Value *build_pool_windows(Builder *b, const Node *pool, Value *x, Value *fill) {
     return windows_of(b, pool, padded_input(b, pool, x, fill));
 }
 
-static Value *reduce_windows(Builder *b, const Node *node, Op op, Value *windows, bool keep_dims) {
-    AxisList axes = axis_range(rank_of(windows) - node->attrs->window.count, rank_of(windows), -1);
-    return build_reduce(b, op, windows, axes_of(&axes), keep_dims);
+/* ---- Wide windows, which overlap so much that they had better share their work */
+
+/* Of a pass over a tensor, beside its terms. */
+#define PASS_COST 3.0
+
+/* How many elements of the input there are to one of the result, along spatial axis `i`. */
+static double elements_per_window(const Node *node, int i) {
+    Dim extent = dim_of(node->inputs[0], 2 + i), windows = dim_of(node->results[0], 2 + i);
+    return dim_is_const(extent) && dim_is_const(windows) && windows.constant
+               ? (double)extent.constant / (double)windows.constant
+               : (double)ints_or(node->attrs->strides, i, 1);
 }
+
+/* Whether a pass for each axis, from the last on, is less work than whole windows. */
+static bool is_worth_separating(const Node *node) {
+    Ints window = node->attrs->window;
+    double whole = 1, separate = 0, unreduced = 1;
+    for (int i = 0; i < window.count; i++) {
+        whole *= (double)window.at[i];
+        if (window.at[i] > 1) separate += unreduced * ((double)window.at[i] + PASS_COST);
+        unreduced *= fmax(1, elements_per_window(node, i));
+    }
+    return separate + PASS_COST < whole;
+}
+
+/* The same kind of pool on `x`, along spatial axis `i` alone. */
+static const Node *pool_along(Builder *b, const Node *node, Value *x, int i) {
+    Attrs attrs = *node->attrs;
+    int count = attrs.window.count;
+    int64_t window[TJ_MAX_RANK], strides[TJ_MAX_RANK], padding[2 * TJ_MAX_RANK] = {0};
+    for (int j = 0; j < count; j++)
+        window[j] = strides[j] = 1;
+    window[i] = attrs.window.at[i];
+    strides[i] = ints_or(attrs.strides, i, 1);
+    padding[i] = ints_or(attrs.padding, i, 0);
+    padding[count + i] = ints_or(attrs.padding, count + i, 0);
+    attrs.window = (Ints){window, count};
+    attrs.strides = (Ints){strides, count};
+    attrs.padding = (Ints){padding, 2 * count};
+    return build_node(b, node->op, VALUES(x), &attrs);
+}
+
+static bool leaves_axis(const Attrs *attrs, int i) {
+    return attrs->window.at[i] == 1 && ints_or(attrs->strides, i, 1) == 1 &&
+           ints_or(attrs->padding, i, 0) == 0 && ints_or(attrs->padding, attrs->window.count + i, 0) == 0;
+}
+
+/* A pool as a chain of pools. The last axis goes first, so the first maximum of each makes the first of all.
+ */
+typedef struct Passes {
+    const Node *at[TJ_MAX_RANK];
+    int count;
+    Value *result;
+} Passes;
+
+static Passes separate_axes(Builder *b, const Node *node, Value *x) {
+    Passes passes = {.result = x};
+    for (int i = node->attrs->window.count - 1; i >= 0; i--) {
+        if (leaves_axis(node->attrs, i)) continue;
+        const Node *pass = pool_along(b, node, passes.result, i);
+        if (!pass) return (Passes){0};
+        passes.at[passes.count++] = pass;
+        passes.result = pass->results[0];
+    }
+    return passes;
+}
+
+/* Windows along one axis of a padded tensor. */
+typedef struct Run {
+    Op op;
+    int axis;
+    int64_t length, stride, dilation;
+} Run;
+
+static Value *reduce_short_runs(Builder *b, Value *x, Run run) {
+    Attrs attrs = {.window = INTS(run.length), .strides = INTS(run.stride), .dilations = INTS(run.dilation)};
+    Value *windows = build(b, OP_UNFOLD, VALUES(build_move_axis(b, x, run.axis, -1)), &attrs);
+    return build_move_axis(b, build_reduce(b, run.op, windows, INTS(-1), false), -1, run.axis);
+}
+
+/* A long window is a dilated window of short blocks, and a rest, so its work grows with its logarithm. Unlike
+ * a running sum this subtracts nothing, and a huge or infinite element stays in its own windows. */
+static Value *reduce_runs(Builder *b, Value *x, Run run, double blocks_per_window) {
+    enum { BLOCK = 8 };
+    Run blocks = {run.op, run.axis, BLOCK, 1, run.dilation}, outer = run, rest = run;
+    outer.length /= BLOCK;
+    outer.dilation *= BLOCK;
+    rest.length %= BLOCK;
+    double cost = blocks_per_window * (BLOCK + PASS_COST) + (double)(outer.length + rest.length);
+    if (!x || cost + 2 * PASS_COST >= (double)run.length || outer.dilation > MAX_WINDOW_STEP)
+        return reduce_short_runs(b, x, run);
+    Arena *arena = builder_arena(b);
+    int64_t head = outer.length * outer.dilation;
+    Dim extent = dim_of(x, run.axis);
+    Value *heads =
+        build_narrow(b, x, run.axis, dim_const(0), dim_offset(arena, extent, -rest.length * run.dilation));
+    Value *result = reduce_runs(b, reduce_short_runs(b, heads, blocks), outer, blocks_per_window);
+    if (!rest.length) return result;
+    Value *rests = build_narrow(b, x, run.axis, dim_const(head), dim_offset(arena, extent, -head));
+    return build_binary(b, run.op == OP_REDUCE_MAX ? OP_MAX : OP_ADD, result,
+                        reduce_short_runs(b, rests, rest));
+}
+
+static Value *reduce_windows(Builder *b, const Node *node, Op op, Value *padded) {
+    const Attrs *attrs = node->attrs;
+    int pooled_axes = 0, i = 0;
+    for (int j = 0; j < attrs->window.count; j++)
+        if (!leaves_axis(attrs, j)) {
+            pooled_axes++;
+            i = j;
+        }
+    if (pooled_axes == 1) {
+        Run run = {op, 2 + i, attrs->window.at[i], ints_or(attrs->strides, i, 1),
+                   ints_or(attrs->dilations, i, 1)};
+        return reduce_runs(b, padded, run, fmax((double)run.stride, elements_per_window(node, i)));
+    }
+    int rank = rank_of(node->inputs[0]);
+    AxisList axes = axis_range(rank, rank + attrs->window.count, -1);
+    return build_reduce(b, op, windows_of(b, node, padded), axes_of(&axes), false);
+}
+
+/* ---- max_pool */
 
 /* One channel of one sample of the input. */
 static Type plane_of(const Node *node) {
@@ -93,8 +211,9 @@ static Value *padded_for_max(Builder *b, const Node *node) {
 }
 
 static bool decompose_max_pool(Builder *b, const Node *node, Value **results) {
-    Value *windows = windows_of(b, node, padded_for_max(b, node));
-    return give_results(b, node, VALUES(reduce_windows(b, node, OP_REDUCE_MAX, windows, false)), results);
+    Value *y = is_worth_separating(node) ? separate_axes(b, node, node->inputs[0]).result
+                                         : reduce_windows(b, node, OP_REDUCE_MAX, padded_for_max(b, node));
+    return give_results(b, node, VALUES(y), results);
 }
 
 /* A value of the result's shape, with an axis of extent 1 for each axis of the window. */
@@ -127,9 +246,7 @@ Value *build_place_of_maximum(Builder *b, Value *values, Value *maxima, Value *p
 
 /* Finds the place in each window that holds its maximum, and folds the gradients back from there. All of it
  * is maps and reductions, where a scatter would neither fuse nor vectorise. */
-static bool max_pool_gradient(Backward *backward) {
-    Builder *b = backward->b;
-    const Node *node = backward->node;
+static Value *passed_to_winners(Builder *b, const Node *node, Value *gradient) {
     Value *x = node->inputs[0], *padded = padded_for_max(b, node), *windows = windows_of(b, node, padded);
     Dim count;
     Value *places = window_places(b, node->attrs->window, &count), *data_places = places;
@@ -143,7 +260,7 @@ static bool max_pool_gradient(Backward *backward) {
     Value *winners = build_place_of_maximum(b, windows, beside_windows(b, node, node->results[0]),
                                             data_places, beyond, axes_of(&axes));
     Value *won = build_binary(b, OP_EQUAL, places, winners);
-    Value *spread = build_masked(b, won, beside_windows(b, node, backward->result_gradients[0]));
+    Value *spread = build_masked(b, won, beside_windows(b, node, gradient));
 
     Attrs folding = {.shape = {dims_of(padded).at + 2, node->attrs->window.count},
                      .strides = node->attrs->strides,
@@ -153,10 +270,24 @@ static bool max_pool_gradient(Backward *backward) {
     if (padded != x)
         g = build(b, OP_SLICE, VALUES(g),
                   &(Attrs){.starts = {margins.before, rank_of(x)}, .shape = dims_of(x)});
+    return g;
+}
+
+static bool max_pool_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    const Node *node = backward->node;
+    if (!is_worth_separating(node))
+        return give_gradients(backward, VALUES(passed_to_winners(b, node, backward->result_gradients[0])));
+    Passes passes = separate_axes(b, node, node->inputs[0]);
+    Value *g = wide_gradient(backward);
+    for (int i = passes.count - 1; i >= 0 && g; i--)
+        g = passed_to_winners(b, passes.at[i], g);
     return give_gradients(backward, VALUES(g));
 }
 
 const OpRules max_pool_rules = {infer_max_pool, decompose_max_pool, max_pool_gradient};
+
+/* ---- avg_pool */
 
 static bool infer_avg_pool(Inference *inference) {
     return infer_pool(inference, DTYPE_FLOAT);
@@ -164,7 +295,7 @@ static bool infer_avg_pool(Inference *inference) {
 
 /* How many elements count in each window: one number, or one plane of them if that differs between windows.
  */
-static Value *window_counts(Builder *b, const Node *node, Value *windows) {
+static Value *window_counts(Builder *b, const Node *node, tj_dtype dtype) {
     Arena *arena = builder_arena(b);
     Margins uncounted = margins_of(arena, node), stated = stated_margins(node->attrs);
     Type plane = plane_of(node);
@@ -175,18 +306,23 @@ static Value *window_counts(Builder *b, const Node *node, Value *windows) {
         uncounted.before[axis] = dim_const(0);
         uncounted.after[axis] = dim_sub(arena, uncounted.after[axis], counted_after);
     }
-    Value *counted = build_full(b, dtype_of(windows), type_dims(&plane), 1);
+    Value *counted = build_full(b, dtype, type_dims(&plane), 1);
     Value *padded = build_padded(b, counted, uncounted.before, uncounted.after, NULL);
-    if (padded != counted) return reduce_windows(b, node, OP_REDUCE_SUM, windows_of(b, node, padded), false);
-    AxisList axes = axis_range(plane.rank, rank_of(windows), -1);
-    return build_count(b, windows, axes_of(&axes));
+    if (padded != counted) return reduce_windows(b, node, OP_REDUCE_SUM, padded);
+    double count = 1;
+    for (int i = 0; i < node->attrs->window.count; i++)
+        count *= (double)node->attrs->window.at[i];
+    return build_scalar(b, dtype, count);
 }
 
-/* Its gradient, a fold of the broadcast quotient, needs no rule of its own. */
+/* Its gradient, a fold of the broadcast quotient, needs no rule of its own. A window's count is the product
+ * of its counts along the axes, so averages separate too. */
 static bool decompose_avg_pool(Builder *b, const Node *node, Value **results) {
-    Value *windows = build_pool_windows(b, node, build_widened(b, node->inputs[0]), NULL);
-    Value *sums = reduce_windows(b, node, OP_REDUCE_SUM, windows, false);
-    return give_results(b, node, VALUES(build_div(b, sums, window_counts(b, node, windows))), results);
+    Value *x = build_widened(b, node->inputs[0]);
+    if (is_worth_separating(node))
+        return give_results(b, node, VALUES(separate_axes(b, node, x).result), results);
+    Value *sums = reduce_windows(b, node, OP_REDUCE_SUM, padded_input(b, node, x, NULL));
+    return give_results(b, node, VALUES(build_div(b, sums, window_counts(b, node, dtype_of(x)))), results);
 }
 
 const OpRules avg_pool_rules = {infer_avg_pool, decompose_avg_pool};

@@ -70,6 +70,7 @@ static Value *average_uneven_axis(Builder *b, Value *x, int axis, Dim count) {
 
 /* Averages, in one reduction, the axes that divide evenly into those of `wanted`. */
 static Value *average_even_axes(Builder *b, Value *x, const Type *wanted) {
+    if (!x) return NULL;
     Type split = {0}, pooled = *type_of(x);
     AxisList averaged = {0};
     for (int axis = 0; axis < pooled.rank; axis++) {
@@ -92,9 +93,22 @@ static Value *average_even_axes(Builder *b, Value *x, const Type *wanted) {
     return build_reshape(b, means, type_dims(&pooled));
 }
 
+/* A short window along the last axis makes poor vectors. So where the other axes shrink much, they go first.
+ */
+static Value *average_whole_rows(Builder *b, Value *x, const Type *wanted) {
+    enum { LEAST_SHRINKAGE = 4 };
+    if (!x || dim_is(wanted->dims[wanted->rank - 1], 1)) return x;
+    Type rows = *wanted;
+    rows.dims[rows.rank - 1] = dim_of(x, -1);
+    double shrinkage = 1;
+    for (int axis = 0; axis < rows.rank; axis++)
+        shrinkage *= (double)whole_ratio(builder_arena(b), dim_of(x, axis), rows.dims[axis]);
+    return shrinkage >= LEAST_SHRINKAGE ? average_even_axes(b, x, &rows) : x;
+}
+
 static bool decompose_adaptive_avg_pool(Builder *b, const Node *node, Value **results) {
     const Type *wanted = type_of(node->results[0]);
-    Value *x = average_even_axes(b, build_widened(b, node->inputs[0]), wanted);
+    Value *x = average_even_axes(b, average_whole_rows(b, build_widened(b, node->inputs[0]), wanted), wanted);
     for (int axis = 0; axis < wanted->rank; axis++)
         if (x && !dim_equal(dim_of(x, axis), wanted->dims[axis]))
             x = average_uneven_axis(b, x, axis, wanted->dims[axis]);
