@@ -29,8 +29,8 @@ Value *build_last_place(Builder *b, const Value *like, Dim extent) {
 static Value *sample_from(Builder *b, const Sampler *sampler, int axis, Value *row, Value *weight,
                           Value *inside) {
     if (axis == sampler->extents.count) {
-        Value *pixels =
-            build_masked(b, build_unsqueeze(b, inside, -1), build_take(b, sampler->pixels, row, 0));
+        Value *pixels = build(b, OP_TAKE, VALUES(sampler->pixels, row), &(Attrs){.no_wrap = true});
+        pixels = build_masked(b, build_unsqueeze(b, inside, -1), pixels);
         return build_mul(b, pixels, build_unsqueeze(b, weight, -1));
     }
     const Taps *taps = &sampler->taps[axis];

@@ -260,6 +260,16 @@ static void regions_are_pooled_in_whole_pixels(void **state) {
                     ARRAYS(COUNTING_4X4), ARRAYS("f32[2, 1, 2, 2] [6, 7, 14, 15, 0, 0, 0, 0]"));
 }
 
+/* The image is linear, so a mean of samples inside it is the value at the middle of their bin. The regions
+ * have 1, 0, 3 x 2 and 2 x 1 samples. */
+static void each_region_has_its_own_number_of_samples(void **state) {
+    assert_computes(*state, 16,
+                    "input x f32[1,1,4,4] ; weight regions f32[4,4] 1,1,2,2,2,2,2,2,1,0.5,3,3.5,2,1,3,3 ;"
+                    " weight images i64[4] 0,0,0,0 ;"
+                    " RoiAlign x,regions,images -> y output_height=1 output_width=1 ; output y ;",
+                    ARRAYS(COUNTING_4X4), ARRAYS("f32[4, 1, 1, 1] [6, 0, 8.5, 9]"));
+}
+
 static void random_operators_follow_their_distributions(void **state) {
     Env *env = *state;
     Model *model = import_text(
@@ -359,6 +369,7 @@ int main(void) {
         ENV_TEST(no_boxes_give_no_picks),
         ENV_TEST(hardmax_marks_the_first_maximum_if_there_is_one),
         ENV_TEST(the_determinant_of_an_empty_matrix_is_one),
+        ENV_TEST(each_region_has_its_own_number_of_samples),
         ENV_TEST(random_operators_follow_their_distributions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
