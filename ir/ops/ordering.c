@@ -18,8 +18,10 @@ static bool decompose_arg_extreme(Builder *b, const Node *node, Value **results)
     int axis = (int)attrs->axis;
     Value *extreme =
         build_reduce(b, node->op == OP_ARGMAX ? OP_REDUCE_MAX : OP_REDUCE_MIN, x, INTS(axis), true);
-    Value *places = build_iota_along(b, dim_of(x, axis), axis, rank_of(x));
-    Value *loser = build_int(b, TJ_INT64, attrs->reverse ? -1 : MAX_ELEMENTS);
+    /* Vectors hold twice as many narrow places, and compare them in one instruction. */
+    tj_dtype counted = dim_interval(dim_of(x, axis)).high <= INT32_MAX ? TJ_INT32 : TJ_INT64;
+    Value *places = build_cast(b, build_iota_along(b, dim_of(x, axis), axis, rank_of(x)), counted);
+    Value *loser = attrs->reverse ? build_int(b, counted, -1) : build_size_as(b, dim_of(x, axis), counted);
     Value *candidates = build_select(b, build_is_extreme(b, x, extreme), places, loser);
     Value *place = build_reduce(b, attrs->reverse ? OP_REDUCE_MAX : OP_REDUCE_MIN, candidates, INTS(axis),
                                 attrs->keep_dims);

@@ -132,28 +132,60 @@ static int copies_for(const Scheduler *s, const Axis *axis) {
         if (!(s->k->row & axis_bit(s->k->nest.at[i]))) outside *= typical_size(s->k->nest.at[i]->extent);
     while (copies > 2 && outside < 4.0 * copies * s->lanes)
         copies /= 2;
-    return s->live.count * copies > MOST_UNROLLED_EXPRS ? 1 : copies;
+    while (copies > 1 && s->live.count * copies > MOST_UNROLLED_EXPRS)
+        copies /= 2;
+    return copies;
 }
 
-/* Where lanes are gathered from rows that are far apart, the axis along those rows. */
-static const Axis *axis_along_gathered_rows(const Scheduler *s, const Axis *vector) {
+/* A load or a store whose lanes lie in rows that are far apart, and the axis along those rows. */
+typedef struct Crossing {
+    const Expr *access;
+    const Axis *along;
+} Crossing;
+
+static Crossing find_crossing(const Scheduler *s, const Axis *vector) {
     for (int i = 0; vector && !s->k->row && i < s->live.count; i++) {
         const Expr *expr = s->live.at[i];
-        if (!expr->buffer || !(expr->depends & axis_bit(vector)) || is_contiguous_along(s->k, expr, vector))
+        if ((expr->kind != EXPR_LOAD && expr->kind != EXPR_STORE) || !(expr->depends & axis_bit(vector)) ||
+            is_contiguous_along(s->k, expr, vector))
             continue;
         for (int j = 0; j < s->k->nest.count; j++)
-            if (expr->kind == EXPR_LOAD && is_contiguous_along(s->k, expr, s->k->nest.at[j]))
-                return s->k->nest.at[j];
+            if (s->k->nest.at[j]->kind == AXIS_LOOP && is_contiguous_along(s->k, expr, s->k->nest.at[j]))
+                return (Crossing){expr, s->k->nest.at[j]};
     }
-    return NULL;
+    return (Crossing){0};
 }
 
-/* With as many copies along those rows as there are lanes, the emitter transposes squares in registers. */
-static bool makes_squares(const Scheduler *s, const Axis *along, Cut cut) {
+/* With as many copies along those rows as there are lanes, the emitter transposes squares in registers. A
+ * loaded square fills the registers while it is worked on, so that must be little work. */
+static bool makes_squares(const Scheduler *s, Crossing crossing, Cut cut) {
+    const Axis *along = crossing.along;
     if (!along || along->ordered || s->k->updated || cut.masked || cut.lanes != s->lanes ||
-        s->live.count >= FEW_EXPRS || !dim_is_const(along->extent))
+        !dim_is_const(along->extent))
+        return false;
+    if (s->live.count >= (crossing.access->kind == EXPR_LOAD ? FEW_EXPRS : MOST_UNROLLED_EXPRS / s->lanes))
         return false;
     return along->extent.constant % s->lanes == 0 || along->extent.constant > 3 * (int64_t)s->lanes;
+}
+
+/* Whether some address divides the axis by a multiple of the lanes, as one through a reshape does. A vector
+ * that is moved back at the edge would straddle the parts, and so every vector would be gathered. */
+static bool needs_aligned_vectors(const Scheduler *s, const Axis *vector) {
+    for (int i = 0; i < s->live.count; i++) {
+        const DimSum *sum = s->live.at[i]->buffer ? s->live.at[i]->index.sum : NULL;
+        for (int j = 0; sum && j < sum->term_count; j++) {
+            const Atom *atom = sum->terms[j].atoms[0];
+            bool divides = (atom->kind == ATOM_DIV || atom->kind == ATOM_MOD) && dim_is_const(atom->right);
+            if (divides && dim_equal(atom->left, vector->counter) && atom->right.constant % s->lanes == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static Cut cut_vector_axis(const Scheduler *s, const Axis *vector) {
+    bool may_repeat = !s->k->updated && !needs_aligned_vectors(s, vector);
+    return cut_axis(vector->extent, copies_for(s, vector), s->lanes, may_repeat);
 }
 
 static Nest loop_order(const Scheduler *s, const Axis *innermost) {
@@ -181,10 +213,11 @@ static int count_task_axes(const Kernel *k, const Nest *order, const Dim *extent
 
 static void schedule_nest(const Scheduler *s, const Axis *vector) {
     Kernel *k = s->k;
-    const Axis *along = axis_along_gathered_rows(s, vector);
+    Crossing crossing = find_crossing(s, vector);
+    const Axis *along = crossing.along;
     Nest order = loop_order(s, along), nest = {0};
-    Cut cut = vector ? cut_axis(vector->extent, copies_for(s, vector), s->lanes, !k->updated) : (Cut){0};
-    if (!makes_squares(s, along, cut)) along = NULL;
+    Cut cut = vector ? cut_vector_axis(s, vector) : (Cut){0};
+    if (!makes_squares(s, crossing, cut)) along = NULL;
     Cut square = {along ? along->extent : dim_const(1), s->lanes, 1};
     Dim extents[MAX_NEST], index[MAX_NEST], tile = {0};
     for (int i = 0; i < order.count; i++) {

@@ -6,10 +6,22 @@
 
 enum { LEAST_SPLIT_BYTES = 256 << 10, BLOCK_ELEMENTS = 1 << 20 /* a few of which fit the last cache */ };
 
+static bool keeps(const LoweringTarget *target, const Node *node) {
+    return node->op == OP_SOFTMAX ? cpu_keeps_softmax(node) : cpu_keeps(target, node);
+}
+
+static void lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,
+                       const struct Storage *to) {
+    if (node->op == OP_SOFTMAX)
+        cpu_lower_softmax(l, node, to);
+    else
+        cpu_lower_kept(target, l, node, to);
+}
+
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
     cpu->target =
-        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, cpu_keeps,
-                              cpu_lower_kept, .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES,
+        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
+                              .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES,
                               .block_elements = BLOCK_ELEMENTS},
                  .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
                  .jit = jit,

@@ -34,6 +34,10 @@ bool cpu_keeps(const LoweringTarget *target, const Node *node);
 void cpu_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,
                     const struct Storage *to);
 
+/* ---- softmax.c: the same two parts for a softmax of wide rows. */
+bool cpu_keeps_softmax(const Node *node);
+void cpu_lower_softmax(struct Lowering *l, const Node *node, const struct Storage *to);
+
 /* ---- contract.c */
 bool cpu_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,

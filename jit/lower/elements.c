@@ -199,7 +199,8 @@ static Expr *gather_element(Lowering *l, const Node *node, const Access *access)
     for (int i = 0; i < x->type.rank; i++)
         source[i] = i == axis ? lower_checked_index(&site, node, index, extent, &valid)
                               : access->index[i < axis ? i : i + added];
-    return expr_check(site.fused->k, access->site.when, valid, lower_read(l, site, x, source),
+    /* A bad index has become zero, and a guard has seen to it that there is such an element. */
+    return expr_check(site.fused->k, access->site.when, valid, lower_read(l, access->site, x, source),
                       index_check(l, node, extent));
 }
 

@@ -148,6 +148,7 @@ static Obstacle access_obstacle(const Lowering *l, const Node *node, const Acces
 Obstacle find_obstacle(const Lowering *l, const Node *node) {
     const Lowered *info = lowered(l, node->results[0]);
     if (info->halo) return OBSTACLE_HALO;
+    if (info->is_table) return OBSTACLE_TABLE;
     if (is_written_whole(node)) return OBSTACLE_WRITTEN_WHOLE;
     Obstacle obstacle = OBSTACLE_NONE;
     for (const Access *access = info->accesses; access && !obstacle; access = access->next)

@@ -86,6 +86,23 @@ static void choose_order(Lowering *l, const Node *node, Lowered *result) {
     }
 }
 
+/* A transposed table is worth a copy if most of its rows are looked up, since each is then read as vectors.
+ */
+static void lay_out_table(Lowering *l, const Node *take) {
+    enum { LEAST_ROW = 4, MOST_ROWS_A_LOOKUP = 8 };
+    const Value *table = take->inputs[0];
+    Lowered *info = lowered(l, table);
+    if (take->attrs->axis != 0 || rank_of(table) != 2 || !table->node || !is_view(table->node) ||
+        info->order.axes[0] == 0)
+        return;
+    double lookups = typical_size(dim_product(l->arena, lowered_shape(l, take->inputs[1])));
+    if (typical_size(info->shape[1]) < LEAST_ROW ||
+        typical_size(info->shape[0]) > MOST_ROWS_A_LOOKUP * lookups)
+        return;
+    info->order = order_row_major(2);
+    info->is_table = true;
+}
+
 static bool keeps_extents(Dims from, Dims to) {
     for (int i = 0, j = 0;; i++, j++) {
         while (i < from.count && dim_is(from.at[i], 1))
@@ -139,6 +156,7 @@ static void analyze_block(Lowering *l, const Block *block) {
         for (int i = 0; i < node->result_count; i++)
             describe_value(l, node->results[i]);
         if (node_is_step(node) || env_failed(l->env)) continue;
+        if (node->op == OP_TAKE) lay_out_table(l, node);
         choose_order(l, node, lowered(l, node->results[0]));
         note_ancestry(l, node, lowered(l, node->results[0]));
     }

@@ -129,6 +129,7 @@ typedef struct Lowered {
     bool firm_order; /* it follows from a convolution or a transpose, not from habit */
     bool constant;   /* its shape is static, and all its node's operands are constant */
     bool after_contraction, after_reduction; /* an elementwise function of one */
+    bool is_table; /* a view that is stored, so that each row which is looked up lies in one piece */
     Split split;
     Dim counter; /* of a loop's first parameter, which lives in a slot and not in memory */
 

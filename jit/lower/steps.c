@@ -6,10 +6,19 @@ Step *lower_add_step(Lowering *l, Steps *steps, Step draft) {
     return !env_failed(l->env) && VEC_PUSH(l->arena, steps, step) ? step : NULL;
 }
 
+/* Such as that of a divisor which turned out to be a constant. A kernel that cannot fail may be prepacked. */
+static void forget_settled_checks(Kernel *k) {
+    ExprVec live = k->checks.count ? kernel_live(k) : (ExprVec){0};
+    for (int i = 0; i < live.count; i++)
+        if (live.at[i]->kind == EXPR_CHECK) return;
+    k->checks.count = 0;
+}
+
 static void finish_kernel(Fused *fused) {
     transform_kernel(&(Transform){.k = fused->k});
     if (fused->tiling) transform_kernel(fused->tiling);
     kernel_merge_axes(fused->k);
+    forget_settled_checks(fused->k);
 }
 
 /* They count for the kernel that does the arithmetic, which may be a feeder. */

@@ -183,12 +183,14 @@ static LLVMValueRef redirect(Emitter *e, LLVMValueRef when, LLVMValueRef pointer
     return when ? emit_select(e, when, pointer, elsewhere) : pointer;
 }
 
-/* An unrolled axis that is contiguous for the load, and makes a square with its vector. */
-static const Axis *square_side(Emitter *e, const Expr *load, int lanes) {
-    if (load->operand_count || load->dtype == TJ_BOOL || (lanes & (lanes - 1))) return NULL;
-    for (AxisSet axes = load->depends & e->unrolled; axes; axes &= axes - 1) {
+/* An unrolled axis that is contiguous for a load or a store with no condition, and makes a square with its
+ * vector. */
+static const Axis *square_side(Emitter *e, const Expr *access, int lanes) {
+    bool is_conditional = access->operand_count > (access->kind == EXPR_STORE);
+    if (is_conditional || access->dtype == TJ_BOOL || (lanes & (lanes - 1))) return NULL;
+    for (AxisSet axes = access->depends & e->unrolled; axes; axes &= axes - 1) {
         const Axis *axis = e->k.axes.at[first_axis(axes)];
-        if (axis->extent.constant == lanes && is_contiguous(e, load, axis)) return axis;
+        if (axis->extent.constant == lanes && is_contiguous(e, access, axis)) return axis;
     }
     return NULL;
 }
@@ -266,13 +268,31 @@ static void store_masked(Emitter *e, LLVMValueRef value, LLVMValueRef pointer, L
     e->scope->tail = done;
 }
 
+/* Once the last column is there, transposes the square and stores whole rows. */
+static void store_square(Emitter *e, const Expr *store, const Axis *vector, const Axis *side) {
+    int lanes = (int)vector->extent.constant, *column = &e->coordinates[side->id];
+    if (*column < lanes - 1) return;
+    LLVMValueRef rows[MOST_LANES];
+    for (*column = 0; *column < lanes; ++*column)
+        rows[*column] = splat(e, emit_expr(e, store->operands[0]), lanes);
+    transpose_rows(e, rows, lanes);
+    *column = 0;
+    for (int lane = 0; lane < lanes; lane++)
+        store_to(e, rows[lane], pointer_to_lane(e, store, vector, lane));
+    *column = lanes - 1;
+}
+
 void emit_store(Emitter *e, const Expr *store) {
     const Axis *vector = vector_axis(e, store->depends);
     int lanes = vector ? (int)vector->extent.constant : 0;
     LLVMValueRef value = splat(e, emit_expr(e, store->operands[0]), lanes);
     LLVMValueRef when = store->operand_count > 1 ? emit_expr(e, store->operands[1]) : NULL;
     if (store->dtype == TJ_BOOL) value = emit_conversion(e, LLVMZExt, value, value_type(e, TJ_UINT8, lanes));
-    if (!is_contiguous(e, store, vector)) {
+    bool contiguous = is_contiguous(e, store, vector);
+    const Axis *side = contiguous || e->k.updated ? NULL : square_side(e, store, lanes);
+    if (side) {
+        store_square(e, store, vector, side);
+    } else if (!contiguous) {
         for (int lane = 0; lane < lanes; lane++) {
             LLVMValueRef pointer = pointer_to_lane(e, store, vector, lane);
             store_to(e, lane_of(e, value, lane),
