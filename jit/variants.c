@@ -164,7 +164,8 @@ static Variant *attempt(Variants *variants, Array *const *inputs, Fit fit, Effor
 /* Tuning is left out where it would tie the code to the cache's history. It also is where the cache can hold
  * only kernels, which a machine without LLVM finds by lowering them the same way. */
 static Variant *add_general(Variants *variants, Array *const *inputs) {
-    bool caches_only_kernels = variants->target->jit->cache.folder && !variants->is_cached;
+    bool caches_only_kernels =
+        variants->target->jit->cache.folder && !variants->is_cached && !variants->options.verify;
     if (variants->options.repeatable || caches_only_kernels)
         return attempt(variants, inputs, FIT_ANYTHING, COMPILE);
     Variant *variant = attempt(variants, inputs, FIT_TUNED, LOAD);
