@@ -1,4 +1,6 @@
-/* The caller never waits for a worker to turn up, only for those that did to finish. */
+/* The caller never waits for a worker to turn up, only for those that did to finish. Between clusters of
+ * cores a cache line takes as long to travel as a small kernel to run, so all that passes between the caller
+ * and one worker lies in one line: that of the worker's share. */
 #include "runtime/pool.h"
 
 #include "support/clock.h"
@@ -17,8 +19,9 @@
 
 enum { SPIN_NANOSECONDS = 300000, SPINS_BETWEEN_LOOKS = 64, MOST_THREADS = 1024 };
 
-/* `state` holds the number of workers inside the loop, whether more may enter, and a count of loops. */
-enum { INSIDE_MASK = 0x7ff, OPEN = 0x800, NEXT_LOOP = 0x1000 };
+/* A share's `ticket`. The caller offers a loop, and takes the offer back if the worker has not come by its
+ * end. */
+enum { TICKET_IDLE, TICKET_OFFERED, TICKET_TAKEN, TICKET_STOP };
 
 typedef struct Worker {
     struct Crew *crew;
@@ -28,14 +31,12 @@ typedef struct Worker {
 /* All that changes. It lies in pages that a forked child finds zeroed, so the child starts workers of its
  * own. */
 typedef struct Crew {
-    alignas(CACHE_LINE) atomic_uint state;
-    SharedLoop loop;
-    atomic_bool stopping;
     alignas(CACHE_LINE) atomic_bool taken;
     atomic_int awake, asleep;
+    atomic_uint wakings; /* sleepers wait for it to change */
     int started;
     pid_t process;
-    Worker workers[MOST_THREADS];
+    alignas(CACHE_LINE) Worker workers[MOST_THREADS];
     Share shares[];
 } Crew;
 
@@ -59,20 +60,26 @@ static void relax(void) {
 #endif
 }
 
-static unsigned wait_for_next_loop(Crew *crew, unsigned seen) {
+static void sleep_until_woken(Crew *crew, Share *share) {
+    crew->awake--;
+    crew->asleep++;
+    unsigned wakings = crew->wakings;
+    if (share->ticket == TICKET_IDLE)
+        syscall(SYS_futex, &crew->wakings, FUTEX_WAIT_PRIVATE, wakings, NULL, NULL, 0);
+    crew->asleep--;
+    crew->awake++;
+}
+
+static int wait_for_ticket(Crew *crew, Share *share) {
     int64_t deadline = 0;
     for (int spins = 1;; spins++) {
-        unsigned state = atomic_load(&crew->state);
-        if (state / NEXT_LOOP != seen / NEXT_LOOP) return state;
+        int ticket = atomic_load_explicit(&share->ticket, memory_order_relaxed);
+        if (ticket != TICKET_IDLE) return ticket;
         relax();
         if (spins % SPINS_BETWEEN_LOOKS) continue;
         if (!deadline) deadline = clock_nanoseconds() + SPIN_NANOSECONDS;
         if (clock_nanoseconds() < deadline) continue;
-        crew->awake--;
-        crew->asleep++;
-        syscall(SYS_futex, &crew->state, FUTEX_WAIT_PRIVATE, state, NULL, NULL, 0);
-        crew->asleep--;
-        crew->awake++;
+        sleep_until_woken(crew, share);
         deadline = spins = 0;
     }
 }
@@ -80,14 +87,21 @@ static unsigned wait_for_next_loop(Crew *crew, unsigned seen) {
 static void *serve(void *user) {
     Worker *worker = user;
     Crew *crew = worker->crew;
+    int thread = (int)(worker - crew->workers);
+    Share *share = &crew->shares[thread];
+    const char *last_user = user;
     crew->awake++;
-    for (unsigned state = 0; !crew->stopping;) {
-        state = wait_for_next_loop(crew, state);
-        while ((state & OPEN) && !atomic_compare_exchange_weak(&crew->state, &state, state + 1)) {
-        }
-        if (!(state & OPEN)) continue;
-        work_on_shares(&crew->loop, (int)(worker - crew->workers));
-        crew->state--;
+    for (int ticket; (ticket = wait_for_ticket(crew, share)) != TICKET_STOP;) {
+        /* One loop's data usually lies where the last one's did, so it can travel while the ticket is taken.
+         */
+        __builtin_prefetch(last_user);
+        __builtin_prefetch(
+            (const char *)((uintptr_t)last_user + CACHE_LINE)); // NOLINT(performance-no-int-to-ptr)
+        if (!atomic_compare_exchange_strong(&share->ticket, &ticket, TICKET_TAKEN)) continue;
+        SharedLoop loop = share->offer;
+        last_user = loop.user;
+        work_on_shares(&loop, thread);
+        atomic_store_explicit(&share->ticket, TICKET_IDLE, memory_order_release);
     }
     return NULL;
 }
@@ -106,9 +120,12 @@ static void start_workers(Crew *crew, int size) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void announce(Crew *crew, unsigned change) {
-    crew->state += change;
-    if (crew->asleep) syscall(SYS_futex, &crew->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+/* Returns whether there were any. */
+static bool wake_sleepers(Crew *crew) {
+    if (!crew->asleep) return false;
+    crew->wakings++;
+    syscall(SYS_futex, &crew->wakings, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    return true;
 }
 
 Pool *pool_borrow(Env *env, int size, tj_parallel_for parallel_for, void *user) {
@@ -138,8 +155,9 @@ void pool_free(Pool *pool) {
     if (!pool) return;
     Crew *crew = pool->crew;
     if (crew && crew->started && crew->process == getpid()) {
-        crew->stopping = true;
-        announce(crew, NEXT_LOOP);
+        for (int i = 1; i < crew->started; i++)
+            crew->shares[i].ticket = TICKET_STOP;
+        wake_sleepers(crew);
         for (int i = 1; i < crew->started; i++)
             pthread_join(crew->workers[i].thread, NULL);
     }
@@ -171,6 +189,38 @@ static void do_borrowed_tasks(void *job, int thread) {
         loop->work(loop->user, thread, begin, min_int(begin + loop->grain, loop->tasks));
 }
 
+static void wait_for_worker(Share *share) {
+    for (int spins = 1;; spins++) {
+        int ticket = atomic_load_explicit(&share->ticket, memory_order_acquire);
+        if (ticket == TICKET_IDLE) return;
+        if (ticket == TICKET_OFFERED && atomic_compare_exchange_strong(&share->ticket, &ticket, TICKET_IDLE))
+            return;
+        /* A worker that has lost its core gets it back sooner if this thread gives way. */
+        if (spins % (SPINS_BETWEEN_LOOKS * SPINS_BETWEEN_LOOKS) == 0) sched_yield();
+        relax();
+    }
+}
+
+/* The caller keeps its first tasks back, so that it can start them with no locked instruction, which would
+ * wait for the offers to arrive. */
+static void share_loop(Crew *crew, SharedLoop loop, int64_t tasks) {
+    deal_shares(&loop, tasks);
+    int64_t kept = min_int(loop.grain, crew->shares[0].end);
+    atomic_store_explicit(&crew->shares[0].next, kept, memory_order_relaxed);
+    loop.is_first_share_taken = kept == crew->shares[0].end;
+    for (int i = 1; i < crew->started; i++) {
+        crew->shares[i].offer = loop;
+        atomic_store_explicit(&crew->shares[i].ticket, TICKET_OFFERED, memory_order_release);
+    }
+    bool has_woken = wake_sleepers(crew);
+    if (kept) loop.work(loop.user, 0, 0, kept);
+    /* A worker may have gone to sleep while its offer was on the way. */
+    if (!has_woken) wake_sleepers(crew);
+    work_on_shares(&loop, 0);
+    for (int i = 1; i < crew->started; i++)
+        wait_for_worker(&crew->shares[i]);
+}
+
 void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t grain) {
     bool alone = pool->size == 1 || tasks <= grain;
     if (!alone && pool->borrowed) {
@@ -184,16 +234,7 @@ void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t 
         return;
     }
     if (!crew->started) start_workers(crew, pool->size);
-    crew->loop = (SharedLoop){work, user, grain, crew->shares, pool->size};
-    deal_shares(&crew->loop, tasks);
-    announce(crew, NEXT_LOOP + OPEN);
-    work_on_shares(&crew->loop, 0);
-    crew->state -= OPEN;
-    /* A worker that has lost its core gets it back sooner if this thread gives way. */
-    for (int spins = 1; crew->state & INSIDE_MASK; spins++) {
-        if (spins % (SPINS_BETWEEN_LOOKS * SPINS_BETWEEN_LOOKS) == 0) sched_yield();
-        relax();
-    }
+    share_loop(crew, (SharedLoop){work, user, grain, crew->shares, pool->size}, tasks);
     atomic_store_explicit(&crew->taken, false, memory_order_release);
 }
 

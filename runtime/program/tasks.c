@@ -3,10 +3,9 @@
 #include "support/integers.h"
 
 enum {
-    MOST_ARGUMENTS = 640,        /* more than the largest fused kernel can read */
-    CYCLES_WORTH_SHARING = 8000, /* with workers that are spinning */
+    MOST_ARGUMENTS = 640, /* more than the largest fused kernel can read */
     CYCLES_WORTH_WAKING = 40000,
-    CYCLES_A_GRAIN = 6000,
+    CYCLES_A_GRAIN = 16000,
     GRAINS_A_THREAD = 16,
     LEAST_ROLLING_TASKS = 32,
 };
@@ -23,8 +22,8 @@ int64_t signed_power(int64_t base, int64_t exponent) {
     return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
-static bool run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, int64_t begin, int64_t end) {
-    const Work *work = cpu->work;
+static const ProgramCheck *run_launch(const Work *work, const LibraryFunction *library,
+                                      const ProgramLaunch *launch, int thread, int64_t begin, int64_t end) {
     void *arguments[MOST_ARGUMENTS], **next = arguments;
     FOR_EACH_ITEM (ProgramArgument, argument, work->program, launch->arguments) {
         char *start = work_argument(work, argument);
@@ -35,27 +34,35 @@ static bool run_launch(CpuWork *cpu, const ProgramLaunch *launch, int thread, in
         *size++ = work->sizes[*slot];
     KernelFunction function;
     __builtin_memcpy((void *)&function, (const void *)&work->code[launch->kernel], sizeof function);
-    int status = function(arguments, sizes, begin, end, cpu->library);
-    if (status) cpu->failed = &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1];
-    return !status;
+    int status = function(arguments, sizes, begin, end, library);
+    return status ? &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1] : NULL;
+}
+
+const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t begin,
+                              int64_t end) {
+    Table launches = work->step->launches;
+    /* The kernels of a step pass each task's data on through scratch, so none may follow one that failed. */
+    int64_t together = launches.count == 1 ? end - begin : 1;
+    for (int64_t task = begin; task < end; task += together) {
+        int64_t number = work->step->rolls ? 2 * task + (task > begin) : task;
+        FOR_EACH_ITEM (ProgramLaunch, launch, work->program, launches) {
+            const ProgramCheck *failed = run_launch(work, library, launch, thread, number, number + together);
+            if (failed) return failed;
+        }
+    }
+    return NULL;
 }
 
 void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end) {
     CpuWork *cpu = cpu_work;
-    Table launches = cpu->work->step->launches;
-    /* The kernels of a step pass each task's data on through scratch, so none may follow one that failed. */
-    int64_t together = launches.count == 1 ? end - begin : 1;
-    for (int64_t task = begin; task < end; task += together) {
-        int64_t number = cpu->work->step->rolls ? 2 * task + (task > begin) : task;
-        FOR_EACH_ITEM (ProgramLaunch, launch, cpu->work->program, launches)
-            if (!run_launch(cpu, launch, thread, number, number + together)) return;
-    }
+    const ProgramCheck *failed = run_tasks(cpu->work, cpu->library, thread, begin, end);
+    if (failed) cpu->failed = failed;
 }
 
 int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
     double each = work->step->task_cycles;
-    if (threads == 1 ||
-        each * (double)work->tasks < (threads_are_awake ? CYCLES_WORTH_SHARING : CYCLES_WORTH_WAKING))
+    if (!may_be_shared(work, threads) ||
+        (!threads_are_awake && each * (double)work->tasks < CYCLES_WORTH_WAKING))
         return work->tasks;
     /* Each run of rolling tasks starts by computing again what the run before it had in scratch. */
     if (work->step->rolls) {
@@ -63,5 +70,5 @@ int64_t choose_grain(const Work *work, int threads, bool threads_are_awake) {
         return ceil_div(share, max_int(1, share / LEAST_ROLLING_TASKS));
     }
     int64_t fine = work->tasks / (GRAINS_A_THREAD * threads), worthwhile = (int64_t)(CYCLES_A_GRAIN / each);
-    return max_int(1, min_int(work->tasks / 2, max_int(fine, worthwhile)));
+    return max_int(1, min_int(ceil_div(work->tasks, threads), max_int(fine, worthwhile)));
 }

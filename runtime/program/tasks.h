@@ -31,7 +31,11 @@ uint64_t unsigned_power(uint64_t base, uint64_t exponent);
 typedef int (*KernelFunction)(void *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
                               const LibraryFunction *library);
 
-/* Work whose code is KernelFunctions. */
+/* Does tasks [begin, end) of work whose code is KernelFunctions. Returns the check that failed, or NULL. */
+const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t begin,
+                              int64_t end);
+
+/* The same for several threads. */
 typedef struct CpuWork {
     const Work *work;
     const LibraryFunction *library;
@@ -40,6 +44,12 @@ typedef struct CpuWork {
 
 /* A TaskFunction for a CpuWork. */
 void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end);
+
+enum { CYCLES_WORTH_SHARING = 8000 /* with workers that are spinning */ };
+
+static inline bool may_be_shared(const Work *work, int threads) {
+    return threads > 1 && work->step->task_cycles * (double)work->tasks >= CYCLES_WORTH_SHARING;
+}
 
 /* How many tasks a thread is to take at a time: all of them where sharing would cost more than it saves. That
  * depends on whether the other threads are spinning or have to be woken. */
