@@ -102,8 +102,7 @@ static void compare_at_sizes(Trial *trial, Executable *executable, const int64_t
     arena_free(&arena);
 }
 
-void check_random_graphs(Env *env, const RandomTrials *trials) {
-    static const int64_t sizes[][2] = {{3, 5}, {1, 2}, {0, 9}};
+SeedRange seeds_to_try(const RandomTrials *trials) {
     uint64_t first = trials->first_seed, count = (uint64_t)trials->count;
     char *range = getenv("TRACEJIT_SEEDS");
     if (range) {
@@ -111,7 +110,13 @@ void check_random_graphs(Env *env, const RandomTrials *trials) {
         count = *range == ':' ? strtoull(range + 1, NULL, 10) : 1;
     }
     if (first + count <= first) fail_msg("the range of seeds is empty: TRACEJIT_SEEDS is FIRST[:COUNT]");
-    for (uint64_t seed = first; seed < first + count; seed++) {
+    return (SeedRange){first, first + count};
+}
+
+void check_random_graphs(Env *env, const RandomTrials *trials) {
+    static const int64_t sizes[][2] = {{3, 5}, {1, 2}, {0, 9}};
+    SeedRange seeds = seeds_to_try(trials);
+    for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
         Trial trial = {env, seed, random_graph(env, seed, trials->exact)};
         Graph *graph = trial.random.graph;
         Executable *executable = graph_verify(env, graph) ? trials->make(trials->user, env, graph) : NULL;

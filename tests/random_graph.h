@@ -30,6 +30,13 @@ typedef struct RandomTrials {
     void *user;
 } RandomTrials;
 
+typedef struct SeedRange {
+    uint64_t first, end;
+} SeedRange;
+
+/* TRACEJIT_SEEDS=FIRST:COUNT overrides the trials' own range, for a longer hunt or for one graph. */
+SeedRange seeds_to_try(const RandomTrials *trials);
+
 /* Runs each graph at three sizes, an empty one among them. Fails the test, with the seed and the graph, on a
- * mismatch. TRACEJIT_SEEDS=FIRST:COUNT overrides the range, for a longer hunt or for one graph. */
+ * mismatch. */
 void check_random_graphs(Env *env, const RandomTrials *trials);

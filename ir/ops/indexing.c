@@ -98,8 +98,9 @@ static bool infer_scatter(Inference *inference) {
 
 /* As in PyTorch, each of several updates to one place gets the gradient of that place. */
 static bool replacing_gradient(Backward *backward, Value *g) {
+    Value *for_updates = gathered(backward, g);
     Value *for_x = scattered(backward, MODE_NONE, g, build_like(backward->b, g, 0));
-    return give_gradients(backward, VALUES(for_x, NULL, gathered(backward, g)));
+    return give_gradients(backward, VALUES(for_x, NULL, for_updates));
 }
 
 static bool multiplying_gradient(Backward *backward, Value *g) {

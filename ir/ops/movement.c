@@ -147,9 +147,11 @@ static bool slice_update_gradient(Backward *backward) {
     Builder *b = backward->b;
     Value *update = backward->node->inputs[1], *g = backward->result_gradients[0];
     Attrs attrs = *backward->node->attrs;
-    Value *for_x = build(b, OP_SLICE_UPDATE, VALUES(g, build_zeros_like(b, update)), &attrs);
     attrs.shape = dims_of(update);
-    return give_gradients(backward, VALUES(for_x, build(b, OP_SLICE, VALUES(g), &attrs)));
+    /* The gradient is read before it is updated, so that this can be done in place. */
+    Value *for_update = build(b, OP_SLICE, VALUES(g), &attrs);
+    Value *for_x = build(b, OP_SLICE_UPDATE, VALUES(g, build_zeros_like(b, update)), backward->node->attrs);
+    return give_gradients(backward, VALUES(for_x, for_update));
 }
 
 const OpRules slice_update_rules = {infer_slice_update, NULL, slice_update_gradient};

@@ -2,6 +2,7 @@
 #include "ir/passes/autodiff.h"
 
 #include "ir/control.h"
+#include "ir/passes/match.h"
 #include "ir/passes/sweep.h"
 
 #include <string.h>
@@ -26,11 +27,41 @@ static Value *summed_down(Builder *b, Value *gradient, const Type *type) {
     return build_as_type(b, build_sum_to(b, gradient, type_dims(&kept)), type);
 }
 
+bool is_small_part(const Value *part, const Value *whole) {
+    enum { SMALL_SHARE = 8 };
+    for (int axis = 0; axis < rank_of(whole); axis++) {
+        Dim extent = dim_of(part, axis), all = dim_of(whole, axis);
+        if (dim_is_const(extent) && (!dim_is_const(all) || extent.constant <= all.constant / SMALL_SHARE))
+            return true;
+    }
+    return false;
+}
+
+/* The node that writes the gradient of a small slice, or of a gather, into zeros; or else NULL. */
+static const Node *sparse_writer(const Value *gradient) {
+    const Node *node = gradient ? gradient->node : NULL;
+    bool is_sparse = node && ((node->op == OP_SLICE_UPDATE && is_small_part(node->inputs[1], gradient)) ||
+                              (node->op == OP_SCATTER && node->attrs->mode == MODE_ADD));
+    return is_sparse && value_is_number(node->inputs[0], 0) ? node : NULL;
+}
+
+Value *build_accumulated(Builder *b, Value *sum, Value *gradient) {
+    const Node *writer = sum ? sparse_writer(gradient) : NULL;
+    if (!writer && gradient && sparse_writer(sum)) return build_accumulated(b, gradient, sum);
+    if (!writer) return build_add_present(b, sum, gradient);
+    if (writer->op == OP_SCATTER)
+        return build(b, OP_SCATTER, VALUES(sum, writer->inputs[1], writer->inputs[2]), writer->attrs);
+    Attrs slice = *writer->attrs;
+    slice.shape = dims_of(writer->inputs[1]);
+    Value *part = build_add(b, build(b, OP_SLICE, VALUES(sum), &slice), writer->inputs[1]);
+    return build(b, OP_SLICE_UPDATE, VALUES(sum, part), writer->attrs);
+}
+
 void add_gradient(Sweep *sweep, const Value *value, Value *gradient) {
     if (!gradient || !is_active(sweep, value)) return;
     Flow *flow = map_get_pointer(&sweep->flows, value);
     flow->gradient =
-        build_add_present(sweep->b, flow->gradient, summed_down(sweep->b, gradient, &value->type));
+        build_accumulated(sweep->b, flow->gradient, summed_down(sweep->b, gradient, &value->type));
 }
 
 /* The gradient rule of a composite op that has none. The forward nodes that this leaves unused are dead code.

@@ -2,7 +2,8 @@
  *
  * Nothing inside a block is kept for the gradient. The backward block builds the forward block again and
  * sweeps that copy, which gives the same values because the graph is pure. A loop only records what it
- * carries into each iteration. */
+ * carries into each iteration, and the small parts of that which it reads, so that the rest may never be
+ * needed. */
 #include "ir/control.h"
 #include "ir/passes/sweep.h"
 #include "ir/rewrite.h"
@@ -46,6 +47,8 @@ typedef struct Replay {
     Builder b;
     Copier copier;
     Tape tape;
+    Map records;      /* by result: its values in all iterations, stacked */
+    Value *iteration; /* the one to take from those */
     ValueVec outputs, seeds, inputs;
     Value **gradients; /* in step with `inputs` */
 } Replay;
@@ -57,7 +60,16 @@ static Replay replay_new(const Sweep *sweep) {
 static bool replay_copy(Replay *replay, const Block *block) {
     if (!builder_ok(&replay->b)) return false;
     Node *mark = replay->b.block->last;
-    return copy_nodes(&replay->copier, &replay->b, block) &&
+    FOR_EACH_NODE (node, block) {
+        if (!copy_node(&replay->copier, &replay->b, node)) return false;
+        Value *record = node->result_count ? map_get_pointer(&replay->records, node->results[0]) : NULL;
+        if (!record) continue;
+        Value *copy = copier_value(&replay->copier, node->results[0]);
+        Value *recorded = build_take(&replay->b, record, replay->iteration, 0);
+        copier_map_value(&replay->copier, node->results[0],
+                         build_binary(&replay->b, OP_STRAIGHT_THROUGH, recorded, copy));
+    }
+    return builder_ok(&replay->b) &&
            tape_append(replay->copier.arena, &replay->tape, mark ? mark->next : replay->b.block->first, NULL);
 }
 
@@ -139,6 +151,7 @@ typedef struct LoopGradient {
     int carried_count;
     Dim iterations;
     Captures captures;
+    Map records; /* as in Replay */
     VEC(Pick) picks;
     Replay body;
     Value *iteration; /* the forward iteration that the backward body is undoing */
@@ -163,6 +176,34 @@ static bool record_extents(Builder *b, Node *loop, Carried *carried) {
     return changes;
 }
 
+static bool can_be_stacked(const Value *value, const Block *body) {
+    for (int axis = 0; axis < rank_of(value); axis++)
+        if (dim_is_local(dim_of(value, axis), body)) return false;
+    return rank_of(value) < TJ_MAX_RANK;
+}
+
+static bool is_version_of_carried(const Value *value, const Block *body) {
+    while (made_by(value, OP_SLICE_UPDATE) || made_by(value, OP_SCATTER) || made_by(value, OP_RESHAPE) ||
+           made_by(value, OP_TRANSPOSE))
+        value = value->node->inputs[0];
+    return !value->node && value->block == body;
+}
+
+/* A loop that fills a tensor row by row, and reads back a row, need then not keep that tensor of each
+ * iteration. */
+static void record_reads(LoopGradient *loop) {
+    const Block *body = loop->node->blocks[0];
+    FOR_EACH_NODE (node, body) {
+        bool is_small = node->op == OP_TAKE
+                            ? type_static_count(type_of(node->inputs[1])) == 1
+                            : node->op == OP_SLICE && is_small_part(node->results[0], node->inputs[0]);
+        if (is_small && dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) &&
+            can_be_stacked(node->results[0], body) && is_version_of_carried(node->inputs[0], body))
+            map_put_pointer(loop->sweep->scratch, &loop->records, node->results[0],
+                            loop_add_stacked(loop->sweep->b->graph, loop->node, node->results[0]));
+    }
+}
+
 /* Stacked values keep one shape. So where extents change, the loop runs once to find the widest, and a copy
  * of it runs to record. */
 static bool record_iterations(LoopGradient *loop) {
@@ -175,6 +216,7 @@ static bool record_iterations(LoopGradient *loop) {
                       node->blocks[0]->results.at[1 + i], node->results[i]};
         changes |= record_extents(b, node, &loop->carried[i]);
     }
+    if (!changes) record_reads(loop);
     if (changes) {
         Copier copier = {.arena = loop->sweep->scratch};
         if (!copy_node(&copier, b, node)) return false;
@@ -203,12 +245,6 @@ static int picked_axis(const Node *slice) {
         picked = axis;
     }
     return picked;
-}
-
-static bool can_be_stacked(const Value *value, const Block *body) {
-    for (int axis = 0; axis < rank_of(value); axis++)
-        if (dim_is_local(dim_of(value, axis), body)) return false;
-    return rank_of(value) < TJ_MAX_RANK;
 }
 
 /* Finds the picks, and takes their copies off the tape, so that gradients stop at their results. */
@@ -267,6 +303,8 @@ static bool replay_iteration(LoopGradient *loop) {
     copier_map_value(&body->copier, forward->parameters.at[0], loop->iteration);
     for (int i = 0; i < loop->carried_count; i++)
         restore_carried(loop, &loop->carried[i]);
+    body->records = loop->records;
+    body->iteration = loop->iteration;
     if (!replay_copy(body, forward)) return false;
     cut_at_picks(loop);
 
@@ -301,7 +339,7 @@ static void give_iteration_results(LoopGradient *loop) {
     for (int i = 0; i < loop->captures.values.count; i++, gradient++) {
         if (!*gradient) continue;
         Value *added = build_widened(b, *gradient);
-        replay_give(body, build_add(b, carry(loop, build_zeros_like(loop->sweep->b, added)), added));
+        replay_give(body, build_accumulated(b, carry(loop, build_zeros_like(loop->sweep->b, added)), added));
     }
     for (int i = 0; i < loop->picks.count; i++, gradient++) {
         if (!*gradient) continue;

@@ -30,6 +30,11 @@ bool is_active(const Sweep *sweep, const Value *value);
 
 /* NULL if none has reached it. */
 Value *gradient_of(const Sweep *sweep, const Value *value);
+/* Whether some axis of a slice is a small share of the whole's, or has a fixed extent where that has none. */
+bool is_small_part(const Value *part, const Value *whole);
+/* The sum of two gradients of one type. That of a small slice or a gather is added only where it is not zero,
+ * so reading a tensor row by row costs its gradient the rows too. */
+Value *build_accumulated(Builder *b, Value *sum, Value *gradient);
 /* Adds to an active value's gradient, first undoing any broadcast or widening. `gradient` may be NULL. */
 void add_gradient(Sweep *sweep, const Value *value, Value *gradient);
 

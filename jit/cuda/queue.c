@@ -138,7 +138,7 @@ static bool wait_for_all(Queue *q) {
     bool done = replayer_send(&q->replayer, q->stream) &&
                 (!q->unchecked || download(q, &failure, q->failure, sizeof failure)) &&
                 driver_did(q, q->gpu->driver.await_stream(q->stream), "running kernels");
-    q->failure_stale = !done || failure;
+    q->failure_stale |= !done || failure;
     q->unchecked = false;
     return done && (!failure || report_failure(q, failure));
 }

@@ -20,6 +20,8 @@ typedef struct Buffer {
     int port;    /* of an input or output */
     Array *data; /* of a constant; it lives as long as the graph */
     bool accumulates, on_demand;
+    bool is_overwritten;      /* it holds one value after another, each an update of the last */
+    struct UndoLog *undo_log; /* of state that is updated in place */
     struct Buffer *twin;
     int first_use, last_use;
     const StoredValue *values;

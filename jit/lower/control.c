@@ -76,18 +76,52 @@ static void deliver_at_end(Lowering *l, const Block *block, int result, Storage 
     lower_deliver(l, block->results.at[result], (Delivery){.to = to, .block = block, .early = early});
 }
 
-static void lower_if(Lowering *l, const Node *node, Control *control) {
-    for (int i = 0; i < node->result_count; i++) {
-        Buffer *buffer = buffer_for(l, node->results[i]);
-        settle(l, node->results[i], buffer);
-        for (int branch = 0; branch < 2; branch++)
-            deliver_at_end(l, node->blocks[branch], i,
-                           storage_row_major(l, buffer, node->blocks[branch]->results.at[i]), true);
-    }
-    if (lower_block(l, node->blocks[0]) && lower_block(l, node->blocks[1]))
-        control->condition = lower_deliver_dense(l, node->inputs[0], node, node->parent);
+/* The place of a result that is updated in place: where it is wanted, if it can be. */
+static void settle_at_destination(Lowering *l, const Value *result) {
+    const Delivery *destination = lower_take_destination(l, result);
+    settle(l, result, destination ? destination->to.buffer : buffer_for(l, result));
 }
 
+static void lower_if(Lowering *l, const Node *node, Control *control) {
+    for (int i = 0; i < node->result_count; i++) {
+        const Value *result = node->results[i];
+        if (lowered(l, result)->reuses)
+            settle_at_destination(l, result);
+        else
+            settle(l, result, buffer_for(l, result));
+        if (env_failed(l->env)) return;
+        for (int branch = 0; branch < 2; branch++)
+            deliver_at_end(l, node->blocks[branch], i,
+                           storage_row_major(l, lowered(l, result)->storage->buffer,
+                                             node->blocks[branch]->results.at[i]),
+                           true);
+    }
+    if (!lower_block(l, node->blocks[0]) || !lower_block(l, node->blocks[1])) return;
+    for (int i = 0; i < node->result_count; i++) {
+        const Lowered *result = lowered(l, node->results[i]);
+        if (result->reuses) lower_join_deliveries(l, node, result->reuses, result->storage);
+    }
+    control->condition = lower_deliver_dense(l, node->inputs[0], node, node->parent);
+}
+
+/* One buffer holds the value from before the loop to after it. */
+static void lower_carried_in_place(Lowering *l, const Node *node, int index) {
+    const Block *body = node->blocks[0];
+    settle_at_destination(l, node->results[index]);
+    const Storage *home = lowered(l, node->results[index])->storage;
+    const Overwrite *until = arena_copy(l->arena, &(Overwrite){node}, 1, sizeof *until);
+    if (env_failed(l->env)) return;
+    settle(l, body->parameters.at[index + 1], home->buffer);
+    deliver_at_end(l, body, index + 1, *home, true);
+    lower_deliver(l, node->inputs[index + LOOP_FIXED_INPUTS],
+                  (Delivery){.to = *home,
+                             .anchor = node,
+                             .block = node->parent,
+                             .early = lowered(l, node->results[index])->reuses != NULL,
+                             .until = until});
+}
+
+/* Two buffers trade places after each iteration. */
 static void lower_carried(Lowering *l, const Node *node, int index) {
     const Block *body = node->blocks[0];
     const Value *parameter = body->parameters.at[index + 1],
@@ -127,10 +161,12 @@ static bool is_true(const Value *value) {
 static void lower_loop(Lowering *l, const Node *node, Control *control) {
     const Block *body = node->blocks[0];
     for (int i = 0; i < node->result_count; i++) {
-        if (i < carried_count(node))
-            lower_carried(l, node, i);
-        else
+        if (i >= carried_count(node))
             lower_stacked(l, node, i, control->counter);
+        else if (lowered(l, body->parameters.at[i + 1])->is_resident)
+            lower_carried_in_place(l, node, i);
+        else
+            lower_carried(l, node, i);
     }
     if (!is_true(node->inputs[1]) || !is_true(body->results.at[0])) {
         Storage go = {.buffer = control->condition = lower_new_buffer(l, TJ_BOOL, dim_const(1))};
@@ -233,10 +269,11 @@ static void loop_steps(Lowering *l, const Node *node, const Control *control, St
     lower_block_steps(l, body, &step->blocks[0]);
     lower_placed_steps(l, body, &step->blocks[0]);
     advance_extents(l, body, &step->blocks[0]);
-    for (int i = 1; i < body->parameters.count; i++)
-        lower_add_step(
-            l, &step->blocks[0],
-            (Step){.kind = STEP_SWAP, .from = lowered(l, body->parameters.at[i])->storage->buffer});
+    for (int i = 1; i < body->parameters.count; i++) {
+        Buffer *buffer = lowered(l, body->parameters.at[i])->storage->buffer;
+        if (!lowered(l, body->parameters.at[i])->is_resident)
+            lower_add_step(l, &step->blocks[0], (Step){.kind = STEP_SWAP, .from = buffer});
+    }
 }
 
 void lower_control_steps(Lowering *l, const Node *node, Steps *steps) {

@@ -10,16 +10,9 @@ static bool needs_no_copy(const Lowering *l, const Value *value) {
 }
 
 /* The kernel writes straight to where the value is wanted, if that is dense. */
-static Storage place_result(Lowering *l, const Node *node, const Value *value) {
-    for (Delivery **link = &lowered(l, value)->deliveries; *link; link = &(*link)->next) {
-        const Delivery *delivery = *link;
-        if (!delivery->early || delivery->block != node->parent ||
-            delivery->to.buffer->kind == BUFFER_DYNAMIC || !storage_is_row_major(l, &delivery->to, value))
-            continue;
-        *link = delivery->next;
-        return delivery->to;
-    }
-    return storage_new_row_major(l, value);
+static Storage place_result(Lowering *l, const Value *value) {
+    const Delivery *destination = lower_take_destination(l, value);
+    return destination ? destination->to : storage_new_row_major(l, value);
 }
 
 void lower_custom(Lowering *l, const Node *node) {
@@ -34,7 +27,7 @@ void lower_custom(Lowering *l, const Node *node) {
     Buffer **copies = ARENA_NEW(l->arena, Buffer *, (size_t)node->input_count);
     if (!copies || !map_put_pointer(l->arena, &l->controls, node, copies)) return;
     for (int i = 0; i < node->result_count; i++) {
-        Storage storage = place_result(l, node, node->results[i]);
+        Storage storage = place_result(l, node->results[i]);
         lowered(l, node->results[i])->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
     }
     for (int i = 0; i < node->input_count; i++)

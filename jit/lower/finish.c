@@ -89,6 +89,7 @@ void lower_finish(Lowering *l) {
     Finisher f = {l, ARENA_NEW(l->arena, Usage, (size_t)program->buffers.count), -1};
     if (!f.usages || !steps_each(&program->steps, note_usage, &f)) return;
     if (!has_dynamic_output(program)) drop_needless_copies(&f);
+    if (!steps_each(&program->undoing, note_usage, &f)) return;
     share_packings(&f);
     if (!schedule_kernels(&f)) return;
     move_constant_work(&f);

@@ -308,13 +308,13 @@ Program *program_allocate(Arena *arena, size_t bytes) {
 
 static Program put_program(Flattener *f, FlatProgram *flat) {
     const LoweredProgram *lowered = f->lowered;
-    Program program = {.slot_count = lowered->slots.count,
-                       .first_final_copy = lowered->step_count - count_final_copies(&lowered->steps),
-                       .last_stop = lowered->last_stop};
+    Program program = {.slot_count = lowered->slots.count, .last_stop = lowered->last_stop};
     put_aligned(f, &program, sizeof program, 1);
     program.first_call_step = put_steps(f, &lowered->preparation, 0, true);
     flat->preparing_kernels = f->kernels.count;
-    put_steps(f, &lowered->steps, program.first_call_step, true);
+    program.first_undo_step = put_steps(f, &lowered->steps, program.first_call_step, true);
+    program.first_final_copy = program.first_undo_step - count_final_copies(&lowered->steps);
+    put_steps(f, &lowered->undoing, program.first_undo_step, false);
     program.steps = PUT_TABLE(f, f->steps, lowered->step_count);
     program.kernels = PUT_TABLE(f, f->records.at, f->records.count);
     program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count);

@@ -15,7 +15,10 @@ Fused *fused_new(Lowering *l, const Node *anchor, const Block *block, const char
 }
 
 void fused_place(Lowering *l, Fused *fused) {
-    const void *place = fused->anchor ? (const void *)fused->anchor : fused->block;
+    fused_place_at(l, fused, fused->anchor ? (const void *)fused->anchor : fused->block);
+}
+
+void fused_place_at(Lowering *l, Fused *fused, const void *place) {
     FusedVec *placed = map_get_pointer(&l->placed, place);
     if (!placed) placed = ARENA_NEW(l->arena, FusedVec, 1);
     if (placed && map_put_pointer(l->arena, &l->placed, place, placed)) VEC_PUSH(l->arena, placed, fused);
@@ -51,18 +54,6 @@ Expr *lower_read(Lowering *l, Site site, const Value *value, const Dim *index) {
     return access.pending;
 }
 
-void lower_deliver(Lowering *l, const Value *value, Delivery delivery) {
-    delivery.next = lowered(l, value)->deliveries;
-    Delivery *kept = delivery.to.buffer ? arena_copy(l->arena, &delivery, 1, sizeof delivery) : NULL;
-    if (kept) lowered(l, value)->deliveries = kept;
-}
-
-Buffer *lower_deliver_dense(Lowering *l, const Value *value, const Node *anchor, const Block *block) {
-    Storage to = storage_new_row_major(l, value);
-    lower_deliver(l, value, (Delivery){.to = to, .anchor = anchor, .block = block, .early = true});
-    return to.buffer;
-}
-
 static Order order_of_storage(const Storage *storage, int rank) {
     Order order = {0};
     for (int axis = 0; axis < rank; axis++) {
@@ -83,9 +74,16 @@ static void store_element(Lowering *l, const Value *value, const Storage *to, co
                  NULL);
 }
 
-/* A kernel that stores each element of `value`, and the access that gives it the element. */
-static bool open_kernel(Lowering *l, const Value *value, const Delivery *at, const char *role,
-                        Access *access) {
+static void save_overwritten(Lowering *l, Fused *writer, const Value *value, const Storage *to) {
+    Dim index[TJ_MAX_RANK];
+    Dims shape = lowered_shape(l, value);
+    if (undo_open_saver(l, writer, shape, index).fused)
+        undo_save(l, writer, to->buffer, shape, index,
+                  storage_address(l->arena, to, (Dims){index, shape.count}));
+}
+
+bool lower_open_kernel(Lowering *l, const Value *value, const Delivery *at, const char *role,
+                       Access *access) {
     int rank = value->type.rank;
     Fused *fused = fused_new(l, at->anchor, at->block, role);
     Dim *index = ARENA_NEW(l->arena, Dim, (size_t)rank);
@@ -94,59 +92,9 @@ static bool open_kernel(Lowering *l, const Value *value, const Delivery *at, con
                        index, expr_pending(fused->k, value->type.dtype)};
     store_element(l, value, &at->to, access);
     fused->kind = at->overwrites_state ? FUSED_STATE : FUSED_VALUE;
+    if (at->to.buffer->undo_log) save_overwritten(l, fused, value, &at->to);
     fused_place(l, fused);
     return !env_failed(l->env);
-}
-
-static void copy_to(Lowering *l, const Value *value, const Delivery *delivery) {
-    Access access;
-    if (open_kernel(l, value, delivery, "copy", &access))
-        access.pending->resolved = lower_read(l, access.site, value, access.index);
-}
-
-/* The same place as seen by the operand of a transpose or reshape, where strides can say it. */
-static bool pull_back(Lowering *l, const Node *node, const Storage *to, Storage *from) {
-    const Value *input = node->inputs[0];
-    Dims shape = lowered_shape(l, node->results[0]);
-    *from = *to;
-    if (node->op == OP_TRANSPOSE)
-        for (int i = 0; i < shape.count; i++)
-            from->strides[node->attrs->axes.at[i]] = to->strides[i];
-    if (node->op != OP_RESHAPE) return node->op == OP_TRANSPOSE;
-    /* Otherwise a guard compares the sizes, and it would come after the operand had been written. */
-    if (!dim_equal(dim_product(l->arena, shape), dim_product(l->arena, lowered_shape(l, input))))
-        return false;
-    if (!storage_is_row_major(l, to, node->results[0])) return false;
-    *from = storage_row_major(l, to->buffer, input);
-    from->offset = to->offset;
-    return true;
-}
-
-static bool is_innermost_in_place(Lowering *l, const Value *value, const Storage *storage) {
-    for (int i = value->type.rank - 1; i >= 0; i--) {
-        int axis = lowered(l, value)->order.axes[i];
-        if (!dim_is(lowered(l, value)->shape[axis], 1)) return dim_is(storage->strides[axis], 1);
-    }
-    return true;
-}
-
-/* Turns the value's deliveries into copies, but for one that it can be computed straight into. */
-static const Delivery *take_deliveries(Lowering *l, const Node *node, const Value *value) {
-    Lowered *info = lowered(l, value);
-    const Delivery *adopted = NULL;
-    for (const Delivery *delivery = info->deliveries; delivery; delivery = delivery->next) {
-        bool direct = node && node->input_count && !info->constant && delivery->early &&
-                      delivery->block == node->parent && delivery->to.buffer->kind != BUFFER_DYNAMIC;
-        Delivery upstream = *delivery;
-        if (direct && is_view(node) && pull_back(l, node, &delivery->to, &upstream.to))
-            lower_deliver(l, node->inputs[0], upstream);
-        else if (direct && !is_view(node) && !adopted && !info->halo &&
-                 (!info->accesses || is_innermost_in_place(l, value, &delivery->to)))
-            adopted = delivery;
-        else
-            copy_to(l, value, delivery);
-    }
-    return adopted;
 }
 
 static void compute(Lowering *l, const Node *node, Access *access, bool recomputed) {
@@ -188,6 +136,8 @@ static void store(Lowering *l, const Node *node, const Delivery *adopted) {
     if (env_failed(l->env)) return;
     if (!info->constant) storage_list_value(l, &at.to, value);
     Access *host = find_host(l, node, &at), own;
+    if (host && would_read_too_late(l, node, host)) host = NULL;
+    info->stored_until = at.until;
     at.anchor = node;
     at.block = node->parent;
     load_accesses(l, value);
@@ -200,9 +150,11 @@ static void store(Lowering *l, const Node *node, const Delivery *adopted) {
     if (host) {
         store_element(l, value, &at.to, host);
         compute(l, node, host, false);
+    } else if (info->writes_slice) {
+        lower_update(l, node, &at.to);
     } else if (is_written_whole(node)) {
         lower_whole(l, node, &at.to);
-    } else if (open_kernel(l, value, &at, "copy", &own)) {
+    } else if (lower_open_kernel(l, value, &at, "copy", &own)) {
         own.site.fused->constant = info->constant;
         compute(l, node, &own, false);
     }
@@ -242,17 +194,26 @@ static void serve_own_copies(Lowering *l, const Node *node) {
     }
 }
 
+static Obstacle obstacle_of(const Lowering *l, const Node *node) {
+    const Lowered *info = lowered(l, node->results[0]);
+    if (info->writes_slice) return OBSTACLE_UPDATE;
+    for (const Access *access = info->accesses; access; access = access->next)
+        if (would_read_too_late(l, node, access)) return OBSTACLE_OPERAND_OVERWRITTEN;
+    return find_obstacle(l, node);
+}
+
 static void lower_node(Lowering *l, const Node *node) {
     const Value *value = node->results[0];
     Lowered *info = lowered(l, value);
-    const Delivery *adopted = take_deliveries(l, node, value);
+    if (is_view(node)) lower_pass_deliveries_on(l, node);
+    const Delivery *adopted = lower_take_destination(l, value);
     serve_own_copies(l, node);
     if (!adopted && !info->accesses) return;
     if (node->op == OP_CONSTANT) {
         lower_constant(l, value, node->attrs->data);
         return;
     }
-    info->obstacle = adopted ? OBSTACLE_DESTINATION : find_obstacle(l, node);
+    info->obstacle = adopted ? OBSTACLE_DESTINATION : obstacle_of(l, node);
     if (info->obstacle)
         store(l, node, adopted);
     else
@@ -263,7 +224,10 @@ static void lower_node(Lowering *l, const Node *node) {
 /* For values whose place is settled by others: parameters, and the results of steps. */
 static void load_given(Lowering *l, Value *const *values, int count) {
     for (int i = 0; i < count && !env_failed(l->env); i++) {
-        take_deliveries(l, NULL, values[i]);
+        if (lowered(l, values[i])->is_resident)
+            lower_settle_resident(l, values[i]);
+        else
+            lower_copy_deliveries(l, values[i]);
         load_accesses(l, values[i]);
     }
 }

@@ -56,9 +56,10 @@ void find_lifetimes(Lowering *l) {
     number_steps(program, &program->preparation);
     number_steps(program, &program->steps);
     program->last_stop = program->step_count;
+    number_steps(program, &program->undoing);
     for (int i = 0; i < program->outputs.count; i++) {
         Buffer *buffer = program->outputs.at[i].buffer;
-        if (l->graph->outputs.at[i].kind != PORT_ARGUMENT && buffer->first_use >= 0)
+        if (l->graph->outputs.at[i].kind != PORT_ARGUMENT && buffer->first_use >= 0 && !buffer->undo_log)
             program->last_stop = (int)min_int(program->last_stop, buffer->first_use);
     }
 }

@@ -31,6 +31,19 @@ static bool shape_is_known_early(const Lowering *l, Dims shape) {
     return true;
 }
 
+/* The call works on the array for the new state, which starts as a copy of the old unless it is the same. */
+static void keep_state_in_place(Lowering *l, const Value *old, const Storage *storage) {
+    Buffer *buffer = storage->buffer;
+    Steps *steps = &l->program->steps;
+    lower_add_step(l, steps,
+                   (Step){.kind = STEP_COPY,
+                          .from = lowered(l, old)->storage->buffer,
+                          .to = buffer,
+                          .size = buffer->count});
+    lowered(l, old)->storage = arena_copy(l->arena, storage, 1, sizeof *storage);
+    undo_begin(l, buffer, steps);
+}
+
 static void add_output(Lowering *l, int index, Steps *final_copies) {
     const Block *body = l->graph->body;
     const Port *port = &l->graph->outputs.at[index];
@@ -42,14 +55,19 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     buffer->port = index;
     VEC_PUSH(l->arena, &l->program->outputs, describe_port(l, port, value, buffer));
     bool is_state = port->kind != PORT_ARGUMENT;
-    if (is_state) {
+    const Value *old =
+        is_state ? body->parameters.at[ports_find(&l->graph->inputs, false, port->name)] : NULL;
+    bool is_written_aside = is_state && !lowered(l, old)->is_resident;
+    if (is_state && !is_written_aside) keep_state_in_place(l, old, &storage);
+    if (is_written_aside) {
         storage = storage_new_row_major(l, value);
         lower_add_step(
             l, final_copies,
             (Step){.kind = STEP_COPY, .from = storage.buffer, .to = buffer, .size = buffer->count});
     }
-    lower_deliver(l, value,
-                  (Delivery){.to = storage, .block = body, .early = true, .overwrites_state = is_state});
+    lower_deliver(
+        l, value,
+        (Delivery){.to = storage, .block = body, .early = true, .overwrites_state = is_written_aside});
 }
 
 static void lower_body(Lowering *l) {
@@ -57,10 +75,10 @@ static void lower_body(Lowering *l) {
     LoweredProgram *program = l->program;
     Steps final_copies = {0};
     bind_input_symbols(l);
-    if (!lower_analyze(l)) return;
+    if (!lower_analyze(l) || !lower_plan_updates(l)) return;
     for (int i = 0; i < graph->inputs.count; i++)
         add_input(l, i);
-    for (int i = 0; i < graph->outputs.count; i++)
+    for (int i = 0; i < graph->outputs.count && !env_failed(l->env); i++)
         add_output(l, i, &final_copies);
     if (env_failed(l->env) || !lower_block(l, graph->body)) return;
     lower_block_steps(l, graph->body, &program->steps);

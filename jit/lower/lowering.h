@@ -27,6 +27,7 @@ typedef struct Halo {
 
 enum { MOST_HOSTED_STORES = 4 /* in a kernel that stores values on the way to its own */ };
 
+typedef struct UndoLog UndoLog;
 typedef struct Fused Fused;
 typedef VEC(Fused *) FusedVec;
 
@@ -45,7 +46,10 @@ struct Fused {
     const Block *block;
     FusedVec feeders;  /* run just before it */
     bool shares_tasks; /* only a feeder: it and the kernel after it are one step, with the same tasks */
-    bool constant;     /* it reads constants only; set before anything is fused into it */
+    bool runs_last; /* of the kernels at its anchor: it updates what another may have to copy there first */
+    Fused *saver;   /* appends what it is about to overwrite to `undo_log` */
+    const UndoLog *undo_log;
+    bool constant; /* it reads constants only; set before anything is fused into it */
     /* What has been fused so far. A contraction enters only a kernel that has no other and no reduction, and
      * no reduction follows it. */
     bool has_contraction;
@@ -98,13 +102,23 @@ typedef struct Access {
     struct Access *next;
 } Access;
 
+/* When a place stops holding a value: at an update, or at a loop or an `if` with updates inside. */
+typedef struct Overwrite {
+    const Node *node;
+    /* Of an `if`: what each branch asks of the value at that place. One that asks nothing may write at once.
+     */
+    const struct Delivery *branches[2];
+} Overwrite;
+
 /* A wish that a value end up at a certain place. */
 typedef struct Delivery {
     Storage to;
     const Node *anchor;
     const Block *block;
-    bool early;            /* the place is free, and the same, from the start of the block */
-    bool overwrites_state; /* so it wants a kernel to itself, which may then work in place */
+    bool early;                  /* the place is free, and the same, from the start of the block */
+    bool overwrites_state;       /* so it wants a kernel to itself, which may then work in place */
+    const Overwrite *until;      /* NULL if the place keeps the value */
+    const Overwrite *stands_for; /* a copy is not made here, but where these branches ask for it */
     struct Delivery *next;
 } Delivery;
 
@@ -133,16 +147,28 @@ typedef struct Lowered {
     Split split;
     Dim counter; /* of a loop's first parameter, which lives in a slot and not in memory */
 
+    /* in_place.c plans these. */
+    const Value *reuses; /* the operand whose memory it may take over, since nothing needs that afterwards */
+    bool is_reused;
+    bool is_resident;  /* a parameter that lies where its next value will, from the start of its block */
+    bool writes_slice; /* an update that is stored, by writing only what changes */
+    const Node *first_inner_update; /* of an update that writes back a slice which it has had updated */
+    bool is_inner_update;
+    VEC(const Node *) reading_steps; /* which may read its memory without an access */
+
     /* Readers add these. They are complete when the backward walk reaches the value's node. */
     Access *accesses;
     int access_count; /* disjoint accesses of one kernel count as one */
     Delivery *deliveries;
     Halo *halo;
+    const Overwrite *overwritten_by; /* its readers should be over by then */
+    const Storage *written_back_to;  /* of the slice that inner updates start from: it is there already */
 
     /* A value that is fused or unused has neither of these. Constants, parameters and the results of steps
      * may have storage without an obstacle. */
     Storage *storage;
     Obstacle obstacle;
+    const Overwrite *stored_until;
 } Lowered;
 
 typedef struct Lowering {
@@ -192,6 +218,8 @@ Storage storage_new(Lowering *l, tj_dtype dtype, Dims shape, Order order, const 
 Storage storage_row_major(Lowering *l, Buffer *buffer, const Value *value);
 Storage storage_new_row_major(Lowering *l, const Value *value);
 bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *value);
+/* Whether the two put each of the value's elements at the same address. */
+bool storage_equal(const Lowering *l, const Storage *a, const Storage *b, const Value *value);
 /* Lists the value in the buffer that it is stored in. */
 void storage_list_value(Lowering *l, const Storage *storage, const Value *value);
 Dim storage_address(Arena *arena, const Storage *storage, Dims index);
@@ -203,17 +231,42 @@ bool lower_analyze(Lowering *l);
 /* Counts nodes in running order, each before those of its blocks. */
 int lower_position(const Lowering *l, const Node *node);
 
+/* ---- in_place.c: plans which updates take over their operand's memory. */
+bool lower_plan_updates(Lowering *l);
+/* The value that this is a reshape or a transpose of, through any number of those. */
+const Value *beneath_rearrangements(const Value *value);
+/* `x[i][j] = u` takes a slice, updates that, and writes it back. For the update that writes back, this gives
+ * the first update of the slice; for others NULL. */
+const Node *find_first_inner_update(const Node *update);
+/* Whether it can have memory that the program may write. */
+bool has_own_memory(const Lowering *l, const Value *value);
+
 /* ---- fuse.c */
 /* A kernel that is not placed yet, with no axes. NULL on failure. */
 Fused *fused_new(Lowering *l, const Node *anchor, const Block *block, const char *role);
 void fused_place(Lowering *l, Fused *fused);
+void fused_place_at(Lowering *l, Fused *fused, const void *place);
 /* Gives the kernel an axis for each extent, nested in `order`, and returns the site of its centre. */
 Site fused_span(Fused *fused, Dims shape, Order order, Dim *index);
 Expr *lower_read(Lowering *l, Site site, const Value *value, const Dim *index);
+/* A kernel that stores each element of `value`, and the access that is to give it the element. */
+bool lower_open_kernel(Lowering *l, const Value *value, const Delivery *at, const char *role, Access *access);
+bool lower_block(Lowering *l, const Block *block);
+
+/* ---- destinations.c */
 void lower_deliver(Lowering *l, const Value *value, Delivery delivery);
 /* Delivers to a new dense buffer. */
 Buffer *lower_deliver_dense(Lowering *l, const Value *value, const Node *anchor, const Block *block);
-bool lower_block(Lowering *l, const Block *block);
+/* Each of the next four uses up a value's deliveries, and turns the rest into copies. The first returns the
+ * one that the value is to be computed straight into, if any. */
+const Delivery *lower_take_destination(Lowering *l, const Value *value);
+void lower_pass_deliveries_on(Lowering *l, const Node *view);
+void lower_settle_resident(Lowering *l, const Value *parameter);
+void lower_copy_deliveries(Lowering *l, const Value *value);
+/* For an `if` whose branches have been lowered, and the value that its result at `result` reuses. */
+void lower_join_deliveries(Lowering *l, const Node *node, const Value *value, const Storage *result);
+/* Whether computing the node for this access would keep an operand from being updated in place. */
+bool would_read_too_late(const Lowering *l, const Node *node, const Access *access);
 
 /* ---- elements.c */
 /* Moves elements and computes nothing, so it is fused into whatever reads it. */
@@ -240,6 +293,18 @@ Expr *lower_split_reduction(Lowering *l, const Node *node, const Access *access,
 bool is_written_whole(const Node *node);
 void lower_whole(Lowering *l, const Node *node, const Storage *to);
 
+/* ---- updates.c: the same for a value that `writes_slice`. */
+void lower_update(Lowering *l, const Node *node, const Storage *to);
+
+/* ---- undo.c */
+/* Gives the buffer a log. `steps` are the first of a call. */
+void undo_begin(Lowering *l, Buffer *state, Steps *steps);
+/* Gives a kernel that writes such a buffer its saver, which saves the element at `address` for each `index`.
+ */
+Site undo_open_saver(Lowering *l, Fused *writer, Dims shape, Dim *index);
+void undo_save(Lowering *l, Fused *writer, Buffer *state, Dims shape, const Dim *index, Dim address);
+void undo_saver_steps(Lowering *l, const Fused *writer, Steps *steps);
+
 /* ---- control.c */
 /* In the forward walk, before the node's blocks: gives slots to the symbols that it binds. */
 void lower_bind_symbols(Lowering *l, const Node *node);
@@ -254,7 +319,8 @@ void lower_custom_steps(Lowering *l, const Node *node, Steps *steps);
 /* ---- steps.c */
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft);
 void lower_block_steps(Lowering *l, const Block *block, Steps *steps);
-/* The kernels that are placed at a node or at the end of a block. */
+void lower_kernel_steps(Lowering *l, Fused *fused, Steps *steps);
+/* The kernels that are placed at a node, at the end of a block, or by its list of parameters at its start. */
 void lower_placed_steps(Lowering *l, const void *place, Steps *steps);
 
 /* ---- finish.c: in-place updates, scheduling, the preparation, and the lifetimes of buffers. */

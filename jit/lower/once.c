@@ -13,7 +13,8 @@ static Buffer *sole_result(const Step *step) {
         if (result) return NULL;
         result = launch->buffers.at[i];
     }
-    return result && result->kind == BUFFER_PLANNED && !result->twin ? result : NULL;
+    return result && result->kind == BUFFER_PLANNED && !result->twin && !result->is_overwritten ? result
+                                                                                                : NULL;
 }
 
 static Digest digest_packing(Text *bytes, const Launch *launch) {
@@ -28,6 +29,12 @@ static Digest digest_packing(Text *bytes, const Launch *launch) {
     return digest_bytes(bytes->bytes, bytes->length);
 }
 
+static bool reads_overwritten(const Launch *launch) {
+    for (int i = 0; i < launch->buffers.count; i++)
+        if (launch->buffers.at[i]->is_overwritten) return true;
+    return false;
+}
+
 /* Each contraction packs its own operand, so a weight that several use, as in an unrolled recurrence, would
  * crowd the cache with copies. */
 static void share_in_block(Finisher *f, Text *bytes, Steps *steps) {
@@ -38,7 +45,7 @@ static void share_in_block(Finisher *f, Text *bytes, Steps *steps) {
         for (int block = 0; block < 2; block++)
             share_in_block(f, bytes, &step->blocks[block]);
         Buffer *packed = step->packs ? sole_result(step) : NULL;
-        if (!packed || f->usages[packed->id].writers != 1) continue;
+        if (!packed || f->usages[packed->id].writers != 1 || reads_overwritten(step->launches.at)) continue;
         Digest key = digest_packing(bytes, step->launches.at);
         Buffer *same = map_get(&earlier, &key, sizeof key);
         if (same && dim_equal(same->count, packed->count) && same->on_demand == packed->on_demand) {

@@ -3,6 +3,7 @@
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "jit/lower/lower.h"
+#include "jit/lower/newest.h"
 #include "runtime/interpreter/interpreter.h"
 
 static PassOptions pass_options(const LoweringTarget *target, bool verify) {
@@ -100,10 +101,10 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass guard = {"guard", "", add_guards};
     static const Pass after[] = {
-        {"fold", "", fold_constants},      {"simplify", "", simplify},
-        {"lookups", "", postpone_lookups}, {"cse", "", eliminate_common_subexpressions},
-        {"dce", "", eliminate_dead_code},  {"blockwise", "", compute_blockwise},
-        {"nest", "", nest_concats}};
+        {"fold", "", fold_constants},         {"simplify", "", simplify},
+        {"lookups", "", postpone_lookups},    {"cse", "", eliminate_common_subexpressions},
+        {"dce", "", eliminate_dead_code},     {"blockwise", "", compute_blockwise},
+        {"newest", "", read_newest_versions}, {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);

@@ -93,4 +93,6 @@ void program_print(Text *text, const LoweredProgram *program) {
     print_steps(text, &program->preparation);
     text_put(text, "# each call; every op is compiled\n");
     print_steps(text, &program->steps);
+    if (program->undoing.count) text_put(text, "# after a failure\n");
+    print_steps(text, &program->undoing);
 }

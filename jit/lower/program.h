@@ -63,7 +63,7 @@ typedef struct LoweredProgram {
     BufferVec buffers;
     VEC(Slot) slots;
     VEC(LoweredPort) inputs, outputs;
-    Steps preparation, steps;
+    Steps preparation, steps, undoing;
     int step_count, last_stop;
 } LoweredProgram;
 

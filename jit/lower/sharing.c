@@ -214,6 +214,7 @@ static void schedule_block(Sharer *s, Steps *steps) {
 bool schedule_kernels(const Finisher *f) {
     Sharer s = {f, f->l, {.env = f->l->env}};
     schedule_block(&s, &f->l->program->steps);
+    schedule_block(&s, &f->l->program->undoing);
     text_free(&s.key);
     return !env_failed(f->l->env);
 }

@@ -84,13 +84,20 @@ static Step *add_kernel(Lowering *l, Fused *fused, Steps *steps, Step *open) {
     return fused->shares_tasks ? step : NULL;
 }
 
+void lower_kernel_steps(Lowering *l, Fused *fused, Steps *steps) {
+    if (fused->saver && !dim_is(fused->elements, 0)) undo_saver_steps(l, fused, steps);
+    add_kernel(l, fused, steps, NULL);
+}
+
 void lower_placed_steps(Lowering *l, const void *place, Steps *steps) {
     const FusedVec *placed = map_get_pointer(&l->placed, place);
-    for (int i = 0; placed && i < placed->count && !env_failed(l->env); i++)
-        add_kernel(l, placed->at[i], steps, NULL);
+    for (int last = 0; placed && last < 2; last++)
+        for (int i = 0; i < placed->count && !env_failed(l->env); i++)
+            if (placed->at[i]->runs_last == last) lower_kernel_steps(l, placed->at[i], steps);
 }
 
 void lower_block_steps(Lowering *l, const Block *block, Steps *steps) {
+    lower_placed_steps(l, &block->parameters, steps);
     for (const Node *node = block->first; node && !env_failed(l->env); node = node->next)
         lower_control_steps(l, node, steps);
 }

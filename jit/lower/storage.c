@@ -107,15 +107,27 @@ Storage storage_new_row_major(Lowering *l, const Value *value) {
 }
 
 bool storage_is_row_major(Lowering *l, const Storage *storage, const Value *value) {
-    Storage dense = storage_row_major(l, NULL, value);
+    Storage dense = storage_row_major(l, storage->buffer, value);
+    dense.offset = storage->offset;
+    return storage_equal(l, &dense, storage, value);
+}
+
+bool storage_equal(const Lowering *l, const Storage *a, const Storage *b, const Value *value) {
     for (int axis = 0; axis < value->type.rank; axis++)
-        if (!dim_is(lowered(l, value)->shape[axis], 1) &&
-            !dim_equal(dense.strides[axis], storage->strides[axis]))
+        if (!dim_is(lowered(l, value)->shape[axis], 1) && !dim_equal(a->strides[axis], b->strides[axis]))
             return false;
-    return true;
+    return a->buffer == b->buffer && dim_equal(a->offset, b->offset);
+}
+
+/* The values of a chain of updates lie alike, so one entry serves them all. */
+static bool is_listed_last(const Storage *storage, Dims shape) {
+    const StoredValue *last = storage->buffer->values;
+    return last && dims_equal(last->shape, shape) && dim_equal(last->offset, storage->offset) &&
+           dims_equal((Dims){last->strides, shape.count}, (Dims){storage->strides, shape.count});
 }
 
 void storage_list_value(Lowering *l, const Storage *storage, const Value *value) {
+    if (is_listed_last(storage, lowered_shape(l, value))) return;
     const Dim *strides = arena_copy(l->arena, storage->strides, (size_t)value->type.rank, sizeof(Dim));
     StoredValue stored = {lowered_shape(l, value), strides, storage->offset, storage->buffer->values};
     storage->buffer->values = arena_copy(l->arena, &stored, 1, sizeof stored);

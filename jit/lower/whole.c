@@ -1,4 +1,4 @@
-/* The ops that write their whole result, in several kernels or in a set order: concat, cumsum, scatter, and
+/* The ops that write their whole result, in several kernels or in a set order: concat, cumsum, and
  * the composite ops that a target keeps. */
 #include "jit/lower/lowering.h"
 
@@ -7,7 +7,7 @@ static bool is_kept(const Node *node) {
 }
 
 bool is_written_whole(const Node *node) {
-    return is_kept(node) || node->op == OP_CONCAT || node->op == OP_CUMSUM || node->op == OP_SCATTER;
+    return is_kept(node) || node->op == OP_CONCAT || node->op == OP_CUMSUM;
 }
 
 /* A part may be written before the concat's guards have run, so no guard may bear on where the parts lie.
@@ -26,7 +26,11 @@ static bool places_are_settled(const Lowering *l, const Node *node) {
 /* Each part is asked to turn up in its place, so most are computed there and never copied. */
 static void lower_concat(Lowering *l, const Node *node, const Storage *to) {
     int axis = (int)node->attrs->axis;
-    Delivery part = {.to = *to, .anchor = node, .block = node->parent, .early = places_are_settled(l, node)};
+    Delivery part = {.to = *to,
+                     .anchor = node,
+                     .block = node->parent,
+                     .early = places_are_settled(l, node),
+                     .until = lowered(l, node->results[0])->stored_until};
     for (int i = 0; i < node->input_count; i++) {
         lower_deliver(l, node->inputs[i], part);
         Dim extent = lowered(l, node->inputs[i])->shape[axis];
@@ -71,45 +75,10 @@ static void lower_cumsum(Lowering *l, const Node *node, const Storage *to) {
     fused_place(l, site.fused);
 }
 
-static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
-    Dim index[TJ_MAX_RANK], target[TJ_MAX_RANK];
-    Dims shape = lowered_shape(l, node->inputs[0]);
-    Fused *start = fused_new(l, node, node->parent, "copy");
-    if (!start) return;
-    Expr *old = lower_read(l, fused_span(start, shape, lowered(l, node->results[0])->order, index),
-                           node->inputs[0], index);
-    kernel_store(start->k, to->buffer, storage_address(l->arena, to, (Dims){index, shape.count}), old, NULL);
-    fused_place(l, start);
-
-    Site site = open_ordered(l, node, node->inputs[1], to, index), in_range = site;
-    if (!site.fused) return;
-    Kernel *k = site.fused->k;
-    int64_t axis = node->attrs->axis;
-    Expr *valid = NULL, *value = lower_read(l, site, node->inputs[2], index);
-    for (int i = 0; i < shape.count; i++)
-        target[i] = i == axis
-                        ? lower_checked_index(&in_range, node, lower_read(l, site, node->inputs[1], index),
-                                              shape.at[i], &valid)
-                        : index[i];
-    Dim address = storage_address(l->arena, to, (Dims){target, shape.count});
-    if (node->attrs->mode) {
-        static const Op combiners[] = {
-            [MODE_ADD] = OP_ADD, [MODE_MUL] = OP_MUL, [MODE_MIN] = OP_MIN, [MODE_MAX] = OP_MAX};
-        tj_dtype dtype = to->buffer->dtype, wide = dtype_widened(dtype);
-        Expr *there = expr_cast(k, expr_load(k, to->buffer, address, valid), wide);
-        value = expr_cast(k, expr_binary(k, combiners[node->attrs->mode], there, expr_cast(k, value, wide)),
-                          dtype);
-    }
-    kernel_store(k, to->buffer, address,
-                 expr_check(k, NULL, valid, value, index_check(l, node, shape.at[axis])), valid);
-    fused_place(l, site.fused);
-}
-
 void lower_whole(Lowering *l, const Node *node, const Storage *to) {
     switch (node->op) {
     case OP_CONCAT: lower_concat(l, node, to); break;
     case OP_CUMSUM: lower_cumsum(l, node, to); break;
-    case OP_SCATTER: lower_scatter(l, node, to); break;
     default: l->target->lower_kept(l->target, l, node, to);
     }
 }

@@ -101,7 +101,7 @@ typedef enum StepKind {
     STEP_CHECK_SIZE, /* fails with `check` unless `size` `relation` `other` */
     STEP_SET_SIZE,   /* sizes[slot] = size */
     STEP_READ_SIZE,  /* sizes[slot] = the int64 in `from` */
-    STEP_COPY,       /* `size` elements, `from` to `to` */
+    STEP_COPY,       /* `size` elements, `from` to `to`, unless those are one array */
     STEP_SWAP,       /* `from` and its twin */
     STEP_IF,         /* on the bool in `from` */
     STEP_LOOP,       /* sizes[slot] counts up to `size`, while the bool in `from`, if there is one, is true */
@@ -153,7 +153,10 @@ typedef struct Program {
     /* The steps before the first prepare buffers, once. Those from the second on copy new state over the old.
      */
     int32_t first_call_step, first_final_copy;
-    int32_t last_stop; /* the last step before which no state has been overwritten */
+    /* The steps from here on run only after a failure. Each plays back the undo log of one state that is
+     * updated in place, whose length is in its `slot`. */
+    int32_t first_undo_step;
+    int32_t last_stop; /* the last step before which no state without such a log has been overwritten */
     Table kernels;     /* Table of bytes: each distinct kernel, as its back end knows it */
     Table planned;     /* int32_t: the planned and scratch buffers, in the order of their birth */
     int32_t most_live; /* of those, at one time */

@@ -403,12 +403,33 @@ static void take_back_outputs(Run *run) {
 /* ---- A call */
 
 /* The copies that end a program overwrite state, so they come after all else that can fail. */
-static bool run_program(Run *run) {
+static bool run_steps(Run *run) {
     Stepper *s = &run->stepper;
     const Program *program = s->program;
     return place_inputs(run) && provide_outputs(run, false) &&
            stepper_run(s, program->first_call_step, program->first_final_copy) &&
-           provide_outputs(run, true) && stepper_run(s, program->first_final_copy, program->steps.count);
+           provide_outputs(run, true) && stepper_run(s, program->first_final_copy, program->first_undo_step);
+}
+
+/* The failure is set aside meanwhile, since a queue takes no work after one. */
+static void undo(Run *run) {
+    Frame *frame = run->frame;
+    tj_error failure = frame->env.error;
+    bool is_unprepared = run->is_unprepared;
+    env_clear(&frame->env);
+    stepper_undo(&run->stepper);
+    if (run->queues) run->queues->wait(frame->queue);
+    frame->env.error = failure;
+    run->is_unprepared = is_unprepared;
+}
+
+static bool run_program(Run *run) {
+    const Program *program = run->stepper.program;
+    if (program->first_undo_step == program->steps.count) return run_steps(run);
+    stepper_clear_undo_logs(&run->stepper);
+    if (run_steps(run) && (!run->queues || run->queues->settle(run->frame->queue))) return true;
+    undo(run);
+    return false;
 }
 
 static CallOutcome run_in_frame(Run *run) {

@@ -174,6 +174,7 @@ bool stepper_copy(Stepper *s, void *to, const void *from, size_t size) {
 static bool copy_elements(Stepper *s, const ProgramStep *step) {
     int64_t count;
     size_t bytes = 0;
+    if (s->pointers[step->to] == s->pointers[step->from]) return true;
     return stepper_evaluate(s, step->size, &count) &&
            stepper_count_bytes(s, count, program_buffer(s->program, step->to)->element_size, &bytes) &&
            stepper_copy(s, s->pointers[step->to], s->pointers[step->from], bytes);
@@ -245,4 +246,14 @@ bool stepper_run(Stepper *s, int first, int end) {
         next = step->block_ends[1];
     }
     return true;
+}
+
+void stepper_clear_undo_logs(Stepper *s) {
+    for (int step = s->program->first_undo_step; step < s->program->steps.count; step++)
+        s->sizes[program_step(s->program, step)->slot] = 0;
+}
+
+void stepper_undo(Stepper *s) {
+    for (int step = s->program->first_undo_step; step < s->program->steps.count; step++)
+        run_kernels(s, program_step(s->program, step));
 }

@@ -61,3 +61,6 @@ bool stepper_check_shapes(Stepper *s);
 bool stepper_copy(Stepper *s, void *to, const void *from, size_t size);
 /* Runs the steps from `first` up to `end`, once every buffer but the dynamic ones has its pointer. */
 bool stepper_run(Stepper *s, int first, int end);
+/* For before a call, and for after one that has failed: gives back the state that it has updated in place. */
+void stepper_clear_undo_logs(Stepper *s);
+void stepper_undo(Stepper *s);

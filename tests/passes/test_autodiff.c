@@ -159,6 +159,7 @@ static void reading_a_row_on_each_trip_scatters_once(void **state) {
                                   "    %y = mul(%x, %row) yield %go, %y }"
                                   "  return %ys }",
                                   NULL, false);
+    assert_ok(env, eliminate_dead_code(graph, NULL));
     assert_int_equal(count_op(graph->body, OP_LOOP), 2);
     assert_int_equal(count_op(graph->body, OP_SCATTER), 2);
     FOR_EACH_NODE (node, graph->body)

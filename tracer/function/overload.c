@@ -36,6 +36,13 @@ static tj_tensor *port_state(const BoundGraph *bound, int input) {
     return tj_module_context(bound->module)->random;
 }
 
+static bool may_be_written_in_part(const Value *value) {
+    while (made_by(value, OP_RESHAPE) || made_by(value, OP_TRANSPOSE))
+        value = value->node->inputs[0];
+    return made_by(value, OP_SLICE_UPDATE) || made_by(value, OP_SCATTER) ||
+           (value->node && value->node->block_count);
+}
+
 /* A weight is compiled in unless the graph writes it or the function wants it live. */
 static bool assign_slots(const tj_function *function, Overload *overload) {
     const BoundGraph *bound = overload->bound;
@@ -57,6 +64,8 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
                             "the graph updates \"%s\" without reading it", port.name);
         overload->frozen[input->index] = false;
         overload->output_slots[i].state = port_state(bound, input->index);
+        overload->output_slots[i].is_written_in_part =
+            port.kind != PORT_RANDOM && may_be_written_in_part(graph->body->results.at[i]);
         overload->writes_state = true;
     }
     overload->output_slot_count = graph->outputs.count;
@@ -154,9 +163,10 @@ Graph *overload_graph(const Overload *overload, Env *env) {
     return NULL;
 }
 
-bool overload_updates_in_place(const tj_function *function, const Overload *overload) {
+bool overload_updates_in_place(const tj_function *function, const Overload *overload,
+                               const PortBinding *slot) {
     /* A guard on a value may fail late, and the call then goes on to another overload. */
-    return function->updates_in_place && !overload->guards_values;
+    return slot->is_written_in_part || (function->updates_in_place && !overload->guards_values);
 }
 
 /* State that is written aside, so that a failed call leaves it alone, stays on the host. */
@@ -166,7 +176,7 @@ static bool choose_gpu_slots(const tj_function *function, Overload *overload, En
     map_put_pointer(&scratch, &on_host, function->context->random, overload);
     for (int i = 0; i < overload->output_slot_count; i++) {
         PortBinding *slot = &overload->output_slots[i];
-        if (slot->state && !overload_updates_in_place(function, overload))
+        if (slot->state && !overload_updates_in_place(function, overload, slot))
             map_put_pointer(&scratch, &on_host, slot->state, overload);
         slot->on_gpu = slot->state && !map_get_pointer(&on_host, slot->state);
     }

@@ -14,7 +14,8 @@ typedef struct PortBinding {
     tj_tensor *state; /* a weight or the random state; NULL for the next argument */
     Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
     bool on_gpu;  /* the executable works on the weight's copy there */
-    const tj_port *written; /* the input that this output is written to, or NULL */
+    bool is_written_in_part; /* so the call is given the state's own array, and spared a copy of the rest */
+    const tj_port *written;  /* the input that this output is written to, or NULL */
 } PortBinding;
 
 /* What one running call needs. These are reused, so that a call allocates nothing. */
@@ -91,8 +92,9 @@ Overload *overload_new(tj_function *function, BoundGraph *bound);
 void overload_free(Overload *overload);
 /* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
 bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
-/* Whether calls write new state over the old. */
-bool overload_updates_in_place(const tj_function *function, const Overload *overload);
+/* Whether calls write this output's new state over the old. */
+bool overload_updates_in_place(const tj_function *function, const Overload *overload,
+                               const PortBinding *slot);
 /* A copy of the graph with the frozen weights as constants. */
 Graph *overload_graph(const Overload *overload, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */

@@ -138,8 +138,11 @@ static void deliver_write(const Invocation *run, CallArrays *frame, int index) {
 
 static bool own_state(const Invocation *run, const Overload *overload) {
     for (int i = 0; i < overload->output_slot_count; i++) {
-        tj_tensor *state = overload->output_slots[i].state;
-        if (!state || overload->output_slots[i].on_gpu || array_is_private(state->array)) continue;
+        const PortBinding *slot = &overload->output_slots[i];
+        tj_tensor *state = slot->state;
+        if (!state || slot->on_gpu || !overload_updates_in_place(run->function, overload, slot) ||
+            array_is_private(state->array))
+            continue;
         Array *copy = array_copy(run->env, state->array);
         if (!copy) return false;
         array_release(tensor_exchange(state, copy));
@@ -179,7 +182,7 @@ static bool bind_outputs(const Invocation *run, const Overload *overload, CallAr
         if (!run->outputs) continue;
         if (slot->state) {
             frame->outputs[i] =
-                overload_updates_in_place(run->function, overload) ? slot_array(slot) : slot->spare;
+                overload_updates_in_place(run->function, overload, slot) ? slot_array(slot) : slot->spare;
         } else if (slot->written) {
             frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - overload->inputs));
             if (!frame->outputs[i]) return env_locate(run->env, "input \"%s\"", slot->written->name);
@@ -229,7 +232,7 @@ static bool execute(const Invocation *run, Overload *overload) {
         return false;
     if (!atomic_load_explicit(&overload->modes_hold, memory_order_acquire))
         return mode_guard_fail(run->env, bound_graph_broken_mode(overload->bound));
-    if (overload_updates_in_place(run->function, overload) && !own_state(run, overload)) return false;
+    if (overload->writes_state && !own_state(run, overload)) return false;
     CallArrays *frame = frame_pool_take(&overload->frames);
     if (!frame) frame = frame_new(overload, run->env);
     if (!frame) return false;
