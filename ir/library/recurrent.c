@@ -6,9 +6,9 @@
 #include "ir/library/shapes.h"
 #include "ir/loops.h"
 #include "ir/ops/formula.h"
+#include "ir/ops/lstm.h"
 
 enum { GRU_RESET, GRU_UPDATE, GRU_CANDIDATE, GRU_GATES };
-enum { LSTM_INPUT, LSTM_FORGET, LSTM_CANDIDATE, LSTM_OUTPUT, LSTM_GATES };
 
 int cell_gate_count(CellKind kind) {
     static const int counts[] = {[CELL_RNN] = 1, [CELL_GRU] = GRU_GATES, [CELL_LSTM] = LSTM_GATES};
@@ -20,7 +20,7 @@ int cell_state_count(CellKind kind) {
 }
 
 static Dim hidden_size(const RecurrentCell *cell) {
-    return dim_of(cell->projection ? cell->projection : cell->hidden_weight, 1);
+    return dim_of(cell->projection ? cell->projection : cell->hidden_weight, -1);
 }
 
 /* ---- Activations */
@@ -69,10 +69,15 @@ static Value *gate_of(Builder *b, const RecurrentCell *cell, Value *x, int gate)
     return gates_of(b, cell, x, -1, gate, 1);
 }
 
+/* The weights of two directions are stacked, and so is x. */
+static Value *weighted(Builder *b, Value *x, Value *weight, Value *bias) {
+    if (rank_of(weight) == 2) return build(b, OP_LINEAR, VALUES(x, weight, bias), NULL);
+    return build_add_present(b, build_matmul(b, x, build_swap_axes(b, weight, -1, -2)), bias);
+}
+
 static Value *hidden_share(Builder *b, const RecurrentCell *cell, Value *h, int first, int count) {
-    Value *weight = gates_of(b, cell, cell->hidden_weight, 0, first, count);
-    return build(b, OP_LINEAR, VALUES(h, weight, gates_of(b, cell, cell->hidden_bias, 0, first, count)),
-                 NULL);
+    Value *weight = gates_of(b, cell, cell->hidden_weight, -2, first, count);
+    return weighted(b, h, weight, gates_of(b, cell, cell->hidden_bias, -1, first, count));
 }
 
 static Value *gru_gate(Builder *b, const RecurrentCell *cell, Value *fed, Value *shares, int gate) {
@@ -91,23 +96,16 @@ static Value *step_gru(Builder *b, const RecurrentCell *cell, Value *fed, Value 
     return build_add(b, candidate, build_mul(b, update, build_sub(b, h, candidate)));
 }
 
-static Value *lstm_gate(Builder *b, const RecurrentCell *cell, Value *sums, int gate, Value *c) {
-    Value *x = gate_of(b, cell, sums, gate);
-    if (cell->peepholes) x = build_add(b, x, build_mul(b, c, gate_of(b, cell, cell->peepholes, gate)));
-    return activated(b, cell, OF_GATES, x);
+static Value *activate_lstm(Builder *b, const void *cell, LstmPart part, Value *x) {
+    if (part == LSTM_CELL_STATE) return apply_activation(b, cell, OF_CELL_STATE, x);
+    return activated(b, cell, part == LSTM_CANDIDATE ? OF_CANDIDATE : OF_GATES, x);
 }
 
 static void step_lstm(Builder *b, const RecurrentCell *cell, Value *fed, Value *const *states, Value **next) {
-    Value *sums = build_add(b, fed, hidden_share(b, cell, states[0], 0, LSTM_GATES)), *c = states[1];
-    Value *admitted = lstm_gate(b, cell, sums, LSTM_INPUT, c);
-    Value *kept =
-        cell->coupled ? build_from(b, OP_SUB, 1, admitted) : lstm_gate(b, cell, sums, LSTM_FORGET, c);
-    Value *added =
-        build_mul(b, admitted, activated(b, cell, OF_CANDIDATE, gate_of(b, cell, sums, LSTM_CANDIDATE)));
-    next[1] = build_add(b, build_mul(b, kept, c), added);
-    Value *shown = lstm_gate(b, cell, sums, LSTM_OUTPUT, next[1]);
-    next[0] = build_mul(b, shown, apply_activation(b, cell, OF_CELL_STATE, next[1]));
-    if (cell->projection) next[0] = build_binary(b, OP_LINEAR, next[0], cell->projection);
+    Value *sums = build_add(b, fed, hidden_share(b, cell, states[0], 0, LSTM_GATES));
+    build_lstm_step(b, &(LstmStep){sums, cell->peepholes, cell->coupled, activate_lstm, cell}, states[1],
+                    next);
+    if (cell->projection) next[0] = weighted(b, next[0], cell->projection, NULL);
 }
 
 static void step_cell(Builder *b, const RecurrentCell *cell, Value *fed, Value *const *states, Value **next) {
@@ -150,11 +148,17 @@ static bool check_operands(Builder *b, const RecurrentCell *cell, const Value *x
     return builder_ok(b);
 }
 
+enum { CELL_WEIGHTS = 6 };
+
+static Value **weight_of(RecurrentCell *cell, int which) {
+    Value **weights[CELL_WEIGHTS] = {&cell->input_weight, &cell->hidden_weight, &cell->input_bias,
+                                     &cell->hidden_bias,  &cell->projection,    &cell->peepholes};
+    return weights[which];
+}
+
 static RecurrentCell widened_cell(Builder *b, RecurrentCell cell) {
-    Value **weights[] = {&cell.input_weight, &cell.hidden_weight, &cell.input_bias,
-                         &cell.hidden_bias,  &cell.projection,    &cell.peepholes};
-    for (int i = 0; i < COUNT_OF(weights); i++)
-        *weights[i] = build_widened(b, *weights[i]);
+    for (int i = 0; i < CELL_WEIGHTS; i++)
+        *weight_of(&cell, i) = build_widened(b, *weight_of(&cell, i));
     return cell;
 }
 
@@ -164,7 +168,7 @@ static void cast_states(Builder *b, CellKind kind, Value *const *from, tj_dtype 
 }
 
 static Value *input_share(Builder *b, const RecurrentCell *wide, Value *x) {
-    return build(b, OP_LINEAR, VALUES(build_widened(b, x), wide->input_weight, wide->input_bias), NULL);
+    return weighted(b, build_widened(b, x), wide->input_weight, wide->input_bias);
 }
 
 void build_recurrent_step(Builder *b, const RecurrentCell *cell, Value *x, Value **states) {
@@ -209,29 +213,37 @@ static Value *without_padding(Builder *b, Value *x, Value *lengths) {
     return build_masked(b, build_binary(b, OP_LESS, times, build_along_axis(b, lengths, 1, 3)), x);
 }
 
+/* Gives every h, and leaves the last states, all in the states' dtype. */
+static Value *run_sweep(Builder *b, Sweep *sweep, Value **states) {
+    tj_dtype dtype = dtype_of(states[0]);
+    CellKind kind = sweep->cell.kind;
+    int count = cell_state_count(kind);
+    Value *first[MOST_STATES] = {0};
+    cast_states(b, kind, states, dtype_widened(dtype), first);
+    Node *loop =
+        build_repeat(b, dim_of(sweep->fed, 0), (Values){first, count}, count + 1, step_in_time, sweep);
+    if (!loop) return NULL;
+    cast_states(b, kind, loop->results, dtype, states);
+    return build_cast(b, loop->results[count], dtype);
+}
+
 static Value *layer_as_loop(Builder *b, const RecurrentCell *cell, Value *x, Value **states, bool reverse,
                             Value *lengths) {
-    tj_dtype dtype = dtype_of(x);
-    int count = cell_state_count(cell->kind);
     if (lengths) x = without_padding(b, x, lengths);
     if (reverse) x = reversed_in_time(b, x, lengths);
     Sweep sweep = {widened_cell(b, *cell), .lengths = lengths};
     sweep.fed = input_share(b, &sweep.cell, x);
-    Value *first[MOST_STATES] = {0};
-    cast_states(b, cell->kind, states, dtype_widened(dtype), first);
-    Node *loop = build_repeat(b, dim_of(x, 0), (Values){first, count}, count + 1, step_in_time, &sweep);
-    if (!loop) return NULL;
-    cast_states(b, cell->kind, loop->results, dtype, states);
-    Value *every = build_cast(b, loop->results[count], dtype);
+    Value *every = run_sweep(b, &sweep, states);
     return reverse ? reversed_in_time(b, every, lengths) : every;
 }
 
-static bool is_plain_lstm(const RecurrentCell *cell) {
+/* Whether the layer is the `lstm` op. */
+static bool is_op(const RecurrentCell *cell, const Value *lengths) {
     bool usual_functions = function_of(cell, OF_GATES) == GATE_SIGMOID &&
                            function_of(cell, OF_CANDIDATE) == GATE_TANH &&
                            function_of(cell, OF_CELL_STATE) == GATE_TANH;
     bool has_extras = cell->projection || cell->peepholes || cell->clip > 0 || cell->coupled;
-    return cell->kind == CELL_LSTM && usual_functions && !has_extras;
+    return cell->kind == CELL_LSTM && usual_functions && !has_extras && !lengths;
 }
 
 static Value *layer_as_op(Builder *b, const RecurrentCell *cell, Value *x, Value **states, bool reverse) {
@@ -245,12 +257,72 @@ static Value *layer_as_op(Builder *b, const RecurrentCell *cell, Value *x, Value
     return node->results[0];
 }
 
+static bool check_layer(Builder *b, const RecurrentCell *cell, const Value *x, Value *const *states) {
+    return require_rank(b, "the input", x, 3, 3) && check_operands(b, cell, x, DIMS(dim_of(x, 1)), states);
+}
+
 Value *build_recurrent_layer(Builder *b, const RecurrentCell *cell, Value *x, Value **states, bool reverse,
                              Value *lengths) {
-    if (!require_rank(b, "the input", x, 3, 3) || !check_operands(b, cell, x, DIMS(dim_of(x, 1)), states))
-        return NULL;
-    if (is_plain_lstm(cell) && !lengths) return layer_as_op(b, cell, x, states, reverse);
+    if (!check_layer(b, cell, x, states)) return NULL;
+    if (is_op(cell, lengths)) return layer_as_op(b, cell, x, states, reverse);
     return layer_as_loop(b, cell, x, states, reverse, lengths);
+}
+
+/* ---- Both directions. As one loop they take half the steps, and two threads can each keep to one. */
+
+static bool step_alike(RecurrentCell forward, RecurrentCell backward) {
+    for (int i = 0; i < MOST_ACTIVATIONS; i++)
+        if (function_of(&forward, i) != function_of(&backward, i) ||
+            forward.activations[i].alpha != backward.activations[i].alpha ||
+            forward.activations[i].beta != backward.activations[i].beta)
+            return false;
+    for (int i = 0; i < CELL_WEIGHTS; i++)
+        if (!type_equal(type_of(*weight_of(&forward, i)), type_of(*weight_of(&backward, i)))) return false;
+    return forward.kind == backward.kind && forward.clip == backward.clip &&
+           forward.coupled == backward.coupled && forward.resets_first == backward.resets_first;
+}
+
+/* A vector becomes one row of each direction. */
+static RecurrentCell stacked_cell(Builder *b, RecurrentCell forward, RecurrentCell backward) {
+    for (int i = 0; i < CELL_WEIGHTS; i++) {
+        Value **weight = weight_of(&forward, i);
+        if (!*weight) continue;
+        *weight = build_stack(b, VALUES(*weight, *weight_of(&backward, i)), 0);
+        if (rank_of(*weight) == 2) *weight = build_unsqueeze(b, *weight, 1);
+    }
+    return widened_cell(b, forward);
+}
+
+static void directions_as_one_loop(Builder *b, const RecurrentCell *cells, Value *x, Direction *directions,
+                                   Value *lengths) {
+    int count = cell_state_count(cells->kind);
+    if (lengths) x = without_padding(b, x, lengths);
+    Value *both = build_stack(b, VALUES(x, reversed_in_time(b, x, lengths)), 0), *states[MOST_STATES] = {0};
+    Sweep sweep = {stacked_cell(b, cells[0], cells[1]), .lengths = lengths};
+    Value *fed = input_share(b, &sweep.cell, build_merge_axes(b, both, 1, 3));
+    fed = build_reshape(b, fed, DIMS(dim_const(2), dim_of(x, 0), dim_of(x, 1), dim_of(fed, -1)));
+    sweep.fed = build_swap_axes(b, fed, 0, 1);
+    for (int i = 0; i < count; i++)
+        states[i] = build_stack(b, VALUES(directions[0].states[i], directions[1].states[i]), 0);
+    Value *every = run_sweep(b, &sweep, states);
+    for (int d = 0; d < 2; d++) {
+        directions[d].every = build_index(b, every, 1, dim_const(d));
+        for (int i = 0; i < count; i++)
+            directions[d].states[i] = build_index(b, states[i], 0, dim_const(d));
+    }
+    directions[1].every = reversed_in_time(b, directions[1].every, lengths);
+}
+
+void build_bidirectional_layer(Builder *b, const RecurrentCell *cells, Value *x, Direction *directions,
+                               Value *lengths) {
+    if (is_op(cells, lengths) || !step_alike(cells[0], cells[1])) {
+        for (int d = 0; d < 2; d++)
+            directions[d].every =
+                build_recurrent_layer(b, &cells[d], x, directions[d].states, d == 1, lengths);
+    } else if (check_layer(b, &cells[0], x, directions[0].states) &&
+               check_layer(b, &cells[1], x, directions[1].states)) {
+        directions_as_one_loop(b, cells, x, directions, lengths);
+    }
 }
 
 /* ---- Stacks */
@@ -267,18 +339,20 @@ Value *build_recurrent_stack(Builder *b, const RecurrentStack *stack, Value *x, 
     }
     if (stack->batch_first) x = build_swap_axes(b, x, 0, 1);
     for (int layer = 0; layer < stack->layers && builder_ok(b); layer++) {
-        Value *outputs[2] = {0};
+        int first = layer * stack->directions;
+        Direction own[2] = {0};
         if (layer && stack->dropouts) x = build_dropped(b, x, stack->dropouts[layer - 1]);
-        for (int direction = 0; direction < stack->directions; direction++) {
-            int index = layer * stack->directions + direction;
-            Value *own[MOST_STATES] = {0};
+        for (int d = 0; d < stack->directions; d++)
             for (int i = 0; i < state_count; i++)
-                own[i] = build_index(b, states[i], 0, dim_const(index));
-            outputs[direction] = build_recurrent_layer(b, &stack->cells[index], x, own, direction == 1, NULL);
+                own[d].states[i] = build_index(b, states[i], 0, dim_const(first + d));
+        if (stack->directions == 2)
+            build_bidirectional_layer(b, &stack->cells[first], x, own, NULL);
+        else
+            own->every = build_recurrent_layer(b, &stack->cells[first], x, own->states, false, NULL);
+        for (int d = 0; d < stack->directions; d++)
             for (int i = 0; i < state_count; i++)
-                last[i][index] = own[i];
-        }
-        x = build_concat(b, (Values){outputs, stack->directions}, 2);
+                last[i][first + d] = own[d].states[i];
+        x = build_concat(b, (Values){(Value *[]){own[0].every, own[1].every}, stack->directions}, 2);
     }
     for (int i = 0; i < state_count && builder_ok(b); i++)
         states[i] = build_stack(b, (Values){last[i], count}, 0);

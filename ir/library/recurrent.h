@@ -56,6 +56,15 @@ void build_recurrent_step(Builder *b, const RecurrentCell *cell, Value *x, Value
 Value *build_recurrent_layer(Builder *b, const RecurrentCell *cell, Value *x, Value **states, bool reverse,
                              Value *lengths);
 
+/* One direction of a layer: its first states, which become its last, and then every h. */
+typedef struct Direction {
+    Value *states[MOST_STATES], *every;
+} Direction;
+
+/* The same for two cells and two directions, the forward ones first. */
+void build_bidirectional_layer(Builder *b, const RecurrentCell *cells, Value *x, Direction *directions,
+                               Value *lengths);
+
 typedef struct RecurrentStack {
     const RecurrentCell *cells; /* for each layer, the forward one and then any reverse one */
     int layers, directions;

@@ -1,10 +1,11 @@
 /* One layer and direction of an LSTM. */
+#include "ir/ops/lstm.h"
+
 #include "ir/loops.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 
 enum { SEQUENCE, HIDDEN, CELL, INPUT_WEIGHT, HIDDEN_WEIGHT, BIAS };
-enum { GATE_COUNT = 4 };
 
 static bool infer_lstm(Inference *inference) {
     const Type *const *inputs = inference->inputs;
@@ -13,7 +14,7 @@ static bool infer_lstm(Inference *inference) {
         !infer_rank(inference, "hidden weight", inputs[HIDDEN_WEIGHT], 2, 2))
         return false;
     Dim batch = x->dims[1], width = inputs[HIDDEN_WEIGHT]->dims[1];
-    Dim gates = dim_scale(inference->arena, width, GATE_COUNT);
+    Dim gates = dim_scale(inference->arena, width, LSTM_GATES);
     inference->results[0] = type_make(x->dtype, DIMS(x->dims[0], batch, width));
     inference->results[1] = inference->results[2] = type_make(x->dtype, DIMS(batch, width));
     inference->result_count = 3;
@@ -68,26 +69,52 @@ static Value *scan_close(Builder *b, Scan *scan, Value *stacked) {
     return scan->backwards ? build_flip(b, stack, 0) : stack;
 }
 
-/* ---- Forward */
+/* ---- One step */
+
+static Value *activate(Builder *b, const LstmStep *step, LstmPart part, Value *x) {
+    if (step->activate) return step->activate(b, step->user, part, x);
+    return build_unary(b, part == LSTM_CANDIDATE || part == LSTM_CELL_STATE ? OP_TANH : OP_SIGMOID, x);
+}
+
+/* `cell` is what a peephole would see, or NULL. */
+static Value *gate_of(Builder *b, const LstmStep *step, LstmPart gate, Value *cell) {
+    Arena *arena = builder_arena(b);
+    Dim width = dim_div(arena, dim_of(step->sums, -1), dim_const(LSTM_GATES)),
+        start = dim_scale(arena, width, gate);
+    Value *x = build_narrow(b, step->sums, -1, start, width);
+    if (step->peepholes && cell)
+        x = build_add(b, x, build_mul(b, cell, build_narrow(b, step->peepholes, -1, start, width)));
+    return activate(b, step, gate, x);
+}
 
 typedef struct Gates {
-    Value *input, *forget, *candidate, *output;
+    Value *input, *forget, *candidate;
 } Gates;
 
-/* For one step or for all: `projected` comes from x, and `hidden` is the state before the step. */
-static Gates gates_of(Builder *b, Value *projected, Value *hidden, Value *hidden_weight) {
-    Value *sums = build_add(b, build(b, OP_LINEAR, VALUES(hidden, hidden_weight), NULL), projected);
-    Dim width = dim_of(hidden_weight, 1);
-    Value *parts[GATE_COUNT];
-    for (int i = 0; i < GATE_COUNT; i++)
-        parts[i] = build_unary(b, i == 2 ? OP_TANH : OP_SIGMOID,
-                               build_narrow(b, sums, -1, dim_scale(builder_arena(b), width, i), width));
-    return (Gates){parts[0], parts[1], parts[2], parts[3]};
+/* Those that make the next cell state. */
+static Gates cell_gates(Builder *b, const LstmStep *step, Value *cell) {
+    Value *input = gate_of(b, step, LSTM_INPUT, cell);
+    Value *forget = step->coupled ? build_from(b, OP_SUB, 1, input) : gate_of(b, step, LSTM_FORGET, cell);
+    return (Gates){input, forget, gate_of(b, step, LSTM_CANDIDATE, NULL)};
 }
 
 static Value *next_cell(Builder *b, const Gates *gates, Value *cell) {
     Value *kept = build_mul(b, gates->forget, cell);
     return build_add(b, kept, build_mul(b, gates->input, gates->candidate));
+}
+
+void build_lstm_step(Builder *b, const LstmStep *step, Value *cell, Value **next) {
+    Gates gates = cell_gates(b, step, cell);
+    next[1] = next_cell(b, &gates, cell);
+    Value *shown = gate_of(b, step, LSTM_OUTPUT, next[1]);
+    next[0] = build_mul(b, shown, activate(b, step, LSTM_CELL_STATE, next[1]));
+}
+
+/* ---- Forward */
+
+/* For one step or for all: `projected` comes from x, and `hidden` is the state before the step. */
+static LstmStep plain_step(Builder *b, Value *projected, Value *hidden, Value *hidden_weight) {
+    return (LstmStep){build_add(b, build(b, OP_LINEAR, VALUES(hidden, hidden_weight), NULL), projected)};
 }
 
 /* Widens the operands into `inputs`, and returns the input's part of the gates for all steps, as one matmul.
@@ -106,9 +133,8 @@ static bool decompose_lstm(Builder *b, const Node *node, Value **results) {
             results);
     Value *inputs[BIAS + 1], *projected = project_inputs(b, node, inputs);
     Scan scan = scan_open(b, length, node->attrs->reverse, inputs[HIDDEN], inputs[CELL]);
-    Gates gates = gates_of(b, scan_item(b, &scan, projected), scan.state[0], inputs[HIDDEN_WEIGHT]);
-    scan.state[1] = next_cell(b, &gates, scan.state[1]);
-    scan.state[0] = build_mul(b, gates.output, build_unary(b, OP_TANH, scan.state[1]));
+    LstmStep step = plain_step(b, scan_item(b, &scan, projected), scan.state[0], inputs[HIDDEN_WEIGHT]);
+    build_lstm_step(b, &step, scan.state[1], scan.state);
     Value *every_hidden = scan_close(b, &scan, scan.state[0]);
     return give_results(b, node, VALUES(every_hidden, scan.state[0], scan.state[1]), results);
 }
@@ -142,17 +168,17 @@ static Value *tanh_slope(Builder *b, Value *y) {
 /* For all steps: the slopes of c for the sums of the first three gates, of h for the fourth's, and of h for
  * c. */
 typedef struct Slopes {
-    Value *of_gates[GATE_COUNT], *of_cell;
+    Value *of_gates[LSTM_GATES], *of_cell;
 } Slopes;
 
-static Slopes slopes_of(Builder *b, const Gates *gates, Value *cell_before) {
+static Slopes slopes_of(Builder *b, const Gates *gates, Value *output, Value *cell_before) {
     Value *squashed = build_unary(b, OP_TANH, next_cell(b, gates, cell_before));
     Slopes slopes;
-    slopes.of_gates[0] = build_mul(b, gates->candidate, sigmoid_slope(b, gates->input));
-    slopes.of_gates[1] = build_mul(b, cell_before, sigmoid_slope(b, gates->forget));
-    slopes.of_gates[2] = build_mul(b, gates->input, tanh_slope(b, gates->candidate));
-    slopes.of_gates[3] = build_mul(b, squashed, sigmoid_slope(b, gates->output));
-    slopes.of_cell = build_mul(b, gates->output, tanh_slope(b, squashed));
+    slopes.of_gates[LSTM_INPUT] = build_mul(b, gates->candidate, sigmoid_slope(b, gates->input));
+    slopes.of_gates[LSTM_FORGET] = build_mul(b, cell_before, sigmoid_slope(b, gates->forget));
+    slopes.of_gates[LSTM_CANDIDATE] = build_mul(b, gates->input, tanh_slope(b, gates->candidate));
+    slopes.of_gates[LSTM_OUTPUT] = build_mul(b, squashed, sigmoid_slope(b, output));
+    slopes.of_cell = build_mul(b, output, tanh_slope(b, squashed));
     return slopes;
 }
 
@@ -169,8 +195,10 @@ static bool lstm_gradient(Backward *backward) {
     if (dim_is(length, 0)) return give_gradients(backward, VALUES(NULL, for_last_hidden, for_last_cell));
     Value *inputs[BIAS + 1], *projected = project_inputs(b, node, inputs);
     Value *hidden_before = hidden_before_each_step(b, node, inputs[HIDDEN]);
-    Gates gates = gates_of(b, projected, hidden_before, inputs[HIDDEN_WEIGHT]);
-    Slopes slopes = slopes_of(b, &gates, cell_before_each_step(b, node, &gates, inputs[CELL]));
+    LstmStep every_step = plain_step(b, projected, hidden_before, inputs[HIDDEN_WEIGHT]);
+    Gates gates = cell_gates(b, &every_step, NULL);
+    Value *output = gate_of(b, &every_step, LSTM_OUTPUT, NULL);
+    Slopes slopes = slopes_of(b, &gates, output, cell_before_each_step(b, node, &gates, inputs[CELL]));
     Value *for_every_hidden = wide_gradient(backward);
 
     Scan scan = scan_open(b, length, !node->attrs->reverse, for_last_hidden, for_last_cell);
@@ -178,10 +206,11 @@ static bool lstm_gradient(Backward *backward) {
         build_add_present(b, scan.state[0], for_every_hidden ? scan_item(b, &scan, for_every_hidden) : NULL);
     Value *for_cell =
         build_add(b, scan.state[1], build_mul(b, for_hidden, scan_item(b, &scan, slopes.of_cell)));
-    Value *parts[GATE_COUNT];
-    for (int i = 0; i < GATE_COUNT; i++)
-        parts[i] = build_mul(b, i == 3 ? for_hidden : for_cell, scan_item(b, &scan, slopes.of_gates[i]));
-    Value *for_step = build_concat(b, (Values){parts, GATE_COUNT}, 1);
+    Value *parts[LSTM_GATES];
+    for (int i = 0; i < LSTM_GATES; i++)
+        parts[i] =
+            build_mul(b, i == LSTM_OUTPUT ? for_hidden : for_cell, scan_item(b, &scan, slopes.of_gates[i]));
+    Value *for_step = build_concat(b, (Values){parts, LSTM_GATES}, 1);
     scan.state[0] = build_matmul(b, for_step, inputs[HIDDEN_WEIGHT]);
     scan.state[1] = build_mul(b, for_cell, scan_item(b, &scan, gates.forget));
     Value *for_sums = scan_close(b, &scan, for_step);

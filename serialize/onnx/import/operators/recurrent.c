@@ -148,17 +148,24 @@ static Value *translate_cells(Site *s, CellKind kind) {
     cells[0] = cells[1] = read_options(s, kind);
     read_activations(s, cells, directions);
 
-    Value *every[2] = {0}, *last[MOST_STATES][2] = {{0}};
+    Direction own[2] = {0};
     for (int d = 0; d < directions && site_ok(s); d++) {
-        Value *states[MOST_STATES] = {0};
         Dim hidden = read_weights(s, &cells[d], d, directions);
         for (int i = 0; i < cell_state_count(kind); i++)
-            states[i] = has_operand(s, INPUT_H + i) ? directed(s, INPUT_H + i, 3, batch_first, d, directions)
-                                                    : build_full(b, dtype_of(x), DIMS(batch, hidden), 0);
-        every[d] = build_recurrent_layer(b, &cells[d], x, states, way == REVERSE || d == 1, lengths);
-        for (int i = 0; i < cell_state_count(kind); i++)
-            last[i][d] = has_operand(s, INPUT_H + i) ? unless_empty(s, states[i], time, lengths) : states[i];
+            own[d].states[i] = has_operand(s, INPUT_H + i)
+                                   ? directed(s, INPUT_H + i, 3, batch_first, d, directions)
+                                   : build_full(b, dtype_of(x), DIMS(batch, hidden), 0);
     }
+    if (way == BIDIRECTIONAL)
+        build_bidirectional_layer(b, cells, x, own, lengths);
+    else
+        own->every = build_recurrent_layer(b, cells, x, own->states, way == REVERSE, lengths);
+
+    Value *every[2] = {own[0].every, own[1].every}, *last[MOST_STATES][2] = {{0}};
+    for (int d = 0; d < directions; d++)
+        for (int i = 0; i < cell_state_count(kind); i++)
+            last[i][d] = has_operand(s, INPUT_H + i) ? unless_empty(s, own[d].states[i], time, lengths)
+                                                     : own[d].states[i];
     for (int i = 0; i < cell_state_count(kind); i++)
         set_output(s, 1 + i, build_stack(b, (Values){last[i], directions}, batch_first));
     Value *y = build_stack(b, (Values){every, directions}, 1);
