@@ -21,8 +21,8 @@ static void lower_kept(const LoweringTarget *target, struct Lowering *l, const N
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
     cpu->target =
         (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
-                              .calls_host = true, .least_split_bytes = LEAST_SPLIT_BYTES,
-                              .block_elements = BLOCK_ELEMENTS},
+                              .fuse_gates = cpu_fuse_gates, .calls_host = true,
+                              .least_split_bytes = LEAST_SPLIT_BYTES, .block_elements = BLOCK_ELEMENTS},
                  .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
                  .jit = jit,
                  .describe = cpu_describe,

@@ -38,6 +38,9 @@ void cpu_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node
 bool cpu_keeps_softmax(const Node *node);
 void cpu_lower_softmax(struct Lowering *l, const Node *node, const struct Storage *to);
 
+/* ---- gates.c */
+bool cpu_fuse_gates(const LoweringTarget *target, struct Lowering *l, const Node *node);
+
 /* ---- contract.c */
 bool cpu_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,

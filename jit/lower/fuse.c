@@ -213,7 +213,11 @@ static void lower_node(Lowering *l, const Node *node) {
         lower_constant(l, value, node->attrs->data);
         return;
     }
-    info->obstacle = adopted ? OBSTACLE_DESTINATION : obstacle_of(l, node);
+    Obstacle obstacle = adopted ? OBSTACLE_DESTINATION : obstacle_of(l, node);
+    if (obstacle == OBSTACLE_SEVERAL_READERS && l->target->fuse_gates &&
+        l->target->fuse_gates(l->target, l, node))
+        return;
+    info->obstacle = obstacle;
     if (info->obstacle)
         store(l, node, adopted);
     else

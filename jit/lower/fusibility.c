@@ -49,7 +49,7 @@ static bool has_fixed_loops(const Fused *fused) {
     return fused->has_contraction || fused->k->scheduled || fused->k->updated;
 }
 
-static bool is_elementwise_kernel(const Fused *fused) {
+bool is_elementwise_kernel(const Fused *fused) {
     const ExprVec *stores = &fused->k->stores;
     return !has_fixed_loops(fused) && !fused->reductions && stores->count > 0 &&
            stores->count <= MOST_HOSTED_STORES && stores->at[0]->kind == EXPR_STORE;
@@ -92,6 +92,8 @@ static Obstacle epilogue_obstacle(const Lowering *l, const Value *value, const A
 }
 
 static bool is_cheap(const Lowering *l, const Node *node) {
+    /* One index makes a slice. */
+    if (node->op == OP_TAKE && rank_of(node->inputs[1]) == 0) return true;
     int large_inputs = 0;
     for (int i = 0; i < node->input_count; i++)
         large_inputs += dims_equal(dims_of(node->inputs[i]), dims_of(node->results[0])) &&

@@ -4,6 +4,8 @@
 #include "jit/lower/lowering.h"
 
 bool is_reduction(const Node *node);
+/* Whether the kernel has no reduction, and its loops are still free for a template to tile. */
+bool is_elementwise_kernel(const Fused *fused);
 AxisSet access_depends(const Access *access, int rank);
 /* The kernel's own axes along which the access reads one element again and again. */
 AxisSet repeated_axes(const Value *value, const Access *access);

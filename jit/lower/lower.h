@@ -27,6 +27,9 @@ typedef struct LoweringTarget {
     bool (*keeps)(const struct LoweringTarget *target, const Node *node);
     void (*lower_kept)(const struct LoweringTarget *target, struct Lowering *l, const Node *node,
                        const struct Storage *to);
+    /* Optional. For a value with several readers, which would be stored: may serve them all instead, and says
+     * whether it did. */
+    bool (*fuse_gates)(const struct LoweringTarget *target, struct Lowering *l, const Node *node);
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
