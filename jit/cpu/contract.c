@@ -29,6 +29,8 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
         label_append(&note, "%s%d", i ? "x" : ", ", choice->forms[i].outputs);
     if (choice->forms[0].outputs) label_append(&note, " outputs");
     if (choice->block_tiles) label_append(&note, " in blocks of %d", (int)choice->block_tiles);
+    if (choice->part_panels)
+        label_append(&note, " by %d", (int)choice->part_panels * tile->columns.copies * tile->columns.lanes);
     label_append(&note, ", tile %dx%d", tile->rows.copies, tile->columns.copies * tile->columns.lanes);
     if (tile->depth_lanes > 1) label_append(&note, ", vectors along the depth");
     k->note = arena_format(k->arena, "%s, %.0f cycles", note.text, choice->cycles);

@@ -207,14 +207,14 @@ static void add_tile_loops(const Gemm *gemm, Blocking blocking, Kernel *k, GemmP
     extents[count] = blocking.panels_inside ? blocking.row_tiles
                      : blocking.block_tiles ? dim_ceil_div(arena, blocking.row_tiles, block_tiles)
                                             : dim_const(1);
-    extents[count + 1] = blocking.panels;
+    extents[count + 1] = dim_is(gemm->task_panels, 0) ? blocking.panels : gemm->task_panels;
     int outer = count + (blocking.panels_inside ? 1 : 2), shared = k->nest.count ? 0 : outer;
     if (shared) add_tasks(k, &k->nest, (Dims){extents, shared}, index);
     for (int axis = shared; axis < count + 2; axis++)
         index[axis] = nest_add(k, &k->nest, AXIS_LOOP, extents[axis]);
     for (int axis = 0; axis < count; axis++)
         place->batch[axis] = gemm->task_batch ? gemm->task_batch[axis] : index[axis];
-    *panel = index[count + 1];
+    *panel = dim_add(arena, gemm->first_panel, index[count + 1]);
     *row_tile = index[count];
     *in_block = dim_const(0);
     if (blocking.panels_inside) return;
@@ -297,6 +297,19 @@ static Nest add_depth_axes(const Gemm *gemm, const GemmTile *tile, Kernel *k, Ge
     return nest;
 }
 
+/* Moves on to the panel that is multiplied next, which after a task's last is the first of the next task. */
+static Dim next_panel(const Gemm *gemm, GemmPlace *place, Dim panel) {
+    Arena *arena = gemm->l->arena;
+    Dim next = dim_offset(arena, panel, 1);
+    if (dim_is(gemm->task_panels, 0)) return next;
+    Dim last = dim_offset(arena, dim_add(arena, gemm->first_panel, gemm->task_panels), -1);
+    Dim carry = dim_max(arena, dim_sub(arena, next, last), dim_const(0)),
+        batch = dim_add(arena, place->batch[0], carry);
+    place->batch[0] = dim_mod(arena, batch, gemm->batch.at[0]);
+    carry = dim_sub(arena, carry, dim_div(arena, batch, gemm->batch.at[0]));
+    return dim_sub(arena, next, dim_mul(arena, carry, gemm->task_panels));
+}
+
 /* While the tiles of a block go through one panel, each fetches its share of the next from memory. */
 static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blocking blocking, Kernel *k,
                                  Buffer *panels, GemmPlace place, Dim panel, Dim in_block, Expr *term) {
@@ -305,8 +318,8 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     int64_t tiles = (int64_t)fmin(typical_size(blocking.row_tiles), MAX_ELEMENTS);
     if (blocking.block_tiles) tiles = min_int(tiles, blocking.block_tiles);
     int64_t share = ceil_div(tile_width(tile), tiles);
-    if (!term || !panels || blocking.panels_inside || gemm->task_batch || tile->depth_lanes > 1 ||
-        tile->chains > 1 || share * size > CACHE_LINE ||
+    if (!term || !panels || blocking.panels_inside || (gemm->task_batch && dim_is(gemm->task_panels, 0)) ||
+        tile->depth_lanes > 1 || tile->chains > 1 || share * size > CACHE_LINE ||
         typical_size(panels->count) * (double)size < (double)machine_of(gemm->l->target)->level2_bytes / 2)
         return term;
     Dim step = dim_add(arena, dim_mul(arena, in_block, dim_product(arena, gemm->depth)),
@@ -316,7 +329,8 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     step = dim_mul(arena, dim_div(arena, step, together), together);
     for (int axis = 0; axis < gemm->depth.count; axis++)
         place.depth[axis] = dim_const(0);
-    Dim next = panel_address(gemm, tile, &place, (PanelPlace){dim_offset(arena, panel, 1)});
+    PanelPlace ahead = {next_panel(gemm, &place, panel)};
+    Dim next = panel_address(gemm, tile, &place, ahead);
     return expr_prefetch(k, panels, dim_add(arena, next, dim_scale(arena, step, share)), NEAR_LEVEL2, term);
 }
 

@@ -25,6 +25,9 @@ struct Gemm {
     tj_dtype dtype;
     Dims batch, depth;
     const Dim *task_batch; /* optional: the batch that the kernel's task, which it has already, stands for */
+    /* With that, optional: the task goes along the first axis of the batch, and takes only these panels of
+     * each. */
+    Dim first_panel, task_panels;
     Dim rows, columns;
     Dim run; /* rows come in runs of this length, and a tile inside a run has simpler addresses */
     /* The left factor is contiguous along the last axis of depth. */

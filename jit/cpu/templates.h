@@ -17,8 +17,8 @@ typedef struct Choice {
     double cycles; /* estimated, on one core */
     GemmTile tile; /* for narrow groups, the rows are pixels and the columns channels */
     WinogradForm forms[MOST_SPATIAL_AXES];
-    int64_t block_tiles; /* Winograd's tiles in a task; zero if each step is a kernel of its own */
-    bool transposed;     /* the op's right operand is the product's left one */
+    int64_t block_tiles, part_panels; /* Winograd's tiles in a task, and its panels of filters */
+    bool transposed;                  /* the op's right operand is the product's left one */
 } Choice;
 
 typedef struct Template {

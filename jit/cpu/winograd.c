@@ -36,67 +36,111 @@ static int64_t overhang(const Winograd *w) {
     return winograd_reads_past_run(w->c, run_length(w)) ? count_lanes(w) - run_length(w) : 0;
 }
 
-/* ---- Addresses. The rows of one point and phase lie together. */
-
-static Dim point_stride(const Winograd *w, Dim width) {
-    Arena *arena = w->c->l->arena;
-    return spread_stride(arena, dim_scale(arena, dim_mul(arena, w->rows, width), w->phases));
+static int64_t panel_filters(const Winograd *w) {
+    return w->tile.columns.copies * w->tile.columns.lanes;
 }
 
-static Dim point_address(const Winograd *w, const GemmPlace *place, Dim width, Dim within) {
+static int64_t count_panels(const Winograd *w) {
+    return ceil_div(w->c->filters.constant, panel_filters(w));
+}
+
+static int64_t count_parts(const Winograd *w) {
+    return ceil_div(count_panels(w), w->part_panels);
+}
+
+static int64_t part_filters(const Winograd *w) {
+    return min_int(w->part_panels * panel_filters(w), w->c->filters.constant);
+}
+
+/* ---- Scratch. The rows of one point lie together. */
+
+static Dim point_stride(const Winograd *w, int64_t width) {
+    return spread_stride(w->c->l->arena, dim_const(w->block_tiles * width));
+}
+
+static Dim point_address(const Winograd *w, int64_t width, Dim point, Dim row, Dim within) {
     Arena *arena = w->c->l->arena;
-    int spatial = w->c->spatial;
-    Dim phase = index_flatten(arena, (Dims){place->batch + 1, spatial}, (Dims){w->batch + 1, spatial});
-    Dim rest =
-        index_flatten(arena, DIMS(phase, place->row, within), DIMS(dim_const(w->phases), w->rows, width));
-    return dim_add(arena, dim_mul(arena, place->batch[0], point_stride(w, width)), rest);
+    return dim_add(arena, dim_mul(arena, point, point_stride(w, width)),
+                   dim_add(arena, dim_scale(arena, row, width), within));
+}
+
+static Buffer *new_points(const Winograd *w, int64_t width) {
+    return lower_new_scratch(w->c->l, TJ_FLOAT32,
+                             dim_scale(w->c->l->arena, point_stride(w, width), w->points));
+}
+
+/* The last panel is moved back to end with the filters, and so may start before its part. */
+static int64_t sums_before_part(const Winograd *w) {
+    return count_parts(w) > 1 && w->c->filters.constant % panel_filters(w) ? panel_filters(w) : 0;
+}
+
+static int64_t sum_width(const Winograd *w) {
+    return sums_before_part(w) + part_filters(w);
 }
 
 Dim winograd_sum_address(const Winograd *w, const WinogradTile *tile, Dim point, Dim filter) {
-    GemmPlace place = tile->place;
-    place.batch[0] = point;
-    return point_address(w, &place, w->c->filters, filter);
+    Arena *arena = w->c->l->arena;
+    Dim within = dim_sub(arena, filter, dim_scale(arena, tile->part, part_filters(w)));
+    return point_address(w, sum_width(w), point, tile->row, dim_offset(arena, within, sums_before_part(w)));
 }
 
 /* Lanes past a run are stored too. The next run overwrites them, and the last has room for them. */
-static Dim input_width(const Winograd *w) {
-    Arena *arena = w->c->l->arena;
-    return dim_offset(arena, dim_product(arena, w->gemm.depth), overhang(w));
+static int64_t input_width(const Winograd *w) {
+    return dim_product(w->c->l->arena, w->gemm.depth).constant + overhang(w);
 }
 
-static Dim input_address(const Winograd *w, const GemmPlace *place) {
-    return point_address(
-        w, place, input_width(w),
-        index_flatten(w->c->l->arena, (Dims){place->depth, w->gemm.depth.count}, w->gemm.depth));
-}
-
-Buffer *winograd_new_buffer(const Winograd *w, tj_dtype dtype, Dim count) {
-    return w->block_tiles ? lower_new_scratch(w->c->l, dtype, count)
-                          : lower_new_buffer(w->c->l, dtype, count);
-}
-
-static Buffer *new_points(const Winograd *w, Dim width) {
-    return winograd_new_buffer(w, TJ_FLOAT32, dim_scale(w->c->l->arena, point_stride(w, width), w->points));
+static Dim input_address(const Winograd *w, Dim point, Dim row, const Dim *depth) {
+    return point_address(w, input_width(w), point, row,
+                         index_flatten(w->c->l->arena, (Dims){depth, w->gemm.depth.count}, w->gemm.depth));
 }
 
 /* ---- Loops */
 
-Dim winograd_add_task(const Winograd *w, Kernel *k) {
+Dim winograd_add_task(const Winograd *w, Kernel *k, WinogradTile *at) {
+    int count = w->gemm.batch.count;
+    Dim extents[BATCH_PHASES + MOST_SPATIAL_AXES + 1], index[COUNT_OF(extents)];
+    extents[0] = dim_ceil_div(k->arena, w->tiles, dim_const(w->block_tiles));
+    for (int axis = BATCH_GROUP; axis < count; axis++)
+        extents[axis] = w->batch[axis];
+    extents[count] = dim_const(count_parts(w));
+    add_tasks(k, &k->nest, (Dims){extents, count + 1}, index);
+    for (int axis = BATCH_GROUP; axis < count; axis++)
+        at->batch[axis] = index[axis];
+    at->part = index[count];
     k->scheduled = true;
-    return nest_add(k, &k->nest, AXIS_TASK,
-                    dim_ceil_div(k->arena, w->tiles, dim_const(max_int(1, w->block_tiles))));
+    return index[0];
 }
 
-/* Makes a block the kernel's task. Gives its first tile, and its rows as a multiple of `unit`. */
-static Dim add_block_task(const Winograd *w, Kernel *k, int64_t unit, Dim *rows) {
-    Arena *arena = k->arena;
-    Dim first = dim_scale(arena, winograd_add_task(w, k), w->block_tiles);
-    *rows = w->rows;
-    if (w->block_tiles % unit == 0 && !dim_is(dim_mod(arena, w->tiles, w->rows), 0)) {
-        Dim left = dim_ceil_div(arena, dim_sub(arena, w->tiles, first), dim_const(unit));
-        *rows = dim_scale(arena, dim_min(arena, dim_const(w->block_tiles / unit), left), unit);
-    }
-    return first;
+/* The tiles of a block, rounded up to a multiple of `unit`. */
+static Dim block_rows(const Winograd *w, Dim block, int64_t unit) {
+    Arena *arena = w->c->l->arena;
+    Dim most = dim_const(w->block_tiles);
+    if (w->block_tiles % unit || dim_is(dim_mod(arena, w->tiles, most), 0)) return most;
+    Dim left = dim_ceil_div(arena, dim_sub(arena, w->tiles, dim_mul(arena, block, most)), dim_const(unit));
+    return dim_scale(arena, dim_min(arena, dim_const(w->block_tiles / unit), left), unit);
+}
+
+/* Of `total` things that are dealt out `each` to a part, those of one part. */
+static Dim count_in_part(const Winograd *w, Dim part, int64_t each, int64_t total) {
+    Arena *arena = w->c->l->arena;
+    if (total % each == 0) return dim_const(each);
+    return dim_min(arena, dim_const(each), dim_sub(arena, dim_const(total), dim_scale(arena, part, each)));
+}
+
+Cut winograd_filter_cut(const Winograd *w) {
+    return cut_axis(w->c->filters, 1, count_lanes(w), true);
+}
+
+Dim winograd_part_vectors(const Winograd *w, const WinogradTile *tile, Dim *count) {
+    Cut cut = winograd_filter_cut(w);
+    int64_t each = ceil_div(part_filters(w), cut.lanes);
+    *count = count_in_part(w, tile->part, each, ceil_div(cut.extent.constant, cut.lanes));
+    return dim_scale(w->c->l->arena, tile->part, each);
+}
+
+/* The index, or zero if it is negative. A symbol keeps addresses short, where strides are polynomials. */
+static Dim as_symbol(Kernel *k, Dim index, Dim extent) {
+    return index_from_expr(k, expr_with(k, OP_MAX, expr_index(k, index), 0), extent);
 }
 
 /* The last span is moved back to end with the picture. Only in a picture that is shorter than a span, which
@@ -105,9 +149,7 @@ static Dim span_start(Kernel *k, Dim unmoved, int64_t span, Dim steps) {
     Arena *arena = k->arena;
     if (dim_is(dim_mod(arena, steps, dim_const(span)), 0)) return unmoved;
     Dim start = dim_min(arena, unmoved, dim_offset(arena, steps, -span));
-    if (dim_is_const(steps)) return start;
-    /* As a symbol, it keeps the addresses short that multiply it by a stride of unknown size. */
-    return index_from_expr(k, expr_with(k, OP_MAX, expr_index(k, start), 0), steps);
+    return dim_is_const(steps) ? start : as_symbol(k, start, steps);
 }
 
 /* A block's rows go on to a multiple of `unit`, repeating the last tile. */
@@ -115,23 +157,17 @@ static WinogradTile span_rows(const Winograd *w, Kernel *k, int64_t unit) {
     Arena *arena = k->arena;
     const Convolution *c = w->c;
     WinogradTile at = {0};
-    GemmPlace *place = &at.place;
-    Dim tile, grid[1 + MOST_SPATIAL_AXES];
-    if (w->block_tiles) {
-        Dim rows, first = add_block_task(w, k, unit, &rows);
-        place->row = nest_add_limited(k, &k->nest, w->rows, rows);
-        tile = dim_min(arena, dim_add(arena, first, place->row), dim_offset(arena, w->tiles, -1));
-        if (!dim_is_const(w->tiles))
-            tile = index_from_expr(k, expr_with(k, OP_MAX, expr_index(k, tile), 0), w->tiles);
-    } else {
-        tile = place->row = winograd_add_task(w, k);
-    }
+    Dim block = winograd_add_task(w, k, &at), grid[1 + MOST_SPATIAL_AXES];
+    at.row = nest_add_limited(k, &k->nest, dim_const(w->block_tiles), block_rows(w, block, unit));
+    Dim tile = dim_min(arena, dim_add(arena, dim_scale(arena, block, w->block_tiles), at.row),
+                       dim_offset(arena, w->tiles, -1));
+    if (!dim_is_const(w->tiles)) tile = as_symbol(k, tile, w->tiles);
     index_unflatten(arena, tile, (Dims){w->tile_grid, c->spatial + 1}, grid);
     at.image = grid[0];
     for (int i = 0; i < c->spatial; i++) {
         Dim gap = dim_const(w->axes[i].gap);
         int64_t span = gap.constant * w->axes[i].outputs;
-        place->batch[i + 1] = nest_add(k, &k->nest, AXIS_LOOP, w->batch[i + 1]);
+
         at.own[i] = dim_scale(arena, dim_div(arena, grid[i + 1], gap), span);
         at.first[i] = dim_add(arena, span_start(k, at.own[i], span, c->axes[i].steps),
                               dim_mod(arena, grid[i + 1], gap));
@@ -175,18 +211,20 @@ Expr *winograd_read(const Winograd *w, Fused *reader, const WinogradTile *tile, 
                     const WinogradDepth *depth) {
     const Convolution *c = w->c;
     Arena *arena = c->l->arena;
-    Dim index[2 + MOST_SPATIAL_AXES] = {tile->image, depth->channel};
+    Dim index[2 + MOST_SPATIAL_AXES] = {
+        tile->image, dim_add(arena, dim_mul(arena, tile->batch[BATCH_GROUP], c->channels), depth->channel)};
     for (int i = 0; i < c->spatial; i++) {
         Dim tap = dim_add(arena, dim_scale(arena, position[i], w->axes[i].offsets), depth->offsets[i]);
-        index[i + 2] = convolution_place(c, i, tile->place.batch[i + 1], tile->first[i], tap);
+        index[i + 2] = convolution_place(c, i, tile->batch[BATCH_PHASES + i], tile->first[i], tap);
     }
     return operand_read(c->l, reader, &w->input, index, NULL);
 }
 
-Fused *winograd_add_sharing_feeder(const Winograd *w, Fused *owner, const char *role) {
+Fused *winograd_add_stage(const Winograd *w, Fused *owner, const char *role, bool for_all_parts) {
     Fused *feeder = add_feeder(w->c->l, owner, role);
     if (!feeder) return NULL;
     feeder->shares_tasks = true;
+    feeder->period = for_all_parts ? (int)count_parts(w) : 0;
     feeder->elements = owner->elements;
     return feeder;
 }
@@ -215,14 +253,14 @@ static Buffer *map_weights(const Winograd *w, Fused *owner) {
                 dim_offset(arena, place.depth[axis], grid_coordinate(&grid, i, axis) * w->axes[axis].offsets);
             site.when = when_both(k, site.when, when_within(k, taps[axis], dim_const(c->axes[axis].taps)));
         }
-        convolution_weight(c, dim_const(0), place.depth[c->spatial], place.column, place.batch + 1, taps,
-                           index);
+        convolution_weight(c, place.batch[BATCH_GROUP], place.depth[c->spatial], place.column,
+                           place.batch + BATCH_PHASES, taps, index);
         grid.at[i] =
             expr_select(k, site.when, lower_read(c->l, site, c->weight, index), expr_bits(k, TJ_FLOAT32, 0));
     }
     map_grid(w, k, MAP_WEIGHT, &grid);
     for (int i = 0; i < w->points; i++)
-        kernel_store(k, panels, dim_add(arena, address, dim_scale(arena, batch_size, i * w->phases)),
+        kernel_store(k, panels, dim_add(arena, address, dim_scale(arena, batch_size, i * w->sets)),
                      grid.at[i], NULL);
     return panels;
 }
@@ -239,32 +277,35 @@ static void map_inputs(const Winograd *w, Fused *fused) {
         grid.at[i] = winograd_read(w, fused, &tile, position, &depth);
     }
     map_grid(w, k, MAP_INPUT, &grid);
-    GemmPlace place = tile.place;
+    Dim index[MOST_SPATIAL_AXES + 1];
     for (int axis = 0; axis < grid.rank; axis++)
-        place.depth[axis] = depth.offsets[axis];
-    place.depth[grid.rank] = depth.channel;
-    for (int i = 0; i < w->points; i++) {
-        place.batch[0] = dim_const(i);
-        kernel_store(k, w->inputs, input_address(w, &place), grid.at[i], NULL);
-    }
+        index[axis] = depth.offsets[axis];
+    index[grid.rank] = depth.channel;
+    for (int i = 0; i < w->points; i++)
+        kernel_store(k, w->inputs, input_address(w, dim_const(i), tile.row, index), grid.at[i], NULL);
 }
 
 static Expr *read_point(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
     const Winograd *w = (const Winograd *)gemm;
-    return expr_load(reader->k, w->inputs, input_address(w, place), NULL);
+    return expr_load(reader->k, w->inputs,
+                     input_address(w, place->batch[BATCH_POINT], place->row, place->depth), NULL);
 }
 
 static void multiply_points(const Winograd *w, Buffer *panels, Fused *fused) {
-    Winograd products = *w;
-    Gemm *gemm = &products.gemm;
-    GemmTile tile = w->tile;
+    Kernel *k = fused->k;
+    Winograd of_task = *w;
+    Gemm *gemm = &of_task.gemm;
+    WinogradTile at = {0};
+    Dim block = winograd_add_task(w, k, &at);
+    at.batch[BATCH_POINT] = nest_add(k, &k->nest, AXIS_LOOP, w->batch[BATCH_POINT]);
     gemm->left = read_point;
-    if (w->block_tiles) {
-        add_block_task(w, fused->k, tile.rows.copies, &gemm->rows);
-        tile.rows.extent = gemm->run = gemm->rows;
-    }
-    GemmResult result = gemm_build(gemm, &tile, fused, panels);
-    kernel_store(fused->k, w->sums, point_address(w, &result.place, w->c->filters, result.place.column),
+    gemm->task_batch = at.batch;
+    gemm->first_panel = dim_scale(k->arena, at.part, w->part_panels);
+    gemm->task_panels = count_in_part(w, at.part, w->part_panels, count_panels(w));
+    gemm->rows = gemm->run = of_task.tile.rows.extent = block_rows(w, block, w->tile.rows.copies);
+    GemmResult result = gemm_build(gemm, &of_task.tile, fused, panels);
+    at.row = result.place.row;
+    kernel_store(k, w->sums, winograd_sum_address(w, &at, at.batch[BATCH_POINT], result.place.column),
                  result.sum, NULL);
 }
 
@@ -273,8 +314,13 @@ static Expr *map_outputs(const Winograd *w, const Access *access) {
     Kernel *k = access->site.fused->k;
     Arena *arena = k->arena;
     WinogradTile tile = winograd_span_tiles(w, k);
-    Dim filter = winograd_add_vectors(w, k, &k->nest, c->filters), output = dim_const(0);
-    Dim index[2 + MOST_SPATIAL_AXES] = {tile.image, filter};
+    Cut cut = winograd_filter_cut(w);
+    Dim vectors, vector = winograd_part_vectors(w, &tile, &vectors), output = dim_const(0);
+    vector = dim_add(arena, vector, nest_add(k, &k->nest, AXIS_LOOP, vectors));
+    Dim filter =
+        cut_place(arena, cut, vector, dim_const(0), nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes)));
+    Dim index[2 + MOST_SPATIAL_AXES] = {
+        tile.image, dim_add(arena, dim_mul(arena, tile.batch[BATCH_GROUP], c->filters), filter)};
     Expr *owned = NULL, *exists = NULL;
     for (int i = 0; i < c->spatial; i++) {
         Dim within = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(w->axes[i].outputs));
@@ -284,7 +330,7 @@ static Expr *map_outputs(const Winograd *w, const Access *access) {
         owned = when_both(k, owned, when_holds(k, dim_sub(arena, step, tile.own[i])));
         if (!dim_is_const(steps) && w->axes[i].outputs > 1)
             exists = when_both(k, exists, when_within(k, step, steps));
-        index[i + 2] = convolution_output(c, i, tile.place.batch[i + 1], step);
+        index[i + 2] = convolution_output(c, i, tile.batch[BATCH_PHASES + i], step);
         output = dim_add(arena, dim_scale(arena, output, w->axes[i].outputs), within);
     }
     Grid grid = winograd_grid(w);
@@ -293,7 +339,7 @@ static Expr *map_outputs(const Winograd *w, const Access *access) {
     map_grid(w, k, MAP_OUTPUT, &grid);
     end_tiling(access, (Dims){index, c->spatial + 2}, exists);
     access->site.fused->tiling->guard = when_both(k, exists, owned);
-    return expr_select(k, winograd_is_unsafe(w, k, &tile, expr_load(k, w->unsafe_filters, filter, NULL)),
+    return expr_select(k, winograd_is_unsafe(w, k, &tile, winograd_filter_flag(w, k, &tile, filter)),
                        expr_load(k, w->sums, winograd_sum_address(w, &tile, output, filter), NULL),
                        expr_choose(k, output, grid.at, grid_count(&grid)));
 }
@@ -328,13 +374,12 @@ static Expr *build_winograd(const Contraction *contraction, const Choice *choice
     Buffer *spare_weights = winograd_pack_spare_weights(&w, owner);
     winograd_find_unsafe_tiles(&w, owner);
     w.inputs = new_points(&w, input_width(&w));
-    w.sums = new_points(&w, c.filters);
-    Fused *mapper = winograd_add_sharing_feeder(&w, owner, "winograd inputs");
-    Fused *multiplier = winograd_add_sharing_feeder(&w, owner, "winograd products");
+    w.sums = new_points(&w, sum_width(&w));
+    Fused *mapper = winograd_add_stage(&w, owner, "winograd inputs", true);
+    Fused *multiplier = winograd_add_stage(&w, owner, "winograd products", false);
     winograd_repair(&w, owner, spare_weights);
     if (env_failed(l->env) || !begin_tiling(l, access)) return NULL;
-    mapper->shares_tasks = multiplier->shares_tasks = w.block_tiles != 0;
-    owner->multiplier = multiplier;
+
     map_inputs(&w, mapper);
     multiply_points(&w, panels, multiplier);
     return map_outputs(&w, access);

@@ -4,7 +4,11 @@
  * o. The offsets are summed like further channels, which leaves a short correlation of unit stride, between
  * outputs that lie `gap` apart. That one form serves a stride (its offsets are those within the stride), a
  * dilation (which is the gap), a window that is too long for one map, and an axis that is not mapped at all
- * (one tap and one output). The phases of a transposed convolution each have their own products. */
+ * (one tap and one output). Each group, and each phase of a transposed convolution, has products of its own.
+ *
+ * A task takes a block of tiles through every stage in its thread's own scratch, for one group and phase, and
+ * for one part of the filters. The parts of a block follow one another, and a thread maps their inputs only
+ * once. So no point ever goes from one core to another, which would cost more than mapping it twice. */
 #pragma once
 
 #include "jit/cpu/convolution.h"
@@ -16,21 +20,22 @@ typedef struct WinogradAxis {
     int64_t gap;
 } WinogradAxis;
 
+enum { BATCH_POINT, BATCH_GROUP, BATCH_PHASES };
+
 typedef struct Winograd {
     Gemm gemm;
     const Convolution *c;
     WinogradAxis axes[MOST_SPATIAL_AXES];
-    int points, phases;                          /* over all axes */
+    int points;                                  /* over all axes */
     Dim tile_grid[1 + MOST_SPATIAL_AXES], tiles; /* images, then tiles along each axis; and their product */
-    Dim batch[1 + MOST_SPATIAL_AXES];            /* the point, then phases */
-    Dim depth[MOST_SPATIAL_AXES + 1];            /* offsets, then the channel */
-    /* If not zero, a task takes this many tiles through all three steps, in memory of its thread's own. */
-    int64_t block_tiles;
-    Dim rows; /* that the buffers have room for: those tiles, or all */
+    Dim batch[BATCH_PHASES + MOST_SPATIAL_AXES];
+    int64_t sets;                     /* groups times phases */
+    Dim depth[MOST_SPATIAL_AXES + 1]; /* offsets, then the channel */
+    int64_t block_tiles, part_panels;
     GemmTile tile;
     Operand input;
     Buffer *inputs, *sums; /* at each point */
-    /* int32, not zero where the result is convolved directly: for each row and phase, and each filter. */
+    /* int32, not zero where the result is convolved directly: for each tile of the block, and each filter. */
     Buffer *unsafe_tiles, *unsafe_filters;
 } Winograd;
 
@@ -47,30 +52,32 @@ bool winograd_reads_past_run(const Convolution *c, int64_t run);
 
 /* ---- winograd.c */
 
-/* One tile in one phase, as the loops of a kernel stand at it. */
+/* One tile of a task, as the loops of a kernel stand at it. */
 typedef struct WinogradTile {
-    GemmPlace place; /* its row and its phases */
-    Dim image;
+    Dim batch[BATCH_PHASES + MOST_SPATIAL_AXES]; /* but for the point */
+    Dim part, row, image;
     Dim first[MOST_SPATIAL_AXES]; /* the step of its first output */
     Dim own[MOST_SPATIAL_AXES];   /* the first step that is in no earlier span */
 } WinogradTile;
 
-/* Gives a kernel its task, which is a block or else a tile. */
-Dim winograd_add_task(const Winograd *w, Kernel *k);
+/* Gives a kernel its task. Returns the number of the block, and fills in the batch and the part. */
+Dim winograd_add_task(const Winograd *w, Kernel *k, WinogradTile *at);
+/* The same, and a loop over the block's tiles. */
+WinogradTile winograd_span_tiles(const Winograd *w, Kernel *k);
 /* Adds loops over `extent` elements, a vector at a time, and gives the index. */
 Dim winograd_add_vectors(const Winograd *w, Kernel *k, Nest *nest, Dim extent);
-/* Gives a kernel its loops over tiles and phases. */
-WinogradTile winograd_span_tiles(const Winograd *w, Kernel *k);
+/* A group's filters, cut into vectors. */
+Cut winograd_filter_cut(const Winograd *w);
+/* Gives the first of those vectors in the tile's part, and their number. */
+Dim winograd_part_vectors(const Winograd *w, const WinogradTile *tile, Dim *count);
 /* With the extents of a tile's points, and no values yet. */
 Grid winograd_grid(const Winograd *w);
 /* The step of one of a tile's outputs along an axis. */
 Dim winograd_step(const Winograd *w, const WinogradTile *tile, int axis, Dim output);
 /* Where `sums` has a filter's sum for one point of the tile. */
 Dim winograd_sum_address(const Winograd *w, const WinogradTile *tile, Dim point, Dim filter);
-/* Each thread's own, if a task takes its tiles through every step. */
-Buffer *winograd_new_buffer(const Winograd *w, tj_dtype dtype, Dim count);
-/* One that is in a step with the next. */
-Fused *winograd_add_sharing_feeder(const Winograd *w, Fused *owner, const char *role);
+/* One of the kernels that a task runs before `owner`. One that is `for_all_parts` does the same for each. */
+Fused *winograd_add_stage(const Winograd *w, Fused *owner, const char *role, bool for_all_parts);
 
 /* A vector of a product's depth. */
 typedef struct WinogradDepth {
@@ -87,9 +94,11 @@ Expr *winograd_read(const Winograd *w, Fused *reader, const WinogradTile *tile, 
 /* ---- winograd_hazards.c. The first two give `owner` feeders. */
 
 void winograd_find_unsafe_filters(Winograd *w, Fused *owner);
-/* Shares the tasks of the next feeder. */
+
 void winograd_find_unsafe_tiles(Winograd *w, Fused *owner);
-/* Whether the tile is unsafe, or `filter_flag`, which is from `unsafe_filters`, is set. */
+/* An int32 that is not zero if the filter, of the tile's group, is unsafe. */
+Expr *winograd_filter_flag(const Winograd *w, Kernel *k, const WinogradTile *tile, Dim filter);
+/* Whether such a flag is set, or the tile is unsafe. */
 Expr *winograd_is_unsafe(const Winograd *w, Kernel *k, const WinogradTile *tile, Expr *filter_flag);
 
 /* ---- winograd_repair.c. Both give `owner` a feeder. */

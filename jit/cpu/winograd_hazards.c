@@ -39,44 +39,42 @@ static Expr *kind_of_weight(Kernel *k, Expr *weight) {
 
 void winograd_find_unsafe_filters(Winograd *w, Fused *owner) {
     const Convolution *c = w->c;
-    w->unsafe_filters = lower_new_buffer(c->l, TJ_INT32, c->filters);
+    Dims shape = DIMS(c->groups, c->filters);
+    w->unsafe_filters = lower_new_buffer(c->l, TJ_INT32, dim_product(c->l->arena, shape));
     Fused *fused = add_packer(c->l, owner, c->weight, w->unsafe_filters);
     if (!fused) return;
     Kernel *k = fused->k;
-    Dim filter;
-    Site site = fused_span(fused, DIMS(c->filters), order_row_major(1), &filter);
+    Dim at[2], index[TJ_MAX_RANK];
+    Site site = fused_span(fused, shape, order_row_major(2), at);
     Nest nest = {0};
     Dim channel = nest_add(k, &nest, AXIS_LOOP, c->channels);
-    Dim index[2 + MOST_SPATIAL_AXES] = {c->transposed ? channel : filter, c->transposed ? filter : channel};
+    ConvolutionPoint point = {.group = at[0],
+                              .channel = c->transposed ? at[1] : channel,
+                              .filter = c->transposed ? channel : at[1]};
     for (int i = 0; i < c->spatial; i++)
-        index[i + 2] = nest_add(k, &nest, AXIS_LOOP, dim_const(c->axes[i].window));
+        point.tap[i] = nest_add(k, &nest, AXIS_LOOP, dim_const(c->axes[i].window));
+    weight_index(c->contraction, &point, index);
     site.open |= nest_set(&nest);
     site.disjoint = true; /* it is not, but a scale on the weights is cheaper to repeat than to store */
     Expr *kinds = expr_reduce(k, OP_OR, &nest, kind_of_weight(k, lower_read(c->l, site, c->weight, index)));
     Expr *ordinary = expr_with(k, OP_EQUAL, expr_with(k, OP_OR, kinds, HAS_COARSE),
                                HAS_POSITIVE | HAS_NEGATIVE | HAS_COARSE);
     Expr *safe = expr_binary(k, OP_OR, ordinary, expr_with(k, OP_EQUAL, kinds, 0));
-    kernel_store(k, w->unsafe_filters, filter, flag_unless(k, safe), NULL);
+    kernel_store(k, w->unsafe_filters, index_flatten(k->arena, (Dims){at, 2}, shape), flag_unless(k, safe),
+                 NULL);
+}
+
+Expr *winograd_filter_flag(const Winograd *w, Kernel *k, const WinogradTile *tile, Dim filter) {
+    Dim first = dim_mul(k->arena, tile->batch[BATCH_GROUP], w->c->filters);
+    return expr_load(k, w->unsafe_filters, dim_add(k->arena, first, filter), NULL);
 }
 
 /* ---- Tiles. Magnitudes order as their bits do, with NaN as the greatest, and integers are quicker to
  * compare. */
 
-static Dim tile_number(const Winograd *w, const WinogradTile *tile, Dim row) {
-    Dim number = row;
-    for (int i = 1; i <= w->c->spatial; i++)
-        number = dim_add(w->c->l->arena, dim_mul(w->c->l->arena, number, w->batch[i]), tile->place.batch[i]);
-    return number;
-}
-
-/* The tiles of one task, with each phase as a tile of its own. */
-static int64_t task_tiles(const Winograd *w) {
-    return (w->block_tiles ? w->block_tiles : 1) * w->phases;
-}
-
-/* A task's tiles lie side by side, so that a vector compares several. */
-static Dim peak_address(const Winograd *w, Dim number, Dim point) {
-    return dim_add(w->c->l->arena, dim_scale(w->c->l->arena, point, task_tiles(w)), number);
+/* A block's tiles lie side by side, so that a vector compares several. */
+static Dim peak_address(const Winograd *w, Dim row, Dim point) {
+    return dim_add(w->c->l->arena, dim_scale(w->c->l->arena, point, w->block_tiles), row);
 }
 
 /* The greatest magnitude at each position of the tile, over the channels and the offsets. */
@@ -93,8 +91,8 @@ static void measure_positions(const Winograd *w, Fused *fused, Buffer *peaks) {
     WinogradDepth depth = winograd_span_depth(w, k, &nest);
     Expr *bits = expr_bitcast(k, winograd_read(w, fused, &tile, position, &depth), TJ_INT32);
     Expr *mask = expr_select(k, depth.exists, int32_of(k, INT32_MAX), int32_of(k, 0));
-    Dim number = tile_number(w, &tile, w->block_tiles ? tile.place.row : dim_const(0));
-    kernel_store(k, peaks, peak_address(w, number, point),
+
+    kernel_store(k, peaks, peak_address(w, tile.row, point),
                  expr_reduce(k, OP_MAX, &nest, expr_binary(k, OP_AND, bits, mask)), NULL);
 }
 
@@ -143,11 +141,11 @@ static Expr *second_greatest(Kernel *k, const Grid *peaks) {
 
 /* In a short block, this also judges the rows that nothing has measured and nothing will ask about. */
 static void compare_windows(const Winograd *w, Kernel *k, Buffer *measured) {
-    Dim task = winograd_add_task(w, k),
-        number = winograd_add_vectors(w, k, &k->nest, dim_const(task_tiles(w)));
+    winograd_add_task(w, k, &(WinogradTile){0});
+    Dim row = winograd_add_vectors(w, k, &k->nest, dim_const(w->block_tiles));
     Grid peaks = winograd_grid(w);
     for (int i = 0; i < w->points; i++)
-        peaks.at[i] = expr_load(k, measured, peak_address(w, number, dim_const(i)), NULL);
+        peaks.at[i] = expr_load(k, measured, peak_address(w, row, dim_const(i)), NULL);
     Expr *faintest = faintest_window(w, k, peaks);
     /* An outlier may lie in every window, and meet a weight of zero in some. It then shows in one slice
      * alone. */
@@ -160,23 +158,22 @@ static void compare_windows(const Winograd *w, Kernel *k, Buffer *measured) {
     Expr *allowed = expr_with(k, OP_MUL, expr_bitcast(k, faintest, TJ_FLOAT32), MOST_CONTRAST);
     Expr *safe = when_both(k, expr_binary(k, OP_LESS_EQUAL, greatest, allowed),
                            expr_with(k, OP_LESS_EQUAL, greatest, GREATEST_INPUT));
-    if (!w->block_tiles) number = dim_add(k->arena, dim_scale(k->arena, task, w->phases), number);
-    kernel_store(k, w->unsafe_tiles, number, flag_unless(k, safe), NULL);
+    kernel_store(k, w->unsafe_tiles, row, flag_unless(k, safe), NULL);
 }
 
 void winograd_find_unsafe_tiles(Winograd *w, Fused *owner) {
     Lowering *l = w->c->l;
 
-    Buffer *peaks = lower_new_scratch(l, TJ_INT32, dim_const(task_tiles(w) * w->points));
-    w->unsafe_tiles = winograd_new_buffer(w, TJ_INT32, dim_scale(l->arena, w->rows, w->phases));
-    Fused *measurer = winograd_add_sharing_feeder(w, owner, "winograd magnitudes");
-    Fused *comparer = winograd_add_sharing_feeder(w, owner, "winograd hazards");
+    Buffer *peaks = lower_new_scratch(l, TJ_INT32, dim_const(w->block_tiles * w->points));
+    w->unsafe_tiles = lower_new_scratch(l, TJ_INT32, dim_const(w->block_tiles));
+    Fused *measurer = winograd_add_stage(w, owner, "winograd magnitudes", true);
+    Fused *comparer = winograd_add_stage(w, owner, "winograd hazards", true);
     if (env_failed(l->env)) return;
     measure_positions(w, measurer, peaks);
     compare_windows(w, comparer->k, peaks);
 }
 
 Expr *winograd_is_unsafe(const Winograd *w, Kernel *k, const WinogradTile *tile, Expr *filter_flag) {
-    Expr *tile_flag = expr_load(k, w->unsafe_tiles, tile_number(w, tile, tile->place.row), NULL);
+    Expr *tile_flag = expr_load(k, w->unsafe_tiles, tile->row, NULL);
     return expr_with(k, OP_NOT_EQUAL, expr_binary(k, OP_OR, tile_flag, filter_flag), 0);
 }

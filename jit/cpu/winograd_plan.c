@@ -1,4 +1,4 @@
-/* Choosing Winograd's tile, and how many tiles a task takes.
+/* Choosing Winograd's tile, and what a task takes.
  *
  * The tile decides the mapped weights, which the variants of a program can only share if they agree on it. So
  * it is chosen for a picture that the weights alone suggest, and the real one has a say only where it gains
@@ -14,11 +14,12 @@ enum {
     LONGEST_WINDOW = 1 << 10,
     LEAST_SIDE = 8,
     LEAST_LINE = 256,
-    LEAST_BLOCK_TILES = 4,
-    USUAL_BLOCK_TILES = 12, /* two of the usual register tile */
+    ENOUGH_TASKS = 16,
+    USUAL_PANEL_VECTORS = 2,
+    MOST_PART_VECTORS = 16,
     ROOMY_BLOCK_TILES = 16, /* allowed even where they overflow the cache */
     MOST_BLOCK_TILES = 48,
-    MOST_WEIGHT_CACHES = 8, /* larger weights cost too much to read again for each block */
+    MOST_WEIGHT_CACHES = 8, /* larger weights may have to come from memory */
     LONGEST_LIMITED_DEPTH = 4096,
     /* A product's rounding grows as the root of its depth, counted up to this, and the maps add their own. */
     MOST_COUNTED_DEPTH = 256,
@@ -32,7 +33,8 @@ enum {
 #define GAIN_PRICE 0.015
 /* Of the usual tile's cycles, what another has to save on the real picture. */
 #define WORTH_OTHER_WEIGHTS 0.07
-/* The same where other shapes would keep large weights of the usual tile beside them. */
+/* The same where other shapes would keep large weights of the usual tile beside them, or the picture is only
+ * a typical one. */
 #define WORTH_SECOND_COPY 0.3
 /* Pixels times channels times filters. Networks halve the picture where they double the channels, so it is
  * much the same in every layer. */
@@ -51,10 +53,8 @@ enum {
 #define SUM_CYCLES 4.0
 /* For each point of each weight, if the weights change between calls. */
 #define WEIGHT_MAPPING_CYCLES 0.6
-/* If each step is a kernel of its own, the threads meet twice more, and each vector may go to another core.
- */
-#define MEETING_CYCLES 4000.0
-#define SHARING_CYCLES 1.0
+/* Of the room that the last block leaves empty, what the threads do not even out by helping each other. */
+#define SHORT_BLOCK_LOSS 0.3
 /* At which each block reads weights that are too large for the second-level cache. */
 #define LEVEL3_BYTES_A_CYCLE 7.0
 
@@ -63,7 +63,7 @@ static int count_lanes(const Convolution *c) {
 }
 
 static bool has_adjacent_offsets(const Convolution *c) {
-    return c->axes[c->spatial - 1].dilation == 1;
+    return c->axes[c->spatial - 1].dilation == 1 && dim_is(c->groups, 1);
 }
 
 int64_t winograd_run(const Convolution *c, int last_offsets) {
@@ -98,7 +98,7 @@ static Dim limit_depth(const Gemm *gemm, const GemmPlace *place, int axis) {
     if (axis == w->c->spatial) return w->depth[axis];
     Grid grid = winograd_grid(w);
     int points = grid.extents[axis];
-    Dim point = dim_mod(arena, dim_div(arena, place->batch[0], dim_const(grid_stride(&grid, axis))),
+    Dim point = dim_mod(arena, dim_div(arena, place->batch[BATCH_POINT], dim_const(grid_stride(&grid, axis))),
                         dim_const(points));
     Dim is_last = dim_div(arena, dim_offset(arena, point, 1), dim_const(points));
     return dim_sub(arena, w->depth[axis],
@@ -109,31 +109,33 @@ void winograd_describe(Winograd *w, const Convolution *c, const Choice *choice) 
     Arena *arena = c->l->arena;
     *w = (Winograd){.c = c,
                     .points = 1,
-                    .phases = 1,
+                    .sets = c->groups.constant,
                     .tile_grid = {c->images},
                     .block_tiles = choice->block_tiles,
+                    .part_panels = choice->part_panels,
                     .tile = choice->tile};
     bool lacks_taps = false;
     for (int i = 0; i < c->spatial; i++) {
         WinogradAxis a = w->axes[i] = axis_of(&c->axes[i], choice->forms[i]);
         Dim spans = dim_ceil_div(arena, c->axes[i].steps, dim_const(a.gap * a.outputs));
         w->tile_grid[i + 1] = dim_scale(arena, spans, a.gap);
-        w->batch[i + 1] = dim_const(c->axes[i].phases);
+        w->batch[BATCH_PHASES + i] = dim_const(c->axes[i].phases);
         w->depth[i] = dim_const(a.offsets);
         w->points *= a.points;
-        w->phases *= (int)c->axes[i].phases;
+        w->sets *= c->axes[i].phases;
         lacks_taps |= missing_offsets(&c->axes[i], &a) > 0;
     }
-    w->batch[0] = dim_const(w->points);
+    w->batch[BATCH_POINT] = dim_const(w->points);
+    w->batch[BATCH_GROUP] = c->groups;
     w->depth[c->spatial] = c->channels;
     w->tiles = dim_product(arena, (Dims){w->tile_grid, c->spatial + 1});
-    w->rows = w->block_tiles ? dim_const(w->block_tiles) : w->tiles;
+
     w->gemm = (Gemm){.l = c->l,
                      .dtype = TJ_FLOAT32,
-                     .batch = {w->batch, c->spatial + 1},
+                     .batch = {w->batch, BATCH_PHASES + c->spatial},
                      .depth = {w->depth, c->spatial + 1},
-                     .rows = w->rows,
-                     .run = w->rows,
+                     .rows = dim_const(w->block_tiles),
+                     .run = dim_const(w->block_tiles),
                      .columns = c->filters,
                      .right_value = c->weight,
                      .right_is_filters = true};
@@ -158,7 +160,8 @@ typedef struct Picture {
 } Picture;
 
 static Picture usual_picture(const Convolution *c) {
-    double pixels = USUAL_WORK / ((double)c->channels.constant * (double)c->filters.constant);
+    double pixels =
+        USUAL_WORK / ((double)c->channels.constant * (double)(c->groups.constant * c->filters.constant));
     double side = exp2(round(log2(pixels) / c->spatial));
     Picture picture = {1};
     for (int i = 0; i < c->spatial; i++)
@@ -185,15 +188,16 @@ static void list_candidates(const ConvolutionAxis *a, double steps, Candidates *
 
 /* What a tile of some form takes. */
 typedef struct Effort {
-    double points, depth;  /* the points of all phases */
+    double points, depth;  /* the points of all groups and phases */
     double used_share;     /* of the depth */
     double vectors;        /* that one tile's maps move */
     double mapping_cycles; /* for one tile */
+    double input_cycles;   /* the part of those that is for its inputs */
     double weight_bytes;
 } Effort;
 
 static Effort effort_of(const Convolution *c, const WinogradAxis *axes) {
-    Effort e = {.points = 1, .depth = (double)c->channels.constant, .used_share = 1};
+    Effort e = {.points = (double)c->groups.constant, .depth = (double)c->channels.constant, .used_share = 1};
     double moving = MOVING_CYCLES;
     for (int i = 0; i < c->spatial; i++) {
         e.points *= axes[i].points * (double)c->axes[i].phases;
@@ -207,13 +211,16 @@ static Effort effort_of(const Convolution *c, const WinogradAxis *axes) {
     double inputs = e.depth / (double)run * (double)ceil_div(run, count_lanes(c));
     e.vectors = e.points * (inputs + (double)ceil_div(c->filters.constant, count_lanes(c)));
     e.mapping_cycles = e.vectors * moving + e.points * (inputs * MEASURING_CYCLES + HAZARD_CYCLES);
+    e.input_cycles = e.points * inputs * (moving + MEASURING_CYCLES);
     e.weight_bytes = e.points * e.depth * (double)c->filters.constant * sizeof(float);
     return e;
 }
 
-static double total_cycles(const Convolution *c, const Effort *e, double tiles, double product_cycles) {
+/* The weights come from memory `readings` times. */
+static double total_cycles(const Convolution *c, const Effort *e, double tiles, double product_cycles,
+                           double readings) {
     double weights = lowered(c->l, c->weight)->constant ? 0 : e->weight_bytes / sizeof(float);
-    return cycles_with_weights(product_cycles * e->used_share, e->weight_bytes * e->used_share) +
+    return cycles_with_weights(product_cycles * e->used_share, readings * e->weight_bytes * e->used_share) +
            tiles * e->mapping_cycles + weights * WEIGHT_MAPPING_CYCLES;
 }
 
@@ -233,7 +240,8 @@ static double rough_cycles(const Convolution *c, const Picture *picture, const C
         gain * sqrt(fmin(e.depth, MOST_COUNTED_DEPTH) + MAPPING_DEPTH) > MOST_ROUNDING)
         return INFINITY;
     double sums = tiles * e.points * (double)ceil_div(c->filters.constant, count_lanes(c));
-    return total_cycles(c, &e, tiles, sums * (e.depth * TERM_CYCLES + SUM_CYCLES)) * (1 + GAIN_PRICE * gain);
+    return total_cycles(c, &e, tiles, sums * (e.depth * TERM_CYCLES + SUM_CYCLES), 1) *
+           (1 + GAIN_PRICE * gain);
 }
 
 /* Tries every combination of the axes' candidates. */
@@ -258,8 +266,10 @@ static double find_cheapest(const Convolution *c, const Candidates *lists, const
 
 static double saving_needed(const Convolution *c, const Candidate *const *other) {
     WinogradAxis axes[MOST_SPATIAL_AXES] = {0};
-    for (int i = 0; i < c->spatial; i++)
+    for (int i = 0; i < c->spatial; i++) {
+        if (!dim_is_const(c->axes[i].steps)) return WORTH_SECOND_COPY;
         axes[i] = other[i]->axis;
+    }
     bool is_large =
         effort_of(c, axes).weight_bytes > MOST_WEIGHT_CACHES * (double)machine_of(c->l->target)->level2_bytes;
     return is_large && c->l->target->shares_packings && lowered(c->l, c->weight)->constant
@@ -267,19 +277,33 @@ static double saving_needed(const Convolution *c, const Candidate *const *other)
                : WORTH_OTHER_WEIGHTS;
 }
 
+static bool note_guess(void *is_guessed, const Atom *symbol, Dim *value) {
+    (void)value;
+    if (!symbol->typical) *(bool *)is_guessed = true;
+    return false;
+}
+
+/* Returns false if nothing is known of some extent. */
+static bool find_real_picture(const Convolution *c, Picture *real) {
+    bool is_guessed = false;
+    real->images = typical_size(dim_replace(c->l->arena, c->images, note_guess, &is_guessed));
+    for (int i = 0; i < c->spatial; i++)
+        real->steps[i] =
+            floor(typical_size(dim_replace(c->l->arena, c->axes[i].steps, note_guess, &is_guessed)));
+    return !is_guessed;
+}
+
 static bool choose_forms(const Convolution *c, WinogradForm *forms) {
-    Picture usual = usual_picture(c), real = {dim_is_const(c->images) ? typical_size(c->images) : 1};
+    Picture usual = usual_picture(c), real;
     Candidates lists[MOST_SPATIAL_AXES];
-    bool is_known = true;
     for (int i = 0; i < c->spatial; i++) {
         Dim steps = c->axes[i].steps;
-        is_known &= dim_is_const(steps);
-        real.steps[i] = dim_is_const(steps) ? (double)steps.constant : usual.steps[i];
-        list_candidates(&c->axes[i], real.steps[i], &lists[i]);
+        list_candidates(&c->axes[i], dim_is_const(steps) ? (double)steps.constant : usual.steps[i],
+                        &lists[i]);
     }
     const Candidate *chosen[MOST_SPATIAL_AXES] = {0}, *fitting[MOST_SPATIAL_AXES] = {0}, **taken = chosen;
     if (isinf(find_cheapest(c, lists, &usual, chosen))) return false;
-    double least = is_known ? find_cheapest(c, lists, &real, fitting) : INFINITY;
+    double least = find_real_picture(c, &real) ? find_cheapest(c, lists, &real, fitting) : INFINITY;
     if (!isinf(least) && least < (1 - saving_needed(c, fitting)) * rough_cycles(c, &real, chosen))
         taken = fitting;
     for (int i = 0; i < c->spatial; i++)
@@ -287,56 +311,100 @@ static bool choose_forms(const Convolution *c, WinogradForm *forms) {
     return true;
 }
 
-/* ---- Blocks */
+/* ---- Tasks */
 
-/* Zero if there are to be none. */
-static int64_t choose_block_tiles(const Winograd *w, const Effort *e) {
+/* Each block reads the weights again, so the farther away they are, the larger it is. */
+static int64_t most_block_tiles(const Winograd *w, const Effort *e) {
     const Machine *machine = machine_of(w->c->l->target);
-    double cache = (double)machine->level2_bytes;
-    if (e->weight_bytes > MOST_WEIGHT_CACHES * cache) return 0;
-    int64_t fitting = (int64_t)(SCRATCH_SHARE * cache / (e->vectors * machine->vector_bytes));
-    int64_t most = min_int(MOST_BLOCK_TILES, max_int(ROOMY_BLOCK_TILES, fitting));
-    if (!dim_is_const(w->tiles))
-        return most < 2 * USUAL_BLOCK_TILES ? USUAL_BLOCK_TILES : 2 * USUAL_BLOCK_TILES;
-    /* An even number of blocks, of whole register tiles, with the least left over. Each reads the weights
-     * again, and a register tile of four rows is the slower. */
-    int64_t chosen = 0;
-    double least = INFINITY;
-    for (int64_t size = most; size >= LEAST_BLOCK_TILES; size--) {
-        bool is_tall = size % 6 == 0 || size % 5 == 0;
-        double work = (double)round_up(ceil_div(w->tiles.constant, size), 2) *
-                      ((double)size * (is_tall ? 1 : 1.03) + 1);
-        if ((!is_tall && size % 4 != 0) || work >= least) continue;
-        least = work;
-        chosen = size;
-    }
-    return chosen;
+    double cache = (double)machine->level2_bytes,
+           tile_bytes = e->vectors / (double)w->sets * machine->vector_bytes;
+    if (e->weight_bytes > MOST_WEIGHT_CACHES * cache) return MOST_BLOCK_TILES;
+    return min_int(MOST_BLOCK_TILES,
+                   max_int(ROOMY_BLOCK_TILES, (int64_t)(SCRATCH_SHARE * cache / tile_bytes)));
 }
 
-/* Completes a choice that has its forms and its blocks. */
-static Choice with_product(const Convolution *c, Choice choice) {
-    Winograd w;
-    winograd_describe(&w, c, &choice);
-    Effort e = effort_of(c, w.axes);
-    choice.tile = gemm_choose_tile(&w.gemm);
-    double tiles = typical_size(w.tiles), blocks = 1, sharing = 0;
-    if (!w.block_tiles)
-        sharing = 2 * MEETING_CYCLES + tiles * e.vectors * SHARING_CYCLES;
-    else if (dim_is_const(w.tiles))
-        blocks = 2 * ceil(tiles / (2 * (double)w.block_tiles));
-    else
-        blocks = tiles / (double)w.block_tiles;
-    double rereading = blocks * e.weight_bytes / LEVEL3_BYTES_A_CYCLE;
-    double product = choice.tile.cycles * blocks;
-    if (e.weight_bytes > (double)machine_of(c->l->target)->level2_bytes) product = fmax(product, rereading);
-    choice.cycles = total_cycles(c, &e, tiles, product) + sharing;
+/* As many as leave enough tasks. Vectors that run along the depth are for few filters, which make one part.
+ */
+static int64_t choose_part_panels(const Convolution *c, const GemmTile *tile, double tasks) {
+    int64_t panels = cut_tiles(c->l->arena, tile->columns).constant;
+    if (tile->depth_lanes > 1) return panels;
+    int64_t parts = max_int((int64_t)ceil(ENOUGH_TASKS / tasks),
+                            ceil_div(panels * tile->columns.copies, MOST_PART_VECTORS));
+    return ceil_div(panels, min_int(parts, panels));
+}
+
+static double count_tiles(const Winograd *w) {
+    return floor(typical_size(w->tiles));
+}
+
+/* Two threads share the tasks. They wait for the slower, and both map a block that they have a part of. */
+static double task_cycles(const Winograd *w, const Effort *e, const Choice *choice,
+                          double register_tile_cycles) {
+    const Convolution *c = w->c;
+    int64_t panels = cut_tiles(c->l->arena, choice->tile.columns).constant,
+            parts = ceil_div(panels, choice->part_panels);
+    double tiles = count_tiles(w), rows = fmin(tiles, (double)choice->block_tiles),
+           blocks = ceil(tiles / rows);
+    double tasks = blocks * (double)(w->sets * parts);
+    double unevenness = 2 * ceil(tasks / 2) / tasks * (1 + SHORT_BLOCK_LOSS * (blocks * rows / tiles - 1));
+    double product =
+        register_tile_cycles * ceil(tiles / choice->tile.rows.copies) * (double)panels * unevenness;
+    double caches = e->weight_bytes / (double)machine_of(c->l->target)->level2_bytes;
+    if (caches > 1) product = fmax(product, blocks * e->weight_bytes / LEVEL3_BYTES_A_CYCLE);
+    double readings = caches > MOST_WEIGHT_CACHES ? blocks : 1;
+    bool splits_a_block = parts > 1 && fmod(blocks * (double)w->sets, 2) != 0;
+    return total_cycles(c, e, tiles, product, readings) +
+           (splits_a_block ? rows * e->input_cycles / (double)w->sets : 0);
+}
+
+/* Completes a choice that has its forms, for about `blocks` blocks and a register tile that suits `columns`
+ * filters. */
+static Choice plan_tasks(const Winograd *w, const Effort *e, Choice choice, double blocks, int64_t columns) {
+    const Convolution *c = w->c;
+    int64_t rows = (int64_t)ceil(count_tiles(w) / blocks);
+    Gemm gemm = w->gemm;
+    gemm.rows = gemm.run = dim_const(rows);
+    gemm.columns = dim_const(columns);
+    GemmTile *tile = &choice.tile;
+    *tile = gemm_choose_tile(&gemm);
+    int64_t register_tiles =
+        ceil_div(rows, tile->rows.copies) * cut_tiles(c->l->arena, tile->columns).constant;
+    tile->columns.extent = c->filters;
+    /* A picture that is larger than the typical one would otherwise read the weights too often. */
+    if (!dim_is_const(w->tiles) && blocks == 1) rows = max_int(rows, most_block_tiles(w, e));
+    choice.block_tiles = round_up(rows, tile->rows.copies);
+    choice.part_panels = choose_part_panels(c, tile, blocks * (double)w->sets);
+    choice.cycles = task_cycles(w, e, &choice, tile->cycles / (double)register_tiles);
     return choice;
 }
 
+/* Tries the even numbers of blocks on either side of the one that fills them, where one stands for zero. The
+ * best register tile for all filters may leave an odd number of tasks, so the usual one is tried too. */
+static Choice cheapest_tasks(const Convolution *c, Choice draft) {
+    Winograd w;
+    winograd_describe(&w, c, &draft);
+    Effort e = effort_of(c, w.axes);
+    double most = (double)most_block_tiles(&w, &e), tiles = count_tiles(&w),
+           more = 2 * ceil(tiles / most / 2);
+    const double blocks[] = {fmin(more, tiles), fmax(1, more - 2)};
+    int64_t usual = USUAL_PANEL_VECTORS * count_lanes(c);
+    Choice best = {.cycles = INFINITY};
+    for (int i = 0; i < COUNT_OF(blocks) && tiles <= 2 * most * blocks[i]; i++) {
+        Choice choice = plan_tasks(&w, &e, draft, blocks[i], c->filters.constant);
+        if (choice.cycles < best.cycles) best = choice;
+        if (c->filters.constant % usual || choice.tile.depth_lanes > 1 ||
+            choice.tile.columns.copies == USUAL_PANEL_VECTORS)
+            continue;
+        choice = plan_tasks(&w, &e, draft, blocks[i], usual);
+        if (choice.tile.depth_lanes == 1 && choice.cycles < best.cycles) best = choice;
+    }
+    return best;
+}
+
 static bool is_suitable(const Convolution *c) {
-    if (c->l->target->exact || dtype_of(c->input) != TJ_FLOAT32 || !dim_is(c->groups, 1) ||
-        !dim_is_const(c->channels) || !dim_is_const(c->filters) || dim_is(c->channels, 0) ||
-        dim_is(c->filters, 0))
+    if (c->l->target->exact || dtype_of(c->input) != TJ_FLOAT32 || !dim_is_const(c->groups) ||
+        has_narrow_groups(c) || !dim_is_const(c->channels) || !dim_is_const(c->filters) ||
+        dim_is(c->channels, 0) || dim_is(c->filters, 0))
         return false;
     int64_t phases = 1;
     for (int i = 0; i < c->spatial; i++) {
@@ -354,14 +422,6 @@ bool winograd_plan(const Contraction *contraction, Choice *choice) {
     Choice draft = {0};
     if (!convolution_describe(&c, contraction) || !is_suitable(&c) || !choose_forms(&c, draft.forms))
         return false;
-    Winograd w;
-    winograd_describe(&w, &c, &draft);
-    Effort effort = effort_of(&c, w.axes);
-    *choice = with_product(&c, draft);
-    draft.block_tiles = choose_block_tiles(&w, &effort);
-    if (!draft.block_tiles) return true;
-    Choice blocked = with_product(&c, draft);
-    /* Blocks need no memory that grows with the picture, which matters most where that has no bound. */
-    if (blocked.cycles < choice->cycles || !dim_is_const(w.tiles)) *choice = blocked;
+    *choice = cheapest_tasks(&c, draft);
     return true;
 }

@@ -136,7 +136,7 @@ static ProgramLaunch put_launch(Flattener *f, const Launch *launch) {
     ProgramCheck *checks = ARENA_NEW(f->scratch, ProgramCheck, (size_t)k->checks.count);
     for (int i = 0; checks && i < k->checks.count; i++)
         checks[i] = put_check(f, &k->checks.at[i]);
-    ProgramLaunch flat = {.kernel = kernel_number(f, launch->code)};
+    ProgramLaunch flat = {.kernel = kernel_number(f, launch->code), .period = launch->period};
     flat.slots = PUT_TABLE(f, k->slots.at, k->slots.count);
     flat.arguments = PUT_TABLE(f, arguments, launch->buffers.count);
     flat.checks = PUT_TABLE(f, checks, k->checks.count);

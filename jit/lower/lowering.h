@@ -46,6 +46,7 @@ struct Fused {
     const Block *block;
     FusedVec feeders;  /* run just before it */
     bool shares_tasks; /* only a feeder: it and the kernel after it are one step, with the same tasks */
+    int period;        /* of such a feeder, as ProgramLaunch says */
     bool runs_last; /* of the kernels at its anchor: it updates what another may have to copy there first */
     Fused *saver;   /* appends what it is about to overwrite to `undo_log` */
     const UndoLog *undo_log;

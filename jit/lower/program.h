@@ -12,6 +12,7 @@ typedef struct Launch {
     BufferVec buffers;
     bool *writes;     /* for each buffer */
     int64_t *offsets; /* for each buffer: the element that the code takes for its first */
+    int period;       /* as ProgramLaunch says */
 } Launch;
 
 /* Dense row-major elements, `offset` of them into a buffer. */

@@ -64,7 +64,7 @@ static void add_launch(Lowering *l, Fused *fused, Step *step) {
     if (fused->stage) add_launch(l, fused->stage, step);
     finish_kernel(fused);
     step->rolls |= fused->rolls;
-    VEC_PUSH(l->arena, &step->launches, (Launch){fused->k});
+    VEC_PUSH(l->arena, &step->launches, (Launch){fused->k, .period = fused->period});
     describe_step(l, fused, step);
     fused->step = step;
 }

@@ -8,14 +8,16 @@ enum { HUGE_PAGE = 2 << 20 };
 static bool run_on_pool(const Device *device, Queue *queue, const Work *work, const ProgramCheck **failed) {
     (void)queue;
     if (!may_be_shared(work, device->threads)) {
-        *failed = run_tasks(work, device->library, 0, 0, work->tasks);
+        *failed = run_tasks(work, device->library, 0, -1, 0, work->tasks);
         return !*failed;
     }
     /* Workers read this, so it has cache lines that the caller's stack does not write to. */
     struct {
-        alignas(CACHE_LINE) CpuWork cpu;
-        Work work;
-    } shared = {{&shared.work, device->library, NULL}, *work};
+        alignas(CACHE_LINE) Work work;
+        CpuWork cpu;
+    } shared;
+    shared.work = *work;
+    cpu_work_init(&shared.cpu, &shared.work, device->library);
     Pool *pool = device->handle;
     pool_run(pool, run_cpu_tasks, &shared.cpu, work->tasks,
              choose_grain(work, device->threads, pool_is_awake(pool)));

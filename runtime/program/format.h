@@ -83,6 +83,9 @@ typedef struct ProgramArgument {
 
 typedef struct ProgramLaunch {
     int32_t kernel;
+    /* If not zero, tasks come in runs of this length, for all of which the kernel leaves the same in scratch.
+     */
+    int32_t period;
     Table arguments; /* ProgramArgument */
     Table slots;     /* int32_t: the sizes that the kernel is given */
     Table checks;    /* ProgramCheck */

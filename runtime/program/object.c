@@ -95,7 +95,8 @@ static bool move_to_unused_end(Stepper *s, int buffer, size_t bytes, size_t kept
 static bool launch_on_callers_threads(Stepper *s, const ProgramStep *step, int64_t tasks) {
     ObjectCall *c = (ObjectCall *)s;
     Work work = {s->program, step, tasks, c->object->code, s->pointers, c->plan.scratch_bytes, s->sizes};
-    CpuWork cpu = {&work, c->object->library, NULL};
+    CpuWork cpu;
+    cpu_work_init(&cpu, &work, c->object->library);
     SharedLoop loop = {run_cpu_tasks, &cpu, choose_grain(&work, c->threads, true), c->shares, c->threads};
     if (c->call->parallel_for && loop.grain < tasks) {
         deal_shares(&loop, tasks);

@@ -2,6 +2,8 @@
 
 #include "support/integers.h"
 
+#include <stdatomic.h>
+
 enum {
     MOST_ARGUMENTS = 640, /* more than the largest fused kernel can read */
     CYCLES_WORTH_WAKING = 40000,
@@ -38,14 +40,19 @@ static const ProgramCheck *run_launch(const Work *work, const LibraryFunction *l
     return status ? &TABLE_ITEMS(work->program, ProgramCheck, launch->checks)[status - 1] : NULL;
 }
 
-const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t begin,
-                              int64_t end) {
+static bool has_run_already(const ProgramLaunch *launch, int64_t last_task, int64_t task) {
+    return launch->period > 1 && last_task >= 0 && last_task / launch->period == task / launch->period;
+}
+
+const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t last_task,
+                              int64_t begin, int64_t end) {
     Table launches = work->step->launches;
     /* The kernels of a step pass each task's data on through scratch, so none may follow one that failed. */
     int64_t together = launches.count == 1 ? end - begin : 1;
-    for (int64_t task = begin; task < end; task += together) {
+    for (int64_t task = begin; task < end; last_task = task, task += together) {
         int64_t number = work->step->rolls ? 2 * task + (task > begin) : task;
         FOR_EACH_ITEM (ProgramLaunch, launch, work->program, launches) {
+            if (has_run_already(launch, last_task, task)) continue;
             const ProgramCheck *failed = run_launch(work, library, launch, thread, number, number + together);
             if (failed) return failed;
         }
@@ -53,9 +60,22 @@ const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, 
     return NULL;
 }
 
+void cpu_work_init(CpuWork *cpu, const Work *work, const LibraryFunction *library) {
+    cpu->work = work;
+    cpu->library = library;
+    atomic_init(&cpu->failed, NULL);
+    bool has_period = TABLE_ITEMS(work->program, ProgramLaunch, work->step->launches)->period > 1;
+    cpu->remembered_threads = has_period ? MOST_REMEMBERED_THREADS : 0;
+    for (int i = 0; i < cpu->remembered_threads; i++)
+        cpu->last_tasks[i] = -1;
+}
+
 void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end) {
     CpuWork *cpu = cpu_work;
-    const ProgramCheck *failed = run_tasks(cpu->work, cpu->library, thread, begin, end);
+    bool remembers = thread < cpu->remembered_threads;
+    const ProgramCheck *failed =
+        run_tasks(cpu->work, cpu->library, thread, remembers ? cpu->last_tasks[thread] : -1, begin, end);
+    if (remembers) cpu->last_tasks[thread] = failed ? -1 : end - 1;
     if (failed) cpu->failed = failed;
 }
 

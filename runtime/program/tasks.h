@@ -31,16 +31,23 @@ uint64_t unsigned_power(uint64_t base, uint64_t exponent);
 typedef int (*KernelFunction)(void *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
                               const LibraryFunction *library);
 
-/* Does tasks [begin, end) of work whose code is KernelFunctions. Returns the check that failed, or NULL. */
-const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t begin,
-                              int64_t end);
+/* Does tasks [begin, end) of work whose code is KernelFunctions. Returns the check that failed, or NULL.
+ * `last_task` is the one whose scratch the thread still has, or -1. */
+const ProgramCheck *run_tasks(const Work *work, const LibraryFunction *library, int thread, int64_t last_task,
+                              int64_t begin, int64_t end);
+
+enum { MOST_REMEMBERED_THREADS = 64 };
 
 /* The same for several threads. */
 typedef struct CpuWork {
     const Work *work;
     const LibraryFunction *library;
     _Atomic(const ProgramCheck *) failed;
+    int remembered_threads; /* none, unless the step's first launch has a period */
+    int64_t last_tasks[MOST_REMEMBERED_THREADS];
 } CpuWork;
+
+void cpu_work_init(CpuWork *cpu, const Work *work, const LibraryFunction *library);
 
 /* A TaskFunction for a CpuWork. */
 void run_cpu_tasks(void *cpu_work, int thread, int64_t begin, int64_t end);

@@ -251,8 +251,8 @@ static void winograd_agrees_and_can_be_switched_off(void **state) {
 static void five_points_round_no_worse_than_six(void **state) {
     Subject subject = subject_new(
         *state, "graph g(%x: f32[3, 128, 8, 8], %w: f32[128, 128, 3, 3]) {\n %y = conv(%x, %w)\n return %y }",
-        (SubjectOptions){.compile.vectors = "avx2"});
-    assert_int_equal(count_in_listing(&subject, "winograd products"), 1);
+        (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, "# Winograd, 3x3 outputs"), 1);
     assert_agrees(&subject, 1, 1.5e-6);
     subject_free(&subject);
 }

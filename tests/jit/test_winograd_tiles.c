@@ -15,7 +15,7 @@
 typedef struct Case {
     const char *source;
     WinogradForm forms[MOST_SPATIAL_AXES];
-    int block_tiles;
+    int block_tiles; /* seven if zero */
     const char *vectors;
 } Case;
 
@@ -30,12 +30,13 @@ static Expr *contract_as_told(const LoweringTarget *target, Lowering *l, const A
     Contraction contraction = contraction_of(l, node);
     Convolution c;
     assert_true(convolution_describe(&c, &contraction));
-    Choice choice = {.block_tiles = forced->block_tiles};
+    Choice choice = {.block_tiles = forced->block_tiles ? forced->block_tiles : 7};
     for (int i = 0; i < c.spatial; i++)
         choice.forms[i] = forced->forms[i];
     Winograd w;
     winograd_describe(&w, &c, &choice);
     choice.tile = gemm_choose_tile(&w.gemm);
+    choice.part_panels = choice.tile.depth_lanes > 1 ? c.filters.constant : 2;
     return winograd_template.build(&contraction, &choice, access);
 }
 
@@ -127,6 +128,23 @@ static void axes_of_different_forms_agree(void **state) {
     check_cases(*state, cases, COUNT_OF(cases), (Ints){(const int64_t[]){1}, 1});
 }
 
+/* Each part has two panels, and the last is short or moved back. */
+static void groups_and_parts_of_the_filters_agree(void **state) {
+    static const Case cases[] = {
+        {GRAPH("[1, 8, 9, 10]", "[75, 8, 3, 3]", "conv(%x, %w)"), {{3, 1}, {2, 1}}, 6, "avx2"},
+        {GRAPH("[2, 18, 30]", "[102, 6, 4]", "conv(%x, %w) {groups = 3, strides = [2]}"),
+         {{4, 2}},
+         6,
+         "sse2"},
+        {GRAPH("[1, 10, 21]", "[10, 88, 4]",
+               "conv_transpose(%x, %w) {shape = [42], strides = [2], padding = [1], groups = 2}"),
+         {{3, 1}},
+         6,
+         "avx2"},
+    };
+    check_cases(*state, cases, COUNT_OF(cases), (Ints){(const int64_t[]){1}, 1});
+}
+
 /* From the second size on, the extents are arguments. The least are shorter than a tile. */
 static void pictures_of_any_size_agree(void **state) {
     static const Case cases[] = {
@@ -146,6 +164,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(every_form_of_an_axis_agrees),
         ENV_TEST(axes_of_different_forms_agree),
+        ENV_TEST(groups_and_parts_of_the_filters_agree),
         ENV_TEST(pictures_of_any_size_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
