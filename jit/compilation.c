@@ -149,8 +149,10 @@ bool variant_load_cached(Variants *variants, Variant *draft) {
     return compilation_end(&c);
 }
 
-bool variant_prepare_fully(Variants *variants, Variant *variant) {
-    if (!variant->fully_prepared)
-        variant->fully_prepared = prepare_runnable(&variants->prepared, &variant->runnable, PREPARE_ALL);
-    return variant->fully_prepared;
+bool variant_prepare(Variants *variants, Variant *variant, Preparation extent) {
+    Runnable *runnable = &variant->runnable;
+    if (variant->fully_prepared || (extent == PREPARE_ESSENTIALS && runnable->fixed)) return true;
+    if (!prepare_runnable(&variants->prepared, runnable, extent)) return false;
+    variant->fully_prepared = extent == PREPARE_ALL;
+    return true;
 }

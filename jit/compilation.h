@@ -31,4 +31,4 @@ bool compilation_end(Compilation *compilation);
 bool variant_compile(Variants *variants, Variant *draft);
 /* The same, but false without an error if the disk cache lacks the program or one of its kernels. */
 bool variant_load_cached(Variants *variants, Variant *draft);
-bool variant_prepare_fully(Variants *variants, Variant *variant);
+bool variant_prepare(Variants *variants, Variant *variant, Preparation extent);

@@ -25,13 +25,19 @@ static void unlock(Compiled *compiled, Env *env) {
     pthread_mutex_unlock(&compiled->lock);
 }
 
+static bool prepare(Compiled *compiled, Variant *variant, Env *env, Preparation extent) {
+    lock(compiled);
+    bool prepared = variant_prepare(&compiled->variants, variant, extent);
+    unlock(compiled, env);
+    return prepared;
+}
+
 static CallOutcome call_variant(Compiled *compiled, Variant *variant, Env *env, const Call *call) {
+    if (!variant->runnable.fixed && !prepare(compiled, variant, env, PREPARE_ESSENTIALS)) return CALL_FAILED;
     CallOutcome outcome = runnable_call(&variant->runnable, env, call);
     if (outcome != CALL_UNPREPARED) return outcome;
-    lock(compiled);
-    bool prepared = variant_prepare_fully(&compiled->variants, variant);
-    unlock(compiled, env);
-    return prepared ? runnable_call(&variant->runnable, env, call) : CALL_FAILED;
+    return prepare(compiled, variant, env, PREPARE_ALL) ? runnable_call(&variant->runnable, env, call)
+                                                        : CALL_FAILED;
 }
 
 static bool explain_misfit(Compiled *compiled, Env *env, Array *const *inputs) {
@@ -98,6 +104,10 @@ static ExecutableStats read_stats(Executable *executable) {
     return stats;
 }
 
+static void set_weights(Executable *executable, Array *const *inputs) {
+    variants_set_weights(&((Compiled *)executable)->variants, inputs);
+}
+
 static void destroy_compiled(Executable *executable) {
     Compiled *compiled = (Compiled *)executable;
     specializer_stop(&compiled->specializer);
@@ -115,6 +125,7 @@ Executable *executable_new(Env *env, const Target *target, size_t target_size, G
         return NULL;
     }
     compiled->executable = (Executable){run_compiled, read_stats, destroy_compiled};
+    if (target->lowering.packs_live_weights) compiled->executable.set_weights = set_weights;
     pthread_mutex_init(&compiled->lock, NULL);
     compiled->variants.env.allocator = env->allocator;
     if (variants_init(&compiled->variants, target, target_size, graph, options)) return &compiled->executable;

@@ -34,6 +34,8 @@ typedef struct CompileOptions {
     /* "avx512", "avx2", "sse2" or "neon": that vector width and its tiles, in code that runs on this host.
      * NULL for the host's own. */
     const char *vectors;
+    /* On the CPU: weights that are inputs are packed once too, and again after each `set_weights`. */
+    bool packs_live_weights;
     /* For the GPU with this ordinal, and not for the CPU. */
     bool cuda;
     int gpu;

@@ -295,6 +295,16 @@ ExecutableStats variants_stats(Variants *variants) {
     return stats;
 }
 
+void variants_set_weights(Variants *variants, Array *const *inputs) {
+    for (int i = 0; i < variants->graph->inputs.count; i++)
+        variants->weights.arrays.at[variants->weights.constant_count + i] = inputs[i];
+    for (Variant *variant = variants->narrowest; variant; variant = variant->next) {
+        runnable_forget_preparation(&variant->runnable);
+        variant->fully_prepared = false;
+    }
+    prepared_free(&variants->prepared, &variants->target->device);
+}
+
 bool variants_init(Variants *variants, const Target *target, size_t target_size, Graph *graph,
                    const CompileOptions *options) {
     Env *env = &variants->env;

@@ -63,6 +63,8 @@ bool variants_init(Variants *variants, const Target *target, size_t target_size,
                    const CompileOptions *options);
 void variants_free(Variants *variants);
 ExecutableStats variants_stats(Variants *variants);
+/* Drops all that was prepared from the old ones. No call may be running. */
+void variants_set_weights(Variants *variants, Array *const *inputs);
 bool variants_check_inputs(Variants *variants, Array *const *inputs);
 
 /* These three give a variant that is held, so that it cannot be evicted until it is released. The first is

@@ -20,6 +20,7 @@ static bool add_weight(Arena *arena, Weights *weights, Array *array) {
     int *number = arena_copy(arena, &weights->arrays.count, 1, sizeof(int));
     if (!number || !VEC_PUSH(arena, &weights->arrays, array)) return false;
     array_retain(array);
+    weights->constant_count++;
     return map_put(arena, &weights->numbers, &(Memory){array->data, array_bytes(array)}, sizeof(Memory),
                    number);
 }
@@ -37,10 +38,13 @@ static bool collect_in_block(Arena *arena, const Block *block, Weights *weights)
 }
 
 bool weights_collect(Arena *arena, const Graph *graph, Weights *weights) {
-    return collect_in_block(arena, graph->body, weights);
+    bool done = collect_in_block(arena, graph->body, weights);
+    for (int i = 0; done && i < graph->inputs.count; i++)
+        done = VEC_PUSH(arena, &weights->arrays, NULL);
+    return done;
 }
 
 void weights_release(Weights *weights) {
-    for (int i = 0; i < weights->arrays.count; i++)
+    for (int i = 0; i < weights->constant_count; i++)
         array_release(weights->arrays.at[i]);
 }

@@ -5,7 +5,10 @@
 #include "ir/graph.h"
 
 typedef struct Weights {
-    VEC(Array *) arrays; /* in the order of their nodes; each is retained */
+    /* First the constants, in the order of their nodes, each retained. Then a place for each input, which for
+     * a live weight holds its present array, borrowed. */
+    VEC(Array *) arrays;
+    int constant_count;
     Map numbers;
 } Weights;
 

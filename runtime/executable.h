@@ -43,4 +43,8 @@ struct Executable {
     bool (*run)(Executable *executable, Env *env, const Call *call);
     ExecutableStats (*stats)(Executable *executable);
     void (*destroy)(Executable *executable);
+    /* NULL unless it packs the weights that are inputs. Otherwise it has to be given an array for each of
+     * those, by input, before the first call and after any change. It keeps no reference to them, and no call
+     * may be running. */
+    void (*set_weights)(Executable *executable, Array *const *inputs);
 };

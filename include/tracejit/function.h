@@ -65,12 +65,11 @@ tj_function *tj_reload(tj_function *function, tj_tensor *inputs);
 
 typedef struct tj_compile_options {
     size_t struct_size;
-    tj_device device;  /**< the context's */
-    bool exact;        /**< no FMA contraction, reordered sums, Winograd or TF32 */
-    bool verify;       /**< checks the graph after each pass */
-    bool profile;      /**< times each kernel, for tj_function_profile */
-    bool live_weights; /**< reads the weights on each call rather than packing them once: for ones that change
-                        */
+    tj_device device;      /**< the context's */
+    bool exact;            /**< no FMA contraction, reordered sums, Winograd or TF32 */
+    bool verify;           /**< checks the graph after each pass */
+    bool profile;          /**< times each kernel, for tj_function_profile */
+    bool live_weights;     /**< for weights that change: they are packed again, and nothing is compiled */
     const char *vectors;   /**< "avx512", "avx2", "sse2" or "neon"; the host's */
     tj_tf32 tf32;          /**< the context's */
     int cuda_architecture; /**< what listings for TJ_CUDA are for, since they need no GPU; 80, which is sm_80

@@ -219,22 +219,26 @@ static Table put_values(Flattener *f, const Buffer *buffer) {
     return PUT_TABLE(f, values.at, values.count);
 }
 
+static int weight_in(const Weights *weights, const Buffer *buffer) {
+    if (buffer->kind != BUFFER_CONSTANT) return NONE;
+    return buffer->data ? weight_number(weights, buffer->data) : weights->constant_count + buffer->port;
+}
+
 static Table put_buffers(Flattener *f) {
     const BufferVec *buffers = &f->lowered->buffers;
     ProgramBuffer *flat = ARENA_NEW(f->scratch, ProgramBuffer, (size_t)buffers->count);
     for (int id = 0; flat && id < buffers->count; id++) {
         const Buffer *buffer = buffers->at[id];
-        flat[id] =
-            (ProgramBuffer){.count = put_size(f, buffer->count),
-                            .kind = buffer->kind,
-                            .dtype = buffer->dtype,
-                            .element_size = (int32_t)tj_dtype_size(buffer->dtype),
-                            .twin = buffer_number(buffer->twin),
-                            .first_use = buffer->first_use,
-                            .last_use = buffer->last_use,
-                            .weight = buffer->data ? weight_number(f->how->weights, buffer->data) : NONE,
-                            .accumulates = buffer->accumulates,
-                            .on_demand = buffer->on_demand};
+        flat[id] = (ProgramBuffer){.count = put_size(f, buffer->count),
+                                   .kind = buffer->kind,
+                                   .dtype = buffer->dtype,
+                                   .element_size = (int32_t)tj_dtype_size(buffer->dtype),
+                                   .twin = buffer_number(buffer->twin),
+                                   .first_use = buffer->first_use,
+                                   .last_use = buffer->last_use,
+                                   .weight = weight_in(f->how->weights, buffer),
+                                   .accumulates = buffer->accumulates,
+                                   .on_demand = buffer->on_demand};
         flat[id].values = put_values(f, buffer);
     }
     return PUT_TABLE(f, flat, buffers->count);

@@ -1,6 +1,13 @@
 /* The stages of lowering, in order, and the graph's ports as buffers. */
 #include "jit/lower/lowering.h"
 
+bool is_live_weight(const Graph *graph, int input) {
+    const Port *port = &graph->inputs.at[input];
+    return (port->kind == PORT_PARAMETER || port->kind == PORT_BUFFER) &&
+           type_is_static(&graph->body->parameters.at[input]->type) &&
+           ports_find(&graph->outputs, false, port->name) < 0;
+}
+
 static void bind_input_symbols(Lowering *l) {
     const ValueVec *inputs = &l->graph->body->parameters;
     for (int i = 0; i < inputs->count; i++)
@@ -12,6 +19,20 @@ static void bind_input_symbols(Lowering *l) {
 
 static LoweredPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
     return (LoweredPort){port->name, value, type_make(value->type.dtype, lowered_shape(l, value)), buffer};
+}
+
+static bool is_packed_live_weight(const Lowering *l, int input) {
+    return l->target->packs_live_weights && is_live_weight(l->graph, input);
+}
+
+/* Kernels read the weight as a constant buffer, so its port is left unused. */
+static void add_live_weight(Lowering *l, int index) {
+    const Value *value = l->graph->body->parameters.at[index];
+    Storage storage = storage_new_row_major(l, value);
+    if (!storage.buffer) return;
+    storage.buffer->kind = BUFFER_CONSTANT;
+    storage.buffer->port = index;
+    lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
 }
 
 static void add_input(Lowering *l, int index) {
@@ -75,9 +96,13 @@ static void lower_body(Lowering *l) {
     LoweredProgram *program = l->program;
     Steps final_copies = {0};
     bind_input_symbols(l);
-    if (!lower_analyze(l) || !lower_plan_updates(l)) return;
     for (int i = 0; i < graph->inputs.count; i++)
+        lowered(l, graph->body->parameters.at[i])->constant = is_packed_live_weight(l, i);
+    if (!lower_analyze(l) || !lower_plan_updates(l)) return;
+    for (int i = 0; i < graph->inputs.count; i++) {
         add_input(l, i);
+        if (is_packed_live_weight(l, i)) add_live_weight(l, i);
+    }
     for (int i = 0; i < graph->outputs.count && !env_failed(l->env); i++)
         add_output(l, i, &final_copies);
     if (env_failed(l->env) || !lower_block(l, graph->body)) return;

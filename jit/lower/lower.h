@@ -39,7 +39,12 @@ typedef struct LoweringTarget {
     int argument_alignment;
     /* Programs for other shapes will use this one's packed weights, whose layout must suit them too. */
     bool shares_packings;
+    /* Its programs treat live weights as they do constant ones, and are prepared again when those change. */
+    bool packs_live_weights;
 } LoweringTarget;
+
+/* Whether the input is a weight that the graph only reads. */
+bool is_live_weight(const Graph *graph, int input);
 
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify);

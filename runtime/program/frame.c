@@ -145,6 +145,16 @@ static Workspace *take_workspace(const Runnable *runnable, Frame *frame) {
     return workspace;
 }
 
+void runnable_forget_preparation(Runnable *runnable) {
+    for (PooledFrame *pooled = runnable->frames; pooled; pooled = pooled->next) {
+        Frame *frame = (Frame *)pooled;
+        for (int id = 0; frame->fixed && id < runnable->program->buffers.count; id++)
+            if (frame->fixed[id]) frame->pointers[id] = NULL;
+        frame->fixed = NULL;
+    }
+    runnable->fixed = NULL;
+}
+
 static void point_to_fixed_buffers(const Runnable *runnable, Frame *frame) {
     void *const *fixed = runnable->fixed;
     if (fixed == frame->fixed) return;

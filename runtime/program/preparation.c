@@ -6,6 +6,8 @@
 #include "support/hash.h"
 #include "support/map.h"
 
+#include <string.h>
+
 typedef struct PreparedBlock {
     struct PreparedBlock *next;
     char *memory;
@@ -214,7 +216,9 @@ bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent
     const QueueHooks *queues = runnable->device->queues;
     size_t count = (size_t)runnable->program->buffers.count;
     Preparer p = {prepared, runnable, runnable->program, extent, {.env = env}};
-    p.fixed = ARENA_NEW(&runnable->arena, void *, count);
+    if (!runnable->tables[extent]) runnable->tables[extent] = ARENA_NEW(&runnable->arena, void *, count);
+    p.fixed = runnable->tables[extent];
+    if (p.fixed) memset((void *)p.fixed, 0, count * sizeof *p.fixed);
     p.recipes = ARENA_NEW(&p.scratch, Digest, count);
     p.needed = ARENA_NEW(&p.scratch, bool, count);
     if (queues) p.queue = queues->open(runnable->device, env, p.program);

@@ -12,7 +12,8 @@ typedef struct Prepared {
 
 typedef enum Preparation { PREPARE_ESSENTIALS, PREPARE_ALL /* the on-demand buffers too */ } Preparation;
 
-/* Gives the runnable a new table of fixed buffers. It may be running meanwhile. */
+/* Gives the runnable a new table of fixed buffers. It may be running meanwhile, on a table of the other
+ * extent. */
 bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent);
 void prepared_free(Prepared *prepared, const Device *device);
 

@@ -20,7 +20,8 @@ typedef struct Runnable {
     /* By buffer: where the constant and prepared ones are. A table never changes, but a fuller one may take
      * its place. */
     _Atomic(void **) fixed;
-    StepTime *times; /* by step; NULL unless profiling */
+    void **tables[2]; /* the room for those, by Preparation */
+    StepTime *times;  /* by step; NULL unless profiling */
     FramePool frames;
     /* Optional: where its calls find memory for their arenas, which other runnables may share. Otherwise each
      * frame has its own, as it must where kernels run on after their call. */
@@ -41,6 +42,8 @@ CallOutcome runnable_call(Runnable *runnable, Env *env, const Call *call);
 int64_t runnable_launches(const Runnable *runnable);
 /* The memory of its program, and of the arenas that it does not share. */
 size_t runnable_bytes(const Runnable *runnable);
+/* It then has to be prepared again. No call may be running. */
+void runnable_forget_preparation(Runnable *runnable);
 void runnable_free(Runnable *runnable);
 void workspaces_free(FramePool *workspaces, const Device *device, Env *env);
 

@@ -5,6 +5,7 @@
 #include "tracer/core/tracer.h"
 
 #include <dlpack/dlpack.h>
+#include <math.h>
 #include <string.h>
 
 /* Each row's sum, doubled. */
@@ -147,6 +148,49 @@ static void new_weights_are_never_missed(void **state) {
     tj_context_free(c);
 }
 
+static tj_tensor *two_convolutions(tj_module *m, tj_tensor *x) {
+    x = tj_relu(tj_batch_norm(m, "norm", tj_conv(m, "first", x, .out = 32, .kernel = 3, .padding = 1)));
+    return tj_mul(tj_conv(m, "second", x, .out = 32, .kernel = 3),
+                  tj_parameter(m, "gain", TJ_SCALAR, .init = TJ_CONSTANT(1)));
+}
+
+static int64_t launches_of_call(tj_function *function, tj_tensor *x) {
+    int64_t before = tj_function_statistic(function, TJ_STATISTIC_LAUNCHES);
+    tj_call(function, x);
+    return tj_function_statistic(function, TJ_STATISTIC_LAUNCHES) - before;
+}
+
+/* The picture with a NaN needs the packing that is made on demand. */
+static void live_weights_are_packed_when_they_change(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *pictures[3];
+    for (int i = 0; i < 3; i++)
+        pictures[i] = tj_randn(c, TJ_FLOAT32, TJ_LIST(1 + i / 2, 32, 12, 12));
+    tj_assign(tj_select(tj_select(pictures[1], 3, 0), 2, 0), NAN);
+    tj_set_training(f->module, false);
+    tj_function *traced = tj_trace(f->module, two_convolutions, tj_dynamic(pictures[0], 0, "batch"));
+    tj_function *live = tj_compile(traced, .device = TJ_CPU, .live_weights = true, .repeatable = true);
+    int64_t compiled = 0;
+    const char *names[] = {"second.bias", "first.weight", "norm.running_var", "gain", "second.weight"};
+    for (int change = 0; change < COUNT_OF(names); change++) {
+        tj_tensor *weight = tj_weight(f->module, names[change]);
+        tj_assign(weight, tj_mul(weight, 1.5));
+        for (int i = 0; i < 3; i++) {
+            tj_tensor *expected = tj_apply(f->module, two_convolutions, pictures[i]),
+                      *got = tj_call(live, pictures[i]);
+            const float *want = tj_data(expected), *have = tj_data(got);
+            assert_non_null(have);
+            for (int k = 0; k < 32 * 10 * 10; k++)
+                assert_true(isnan(want[k]) ? isnan(have[k]) : fabsf(want[k] - have[k]) < 1e-4F);
+        }
+        if (change == 0) compiled = tj_function_statistic(live, TJ_STATISTIC_KERNELS);
+    }
+    assert_int_equal(tj_function_statistic(live, TJ_STATISTIC_KERNELS), compiled);
+    tj_function *frozen = tj_compile(traced, .device = TJ_CPU);
+    assert_int_equal(launches_of_call(live, pictures[0]), launches_of_call(frozen, pictures[0]));
+}
+
 static void a_model_loads_from_memory_with_a_shape_fixed(void **state) {
     Fixture *f = *state;
     tj_context *c = f->context;
@@ -221,6 +265,7 @@ int main(void) {
         CONTEXT_TEST(an_open_extent_of_1_broadcasts_only_where_that_is_right),
         CONTEXT_TEST(a_loss_refuses_a_target_whose_open_axes_are_swapped),
         CONTEXT_TEST(new_weights_are_never_missed),
+        CONTEXT_TEST(live_weights_are_packed_when_they_change),
         CONTEXT_TEST(a_model_loads_from_memory_with_a_shape_fixed),
         CONTEXT_TEST(dlpack_tensors_are_borrowed_or_gathered),
         CONTEXT_TEST(an_export_outlives_its_context_and_spares_the_weights),

@@ -70,10 +70,12 @@ Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor) {
     return tensor->array = array;
 }
 
-Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options) {
+Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options,
+                          bool packs_live_weights) {
     if (options->device == TJ_REFERENCE) return interpreter_new(env, graph);
     Jit *jit = context_jit(context, env);
     CompileOptions chosen = jit_options(context, options);
+    chosen.packs_live_weights = packs_live_weights;
     if (jit) return jit_compile(jit, env, graph, &chosen);
     graph_free(graph);
     return NULL;

@@ -15,7 +15,8 @@ bool tensor_send_to_gpu(Env *env, tj_tensor *tensor);
 Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor);
 
 /* These use only `env`, and may be called from any thread. The first takes the graph over. */
-Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options);
+Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options,
+                          bool packs_live_weights);
 /* Appends what the back end makes of the graph. */
 bool list_compiled(tj_context *context, const Graph *graph, const tj_compile_options *options,
                    tj_listing listing, Text *text);

@@ -195,7 +195,7 @@ static bool compile_entry(tj_context *context, Env *env, Entry *entry, const Gra
     EagerCache *cache = context->eager_cache;
     make_room(cache, bytes);
     entry->executable =
-        compile_graph(context, env, graph_clone(env, graph), &(tj_compile_options){.device = TJ_CPU});
+        compile_graph(context, env, graph_clone(env, graph), &(tj_compile_options){.device = TJ_CPU}, false);
     if (!entry->executable) return false;
     entry->bytes = bytes;
     cache->bytes += bytes;

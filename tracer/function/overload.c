@@ -3,6 +3,7 @@
 #include "tracer/function/overload.h"
 
 #include "ir/rewrite.h"
+#include "jit/lower/lower.h"
 #include "tracer/core/backends.h"
 #include "tracer/core/eager.h"
 
@@ -118,7 +119,8 @@ Overload *overload_new(tj_function *function, BoundGraph *bound) {
     overload->input_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->inputs.count);
     overload->output_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->outputs.count);
     overload->frozen = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
-    overload->frozen_versions = ARENA_NEW(arena, uint64_t, (size_t)graph->inputs.count);
+    overload->packed = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
+    overload->seen_versions = ARENA_NEW(arena, uint64_t, (size_t)graph->inputs.count);
     overload->guards_values = guards_values(graph->body);
     if (!env_failed(env)) assign_writes(overload);
     if (!env_failed(env) && assign_slots(function, overload)) return overload;
@@ -198,8 +200,35 @@ static bool check_weights(const Overload *overload, Env *env, const char **chang
         if (!check_weight_type(env, bound, i)) return false;
         if (on_gpu ? !tensor_send_to_gpu(env, weight) : !tensor_materialize(env, weight))
             return env_locate(env, "\"%s\"", name);
-        if (overload->frozen[i] && overload->frozen_versions[i] != weight->version) *changed = name;
+        if (overload->frozen[i] && overload->seen_versions[i] != weight->version) *changed = name;
     }
+    return true;
+}
+
+/* The weights of a gradient or a training step change between any two calls, so packing them ahead gains
+ * nothing. */
+static bool packs_live_weights(const tj_function *function) {
+    return function->options.live_weights && !function->is_gradient && !function->updates_in_place;
+}
+
+static bool has_stale_packing(const Overload *overload) {
+    const BoundGraph *bound = overload->bound;
+    for (int i = 0; i < bound->graph->inputs.count; i++)
+        if (overload->packed[i] && overload->seen_versions[i] != bound->weights[i]->version) return true;
+    return false;
+}
+
+static bool hand_over_live_weights(Overload *overload, Env *env) {
+    const BoundGraph *bound = overload->bound;
+    Array **arrays = ENV_NEW(env, Array *, (size_t)bound->graph->inputs.count);
+    if (!arrays) return false;
+    for (int i = 0; i < bound->graph->inputs.count; i++) {
+        if (!overload->packed[i]) continue;
+        arrays[i] = bound->weights[i]->array;
+        overload->seen_versions[i] = bound->weights[i]->version;
+    }
+    overload->executable->set_weights(overload->executable, arrays);
+    env_free(env, (void *)arrays);
     return true;
 }
 
@@ -207,14 +236,18 @@ static bool compile(tj_function *function, Overload *overload, Env *env) {
     const BoundGraph *bound = overload->bound;
     Graph *graph = overload_graph(overload, env);
     if (!graph) return false;
-    overload->executable = function->runs_eagerly
-                               ? eager_executable(function->context, env, graph)
-                               : compile_graph(function->context, env, graph, &function->options);
-    for (int i = 0; i < bound->graph->inputs.count; i++)
-        if (overload->frozen[i]) overload->frozen_versions[i] = bound->weights[i]->version;
-    if (overload->executable)
-        context_log(function->context, TJ_LOG_INFO, "compiled \"%s\"", bound->graph->name);
-    return overload->executable != NULL;
+    overload->executable =
+        function->runs_eagerly
+            ? eager_executable(function->context, env, graph)
+            : compile_graph(function->context, env, graph, &function->options, packs_live_weights(function));
+    if (!overload->executable) return false;
+    for (int i = 0; i < bound->graph->inputs.count; i++) {
+        overload->packed[i] = overload->executable->set_weights && is_live_weight(bound->graph, i);
+        /* A packed weight starts out of date. */
+        if (bound->weights[i]) overload->seen_versions[i] = bound->weights[i]->version - overload->packed[i];
+    }
+    context_log(function->context, TJ_LOG_INFO, "compiled \"%s\"", bound->graph->name);
+    return true;
 }
 
 static bool bring_up_to_date(tj_function *function, Overload *overload, Env *env) {
@@ -230,7 +263,8 @@ static bool bring_up_to_date(tj_function *function, Overload *overload, Env *env
         overload->executable->destroy(overload->executable);
         overload->executable = NULL;
     }
-    return overload->executable || compile(function, overload, env);
+    if (!overload->executable && !compile(function, overload, env)) return false;
+    return !has_stale_packing(overload) || hand_over_live_weights(overload, env);
 }
 
 bool overload_refresh(tj_function *function, Overload *overload, Env *env) {

@@ -38,9 +38,10 @@ typedef struct Overload {
     int input_slot_count, output_slot_count;
     bool writes_state, guards_values;
 
-    /* For each input port: whether its weight is compiled in, and that weight's version then. */
-    bool *frozen;
-    uint64_t *frozen_versions;
+    /* For each input port. */
+    bool *frozen;            /* its weight is compiled in */
+    bool *packed;            /* a live weight that the executable packs */
+    uint64_t *seen_versions; /* of those two kinds, when the executable took them */
 
     /* These hold for as long as the context's version is the one that was checked. */
     atomic_uint_fast64_t checked_version;
