@@ -55,6 +55,15 @@ static Value *build_zeroed_rows(Builder *b, Value *attention, Value *values) {
     return build_select(b, build_binary(b, OP_NOT_EQUAL, attention, attention), zeroed, attention);
 }
 
+/* The op broadcasts a mask to the scores, but not the scores to a mask. A decoder's mask may have a symbol of
+ * its own for the number of keys, but with as many values as keys, that can be no other number. */
+static bool mask_keeps_shape(const Value *product, const Value *masked, const Value *values) {
+    Type expected = masked->type;
+    if (dim_equal(dim_of(product, -1), dim_of(values, -2)))
+        expected.dims[expected.rank - 1] = dim_of(product, -1);
+    return type_equal(&product->type, &expected);
+}
+
 /* matmul(softmax(alpha * matmul(q, k') + mask), v), where the factor may be shared out over q, k and the
  * product. Masking by `select` is another function: it hides a NaN that adding a mask lets through. */
 static void recognize_one_attention(void *user, Builder *b, Node *node) {
@@ -73,8 +82,7 @@ static void recognize_one_attention(void *user, Builder *b, Node *node) {
         product = product_behind(b, sum->inputs[side], &attrs.alpha);
         mask = sum->inputs[1 - side];
     }
-    /* The op broadcasts a mask to the scores, but not the scores to a mask. */
-    if (!product || !type_equal(&product->results[0]->type, &scores->type)) return;
+    if (!product || !mask_keeps_shape(product->results[0], scores, node->inputs[1])) return;
     Value *queries = without_scalings(b, product->inputs[0], &attrs.alpha);
     Value *keys = build_keys(b, product->inputs[1], &attrs.alpha);
     if (!isnormal(attrs.alpha)) return;

@@ -250,6 +250,28 @@ static void attention_gathers_its_factors(void **state) {
         "  return %y }");
 }
 
+static void a_mask_may_have_its_own_symbol_for_the_keys(void **state) {
+    assert_rewrites(*state, recognize_attention,
+                    "graph g(%q: f32[2, 4], %k: f32[4, past], %v: f32[past, 5], %mask: f32[2, total]) {"
+                    "  %0 = matmul(%q, %k)"
+                    "  %1 = add(%mask, %0)"
+                    "  %p = softmax(%1) {axis = 1}"
+                    "  %y = matmul(%p, %v)"
+                    "  return %y }",
+                    "graph g(%q: f32[2, 4], %k: f32[4, past], %v: f32[past, 5], %mask: f32[2, total]) {"
+                    "  %0 = transpose(%k) {axes = [1, 0]}"
+                    "  %y = attention(%q, %0, %v, %mask) {alpha = 1}"
+                    "  return %y }");
+    /* Here the one key's score is broadcast to the mask. */
+    assert_unchanged(*state, recognize_attention,
+                     "graph g(%q: f32[2, 4], %k: f32[4, 1], %v: f32[total, 5], %mask: f32[2, total]) {"
+                     "  %0 = matmul(%q, %k)"
+                     "  %1 = add(%mask, %0)"
+                     "  %p = softmax(%1) {axis = 1}"
+                     "  %y = matmul(%p, %v)"
+                     "  return %y }");
+}
+
 static void a_wholly_masked_row_still_gives_zeros(void **state) {
     assert_rewrites(*state, recognize_attention,
                     "graph g(%q: f32[2, 4], %k: f32[4, 3], %v: f32[3, 5]) {"
@@ -401,6 +423,7 @@ int main(void) {
         ENV_TEST(gelu_and_silu_are_found_in_any_grouping),
         ENV_TEST(other_numbers_and_other_operands_are_no_gelu),
         ENV_TEST(attention_gathers_its_factors),
+        ENV_TEST(a_mask_may_have_its_own_symbol_for_the_keys),
         ENV_TEST(a_wholly_masked_row_still_gives_zeros),
         ENV_TEST(attention_takes_a_factor_that_half_precision_cannot_hold),
         ENV_TEST(norms_and_gelu_take_numbers_that_half_precision_cannot_hold),
