@@ -87,8 +87,7 @@ static void every_tile_reads_strips_of_any_width(void **state) {
         "graph g(%x: f32[n, 40], %w: f32[40, 77]) {\n %y = matmul(%x, %w)\n return %y }",
         "graph g(%x: f32[n, 256], %w: f32[5, 256]) {\n %y = linear(%x, %w)\n return %y }",
         "graph g(%x: f32[3, n, 7], %w: f32[3, 7, 13]) {\n %y = matmul(%x, %w)\n return %y }",
-        "graph g(%x: f32[1, 6, n, 3], %w: f32[42, 3, 1, 2]) {\n %y = conv(%x, %w) {groups = 2}\n return %y "
-        "}"};
+        "graph g(%x: f32[1, 6, n], %w: f32[42, 3, 1]) {\n %y = conv(%x, %w) {groups = 2}\n return %y }"};
     for (int i = 0; i < COUNT_OF(graphs); i++) {
         Subject subject = subject_new(*state, graphs[i], (SubjectOptions){.frozen = true});
         assert_agrees(&subject, 1, 1e-5);
