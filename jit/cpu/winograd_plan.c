@@ -15,6 +15,7 @@ enum {
     LEAST_SIDE = 8,
     LEAST_LINE = 256,
     ENOUGH_TASKS = 16,
+    FEW_BLOCKS = 4, /* all that a picture of unknown size is counted on for */
     USUAL_PANEL_VECTORS = 2,
     MOST_PART_VECTORS = 16,
     ROOMY_BLOCK_TILES = 16, /* allowed even where they overflow the cache */
@@ -373,7 +374,8 @@ static Choice plan_tasks(const Winograd *w, const Effort *e, Choice choice, doub
     /* A picture that is larger than the typical one would otherwise read the weights too often. */
     if (!dim_is_const(w->tiles) && blocks == 1) rows = max_int(rows, most_block_tiles(w, e));
     choice.block_tiles = round_up(rows, tile->rows.copies);
-    choice.part_panels = choose_part_panels(c, tile, blocks * (double)w->sets);
+    double sure_blocks = dim_is_const(w->tiles) ? blocks : fmin(blocks, FEW_BLOCKS);
+    choice.part_panels = choose_part_panels(c, tile, sure_blocks * (double)w->sets);
     choice.cycles = task_cycles(w, e, &choice, tile->cycles / (double)register_tiles);
     return choice;
 }

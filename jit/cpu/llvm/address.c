@@ -33,6 +33,13 @@ static LLVMValueRef emit_symbol(Emitter *e, const Atom *atom) {
     return lane_of(e, emit_expr(e, expr), lane);
 }
 
+/* LLVM's strength reduction rebuilds addresses, and leaves in the innermost loop all that it can trace to a
+ * division by a variable. It cannot see through a freeze. */
+static LLVMValueRef divide_unsigned(Emitter *e, const Atom *atom, LLVMValueRef x, LLVMValueRef y) {
+    LLVMValueRef result = emit_binary(e, atom->kind == ATOM_DIV ? LLVMUDiv : LLVMURem, x, y);
+    return dim_is_const(atom->right) ? result : e->llvm->BuildFreeze(builder_here(e), result, "");
+}
+
 static LLVMValueRef emit_atom(Emitter *e, const Atom *atom) {
     if (atom->name) return emit_symbol(e, atom);
     LLVMValueRef x = emit_fixed(e, atom->left), y = emit_fixed(e, atom->right),
@@ -42,8 +49,7 @@ static LLVMValueRef emit_atom(Emitter *e, const Atom *atom) {
     /* This may be computed ahead of a loop that an extent of zero then skips. */
     if (dim_interval(atom->right).low < 1)
         y = emit_combine(e, OP_MAX, TJ_INT64, y, constant_int(e, e->i64, 1));
-    if (dim_interval(atom->left).low >= 0)
-        return emit_binary(e, atom->kind == ATOM_DIV ? LLVMUDiv : LLVMURem, x, y);
+    if (dim_interval(atom->left).low >= 0) return divide_unsigned(e, atom, x, y);
     LLVMValueRef rest = emit_binary(e, LLVMSRem, x, y), negative = compare_ints(e, LLVMIntSLT, rest, zero);
     if (atom->kind == ATOM_MOD) return emit_binary(e, LLVMAdd, rest, emit_select(e, negative, y, zero));
     return emit_binary(e, LLVMAdd, emit_binary(e, LLVMSDiv, x, y),
