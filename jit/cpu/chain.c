@@ -3,6 +3,8 @@
 
 #include "support/integers.h"
 
+enum { MOST_UNROLLED_CHANNELS = 3 };
+
 static int64_t window_span(const ConvolutionAxis *a) {
     return (a->window - 1) * a->dilation + 1;
 }
@@ -94,7 +96,9 @@ static void fill_ring(const Convolution *c, const Band *band, const BandInput *i
     Dim counters[4] = {{0}};
     counters[2] = nest_add_limited(k, &k->nest, dim_const(own.most_lines), own.lines);
     counters[3] = nest_add(k, &k->nest, AXIS_LOOP, c->contraction->left_shape.at[3]);
-    counters[1] = nest_add(k, &k->nest, AXIS_LOOP, ring.ring_shape[2]);
+    /* A picture's channels are copied one by one, and are too few to be worth a loop. */
+    bool are_few = !stage->producer && ring.ring_shape[2].constant <= MOST_UNROLLED_CHANNELS;
+    counters[1] = nest_add(k, &k->nest, are_few ? AXIS_UNROLLED : AXIS_LOOP, ring.ring_shape[2]);
     Dim index[] = {own.image, dim_add(arena, own.first_channel, counters[1]),
                    dim_add(arena, own.top, counters[2]), counters[3]};
     own.counters = arena_copy(arena, counters, COUNT_OF(counters), sizeof *counters);
