@@ -90,7 +90,8 @@ static bool needs_copy(const Convolution *c) {
 
 /* Pixels of many channels lie in few sets of the cache, so a wide window does better with a compact copy. */
 static bool has_wide_window(const Convolution *c) {
-    return has_narrow_groups(c) && c->axes[0].window >= WIDE_WINDOW && c->axes[1].window >= WIDE_WINDOW;
+    return has_narrow_groups(c) && c->axes[0].window >= WIDE_WINDOW &&
+           c->axes[0].window * c->axes[1].window >= WIDE_WINDOW * WIDE_WINDOW;
 }
 
 static bool may_have_ring(const Convolution *c) {
@@ -158,11 +159,11 @@ static void cut_lines(const Convolution *c, int64_t band_lines, bool overlaps, C
 
 /* Slabs of whole vectors that suit a product's tiles, or 1. A wide window takes the narrowest. */
 static int64_t count_slabs(const Convolution *c) {
-    static const int for_products[] = {6, 4, 2, 3}, for_windows[] = {2, 1, 3, 1};
+    static const int for_products[] = {6, 4, 2, 3};
     int64_t lanes = machine_lanes(machine_of(c->l->target), dtype_of(c->input)), groups = c->groups.constant;
     int64_t groups_a_vector = dim_is(c->channels, 1) && dim_is(c->filters, 1) ? lanes : 1;
     for (int i = 0; i < COUNT_OF(for_products); i++) {
-        int64_t each = groups_a_vector * (has_wide_window(c) ? for_windows : for_products)[i];
+        int64_t each = groups_a_vector * (has_wide_window(c) ? 1 : for_products[i]);
         if (groups % each == 0 && groups / each >= LEAST_SLABS && groups / each % 2 == 0)
             return groups / each;
     }

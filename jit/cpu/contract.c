@@ -39,7 +39,7 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
 const Template *choose_template(const Contraction *c, Choice *best) {
     static const Template *const templates[] = {
         &matmul_template,   &weight_gradient_template, &narrow_groups_template, &direct_template,
-        &winograd_template, &along_lines_template,     &sparse_row_template};
+        &winograd_template, &along_lines_template,     &one_row_template,       &deep_product_template};
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};

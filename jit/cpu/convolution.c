@@ -125,6 +125,9 @@ typedef struct Direct {
     Gemm gemm;
     const Convolution *c;
     const Band *band;
+    /* The phases of the last axis are columns, each with all the filters. A step then gives a whole run of
+     * outputs, which starts as far before its place as the padding is past a multiple of the phases. */
+    bool folds_phases;
     BandInput input;
     Dim batch[1 + MOST_SPATIAL_AXES]; /* the group or the slab, then phases */
     Dim task_batch[1 + MOST_SPATIAL_AXES];
@@ -135,16 +138,34 @@ typedef struct Direct {
 static void find_pixel(const Direct *direct, const GemmPlace *place, Dim *pixel) {
     const Convolution *c = direct->c;
     index_unflatten(c->l->arena, place->row, (Dims){direct->pixels, c->spatial + 1}, pixel);
-    for (int i = 0; i < c->spatial; i++)
+    for (int i = 0; i < c->spatial - direct->folds_phases; i++)
         pixel[i + 1] = convolution_existing_step(c, i, place->batch[i + 1], pixel[i + 1]);
     if (!direct->band) return;
     pixel[0] = direct->band->image;
     pixel[1] = dim_add(c->l->arena, direct->band->top, pixel[1]);
 }
 
-/* Among those of all groups. */
-static Dim find_filter(const Gemm *gemm, const GemmPlace *place) {
-    return dim_add(gemm->l->arena, dim_mul(gemm->l->arena, place->batch[0], gemm->columns), place->column);
+/* What a column of the product stands for. */
+typedef struct Column {
+    Dim group, filter, phases[MOST_SPATIAL_AXES];
+} Column;
+
+static Column find_column(const Direct *direct, const GemmPlace *place) {
+    const Convolution *c = direct->c;
+    Arena *arena = c->l->arena;
+    Column column = {place->batch[0], place->column};
+    for (int i = 0; i < c->spatial; i++)
+        column.phases[i] = place->batch[i + 1];
+    if (direct->band) {
+        column.group = dim_const(0);
+        column.filter = dim_add(arena, dim_mul(arena, place->batch[0], direct->gemm.columns), place->column);
+    } else if (direct->folds_phases) {
+        const ConvolutionAxis *a = &c->axes[c->spatial - 1];
+        column.filter = dim_mod(arena, place->column, c->filters);
+        column.phases[c->spatial - 1] =
+            dim_offset(arena, dim_div(arena, place->column, c->filters), -(a->padding % a->phases));
+    }
+    return column;
 }
 
 static Expr *read_input(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
@@ -163,9 +184,8 @@ static Expr *read_input(const Gemm *gemm, Fused *reader, const GemmPlace *place)
 static Expr *read_weight(const Gemm *gemm, Site site, const GemmPlace *place) {
     const Convolution *c = ((const Direct *)gemm)->c;
     Dim index[TJ_MAX_RANK];
-    bool has_slabs = ((const Direct *)gemm)->band != NULL;
-    convolution_weight(c, has_slabs ? dim_const(0) : place->batch[0], place->depth[c->spatial],
-                       has_slabs ? find_filter(gemm, place) : place->column, place->batch + 1, place->depth,
+    Column column = find_column((const Direct *)gemm, place);
+    convolution_weight(c, column.group, place->depth[c->spatial], column.filter, column.phases, place->depth,
                        index);
     return lower_read(c->l, site, c->weight, index);
 }
@@ -217,6 +237,25 @@ static void describe_gemm(Direct *direct, const Convolution *c, const Band *band
     if (pointwise) gemm->right_grain = c->transposed ? GRAIN_COLUMNS : GRAIN_DEPTH;
 }
 
+/* With few filters, a vector would be nearly empty. Every phase has to have as many taps. */
+static bool may_fold_phases(const Convolution *c) {
+    const ConvolutionAxis *a = &c->axes[c->spatial - 1];
+    return a->phases > 1 && a->window % a->phases == 0 && dim_is(c->groups, 1) &&
+           c->filters.constant < machine_lanes(machine_of(c->l->target), dtype_of(c->input));
+}
+
+static void fold_phases(Direct *direct) {
+    const Convolution *c = direct->c;
+    Arena *arena = c->l->arena;
+    const ConvolutionAxis *a = &c->axes[c->spatial - 1];
+    direct->folds_phases = true;
+    direct->batch[c->spatial] = dim_const(1);
+    direct->gemm.run = direct->pixels[c->spatial] =
+        dim_ceil_div(arena, dim_offset(arena, a->outputs, a->padding % a->phases), dim_const(a->phases));
+    direct->gemm.rows = dim_product(arena, (Dims){direct->pixels, c->spatial + 1});
+    direct->gemm.columns = dim_scale(arena, c->filters, a->phases);
+}
+
 static bool plan_direct(const Contraction *contraction, Choice *choice) {
     Convolution c;
     if (!convolution_describe(&c, contraction) || has_narrow_groups(&c)) return false;
@@ -225,6 +264,11 @@ static bool plan_direct(const Contraction *contraction, Choice *choice) {
     double weight_bytes =
         (double)type_static_count(&c.weight->type) * (double)tj_dtype_size(direct.gemm.dtype);
     choice->tile = gemm_choose_tile(&direct.gemm);
+    if (may_fold_phases(&c)) {
+        fold_phases(&direct);
+        GemmTile folded = gemm_choose_tile(&direct.gemm);
+        if (folded.cycles < choice->tile.cycles) choice->tile = folded;
+    }
     choice->cycles = cycles_with_weights(choice->tile.cycles, weight_bytes);
     return true;
 }
@@ -250,6 +294,7 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     Direct direct;
     const Band *band = band_of(&c, access);
     describe_gemm(&direct, &c, band);
+    if (!dim_equal(choice->tile.columns.extent, c.filters)) fold_phases(&direct);
     GemmTile tile = band ? gemm_choose_tile(&direct.gemm) : choice->tile;
     if (band) note_choice(fused->k, "direct convolution of a band", &(Choice){choice->cycles, tile});
     Buffer *strips = band ? pack_shared_strips(&direct, &tile, &choice->tile, fused) : NULL;
@@ -259,9 +304,12 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     Dim pixel[TJ_MAX_RANK], index[TJ_MAX_RANK];
     find_pixel(&direct, &result.place, pixel);
     index[0] = pixel[0];
-    index[1] = find_filter(&direct.gemm, &result.place);
+    Column column = find_column(&direct, &result.place);
+    index[1] = dim_add(l->arena, dim_mul(l->arena, column.group, c.filters), column.filter);
     for (int i = 0; i < c.spatial; i++)
-        index[i + 2] = convolution_output(&c, i, result.place.batch[i + 1], pixel[i + 1]);
+        index[i + 2] = convolution_output(&c, i, column.phases[i], pixel[i + 1]);
+    if (direct.folds_phases)
+        result.guard = when_within(fused->k, index[c.spatial + 1], c.axes[c.spatial - 1].outputs);
     band_end_tiling(access, band, (Dims){index, c.spatial + 2}, result.guard);
     return with_repaired_borders(&c, access, &direct.input.operand, result.sum);
 }

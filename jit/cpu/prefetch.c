@@ -4,7 +4,7 @@
 #include "jit/lower/lowering.h"
 
 /* Smaller tensors stay in the first-level cache. */
-enum { LEAST_HINTED_BYTES = 16 << 10 };
+enum { LEVEL1_BYTES = 16 << 10 };
 
 static const Axis *innermost_loop(const Kernel *k) {
     for (int i = k->nest.count - 1; i >= 0; i--)
@@ -15,7 +15,7 @@ static const Axis *innermost_loop(const Kernel *k) {
 static bool may_be_far(const Machine *machine, const Expr *access) {
     const Buffer *buffer = access->buffer;
     double bytes = typical_size(buffer->count) * (double)tj_dtype_size(access->dtype);
-    double near = buffer->kind == BUFFER_CONSTANT ? (double)machine->level2_bytes / 2 : LEAST_HINTED_BYTES;
+    double near = buffer->kind == BUFFER_CONSTANT ? (double)machine->level2_bytes / 2 : LEVEL1_BYTES;
     return bytes > near && buffer->kind != BUFFER_SCRATCH && !dim_mentions_kind(access->index, SYMBOL_EXPR);
 }
 
@@ -48,6 +48,10 @@ static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
         transform_define(&next, axis, dim_const(0));
         elements *= axis->extent.constant;
     }
+    /* Longer rows would be gone again before their turn. */
+    double bytes =
+        (double)elements * typical_size(sum->nest->at[0]->extent) * (double)tj_dtype_size(left->dtype);
+    if (bytes > LEVEL1_BYTES) return sum;
     transform_define(&next, loop, dim_offset(k->arena, loop->counter, 1));
     transform_define(&next, sum->nest->at[0], dim_const(0));
     Dim start = dim_add(k->arena, transform_index(&next, left->index),

@@ -31,7 +31,7 @@ typedef struct Template {
 } Template;
 
 extern const Template matmul_template, weight_gradient_template, direct_template, narrow_groups_template,
-    winograd_template, along_lines_template, sparse_row_template;
+    winograd_template, along_lines_template, one_row_template, deep_product_template;
 
 /* The one whose plan is cheapest; NULL if none applies. */
 const Template *choose_template(const Contraction *c, Choice *best);

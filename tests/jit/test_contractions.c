@@ -83,7 +83,7 @@ static void a_rectified_row_skips_its_zeros(void **state) {
     float *weights = largest_constant(subject.graph);
     weights[3 * DEPTH + 700] = INFINITY;
     weights[(COLUMNS - 1) * DEPTH + DEPTH - 1] = NAN;
-    assert_int_equal(count_in_listing(&subject, "# sparse row"), 1);
+    assert_int_equal(count_in_listing(&subject, "# one row"), 1);
     assert_agrees(&subject, 1, TOLERANCE);
     /* Zero times an infinity is NaN, so those two weights are not skipped. */
     Array *y = subject_call(&subject, (Array *[]){array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){1, DEPTH})});
@@ -99,6 +99,38 @@ static void a_rectified_row_skips_its_zeros(void **state) {
         assert_true(isnan(((float *)y->data)[i]));
     array_release(y);
     subject_free(&subject);
+}
+
+static void check_template(Env *env, const char *choice, const char *text, int64_t size) {
+    Subject subject = subject_new(env, text, (SubjectOptions){.compile.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, choice), 1);
+    assert_agrees(&subject, size, TOLERANCE);
+    subject_free(&subject);
+}
+
+static void a_long_depth_is_summed_in_slabs(void **state) {
+    check_template(*state, "# one row",
+                   "graph g(%x: f32[1, 1, 1101], %w: f32[1101, 3901]) {\n %y = matmul(%x, %w)\n return %y }",
+                   1);
+    for (int size = 0; size <= 300; size += 300)
+        check_template(
+            *state, "# deep product",
+            "graph g(%x: f32[n + 8192, 13], %w: f32[n + 8192, 20], %n: f32[n]) {\n"
+            "%t = transpose(%x) {axes = [1, 0]}\n %p = matmul(%t, %w)\n %y = relu(%p)\n return %y }",
+            size);
+}
+
+static void a_transposed_convolution_of_few_filters_has_its_phases_as_columns(void **state) {
+    check_template(
+        *state, "x16,",
+        "graph g(%x: f32[2, 5, n], %w: f32[5, 1, 32]) {\n"
+        "%y = conv_transpose(%x, %w) {strides = [16], padding = [21], shape = [16 * n - 16]}\n return %y }",
+        9);
+    check_template(
+        *state, "x24,",
+        "graph g(%x: f32[1, 7, 3, 8], %w: f32[7, 3, 3, 16], %b: f32[3]) {\n"
+        "%y = conv_transpose(%x, %w, %b) {strides = [2, 8], padding = [1, 3], shape = [5, 67]}\n return %y }",
+        1);
 }
 
 static void open_extents_are_masked(void **state) {
@@ -349,6 +381,8 @@ int main(void) {
         ENV_TEST(random_matmuls_agree),
         ENV_TEST(a_large_factor_of_few_rows_is_read_in_streams),
         ENV_TEST(a_rectified_row_skips_its_zeros),
+        ENV_TEST(a_long_depth_is_summed_in_slabs),
+        ENV_TEST(a_transposed_convolution_of_few_filters_has_its_phases_as_columns),
         ENV_TEST(open_extents_are_masked),
         ENV_TEST(attention_goes_block_by_block),
         ENV_TEST(attention_to_no_keys_is_zero),

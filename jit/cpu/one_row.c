@@ -1,8 +1,10 @@
-/* One row times large constant weights, where the row comes from a ReLU. The product goes at the speed of
- * memory, and about half of the row is zero, so the weights that those elements would meet are never read.
+/* One row times a large matrix, which goes at the speed of memory. A task takes a slab of the depth, and adds
+ * the matrix's rows to a partial result of its own, a few whole rows at a time. The epilogue's kernel sums
+ * the slabs.
  *
- * A task takes a slab of the depth. It lists the elements that count, and adds their rows of weights to a
- * partial result of its own, a few rows at a time. The epilogue's kernel then sums the slabs. */
+ * That suits a matrix that cannot be packed ahead and lies row by row. It also suits constant weights where
+ * the row comes from a ReLU: the task first lists the elements that are not zero, and never reads the others'
+ * weights. */
 #include "jit/cpu/templates.h"
 
 #include "support/integers.h"
@@ -17,16 +19,17 @@ enum {
     MOST_PASSED_OPS = 12,
 };
 
-typedef struct SparseRow {
+typedef struct OneRow {
     const Contraction *c;
     Lowering *l;
     tj_dtype dtype;
     int64_t depth, columns, slab, slabs;
+    bool skips_zeros;
     Cut cut; /* of the columns, which are padded to whole tiles */
     Dim row_stride;
     Buffer *weights, *hazards; /* the second is NaN for a row of weights that zero times is not zero */
     Buffer *counts, *places, *values, *partials;
-} SparseRow;
+} OneRow;
 
 static bool is_zero(const Value *value) {
     const Node *constant = made_by(value, OP_CONSTANT);
@@ -47,14 +50,15 @@ static bool is_rectified(const Value *value) {
     return false;
 }
 
-static bool describe(SparseRow *s, const Contraction *c) {
+static bool describe(OneRow *s, const Contraction *c) {
     Lowering *l = c->l;
     int rank = c->right_shape.count;
-    if (c->node->op != OP_MATMUL || !lowered(l, c->right)->constant || lowered(l, c->left)->constant)
+    if (c->node->op != OP_MATMUL || !dims_are_const(c->right_shape) || lowered(l, c->left)->constant)
         return false;
     Dim depth = c->right_shape.at[rank - 2], columns = c->right_shape.at[rank - 1];
     if (!dim_is(dim_product(l->arena, (Dims){c->shape.at, c->shape.count - 1}), 1)) return false;
-    *s = (SparseRow){c, l, dtype_of(c->left), depth.constant, columns.constant};
+    *s = (OneRow){c, l, dtype_of(c->left), depth.constant, columns.constant};
+    s->skips_zeros = lowered(l, c->right)->constant;
     s->slab = round_up(ceil_div(s->depth, USUAL_SLABS), ROWS_TOGETHER);
     s->slab = min_int(max_int(s->slab, LEAST_SLAB), MOST_SERIAL_TERMS);
     s->slabs = ceil_div(s->depth, s->slab);
@@ -64,35 +68,36 @@ static bool describe(SparseRow *s, const Contraction *c) {
     return true;
 }
 
-static bool plan_sparse_row(const Contraction *c, Choice *choice) {
+static bool plan_one_row(const Contraction *c, Choice *choice) {
     const LoweringTarget *target = c->l->target;
     const Machine *machine = machine_of(target);
-    SparseRow s;
-    /* No other number of rows could use its packing. */
-    if (target->exact || target->shares_packings || !describe(&s, c) || !dtype_is(s.dtype, DTYPE_FLOAT))
-        return false;
+    OneRow s;
+    if (target->exact || !describe(&s, c) || !dtype_is(s.dtype, DTYPE_FLOAT)) return false;
     double bytes = (double)s.depth * (double)s.columns * (double)tj_dtype_size(s.dtype);
     if (bytes < LEAST_WEIGHT_CACHES * (double)machine->level2_bytes || s.columns < LEAST_COLUMNS ||
-        s.depth < LEAST_SLAB * 4 || !is_rectified(c->left))
+        s.depth < LEAST_SLAB * 4)
         return false;
+    /* No other number of rows could use the packing. */
+    if (s.skips_zeros && (target->shares_packings || !is_rectified(c->left))) return false;
+    if (!s.skips_zeros && !is_contiguous_axis(c->l, c->right, c->right_shape.count - 1)) return false;
     choice->tile = (GemmTile){{dim_const(1), 1, 1}, s.cut};
     /* As in a matmul's plan, fetching the weights is not counted. */
     choice->cycles = (double)s.depth * (double)s.columns / s.cut.lanes / 4;
     return true;
 }
 
-static Dim row_address(const SparseRow *s, Dim row, Dim column) {
+static Dim row_address(const OneRow *s, Dim row, Dim column) {
     return dim_add(s->l->arena, dim_mul(s->l->arena, row, s->row_stride), column);
 }
 
-static Fused *add_constant_kernel(const SparseRow *s, Fused *owner, const Buffer *result, Dims shape,
-                                  Dim *index, Site *site) {
+static Fused *add_constant_kernel(const OneRow *s, Fused *owner, const Buffer *result, Dims shape, Dim *index,
+                                  Site *site) {
     Fused *packer = add_packer(s->l, owner, s->c->right, result);
     if (packer) *site = fused_span(packer, shape, order_row_major(shape.count), index);
     return packer;
 }
 
-static void pack_weights(SparseRow *s, Fused *owner) {
+static void pack_weights(OneRow *s, Fused *owner) {
     Lowering *l = s->l;
     Dim depth = dim_const(s->depth), columns = dim_const(s->columns), index[2], source[TJ_MAX_RANK] = {{0}};
     int rank = s->c->right_shape.count;
@@ -119,7 +124,7 @@ static void pack_weights(SparseRow *s, Fused *owner) {
 }
 
 /* Opens the task, and a loop whose steps follow one another. Returns the slab. */
-static Dim open_slab(const SparseRow *s, Kernel *k, Buffer *updated, int64_t steps, Dim *step) {
+static Dim open_slab(const OneRow *s, Kernel *k, Buffer *updated, int64_t steps, Dim *step) {
     Dim slab = nest_add(k, &k->nest, AXIS_TASK, dim_const(s->slabs));
     *step = nest_add(k, &k->nest, AXIS_LOOP, dim_const(steps));
     k->nest.at[k->nest.count - 1]->ordered = true;
@@ -129,7 +134,7 @@ static Dim open_slab(const SparseRow *s, Kernel *k, Buffer *updated, int64_t ste
 }
 
 /* Each element is written at the end of the list, which grows only if the element counts. */
-static void list_elements(const SparseRow *s, Fused *fused) {
+static void list_elements(const OneRow *s, Fused *fused) {
     Kernel *k = fused->k;
     Arena *arena = k->arena;
     Dim step, slab = open_slab(s, k, s->counts, s->slab, &step), source[TJ_MAX_RANK] = {{0}};
@@ -145,48 +150,75 @@ static void list_elements(const SparseRow *s, Fused *fused) {
     kernel_store(k, s->counts, dim_const(0), expr_binary(k, OP_ADD, before, counts), NULL);
 }
 
-static void add_rows(const SparseRow *s, Fused *fused) {
-    Cut cut = s->cut;
+static Expr *listed_term(const OneRow *s, Kernel *k, Dim entry, Dim column) {
+    Expr *listed = expr_binary(k, OP_LESS, expr_index(k, entry), expr_load(k, s->counts, dim_const(0), NULL));
+    Dim row = index_from_expr(k, expr_load(k, s->places, entry, listed), dim_const(s->depth));
+    return expr_binary(k, OP_MUL, expr_load(k, s->values, entry, listed),
+                       expr_load(k, s->weights, row_address(s, row, column), listed));
+}
+
+static Expr *plain_term(const OneRow *s, Fused *fused, Dim row, Dim column) {
+    const Contraction *c = s->c;
+    Kernel *k = fused->k;
+    Dim left[TJ_MAX_RANK] = {{0}}, right[TJ_MAX_RANK] = {{0}};
+    left[c->left_shape.count - 1] = right[c->right_shape.count - 2] = row;
+    right[c->right_shape.count - 1] = column;
+    Expr *has_row = when_within(k, row, dim_const(s->depth)), *zero = expr_bits(k, s->dtype, 0);
+    Expr *exists = when_both(k, has_row, when_within(k, column, dim_const(s->columns)));
+    return expr_binary(
+        k, OP_MUL,
+        expr_select(k, has_row, operand_read(s->l, fused, &(Operand){c->left}, left, has_row), zero),
+        expr_select(k, exists, operand_read(s->l, fused, &(Operand){c->right}, right, exists), zero));
+}
+
+static void add_rows(const OneRow *s, Fused *fused) {
     Kernel *k = fused->k;
     Arena *arena = k->arena;
     Dim group, slab = open_slab(s, k, s->partials, s->slab / ROWS_TOGETHER, &group);
     Dim first = dim_scale(arena, group, ROWS_TOGETHER);
-    Expr *count = expr_load(k, s->counts, dim_const(0), NULL);
-    /* The first group always runs, since it starts the partial result. */
-    kernel_gate(k, expr_binary(k, OP_LESS, expr_index(k, first), expr_with(k, OP_MAX, count, 1)), NULL);
-    k->gates_are_often_open = true;
-    Dim tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(arena, cut));
-    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(cut.copies));
-    Dim lane = nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes));
-    Dim column = cut_place(arena, cut, tile, copy, lane);
+    if (s->skips_zeros) {
+        /* The first group always runs, since it starts the partial result. */
+        Expr *count = expr_with(k, OP_MAX, expr_load(k, s->counts, dim_const(0), NULL), 1);
+        kernel_gate(k, expr_binary(k, OP_LESS, expr_index(k, first), count), NULL);
+        k->gates_are_often_open = true;
+    }
+    Dim tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(arena, s->cut));
+    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(s->cut.copies));
+    Dim column =
+        cut_place(arena, s->cut, tile, copy, nest_add(k, &k->nest, AXIS_VECTOR, dim_const(s->cut.lanes)));
     Nest rows = {0};
     Dim entry = dim_add(arena, first, nest_add(k, &rows, AXIS_UNROLLED, dim_const(ROWS_TOGETHER)));
-    Expr *listed = expr_binary(k, OP_LESS, expr_index(k, entry), count);
-    Dim row = index_from_expr(k, expr_load(k, s->places, entry, listed), dim_const(s->depth));
-    Expr *term = expr_binary(k, OP_MUL, expr_load(k, s->values, entry, listed),
-                             expr_load(k, s->weights, row_address(s, row, column), listed));
+    Expr *term = s->skips_zeros
+                     ? listed_term(s, k, entry, column)
+                     : plain_term(s, fused, dim_add(arena, dim_scale(arena, slab, s->slab), entry), column);
     Dim address = row_address(s, slab, column);
     Expr *so_far = expr_load(k, s->partials, address, when_holds(k, dim_offset(arena, group, -1)));
     kernel_store(k, s->partials, address, expr_binary(k, OP_ADD, so_far, expr_reduce(k, OP_ADD, &rows, term)),
                  NULL);
 }
 
-static Expr *build_sparse_row(const Contraction *c, const Choice *choice, const Access *access) {
+static void add_lister(OneRow *s, Fused *owner) {
+    Lowering *l = s->l;
+    pack_weights(s, owner);
+    s->counts = lower_new_scratch(l, TJ_INT64, dim_const(1));
+    s->places = lower_new_scratch(l, TJ_INT64, dim_const(s->slab));
+    s->values = lower_new_scratch(l, s->dtype, dim_const(s->slab));
+    Fused *lister = add_feeder(l, owner, "nonzeros");
+    if (env_failed(l->env)) return;
+    lister->shares_tasks = true;
+    list_elements(s, lister);
+}
+
+static Expr *build_one_row(const Contraction *c, const Choice *choice, const Access *access) {
     (void)choice;
     Lowering *l = c->l;
     Fused *owner = access->site.fused;
-    SparseRow s;
+    OneRow s;
     if (!describe(&s, c)) return NULL;
-    pack_weights(&s, owner);
-    s.counts = lower_new_scratch(l, TJ_INT64, dim_const(1));
-    s.places = lower_new_scratch(l, TJ_INT64, dim_const(s.slab));
-    s.values = lower_new_scratch(l, s.dtype, dim_const(s.slab));
+    if (s.skips_zeros) add_lister(&s, owner);
     s.partials = lower_new_buffer(l, s.dtype, dim_scale(l->arena, s.row_stride, s.slabs));
-    Fused *lister = add_feeder(l, owner, "nonzeros"), *multiplier = add_feeder(l, owner, "sparse products");
+    Fused *multiplier = owner->multiplier = add_feeder(l, owner, "products of slabs");
     if (env_failed(l->env)) return NULL;
-    lister->shares_tasks = true;
-    owner->multiplier = multiplier;
-    list_elements(&s, lister);
     add_rows(&s, multiplier);
     Kernel *k = owner->k;
     Nest slabs = {0};
@@ -196,4 +228,4 @@ static Expr *build_sparse_row(const Contraction *c, const Choice *choice, const 
         expr_load(k, s.partials, row_address(&s, slab, access->index[c->shape.count - 1]), NULL));
 }
 
-const Template sparse_row_template = {"sparse row", plan_sparse_row, build_sparse_row};
+const Template one_row_template = {"one row", plan_one_row, build_one_row};
