@@ -135,17 +135,35 @@ bool compilation_end(Compilation *c) {
     return c->stage == STAGE_DONE;
 }
 
+/* Kernels are made in batches if somebody is to hear of each. Threads wait for each other at the end of one.
+ */
+static void compile_and_report(Compilation *c) {
+    enum { KERNELS_A_THREAD = 16 };
+    const Jit *jit = c->variants->target->jit;
+    int batch = jit->progress ? KERNELS_A_THREAD * pool_size(jit->pool) : INT_MAX, total = 0;
+    jit_report(jit, TJ_COMPILE_BEGUN, 0, 0);
+    while (compilation_advance(c, batch) && c->stage != STAGE_DONE) {
+        total = c->variant->runnable.program->kernels.count;
+        jit_report(jit, TJ_COMPILE_KERNELS, c->kernels_loaded, total);
+    }
+    jit_report(jit, TJ_COMPILE_ENDED, c->kernels_loaded, total);
+}
+
+static void load_from_cache(Compilation *c) {
+    while (c->stage != STAGE_LOWER && compilation_advance(c, INT_MAX)) {
+    }
+}
+
 bool variant_compile(Variants *variants, Variant *draft) {
     Compilation c = compilation_begin(variants, draft);
-    while (compilation_advance(&c, INT_MAX)) {
-    }
+    load_from_cache(&c);
+    if (c.stage == STAGE_LOWER && !env_failed(&variants->env)) compile_and_report(&c);
     return compilation_end(&c);
 }
 
 bool variant_load_cached(Variants *variants, Variant *draft) {
     Compilation c = compilation_begin(variants, draft);
-    while (c.stage != STAGE_LOWER && compilation_advance(&c, INT_MAX)) {
-    }
+    load_from_cache(&c);
     return compilation_end(&c);
 }
 

@@ -25,6 +25,8 @@ Jit *jit_new(Env *env, const JitOptions *options) {
     pthread_mutex_init(&jit->lock, NULL);
     jit->env.allocator = env->allocator;
     jit->arena.env = &jit->env;
+    jit->progress = options->progress;
+    jit->progress_user = options->progress_user;
     int threads = options->threads > 0 ? options->threads : usable_threads();
     jit->pool = options->parallel_for
                     ? pool_borrow(&jit->env, threads, options->parallel_for, options->parallel_user)

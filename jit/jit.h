@@ -14,6 +14,8 @@ typedef struct JitOptions {
     const char *cache_folder;     /* NULL for TRACEJIT_CACHE_DIR or the user's cache; "" for no disk cache */
     tj_parallel_for parallel_for; /* NULL for threads of its own */
     void *parallel_user;
+    tj_progress progress; /* or NULL */
+    void *progress_user;
 } JitOptions;
 
 Jit *jit_new(Env *env, const JitOptions *options);

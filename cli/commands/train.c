@@ -5,7 +5,7 @@
 #include "cli/inputs/model.h"
 #include "cli/inputs/resume.h"
 #include "cli/json.h"
-#include "cli/output/progress.h"
+#include "cli/progress.h"
 
 #include <errno.h>
 #include <inttypes.h>

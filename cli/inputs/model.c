@@ -1,6 +1,7 @@
 /* Opens a model of the zoo or a file. */
 #include "cli/inputs/model.h"
 
+#include "cli/compiling.h"
 #include "cli/inputs/inputs.h"
 #include "cli/inputs/settings.h"
 #include "cli/tensors.h"
@@ -30,7 +31,8 @@ tj_context *context_open(const Options *options) {
                                                     : TJ_TF32_CONVOLUTIONS;
     return tj_context_new(.device = device, .threads = (int)options->threads, .seed = (uint64_t)options->seed,
                           .log = log_line, .log_user = (void *)options, .gpu = (int)options->gpu,
-                          .tf32 = tf32, .map_files = options->map_files);
+                          .tf32 = tf32, .map_files = options->map_files,
+                          .progress = compile_progress(options->verbose));
 }
 
 void warn_of_idle_gpu_options(const Options *options) {

@@ -45,6 +45,17 @@ typedef enum tj_log_level {
 /** Hears one line, on whichever thread it happened. It must not call into the library. */
 typedef void (*tj_log)(void *user, tj_log_level level, const char *message);
 
+typedef enum tj_compile_stage {
+    TJ_COMPILE_BEGUN = 1,   /**< the graph is being lowered, so its kernels are not counted yet */
+    TJ_COMPILE_KERNELS = 2, /**< `done` of the `total` distinct kernels have their code */
+    TJ_COMPILE_ENDED = 3    /**< whether or not it succeeded */
+} tj_compile_stage;
+
+/** Hears how far a compile has come that a call is waiting for, on that call's thread: each stage in turn,
+ * and the second any number of times. A program from the cache is no compile. It must not call into the
+ * library. */
+typedef void (*tj_progress)(void *user, tj_compile_stage stage, int done, int total);
+
 /** The caller's own thread pool. It calls task(job, i) once for each i below `count`, on any threads and in
  * any order, and returns when all have returned. The calls need not run at the same time, and none waits for
  * another. `count` is at most the context's `threads`. It is called by each thread that is loading a file or
@@ -69,6 +80,8 @@ typedef struct tj_context_options {
      * while anything from it lives: results would change, and after a truncation reading raises SIGBUS.
      * Replacing it by a rename, as tj_save does, is safe. */
     bool map_files;
+    tj_progress progress;
+    void *progress_user;
 } tj_context_options;
 
 /** A new context, for the caller to free; NULL if there is no memory. Cheap: threads and compilers start when

@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "jit/aot/build.h"
 #include "jit/cpu/target.h"
+#include "jit/shared.h"
 #include "runtime/program/preparation.h"
 
 #include <string.h>
@@ -136,11 +137,13 @@ bool aot_compile(Jit *jit, Env *env, const Graph *graph, const AotOptions *optio
     Text object = {.env = env}, header = {.env = env};
     const char *stem = stem_of(&build.arena, path);
     Graph *copy = stem && choose_prefix(&build, options->prefix, stem) ? graph_clone(env, graph) : NULL;
+    jit_report(jit, TJ_COMPILE_BEGUN, 0, 0);
     bool done = copy && weights_collect(&build.arena, copy, &weights) &&
                 lower(&build, &host, copy, &weights, options) &&
                 prepare(&build, &host.target, &weights, &prepared, &runnable) &&
                 weights_file_lay_out(&build, runnable.fixed, options->state) && aot_object(&build, &object) &&
                 aot_header(&build, &header) && write_files(&build, stem, &object, &header);
+    jit_report(jit, TJ_COMPILE_ENDED, 0, 0);
     text_free(&object);
     text_free(&header);
     prepared_free(&prepared, runnable.device);

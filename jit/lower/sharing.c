@@ -129,7 +129,8 @@ static Original *schedule(Lowering *l, Kernel *k, const Step *step) {
 static Digest digest_unscheduled(Text *key, Kernel *k) {
     key->length = 0;
     kernel_encode(key, k);
-    uint64_t facts[] = {k->scheduled, (uint64_t)k->row, (uint64_t)(k->row >> 64), (uint64_t)k->slots.count};
+    uint64_t facts[] = {k->scheduled, k->gates_are_often_open, (uint64_t)k->row, (uint64_t)(k->row >> 64),
+                        (uint64_t)k->slots.count};
     text_append(key, facts, sizeof facts);
     for (int i = 0; i < k->buffers.count; i++) {
         const Buffer *buffer = k->buffers.at[i];

@@ -138,11 +138,49 @@ static void a_small_constant_on_the_memory_of_a_weight_is_no_weight(void **state
     array_release(bytes);
 }
 
+typedef struct Heard {
+    char stages[64];
+    int count, done, total;
+} Heard;
+
+static void hear(void *user, tj_compile_stage stage, int done, int total) {
+    Heard *heard = user;
+    assert_in_range(done, heard->done, total);
+    heard->stages[heard->count++] = " bke"[stage];
+    heard->done = done;
+    heard->total = total;
+}
+
+/* Twenty kernels are two batches on one thread. */
+static void a_compile_reports_progress_and_a_cached_program_does_not(void **state) {
+    Text text = {.env = *state};
+    text_put(&text, "graph g(%x: f32[20]) {\n");
+    for (int i = 1; i <= 20; i++)
+        text_format(&text, "%%s%d = slice(%%x) {starts = [0], shape = [%d]}\n", i, i);
+    text_put(&text, "%y = concat(%s1");
+    for (int i = 2; i <= 20; i++)
+        text_format(&text, ", %%s%d", i);
+    text_put(&text, ")\n return %y }");
+    TestPath folder = scratch_path("progress");
+    for (int warm = 0; warm < 2; warm++) {
+        Heard heard = {0};
+        JitOptions jit = {1, folder.text, .progress = hear, .progress_user = &heard};
+        Subject subject =
+            subject_new(*state, text_string(&text), (SubjectOptions){.unverified = true, .jit = jit});
+        assert_agrees(&subject, 1, 0);
+        assert_string_equal(heard.stages, warm ? "" : "bkkke");
+        assert_int_equal(heard.done, heard.total);
+        subject_free(&subject);
+    }
+    text_free(&text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(other_weights_share_a_program),
         ENV_TEST(other_small_constants_and_extents_do_not),
         ENV_TEST(a_damaged_program_or_lost_kernel_is_made_again),
+        ENV_TEST(a_compile_reports_progress_and_a_cached_program_does_not),
         ENV_TEST(lowering_reads_no_weight),
         ENV_TEST(a_small_constant_on_the_memory_of_a_weight_is_no_weight),
     };

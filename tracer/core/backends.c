@@ -20,7 +20,8 @@ static Jit *context_jit(tj_context *context, Env *env) {
     if (!context->jit)
         context->jit =
             jit_new(env, &(JitOptions){context->options.threads, context->options.cache_folder,
-                                       context->options.parallel_for, context->options.parallel_user});
+                                       context->options.parallel_for, context->options.parallel_user,
+                                       context->options.progress, context->options.progress_user});
     Jit *jit = context->jit;
     pthread_mutex_unlock(&context->lock);
     return jit;

@@ -16,3 +16,8 @@ Progress progress_begin(const char *title, int64_t done, int64_t total);
 void progress_show(Progress *progress, int64_t done, const char *figure_name, double figure);
 /* Leaves the line empty. */
 void progress_end(const Progress *progress);
+
+/* The parts of those, for a caller that keeps the time itself, and knows that it is on a terminal. */
+void progress_draw(const char *title, int64_t done, int64_t total, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+void progress_erase(void);
