@@ -1,9 +1,10 @@
-/* Einsum, as one batched matrix product for each pair of operands, from left to right. */
+/* Einsum, as one batched matrix product for each pair of operands. */
 #include "ir/library/checks.h"
 #include "ir/library/products.h"
 #include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Labels are numbered so that those of the ellipsis come first, and then the letters in their own order. */
@@ -259,10 +260,85 @@ static Term contract(const Einsum *e, Term left, Term right, LabelSet needed, bo
     return result;
 }
 
+/* ---- The order of the products */
+
+/* The first of the two terms becomes their product, and the second is gone. */
+typedef struct Pair {
+    int first, second;
+} Pair;
+
+typedef struct Path {
+    Pair *pairs;
+    LabelSet *needed; /* after each product */
+    double cost;
+} Path;
+
+static double product_cost(const double *extents, LabelSet labels) {
+    double cost = 1;
+    for (int label = 0; label < LABEL_END; label++)
+        if (labels & only(label)) cost *= extents[label];
+    return cost;
+}
+
+/* Among the terms that share a label; `best` if none is cheaper than that. */
+static Pair cheapest_pair(const double *extents, const LabelSet *sets, int count, Pair best) {
+    double least = product_cost(extents, sets[best.first] | sets[best.second]);
+    for (int i = 0; i < count; i++)
+        for (int j = i + 1; j < count; j++) {
+            double cost = sets[i] & sets[j] ? product_cost(extents, sets[i] | sets[j]) : least;
+            if (cost >= least) continue;
+            least = cost;
+            best = (Pair){i, j};
+        }
+    return best;
+}
+
+/* From left to right, or with `greedy` always the cheapest product first. */
+static Path plan_path(const Einsum *e, const double *extents, LabelSet result, bool greedy) {
+    Arena *arena = builder_arena(e->b);
+    int count = e->term_count;
+    Path path = {ARENA_NEW(arena, Pair, count), ARENA_NEW(arena, LabelSet, count)};
+    LabelSet *sets = ARENA_NEW(arena, LabelSet, count);
+    bool *gone = ARENA_NEW(arena, bool, count);
+    if (!builder_ok(e->b)) return (Path){0};
+    for (int i = 0; i < count; i++)
+        sets[i] = set_of(&e->terms[i]);
+    for (int step = 0, next = 1; step < count - 1; step++) {
+        while (gone[next])
+            next++;
+        Pair pair = greedy ? cheapest_pair(extents, sets, count, (Pair){0, next}) : (Pair){0, next};
+        LabelSet both = sets[pair.first] | sets[pair.second], needed = result;
+        sets[pair.first] = sets[pair.second] = 0;
+        for (int i = 0; i < count; i++)
+            needed |= sets[i];
+        sets[pair.first] = both & needed;
+        gone[pair.second] = true;
+        path.pairs[step] = pair;
+        path.needed[step] = needed;
+        path.cost += product_cost(extents, both);
+    }
+    return path;
+}
+
+/* The written order stands, and with it PyTorch's rounding, unless another is much less work. */
+static Path choose_path(const Einsum *e, LabelSet result) {
+    enum { MOST_REORDERED_TERMS = 32, DYNAMIC_EXTENT = 64 };
+    double extents[LABEL_END] = {0};
+    for (const Term *term = e->terms; term < e->terms + e->term_count; term++)
+        for (int axis = 0; axis < term->count; axis++) {
+            Dim extent = dim_of(term->value, axis);
+            double size = dim_is_const(extent) ? (double)extent.constant : DYNAMIC_EXTENT;
+            extents[term->labels[axis]] = fmax(extents[term->labels[axis]], size);
+        }
+    Path written = plan_path(e, extents, result, false);
+    if (e->term_count <= 2 || e->term_count > MOST_REORDERED_TERMS) return written;
+    Path greedy = plan_path(e, extents, result, true);
+    return 2 * greedy.cost < written.cost ? greedy : written;
+}
+
 Value *build_einsum(Builder *b, const char *equation, Values operands, EinsumOptions options) {
     int count = operands.count;
     Einsum e = {b, options, ARENA_NEW(builder_arena(b), Term, count), count};
-    LabelSet *needed = ARENA_NEW(builder_arena(b), LabelSet, count);
     if (!require(b, equation != NULL, "the equation is NULL") ||
         !require(b, count > 0, "there are no operands"))
         return NULL;
@@ -277,15 +353,15 @@ Value *build_einsum(Builder *b, const char *equation, Values operands, EinsumOpt
     Term result = parse_result(&e, rest);
     if (!builder_ok(b)) return NULL;
 
-    LabelSet later = set_of(&result);
-    for (int i = count - 1; i >= 0; i--) {
+    for (int i = 0; i < count; i++)
         take_diagonals(b, &e.terms[i]);
-        needed[i] = later;
-        later |= set_of(&e.terms[i]);
+    Path path = choose_path(&e, set_of(&result));
+    for (int step = 0; step < count - 1 && builder_ok(b); step++) {
+        Pair pair = path.pairs[step];
+        e.terms[pair.first] =
+            contract(&e, e.terms[pair.first], e.terms[pair.second], path.needed[step], step == count - 2);
     }
     Term product = e.terms[0];
-    for (int i = 1; i < count && builder_ok(b); i++)
-        product = contract(&e, product, e.terms[i], needed[i], i == count - 1);
     sum_all_but(&e, &product, set_of(&result));
     if (dtype_widened(dtype) != dtype) product.value = build_cast(b, product.value, dtype);
     return arranged(b, &product, &result);

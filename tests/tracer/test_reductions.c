@@ -213,6 +213,14 @@ static void einsum_multiplies_and_takes_diagonals(void **state) {
     assert_tensor(f->context, tj_einsum("i,i", v, tj_arange(f->context, 2)), 1);
 }
 
+/* From left to right, the first product would take 720 GB. */
+static void einsum_takes_the_cheap_products_first(void **state) {
+    Fixture *f = *state;
+    tj_tensor *counting = tj_arange(f->context, 300000), *first = tj_cast(tj_lt(counting, 4), TJ_INT64);
+    tj_tensor *second = tj_cast(tj_lt(counting, 5), TJ_INT64);
+    assert_tensor(f->context, tj_einsum("i,j,i,j->", counting, counting, first, second), 60);
+}
+
 static void einsum_is_autocast_like_a_matmul(void **state) {
     Fixture *f = *state;
     tj_tensor *v = vector(f->context, 1, 2);
@@ -248,6 +256,7 @@ int main(void) {
                                        CONTEXT_TEST(attention_with_a_scale_of_zero_is_a_mean),
                                        CONTEXT_TEST(adam_takes_an_epsilon_of_zero),
                                        CONTEXT_TEST(einsum_multiplies_and_takes_diagonals),
+                                       CONTEXT_TEST(einsum_takes_the_cheap_products_first),
                                        CONTEXT_TEST(einsum_is_autocast_like_a_matmul),
                                        CONTEXT_TEST(einsum_says_what_is_wrong)};
     return cmocka_run_group_tests(tests, NULL, NULL);
