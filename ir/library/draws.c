@@ -2,6 +2,7 @@
 #include "ir/library/draws.h"
 
 #include "ir/library/checks.h"
+#include "ir/library/selection.h"
 #include "ir/ops/formula.h"
 
 static Value *drawn(Builder *b, Op op, Draw draw, tj_dtype dtype, Dims shape) {
@@ -58,10 +59,10 @@ Value *build_categorical(Builder *b, Draw draw, Value *logits, Dim samples, tj_d
     Value *chances = build(b, OP_SOFTMAX, VALUES(build_cast(b, logits, TJ_FLOAT64)), &(Attrs){.axis = 1});
     Value *shares = build(b, OP_CUMSUM, VALUES(chances), &(Attrs){.axis = 1});
     shares = build_div(b, shares, build_reduce(b, OP_REDUCE_MAX, shares, INTS(1), true));
-    Value *unit =
-        drawn(b, OP_RANDOM_UNIFORM, draw, TJ_FLOAT64, DIMS(dim_of(logits, 0), samples, dim_const(1)));
-    Value *passed = build_binary(b, OP_LESS_EQUAL, build_unsqueeze(b, shares, 1), unit);
-    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, passed, dtype), INTS(2), false);
+    /* A row without a distribution gives class 0, where a search would pass every NaN. */
+    shares = build_select(b, build_is_nan(b, shares), build_like(b, shares, 1), shares);
+    Value *unit = drawn(b, OP_RANDOM_UNIFORM, draw, TJ_FLOAT64, DIMS(dim_of(logits, 0), samples));
+    return build_cast(b, build_search_sorted(b, shares, unit, true), dtype);
 }
 
 Value *build_masked_dropout(Builder *b, Draw draw, Value *x, Value *ratio, Value **kept) {
