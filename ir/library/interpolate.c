@@ -2,12 +2,19 @@
  * to an element or to a byte, the result depends on each step of its CPU kernels, so these follow them. */
 #include "ir/library/checks.h"
 #include "ir/library/resize.h"
+#include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 
 #include <math.h>
 
 static int first_axis(const Value *x, const Interpolating *interpolating) {
     return rank_of(x) - interpolating->shape.count;
+}
+
+static AxisList order_of_axes(Builder *b, const Value *x, const Interpolating *interpolating) {
+    int first = first_axis(x, interpolating);
+    Dims shape = dims_joined(b, dims_between(dims_of(x), 0, first), interpolating->shape);
+    return builder_ok(b) ? resizing_order(dims_of(x), shape, first) : (AxisList){0};
 }
 
 static Stretch stretch_of(const Value *x, const Interpolating *interpolating, int axis) {
@@ -90,7 +97,9 @@ static bool has_exact_sources(Builder *b, const Stretch *stretch, bool centred) 
 static Value *nearest(Builder *b, Value *x, const Interpolating *interpolating) {
     bool centred = interpolating->mode == INTERPOLATION_NEAREST_EXACT, any_exact = false;
     Value *by_pixel = goes_by_pixel(b, x, interpolating), *y = x;
-    for (int axis = rank_of(x) - 1; axis >= first_axis(x, interpolating); axis--) {
+    AxisList order = order_of_axes(b, x, interpolating);
+    for (int i = 0; i < order.count; i++) {
+        int axis = (int)order.at[i];
         Stretch stretch = stretch_of(x, interpolating, axis);
         if (has_exact_sources(b, &stretch, centred)) {
             any_exact = true;
@@ -163,7 +172,10 @@ static Value *filtered(Builder *b, Value *x, const Interpolating *interpolating)
     Filter filter = {interpolating->mode == INTERPOLATION_CUBIC, antialias ? pillow_cubic_a : USUAL_CUBIC_A,
                      .antialias = antialias, .exclude_outside = antialias};
     Value *y = build_widened(b, x);
-    for (int axis = rank_of(x) - 1; axis >= first_axis(x, interpolating); axis--) {
+    AxisList order = order_of_axes(b, x, interpolating);
+    for (int i = 0; i < order.count; i++) {
+        /* Bytes are rounded after each axis, so they keep PyTorch's order. */
+        int axis = bytes ? rank_of(x) - 1 - i : (int)order.at[i];
         Stretch stretch = stretch_of(x, interpolating, axis);
         /* Only the plain cubic filter on floats follows the scale of an extent that stays. */
         if (bytes || antialias || !filter.cubic)

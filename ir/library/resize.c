@@ -141,7 +141,12 @@ static Value *resized_by_axes(Builder *b, Value *x, const Resizing *resizing) {
     Value *copies = is_copy(b, resizing, rank);
     double known;
     if (copies && value_as_number(copies, &known) && known != 0) return x;
-    for (int axis = rank - 1; axis >= 0 && builder_ok(b); axis--) {
+    Dim shape[TJ_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = resizing->axes[axis].to;
+    AxisList order = resizing_order(dims_of(x), (Dims){shape, rank}, 0);
+    for (int i = 0; i < order.count && builder_ok(b); i++) {
+        int axis = (int)order.at[i];
         if (!is_unchanged(&resizing->axes[axis])) x = resized_axis(b, x, axis, resizing, copies);
     }
     /* After all the filters, so that none of them mixes the fill into its sums. */

@@ -27,6 +27,21 @@ Value *build_same_extent(Builder *b, Dim first, Dim second) {
     return build_binary(b, OP_EQUAL, build_size(b, first), build_size(b, second));
 }
 
+/* Elements of the last axis are gathered singly, so that is best done while there are few: after the other
+ * axes that shrink, and before those that grow. */
+AxisList resizing_order(Dims from, Dims to, int first) {
+    AxisList order = {0};
+    bool early[TJ_MAX_RANK] = {0};
+    for (int axis = first; axis < from.count - 1; axis++) {
+        Dim old = from.at[axis], wanted = to.at[axis];
+        early[axis] = dim_is_const(old) && dim_is_const(wanted) && wanted.constant < old.constant;
+        if (early[axis]) order.at[order.count++] = axis;
+    }
+    for (int axis = from.count - 1; axis >= first; axis--)
+        if (!early[axis]) order.at[order.count++] = axis;
+    return order;
+}
+
 /* ---- Places */
 
 static Dim at_least_one(Builder *b, Dim dim) {
@@ -106,8 +121,12 @@ static Value *clamped_places(Builder *b, Value *places, Dim extent) {
     return build_binary(b, OP_MIN, build_with(b, OP_MAX, build_cast(b, places, TJ_INT64), 0), last);
 }
 
+static Value *take_within(Builder *b, Value *x, Value *places, int axis) {
+    return build(b, OP_TAKE, VALUES(x, places), &(Attrs){.axis = axis, .no_wrap = true});
+}
+
 Value *build_take_clamped(Builder *b, Value *x, Value *places, int axis) {
-    return build_take(b, x, clamped_places(b, places, dim_of(x, axis)), axis);
+    return take_within(b, x, clamped_places(b, places, dim_of(x, axis)), axis);
 }
 
 /* ---- Weights */
@@ -203,14 +222,14 @@ Value *build_tap_sums(Builder *b, Value *x, int axis, TapTable taps) {
     Value *weights = build_cast(b, taps.weights, dtype_of(x));
     if (taps.used) {
         Value *taken =
-            build_masked(b, beside_taken(b, taps.used, x, axis), build_take(b, x, taps.places, axis));
+            build_masked(b, beside_taken(b, taps.used, x, axis), take_within(b, x, taps.places, axis));
         return build_reduce(b, OP_REDUCE_SUM, build_mul(b, taken, beside_taken(b, weights, x, axis)),
                             INTS(axis), false);
     }
     /* Two or four taps are spelled out, so that the whole is a map and fuses like one. */
     Value *sums = NULL;
     for (int64_t tap = 0; builder_ok(b) && tap < dim_of(weights, 0).constant; tap++) {
-        Value *taken = build_take(b, x, build_index(b, taps.places, 0, dim_const(tap)), axis);
+        Value *taken = take_within(b, x, build_index(b, taps.places, 0, dim_const(tap)), axis);
         Value *weight = beside_taken(b, build_index(b, weights, 0, dim_const(tap)), x, axis);
         sums = build_add_present(b, sums, build_mul(b, taken, weight));
     }

@@ -2,7 +2,7 @@
  * `resize` and the library's other forms of resizing are all made of these steps. */
 #pragma once
 
-#include "ir/compose.h"
+#include "ir/ops/formula.h"
 
 /* The place of new element i. All but the last are ONNX's coordinate_transformation_mode, in its order. */
 typedef enum Transform {
@@ -46,6 +46,9 @@ typedef struct TapTable {
 int64_t whole_ratio(Arena *arena, Dim whole, Dim part);
 /* A bool scalar that says whether two extents are equal, or NULL if they never are. */
 Value *build_same_extent(Builder *b, Dim first, Dim second);
+
+/* The axes from `first` on, in the order that makes least work. */
+AxisList resizing_order(Dims from, Dims to, int first);
 
 /* A vector of `to` places, worked out in the float `dtype`. In float64, one that should be whole or a half is
  * exactly that. */

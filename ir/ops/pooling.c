@@ -315,10 +315,29 @@ static Value *window_counts(Builder *b, const Node *node, tj_dtype dtype) {
     return build_scalar(b, dtype, count);
 }
 
+/* Windows that lie far apart along the last axis make poor vectors. So where the other axes shrink much, they
+ * go first, in whole rows. */
+static bool shrinks_rows_first(const Node *node) {
+    enum { LEAST_SHRINKAGE = 4 };
+    int last = node->attrs->window.count - 1;
+    double shrinkage = 1;
+    for (int i = 0; i < last; i++)
+        shrinkage *= node->attrs->window.at[i] > 1 ? elements_per_window(node, i) : 1;
+    return shrinkage >= LEAST_SHRINKAGE && node->attrs->window.at[last] > 1 &&
+           !dim_is(dim_of(node->results[0], -1), 1) && ints_or(node->attrs->strides, last, 1) > 1;
+}
+
 /* Its gradient, a fold of the broadcast quotient, needs no rule of its own. A window's count is the product
  * of its counts along the axes, so averages separate too. */
 static bool decompose_avg_pool(Builder *b, const Node *node, Value **results) {
     Value *x = build_widened(b, node->inputs[0]);
+    if (shrinks_rows_first(node)) {
+        for (int i = 0; i < node->attrs->window.count && x; i++) {
+            const Node *pass = pool_along(b, node, x, i);
+            x = pass ? pass->results[0] : NULL;
+        }
+        return give_results(b, node, VALUES(x), results);
+    }
     if (is_worth_separating(node))
         return give_results(b, node, VALUES(separate_axes(b, node, x).result), results);
     Value *sums = reduce_windows(b, node, OP_REDUCE_SUM, padded_input(b, node, x, NULL));

@@ -155,12 +155,16 @@ static Value *interpolate_along(Builder *b, const Attrs *attrs, Value *x, int ax
     return build_filtered_axis(b, x, axis, &filter, &stretch);
 }
 
-/* The last axis goes first: its elements are gathered singly, so best while there are few of them. */
 static bool decompose_resize(Builder *b, const Node *node, Value **results) {
     const Attrs *attrs = node->attrs;
     Value *x = interpolates(attrs) ? build_widened(b, node->inputs[0]) : node->inputs[0];
-    for (int i = attrs->shape.count - 1, axis = rank_of(x) - 1; i >= 0 && x; i--, axis--)
-        x = (interpolates(attrs) ? interpolate_along : nearest_along)(b, attrs, x, axis, attrs->shape.at[i]);
+    Dims shape = dims_of(node->results[0]);
+    AxisList order = resizing_order(dims_of(node->inputs[0]), shape, shape.count - attrs->shape.count);
+    for (int i = 0; i < order.count && x; i++) {
+        int axis = (int)order.at[i];
+        x = interpolates(attrs) ? interpolate_along(b, attrs, x, axis, shape.at[axis])
+                                : nearest_along(b, attrs, x, axis, shape.at[axis]);
+    }
     return give_results(b, node, VALUES(x), results);
 }
 
