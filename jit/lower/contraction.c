@@ -88,6 +88,16 @@ Halo padding_halo(const Contraction *c) {
 Expr *windows_covering(Kernel *k, Nest *nest, Window window, Dim place, Dim *which, Dim *tap) {
     Arena *arena = k->arena;
     Dim stride = dim_const(window.stride);
+    int64_t taps = window.dilation == 1 ? window.size.constant / window.stride : window.size.constant;
+    if (dim_is_const(window.count) && dim_is_const(window.size) && window.count.constant < taps) {
+        /* There are fewer windows than taps that could land here. */
+        *which = nest_add(k, nest, AXIS_LOOP, window.count);
+        Dim offset = dim_sub(arena, place, dim_mul(arena, *which, stride)),
+            dilation = dim_const(window.dilation);
+        *tap = dim_div(arena, offset, dilation);
+        return when_both(k, when_holds(k, dim_scale(arena, dim_mod(arena, offset, dilation), -1)),
+                         when_within(k, *tap, window.size));
+    }
     if (window.dilation == 1) {
         /* Only every stride-th tap can land here. */
         Dim step = nest_add(k, nest, AXIS_LOOP, dim_ceil_div(arena, window.size, stride));
