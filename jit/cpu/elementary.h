@@ -48,5 +48,7 @@ Expr *expand_trigonometric(Kernel *k, Expr *call);
 
 /* ---- Cheaper forms of exp, in float32 */
 Expr *expand_one_plus_exp(Kernel *k, Expr *x);
-/* For an x that is not positive. */
+/* 2^DECAY_SHIFT * e^x, which is never subnormal, for an x that is not positive. Below -110, where e^x is zero
+ * in float32, it stays as it is there. NaN gives anything. */
+enum { DECAY_SHIFT = 48 };
 Expr *expand_decay(Kernel *k, Expr *x);

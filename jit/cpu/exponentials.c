@@ -78,26 +78,39 @@ static Expr *expand_exp(Kernel *k, Expr *x) {
     return shifted_exp(k, x, 0);
 }
 
-/* e^x as two factors, for a range of x so narrow that one scaling serves. The first factor takes 2^shift of
- * the power of two, which keeps the second, *scale, a normal number. */
-static Expr *factor_exp(Kernel *k, Expr *x, int shift, Expr **scale) {
-    Expr *biased, *r = reduce_by_ln2(k, x, EXPONENT_BIAS - shift, &biased);
+/* 2^shift * e^r */
+static Polynomial scaled_exp_series(int shift) {
     Polynomial series = {exp_tail.count + 2, {ldexp(1, shift), ldexp(1, shift)}};
     for (int i = 0; i < exp_tail.count; i++)
         series.coefficients[i + 2] = ldexp(exp_tail.coefficients[i], shift);
-    *scale = as_real(k, into_exponent(k, as_bits(k, biased)));
-    return evaluate(k, &series, r);
+    return series;
 }
 
-/* The denominator of a sigmoid. Beside one, a tiny power does not count. */
+/* The denominator of a sigmoid. Beside one, a tiny power does not count, so a single scaling serves; it is by
+ * half the power of two, which stays finite. */
 Expr *expand_one_plus_exp(Kernel *k, Expr *x) {
-    Expr *scale, *series = factor_exp(k, clamped(k, x, -80, 89), 1, &scale);
-    return expr_fma(k, series, scale, real(k, 1));
+    Expr *biased, *r = reduce_by_ln2(k, clamped(k, x, -80, 89), EXPONENT_BIAS - 1, &biased);
+    Polynomial doubled = scaled_exp_series(1);
+    return expr_fma(k, evaluate(k, &doubled, r), as_real(k, into_exponent(k, as_bits(k, biased))),
+                    real(k, 1));
+}
+
+/* As a polynomial in x^2, which makes a shorter chain. */
+static Expr *evaluate_in_pairs(Kernel *k, const Polynomial *polynomial, Expr *x) {
+    Expr *square = expr_binary(k, OP_MUL, x, x), *sum = NULL;
+    for (int i = (polynomial->count - 1) & ~1; i >= 0; i -= 2) {
+        Expr *pair = real(k, polynomial->coefficients[i]);
+        if (i + 1 < polynomial->count) pair = expr_fma(k, real(k, polynomial->coefficients[i + 1]), x, pair);
+        sum = sum ? expr_fma(k, sum, square, pair) : pair;
+    }
+    return sum;
 }
 
 Expr *expand_decay(Kernel *k, Expr *x) {
-    Expr *scale, *series = factor_exp(k, expr_with(k, OP_MAX, x, -105), -32, &scale);
-    return expr_binary(k, OP_MUL, series, scale);
+    Expr *biased, *r = reduce_by_ln2(k, expr_with(k, OP_MAX, x, -110), 0, &biased);
+    Polynomial series = scaled_exp_series(DECAY_SHIFT);
+    Expr *y = evaluate_in_pairs(k, &series, r);
+    return as_real(k, expr_binary(k, OP_ADD, as_bits(k, y), into_exponent(k, as_bits(k, biased))));
 }
 
 static Expr *expand_expm1(Kernel *k, Expr *x) {

@@ -2,6 +2,7 @@
  * does not foresee, and often lines that another core holds. So each tile asks for the lines of the next. */
 #include "jit/cpu/tiles.h"
 #include "jit/lower/lowering.h"
+#include "support/integers.h"
 
 /* Smaller tensors stay in the first-level cache. */
 enum { LEVEL1_BYTES = 16 << 10 };
@@ -86,5 +87,61 @@ void prefetch_next_tile(const Machine *machine, Kernel *k) {
                                    access->kind == EXPR_STORE ? NEAR_FOR_WRITING : NEAR_LEVEL1,
                                    expr_bits(k, TJ_BOOL, 0));
         if (hint) VEC_PUSH(k->arena, &k->stores, hint);
+    }
+}
+
+/* ---- A gather reads its row in no order, and would wait for each line. */
+
+static bool forget_lookup(void *user, const Atom *symbol, Dim *value) {
+    (void)user;
+    *value = dim_const(0);
+    return symbol->symbol == SYMBOL_EXPR;
+}
+
+/* Spreads hints for the next row of `load` over the steps of `inner`, if a few hints a step are enough. */
+static void hint_row(Kernel *k, const Expr *load, const Axis *outer, const Axis *inner, int64_t most_bytes) {
+    enum { LEAST_ROW_BYTES = 4 << 10, MOST_HINTS = 8 };
+    Transform first = {.k = k};
+    for (int i = k->nest.count - 1; k->nest.at[i] != outer; i--)
+        transform_define(&first, k->nest.at[i], dim_const(0));
+    Dim start = transform_index(&first, dim_replace(k->arena, load->index, forget_lookup, NULL)), width;
+    if (!index_stride(k, start, outer, &width) || !dim_is_const(width) ||
+        (index_depends(k, start) & ~nest_set(&k->nest)))
+        return;
+    int64_t size = (int64_t)tj_dtype_size(load->dtype), line = CACHE_LINE / size;
+    int64_t each = ceil_div(width.constant, inner->extent.constant);
+    if (width.constant < LEAST_ROW_BYTES / size || width.constant > most_bytes / size ||
+        each > MOST_HINTS * line)
+        return;
+    start = dim_add(k->arena, dim_add(k->arena, start, width), dim_scale(k->arena, inner->counter, each));
+    for (int64_t done = 0; done < each; done += line) {
+        Expr *hint = expr_prefetch(k, load->buffer, dim_offset(k->arena, start, done), NEAR_LEVEL2,
+                                   expr_bits(k, TJ_BOOL, 0));
+        if (hint) VEC_PUSH(k->arena, &k->stores, hint);
+    }
+}
+
+void prefetch_gathered_rows(const Machine *machine, Kernel *k) {
+    const Axis *outer = NULL, *inner = NULL;
+    for (int i = 0; i < k->nest.count; i++) {
+        if (k->nest.at[i]->kind != AXIS_LOOP && k->nest.at[i]->kind != AXIS_TASK) continue;
+        outer = inner;
+        inner = k->nest.at[i];
+    }
+    if (!outer || !dim_is_const(inner->extent) || inner->extent.constant == 0) return;
+    const Axis *vector = k->nest.at[k->nest.count - 1];
+    const Buffer *hinted = NULL;
+    ExprVec live = kernel_live(k);
+    for (int i = 0; i < live.count; i++) {
+        const Expr *load = live.at[i];
+        if (load->kind != EXPR_LOAD || !(load->depends & axis_bit(inner)) ||
+            !(load->depends & axis_bit(vector)))
+            continue;
+        double bytes = typical_size(load->buffer->count) * (double)tj_dtype_size(load->dtype);
+        bool is_gathered =
+            dim_mentions_kind(load->index, SYMBOL_EXPR) && !index_is_contiguous(k, load->index, vector);
+        if (!is_gathered || bytes <= (double)machine->level2_bytes || load->buffer == hinted) continue;
+        hint_row(k, load, outer, inner, machine->level2_bytes / 2);
+        hinted = load->buffer;
     }
 }

@@ -130,7 +130,7 @@ static int copies_for(const Scheduler *s, const Axis *axis) {
     double outside = 1;
     for (int i = 0; i < s->k->nest.count; i++)
         if (!(s->k->row & axis_bit(s->k->nest.at[i]))) outside *= typical_size(s->k->nest.at[i]->extent);
-    while (copies > 2 && outside < 4.0 * copies * s->lanes)
+    while (!(s->k->row & axis_bit(axis)) && copies > 2 && outside < 4.0 * copies * s->lanes)
         copies /= 2;
     while (copies > 1 && s->live.count * copies > MOST_UNROLLED_EXPRS)
         copies /= 2;
@@ -273,11 +273,16 @@ static Expr *reduce_part(Kernel *k, const Expr *reduce, const Axis *axis, Dim st
                      expr_select(k, t.guard, transform_expr(&t, reduce->operands[0]), reduce->operands[1]));
 }
 
+/* A term that is worth storing is a long formula, and more copies of it would not fit the registers. */
+static int chains_of(const Expr *reduce) {
+    return reduce->operands[0]->kind == EXPR_STORE ? INDEPENDENT_CHAINS / 2 : INDEPENDENT_CHAINS;
+}
+
 /* Whole tiles first, then single vectors, of which the last may be masked. */
 static Expr *vectorize_reduction(const Scheduler *s, const Expr *reduce, const Axis *axis) {
     Kernel *k = s->k;
     Arena *arena = k->arena;
-    int copies = s->live.count * INDEPENDENT_CHAINS > MOST_UNROLLED_EXPRS ? 1 : INDEPENDENT_CHAINS;
+    int copies = s->live.count * INDEPENDENT_CHAINS > MOST_UNROLLED_EXPRS ? 1 : chains_of(reduce);
     Cut cuts[] = {{.copies = copies, .lanes = s->lanes}, {.copies = 1, .lanes = s->lanes, .masked = true}};
     Dim done = dim_const(0), left = axis->extent;
     Expr *total = NULL;
@@ -341,7 +346,8 @@ static Expr *cascade(void *user, Kernel *k, Expr *sum) {
     (void)user;
     if (!sum->nest || sum->op != OP_ADD || !dtype_is(sum->dtype, DTYPE_FLOAT)) return sum;
     int place = sum->nest->count - 1;
-    while (place >= 0 && most_steps(sum->nest->at[place]) <= MOST_SERIAL_TERMS)
+    int most = MOST_SERIAL_TERMS / INDEPENDENT_CHAINS * chains_of(sum);
+    while (place >= 0 && most_steps(sum->nest->at[place]) <= most)
         place--;
     return sum_in_levels(k, place < 0 ? sum : sum_in_blocks(k, sum, place));
 }
@@ -392,6 +398,7 @@ static void schedule_generically(const LoweringTarget *target, Kernel *k) {
     schedule_nest(&s, vector);
     transform_kernel(&(Transform){.k = k, .replace = schedule_reduction, .user = &plan});
     if (!target->exact) transform_kernel(&(Transform){.k = k, .replace = cascade});
+    if (vector) prefetch_gathered_rows(machine_of(target), k);
 }
 
 static double estimate_cycles(Kernel *k) {

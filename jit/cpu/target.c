@@ -7,7 +7,7 @@
 enum { LEAST_SPLIT_BYTES = 256 << 10, BLOCK_ELEMENTS = 1 << 20 /* a few of which fit the last cache */ };
 
 static bool keeps(const LoweringTarget *target, const Node *node) {
-    return node->op == OP_SOFTMAX ? cpu_keeps_softmax(node) : cpu_keeps(target, node);
+    return node->op == OP_SOFTMAX ? cpu_keeps_softmax(target, node) : cpu_keeps(target, node);
 }
 
 static void lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,

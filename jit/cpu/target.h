@@ -35,7 +35,7 @@ void cpu_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node
                     const struct Storage *to);
 
 /* ---- softmax.c: the same two parts for a softmax of wide rows. */
-bool cpu_keeps_softmax(const Node *node);
+bool cpu_keeps_softmax(const LoweringTarget *target, const Node *node);
 void cpu_lower_softmax(struct Lowering *l, const Node *node, const struct Storage *to);
 
 /* ---- gates.c */

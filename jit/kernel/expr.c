@@ -304,12 +304,16 @@ int kernel_count_gates(const Kernel *k) {
     return count;
 }
 
+Expr *expr_store(Kernel *k, Buffer *buffer, Dim index, Expr *value, Expr *when) {
+    if (!buffer || !value) return NULL;
+    return expr_make(k, (Expr){.kind = EXPR_STORE,
+                               .dtype = buffer->dtype,
+                               .buffer = buffer,
+                               .index = dim_recombine(k->arena, index),
+                               OPERANDS(value, when)});
+}
+
 void kernel_store(Kernel *k, Buffer *buffer, Dim index, Expr *value, Expr *when) {
-    if (!buffer || !value) return;
-    Expr *store = expr_make(k, (Expr){.kind = EXPR_STORE,
-                                      .dtype = buffer->dtype,
-                                      .buffer = buffer,
-                                      .index = dim_recombine(k->arena, index),
-                                      OPERANDS(value, when)});
+    Expr *store = expr_store(k, buffer, index, value, when);
     if (store) VEC_PUSH(k->arena, &k->stores, store);
 }

@@ -193,11 +193,11 @@ void kernel_list_buffers(Kernel *k) {
     }
 }
 
-bool *kernel_list_writes(const Kernel *k) {
+bool *kernel_list_writes(Kernel *k) {
     bool *writes = ARENA_NEW(k->arena, bool, (size_t)k->buffers.count);
-    for (int i = 0; !env_failed(k->arena->env) && i < k->stores.count; i++)
-        if (k->stores.at[i]->kind == EXPR_STORE)
-            writes[kernel_buffer_place(k, k->stores.at[i]->buffer)] = true;
+    ExprVec live = kernel_live(k);
+    for (int i = 0; !env_failed(k->arena->env) && i < live.count; i++)
+        if (live.at[i]->kind == EXPR_STORE) writes[kernel_buffer_place(k, live.at[i]->buffer)] = true;
     return writes;
 }
 

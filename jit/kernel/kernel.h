@@ -52,7 +52,9 @@ typedef enum ExprKind {
     EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
     EXPR_PREFETCH, /* the operand, with a hint that buffer[index] will be needed; `bits` is a Nearness */
-    EXPR_STORE,    /* buffer[index] = operand 0; with a second operand, only where that is true */
+    /* buffer[index] = operand 0; with a second operand, only where that is true. On the CPU it may also be
+     * the term of a reduction, and gives operand 0. */
+    EXPR_STORE,
     /* First among the stores: where its scalar operand is false, the loops inside are skipped. Unless the
      * kernel says otherwise, it is for work that is rarely needed. */
     EXPR_GATE,
@@ -174,6 +176,7 @@ Expr *when_within(Kernel *k, Dim index, Dim extent);
 Expr *when_both(Kernel *k, Expr *a, Expr *b);
 Expr *when_not(Kernel *k, Expr *when);
 Expr *expr_select(Kernel *k, Expr *when, Expr *if_true, Expr *if_false);
+Expr *expr_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr *when);
 Expr *expr_load(Kernel *k, struct Buffer *buffer, Dim index, Expr *when);
 /* `value`, but the kernel fails if `fine` is false somewhere that `when` is true. */
 Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check);
@@ -187,7 +190,7 @@ void kernel_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr
 ExprVec kernel_live(Kernel *k);
 void kernel_list_buffers(Kernel *k);
 /* For each listed buffer: whether the kernel stores into it. */
-bool *kernel_list_writes(const Kernel *k);
+bool *kernel_list_writes(Kernel *k);
 /* Adds the slots that it mentions to its list. */
 void kernel_list_slots(Kernel *k);
 /* Places in those lists. One that is missing has the place after the last. */

@@ -1,4 +1,4 @@
-/* The CPU's ways with transposed tables, crossing stores and wide rows. */
+/* The CPU's ways with lookups, crossing stores, wide rows and wide windows. */
 #include "tests/jit/compiled.h"
 
 #include "runtime/interpreter/interpreter.h"
@@ -71,11 +71,48 @@ static void a_wide_softmax_takes_a_row_at_a_time(void **state) {
     }
 }
 
+/* The second is so long that its sum is made of shorter ones. */
+static void a_wide_softmax_serves_later_widths(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%x: f32[2, 3, n]) {\n %p = softmax(%x) {axis = 2}\n"
+                                  "%y = concat(%p, %x) {axis = 2}\n return %y, %p }",
+                                  (SubjectOptions){0});
+    assert_agrees(&subject, 30000, 1e-6);
+    assert_agrees(&subject, 70001, 1e-6);
+    assert_agrees(&subject, 20003, 1e-6);
+    subject_free(&subject);
+}
+
+static void a_gather_asks_for_its_next_row(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%x: f32[1100, 1024], %i: i64[1100, 256]) {\n"
+                                  "%y = gather(%x, %i) {axis = 1}\n return %y }",
+                                  (SubjectOptions){0});
+    assert_true(count_in_listing(&subject, "prefetch") > 0);
+    assert_agrees(&subject, 0, 0);
+    subject_free(&subject);
+}
+
+/* Going through the taps would take 4096 steps for each element. */
+static void a_fold_goes_through_its_windows_if_they_are_few(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%x: f32[3, 2, 64, 64]) {\n"
+                    "%y = fold(%x) {shape = [66, 129], strides = [1, 2], dilations = [1, 2]}\n return %y }",
+                    (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, " < 64"), 0);
+    assert_agrees(&subject, 0, 1e-6);
+    subject_free(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_transposed_table_is_copied_before_its_rows_are_looked_up),
         ENV_TEST(a_constant_divisor_leaves_no_check),
         ENV_TEST(a_wide_softmax_takes_a_row_at_a_time),
+        ENV_TEST(a_wide_softmax_serves_later_widths),
+        ENV_TEST(a_gather_asks_for_its_next_row),
+        ENV_TEST(a_fold_goes_through_its_windows_if_they_are_few),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -291,9 +291,10 @@ static void interleave_from(Emitter *e, const Expr *expr, AxisSet axes, int64_t 
 
 static void accumulate_tile(Emitter *e, const Expr *reduce, Carried *sums) {
     const Expr *term = reduce->operands[0];
+    bool interleaves =
+        term->kind == EXPR_STORE || (is_arithmetic(term) && !is_decided_by_tile(e, reduce, term));
     for (int point = 0; point < sums->count; point++) {
-        for (int i = 0;
-             is_arithmetic(term) && !is_decided_by_tile(e, reduce, term) && i < term->operand_count; i++)
+        for (int i = 0; interleaves && i < term->operand_count; i++)
             interleave_from(e, term->operands[i], accumulator_axes(e, reduce), point);
         go_to_point(e, accumulator_axes(e, reduce), point);
         sums->at[point] = accumulate(e, reduce, reduce->operands[0], sums->at[point]);
@@ -373,6 +374,7 @@ static LLVMValueRef make_expr(Emitter *e, const void *what) {
     case EXPR_CHECK: return emit_check(e, expr);
     case EXPR_PREPARED: return emit_is_prepared(e, expr->buffer);
     case EXPR_CHOOSE: return emit_wide(e, expr->operands[index_here(e, expr->index).constant], lanes);
+    case EXPR_STORE: emit_store(e, expr); return emit_wide(e, expr->operands[0], lanes);
     case EXPR_PREFETCH: emit_prefetch(e, expr); return emit_wide(e, expr->operands[0], lanes);
     default: break;
     }

@@ -42,6 +42,11 @@ LLVMValueRef constant_ramp(Emitter *e, LLVMTypeRef type, int64_t start, int64_t 
 
 LLVMValueRef splat(Emitter *e, LLVMValueRef value, int lanes) {
     if (lanes == 0 || lanes_of(e, value)) return value;
+    /* A mask has lanes as wide as its data, and is cheaper widened before it is copied than after. */
+    if (e->llvm->TypeOf(value) == bits_type(e, TJ_BOOL)) {
+        LLVMValueRef wide = splat(e, emit_conversion(e, LLVMSExt, value, e->i32), lanes);
+        return compare_ints(e, LLVMIntSLT, wide, e->llvm->ConstNull(e->llvm->TypeOf(wide)));
+    }
     LLVMValueRef nothing = e->llvm->GetPoison(widened(e, e->llvm->TypeOf(value), lanes));
     LLVMValueRef first = with_lane(e, nothing, 0, value);
     return e->llvm->BuildShuffleVector(builder_here(e), first, nothing, constant_ramp(e, e->i32, 0, 0, lanes),
