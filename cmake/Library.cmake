@@ -25,9 +25,10 @@ include(${CMAKE_CURRENT_LIST_DIR}/Embed.cmake)
 file(GLOB page_files CONFIGURE_DEPENDS check/view/page/*)
 tracejit_embed(tracejit_objects view_page.h ${page_files})
 
-# Checks run whole networks through the interpreter, so its loops are vectorised in every kind of build.
-file(GLOB interpreter_sources runtime/interpreter/*.c)
-set_source_files_properties(${interpreter_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+# Checks run whole networks through the interpreter, and routines stand beside generated kernels, so the loops of both
+# are vectorised in every kind of build.
+file(GLOB numeric_sources runtime/interpreter/*.c runtime/kernels/*.c)
+set_source_files_properties(${numeric_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The readers of files. jsmn is a header, compiled in.
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
@@ -58,6 +59,8 @@ tracejit_embed(tracejit_objects script_library.h ${script_packages} ${PROJECT_BI
 # The CUDA C that stands before generated kernels.
 file(GLOB device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
 tracejit_embed(tracejit_objects cuda_sources.h ${device_sources})
+file(GLOB device_routines CONFIGURE_DEPENDS jit/cuda/device/routines/*.cuh)
+tracejit_embed(tracejit_objects cuda_routines.h ${device_routines})
 
 # What every ahead-of-time object and header has in it.
 include(${CMAKE_CURRENT_LIST_DIR}/ObjectRuntime.cmake)

@@ -245,11 +245,6 @@ Value *build_matmul(Builder *b, Value *x, Value *y) {
 }
 
 Value *build_true_places(Builder *b, Value *mask) {
-    Value *ones = build_cast(b, mask, TJ_INT64);
-    Dim count = build_bind_size(b, build_reduce_all(b, OP_REDUCE_SUM, ones));
-    /* Each true element goes to the slot of its rank among them, and all false ones to a spare slot. */
-    Value *slots = build_select(b, mask, build_unary(b, OP_CUMSUM, ones), build_int(b, TJ_INT64, 0));
-    Value *spare_first = build_full(b, TJ_INT64, DIMS(dim_offset(builder_arena(b), count, 1)), 0);
-    Value *places = build(b, OP_SCATTER, VALUES(spare_first, slots, build_iota(b, dim_of(mask, 0))), NULL);
-    return build_narrow(b, places, 0, dim_const(1), count);
+    Dim count = build_bind_size(b, build_reduce_all(b, OP_REDUCE_SUM, build_cast(b, mask, TJ_INT64)));
+    return build(b, OP_TRUE_INDICES, VALUES(mask), &(Attrs){.shape = {&count, 1}});
 }

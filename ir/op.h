@@ -19,7 +19,8 @@ typedef enum OpFlag {
     OP_REDUCTION = 16,
     OP_CONTRACTION = 32,
     OP_HAS_BLOCKS = 64,
-    OP_CAN_FAIL = 128, /* runs for its check, though it has no result */
+    OP_CAN_FAIL = 128,  /* runs for its check, though it has no result */
+    OP_ALGORITHM = 256, /* is no loop nest, so a back end has routines for it or else decomposes it */
 } OpFlag;
 
 enum { MAX_OP_RESULTS = 8 /* of an op without blocks */ };

@@ -3,7 +3,6 @@
 #include "ir/library/arithmetic.h"
 #include "ir/library/checks.h"
 #include "ir/library/shapes.h"
-#include "ir/loops.h"
 #include "ir/ops/formula.h"
 
 #include <float.h>
@@ -79,38 +78,4 @@ Value *build_log_sum_exp(Builder *b, Value *x, ReducedAxes over) {
     Value *total = build_reduction(b, OP_REDUCE_SUM, build_unary(b, OP_EXP, build_sub(b, terms, peak)), over);
     Value *sum = build_add(b, build_unary(b, OP_LOG, total), build_reshape(b, peak, dims_of(total)));
     return build_cast(b, sum, dtype_of(x));
-}
-
-/* ---- Running products */
-
-static void multiply_next(Builder *b, void *factors, Value *iteration, Value *const *product,
-                          Value **results) {
-    results[0] = results[1] = build_mul(b, product[0], build_take(b, factors, iteration, 0));
-}
-
-/* As in PyTorch, the product is carried in float64, so it neither drifts nor stays lost once it has been out
- * of range. The gradient of the loop divides by nothing, and so is exact at zeros. */
-Value *build_cumprod(Builder *b, Value *x, int axis) {
-    axis = normalized_axis(b, axis, rank_of(x));
-    tj_dtype carried = dtype_is(dtype_of(x), DTYPE_FLOAT) ? TJ_FLOAT64 : dtype_of(x);
-    Value *factors = build_move_axis(b, build_cast(b, x, carried), axis, 0);
-    Value *ones = build_full(b, carried, dims_between(dims_of(factors), 1, rank_of(x)), 1);
-    Node *loop = build_repeat(b, dim_of(x, axis), VALUES(ones), 2, multiply_next, factors);
-    return loop ? build_cast(b, build_move_axis(b, loop->results[1], 0, axis), dtype_of(x)) : NULL;
-}
-
-/* ---- Ordering */
-
-Sorted build_top_k(Builder *b, Value *x, int axis, bool descending, Dim count) {
-    axis = normalized_axis(b, axis, rank_of(x));
-    expect_size(b, dim_const(0), RELATION_AT_MOST, count, "k must not be negative");
-    expect_size(b, count, RELATION_AT_MOST, dim_of(x, axis), "k must not exceed the extent of the axis");
-    Value *order = build(b, OP_ARGSORT, VALUES(x), &(Attrs){.axis = axis, .reverse = descending});
-    order = build_narrow(b, order, axis, dim_const(0), count);
-    return (Sorted){build(b, OP_GATHER, VALUES(x, order), &(Attrs){.axis = axis}), order};
-}
-
-Sorted build_sort(Builder *b, Value *x, int axis, bool descending) {
-    axis = normalized_axis(b, axis, rank_of(x));
-    return build_top_k(b, x, axis, descending, dim_of(x, axis));
 }

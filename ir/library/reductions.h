@@ -1,4 +1,4 @@
-/* Statistics, vector norms, running products and ordering. Axes may be negative and in any order, and none
+/* Statistics and vector norms. Axes may be negative and in any order, and none
  * means that each element is reduced alone. */
 #pragma once
 
@@ -13,15 +13,3 @@ Value *build_deviation(Builder *b, Value *x, ReducedAxes over, double correction
 /* sum(|x| ^ order) ^ (1 / order). Order 0 counts what is not zero, and an infinite one finds an extreme. */
 Value *build_vector_norm(Builder *b, Value *x, ReducedAxes over, double order);
 Value *build_log_sum_exp(Builder *b, Value *x, ReducedAxes over);
-
-/* Running products, each including its own element. */
-Value *build_cumprod(Builder *b, Value *x, int axis);
-
-typedef struct Sorted {
-    Value *values, *indices;
-} Sorted;
-
-/* Stable, with NaN the greatest value. */
-Sorted build_sort(Builder *b, Value *x, int axis, bool descending);
-/* The first `count` of that order. */
-Sorted build_top_k(Builder *b, Value *x, int axis, bool descending, Dim count);

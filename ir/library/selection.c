@@ -6,6 +6,8 @@
 #include "ir/loops.h"
 #include "ir/ops/formula.h"
 
+#include <math.h>
+
 enum {
     LARGEST_SCANNED_SET = 64, /* up to here, comparing with every member beats sorting them */
     MOST_SKIPS = 1024,        /* each gap adds nodes to the graph */
@@ -44,94 +46,47 @@ static Value *run_starts(Builder *b, Value *sorted) {
     return build_binary(b, OP_OR, differs, build_with(b, OP_EQUAL, indices, 0));
 }
 
+/* Sorting inverts a permutation as a scatter would, and unlike one it runs in parallel. */
+static Value *inverse_of(Builder *b, Value *permutation) {
+    return build_unary(b, OP_ARGSORT, permutation);
+}
+
 Unique build_unique(Builder *b, Value *x, int axis, bool sorted) {
     Value *rows = build_merge_axes(b, build_move_axis(b, x, axis, 0), 1, rank_of(x));
-    Value *order = order_of_rows(b, rows), *starts = run_starts(b, build_take(b, rows, order, 0));
-    Value *firsts = build_take(b, order, build_true_places(b, starts), 0);
-    Value *runs = build_with(b, OP_SUB, build_unary(b, OP_CUMSUM, build_cast(b, starts, TJ_INT64)), 1);
-    Value *inverse = build_scatter(b, runs, (Scatter){order, runs});
+    Value *order = order_of_rows(b, rows), *is_start = run_starts(b, build_take(b, rows, order, 0));
+    Value *starts = build_true_places(b, is_start), *firsts = build_take(b, order, starts, 0);
+    Value *runs = build_with(b, OP_SUB, build_unary(b, OP_CUMSUM, build_cast(b, is_start, TJ_INT64)), 1);
+    Value *inverse = build_take(b, runs, inverse_of(b, order), 0);
+    Value *limits = build_pad_axis(b, starts, 0, dim_const(0), dim_const(1), build_size(b, dim_of(rows, 0)));
+    Value *counts = build_sub(b, build_narrow(b, limits, 0, dim_const(1), dim_of(starts, 0)), starts);
     if (!sorted) {
         Value *by_appearance = build_unary(b, OP_ARGSORT, firsts);
         firsts = build_take(b, firsts, by_appearance, 0);
-        inverse = build_take(b, build_unary(b, OP_ARGSORT, by_appearance), inverse, 0);
+        counts = build_take(b, counts, by_appearance, 0);
+        inverse = build_take(b, inverse_of(b, by_appearance), inverse, 0);
     }
-    Scatter ones = {inverse, build_full(b, TJ_INT64, dims_of(inverse), 1), 0, COMBINE_ADD};
-    Value *counts = build_scatter(b, build_zeros_like(b, firsts), ones);
     return (Unique){build_take(b, x, firsts, axis), firsts, inverse, counts};
 }
 
-/* ---- Binary search. It probes the same bounds as PyTorch's, so the two agree even where a NaN spoils the
- * order. */
-
-typedef enum Passing {
-    PASS_UNLESS_AT_LEAST, /* the search passes a bound unless that is at least x */
-    PASS_UNLESS_ABOVE,
-    PASS_IF_BELOW, /* like the first, but it stops before a NaN */
-} Passing;
-
-typedef struct Search {
-    Value *bounds; /* with a spare at the end of each row, which a finished search may read */
-    Value *x;
-    Passing passing;
-} Search;
-
-static Value *bounds_at(Builder *b, const Search *search, Value *indices) {
-    if (rank_of(search->bounds) == 1) return build_take(b, search->bounds, indices, 0);
-    return build(b, OP_GATHER, VALUES(search->bounds, indices), &(Attrs){.axis = rank_of(indices) - 1});
-}
-
-static Value *passes(Builder *b, const Search *search, Value *bound) {
-    if (search->passing == PASS_IF_BELOW) return build_binary(b, OP_LESS, bound, search->x);
-    Op stops = search->passing == PASS_UNLESS_ABOVE ? OP_LESS : OP_LESS_EQUAL;
-    return build_unary(b, OP_NOT, build_binary(b, stops, search->x, bound));
-}
-
-static void halve_range(Builder *b, void *user, Value *iteration, Value *const *range, Value **results) {
-    (void)iteration;
-    const Search *search = user;
-    Value *start = range[0], *end = range[1];
-    Value *middle = build_with(b, OP_SHIFT_RIGHT, build_add(b, start, end), 1);
-    Value *passed = passes(b, search, bounds_at(b, search, middle));
-    Value *next = build_binary(b, OP_MIN, build_with(b, OP_ADD, middle, 1), end);
-    results[0] = build_select(b, passed, next, start);
-    results[1] = build_select(b, passed, end, middle);
-}
-
-/* The number of binary digits of `count`. */
-static Dim halvings(Builder *b, Dim count) {
-    if (dim_is_const(count))
-        return dim_const(count.constant ? 64 - __builtin_clzll((uint64_t)count.constant) : 0);
-    Value *shifted = build_binary(b, OP_SHIFT_RIGHT, build_size(b, count), build_iota(b, dim_const(63)));
-    return build_bind_size(b, build_reduce_all(b, OP_REDUCE_SUM, build_with(b, OP_MIN, shifted, 1)));
-}
-
-static Search search_among(Builder *b, Value *bounds, Value *x, Passing passing) {
-    return (Search){build_pad_axis(b, bounds, rank_of(bounds) - 1, dim_const(0), dim_const(1), NULL), x,
-                    passing};
-}
-
-static Value *run_search(Builder *b, Search *search, Dim count) {
-    Dims shape = dims_of(search->x);
-    Value *range[] = {build_full(b, TJ_INT64, shape, 0), build_broadcast(b, build_size(b, count), shape)};
-    Dim steps = halvings(b, count);
-    if (dim_is_const(steps)) {
-        for (int64_t step = 0; step < steps.constant; step++)
-            halve_range(b, search, NULL, range, range);
-        return range[0];
-    }
-    Node *loop = build_repeat(b, steps, (Values){range, 2}, 2, halve_range, search);
-    return loop ? loop->results[0] : NULL;
-}
+/* ---- Searching */
 
 Value *build_search_sorted(Builder *b, Value *bounds, Value *x, bool right) {
-    int rank = rank_of(bounds);
-    Dim count = dim_of(bounds, -1);
-    if (!require_rank(b, "the tensor of bounds", bounds, 1, TJ_MAX_RANK)) return NULL;
-    if (rank > 1 &&
-        !require_shape(b, "the input", x, dims_spliced(b, dims_of(bounds), rank - 1, DIMS(dim_of(x, -1)))))
-        return NULL;
-    Search search = search_among(b, bounds, x, right ? PASS_UNLESS_ABOVE : PASS_UNLESS_AT_LEAST);
-    return run_search(b, &search, count);
+    return build(b, OP_SEARCH_SORTED, VALUES(bounds, x), &(Attrs){.mode = right ? MODE_AT_MOST : MODE_NONE});
+}
+
+/* A search would pass a NaN, so it is shown infinity there. The spare member is for what is above all the
+ * others.
+ */
+static Value *is_among_sorted(Builder *b, Value *wanted, Value *sorted) {
+    Value *bounds = sorted;
+    if (dtype_is(dtype_of(sorted), DTYPE_FLOAT))
+        bounds = build_select(b, build_is_nan(b, sorted), build_like(b, sorted, INFINITY), sorted);
+    Value *indices = build_search_sorted(b, bounds, wanted, false);
+    Value *nearest =
+        build_take(b, build_pad_axis(b, sorted, 0, dim_const(0), dim_const(1), NULL), indices, 0);
+    Value *equal = build_binary(b, OP_EQUAL, nearest, wanted);
+    return build_binary(b, OP_AND, equal,
+                        build_binary(b, OP_LESS, indices, build_size(b, dim_of(sorted, 0))));
 }
 
 Value *build_is_in(Builder *b, Value *x, Value *set) {
@@ -141,11 +96,7 @@ Value *build_is_in(Builder *b, Value *x, Value *set) {
         Value *equal = build_binary(b, OP_EQUAL, build_unsqueeze(b, wanted, 1), members);
         found = build_reduce(b, OP_REDUCE_MAX, equal, INTS(1), false);
     } else {
-        Value *sorted = build_take(b, members, build_unary(b, OP_ARGSORT, members), 0);
-        Search search = search_among(b, sorted, wanted, PASS_IF_BELOW);
-        Value *indices = run_search(b, &search, count);
-        Value *equal = build_binary(b, OP_EQUAL, bounds_at(b, &search, indices), wanted);
-        found = build_binary(b, OP_AND, equal, build_binary(b, OP_LESS, indices, build_size(b, count)));
+        found = is_among_sorted(b, wanted, build_take(b, members, build_unary(b, OP_ARGSORT, members), 0));
     }
     return build_reshape(b, found, dims_of(x));
 }

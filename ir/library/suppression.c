@@ -1,108 +1,98 @@
-/* Each iteration of one loop picks the best box that is left, for every image and class. */
+/* The boxes of each image and class are filtered and put in order, and the op `suppress` chooses among them.
+ */
 #include "ir/library/suppression.h"
 
 #include "ir/library/checks.h"
 #include "ir/library/indexing.h"
 #include "ir/library/shapes.h"
-#include "ir/loops.h"
 #include "ir/ops/formula.h"
 
-#include <float.h>
 #include <math.h>
 
 enum { BOX_AXIS = 2 };
 
-/* Each is [images, classes, boxes or 1], for two axes of the picture. */
-typedef struct Boxes {
-    Value *low[2], *high[2];
-} Boxes;
-
-static Value *of_box(Builder *b, Value *x, Value *chosen) {
-    return build(b, OP_GATHER, VALUES(x, chosen), &(Attrs){.axis = BOX_AXIS});
-}
-
-static Boxes corners_of(Builder *b, const Suppression *suppression) {
-    Value *boxes = build_unsqueeze(b, build_widened(b, suppression->boxes), 1);
-    Boxes corners;
-    for (int i = 0; i < 2; i++) {
-        Value *first = build_index(b, boxes, 3, dim_const(i)),
-              *second = build_index(b, boxes, 3, dim_const(i + 2));
-        Value *low, *high;
-        if (suppression->centered) {
-            Value *half = build_with(b, OP_DIV, second, 2);
-            low = build_sub(b, first, half);
-            high = build_add(b, first, half);
-        } else {
-            low = build_binary(b, OP_MIN, first, second);
-            high = build_binary(b, OP_MAX, first, second);
-        }
-        corners.low[i] = build_broadcast(b, low, dims_of(suppression->scores));
-        corners.high[i] = build_broadcast(b, high, dims_of(suppression->scores));
+/* [images, 4, boxes]: the low corners and then the high. */
+static Value *corners_of(Builder *b, const Suppression *suppression) {
+    Value *boxes = build_swap_axes(b, build_widened(b, suppression->boxes), 1, 2);
+    if (suppression->form == BOX_LOW_AND_HIGH) return boxes;
+    Value *first = build_narrow(b, boxes, 1, dim_const(0), dim_const(2)),
+          *second = build_narrow(b, boxes, 1, dim_const(2), dim_const(2));
+    if (suppression->form == BOX_CENTERED) {
+        Value *half = build_with(b, OP_DIV, second, 2), *low = build_sub(b, first, half);
+        return build_concat(b, VALUES(low, build_add(b, first, half)), 1);
     }
-    return corners;
+    Value *low = build_binary(b, OP_MIN, first, second);
+    return build_concat(b, VALUES(low, build_binary(b, OP_MAX, first, second)), 1);
 }
 
-static Value *box_area(Builder *b, const Boxes *boxes) {
-    Value *height = build_with(b, OP_MAX, build_sub(b, boxes->high[0], boxes->low[0]), 0);
-    return build_mul(b, height, build_with(b, OP_MAX, build_sub(b, boxes->high[1], boxes->low[1]), 0));
-}
+/* Both are [images, classes, count], from the best score down. */
+typedef struct Ranking {
+    Value *order, *candidates;
+} Ranking;
 
-static Value *overlap_with(Builder *b, const Boxes *all, Value *chosen) {
-    Boxes one, common;
-    for (int i = 0; i < 2; i++) {
-        one.low[i] = of_box(b, all->low[i], chosen);
-        one.high[i] = of_box(b, all->high[i], chosen);
-        common.low[i] = build_binary(b, OP_MAX, one.low[i], all->low[i]);
-        common.high[i] = build_binary(b, OP_MIN, one.high[i], all->high[i]);
+/* Only as many boxes are put in order as some class has over the least score. */
+static Ranking rank_boxes(Builder *b, Value *scores, Value *least_score) {
+    Attrs falling = {.axis = BOX_AXIS, .reverse = true};
+    if (!least_score) {
+        Value *order = build(b, OP_ARGSORT, VALUES(scores), &falling);
+        return (Ranking){order, build_full(b, TJ_BOOL, dims_of(scores), true)};
     }
-    Value *shared = box_area(b, &common), *own = box_area(b, &one);
-    return build_div(b, shared, build_sub(b, build_add(b, own, box_area(b, all)), shared));
+    Value *passes = build_binary(b, OP_LESS, least_score, scores);
+    Value *counts = build_reduce(b, OP_REDUCE_SUM, build_cast(b, passes, TJ_INT64), INTS(BOX_AXIS), true);
+    Dim count = build_bind_size(b, build_with(b, OP_MAX, build_reduce_all(b, OP_REDUCE_MAX, counts), 0));
+    falling.shape = (Dims){&count, 1};
+    Value *filtered = build_select(b, passes, scores, build_like(b, scores, -INFINITY));
+    Value *order = build(b, OP_ARGSORT, VALUES(filtered), &falling);
+    return (Ranking){order, build_binary(b, OP_LESS, build_iota(b, count), counts)};
 }
 
-/* The results after the first are the boxes picked on each iteration, and whether there was one. */
-static Node *pick_boxes(Builder *b, const Suppression *suppression, Value *candidates) {
-    Boxes boxes = corners_of(b, suppression);
-    Value *scores = build_widened(b, suppression->scores),
-          *threshold = build_widened(b, suppression->most_overlap);
-    Dim count = dim_of(scores, BOX_AXIS);
-    Value *most = build_binary(b, OP_MIN, suppression->most_boxes, build_size(b, count));
-    if (!builder_ok(b)) return NULL;
-    LoopBody body;
-    Value *results[3] = {0}, *go = NULL;
-    if (body_begin(b, &body, type_of(candidates), 1)) {
-        /* A box that is left ranks above those that are not, even with a score of minus infinity. */
-        Value *left = body.carried[0];
-        Value *ranked =
-            build_select(b, left, build_with(b, OP_MAX, scores, -FLT_MAX), build_like(b, scores, -INFINITY));
-        Value *best = build(b, OP_ARGMAX, VALUES(ranked), &(Attrs){.axis = BOX_AXIS, .keep_dims = true});
-        Value *overlaps = build_binary(b, OP_LESS, threshold, overlap_with(b, &boxes, best));
-        Value *dropped =
-            build_binary(b, OP_OR, overlaps, build_binary(b, OP_EQUAL, build_iota(b, count), best));
-        results[0] = build_binary(b, OP_AND, left, build_unary(b, OP_NOT, dropped));
-        results[1] = best;
-        results[2] = of_box(b, left, best);
-        go = build_reduce_all(b, OP_REDUCE_MAX, results[0]);
-    }
-    body_end(b, &body, go, (Values){results, 3});
-    return build_loop(b, most, build_int(b, TJ_BOOL, true), VALUES(candidates), body.block);
+/* Gives the chosen boxes as indices into the flattened `order`. */
+static Value *choose_boxes(Builder *b, const Suppression *suppression, Value **order) {
+    Value *scores = suppression->scores;
+    Ranking ranking = rank_boxes(b, scores, suppression->least_score);
+    *order = ranking.order;
+    Dim images = dim_of(scores, 0), classes = dim_of(scores, 1), four = dim_const(4);
+    Value *corners = build_broadcast(b, build_unsqueeze(b, corners_of(b, suppression), 1),
+                                     DIMS(images, classes, four, dim_of(scores, BOX_AXIS)));
+    Value *indices = build_broadcast(b, build_unsqueeze(b, ranking.order, BOX_AXIS),
+                                     DIMS(images, classes, four, dim_of(ranking.order, BOX_AXIS)));
+    Value *boxes =
+        build_merge_axes(b, build(b, OP_GATHER, VALUES(corners, indices), &(Attrs){.axis = 3}), 0, 2);
+    Value *candidates = build_merge_axes(b, ranking.candidates, 0, 2);
+    Value *threshold = build_widened(b, suppression->most_overlap);
+    Value *kept = build(b, OP_SUPPRESS, VALUES(boxes, candidates, threshold, suppression->most_boxes), NULL);
+    return build_true_places(b, build_flatten(b, kept));
 }
 
 Value *build_suppression(Builder *b, const Suppression *suppression) {
-    Value *scores = suppression->scores, *columns[3];
+    Value *scores = suppression->scores, *order, *columns[3];
     if (!require_rank(b, "the tensor of scores", scores, 3, 3) ||
         !require_shape(b, "the tensor of boxes", suppression->boxes,
                        DIMS(dim_of(scores, 0), dim_of(scores, BOX_AXIS), dim_const(4))))
         return NULL;
-    if (dim_is(dim_of(scores, BOX_AXIS), 0))
+    if (type_static_count(type_of(scores)) == 0)
         return build_full(b, TJ_INT64, DIMS(dim_const(0), dim_const(3)), 0);
-    Value *candidates = suppression->least_score ? build_binary(b, OP_LESS, suppression->least_score, scores)
-                                                 : build_full(b, TJ_BOOL, dims_of(scores), true);
-    Node *loop = pick_boxes(b, suppression, candidates);
-    if (!loop) return NULL;
-    Value *picked = build_move_axis(b, loop->results[1], 0, 2),
-          *found = build_move_axis(b, loop->results[2], 0, 2);
-    Value *flat = build_true_places(b, build_flatten(b, found));
-    build_unravel(b, flat, dims_between(dims_of(found), 0, 3), columns);
-    columns[2] = build_take(b, build_flatten(b, picked), flat, 0);
+    Value *chosen = choose_boxes(b, suppression, &order);
+    if (!chosen) return NULL;
+    build_unravel(b, chosen, dims_of(order), columns);
+    columns[BOX_AXIS] = build_take(b, build_flatten(b, order), chosen, 0);
     return build_stack(b, (Values){columns, 3}, 1);
+}
+
+Value *build_nms(Builder *b, Value *boxes, Value *scores, double most_overlap) {
+    if (!require_rank(b, "the tensor of scores", scores, 1, 1) ||
+        !require_shape(b, "the tensor of boxes", boxes, DIMS(dim_of(scores, 0), dim_const(4))) ||
+        !require(b, dtype_is(dtype_of(boxes), DTYPE_FLOAT), "boxes must be floats, not %s",
+                 tj_dtype_name(dtype_of(boxes))))
+        return NULL;
+    /* torchvision compares in float64. A float32 is over a number just if it is over that rounded down. */
+    tj_dtype dtype = dtype_widened(dtype_of(boxes));
+    float nearest = (float)most_overlap;
+    if (dtype == TJ_FLOAT32 && nearest > most_overlap) most_overlap = nextafterf(nearest, -INFINITY);
+    Suppression suppression = {.boxes = build_unsqueeze(b, boxes, 0), .form = BOX_LOW_AND_HIGH};
+    suppression.scores = build_leading_axes(b, scores, 3);
+    suppression.most_boxes = build_int(b, TJ_INT64, INT64_MAX);
+    suppression.most_overlap = build_scalar(b, dtype, most_overlap);
+    Value *order, *chosen = choose_boxes(b, &suppression, &order);
+    return build_take(b, build_flatten(b, order), chosen, 0);
 }

@@ -32,8 +32,16 @@ const OpRules argmax_rules = {infer_arg_extreme, decompose_arg_extreme};
 const OpRules argmin_rules = {infer_arg_extreme, decompose_arg_extreme};
 
 static bool infer_argsort(Inference *inference) {
-    inference->results[0] = type_make(TJ_INT64, type_dims(inference->inputs[0]));
-    return infer_one_dtype(inference, 0, DTYPE_COMPUTABLE) && infer_axis(inference);
+    const Type *x = inference->inputs[0];
+    Dims kept = inference->attrs->shape;
+    int axis = (int)inference->attrs->axis;
+    inference->results[0] = type_make(TJ_INT64, type_dims(x));
+    if (!infer_one_dtype(inference, 0, DTYPE_COMPUTABLE) || !infer_axis(inference)) return false;
+    if (!kept.count) return true;
+    inference->results[0].dims[axis] = kept.at[0];
+    return infer_length(inference, "shape", kept.count, 1) &&
+           REQUIRE(inference, kept.at[0], AT_MOST, x->dims[axis], "axis %d of %s has fewer than %s elements",
+                   axis, SHAPE_TEXT(x), dim_label(kept.at[0]).text);
 }
 
 /* x < y, with NaN the greatest value. */
@@ -94,7 +102,9 @@ static bool decompose_argsort(Builder *b, const Node *node, Value **results) {
     for (int i = 0; i < SORT_STATE_COUNT; i++)
         block_add_result(b->graph, body.block, state[i]);
     Node *loop = build_loop(b, unlimited, go, (Values){initial, SORT_STATE_COUNT}, body.block);
-    return loop && give_results(b, node, VALUES(loop->results[PLACES]), results);
+    if (!loop) return false;
+    Value *order = build_narrow(b, loop->results[PLACES], axis, dim_const(0), dim_of(node->results[0], axis));
+    return give_results(b, node, VALUES(order), results);
 }
 
 const OpRules argsort_rules = {infer_argsort, decompose_argsort};

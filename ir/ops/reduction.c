@@ -1,4 +1,4 @@
-/* Reductions and running sums. */
+/* Reductions. */
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 #include "ir/ops/statistics.h"
@@ -137,17 +137,3 @@ static bool euclidean_norm_gradient(Backward *backward) {
 }
 
 const OpRules reduce_norm_rules = {infer_statistic, decompose_euclidean_norm, euclidean_norm_gradient};
-
-static bool infer_cumsum(Inference *inference) {
-    return infer_number_elementwise(inference) && infer_axis(inference);
-}
-
-static bool cumsum_gradient(Backward *backward) {
-    Builder *b = backward->b;
-    const Attrs *attrs = backward->node->attrs;
-    Value *from_end =
-        build(b, OP_CUMSUM, VALUES(build_flip(b, backward->result_gradients[0], attrs->axis)), attrs);
-    return give_gradients(backward, VALUES(build_flip(b, from_end, attrs->axis)));
-}
-
-const OpRules cumsum_rules = {infer_cumsum, NULL, cumsum_gradient};

@@ -68,6 +68,18 @@ static Value *drop_whole_slice(Builder *b, const Node *node) {
     return whole;
 }
 
+/* The start of an order that nothing else reads -> a top-k */
+static Value *shorten_order(Builder *b, const Node *node) {
+    const Node *sort = fitting_source(b, node->inputs[0], OP_ARGSORT);
+    if (!sort || node->inputs[0]->uses != 1) return NULL;
+    for (int axis = 0; axis < rank_of(node->results[0]); axis++)
+        if (!is_whole_axis(node, axis == sort->attrs->axis ? node->inputs[0] : node->results[0], axis))
+            return NULL;
+    Attrs attrs = *sort->attrs;
+    attrs.shape = (Dims){&node->attrs->shape.at[attrs.axis], 1};
+    return build(b, OP_ARGSORT, node_inputs(sort), &attrs);
+}
+
 /* slice(slice(x)) -> slice(x) */
 static Value *merge_slices(Builder *b, const Node *node) {
     const Node *inner = fitting_source(b, node->inputs[0], OP_SLICE);
@@ -224,6 +236,7 @@ const Rule movement_rules[] = {
     {OP_SLICE, drop_whole_slice},
     {OP_SLICE, slice_out_part},
     {OP_SLICE, merge_slices},
+    {OP_SLICE, shorten_order},
     {OP_SLICE, slice_past_update},
     {OP_SLICE_UPDATE, drop_whole_slice},
     {OP_CONCAT, merge_concats},

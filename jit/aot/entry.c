@@ -1,5 +1,6 @@
 /* The symbols of an ahead-of-time object. This file is no part of the library: the build compiles it, with
- * the freestanding files of runtime/program, into the bitcode that each object starts from. */
+ * the freestanding files of runtime/program and runtime/kernels, into the bitcode that each object starts
+ * from. */
 #include "runtime/program/object.h"
 
 extern const Object this_object;

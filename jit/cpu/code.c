@@ -4,6 +4,7 @@
 #include "jit/cpu/llvm/compile.h"
 #include "jit/cpu/target.h"
 #include "jit/shared.h"
+#include "runtime/kernels/routines.h"
 #include "source_digests.h"
 #include "support/integers.h"
 
@@ -46,10 +47,35 @@ void cpu_unload_code(LoadedCode *loaded) {
         munmap(loaded->mappings.at[i].start, loaded->mappings.at[i].size);
 }
 
+/* Routines are a part of the library, so their code is there from the start. Their keys are of their names.
+ */
+static LoadedCode *new_loaded_code(Arena *arena) {
+    static const struct {
+        const char *name;
+        KernelFunction function;
+    } routines[] = {
+#define ROUTINE(name) {#name, routine_##name},
+#include "runtime/kernels/routines.def"
+#undef ROUTINE
+    };
+    LoadedCode *loaded = ARENA_NEW(arena, LoadedCode, 1);
+    for (int i = 0; loaded && i < COUNT_OF(routines); i++) {
+        Digest key = digest_bytes(routines[i].name, strlen(routines[i].name));
+        void *code;
+        memcpy((void *)&code, (const void *)&routines[i].function, sizeof code);
+        if (!map_put(arena, &loaded->by_key, &key, sizeof key, code)) return NULL;
+    }
+    return loaded;
+}
+
 bool cpu_describe(const void *target, Kernel *kernel, Text *record) {
     const Machine *machine = machine_of(target);
-    text_format(record, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
-    kernel_encode(record, kernel);
+    if (kernel->routine) {
+        text_put(record, kernel->routine);
+    } else {
+        text_format(record, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
+        kernel_encode(record, kernel);
+    }
     if (env_failed(record->env)) return false;
     Digest key = digest_bytes(record->bytes, record->length);
     record->length = 0;
@@ -145,7 +171,7 @@ static bool open_batch(Batch *batch, const Target *target, Env *env, KernelBatch
         unit->arena.env = &unit->env;
     }
     pthread_mutex_lock(&jit->lock);
-    if (!jit->cpu_code) jit->cpu_code = ARENA_NEW(&jit->arena, LoadedCode, 1);
+    if (!jit->cpu_code) jit->cpu_code = new_loaded_code(&jit->arena);
     batch->loaded = jit->cpu_code;
     return batch->units && batch->loaded;
 }
@@ -175,7 +201,8 @@ bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *
     Batch batch;
     bool done = open_batch(&batch, target, text->env, kernels) && open_llvm(&batch);
     for (int i = 0; done && i < batch.count; i++)
-        done = llvm_list(batch.loaded->llvm, &batch.cpu->machine, batch.units[i].kernel, i,
+        done = batch.units[i].kernel->routine ||
+               llvm_list(batch.loaded->llvm, &batch.cpu->machine, batch.units[i].kernel, i,
                          listing == LIST_ASSEMBLY, text);
     return close_batch(&batch);
 }

@@ -23,6 +23,9 @@ bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *
 struct LoadedCode;
 void cpu_unload_code(struct LoadedCode *loaded);
 
+/* ---- algorithms.c */
+extern const AlgorithmLauncher cpu_algorithms[OP_COUNT];
+
 /* ---- schedule.c */
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step);
 

@@ -72,7 +72,8 @@ bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 /* False if broadcasting has left it no rows or columns to tile. */
 bool schedule_attention(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 
-/* ---- The hooks of LoweringTarget, in adapt.c, attention.c and contract.c. */
+/* ---- The hooks of LoweringTarget, in adapt.c, algorithms.c, attention.c and contract.c. */
+extern const AlgorithmLauncher cuda_algorithms[OP_COUNT];
 bool cuda_keeps(const LoweringTarget *target, const Node *node);
 void cuda_lower_kept(const LoweringTarget *target, struct Lowering *l, const Node *node,
                      const struct Storage *to);

@@ -43,6 +43,10 @@ static const char *kind_name(const Schedule *schedule) {
 }
 
 bool kernel_source(Kernel *k, KernelSource *source) {
+    if (k->routine) {
+        *source = *(const KernelSource *)k->plan;
+        return true;
+    }
     Env *env = k->arena->env;
     const Schedule *schedule = k->plan;
     Text body = {.env = env}, rest = {.env = env};

@@ -31,6 +31,7 @@ void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *
                                                  .keeps = cuda_keeps,
                                                  .lower_kept = cuda_lower_kept,
                                                  .schedule = schedule_kernel,
+                                                 .algorithms = cuda_algorithms,
                                                  .exact = options->exact,
                                                  .block_elements = BLOCK_ELEMENTS,
                                                  .argument_alignment = VECTOR_BYTES},

@@ -109,6 +109,7 @@ typedef struct Kernel {
      */
     struct Buffer *updated;
     bool scheduled;
+    const char *routine; /* the name of a kernel that is written by hand, and so has no stores */
     bool gates_are_often_open;
     const char *note;             /* for its listing: what its template chose */
     void *plan;                   /* whatever else its target has decided */

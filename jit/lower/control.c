@@ -197,6 +197,7 @@ static void lower_guard(Lowering *l, const Node *node) {
 void lower_control(Lowering *l, const Node *node) {
     Control *control = map_get_pointer(&l->controls, node);
     if (node->op == OP_CUSTOM) lower_custom(l, node);
+    if (op_is(node->op, OP_ALGORITHM)) lower_algorithm(l, node);
     if (node->op == OP_IF) lower_if(l, node, control);
     if (node->op == OP_LOOP) lower_loop(l, node, control);
     if (node->op == OP_GUARD) lower_guard(l, node);
@@ -296,6 +297,8 @@ void lower_control_steps(Lowering *l, const Node *node, Steps *steps) {
         check.other = lower_dim_at(l, node->attrs->values, 1);
         lower_add_step(l, steps, check);
         break;
-    default: lower_placed_steps(l, node, steps);
+    default:
+        lower_placed_steps(l, node, steps);
+        if (op_is(node->op, OP_ALGORITHM)) lower_algorithm_steps(l, node, steps);
     }
 }

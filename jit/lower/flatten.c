@@ -15,6 +15,7 @@ typedef struct Flattener {
     Text block, record;
     Map strings, sums, numbers_by_kernel, numbers_by_record;
     ProgramStep *steps;
+    int parameter_slots;
     VEC(Table) records;
     VEC(Kernel *) kernels;
     VEC(const CustomCallee *) callees;
@@ -85,11 +86,12 @@ static Size put_size(Flattener *f, Dim dim) {
     return (Size){dim.constant, put.terms};
 }
 
-static Table put_shape(Flattener *f, Dims shape) {
-    Size sizes[TJ_MAX_RANK];
-    for (int axis = 0; axis < shape.count; axis++)
-        sizes[axis] = put_size(f, shape.at[axis]);
-    return PUT_TABLE(f, sizes, shape.count);
+static Table put_sizes(Flattener *f, Dims dims) {
+    _Static_assert(TJ_MAX_RANK <= MOST_PARAMETERS, "there is room for a shape");
+    Size sizes[MOST_PARAMETERS];
+    for (int i = 0; i < dims.count; i++)
+        sizes[i] = put_size(f, dims.at[i]);
+    return PUT_TABLE(f, sizes, dims.count);
 }
 
 /* A check without a message gives only its source location. */
@@ -143,7 +145,24 @@ static ProgramLaunch put_launch(Flattener *f, const Launch *launch) {
     return flat;
 }
 
+/* All routines take their parameters in the same slots, which come after the others. */
+static Table put_routine(Flattener *f, const Step *step) {
+    ProgramArgument *arguments = ARENA_NEW(f->scratch, ProgramArgument, (size_t)step->arrays.count);
+    for (int i = 0; arguments && i < step->arrays.count; i++)
+        arguments[i] = (ProgramArgument){.buffer = step->arrays.at[i].buffer->id,
+                                         .is_written = (int16_t)(i >= step->input_count)};
+    int32_t slots[MOST_PARAMETERS];
+    for (int i = 0; i < step->parameters.count; i++)
+        slots[i] = f->lowered->slots.count + i;
+    f->parameter_slots = (int)max_int(f->parameter_slots, step->parameters.count);
+    ProgramLaunch launch = {.kernel = kernel_number(f, step->routine)};
+    launch.slots = PUT_TABLE(f, slots, step->parameters.count);
+    launch.arguments = PUT_TABLE(f, arguments, step->arrays.count);
+    return PUT_TABLE(f, &launch, 1);
+}
+
 static Table put_launches(Flattener *f, const Step *step) {
+    if (step->routine) return put_routine(f, step);
     ProgramLaunch *launches = ARENA_NEW(f->scratch, ProgramLaunch, (size_t)step->launches.count);
     for (int i = 0; launches && i < step->launches.count; i++)
         launches[i] = put_launch(f, &step->launches.at[i]);
@@ -156,7 +175,7 @@ static Table put_arrays(Flattener *f, const Step *step) {
         const StepArray *array = &step->arrays.at[i];
         arrays[i] = (ProgramArray){put_size(f, array->offset), .buffer = array->buffer->id,
                                    .is_written = i >= step->input_count};
-        arrays[i].shape = put_shape(f, type_dims(&array->type));
+        arrays[i].shape = put_sizes(f, type_dims(&array->type));
     }
     return PUT_TABLE(f, arrays, step->arrays.count);
 }
@@ -174,7 +193,7 @@ static int put_steps(Flattener *f, const Steps *steps, int next, bool always_run
         ProgramStep *flat = &f->steps[next];
         *flat = (ProgramStep){.kind = step->kind,
                               .relation = step->relation,
-                              .slot = step->slot,
+                              .slot = step->routine ? f->lowered->slots.count : step->slot,
                               .from = buffer_number(step->from),
                               .to = buffer_number(step->to),
                               .callee = step->callee ? f->callees.count : NONE,
@@ -186,9 +205,10 @@ static int put_steps(Flattener *f, const Steps *steps, int next, bool always_run
                               .bytes = step->bytes};
         if (step->callee) VEC_PUSH(f->arena, &f->callees, callee_copy(f->arena, step->callee));
         flat->size = put_size(f, step->size);
-        flat->other = put_size(f, step->kind == STEP_KERNELS ? step->tasks : step->other);
+        flat->other = put_size(f, step->kind == STEP_KERNELS || step->routine ? step->tasks : step->other);
         flat->launches = put_launches(f, step);
-        flat->arrays = put_arrays(f, step);
+        flat->parameters = put_sizes(f, step->parameters);
+        if (step->callee) flat->arrays = put_arrays(f, step);
         flat->check = put_check(f, &step->check);
         flat->name = put_string(f, step->name);
         flat->ops = put_string(f, step->ops);
@@ -212,8 +232,8 @@ static Table put_values(Flattener *f, const Buffer *buffer) {
     VEC(ProgramValue) values = {0};
     for (const StoredValue *value = buffer->values; value; value = value->next) {
         ProgramValue flat = {.offset = put_size(f, value->offset)};
-        flat.shape = put_shape(f, value->shape);
-        flat.strides = put_shape(f, (Dims){value->strides, value->shape.count});
+        flat.shape = put_sizes(f, value->shape);
+        flat.strides = put_sizes(f, (Dims){value->strides, value->shape.count});
         VEC_PUSH(f->scratch, &values, flat);
     }
     return PUT_TABLE(f, values.at, values.count);
@@ -287,7 +307,7 @@ static Table put_ports(Flattener *f, const LoweredPort *ports, int count) {
         const Type *type = &ports[i].type;
         flat[i].name = put_string(f, ports[i].name);
         flat[i].type = put_string(f, type_label(&ports[i].value->type).text);
-        flat[i].shape = put_shape(f, type_dims(type));
+        flat[i].shape = put_sizes(f, type_dims(type));
         flat[i].buffer = ports[i].buffer->id;
         for (int axis = 0; axis < type->rank; axis++)
             if (!program_knows_early(f->lowered, type->dims[axis])) flat[i].late_axes |= 1U << axis;
@@ -319,6 +339,7 @@ static Program put_program(Flattener *f, FlatProgram *flat) {
     program.first_undo_step = put_steps(f, &lowered->steps, program.first_call_step, true);
     program.first_final_copy = program.first_undo_step - count_final_copies(&lowered->steps);
     put_steps(f, &lowered->undoing, program.first_undo_step, false);
+    program.slot_count += f->parameter_slots;
     program.steps = PUT_TABLE(f, f->steps, lowered->step_count);
     program.kernels = PUT_TABLE(f, f->records.at, f->records.count);
     program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count);

@@ -9,6 +9,10 @@ enum { MOST_FOLDED_ELEMENTS = 4096 };
 struct Lowering;
 struct Access;
 struct Storage;
+struct Algorithm;
+
+/* Adds the launches of an op with OP_ALGORITHM (algorithms.h). */
+typedef void (*AlgorithmLauncher)(const struct Algorithm *algorithm);
 
 /* What lowering asks of the device that it lowers for. */
 typedef struct LoweringTarget {
@@ -30,6 +34,8 @@ typedef struct LoweringTarget {
     /* Optional. For a value with several readers, which would be stored: may serve them all instead, and says
      * whether it did. */
     bool (*fuse_gates)(const struct LoweringTarget *target, struct Lowering *l, const Node *node);
+    /* By op. One that it has no launcher for is decomposed, so only cumsum must have one. */
+    const AlgorithmLauncher *algorithms;
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
@@ -50,6 +56,9 @@ bool is_live_weight(const Graph *graph, int input);
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify);
 /* Optimises the graph, makes what its shapes require explicit, and leaves only primitive ops. */
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify);
+
+/* A part of that, in algorithms.c: gives algorithms their operands in the forms that routines take. */
+bool lower_fit_algorithms(Graph *graph);
 
 typedef enum Notes { NOTES_NONE, NOTES_LAYOUT, NOTES_FUSION, NOTES_MEMORY } Notes;
 

@@ -196,7 +196,8 @@ static inline Dims lowered_shape(const Lowering *l, const Value *value) {
 
 /* Whether the node becomes steps of its own rather than a part of kernels. Its results are stored densely. */
 static inline bool node_is_step(const Node *node) {
-    return node->block_count || node->result_count == 0 || node->op == OP_CUSTOM;
+    return node->block_count || node->result_count == 0 || node->op == OP_CUSTOM ||
+           op_is(node->op, OP_ALGORITHM);
 }
 
 /* ---- storage.c */
@@ -313,9 +314,11 @@ void lower_bind_symbols(Lowering *l, const Node *node);
 void lower_control(Lowering *l, const Node *node);
 void lower_control_steps(Lowering *l, const Node *node, Steps *steps);
 
-/* ---- custom.c: the same two parts for a custom op. */
+/* ---- custom.c: the same two parts for a custom op, and for an algorithm. */
 void lower_custom(Lowering *l, const Node *node);
 void lower_custom_steps(Lowering *l, const Node *node, Steps *steps);
+void lower_algorithm(Lowering *l, const Node *node);
+void lower_algorithm_steps(Lowering *l, const Node *node, Steps *steps);
 
 /* ---- steps.c */
 Step *lower_add_step(Lowering *l, Steps *steps, Step draft);

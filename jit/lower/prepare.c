@@ -36,6 +36,7 @@ static bool add_guards(Graph *graph, const PassOptions *options) {
 
 static bool target_keeps(void *user, const Node *node) {
     const LoweringTarget *target = user;
+    if (op_is(node->op, OP_ALGORITHM)) return target->algorithms[node->op] != NULL;
     return target->keeps && target->keeps(target, node);
 }
 
@@ -108,7 +109,7 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
     PassOptions options = pass_options(target, verify);
     bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
-    done = done && graph_decompose(graph, target_keeps, (void *)target) &&
+    done = done && graph_decompose(graph, target_keeps, (void *)target) && lower_fit_algorithms(graph) &&
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);

@@ -49,8 +49,9 @@ static void print_kernels(Text *text, const Step *step) {
     }
 }
 
-static void print_custom(Text *text, const Step *step) {
-    text_format(text, "custom %d: %s", step->number, step->name);
+static void print_call(Text *text, const Step *step) {
+    text_format(text, "%s %d: %s", step->routine ? "routine" : "custom", step->number, step->name);
+    if (step->routine) text_format(text, " {%s}", step->ops);
     for (int i = 0; i < step->arrays.count; i++) {
         text_put(text, i == 0 ? " reads " : i == step->input_count ? " writes " : ", ");
         print_buffer(text, step->arrays.at[i].buffer);
@@ -71,7 +72,8 @@ static void print_steps(Text *text, const Steps *steps) {
         case STEP_READ_SIZE: text_format(text, "s%d = ", step->slot); break;
         case STEP_COPY: text_format(text, "output %d = ", step->to->port); break;
         case STEP_SWAP: text_put(text, "advance "); break;
-        case STEP_CUSTOM: print_custom(text, step); break;
+        case STEP_ROUTINE:
+        case STEP_CUSTOM: print_call(text, step); break;
         case STEP_IF: text_put(text, "if "); break;
         case STEP_LOOP:
             text_format(text, "for s%d < %s%s", step->slot, size.text, step->from ? " while " : "");

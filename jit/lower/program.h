@@ -22,6 +22,8 @@ typedef struct StepArray {
     Type type;
 } StepArray;
 
+enum { MOST_PARAMETERS = 16 /* of a routine */ };
+
 typedef struct Step Step;
 typedef VEC(Step *) Steps;
 
@@ -40,7 +42,9 @@ struct Step {
     Buffer *from, *to;
     Steps blocks[2];
     const struct CustomCallee *callee;
-    VEC(StepArray) arrays; /* `input_count` inputs, then the outputs */
+    Kernel *routine;
+    Dims parameters;
+    VEC(StepArray) arrays; /* `input_count` inputs, then the outputs; a routine takes whole buffers */
     int input_count;
     /* For listings and profiles. */
     const char *name, *ops, *module;

@@ -35,5 +35,11 @@ static inline Cell cell_combine(Op op, Domain domain, Cell a, Cell b) {
     return (domain == DOMAIN_SIGNED ? low.integer < high.integer : low.word < high.word) ? b : a;
 }
 
+/* False if either is NaN. */
+static inline bool cell_at_most(Domain domain, Cell a, Cell b) {
+    if (domain == DOMAIN_REAL) return a.real <= b.real;
+    return domain == DOMAIN_SIGNED ? a.integer <= b.integer : a.word <= b.word;
+}
+
 /* What combining no elements of `dtype` gives. */
 Cell cell_identity(Op combiner, tj_dtype dtype);

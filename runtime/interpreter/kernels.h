@@ -42,9 +42,17 @@ bool compute_scatter(const Operation *operation);
 
 /* reduction.c */
 bool compute_reduction(const Operation *operation);
-bool compute_cumsum(const Operation *operation);
 bool compute_extreme_place(const Operation *operation);
 bool compute_argsort(const Operation *operation);
+
+/* scan.c */
+bool compute_scan(const Operation *operation);
+bool compute_running_extreme(const Operation *operation);
+
+/* searching.c */
+bool compute_true_indices(const Operation *operation);
+bool compute_search_sorted(const Operation *operation);
+bool compute_suppress(const Operation *operation);
 
 /* matmul.c */
 bool compute_matmul(const Operation *operation);

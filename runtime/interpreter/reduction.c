@@ -1,4 +1,4 @@
-/* Ops that go along axes: reductions, running sums, extreme places and sorting. */
+/* Ops that go along axes: reductions, extreme places and sorting. */
 #include "runtime/interpreter/kernels.h"
 #include "support/integers.h"
 
@@ -59,18 +59,6 @@ bool compute_reduction(const Operation *operation) {
     return cells_into(result, totals);
 }
 
-bool compute_cumsum(const Operation *operation) {
-    const Array *x = operation->inputs[0];
-    Cell *cells = cells_of(operation->scratch, x);
-    if (!cells) return false;
-    AxisSplit split = split_at_axis(x, operation->attrs->axis);
-    Domain domain = domain_of(x->dtype);
-    for (int64_t outer = 0, run = split.extent * split.inner; outer < split.outer; outer++)
-        for (int64_t i = outer * run + split.inner; i < (outer + 1) * run; i++)
-            cells[i] = cell_combine(OP_ADD, domain, cells[i - split.inner], cells[i]);
-    return cells_into(operation->results[0], cells);
-}
-
 /* A strict order in which NaN is the greatest value. */
 static bool precedes(Domain domain, Cell a, Cell b) {
     if (domain == DOMAIN_REAL) return a.real < b.real || (isnan(b.real) && !isnan(a.real));
@@ -103,12 +91,16 @@ typedef struct Sort {
     Cell *keys;
     Domain domain;
     bool falling;
+    int64_t kept;
 } Sort;
 
-static void merge_runs(const Sort *sort, const int64_t *from, int64_t middle, int64_t end, int64_t *to) {
-    for (int64_t i = 0, left = 0, right = middle; i < end; i++) {
-        bool from_right = left == middle;
-        if (!from_right && right < end) {
+/* Joins the runs at `from` and `width` after it, which come from `count` elements in all. */
+static void merge_runs(const Sort *sort, const int64_t *from, int64_t width, int64_t count, int64_t *to) {
+    int64_t left_end = min_int(min_int(width, count), sort->kept);
+    int64_t right_end = width + min_int(count - width, sort->kept);
+    for (int64_t i = 0, left = 0, right = width; i < min_int(count, sort->kept); i++) {
+        bool from_right = left == left_end;
+        if (!from_right && right < right_end) {
             Cell a = sort->keys[from[left]], b = sort->keys[from[right]];
             from_right = sort->falling ? precedes(sort->domain, a, b) : precedes(sort->domain, b, a);
         }
@@ -116,14 +108,14 @@ static void merge_runs(const Sort *sort, const int64_t *from, int64_t middle, in
     }
 }
 
-/* A merge sort, since qsort is not stable. Returns whichever of the two buffers holds the order. */
+/* A merge sort, since qsort is not stable. No run keeps more than the result does, so a top k takes n log k
+ * steps. Returns whichever of the two buffers holds the order. */
 static const int64_t *sorted_order(const Sort *sort, int64_t count, int64_t *order, int64_t *spare) {
     for (int64_t i = 0; i < count; i++)
         order[i] = i;
     for (int64_t width = 1; width < count; width *= 2) {
         for (int64_t first = 0; first < count; first += 2 * width)
-            merge_runs(sort, order + first, min_int(width, count - first), min_int(2 * width, count - first),
-                       spare + first);
+            merge_runs(sort, order + first, width, min_int(2 * width, count - first), spare + first);
         int64_t *merged = spare;
         spare = order;
         order = merged;
@@ -134,17 +126,17 @@ static const int64_t *sorted_order(const Sort *sort, int64_t count, int64_t *ord
 bool compute_argsort(const Operation *operation) {
     const Array *x = operation->inputs[0];
     AxisSplit split = split_at_axis(x, operation->attrs->axis);
+    AxisSplit result = split_at_axis(operation->results[0], operation->attrs->axis);
     Sort sort = {ARENA_NEW(operation->scratch, Cell, split.extent), domain_of(x->dtype),
-                 operation->attrs->reverse};
+                 operation->attrs->reverse, result.extent};
     int64_t *buffers = ARENA_NEW(operation->scratch, int64_t, 2 * split.extent);
     if (!sort.keys || !buffers) return false;
     int64_t *places = operation->results[0]->data;
     for (int64_t k = 0; k < split.outer * split.inner; k++) {
-        int64_t start = line_start(split, k);
-        cells_load(sort.keys, split.extent, x->dtype, x->data, start, split.inner);
+        cells_load(sort.keys, split.extent, x->dtype, x->data, line_start(split, k), split.inner);
         const int64_t *order = sorted_order(&sort, split.extent, buffers, buffers + split.extent);
-        for (int64_t i = 0; i < split.extent; i++)
-            places[start + i * split.inner] = order[i];
+        for (int64_t i = 0, start = line_start(result, k); i < result.extent; i++)
+            places[start + i * result.inner] = order[i];
     }
     return true;
 }

@@ -101,6 +101,7 @@ typedef struct ProgramArray {
 /* stepper.c is the one place that gives these their meaning. */
 typedef enum StepKind {
     STEP_KERNELS,    /* unless `size` is zero, each of `other` tasks runs through all the `launches` */
+    STEP_ROUTINE,    /* the same for one launch, after the sizes from `slot` on are set to `parameters` */
     STEP_CHECK_SIZE, /* fails with `check` unless `size` `relation` `other` */
     STEP_SET_SIZE,   /* sizes[slot] = size */
     STEP_READ_SIZE,  /* sizes[slot] = the int64 in `from` */
@@ -119,6 +120,7 @@ typedef struct ProgramStep {
     int32_t slot, from, to, callee;
     int32_t block_ends[2]; /* the second is the next step */
     Table launches;        /* ProgramLaunch */
+    Table parameters;      /* Size */
     Table arrays;          /* ProgramArray: the inputs, then the outputs */
     ProgramCheck check;
     /* A task can use what the task before it left in scratch. The kernels know task t as 2 * t + 1 on a

@@ -138,11 +138,13 @@ static bool make_room_for_launches(Stepper *s, const ProgramStep *step) {
 }
 
 static bool run_kernels(Stepper *s, const ProgramStep *step) {
-    int64_t elements, tasks;
-    if (!stepper_evaluate(s, step->size, &elements) || !stepper_evaluate(s, step->other, &tasks))
-        return false;
-    if (elements <= 0 || tasks <= 0) return true;
+    int64_t elements, tasks = 0;
+    if (!stepper_evaluate(s, step->size, &elements)) return false;
+    if (elements > 0 && !stepper_evaluate(s, step->other, &tasks)) return false;
+    if (tasks <= 0) return true;
     if (step->writes_dynamic && !make_room_for_launches(s, step)) return false;
+    if (step->kind == STEP_ROUTINE && !stepper_evaluate_all(s, step->parameters, s->sizes + step->slot))
+        return false;
     return s->host->launch(s, step, tasks);
 }
 
@@ -219,7 +221,8 @@ static bool run_loop(Stepper *s, const ProgramStep *step) {
 
 static bool run_step(Stepper *s, const ProgramStep *step) {
     switch (step->kind) {
-    case STEP_KERNELS: return run_kernels(s, step);
+    case STEP_KERNELS:
+    case STEP_ROUTINE: return run_kernels(s, step);
     case STEP_CHECK_SIZE: return step->is_early || check_size(s, step);
     case STEP_SET_SIZE: return set_size(s, step);
     case STEP_READ_SIZE: return read_scalar(s, step->from, &s->sizes[step->slot], sizeof(int64_t));

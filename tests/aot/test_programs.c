@@ -1,5 +1,6 @@
 /* Programs that link an object, against PyTorch's results and the interpreter, on each target. With
  * --thorough, which takes minutes, every op case and many more random graphs. */
+#include "runtime/interpreter/interpreter.h"
 #include "tests/aot/linked.h"
 #include "tests/graphs.h"
 #include "tests/ops/cases.h"
@@ -57,6 +58,46 @@ static void library_functions_match_pytorch(void **state) {
     check_cases_on(*state, &host_toolchain, (CaseRun){.wants = calls_the_library, .batch = BATCH});
 }
 
+static bool launches_routines(const OpCase *op_case) {
+    FOR_EACH_NODE (node, op_case->graph->body)
+        if (op_is(node->op, OP_ALGORITHM)) return op_case->main_dtype;
+    return false;
+}
+
+static void routines_match_pytorch(void **state) {
+    check_cases_on(*state, &host_toolchain, (CaseRun){.wants = launches_routines, .batch = 2 * BATCH});
+}
+
+/* Long enough for the code that differs between the architectures. */
+static void routines_agree_on_aarch64(void **state) {
+    Env *env = *state;
+    need_toolchain(&aarch64_toolchain);
+    Graph *graph =
+        parsed_graph(env, "graph(%x: f32[2, 4, 200], %mask: bool[2, 200]) {"
+                          "  %top = argsort(%x) {axis = 2, shape = [5]}"
+                          "  %flat = reshape(%mask) {shape = [400]}"
+                          "  %found = true_indices(%flat) {shape = [300]}"
+                          "  %overlap = constant() {data = f32[] 0.25}  %most = constant() {data = i64[] 150}"
+                          "  %kept = suppress(%x, %mask, %overlap, %most)"
+                          "  return %top, %found, %kept }");
+    TestRandom random = {1};
+    Array *inputs[] = {random_array(env, &random, TJ_FLOAT32, INTS(2, 4, 200), -1, 1),
+                       random_array(env, &random, TJ_BOOL, INTS(2, 200), 0, 1)};
+    Array *expected[3] = {0}, *actual[3] = {0};
+    Executable *executable = linked_new(env, &aarch64_toolchain, graph);
+    assert_ok(env, executable && executable->run(executable, env, &(Call){inputs, actual}));
+    assert_ok(env, interpret_graph(env, graph, &(Call){inputs, expected}, NULL));
+    for (int i = 0; i < COUNT_OF(actual); i++) {
+        assert_arrays_equal(expected[i], actual[i]);
+        array_release(expected[i]);
+        array_release(actual[i]);
+    }
+    array_release(inputs[0]);
+    array_release(inputs[1]);
+    executable->destroy(executable);
+    graph_free(graph);
+}
+
 static void random_graphs_agree(void **state) {
     check_random_on(*state, &host_toolchain, 5001, 4);
 }
@@ -110,6 +151,8 @@ int main(int count, char **arguments) {
     const struct CMUnitTest quick[] = {
         ENV_TEST(branches_loops_and_late_sizes_match_pytorch),
         ENV_TEST(library_functions_match_pytorch),
+        ENV_TEST(routines_match_pytorch),
+        ENV_TEST(routines_agree_on_aarch64),
         ENV_TEST(random_graphs_agree),
         ENV_TEST(aarch64_agrees),
         ENV_TEST(older_processors_agree),

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import Tensor
 
 Attrs = dict[str, Any]
@@ -23,6 +24,29 @@ def plain(function: Callable[..., Results]) -> Reference:
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
     return x / y if x.is_floating_point() else torch.div(x, y, rounding_mode="trunc")
+
+
+def argsort(a: Attrs, x: Tensor) -> Tensor:
+    axis = a.get("axis", 0)
+    order = x.argsort(dim=axis, descending=a.get("reverse", False), stable=True)
+    return order.narrow(axis, 0, a["shape"][0]) if "shape" in a else order
+
+
+def linear_scan(a: Attrs, factors: Tensor, addends: Tensor) -> Tensor:
+    axis = a.get("axis", 0)
+    states = [addends.select(axis, 0)]
+    for i in range(1, addends.size(axis)):
+        states.append(factors.select(axis, i) * states[-1] + addends.select(axis, i))
+    return torch.stack(states, axis)
+
+
+def suppress(boxes: Tensor, candidates: Tensor, most_overlap: Tensor, most_boxes: Tensor) -> Tensor:
+    kept = torch.zeros_like(candidates)
+    for corners, is_candidate, is_kept in zip(boxes.detach(), candidates, kept, strict=True):
+        indices = is_candidate.nonzero().flatten()
+        chosen = torchvision.ops.nms(corners.T[indices], -indices.double(), float(most_overlap))
+        is_kept[indices[chosen[: int(most_boxes)]]] = True
+    return kept
 
 
 def philox(key: int, counter: int, index: int) -> int:
@@ -396,7 +420,15 @@ REFERENCES: dict[str, Reference] = {
     "cumsum": lambda a, x: x.cumsum(a.get("axis", 0)),
     "argmax": extreme_place(torch.argmax),
     "argmin": extreme_place(torch.argmin),
-    "argsort": lambda a, x: x.argsort(dim=a.get("axis", 0), descending=a.get("reverse", False), stable=True),
+    "argsort": argsort,
+    "cumprod": lambda a, x: x.cumprod(a.get("axis", 0)),
+    "logcumsumexp": lambda a, x: x.logcumsumexp(a.get("axis", 0)),
+    "linear_scan": linear_scan,
+    "cumargmax": lambda a, x: x.cummax(a.get("axis", 0)).indices,
+    "cumargmin": lambda a, x: x.cummin(a.get("axis", 0)).indices,
+    "true_indices": lambda a, x: torch.nonzero_static(x, size=a["shape"][0], fill_value=0).flatten(),
+    "search_sorted": lambda a, bounds, x: torch.searchsorted(bounds, x, right="mode" in a),
+    "suppress": plain(suppress),
     "dft": dft,
     "softmax": lambda a, x: (torch._safe_softmax if "mode" in a else torch.softmax)(x, a["axis"]),
     "log_softmax": lambda a, x: x.log_softmax(a["axis"]),

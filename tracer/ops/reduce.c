@@ -1,6 +1,7 @@
 /* Ops along axes: reductions, scans, sorting, and products. */
 #include "tracer/ops/reduce.h"
 
+#include "ir/library/ordering.h"
 #include "ir/library/products.h"
 #include "ir/library/reductions.h"
 #include "tracer/core/objects.h"
@@ -102,6 +103,7 @@ static const Along along_ops[] = {
     {"softmax", DOMAIN_FLOAT, OP_SOFTMAX}, {"log_softmax", DOMAIN_FLOAT, OP_LOG_SOFTMAX},
     {"cumsum", DOMAIN_WIDE, OP_CUMSUM},    {"argmax", DOMAIN_SAME, OP_ARGMAX},
     {"argmin", DOMAIN_SAME, OP_ARGMIN},    {"flip", DOMAIN_SAME, OP_SLICE},
+    {"cumprod", DOMAIN_WIDE, OP_CUMPROD},  {"logcumsumexp", DOMAIN_FLOAT, OP_LOGCUMSUMEXP},
 };
 
 tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis) {

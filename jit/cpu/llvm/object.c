@@ -68,6 +68,11 @@ Constant object_store_string(ObjectModule *m, const char *string) {
 
 Constant object_kernel(ObjectModule *m, const Kernel *kernel) {
     if (!is_sound(m)) return NULL;
+    if (kernel->routine) {
+        Label name = {0};
+        label_append(&name, "routine_%s", kernel->routine);
+        return object_function(m, name.text);
+    }
     const Translation *t = &m->t;
     const Machine *machine = &m->level->machine;
     LLVMValueRef function = emit_kernel(t->llvm, t->env, machine, t->context, t->module, kernel, "kernel");
@@ -104,6 +109,19 @@ static void hide_functions(ObjectModule *m) {
     }
 }
 
+/* The bitcode has every routine, and an object needs few of them or none. */
+static bool drop_unused_functions(ObjectModule *m) {
+    const Llvm *llvm = m->t.llvm;
+    LLVMPassBuilderOptionsRef options = llvm->CreatePassBuilderOptions();
+    LLVMErrorRef error = llvm->RunPasses(m->t.module, "globaldce", m->t.generator, options);
+    llvm->DisposePassBuilderOptions(options);
+    if (!error) return true;
+    char *message = llvm->GetErrorMessage(error);
+    env_fail(m->t.env, TJ_ERROR_BACKEND, "LLVM could not drop unused code: %s", message);
+    llvm->DisposeErrorMessage(message);
+    return false;
+}
+
 bool object_finish(ObjectModule *m, const ObjectExport *exports, int count, Text *object) {
     if (!is_sound(m)) return false;
     const Llvm *llvm = m->t.llvm;
@@ -111,6 +129,7 @@ bool object_finish(ObjectModule *m, const ObjectExport *exports, int count, Text
     for (int i = 0; i < count; i++)
         llvm->AddAlias2(m->t.module, llvm->GlobalGetValueType(exports[i].address), 0, exports[i].address,
                         exports[i].symbol);
-    return translation_verify(&m->t) && translation_append(&m->t, LLVMObjectFile, object) &&
+    return translation_verify(&m->t) && drop_unused_functions(m) &&
+           translation_append(&m->t, LLVMObjectFile, object) &&
            translation_check_calls(&m->t, object->bytes, true);
 }

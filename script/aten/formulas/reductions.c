@@ -1,6 +1,7 @@
 /* Reductions, ordering, products and norms. */
 #include "ir/library/reductions.h"
 #include "ir/library/norms.h"
+#include "ir/library/ordering.h"
 #include "ir/library/products.h"
 #include "script/aten/formulas.h"
 #include "tracer/ops/reduce.h"
@@ -45,10 +46,6 @@ FORMULA(vector_norm) {
 }
 
 /* ---- Along an axis: (x, axis, ...) */
-
-FORMULA(cumprod) {
-    return build_cumprod(b, operand_like(eval, OP_CUMSUM, at[0]), as_axis(eval, at[1]));
-}
 
 /* (x, axis, descending, count) */
 FORMULA(top_k) {
@@ -143,7 +140,6 @@ const Formula reductions_formulas[] = {
     {"_variance", variance, 4},
     {"_deviation", deviation, 4},
     {"_vector_norm", vector_norm, 4},
-    {"_cumprod", cumprod, 2},
     {"_top_k", top_k, 4, 1},
     {"_added_product", added_product, 5},
     {"_bilinear", bilinear, 4},

@@ -124,8 +124,9 @@ static void emit_arg_extreme(Emitter *emitter, const Node *node) {
 static void emit_argsort(Emitter *emitter, const Node *node) {
     const Value *input = node->inputs[0];
     const char *x = tensor_of(emitter, input),
-               *count = dims_tensor(emitter, DIMS(dim_of(input, (int)node->attrs->axis)));
-    const char *sorted = new_tensor(emitter, "sorted", type_of(input));
+               *count = dims_tensor(emitter, DIMS(dim_of(node->results[0], (int)node->attrs->axis)));
+    Type values = type_make(dtype_of(input), dims_of(node->results[0]));
+    const char *sorted = new_tensor(emitter, "sorted", &values);
     put_node(emitter, "TopK", NAMES(x, count), NAMES(sorted, declare_result(emitter, node->results[0])));
     with_int(emitter, "axis", node->attrs->axis);
     with_int(emitter, "largest", node->attrs->reverse);

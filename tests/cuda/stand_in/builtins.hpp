@@ -28,6 +28,7 @@ UNARY(fabs); UNARY(floor); UNARY(ceil); UNARY(trunc); UNARY(rint); UNARY(sqrt); 
 UNARY(log); UNARY(log1p); UNARY(erf); UNARY(sin); UNARY(cos); UNARY(tan); UNARY(asin); UNARY(acos); UNARY(atan);
 UNARY(sinh); UNARY(cosh); UNARY(tanh); UNARY(asinh); UNARY(acosh); UNARY(atanh); UNARY(log2); UNARY(log10); UNARY(erfc);
 BINARY(fmod); BINARY(pow); BINARY(atan2);
+double frexp(double, int *), ldexp(double, int);
 }
 
 inline unsigned long __cvta_generic_to_shared(const void *pointer) {

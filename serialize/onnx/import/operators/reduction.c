@@ -81,6 +81,6 @@ Value *translate_cumulative(Site *s) {
         Value *shifted = build_pad_axis(b, x, axis, dim_const(1), dim_const(0), build_like(b, x, multiplies));
         x = build_narrow(b, shifted, axis, dim_const(0), dim_of(x, axis));
     }
-    x = multiplies ? build_cumprod(b, x, axis) : build(b, OP_CUMSUM, VALUES(x), &(Attrs){.axis = axis});
+    x = build(b, multiplies ? OP_CUMPROD : OP_CUMSUM, VALUES(x), &(Attrs){.axis = axis});
     return reverse ? build_flip(b, x, axis) : x;
 }

@@ -1,6 +1,6 @@
 /* Operators that pick elements by their values. Most have a result whose extent is known only when it runs.
  */
-#include "ir/library/reductions.h"
+#include "ir/library/ordering.h"
 #include "serialize/onnx/import/site.h"
 
 #include "ir/library/selection.h"
@@ -46,7 +46,8 @@ static Value *scalar_or_zero(Site *s, int index, tj_dtype dtype) {
 }
 
 Value *translate_non_max_suppression(Site *s) {
-    Suppression suppression = {.boxes = operand(s, 0), .centered = attribute_int(s, "center_point_box", 0)};
+    Suppression suppression = {.boxes = operand(s, 0)};
+    suppression.form = attribute_int(s, "center_point_box", 0) ? BOX_CENTERED : BOX_ANY_CORNERS;
     suppression.scores = operand(s, 1);
     suppression.most_boxes = scalar_or_zero(s, 2, TJ_INT64);
     suppression.most_overlap = scalar_or_zero(s, 3, dtype_of(suppression.scores));
