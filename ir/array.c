@@ -39,9 +39,17 @@ bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_
     if (!dtype_is(dtype, DTYPE_ANY)) return env_fail(env, TJ_ERROR_ARGUMENT, "%d is not a dtype", (int)dtype);
     int64_t count = 0;
     if (!shape_count(env, rank, shape, &count)) return false;
-    *array = (Array){.dtype = dtype, .rank = rank, .count = count, .data = data};
-    for (int i = 0; i < rank; i++)
-        array->shape[i] = shape[i];
+    /* Every call borrows its arrays, and clearing the whole struct would be a slow string instruction. */
+    array->shared = (Shared){0};
+    array->dtype = dtype;
+    array->rank = rank;
+    for (int i = 0; i < TJ_MAX_RANK; i++)
+        array->shape[i] = i < rank ? shape[i] : 0;
+    array->count = count;
+    array->data = data;
+    array->owner = NULL;
+    array->read_only = array->on_gpu = false;
+    array->allocator = (tj_allocator){0};
     return true;
 }
 

@@ -298,6 +298,7 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     GemmTile tile = band ? gemm_choose_tile(&direct.gemm) : choice->tile;
     if (band) note_choice(fused->k, "direct convolution of a band", &(Choice){choice->cycles, tile});
     Buffer *strips = band ? pack_shared_strips(&direct, &tile, &choice->tile, fused) : NULL;
+    if (band && band->chain.slabs > 1) direct.gemm.task_panels = cut_tiles(l->arena, tile.columns);
     direct.input = band_input(&c, access, band);
     if (!band_begin_tiling(l, access, band)) return NULL;
     GemmResult result = gemm_build(&direct.gemm, &tile, fused, strips);

@@ -32,9 +32,8 @@ static bool evaluate_factor(Stepper *s, const SizeFactor *factor, int64_t *value
            stepper_fail(s, TJ_ERROR_ARGUMENT, "a size is divided by %lld", (long long)right);
 }
 
-bool stepper_evaluate(Stepper *s, Size size, int64_t *value) {
-    *value = size.constant;
-    FOR_EACH_ITEM (SizeTerm, term, s->program, size.terms) {
+bool stepper_add_terms(Stepper *s, Table terms, int64_t *value) {
+    FOR_EACH_ITEM (SizeTerm, term, s->program, terms) {
         int64_t product = term->coefficient, each = 0;
         bool fits = true;
         FOR_EACH_ITEM (SizeFactor, factor, s->program, term->factors) {

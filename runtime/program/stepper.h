@@ -42,7 +42,15 @@ bool stepper_fail(Stepper *s, tj_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool stepper_fail_check(Stepper *s, const ProgramCheck *check);
 
-bool stepper_evaluate(Stepper *s, Size size, int64_t *value);
+/* A table of SizeTerm. */
+bool stepper_add_terms(Stepper *s, Table terms, int64_t *value);
+
+/* Most sizes are constants, and a small model's call is mostly such bookkeeping. */
+static inline bool stepper_evaluate(Stepper *s, Size size, int64_t *value) {
+    *value = size.constant;
+    return size.terms.count == 0 || stepper_add_terms(s, size.terms, value);
+}
+
 /* A table of Size. */
 bool stepper_evaluate_all(Stepper *s, Table sizes, int64_t *values);
 /* These two fail past the limit on elements. */
