@@ -134,8 +134,15 @@ static Value *stage_by_twiddling(Builder *b, Value *residues, Value *x, Dft dft)
     return build_swap_axes(b, x, 2, 4);
 }
 
-static void add_stage(Builder *b, Stages *stages, int64_t radix, int sign) {
+/* Whether the products would have whole vectors, and their matrices be small beside the signal. */
+static bool suits_matrices(const Stages *stages, int64_t radix) {
     enum { LEAST_COLUMNS = 16, SMALL_TABLE = 1 << 18 };
+    int64_t classes = dim_of(stages->x, 1).constant, columns = dim_of(stages->x, 3).constant / radix;
+    return radix <= LONGEST_DIRECT && columns >= LEAST_COLUMNS &&
+           (columns >= 2 * radix || 4 * classes * radix * radix <= SMALL_TABLE);
+}
+
+static void add_stage(Builder *b, Stages *stages, int64_t radix, int sign) {
     Dim blocks = dim_of(stages->x, 0), parts = dim_of(stages->x, 2);
     int64_t classes = dim_of(stages->x, 1).constant, columns = dim_of(stages->x, 3).constant / radix;
     int64_t digits = dim_is(parts, 1) ? radix / 2 + 1 : radix;
@@ -144,10 +151,8 @@ static void add_stage(Builder *b, Stages *stages, int64_t radix, int sign) {
     Value *residues = build_flatten(b, build_add(b, build_unsqueeze(b, stages->residues, 1), steps));
     Value *x = build_reshape(b, stages->x,
                              DIMS(blocks, dim_const(classes), parts, dim_const(radix), dim_const(columns)));
-    bool by_matrices = radix <= LONGEST_DIRECT && columns >= LEAST_COLUMNS &&
-                       (columns >= 2 * radix || 4 * classes * digits * radix <= SMALL_TABLE);
-    x = by_matrices ? stage_by_matrices(b, x, residues, dft)
-                    : stage_by_twiddling(b, stages->residues, x, dft);
+    x = suits_matrices(stages, radix) ? stage_by_matrices(b, x, residues, dft)
+                                      : stage_by_twiddling(b, stages->residues, x, dft);
     stages->x =
         build_reshape(b, x, DIMS(blocks, dim_const(classes * digits), dim_const(2), dim_const(columns)));
     stages->residues = residues;
@@ -189,8 +194,11 @@ static Value *transformed_in_stages(Builder *b, Value *x, Dft dft) {
     x = build_reshape(b, build_move_axis(b, x, 1, 3),
                       DIMS(blocks, dim_const(1), parts, dim_scale(arena, block, length)));
     Stages stages = {x, build_iota(b, dim_const(1)), 1};
-    while (stages.modulus < length && builder_ok(b))
-        add_stage(b, &stages, choose_radix(length / stages.modulus), dft.sign);
+    while (stages.modulus < length && builder_ok(b)) {
+        int64_t left = length / stages.modulus, radix = choose_radix(left);
+        /* Once twiddling takes a pass, one serves for all the rest, which is many short transforms. */
+        add_stage(b, &stages, stages.count && !suits_matrices(&stages, radix) ? left : radix, dft.sign);
+    }
     x = build_swap_axes(b, in_natural_order(b, &stages, dft), 1, 3);
     x = build_reshape(b, x, DIMS(all, dim_const(2), dft.frequencies));
     return build_narrow(b, x, SIGNALS, dim_const(0), signals);

@@ -143,17 +143,20 @@ typedef struct Crossing {
     const Axis *along;
 } Crossing;
 
+/* Of several, the one that happens most often. */
 static Crossing find_crossing(const Scheduler *s, const Axis *vector) {
+    Crossing found = {0};
     for (int i = 0; vector && !s->k->row && i < s->live.count; i++) {
         const Expr *expr = s->live.at[i];
         if ((expr->kind != EXPR_LOAD && expr->kind != EXPR_STORE) || !(expr->depends & axis_bit(vector)) ||
-            is_contiguous_along(s->k, expr, vector))
+            is_contiguous_along(s->k, expr, vector) ||
+            (found.access && expr_executions(s->k, expr) <= expr_executions(s->k, found.access)))
             continue;
-        for (int j = 0; j < s->k->nest.count; j++)
+        for (int j = 0; j < s->k->nest.count && found.access != expr; j++)
             if (s->k->nest.at[j]->kind == AXIS_LOOP && is_contiguous_along(s->k, expr, s->k->nest.at[j]))
-                return (Crossing){expr, s->k->nest.at[j]};
+                found = (Crossing){expr, s->k->nest.at[j]};
     }
-    return (Crossing){0};
+    return found;
 }
 
 /* With as many copies along those rows as there are lanes, the emitter transposes squares in registers. A
