@@ -103,10 +103,11 @@ static Value *updated(Scope *s, Value *x) {
 
 static Value *rewritten(Scope *s, Value *x) {
     Builder *b = &s->b;
-    switch (below(s, 4)) {
+    switch (below(s, 5)) {
     case 0: return build_flip(b, build_unary(b, OP_NEG, x), 0);
     case 1: return build_sub(b, x, some_row(s));
     case 2: return some_table(s);
+    case 3: return build_reshape(b, build_unary(b, OP_CUMSUM, build_flatten(b, x)), dims_of(x));
     default: {
         Value *row = add_to(&s->rows, build_unary(b, OP_NEG, some_row(s)));
         Dim rest = dim_offset(builder_arena(b), dim_of(x, 0), -1);

@@ -51,7 +51,8 @@ typedef struct tj_aot_call {
     size_t weights_size;
 
     const tj_aot_array *inputs;
-    tj_aot_array *outputs; /**< they overlap nothing; after a failure their elements mean nothing */
+    tj_aot_array
+        *outputs; /**< they overlap nothing but as `is_state` says; after a failure they mean nothing */
     int input_count, output_count;
 
     void *workspace; /**< with any alignment and contents; nothing in it is kept for the next call */
@@ -76,7 +77,9 @@ typedef struct tj_aot_port {
     int rank;
     /** State, such as the random counter, is an input NAME and, if it changes, an output NAME.next for the
      * next call's input. Such an input without data has the value that it had when it was compiled,
-     * except that the random counter must be given: it starts as the uint64 pair {seed, 0}. */
+     * except that the random counter must be given: it starts as the uint64 pair {seed, 0}. The output may
+     * have the input's own data, which is then updated in place, and which a call that fails leaves as it
+     * was. */
     int is_state;
     int64_t shape[TJ_AOT_MAX_RANK]; /**< -1 where it is dynamic */
 } tj_aot_port;

@@ -42,7 +42,7 @@ static bool choose_prefix(AotBuild *build, const char *prefix, const char *stem)
 }
 
 /* An object keeps nothing between calls, so its caller carries the state. */
-static bool make_state_explicit(AotBuild *build, Graph *graph) {
+static bool make_state_explicit(AotBuild *build, const Graph *graph, LoweredProgram *lowered) {
     build->input_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->inputs.count);
     build->output_is_state = ARENA_NEW(&build->arena, bool, (size_t)graph->outputs.count);
     if (env_failed(build->env)) return false;
@@ -50,12 +50,11 @@ static bool make_state_explicit(AotBuild *build, Graph *graph) {
     for (int i = 0; i < graph->inputs.count; i++) {
         if (graph->inputs.at[i].kind == PORT_RANDOM) build->facts.random_input = i;
         build->input_is_state[i] = graph->inputs.at[i].kind != PORT_ARGUMENT;
-        graph->inputs.at[i].kind = PORT_ARGUMENT;
     }
     for (int i = 0; i < graph->outputs.count; i++) {
-        Port *port = &graph->outputs.at[i];
-        if (!(build->output_is_state[i] = port->kind != PORT_ARGUMENT)) continue;
-        *port = (Port){PORT_ARGUMENT, arena_format(&graph->arena, "%s.next", port->name)};
+        LoweredPort *port = &lowered->outputs.at[i];
+        build->output_is_state[i] = port->old_state != NONE;
+        if (build->output_is_state[i]) port->name = arena_format(&build->arena, "%s.next", port->name);
     }
     return !env_failed(build->env);
 }
@@ -65,12 +64,11 @@ static bool lower(AotBuild *build, const CpuTarget *host, Graph *graph, const We
     CpuTarget target = *host;
     if (options->target) target.machine = build->level->machine;
     target.target.lowering.calls_host = false;
-    if (!make_state_explicit(build, graph) ||
-        !lower_prepare_graph(graph, &target.target.lowering, options->verify))
-        return false;
-    const LoweredProgram *lowered = lower_graph(graph, &target.target.lowering, &build->arena, NOTES_NONE);
+    target.target.lowering.has_fixed_workspace = true;
+    if (!lower_prepare_graph(graph, &target.target.lowering, options->verify)) return false;
+    LoweredProgram *lowered = lower_graph(graph, &target.target.lowering, &build->arena, NOTES_NONE);
     /* The records are the host's, since it is the host that runs the preparation. */
-    return lowered &&
+    return lowered && make_state_explicit(build, graph, lowered) &&
            flatten_program(&build->arena, lowered, &(Flattening){weights, cpu_describe, host}, &build->flat);
 }
 

@@ -50,10 +50,8 @@ static bool reads_only_what_it_writes(Kernel *k, const Buffer *old) {
  * if the old state is not needed once the new is being written, and nothing can fail and leave half an
  * update. */
 static bool update_in_place(Finisher *f, const Step *copy) {
-    const Graph *graph = f->l->graph;
     LoweredProgram *program = f->l->program;
-    Buffer *old =
-        program->inputs.at[ports_find(&graph->inputs, false, graph->outputs.at[copy->to->port].name)].buffer;
+    Buffer *old = program->inputs.at[program->outputs.at[copy->to->port].old_state].buffer;
     const Usage *usage = &f->usages[copy->from->id];
     const Step *writer = usage->writer;
     if (usage->writers != 1 || writer->launches.count != 1 || writer->number <= f->last_fallible ||

@@ -309,6 +309,7 @@ static Table put_ports(Flattener *f, const LoweredPort *ports, int count) {
         flat[i].type = put_string(f, type_label(&ports[i].value->type).text);
         flat[i].shape = put_sizes(f, type_dims(type));
         flat[i].buffer = ports[i].buffer->id;
+        flat[i].old_state = ports[i].old_state;
         for (int axis = 0; axis < type->rank; axis++)
             if (!program_knows_early(f->lowered, type->dims[axis])) flat[i].late_axes |= 1U << axis;
     }

@@ -179,6 +179,23 @@ static void plan_block(Liveness *liveness, const Block *block) {
     }
 }
 
+static bool has_loop(const Node *node) {
+    for (int i = 0; node->op == OP_IF && i < node->block_count; i++)
+        FOR_EACH_NODE (inner, node->blocks[i])
+            if (has_loop(inner)) return true;
+    return node->op == OP_LOOP;
+}
+
+/* The undo log of such state has no size that could be planned. */
+static bool may_be_updated_in_a_loop(const Lowering *l, const Value *state) {
+    while (state) {
+        const Value *base = beneath_rearrangements(state);
+        if (base->node && has_loop(base->node)) return true;
+        state = lowered(l, base)->reuses;
+    }
+    return false;
+}
+
 bool lower_plan_updates(Lowering *l) {
     const Graph *graph = l->graph;
     Liveness liveness = {l, ARENA_NEW(l->arena, bool, (size_t)graph->value_count)};
@@ -187,6 +204,7 @@ bool lower_plan_updates(Lowering *l) {
     for (int i = 0; i < graph->outputs.count && !env_failed(l->env); i++) {
         if (graph->outputs.at[i].kind == PORT_ARGUMENT) continue;
         const Value *next = graph->body->results.at[i], *start = start_of_updates(l, next, graph->body);
+        if (l->target->has_fixed_workspace && may_be_updated_in_a_loop(l, next)) continue;
         if (start && !start->node && type_static_count(type_of(start)) != 0 &&
             dims_equal(dims_of(start), dims_of(next)) &&
             start->index == ports_find(&graph->inputs, false, graph->outputs.at[i].name))

@@ -18,7 +18,8 @@ static void bind_input_symbols(Lowering *l) {
 }
 
 static LoweredPort describe_port(Lowering *l, const Port *port, const Value *value, Buffer *buffer) {
-    return (LoweredPort){port->name, value, type_make(value->type.dtype, lowered_shape(l, value)), buffer};
+    return (LoweredPort){port->name, value, type_make(value->type.dtype, lowered_shape(l, value)), buffer,
+                         NONE};
 }
 
 static bool is_packed_live_weight(const Lowering *l, int input) {
@@ -78,6 +79,7 @@ static void add_output(Lowering *l, int index, Steps *final_copies) {
     bool is_state = port->kind != PORT_ARGUMENT;
     const Value *old =
         is_state ? body->parameters.at[ports_find(&l->graph->inputs, false, port->name)] : NULL;
+    if (old && !env_failed(l->env)) l->program->outputs.at[index].old_state = old->index;
     bool is_written_aside = is_state && !lowered(l, old)->is_resident;
     if (is_state && !is_written_aside) keep_state_in_place(l, old, &storage);
     if (is_written_aside) {

@@ -43,6 +43,8 @@ typedef struct LoweringTarget {
     int64_t block_elements; /* as in PassOptions */
     /* Kernels rely on their buffers' starting at multiples of this many bytes. Zero if they do not. */
     int argument_alignment;
+    /* Memory that a call finds it needs while running costs its caller another call. */
+    bool has_fixed_workspace;
     /* Programs for other shapes will use this one's packed weights, whose layout must suit them too. */
     bool shares_packings;
     /* Its programs treat live weights as they do constant ones, and are prepared again when those change. */

@@ -49,7 +49,7 @@ struct Fused {
     int period;        /* of such a feeder, as ProgramLaunch says */
     bool runs_last; /* of the kernels at its anchor: it updates what another may have to copy there first */
     Fused *saver;   /* appends what it is about to overwrite to `undo_log` */
-    const UndoLog *undo_log;
+    UndoLog *undo_log;
     bool constant; /* it reads constants only; set before anything is fused into it */
     /* What has been fused so far. A contraction enters only a kernel that has no other and no reduction, and
      * no reduction follows it. */

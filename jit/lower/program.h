@@ -61,6 +61,7 @@ typedef struct LoweredPort {
     const Value *value;
     Type type;
     Buffer *buffer;
+    int old_state; /* of an output: as in ProgramPort */
 } LoweredPort;
 
 typedef struct LoweredProgram {

@@ -9,6 +9,8 @@ struct UndoLog {
     Dim room;   /* what the length is about to be */
     /* Zero until all of the state is in the log, after which nothing more need be saved. */
     Dim is_whole;
+    Dim most;   /* entries that the savers so far can make, each running once */
+    bool grows; /* one runs in a loop, or has a size that only the steps can tell */
 };
 
 static void set_slot(Lowering *l, Steps *steps, Dim slot, Dim size) {
@@ -94,8 +96,17 @@ static void bound_log(Lowering *l, const UndoLog *log, const Fused *writer, Step
     set_slot(l, steps, log->length, log->room);
 }
 
+/* A log whose greatest length the inputs' shapes settle has its place in the memory plan. */
+static void make_room_for(Lowering *l, UndoLog *log, const Fused *writer) {
+    if (!log->grows) log->most = dim_add(l->arena, log->most, writer->saver->elements);
+    log->grows |= is_in_loop(writer->block) || !program_knows_early(l->program, log->most);
+    log->addresses->kind = log->elements->kind = log->grows ? BUFFER_DYNAMIC : BUFFER_PLANNED;
+    log->addresses->count = log->elements->count = log->grows ? log->room : log->most;
+}
+
 void undo_saver_steps(Lowering *l, const Fused *writer, Steps *steps) {
-    const UndoLog *log = writer->undo_log;
+    UndoLog *log = writer->undo_log;
+    make_room_for(l, log, writer);
     if (is_in_loop(writer->block)) bound_log(l, log, writer, steps);
     add_saver(l, log, writer->saver, dim_sub(l->arena, dim_const(1), log->is_whole), steps);
     set_slot(l, steps, log->length, log->room);

@@ -55,11 +55,14 @@ static void lower_slice_update(Lowering *l, const Node *node, const Storage *to)
 
 /* ---- Scatters */
 
-/* The fewest elements, from `least` on, of which the extent is a multiple that vectors divide too. */
+/* Zero if the axis is too short to cut. One that divides it spares the kernel a mask. */
 static int64_t choose_strip(Dim extent, int64_t least) {
-    for (int64_t strip = least; !extent.sum && 2 * strip <= extent.constant && strip <= 8 * least; strip++)
-        if (extent.constant % strip == 0 && (strip % 8 == 0 || least < 8)) return strip;
-    return 0;
+    enum { VECTOR_ELEMENTS = 8 };
+    if (typical_size(extent) < 2.0 * (double)least) return 0;
+    for (int64_t strip = least; !extent.sum && 2 * strip <= extent.constant && strip <= 2 * least; strip++)
+        if (extent.constant % strip == 0 && (strip % VECTOR_ELEMENTS == 0 || least < VECTOR_ELEMENTS))
+            return strip;
+    return least;
 }
 
 /* Updates to one element must come in order, but columns are independent. So the ordered axis goes as far in
@@ -80,7 +83,7 @@ static Site span_strips(Lowering *l, Fused *fused, const Node *node, Dim *index)
             index[order.axes[i]] = nest_add(k, &k->nest, AXIS_LOOP, shape.at[order.axes[i]]);
     Dim first = dim_const(0);
     if (strip) {
-        Dim strips = dim_const(shape.at[order.axes[inner]].constant / strip);
+        Dim strips = dim_ceil_div(l->arena, shape.at[order.axes[inner]], dim_const(strip));
         first = dim_scale(l->arena, nest_add(k, &k->nest, AXIS_LOOP, strips), strip);
     }
     index[along] = nest_add(k, &k->nest, AXIS_LOOP, shape.at[along]);
@@ -92,7 +95,8 @@ static Site span_strips(Lowering *l, Fused *fused, const Node *node, Dim *index)
         index[order.axes[i]] = is_cut ? dim_add(l->arena, first, step) : step;
     }
     fused->elements = dim_product(l->arena, shape);
-    return (Site){.fused = fused, .open = nest_set(&k->nest)};
+    Expr *inside = strip ? when_within(k, index[order.axes[inner]], shape.at[order.axes[inner]]) : NULL;
+    return (Site){.fused = fused, .when = inside, .open = nest_set(&k->nest)};
 }
 
 /* Where the update at `index` goes. An index out of range gives the start of the axis. */
@@ -132,14 +136,15 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
     Site site = span_strips(l, fused, node, index);
     Expr *valid = NULL, *value = lower_read(l, site, node->inputs[2], index);
     Dim address = scattered_address(l, node, site, to, index, &valid);
+    Expr *writes = when_both(k, site.when, valid);
     if (node->attrs->mode) {
         tj_dtype dtype = to->buffer->dtype, wide = dtype_widened(dtype);
-        Expr *there = expr_cast(k, expr_load(k, to->buffer, address, valid), wide);
+        Expr *there = expr_cast(k, expr_load(k, to->buffer, address, writes), wide);
         value = expr_cast(k, expr_binary(k, combiners[node->attrs->mode], there, expr_cast(k, value, wide)),
                           dtype);
     }
     Check in_range = index_check(l, node, lowered(l, node->inputs[0])->shape[node->attrs->axis]);
-    kernel_store(k, to->buffer, address, expr_check(k, NULL, valid, value, in_range), valid);
+    kernel_store(k, to->buffer, address, expr_check(k, site.when, valid, value, in_range), writes);
     if (to->buffer->undo_log) save_scattered(l, node, fused, to);
     fused_place(l, fused);
 }

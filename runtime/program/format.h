@@ -145,6 +145,7 @@ typedef struct ProgramPort {
     Table shape;        /* Size */
     int32_t buffer;     /* for an output whose shape is found while running, a dynamic one */
     uint32_t late_axes; /* a bit for each extent that only the steps can tell */
+    int32_t old_state;  /* of an output that is new state: the input whose array it may have; else NONE */
 } ProgramPort;
 
 typedef struct Program {

@@ -225,12 +225,23 @@ static bool check_output_room(ObjectCall *c, int index) {
                                                   port->name, port->type, output->needed, room);
 }
 
+/* New state may be written over the old. */
+static bool overlaps_an_input(const ObjectCall *c, int index) {
+    const tj_aot_array *output = &c->call->outputs[index], *inputs = c->call->inputs;
+    int old_state = program_output(c->stepper.program, index)->old_state;
+    for (int i = 0; i < c->call->input_count; i++)
+        if (overlaps(output, inputs[i].data, inputs[i].size) &&
+            (i != old_state || output->data != inputs[i].data))
+            return true;
+    return false;
+}
+
 static bool check_output(ObjectCall *c, int index) {
     const tj_aot_call *call = c->call;
     const tj_aot_port *port = c->object->model->outputs[index];
     const tj_aot_array *output = &call->outputs[index];
     if (!check_location(c, port, output)) return false;
-    if (overlaps_any(output, call->inputs, call->input_count) || overlaps_any(output, call->outputs, index))
+    if (overlaps_an_input(c, index) || overlaps_any(output, call->outputs, index))
         return stepper_fail(&c->stepper, TJ_ERROR_ARGUMENT, "\"%s\" overlaps an input or another output",
                             port->name);
     return check_output_room(c, index);
@@ -277,10 +288,17 @@ static bool verify_call(ObjectCall *c) {
            check_weights_digest(s, c->object, c->call);
 }
 
+/* The copies that end a program overwrite state, so they come after all else that can fail. */
 static bool run_call(ObjectCall *c) {
     Stepper *s = &c->stepper;
-    return check_weights_header(s, c->object, c->call) && plan_call(c) && bind_arrays(c) &&
-           stepper_run(s, s->program->first_call_step, s->program->steps.count) && deliver_late_outputs(c);
+    const Program *program = s->program;
+    if (!check_weights_header(s, c->object, c->call) || !plan_call(c) || !bind_arrays(c)) return false;
+    stepper_clear_undo_logs(s);
+    if (stepper_run(s, program->first_call_step, program->first_final_copy) && deliver_late_outputs(c) &&
+        stepper_run(s, program->first_final_copy, program->first_undo_step))
+        return true;
+    stepper_undo(s);
+    return false;
 }
 
 static bool check_processor_and_run(ObjectCall *c) {

@@ -301,6 +301,35 @@ static void the_caller_carries_the_state(void **state) {
     unload(l);
 }
 
+static tj_tensor *remember(tj_module *m, tj_tensor *x) {
+    tj_tensor *recent = tj_buffer(m, "recent", TJ_LIST(6), .init = TJ_CONSTANT(1));
+    tj_tensor *total = tj_buffer(m, "total", TJ_LIST(2), .init = TJ_CONSTANT(0));
+    tj_assign(tj_slice(recent, 0, 3, 5), x);
+    tj_assign(total, tj_add(total, x));
+    tj_assert(tj_gt(recent, 0), "all is positive");
+    return tj_mul(recent, 2);
+}
+
+static void state_is_updated_in_place_unless_the_call_fails(void **state) {
+    Fixture *f = *state;
+    Loaded loaded, *l = &loaded;
+    load(l, f, tj_compile_ahead(tj_trace(f->module, remember, vector(f->context, 1, 1)), OBJECT));
+    float recent[] = {1, 2, 3, 4, 5, 6}, total[] = {10, 20};
+    l->inputs[0] = GIVEN(FLOATS(7, 8), 2);
+    l->inputs[1] = l->outputs[1] = GIVEN(recent, 6);
+    l->inputs[2] = l->outputs[2] = GIVEN(total, 2);
+    assert_int_equal(run(l), 2);
+    assert_output(l, 0, FLOATS(2, 4, 6, 14, 16, 12));
+    l->inputs[0] = GIVEN(FLOATS(9, -1), 2);
+    assert_fails(l, run, TJ_AOT_ERROR_ARGUMENT, "all is positive");
+    assert_output(l, 1, FLOATS(1, 2, 3, 7, 8, 6));
+    assert_output(l, 2, FLOATS(17, 28));
+    l->outputs[2].data = recent;
+    assert_fails(l, run, TJ_AOT_ERROR_ARGUMENT, "overlaps an input");
+    l->outputs[1].data = l->outputs[2].data = NULL;
+    unload(l);
+}
+
 static tj_tensor *noise(tj_module *m, tj_tensor *x) {
     return tj_add(x, tj_rand(tj_module_context(m), TJ_FLOAT32, TJ_LIST(2)));
 }
@@ -499,6 +528,7 @@ int main(void) {
         CONTEXT_TEST(failed_checks_name_their_cause_and_place),
         CONTEXT_TEST(sizes_found_while_running_ask_for_room),
         CONTEXT_TEST(the_caller_carries_the_state),
+        CONTEXT_TEST(state_is_updated_in_place_unless_the_call_fails),
         CONTEXT_TEST(the_random_counter_must_be_given),
         CONTEXT_TEST(threads_share_an_object_and_change_no_bit),
         CONTEXT_TEST(fixed_axes_and_live_weights),

@@ -202,6 +202,18 @@ static void threads_share_a_scatter_by_columns(void **state) {
     array_release(shared);
 }
 
+static void the_last_strip_of_a_scatter_may_be_short(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%x: f32[5, 3, n], %i: i64[40, 1, n], %u: f32[40, 3, n]) {\n"
+                                  "%all = broadcast(%i) {shape = [40, 3, n]}\n %v = exp(%u)\n"
+                                  "%y = scatter(%x, %all, %v) {mode = \"add\"}\n return %y }",
+                                  (SubjectOptions){0});
+    static const int64_t widths[] = {75, 67, 3, 0};
+    for (int i = 0; i < COUNT_OF(widths); i++)
+        assert_agrees(&subject, widths[i], 1e-5);
+    subject_free(&subject);
+}
+
 static Executable *compile(void *jit, Env *env, const Graph *graph) {
     return jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){.verify = true});
 }
@@ -223,6 +235,7 @@ int main(void) {
         ENV_TEST(a_bad_index_takes_back_the_writes_before_it),
         ENV_TEST(a_cancelled_call_changes_no_state),
         ENV_TEST(threads_share_a_scatter_by_columns),
+        ENV_TEST(the_last_strip_of_a_scatter_may_be_short),
         ENV_TEST(random_updates_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

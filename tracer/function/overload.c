@@ -92,6 +92,10 @@ static void assign_writes(Overload *overload) {
         tj_port *port = &overload->inputs[argument_number(graph, input)];
         port->written = true;
         overload->output_slots[i].written = port;
+        overload->output_slots[i].is_written_in_part =
+            may_be_written_in_part(graph->body->results.at[i]) &&
+            type_equal(type_of(graph->body->results.at[i]), type_of(graph->body->parameters.at[input])) &&
+            ports_find(&graph->inputs, false, port->name) < 0;
     }
 }
 
@@ -232,10 +236,22 @@ static bool hand_over_live_weights(Overload *overload, Env *env) {
     return true;
 }
 
+/* An executable can update only state in place. */
+static void treat_written_inputs_as_state(const Overload *overload, Graph *graph) {
+    for (int i = 0; i < overload->output_slot_count; i++) {
+        const PortBinding *slot = &overload->output_slots[i];
+        if (!slot->written || !slot->is_written_in_part) continue;
+        Port *input = &graph->inputs.at[ports_find(&graph->inputs, true, slot->written->name)];
+        input->kind = PORT_BUFFER;
+        graph->outputs.at[i] = *input;
+    }
+}
+
 static bool compile(tj_function *function, Overload *overload, Env *env) {
     const BoundGraph *bound = overload->bound;
     Graph *graph = overload_graph(overload, env);
     if (!graph) return false;
+    treat_written_inputs_as_state(overload, graph);
     overload->executable =
         function->runs_eagerly
             ? eager_executable(function->context, env, graph)

@@ -14,7 +14,7 @@ typedef struct PortBinding {
     tj_tensor *state; /* a weight or the random state; NULL for the next argument */
     Array *spare; /* a state output is written here, and changes places with the state if the call succeeds */
     bool on_gpu;  /* the executable works on the weight's copy there */
-    bool is_written_in_part; /* so the call is given the state's own array, and spared a copy of the rest */
+    bool is_written_in_part; /* so the call works on the array of the state or input itself, where it can */
     const tj_port *written;  /* the input that this output is written to, or NULL */
 } PortBinding;
 

@@ -113,10 +113,21 @@ static bool check_written_array(const Invocation *run, const CallArrays *frame, 
     return true;
 }
 
-/* The input is read to the end of the call, and a call that fails must leave it alone. */
-static Array *room_for_write(const Invocation *run, CallArrays *frame, int index) {
+/* tj_call holds one reference to a tensor's array, and the tensor another. Any third would see the write. */
+static bool is_callers_alone(const Invocation *run, int index) {
+    if (!run->results) return true;
+    const tj_tensor *tensor = tj_item(run->results->input, index);
+    const Array *array = run->inputs[index].owner;
+    return tensor->kind != TENSOR_VIEW && tensor->array == array && !array->owner && !array->read_only &&
+           atomic_load(&array->shared.references) == 2;
+}
+
+/* An input that is written whole is read to the end of the call, and a call that fails must leave it alone.
+ */
+static Array *room_for_write(const Invocation *run, CallArrays *frame, int index, bool in_part) {
     const Array *view = &frame->views[index], *kept = frame->written[index];
     if (!check_written_array(run, frame, index)) return NULL;
+    if (in_part && is_callers_alone(run, index)) return &frame->views[index];
     if (!kept || kept->dtype != view->dtype || kept->rank != view->rank || !has_shape_of(kept, view)) {
         array_release(frame->written[index]);
         frame->written[index] = array_new(run->env, view->dtype, view->rank, view->shape);
@@ -124,9 +135,10 @@ static Array *room_for_write(const Invocation *run, CallArrays *frame, int index
     return frame->written[index];
 }
 
-static void deliver_write(const Invocation *run, CallArrays *frame, int index) {
-    Array *array = frame->written[index];
-    if (run->results) {
+static void deliver_write(const Invocation *run, CallArrays *frame, int index, Array *array) {
+    if (array == &frame->views[index]) {
+        if (run->results) run->results->written[index] = array_retain(run->inputs[index].owner);
+    } else if (run->results) {
         run->results->written[index] = array;
         frame->written[index] = NULL;
     } else if (array->count) {
@@ -174,6 +186,15 @@ static bool choose_place_of_results(const Invocation *run, Overload *overload, b
     return true;
 }
 
+/* An input of tj_run may be the very elements of the state. */
+static Array *room_for_state(const Invocation *run, const Overload *overload, const CallArrays *frame,
+                             const PortBinding *slot) {
+    if (!overload_updates_in_place(run->function, overload, slot)) return slot->spare;
+    for (int i = 0; !slot->on_gpu && i < run->input_count; i++)
+        if (overlap(&frame->views[i], slot->state->array)) return slot->spare;
+    return slot_array(slot);
+}
+
 static bool bind_outputs(const Invocation *run, const Overload *overload, CallArrays *frame) {
     Array *view = frame->views + overload->input_count;
     for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
@@ -181,10 +202,10 @@ static bool bind_outputs(const Invocation *run, const Overload *overload, CallAr
         frame->outputs[i] = NULL;
         if (!run->outputs) continue;
         if (slot->state) {
-            frame->outputs[i] =
-                overload_updates_in_place(run->function, overload, slot) ? slot_array(slot) : slot->spare;
+            frame->outputs[i] = room_for_state(run, overload, frame, slot);
         } else if (slot->written) {
-            frame->outputs[i] = room_for_write(run, frame, (int)(slot->written - overload->inputs));
+            frame->outputs[i] =
+                room_for_write(run, frame, (int)(slot->written - overload->inputs), slot->is_written_in_part);
             if (!frame->outputs[i]) return env_locate(run->env, "input \"%s\"", slot->written->name);
         } else if (run->outputs[next++].data) {
             if (!bind_output(run, &run->outputs[next - 1], frame, view))
@@ -214,7 +235,7 @@ static void deliver(const Invocation *run, Overload *overload, CallArrays *frame
         } else if (overload->output_slots[i].state) {
             commit_state(&overload->output_slots[i], array);
         } else if (overload->output_slots[i].written) {
-            deliver_write(run, frame, (int)(overload->output_slots[i].written - overload->inputs));
+            deliver_write(run, frame, (int)(overload->output_slots[i].written - overload->inputs), array);
         } else if (!run->outputs[next++].data) {
             run->outputs[next - 1] = array_lent(array);
             run->outputs[next - 1].owner = array;
