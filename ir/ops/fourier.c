@@ -249,9 +249,9 @@ static void stockham_stage(Builder *b, void *user, Value *iteration, Value *cons
     Value *settled_bits = build_with(b, OP_MUL, iteration, RADIX_BITS);
     Value *high = build_binary(b, OP_SHIFT_RIGHT, numbers, settled_bits);
     Value *low = build_sub(b, numbers, build_binary(b, OP_SHIFT_LEFT, high, settled_bits));
-    Value *digits = build_with(b, OP_AND, high, LOOP_RADIX - 1);
-    Value *starts =
-        build_binary(b, OP_SHIFT_LEFT, build_with(b, OP_SHIFT_RIGHT, high, RADIX_BITS), settled_bits);
+    Value *highest = build_with(b, OP_SHIFT_RIGHT, high, RADIX_BITS);
+    Value *digits = build_sub(b, high, build_with(b, OP_SHIFT_LEFT, highest, RADIX_BITS));
+    Value *starts = build_binary(b, OP_SHIFT_LEFT, highest, settled_bits);
     Value *sources =
         build_add(b, build_mul(b, digits, build_size(b, tables->distance)), build_add(b, starts, low));
     Value *sums =
