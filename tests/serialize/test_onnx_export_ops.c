@@ -45,10 +45,7 @@ static int first_opset_of(const Node *node) {
             if (!type_equal(type_of(node->results[i]), type_of(node->blocks[0]->results.at[i]))) return 11;
         return 0;
     case OP_ARGSORT: return 11;
-    case OP_SCATTER:
-        return !node->attrs->mode                                               ? 0
-               : node->attrs->mode == MODE_ADD || node->attrs->mode == MODE_MUL ? 16
-                                                                                : 18;
+    case OP_SCATTER: return node->attrs->mode ? 16 : 0;
     default: return 0;
     }
 }

@@ -1,6 +1,8 @@
 /* Ops that move and index elements. What an opset lacks is built from take, select and concat. */
 #include "serialize/onnx/export/emitter.h"
 
+#include "ir/loops.h"
+
 /* ---- Shapes */
 
 /* Reshape can find one extent itself (-1), or copy any from its input (0), which keeps the shape constant. It
@@ -337,8 +339,11 @@ static Value *lower_gather(const Target *target, const Node *node) {
     return build_take(b, build_flatten(b, x), places, 0);
 }
 
+enum { OPSET_OF_COMBINING_SCATTER = 16, OPSET_OF_COMPARING_SCATTER = 18 };
+
 static int first_opset_of_scatter(const Attrs *attrs) {
-    return !attrs->mode ? 0 : attrs->mode == MODE_ADD || attrs->mode == MODE_MUL ? 16 : 18;
+    if (attrs->mode == MODE_MIN || attrs->mode == MODE_MAX) return OPSET_OF_COMPARING_SCATTER;
+    return attrs->mode ? OPSET_OF_COMBINING_SCATTER : 0;
 }
 
 static bool scatter_fits(const Target *target, const Node *node) {
@@ -347,16 +352,33 @@ static bool scatter_fits(const Target *target, const Node *node) {
     return target->opset >= first_opset_of_scatter(node->attrs) && !combines_halves;
 }
 
+/* The updates at one place along the axis cannot collide, so a scatter that replaces can apply them. */
+static void compare_one_slice(Builder *b, void *user, Value *iteration, Value *const *carried,
+                              Value **results) {
+    const Node *node = user;
+    Attrs attrs = {.axis = node->attrs->axis, .no_wrap = node->attrs->no_wrap};
+    Value *place = build_unsqueeze(b, iteration, 0),
+          *indices = build_take(b, node->inputs[1], place, attrs.axis);
+    Value *updates = build_widened(b, build_take(b, node->inputs[2], place, attrs.axis));
+    Value *winners = build_binary(b, node->attrs->mode == MODE_MIN ? OP_MIN : OP_MAX,
+                                  build(b, OP_GATHER, VALUES(carried[0], indices), &attrs), updates);
+    results[0] = build(b, OP_SCATTER, VALUES(carried[0], indices, winners), &attrs);
+}
+
 static Value *lower_scatter(const Target *target, const Node *node) {
     Builder *b = target->b;
-    int since = first_opset_of_scatter(node->attrs);
-    if (target->opset < since)
+    if (node->attrs->mode && target->opset < OPSET_OF_COMBINING_SCATTER)
         return needs_opset(
             target,
             arena_format(builder_arena(b), "scatter with mode \"%s\"", mode_spelling(node->attrs->mode)),
-            since);
-    Value *x = build_widened(b, node->inputs[0]), *updates = build_widened(b, node->inputs[2]);
-    return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);
+            OPSET_OF_COMBINING_SCATTER);
+    Value *x = build_widened(b, node->inputs[0]);
+    if (target->opset >= first_opset_of_scatter(node->attrs))
+        return build(b, OP_SCATTER, VALUES(x, node->inputs[1], build_widened(b, node->inputs[2])),
+                     node->attrs);
+    Node *loop = build_repeat(b, dim_of(node->inputs[1], (int)node->attrs->axis), VALUES(x), 1,
+                              compare_one_slice, (void *)node);
+    return loop ? loop->results[0] : NULL;
 }
 
 enum { INDICES = 1 << 1 };
