@@ -17,7 +17,47 @@ static bool may_be_far(const Machine *machine, const Expr *access) {
     const Buffer *buffer = access->buffer;
     double bytes = typical_size(buffer->count) * (double)tj_dtype_size(access->dtype);
     double near = buffer->kind == BUFFER_CONSTANT ? (double)machine->level2_bytes / 2 : LEVEL1_BYTES;
-    return bytes > near && buffer->kind != BUFFER_SCRATCH && !dim_mentions_kind(access->index, SYMBOL_EXPR);
+    return bytes > near && buffer->kind != BUFFER_SCRATCH;
+}
+
+typedef struct Lookups {
+    const Kernel *k;
+    const Axis *loop;
+} Lookups;
+
+static bool stands_outside(void *user, int number) {
+    const Lookups *lookups = user;
+    return !(lookups->k->exprs.at[number]->depends & axis_bit(lookups->loop));
+}
+
+/* An index that is looked up inside the loop has no next value that a hint could use. */
+static bool moves_predictably(const Kernel *k, const Expr *access, const Axis *loop) {
+    return (index_depends(k, access->index) & axis_bit(loop)) &&
+           dim_each_number(access->index, SYMBOL_EXPR, stands_outside, &(Lookups){k, loop});
+}
+
+/* Multiplies by the steps that an axis takes one after another. */
+static double times_steps(double count, const Axis *axis) {
+    return axis->kind == AXIS_VECTOR ? count : count * typical_size(axis->extent);
+}
+
+/* The loop whose iteration takes about as long as a line may take to come; or else the innermost. */
+static const Axis *covering_loop(const Kernel *k, ExprVec live) {
+    enum { LEAST_TERMS = 1500, MOST_TERMS = 8 * LEAST_TERMS };
+    double terms = 0;
+    for (int i = 0; i < live.count; i++) {
+        const Nest *nest = live.at[i]->nest;
+        double own = nest != NULL;
+        for (int j = 0; nest && j < nest->count; j++)
+            own = times_steps(own, nest->at[j]);
+        terms += own;
+    }
+    for (int i = k->nest.count - 1; i >= 0 && terms <= MOST_TERMS; i--) {
+        const Axis *axis = k->nest.at[i];
+        if ((axis->kind == AXIS_LOOP || axis->kind == AXIS_TASK) && terms >= LEAST_TERMS) return axis;
+        terms = times_steps(terms, axis);
+    }
+    return innermost_loop(k);
 }
 
 /* The load of a product's left factor, if the sum runs along it in one unrolled loop; or NULL. */
@@ -40,7 +80,7 @@ static const Expr *left_factor(Kernel *k, const Expr *sum) {
 static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
     const Axis *loop = innermost_loop(k);
     const Expr *left = left_factor(k, sum);
-    if (!left || !may_be_far(machine, left) || !(left->depends & axis_bit(loop))) return sum;
+    if (!left || !may_be_far(machine, left) || !moves_predictably(k, left, loop)) return sum;
     Transform next = {.k = k};
     int64_t elements = 1;
     for (AxisSet axes = left->depends; axes; axes &= axes - 1) {
@@ -68,7 +108,7 @@ static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
 static bool is_in_epilogue(Kernel *k, const Expr *access, const Axis *loop, const Axis *vector) {
     if (access->kind != EXPR_LOAD && access->kind != EXPR_STORE) return false;
     AxisSet depends = index_depends(k, access->index);
-    return !(depends & ~nest_set(&k->nest)) && (depends & axis_bit(loop)) &&
+    return !(depends & ~nest_set(&k->nest)) && moves_predictably(k, access, loop) &&
            index_is_contiguous(k, access->index, vector);
 }
 
@@ -77,15 +117,18 @@ void prefetch_next_tile(const Machine *machine, Kernel *k) {
     if (!loop || vector->kind != AXIS_VECTOR || k->stores.count > MOST_HOSTED_STORES) return;
     transform_kernel(&(Transform){.k = k, .replace = prefetch_next_rows, .user = (void *)machine});
     ExprVec live = kernel_live(k);
-    Transform next = {.k = k};
-    transform_define(&next, loop, dim_offset(k->arena, loop->counter, 1));
-    transform_define(&next, vector, dim_const(0));
+    const Axis *covering = covering_loop(k, live);
     for (int i = 0; i < live.count; i++) {
         const Expr *access = live.at[i];
-        if (!is_in_epilogue(k, access, loop, vector) || !may_be_far(machine, access)) continue;
+        /* A store looks no further, lest it take the lines of another thread's tasks from that thread. */
+        bool stores = access->kind == EXPR_STORE;
+        const Axis *ahead = stores || !(access->depends & axis_bit(loop)) ? loop : covering;
+        if (!is_in_epilogue(k, access, ahead, vector) || !may_be_far(machine, access)) continue;
+        Transform next = {.k = k};
+        transform_define(&next, ahead, dim_offset(k->arena, ahead->counter, 1));
+        transform_define(&next, vector, dim_const(0));
         Expr *hint = expr_prefetch(k, access->buffer, transform_index(&next, access->index),
-                                   access->kind == EXPR_STORE ? NEAR_FOR_WRITING : NEAR_LEVEL1,
-                                   expr_bits(k, TJ_BOOL, 0));
+                                   stores ? NEAR_FOR_WRITING : NEAR_LEVEL1, expr_bits(k, TJ_BOOL, 0));
         if (hint) VEC_PUSH(k->arena, &k->stores, hint);
     }
 }
