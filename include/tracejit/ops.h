@@ -149,6 +149,8 @@ tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const t
 #define tj_softmax(x, axis) tj_along_at(TJ_HERE, "softmax", x, axis)
 #define tj_log_softmax(x, axis) tj_along_at(TJ_HERE, "log_softmax", x, axis)
 #define tj_cumsum(x, axis) tj_along_at(TJ_HERE, "cumsum", x, axis)
+#define tj_cumprod(x, axis) tj_along_at(TJ_HERE, "cumprod", x, axis)
+#define tj_logcumsumexp(x, axis) tj_along_at(TJ_HERE, "logcumsumexp", x, axis)
 #define tj_argmax(x, axis) tj_along_at(TJ_HERE, "argmax", x, axis)
 #define tj_argmin(x, axis) tj_along_at(TJ_HERE, "argmin", x, axis)
 #define tj_flip(x, axis) tj_along_at(TJ_HERE, "flip", x, axis)
@@ -160,6 +162,21 @@ tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis
 #define tj_topk(x, count, axis) tj_topk_at(TJ_HERE, x, TJ_OPERAND(count), axis)
 tj_tensor *tj_sort_at(const char *place, tj_tensor *x, int axis);
 tj_tensor *tj_topk_at(const char *place, tj_tensor *x, tj_operand count, int axis);
+
+/** The tuple (values, int64 indices), without the axis. `k` counts from 1, the smallest. A median is the
+ * lower of two middle values, or the first NaN. tj_most_frequent is the mode: the smallest such value, and
+ * its last index. */
+#define tj_kthvalue(x, k, axis) tj_kthvalue_at(TJ_HERE, x, TJ_OPERAND(k), axis)
+#define tj_median(x, axis) tj_median_at(TJ_HERE, x, axis)
+#define tj_most_frequent(x, axis) tj_most_frequent_at(TJ_HERE, x, axis)
+tj_tensor *tj_kthvalue_at(const char *place, tj_tensor *x, tj_operand k, int axis);
+tj_tensor *tj_median_at(const char *place, tj_tensor *x, int axis);
+tj_tensor *tj_most_frequent_at(const char *place, tj_tensor *x, int axis);
+
+/** The tuple (values, int64 indices) of the last extreme value so far. NaN counts as extreme. */
+#define tj_cummax(x, axis) tj_running_extreme_at(TJ_HERE, x, axis, true)
+#define tj_cummin(x, axis) tj_running_extreme_at(TJ_HERE, x, axis, false)
+tj_tensor *tj_running_extreme_at(const char *place, tj_tensor *x, int axis, bool greatest);
 
 /** Either may be a vector; leading axes broadcast. */
 #define tj_matmul(x, y) tj_matmul_at(TJ_HERE, x, y)
@@ -300,6 +317,26 @@ tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes)
 /** The coordinates of the elements that are not zero, as int64 [count, rank]. */
 #define tj_nonzero(x) tj_nonzero_at(TJ_HERE, x)
 tj_tensor *tj_nonzero_at(const char *place, tj_tensor *x);
+
+/** The elements where the bool `mask` is true, as a vector. The two broadcast. */
+#define tj_masked_select(x, mask) tj_masked_select_at(TJ_HERE, x, mask)
+tj_tensor *tj_masked_select_at(const char *place, tj_tensor *x, tj_tensor *mask);
+
+/** The tuple (the distinct values in rising order, which of them each element is, how often each occurs).
+ * Every NaN is distinct. */
+#define tj_unique(x) tj_unique_at(TJ_HERE, x)
+tj_tensor *tj_unique_at(const char *place, tj_tensor *x);
+
+/** For each element, the int64 number of rising `bounds` that are below it, or with `right` not above it. The
+ *  bounds are a vector, or have a row for each row of `x`. */
+#define tj_searchsorted(bounds, x, right) tj_searchsorted_at(TJ_HERE, bounds, x, right)
+tj_tensor *tj_searchsorted_at(const char *place, tj_tensor *bounds, tj_tensor *x, bool right);
+
+/** Non-maximum suppression, as torchvision's. `boxes` is [count, 4], each a low corner and then a high one,
+ * and `scores` is [count]. Gives the int64 indices of the boxes whose intersection over union with no better
+ * chosen one is over `most_overlap`, the best first. */
+#define tj_nms(boxes, scores, most_overlap) tj_nms_at(TJ_HERE, boxes, scores, most_overlap)
+tj_tensor *tj_nms_at(const char *place, tj_tensor *boxes, tj_tensor *scores, double most_overlap);
 
 /* ---- Checks */
 

@@ -220,6 +220,8 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "torch.Tensor.",
                                            "ops.aten.",
                                            "ops.prim.",
+                                           "torch.ops.torchvision.",
+                                           "ops.torchvision.",
                                            "builtins.",
                                            "math.",
                                            "torch."};

@@ -50,6 +50,7 @@ static void the_example_is_small_and_needs_only_libc_and_libm(void **state) {
                         "");
     assert_string_equal(shell_output("nm -gj --defined-only digits.o | xargs"),
                         "digits_model digits_plan digits_run digits_verify\n");
+    assert_string_equal(shell_output("nm digits.o | awk '/routine_/'"), "");
     assert_classified(
         scores,
         shell_output("cc -fopenmp -I. " EXAMPLE " digits.o -lm -o threaded && "

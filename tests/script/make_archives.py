@@ -102,7 +102,7 @@ class Literals(nn.Module):
 
 
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.cummax(x, 0)[0], torch.lgamma(x) + torch.digamma(x)
+    return torch.i0(x), torch.lgamma(x) + torch.digamma(x)
 
 
 # What PyTorch 1.6 wrote for a traced Affine: addmm for a linear layer, and every argument spelled out.

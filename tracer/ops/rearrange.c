@@ -2,7 +2,6 @@
 #include "ir/library/checks.h"
 #include "ir/library/indexing.h"
 #include "ir/library/padding.h"
-#include "ir/library/selection.h"
 #include "ir/library/shapes.h"
 #include "tracer/core/autocast.h"
 #include "tracer/core/tracer.h"
@@ -127,11 +126,4 @@ tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes)
     Builder *b = op_scope_begin(&scope, tj_context_of(indices), place, "one_hot");
     if (!b) return NULL;
     return op_scope_result(&scope, build_one_hot(b, index_value(scope.context, indices), dim_const(classes)));
-}
-
-tj_tensor *tj_nonzero_at(const char *place, tj_tensor *x) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "nonzero");
-    if (!b) return NULL;
-    return op_scope_result(&scope, build_nonzero(b, tensor_value(scope.context, x), 1));
 }

@@ -1,7 +1,6 @@
-/* Ops along axes: reductions, scans, sorting, and products. */
+/* Ops along axes: reductions, scans and products. */
 #include "tracer/ops/reduce.h"
 
-#include "ir/library/ordering.h"
 #include "ir/library/products.h"
 #include "ir/library/reductions.h"
 #include "tracer/core/objects.h"
@@ -118,24 +117,6 @@ tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis
     return op_scope_result(&scope, row->op == OP_SLICE
                                        ? build_flip(b, value, axis)
                                        : tracer_op(scope.context, row->op, VALUES(value), &attrs));
-}
-
-static tj_tensor *end_with_sorted(OpScope *scope, Sorted sorted) {
-    return op_scope_end(scope, tensors_from_values(scope->context, VALUES(sorted.values, sorted.indices)));
-}
-
-tj_tensor *tj_sort_at(const char *place, tj_tensor *x, int axis) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "sort");
-    return b ? end_with_sorted(&scope, build_sort(b, tensor_value(scope.context, x), axis, false)) : NULL;
-}
-
-tj_tensor *tj_topk_at(const char *place, tj_tensor *x, tj_operand count, int axis) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "topk");
-    if (!b) return NULL;
-    Value *value = tensor_value(scope.context, x);
-    return end_with_sorted(&scope, build_top_k(b, value, axis, true, operand_dim(scope.context, count)));
 }
 
 tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y) {

@@ -2,6 +2,7 @@
 #include "ir/library/checks.h"
 #include "ir/library/embedding.h"
 #include "ir/library/selection.h"
+#include "ir/library/suppression.h"
 #include "script/aten/formulas.h"
 
 #include <string.h>
@@ -111,6 +112,21 @@ FORMULA(is_in) {
     return build_is_in(b, elements, as_value_of(eval, at[1], dtype));
 }
 
+/* (x, axis) gives the distinct slices, which of them each slice is, and their counts. */
+FORMULA(distinct_slices) {
+    Value *x = as_value(eval, at[0]);
+    Unique unique = build_unique(b, x, as_axis(eval, at[1]), true);
+    others[0] = unique.inverse;
+    others[1] = unique.counts;
+    return unique.values;
+}
+
+/* (boxes, scores, the most overlap) */
+FORMULA(suppression) {
+    Value *boxes = as_value(eval, at[0]);
+    return build_nms(b, boxes, as_value(eval, at[1]), as_real(eval, at[2]));
+}
+
 const Formula indexing_formulas[] = {
     {"_scatter", scatter_elements, 7},
     {"_scatter_slices", scatter_slices, 7},
@@ -123,5 +139,7 @@ const Formula indexing_formulas[] = {
     {"_nonzero", nonzero, 1},
     {"_searchsorted", search_sorted, 3},
     {"_isin", is_in, 2},
+    {"_distinct_slices", distinct_slices, 2, 2},
+    {"_nms", suppression, 3},
     {0},
 };

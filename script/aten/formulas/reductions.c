@@ -47,12 +47,40 @@ FORMULA(vector_norm) {
 
 /* ---- Along an axis: (x, axis, ...) */
 
+static Value *values_and_indices(Sorted sorted, Value **others) {
+    others[0] = sorted.indices;
+    return sorted.values;
+}
+
 /* (x, axis, descending, count) */
 FORMULA(top_k) {
     Value *x = as_value(eval, at[0]);
-    Sorted sorted = build_top_k(b, x, as_axis(eval, at[1]), as_bool(eval, at[2]), as_dim(eval, at[3]));
-    others[0] = sorted.indices;
-    return sorted.values;
+    return values_and_indices(
+        build_top_k(b, x, as_axis(eval, at[1]), as_bool(eval, at[2]), as_dim(eval, at[3])), others);
+}
+
+/* (x, axis, k) */
+FORMULA(kth_value) {
+    Value *x = as_value(eval, at[0]);
+    return values_and_indices(build_kth_value(b, x, as_axis(eval, at[1]), as_dim(eval, at[2])), others);
+}
+
+/* (x, axis, whether NaNs are skipped) */
+FORMULA(median) {
+    Value *x = as_value(eval, at[0]);
+    return values_and_indices(build_median(b, x, as_axis(eval, at[1]), as_bool(eval, at[2])), others);
+}
+
+FORMULA(most_frequent) {
+    Value *x = as_value(eval, at[0]);
+    return values_and_indices(build_mode(b, x, as_axis(eval, at[1])), others);
+}
+
+/* (x, axis, greatest) */
+FORMULA(running_extreme) {
+    Value *x = as_value(eval, at[0]);
+    Op op = as_bool(eval, at[2]) ? OP_CUMARGMAX : OP_CUMARGMIN;
+    return values_and_indices(build_running_extreme(b, op, x, as_axis(eval, at[1])), others);
 }
 
 /* ---- Products */
@@ -141,6 +169,10 @@ const Formula reductions_formulas[] = {
     {"_deviation", deviation, 4},
     {"_vector_norm", vector_norm, 4},
     {"_top_k", top_k, 4, 1},
+    {"_kthvalue", kth_value, 3, 1},
+    {"_median", median, 3, 1},
+    {"_most_frequent", most_frequent, 2, 1},
+    {"_running_extreme", running_extreme, 3, 1},
     {"_added_product", added_product, 5},
     {"_bilinear", bilinear, 4},
     {"_einsum", einsum, 2},

@@ -49,3 +49,11 @@ op(
     a=Index(8, 30, 2, dtype=torch.int64),
     s=Distinct(30),
 )
+entries.op(
+    "torch.ops.torchvision.nms(torch.cat([a, a + 4], 1).float(), s, $overlap)",
+    "tj_nms(tj_cast(tj_cat(tj_tuple(a, tj_add(a, 4)), 1), TJ_FLOAT32), s, $overlap)",
+    overlap=(0.0, 1 / 3, 0.6),
+    a=Index(8, 30, 2, dtype=torch.int64),
+    s=T(30),
+    dtypes=entries.SINGLE,
+)

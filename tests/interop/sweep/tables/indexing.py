@@ -103,16 +103,18 @@ op("x.argwhere(), torch.where(x > 0)", x=X, dtypes=SINGLE)
 op("x.nonzero()", "tj_nonzero(x)", x=T(), dtypes=SINGLE)
 STEPS = Given([-2, -1, 0, 0, 1, 1, 1, 30])
 op("torch.searchsorted(s, x, right=$right), torch.bucketize(x, s, right=$right)", right=(False, True), x=X, s=STEPS, dtypes=MOST)
+op("torch.searchsorted(s, x, right=$right)", "tj_searchsorted(s, x, $right)", right=(False, True), x=X, s=STEPS, dtypes=SINGLE)
 op("torch.searchsorted(s.sort()[0], x, out_int32=True)", x=X, s=W(5, 9), dtypes=SINGLE)
 op("torch.isin(x, s), torch.isin(x, s, invert=True)", x=X, s=Among([0, 1, 2, float("inf")], 3))
 op(
     "torch.unique(x, return_inverse=True, return_counts=True)",
+    "tj_unique(x)",
     onnx="[y for i, y in enumerate(Unique(x, outputs=4)) if i != 1]",
     x=T(30),
     scenes="- nan",
     gradients=False,
-    script=False,
-    traced=False,
     **MOVES,
 )
+op("torch.unique(x, dim=1, return_counts=True), torch.unique_dim(x, 0)[0]", x=Index(2, 3, 12), **ONCE)
+op("x.masked_select(k)", "tj_masked_select(x, k)", x=X, k=Mask(6), **MOVES)
 op("x.scatter(0, i, v)", onnx="Scatter(x, i, v)", opset=10, x=T(9), i=Permutation(9, 4), v=T(4), **ONCE)

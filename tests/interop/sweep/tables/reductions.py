@@ -76,7 +76,10 @@ op("x.cumsum($dim)", "tj_cumsum(x, $dim)", "CumSum(x, $dim)", dim=(-1, 0), x=X, 
 op("x.cumsum(1)", "tj_cumsum(x, 1)", "CumSum(x, 1)", x=LONG, scenes=FEW)
 op("x.flip(1).cumsum(1).flip(1)", onnx="CumSum(x, 1, reverse=1)", x=X)
 op("F.pad(x, [1, -1]).cumsum(2)", onnx="CumSum(x, 2, exclusive=1)", x=X)
-op("x.cumprod($dim)", onnx="CumProd(x, $dim)", opset=26, dim=(-1, 0), x=X, dtypes=ALL)
+op("x.logcumsumexp($dim)", "tj_logcumsumexp(x, $dim)", dim=(-1, 0), x=X, scenes="- huge")
+# PyTorch's gradient adds the logarithm of the incoming one to the huge numbers, and so loses it.
+op("x.logcumsumexp(0)", "tj_logcumsumexp(x, 0)", x=X, scenes="huge", gradients=False)
+op("x.cumprod($dim)", "tj_cumprod(x, $dim)", onnx="CumProd(x, $dim)", opset=26, dim=(-1, 0), x=X, dtypes=ALL)
 op("x.cumprod(0)", x=Among([0.999, 1.001, 1], 3000), scenes="plain")
 op("x.cumsum(0), x.cumprod(0)", x=SCALAR, dtypes=SINGLE)
 op("x.cumsum(1), x.cumprod(1)", x=EMPTY, dtypes=SINGLE, scenes="plain")
@@ -102,6 +105,15 @@ op("x.sort(dim=$dim, stable=True)", "tj_sort(x, $dim)", dim=(-1, 0), x=X, dtypes
 op("x.sort(dim=1, descending=True, stable=True)", x=T(2, 300), dtypes=MOST, exact=True)
 op("x.argsort(dim=1, stable=True)", x=X, dtypes=SINGLE)
 op("x.sort(0), x.topk(1)", x=SCALAR, dtypes=SINGLE)
+op("x.kthvalue($k, $dim)", "tj_kthvalue(x, $k, $dim)", k=(0, 1, 4, 20), dim=(0, 1), x=Distinct(5, 19), dtypes=MOST)
+op("x.kthvalue(7, 2, True)[0], x.mode(2, True)[0]", x=X, gradients=False, exact=True)  # ties may go either way
+op("x.median($dim)", "tj_median(x, $dim)", dim=(-1, 0), x=X, dtypes=MOST, exact=True)
+op("x.nanmedian(1, True), x.median(), x.nanmedian()", x=X, dtypes=MOST, exact=True)
+op("x.mode($dim)", "tj_most_frequent(x, $dim)", dim=(-1, 0), x=T(7, 12), dtypes=(*MOST, torch.bool), scenes="- nan", exact=True)
+op("x.median(0), x.kthvalue(1), x.mode(), x.cummax(0), x.logcumsumexp(0)", x=SCALAR, dtypes=SINGLE)
+op("x.median(1)", "tj_median(x, 1)", x=EMPTY, dtypes=SINGLE, scenes="plain")
+for name in ("cummax", "cummin"):
+    op(f"x.{name}($dim)", f"tj_{name}(x, $dim)", dim=(-1, 0), x=X, dtypes=(*MOST, torch.bool))
 op("x.topk($k)", "tj_topk(x, $k, -1)", "TopK(x, [$k], outputs=2)", k=(0, 3, 20), x=Distinct(5, 19), dtypes=MOST)
 op("x.topk(2, 0, False)", onnx="TopK(x, [2], axis=0, largest=0, outputs=2)", x=Distinct(5, 19), dtypes=MOST)
 op("x.topk(4, 2, $largest)[0]", largest=(True, False), x=X, gradients=False, exact=True)  # ties may go either way
