@@ -57,10 +57,8 @@ file(CONFIGURE OUTPUT ops.script CONTENT "@script_ops@" @ONLY)
 tracejit_embed(tracejit_objects script_library.h ${script_packages} ${PROJECT_BINARY_DIR}/ops.script)
 
 # The CUDA C that stands before generated kernels.
-file(GLOB device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS jit/cuda/device/*.cuh)
 tracejit_embed(tracejit_objects cuda_sources.h ${device_sources})
-file(GLOB device_routines CONFIGURE_DEPENDS jit/cuda/device/routines/*.cuh)
-tracejit_embed(tracejit_objects cuda_routines.h ${device_routines})
 
 # What every ahead-of-time object and header has in it.
 include(${CMAKE_CURRENT_LIST_DIR}/ObjectRuntime.cmake)

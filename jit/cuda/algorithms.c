@@ -1,16 +1,15 @@
-/* The launches of the GPU's routines, which are templates in device/. Each algorithm takes a number of
- * launches that its sizes settle, so the host never waits within one. A routine works out its blocks of work
- * for itself, so the numbers of blocks here need only be near. */
+/* The launches of the GPU's routines, which are templates in device/routines/. Each algorithm takes a number
+ * of launches that its sizes settle, so the host never waits within one. A routine works out its blocks of
+ * work for itself, so the numbers of blocks here need only be near. */
 #include "jit/lower/algorithms.h"
 
-#include "cuda_routines.h"
 #include "jit/cuda/source.h"
 #include "jit/cuda/writer.h"
 #include "support/hash.h"
 
 #include <inttypes.h>
 
-/* As in device/. */
+/* As in device/routines/. */
 enum {
     THREADS = 256,
     SORT_TILE = 1024,
@@ -26,14 +25,6 @@ enum {
     MOST_STAGES = 16,
     LEAST_STAGE = 1024,
 };
-
-typedef struct Template {
-    const unsigned char *text;
-    size_t size;
-    int shared_bytes;
-} Template;
-
-#define TEMPLATE(file, shared_bytes) ((Template){file, sizeof(file), shared_bytes})
 
 /* The kernel only passes its arguments to the template, whose types they settle. */
 static void write_call(Text *text, const RoutineLaunch *launch) {
@@ -54,19 +45,19 @@ static void write_call(Text *text, const RoutineLaunch *launch) {
     text_put(text, ");\n}\n");
 }
 
-static void launch_template(const Algorithm *a, Template template, RoutineLaunch launch) {
+static void launch_template(const Algorithm *a, int shared_bytes, RoutineLaunch launch) {
     Arena *arena = a->l->arena;
     if (env_failed(a->l->env) || launch_is_idle(&launch)) return;
     Text call = {.env = a->l->env};
     write_call(&call, &launch);
     Digest digest = digest_bytes(text_string(&call), call.length);
-    KernelSource source = {.signature = {THREADS, template.shared_bytes}};
+    KernelSource source = {.preludes = PRELUDE_ROUTINES, .signature = {THREADS, shared_bytes}};
     source.name =
         arena_format(arena, "%s_%016" PRIx64 "%016" PRIx64, op_name(a->node->op), digest.high, digest.low);
     if (source.name)
-        source.definition = arena_format(
-            arena, "\n%.*s\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n    %s",
-            (int)template.size, (const char *)template.text, THREADS, source.name, text_string(&call));
+        source.definition =
+            arena_format(arena, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n    %s", THREADS,
+                         source.name, text_string(&call));
     text_free(&call);
     launch.plan = arena_copy(arena, &source, 1, sizeof source);
     algorithm_launch(a, &launch);
@@ -86,14 +77,14 @@ static void launch_sort(const Algorithm *a) {
     Dim numbers = dim_scale(arena, dim_product(arena, DIMS(x.outer, merged_tiles, slot)), 2);
     Buffer *runs[] = {lower_new_buffer(a->l, dtype, numbers), lower_new_buffer(a->l, dtype, numbers)};
     algorithm_limit(a, x.length, UINT32_MAX, "argsort: the axis is too long");
-    launch_template(a, TEMPLATE(sort_cuh, SORT_TILE * 2 * (int)tj_dtype_size(dtype)),
+    launch_template(a, SORT_TILE * 2 * (int)tj_dtype_size(dtype),
                     (RoutineLaunch){"sort_tiles", BUFFERS(a->inputs[0]), BUFFERS(a->results[0], runs[0]),
                                     DIMS(x.outer, x.length, order.length, dim_const(node->attrs->reverse)),
                                     order.elements, pieces_of(arena, x.elements, SORT_TILE)});
     for (int64_t span = SORT_TILE, from = 0; span < UINT32_MAX; span *= 2, from = 1 - from) {
         Dim pairs = dim_mul(arena, x.outer, pieces_of(arena, x.length, 2 * span));
         Dim threads = pieces_of(arena, dim_min(arena, order.length, dim_const(2 * span)), MERGED_A_THREAD);
-        launch_template(a, TEMPLATE(sort_cuh, 0),
+        launch_template(a, 0,
                         (RoutineLaunch){"merge_runs", BUFFERS(runs[from]),
                                         BUFFERS(a->results[0], runs[1 - from]),
                                         DIMS(x.outer, x.length, order.length, dim_const(span)),
@@ -118,7 +109,7 @@ static void launch_in_parts(const Algorithm *a, const char *routine, Lines x, Di
     Buffer *totals = lower_new_buffer(a->l, TJ_UINT64, dim_scale(arena, totalled, CARRY_WORDS));
     for (int totals_only = 1; totals_only >= 0; totals_only--)
         launch_template(
-            a, TEMPLATE(scan_cuh, THREADS * CARRY_WORDS * (int)sizeof(uint64_t)),
+            a, THREADS * CARRY_WORDS * (int)sizeof(uint64_t),
             (RoutineLaunch){routine, (Buffers){a->inputs, a->node->input_count},
                             BUFFERS(a->results[0], totals),
                             DIMS(lines, x.length, x.inner, parts, most_slices, room, dim_const(totals_only)),
@@ -146,7 +137,7 @@ static void launch_search(const Algorithm *a) {
     Dims shape = lowered_shape(a->l, node->inputs[1]);
     Dim elements = dim_product(a->l->arena, shape);
     launch_template(
-        a, TEMPLATE(search_cuh, 0),
+        a, 0,
         (RoutineLaunch){"search_rows", (Buffers){a->inputs, 2}, BUFFERS(a->results[0]),
                         DIMS(lowered(a->l, node->inputs[0])->shape[axis], axis ? shape.at[axis] : elements,
                              elements, dim_const(node->attrs->mode == MODE_AT_MOST)),
@@ -166,11 +157,11 @@ static void launch_suppression(const Algorithm *a) {
         Dims parameters = DIMS(sets.outer, sets.length, first, end);
         if (i > 0)
             launch_template(
-                a, TEMPLATE(suppress_cuh, 0),
+                a, 0,
                 (RoutineLaunch){"strike_boxes", (Buffers){a->inputs, 4}, writes, parameters, boxes,
                                 pieces_of(arena, dim_mul(arena, sets.outer, boxes), THREADS / WARP)});
         launch_template(
-            a, TEMPLATE(suppress_cuh, KEPT_TILE_BYTES),
+            a, KEPT_TILE_BYTES,
             (RoutineLaunch){"keep_boxes", (Buffers){a->inputs, 4}, writes, parameters, boxes, sets.outer});
     }
 }

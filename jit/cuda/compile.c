@@ -30,7 +30,7 @@ static NvrtcOptions nvrtc_options(const CudaTarget *cuda, bool ptx) {
 
 /* The name and the definition follow it, both terminated. */
 typedef struct RecordHead {
-    int threads, shared_bytes, checks, uses_tiles;
+    int threads, shared_bytes, checks, preludes;
 } RecordHead;
 
 bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
@@ -38,7 +38,7 @@ bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
     KernelSource source;
     if (!kernel_source(kernel, &source)) return false;
     const Signature *s = &source.signature;
-    RecordHead head = {s->threads, s->shared_bytes, s->checks, source.uses_tiles};
+    RecordHead head = {s->threads, s->shared_bytes, s->checks, source.preludes};
     text_append(record, &head, sizeof head);
     text_append(record, source.name, strlen(source.name) + 1);
     text_append(record, source.definition, strlen(source.definition) + 1);
@@ -48,7 +48,7 @@ bool cuda_describe(const void *target, Kernel *kernel, Text *record) {
 static KernelSource recorded_source(const RecordHead *head) {
     const char *name = (const char *)(head + 1);
     return (KernelSource){
-        name, name + strlen(name) + 1, head->uses_tiles, {head->threads, head->shared_bytes, head->checks}};
+        name, name + strlen(name) + 1, head->preludes, {head->threads, head->shared_bytes, head->checks}};
 }
 
 static Job *add_job(Jobs *jobs, KernelSource source) {
@@ -80,7 +80,7 @@ static void make_cubin(const CudaTarget *cuda, Job *job) {
     const DiskCache *cache = &cuda->target.jit->cache;
     text_format(&job->text, "// NVRTC %d.%d, sm_%d%s\n", gpu->nvrtc.major, gpu->nvrtc.minor,
                 cuda->architecture, cuda->target.lowering.exact ? ", exact" : "");
-    put_prelude(&job->text, job->source.uses_tiles);
+    put_prelude(&job->text, job->source.preludes);
     text_put(&job->text, job->source.definition);
     if (env_failed(&job->env)) return;
     job->key = digest_bytes(job->text.bytes, job->text.length);
@@ -168,10 +168,10 @@ bool cuda_list(const Target *target, KernelBatch kernels, Listing listing, Text 
     Jobs jobs = {(const CudaTarget *)target, {.env = text->env}};
     Text source = {.env = text->env}, *into = listing == LIST_CUDA ? text : &source;
     if (add_jobs(&jobs, kernels)) {
-        bool tiles = false;
+        int preludes = 0;
         for (int i = 0; i < jobs.all.count; i++)
-            tiles |= jobs.all.at[i]->source.uses_tiles;
-        put_prelude(into, tiles);
+            preludes |= jobs.all.at[i]->source.preludes;
+        put_prelude(into, preludes);
         for (int i = 0; i < jobs.all.count; i++)
             text_put(into, jobs.all.at[i]->source.definition);
     }

@@ -67,7 +67,7 @@ bool kernel_source(Kernel *k, KernelSource *source) {
     *source = (KernelSource){name,
                              phrase(&w, "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(\n    %s",
                                     schedule->threads, name, text_string(&rest)),
-                             schedule->kind != SCHEDULE_SPREAD, signature};
+                             schedule->kind == SCHEDULE_SPREAD ? 0 : PRELUDE_TILES, signature};
     text_free(&body);
     text_free(&rest);
     return !env_failed(env);
@@ -79,8 +79,16 @@ bool copy_kernel_source(Arena *arena, KernelSource *source) {
     return source->definition != NULL;
 }
 
-void put_prelude(Text *text, bool tiles) {
+void put_prelude(Text *text, int preludes) {
     text_append(text, scalars_cuh, sizeof scalars_cuh);
-    if (tiles) text_append(text, tiles_cuh, sizeof tiles_cuh);
-    if (tiles) text_append(text, attention_cuh, sizeof attention_cuh);
+    if (preludes & PRELUDE_TILES) {
+        text_append(text, tiles_cuh, sizeof tiles_cuh);
+        text_append(text, attention_cuh, sizeof attention_cuh);
+    }
+    if (preludes & PRELUDE_ROUTINES) {
+        text_append(text, sort_cuh, sizeof sort_cuh);
+        text_append(text, scan_cuh, sizeof scan_cuh);
+        text_append(text, search_cuh, sizeof search_cuh);
+        text_append(text, suppress_cuh, sizeof suppress_cuh);
+    }
 }

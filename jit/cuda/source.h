@@ -10,10 +10,13 @@ typedef struct Signature {
     bool checks;
 } Signature;
 
+/* The parts of device/ that only some kernels need. */
+typedef enum Prelude { PRELUDE_TILES = 1, PRELUDE_ROUTINES = 2 } Prelude;
+
 typedef struct KernelSource {
     const char *name; /* equal for equal kernels only */
     const char *definition;
-    bool uses_tiles;
+    int preludes; /* Prelude bits */
     Signature signature;
 } KernelSource;
 
@@ -22,4 +25,4 @@ bool kernel_source(Kernel *k, KernelSource *source);
 /* The kernel copy_bytes(to, from, size). */
 bool copy_kernel_source(Arena *arena, KernelSource *source);
 /* What must stand before kernels. */
-void put_prelude(Text *text, bool tiles);
+void put_prelude(Text *text, int preludes);

@@ -72,6 +72,21 @@ static void tiles_compile_in_every_precision(void **state) {
     compile_collection(&collection, INTS(80, 90));
 }
 
+static void routines_compile(void **state) {
+    Collection collection = open_collection(*state);
+    scratch_write(
+        "routines.tjir",
+        "tjir 1\ngraph forward(%x: f32[2, 4, 5000], %i: i64[5000], %mask: bool[2, 5000], %most: f32[]) {\n"
+        "  %a = argsort(%x) {axis = 2}  %b = argsort(%i)  %c = cumsum(%i)  %d = cumprod(%x)\n"
+        "  %e = logcumsumexp(%x)  %f = cumargmin(%x)  %g = linear_scan(%x, %x)\n"
+        "  %flat = reshape(%mask) {shape = [10000]}  %h = true_indices(%flat) {shape = [9]}\n"
+        "  %j = search_sorted(%i, %c)  %count = constant() {data = i64[] 9}\n"
+        "  %k = suppress(%x, %mask, %most, %count)  %tiled = attention(%x, %x, %x) {alpha = 1}\n"
+        "  return %a, %b, %d, %e, %f, %g, %h, %j, %k, %tiled\n}\n");
+    collect_model(&collection, "routines.tjir");
+    compile_collection(&collection, INTS(80));
+}
+
 static void older_gpus_get_kernels_too(void **state) {
     Collection collection = open_collection(*state);
     collect_model(&collection, "policy --amp bf16 --sm 75");
@@ -125,7 +140,7 @@ static void every_model_of_the_zoo_compiles(void **state) {
 }
 
 int main(int count, char **arguments) {
-    const struct CMUnitTest quick[] = {ENV_TEST(tiles_compile_in_every_precision),
+    const struct CMUnitTest quick[] = {ENV_TEST(tiles_compile_in_every_precision), ENV_TEST(routines_compile),
                                        ENV_TEST(older_gpus_get_kernels_too),
                                        ENV_TEST(half_precision_uses_the_tensor_cores),
                                        ENV_TEST(the_driver_is_declared_as_nvidia_declares_it)};
