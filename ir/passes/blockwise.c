@@ -20,6 +20,8 @@ typedef struct Blocks {
 typedef struct Cutter {
     const Regions *regions;
     const bool *generated;
+    Arena arena; /* for what all rounds share */
+    Map cut_bodies;
     Blocks blocks;
     /* Of the loop that is being built. */
     const Stage *stage;
@@ -63,6 +65,10 @@ typedef struct Part {
     Dim start;
     Value *value;
 } Part;
+
+static int loop_of(const Cutter *c, const Node *member) {
+    return c->regions->facts[member->results[0]->id].loop;
+}
 
 static Value *part_of(Cutter *c, Value *value, int axis, Dim start);
 
@@ -108,8 +114,9 @@ static Value *part_of(Cutter *c, Value *value, int axis, Dim start) {
 }
 
 /* A block's share of a sum, widened. Its first `repeated` lines belong to the block before it. */
-static Value *compute_term(Cutter *c, const Node *node, int loop, Dim start, Dim repeated) {
+static Value *compute_term(Cutter *c, const Node *node, Dim start, Dim repeated) {
     Builder *b = c->b;
+    int loop = loop_of(c, node);
     Value **parts = operand_parts(c, node, loop, start);
     if (!parts) return NULL;
     b->origin = node->origin;
@@ -122,65 +129,50 @@ static Value *compute_term(Cutter *c, const Node *node, int loop, Dim start, Dim
     return build(b, node->op, VALUES(build_widened(b, parts[0])), node->attrs);
 }
 
-/* ---- The loop of a stage. It carries the sums, and stacks the blocks of the other exits. */
+/* ---- The loop of a stage. It carries each exit, and adds a term to it or writes a block of it. */
 
-static int loop_of(const Cutter *c, const Node *member) {
-    return c->regions->facts[member->results[0]->id].loop;
+static Value *with_block(Cutter *c, const Node *exit, Value *whole, Dim start) {
+    int axis = loop_of(c, exit);
+    Dim starts[TJ_MAX_RANK] = {{0}};
+    starts[axis] = start;
+    Value *block = compute_part(c, exit, axis, start);
+    return build(c->b, OP_SLICE_UPDATE, VALUES(whole, block), &(Attrs){.starts = {starts, rank_of(whole)}});
 }
 
-static void compute_block(Builder *b, void *user, Value *iteration, Value *const *sums, Value **results) {
+static void compute_block(Builder *b, void *user, Value *iteration, Value *const *carried, Value **results) {
     Cutter *c = user;
     Arena *arena = builder_arena(b);
-    const NodeVec *exits = &c->stage->exits;
     c->b = b;
     c->parts = (Map){0};
+    map_put_pointer(&c->arena, &c->cut_bodies, b->block, b->block);
     Dim first = dim_mul(arena, build_bind_size(b, iteration), c->blocks.size), start = first;
     if (!c->blocks.even) start = dim_min(arena, first, dim_sub(arena, c->blocks.extent, c->blocks.size));
-    int count = 0;
-    for (int i = 0; i < exits->count; i++) {
-        const Node *exit = exits->at[i];
-        if (!is_summed(c->regions, exit)) continue;
-        Value *term = compute_term(c, exit, loop_of(c, exit), start, dim_sub(arena, first, start));
-        results[count] = build_add(b, sums[count], term);
-        count++;
+    for (int i = 0; i < c->stage->exits.count; i++) {
+        const Node *exit = c->stage->exits.at[i];
+        results[i] =
+            is_summed(c->regions, exit)
+                ? build_add(b, carried[i], compute_term(c, exit, start, dim_sub(arena, first, start)))
+                : with_block(c, exit, carried[i], start);
     }
-    for (int i = 0; i < exits->count; i++)
-        if (!is_summed(c->regions, exits->at[i]))
-            results[count++] = compute_part(c, exits->at[i], loop_of(c, exits->at[i]), start);
-}
-
-static Value *join_blocks(Builder *b, Blocks blocks, Value *stack, const Value *whole, int axis) {
-    Arena *arena = builder_arena(b);
-    Dim stacked = dim_mul(arena, blocks.count, blocks.size);
-    Type type = type_with_extent(whole, axis, stacked);
-    Value *all = build_reshape(b, build_move_axis(b, stack, 0, axis), type_dims(&type));
-    if (blocks.even) return all;
-    Dim before_last = dim_sub(arena, stacked, blocks.size), rest = dim_sub(arena, blocks.extent, before_last);
-    Value *head = build_narrow(b, all, axis, dim_const(0), before_last);
-    return build_concat(b, VALUES(head, build_narrow(b, all, axis, dim_sub(arena, stacked, rest), rest)),
-                        axis);
 }
 
 static void build_stage(Cutter *c, Graph *graph, const Stage *stage) {
     const NodeVec *exits = &stage->exits;
     Node *last = exits->at[exits->count - 1];
     Builder b = {graph, last->parent, last->next, last->origin};
-    ValueVec zeros = {0};
+    Value **zeros = ARENA_NEW(c->regions->arena, Value *, (size_t)exits->count);
+    if (!zeros) return;
     for (int i = 0; i < exits->count; i++) {
         const Value *exit = exits->at[i]->results[0];
-        if (is_summed(c->regions, exit->node))
-            VEC_PUSH(c->regions->arena, &zeros,
-                     build_full(&b, dtype_widened(dtype_of(exit)), dims_of(exit), 0));
+        tj_dtype dtype = is_summed(c->regions, exit->node) ? dtype_widened(dtype_of(exit)) : dtype_of(exit);
+        zeros[i] = build_full(&b, dtype, dims_of(exit), 0);
     }
     c->stage = stage;
     Node *loop =
-        build_repeat(&b, c->blocks.count, (Values){zeros.at, zeros.count}, exits->count, compute_block, c);
-    for (int i = 0, sums = 0, stacks = zeros.count; loop && i < exits->count; i++) {
+        build_repeat(&b, c->blocks.count, (Values){zeros, exits->count}, exits->count, compute_block, c);
+    for (int i = 0; loop && i < exits->count; i++) {
         Value *exit = exits->at[i]->results[0];
-        Value *whole = is_summed(c->regions, exit->node) ? loop->results[sums++]
-                                                         : join_blocks(&b, c->blocks, loop->results[stacks++],
-                                                                       exit, loop_of(c, exit->node));
-        value_replace(exit, build_as_type(&b, whole, &exit->type));
+        value_replace(exit, build_cast(&b, loop->results[i], dtype_of(exit)));
     }
     for (int i = 0; i < stage->followers.count; i++) {
         node_remove(stage->followers.at[i]);
@@ -210,7 +202,8 @@ static bool cut_region(Cutter *c, Graph *graph, const Region *region, bool exact
     int axis = choose_axis(c->regions, region, exact);
     if (axis < 0) return false;
     StageVec stages = plan_stages(c->regions, region);
-    if (stages.count > MOST_STAGES) return false;
+    if (stages.count > MOST_STAGES || (stages.count > 1 && !is_worth_recomputing(region->members.at[0])))
+        return false;
     c->blocks =
         choose_blocks(&graph->arena, region->members.at[0]->results[0], axis, c->regions->block_elements);
     for (int i = 0; i < stages.count && !env_failed(graph_env(graph)); i++)
@@ -219,24 +212,26 @@ static bool cut_region(Cutter *c, Graph *graph, const Region *region, bool exact
 }
 
 /* Returns whether it changed the graph. */
-static bool cut_regions(Graph *graph, const PassOptions *options) {
+static bool cut_regions(Cutter *c, Graph *graph, const PassOptions *options) {
     Arena scratch = {.env = graph_env(graph)};
-    Regions regions = {&scratch, options->block_elements};
-    Cutter cutter = {&regions};
-    if (find_regions(&regions, graph) && regions.found.count)
-        cutter.generated = find_generated_values(&scratch, graph, options->block_elements, false);
-    bool changed = false;
-    for (int i = 0; cutter.generated && i < regions.found.count; i++)
-        changed |= cut_region(&cutter, graph, regions.found.at[i], options->exact);
+    Regions regions = {&scratch, options->block_elements, &c->cut_bodies};
+    bool found = find_regions(&regions, graph) && regions.found.count, changed = false;
+    c->regions = &regions;
+    c->generated = found ? find_generated_values(&scratch, graph, options->block_elements, false) : NULL;
+    for (int i = 0; c->generated && i < regions.found.count; i++)
+        changed |= cut_region(c, graph, regions.found.at[i], options->exact);
+    c->regions = NULL;
     arena_free(&scratch);
     return changed && !env_failed(graph_env(graph));
 }
 
 bool compute_blockwise(Graph *graph, const PassOptions *options) {
-    for (int round = 0; options->block_elements && round < TJ_MAX_RANK && cut_regions(graph, options);
-         round++) {
+    Cutter cutter = {.arena = {.env = graph_env(graph)}};
+    for (int round = 0;
+         options->block_elements && round < TJ_MAX_RANK && cut_regions(&cutter, graph, options); round++) {
         graph_apply_replacements(graph);
         eliminate_dead_code(graph, options);
     }
+    arena_free(&cutter.arena);
     return !env_failed(graph_env(graph));
 }

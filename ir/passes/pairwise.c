@@ -3,6 +3,7 @@
 enum {
     LONG_EXTENT = 8192,
     LEAST_GROWTH = 4,
+    USUAL_LENGTH = 8,         /* in multiples of the features */
     MOST_GENERATING_OPS = 64, /* in a row, since whoever computes them again recurses */
 };
 
@@ -25,14 +26,19 @@ double long_count(const Value *value) {
     return count;
 }
 
-bool is_pairwise_product(const Node *node, int64_t block_elements) {
+bool is_pairwise_product(const Node *node, int64_t least) {
     if (node->op != OP_MATMUL) return false;
     Dim rows = dim_of(node->results[0], -2), columns = dim_of(node->results[0], -1);
     /* With one side fixed, it grows no faster than the other operand. */
     if (dim_is_const(rows) != dim_is_const(columns)) return false;
     double side = long_size(rows) < long_size(columns) ? long_size(rows) : long_size(columns);
     return side > 2 * LEAST_BLOCK_LINES && side >= LEAST_GROWTH * long_size(dim_of(node->inputs[0], -1)) &&
-           long_count(node->results[0]) > LEAST_BLOCKS * (double)block_elements;
+           long_count(node->results[0]) > (double)least;
+}
+
+bool is_worth_recomputing(const Node *product) {
+    return long_size(dim_of(product->results[0], -1)) >
+           USUAL_LENGTH * long_size(dim_of(product->inputs[0], -1));
 }
 
 typedef struct Search {

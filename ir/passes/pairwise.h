@@ -14,8 +14,13 @@ enum {
 double long_size(Dim dim);
 double long_count(const Value *value);
 
-/* Whether the node is a large matmul whose result is much larger than its operands. */
-bool is_pairwise_product(const Node *node, int64_t block_elements);
+/* Whether the node is a matmul whose result is much larger than its operands, and has over `least` elements.
+ */
+bool is_pairwise_product(const Node *node, int64_t least);
+
+/* Whether a gradient is to compute such a product again. Up to a usual length, keeping it is faster, and
+ * takes no more memory than the rest of a transformer's layer. */
+bool is_worth_recomputing(const Node *product);
 
 /* By id, whether each value is large and is made from much smaller ones element by element, as a mask is from
  * positions. With `only_cheap`, no lookup or costly function may be on the way. NULL on failure. */

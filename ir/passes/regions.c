@@ -111,7 +111,11 @@ static ValueFacts *leader_of(const Regions *regions, ValueFacts *facts) {
 
 /* A layer's weight is no set of positions, and its product is worth keeping for the gradient. */
 static bool starts_region(const Regions *regions, const Node *node) {
-    return is_pairwise_product(node, regions->block_elements) &&
+    /* What is computed again anyway is cut on until it fits the cache. */
+    bool is_block =
+        map_get_pointer(regions->cut_bodies, node->parent) && type_is_static(&node->results[0]->type);
+    int64_t least = regions->block_elements * (is_block ? 1 : LEAST_BLOCKS);
+    return is_pairwise_product(node, least) &&
            facts_of(regions, node->inputs[0])->provenance != FROM_WEIGHTS &&
            facts_of(regions, node->inputs[1])->provenance != FROM_WEIGHTS;
 }
@@ -260,9 +264,8 @@ static bool loop_fits(const Regions *regions, const Node *node) {
     const Value *value = node->results[0];
     int loop = facts_of(regions, value)->loop;
     if (loop == NO_LOOP || !can_cut(regions->arena, node, loop)) return false;
-    /* The blocks of all members cover the same range, and those of an exit are stacked along a new axis. */
+    /* The blocks of all members cover the same range. */
     if (node->op == OP_SLICE && !dim_equal(dim_of(value, loop), dim_of(node->inputs[0], loop))) return false;
-    if (is_exit(regions, node) && rank_of(value) == TJ_MAX_RANK) return false;
     for (int i = 0; i < node->input_count; i++) {
         const ValueFacts *from = inner_operand(regions, node, i);
         if (from && from->loop != operand_axis(regions->arena, node, loop, i)) return false;

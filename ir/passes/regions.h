@@ -47,7 +47,8 @@ typedef struct ValueFacts {
 typedef struct Regions {
     Arena *arena;
     int64_t block_elements;
-    ValueFacts *facts; /* by id, for the values that there were at the start */
+    const Map *cut_bodies; /* the blocks of the loops that earlier rounds made */
+    ValueFacts *facts;     /* by id, for the values that there were at the start */
     int value_count;
     VEC(Region *) found;
 } Regions;

@@ -1,7 +1,8 @@
 /* Attention, a block of queries at a time. A task takes its block of one head through a few kernels: scores,
- * their powers, the sums of those, and the product with the values. So the scores never leave the thread's
+ * their powers with the sums of those, and the product with the values. So the scores never leave the thread's
  * cache, and their memory grows with the number of keys, not with its square. A causal block stops at the
  * last key that it sees. */
+#include "jit/cpu/elementary.h"
 #include "jit/cpu/templates.h"
 
 #include "ir/control.h"
@@ -41,8 +42,9 @@ struct Attention {
     Buffer *scores; /* and then, in their place, their powers */
     Buffer *scales;
     Storage last_unsound; /* for each column of the values, the last key where it is not finite */
-    /* The task of the kernel that is being built, and how many keys it takes through each stage. */
-    Dim head[TJ_MAX_RANK], block;
+    /* The task of the kernel that is being built, its queries, and how many keys it takes through each stage.
+     */
+    Dim head[TJ_MAX_RANK], block, rows;
     Dim scored_keys, used_chunks, weighed_keys;
 };
 
@@ -52,7 +54,8 @@ static bool gradient_stores_scores(const LoweringTarget *target, const Node *nod
     for (const Node *later = query->uses > 1 ? node->next : NULL; later; later = later->next)
         if (later->op == OP_MATMUL && later->inputs[0] == query &&
             dim_equal(dim_of(later->results[0], -1), dim_of(node->inputs[KEY], -2)))
-            return !is_pairwise_product(later, target->block_elements);
+            return !is_pairwise_product(later, LEAST_BLOCKS * target->block_elements) ||
+                   !is_worth_recomputing(later);
     return false;
 }
 
@@ -138,6 +141,7 @@ static void plan_product(Product *product, const Attention *a, int operand) {
                            .columns = operand == KEY ? a->keys : width,
                            .left = operand == KEY ? read_query : read_power,
                            .right = operand == KEY ? read_key : read_value,
+                           .needed_rows = &a->rows,
                            .needed_columns = a->skips && operand == KEY ? &a->scored_keys : NULL,
                            .needed_depth = a->skips && operand == VALUE ? &a->weighed_keys : NULL,
                            .right_value = right,
@@ -158,6 +162,10 @@ static void begin_task(Attention *a, Fused *fused) {
     extents[a->heads.count] = cut_tiles(arena, a->blocks);
     add_tasks(fused->k, &fused->k->nest, (Dims){extents, a->heads.count + 1}, a->head);
     a->block = a->head[a->heads.count];
+    a->rows = dim_const(a->blocks.copies);
+    if (!dim_is_const(a->blocks.extent))
+        a->rows =
+            dim_min(arena, a->rows, dim_sub(arena, a->blocks.extent, dim_mul(arena, a->block, a->rows)));
     a->weighed_keys = a->keys;
     if (a->skips) {
         Dim step = dim_const(gemm_depth_step(&a->with_values.choice.tile));
@@ -171,7 +179,7 @@ static void begin_task(Attention *a, Fused *fused) {
 /* Begins a kernel that goes through the block's rows, and gives the row. */
 static Dim begin_rows(Attention *a, Fused *fused) {
     begin_task(a, fused);
-    return nest_add(fused->k, &fused->k->nest, AXIS_LOOP, dim_const(a->blocks.copies));
+    return nest_add_limited(fused->k, &fused->k->nest, dim_const(a->blocks.copies), a->rows);
 }
 
 /* Adds the axes of `count` chunks to the nest, and gives the key. */
@@ -182,10 +190,12 @@ static Dim add_chunks(const Attention *a, Kernel *k, Nest *nest, Dim count, Axis
                      nest_add(k, nest, AXIS_VECTOR, dim_const(a->chunks.lanes)));
 }
 
+/* Fills the last chunk, of which the scores then take their part. */
 static void build_padding(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
-    Dim row = begin_rows(a, fused), past = add_chunks(a, k, &k->nest, dim_const(1), AXIS_UNROLLED);
-    kernel_store(k, a->scores, score_address(a, row, dim_add(k->arena, a->keys, past)),
+    Dim row = begin_rows(a, fused), key = add_chunks(a, k, &k->nest, dim_const(1), AXIS_UNROLLED);
+    Dim last_chunk = dim_sub(k->arena, a->keys, dim_mod(k->arena, a->keys, chunk_keys(a)));
+    kernel_store(k, a->scores, score_address(a, row, dim_add(k->arena, last_chunk, key)),
                  expr_number(k, TJ_FLOAT32, -INFINITY), NULL);
     k->scheduled = true;
 }
@@ -210,31 +220,28 @@ static void build_scores(Attention *a, Fused *fused) {
     note_choice(k, "scores of a block of queries", &product->choice);
 }
 
-static Expr *reduce_row(const Attention *a, Kernel *k, Op op, Dim row) {
+static Expr *highest_score(const Attention *a, Kernel *k, Dim row) {
     Nest keys = {0};
     Dim key = add_chunks(a, k, &keys, a->used_chunks, AXIS_PARTIAL);
-    return expr_reduce(k, op, &keys, expr_load(k, a->scores, score_address(a, row, key), NULL));
+    Expr *highest = expr_reduce(k, OP_MAX, &keys, expr_load(k, a->scores, score_address(a, row, key), NULL));
+    if (!highest) return NULL;
+    /* It may pass over a NaN, which reaches the result through its own power. */
+    Expr draft = *highest;
+    draft.bits = 1;
+    highest = expr_make(k, draft);
+    return a->node->attrs->mode == MODE_SAFE ? expr_with(k, OP_MAX, highest, -FLT_MAX) : highest;
 }
 
 static void build_powers(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     k->updated = a->scores;
-    Dim row = begin_rows(a, fused);
-    Dim address = score_address(a, row, add_chunks(a, k, &k->nest, a->used_chunks, AXIS_UNROLLED));
-    Expr *highest = reduce_row(a, k, OP_MAX, row);
-    if (a->node->attrs->mode == MODE_SAFE) highest = expr_with(k, OP_MAX, highest, -FLT_MAX);
-    Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest);
-    kernel_store(k, a->scores, address, expr_unary(k, OP_EXP, shifted), NULL);
-    k->scheduled = true;
-}
-
-static void build_scales(Attention *a, Fused *fused) {
-    Kernel *k = fused->k;
-    Dim row = begin_rows(a, fused);
+    Nest keys = {0};
+    Dim row = begin_rows(a, fused), address = score_address(a, row, add_chunks(a, k, &keys, a->used_chunks, AXIS_PARTIAL));
+    Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest_score(a, k, row));
+    Expr *total = expr_reduce(k, OP_ADD, &keys, expr_store(k, a->scores, address, expand_weight(k, shifted), NULL));
     /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. Any
      * other has at least 1. */
-    Expr *total = expr_with(k, OP_MAX, reduce_row(a, k, OP_ADD, row), 0.5);
-    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), total), NULL);
+    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), expr_with(k, OP_MAX, total, 0.5)), NULL);
     k->scheduled = true;
 }
 
@@ -281,8 +288,9 @@ static void build_result(Attention *a, Fused *fused, const Storage *to) {
     Dim *index = result.place.batch;
     index[a->heads.count] = query_row(a, result.place.row);
     index[a->heads.count + 1] = result.place.column;
-    kernel_store(k, to->buffer, storage_address(k->arena, to, (Dims){index, a->heads.count + 2}), y,
-                 result.guard);
+    /* The last tile of rows may hang over the queries, and has no weights there. */
+    Expr *exists = when_both(k, result.guard, when_within(k, result.place.row, a->rows));
+    kernel_store(k, to->buffer, storage_address(k->arena, to, (Dims){index, a->heads.count + 2}), y, exists);
     note_choice(k, "weighted values of a block", &product->choice);
 }
 
@@ -335,7 +343,6 @@ void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node,
     if (!dim_is(dim_mod(l->arena, a.keys, chunk_keys(&a)), 0)) add_stage(&a, owner, build_padding);
     add_stage(&a, owner, build_scores);
     add_stage(&a, owner, build_powers);
-    add_stage(&a, owner, build_scales);
     if (env_failed(l->env)) return;
     build_result(&a, owner, to);
     VEC_PUSH(l->arena, &owner->nodes, node);

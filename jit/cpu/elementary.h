@@ -52,3 +52,5 @@ Expr *expand_one_plus_exp(Kernel *k, Expr *x);
  * in float32, it stays as it is there. NaN gives anything. */
 enum { DECAY_SHIFT = 48 };
 Expr *expand_decay(Kernel *k, Expr *x);
+/* e^x itself, for such an x or NaN. */
+Expr *expand_weight(Kernel *k, Expr *x);

@@ -113,6 +113,15 @@ Expr *expand_decay(Kernel *k, Expr *x) {
     return as_real(k, expr_binary(k, OP_ADD, as_bits(k, y), into_exponent(k, as_bits(k, biased))));
 }
 
+/* The series takes a part of the power of two, so that one scaling reaches the subnormal numbers. At the bound
+ * the scale is zero itself: a product that underflows is slow, and masks would make many. */
+Expr *expand_weight(Kernel *k, Expr *x) {
+    enum { SHIFT = -32, BIAS = EXPONENT_BIAS - SHIFT };
+    Expr *biased, *r = reduce_by_ln2(k, expr_with(k, OP_MAX, x, -BIAS * M_LN2), BIAS, &biased);
+    Polynomial series = scaled_exp_series(SHIFT);
+    return expr_binary(k, OP_MUL, evaluate(k, &series, r), as_real(k, into_exponent(k, as_bits(k, biased))));
+}
+
 static Expr *expand_expm1(Kernel *k, Expr *x) {
     Expr *small = expr_with(k, OP_LESS, expr_unary(k, OP_ABS, x), M_LN2 / 2);
     Expr *near_zero = expr_binary(k, OP_MUL, x, expr_fma(k, evaluate(k, &exp_tail, x), x, real(k, 1)));

@@ -177,6 +177,8 @@ static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has
            right_bytes = depth_bytes * typical_size(gemm->columns);
     double tile_bytes = tile->rows.copies * (gemm->left_row_bytes > 0 ? gemm->left_row_bytes : depth_bytes);
     double tiles = typical_size(blocking.row_tiles), batches = typical_size(dim_product(arena, gemm->batch));
+    if (gemm->needed_rows)
+        blocking.row_tiles = dim_ceil_div(arena, *gemm->needed_rows, dim_const(tile->rows.copies));
     if (gemm->needed_columns)
         blocking.panels = dim_ceil_div(arena, *gemm->needed_columns, dim_const(tile_width(tile)));
     if (has_tasks) return blocking;

@@ -35,9 +35,9 @@ struct Gemm {
     Expr *(*right)(const Gemm *gemm, Site site, const GemmPlace *place);
     /* Optional: where an axis of depth stops short for some batches. */
     Dim (*depth_limit)(const Gemm *gemm, const GemmPlace *place, int axis);
-    /* Optional, where the kernel has its task: that task needs only the first so many columns; and only so
-     * much of the last axis of depth, which is a whole number of gemm_depth_step. */
-    const Dim *needed_columns, *needed_depth;
+    /* Optional, where the kernel has its task: that task needs only the first so many rows and columns; and
+     * only so much of the last axis of depth, which is a whole number of gemm_depth_step. */
+    const Dim *needed_rows, *needed_columns, *needed_depth;
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;

@@ -6,6 +6,7 @@
 
 /* Smaller tensors stay in the first-level cache. */
 enum { LEVEL1_BYTES = 16 << 10 };
+enum { MANY_PANELS = 4 };
 
 static const Axis *innermost_loop(const Kernel *k) {
     for (int i = k->nest.count - 1; i >= 0; i--)
@@ -75,12 +76,24 @@ static const Expr *left_factor(Kernel *k, const Expr *sum) {
                : NULL;
 }
 
+/* Whether the task comes back to the same rows for so many panels that nearly all hints would be idle. */
+static bool is_read_again(const Kernel *k, const Expr *left) {
+    for (int i = 0; i < k->nest.count; i++) {
+        const Axis *axis = k->nest.at[i];
+        if (axis->kind == AXIS_LOOP && !(left->depends & axis_bit(axis)) &&
+            (!dim_is_const(axis->extent) || axis->extent.constant >= MANY_PANELS))
+            return true;
+    }
+    return false;
+}
+
 /* The next tile's rows usually follow one another, so each iteration of the sum asks for as many of their
  * elements as it uses of its own. */
 static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
     const Axis *loop = innermost_loop(k);
     const Expr *left = left_factor(k, sum);
-    if (!left || !may_be_far(machine, left) || !moves_predictably(k, left, loop)) return sum;
+    if (!left || !may_be_far(machine, left) || !moves_predictably(k, left, loop) || is_read_again(k, left))
+        return sum;
     Transform next = {.k = k};
     int64_t elements = 1;
     for (AxisSet axes = left->depends; axes; axes &= axes - 1) {

@@ -47,7 +47,8 @@ typedef enum ExprKind {
     /* `op` of operand 0 where operand 1 is true, which is rare, and operand 2 elsewhere. */
     EXPR_FALLBACK,
     /* Folds operand 0 over `nest` with `op` (add, mul, min, max, or on the CPU a bitwise or), from the
-     * identity, which is operand 1. With `bits` set, a product may be added with one rounding. */
+     * identity, which is operand 1. With `bits` set, a product may be added with one rounding, and a
+     * maximum of floats may pass over a NaN. */
     EXPR_REDUCE,
     EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */

@@ -108,6 +108,18 @@ static void what_gains_nothing_is_left_whole(void **state) {
     }
 }
 
+static void a_gradient_keeps_the_scores_of_a_usual_length(void **state) {
+    for (int derivatives = 0; derivatives < 2; derivatives++) {
+        Graph *graph =
+            parsed_graph(*state, "graph g(%q: f32[3, 256, 32], %k: f32[3, 256, 32]) {"
+                                 " %o = attention(%q, %k, %k) {alpha = 1}  %y = mul(%o, %o)  return %y }");
+        if (derivatives) assert_ok(*state, graph_differentiate(graph, NULL, false));
+        cut_into_blocks(graph, 1000, false);
+        assert_int_equal(count_loops(graph->body), derivatives ? 0 : 2);
+        graph_free(graph);
+    }
+}
+
 static void blocks_compile_for_every_length(void **state) {
     Env *env = *state;
     Graph *whole = spelled_graph(env, (Spelling){"2", "n", masked_by_lowest, 1});
@@ -141,9 +153,13 @@ static void the_compiler_cuts_a_long_gradient(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(every_spelling_and_its_gradient_is_cut),    ENV_TEST(a_second_derivative_is_cut),
-        ENV_TEST(a_softmax_down_the_columns_is_cut_by_keys), ENV_TEST(exact_arithmetic_keeps_its_sums_whole),
-        ENV_TEST(what_gains_nothing_is_left_whole),          ENV_TEST(blocks_compile_for_every_length),
+        ENV_TEST(every_spelling_and_its_gradient_is_cut),
+        ENV_TEST(a_second_derivative_is_cut),
+        ENV_TEST(a_softmax_down_the_columns_is_cut_by_keys),
+        ENV_TEST(exact_arithmetic_keeps_its_sums_whole),
+        ENV_TEST(what_gains_nothing_is_left_whole),
+        ENV_TEST(a_gradient_keeps_the_scores_of_a_usual_length),
+        ENV_TEST(blocks_compile_for_every_length),
         ENV_TEST(the_compiler_cuts_a_long_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

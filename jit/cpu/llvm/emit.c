@@ -250,8 +250,8 @@ static LLVMValueRef accumulate(Emitter *e, const Expr *reduce, const Expr *term,
         if (e->llvm->IsConstant(exists))
             return e->llvm->IsNull(exists) ? sum : accumulate(e, reduce, term->operands[1], sum);
     }
-    if (!reduce->bits || term->kind != EXPR_OP || term->op != OP_MUL)
-        return emit_combine(e, reduce->op, reduce->dtype, sum, emit_wide(e, term, lanes));
+    if (!reduce->bits || reduce->op != OP_ADD || term->kind != EXPR_OP || term->op != OP_MUL)
+        return emit_fold(e, reduce, sum, emit_wide(e, term, lanes));
     LLVMValueRef arguments[] = {emit_wide(e, term->operands[0], lanes), NULL, sum};
     arguments[1] = emit_wide(e, term->operands[1], lanes);
     return call_like(e, "llvm.fmuladd", arguments, 3);
@@ -308,11 +308,11 @@ static LLVMValueRef combine_lanes(Emitter *e, const Expr *reduce, LLVMValueRef v
         for (int i = 0; i < 2; i++)
             halves[i] = e->llvm->BuildShuffleVector(
                 builder_here(e), vector, vector, constant_ramp(e, e->i32, i * lanes / 2, 1, lanes / 2), "");
-        vector = emit_combine(e, reduce->op, reduce->dtype, halves[0], halves[1]);
+        vector = emit_fold(e, reduce, halves[0], halves[1]);
     }
     LLVMValueRef result = lane_of(e, vector, 0);
     for (int lane = 1; lane < lanes; lane++)
-        result = emit_combine(e, reduce->op, reduce->dtype, result, lane_of(e, vector, lane));
+        result = emit_fold(e, reduce, result, lane_of(e, vector, lane));
     return result;
 }
 
@@ -334,7 +334,7 @@ static LLVMValueRef emit_reduce(Emitter *e, const Expr *reduce) {
     for (int point = 0; point < sums.count; point++) {
         go_to_point(e, all, point);
         LLVMValueRef *total = &totals.at[point_number(e, tile)];
-        *total = *total ? emit_combine(e, reduce->op, reduce->dtype, *total, sums.at[point]) : sums.at[point];
+        *total = *total ? emit_fold(e, reduce, *total, sums.at[point]) : sums.at[point];
     }
     for (int point = 0; point < count_points(e, tile); point++) {
         if (own_vector) totals.at[point] = combine_lanes(e, reduce, totals.at[point]);

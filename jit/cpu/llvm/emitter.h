@@ -109,4 +109,6 @@ LLVMValueRef element_pointer(Emitter *e, LLVMTypeRef type, LLVMValueRef base, LL
 
 /* ---- ops.c. The operands have one number of lanes. */
 LLVMValueRef emit_op(Emitter *e, const Expr *expr, LLVMValueRef *x);
+/* One step of a reduction. */
+LLVMValueRef emit_fold(Emitter *e, const Expr *reduce, LLVMValueRef x, LLVMValueRef y);
 LLVMValueRef emit_combine(Emitter *e, Op op, tj_dtype dtype, LLVMValueRef x, LLVMValueRef y);

@@ -110,6 +110,11 @@ LLVMValueRef emit_combine(Emitter *e, Op op, tj_dtype dtype, LLVMValueRef x, LLV
     return call_like(e, name, (LLVMValueRef[]){x, y}, 2);
 }
 
+LLVMValueRef emit_fold(Emitter *e, const Expr *reduce, LLVMValueRef x, LLVMValueRef y) {
+    if (reduce->bits && reduce->op == OP_MAX) return float_extreme(e, OP_MAX, x, y);
+    return emit_combine(e, reduce->op, reduce->dtype, x, y);
+}
+
 static LLVMValueRef emit_shift(Emitter *e, Op op, tj_dtype dtype, LLVMValueRef x, LLVMValueRef count) {
     int lanes = lanes_of(e, x);
     LLVMValueRef most = constant_bits(e, dtype, (uint64_t)dtype_bits(dtype) - 1, lanes);
