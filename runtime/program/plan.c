@@ -3,7 +3,7 @@
 
 #include "support/integers.h"
 
-enum { PAGE = 4096, STAGGER = 5 * BUFFER_ALIGNMENT };
+enum { PAGE = 4096, STAGGER = 5 * BUFFER_ALIGNMENT, MOST_GAP = 1 << 20 };
 
 /* Leaves room to multiply by any number of threads. */
 #define MOST_REGION_BYTES ((size_t)1 << 52)
@@ -67,8 +67,14 @@ static bool place_all(Stepper *s, LiveBuffer *live, BufferKind kind, size_t base
 }
 
 bool plan_memory(Stepper *s, LiveBuffer *live, MemoryPlan *plan) {
-    return place_all(s, live, BUFFER_PLANNED, 0, plan->offsets, &plan->planned_bytes) &&
-           place_all(s, live, BUFFER_SCRATCH, plan->planned_bytes, plan->offsets, &plan->scratch_bytes);
+    if (!place_all(s, live, BUFFER_PLANNED, 0, plan->offsets, &plan->planned_bytes) ||
+        !place_all(s, live, BUFFER_SCRATCH, plan->planned_bytes, plan->offsets, &plan->scratch_bytes))
+        return false;
+    /* A core's prefetchers run on past the last row of its scratch, and would take the next thread's lines.
+     */
+    if (plan->scratch_bytes)
+        plan->scratch_bytes += PAGE + (size_t)min_int((int64_t)plan->scratch_bytes, MOST_GAP);
+    return true;
 }
 
 void plan_apply(Stepper *s, const MemoryPlan *plan, char *arena) {
