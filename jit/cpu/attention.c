@@ -1,7 +1,7 @@
 /* Attention, a block of queries at a time. A task takes its block of one head through a few kernels: scores,
- * their powers with the sums of those, and the product with the values. So the scores never leave the thread's
- * cache, and their memory grows with the number of keys, not with its square. A causal block stops at the
- * last key that it sees. */
+ * their powers with the sums of those, and the product with the values. So the scores never leave the
+ * thread's cache, and their memory grows with the number of keys, not with its square. A causal block stops
+ * at the last key that it sees. */
 #include "jit/cpu/elementary.h"
 #include "jit/cpu/templates.h"
 
@@ -236,12 +236,15 @@ static void build_powers(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     k->updated = a->scores;
     Nest keys = {0};
-    Dim row = begin_rows(a, fused), address = score_address(a, row, add_chunks(a, k, &keys, a->used_chunks, AXIS_PARTIAL));
+    Dim row = begin_rows(a, fused),
+        address = score_address(a, row, add_chunks(a, k, &keys, a->used_chunks, AXIS_PARTIAL));
     Expr *shifted = expr_binary(k, OP_SUB, expr_load(k, a->scores, address, NULL), highest_score(a, k, row));
-    Expr *total = expr_reduce(k, OP_ADD, &keys, expr_store(k, a->scores, address, expand_weight(k, shifted), NULL));
+    Expr *total =
+        expr_reduce(k, OP_ADD, &keys, expr_store(k, a->scores, address, expand_weight(k, shifted), NULL));
     /* A row that sees no key has a total of zero, and an infinite scale would turn its zeros into NaN. Any
      * other has at least 1. */
-    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), expr_with(k, OP_MAX, total, 0.5)), NULL);
+    kernel_store(k, a->scales, row, expr_binary(k, OP_DIV, headroom(a, k), expr_with(k, OP_MAX, total, 0.5)),
+                 NULL);
     k->scheduled = true;
 }
 

@@ -113,8 +113,8 @@ Expr *expand_decay(Kernel *k, Expr *x) {
     return as_real(k, expr_binary(k, OP_ADD, as_bits(k, y), into_exponent(k, as_bits(k, biased))));
 }
 
-/* The series takes a part of the power of two, so that one scaling reaches the subnormal numbers. At the bound
- * the scale is zero itself: a product that underflows is slow, and masks would make many. */
+/* The series takes a part of the power of two, so that one scaling reaches the subnormal numbers. At the
+ * bound the scale is zero itself: a product that underflows is slow, and masks would make many. */
 Expr *expand_weight(Kernel *k, Expr *x) {
     enum { SHIFT = -32, BIAS = EXPONENT_BIAS - SHIFT };
     Expr *biased, *r = reduce_by_ln2(k, expr_with(k, OP_MAX, x, -BIAS * M_LN2), BIAS, &biased);
