@@ -12,6 +12,7 @@
 enum {
     MOST_FORMS = MOST_POINTS * MOST_POINTS / 2, /* of one axis */
     LONGEST_WINDOW = 1 << 10,
+    LONGEST_DYNAMIC_SPAN = 64,
     LEAST_SIDE = 8,
     LEAST_LINE = 256,
     ENOUGH_TASKS = 16,
@@ -297,14 +298,15 @@ static bool find_real_picture(const Convolution *c, Picture *real) {
 static bool choose_forms(const Convolution *c, WinogradForm *forms) {
     Picture usual = usual_picture(c), real;
     Candidates lists[MOST_SPATIAL_AXES];
+    bool is_known = find_real_picture(c, &real);
     for (int i = 0; i < c->spatial; i++) {
-        Dim steps = c->axes[i].steps;
-        list_candidates(&c->axes[i], dim_is_const(steps) ? (double)steps.constant : usual.steps[i],
-                        &lists[i]);
+        /* A span that hangs over the picture has windows of zeros, and so is convolved twice. */
+        double longest = fmin(is_known ? real.steps[i] : usual.steps[i], LONGEST_DYNAMIC_SPAN);
+        list_candidates(&c->axes[i], dim_is_const(c->axes[i].steps) ? real.steps[i] : longest, &lists[i]);
     }
     const Candidate *chosen[MOST_SPATIAL_AXES] = {0}, *fitting[MOST_SPATIAL_AXES] = {0}, **taken = chosen;
     if (isinf(find_cheapest(c, lists, &usual, chosen))) return false;
-    double least = find_real_picture(c, &real) ? find_cheapest(c, lists, &real, fitting) : INFINITY;
+    double least = is_known ? find_cheapest(c, lists, &real, fitting) : INFINITY;
     if (!isinf(least) && least < (1 - saving_needed(c, fitting)) * rough_cycles(c, &real, chosen))
         taken = fitting;
     for (int i = 0; i < c->spatial; i++)

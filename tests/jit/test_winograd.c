@@ -147,6 +147,21 @@ static void a_filter_of_one_sign_keeps_its_zeros(void **state) {
     subject_free(&subject);
 }
 
+/* Five taps and two outputs put the middle of a tile in all of its windows. */
+static void an_outlier_that_is_weighed_with_zero_drowns_nothing(void **state) {
+    TestRandom random = {8};
+    Subject subject =
+        winograd_subject(*state, CONVOLUTION("[24, 32, 6, 6]", "[64, 32, 5, 5]", "conv(%x, %w)"), true);
+    assert_int_equal(count_in_listing(&subject, "2x2 outputs"), 1);
+    float *w = subject.graph->body->first->attrs->data->data;
+    for (int filter = 0; filter < 64; filter++)
+        w[filter * 32 * 25 + 2 * 5 + 2] = 0;
+    Array *input = input_for(&subject, 0, &random);
+    ((float *)input->data)[2 * 6 + 2] = 1e6F;
+    assert_each_agrees(&subject, &input, 2e-3);
+    subject_free(&subject);
+}
+
 static void an_infinite_weight_gives_infinities(void **state) {
     TestRandom random = {5};
     Subject subject = winograd_subject(*state, sources[1], false);
@@ -203,6 +218,7 @@ int main(void) {
         ENV_TEST(a_window_of_zeros_gives_zero),
         ENV_TEST(whole_numbers_give_whole_numbers),
         ENV_TEST(a_filter_of_one_sign_keeps_its_zeros),
+        ENV_TEST(an_outlier_that_is_weighed_with_zero_drowns_nothing),
         ENV_TEST(an_infinite_weight_gives_infinities),
         ENV_TEST(a_result_keeps_its_bits_beside_and_after_a_nan),
         ENV_TEST(an_epilogue_waits_for_the_repair),
