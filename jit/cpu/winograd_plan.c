@@ -16,7 +16,8 @@ enum {
     LEAST_SIDE = 8,
     LEAST_LINE = 256,
     ENOUGH_TASKS = 16,
-    FEW_BLOCKS = 4, /* all that a picture of unknown size is counted on for */
+    LOW_TILE_ROWS = 4, /* the fewest that hide the latency of the usual panel's sums */
+    FEW_BLOCKS = 4,    /* all that a picture of unknown size is counted on for */
     USUAL_PANEL_VECTORS = 2,
     MOST_PART_VECTORS = 16,
     ROOMY_BLOCK_TILES = 16, /* allowed even where they overflow the cache */
@@ -57,6 +58,7 @@ enum {
 #define WEIGHT_MAPPING_CYCLES 0.6
 /* Of the room that the last block leaves empty, what the threads do not even out by helping each other. */
 #define SHORT_BLOCK_LOSS 0.3
+#define LOW_TILE_LOSS 1.03
 /* At which each block reads weights that are too large for the second-level cache. */
 #define LEVEL3_BYTES_A_CYCLE 7.0
 
@@ -360,6 +362,13 @@ static double task_cycles(const Winograd *w, const Effort *e, const Choice *choi
            (splits_a_block ? rows * e->input_cycles / (double)w->sets : 0);
 }
 
+/* A product would rather repeat rows than wait for a deep panel with few, but here panels are fetched in
+ * time. */
+static bool wastes_rows(const GemmTile *tile, int64_t rows) {
+    return tile->depth_lanes == 1 && tile->columns.copies == USUAL_PANEL_VECTORS &&
+           rows <= ROOMY_BLOCK_TILES && rows % LOW_TILE_ROWS == 0 && rows % tile->rows.copies != 0;
+}
+
 /* Completes a choice that has its forms, for about `blocks` blocks and a register tile that suits `columns`
  * filters. */
 static Choice plan_tasks(const Winograd *w, const Effort *e, Choice choice, double blocks, int64_t columns) {
@@ -372,13 +381,18 @@ static Choice plan_tasks(const Winograd *w, const Effort *e, Choice choice, doub
     *tile = gemm_choose_tile(&gemm);
     int64_t register_tiles =
         ceil_div(rows, tile->rows.copies) * cut_tiles(c->l->arena, tile->columns).constant;
+    double cycles = tile->cycles / (double)register_tiles;
     tile->columns.extent = c->filters;
+    if (wastes_rows(tile, rows)) {
+        cycles *= LOW_TILE_LOSS * LOW_TILE_ROWS / tile->rows.copies;
+        tile->rows.copies = LOW_TILE_ROWS;
+    }
     /* A picture that is larger than the typical one would otherwise read the weights too often. */
     if (!dim_is_const(w->tiles) && blocks == 1) rows = max_int(rows, most_block_tiles(w, e));
     choice.block_tiles = round_up(rows, tile->rows.copies);
     double sure_blocks = dim_is_const(w->tiles) ? blocks : fmin(blocks, FEW_BLOCKS);
     choice.part_panels = choose_part_panels(c, tile, sure_blocks * (double)w->sets);
-    choice.cycles = task_cycles(w, e, &choice, tile->cycles / (double)register_tiles);
+    choice.cycles = task_cycles(w, e, &choice, cycles);
     return choice;
 }
 
