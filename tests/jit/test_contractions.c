@@ -279,6 +279,20 @@ static void winograd_agrees_and_can_be_switched_off(void **state) {
     }
 }
 
+static void few_filters_leave_a_costly_epilogue_to_vectors(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%x: f32[n, 64, 19, 20], %w: f32[64, 3, 4, 4], %b: f32[3]) {\n"
+                    "%c = conv_transpose(%x, %w, %b) {shape = [38, 40], strides = [2, 2], padding = [1, 1]}\n"
+                    " %y = tanh(%c)\n return %y }",
+                    (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, "vectors along the depth"), 1);
+    assert_int_equal(count_in_listing(&subject, ": conv"), 2);
+    assert_agrees(&subject, 1, TOLERANCE);
+    assert_agrees(&subject, 2, TOLERANCE);
+    subject_free(&subject);
+}
+
 /* Three outputs a tile divide 6, and take five points. */
 static void five_points_round_no_worse_than_six(void **state) {
     Subject subject = subject_new(
@@ -390,6 +404,7 @@ int main(void) {
         ENV_TEST(random_depthwise_convolutions_agree),
         ENV_TEST(few_filters_take_vectors_along_lines),
         ENV_TEST(winograd_agrees_and_can_be_switched_off),
+        ENV_TEST(few_filters_leave_a_costly_epilogue_to_vectors),
         ENV_TEST(five_points_round_no_worse_than_six),
         ENV_TEST(attention_overflows_no_sooner_than_its_formula),
         ENV_TEST(results_do_not_depend_on_threads),
