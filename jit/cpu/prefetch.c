@@ -177,7 +177,7 @@ static void hint_row(Kernel *k, const Expr *load, const Axis *outer, const Axis 
     }
 }
 
-void prefetch_gathered_rows(const Machine *machine, Kernel *k) {
+static void prefetch_gathered_rows(const Machine *machine, Kernel *k, const Axis *vector) {
     const Axis *outer = NULL, *inner = NULL;
     for (int i = 0; i < k->nest.count; i++) {
         if (k->nest.at[i]->kind != AXIS_LOOP && k->nest.at[i]->kind != AXIS_TASK) continue;
@@ -185,7 +185,6 @@ void prefetch_gathered_rows(const Machine *machine, Kernel *k) {
         inner = k->nest.at[i];
     }
     if (!outer || !dim_is_const(inner->extent) || inner->extent.constant == 0) return;
-    const Axis *vector = k->nest.at[k->nest.count - 1];
     const Buffer *hinted = NULL;
     ExprVec live = kernel_live(k);
     for (int i = 0; i < live.count; i++) {
@@ -199,5 +198,56 @@ void prefetch_gathered_rows(const Machine *machine, Kernel *k) {
         if (!is_gathered || bytes <= (double)machine->level2_bytes || load->buffer == hinted) continue;
         hint_row(k, load, outer, inner, machine->level2_bytes / 2);
         hinted = load->buffer;
+    }
+}
+
+/* ---- Rows that are looked up lie anywhere, so each iteration asks for those of the next. */
+
+typedef struct Recomputation {
+    const Kernel *k;
+    int budget; /* in expressions */
+} Recomputation;
+
+static bool is_cheap_index(void *user, int number) {
+    Recomputation *recomputation = user;
+    const Expr *expr = recomputation->k->exprs.at[number];
+    if (recomputation->budget-- == 0 || expr->nest || expr->kind == EXPR_CHECK || expr->kind == EXPR_FALLBACK)
+        return false;
+    for (int i = 0; i < expr->operand_count; i++)
+        if (!is_cheap_index(user, expr->operands[i]->id)) return false;
+    return dim_each_number(expr->index, SYMBOL_EXPR, is_cheap_index, user);
+}
+
+static void prefetch_looked_up_rows(const Machine *machine, Kernel *k, const Axis *vector) {
+    enum { MOST_INDEX_EXPRS = 48 };
+    const Axis *loop = innermost_loop(k);
+    if (!loop || k->updated) return;
+    ExprVec live = kernel_live(k);
+    Transform next = {.k = k};
+    Dim following =
+        dim_min(k->arena, dim_offset(k->arena, loop->counter, 1), dim_offset(k->arena, loop->extent, -1));
+    transform_define(&next, loop, following);
+    transform_define(&next, vector, dim_const(0));
+    for (int i = 0; i < live.count; i++) {
+        const Expr *load = live.at[i];
+        if (load->kind != EXPR_LOAD || !dim_mentions_kind(load->index, SYMBOL_EXPR) ||
+            (load->depends & ~nest_set(&k->nest)) || !index_is_contiguous(k, load->index, vector))
+            continue;
+        Dim stride;
+        double bytes = typical_size(load->buffer->count) * (double)tj_dtype_size(load->dtype);
+        if (bytes <= (double)machine->level2_bytes || index_stride(k, load->index, loop, &stride) ||
+            !dim_each_number(load->index, SYMBOL_EXPR, is_cheap_index, &(Recomputation){k, MOST_INDEX_EXPRS}))
+            continue;
+        Expr *hint = expr_prefetch(k, load->buffer, transform_index(&next, load->index), NEAR_LEVEL2,
+                                   expr_bits(k, TJ_BOOL, 0));
+        if (hint) VEC_PUSH(k->arena, &k->stores, hint);
+    }
+}
+
+void prefetch_lookups(const Machine *machine, Kernel *k) {
+    for (int i = 0; i < k->nest.count; i++) {
+        if (k->nest.at[i]->kind != AXIS_VECTOR) continue;
+        prefetch_gathered_rows(machine, k, k->nest.at[i]);
+        prefetch_looked_up_rows(machine, k, k->nest.at[i]);
     }
 }

@@ -401,7 +401,7 @@ static void schedule_generically(const LoweringTarget *target, Kernel *k) {
     schedule_nest(&s, vector);
     transform_kernel(&(Transform){.k = k, .replace = schedule_reduction, .user = &plan});
     if (!target->exact) transform_kernel(&(Transform){.k = k, .replace = cascade});
-    if (vector) prefetch_gathered_rows(machine_of(target), k);
+    prefetch_lookups(machine_of(target), k);
 }
 
 static double estimate_cycles(Kernel *k) {

@@ -17,8 +17,8 @@ Dim spread_stride(Arena *arena, Dim count);
 
 /* ---- prefetch.c */
 void prefetch_next_tile(const Machine *machine, Kernel *k);
-/* The same for a kernel whose innermost loop gathers from one row of a tensor after another. */
-void prefetch_gathered_rows(const Machine *machine, Kernel *k);
+/* The same for a kernel that reads at indices which are data. */
+void prefetch_lookups(const Machine *machine, Kernel *k);
 
 /* How an axis is cut into tiles of `copies` unrolled groups of `lanes` elements. */
 typedef struct Cut {

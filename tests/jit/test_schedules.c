@@ -93,6 +93,17 @@ static void a_gather_asks_for_its_next_row(void **state) {
     subject_free(&subject);
 }
 
+/* The last iteration has no next index to read. */
+static void a_lookup_asks_for_its_next_rows(void **state) {
+    Subject subject =
+        subject_new(*state, "graph g(%x: f32[280000, 4], %i: i64[n]) {\n %y = take(%x, %i)\n return %y }",
+                    (SubjectOptions){0});
+    assert_true(count_in_listing(&subject, "prefetch") > 0);
+    assert_agrees(&subject, 300, 0);
+    assert_agrees(&subject, 1, 0);
+    subject_free(&subject);
+}
+
 /* Going through the taps would take 4096 steps for each element. */
 static void a_fold_goes_through_its_windows_if_they_are_few(void **state) {
     Subject subject =
@@ -112,6 +123,7 @@ int main(void) {
         ENV_TEST(a_wide_softmax_takes_a_row_at_a_time),
         ENV_TEST(a_wide_softmax_serves_later_widths),
         ENV_TEST(a_gather_asks_for_its_next_row),
+        ENV_TEST(a_lookup_asks_for_its_next_rows),
         ENV_TEST(a_fold_goes_through_its_windows_if_they_are_few),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
