@@ -21,6 +21,7 @@ enum {
 #define ARITHMETIC_COST 0.4
 #define ACCESS_COST 0.6
 #define SCATTERED_LANE_COST 1.0
+#define FETCHED_BYTE_COST 0.1
 #define CALL_COST 30.0
 #define CHAIN_COST 3.0
 
@@ -418,6 +419,20 @@ static double estimate_cycles(Kernel *k) {
     return cycles;
 }
 
+/* The threads that made a temporary still hold it. Each is quick to read its own share, and slow to read
+ * another's. */
+static double fetching_cycles(Kernel *k) {
+    ExprVec live = kernel_live(k);
+    double most = 0;
+    for (int i = 0; i < live.count; i++) {
+        const Expr *load = live.at[i];
+        if (load->kind != EXPR_LOAD || load->buffer->kind != BUFFER_PLANNED) continue;
+        double elements = fmin(expr_executions(k, load), typical_size(load->buffer->count));
+        most = fmax(most, elements * (double)tj_dtype_size(load->dtype) * FETCHED_BYTE_COST);
+    }
+    return most;
+}
+
 void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
     cpu_expand_math(target, k);
     if (env_failed(k->arena->env)) return;
@@ -426,11 +441,12 @@ void cpu_schedule(const LoweringTarget *target, Kernel *k, Step *step) {
         step->tasks = k->nest.at[0]->extent;
         return;
     }
+    double fetching = k->scheduled ? 0 : fetching_cycles(k);
     if (k->scheduled)
         prefetch_next_tile(machine_of(target), k);
     else
         schedule_generically(target, k);
     if (env_failed(k->arena->env)) return;
     step->tasks = k->nest.at[0]->extent;
-    step->task_cycles += 1 + estimate_cycles(k) / typical_size(step->tasks);
+    step->task_cycles += 1 + fmax(estimate_cycles(k), fetching) / typical_size(step->tasks);
 }
