@@ -133,7 +133,6 @@ void winograd_describe(Winograd *w, const Convolution *c, const Choice *choice) 
     w->batch[BATCH_GROUP] = c->groups;
     w->depth[c->spatial] = c->channels;
     w->tiles = dim_product(arena, (Dims){w->tile_grid, c->spatial + 1});
-
     w->gemm = (Gemm){.l = c->l,
                      .dtype = TJ_FLOAT32,
                      .batch = {w->batch, BATCH_PHASES + c->spatial},
