@@ -87,16 +87,12 @@ bool tj_compile_ahead_with(tj_function *function, const char *path, const tj_aot
     if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
 
     const Overload *overload = function->first;
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Bindings fixed = {.arena = &scratch};
     bool ready = read_fixed_axes(function, known.inputs, &fixed) && check_weights_are_current(env, bound);
-    Graph *open = ready ? overload_graph(overload, env) : NULL;
-    Graph *graph = open ? graph_specialize(env, open, bindings_lookup, &fixed) : NULL;
+    AUTO_RELEASE Graph *open = ready ? overload_graph(overload, env) : NULL;
+    AUTO_RELEASE Graph *graph = open ? graph_specialize(env, open, bindings_lookup, &fixed) : NULL;
     AotOptions chosen = {known.target, known.prefix, function->options.exact, function->options.verify,
                          present_state(overload, &scratch)};
-    bool written = !env_failed(env) && compile_ahead(context, graph, &chosen, path);
-    graph_free(graph);
-    graph_free(open);
-    arena_free(&scratch);
-    return written;
+    return !env_failed(env) && compile_ahead(context, graph, &chosen, path);
 }

@@ -23,7 +23,7 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
     tj_onnx_options known;
     if (!check_path(env, path) || !options_read(env, &known, sizeof known, options)) return false;
 
-    Model *model = bound_graph_to_model(function_bound_graph(function));
+    AUTO_RELEASE Model *model = bound_graph_to_model(function_bound_graph(function));
     Model *weights =
         model && known.weights ? open_safetensors(context, known.weights, "weights in safetensors") : NULL;
     ExportOptions export = {
@@ -41,6 +41,5 @@ bool tj_export_onnx_with(tj_function *function, const char *path, const tj_onnx_
     };
     bool written = !env_failed(env) && onnx_export(env, model, &export, path);
     model_free(weights);
-    model_free(model);
     return written;
 }

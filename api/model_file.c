@@ -14,19 +14,10 @@
 /* A file that holds whole graphs. It is read again for each request, which the arrays' blob makes cheap. */
 typedef struct File {
     Source source;
-    Env *env;
     Blob *blob;
     Format format;
-    ExternalFiles external;
-    char path[]; /* empty for memory */
+    ExternalFiles external; /* without a path, for memory */
 } File;
-
-static void destroy_file(Shared *shared) {
-    File *file = (File *)shared;
-    blob_release(file->blob);
-    external_files_close(&file->external);
-    env_free(file->env, file);
-}
 
 /* ---- Fixing the dynamic shapes of our own formats */
 
@@ -62,11 +53,10 @@ static bool bind_shape(Bindings *fixed, const char *name, const Type *declared, 
                             name, type_label(declared).text, type_label(given).text);
 }
 
-/* Takes the reference over. */
+/* A new reference. */
 static BoundGraph *with_shapes(BoundGraph *bound, const ImportOptions *options) {
-    if (!bound) return NULL;
     const Graph *graph = bound->graph;
-    Arena scratch = {.env = graph_env(graph)};
+    SCRATCH_ARENA(scratch, graph_env(graph));
     Bindings fixed = {.arena = &scratch};
     for (int i = 0, last = -1; i < options->argument_count; i++) {
         const ImportArgument *argument = &options->arguments[i];
@@ -79,60 +69,50 @@ static BoundGraph *with_shapes(BoundGraph *bound, const ImportOptions *options) 
             bind_shape(&fixed, graph->inputs.at[port].name, &graph->body->parameters.at[port]->type,
                        argument->type);
     }
-    BoundGraph *result = NULL;
-    if (!env_failed(scratch.env))
-        result = fixed.values.count
-                     ? bound_graph_new(bound->module,
-                                       graph_specialize(scratch.env, graph, bindings_lookup, &fixed), bound)
-                     : bound_graph_retain(bound);
-    arena_free(&scratch);
-    bound_graph_release(bound);
-    return result;
+    if (env_failed(scratch.env)) return NULL;
+    if (!fixed.values.count) return bound_graph_retain(bound);
+    return bound_graph_new(bound->module, graph_specialize(scratch.env, graph, bindings_lookup, &fixed),
+                           bound);
 }
 
 /* ---- Loading */
 
 static Model *read_model(File *file, Request *request) {
+    Env *env = file->source.arena.env;
     switch (file->format) {
-    case FORMAT_TJM: return tjm_read_with(file->env, file->blob, request->options.custom_ops);
-    case FORMAT_TJIR: return tjir_read_with(file->env, file->blob, request->options.custom_ops);
+    case FORMAT_TJM: return tjm_read_with(env, file->blob, request->options.custom_ops);
+    case FORMAT_TJIR: return tjir_read_with(env, file->blob, request->options.custom_ops);
     default:
-        return onnx_import(file->env, file->blob, *file->path ? &file->external : NULL, &request->options,
-                           &request->report);
+        return onnx_import(env, file->blob, file->external.model_path ? &file->external : NULL,
+                           &request->options, &request->report);
     }
 }
 
 static BoundGraph *read_bound_graph(Source *source, Request *request) {
     File *file = (File *)source;
     Model *model = read_model(file, request);
-    BoundGraph *bound = bound_graph_from_model(request->module, model, request->method);
+    AUTO_RELEASE BoundGraph *bound = bound_graph_from_model(request->module, model, request->method);
     model_free(model);
-    if (bound && request->module->tree->awaits_import) {
+    if (!bound) return NULL;
+    if (request->module->tree->awaits_import) {
         request->module->tree->awaits_import = false;
-        if (!module_report_claims(request->module)) {
-            bound_graph_release(bound);
-            return NULL;
-        }
+        if (!module_report_claims(request->module)) return NULL;
     }
-    return file->format == FORMAT_ONNX ? bound : with_shapes(bound, &request->options);
+    return file->format == FORMAT_ONNX ? bound_graph_retain(bound) : with_shapes(bound, &request->options);
 }
 
 tj_function *function_from_file(tj_context *context, Blob *blob, const char *path,
                                 const tj_load_options *options) {
-    size_t length = path ? strlen(path) : 0;
-    File *file = env_alloc(&context->env, 1, sizeof *file + length + 1);
+    AUTO_RELEASE File *file = arena_object_new(&context->env, sizeof *file);
     if (!file) return NULL;
-    shared_init(&file->source.shared, destroy_file);
+    Arena *arena = &file->source.arena;
     file->source.make = read_bound_graph;
-    file->env = &context->env;
-    file->blob = (Blob *)shared_retain(&blob->shared);
+    file->blob = arena_retain(arena, blob);
     file->format = format_of(blob);
-    if (path) memcpy(file->path, path, length + 1);
-    file->external = (ExternalFiles){{.env = file->env}, file->path};
+    file->external = (ExternalFiles){arena, arena_string(arena, path)};
     tj_module *module = module_new(context, NULL);
     tj_function *function = function_from_source(module, &file->source, options->method, options->inputs);
     if (function && !function->first) module->tree->awaits_import = true;
     module_release(module);
-    shared_release(&file->source.shared);
     return function;
 }

@@ -20,8 +20,6 @@ bool tj_save(tj_function *function, const char *path) {
     tj_context *context = function_context(function);
     if (!context_ok(context) || !check_path(&context->env, path)) return false;
     if (format_of_path(path) == FORMAT_SAFETENSORS) return tj_save_weights(function->module, path);
-    Model *model = bound_graph_to_model(function_bound_graph(function));
-    bool ok = model && write_model(&context->env, model, path);
-    model_free(model);
-    return ok;
+    AUTO_RELEASE Model *model = bound_graph_to_model(function_bound_graph(function));
+    return model && write_model(&context->env, model, path);
 }

@@ -18,16 +18,14 @@ static tj_tensor *adopt_array(tj_context *context, Array *array) {
 
 static tj_tensor *read_named_tensors(tj_context *context, Blob *blob) {
     Env *env = context_env(context);
-    Model *model = safetensors_read(env, blob);
+    AUTO_RELEASE Model *model = safetensors_read(env, blob);
     if (!model) return NULL;
     int count = model->weights.count;
     tj_tensor **items = ARENA_NEW(&model->arena, tj_tensor *, (size_t)count);
     for (int i = 0; items && i < count; i++)
         items[i] =
             tj_named(tensor_from_array(context, model->weights.at[i]->data), model->weights.at[i]->name);
-    tj_tensor *tuple = env_failed(env) ? NULL : tensor_group(context, items, count);
-    model_free(model);
-    return tuple;
+    return env_failed(env) ? NULL : tensor_group(context, items, count);
 }
 
 static tj_tensor *read_tensor(tj_context *context, Blob *blob, bool picture_only,
@@ -52,10 +50,10 @@ static tj_tensor *load(tj_context *context, const char *path, bool picture_only,
                        const tj_picture_options *given) {
     Env *env = context_env(context);
     tj_picture_options picture;
-    Blob *blob = options_read(env, &picture, sizeof picture, given) ? context_open_file(context, path) : NULL;
+    AUTO_RELEASE Blob *blob =
+        options_read(env, &picture, sizeof picture, given) ? context_open_file(context, path) : NULL;
     if (!blob) return NULL;
     tj_tensor *tensor = read_tensor(context, blob, picture_only, &picture);
-    blob_release(blob);
     return tensor ? tensor : context_locate(context, path);
 }
 
@@ -71,7 +69,7 @@ tj_tensor *tj_load_tensor_with(tj_context *context, const char *path, const tj_l
 }
 
 static bool write_named_tensors(Env *env, tj_tensor *tuple, const char *path) {
-    Model *model = model_new(env);
+    AUTO_RELEASE Model *model = model_new(env);
     for (int i = 0; model && i < tj_count(tuple) && !env_failed(env); i++) {
         tj_tensor *item = tj_item_at(NULL, tuple, i);
         Array *array = tensor_array(item);
@@ -80,9 +78,7 @@ static bool write_named_tensors(Env *env, tj_tensor *tuple, const char *path) {
         else
             env_fail(env, TJ_ERROR_ARGUMENT, "tensor %d has no name; give it one with tj_named", i);
     }
-    bool written = env_failed(env) ? env_locate(env, "%s", path) : safetensors_write(env, model, path);
-    model_free(model);
-    return written;
+    return env_failed(env) ? env_locate(env, "%s", path) : safetensors_write(env, model, path);
 }
 
 bool tj_save_tensor(tj_tensor *x, const char *path) {

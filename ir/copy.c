@@ -248,7 +248,7 @@ bool build_inlined(Builder *b, const Graph *callee, Values inputs, Value **outpu
     const ValueVec *parameters = &callee->body->parameters;
     if (inputs.count != parameters->count)
         return build_fail(b, "\"%s\" takes %d inputs, not %d", callee->name, parameters->count, inputs.count);
-    Arena scratch = {.env = builder_env(b)};
+    SCRATCH_ARENA(scratch, builder_env(b));
     Copier copier = {.arena = &scratch};
     bool fine = builder_ok(b);
     for (int i = 0; fine && i < inputs.count; i++)
@@ -259,7 +259,6 @@ bool build_inlined(Builder *b, const Graph *callee, Values inputs, Value **outpu
     fine = fine && copy_nodes(&copier, b, callee->body);
     for (int i = 0; i < callee->outputs.count; i++)
         outputs[i] = fine ? copier_value(&copier, callee->body->results.at[i]) : NULL;
-    arena_free(&scratch);
     return fine;
 }
 
@@ -318,7 +317,7 @@ static bool specialize_symbol(void *user, const char *name) {
 static Graph *copy_graph(Env *env, const Graph *graph, SymbolLookup lookup, void *user) {
     Graph *copy = graph_new(env, graph->name);
     if (!copy) return NULL;
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Copier copier = {.arena = &scratch};
     Builder b = builder_at_end(copy, copy->body);
     for (int i = 0; i < graph->inputs.count && builder_ok(&b); i++) {
@@ -335,7 +334,6 @@ static Graph *copy_graph(Env *env, const Graph *graph, SymbolLookup lookup, void
     for (int i = 0; fine && i < graph->outputs.count; i++)
         fine = graph_add_output(copy, graph->outputs.at[i].kind, graph->outputs.at[i].name,
                                 copier_value(&copier, graph->body->results.at[i]));
-    arena_free(&scratch);
     if (fine && !env_failed(env)) return copy;
     graph_free(copy);
     return NULL;

@@ -145,10 +145,9 @@ static bool prove_gap(Arena *arena, Dim a, Dim b, int gap) {
     Env env;
     env.allocator = arena->env->allocator;
     env_clear(&env);
-    Arena scratch = {.env = &env};
+    SCRATCH_ARENA(scratch, &env);
     Proof proof = {&scratch, PROOF_STEPS};
     bool proved = prove_not_negative(&proof, dim_offset(&scratch, dim_sub(&scratch, b, a), -gap));
-    arena_free(&scratch);
     env_pass_on_memory(arena->env, &env.error);
     return proved && !env_failed(&env);
 }

@@ -93,11 +93,9 @@ void dim_print(Text *text, Dim dim) {
 }
 
 char *dim_string(Arena *arena, Dim dim) {
-    Text text = {.env = arena->env};
+    SCRATCH_TEXT(text, arena->env);
     dim_print(&text, dim);
-    char *string = env_failed(arena->env) ? NULL : arena_string(arena, text_string(&text));
-    text_free(&text);
-    return string;
+    return env_failed(arena->env) ? NULL : arena_string(arena, text_string(&text));
 }
 
 Label dim_label(Dim dim) {

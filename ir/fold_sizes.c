@@ -53,12 +53,10 @@ Value *build_known(Builder *b, const Type *type, const Dim *elements) {
     int64_t shape[TJ_MAX_RANK];
     for (int i = 0; i < type->rank; i++)
         shape[i] = type->dims[i].constant;
-    Array *array = array_new(builder_env(b), type->dtype, type->rank, shape);
+    AUTO_RELEASE Array *array = array_new(builder_env(b), type->dtype, type->rank, shape);
     for (int i = 0; array && i < count; i++)
         element_from_int(type->dtype, array->data, i, elements[i].constant);
-    Value *value = build_constant(b, array);
-    array_release(array);
-    return value;
+    return build_constant(b, array);
 }
 
 static bool read_known(const Value *value, Known *known) {
@@ -233,7 +231,7 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
 
     /* Integer ops wrap where sizes overflow, so an overflow here only means that the op is left to run. */
     Env env = {.allocator = builder_env(b)->allocator};
-    Arena scratch = {.env = &env};
+    SCRATCH_ARENA(scratch, &env);
     Dim elements[MAX_KNOWN_DIMS] = {{0}};
     bool known = true;
     for (int i = 0; known && i < count; i++)
@@ -242,7 +240,5 @@ Value *fold_sizes(Builder *b, const Node *node, const Type *type) {
             (holds_sizes(type->dtype) || dims_are_const((Dims){elements, (int)count}));
     env_pass_on_memory(builder_env(b), &env.error);
     if (known && count > 0) guard_divisors(b, node->op, &inputs[1]);
-    Value *value = known ? build_known(b, type, elements) : NULL;
-    arena_free(&scratch);
-    return value;
+    return known ? build_known(b, type, elements) : NULL;
 }

@@ -4,10 +4,17 @@
 #include <stdio.h>
 #include <string.h>
 
+static void destroy_graph(Shared *shared) {
+    const Graph *graph = (Graph *)shared;
+    for (int i = 0; i < graph->arrays.count; i++)
+        array_release(graph->arrays.at[i]);
+    arena_object_destroy(shared);
+}
+
 Graph *graph_new(Env *env, const char *name) {
-    Graph *graph = ENV_NEW(env, Graph, 1);
+    Graph *graph = arena_object_new(env, sizeof *graph);
     if (!graph) return NULL;
-    graph->arena.env = env;
+    graph->arena.shared.destroy = destroy_graph;
     graph->name = arena_string(&graph->arena, name ? name : "forward");
     graph->body = block_new(graph, NULL);
     if (graph->name && graph->body) return graph;
@@ -16,11 +23,7 @@ Graph *graph_new(Env *env, const char *name) {
 }
 
 void graph_free(Graph *graph) {
-    if (!graph) return;
-    for (int i = 0; i < graph->arrays.count; i++)
-        array_release(graph->arrays.at[i]);
-    arena_free(&graph->arena);
-    env_free(graph_env(graph), graph);
+    shared_release((Shared *)graph);
 }
 
 static bool note_symbol(void *user, const char *name) {

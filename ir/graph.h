@@ -96,7 +96,7 @@ struct Graph {
     for (Node *node = (block)->last, *node##_next; node && (node##_next = node->previous, true); \
          node = node##_next)
 
-/* `env` must outlive the graph. */
+/* `env` must outlive the graph. It is a shared object, of which graph_free releases one reference. */
 Graph *graph_new(Env *env, const char *name);
 void graph_free(Graph *graph);
 

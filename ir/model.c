@@ -6,25 +6,15 @@
 #include <string.h>
 
 Model *model_new(Env *env) {
-    Model *model = ENV_NEW(env, Model, 1);
-    if (model) model->arena.env = env;
-    return model;
+    return arena_object_new(env, sizeof(Model));
 }
 
 void model_free(Model *model) {
-    if (!model) return;
-    for (int i = 0; i < model->graphs.count; i++)
-        graph_free(model->graphs.at[i]);
-    for (int i = 0; i < model->weights.count; i++)
-        array_release(model->weights.at[i]->data);
-    arena_free(&model->arena);
-    env_free(model->arena.env, model);
+    shared_release((Shared *)model);
 }
 
 bool model_add_graph(Model *model, Graph *graph) {
-    if (graph && VEC_PUSH(&model->arena, &model->graphs, graph)) return true;
-    graph_free(graph);
-    return false;
+    return graph && arena_adopt(&model->arena, graph) && VEC_PUSH(&model->arena, &model->graphs, graph);
 }
 
 static const char *claim_name(Model *model, const char *name, Weight *weight) {
@@ -38,13 +28,11 @@ static const char *claim_name(Model *model, const char *name, Weight *weight) {
 
 Weight *model_add_weight(Model *model, const char *name, PortKind kind, const Type *type, Array *data) {
     Weight *weight = ARENA_NEW(&model->arena, Weight, 1);
-    if (!weight || !VEC_RESERVE(&model->arena, &model->weights, model->weights.count + 1)) return NULL;
-    weight->kind = kind;
-    weight->type = type_substitute(&model->arena, type, NULL, NULL);
-    weight->name = claim_name(model, name, weight);
-    if (!weight->name) return NULL;
-    model->weights.at[model->weights.count++] = weight;
-    return weight_set_data(model->arena.env, weight, data) ? weight : NULL;
+    if (!weight) return NULL;
+    *weight =
+        (Weight){claim_name(model, name, weight), kind, type_substitute(&model->arena, type, NULL, NULL)};
+    if (!weight->name || !VEC_PUSH(&model->arena, &model->weights, weight)) return NULL;
+    return !data || weight_set_data(model, weight, data) ? weight : NULL;
 }
 
 bool model_add_alias(Model *model, Weight *weight, const char *alias) {
@@ -52,15 +40,13 @@ bool model_add_alias(Model *model, Weight *weight, const char *alias) {
     return copy && VEC_PUSH(&model->arena, &weight->aliases, copy);
 }
 
-bool weight_set_data(Env *env, Weight *weight, Array *data) {
-    Type given = data ? type_of_array(data) : weight->type;
+bool weight_set_data(Model *model, Weight *weight, Array *data) {
+    Type given = type_of_array(data);
     if (!type_equal(&given, &weight->type))
-        return env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s, but must be %s", weight->name,
-                        type_label(&given).text, type_label(&weight->type).text);
-    array_retain(data);
-    array_release(weight->data);
-    weight->data = data;
-    return true;
+        return env_fail(model->arena.env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s, but must be %s",
+                        weight->name, type_label(&given).text, type_label(&weight->type).text);
+    weight->data = arena_retain(&model->arena, data);
+    return weight->data != NULL;
 }
 
 static Property *find_property(const Model *model, const char *key) {

@@ -25,6 +25,7 @@ typedef struct Model {
     Map property_places;      /* from a key to its int place in `properties` */
 } Model;
 
+/* It is a shared object, of which model_free releases one reference. */
 Model *model_new(Env *env);
 void model_free(Model *model);
 
@@ -33,7 +34,7 @@ bool model_add_graph(Model *model, Graph *graph);
 /* Retains `data`, which may be NULL. Fails if the name is taken or the data does not have the type. */
 Weight *model_add_weight(Model *model, const char *name, PortKind kind, const Type *type, Array *data);
 bool model_add_alias(Model *model, Weight *weight, const char *alias);
-bool weight_set_data(Env *env, Weight *weight, Array *data);
+bool weight_set_data(Model *model, Weight *weight, Array *data);
 bool model_set_property(Model *model, const char *key, const char *value);
 
 /* These return NULL if there is none. */

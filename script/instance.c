@@ -188,7 +188,7 @@ static Item construct_entry(Evaluation *eval) {
 static void use_context(Evaluation *eval, tj_context *context, tj_module *module) {
     eval->context = context;
     eval->root = eval->module = module;
-    eval->arena.env = eval->script->arena.env = context_env(context);
+    eval->arena.env = eval->script->source.arena.env = context_env(context);
 }
 
 /* `__init__` computes real numbers, also while the caller is recording, so it gets a context of its own. */

@@ -6,14 +6,7 @@
 enum { CODE_ALLOWANCE = 2 << 20, MAX_CODE_EXPANSION = 32 };
 
 static Env *script_env(const tj_script *script) {
-    return script->arena.env;
-}
-
-static void destroy_script(Shared *shared) {
-    tj_script *script = (tj_script *)shared;
-    torch_archive_free(script->archive);
-    arena_free(&script->arena);
-    env_free(script_env(script), script);
+    return script->source.arena.env;
 }
 
 static BoundGraph *make_bound_graph(Source *source, Request *request) {
@@ -41,20 +34,20 @@ static tj_tensor *apply_script(Source *source, tj_module *module, const char *me
 
 /* With one reference, which is the caller's. */
 static tj_script *script_new(tj_context *context) {
-    tj_script *script = context_ok(context) ? ENV_NEW(context_env(context), tj_script, 1) : NULL;
+    tj_script *script = context_ok(context) ? arena_object_new(context_env(context), sizeof *script) : NULL;
     if (!script) return NULL;
-    *script = (tj_script){{.make = make_bound_graph, .apply = apply_script},
-                          context,
-                          {.env = context_env(context)},
-                          .seed = context_seed(context)};
-    shared_init(&script->source.shared, destroy_script);
+    script->source.make = make_bound_graph;
+    script->source.apply = apply_script;
+    script->context = context;
+    script->seed = context_seed(context);
     return script;
 }
 
 static tj_script *script_from_text(tj_context *context, const char *name, const char *text, size_t length) {
     tj_script *script = script_new(context);
     if (script)
-        script->text = parse_unit(&script->arena, source_text_new(&script->arena, name, text, length));
+        script->text =
+            parse_unit(&script->source.arena, source_text_new(&script->source.arena, name, text, length));
     return script;
 }
 
@@ -76,21 +69,20 @@ static const Unit *parse_entry(tj_script *script, const ZipEntry *entry) {
     const char *text =
         entry->size <= MAX_SOURCE_BYTES ? (const char *)torch_archive_bytes(script->archive, entry) : "";
     if (!text) return NULL;
-    unit = parse_unit(
-        &script->arena,
-        source_text_new(&script->arena, entry->name + strlen(script->archive->folder), text, entry->size));
-    return unit && map_put_pointer(&script->arena, &script->units, entry, unit) ? unit : NULL;
+    unit = parse_unit(&script->source.arena,
+                      source_text_new(&script->source.arena, entry->name + strlen(script->archive->folder),
+                                      text, entry->size));
+    return unit && map_put_pointer(&script->source.arena, &script->units, entry, unit) ? unit : NULL;
 }
 
 const Unit *script_archive_unit(tj_script *script, const char *package) {
     if (!script->archive) return NULL;
-    Text path = {.env = script_env(script)};
+    SCRATCH_TEXT(path, script_env(script));
     text_format(&path, "code/%s", package);
     for (size_t i = 0; i < path.length; i++)
         if (path.bytes[i] == '.') path.bytes[i] = '/';
     text_put(&path, ".py");
     const ZipEntry *entry = torch_archive_entry(script->archive, text_string(&path));
-    text_free(&path);
     return entry ? parse_entry(script, entry) : NULL;
 }
 
@@ -120,20 +112,17 @@ static tj_function *function_of(tj_script *script, const tj_load_options *option
 
 tj_function *script_load_text(tj_context *context, Blob *blob, const char *path,
                               const tj_load_options *options) {
-    tj_script *script =
+    AUTO_RELEASE tj_script *script =
         script_from_text(context, path ? path : "script", (const char *)blob->bytes, blob->size);
-    tj_function *function = function_of(script, options);
-    shared_release((Shared *)script);
-    return function;
+    return function_of(script, options);
 }
 
 tj_function *script_load_archive(tj_context *context, Blob *blob, const tj_load_options *options) {
-    tj_script *script = script_new(context);
-    if (script) script->archive = torch_archive_open(context_env(context), blob);
+    AUTO_RELEASE tj_script *script = script_new(context);
+    if (script)
+        script->archive = arena_adopt(&script->source.arena, torch_archive_open(context_env(context), blob));
     if (context_ok(context) && !script->archive->has_code) torch_archive_refuse_as_program(script->archive);
-    tj_function *function = function_of(script, options);
-    shared_release((Shared *)script);
-    return function;
+    return function_of(script, options);
 }
 
 tj_function *tj_script_function_with(tj_script *script, const tj_load_options *options) {
@@ -152,8 +141,8 @@ tj_script *tj_script_new_with(tj_context *context, const char *text, const tj_sc
     if (!text) env_fail(context_env(context), TJ_ERROR_ARGUMENT, "the script's text is NULL");
     tj_script *script =
         script_from_text(context, chosen.name ? chosen.name : "script", text, text ? strlen(text) : 0);
-    if (script && chosen.entry) script->entry = arena_string(&script->arena, chosen.entry);
-    return script && context_adopt(context, &script->source.shared) && context_ok(context) ? script : NULL;
+    if (script && chosen.entry) script->entry = arena_string(&script->source.arena, chosen.entry);
+    return script && context_adopt(context, script) && context_ok(context) ? script : NULL;
 }
 
 static bool add_external(tj_script *script, External external) {
@@ -164,9 +153,10 @@ static bool add_external(tj_script *script, External external) {
     if (unit_definition(script->text, external.name) || map_get_string(&script->externals, external.name))
         return env_fail(script_env(script), TJ_ERROR_ARGUMENT, "the script has a '%s' already",
                         external.name);
-    external.name = arena_string(&script->arena, external.name);
-    External *kept = arena_copy(&script->arena, &external, 1, sizeof external);
-    return external.name && kept && map_put_string(&script->arena, &script->externals, external.name, kept);
+    external.name = arena_string(&script->source.arena, external.name);
+    External *kept = arena_copy(&script->source.arena, &external, 1, sizeof external);
+    return external.name && kept &&
+           map_put_string(&script->source.arena, &script->externals, external.name, kept);
 }
 
 bool tj_script_define(tj_script *script, const char *name, tj_forward forward) {

@@ -18,7 +18,6 @@ typedef struct External {
 struct tj_script {
     Source source;
     tj_context *context;
-    Arena arena;
     const Unit *text;      /* NULL for an archive */
     TorchArchive *archive; /* NULL for a text */
     uint64_t code_size;    /* of the archive's files that have been parsed */

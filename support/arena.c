@@ -23,6 +23,11 @@ struct ArenaChunk {
     alignas(max_align_t) char memory[];
 };
 
+typedef struct ArenaReference {
+    struct ArenaReference *previous;
+    Shared *object;
+} ArenaReference;
+
 static bool add_chunk(Arena *arena, size_t least) {
     size_t size = arena->total + SMALLEST_CHUNK;
     if (size > LARGEST_CHUNK) size = LARGEST_CHUNK;
@@ -86,7 +91,38 @@ char *arena_format(Arena *arena, const char *format, ...) {
     return string;
 }
 
+void *arena_adopt(Arena *arena, void *object) {
+    ArenaReference *reference = object ? ARENA_NEW(arena, ArenaReference, 1) : NULL;
+    if (!reference) {
+        shared_release(object);
+        return NULL;
+    }
+    *reference = (ArenaReference){arena->references, object};
+    arena->references = reference;
+    return object;
+}
+
+void *arena_retain(Arena *arena, void *object) {
+    return arena_adopt(arena, shared_retain(object));
+}
+
+void arena_object_destroy(Shared *shared) {
+    Arena *arena = (Arena *)shared;
+    arena_free(arena);
+    env_free(arena->env, arena);
+}
+
+void *arena_object_new(Env *env, size_t size) {
+    Arena *arena = env_alloc(env, 1, size);
+    if (!arena) return NULL;
+    shared_init(&arena->shared, arena_object_destroy);
+    arena->env = env;
+    return arena;
+}
+
 void arena_free(Arena *arena) {
+    for (ArenaReference *reference = arena->references; reference; reference = reference->previous)
+        shared_release(reference->object);
     while (arena->chunks) {
         struct ArenaChunk *chunk = arena->chunks;
         arena->chunks = chunk->previous;

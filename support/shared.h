@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <string.h>
 
 typedef struct Shared {
     atomic_long references;
@@ -22,3 +23,12 @@ static inline void shared_release(Shared *shared) {
     if (shared && atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) == 1)
         shared->destroy(shared);
 }
+
+static inline void shared_release_variable(const void *variable) {
+    Shared *shared;
+    memcpy(&shared, variable, sizeof shared);
+    shared_release(shared);
+}
+
+/* Before a local pointer to a shared object: its reference is released on every way out of the block. */
+#define AUTO_RELEASE __attribute__((cleanup(shared_release_variable), unused))

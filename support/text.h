@@ -18,6 +18,8 @@ void text_vformat(Text *text, const char *format, va_list arguments) PRINTF_LIKE
 /* Terminated, never NULL, and valid until the text changes. */
 const char *text_string(const Text *text);
 void text_free(Text *text);
+/* Declares a text that is freed on every way out of the block. */
+#define SCRATCH_TEXT(name, in_env) Text name __attribute__((cleanup(text_free))) = {.env = (in_env)}
 
 /* A short string returned by value, for messages: `type_label(type).text`. A longer one ends in "...". */
 typedef struct Label {

@@ -10,26 +10,16 @@
 
 #include <string.h>
 
-static void destroy_handle(Shared *shared) {
-    tj_graph *handle = (tj_graph *)shared;
-    graph_free(handle->graph);
-    bound_graph_release(handle->source);
-    env_free(context_env(handle->context), handle);
-}
-
 tj_graph *tj_graph_of_with(tj_function *function, const tj_graph_options *options) {
     const BoundGraph *bound = function_bound_graph(function);
     tj_graph_options chosen;
     Env *env = bound ? graph_env(bound->graph) : NULL;
     if (!env || !options_read(env, &chosen, sizeof chosen, options)) return NULL;
-    tj_graph *handle = ENV_NEW(env, tj_graph, 1);
-    if (!handle) return NULL;
-    shared_init(&handle->shared, destroy_handle);
-    handle->context = function->context;
-    handle->source = bound_graph_retain((BoundGraph *)bound);
-    handle->graph =
-        chosen.constant_weights ? overload_graph(function->first, env) : graph_clone(env, bound->graph);
-    return context_adopt(handle->context, &handle->shared) && handle->graph ? handle : NULL;
+    Graph *graph =
+        context_adopt(function->context, chosen.constant_weights ? overload_graph(function->first, env)
+                                                                 : graph_clone(env, bound->graph));
+    if (!graph || !arena_retain(&graph->arena, (BoundGraph *)bound)) return NULL;
+    return arena_copy(&graph->arena, &(tj_graph){function->context, graph, bound}, 1, sizeof(tj_graph));
 }
 
 tj_function *tj_graph_function(tj_graph *graph) {
@@ -40,10 +30,9 @@ tj_function *tj_graph_function(tj_graph *graph) {
                  "a graph that is being exported or checked cannot be made a function");
         return NULL;
     }
-    BoundGraph *bound = bound_graph_new(graph->source->module, graph_clone(env, graph->graph), graph->source);
-    tj_function *function = function_from_bound_graph(bound);
-    bound_graph_release(bound);
-    return function;
+    AUTO_RELEASE BoundGraph *bound =
+        bound_graph_new(graph->source->module, graph_clone(env, graph->graph), graph->source);
+    return function_from_bound_graph(bound);
 }
 
 tj_context *tj_graph_context(const tj_graph *graph) {
@@ -52,11 +41,9 @@ tj_context *tj_graph_context(const tj_graph *graph) {
 
 const char *tj_graph_text(tj_graph *graph) {
     if (!graph_handle_ok(graph)) return NULL;
-    Text text = {.env = context_env(graph->context)};
+    SCRATCH_TEXT(text, context_env(graph->context));
     graph_print_styled(&text, graph->graph, (TjirStyle){.elide_data = true});
-    const char *string = context_string(graph->context, text_string(&text));
-    text_free(&text);
-    return string;
+    return context_string(graph->context, text_string(&text));
 }
 
 bool tj_graph_verify(tj_graph *graph) {

@@ -7,10 +7,9 @@
 #include <tracejit/graph.h>
 
 struct tj_graph {
-    Shared shared;
     tj_context *context;
-    Graph *graph;
-    BoundGraph *source; /* whose weights it is bound to; NULL if the graph is only lent to a pass */
+    Graph *graph;             /* its arena holds the handle */
+    const BoundGraph *source; /* whose weights it is bound to; NULL if the graph is only lent to a pass */
     bool uses_counted;
     Map successors; /* of erased nodes, for a walk that stands on one */
 };

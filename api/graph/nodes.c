@@ -86,11 +86,9 @@ static bool check_membership(tj_graph *graph, const Node *node) {
 
 const char *tj_node_attributes(tj_graph *graph, const tj_node *node) {
     if (!graph_handle_ok(graph) || !check_membership(graph, node_behind(node))) return NULL;
-    Text text = {.env = context_env(graph->context)};
+    SCRATCH_TEXT(text, context_env(graph->context));
     attrs_print(&text, node_behind(node)->attrs, (TjirStyle){0});
-    const char *string = context_string(graph->context, text_string(&text));
-    text_free(&text);
-    return string;
+    return context_string(graph->context, text_string(&text));
 }
 
 int tj_node_numbers(const tj_node *node, const char *attribute, double *numbers, int capacity) {
@@ -193,7 +191,7 @@ tj_node *tj_insert(tj_graph *graph, tj_node *before, const char *op, tj_value *c
         return (tj_node *)build_fail(&b, "there is no op \"%s\" that can be inserted", op ? op : "");
     if (input_count < 0 || (input_count > 0 && !inputs))
         return (tj_node *)build_fail(&b, "%s: the list of %d inputs is missing", op, input_count);
-    Arena scratch = {.env = builder_env(&b)};
+    SCRATCH_ARENA(scratch, builder_env(&b));
     Value **values = ARENA_NEW(&scratch, Value *, input_count);
     for (int i = 0; values && i < input_count; i++)
         check_value(graph, values[i] = value_behind(inputs[i]));
@@ -202,7 +200,6 @@ tj_node *tj_insert(tj_graph *graph, tj_node *before, const char *op, tj_value *c
                      ? build_node(&b, found, (Values){values, input_count}, &attrs)
                      : NULL;
     array_release(attrs.data);
-    arena_free(&scratch);
     return (tj_node *)node;
 }
 

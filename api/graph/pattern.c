@@ -97,12 +97,11 @@ static bool part_matches(Pattern *pattern, const Part *part, Value *value, unsig
 bool tj_match(tj_graph *graph, tj_value *value, const char *pattern, tj_value **captures, int capacity) {
     if (!graph_handle_ok(graph)) return false;
     if (!pattern) pattern = "";
-    Arena scratch = {.env = context_env(graph->context)};
+    SCRATCH_ARENA(scratch, context_env(graph->context));
     Pattern tree = {scanner_over(&scratch, pattern, strlen(pattern))};
     Part *root;
     bool parsed =
         parse_part(&tree, &root) && (scan_at_end(&tree.scanner) || scan_expected(&tree.scanner, "the end"));
-    arena_free(&scratch);
     if (!parsed) return env_locate(scratch.env, "the pattern \"%.200s\"", pattern);
     for (unsigned swaps = 0; value && swaps < 1U << tree.commutative_count; swaps++) {
         memset(tree.bound, 0, sizeof tree.bound);

@@ -116,7 +116,7 @@ const char *tj_summary(tj_function *function, tj_tensor *input) {
     const BoundGraph *bound = function_bound_graph(function);
     if (!bound) return NULL;
     const Graph *graph = bound->graph;
-    Arena scratch = {.env = graph_env(graph)};
+    SCRATCH_ARENA(scratch, graph_env(graph));
     Summary summary = {{.env = scratch.env}, {.arena = &scratch}, graph};
     Store constants = {0};
     bind_example(&summary.extents, graph, input);
@@ -128,6 +128,5 @@ const char *tj_summary(tj_function *function, tj_tensor *input) {
     list_extents(&summary);
     const char *text = context_string(function_context(function), text_string(&summary.text));
     text_free(&summary.text);
-    arena_free(&scratch);
     return text;
 }

@@ -118,9 +118,9 @@ typedef VEC(tj_tensor *) TensorVec;
 
 /* A copy, since the array may be a view of an input. */
 static void give_out(const Probe *probe, TensorVec *tensors, const Value *value, const char *name) {
-    Array *copy = computed(probe, value, name) ? array_copy(probe->arena->env, probe->kept[value->id]) : NULL;
+    AUTO_RELEASE Array *copy =
+        computed(probe, value, name) ? array_copy(probe->arena->env, probe->kept[value->id]) : NULL;
     tj_tensor *tensor = copy ? tj_named(tensor_from_array(probe->test->context, copy), name) : NULL;
-    array_release(copy);
     if (tensor) VEC_PUSH(probe->arena, tensors, tensor);
 }
 

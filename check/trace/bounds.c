@@ -50,12 +50,12 @@ static void find_wanted(Tracker *tracker, const Block *block, const bool *result
 
 static void bound_by_parts(Env *env, const RunOp *run, const Bound *operands, const BoundedRun *how,
                            Bound *bounds) {
-    Graph *parts = decomposition_graph(env, run->op, run->attrs, run->operands, run->operand_count);
+    AUTO_RELEASE Graph *parts =
+        decomposition_graph(env, run->op, run->attrs, run->operands, run->operand_count);
     Array *results[MAX_OP_RESULTS] = {0};
     if (parts) track(env, parts, &(Call){run->operands, results}, how, operands, bounds);
     for (int i = 0; i < run->result_count; i++)
         array_release(results[i]);
-    graph_free(parts);
 }
 
 static bool see_op(void *user, Env *env, const Node *node, const Attrs *attrs, Array *const *operands,

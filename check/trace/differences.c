@@ -44,9 +44,11 @@ static const Stride usual_strides[] = {{1e-3, 0}, {0, 1e-3}, {1e-5, 0},  {0, 1e-
 static Array *scattered(const Probe *probe, const Array *like, const Array *around, Stride stride,
                         double sign) {
     tj_context *context = probe->check->context;
-    Array **kept = scoped_arrays(context, 1);
-    if (!kept || !(*kept = array_new(context_env(context), like->dtype, like->rank, like->shape)))
-        return NULL;
+    Array *moved =
+        context_ok(context)
+            ? context_adopt(context, array_new(context_env(context), like->dtype, like->rank, like->shape))
+            : NULL;
+    if (!moved) return NULL;
     for (int64_t i = 0; i < like->count; i++) {
         double x = around ? array_double(around, i) : 0;
         uint64_t draw = philox(probe->check->options.seed, probe->draws, (uint64_t)i);
@@ -54,9 +56,9 @@ static Array *scattered(const Probe *probe, const Array *like, const Array *arou
         double size =
             isfinite(x) ? (stride.relative * fabs(x) + stride.absolute) * (1 - (double)(draw >> 11) * 0x1p-54)
                         : 0;
-        element_from_double(like->dtype, (*kept)->data, i, x + (draw & 1 ? sign : -sign) * size);
+        element_from_double(like->dtype, moved->data, i, x + (draw & 1 ? sign : -sign) * size);
     }
-    return *kept;
+    return moved;
 }
 
 /* The node alone. Its outputs are the results, then the gradient of each float input. */

@@ -24,7 +24,6 @@ enum { PROBES = 6, PROBE_MARGIN = 4 };
 
 typedef struct Rule {
     Arena arena;
-    VEC(Array *) made;
     const RunOp *run;
     const Bound *bounds;
     int index; /* of the result */
@@ -45,19 +44,15 @@ static bool is_float(const Array *array) {
     return dtype_is(array->dtype, DTYPE_FLOAT);
 }
 
-static Array *kept(Rule *rule, Array *array) {
-    if (!array || VEC_PUSH(&rule->arena, &rule->made, array)) return array;
-    array_release(array);
-    return NULL;
-}
-
 static Array *zeros_like(Rule *rule, const Array *like) {
-    return like ? kept(rule, array_zeros(rule->arena.env, TJ_FLOAT64, like->rank, like->shape)) : NULL;
+    return like ? arena_adopt(&rule->arena, array_zeros(rule->arena.env, TJ_FLOAT64, like->rank, like->shape))
+                : NULL;
 }
 
 static Array *widened(Rule *rule, const Array *array) {
     Array *wide =
-        array ? kept(rule, array_new(rule->arena.env, TJ_FLOAT64, array->rank, array->shape)) : NULL;
+        array ? arena_adopt(&rule->arena, array_new(rule->arena.env, TJ_FLOAT64, array->rank, array->shape))
+              : NULL;
     if (wide && is_float(array)) cells_load(wide->data, array->count, array->dtype, array->data, 0, 1);
     for (int64_t i = 0; wide && !is_float(array) && i < array->count; i++)
         ((double *)wide->data)[i] = array_double(array, i);
@@ -68,7 +63,7 @@ static Array *evaluated(Rule *rule, Op op, const Attrs *attrs, Array *const *ope
     Array *results[MAX_OP_RESULTS] = {0};
     if (!interpret_op(rule->arena.env, op, attrs, operands, count, results)) return NULL;
     for (int i = 0; i < MAX_OP_RESULTS; i++)
-        results[i] = kept(rule, results[i]);
+        results[i] = arena_adopt(&rule->arena, results[i]);
     return results[index];
 }
 
@@ -219,7 +214,8 @@ static Array *selection_errors(Rule *rule) {
 }
 
 static Array *scattered(Rule *rule, const Array *operand, const Array *error, uint64_t word) {
-    Array *result = kept(rule, array_new(rule->arena.env, operand->dtype, operand->rank, operand->shape));
+    Array *result =
+        arena_adopt(&rule->arena, array_new(rule->arena.env, operand->dtype, operand->rank, operand->shape));
     for (int64_t i = 0; result && i < result->count; i++) {
         word = hash_combine(word, (uint64_t)i);
         double change = (double)(int64_t)word * 0x1p-63 * array_double(error, i);
@@ -443,8 +439,6 @@ Bound op_bound(Env *env, const RunOp *run, const Bound *operands, int result, do
     if (kind != MOVES) finish(&rule, size, share);
     Bound bound = {env_failed(env) ? NULL : array_retain(size), products_behind(run, operands),
                    roundings + (share > 0)};
-    for (int i = 0; i < rule.made.count; i++)
-        array_release(rule.made.at[i]);
     arena_free(&rule.arena);
     return bound;
 }

@@ -30,7 +30,6 @@ typedef struct Shelf {
 typedef struct Follower {
     Arena arena;
     Map shelves;
-    VEC(Array *) held;
     size_t bytes;
     /* The latest match, and the bound that it met. A value just before an op that changes little, such as
      * adding a small bias, may take the stored value that belongs after the op; the op's result can then take
@@ -56,13 +55,10 @@ static bool shelve(Follower *follower, Array *array) {
     Arena *arena = &follower->arena;
     Shelf *shelf = shelf_for(follower, array);
     if (!shelf) shelf = ARENA_NEW(arena, Shelf, 1);
-    if (!shelf ||
-        !map_put(arena, &follower->shelves, &(ShelfKey){dtype_widened(array->dtype), array->count},
-                 sizeof(ShelfKey), shelf) ||
-        !VEC_PUSH(arena, &shelf->values, array) || !VEC_PUSH(arena, &follower->held, array))
-        return false;
-    array_retain(array);
-    return true;
+    return shelf &&
+           map_put(arena, &follower->shelves, &(ShelfKey){dtype_widened(array->dtype), array->count},
+                   sizeof(ShelfKey), shelf) &&
+           arena_retain(arena, array) && VEC_PUSH(arena, &shelf->values, array);
 }
 
 static bool take_stored(void *user, Env *env, Array *array) {
@@ -75,9 +71,8 @@ static bool take_stored(void *user, Env *env, Array *array) {
 
 /* A pass leaves the nodes that it replaced, whose values would match best though they lead nowhere. */
 static void interpret_live_nodes(Env *env, const Graph *graph, const Call *call) {
-    Graph *live = graph_clone(env, graph);
+    AUTO_RELEASE Graph *live = graph_clone(env, graph);
     if (live && eliminate_dead_code(live, NULL)) interpret_graph(env, live, call, NULL);
-    graph_free(live);
 }
 
 static bool collect(Follower *follower, const TestCase *test, const Candidate *candidate) {
@@ -133,7 +128,7 @@ static const Array *nearest_stored(Follower *follower, const Array *array, const
 /* The match may be another value that only happens to be near, so what is left of the bound is the distance.
  */
 static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bound *bound) {
-    Array *distances = array_new(follower->arena.env, TJ_FLOAT64, array->rank, array->shape);
+    AUTO_RELEASE Array *distances = array_new(follower->arena.env, TJ_FLOAT64, array->rank, array->shape);
     if (!distances) return false;
     /* Rounding a float32 that was stored for half precision leaves no error: the candidate rounds it alike.
      */
@@ -156,7 +151,6 @@ static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bo
     }
     array_release(bound->size);
     *bound = (Bound){moved ? array_retain(distances) : NULL, JUST_MATCHED};
-    array_release(distances);
     return true;
 }
 
@@ -208,8 +202,6 @@ bool follow_candidate(const TestCase *test, const Candidate *candidate, Proof *p
         collect(&follower, test, candidate) &&
         interpret_with_bounds(env, test->graph, &(Call){test->inputs, proof->outputs},
                               &(BoundedRun){ROUNDING_ONLY, NULL, follow_value, &follower}, last_bounds);
-    for (int i = 0; i < follower.held.count; i++)
-        array_release(follower.held.at[i]);
     array_release(follower.taken_within);
     arena_free(&follower.arena);
     if (!followed && env->error.status != TJ_ERROR_MEMORY) env_clear(env);

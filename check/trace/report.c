@@ -113,7 +113,7 @@ void check_mismatch(Check *check, const char *stage, const char *claim, const No
         report->place = kept(check, node->origin.place);
         report->module = kept(check, node->origin.module);
     }
-    Text text = {.env = context_env(check->context)};
+    SCRATCH_TEXT(text, context_env(check->context));
     text_format(&text, "%s%s%s", check->setting.text, *check->setting.text ? ": " : "", claim);
     if (report->op) text_format(&text, " at %s", report->op);
     if (report->place) text_format(&text, " (%s)", report->place);
@@ -124,7 +124,6 @@ void check_mismatch(Check *check, const char *stage, const char *claim, const No
     text_vformat(&text, format, arguments);
     va_end(arguments);
     report->message = kept(check, text_string(&text));
-    text_free(&text);
 }
 
 bool take_fault(tj_context *context, tj_error *fault) {

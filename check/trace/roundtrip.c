@@ -39,18 +39,15 @@ static bool weights_survive(Model *saved, const Model *loaded, Text *difference)
 
 static void compare_models(Check *check, tj_function *function, tj_function *loaded, bool same_ops) {
     Env *env = context_env(check->context);
-    Model *saved = bound_graph_to_model(function_bound_graph(function)),
-          *read = bound_graph_to_model(function_bound_graph(loaded));
-    Text difference = {.env = env};
+    AUTO_RELEASE Model *saved = bound_graph_to_model(function_bound_graph(function));
+    AUTO_RELEASE Model *read = bound_graph_to_model(function_bound_graph(loaded));
+    SCRATCH_TEXT(difference, env);
     if (saved && read &&
         !(same_ops ? models_equal(env, saved, read, SAME_LABELS, &difference)
                    : weights_survive(saved, read, &difference))) {
         check->report->reimported_error = INFINITY;
         check_mismatch(check, "reimport", CLAIM, NULL, "%s", text_string(&difference));
     }
-    text_free(&difference);
-    model_free(saved);
-    model_free(read);
 }
 
 static bool note_fault(Check *check) {

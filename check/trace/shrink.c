@@ -118,7 +118,7 @@ static void drop_outputs(Search *search) {
 
 static void fix_extents(Search *search) {
     TestCase *best = search->best;
-    Arena scratch = {.env = context_env(search->context)};
+    SCRATCH_ARENA(scratch, context_env(search->context));
     Bindings bindings = {.arena = &scratch};
     if (context_ok(search->context) && bindings_from_inputs(&bindings, best->graph, best->inputs) &&
         bindings.values.count) {
@@ -127,7 +127,6 @@ static void fix_extents(Search *search) {
         /* A branch that is not taken may not fit these extents. */
         if (!graph && scratch.env->error.status != TJ_ERROR_MEMORY) env_clear(scratch.env);
     }
-    arena_free(&scratch);
 }
 
 static void turn_into_input(const Search *search, Graph *graph, Value *value, Array *array, Array **inputs) {

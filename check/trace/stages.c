@@ -49,10 +49,9 @@ static Candidate compiled_candidate(tj_function *function, tj_tensor *input, con
 
 static Candidate after_compiling(const Suspect *suspect, const TestCase *test) {
     tj_context *context = test->context;
-    BoundGraph *bound =
+    AUTO_RELEASE BoundGraph *bound =
         bound_graph_new(suspect->module, graph_clone(context_env(context), test->graph), NULL);
     tj_function *function = scoped_function(function_from_bound_graph(bound));
-    bound_graph_release(bound);
     tj_tensor *input = tj_empty_tuple(context);
     for (int i = 0; i < test->input_count; i++)
         input = tj_tuple(input, tensor_from_array(context, test->inputs[i]));

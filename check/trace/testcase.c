@@ -39,12 +39,6 @@ bool keep_value(void *arrays, Env *env, const Value *value, Array *array) {
     return true;
 }
 
-static void destroy_testcase(Shared *shared) {
-    TestCase *test = (TestCase *)shared;
-    graph_free(test->graph);
-    env_free(context_env(test->context), test);
-}
-
 /* Messages and tj_inspect need a name for each output. */
 static void name_as_argument(Graph *graph, int index) {
     Port *port = &graph->outputs.at[index];
@@ -53,13 +47,10 @@ static void name_as_argument(Graph *graph, int index) {
 }
 
 TestCase *testcase_new(tj_context *context, Graph *graph, Array *const *inputs) {
-    Array **arrays =
-        graph && inputs ? scoped_arrays(context, graph->inputs.count + 2 * graph->outputs.count) : NULL;
-    TestCase *test = arrays ? ENV_NEW(context_env(context), TestCase, 1) : NULL;
-    if (!test) {
-        graph_free(graph);
-        return NULL;
-    }
+    if (!context_adopt(context, graph) || !inputs) return NULL;
+    Array **arrays = scoped_arrays(context, graph->inputs.count + 2 * graph->outputs.count);
+    TestCase *test = arrays ? ARENA_NEW(&graph->arena, TestCase, 1) : NULL;
+    if (!test) return NULL;
     *test = (TestCase){.context = context,
                        graph,
                        arrays,
@@ -67,14 +58,13 @@ TestCase *testcase_new(tj_context *context, Graph *graph, Array *const *inputs) 
                        graph->inputs.count,
                        graph->outputs.count,
                        arrays + graph->inputs.count + graph->outputs.count};
-    shared_init(&test->shared, destroy_testcase);
     for (int i = 0; i < graph->inputs.count; i++) {
         graph->inputs.at[i].kind = PORT_ARGUMENT;
         arrays[i] = array_retain(inputs[i]);
     }
     for (int i = 0; i < graph->outputs.count; i++)
         name_as_argument(graph, i);
-    return context_adopt(context, &test->shared) ? test : NULL;
+    return test;
 }
 
 bool testcase_run(TestCase *test, const Observer *observer) {
@@ -110,7 +100,7 @@ TestCase *testcase_of_call(tj_function *function, tj_tensor *input, bool constan
 
 bool testcase_write(const TestCase *test, const char *folder) {
     Env *env = context_env(test->context);
-    Model *model = file_make_folders(env, folder) ? model_new(env) : NULL;
+    AUTO_RELEASE Model *model = file_make_folders(env, folder) ? model_new(env) : NULL;
     Graph *graph = model ? graph_clone(env, test->graph) : NULL;
     const char *path =
         graph && model_add_graph(model, graph) ? arena_format(&model->arena, "%s/graph.tjir", folder) : NULL;
@@ -119,6 +109,5 @@ bool testcase_write(const TestCase *test, const char *folder) {
         path = arena_format(&model->arena, "%s/input_%d.npy", folder, i);
         ok = path && npy_write(env, test->inputs[i], path);
     }
-    model_free(model);
     return ok;
 }

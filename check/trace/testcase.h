@@ -7,9 +7,8 @@
 #include "tracer/function/function.h"
 
 typedef struct TestCase {
-    Shared shared;
     tj_context *context;
-    Graph *graph;
+    Graph *graph;              /* its arena holds the test case */
     Array **inputs, **outputs; /* the outputs are NULL until it has run */
     int input_count, output_count;
     Array **bounds; /* of the outputs, under `bounds_tolerance`, which is zero until run_reference */

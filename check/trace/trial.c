@@ -66,11 +66,10 @@ static tj_tensor *fresh_item(tj_tensor *item, const Type *type, Bindings *extent
     memcpy(shape, example->shape, sizeof shape);
     for (int axis = 0; type && axis < type->rank; axis++)
         if (!bindings_evaluate(extents, type->dims[axis], &shape[axis])) return NULL;
-    Array *array = array_zeros(context_env(context), example->dtype, example->rank, shape);
+    AUTO_RELEASE Array *array = array_zeros(context_env(context), example->dtype, example->rank, shape);
     if (!array) return NULL;
     fill_like(array, example, draws);
     tj_tensor *fresh = tj_named(tensor_from_array(context, array), tj_name(item));
-    array_release(array);
     for (int axis = 0; axis < example->rank; axis++)
         if (tj_axis_name(item, axis)) fresh = tj_dynamic(fresh, axis, tj_axis_name(item, axis));
     return fresh;

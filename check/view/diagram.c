@@ -103,10 +103,9 @@ static void draft_block(Drafter *drafter, const Block *block, Nest nest) {
         Box box = box_in(drafter, nest, node_op_name(node), kind_of(node->op), node->origin.module);
         if (node->op != OP_LOOP) add_operands(drafter, &box, node->inputs, node->input_count);
         if (node->block_count) draft_blocks(drafter, node, &box);
-        Text attributes = {.env = drafter->arena->env};
+        SCRATCH_TEXT(attributes, drafter->arena->env);
         attrs_print(&attributes, node->attrs, (TjirStyle){.elide_data = true});
         box.attributes = printable_copy(drafter->arena, text_string(&attributes));
-        text_free(&attributes);
         box.place = printable_copy(drafter->arena, node->origin.place);
         box.flops = node_flops(drafter->extents, node);
         VEC_PUSH(drafter->arena, &drafter->node_boxes, drafter->diagram->boxes.count);

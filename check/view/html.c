@@ -66,7 +66,7 @@ static void put_diagram(Text *json, const Diagram *diagram) {
 }
 
 void diagram_write_html(const Diagram *diagram, Text *text) {
-    Text json = {.env = text->env};
+    SCRATCH_TEXT(json, text->env);
     put_diagram(&json, diagram);
     text_append(text, view_html, sizeof view_html);
     text_put(text, "<script id=\"diagram\" type=\"application/json\">");
@@ -77,5 +77,4 @@ void diagram_write_html(const Diagram *diagram, Text *text) {
     text_append(text, layout_js, sizeof layout_js);
     text_append(text, view_js, sizeof view_js);
     text_put(text, "</script>\n");
-    text_free(&json);
 }

@@ -33,13 +33,11 @@ static void draw(tj_function *function, const char *path, const tj_view_options 
     diagram.name = printable_copy(diagram.arena, options->title ? options->title : bound->graph->name);
     bool as_page = has_ending(path, ".html");
     if (options->profile) diagram.profile = measure(function, options->input);
-    Graph *compiled = as_page && !env_failed(env) ? overload_graph(function->first, env) : NULL;
-    Text text = {.env = env};
+    AUTO_RELEASE Graph *compiled = as_page && !env_failed(env) ? overload_graph(function->first, env) : NULL;
+    SCRATCH_TEXT(text, env);
     if (diagram_build(&diagram, bound->graph, compiled, &extents))
         (as_page ? diagram_write_html : diagram_write_dot)(&diagram, &text);
     if (!env_failed(env)) file_replace(env, path, text.bytes, text.length);
-    text_free(&text);
-    graph_free(compiled);
 }
 
 bool tj_view_with(tj_function *function, const char *path, const tj_view_options *options) {

@@ -46,7 +46,7 @@ const char *next_listed_name(Arena *arena, const char **list) {
 }
 
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision) {
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     for (const char *name; (name = next_listed_name(&scratch, &names));) {
         Op op = op_named(name);
         if (op == OP_COUNT)
@@ -56,7 +56,6 @@ bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision p
         else
             rules->precisions[op] = (uint8_t)precision;
     }
-    arena_free(&scratch);
     return !env_failed(env);
 }
 
@@ -197,7 +196,7 @@ bool graph_autocast(Graph *graph, const Autocast *rules, const tj_dtype *input_d
     if (!dtype_is_half(rules->dtype))
         return env_fail(env, TJ_ERROR_ARGUMENT, "autocast needs float16 or bfloat16, not %s",
                         tj_dtype_name(rules->dtype));
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Caster caster = {rules, &scratch};
     for (int i = 0; input_dtypes && i < graph->inputs.count; i++) {
         tj_dtype dtype = dtype_of(graph->body->parameters.at[i]);
@@ -205,8 +204,6 @@ bool graph_autocast(Graph *graph, const Autocast *rules, const tj_dtype *input_d
             change_input_dtype(&caster, graph, i, input_dtypes[i]);
     }
     PassOptions options = {0};
-    bool done = graph_rewrite(graph, cast_node, &caster) &&
-                eliminate_common_subexpressions(graph, &options) && eliminate_dead_code(graph, &options);
-    arena_free(&scratch);
-    return done;
+    return graph_rewrite(graph, cast_node, &caster) && eliminate_common_subexpressions(graph, &options) &&
+           eliminate_dead_code(graph, &options);
 }

@@ -197,13 +197,10 @@ static bool check_request(Builder *b, Values outputs, Values seeds, Values input
 bool build_gradients(Builder *b, Values outputs, Values seeds, Values inputs, Value **gradients) {
     for (int i = 0; i < inputs.count; i++)
         gradients[i] = NULL;
-    Arena scratch = {.env = builder_env(b)};
+    SCRATCH_ARENA(scratch, builder_env(b));
     Tape tape = {0};
-    bool built = check_request(b, outputs, seeds, inputs) &&
-                 record_scope(&scratch, &tape, b->block, b->before) &&
-                 sweep_tape(b, &scratch, &tape, outputs, seeds, inputs, gradients);
-    arena_free(&scratch);
-    return built;
+    return check_request(b, outputs, seeds, inputs) && record_scope(&scratch, &tape, b->block, b->before) &&
+           sweep_tape(b, &scratch, &tape, outputs, seeds, inputs, gradients);
 }
 
 /* ---- Whole graphs */
@@ -275,11 +272,9 @@ static bool add_gradient_ports(Builder *b, Arena *scratch, const char *only_outp
 }
 
 bool graph_differentiate_output(Graph *graph, const char *output, const bool *wanted, bool seed_inputs) {
-    Arena scratch = {.env = graph_env(graph)};
+    SCRATCH_ARENA(scratch, graph_env(graph));
     Builder b = builder_at_end(graph, graph->body);
-    bool done = add_gradient_ports(&b, &scratch, output, wanted, seed_inputs);
-    arena_free(&scratch);
-    return done;
+    return add_gradient_ports(&b, &scratch, output, wanted, seed_inputs);
 }
 
 bool graph_differentiate(Graph *graph, const bool *wanted, bool seed_inputs) {

@@ -123,8 +123,8 @@ static void fold_batch_norm(void *user, Builder *b, Node *norm) {
     if (!layer) return;
     const int64_t *channels = value_as_array(norm->inputs[1])->shape;
     tj_dtype wide = dtype_widened(dtype_of(norm->inputs[0]));
-    Array *factors = array_new(builder_env(b), wide, 1, channels),
-          *shifts = array_new(builder_env(b), wide, 1, channels);
+    AUTO_RELEASE Array *factors = array_new(builder_env(b), wide, 1, channels);
+    AUTO_RELEASE Array *shifts = array_new(builder_env(b), wide, 1, channels);
     if (factors && shifts && compute_factors(norm, factors, shifts) &&
         stays_in_range(options, layer, factors, shifts)) {
         b->origin = layer->origin;
@@ -132,8 +132,6 @@ static void fold_batch_norm(void *user, Builder *b, Node *norm) {
         replace_keeping_uses(norm->results[0],
                              build_folded_layer(b, layer, factor, build_constant(b, shifts)));
     }
-    array_release(factors);
-    array_release(shifts);
 }
 
 bool fold_batch_norms(Graph *graph, const PassOptions *options) {

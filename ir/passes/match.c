@@ -11,10 +11,9 @@ static bool note_requirement(void *user, Dim left, Relation relation, Dim right,
 
 bool node_always_fits(Builder *b, const Node *node) {
     bool fits = true;
-    Arena scratch = {.env = builder_env(b)};
+    SCRATCH_ARENA(scratch, builder_env(b));
     bool inferred =
         node_infer(node, &(Inference){.arena = &scratch, .on_requirement = note_requirement, .user = &fits});
-    arena_free(&scratch);
     return inferred && fits;
 }
 

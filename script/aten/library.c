@@ -20,7 +20,7 @@ typedef struct Operator {
 
 static SourceText *library_source(tj_script *script, const char *name, const unsigned char *text,
                                   size_t size) {
-    SourceText *source = source_text_new(&script->arena, name, (const char *)text, size);
+    SourceText *source = source_text_new(&script->source.arena, name, (const char *)text, size);
     if (!source) return NULL;
     source->name = name;
     source->built_in = true;
@@ -39,9 +39,9 @@ const Unit *library_package(tj_script *script, const char *package) {
         if (strcmp(package, packages[i].name) != 0) continue;
         Unit *unit = map_get_string(&script->units, package);
         if (unit) return unit;
-        unit = parse_unit(&script->arena,
+        unit = parse_unit(&script->source.arena,
                           library_source(script, packages[i].name, packages[i].text, packages[i].size));
-        return unit && map_put_string(&script->arena, &script->units, package, unit) ? unit : NULL;
+        return unit && map_put_string(&script->source.arena, &script->units, package, unit) ? unit : NULL;
     }
     return NULL;
 }
@@ -68,7 +68,7 @@ static bool add_form(Arena *arena, Map *operators, Unit *unit, const char *name,
 }
 
 static bool index_ops(tj_script *script) {
-    Arena *arena = &script->arena;
+    Arena *arena = &script->source.arena;
     const SourceText *source = library_source(script, ops_name, ops_script, sizeof ops_script);
     Unit *unit = source ? arena_copy(arena, &(Unit){source}, 1, sizeof *unit) : NULL;
     if (!unit) return false;
@@ -97,8 +97,8 @@ const Overloads *library_op(tj_script *script, const char *name) {
         script->operators.count || index_ops(script) ? map_get(&script->operators, name, strlen(name)) : NULL;
     while (op && op->overloads.count < op->forms.count) {
         Span span = op->forms.at[op->overloads.count];
-        if (!parse_lines(&script->arena, op->unit, span.start, span.end) ||
-            !VEC_PUSH(&script->arena, &op->overloads,
+        if (!parse_lines(&script->source.arena, op->unit, span.start, span.end) ||
+            !VEC_PUSH(&script->source.arena, &op->overloads,
                       op->unit->definitions.at[op->unit->definitions.count - 1]->function))
             return NULL;
     }

@@ -24,7 +24,7 @@ static void index_rules(tj_script *script) {
     for (const struct RuleRow *row = rule_table; row < rule_table + COUNT_OF(rule_table); row++)
         for (const char *name = row->ops; *name; name += strspn(name, " ")) {
             size_t length = strcspn(name, " ");
-            if (!map_put(&script->arena, &rules, name, length, (void *)row)) return;
+            if (!map_put(&script->source.arena, &rules, name, length, (void *)row)) return;
             name += length;
         }
     script->result_rules = rules;

@@ -98,20 +98,20 @@ static Keys dict_keys(const Feeding *feeding, const char *name) {
     if (known) return *known;
     for (int i = 0; i < feeding->feed->count; i++) {
         const char *key = part_of_name(input_name(feeding->feed, i), name);
-        if (key && *key) add_key(&script->arena, &keys, key);
+        if (key && *key) add_key(&script->source.arena, &keys, key);
     }
     int end = keys.count || !function->body.count ? 0 : function->body.at[function->body.count - 1]->end;
     for (int i = 0; i < function->unit->lookups.count; i++) {
         const Expr *lookup = function->unit->lookups.at[i];
         if (lookup->place.offset > function->place.offset && lookup->place.offset < end &&
             !strcmp(lookup->left->text, name))
-            add_key(&script->arena, &keys, lookup->right->text);
+            add_key(&script->source.arena, &keys, lookup->right->text);
     }
     if (!keys.count)
         eval_fail(feeding->eval, "the keys of '%s' are unknown; name its inputs %s.KEY", name, name);
     if (!eval_ok(feeding->eval)) return (Keys){0};
-    map_put_string(&script->arena, &script->input_keys, id,
-                   arena_copy(&script->arena, &keys, 1, sizeof keys));
+    map_put_string(&script->source.arena, &script->input_keys, id,
+                   arena_copy(&script->source.arena, &keys, 1, sizeof keys));
     return keys;
 }
 

@@ -139,10 +139,9 @@ static Item slice_sequence(Evaluation *eval, Item sequence, Items slice) {
 static Item dict_value(Evaluation *eval, Item dict, Item key) {
     int index = collection_find(eval, dict.collection, key);
     if (index >= 0) return items_of(dict).at[index];
-    Text shown = {.env = eval_env(eval)};
+    SCRATCH_TEXT(shown, eval_env(eval));
     item_print(&shown, key, true);
     eval_raise(eval, "KeyError: %.200s", text_string(&shown));
-    text_free(&shown);
     return NO_ITEM;
 }
 

@@ -91,7 +91,7 @@ static void execute_delete(Evaluation *eval, const Expr *expr) {
 
 static void execute_raise(Evaluation *eval, const Stmt *stmt) {
     const Expr *error = stmt->value, *class_name = error->kind == EXPR_CALL ? error->left : error;
-    Text message = {.env = eval_env(eval)};
+    SCRATCH_TEXT(message, eval_env(eval));
     text_put(&message, *expr_last_name(class_name) ? expr_last_name(class_name) : "Exception");
     for (int i = 0; error->kind == EXPR_CALL && i < error->items.count; i++) {
         text_put(&message, i ? ", " : ": ");
@@ -99,7 +99,6 @@ static void execute_raise(Evaluation *eval, const Stmt *stmt) {
     }
     eval_move_to(eval, stmt->place);
     eval_raise(eval, "%s", text_string(&message));
-    text_free(&message);
 }
 
 static void execute_with(Evaluation *eval, const Stmt *stmt) {

@@ -124,11 +124,10 @@ bool item_fits(Evaluation *eval, Item item, const Unit *unit, const Expr *type) 
 bool check_type(Evaluation *eval, Item item, const Unit *unit, const Expr *type, const char *what) {
     /* PyTorch has checked an archive's code, and the library checks arguments as it picks an overload. */
     if (unit != eval->script->text || item_fits(eval, item, unit, type)) return eval_ok(eval);
-    Text shown = {.env = eval_env(eval)};
+    SCRATCH_TEXT(shown, eval_env(eval));
     if (has_collection(item) && !item.collection->class_def) item_print(&shown, item, true);
     eval_fail(eval, "%s must be %s, not %.200s", what, annotation_label(type).text,
               shown.length ? text_string(&shown) : item_type_name(item));
-    text_free(&shown);
     return false;
 }
 

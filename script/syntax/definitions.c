@@ -196,14 +196,12 @@ static bool parse_class(Parser *parser) {
 /* ---- The top level */
 
 static const char *parse_dotted_name(Parser *parser) {
-    Text path = {.env = parser->arena->env};
+    SCRATCH_TEXT(path, parser->arena->env);
     do {
         const char *name = parser_expect_name(parser);
         text_format(&path, "%s%s", path.length ? "." : "", name ? name : "");
     } while (parser_accept(parser, "."));
-    const char *kept = parser_ok(parser) ? arena_string(parser->arena, text_string(&path)) : NULL;
-    text_free(&path);
-    return kept;
+    return parser_ok(parser) ? arena_string(parser->arena, text_string(&path)) : NULL;
 }
 
 /* `package` is what stands after `from`, or NULL. */
@@ -261,12 +259,11 @@ static void parse_definition(Parser *parser) {
 }
 
 bool parse_lines(Arena *arena, Unit *unit, Place start, int end) {
-    Arena scratch = {.env = arena->env};
+    SCRATCH_ARENA(scratch, arena->env);
     Parser parser = {.arena = arena, .scratch = &scratch, .unit = unit};
     if (lex_lines(&scratch, start, end, &parser.tokens))
         while (parser_peek(&parser, 0)->kind != TOKEN_END)
             parse_definition(&parser);
-    arena_free(&scratch);
     return parser_ok(&parser);
 }
 

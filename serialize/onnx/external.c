@@ -11,12 +11,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-void external_files_close(ExternalFiles *files) {
-    for (int i = 0; i < files->blobs.count; i++)
-        blob_release(files->blobs.at[i]);
-    arena_free(&files->arena);
-}
-
 static const char *entry_named(const Onnx__TensorProto *tensor, const char *key) {
     for (size_t i = 0; i < tensor->n_external_data; i++)
         if (strcmp(onnx_string(tensor->external_data[i]->key), key) == 0)
@@ -57,7 +51,7 @@ static Blob *refuse_location(Env *env, tj_status status, const char *location, c
 }
 
 static Blob *open_location(ExternalFiles *files, const Blob *model, const char *location) {
-    Arena *arena = &files->arena;
+    Arena *arena = files->arena;
     if (location[0] == '/' || climbs(location))
         return refuse_location(arena->env, TJ_ERROR_FORMAT, location, "lies outside the model's folder");
     const char *folder = folder_of(arena, files->model_path);
@@ -73,11 +67,8 @@ static Blob *open_location(ExternalFiles *files, const Blob *model, const char *
     uint64_t identity[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size, (uint64_t)status.st_mtime};
     Blob *file = map_get(&files->by_identity, identity, sizeof identity);
     if (!file) {
-        if (!VEC_RESERVE(arena, &files->blobs, files->blobs.count + 1)) return NULL;
-        file = blob_open_with(arena->env, path, model->access);
-        if (!file) return NULL;
-        files->blobs.at[files->blobs.count++] = file;
-        if (!map_put(arena, &files->by_identity, identity, sizeof identity, file)) return NULL;
+        file = arena_adopt(arena, blob_open_with(arena->env, path, model->access));
+        if (!file || !map_put(arena, &files->by_identity, identity, sizeof identity, file)) return NULL;
     }
     return map_put_string(arena, &files->by_location, location, file) ? file : NULL;
 }

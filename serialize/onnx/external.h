@@ -4,15 +4,9 @@
 
 #include "support/file.h"
 #include "support/map.h"
-#include "support/vec.h"
 
-/* Start one with `ExternalFiles files = {{.env = env}, path}`. */
 typedef struct ExternalFiles {
-    Arena arena;
+    Arena *arena; /* holds the files; arrays keep alive what they point into */
     const char *model_path;
     Map by_location, by_identity;
-    VEC(Blob *) blobs;
 } ExternalFiles;
-
-/* Arrays keep alive what they point into. */
-void external_files_close(ExternalFiles *files);

@@ -131,26 +131,22 @@ Array *array_of_sparse_tensor(TensorSource *source, const Onnx__SparseTensorProt
     int64_t count;
     if (!sparse->values || !sparse->indices) env_fail(env, TJ_ERROR_FORMAT, "it lacks its values or indices");
     if (env_failed(env) || !read_shape(env, sparse->n_dims, sparse->dims, &count)) return NULL;
-    Array *values = array_of_tensor(source, sparse->values);
-    Array *indices = values ? array_of_tensor(source, sparse->indices) : NULL;
+    AUTO_RELEASE Array *values = array_of_tensor(source, sparse->values);
+    AUTO_RELEASE Array *indices = values ? array_of_tensor(source, sparse->indices) : NULL;
     Array *dense = indices ? array_zeros(env, values->dtype, (int)sparse->n_dims, sparse->dims) : NULL;
     if (dense && !place_values(env, values, indices, dense)) {
         array_release(dense);
         dense = NULL;
     }
-    array_release(values);
-    array_release(indices);
     return dense;
 }
 
 Array *onnx_tensor_read(Env *env, Blob *blob) {
-    Arena arena = {.env = env};
+    SCRATCH_ARENA(arena, env);
     TensorSource source = {.arena = &arena, .blob = blob};
     const Onnx__TensorProto *tensor =
         onnx_unpack(&arena, &onnx__tensor_proto__descriptor, (Bytes){blob->bytes, blob->size});
-    Array *array = tensor ? array_of_tensor(&source, tensor) : NULL;
-    arena_free(&arena);
-    return array;
+    return tensor ? array_of_tensor(&source, tensor) : NULL;
 }
 
 bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array *array) {
@@ -165,7 +161,7 @@ bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array
     tensor.data_type = onnx_element_type(array->dtype);
     tensor.name = (char *)name;
 
-    Text head = {.env = env};
+    SCRATCH_TEXT(head, env);
     wire_put_message(&head, &tensor);
     wire_put_header(&head, ONNX_RAW_DATA_FIELD, size);
     uint8_t *packed = is_packed(array->dtype) ? env_alloc(env, size + 1, 1) : NULL;
@@ -177,6 +173,5 @@ bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array
         file_commit(&writer);
     }
     env_free(env, packed);
-    text_free(&head);
     return !env_failed(env);
 }

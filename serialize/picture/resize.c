@@ -76,8 +76,6 @@ static Array *resize_axis(Env *env, Array *pixels, int axis, int64_t extent, Fil
 
 Array *pixels_resize(Env *env, Array *pixels, int64_t height, int64_t width, tj_filter filter) {
     Filter chosen = filter == TJ_FILTER_BICUBIC ? (Filter){cubic, 2} : (Filter){triangle, 1};
-    Array *narrowed = resize_axis(env, pixels, 1, width, chosen);
-    Array *resized = narrowed ? resize_axis(env, narrowed, 0, height, chosen) : NULL;
-    array_release(narrowed);
-    return resized;
+    AUTO_RELEASE Array *narrowed = resize_axis(env, pixels, 1, width, chosen);
+    return narrowed ? resize_axis(env, narrowed, 0, height, chosen) : NULL;
 }

@@ -169,7 +169,7 @@ Array *npy_read(Env *env, Blob *blob) {
 /* ---- Writing */
 
 static void write_header(FileWriter *file, tj_dtype dtype, const Array *array) {
-    Text dict = {.env = file->env};
+    SCRATCH_TEXT(dict, file->env);
     text_format(&dict, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
                 tj_dtype_size(dtype) == 1 ? '|' : '<', type_codes[dtype]);
     for (int axis = 0; axis < array->rank; axis++)
@@ -180,7 +180,6 @@ static void write_header(FileWriter *file, tj_dtype dtype, const Array *array) {
     file_write(file, NPY_MAGIC "\1\0", MAGIC_SIZE + VERSION_SIZE);
     file_write(file, &(uint16_t){(uint16_t)dict.length}, sizeof(uint16_t));
     file_write(file, dict.bytes, dict.length);
-    text_free(&dict);
 }
 
 static void write_widened_bfloat16(FileWriter *file, const Array *array) {

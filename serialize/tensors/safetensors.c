@@ -128,13 +128,12 @@ static bool check_coverage(Arena *scratch, const Entries *entries, size_t data_s
 }
 
 static bool add_weight(Env *env, Model *model, const Entry *entry, Blob *blob, const uint8_t *data) {
-    Array *array = array_in_blob(env, entry->dtype, entry->rank, entry->shape, blob, data + entry->begin);
+    AUTO_RELEASE Array *array =
+        array_in_blob(env, entry->dtype, entry->rank, entry->shape, blob, data + entry->begin);
     if (!array) return false;
     Type type = type_of_array(array);
-    bool added = (check_element_codes(env, array) || env_locate(env, "\"%s\"", entry->name)) &&
-                 model_add_weight(model, entry->name, PORT_PARAMETER, &type, array);
-    array_release(array);
-    return added;
+    return (check_element_codes(env, array) || env_locate(env, "\"%s\"", entry->name)) &&
+           model_add_weight(model, entry->name, PORT_PARAMETER, &type, array);
 }
 
 static uint64_t claimed_header_size(const Blob *blob) {
@@ -159,14 +158,13 @@ static Model *read_start(Arena *scratch, const Blob *blob, Entries *entries) {
 }
 
 Model *safetensors_read(Env *env, Blob *blob) {
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Entries entries = {0};
     Model *model = read_start(&scratch, blob, &entries);
     size_t data_start = SIZE_BYTES + claimed_header_size(blob);
     bool ok = !env_failed(env) && check_coverage(&scratch, &entries, blob->size - data_start);
     for (int i = 0; ok && i < entries.count; i++)
         ok = add_weight(env, model, entries.at[i], blob, blob->bytes + data_start);
-    arena_free(&scratch);
     return finish_reading(env, model);
 }
 
@@ -179,13 +177,11 @@ static Blob *open_header(Env *env, const char *path) {
 }
 
 Model *safetensors_read_metadata(Env *env, const char *path, const char *wanted) {
-    Blob *blob = open_header(env, path);
+    AUTO_RELEASE Blob *blob = open_header(env, path);
     if (!blob) return NULL;
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     bool is_safetensors = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, wanted);
     Model *model = finish_reading(env, is_safetensors ? read_start(&scratch, blob, &(Entries){0}) : NULL);
-    arena_free(&scratch);
-    blob_release(blob);
     if (!model) env_locate(env, "%s", path);
     return model;
 }
@@ -252,7 +248,7 @@ static bool check_writable(Env *env, const Model *model) {
 }
 
 bool safetensors_write(Env *env, const Model *model, const char *path) {
-    Text header = {.env = env};
+    SCRATCH_TEXT(header, env);
     FileWriter file;
     if (!check_writable(env, model) || !make_header(&header, model)) {
         env_locate(env, "%s", path);
@@ -267,6 +263,5 @@ bool safetensors_write(Env *env, const Model *model, const char *path) {
         }
         file_commit(&file);
     }
-    text_free(&header);
     return !env_failed(env);
 }

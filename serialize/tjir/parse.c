@@ -400,9 +400,8 @@ static bool parse_weight(Parser *parser, Model *model, PortKind kind) {
         if (!alias) return false;
         if (!model_add_alias(model, weight, alias)) return scan_locate(scanner, position);
     }
-    Array *data = scan_if(scanner, '=') ? array_parse(&parser->literals, &type) : NULL;
-    if (data) weight_set_data(parser->env, weight, data);
-    array_release(data);
+    AUTO_RELEASE Array *data = scan_if(scanner, '=') ? array_parse(&parser->literals, &type) : NULL;
+    if (data) weight_set_data(model, weight, data);
     return scanner_ok(scanner);
 }
 

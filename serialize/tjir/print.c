@@ -358,23 +358,21 @@ void graph_print(Text *text, const Graph *graph) {
 }
 
 const char **graph_value_labels(Arena *arena, const Graph *graph) {
-    Text unused = {.env = arena->env};
+    SCRATCH_TEXT(unused, arena->env);
     const char **spellings = ARENA_NEW(arena, const char *, graph->value_count);
     if (spellings)
         print_graph(
             &(Printer){&unused, .style = {true, true}, .spelling_arena = arena, .spellings = spellings},
             graph);
-    text_free(&unused);
     return env_failed(arena->env) ? NULL : spellings;
 }
 
 bool tjir_write(Env *env, const Model *model, const char *path) {
     FileWriter file;
     if (!model_verify(env, model) || !file_begin(&file, env, path)) return false;
-    Text text = {.env = env};
+    SCRATCH_TEXT(text, env);
     Printer printer = {.text = &text, .file = &file};
     print_model(&printer, model);
     flush(&printer, 1);
-    text_free(&text);
     return file_commit(&file);
 }

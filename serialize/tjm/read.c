@@ -91,9 +91,9 @@ static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint
                         "the %" PRIu64 " bytes from byte %" PRIu64 " are damaged: their checksum is wrong",
                         size, *offset);
     *offset += size;
-    Array *array = array_in_blob(env, dtype, (int)entry->n_shape, entry->shape, blob, data);
-    if (array) reader->arrays.at[reader->arrays.count++] = array;
-    return array && check_element_codes(env, array);
+    Array *array = arena_adopt(&reader->scratch,
+                               array_in_blob(env, dtype, (int)entry->n_shape, entry->shape, blob, data));
+    return array && VEC_PUSH(&reader->scratch, &reader->arrays, array) && check_element_codes(env, array);
 }
 
 static bool locate_array(Env *env, const Tjm__Manifest *manifest, size_t place) {
@@ -104,9 +104,7 @@ static bool locate_array(Env *env, const Tjm__Manifest *manifest, size_t place) 
 }
 
 static bool read_arrays(Reader *reader, const Tjm__Manifest *manifest, Blob *blob, uint64_t offset) {
-    if (!skip_padding(reader->env, blob, &offset) ||
-        !VEC_RESERVE(&reader->scratch, &reader->arrays, manifest->n_arrays))
-        return false;
+    if (!skip_padding(reader->env, blob, &offset)) return false;
     uint64_t data_start = offset;
     for (size_t i = 0; i < manifest->n_arrays; i++) {
         if (!skip_padding(reader->env, blob, &offset)) return false;
@@ -331,8 +329,6 @@ Model *tjm_read_with(Env *env, Blob *blob, const CustomOps *custom_ops) {
         env_locate(env, "the manifest");
     else if (read_arrays(&reader, manifest, blob, sizeof header + packed.size))
         read_model(&reader, manifest);
-    for (int i = 0; i < reader.arrays.count; i++)
-        array_release(reader.arrays.at[i]);
     arena_free(&reader.scratch);
     arena_free(&reader.dimensions);
     return finish_reading(env, reader.model);

@@ -80,11 +80,9 @@ static Tjm__Value *define_value(Writer *writer, const Value *value, const char *
 }
 
 static char *callee_text(Arena *arena, const CustomCallee *callee) {
-    Text text = {.env = arena->env};
+    SCRATCH_TEXT(text, arena->env);
     callee_print(&text, callee);
-    char *kept = arena_string(arena, text_string(&text));
-    text_free(&text);
-    return kept;
+    return arena_string(arena, text_string(&text));
 }
 
 static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void *field) {
@@ -252,14 +250,13 @@ static void write_parts(FileWriter *file, const Writer *writer, const Text *mani
 
 bool tjm_write(Env *env, const Model *model, const char *path) {
     Writer writer = {.arena = {.env = env}};
-    Text manifest = {.env = env};
+    SCRATCH_TEXT(manifest, env);
     FileWriter file;
     if (model_verify(env, model) && pack_manifest(&writer, model, &manifest) &&
         file_begin(&file, env, path)) {
         write_parts(&file, &writer, &manifest);
         file_commit(&file);
     }
-    text_free(&manifest);
     arena_free(&writer.arena);
     return !env_failed(env);
 }

@@ -19,25 +19,16 @@ static Env *archive_env(const TorchArchive *archive) {
     return archive->arena.env;
 }
 
-/* Takes the reference over, also on failure. */
-static bool hold(TorchArchive *archive, Shared *shared) {
-    if (shared && VEC_PUSH(&archive->arena, &archive->held, shared)) return true;
-    shared_release(shared);
-    return false;
-}
-
 const ZipEntry *torch_archive_entry(const TorchArchive *archive, const char *path) {
-    Text name = {.env = archive_env(archive)};
+    SCRATCH_TEXT(name, archive_env(archive));
     text_format(&name, "%s%s", archive->folder, path);
-    const ZipEntry *entry = zip_entry(&archive->zip, text_string(&name));
-    text_free(&name);
-    return entry;
+    return zip_entry(&archive->zip, text_string(&name));
 }
 
 static bool extract(TorchArchive *archive, const ZipEntry *entry, Storage *storage) {
     storage->size = entry->size;
     storage->blob = zip_extract(archive_env(archive), archive->blob, entry, &storage->bytes);
-    return hold(archive, (Shared *)storage->blob);
+    return arena_adopt(&archive->arena, storage->blob);
 }
 
 const uint8_t *torch_archive_bytes(TorchArchive *archive, const ZipEntry *entry) {
@@ -127,11 +118,8 @@ Array *torch_archive_array(TorchArchive *archive, const PickledTensor *tensor, b
     memcpy(key + 4 + TJ_MAX_RANK, tensor->strides, sizeof tensor->strides);
     Array *array = map_get(&archive->arrays, key, sizeof key);
     if (array) return array;
-    array = view_storage(archive_env(archive), tensor, storage);
-    return hold(archive, (Shared *)array) &&
-                   map_put(&archive->arena, &archive->arrays, key, sizeof key, array)
-               ? array
-               : NULL;
+    array = arena_adopt(&archive->arena, view_storage(archive_env(archive), tensor, storage));
+    return array && map_put(&archive->arena, &archive->arrays, key, sizeof key, array) ? array : NULL;
 }
 
 /* ---- Zip archives */
@@ -230,22 +218,12 @@ static bool open_legacy(TorchArchive *archive) {
 }
 
 TorchArchive *torch_archive_open(Env *env, Blob *blob) {
-    TorchArchive *archive = ENV_NEW(env, TorchArchive, 1);
+    TorchArchive *archive = arena_object_new(env, sizeof *archive);
     if (!archive) return NULL;
-    archive->arena.env = env;
-    archive->blob = (Blob *)shared_retain(&blob->shared);
-    if (is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive)) return archive;
-    torch_archive_free(archive);
+    archive->blob = arena_retain(&archive->arena, blob);
+    if (archive->blob && (is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive))) return archive;
+    shared_release(&archive->arena.shared);
     return NULL;
-}
-
-void torch_archive_free(TorchArchive *archive) {
-    if (!archive) return;
-    for (int i = 0; i < archive->held.count; i++)
-        shared_release(archive->held.at[i]);
-    blob_release(archive->blob);
-    arena_free(&archive->arena);
-    env_free(archive_env(archive), archive);
 }
 
 bool torch_archive_refuse_as_program(const TorchArchive *archive) {

@@ -14,12 +14,11 @@ typedef struct TorchArchive {
     bool has_code;      /* it is a TorchScript archive */
     const Pickled *data, *constants;
     Map storages, arrays;
-    VEC(Shared *) held;
 } TorchArchive;
 
-/* Reads the pickles, and retains the blob. A torch.export archive is refused with advice. */
+/* Reads the pickles into a shared object, which retains the blob. A torch.export archive is refused with
+ * advice. */
 TorchArchive *torch_archive_open(Env *env, Blob *blob);
-void torch_archive_free(TorchArchive *archive);
 
 /* The entry at `path` below the folder, else NULL. */
 const ZipEntry *torch_archive_entry(const TorchArchive *archive, const char *path);

@@ -57,7 +57,7 @@ Model *torch_weights_read(Env *env, Blob *blob) {
         if (!collector.model->weights.count)
             env_fail(env, TJ_ERROR_FORMAT, "this file holds no dict of tensors");
     }
-    torch_archive_free(collector.archive);
+    shared_release((Shared *)collector.archive);
     if (!env_failed(env)) return collector.model;
     model_free(collector.model);
     return NULL;

@@ -249,9 +249,9 @@ Model *import_text(Env *env, int opset, const char *text, const char *const *exa
         arguments[options.argument_count].example = parsed_array(env, examples[options.argument_count]);
     Blob *blob = onnx_from_text(env, opset, text);
     TestPath path = scratch_path("model.onnx");
-    ExternalFiles external = {{.env = env}, path.text};
+    SCRATCH_ARENA(scratch, env);
+    ExternalFiles external = {&scratch, path.text};
     Model *model = onnx_import(env, blob, &external, &options, report);
-    external_files_close(&external);
     blob_release(blob);
     for (int i = 0; i < options.argument_count; i++)
         array_release(arguments[i].example);

@@ -96,9 +96,9 @@ static Model *import_external(Env *env, const char *location, int count, const c
     text_format(&text, "external w f32[%d] %s %s ; output w ;", count, location, offset);
     Blob *blob = onnx_from_text(env, 13, text_string(&text));
     TestPath path = scratch_path("inner/model.onnx");
-    ExternalFiles external = {{.env = env}, path.text};
+    SCRATCH_ARENA(scratch, env);
+    ExternalFiles external = {&scratch, path.text};
     Model *model = onnx_import(env, blob, &external, NULL, NULL);
-    external_files_close(&external);
     blob_release(blob);
     text_free(&text);
     return model;

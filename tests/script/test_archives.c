@@ -161,7 +161,7 @@ static void a_tensor_stays_inside_its_storage(void **state) {
     tensor = (PickledTensor){tensor.storage, TJ_FLOAT32, 1, .shape = {(int64_t)1 << 39}};
     assert_null(torch_archive_array(archive, &tensor, false));
     assert_error(*state, TJ_ERROR_LIMIT, "an expanded tensor");
-    torch_archive_free(archive);
+    shared_release((Shared *)archive);
     blob_release(blob);
 }
 

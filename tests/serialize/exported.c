@@ -71,10 +71,10 @@ bool export_graph(Env *env, const Graph *graph, int opset, const char *path) {
 
 Model *import_file(Env *env, const char *path) {
     Blob *blob = blob_open(env, path);
-    ExternalFiles external = {{.env = env}, path};
+    SCRATCH_ARENA(scratch, env);
+    ExternalFiles external = {&scratch, path};
     Model *model =
         blob ? onnx_import(env, blob, &external, &(ImportOptions){.evaluate = interpret_op}, NULL) : NULL;
-    external_files_close(&external);
     blob_release(blob);
     return model;
 }

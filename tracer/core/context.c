@@ -214,30 +214,15 @@ void context_log(tj_context *context, tj_log_level level, const char *format, ..
 
 /* ---- Scopes */
 
-bool context_adopt(tj_context *context, Shared *object) {
-    if (!object) return false;
-    if (VEC_PUSH(&context->arena, &context->owned, object)) return true;
+void *context_adopt(tj_context *context, void *object) {
+    if (!object || VEC_PUSH(&context->arena, &context->owned, object)) return object;
     shared_release(object);
-    return false;
-}
-
-typedef struct ScopedArena {
-    Shared shared;
-    Arena arena;
-} ScopedArena;
-
-static void destroy_scoped_arena(Shared *shared) {
-    ScopedArena *scoped = (ScopedArena *)shared;
-    arena_free(&scoped->arena);
-    env_free(scoped->arena.env, scoped);
+    return NULL;
 }
 
 Arena *context_arena(tj_context *context) {
-    ScopedArena *scoped = context_ok(context) ? ENV_NEW(&context->env, ScopedArena, 1) : NULL;
-    if (!scoped) return NULL;
-    shared_init(&scoped->shared, destroy_scoped_arena);
-    scoped->arena.env = &context->env;
-    return context_adopt(context, &scoped->shared) ? &scoped->arena : NULL;
+    return context_ok(context) ? context_adopt(context, arena_object_new(&context->env, sizeof(Arena)))
+                               : NULL;
 }
 
 const char *context_string(tj_context *context, const char *string) {
@@ -255,7 +240,7 @@ tj_tensor *tj_scope_end(tj_scope scope, tj_tensor *keep) {
     tensor_retain(keep);
     while (context->owned.count > context->scope_floor && (size_t)context->owned.count > scope.mark)
         shared_release(context->owned.at[--context->owned.count]);
-    return keep && context_adopt(keep->context, &keep->shared) ? keep : NULL;
+    return keep ? context_adopt(keep->context, keep) : NULL;
 }
 
 Enclosure enclosure_begin(tj_context *context) {

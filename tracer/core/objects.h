@@ -181,8 +181,7 @@ struct Recording {
     OpScope *outer_op_scope;
     Enclosure enclosure;
     tj_module *module;
-    Arena arena;
-
+    Arena arena; /* holds each tensor and module that is named here */
     Builder b;
     Region *region; /* NULL at the top */
     Map strings;    /* the origins' places and paths */
@@ -190,7 +189,6 @@ struct Recording {
     VEC(Capture) captures;
     Map inner_of;
     VEC(tj_tensor *) sources; /* for each input port: its weight, or its example, or NULL */
-    VEC(tj_tensor *) written; /* what regions have written to, kept for as long as they are */
     Bindings hints;
     VEC(ModeGuard) modes;
 

@@ -17,8 +17,9 @@ bool context_is_recording(const tj_context *context);
 const struct CustomOps *context_custom_ops(const tj_context *context);
 /* As last given to tj_seed. */
 uint64_t context_seed(const tj_context *context);
-/* Gives the reference to the innermost scope, or drops it on failure. */
-bool context_adopt(tj_context *context, Shared *object);
+/* Gives the reference to a shared object to the innermost scope, or drops it on failure. Returns the object,
+ * or NULL. */
+void *context_adopt(tj_context *context, void *object);
 /* A new arena, and a copy of a string, that the innermost scope owns. */
 Arena *context_arena(tj_context *context);
 const char *context_string(tj_context *context, const char *string);

@@ -18,7 +18,7 @@ tj_tensor *autocast_arguments(tj_function *function, tj_tensor *input) {
     return arguments;
 }
 
-static BoundGraph *autocast_bound_graph(const BoundGraph *bound, const Autocast *rules) {
+static BoundGraph *autocast_bound_graph(void *rules, BoundGraph *bound) {
     Graph *graph = graph_clone(graph_env(bound->graph), bound->graph);
     tj_dtype *dtypes = graph ? ARENA_NEW(&graph->arena, tj_dtype, (size_t)graph->inputs.count) : NULL;
     for (int i = 0; dtypes && i < graph->inputs.count; i++)
@@ -29,36 +29,6 @@ static BoundGraph *autocast_bound_graph(const BoundGraph *bound, const Autocast 
     return NULL;
 }
 
-/* The source of a function whose later graphs are to be cast too. */
-typedef struct CastingSource {
-    Source source;
-    Env *env;
-    Source *inner;
-    Autocast rules;
-} CastingSource;
-
-static void destroy_casting_source(Shared *shared) {
-    CastingSource *casting = (CastingSource *)shared;
-    shared_release(&casting->inner->shared);
-    env_free(casting->env, casting);
-}
-
-static BoundGraph *make_and_cast(Source *source, Request *request) {
-    const CastingSource *casting = (const CastingSource *)source;
-    BoundGraph *plain = casting->inner->make(casting->inner, request);
-    BoundGraph *bound = plain ? autocast_bound_graph(plain, &casting->rules) : NULL;
-    bound_graph_release(plain);
-    return bound;
-}
-
-static Source *casting_source_new(Env *env, Source *inner, const Autocast *rules) {
-    CastingSource *casting = ENV_NEW(env, CastingSource, 1);
-    if (!casting) return NULL;
-    *casting = (CastingSource){{.make = make_and_cast}, env, (Source *)shared_retain(&inner->shared), *rules};
-    shared_init(&casting->source.shared, destroy_casting_source);
-    return &casting->source;
-}
-
 tj_function *tj_autocast_with(tj_function *function, tj_dtype dtype, const tj_autocast_options *options) {
     tj_context *context = function_context(function);
     Autocast rules = autocast_defaults(dtype);
@@ -67,11 +37,6 @@ tj_function *tj_autocast_with(tj_function *function, tj_dtype dtype, const tj_au
         env_fail(&context->env, TJ_ERROR_ARGUMENT, "autocast needs float16 or bfloat16, not %s",
                  tj_dtype_name(dtype));
     if (!context_ok(context) || !autocast_read_rules(&context->env, dtype, options, &rules)) return NULL;
-    Source *source = function->source ? casting_source_new(&context->env, function->source, &rules) : NULL;
-    tj_function *cast = function_like(function, source, &function->options);
-    shared_release((Shared *)source);
-    for (const Overload *overload = function->first; cast && overload && context_ok(context);
-         overload = overload->next)
-        function_add_bound_graph(cast, autocast_bound_graph(overload->bound, &rules));
-    return function_unless_failed(cast);
+    return function_derived(function, derivation_new(function, autocast_bound_graph, &rules, sizeof rules),
+                            &function->options);
 }

@@ -127,7 +127,7 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     if (!context_ok(context)) return NULL;
     if (!function || !input)
         return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     tj_tensor *given = input;
     if (!(input = autocast_arguments(function, input))) return context_locate(context, place);
     /* A source that is evaluated here must not see the caller's scope. */
@@ -136,6 +136,5 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     tj_tensor *output = context->recording ? call_inline(function, &scratch, input, given)
                                            : call_now(function, &scratch, input, given);
     if (suspends) tj_autocast_end(context);
-    arena_free(&scratch);
     return context_ok(context) ? output : context_locate(context, place);
 }

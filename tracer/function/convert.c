@@ -126,7 +126,7 @@ bool tj_convert_weights_with(tj_module *module, tj_dtype dtype, const tj_convert
     tj_context *context = tj_module_context(module);
     if (!context_ok(context)) return false;
     Env *env = &context->env;
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Conversion conversion = {&scratch, dtype};
     tj_convert_options options;
     Inventory tree;
@@ -140,6 +140,5 @@ bool tj_convert_weights_with(tj_module *module, tj_dtype dtype, const tj_convert
         choose_kept(&conversion, &tree, &options);
         convert_weights(&conversion, &tree);
     }
-    arena_free(&scratch);
     return !env_failed(env) || env_locate(env, "tj_convert_weights");
 }

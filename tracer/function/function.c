@@ -93,13 +93,12 @@ tj_function *function_from_source(tj_module *module, Source *source, const char 
                                   tj_tensor *examples) {
     tj_function *function = source ? function_new(module, source, method, NULL) : NULL;
     if (!function) return NULL;
-    Arena scratch = {.env = &function->context->env};
+    SCRATCH_ARENA(scratch, &function->context->env);
     int count = tj_count(examples);
     ImportArgument *arguments = ARENA_NEW(&scratch, ImportArgument, (size_t)count);
     for (int i = 0; i < count && tensor_check(function->context, tj_item(examples, i)); i++)
         arguments[i] = argument_like(&scratch, tj_item(examples, i));
     function_ask(function, arguments, count, true);
-    arena_free(&scratch);
     return function_unless_failed(function);
 }
 
@@ -120,6 +119,35 @@ tj_function *function_like(const tj_function *function, Source *source, const tj
     like->is_gradient = function->is_gradient;
     if (function->wants) like->wants = arena_string(&like->arena, function->wants);
     return like;
+}
+
+static BoundGraph *derive_again(Source *source, Request *request) {
+    const Derivation *derivation = (const Derivation *)source;
+    if (request->options.argument_count >= derivation->added_inputs)
+        request->options.argument_count -= derivation->added_inputs;
+    AUTO_RELEASE BoundGraph *original = derivation->original->make(derivation->original, request);
+    return original ? derivation->derive(derivation->settings, original) : NULL;
+}
+
+Derivation *derivation_new(const tj_function *original, Derive derive, const void *settings, size_t size) {
+    Derivation *derivation = arena_object_new(&original->context->env, sizeof *derivation);
+    if (!derivation) return NULL;
+    derivation->source.make = derive_again;
+    derivation->original = arena_retain(&derivation->source.arena, original->source);
+    derivation->derive = derive;
+    derivation->settings = arena_copy(&derivation->source.arena, settings, size, 1);
+    return derivation;
+}
+
+tj_function *function_derived(const tj_function *original, Derivation *derivation,
+                              const tj_compile_options *options) {
+    tj_function *derived =
+        derivation ? function_like(original, original->source ? &derivation->source : NULL, options) : NULL;
+    for (Overload *overload = original->first; derived && overload && context_ok(original->context);
+         overload = overload->next)
+        function_add_bound_graph(derived, derivation->derive(derivation->settings, overload->bound));
+    shared_release((Shared *)derivation);
+    return function_unless_failed(derived);
 }
 
 tj_function *tj_compile_with(tj_function *function, const tj_compile_options *options) {
@@ -214,7 +242,7 @@ const char *tj_function_listing(tj_function *function, tj_listing listing) {
     const BoundGraph *bound = function_bound_graph(function);
     if (!bound) return NULL;
     tj_context *context = function->context;
-    Text text = {.env = &context->env};
+    SCRATCH_TEXT(text, &context->env);
     if (listing == TJ_LISTING_GRAPH) {
         graph_print(&text, bound->graph);
     } else {
@@ -222,9 +250,7 @@ const char *tj_function_listing(tj_function *function, tj_listing listing) {
         if (graph) list_compiled(context, graph, &function->options, listing, &text);
         graph_free(graph);
     }
-    const char *string = context_string(context, text_string(&text));
-    text_free(&text);
-    return string;
+    return context_string(context, text_string(&text));
 }
 
 const tj_kernel_profile *tj_function_profile(tj_function *function) {

@@ -17,9 +17,9 @@ typedef struct Request {
     ImportReport report; /* for the source to fill in */
 } Request;
 
-/* The first member of a struct that holds the rest. The function releases it. */
+/* The first member of a shared object, from arena_object_new, that holds the rest. */
 typedef struct Source {
-    Shared shared;
+    Arena arena;
     /* Unless it sets `used_examples`, the function never asks again. */
     BoundGraph *(*make)(struct Source *source, Request *request);
     /* If set, tj_call in recorded code uses it to evaluate straight into that recording. */

@@ -33,50 +33,18 @@ int argument_number(const Graph *graph, int input) {
 
 /* ---- Giving the writes as outputs */
 
-/* A new reference. */
-static BoundGraph *returning_writes(BoundGraph *bound) {
-    if (!bound || !bound->writes.count) return bound_graph_retain(bound);
+/* A Derive. */
+static BoundGraph *returning_writes(void *settings, BoundGraph *bound) {
+    (void)settings;
+    if (!bound->writes.count) return bound_graph_retain(bound);
     BoundGraph *plain =
         bound_graph_new(bound->module, graph_clone(graph_env(bound->graph), bound->graph), bound);
     if (plain) plain->writes.count = 0;
     return plain;
 }
 
-typedef struct ReturningSource {
-    Source source;
-    Env *env;
-    Source *inner;
-} ReturningSource;
-
-static void destroy_returning_source(Shared *shared) {
-    ReturningSource *returning = (ReturningSource *)shared;
-    shared_release(&returning->inner->shared);
-    env_free(returning->env, returning);
-}
-
-static BoundGraph *make_returning(Source *source, Request *request) {
-    Source *inner = ((ReturningSource *)source)->inner;
-    BoundGraph *writing = inner->make(inner, request), *bound = returning_writes(writing);
-    bound_graph_release(writing);
-    return bound;
-}
-
-static Source *returning_source_new(Env *env, Source *inner) {
-    ReturningSource *returning = ENV_NEW(env, ReturningSource, 1);
-    if (!returning) return NULL;
-    *returning = (ReturningSource){{.make = make_returning}, env, (Source *)shared_retain(&inner->shared)};
-    shared_init(&returning->source.shared, destroy_returning_source);
-    return &returning->source;
-}
-
 tj_function *function_returning_writes(const tj_function *function, const tj_compile_options *options) {
-    Source *source =
-        function->source ? returning_source_new(&function->context->env, function->source) : NULL;
-    tj_function *returning = function_like(function, source, options);
-    shared_release((Shared *)source);
-    for (Overload *overload = function->first; returning && overload; overload = overload->next)
-        function_add_bound_graph(returning, returning_writes(overload->bound));
-    return function_unless_failed(returning);
+    return function_derived(function, derivation_new(function, returning_writes, NULL, 0), options);
 }
 
 /* ---- tj_call's tensors */

@@ -79,6 +79,21 @@ tj_function *function_new(tj_module *module, Source *source, const char *method,
                           const tj_compile_options *options);
 /* Without overloads, and otherwise as `function`. */
 tj_function *function_like(const tj_function *function, Source *source, const tj_compile_options *options);
+/* Makes a new reference to a bound graph from another, as autocast and gradients do. */
+typedef BoundGraph *(*Derive)(void *settings, BoundGraph *original);
+/* The source of a function whose graphs are made from those of another. */
+typedef struct Derivation {
+    Source source;
+    Source *original; /* NULL if the other has none */
+    Derive derive;
+    void *settings;
+    int added_inputs; /* they follow the original's arguments */
+} Derivation;
+/* Copies the settings. */
+Derivation *derivation_new(const tj_function *original, Derive derive, const void *settings, size_t size);
+/* As function_like, with an overload for each of the original's. Takes the derivation over. */
+tj_function *function_derived(const tj_function *original, Derivation *derivation,
+                              const tj_compile_options *options);
 /* Takes the reference over; NULL only fails. */
 Overload *function_add_bound_graph(tj_function *function, BoundGraph *bound);
 /* Asks the source for a bound graph for these arguments. NULL without an error if it `needs_examples` and

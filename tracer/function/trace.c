@@ -26,19 +26,12 @@ BoundGraph *trace_bound_graph(tj_module *module, const TraceJob *job, tj_tensor 
 typedef struct Code {
     Source source;
     tj_context *context;
-    Arena arena;
     TraceJob job;
     Autocast autocast; /* as it was for the first trace */
     /* The first example's names, without its data. */
     tj_port *inputs;
     int input_count;
 } Code;
-
-static void destroy_code(Shared *shared) {
-    Code *code = (Code *)shared;
-    arena_free(&code->arena);
-    env_free(&code->context->env, code);
-}
 
 static tj_tensor *example_like(const Code *code, int index, Array *data) {
     tj_tensor *example = tensor_from_array(code->context, data);
@@ -82,20 +75,23 @@ static tj_tensor *apply_code(Source *source, tj_module *module, const char *meth
 }
 
 static Source *code_new(tj_context *context, const TraceJob *job, tj_tensor *example) {
-    Code *code = ENV_NEW(&context->env, Code, 1);
+    Code *code = arena_object_new(&context->env, sizeof *code);
     if (!code) return NULL;
-    *code = (Code){{.make = trace_again, .apply = apply_code}, context, {.env = &context->env}, *job};
-    shared_init(&code->source.shared, destroy_code);
+    Arena *arena = &code->source.arena;
+    code->source.make = trace_again;
+    code->source.apply = apply_code;
+    code->context = context;
+    code->job = *job;
     code->autocast = autocast_in_force(context);
-    code->job.place = arena_string(&code->arena, job->place);
-    code->job.name = arena_string(&code->arena, job->name);
-    code->inputs = ARENA_NEW(&code->arena, tj_port, (size_t)tj_count(example));
+    code->job.place = arena_string(arena, job->place);
+    code->job.name = arena_string(arena, job->name);
+    code->inputs = ARENA_NEW(arena, tj_port, (size_t)tj_count(example));
     for (; code->inputs && code->input_count < tj_count(example); code->input_count++) {
         const tj_tensor *item = tj_item(example, code->input_count);
         tj_port *port = &code->inputs[code->input_count];
-        *port = (tj_port){arena_string(&code->arena, item->name), .rank = item->type.rank};
+        *port = (tj_port){arena_string(arena, item->name), .rank = item->type.rank};
         for (int axis = 0; axis < port->rank; axis++)
-            port->axis_names[axis] = arena_string(&code->arena, item->axis_names[axis]);
+            port->axis_names[axis] = arena_string(arena, item->axis_names[axis]);
     }
     return &code->source;
 }
@@ -106,9 +102,8 @@ tj_function *trace_function(tj_module *module, const TraceJob *job, tj_tensor *e
     if (!bound) return NULL;
     tj_context *context = tj_module_context(module);
     context_log(context, TJ_LOG_INFO, "traced \"%s\"", bound->graph->name);
-    Source *source = job->retrace ? code_new(context, job, example) : NULL;
+    AUTO_RELEASE Source *source = job->retrace ? code_new(context, job, example) : NULL;
     tj_function *function = function_new(module, source, NULL, options);
-    shared_release((Shared *)source);
     if (function) function->asks_again = job->retrace;
     function_add_bound_graph(function, bound);
     return function_unless_failed(function);

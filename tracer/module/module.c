@@ -7,8 +7,6 @@ static void destroy_tree(Shared *shared) {
     Tree *tree = (Tree *)((char *)shared - offsetof(Tree, shared));
     for (int i = 0; i < tree->entries.count; i++)
         tensor_release(tree->entries.at[i]->weight);
-    for (int i = 0; i < tree->attached.count; i++)
-        module_release(tree->attached.at[i]);
     arena_free(&tree->arena);
     env_free(&tree->context->env, tree);
 }
@@ -43,6 +41,10 @@ tj_module *module_retain(tj_module *module) {
 
 void module_release(tj_module *module) {
     if (module) shared_release(&module->tree->shared);
+}
+
+tj_module *module_retain_in(Arena *arena, tj_module *module) {
+    return module && arena_retain(arena, &module->tree->shared) ? module : NULL;
 }
 
 static void release_handle(Handle *handle) {
@@ -153,14 +155,12 @@ tj_module *module_find_child(tj_module *module, const char *path) {
 tj_module *tj_child(tj_module *module, const char *format, ...) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context)) return NULL;
-    Text path = {.env = &context->env};
+    SCRATCH_TEXT(path, &context->env);
     va_list arguments;
     va_start(arguments, format);
     text_vformat(&path, format, arguments);
     va_end(arguments);
-    tj_module *child = context_ok(context) ? descendant(module, text_string(&path), true) : NULL;
-    text_free(&path);
-    return child;
+    return context_ok(context) ? descendant(module, text_string(&path), true) : NULL;
 }
 
 /* `prefix` is the module's path and a dot, or empty. */
@@ -214,13 +214,12 @@ static bool check_attachable(tj_module *module, tj_module *child) {
     Env *env = &module->tree->context->env;
     if (!child || child->tree->context != module->tree->context)
         return env_fail(env, TJ_ERROR_ARGUMENT, "the child is NULL or from another context");
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Inventory reached;
     module_inventory(child->tree->root, &scratch, &reached);
     for (int i = 0; i < reached.modules.count; i++)
         if (reached.modules.at[i].module->tree == module->tree)
             env_fail(env, TJ_ERROR_ARGUMENT, "the two modules are in one tree already");
-    arena_free(&scratch);
     return !env_failed(env);
 }
 
@@ -233,9 +232,9 @@ bool tj_attach(tj_module *module, const char *name, tj_module *child) {
     if (child && taken == child) return true;
     if (taken) env_fail(&context->env, TJ_ERROR_ARGUMENT, "the name is taken");
     if (!context_ok(context) || !check_attachable(holder, child) ||
-        !VEC_PUSH(&holder->tree->arena, &holder->tree->attached, child))
+        !module_retain_in(&holder->tree->arena, child))
         return env_locate(&context->env, "tj_attach \"%s\"", name);
-    return add_child(holder, last, strlen(last), module_retain(child));
+    return add_child(holder, last, strlen(last), child);
 }
 
 /* ---- Types and modes */
@@ -267,13 +266,12 @@ void tj_set_training(tj_module *module, bool training) {
                  "tj_set_training cannot be recorded: call it before the function");
         return;
     }
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     Inventory inventory;
     if (module_inventory(module, &scratch, &inventory))
         for (int i = 0; i < inventory.modules.count; i++)
             inventory.modules.at[i].module->options.training = training;
     atomic_fetch_add(&context->version, 1);
-    arena_free(&scratch);
 }
 
 bool tj_is_training_at(const char *place, tj_module *module) {

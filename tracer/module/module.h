@@ -10,9 +10,10 @@ enum { MAX_MODULE_DEPTH = 64 };
 
 /* A module that the context does not list: the caller holds its only reference. */
 tj_module *module_new(tj_context *context, const tj_module_options *options);
-/* Both accept NULL. */
+/* These accept NULL. The last keeps the module for as long as the arena, and gives NULL on failure. */
 tj_module *module_retain(tj_module *module);
 void module_release(tj_module *module);
+tj_module *module_retain_in(Arena *arena, tj_module *module);
 
 /* From the module that it was made under, such as "layer1.0"; "" for a root. */
 const char *module_path(const tj_module *module);

@@ -45,7 +45,6 @@ typedef struct Tree {
     bool is_loaded;       /* see module_mark_loaded */
     bool awaits_import;   /* its file gives neither a graph nor weights until it has inputs */
     VEC(Entry *) entries;
-    VEC(tj_module *) attached;
 } Tree;
 
 struct tj_module {

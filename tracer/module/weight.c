@@ -197,7 +197,7 @@ static bool check_kinds_are_known(tj_context *context, const Inventory *inventor
 static tj_tensor *weights_of_kind(tj_module *module, PortKind kind) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context)) return NULL;
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     Inventory inventory;
     VEC(tj_tensor *) items = {0};
     bool known = module_inventory(module, &scratch, &inventory) && check_kinds_are_known(context, &inventory);
@@ -206,9 +206,7 @@ static tj_tensor *weights_of_kind(tj_module *module, PortKind kind) {
         if (!item->alias && item->weight->weight.kind == kind)
             VEC_PUSH(&scratch, &items, tj_named(item->weight, item->name));
     }
-    tj_tensor *tuple = tensor_group(context, items.at, items.count);
-    arena_free(&scratch);
-    return tuple;
+    return tensor_group(context, items.at, items.count);
 }
 
 tj_tensor *tj_parameters(tj_module *module) {
@@ -231,7 +229,7 @@ bool tj_set_frozen(tj_module *module, const char *path, bool frozen) {
     if (!below)
         return env_fail(&context->env, TJ_ERROR_ARGUMENT,
                         "the module has no weight or child \"%s\" to freeze", path);
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     Inventory inventory;
     if (module_inventory(below, &scratch, &inventory)) {
         for (int i = 0; i < inventory.weights.count; i++)
@@ -239,6 +237,5 @@ bool tj_set_frozen(tj_module *module, const char *path, bool frozen) {
         for (int i = 0; i < inventory.modules.count; i++)
             inventory.modules.at[i].module->frozen = frozen;
     }
-    arena_free(&scratch);
     return context_ok(context);
 }

@@ -6,12 +6,11 @@
 
 Model *open_safetensors(tj_context *context, const char *path, const char *wanted) {
     Env *env = &context->env;
-    Blob *blob = context_open_file(context, path);
+    AUTO_RELEASE Blob *blob = context_open_file(context, path);
     if (!blob) return NULL;
     Model *model = format_of(blob) == FORMAT_SAFETENSORS || format_refuse(env, blob, wanted)
                        ? safetensors_read(env, blob)
                        : NULL;
-    blob_release(blob);
     if (!model) env_locate(env, "%s", path);
     return model;
 }
@@ -28,12 +27,10 @@ bool tj_load_weights_with(tj_module *module, const char *path, const tj_weights_
     tj_context *context = tj_module_context(module);
     tj_weights_options chosen;
     if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
-    Blob *blob = context_open_file(context, path);
+    AUTO_RELEASE Blob *blob = context_open_file(context, path);
     if (!blob) return false;
-    Model *model = read_weights(&context->env, blob);
+    AUTO_RELEASE Model *model = read_weights(&context->env, blob);
     bool ok = model && module_set_weights(module, model, &chosen);
-    model_free(model);
-    blob_release(blob);
     return ok || env_locate(&context->env, "%s", path);
 }
 
@@ -56,7 +53,7 @@ bool check_weights_are_imported(Env *env, const Inventory *inventory) {
 }
 
 bool module_export_weights(tj_module *module, Model *model) {
-    Arena scratch = {.env = model->arena.env};
+    SCRATCH_ARENA(scratch, model->arena.env);
     Inventory inventory;
     Map stored = {0};
     bool ok =
@@ -73,14 +70,12 @@ bool module_export_weights(tj_module *module, Model *model) {
         const NamedWeight *item = &inventory.weights.at[i];
         if (item->alias) ok = model_add_alias(model, map_get_pointer(&stored, item->weight), item->name);
     }
-    arena_free(&scratch);
     return ok;
 }
 
 bool tj_save_weights(tj_module *module, const char *path) {
     tj_context *context = tj_module_context(module);
-    Model *model = context_ok(context) && check_path(&context->env, path) ? model_new(&context->env) : NULL;
-    bool ok = model && module_export_weights(module, model) && safetensors_write(&context->env, model, path);
-    model_free(model);
-    return ok;
+    AUTO_RELEASE Model *model =
+        context_ok(context) && check_path(&context->env, path) ? model_new(&context->env) : NULL;
+    return model && module_export_weights(module, model) && safetensors_write(&context->env, model, path);
 }

@@ -63,14 +63,13 @@ static void describe(Text *message, const char *kind, Problems *problems) {
 
 /* Frees them. Returns whether there were none. */
 static bool report(Mismatches *found) {
-    Text message = {.env = found->env};
+    SCRATCH_TEXT(message, found->env);
     describe(&message, "misshapen", &found->misshapen);
     describe(&message, "missing", &found->missing);
     describe(&message, "extra", &found->extra);
     if (message.length)
         env_fail(found->env, TJ_ERROR_ARGUMENT, "the weights do not fit the module; %s",
                  text_string(&message));
-    text_free(&message);
     return !env_failed(found->env);
 }
 
@@ -105,7 +104,7 @@ bool entry_claim(tj_module *holder, Entry *entry, const tj_tensor *given) {
 bool module_report_claims(tj_module *module) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context) || !context->holds_early_weights) return context_ok(context);
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     Mismatches found = no_mismatches(&context->env);
     Inventory inventory;
     module_inventory(module, &scratch, &inventory);
@@ -122,7 +121,6 @@ bool module_report_claims(tj_module *module) {
         }
         item.module->early.given = false;
     }
-    arena_free(&scratch);
     return report(&found);
 }
 
@@ -233,7 +231,7 @@ static bool set_given(tj_module *module, Arena *scratch, GivenVec given, const t
 }
 
 bool module_set_weights(tj_module *module, const Model *model, const tj_weights_options *options) {
-    Arena scratch = {.env = &module->tree->context->env};
+    SCRATCH_ARENA(scratch, &module->tree->context->env);
     GivenVec given = {0};
     for (int i = 0; i < model->weights.count; i++) {
         const Weight *weight = model->weights.at[i];
@@ -242,9 +240,7 @@ bool module_set_weights(tj_module *module, const Model *model, const tj_weights_
         for (int j = 0; j < weight->aliases.count; j++)
             offer(&scratch, &given, weight->aliases.at[j], weight->data, options);
     }
-    bool ok = set_given(module, &scratch, given, options);
-    arena_free(&scratch);
-    return ok;
+    return set_given(module, &scratch, given, options);
 }
 
 bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights_options *options) {
@@ -252,7 +248,7 @@ bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights
     tj_weights_options chosen;
     if (!context_ok(context) || !options_read(&context->env, &chosen, sizeof chosen, options)) return false;
     if (!weights) return tensor_check(context, weights);
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     GivenVec given = {0};
     for (int i = 0; i < tj_count(weights) && tensor_check(context, tj_item(weights, i)); i++) {
         tj_tensor *item = tj_item(weights, i);
@@ -261,7 +257,5 @@ bool tj_set_weights_with(tj_module *module, tj_tensor *weights, const tj_weights
         else
             env_fail(&context->env, TJ_ERROR_ARGUMENT, "weight %d has no name: see tj_named", i);
     }
-    bool ok = set_given(module, &scratch, given, &chosen);
-    arena_free(&scratch);
-    return ok;
+    return set_given(module, &scratch, given, &chosen);
 }

@@ -27,10 +27,10 @@ tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtyp
     int64_t count = 0;
     if (builder_ok(b) && shape_count(&context->env, extents.count, extents.at, &count) && count && !data)
         build_fail(b, "the data is NULL");
-    Array *array = builder_ok(b) ? array_from(&context->env, dtype, extents.count, extents.at, data) : NULL;
+    AUTO_RELEASE Array *array =
+        builder_ok(b) ? array_from(&context->env, dtype, extents.count, extents.at, data) : NULL;
     if (array) clean_elements(array);
     tj_tensor *tensor = tensor_from_array(context, array);
-    array_release(array);
     return op_scope_end(&scope, tensor);
 }
 

@@ -7,15 +7,7 @@
 #include <string.h>
 
 static void destroy_bound_graph(Shared *shared) {
-    BoundGraph *bound = (BoundGraph *)shared;
-    Env *env = graph_env(bound->graph);
-    for (int i = 0; bound->weights && i < bound->graph->inputs.count; i++)
-        tensor_release(bound->weights[i]);
-    for (int i = 0; i < bound->modes.count; i++)
-        module_release(bound->modes.at[i].module);
-    module_release(bound->module);
-    graph_free(bound->graph);
-    env_free(env, bound);
+    graph_free(((BoundGraph *)shared)->graph);
 }
 
 BoundGraph *bound_graph_retain(BoundGraph *bound) {
@@ -34,26 +26,24 @@ static BoundGraph *unless_failed(BoundGraph *bound) {
 }
 
 BoundGraph *bound_graph_bind(tj_module *module, Graph *graph, tj_tensor *const *weights) {
-    BoundGraph *bound = graph && weights ? ENV_NEW(graph_env(graph), BoundGraph, 1) : NULL;
+    BoundGraph *bound = graph && weights ? ARENA_NEW(&graph->arena, BoundGraph, 1) : NULL;
     if (!bound) {
         graph_free(graph);
         return NULL;
     }
     shared_init(&bound->shared, destroy_bound_graph);
-    bound->module = module_retain(module);
+    bound->module = module_retain_in(&graph->arena, module);
     bound->graph = graph;
     bound->weights = arena_copy(&graph->arena, weights, (size_t)graph->inputs.count, sizeof *weights);
     for (int i = 0; bound->weights && i < graph->inputs.count; i++)
-        tensor_retain(weights[i]);
+        arena_retain(&graph->arena, weights[i]);
     return unless_failed(bound);
 }
 
 bool bound_graph_guard_mode(BoundGraph *bound, ModeGuard guard) {
     Arena *arena = &bound->graph->arena;
     if (guard.place && !(guard.place = arena_string(arena, guard.place))) return false;
-    if (!VEC_PUSH(arena, &bound->modes, guard)) return false;
-    module_retain(guard.module);
-    return true;
+    return module_retain_in(arena, guard.module) && VEC_PUSH(arena, &bound->modes, guard);
 }
 
 const ModeGuard *bound_graph_broken_mode(const BoundGraph *bound) {
@@ -135,7 +125,7 @@ static void rename_ports(tj_module *module, Graph *graph, tj_tensor *const *weig
 }
 
 bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights) {
-    Arena scratch = {.env = graph_env(graph)};
+    SCRATCH_ARENA(scratch, graph_env(graph));
     Inventory inventory;
     Map names = {0};
     bool ok = module_inventory(module, &scratch, &inventory);
@@ -144,7 +134,6 @@ bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights
         if (!item->alias) ok = map_put_pointer(&scratch, &names, item->weight, (void *)item->name);
     }
     if (ok) rename_ports(module, graph, weights, &names, &scratch);
-    arena_free(&scratch);
     return !env_failed(scratch.env);
 }
 
@@ -166,11 +155,10 @@ static void put_property(Model *model, const char *prefix, const char *path, con
 }
 
 static void export_module(const BoundGraph *bound, NamedModule item, Model *model) {
-    Text types = {.env = model->arena.env};
+    SCRATCH_TEXT(types, model->arena.env);
     for (int i = 0; i < item.module->types.count; i++)
         text_format(&types, "%s%s", i ? " " : "", item.module->types.at[i]);
     if (types.length) put_property(model, TYPE_KEY, item.name, text_string(&types));
-    text_free(&types);
     for (int i = 0; i < bound->modes.count; i++)
         if (bound->modes.at[i].module == item.module)
             put_property(model, MODE_KEY, item.name, mode_name(bound->modes.at[i].training));
@@ -181,7 +169,7 @@ static int compare_properties(const void *a, const void *b) {
 }
 
 static bool export_tree(const BoundGraph *bound, Model *model) {
-    Arena scratch = {.env = model->arena.env};
+    SCRATCH_ARENA(scratch, model->arena.env);
     Inventory inventory;
     if (module_inventory(bound->module, &scratch, &inventory)) {
         for (int i = 0; i < inventory.modules.count; i++)
@@ -194,7 +182,6 @@ static bool export_tree(const BoundGraph *bound, Model *model) {
                 put_property(model, OPTIONAL_KEY, item->name, "true");
         }
     }
-    arena_free(&scratch);
     for (int i = 0; i < bound->writes.count; i++)
         put_property(model, WRITES_KEY, bound->graph->inputs.at[bound->writes.at[i].input].name,
                      bound->graph->outputs.at[bound->writes.at[i].output].name);
@@ -286,9 +273,8 @@ BoundGraph *bound_graph_from_model(tj_module *module, const Model *model, const 
     import_weights(module, model);
     BoundGraph *bound =
         context_ok(context) ? bound_graph_new(module, graph_clone(&context->env, graph), NULL) : NULL;
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     for (int i = 0; bound && i < model->properties.count; i++)
         import_property(bound, model->properties.at[i], &scratch);
-    arena_free(&scratch);
     return unless_failed(bound);
 }

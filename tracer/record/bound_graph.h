@@ -13,7 +13,7 @@ typedef struct InputWrite {
 typedef struct BoundGraph {
     Shared shared;
     tj_module *module;
-    Graph *graph;        /* its Env is the context's */
+    Graph *graph;        /* its Env is the context's, and its arena holds all of this */
     tj_tensor **weights; /* for each input port; NULL for arguments and the random state */
     VEC(ModeGuard) modes;
     VEC(InputWrite) writes;

@@ -92,14 +92,11 @@ static bool inline_rule(const Graph *rule, Backward *backward, Values operands, 
 
 /* Only the tracer differentiates graphs, so the builder's Env is the context's. */
 static bool differentiate(tj_context *context, Backward *backward) {
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     bool given[TJ_MAX_OP_INPUTS] = {false};
     Values operands = gradient_operands(&scratch, backward);
-    BoundGraph *rule = record_rule(context, backward, operands, given);
-    bool done = rule && inline_rule(rule->graph, backward, operands, given);
-    bound_graph_release(rule);
-    arena_free(&scratch);
-    return done;
+    AUTO_RELEASE BoundGraph *rule = record_rule(context, backward, operands, given);
+    return rule && inline_rule(rule->graph, backward, operands, given);
 }
 
 /* ---- Registering and applying */

@@ -30,7 +30,7 @@ static Graph *graph_for(Recording *recording, Value *value) {
 /* A new reference. Only what the value needs is computed, so the other inputs may be placeholders. */
 static Array *compute_from_example(Recording *recording, Value *value) {
     Env *env = &recording->context->env;
-    Graph *part = graph_for(recording, value);
+    AUTO_RELEASE Graph *part = graph_for(recording, value);
     Array **inputs = ARENA_NEW(&recording->arena, Array *, (size_t)recording->sources.count), *result = NULL;
     int first = recording->sources.count;
     for (int i = first - 1; i >= 0 && !env_failed(env); i--) {
@@ -43,7 +43,6 @@ static Array *compute_from_example(Recording *recording, Value *value) {
             env_fail(env, TJ_ERROR_ARGUMENT, "the value depends on a placeholder or a weight without data");
     }
     if (!env_failed(env)) interpret_graph(env, part, &(Call){inputs + first, &result}, NULL);
-    graph_free(part);
     return result;
 }
 
@@ -59,9 +58,8 @@ static Array *example_of(tj_context *context, Value *value) {
                  "a value cannot be read inside a recorded branch or loop");
         return NULL;
     }
-    Array *array = compute_from_example(recording, value);
+    AUTO_RELEASE Array *array = compute_from_example(recording, value);
     Value *constant = build_constant(b, array);
-    array_release(array);
     return value_as_array(constant);
 }
 
@@ -110,11 +108,10 @@ static Array *fix_known_dims(tj_context *context, Value *value, const Dim *dims)
     int64_t shape[TJ_MAX_RANK];
     for (int axis = 0; axis < value->type.rank; axis++)
         shape[axis] = value->type.dims[axis].constant;
-    Array *array = array_new(&context->env, value->type.dtype, value->type.rank, shape);
+    AUTO_RELEASE Array *array = array_new(&context->env, value->type.dtype, value->type.rank, shape);
     for (int i = 0; array && i < array->count; i++)
         element_from_int(array->dtype, array->data, i, tracer_fix_dim(context, dims[i]));
     Value *constant = build_constant(tracer_builder(context), array);
-    array_release(array);
     return value_as_array(constant);
 }
 

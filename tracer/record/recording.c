@@ -20,10 +20,10 @@ bool recording_begin(tj_module *module, const char *name) {
                              .outer = context->recording,
                              .outer_op_scope = context->op_scope,
                              .enclosure = enclosure_begin(context),
-                             .module = module_retain(module),
                              .arena = {.env = &context->env},
                              .b = builder_at_end(graph, graph->body),
                              .hints = {.arena = &recording->arena}};
+    recording->module = module_retain_in(&recording->arena, module);
     context->recording = recording;
     context->op_scope = NULL;
     return true;
@@ -36,23 +36,21 @@ const char *recording_string(Recording *recording, const char *string) {
     return copy && map_put_string(&recording->arena, &recording->strings, string, copy) ? copy : NULL;
 }
 
-/* Takes the reference to `source` over. */
+/* Retains `source`, which may be NULL. */
 static Value *add_port(Recording *recording, PortKind kind, const char *name, const Type *type,
                        tj_tensor *source) {
-    if (!VEC_PUSH(&recording->arena, &recording->sources, source)) {
-        tensor_release(source);
+    if (!VEC_PUSH(&recording->arena, &recording->sources, arena_retain(&recording->arena, source)))
         return NULL;
-    }
     return graph_add_input(recording->b.graph, kind, name, type);
 }
 
-/* A tensor that was there before any region, and that the caller owns. */
+/* A tensor that was there before any region, and that lasts as long as the recording. */
 static tj_tensor *top_level_tensor(Recording *recording, Value *value) {
     tj_tensor *tensor = value ? tensor_new(recording->context, TENSOR_RECORDED, &value->type) : NULL;
     if (!tensor) return NULL;
     tensor->recording = recording;
     tensor->value = value;
-    return tensor;
+    return arena_adopt(&recording->arena, tensor);
 }
 
 /* What it appends comes before the `if` or `loop` of any region that is open. */
@@ -88,7 +86,7 @@ bool recording_hint(tj_context *context, const char *symbol, int64_t extent) {
 tj_tensor *recording_input(tj_context *context, const char *name, const Type *type, Array *example) {
     if (!context_ok(context)) return NULL;
     Recording *recording = context->recording;
-    tj_tensor *source = NULL;
+    AUTO_RELEASE tj_tensor *source = NULL;
     if (example) {
         Type example_type = type_of_array(example);
         if (!(source = tensor_new(context, TENSOR_DATA, &example_type))) return NULL;
@@ -105,9 +103,9 @@ tj_tensor *recording_input(tj_context *context, const char *name, const Type *ty
     if (name) input->name = recording_string(recording, name);
     if (!recording->inputs_writable)
         input->unwritable = "its input, which the caller would not see: clone it";
-    else if (VEC_PUSH(&recording->arena, &recording->writable_inputs, (Capture){NULL, input, input->value}))
-        tensor_retain(input);
-    return tensor_scoped(input);
+    else
+        VEC_PUSH(&recording->arena, &recording->writable_inputs, (Capture){NULL, input, input->value});
+    return tensor_scoped(tensor_retain(input));
 }
 
 void recording_allow_input_writes(tj_context *context) {
@@ -150,18 +148,18 @@ tj_tensor *recording_capture(Recording *recording, tj_tensor *root) {
     }
     tj_tensor *inner = map_get_pointer(&recording->inner_of, root);
     if (inner) return inner;
-    if (!VEC_RESERVE(&recording->arena, &recording->captures, recording->captures.count + 1)) return NULL;
     Value *port = NULL;
     if (tensor_is_weight(root)) {
-        port = add_port(recording, root->weight.kind, NULL, &root->type, tensor_retain(root));
+        port = add_port(recording, root->weight.kind, NULL, &root->type, root);
         inner = top_level_tensor(recording, port);
     } else if (tensor_materialize(env, root)) {
         Builder top = top_level_builder(recording);
         inner = top_level_tensor(recording, build_constant(&top, root->array));
         if (inner) inner->unwritable = "a tensor that was made outside the trace: make it a buffer";
     }
-    if (!inner) return NULL;
-    recording->captures.at[recording->captures.count++] = (Capture){tensor_retain(root), inner, port};
+    if (!inner || !arena_retain(&recording->arena, root) ||
+        !VEC_PUSH(&recording->arena, &recording->captures, (Capture){root, inner, port}))
+        return NULL;
     return map_put_pointer(&recording->arena, &recording->inner_of, root, inner) ? inner : NULL;
 }
 
@@ -169,9 +167,8 @@ bool recording_guard_mode(Recording *recording, tj_module *module, bool training
     for (int i = recording->modes.count - 1; i >= 0; i--)
         if (recording->modes.at[i].module == module) return true;
     ModeGuard guard = {module, training, place ? recording_string(recording, place) : NULL};
-    if (!VEC_PUSH(&recording->arena, &recording->modes, guard)) return false;
-    module_retain(module);
-    return true;
+    return module_retain_in(&recording->arena, module) &&
+           VEC_PUSH(&recording->arena, &recording->modes, guard);
 }
 
 /* ---- Random numbers */
@@ -181,7 +178,7 @@ static bool open_random_port(Recording *recording) {
     if (recording->random_counter) return true;
     tj_tensor *state = recording->context->random;
     Builder top = top_level_builder(recording);
-    Value *port = add_port(recording, PORT_RANDOM, NULL, &state->type, tensor_retain(state));
+    Value *port = add_port(recording, PORT_RANDOM, NULL, &state->type, state);
     recording->random_key = build_index(&top, port, 0, dim_const(0));
     recording->first_counter = build_index(&top, port, 0, dim_const(1));
     recording->random_counter = top_level_tensor(recording, recording->first_counter);
@@ -357,20 +354,6 @@ BoundGraph *recording_end(tj_context *context, tj_tensor *outputs) {
         region_suspend(recording->region);
     BoundGraph *bound = outputs && context_ok(context) ? finish(recording, outputs) : NULL;
     enclosure_end(recording->enclosure, NULL);
-    for (int i = 0; i < recording->captures.count; i++) {
-        tensor_release(recording->captures.at[i].outer);
-        tensor_release(recording->captures.at[i].inner);
-    }
-    for (int i = 0; i < recording->sources.count; i++)
-        tensor_release(recording->sources.at[i]);
-    for (int i = 0; i < recording->modes.count; i++)
-        module_release(recording->modes.at[i].module);
-    for (int i = 0; i < recording->written.count; i++)
-        tensor_release(recording->written.at[i]);
-    for (int i = 0; i < recording->writable_inputs.count; i++)
-        tensor_release(recording->writable_inputs.at[i].inner);
-    tensor_release(recording->random_counter);
-    module_release(recording->module);
     context->recording = recording->outer;
     context->op_scope = recording->outer_op_scope;
     graph_free(recording->b.graph);

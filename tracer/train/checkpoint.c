@@ -19,11 +19,10 @@ static bool add_progress(const tj_trainer *trainer, Model *model) {
                            [RANDOM_KEY] = random[0] - trainer->key_offset,
                            [RANDOM_COUNTER] = random[1],
                            [STEPS_PER_UPDATE] = (uint64_t)trainer->options.accumulate};
-    Array *array = array_from(model->arena.env, TJ_UINT64, 1, (int64_t[]){PROGRESS_COUNT}, progress);
-    bool added = array && model_add_weight(model, PROGRESS_NAME, PORT_BUFFER,
-                                           &(Type){TJ_UINT64, 1, {dim_const(PROGRESS_COUNT)}}, array);
-    array_release(array);
-    return added;
+    AUTO_RELEASE Array *array =
+        array_from(model->arena.env, TJ_UINT64, 1, (int64_t[]){PROGRESS_COUNT}, progress);
+    return array && model_add_weight(model, PROGRESS_NAME, PORT_BUFFER,
+                                     &(Type){TJ_UINT64, 1, {dim_const(PROGRESS_COUNT)}}, array);
 }
 
 static bool add_state(const tj_trainer *trainer, Model *model) {
@@ -73,13 +72,11 @@ bool tj_set_trainer_note(tj_trainer *trainer, const char *key, const char *value
 bool tj_save_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
-    Model *model = check_path(env, path) ? model_new(env) : NULL;
-    bool ok = model && module_export_weights(trainer->module, model) && add_state(trainer, model) &&
-              add_progress(trainer, model) && model_set_property(model, VERSION_KEY, VERSION) &&
-              model_set_property(model, OPTIMIZER_KEY, optimizer_name(&trainer->options)) &&
-              add_options_and_notes(trainer, model) && safetensors_write(env, model, path);
-    model_free(model);
-    return ok;
+    AUTO_RELEASE Model *model = check_path(env, path) ? model_new(env) : NULL;
+    return model && module_export_weights(trainer->module, model) && add_state(trainer, model) &&
+           add_progress(trainer, model) && model_set_property(model, VERSION_KEY, VERSION) &&
+           model_set_property(model, OPTIMIZER_KEY, optimizer_name(&trainer->options)) &&
+           add_options_and_notes(trainer, model) && safetensors_write(env, model, path);
 }
 
 static bool read_progress(const tj_trainer *trainer, const Model *model,
@@ -174,18 +171,17 @@ static void restore_state(tj_trainer *trainer, const Model *model, const Invento
 
 const char *tj_checkpoint_note(tj_context *context, const char *path, const char *key) {
     if (!context_ok(context) || !check_path(&context->env, path)) return NULL;
-    Model *model = safetensors_read_metadata(&context->env, path, "a checkpoint");
+    AUTO_RELEASE Model *model = safetensors_read_metadata(&context->env, path, "a checkpoint");
     const char *name = model && key ? arena_format(&model->arena, "%s%s", NOTE_PREFIX, key) : NULL;
     const char *note = name ? model_property(model, name) : NULL;
     if (note) note = context_string(context, note);
-    model_free(model);
     return note;
 }
 
 bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
-    Model *model = open_safetensors(trainer->context, path, "a checkpoint");
+    AUTO_RELEASE Model *model = open_safetensors(trainer->context, path, "a checkpoint");
     if (!model) return false;
     const char *before = model_property(model, OPTIONS_KEY),
                *now = options_text(&model->arena, &trainer->options);
@@ -200,6 +196,5 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     if (ok && before && strcmp(before, now) != 0)
         context_log(trainer->context, TJ_LOG_WARNING,
                     "the checkpoint was made with %.200s; the trainer has %s", before, now);
-    model_free(model);
     return ok || env_locate(env, "%s", path);
 }

@@ -12,9 +12,16 @@ static void set_kind_of_writes(const BoundGraph *bound, Graph *graph, PortKind k
         graph->outputs.at[bound->writes.at[i].output].kind = kind;
 }
 
-static BoundGraph *differentiated(const BoundGraph *bound, const tj_gradient_options *options,
-                                  TrainedSet *trained) {
-    if (!bound || !trained_set_extend(trained, bound->module)) return NULL;
+/* What a gradient function was made with. */
+typedef struct Differentiation {
+    tj_gradient_options options;
+    TrainedSet trained;
+} Differentiation;
+
+static BoundGraph *differentiated(void *settings, BoundGraph *bound) {
+    const tj_gradient_options *options = &((Differentiation *)settings)->options;
+    TrainedSet *trained = &((Differentiation *)settings)->trained;
+    if (!trained_set_extend(trained, bound->module)) return NULL;
     Graph *graph = graph_clone(graph_env(bound->graph), bound->graph);
     if (!graph) return NULL;
     bool *wanted = ARENA_NEW(&graph->arena, bool, (size_t)graph->inputs.count);
@@ -33,57 +40,22 @@ static BoundGraph *differentiated(const BoundGraph *bound, const tj_gradient_opt
     return NULL;
 }
 
-/* What a gradient function was made with. It is the function's source if the original is traced or imported
- * again. */
-typedef struct Derived {
-    Source source;
-    Env *env;
-    Source *original;
-    tj_gradient_options options;
-    TrainedSet trained;
-    int seed_count; /* they follow the original's arguments */
-} Derived;
-
-static void destroy_derived(Shared *shared) {
-    Derived *derived = (Derived *)shared;
-    shared_release((Shared *)derived->original);
-    trained_set_free(&derived->trained);
-    env_free(derived->env, derived);
-}
-
-static BoundGraph *derive_again(Source *source, Request *request) {
-    Derived *derived = (Derived *)source;
-    if (request->options.argument_count >= derived->seed_count)
-        request->options.argument_count -= derived->seed_count;
-    BoundGraph *original = derived->original->make(derived->original, request);
-    BoundGraph *bound = differentiated(original, &derived->options, &derived->trained);
-    bound_graph_release(original);
-    return bound;
-}
-
-static Derived *derived_new(tj_function *function, const tj_gradient_options *options) {
-    Env *env = &function->context->env;
-    Derived *derived = ENV_NEW(env, Derived, 1);
-    if (!derived) return NULL;
-    *derived = (Derived){{.make = derive_again}, env, function->source, .trained = {{.env = env}}};
-    shared_init(&derived->source.shared, destroy_derived);
-    shared_retain((Shared *)function->source);
-    if (options_read(env, &derived->options, sizeof derived->options, options))
-        derived->options.of = arena_string(&derived->trained.arena, derived->options.of);
-    return derived;
-}
-
 tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *options) {
     const BoundGraph *original = function_bound_graph(function);
-    Derived *derived = original ? derived_new(function, options) : NULL;
-    if (!derived) return NULL;
-    BoundGraph *bound = differentiated(original, &derived->options, &derived->trained);
-    if (bound) derived->seed_count = bound->graph->inputs.count - original->graph->inputs.count;
+    if (!original) return NULL;
+    AUTO_RELEASE Derivation *derivation =
+        derivation_new(function, differentiated, &(Differentiation){0}, sizeof(Differentiation));
+    if (!derivation || !derivation->settings) return NULL;
+    Differentiation *how = derivation->settings;
+    how->trained.arena = &derivation->source.arena;
+    if (!options_read(&function->context->env, &how->options, sizeof how->options, options)) return NULL;
+    how->options.of = arena_string(how->trained.arena, how->options.of);
+    BoundGraph *bound = differentiated(how, function->first->bound);
+    if (bound) derivation->added_inputs = bound->graph->inputs.count - original->graph->inputs.count;
     tj_compile_options compiling = function->options;
     compiling.live_weights = true;
-    tj_function *gradient = function_new(function->module, function->asks_again ? &derived->source : NULL,
+    tj_function *gradient = function_new(function->module, function->asks_again ? &derivation->source : NULL,
                                          function->method, &compiling);
-    shared_release(&derived->source.shared);
     if (gradient) {
         gradient->asks_again = function->asks_again;
         gradient->is_gradient = true;
@@ -94,14 +66,11 @@ tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *
 
 tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input,
                                 tj_tensor *seeds) {
-    BoundGraph *tape =
+    AUTO_RELEASE BoundGraph *tape =
         trace_bound_graph(module, &(TraceJob){place, .forward = forward, .unrolled = true}, input);
     if (!tape) return NULL;
-    TrainedSet trained = {{.env = graph_env(tape->graph)}};
     BoundGraph *bound =
-        differentiated(tape, TJ_OPTIONS(tj_gradient_options, .seeds = seeds != NULL), &trained);
-    trained_set_free(&trained);
-    bound_graph_release(tape);
+        differentiated(&(Differentiation){{.seeds = seeds != NULL}, {&tape->graph->arena}}, tape);
     tj_function *gradient =
         function_of(bound, TJ_OPTIONS(tj_compile_options, .device = TJ_REFERENCE, .live_weights = true));
     if (!gradient) return context_locate(tj_module_context(module), place);

@@ -61,15 +61,13 @@ static bool sum_gradient(tj_trainer *trainer, const NamedWeight *item) {
 
 /* Ranks may have traced different branches, so they first agree on which sums to make. */
 bool sum_gradients_over_ranks(tj_trainer *trainer) {
-    Arena scratch = {.env = &trainer->context->env};
+    SCRATCH_ARENA(scratch, &trainer->context->env);
     Inventory inventory;
-    Array *counts =
+    AUTO_RELEASE Array *counts =
         trainer_inventory(trainer, &scratch, &inventory) ? count_reaching_ranks(trainer, &inventory) : NULL;
     bool ok = counts != NULL;
     for (int i = 0; ok && i < inventory.weights.count; i++)
         if (array_double(counts, i) > 0) ok = sum_gradient(trainer, &inventory.weights.at[i]);
-    array_release(counts);
-    arena_free(&scratch);
     return ok;
 }
 
@@ -87,7 +85,7 @@ bool agree_with_ranks(tj_trainer *trainer) {
     tj_context *context = trainer->context;
     if (trainer->ranks_agree || !trainer->options.all_reduce || !context_ok(context))
         return context_ok(context);
-    Arena scratch = {.env = &context->env};
+    SCRATCH_ARENA(scratch, &context->env);
     Inventory inventory;
     bool ok = trainer_inventory(trainer, &scratch, &inventory);
     for (int i = 0; ok && i < inventory.weights.count; i++) {
@@ -95,7 +93,6 @@ bool agree_with_ranks(tj_trainer *trainer) {
         if (!item->alias && dtype_is(item->weight->type.dtype, DTYPE_FLOAT))
             ok = take_from_first_rank(trainer, item->weight);
     }
-    arena_free(&scratch);
     if (!ok) return false;
     trainer->key_offset = (uint64_t)trainer->options.rank * 0x9e3779b97f4a7c15U;
     *(uint64_t *)context->random->array->data += trainer->key_offset;

@@ -27,21 +27,20 @@ static bool counts_as_frozen(const TrainedSet *set, const char *path, bool is_fr
 static void note_module(TrainedSet *set, NamedModule item) {
     if (map_get(&set->modules, item.name, strlen(item.name))) return;
     Seen seen = {counts_as_frozen(set, item.name, item.module->frozen), item.module};
-    Seen *kept = arena_copy(&set->arena, &seen, 1, sizeof seen);
-    if (kept) map_put(&set->arena, &set->modules, item.name, strlen(item.name), kept);
+    Seen *kept = arena_copy(set->arena, &seen, 1, sizeof seen);
+    if (kept) map_put(set->arena, &set->modules, item.name, strlen(item.name), kept);
 }
 
 static const Seen *note_weight(TrainedSet *set, tj_tensor *weight, bool is_frozen) {
     Seen *seen = map_get_pointer(&set->weights, weight);
     if (seen) return seen;
-    if (!VEC_PUSH(&set->arena, &set->retained, weight)) return NULL;
-    tensor_retain(weight);
-    seen = arena_copy(&set->arena, &(Seen){is_frozen}, 1, sizeof *seen);
-    return seen && map_put_pointer(&set->arena, &set->weights, weight, seen) ? seen : NULL;
+    if (!arena_retain(set->arena, weight)) return NULL;
+    seen = arena_copy(set->arena, &(Seen){is_frozen}, 1, sizeof *seen);
+    return seen && map_put_pointer(set->arena, &set->weights, weight, seen) ? seen : NULL;
 }
 
 bool trained_set_extend(TrainedSet *set, tj_module *module) {
-    Arena scratch = {.env = set->arena.env};
+    SCRATCH_ARENA(scratch, set->arena->env);
     Inventory inventory;
     if (module_inventory(module, &scratch, &inventory)) {
         for (int i = 0; i < inventory.modules.count; i++)
@@ -53,7 +52,6 @@ bool trained_set_extend(TrainedSet *set, tj_module *module) {
                             counts_as_frozen(set, item->name, item->weight->weight.frozen));
         }
     }
-    arena_free(&scratch);
     return !env_failed(scratch.env);
 }
 
@@ -61,10 +59,4 @@ bool trained_set_has(TrainedSet *set, tj_tensor *weight) {
     if (weight->weight.kind != PORT_PARAMETER) return false;
     const Seen *seen = note_weight(set, weight, weight->weight.frozen);
     return seen && !seen->was_frozen;
-}
-
-void trained_set_free(TrainedSet *set) {
-    for (int i = 0; i < set->retained.count; i++)
-        tensor_release(set->retained.at[i]);
-    arena_free(&set->arena);
 }

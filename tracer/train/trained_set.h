@@ -4,11 +4,9 @@
 
 #include "tracer/module/module.h"
 
-/* Start one with `TrainedSet set = {{.env = env}}`. */
 typedef struct TrainedSet {
-    Arena arena;
-    Map modules, weights;      /* by path and by address: whether each was frozen when it was first seen */
-    VEC(tj_tensor *) retained; /* so that no address is used again */
+    Arena *arena;         /* retains the weights, so that no address is used again */
+    Map modules, weights; /* by path and by address: whether each was frozen when it was first seen */
 } TrainedSet;
 
 /* Notes which of the module's weights are frozen now, except for those that it has seen before. A weight that
@@ -16,4 +14,3 @@ typedef struct TrainedSet {
 bool trained_set_extend(TrainedSet *set, tj_module *module);
 /* False for a buffer. A weight of another module is noted when it is first asked about. */
 bool trained_set_has(TrainedSet *set, tj_tensor *weight);
-void trained_set_free(TrainedSet *set);

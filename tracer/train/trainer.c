@@ -215,7 +215,6 @@ static void destroy_trainer(Handle *handle) {
     tj_trainer *trainer = (tj_trainer *)handle;
     tj_function_free(trainer->step);
     tj_function_free(trainer->update);
-    trained_set_free(&trainer->trained);
     module_release(trainer->state);
     module_release(trainer->module);
     arena_free(&trainer->arena);
@@ -240,7 +239,7 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
     *trainer = (tj_trainer){.context = context,
                             .arena = {.env = &context->env},
                             .module = module_retain(module),
-                            .trained = {{.env = &context->env}},
+                            .trained = {&trainer->arena},
                             .loss = loss,
                             .options = chosen};
     handle_add(context, &trainer->handle, destroy_trainer);

@@ -217,12 +217,10 @@ static Value *lower_logic(const Target *target, const Node *node) {
 }
 
 static Value *powers_of_two(Builder *b, tj_dtype dtype) {
-    Array *table = array_new(builder_env(b), dtype, 1, (int64_t[]){dtype_bits(dtype)});
+    AUTO_RELEASE Array *table = array_new(builder_env(b), dtype, 1, (int64_t[]){dtype_bits(dtype)});
     for (int i = 0; table && i < table->count; i++)
         element_from_int(dtype, table->data, i, (int64_t)((uint64_t)1 << i));
-    Value *powers = build_constant(b, table);
-    array_release(table);
-    return powers;
+    return build_constant(b, table);
 }
 
 /* BitShift takes no signed numbers and leaves large counts undefined, so a shift is a product or a quotient.

@@ -20,7 +20,7 @@ static bool failed(const Emitter *emitter) {
 
 /* `string` with every byte that is not UTF-8 spelled as %XX. */
 static char *valid_utf8(Arena *arena, const char *string) {
-    Text text = {.env = arena->env};
+    SCRATCH_TEXT(text, arena->env);
     while (*string) {
         int size = utf8_character_size(string);
         if (size)
@@ -29,9 +29,7 @@ static char *valid_utf8(Arena *arena, const char *string) {
             text_format(&text, "%%%02X", (unsigned char)*string);
         string += size ? size : 1;
     }
-    char *valid = arena_string(arena, text_string(&text));
-    text_free(&text);
-    return valid;
+    return arena_string(arena, text_string(&text));
 }
 
 bool tensor_name_is_taken(const Emitter *emitter, const char *name) {

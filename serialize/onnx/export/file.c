@@ -86,7 +86,7 @@ typedef struct Document {
 
 /* Gives their size. They are written only if there is a file. */
 static uint64_t put_initializers(const Emitter *emitter, const char *location, FileWriter *file) {
-    Text head = {.env = emitter->arena.env};
+    SCRATCH_TEXT(head, emitter->arena.env);
     uint64_t size = 0, offset = 0;
     for (int i = 0; i < emitter->initializers.count && !env_failed(head.env); i++) {
         const Initializer *initializer = &emitter->initializers.at[i];
@@ -97,7 +97,6 @@ static uint64_t put_initializers(const Emitter *emitter, const char *location, F
         size += head.length + (external ? 0 : raw_size(initializer));
         if (external) offset += (uint64_t)round_up((int64_t)raw_size(initializer), PAGE_SIZE);
     }
-    text_free(&head);
     return size;
 }
 
@@ -119,12 +118,11 @@ static bool begin_model(FileWriter *file, const Document *document, const char *
         env_fail(env, TJ_ERROR_LIMIT, "%s: even without its weights, the graph is past protobuf's 2 GiB",
                  path);
     if (env_failed(env) || !file_begin(file, env, path)) return false;
-    Text start = {.env = env};
+    SCRATCH_TEXT(start, env);
     wire_put_message(&start, document->model);
     wire_put_header(&start, MODEL_GRAPH_FIELD, graph_size(document, location));
     wire_put_message(&start, document->graph);
     file_write(file, start.bytes, start.length);
-    text_free(&start);
     put_initializers(document->emitter, location, file);
     file_sync(file);
     return true;

@@ -211,7 +211,8 @@ static bool check_request(Env *env, const Model *model, const ExportOptions *opt
 bool onnx_export(Env *env, const Model *model, const ExportOptions *given, const char *path) {
     ExportOptions options = given ? *given : (ExportOptions){0};
     if (!options.opset) options.opset = DEFAULT_EXPORT_OPSET;
-    Graph *graph = check_request(env, model, &options) ? graph_clone(env, model->graphs.at[0]) : NULL;
+    AUTO_RELEASE Graph *graph =
+        check_request(env, model, &options) ? graph_clone(env, model->graphs.at[0]) : NULL;
     Emitter emitter = {.arena = {.env = env}, .opset = options.opset};
     const Onnx__GraphProto *message = NULL;
     Metadata metadata = {0};
@@ -223,6 +224,5 @@ bool onnx_export(Env *env, const Model *model, const ExportOptions *given, const
     }
     if (!env_failed(env)) write_model(&emitter, message, metadata, options.external_data, path);
     arena_free(&emitter.arena);
-    graph_free(graph);
     return !env_failed(env);
 }

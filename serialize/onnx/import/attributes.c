@@ -141,7 +141,7 @@ Array *attribute_array(Site *s, const char *name) {
     /* A function or an unrolled loop may be translated many times. */
     Array *array = map_get_pointer(&s->importer->attribute_arrays, attribute);
     if (array) return array;
-    array = importer_keep(s->importer, decode_array(s, attribute));
+    array = arena_adopt(s->arena, decode_array(s, attribute));
     if (!array) env_locate(s->importer->env, "attribute \"%s\"", name);
     return array && map_put_pointer(s->arena, &s->importer->attribute_arrays, attribute, array) ? array
                                                                                                 : NULL;

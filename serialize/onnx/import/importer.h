@@ -62,7 +62,6 @@ struct Importer {
     Map initializers;        /* message -> Item */
     Map weight_names;
     Map updated;          /* the name of an output -> the Initializer whose next value it is */
-    VEC(Array *) arrays;  /* released when the import ends */
     Map attribute_arrays; /* message -> Array */
     Map node_orders;      /* a list of nodes -> their indices in the order of translation */
     Map captures;         /* a subgraph -> the outer names that it reads */
@@ -86,8 +85,6 @@ struct Importer {
 bool add_arguments(Importer *importer, Scope *scope);
 Value *add_port(Importer *importer, PortKind kind, const char *name, const Type *type, PortSource source);
 Value *initializer_value(Importer *importer, Initializer *initializer);
-/* Takes over the reference, which may be NULL, until the import ends. */
-Array *importer_keep(Importer *importer, Array *array);
 /* Turns baked weights into constants, and hands the others to the model. */
 bool finish_weights(Importer *importer, Model *model);
 

@@ -133,7 +133,7 @@ static bool evaluate_node(Evaluation *evaluation, const Node *node) {
         !importer->options->evaluate(importer->env, node->op, &attrs, inputs, node->input_count, results))
         return false;
     for (int i = 0; i < node->result_count; i++) {
-        if (!importer_keep(importer, results[i])) continue;
+        if (!arena_adopt(&importer->arena, results[i])) continue;
         importer->computed_bytes += array_bytes(results[i]);
         map_put_pointer(&importer->arena, &importer->evaluated, node->results[i], results[i]);
     }
@@ -186,7 +186,7 @@ static void guard_value(Site *s, Value *value, const Array *array, const char *r
         if (!dim_is_const(dim_of(value, axis)))
             guard_relation(s, dim_of(value, axis), RELATION_EQUAL, type.dims[axis], message);
     /* The array may be an example, which the graph must not keep. */
-    Value *expected = build_constant(b, importer_keep(s->importer, array_copy(builder_env(b), array)));
+    Value *expected = build_constant(b, arena_adopt(s->arena, array_copy(builder_env(b), array)));
     Value *actual = build_reshape(b, value, type_dims(&type));
     Value *same = build_binary(b, OP_EQUAL, comparable(b, actual), comparable(b, expected));
     build_node(b, OP_GUARD, VALUES(same), &(Attrs){.message = message});

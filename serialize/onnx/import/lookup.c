@@ -129,7 +129,7 @@ static void count_nodes(Census *census, Onnx__NodeProto *const *nodes, size_t co
 
 static bool report_missing(const Census *census) {
     Env *env = census->importer->env;
-    Text list = {.env = env};
+    SCRATCH_TEXT(list, env);
     for (int i = 0; i < census->missing.count; i++) {
         const Missing *missing = census->missing.at[i];
         text_format(&list, "%s%.100s (", i ? ", " : "", *missing->name ? missing->name : "\"\"");
@@ -142,7 +142,6 @@ static bool report_missing(const Census *census) {
     }
     env_fail(env, TJ_ERROR_UNSUPPORTED, "%d %s not supported: %s", census->missing.count,
              census->missing.count == 1 ? "operator is" : "operators are", text_string(&list));
-    text_free(&list);
     return false;
 }
 

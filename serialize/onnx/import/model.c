@@ -101,8 +101,6 @@ Model *onnx_import(Env *env, Blob *blob, ExternalFiles *external, const ImportOp
         model = NULL;
     }
     if (report) *report = importer.report;
-    for (int i = 0; i < importer.arrays.count; i++)
-        array_release(importer.arrays.at[i]);
     arena_free(&importer.arena);
     return model;
 }

@@ -35,7 +35,7 @@ static const Names *captures_of(Importer *importer, const Onnx__GraphProto *grap
     if (captures) return captures;
     captures = ARENA_NEW(&importer->arena, Names, 1);
     if (!captures || !map_put_pointer(&importer->arena, &importer->captures, graph, captures)) return NULL;
-    Arena scratch = {.env = importer->env};
+    SCRATCH_ARENA(scratch, importer->env);
     Map known = names_defined_in(&scratch, graph);
     Names reads = {0};
     for (size_t i = 0; i < graph->n_node; i++)
@@ -47,7 +47,6 @@ static const Names *captures_of(Importer *importer, const Onnx__GraphProto *grap
         note_name(&scratch, &known, reads.at[i]);
         VEC_PUSH(&importer->arena, captures, reads.at[i]);
     }
-    arena_free(&scratch);
     return captures;
 }
 

@@ -3,12 +3,6 @@
 
 #include "ir/rewrite.h"
 
-Array *importer_keep(Importer *importer, Array *array) {
-    if (!array || VEC_PUSH(&importer->arena, &importer->arrays, array)) return array;
-    array_release(array);
-    return NULL;
-}
-
 Value *add_port(Importer *importer, PortKind kind, const char *name, const Type *type, PortSource source) {
     if (env_failed(importer->env) || !VEC_PUSH(&importer->arena, &importer->sources, source)) return NULL;
     return graph_add_input(importer->graph, kind, name, type);
@@ -249,7 +243,8 @@ Value *initializer_value(Importer *importer, Initializer *initializer) {
     if (initializer->value) return initializer->value;
     Array *array = initializer->dense ? array_of_tensor(&importer->tensors, initializer->dense)
                                       : array_of_sparse_tensor(&importer->tensors, initializer->sparse);
-    if (!(initializer->array = importer_keep(importer, array))) {
+    initializer->array = arena_adopt(&importer->arena, array);
+    if (!initializer->array) {
         env_locate(importer->env, "initializer \"%.200s\"", initializer->name);
         return NULL;
     }
