@@ -35,17 +35,17 @@ static bool each_example(const tj_function *function, tj_tensor *examples, Examp
                          Bindings *fixed) {
     const Graph *graph = function->first->bound->graph;
     Env *env = fixed->arena->env;
-    for (int i = 0, next = 0; i < graph->inputs.count; i++) {
-        if (graph->inputs.at[i].kind != PORT_ARGUMENT) continue;
-        const Type *type = &graph->body->parameters.at[i]->type;
-        tj_tensor *example = tj_item(examples, next++);
+    for (int i = 0; i < tj_count(examples); i++) {
+        const Value *input = graph_argument(graph, i);
+        const Type *type = &input->type;
+        tj_tensor *example = tj_item(examples, i);
         if (!tensor_check(function->context, example)) return false;
         if (example->type.dtype != type->dtype || example->type.rank != type->rank ||
             !type_is_static(&example->type))
             env_fail(env, TJ_ERROR_ARGUMENT, "it is %s, but must be %s", type_label(&example->type).text,
                      type_label(type).text);
         if (env_failed(env) || !visit(type, example, fixed))
-            return env_locate(env, "the example for input \"%s\"", graph->inputs.at[i].name);
+            return env_locate(env, "the example for input \"%s\"", graph->inputs.at[input->index].name);
     }
     return true;
 }

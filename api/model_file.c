@@ -39,15 +39,13 @@ static int port_of(const Graph *graph, const ImportOptions *options, const Impor
 }
 
 static bool bind_shape(Bindings *fixed, const char *name, const Type *declared, const Type *given) {
-    bool fits = declared->dtype == given->dtype && declared->rank == given->rank;
+    bool fits = declared->dtype == given->dtype && declared->rank == given->rank &&
+                bindings_take(fixed, declared, given);
     for (int axis = 0; fits && axis < declared->rank; axis++) {
         Dim extent = declared->dims[axis];
-        const char *symbol = dim_symbol_name(extent);
-        if (!dim_is_const(given->dims[axis])) continue;
-        if (symbol && !bindings_lookup(fixed, symbol, &extent))
-            bindings_set(fixed, symbol, given->dims[axis].constant);
-        else
-            fits = !dim_is_const(extent) || dim_equal(extent, given->dims[axis]);
+        if (dim_symbol_name(extent)) bindings_lookup(fixed, dim_symbol_name(extent), &extent);
+        fits =
+            !dim_is_const(extent) || !dim_is_const(given->dims[axis]) || dim_equal(extent, given->dims[axis]);
     }
     return fits || env_fail(fixed->arena->env, TJ_ERROR_ARGUMENT, "input \"%s\" is %s, which %s does not fit",
                             name, type_label(declared).text, type_label(given).text);

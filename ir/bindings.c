@@ -17,6 +17,23 @@ bool bindings_lookup(void *bindings, const char *name, Dim *value) {
     return slot != NULL;
 }
 
+static bool has_value(void *bindings, const char *name) {
+    return map_get_string(&((Bindings *)bindings)->values, name);
+}
+
+bool bindings_cover(Bindings *bindings, Dim dim) {
+    return dim_each_symbol(dim, has_value, bindings);
+}
+
+bool bindings_take(Bindings *bindings, const Type *declared, const Type *given) {
+    for (int axis = 0; axis < declared->rank && axis < given->rank; axis++) {
+        const char *name = dim_symbol_name(declared->dims[axis]);
+        bool binds = name && dim_is_const(given->dims[axis]) && !has_value(bindings, name);
+        if (binds && !bindings_set(bindings, name, given->dims[axis].constant)) return false;
+    }
+    return true;
+}
+
 bool bindings_evaluate(Bindings *bindings, Dim dim, int64_t *value) {
     return dim_evaluate(bindings->arena->env, dim, bindings_lookup, bindings, value);
 }
@@ -35,12 +52,8 @@ bool bindings_from_inputs(Bindings *bindings, const Graph *graph, Array *const *
         const Type *type = &graph->body->parameters.at[i]->type;
         if (!inputs[i] || inputs[i]->dtype != type->dtype || inputs[i]->rank != type->rank)
             return fail_input(env, graph, i, inputs[i], "");
-        for (int axis = 0; axis < type->rank; axis++) {
-            const char *name = dim_symbol_name(type->dims[axis]);
-            if (name && !map_get_string(&bindings->values, name) &&
-                !bindings_set(bindings, name, inputs[i]->shape[axis]))
-                return false;
-        }
+        Type given = type_of_array(inputs[i]);
+        if (!bindings_take(bindings, type, &given)) return false;
     }
     for (int i = 0; i < graph->inputs.count; i++) {
         const Type *type = &graph->body->parameters.at[i]->type;

@@ -12,6 +12,11 @@ typedef struct Bindings {
 bool bindings_set(Bindings *bindings, const char *name, int64_t value);
 /* A SymbolLookup whose `user` is a Bindings. */
 bool bindings_lookup(void *bindings, const char *name, Dim *value);
+/* Whether every symbol of `dim` has a value. */
+bool bindings_cover(Bindings *bindings, Dim dim);
+/* Gives each symbol that stands alone in `declared`, and has no value yet, the constant that `given` has
+ * there. */
+bool bindings_take(Bindings *bindings, const Type *declared, const Type *given);
 bool bindings_evaluate(Bindings *bindings, Dim dim, int64_t *value);
 
 /* Binds the graph's input symbols from one array for each input port. Fails, naming the port and both types,

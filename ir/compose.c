@@ -195,6 +195,16 @@ Value *build_concat(Builder *b, Values parts, int64_t axis) {
     return parts.count == 1 ? parts.at[0] : build(b, OP_CONCAT, parts, &(Attrs){.axis = axis});
 }
 
+Value *build_tile(Builder *b, Value *x, int axis, Dim copies) {
+    if (dim_is(copies, 1)) return x;
+    Type result = *type_of(x);
+    result.dims[axis] = dim_mul(builder_arena(b), copies, result.dims[axis]);
+    x = build_unsqueeze(b, x, axis);
+    Type spread = *type_of(x);
+    spread.dims[axis] = copies;
+    return build_reshape(b, build_broadcast(b, x, type_dims(&spread)), type_dims(&result));
+}
+
 Value *build_take(Builder *b, Value *x, Value *indices, int64_t axis) {
     if (!check_axis(b, &axis, rank_of(x))) return NULL;
     if (!dtype_is(dtype_of(indices), DTYPE_INTEGER))
@@ -242,6 +252,25 @@ Value *build_matmul(Builder *b, Value *x, Value *y) {
     Value *product = build_binary(b, OP_MATMUL, x, y);
     if (row) product = build_squeeze(b, product, -2);
     return column ? build_squeeze(b, product, -1) : product;
+}
+
+Value *build_size_comparison(Builder *b, Dim left, Relation relation, Dim right) {
+    static const Op ops[] = {
+        [RELATION_EQUAL] = OP_EQUAL, [RELATION_NOT_EQUAL] = OP_NOT_EQUAL, [RELATION_AT_MOST] = OP_LESS_EQUAL};
+    Value *first = build_size(b, left);
+    return build_binary(b, ops[relation], first, build_size(b, right));
+}
+
+static Value *comparable(Builder *b, Value *x) {
+    static const tj_dtype of_size[] = {[1] = TJ_UINT8, [2] = TJ_UINT16, [4] = TJ_UINT32, [8] = TJ_UINT64};
+    if (!dtype_is(dtype_of(x), DTYPE_FLOAT | DTYPE_STORAGE)) return x;
+    return build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = of_size[tj_dtype_size(dtype_of(x))]});
+}
+
+bool build_guard_value(Builder *b, Value *x, Value *expected, const char *message) {
+    expected = comparable(b, expected);
+    Value *same = build_binary(b, OP_EQUAL, comparable(b, x), expected);
+    return build_node(b, OP_GUARD, VALUES(same), &(Attrs){.message = message});
 }
 
 Value *build_true_places(Builder *b, Value *mask) {

@@ -42,6 +42,8 @@ Value *build_narrow(Builder *b, Value *x, int64_t axis, Dim start, Dim count);
 Value *build_index(Builder *b, Value *x, int64_t axis, Dim index);
 Value *build_flip(Builder *b, Value *x, int64_t axis);
 Value *build_concat(Builder *b, Values parts, int64_t axis);
+/* So many copies of x, one after another along an axis that counts from the front. */
+Value *build_tile(Builder *b, Value *x, int axis, Dim copies);
 /* Indices of any integer dtype. */
 Value *build_take(Builder *b, Value *x, Value *indices, int64_t axis);
 
@@ -52,5 +54,10 @@ Value *build_reduce_all(Builder *b, Op op, Value *x);
 Value *build_sum_to(Builder *b, Value *x, Dims shape);
 /* As NumPy's: either operand may be a vector. */
 Value *build_matmul(Builder *b, Value *x, Value *y);
+/* `left RELATION right`, as a bool scalar. */
+Value *build_size_comparison(Builder *b, Dim left, Relation relation, Dim right);
+/* A `guard` that x has the very bits of `expected`, so NaN is itself and -0.0 is not 0.0. */
+bool build_guard_value(Builder *b, Value *x, Value *expected, const char *message);
+
 /* The places of the true elements of a bool vector, as an int64 vector whose extent is a new symbol. */
 Value *build_true_places(Builder *b, Value *mask);

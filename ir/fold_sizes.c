@@ -50,10 +50,7 @@ Value *build_known(Builder *b, const Type *type, const Dim *elements) {
             value = build_unfolded(b, OP_CAST, VALUES(value), &(Attrs){.dtype = type->dtype});
         return value;
     }
-    int64_t shape[TJ_MAX_RANK];
-    for (int i = 0; i < type->rank; i++)
-        shape[i] = type->dims[i].constant;
-    AUTO_RELEASE Array *array = array_new(builder_env(b), type->dtype, type->rank, shape);
+    AUTO_RELEASE Array *array = array_of_type(builder_env(b), type);
     for (int i = 0; array && i < count; i++)
         element_from_int(type->dtype, array->data, i, elements[i].constant);
     return build_constant(b, array);

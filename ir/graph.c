@@ -132,6 +132,17 @@ int ports_find(const PortVec *ports, bool argument, const char *name) {
     return -1;
 }
 
+int ports_argument(const PortVec *ports, int number) {
+    for (int i = 0; i < ports->count; i++)
+        if (ports->at[i].kind == PORT_ARGUMENT && number-- == 0) return i;
+    return -1;
+}
+
+Value *graph_argument(const Graph *graph, int number) {
+    int place = ports_argument(&graph->inputs, number);
+    return place < 0 ? NULL : graph->body->parameters.at[place];
+}
+
 int ports_count(const PortVec *ports, PortKind kind) {
     int count = 0;
     for (int i = 0; i < ports->count; i++)

@@ -116,6 +116,10 @@ void graph_remove_input(Graph *graph, int index);
 void graph_remove_output(Graph *graph, int index);
 /* The place of the port with this name, among the arguments or else among the state; -1 if there is none. */
 int ports_find(const PortVec *ports, bool argument, const char *name);
+/* The place of the port that is the argument with this number, else -1. */
+int ports_argument(const PortVec *ports, int number);
+/* The input that is the argument with this number, else NULL. */
+Value *graph_argument(const Graph *graph, int number);
 int ports_count(const PortVec *ports, PortKind kind);
 
 /* A symbol that the graph has not seen, named `stem` and a number. */

@@ -63,16 +63,14 @@ static bool check_operands(Inference *inference) {
 }
 
 static bool check_result(Inference *inference, const Type *type) {
-    int64_t known[TJ_MAX_RANK], count;
     for (int i = 0; i < type->rank && i < TJ_MAX_RANK; i++) {
         Dim dim = type->dims[i];
-        known[i] = dim_is_const(dim) ? dim.constant : 1;
         if (dim_interval(dim).low < 0 &&
             !infer_require(inference, dim_const(0), RELATION_AT_MOST, dim,
                            "the result %s has a negative extent", type_label(type).text))
             return false;
     }
-    return shape_count(inference->arena->env, type->rank, known, &count);
+    return check_type_extents(inference->arena->env, type);
 }
 
 bool op_infer(Inference *inference) {

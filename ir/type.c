@@ -14,11 +14,32 @@ Type type_scalar(tj_dtype dtype) {
     return (Type){.dtype = dtype};
 }
 
-Type type_of_array(const Array *array) {
-    Type type = {.dtype = array->dtype, .rank = array->rank};
-    for (int i = 0; i < type.rank; i++)
-        type.dims[i] = dim_const(array->shape[i]);
+Type type_of_shape(tj_dtype dtype, int rank, const int64_t *shape) {
+    Type type = {.dtype = dtype, .rank = rank};
+    for (int i = 0; i < rank; i++)
+        type.dims[i] = dim_const(shape[i]);
     return type;
+}
+
+Type type_of_array(const Array *array) {
+    return type_of_shape(array->dtype, array->rank, array->shape);
+}
+
+void type_shape(const Type *type, int64_t unknown, int64_t *shape) {
+    for (int i = 0; i < type->rank && i < TJ_MAX_RANK; i++)
+        shape[i] = dim_is_const(type->dims[i]) ? type->dims[i].constant : unknown;
+}
+
+Array *array_of_type(Env *env, const Type *type) {
+    int64_t shape[TJ_MAX_RANK];
+    type_shape(type, 0, shape);
+    return array_new(env, type->dtype, type->rank, shape);
+}
+
+bool check_type_extents(Env *env, const Type *type) {
+    int64_t shape[TJ_MAX_RANK], count;
+    type_shape(type, 1, shape);
+    return shape_count(env, type->rank, shape, &count);
 }
 
 Type type_substitute(Arena *arena, const Type *type, SymbolLookup lookup, void *user) {

@@ -17,7 +17,15 @@ static inline Dims type_dims(const Type *type) {
 /* `dims` has at most TJ_MAX_RANK items. */
 Type type_make(tj_dtype dtype, Dims dims);
 Type type_scalar(tj_dtype dtype);
+Type type_of_shape(tj_dtype dtype, int rank, const int64_t *shape);
 Type type_of_array(const Array *array);
+/* Writes the extents, with `unknown` for each that is not a constant. */
+void type_shape(const Type *type, int64_t unknown, int64_t *shape);
+/* For a static type. The data is not zeroed. */
+Array *array_of_type(Env *env, const Type *type);
+/* Fails if a constant extent is negative, or the rank or the constant extents together are past their limit.
+ */
+bool check_type_extents(Env *env, const Type *type);
 Type type_substitute(Arena *arena, const Type *type, SymbolLookup lookup, void *user);
 
 bool type_equal(const Type *a, const Type *b);

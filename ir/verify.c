@@ -60,13 +60,10 @@ static bool define_value(Verifier *v, const Value *value) {
         return reject(v, "a value is defined twice");
     const Type *type = &value->type;
     if (!dtype_is(type->dtype, DTYPE_ANY)) return reject(v, "a value has no dtype");
-    int64_t known[TJ_MAX_RANK], count;
-    for (int axis = 0; axis < type->rank && axis < TJ_MAX_RANK; axis++) {
+    for (int axis = 0; axis < type->rank && axis < TJ_MAX_RANK; axis++)
         if (!dim_each_symbol(type->dims[axis], use_symbol, v)) return false;
-        known[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : 1;
-    }
     v->owners[value->id] = value;
-    return shape_count(v->env, type->rank, known, &count) && begin_life(v, &v->lives[value->id]);
+    return check_type_extents(v->env, type) && begin_life(v, &v->lives[value->id]);
 }
 
 /* A loop's parameter, or a result of `if` or `loop`: an extent is either the one that is `expected`, where

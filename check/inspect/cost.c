@@ -4,14 +4,8 @@
 #include <math.h>
 
 bool bind_example(Bindings *extents, const Graph *graph, tj_tensor *example) {
-    for (int i = 0, argument = 0; i < graph->inputs.count && argument < tj_count(example); i++) {
-        if (graph->inputs.at[i].kind != PORT_ARGUMENT) continue;
-        const Type *type = &graph->body->parameters.at[i]->type,
-                   *given = tensor_type(tj_item(example, argument++));
-        for (int axis = 0; axis < type->rank && axis < given->rank; axis++)
-            if (dim_symbol_name(type->dims[axis]) && dim_is_const(given->dims[axis]))
-                bindings_set(extents, dim_symbol_name(type->dims[axis]), given->dims[axis].constant);
-    }
+    for (int i = 0; i < tj_count(example) && graph_argument(graph, i); i++)
+        bindings_take(extents, type_of(graph_argument(graph, i)), tensor_type(tj_item(example, i)));
     return !env_failed(extents->arena->env);
 }
 

@@ -102,14 +102,6 @@ bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *
     return verdict.agrees || report_difference(check, graph, &verdict);
 }
 
-/* The place among `ports` of the output that is the `argument`th result, or else the same state as `port`. */
-static int twin_port(const PortVec *ports, Port port, int argument) {
-    if (port.kind != PORT_ARGUMENT) return ports_find(ports, false, port.name);
-    for (int i = 0; i < ports->count; i++)
-        if (ports->at[i].kind == PORT_ARGUMENT && argument-- == 0) return i;
-    return -1;
-}
-
 /* A draw is an operator in ONNX, and the runtime keeps the generator's state, so that has no twin. */
 static bool check_translated(Check *check, tj_function *function, tj_function *loaded, tj_tensor *input) {
     TestCase *test = testcase_of_call(function, input, false);
@@ -119,8 +111,9 @@ static bool check_translated(Check *check, tj_function *function, tj_function *l
     const PortVec *ports = &function_bound_graph(function)->graph->outputs;
     for (int i = 0, argument = 0; i < ports->count; i++) {
         Port port = ports->at[i];
-        int twin = twin_port(&function_bound_graph(loaded)->graph->outputs, port, argument);
-        argument += port.kind == PORT_ARGUMENT;
+        const PortVec *twins = &function_bound_graph(loaded)->graph->outputs;
+        int twin = port.kind == PORT_ARGUMENT ? ports_argument(twins, argument++)
+                                              : ports_find(twins, false, port.name);
         if (twin < 0 && port.kind != PORT_RANDOM) {
             check->report->reimported_error = INFINITY;
             check_mismatch(check, "reimport", CLAIM, NULL, "the %s \"%s\" is missing",

@@ -50,14 +50,6 @@ static int64_t other_extent(int64_t extent, int run) {
     return run % 2 ? extent + (run + 1) / 2 : (extent + 1) / 2;
 }
 
-/* The types of the graph's arguments, in order, up to the number of examples. */
-static const Type **argument_types(Arena *arena, const Graph *graph, int count) {
-    const Type **types = ARENA_NEW(arena, const Type *, count);
-    for (int i = 0, found = 0; types && graph && i < graph->inputs.count && found < count; i++)
-        if (graph->inputs.at[i].kind == PORT_ARGUMENT) types[found++] = &graph->body->parameters.at[i]->type;
-    return types;
-}
-
 static tj_tensor *fresh_item(tj_tensor *item, const Type *type, Bindings *extents, Draws *draws) {
     tj_context *context = tj_context_of(item);
     const Array *example = tensor_array(item);
@@ -79,10 +71,11 @@ tj_tensor *fresh_inputs(tj_tensor *example, const Graph *graph, uint64_t seed, i
     tj_context *context = tj_context_of(example);
     Bindings extents = {.arena = context_arena(context)};
     int count = tj_count(example);
-    const Type **types = extents.arena ? argument_types(extents.arena, graph, count) : NULL;
+    const Type **types = extents.arena ? ARENA_NEW(extents.arena, const Type *, count) : NULL;
     tj_tensor **items = types ? ARENA_NEW(extents.arena, tj_tensor *, count) : NULL;
     if (!items) return NULL;
     for (int i = 0; i < count; i++) {
+        if (graph && graph_argument(graph, i)) types[i] = type_of(graph_argument(graph, i));
         for (int axis = 0; types[i] && axis < types[i]->rank; axis++) {
             const char *name = dim_symbol_name(types[i]->dims[axis]);
             if (name) bindings_set(&extents, name, other_extent(tj_size(tj_item(example, i), axis), run));
@@ -102,11 +95,11 @@ tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Test
         const Array *output = forward->outputs[i];
         if (bound->graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(output->dtype, DTYPE_FLOAT))
             continue;
-        Array *array = array_new(context_env(function->context), output->dtype, output->rank, output->shape);
+        AUTO_RELEASE Array *array =
+            array_new(context_env(function->context), output->dtype, output->rank, output->shape);
         if (!array) return NULL;
         fill_between(array, &draws, -1, 1);
         input = tj_tuple(input, tensor_from_array(function->context, array));
-        array_release(array);
     }
     return input;
 }

@@ -29,10 +29,7 @@ bool require_size(Builder *b, Dim left, Relation relation, Dim right, const char
     if (truth != TRUTH_UNKNOWN)
         return require(b, truth == TRUTH_ALWAYS, "%s: %s %s %s is false", message, dim_label(left).text,
                        relation_name(relation), dim_label(right).text);
-    Op comparison = relation == RELATION_EQUAL     ? OP_EQUAL
-                    : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
-                                                   : OP_NOT_EQUAL;
-    require_true(b, build_binary(b, comparison, build_size(b, left), build_size(b, right)), message);
+    require_true(b, build_size_comparison(b, left, relation, right), message);
     return builder_ok(b);
 }
 

@@ -90,12 +90,10 @@ static bool infer_results(Operation *operation, Inference *inference) {
     return op_infer(inference);
 }
 
-/* With `same_data`, the new array shares that one's memory. */
-static Array *array_of_type(Env *env, const Type *type, Array *same_data) {
+/* The new array shares that one's memory. */
+static Array *view_of_type(Env *env, const Type *type, Array *same_data) {
     int64_t shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = type->dims[axis].constant;
-    if (!same_data) return array_new(env, type->dtype, type->rank, shape);
+    type_shape(type, 0, shape);
     Shared *owner = same_data->owner ? same_data->owner : &same_data->shared;
     Array *view = array_wrap(env, type->dtype, type->rank, shape, same_data->data, owner);
     if (view) view->read_only = same_data->read_only;
@@ -163,7 +161,7 @@ static bool compute_results(const Operation *operation, const Inference *inferen
     case OP_BIND_SIZE: return check_bound_size(env, operation->inputs[0]);
     case OP_DETACH:
     case OP_BITCAST:
-    case OP_RESHAPE: return (results[0] = array_of_type(env, &inference->results[0], operation->inputs[0]));
+    case OP_RESHAPE: return (results[0] = view_of_type(env, &inference->results[0], operation->inputs[0]));
     default: break;
     }
     Kernel kernel = kernel_for(operation->op);
@@ -173,7 +171,7 @@ static bool compute_results(const Operation *operation, const Inference *inferen
         return env_fail(env, TJ_ERROR_INTERNAL, "%s: the interpreter has no kernel", op_name(operation->op));
     bool all_empty = true;
     for (int i = 0; i < inference->result_count; i++) {
-        if (!(results[i] = array_of_type(env, &inference->results[i], NULL))) return false;
+        if (!(results[i] = array_of_type(env, &inference->results[i]))) return false;
         all_empty &= results[i]->count == 0;
     }
     return all_empty || kernel(operation);

@@ -147,17 +147,12 @@ static bool record_iteration(Machine *m, const Node *node, LoopResult *results) 
     return !env_failed(m->env);
 }
 
-static bool is_bound(void *bindings, const char *name) {
-    Dim value;
-    return bindings_lookup(bindings, name, &value);
-}
-
 static Array *stack_iterations(Machine *m, const Type *type, const LoopResult *result, int64_t iterations) {
     int64_t shape[TJ_MAX_RANK] = {iterations};
     for (int axis = 1; axis < type->rank; axis++) {
         if (result->latest)
             shape[axis] = result->latest->shape[axis - 1];
-        else if (dim_each_symbol(type->dims[axis], is_bound, &m->bindings))
+        else if (bindings_cover(&m->bindings, type->dims[axis]))
             bindings_evaluate(&m->bindings, type->dims[axis], &shape[axis]);
     }
     return array_from(m->env, type->dtype, type->rank, shape, text_string(&result->stacked));

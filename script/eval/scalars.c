@@ -143,16 +143,10 @@ Item size_compare(Evaluation *eval, Dim left, Relation relation, Dim right) {
     return comparison ? (Item){ITEM_BOOL, .comparison = comparison} : NO_ITEM;
 }
 
-static bool has_example(void *examples, const char *name) {
-    Dim value;
-    return bindings_lookup(examples, name, &value);
-}
-
 Dim size_extreme(Evaluation *eval, Dim a, Dim b, bool greatest) {
     bool rising = size_decide(eval, a, RELATION_AT_MOST, b) == TRUTH_ALWAYS;
     if (!rising && size_decide(eval, b, RELATION_AT_MOST, a) != TRUTH_ALWAYS) {
-        if (!eval->examples || !dim_each_symbol(a, has_example, eval->examples) ||
-            !dim_each_symbol(b, has_example, eval->examples))
+        if (!eval->examples || !bindings_cover(eval->examples, a) || !bindings_cover(eval->examples, b))
             return greatest ? dim_max(&eval->arena, a, b) : dim_min(&eval->arena, a, b);
         rising = tracer_decide(eval->context, a, RELATION_AT_MOST, b);
     }

@@ -42,13 +42,6 @@ bool check_element_codes(Env *env, const Array *array) {
     return true;
 }
 
-bool check_type_extents(Env *env, const Type *type) {
-    int64_t shape[TJ_MAX_RANK], count;
-    for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : 1;
-    return shape_count(env, type->rank, shape, &count);
-}
-
 const char *port_kind_name(PortKind kind) {
     static const char *const names[] = {[PORT_ARGUMENT] = "argument",
                                         [PORT_PARAMETER] = "parameter",

@@ -31,9 +31,6 @@ bool check_data_size(Env *env, tj_dtype dtype, int rank, const int64_t *shape, u
  * both. */
 bool check_element_codes(Env *env, const Array *array);
 
-/* Fails if a constant extent is negative, or the constant extents together are past the limit of size. */
-bool check_type_extents(Env *env, const Type *type);
-
 /* "argument", "parameter", "buffer" or "random", as files spell them. */
 const char *port_kind_name(PortKind kind);
 

@@ -184,11 +184,8 @@ Array *array_parse(LiteralParser *parser, const Type *type) {
         scan_fail(scanner, start, "data needs constant extents, not %s", type_label(type).text);
     if (!scanner_ok(scanner)) return NULL;
 
-    int64_t shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = type->dims[axis].constant;
     bool affordable = budget_spend(parser, (uint64_t)type_static_count(type) * tj_dtype_size(type->dtype));
-    Array *array = affordable ? array_new(env_of(parser), type->dtype, type->rank, shape) : NULL;
+    Array *array = affordable ? array_of_type(env_of(parser), type) : NULL;
     if (!array)
         scan_locate(scanner, start);
     else if (scan_peek(scanner) == '[')

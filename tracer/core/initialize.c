@@ -50,10 +50,7 @@ Array *tensor_materialize(Env *env, tj_tensor *tensor) {
         env_fail(env, TJ_ERROR_ARGUMENT, "%s has no data: it is %s", type_label(&tensor->type).text, what);
         return NULL;
     }
-    int64_t shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < tensor->type.rank; axis++)
-        shape[axis] = tensor->type.dims[axis].constant;
-    Array *array = array_new(env, tensor->type.dtype, tensor->type.rank, shape);
+    Array *array = array_of_type(env, &tensor->type);
     if (array) fill(array, &tensor->weight);
     return tensor->array = array;
 }

@@ -3,7 +3,6 @@
 #include "tracer/function/overload.h"
 #include "tracer/record/recording.h"
 
-#include <string.h>
 #include <tracejit/ops.h>
 
 static bool lend(tj_context *context, tj_tensor *tensor, tj_array *lent) {
@@ -45,34 +44,15 @@ static tj_tensor *call_now(tj_function *function, Arena *scratch, tj_tensor *inp
 
 /* ---- Inlining */
 
-/* Whether the ports give the name of this axis to one whose fixed extent differs. */
-static bool contradicts_name(const Overload *overload, tj_tensor *input, const char *name, int64_t extent) {
-    for (int i = 0; name && i < overload->input_count; i++) {
+/* Without data, and with -1 for each extent that is not known. */
+static const tj_array *shapes_of(Arena *scratch, tj_tensor *input) {
+    tj_array *shapes = ARENA_NEW(scratch, tj_array, (size_t)tj_count(input));
+    for (int i = 0; shapes && i < tj_count(input); i++) {
         const Type *type = tensor_type(tj_item(input, i));
-        for (int axis = 0; axis < type->rank; axis++) {
-            const char *other = overload->inputs[i].axis_names[axis];
-            if (other && !strcmp(name, other) && dim_is_const(type->dims[axis]) &&
-                !dim_is(type->dims[axis], extent))
-                return true;
-        }
+        shapes[i] = (tj_array){NULL, type->dtype, type->rank};
+        type_shape(type, -1, shapes[i].shape);
     }
-    return false;
-}
-
-static bool could_take(const Overload *overload, tj_tensor *input) {
-    if (tj_count(input) != overload->input_count || bound_graph_broken_mode(overload->bound)) return false;
-    for (int i = 0; i < overload->input_count; i++) {
-        const Type *type = tensor_type(tj_item(input, i));
-        int64_t shape[TJ_MAX_RANK];
-        for (int axis = 0; axis < type->rank; axis++)
-            shape[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : -1;
-        if (!port_accepts(&overload->inputs[i], type->dtype, type->rank, shape)) return false;
-        for (int axis = 0; axis < type->rank; axis++)
-            if (shape[axis] >= 0 &&
-                contradicts_name(overload, input, overload->inputs[i].axis_names[axis], shape[axis]))
-                return false;
-    }
-    return true;
+    return shapes;
 }
 
 /* The callee's inputs take plain symbols, where the caller may have expressions. */
@@ -89,8 +69,11 @@ static ImportArgument argument_for(tj_context *context, Arena *scratch, tj_tenso
 
 static const Overload *overload_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {
     if (!function->asks_again) return function->first;
-    for (const Overload *overload = function->first; overload; overload = overload->next)
-        if (!overload->guards_values && could_take(overload, input)) return overload;
+    const tj_array *shapes = shapes_of(scratch, input);
+    for (const Overload *overload = function->first; shapes && overload; overload = overload->next)
+        if (!overload->guards_values && !bound_graph_broken_mode(overload->bound) &&
+            overload_accepts(overload, shapes, tj_count(input)))
+            return overload;
     ImportArgument *arguments = ARENA_NEW(scratch, ImportArgument, (size_t)tj_count(input));
     for (int i = 0; arguments && i < tj_count(input); i++)
         arguments[i] = argument_for(function->context, scratch, tj_item(input, i), i);

@@ -108,6 +108,8 @@ Overload *overload_new(tj_function *function, BoundGraph *bound);
 void overload_free(Overload *overload);
 /* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
 bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
+/* The same for all the arguments, whose axes of one name must have one extent. It reads no data. */
+bool overload_accepts(const Overload *overload, const tj_array *inputs, int count);
 /* Whether calls write this output's new state over the old. */
 bool overload_updates_in_place(const tj_function *function, const Overload *overload,
                                const PortBinding *slot);

@@ -50,8 +50,12 @@ static CallArrays *frame_new(Overload *overload, Env *env) {
 
 /* ---- The caller's arrays */
 
+/* `view` is zeroed, or left from an earlier call, whose checks of the dtype and the shape then stand. */
 static bool view_of(Env *env, const tj_array *given, bool for_gpu, Array *view) {
-    if (!array_borrow(view, env, given->dtype, given->rank, given->shape, given->data)) return false;
+    bool is_as_before = view->dtype && array_has_shape(view, given->dtype, given->rank, given->shape);
+    if (!is_as_before && !array_borrow(view, env, given->dtype, given->rank, given->shape, NULL))
+        return false;
+    view->data = given->data;
     view->on_gpu = given->device == TJ_CUDA;
     if (view->on_gpu && !for_gpu)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
@@ -96,10 +100,6 @@ static bool bind_output(const Invocation *run, const tj_array *given, CallArrays
 
 /* ---- Inputs that are written to */
 
-static bool has_shape_of(const Array *array, const Array *other) {
-    return memcmp(array->shape, other->shape, (size_t)array->rank * sizeof *array->shape) == 0;
-}
-
 /* tj_call has checked its tensors, whose arrays may be shared without their being views of each other. */
 static bool check_written_array(const Invocation *run, const CallArrays *frame, int index) {
     const Array *view = &frame->views[index];
@@ -128,7 +128,7 @@ static Array *room_for_write(const Invocation *run, CallArrays *frame, int index
     const Array *view = &frame->views[index], *kept = frame->written[index];
     if (!check_written_array(run, frame, index)) return NULL;
     if (in_part && is_callers_alone(run, index)) return &frame->views[index];
-    if (!kept || kept->dtype != view->dtype || kept->rank != view->rank || !has_shape_of(kept, view)) {
+    if (!kept || !array_has_shape(kept, view->dtype, view->rank, view->shape)) {
         array_release(frame->written[index]);
         frame->written[index] = array_new(run->env, view->dtype, view->rank, view->shape);
     }
@@ -326,28 +326,27 @@ static bool run_overload(Invocation *run, Overload *overload) {
 
 /* ---- Choosing one */
 
-/* Whether the dynamic axes that have one name have one extent, as far as an axis of an input goes. */
-static bool agrees_with_earlier_axes(const Invocation *run, const Overload *overload, int input, int axis) {
-    const char *name = overload->inputs[input].axis_names[axis];
-    for (int i = 0; name && i <= input; i++)
-        for (int other = 0; other < (i < input ? run->inputs[i].rank : axis); other++) {
-            const char *other_name = overload->inputs[i].axis_names[other];
-            if (run->inputs[i].shape[other] != run->inputs[input].shape[axis] && other_name &&
-                !strcmp(name, other_name))
-                return false;
+/* Whether the earlier axes that have the name of this one have its extent too. */
+static bool agrees_with_earlier_axes(const tj_port *ports, const tj_array *inputs, int input, int axis) {
+    const char *name = ports[input].axis_names[axis];
+    int64_t extent = inputs[input].shape[axis];
+    for (int i = 0; name && extent != -1 && i <= input; i++)
+        for (int other = 0; other < (i < input ? inputs[i].rank : axis); other++) {
+            const char *other_name = ports[i].axis_names[other];
+            bool differs = inputs[i].shape[other] != extent && inputs[i].shape[other] != -1;
+            if (differs && other_name && !strcmp(name, other_name)) return false;
         }
     return true;
 }
 
-static bool fits(const Invocation *run, const Overload *overload) {
-    if (run->input_count != overload->input_count) return false;
-    for (int i = 0; i < run->input_count; i++)
-        if (!port_accepts(&overload->inputs[i], run->inputs[i].dtype, run->inputs[i].rank,
-                          run->inputs[i].shape))
+bool overload_accepts(const Overload *overload, const tj_array *inputs, int count) {
+    if (count != overload->input_count) return false;
+    for (int i = 0; i < count; i++) {
+        if (!port_accepts(&overload->inputs[i], inputs[i].dtype, inputs[i].rank, inputs[i].shape))
             return false;
-    for (int i = 0; i < run->input_count; i++)
-        for (int axis = 0; axis < run->inputs[i].rank; axis++)
-            if (!agrees_with_earlier_axes(run, overload, i, axis)) return false;
+        for (int axis = 0; axis < inputs[i].rank; axis++)
+            if (!agrees_with_earlier_axes(overload->inputs, inputs, i, axis)) return false;
+    }
     return true;
 }
 
@@ -369,7 +368,7 @@ static Overload *ask_with_inputs(const Invocation *run) {
     Env *env = &run->function->context->env;
     ImportArgument *arguments = ENV_NEW(env, ImportArgument, (size_t)run->input_count);
     for (int i = 0; arguments && i < run->input_count && !env_failed(env); i++) {
-        Array view;
+        Array view = {0};
         /* The first graph may have passed over an optional input, which only the names tell. */
         if (tj_function_input_count(run->function) == run->input_count)
             arguments[i].name = tj_function_input(run->function, i)->name;
@@ -420,7 +419,7 @@ static bool run_function(Invocation *run) {
             return true;
         }
         if (made) return run_overload(run, overload);
-        if (fits(run, overload)) {
+        if (overload_accepts(overload, run->inputs, run->input_count)) {
             if (run_overload(run, overload)) return true;
             if (!broke_a_guard(run, overload)) return false;
             env_clear(run->env);
@@ -432,8 +431,7 @@ static bool run_function(Invocation *run) {
 /* The 2 KB of an error's message are left as they are until there is one. */
 static void start_env(Env *env, const tj_function *function) {
     env->allocator = function ? function->context->options.allocator : (tj_allocator){0};
-    env->error.status = TJ_OK;
-    env->error.message[0] = '\0';
+    env_clear(env);
 }
 
 tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,

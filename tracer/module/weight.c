@@ -77,9 +77,7 @@ static bool read_weight_type(tj_module *module, tj_list shape, const tj_weight_o
     Ints extents = list_ints(context, shape);
     int64_t count;
     if (!context_ok(context) || !shape_count(&context->env, extents.count, extents.at, &count)) return false;
-    *type = (Type){options->dtype ? options->dtype : module->options.dtype, extents.count};
-    for (int axis = 0; axis < type->rank; axis++)
-        type->dims[axis] = dim_const(extents.at[axis]);
+    *type = type_of_shape(options->dtype ? options->dtype : module->options.dtype, extents.count, extents.at);
     bool drawn = options->init.kind == TJ_INIT_UNIFORM || options->init.kind == TJ_INIT_NORMAL;
     if ((unsigned)options->init.kind > TJ_INIT_NORMAL ||
         !dtype_is(type->dtype, drawn ? DTYPE_FLOAT : DTYPE_COMPUTABLE))

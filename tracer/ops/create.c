@@ -42,9 +42,7 @@ tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dt
     int64_t count;
     if (!check_dtype(b, dtype) || !shape_count(&context->env, extents.count, extents.at, &count))
         return op_scope_end(&scope, NULL);
-    Type type = {dtype, extents.count};
-    for (int axis = 0; axis < type.rank; axis++)
-        type.dims[axis] = dim_const(extents.at[axis]);
+    Type type = type_of_shape(dtype, extents.count, extents.at);
     return op_scope_end(&scope, tensor_placeholder(context, &type));
 }
 

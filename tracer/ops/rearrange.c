@@ -33,16 +33,6 @@ tj_tensor *tj_stack_at(const char *place, tj_tensor *parts, int axis) {
     return joined(place, parts, axis, true);
 }
 
-static Value *tiled(Builder *b, Value *x, int axis, Dim count) {
-    if (dim_is(count, 1)) return x;
-    Type result = *type_of(x);
-    result.dims[axis] = dim_mul(builder_arena(b), count, result.dims[axis]);
-    x = build_unsqueeze(b, x, axis);
-    Type spread = *type_of(x);
-    spread.dims[axis] = count;
-    return build_reshape(b, build_broadcast(b, x, type_dims(&spread)), type_dims(&result));
-}
-
 tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
     OpScope scope;
     Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "repeat");
@@ -54,7 +44,7 @@ tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
     while (builder_ok(b) && rank_of(value) < dims.count)
         value = build_unsqueeze(b, value, 0);
     for (int axis = 0; builder_ok(b) && axis < dims.count; axis++)
-        value = tiled(b, value, axis, dims.at[axis]);
+        value = build_tile(b, value, axis, dims.at[axis]);
     return op_scope_result(&scope, value);
 }
 

@@ -7,14 +7,8 @@
 
 #include <inttypes.h>
 
-static bool has_hint(void *hints, const char *name) {
-    Dim extent;
-    return bindings_lookup(hints, name, &extent);
-}
-
 bool recording_knows(Recording *recording, Dim dim, int64_t *extent) {
-    return dim_each_symbol(dim, has_hint, &recording->hints) &&
-           bindings_evaluate(&recording->hints, dim, extent);
+    return bindings_cover(&recording->hints, dim) && bindings_evaluate(&recording->hints, dim, extent);
 }
 
 /* The graph so far, for the example's shapes, cut down to one value. */
@@ -59,8 +53,7 @@ static Array *example_of(tj_context *context, Value *value) {
         return NULL;
     }
     AUTO_RELEASE Array *array = compute_from_example(recording, value);
-    Value *constant = build_constant(b, array);
-    return value_as_array(constant);
+    return value_as_array(build_constant(b, array));
 }
 
 static int64_t example_extent(tj_context *context, Dim dim) {
@@ -97,22 +90,11 @@ bool tracer_decide(tj_context *context, Dim left, Relation relation, Dim right) 
     return false;
 }
 
-/* Floats are compared as bits, so that NaN equals itself and -0.0 does not equal 0.0. */
-static Value *comparable(Builder *b, Value *value) {
-    static const tj_dtype of_size[] = {[1] = TJ_UINT8, [2] = TJ_UINT16, [4] = TJ_UINT32, [8] = TJ_UINT64};
-    if (!dtype_is(dtype_of(value), DTYPE_FLOAT | DTYPE_STORAGE)) return value;
-    return build(b, OP_BITCAST, VALUES(value), &(Attrs){.dtype = of_size[tj_dtype_size(dtype_of(value))]});
-}
-
 static Array *fix_known_dims(tj_context *context, Value *value, const Dim *dims) {
-    int64_t shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < value->type.rank; axis++)
-        shape[axis] = value->type.dims[axis].constant;
-    AUTO_RELEASE Array *array = array_new(&context->env, value->type.dtype, value->type.rank, shape);
+    AUTO_RELEASE Array *array = array_of_type(&context->env, &value->type);
     for (int i = 0; array && i < array->count; i++)
         element_from_int(array->dtype, array->data, i, tracer_fix_dim(context, dims[i]));
-    Value *constant = build_constant(tracer_builder(context), array);
-    return value_as_array(constant);
+    return value_as_array(build_constant(tracer_builder(context), array));
 }
 
 Array *tracer_fix_value(tj_context *context, Value *value) {
@@ -130,9 +112,7 @@ Array *tracer_fix_value(tj_context *context, Value *value) {
         label_append(&message, "the trace assumed that the value read here is %.9g", array_double(array, 0));
     else
         label_append(&message, "the trace assumed that the values read here stay the same");
-    Value *expected = comparable(b, build_constant(b, array));
-    Value *same = build_binary(b, OP_EQUAL, comparable(b, value), expected);
-    return build_node(b, OP_GUARD, VALUES(same), &(Attrs){.message = message.text}) ? array : NULL;
+    return build_guard_value(b, value, build_constant(b, array), message.text) ? array : NULL;
 }
 
 /* ---- The public API */

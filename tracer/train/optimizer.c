@@ -11,8 +11,7 @@ const char *optimizer_name(const tj_trainer_options *options) {
 tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const char *kind) {
     const Type *type = &parameter->weight->type;
     int64_t shape[TJ_MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = type->dims[axis].constant;
+    type_shape(type, 0, shape);
     return tj_buffer_at(NULL, tj_child(trainer->state, "%s", parameter->name), kind,
                         tj_integers(shape, type->rank),
                         TJ_OPTIONS(tj_weight_options, .dtype = dtype_widened(type->dtype)));

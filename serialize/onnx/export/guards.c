@@ -20,17 +20,10 @@ static bool guard_fits(const Target *target, const Node *node) {
 static Value *lower_guard(const Target *target, const Node *node) {
     Builder *b = target->b;
     const Attrs *attrs = node->attrs;
-    Value *condition;
-    if (node->op == OP_GUARD_SIZE) {
-        Relation relation = mode_relation(attrs->mode);
-        Op op = relation == RELATION_EQUAL     ? OP_EQUAL
-                : relation == RELATION_AT_MOST ? OP_LESS_EQUAL
-                                               : OP_NOT_EQUAL;
-        Value *left = build_size(b, attrs->values.at[0]);
-        condition = build_binary(b, op, left, build_size(b, attrs->values.at[1]));
-    } else {
-        condition = build_reduce_all(b, OP_REDUCE_MIN, node->inputs[0]);
-    }
+    Value *condition =
+        node->op == OP_GUARD
+            ? build_reduce_all(b, OP_REDUCE_MIN, node->inputs[0])
+            : build_size_comparison(b, attrs->values.at[0], mode_relation(attrs->mode), attrs->values.at[1]);
     build_node(b, OP_GUARD, VALUES(condition), &(Attrs){.message = attrs->message});
     return condition;
 }

@@ -171,13 +171,6 @@ static const char *guard_message(Site *s, const char *role) {
     return arena_format(s->arena, "%s is not what the model was imported for", role);
 }
 
-/* Floats are compared as bits, so that a NaN can be held too. */
-static Value *comparable(Builder *b, Value *x) {
-    static const tj_dtype words[] = {[1] = TJ_UINT8, [2] = TJ_UINT16, [4] = TJ_UINT32, [8] = TJ_UINT64};
-    if (!dtype_is(dtype_of(x), DTYPE_FLOAT | DTYPE_STORAGE)) return x;
-    return build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = words[tj_dtype_size(dtype_of(x))]});
-}
-
 static void guard_value(Site *s, Value *value, const Array *array, const char *role) {
     Builder *b = s->b;
     const char *message = guard_message(s, role);
@@ -187,9 +180,7 @@ static void guard_value(Site *s, Value *value, const Array *array, const char *r
             guard_relation(s, dim_of(value, axis), RELATION_EQUAL, type.dims[axis], message);
     /* The array may be an example, which the graph must not keep. */
     Value *expected = build_constant(b, arena_adopt(s->arena, array_copy(builder_env(b), array)));
-    Value *actual = build_reshape(b, value, type_dims(&type));
-    Value *same = build_binary(b, OP_EQUAL, comparable(b, actual), comparable(b, expected));
-    build_node(b, OP_GUARD, VALUES(same), &(Attrs){.message = message});
+    build_guard_value(b, build_reshape(b, value, type_dims(&type)), expected, message);
     s->importer->report.used_examples = true;
 }
 

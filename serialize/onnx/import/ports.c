@@ -161,14 +161,11 @@ static bool declared_type(Signature *signature, const Argument *argument, Type *
     if (shape && shape->n_dim > TJ_MAX_RANK)
         return env_fail(importer->env, TJ_ERROR_LIMIT, "it has %zu axes, and at most %d are supported",
                         shape->n_dim, TJ_MAX_RANK);
-    int64_t fixed[TJ_MAX_RANK], count;
     type->rank = shape ? (int)shape->n_dim : rank_from_options(signature, argument);
-    for (int axis = 0; axis < type->rank; axis++) {
+    for (int axis = 0; axis < type->rank; axis++)
         type->dims[axis] =
             shape ? declared_extent(signature, shape->dim[axis]) : graph_fresh_symbol(importer->graph, "n");
-        fixed[axis] = dim_is_const(type->dims[axis]) ? type->dims[axis].constant : 1;
-    }
-    return !env_failed(importer->env) && shape_count(importer->env, type->rank, fixed, &count);
+    return !env_failed(importer->env) && check_type_extents(importer->env, type);
 }
 
 static bool check_fit(Env *env, const Type *given, const Type *declared) {

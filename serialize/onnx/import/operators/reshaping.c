@@ -115,23 +115,16 @@ Value *translate_expand(Site *s) {
     return build_broadcast(s->b, operands[0], type_dims(&result));
 }
 
-static Value *tile_axis(Site *s, Value *x, int axis, Dim times) {
-    if (dim_is(times, 1)) return x;
-    Dims tiled = dims_spliced(s->b, dims_of(x), axis, DIMS(times, dim_of(x, axis)));
-    return build_merge_axes(s->b, build_broadcast(s->b, build_unsqueeze(s->b, x, axis), tiled), axis,
-                            axis + 2);
-}
-
 Value *translate_tile(Site *s) {
     Value *x = operand(s, 0);
     Dims repeats = extents_in(s, operand(s, 1), "the repeats");
     if (!require_length(s->b, "the list of repeats", repeats.count, s->opset < 6 ? 1 : rank_of(x)))
         return NULL;
     if (s->opset < 6)
-        return tile_axis(s, x, normalized_axis(s->b, known_int(s, operand(s, 2), "the axis"), rank_of(x)),
-                         repeats.at[0]);
+        return build_tile(s->b, x, normalized_axis(s->b, known_int(s, operand(s, 2), "the axis"), rank_of(x)),
+                          repeats.at[0]);
     for (int axis = 0; axis < repeats.count; axis++)
-        x = tile_axis(s, x, axis, repeats.at[axis]);
+        x = build_tile(s->b, x, axis, repeats.at[axis]);
     return x;
 }
 
