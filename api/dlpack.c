@@ -65,25 +65,16 @@ static bool describe(Env *env, const DLTensor *given, Array *view) {
     return view->data || !view->count || env_fail(env, TJ_ERROR_ARGUMENT, "the data is NULL");
 }
 
-static bool is_dense(const Array *view, const int64_t *strides) {
-    int64_t step = 1;
-    for (int axis = view->rank - 1; strides && axis >= 0; step *= view->shape[axis--])
-        if (view->shape[axis] > 1 && strides[axis] != step) return false;
-    return true;
-}
-
-static Array *gathered(Env *env, const Array *view, const int64_t *strides) {
-    Array *array = array_new(env, view->dtype, view->rank, view->shape);
-    size_t size = tj_dtype_size(view->dtype);
-    for (int64_t i = 0; array && i < array->count; i++) {
-        int64_t offset = strides ? 0 : i, rest = i;
-        for (int axis = view->rank - 1; strides && axis >= 0; rest /= view->shape[axis--])
-            offset += rest % view->shape[axis] * strides[axis];
-        char *element =
-            memcpy((char *)array->data + i * size, (char *)view->data + offset * (int64_t)size, size);
-        if (view->dtype == TJ_BOOL) *element = *element != 0;
-    }
-    return array;
+/* `strides` is NULL for row-major. */
+static Array *borrowed_or_copied(Env *env, const Array *view, const int64_t *strides, Shared *loan) {
+    int64_t dense[TJ_MAX_RANK];
+    for (int axis = view->rank - 1; axis >= 0; axis--)
+        dense[axis] = axis == view->rank - 1 ? 1 : dense[axis + 1] * view->shape[axis + 1];
+    if (!strides) strides = dense;
+    if (view->count && view->dtype != TJ_BOOL && strides_are_dense(view->rank, view->shape, strides) &&
+        array_is_aligned(view))
+        return array_wrap(env, view->dtype, view->rank, view->shape, view->data, loan);
+    return array_gather(env, view->dtype, view->rank, view->shape, view->data, strides);
 }
 
 tj_tensor *tj_from_dlpack(tj_context *context, DLManagedTensor *managed) {
@@ -97,17 +88,13 @@ tj_tensor *tj_from_dlpack(tj_context *context, DLManagedTensor *managed) {
     Env *env = &context->env;
     *loan = (Loan){.allocator = env->allocator, .managed = managed};
     shared_init(&loan->shared, end_loan);
-    const int64_t *strides = managed->dl_tensor.strides;
-    Array view = {0}, *array = NULL;
-    if (describe(env, &managed->dl_tensor, &view)) {
-        bool usable = view.count && view.dtype != TJ_BOOL && is_dense(&view, strides) &&
-                      (uintptr_t)view.data % tj_dtype_size(view.dtype) == 0;
-        array = usable ? array_wrap(env, view.dtype, view.rank, view.shape, view.data, &loan->shared)
-                       : gathered(env, &view, strides);
-    }
+    Array view = {0};
+    AUTO_RELEASE Array *array =
+        describe(env, &managed->dl_tensor, &view)
+            ? borrowed_or_copied(env, &view, managed->dl_tensor.strides, &loan->shared)
+            : NULL;
     shared_release(&loan->shared);
     tj_tensor *tensor = tensor_from_array(context, array);
-    array_release(array);
     return tensor ? tensor : context_locate(context, "tj_from_dlpack");
 }
 

@@ -93,6 +93,31 @@ Array *array_copy(Env *env, const Array *array) {
     return array_from(env, array->dtype, array->rank, array->shape, array->data);
 }
 
+Array *array_gather(Env *env, tj_dtype dtype, int rank, const int64_t *shape, const void *first,
+                    const int64_t *strides) {
+    Array *array = array_new(env, dtype, rank, shape);
+    int64_t size = (int64_t)tj_dtype_size(dtype), index[TJ_MAX_RANK] = {0}, offset = 0;
+    for (int64_t i = 0; array && i < array->count; i++) {
+        char *element =
+            memcpy((char *)array->data + i * size, (const char *)first + offset * size, (size_t)size);
+        if (dtype == TJ_BOOL) *element = *element != 0;
+        int axis = rank - 1;
+        for (; axis >= 0 && index[axis] == shape[axis] - 1; index[axis--] = 0)
+            offset -= index[axis] * strides[axis];
+        if (axis < 0) break;
+        index[axis]++;
+        offset += strides[axis];
+    }
+    return array;
+}
+
+bool strides_are_dense(int rank, const int64_t *shape, const int64_t *strides) {
+    int64_t step = 1;
+    for (int axis = rank - 1; axis >= 0; step *= shape[axis--])
+        if (shape[axis] > 1 && strides[axis] != step) return false;
+    return true;
+}
+
 Array *array_wrap(Env *env, tj_dtype dtype, int rank, const int64_t *shape, void *data, Shared *owner) {
     Array *array = allocate_array(env, dtype, rank, shape, false);
     if (!array) return NULL;

@@ -30,6 +30,12 @@ Array *array_new(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
 Array *array_zeros(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
 Array *array_from(Env *env, tj_dtype dtype, int rank, const int64_t *shape, const void *data);
 Array *array_copy(Env *env, const Array *array);
+/* Copies elements that lie `strides` elements apart, and makes every true bool 1. The caller has checked the
+ * range. */
+Array *array_gather(Env *env, tj_dtype dtype, int rank, const int64_t *shape, const void *first,
+                    const int64_t *strides);
+/* Whether such elements are row-major and without gaps. */
+bool strides_are_dense(int rank, const int64_t *shape, const int64_t *strides);
 /* Points at `data` and retains `owner`, which may be NULL. */
 Array *array_wrap(Env *env, tj_dtype dtype, int rank, const int64_t *shape, void *data, Shared *owner);
 /* Points into a blob's bytes, or copies them if they are not aligned. The caller has checked the range. */
@@ -48,6 +54,10 @@ void array_release(Array *array);
  * cannot, so code that hands `data` out copies it first. */
 static inline bool array_is_aligned(const Array *array) {
     return (uintptr_t)array->data % tj_dtype_size(array->dtype) == 0;
+}
+
+static inline bool array_is_float(const Array *array) {
+    return dtype_is(array->dtype, DTYPE_FLOAT);
 }
 
 size_t array_bytes(const Array *array);

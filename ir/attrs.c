@@ -28,6 +28,12 @@ bool ints_contain(Ints ints, int64_t item) {
     return false;
 }
 
+Ints ints_unless_all(Ints ints, int64_t usual) {
+    for (int i = 0; i < ints.count; i++)
+        if (ints.at[i] != usual) return ints;
+    return (Ints){0};
+}
+
 static const char *const mode_spellings[MODE_COUNT] = {
 #define MODE(NAME, spelling) [MODE_##NAME] = (spelling),
 #include "ir/modes.def"

@@ -22,6 +22,8 @@ static inline int64_t ints_or(Ints ints, int index, int64_t absent) {
 
 bool ints_equal(Ints a, Ints b);
 bool ints_contain(Ints ints, int64_t item);
+/* The list, or none if every item is `usual`, which is how an attribute spells that. */
+Ints ints_unless_all(Ints ints, int64_t usual);
 
 typedef enum Mode {
     MODE_NONE,

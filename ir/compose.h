@@ -4,6 +4,12 @@
 
 #include "ir/build.h"
 
+enum { FIRST_SPATIAL_AXIS = 2 /* after the batch and the channels */ };
+
+static inline Dim at_least_one(Builder *b, Dim dim) {
+    return dim_max(builder_arena(b), dim, dim_const(1));
+}
+
 /* Makes *axis count from the front, or fails if it is out of range. */
 bool normalize_axis(Env *env, int64_t *axis, int rank);
 

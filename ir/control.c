@@ -43,6 +43,12 @@ bool dim_is_local(Dim dim, const Block *block) {
     return !dim_each_symbol(dim, is_bound_in, block->outer);
 }
 
+bool has_local_extent(const Value *value, const Block *block) {
+    for (int axis = 0; axis < rank_of(value); axis++)
+        if (dim_is_local(dim_of(value, axis), block)) return true;
+    return false;
+}
+
 static bool is_input_symbol(void *user, const char *name) {
     const Block *body = user;
     for (int i = 0; i < body->parameters.count; i++)
@@ -109,11 +115,10 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body) {
         if (type->rank == TJ_MAX_RANK)
             return env_fail(env, TJ_ERROR_LIMIT, "loop: stacking would pass the limit of %d axes",
                             TJ_MAX_RANK);
-        for (int axis = 0; axis < type->rank; axis++)
-            if (dim_is_local(type->dims[axis], body))
-                return env_fail(env, TJ_ERROR_UNSUPPORTED,
-                                "loop: cannot stack %s, whose shape may change between trips",
-                                type_label(type).text);
+        if (has_local_extent(body->results.at[i], body))
+            return env_fail(env, TJ_ERROR_UNSUPPORTED,
+                            "loop: cannot stack %s, whose shape may change between trips",
+                            type_label(type).text);
     }
     return true;
 }

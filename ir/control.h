@@ -16,6 +16,8 @@ bool check_loop_operands(Env *env, Values inputs, const Block *body);
 
 /* Whether `dim` mentions a symbol that is out of scope around `block`. */
 bool dim_is_local(Dim dim, const Block *block);
+/* The same for any extent of the value. */
+bool has_local_extent(const Value *value, const Block *block);
 /* Whether `dim` mentions only symbols of the inputs of the graph that `block` is in. */
 bool dim_follows_from_inputs(Dim dim, const Block *block);
 /* Whether the loop makes all of its most_iterations, and that number as a dimension. */

@@ -144,10 +144,14 @@ Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent) {
                                     .left = extent ? *extent : dim_const(0)});
 }
 
-static const Atom *sole_atom(Dim dim) {
-    if (!dim.sum || dim.constant != 0 || dim.sum->term_count != 1) return NULL;
+const Atom *dim_lone_atom(Dim dim) {
+    if (!dim.sum || dim.sum->term_count != 1) return NULL;
     const DimTerm *term = &dim.sum->terms[0];
     return term->coefficient == 1 && term->atom_count == 1 ? term->atoms[0] : NULL;
+}
+
+static const Atom *sole_atom(Dim dim) {
+    return dim.constant ? NULL : dim_lone_atom(dim);
 }
 
 Dim dim_with_typical(Arena *arena, Dim symbol, int64_t typical) {

@@ -73,6 +73,11 @@ static inline bool dims_are_const(Dims dims) {
     return true;
 }
 
+static inline bool dims_have_zero(Dims dims) {
+    for (int i = 0; i < dims.count; i++)
+        if (!dims.at[i].sum && dims.at[i].constant == 0) return true;
+    return false;
+}
 static inline bool dim_is(Dim dim, int64_t value) {
     return !dim.sum && dim.constant == value;
 }

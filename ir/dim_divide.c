@@ -54,14 +54,6 @@ static int64_t common_factor(Arena *arena, Dim dividend, int64_t divisor, Divisi
     return best;
 }
 
-/* The atom of this kind if `dim` is that atom plus a constant. */
-static const Atom *lone_atom(Dim dim, AtomKind kind) {
-    if (!dim.sum || dim.sum->term_count != 1) return NULL;
-    const DimTerm *term = &dim.sum->terms[0];
-    return term->coefficient == 1 && term->atom_count == 1 && term->atoms[0]->kind == kind ? term->atoms[0]
-                                                                                           : NULL;
-}
-
 static bool check_divisor(Arena *arena, Dim divisor) {
     if (divisor.sum || divisor.constant > 0) return !env_failed(arena->env);
     return divisor.constant < 0 &&
@@ -73,8 +65,8 @@ static Dim divide_rest(Arena *arena, Dim rest, Dim divisor) {
     Division split;
     int64_t factor = divisor.sum ? 1 : common_factor(arena, rest, divisor.constant, &split);
     if (factor > 1) return dim_div(arena, split.quotient, dim_const(divisor.constant / factor));
-    const Atom *inner = lone_atom(rest, ATOM_DIV);
-    if (!inner) return dim_new_atom(arena, ATOM_DIV, rest, divisor);
+    const Atom *inner = dim_lone_atom(rest);
+    if (!inner || inner->kind != ATOM_DIV) return dim_new_atom(arena, ATOM_DIV, rest, divisor);
     return dim_div(arena, dim_add(arena, inner->left, dim_scale(arena, inner->right, rest.constant)),
                    dim_mul(arena, inner->right, divisor));
 }
@@ -97,8 +89,8 @@ Dim dim_mod(Arena *arena, Dim a, Dim b) {
         Dim groups = dim_mod(arena, split.quotient, dim_const(b.constant / factor));
         return dim_add(arena, dim_scale(arena, groups, factor), split.rest);
     }
-    const Atom *inner = lone_atom(rest, ATOM_MOD);
-    if (inner && dim_is(take_multiples(arena, inner->right, b).rest, 0))
+    const Atom *inner = dim_lone_atom(rest);
+    if (inner && inner->kind == ATOM_MOD && dim_is(take_multiples(arena, inner->right, b).rest, 0))
         return dim_mod(arena, dim_offset(arena, inner->left, rest.constant), b);
     return dim_new_atom(arena, ATOM_MOD, rest, b);
 }

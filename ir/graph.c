@@ -199,6 +199,31 @@ void node_remove(Node *node) {
     node->parent = NULL;
 }
 
+static Node *first_inside(const Node *owner, int first_block) {
+    for (int i = first_block; i < owner->block_count; i++)
+        if (owner->blocks[i]->first) return owner->blocks[i]->first;
+    return NULL;
+}
+
+Node *node_after_within(const Node *node, const Block *top) {
+    for (; node && node->parent; node = node->parent->owner) {
+        if (node->next || node->parent == top) return node->next;
+        const Node *owner = node->parent->owner;
+        if (owner->blocks[0] == node->parent && first_inside(owner, 1)) return first_inside(owner, 1);
+    }
+    return NULL;
+}
+
+Node *node_next_within(const Node *node, const Block *top) {
+    return first_inside(node, 0) ? first_inside(node, 0) : node_after_within(node, top);
+}
+
+bool block_encloses(const Block *outer, const Block *block) {
+    while (block && block != outer)
+        block = block->outer;
+    return block != NULL;
+}
+
 static bool dims_each_symbol(Dims dims, SymbolVisitor visit, void *user) {
     for (int i = 0; i < dims.count; i++)
         if (!dim_each_symbol(dims.at[i], visit, user)) return false;
@@ -265,16 +290,11 @@ void graph_count_uses(Graph *graph) {
     count_uses(graph->body);
 }
 
-static int count_nodes(const Block *block) {
-    int count = 0;
-    for (const Node *node = block->first; node; node = node->next, count++)
-        for (int i = 0; i < node->block_count; i++)
-            count += count_nodes(node->blocks[i]);
-    return count;
-}
-
 int graph_count_nodes(const Graph *graph) {
-    return count_nodes(graph->body);
+    int count = 0;
+    FOR_EACH_NODE_WITHIN (node, graph->body)
+        count++;
+    return count;
 }
 
 const Type *type_of(const Value *value) {

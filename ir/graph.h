@@ -96,6 +96,18 @@ struct Graph {
     for (Node *node = (block)->last, *node##_next; node && (node##_next = node->previous, true); \
          node = node##_next)
 
+/* The nodes of a block and of all the blocks in it, in the order of the text. */
+#define FOR_EACH_NODE_WITHIN(node, block) \
+    for (Node *node = (block)->first; node; node = node_next_within(node, block))
+/* The next in that order, or NULL at the end of `top`. The second passes over the node's own blocks. */
+Node *node_next_within(const Node *node, const Block *top);
+Node *node_after_within(const Node *node, const Block *top);
+/* A block encloses itself. */
+bool block_encloses(const Block *outer, const Block *block);
+static inline Block *value_block(const Value *value) {
+    return value->node ? value->node->parent : value->block;
+}
+
 /* `env` must outlive the graph. It is a shared object, of which graph_free releases one reference. */
 Graph *graph_new(Env *env, const char *name);
 void graph_free(Graph *graph);

@@ -94,8 +94,8 @@ static void describe_module(Binder *binder, Collection *object) {
 
 /* A module that has a second name shows its weights under that too. */
 static void tie_module(Evaluation *eval, tj_module *owner, const char *name, tj_module *shared) {
-    Inventory inventory;
-    if (module_find_child(owner, name) || !module_inventory(shared, &eval->arena, &inventory)) return;
+    if (module_find_child(owner, name)) return;
+    Inventory inventory = module_inventory(shared, &eval->arena);
     for (int i = 0; i < inventory.weights.count && eval_spend(eval, 100); i++)
         tj_tie_at(NULL, tj_child(owner, "%s", name), inventory.weights.at[i].name,
                   inventory.weights.at[i].weight);

@@ -9,6 +9,17 @@ bool span_is(Span span, const char *text) {
     return span.length == strlen(text) && memcmp(span.at, text, span.length) == 0;
 }
 
+const char *after_prefix(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+const char *next_word(Arena *arena, const char **list, const char *separators) {
+    if (!*list) return NULL;
+    const char *start = *list + strspn(*list, separators);
+    *list = start + strcspn(start, separators);
+    return *start ? arena_substring(arena, start, (size_t)(*list - start)) : NULL;
+}
+
 int hex_digit_value(char c) {
     if (is_digit(c)) return c - '0';
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : -1;

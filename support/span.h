@@ -1,6 +1,7 @@
 /* A piece of text that need not be terminated, and the characters and integers in it. */
 #pragma once
 
+#include "support/arena.h"
 #include "support/text.h"
 
 typedef struct Span {
@@ -9,6 +10,12 @@ typedef struct Span {
 } Span;
 
 bool span_is(Span span, const char *text);
+
+/* What follows the prefix, or NULL if the text does not start with it. */
+const char *after_prefix(const char *text, const char *prefix);
+/* Takes the first word off a list, which may be NULL, of words between any of `separators`. NULL at its end.
+ */
+const char *next_word(Arena *arena, const char **list, const char *separators);
 
 static inline bool is_digit(char c) {
     return c >= '0' && c <= '9';

@@ -6,6 +6,7 @@
 #include "jit/jit.h"
 #include "runtime/interpreter/interpreter.h"
 #include "serialize/tjir/tjir.h"
+#include "support/span.h"
 #include "tracer/function/overload.h"
 
 #include <string.h>
@@ -90,15 +91,13 @@ const char *tj_pass_summary(int index) {
     return pass_at(index) ? pass_at(index)->summary : NULL;
 }
 
-static const Pass *pass_named(Env *env, const char *name, size_t length) {
+static const Pass *pass_named(Env *env, const char *name) {
     Label known = {{0}};
     for (int i = 0; pass_at(i); i++) {
-        if (strlen(tj_pass_name(i)) == length && strncmp(tj_pass_name(i), name, length) == 0)
-            return pass_at(i);
+        if (strcmp(tj_pass_name(i), name) == 0) return pass_at(i);
         label_append(&known, "%s%s", i ? ", " : "", tj_pass_name(i));
     }
-    env_fail(env, TJ_ERROR_ARGUMENT, "there is no pass \"%.*s\"; there are %s", (int)(length % 256), name,
-             known.text);
+    env_fail(env, TJ_ERROR_ARGUMENT, "there is no pass \"%.255s\"; there are %s", name, known.text);
     return NULL;
 }
 
@@ -109,13 +108,12 @@ bool tj_run_passes_with(tj_graph *graph, const char *names, const tj_pass_option
     if (!options_read(env, &chosen, sizeof chosen, options)) return false;
     if (!names) return env_fail(env, TJ_ERROR_ARGUMENT, "the names of the passes are NULL");
     graph->uses_counted = false;
-    while (*(names += strspn(names, ", "))) {
-        size_t length = strcspn(names, ", ");
-        const Pass *pass = pass_named(env, names, length);
+    SCRATCH_ARENA(scratch, env);
+    for (const char *name; (name = next_word(&scratch, &names, ", "));) {
+        const Pass *pass = pass_named(env, name);
         if (!pass || !pass_run(pass, graph->graph,
                                &(PassOptions){interpret_op, .exact = chosen.exact, .verify = true}))
             return false;
-        names += length;
     }
-    return true;
+    return !env_failed(env);
 }

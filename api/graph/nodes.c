@@ -9,23 +9,6 @@
 
 /* ---- Walking */
 
-static Node *first_inside(const Node *owner, int first_block) {
-    for (int i = first_block; i < owner->block_count; i++)
-        if (owner->blocks[i]->first) return owner->blocks[i]->first;
-    return NULL;
-}
-
-/* What follows the node and its blocks in the text. */
-static Node *node_after(const Node *node) {
-    for (; node && node->parent; node = node->parent->owner) {
-        const Node *owner = node->parent->owner;
-        Node *next =
-            node->next || !owner ? node->next : first_inside(owner, owner->blocks[0] == node->parent ? 1 : 2);
-        if (next) return next;
-    }
-    return NULL;
-}
-
 tj_node *tj_first_node(tj_graph *graph) {
     return graph_handle_ok(graph) ? (tj_node *)graph->graph->body->first : NULL;
 }
@@ -33,8 +16,7 @@ tj_node *tj_first_node(tj_graph *graph) {
 tj_node *tj_next_node(tj_graph *graph, const tj_node *node) {
     Node *behind = node_behind(node);
     if (!graph_handle_ok(graph) || !behind) return NULL;
-    if (behind->parent)
-        return (tj_node *)(first_inside(behind, 0) ? first_inside(behind, 0) : node_after(behind));
+    if (behind->parent) return (tj_node *)node_next_within(behind, graph->graph->body);
     while (behind && !behind->parent)
         behind = map_get_pointer(&graph->successors, behind);
     return (tj_node *)behind;
@@ -235,7 +217,7 @@ bool tj_replace(tj_graph *graph, tj_value *value, tj_value *replacement) {
     Value *old = value_behind(value), *successor = value_behind(replacement);
     if (!graph_handle_ok(graph) || !check_same_type(graph, old, successor)) return false;
     const Node *maker = successor->node;
-    Block *block = maker ? maker->parent : successor->block;
+    Block *block = value_block(successor);
     replace_from(block, maker ? maker->next : block->first, old, successor);
     if (!successor->name) successor->name = old->name;
     return true;
@@ -263,7 +245,9 @@ bool tj_erase(tj_graph *graph, tj_node *node) {
         node_locate(env, behind);
         return false;
     }
-    if (!map_put_pointer(&graph->graph->arena, &graph->successors, behind, node_after(behind))) return false;
+    if (!map_put_pointer(&graph->graph->arena, &graph->successors, behind,
+                         node_after_within(behind, graph->graph->body)))
+        return false;
     node_remove(behind);
     graph->uses_counted = false;
     return true;

@@ -48,9 +48,7 @@ static void add_to_store(Summary *summary, Store *store, const Value *value) {
 }
 
 static void tally_block(Summary *summary, const Block *block, Store *constants) {
-    FOR_EACH_NODE (node, block) {
-        for (int i = 0; i < node->block_count; i++)
-            tally_block(summary, node->blocks[i], constants);
+    FOR_EACH_NODE_WITHIN (node, block) {
         if (node->op == OP_CONSTANT) {
             add_to_store(summary, constants, node->results[0]);
             continue;

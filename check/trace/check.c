@@ -219,11 +219,10 @@ static bool check_mode(Subject subject, tj_tensor *example) {
 static void check_other_mode(Subject subject, tj_tensor *example) {
     tj_context *context = subject.check->context;
     Arena *arena = context_arena(context);
-    Inventory inventory;
-    bool *modes = arena && module_inventory(subject.module, arena, &inventory)
-                      ? ARENA_NEW(arena, bool, inventory.modules.count)
-                      : NULL;
-    if (!modes) return;
+    if (!arena) return;
+    Inventory inventory = module_inventory(subject.module, arena);
+    bool *modes = ARENA_NEW(arena, bool, inventory.modules.count);
+    if (!context_ok(context)) return;
     for (int i = 0; i < inventory.modules.count; i++)
         modes[i] = inventory.modules.at[i].module->options.training;
     bool training = subject.module->options.training;

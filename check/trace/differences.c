@@ -26,10 +26,6 @@ typedef struct Probe {
     uint64_t draws;
 } Probe;
 
-static bool is_float(const Array *array) {
-    return dtype_is(array->dtype, DTYPE_FLOAT);
-}
-
 /* A central difference moves each element by `relative` times its size, and by `absolute`. */
 typedef struct Stride {
     double relative, absolute;
@@ -77,7 +73,8 @@ static const TestCase *apply_rule(Probe *probe, Array *const *values) {
         const Array *result = values[node->results[i]->id];
         graph_add_output(graph, PORT_ARGUMENT, arena_format(&graph->arena, "output_%d", i),
                          alone->results[i]);
-        if (is_float(result)) probe->operands[next++] = scattered(probe, result, NULL, (Stride){0, 1}, 1);
+        if (array_is_float(result))
+            probe->operands[next++] = scattered(probe, result, NULL, (Stride){0, 1}, 1);
     }
     if (builder_ok(&b)) graph_differentiate(graph, NULL, true);
     TestCase *test = testcase_new(probe->check->context, graph, probe->operands);
@@ -105,7 +102,7 @@ static bool run_moved(const Probe *probe, int index, Array *moved, Array **resul
 static Sum response(const Probe *probe, Array *const *above, Array *const *below) {
     Sum sum = {0};
     for (int i = 0, next = probe->node->input_count; i < probe->node->result_count; i++) {
-        const Array *seed = is_float(above[i]) ? probe->operands[next++] : NULL;
+        const Array *seed = array_is_float(above[i]) ? probe->operands[next++] : NULL;
         for (int64_t j = 0; seed && j < seed->count; j++) {
             double high = array_double(above[i], j), low = array_double(below[i], j),
                    s = array_double(seed, j);
@@ -196,7 +193,7 @@ static void check_node(Check *check, const Node *node, Array *const *values) {
     tj_scope scope = tj_scope_begin(check->context);
     const TestCase *rule = apply_rule(&probe, values);
     for (int i = 0, next = node->result_count; rule && i < node->input_count; i++) {
-        const Array *gradient = is_float(probe.operands[i]) ? rule->outputs[next++] : NULL;
+        const Array *gradient = array_is_float(probe.operands[i]) ? rule->outputs[next++] : NULL;
         if (gradient && gradient->count && check_goes_on(check)) check_input(&probe, i, gradient);
     }
     tj_scope_end(scope, NULL);
@@ -220,11 +217,8 @@ static bool watch_nodes(void *user, Env *env, const Value *value, Array *array) 
 }
 
 static bool has_custom_gradient(const Block *block) {
-    FOR_EACH_NODE (node, block) {
+    FOR_EACH_NODE_WITHIN (node, block)
         if (node->op == OP_CUSTOM && node->attrs->callee->op->options.gradient) return true;
-        for (int i = 0; i < node->block_count; i++)
-            if (has_custom_gradient(node->blocks[i])) return true;
-    }
     return false;
 }
 

@@ -40,10 +40,6 @@ bool op_sums_products(Op op) {
 
 /* ---- Arrays of float64, which live as long as the rule. All are NULL after an error. */
 
-static bool is_float(const Array *array) {
-    return dtype_is(array->dtype, DTYPE_FLOAT);
-}
-
 static Array *zeros_like(Rule *rule, const Array *like) {
     return like ? arena_adopt(&rule->arena, array_zeros(rule->arena.env, TJ_FLOAT64, like->rank, like->shape))
                 : NULL;
@@ -53,8 +49,8 @@ static Array *widened(Rule *rule, const Array *array) {
     Array *wide =
         array ? arena_adopt(&rule->arena, array_new(rule->arena.env, TJ_FLOAT64, array->rank, array->shape))
               : NULL;
-    if (wide && is_float(array)) cells_load(wide->data, array->count, array->dtype, array->data, 0, 1);
-    for (int64_t i = 0; wide && !is_float(array) && i < array->count; i++)
+    if (wide && array_is_float(array)) cells_load(wide->data, array->count, array->dtype, array->data, 0, 1);
+    for (int64_t i = 0; wide && !array_is_float(array) && i < array->count; i++)
         ((double *)wide->data)[i] = array_double(array, i);
     return wide;
 }
@@ -233,7 +229,7 @@ static Array *probed_errors(Rule *rule) {
     Array **operands = operand_list(rule);
     for (int probe = 0; operands && probe < PROBES && !env_failed(env); probe++) {
         for (int i = 0; i < run->operand_count; i++)
-            if (rule->bounds[i].size && is_float(run->operands[i]))
+            if (rule->bounds[i].size && array_is_float(run->operands[i]))
                 operands[i] = scattered(rule, run->operands[i], rule->bounds[i].size,
                                         hash_combine((uint64_t)probe, (uint64_t)i));
         note_distance(most, value, applied(rule, operands), PROBE_MARGIN);
@@ -254,7 +250,7 @@ static Array *elementwise_errors(Rule *rule) {
     case OP_AND:
     case OP_OR:
     case OP_XOR: return run->operands[0]->dtype == TJ_BOOL ? added_errors(rule) : NULL;
-    case OP_CAST: return is_float(result_of(rule)) ? added_errors(rule) : errors_at_corners(rule);
+    case OP_CAST: return array_is_float(result_of(rule)) ? added_errors(rule) : errors_at_corners(rule);
     case OP_SELECT: return selection_errors(rule);
     case OP_LESS:
     case OP_LESS_EQUAL: return comparison_errors(rule);
@@ -267,7 +263,7 @@ static Array *elementwise_errors(Rule *rule) {
     case OP_MAX: return errors_at_corners(rule);
     default: break;
     }
-    if (!is_float(run->operands[0])) return NULL;
+    if (!array_is_float(run->operands[0])) return NULL;
     return run->operand_count <= 2 ? errors_at_corners(rule) : probed_errors(rule);
 }
 
@@ -370,7 +366,8 @@ static bool rounds(const RunOp *run) {
 /* Both sides round to the result's dtype, and may go opposite ways. */
 static double own_share(const Rule *rule, Kind kind) {
     tj_dtype dtype = result_of(rule)->dtype;
-    if (kind == MOVES || kind == PICKS_EXTREME || !is_float(result_of(rule)) || !rounds(rule->run)) return 0;
+    if (kind == MOVES || kind == PICKS_EXTREME || !array_is_float(result_of(rule)) || !rounds(rule->run))
+        return 0;
     if (rule->tolerance > 0) return rule->tolerance;
     int roundings = kind == ELEMENTWISE ? ELEMENTWISE_ROUNDINGS : PRODUCT_ROUNDINGS;
     return roundings * unit_roundoff(dtype_widened(dtype)) + 2 * unit_roundoff(dtype);
@@ -394,13 +391,13 @@ static void finish(Rule *rule, Array *bound, double share) {
         if (sizes[i] > 0 && rule->tolerance == ROUNDING_ONLY) sizes[i] += least;
         largest = larger(largest, magnitude);
     }
-    if (rule->tolerance == ROUNDING_ONLY || !is_float(result_of(rule))) return;
+    if (rule->tolerance == ROUNDING_ONLY || !array_is_float(result_of(rule))) return;
     for (int64_t i = 0; i < bound->count; i++)
         if (sizes[i] > rule->tolerance * largest) sizes[i] = rule->tolerance * largest;
 }
 
 static Array *errors_of_kind(Rule *rule, Kind kind, bool inexact) {
-    bool float_result = is_float(result_of(rule));
+    bool float_result = array_is_float(result_of(rule));
     if (kind == SUMS_PRODUCTS) return float_result ? product_errors(rule) : NULL;
     if (kind == SUMS) return float_result ? sum_errors(rule) : NULL;
     if (!inexact) return NULL;

@@ -109,8 +109,7 @@ tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Test
 SavedState state_before_call(tj_function *function) {
     tj_context *context = function->context;
     SavedState saved = {{.env = context_env(context)}};
-    Inventory inventory;
-    if (!module_inventory(function->module, &saved.arena, &inventory)) return saved;
+    Inventory inventory = module_inventory(function->module, &saved.arena);
     state_save(&saved, context->random);
     for (int i = 0; i < inventory.weights.count; i++)
         state_save(&saved, inventory.weights.at[i].weight);

@@ -5,10 +5,6 @@
 
 #include <math.h>
 
-static bool is_float(const Array *array) {
-    return dtype_is(array->dtype, DTYPE_FLOAT);
-}
-
 /* Half precision gets no more room than float32: a tolerance that covered its drift would cover faults too.
  */
 static double usual_tolerance(tj_dtype dtype) {
@@ -57,7 +53,7 @@ static void note_mismatch(Verdict *verdict, int output, const Array *expected, c
 Verdict compare_floats(TestCase *test, Array *const *actual, double tolerance) {
     Verdict verdict = {.agrees = true};
     for (int i = 0; i < test->output_count; i++) {
-        if (!is_float(test->outputs[i])) continue;
+        if (!array_is_float(test->outputs[i])) continue;
         Difference difference = output_difference(test, i, actual[i], tolerance);
         verdict.error = fmax(verdict.error, difference.error);
         if (difference.error > tolerance) note_mismatch(&verdict, i, test->outputs[i], actual[i], difference);
@@ -99,7 +95,7 @@ Verdict compare_candidate(TestCase *test, const Candidate *candidate, double tol
         bool proved = !within && followed && proof_covers(&proof, i, actual);
         if (!within && !proved) note_mismatch(&verdict, i, expected, actual, difference);
         verdict.proved += proved;
-        if (proved && !is_float(expected)) continue;
+        if (proved && !array_is_float(expected)) continue;
         /* Behind a jump, an element may have been expected to be zero, which gives no scale of its own. */
         if (proved) difference = array_difference(expected, actual);
         if (proved && is_lost_in_rounding(expected, actual, proof.bounds[i]))

@@ -4,6 +4,7 @@
 #include "jit/jit.h"
 #include "runtime/interpreter/interpreter.h"
 #include "serialize/tjir/tjir.h"
+#include "support/span.h"
 #include "support/utf8.h"
 
 #include <stdlib.h>
@@ -46,12 +47,9 @@ static Box box_in(Drafter *drafter, Nest nest, const char *op, const char *kind,
     size_t shared = nest.module ? strlen(nest.module) : 0;
     if (module && shared && strncmp(module, nest.module, shared) == 0 && strchr(".", module[shared]))
         module += shared;
-    while (module && *(module += strspn(module, ".")) && box.groups.count < MOST_GROUPS) {
-        size_t length = strcspn(module, ".");
-        VEC_PUSH(drafter->arena, &box.groups,
-                 printable_copy(drafter->arena, arena_substring(drafter->arena, module, length)));
-        module += length;
-    }
+    for (const char *part;
+         box.groups.count < MOST_GROUPS && (part = next_word(drafter->arena, &module, "."));)
+        VEC_PUSH(drafter->arena, &box.groups, printable_copy(drafter->arena, part));
     return box;
 }
 
@@ -135,9 +133,7 @@ static void add_kernel(Drafter *drafter, Box *box, int kernel) {
 /* A note reads "kernel 3, 5". */
 static void read_notes(Drafter *drafter, const Block *block) {
     static const char digits[] = "0123456789";
-    FOR_EACH_NODE (node, block) {
-        for (int i = 0; i < node->block_count; i++)
-            read_notes(drafter, node->blocks[i]);
+    FOR_EACH_NODE_WITHIN (node, block) {
         if (!node->note || !node->origin.place) continue;
         Box *box = &drafter->diagram->boxes.at[strtol(node->origin.place, NULL, 10)];
         for (const char *at = node->note; *(at += strcspn(at, digits)); at += strspn(at, digits))

@@ -7,8 +7,6 @@
 
 #include <inttypes.h>
 
-enum { FIRST_SPATIAL_AXIS = 2 };
-
 /* ---- Sliding windows */
 
 static bool check_list(Builder *b, const char *role, Ints list, int count, int64_t least) {

@@ -7,8 +7,6 @@
 #include "ir/ops/interpolation.h"
 #include "ir/ops/pooling.h"
 
-enum { FIRST_SPATIAL_AXIS = 2 };
-
 static Dims last_dims(const Value *x, int count) {
     return dims_between(dims_of(x), rank_of(x) - count, rank_of(x));
 }

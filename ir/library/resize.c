@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-enum { FIRST_SPATIAL_AXIS = 2 };
-
 Value *build_resize_op(Builder *b, Value *x, Interpolation mode, Dims shape, bool align_corners) {
     static const Mode modes[] = {MODE_NEAREST, MODE_NEAREST_EXACT, MODE_LINEAR, MODE_CUBIC};
     return build(b, OP_RESIZE, VALUES(x),

@@ -44,10 +44,6 @@ AxisList resizing_order(Dims from, Dims to, int first) {
 
 /* ---- Places */
 
-static Dim at_least_one(Builder *b, Dim dim) {
-    return dim_max(builder_arena(b), dim, dim_const(1));
-}
-
 /* `covered` old elements make room for `among` new ones. */
 typedef struct Spacing {
     Dim covered, among;

@@ -40,10 +40,6 @@ static Value *progression(Builder *b, Dim count, Dim scale, Dim offset) {
     return build_add(b, build_mul(b, build_iota(b, count), build_size(b, scale)), build_size(b, offset));
 }
 
-static Dim at_least_one(Builder *b, Dim dim) {
-    return dim_max(builder_arena(b), dim, dim_const(1));
-}
-
 AdaptiveWindows build_adaptive_windows(Builder *b, Dim extent, Dim count) {
     Arena *arena = builder_arena(b);
     Dim divisor = at_least_one(b, count);

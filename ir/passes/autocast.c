@@ -5,6 +5,7 @@
 #include "ir/custom.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
+#include "support/span.h"
 
 #include <math.h>
 #include <string.h>
@@ -38,16 +39,9 @@ static bool has_fixed_dtypes(Op op) {
     return op == OP_CAST || op == OP_BITCAST || op == OP_RECODE || op_is(op, OP_HAS_BLOCKS);
 }
 
-const char *next_listed_name(Arena *arena, const char **list) {
-    if (!*list || !*(*list += strspn(*list, ", "))) return NULL;
-    const char *start = *list;
-    *list += strcspn(start, ", ");
-    return arena_substring(arena, start, (size_t)(*list - start));
-}
-
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision) {
     SCRATCH_ARENA(scratch, env);
-    for (const char *name; (name = next_listed_name(&scratch, &names));) {
+    for (const char *name; (name = next_word(&scratch, &names, ", "));) {
         Op op = op_named(name);
         if (op == OP_COUNT)
             env_fail(env, TJ_ERROR_ARGUMENT, "there is no op \"%s\"", name);
@@ -148,7 +142,7 @@ static void replace_through_cast(Caster *caster, Builder *b, Value *old, Value *
 /* Right after the value is made, so that a weight is not cast on every iteration of a loop. */
 static Value *cast_at_source(const Builder *b, Value *value, tj_dtype dtype) {
     Builder at = *b;
-    at.block = value->node ? value->node->parent : value->block;
+    at.block = value_block(value);
     at.before = value->node ? value->node->next : at.block->first;
     return build_cast(&at, value, dtype);
 }

@@ -16,9 +16,7 @@ typedef struct Autocast {
 } Autocast;
 
 Autocast autocast_defaults(tj_dtype dtype);
-/* Takes the first name off a list of them between commas or spaces, which may be NULL. NULL at its end. */
-const char *next_listed_name(Arena *arena, const char **list);
-/* Moves the ops of such a list to a precision. */
+/* Moves ops to a precision. Their names, which may be NULL, stand between commas or spaces. */
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision);
 
 static inline bool dtype_is_half(tj_dtype dtype) {

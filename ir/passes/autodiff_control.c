@@ -16,7 +16,7 @@ typedef struct Captures {
 } Captures;
 
 static bool is_inside(const Value *value, const Node *owner) {
-    for (const Block *block = value->node ? value->node->parent : value->block; block; block = block->outer)
+    for (const Block *block = value_block(value); block; block = block->outer)
         if (block->owner == owner) return true;
     return false;
 }
@@ -177,9 +177,7 @@ static bool record_extents(Builder *b, Node *loop, Carried *carried) {
 }
 
 static bool can_be_stacked(const Value *value, const Block *body) {
-    for (int axis = 0; axis < rank_of(value); axis++)
-        if (dim_is_local(dim_of(value, axis), body)) return false;
-    return rank_of(value) < TJ_MAX_RANK;
+    return !has_local_extent(value, body) && rank_of(value) < TJ_MAX_RANK;
 }
 
 static bool is_version_of_carried(const Value *value, const Block *body) {

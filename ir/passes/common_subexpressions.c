@@ -47,12 +47,6 @@ static bool nodes_agree(const Numbering *numbering, const Node *a, const Node *b
            attrs_equal(a->attrs, b->attrs);
 }
 
-static bool encloses(const Block *outer, const Block *block) {
-    while (block && block != outer)
-        block = block->outer;
-    return block != NULL;
-}
-
 static void number_node(void *user, Builder *b, Node *node) {
     (void)b;
     Numbering *numbering = user;
@@ -61,7 +55,7 @@ static void number_node(void *user, Builder *b, Node *node) {
     Candidate *latest = map_get(&numbering->candidates, &hash, sizeof hash), *candidate = latest;
     for (int tried = 0; candidate && tried < MOST_CANDIDATES; tried++, candidate = candidate->older) {
         if (!nodes_agree(numbering, candidate->node, node)) continue;
-        if (!encloses(candidate->node->parent, node->parent)) {
+        if (!block_encloses(candidate->node->parent, node->parent)) {
             /* Its block has ended, so it can serve no later node either. */
             candidate->node = node;
             return;

@@ -4,6 +4,7 @@
 #include "script/aten/results.h"
 #include "script/instance.h"
 #include "serialize/torch/torch_types.h"
+#include "support/span.h"
 #include "tracer/core/views.h"
 
 #include <math.h>
@@ -12,10 +13,6 @@
 #include <tracejit/ops.h>
 
 enum { MOST_OPS_LISTED = 60 };
-
-static const char *after_prefix(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
 
 /* ---- Functions in C */
 

@@ -159,7 +159,7 @@ static tj_tensor *as_possible_view(const Ending *ending, tj_tensor *result, tj_t
     return doubted(ending, copy, source, shares);
 }
 
-static Verdict judge_reshape(const Ending *ending, const tj_tensor *result) {
+static Verdict reshape_verdict(const Ending *ending, const tj_tensor *result) {
     const tj_tensor *source = ending->operands.at[0];
     if (tensor_is_plain(source) || tj_dtype_of(result) != tj_dtype_of(source)) return (Verdict){TRUTH_ALWAYS};
     Layout layout = tensor_layout(&ending->eval->arena, source);
@@ -168,7 +168,7 @@ static Verdict judge_reshape(const Ending *ending, const tj_tensor *result) {
 
 static tj_tensor *end_strict_view(const Ending *ending, tj_tensor *result) {
     Evaluation *eval = ending->eval;
-    Verdict verdict = judge_reshape(ending, result);
+    Verdict verdict = reshape_verdict(ending, result);
     if (verdict.truth == TRUTH_NEVER && inequalities_hold(eval->context, verdict.provided) &&
         inequalities_assume(eval->context, verdict.provided))
         eval_raise(eval, "RuntimeError: the strides of %s do not allow a view as %s; use reshape",
@@ -179,7 +179,7 @@ static tj_tensor *end_strict_view(const Ending *ending, tj_tensor *result) {
 
 static tj_tensor *end_reshape(const Ending *ending, tj_tensor *result) {
     if (result == ending->operands.at[0]) return result;
-    Verdict verdict = judge_reshape(ending, result);
+    Verdict verdict = reshape_verdict(ending, result);
     if (verdict.truth == TRUTH_ALWAYS) return as_view(ending, result);
     if (verdict.truth == TRUTH_NEVER && !verdict.provided.count) return as_copy(ending, result, NULL);
     return as_possible_view(ending, result, ending->operands.at[0], verdict);

@@ -4,10 +4,9 @@
 #include "serialize/onnx/external.h"
 
 #include "serialize/onnx/tensor.h"
+#include "support/span.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -21,11 +20,7 @@ static const char *entry_named(const Onnx__TensorProto *tensor, const char *key)
 /* Leaves *number alone if there is no such entry. */
 static bool read_number(Env *env, const Onnx__TensorProto *tensor, const char *key, uint64_t *number) {
     const char *text = entry_named(tensor, key);
-    if (!text) return true;
-    errno = 0;
-    *number = strtoull(text, NULL, 10);
-    bool digits = *text && text[strspn(text, "0123456789")] == '\0';
-    return (digits && errno == 0) ||
+    return !text || span_to_unsigned((Span){text, strlen(text)}, 10, number) ||
            env_fail(env, TJ_ERROR_FORMAT, "the %s of its external data, \"%.40s\", is no byte count", key,
                     text);
 }

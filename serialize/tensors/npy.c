@@ -125,32 +125,17 @@ static size_t read_header(Env *env, const Blob *blob, Header *header) {
 
 /* ---- The data */
 
-/* In Fortran order, the first axis is the one that changes fastest. */
-static void copy_from_fortran_order(Array *array, const uint8_t *source) {
-    size_t size = tj_dtype_size(array->dtype);
-    int64_t index[TJ_MAX_RANK] = {0}, strides[TJ_MAX_RANK], place = 0;
-    for (int axis = array->rank - 1; axis >= 0; axis--)
-        strides[axis] = axis == array->rank - 1 ? 1 : strides[axis + 1] * array->shape[axis + 1];
-    for (int64_t i = 0; i < array->count; i++, source += size) {
-        memcpy((uint8_t *)array->data + place * size, source, size);
-        for (int axis = 0; axis < array->rank; axis++) {
-            place += strides[axis];
-            if (++index[axis] < array->shape[axis]) break;
-            place -= index[axis] * strides[axis];
-            index[axis] = 0;
-        }
-    }
-}
-
 static Array *read_data(Env *env, Blob *blob, const Header *header, const uint8_t *data) {
     if (!header->fortran_order && !header->big_endian)
         return array_in_blob(env, header->dtype, header->rank, header->shape, blob, data);
-    Array *array = array_new(env, header->dtype, header->rank, header->shape);
+    /* In Fortran order, the first axis is the one that changes fastest. */
+    int64_t strides[TJ_MAX_RANK];
+    for (int axis = 0; axis < header->rank; axis++)
+        strides[axis] = axis ? strides[axis - 1] * header->shape[axis - 1] : 1;
+    Array *array = header->fortran_order
+                       ? array_gather(env, header->dtype, header->rank, header->shape, data, strides)
+                       : array_from(env, header->dtype, header->rank, header->shape, data);
     if (!array) return NULL;
-    if (header->fortran_order)
-        copy_from_fortran_order(array, data);
-    else
-        memcpy(array->data, data, array_bytes(array));
     if (header->big_endian) swap_byte_order(array);
     return array;
 }
@@ -160,10 +145,12 @@ Array *npy_read(Env *env, Blob *blob) {
     size_t start = read_header(env, blob, &header);
     if (!start || !check_data_size(env, header.dtype, header.rank, header.shape, blob->size - start))
         return NULL;
-    Array *array = read_data(env, blob, &header, blob->bytes + start);
-    if (!array || check_element_codes(env, array)) return array;
-    array_release(array);
-    return NULL;
+    /* The codes are checked as they lie in the file, since a copy makes every true bool 1. */
+    Array stored;
+    uint8_t *data = (uint8_t *)blob->bytes + start;
+    bool sound = array_borrow(&stored, env, header.dtype, header.rank, header.shape, data) &&
+                 check_element_codes(env, &stored);
+    return sound ? read_data(env, blob, &header, data) : NULL;
 }
 
 /* ---- Writing */

@@ -1,4 +1,4 @@
-/* Parsing .tjir into graphs and models. Nodes are made exactly as written, and the verifier judges them. */
+/* Parsing .tjir into graphs and models. Nodes are made exactly as written, and the verifier checks them. */
 #include "serialize/tjir/tjir.h"
 
 #include "ir/build.h"

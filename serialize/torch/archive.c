@@ -61,32 +61,6 @@ static bool fits_storage(const PickledTensor *tensor, int64_t elements) {
     return last < elements;
 }
 
-static bool is_dense(const PickledTensor *tensor) {
-    int64_t stride = 1;
-    for (int axis = tensor->rank - 1; axis >= 0; stride *= tensor->shape[axis--])
-        if (tensor->shape[axis] != 1 && tensor->strides[axis] != stride) return false;
-    return true;
-}
-
-static Array *gather_strided(Env *env, const PickledTensor *tensor, const uint8_t *first) {
-    Array *array = array_new(env, tensor->dtype, tensor->rank, tensor->shape);
-    size_t size = tj_dtype_size(tensor->dtype);
-    int64_t index[TJ_MAX_RANK] = {0}, offset = 0;
-    for (int64_t i = 0; array && i < array->count; i++) {
-        if (tensor->dtype == TJ_BOOL)
-            ((bool *)array->data)[i] = first[offset] != 0;
-        else
-            memcpy((char *)array->data + i * size, first + offset * size, size);
-        int axis = tensor->rank - 1;
-        for (; axis >= 0 && index[axis] == tensor->shape[axis] - 1; index[axis--] = 0)
-            offset -= index[axis] * tensor->strides[axis];
-        if (axis < 0) break;
-        index[axis]++;
-        offset += tensor->strides[axis];
-    }
-    return array;
-}
-
 static Array *view_storage(Env *env, const PickledTensor *tensor, const Storage *storage) {
     int64_t count, size = (int64_t)tj_dtype_size(tensor->dtype), elements = (int64_t)storage->size / size;
     if (!shape_count(env, tensor->rank, tensor->shape, &count)) return NULL;
@@ -103,7 +77,8 @@ static Array *view_storage(Env *env, const PickledTensor *tensor, const Storage 
         return NULL;
     }
     const uint8_t *first = storage->bytes + tensor->offset * size;
-    if (!is_dense(tensor) || tensor->dtype == TJ_BOOL) return gather_strided(env, tensor, first);
+    if (!strides_are_dense(tensor->rank, tensor->shape, tensor->strides) || tensor->dtype == TJ_BOOL)
+        return array_gather(env, tensor->dtype, tensor->rank, tensor->shape, first, tensor->strides);
     return array_in_blob(env, tensor->dtype, tensor->rank, tensor->shape, storage->blob, first);
 }
 

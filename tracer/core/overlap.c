@@ -35,8 +35,7 @@ static bool add_term(Terms *terms, int64_t stride, int64_t extent) {
 
 bool layout_may_repeat(const Layout *layout) {
     Terms terms = {0};
-    for (int axis = 0; axis < layout->type.rank; axis++)
-        if (dim_is(layout->type.dims[axis], 0)) return false;
+    if (dims_have_zero(type_dims(&layout->type))) return false;
     for (int axis = 0; axis < layout->type.rank; axis++) {
         Dim extent = layout->type.dims[axis], stride = layout->strides[axis];
         if (dim_is(extent, 1)) continue;

@@ -16,12 +16,6 @@ static Layout unknown_layout(const Type *type) {
     return (Layout){LAYOUT_UNKNOWN, *type};
 }
 
-static bool is_empty(Dims shape) {
-    for (int axis = 0; axis < shape.count; axis++)
-        if (dim_is(shape.at[axis], 0)) return true;
-    return false;
-}
-
 static Layout packed(Arena *arena, const Type *type, const int *order) {
     Layout layout = {LAYOUT_EXACT, *type};
     Dim step = dim_const(1);
@@ -64,12 +58,6 @@ static bool regroup(Arena *arena, const Layout *from, bool trusts_strides, Layou
     return true;
 }
 
-static bool is_listed(Ints axes, int axis) {
-    for (int i = 0; i < axes.count; i++)
-        if (axes.at[i] == axis) return true;
-    return false;
-}
-
 /* The stride of an axis of extent 1 that is put before `axis`. */
 static Dim stride_around(Arena *arena, const Layout *layout, int axis) {
     return axis < layout->type.rank ? dim_mul(arena, layout->type.dims[axis], layout->strides[axis])
@@ -80,11 +68,11 @@ static void reshape_strides(Arena *arena, const Layout *base, Ints unit_axes, La
     if (unit_axes.count && layout->type.rank > base->type.rank) {
         for (int axis = 0, source = 0; axis < layout->type.rank; axis++)
             layout->strides[axis] =
-                is_listed(unit_axes, axis) ? stride_around(arena, base, source) : base->strides[source++];
+                ints_contain(unit_axes, axis) ? stride_around(arena, base, source) : base->strides[source++];
     } else if (unit_axes.count) {
         for (int source = 0, axis = 0; source < base->type.rank; source++)
-            if (!is_listed(unit_axes, source)) layout->strides[axis++] = base->strides[source];
-    } else if (is_empty(type_dims(&layout->type))) {
+            if (!ints_contain(unit_axes, source)) layout->strides[axis++] = base->strides[source];
+    } else if (dims_have_zero(type_dims(&layout->type))) {
         *layout = packed(arena, &layout->type, NULL);
     } else if (!regroup(arena, base, true, layout)) {
         layout->knowledge = LAYOUT_UNKNOWN;
@@ -218,7 +206,7 @@ static bool is_reliable(const Layout *layout) {
            (layout->knowledge == LAYOUT_ASSUMED && layout->order_is_moot);
 }
 
-static Verdict judge_density(Arena *arena, const Layout *layout, const int *order) {
+static Verdict density_verdict(Arena *arena, const Layout *layout, const int *order) {
     Dim step = dim_const(1);
     for (int i = layout->type.rank - 1; i >= 0; i--) {
         int axis = order ? order[i] : i;
@@ -238,14 +226,14 @@ static Verdict judge_density(Arena *arena, const Layout *layout, const int *orde
 
 Verdict layout_is_dense(Arena *arena, const Layout *layout, const int *order) {
     if (env_failed(arena->env)) return (Verdict){TRUTH_UNKNOWN};
-    if (!order && is_empty(type_dims(&layout->type))) return (Verdict){TRUTH_ALWAYS};
-    Verdict verdict = judge_density(arena, layout, order);
+    if (!order && dims_have_zero(type_dims(&layout->type))) return (Verdict){TRUTH_ALWAYS};
+    Verdict verdict = density_verdict(arena, layout, order);
     return overflowed(arena) ? (Verdict){TRUTH_UNKNOWN} : verdict;
 }
 
 /* A gap between two neighbouring axes rules a view out, unless the new shape has a border in the same place,
  * which is after `inside` elements. */
-static Verdict judge_gap(Arena *arena, const Layout *layout, int outer, int inner, Dim inside, Dims shape) {
+static Verdict gap_verdict(Arena *arena, const Layout *layout, int outer, int inner, Dim inside, Dims shape) {
     const Dim *extents = layout->type.dims;
     Verdict verdict = {TRUTH_NEVER};
     bool possible = add_inequality(arena, &verdict.provided, extents[outer], dim_const(1)) &&
@@ -260,15 +248,15 @@ static Verdict judge_gap(Arena *arena, const Layout *layout, int outer, int inne
     return possible ? verdict : (Verdict){TRUTH_UNKNOWN};
 }
 
-static Verdict judge_reshape(Arena *arena, const Layout *layout, Dims shape) {
+static Verdict reshape_verdict(Arena *arena, const Layout *layout, Dims shape) {
     bool exact = is_reliable(layout);
-    if (is_empty(shape) || regroup(arena, layout, exact, &(Layout){.type = type_make(TJ_BOOL, shape)}))
+    if (dims_have_zero(shape) || regroup(arena, layout, exact, &(Layout){.type = type_make(TJ_BOOL, shape)}))
         return (Verdict){TRUTH_ALWAYS};
     Verdict best = {TRUTH_UNKNOWN};
     Dim inside = dim_const(1);
     for (int outer = layout->type.rank - 1, inner = -1; exact && outer >= 0; outer--) {
         if (dim_is(layout->type.dims[outer], 1)) continue;
-        Verdict gap = inner < 0 ? best : judge_gap(arena, layout, outer, inner, inside, shape);
+        Verdict gap = inner < 0 ? best : gap_verdict(arena, layout, outer, inner, inside, shape);
         if (gap.truth == TRUTH_NEVER &&
             (best.truth != TRUTH_NEVER || gap.provided.count < best.provided.count))
             best = gap;
@@ -280,7 +268,7 @@ static Verdict judge_reshape(Arena *arena, const Layout *layout, Dims shape) {
 
 Verdict layout_can_reshape(Arena *arena, const Layout *layout, Dims shape) {
     if (env_failed(arena->env)) return (Verdict){TRUTH_UNKNOWN};
-    Verdict verdict = judge_reshape(arena, layout, shape);
+    Verdict verdict = reshape_verdict(arena, layout, shape);
     return overflowed(arena) ? (Verdict){TRUTH_UNKNOWN} : verdict;
 }
 

@@ -28,12 +28,6 @@ Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base) {
     }
 }
 
-static bool encloses(const Block *outer, const Block *block) {
-    while (block && block != outer)
-        block = block->outer;
-    return block != NULL;
-}
-
 static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
     if (!view->recording || view->recording != view->context->recording) return;
     view->base_value = base_value;
@@ -53,7 +47,7 @@ Value *view_value(tj_context *context, tj_tensor *view) {
     Builder *b = tracer_builder(context);
     Value *base = base_value_for(context, view), *value = view->value;
     if (!base || view->op == OP_IDENTITY) return base;
-    if (base != view->base_value || !encloses(view->block, b->block)) {
+    if (base != view->base_value || !block_encloses(view->block, b->block)) {
         value = build_view(b, view->op, &view->attrs, base);
         remember_read(view, base, value);
     }

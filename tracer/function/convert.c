@@ -1,4 +1,5 @@
 /* Storing a module's weights in half precision. */
+#include "support/span.h"
 #include "tracer/function/overload.h"
 #include "tracer/module/tree.h"
 
@@ -13,8 +14,7 @@ typedef struct Conversion {
 } Conversion;
 
 static void keep_module(Conversion *conversion, tj_module *module) {
-    Inventory below;
-    module_inventory(module, conversion->scratch, &below);
+    Inventory below = module_inventory(module, conversion->scratch);
     for (int i = 0; i < below.weights.count; i++)
         map_put_pointer(conversion->scratch, &conversion->kept, below.weights.at[i].weight, module);
 }
@@ -51,10 +51,8 @@ static void keep_listed(Conversion *conversion, const Inventory *tree, tj_module
     env_fail(conversion->scratch->env, TJ_ERROR_ARGUMENT, "a module to keep is not part of this one");
 }
 
-static void keep_wide_operands(Conversion *conversion, const BoundGraph *bound, const Block *block) {
-    FOR_EACH_NODE (node, block) {
-        for (int i = 0; i < node->block_count; i++)
-            keep_wide_operands(conversion, bound, node->blocks[i]);
+static void keep_wide_operands(Conversion *conversion, const BoundGraph *bound) {
+    FOR_EACH_NODE_WITHIN (node, bound->graph->body) {
         for (int i = 0; i < node->input_count; i++) {
             const Value *operand = node->inputs[i];
             if (!operand_stays_wide(node->op, i)) continue;
@@ -74,15 +72,15 @@ static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_
     for (int i = 0; options->keep_list && i < options->keep_count; i++)
         keep_listed(conversion, tree, options->keep_list[i]);
     Arena *scratch = conversion->scratch;
-    for (const char *rest = options->keep_names, *name; (name = next_listed_name(scratch, &rest));)
+    for (const char *rest = options->keep_names, *name; (name = next_word(scratch, &rest, ", "));)
         keep_named(conversion, tree->modules.at[0].module, name);
-    for (const char *rest = options->keep_types, *type; (type = next_listed_name(scratch, &rest));)
+    for (const char *rest = options->keep_types, *type; (type = next_word(scratch, &rest, ", "));)
         if (!keep_type(conversion, tree, type))
             env_fail(scratch->env, TJ_ERROR_ARGUMENT, "no module has the type \"%s\"", type);
     if (conversion->dtype == TJ_FLOAT32) return;
     keep_type(conversion, tree, "Norm");
     const BoundGraph *bound = options->function ? function_bound_graph(options->function) : NULL;
-    if (bound) keep_wide_operands(conversion, bound, bound->graph->body);
+    if (bound) keep_wide_operands(conversion, bound);
 }
 
 /* NULL, without an error, if an element would overflow. */
@@ -129,12 +127,11 @@ bool tj_convert_weights_with(tj_module *module, tj_dtype dtype, const tj_convert
     SCRATCH_ARENA(scratch, env);
     Conversion conversion = {&scratch, dtype};
     tj_convert_options options;
-    Inventory tree;
     if (!autocast_changes(dtype))
         env_fail(env, TJ_ERROR_ARGUMENT, "weights cannot be converted to %s", tj_dtype_name(dtype));
     if (context->recording) env_fail(env, TJ_ERROR_UNSUPPORTED, "a conversion cannot be recorded");
-    if (!env_failed(env) && options_read(env, &options, sizeof options, given) &&
-        module_inventory(module, &scratch, &tree)) {
+    Inventory tree = module_inventory(module, &scratch);
+    if (!env_failed(env) && options_read(env, &options, sizeof options, given)) {
         if (tree.weights.count == 0)
             env_fail(env, TJ_ERROR_ARGUMENT, "the module has no weights yet: run or trace it first");
         choose_kept(&conversion, &tree, &options);

@@ -204,9 +204,10 @@ static bool choose_first_names(Arena *arena, Inventory *inventory) {
     return true;
 }
 
-bool module_inventory(tj_module *module, Arena *arena, Inventory *inventory) {
-    *inventory = (Inventory){0};
-    return take_inventory(module, "", 0, arena, inventory) && choose_first_names(arena, inventory);
+Inventory module_inventory(tj_module *module, Arena *arena) {
+    Inventory inventory = {0};
+    bool whole = take_inventory(module, "", 0, arena, &inventory) && choose_first_names(arena, &inventory);
+    return whole ? inventory : (Inventory){0};
 }
 
 /* A tree that reached itself would never be freed. */
@@ -215,8 +216,7 @@ static bool check_attachable(tj_module *module, tj_module *child) {
     if (!child || child->tree->context != module->tree->context)
         return env_fail(env, TJ_ERROR_ARGUMENT, "the child is NULL or from another context");
     SCRATCH_ARENA(scratch, env);
-    Inventory reached;
-    module_inventory(child->tree->root, &scratch, &reached);
+    Inventory reached = module_inventory(child->tree->root, &scratch);
     for (int i = 0; i < reached.modules.count; i++)
         if (reached.modules.at[i].module->tree == module->tree)
             env_fail(env, TJ_ERROR_ARGUMENT, "the two modules are in one tree already");
@@ -267,10 +267,9 @@ void tj_set_training(tj_module *module, bool training) {
         return;
     }
     SCRATCH_ARENA(scratch, &context->env);
-    Inventory inventory;
-    if (module_inventory(module, &scratch, &inventory))
-        for (int i = 0; i < inventory.modules.count; i++)
-            inventory.modules.at[i].module->options.training = training;
+    Inventory inventory = module_inventory(module, &scratch);
+    for (int i = 0; i < inventory.modules.count; i++)
+        inventory.modules.at[i].module->options.training = training;
     atomic_fetch_add(&context->version, 1);
 }
 

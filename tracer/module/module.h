@@ -50,4 +50,5 @@ typedef struct Inventory {
     VEC(NamedWeight) held; /* given before the first run, and not yet claimed by a layer */
 } Inventory;
 
-bool module_inventory(tj_module *module, Arena *arena, Inventory *inventory);
+/* It is empty after an error. */
+Inventory module_inventory(tj_module *module, Arena *arena);

@@ -196,10 +196,10 @@ static tj_tensor *weights_of_kind(tj_module *module, PortKind kind) {
     tj_context *context = tj_module_context(module);
     if (!context_ok(context)) return NULL;
     SCRATCH_ARENA(scratch, &context->env);
-    Inventory inventory;
+    Inventory inventory = module_inventory(module, &scratch);
     VEC(tj_tensor *) items = {0};
-    bool known = module_inventory(module, &scratch, &inventory) && check_kinds_are_known(context, &inventory);
-    for (int i = 0; known && i < inventory.weights.count; i++) {
+    if (!check_kinds_are_known(context, &inventory)) return NULL;
+    for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         if (!item->alias && item->weight->weight.kind == kind)
             VEC_PUSH(&scratch, &items, tj_named(item->weight, item->name));
@@ -228,12 +228,10 @@ bool tj_set_frozen(tj_module *module, const char *path, bool frozen) {
         return env_fail(&context->env, TJ_ERROR_ARGUMENT,
                         "the module has no weight or child \"%s\" to freeze", path);
     SCRATCH_ARENA(scratch, &context->env);
-    Inventory inventory;
-    if (module_inventory(below, &scratch, &inventory)) {
-        for (int i = 0; i < inventory.weights.count; i++)
-            inventory.weights.at[i].weight->weight.frozen = frozen;
-        for (int i = 0; i < inventory.modules.count; i++)
-            inventory.modules.at[i].module->frozen = frozen;
-    }
+    Inventory inventory = module_inventory(below, &scratch);
+    for (int i = 0; i < inventory.weights.count; i++)
+        inventory.weights.at[i].weight->weight.frozen = frozen;
+    for (int i = 0; i < inventory.modules.count; i++)
+        inventory.modules.at[i].module->frozen = frozen;
     return context_ok(context);
 }

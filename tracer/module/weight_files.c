@@ -54,10 +54,9 @@ bool check_weights_are_imported(Env *env, const Inventory *inventory) {
 
 bool module_export_weights(tj_module *module, Model *model) {
     SCRATCH_ARENA(scratch, model->arena.env);
-    Inventory inventory;
+    Inventory inventory = module_inventory(module, &scratch);
     Map stored = {0};
-    bool ok =
-        module_inventory(module, &scratch, &inventory) && check_weights_are_imported(scratch.env, &inventory);
+    bool ok = !env_failed(scratch.env) && check_weights_are_imported(scratch.env, &inventory);
     for (int i = 0; ok && i < inventory.held.count; i++)
         ok = model_add_tensor(model, inventory.held.at[i].name, inventory.held.at[i].weight);
     for (int i = 0; ok && i < inventory.weights.count; i++) {

@@ -1,5 +1,6 @@
 /* Setting a module's weights by name, and reporting those that do not match. */
 #include "runtime/interpreter/interpreter.h"
+#include "support/span.h"
 #include "tracer/module/tree.h"
 
 #include <string.h>
@@ -106,8 +107,7 @@ bool module_report_claims(tj_module *module) {
     if (!context_ok(context) || !context->holds_early_weights) return context_ok(context);
     SCRATCH_ARENA(scratch, &context->env);
     Mismatches found = no_mismatches(&context->env);
-    Inventory inventory;
-    module_inventory(module, &scratch, &inventory);
+    Inventory inventory = module_inventory(module, &scratch);
     for (int i = 0; i < inventory.modules.count && context_ok(context); i++) {
         NamedModule item = inventory.modules.at[i];
         for (int j = 0; item.module->early.given && j < item.module->entries.count; j++) {
@@ -221,10 +221,10 @@ static void offer(Arena *scratch, GivenVec *given, const char *name, Array *arra
 }
 
 static bool set_given(tj_module *module, Arena *scratch, GivenVec given, const tj_weights_options *options) {
-    Inventory inventory;
+    Inventory inventory = module_inventory(module, scratch);
     if (module->tree->context->recording)
         env_fail(scratch->env, TJ_ERROR_UNSUPPORTED, "weights cannot be set in recorded code: use tj_assign");
-    if (env_failed(scratch->env) || !module_inventory(module, scratch, &inventory)) return false;
+    if (env_failed(scratch->env)) return false;
     bool has_its_own = inventory.weights.count || (module->tree->is_loaded && !module->tree->awaits_import);
     return has_its_own ? replace_all(module, scratch, &inventory, given, options)
                        : hold_for_layers(module, &inventory, given, options);
@@ -235,7 +235,7 @@ bool module_set_weights(tj_module *module, const Model *model, const tj_weights_
     GivenVec given = {0};
     for (int i = 0; i < model->weights.count; i++) {
         const Weight *weight = model->weights.at[i];
-        if (strncmp(weight->name, TRAINER_PREFIX, strlen(TRAINER_PREFIX)) == 0) continue;
+        if (after_prefix(weight->name, TRAINER_PREFIX)) continue;
         offer(&scratch, &given, weight->name, weight->data, options);
         for (int j = 0; j < weight->aliases.count; j++)
             offer(&scratch, &given, weight->aliases.at[j], weight->data, options);

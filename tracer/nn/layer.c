@@ -65,13 +65,7 @@ Ints both_sides(Layer *layer, Ints amounts) {
     int64_t *items = ARENA_NEW(builder_arena(layer->b), int64_t, 2 * (size_t)amounts.count);
     for (int i = 0; items && i < amounts.count; i++)
         items[i] = items[amounts.count + i] = amounts.at[i];
-    return items ? unless_all((Ints){items, 2 * amounts.count}, 0) : (Ints){0};
-}
-
-Ints unless_all(Ints ints, int64_t usual) {
-    for (int i = 0; i < ints.count; i++)
-        if (ints.at[i] != usual) return ints;
-    return (Ints){0};
+    return items ? ints_unless_all((Ints){items, 2 * amounts.count}, 0) : (Ints){0};
 }
 
 Dropout layer_draw_dropout(Layer *layer, double probability) {

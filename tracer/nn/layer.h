@@ -35,7 +35,5 @@ Value *layer_parameter(Layer *layer, const char *name, Ints shape, tj_init init,
 Ints per_axis(Layer *layer, const char *option, tj_list list, int64_t all, int64_t absent, int count);
 /* The same amounts before and after, as the IR wants padding. */
 Ints both_sides(Layer *layer, Ints amounts);
-/* The list, or none if every item is `usual`, which is how the IR spells that. */
-Ints unless_all(Ints ints, int64_t usual);
 
 Dropout layer_draw_dropout(Layer *layer, double probability);

@@ -98,10 +98,11 @@ static tj_tensor *convolution(const char *place, Op op, tj_module *module, const
     affine_weights(&layer, AFFINE_OPTIONS(options), (Ints){shape, rank_of(input)}, &weight, &bias);
     int count = rank_of(input) - 2;
     Attrs attrs = {.groups = options.groups == 1 ? 0 : options.groups};
-    attrs.strides = unless_all(per_axis(&layer, "stride", options.strides, options.stride, 1, count), 1);
+    attrs.strides = ints_unless_all(per_axis(&layer, "stride", options.strides, options.stride, 1, count), 1);
     attrs.dilations =
-        unless_all(per_axis(&layer, "dilation", options.dilations, options.dilation, 1, count), 1);
-    attrs.padding = unless_all(per_axis(&layer, "padding", options.paddings, options.padding, 0, count), 0);
+        ints_unless_all(per_axis(&layer, "dilation", options.dilations, options.dilation, 1, count), 1);
+    attrs.padding =
+        ints_unless_all(per_axis(&layer, "padding", options.paddings, options.padding, 0, count), 0);
     if (op == OP_CONV)
         attrs.padding = both_sides(&layer, attrs.padding);
     else

@@ -18,10 +18,10 @@ static tj_tensor *pool(const char *place, Op op, tj_tensor *x, const tj_pool_opt
     for (int i = 0; i < attrs.window.count; i++)
         layer_needs(&layer, "kernel", attrs.window.at[i]);
     bool strided = options.stride || options.strides.count;
-    attrs.strides = unless_all(
+    attrs.strides = ints_unless_all(
         strided ? per_axis(&layer, "stride", options.strides, options.stride, 1, count) : attrs.window, 1);
     attrs.dilations =
-        unless_all(per_axis(&layer, "dilation", options.dilations, options.dilation, 1, count), 1);
+        ints_unless_all(per_axis(&layer, "dilation", options.dilations, options.dilation, 1, count), 1);
     attrs.padding =
         both_sides(&layer, per_axis(&layer, "padding", options.paddings, options.padding, 0, count));
     for (int i = 0; i < count && builder_ok(layer.b); i++)

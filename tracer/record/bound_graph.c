@@ -1,6 +1,7 @@
 /* Bound graphs: binding a graph's ports to a module, and going to and from the models that files hold. */
 #include "tracer/record/bound_graph.h"
 #include "ir/rewrite.h"
+#include "support/span.h"
 #include "tracer/module/tree.h"
 
 #include <stdlib.h>
@@ -126,14 +127,13 @@ static void rename_ports(tj_module *module, Graph *graph, tj_tensor *const *weig
 
 bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights) {
     SCRATCH_ARENA(scratch, graph_env(graph));
-    Inventory inventory;
+    Inventory inventory = module_inventory(module, &scratch);
     Map names = {0};
-    bool ok = module_inventory(module, &scratch, &inventory);
-    for (int i = 0; ok && i < inventory.weights.count; i++) {
+    for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
-        if (!item->alias) ok = map_put_pointer(&scratch, &names, item->weight, (void *)item->name);
+        if (!item->alias) map_put_pointer(&scratch, &names, item->weight, (void *)item->name);
     }
-    if (ok) rename_ports(module, graph, weights, &names, &scratch);
+    rename_ports(module, graph, weights, &names, &scratch);
     return !env_failed(scratch.env);
 }
 
@@ -144,10 +144,6 @@ static const char TYPE_KEY[] = "type:", MODE_KEY[] = "mode:", FROZEN_KEY[] = "fr
                   OPTIONAL_KEY[] = "optional:";
 /* This one ends in an input's name, and its value is the output that is written there. */
 static const char WRITES_KEY[] = "writes:";
-
-static const char *path_in_key(const char *key, const char *prefix) {
-    return strncmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
-}
 
 static void put_property(Model *model, const char *prefix, const char *path, const char *value) {
     const char *key = arena_format(&model->arena, "%s%s", prefix, path);
@@ -170,17 +166,14 @@ static int compare_properties(const void *a, const void *b) {
 
 static bool export_tree(const BoundGraph *bound, Model *model) {
     SCRATCH_ARENA(scratch, model->arena.env);
-    Inventory inventory;
-    if (module_inventory(bound->module, &scratch, &inventory)) {
-        for (int i = 0; i < inventory.modules.count; i++)
-            export_module(bound, inventory.modules.at[i], model);
-        for (int i = 0; i < inventory.weights.count; i++) {
-            const NamedWeight *item = &inventory.weights.at[i];
-            if (!item->alias && item->weight->weight.frozen)
-                put_property(model, FROZEN_KEY, item->name, "true");
-            if (!item->alias && item->weight->weight.optional)
-                put_property(model, OPTIONAL_KEY, item->name, "true");
-        }
+    Inventory inventory = module_inventory(bound->module, &scratch);
+    for (int i = 0; i < inventory.modules.count; i++)
+        export_module(bound, inventory.modules.at[i], model);
+    for (int i = 0; i < inventory.weights.count; i++) {
+        const NamedWeight *item = &inventory.weights.at[i];
+        if (!item->alias && item->weight->weight.frozen) put_property(model, FROZEN_KEY, item->name, "true");
+        if (!item->alias && item->weight->weight.optional)
+            put_property(model, OPTIONAL_KEY, item->name, "true");
     }
     for (int i = 0; i < bound->writes.count; i++)
         put_property(model, WRITES_KEY, bound->graph->inputs.at[bound->writes.at[i].input].name,
@@ -234,26 +227,23 @@ static void import_weights(tj_module *module, const Model *model) {
 }
 
 static void import_types(tj_module *module, const char *types, Arena *scratch) {
-    while (module && *types) {
-        size_t length = strcspn(types, " ");
-        if (length) module = tj_add_type(module, arena_substring(scratch, types, length));
-        types += length + (types[length] != '\0');
-    }
+    for (const char *type; module && (type = next_word(scratch, &types, " "));)
+        module = tj_add_type(module, type);
 }
 
 static void import_property(BoundGraph *bound, Property property, Arena *scratch) {
     const char *path;
     tj_tensor *weight;
-    if ((path = path_in_key(property.key, TYPE_KEY)))
+    if ((path = after_prefix(property.key, TYPE_KEY)))
         import_types(tj_child(bound->module, "%s", path), property.value, scratch);
-    if ((path = path_in_key(property.key, FROZEN_KEY)) && (weight = module_find_weight(bound->module, path)))
+    if ((path = after_prefix(property.key, FROZEN_KEY)) && (weight = module_find_weight(bound->module, path)))
         weight->weight.frozen = true;
-    if ((path = path_in_key(property.key, OPTIONAL_KEY)) &&
+    if ((path = after_prefix(property.key, OPTIONAL_KEY)) &&
         (weight = module_find_weight(bound->module, path)))
         weight->weight.optional = true;
-    if ((path = path_in_key(property.key, WRITES_KEY))) bound_graph_add_write(bound, path, property.value);
+    if ((path = after_prefix(property.key, WRITES_KEY))) bound_graph_add_write(bound, path, property.value);
     tj_module *guarded =
-        (path = path_in_key(property.key, MODE_KEY)) ? tj_child(bound->module, "%s", path) : NULL;
+        (path = after_prefix(property.key, MODE_KEY)) ? tj_child(bound->module, "%s", path) : NULL;
     if (!guarded) return;
     guarded->options.training = strcmp(property.value, mode_name(true)) == 0;
     bound_graph_guard_mode(bound, (ModeGuard){guarded, guarded->options.training, NULL});

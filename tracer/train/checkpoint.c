@@ -1,5 +1,6 @@
 /* Checkpoints: safetensors files of the module's weights and, under TRAINER_PREFIX, the trainer's state. */
 #include "serialize/tensors/safetensors.h"
+#include "support/span.h"
 #include "tracer/module/tree.h"
 #include "tracer/train/trainer.h"
 
@@ -26,13 +27,12 @@ static bool add_progress(const tj_trainer *trainer, Model *model) {
 }
 
 static bool add_state(const tj_trainer *trainer, Model *model) {
-    Inventory inventory;
-    bool ok = module_inventory(trainer->state, &model->arena, &inventory);
-    for (int i = 0; ok && i < inventory.weights.count; i++) {
+    Inventory inventory = module_inventory(trainer->state, &model->arena);
+    for (int i = 0; i < inventory.weights.count; i++) {
         const char *name = arena_format(&model->arena, "%s%s", STATE_PREFIX, inventory.weights.at[i].name);
-        ok = name && model_add_tensor(model, name, inventory.weights.at[i].weight);
+        if (!name || !model_add_tensor(model, name, inventory.weights.at[i].weight)) return false;
     }
-    return ok;
+    return context_ok(trainer->context);
 }
 
 /* Those that shape the updates, apart from the optimizer and `accumulate`, which loading insists on. */
@@ -122,9 +122,7 @@ static bool give_each_parameter_its_count(Model *model) {
     const Weight *count = model_weight(model, SHARED_COUNT_NAME);
     for (int i = 0, stored = model->weights.count; count && i < stored; i++) {
         const char *name = model->weights.at[i]->name, *ending = strrchr(name, '.');
-        if (!ending || strcmp(ending, ".exp_avg") != 0 ||
-            strncmp(name, STATE_PREFIX, strlen(STATE_PREFIX)) != 0)
-            continue;
+        if (!ending || strcmp(ending, ".exp_avg") != 0 || !after_prefix(name, STATE_PREFIX)) continue;
         const char *own = arena_format(&model->arena, "%.*s.step", (int)(ending - name), name);
         if (!own || !model_add_weight(model, own, PORT_BUFFER, &count->type, count->data)) return false;
     }
@@ -132,9 +130,7 @@ static bool give_each_parameter_its_count(Model *model) {
 }
 
 static const char *state_name(const Weight *weight) {
-    bool is_state = strncmp(weight->name, STATE_PREFIX, strlen(STATE_PREFIX)) == 0;
-    return is_state && strcmp(weight->name, SHARED_COUNT_NAME) != 0 ? weight->name + strlen(STATE_PREFIX)
-                                                                    : NULL;
+    return strcmp(weight->name, SHARED_COUNT_NAME) != 0 ? after_prefix(weight->name, STATE_PREFIX) : NULL;
 }
 
 /* Gives the trainer a buffer for each that the checkpoint has, since a later trace may need it. */
@@ -186,12 +182,11 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     const char *before = model_property(model, OPTIONS_KEY),
                *now = options_text(&model->arena, &trainer->options);
     uint64_t progress[PROGRESS_COUNT];
-    Inventory buffers;
-    bool ok =
-        now && read_progress(trainer, model, progress) && check_rank(trainer, model, progress) &&
-        give_each_parameter_its_count(model) && make_room_for_state(trainer, model) &&
-        module_inventory(trainer->state, &model->arena, &buffers) &&
-        module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
+    bool ok = now && read_progress(trainer, model, progress) && check_rank(trainer, model, progress) &&
+              give_each_parameter_its_count(model) && make_room_for_state(trainer, model);
+    Inventory buffers = module_inventory(trainer->state, &model->arena);
+    ok = ok && !env_failed(env) &&
+         module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
     if (ok) restore_state(trainer, model, &buffers, progress);
     if (ok && before && strcmp(before, now) != 0)
         context_log(trainer->context, TJ_LOG_WARNING,

@@ -27,12 +27,9 @@ bool settle_loss_scaling(Env *env, tj_trainer_options *options) {
 }
 
 static bool has_float16(const Block *block) {
-    FOR_EACH_NODE (node, block) {
+    FOR_EACH_NODE_WITHIN (node, block)
         for (int i = 0; i < node->result_count; i++)
             if (dtype_of(node->results[i]) == TJ_FLOAT16) return true;
-        for (int i = 0; i < node->block_count; i++)
-            if (has_float16(node->blocks[i])) return true;
-    }
     return false;
 }
 

@@ -9,11 +9,11 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const NamedWeight *)a)->name, ((const NamedWeight *)b)->name);
 }
 
-bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory) {
-    if (!module_inventory(trainer->module, arena, inventory)) return false;
-    if (inventory->weights.count)
-        qsort(inventory->weights.at, (size_t)inventory->weights.count, sizeof(NamedWeight), compare_names);
-    return true;
+Inventory trainer_inventory(tj_trainer *trainer, Arena *arena) {
+    Inventory inventory = module_inventory(trainer->module, arena);
+    if (inventory.weights.count)
+        qsort(inventory.weights.at, (size_t)inventory.weights.count, sizeof(NamedWeight), compare_names);
+    return inventory;
 }
 
 static bool reduce_array(tj_trainer *trainer, Array *array) {
@@ -62,9 +62,8 @@ static bool sum_gradient(tj_trainer *trainer, const NamedWeight *item) {
 /* Ranks may have traced different branches, so they first agree on which sums to make. */
 bool sum_gradients_over_ranks(tj_trainer *trainer) {
     SCRATCH_ARENA(scratch, &trainer->context->env);
-    Inventory inventory;
-    AUTO_RELEASE Array *counts =
-        trainer_inventory(trainer, &scratch, &inventory) ? count_reaching_ranks(trainer, &inventory) : NULL;
+    Inventory inventory = trainer_inventory(trainer, &scratch);
+    AUTO_RELEASE Array *counts = count_reaching_ranks(trainer, &inventory);
     bool ok = counts != NULL;
     for (int i = 0; ok && i < inventory.weights.count; i++)
         if (array_double(counts, i) > 0) ok = sum_gradient(trainer, &inventory.weights.at[i]);
@@ -72,13 +71,12 @@ bool sum_gradients_over_ranks(tj_trainer *trainer) {
 }
 
 /* Adding -0.0 changes no number, so a sum is a broadcast. */
-static bool take_from_first_rank(tj_trainer *trainer, tj_tensor *weight) {
+static void take_from_first_rank(tj_trainer *trainer, tj_tensor *weight) {
     tj_scope scope = tj_scope_begin(trainer->context);
     tj_tensor *share = trainer->options.rank ? tj_full_like_at(NULL, weight, TJ_OPERAND(-0.0)) : weight;
     share = tj_cast_at(NULL, share, dtype_widened(weight->type.dtype));
-    bool ok = sum_over_ranks(trainer, share) && tj_assign_at(NULL, weight, TJ_OPERAND(share));
+    if (sum_over_ranks(trainer, share)) tj_assign_at(NULL, weight, TJ_OPERAND(share));
     tj_scope_end(scope, NULL);
-    return ok;
 }
 
 bool agree_with_ranks(tj_trainer *trainer) {
@@ -86,14 +84,13 @@ bool agree_with_ranks(tj_trainer *trainer) {
     if (trainer->ranks_agree || !trainer->options.all_reduce || !context_ok(context))
         return context_ok(context);
     SCRATCH_ARENA(scratch, &context->env);
-    Inventory inventory;
-    bool ok = trainer_inventory(trainer, &scratch, &inventory);
-    for (int i = 0; ok && i < inventory.weights.count; i++) {
+    Inventory inventory = trainer_inventory(trainer, &scratch);
+    for (int i = 0; i < inventory.weights.count && context_ok(context); i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         if (!item->alias && dtype_is(item->weight->type.dtype, DTYPE_FLOAT))
-            ok = take_from_first_rank(trainer, item->weight);
+            take_from_first_rank(trainer, item->weight);
     }
-    if (!ok) return false;
+    if (!context_ok(context)) return false;
     trainer->key_offset = (uint64_t)trainer->options.rank * 0x9e3779b97f4a7c15U;
     *(uint64_t *)context->random->array->data += trainer->key_offset;
     return trainer->ranks_agree = true;

@@ -41,16 +41,13 @@ static const Seen *note_weight(TrainedSet *set, tj_tensor *weight, bool is_froze
 
 bool trained_set_extend(TrainedSet *set, tj_module *module) {
     SCRATCH_ARENA(scratch, set->arena->env);
-    Inventory inventory;
-    if (module_inventory(module, &scratch, &inventory)) {
-        for (int i = 0; i < inventory.modules.count; i++)
-            note_module(set, inventory.modules.at[i]);
-        for (int i = 0; i < inventory.weights.count; i++) {
-            const NamedWeight *item = &inventory.weights.at[i];
-            if (!item->alias)
-                note_weight(set, item->weight,
-                            counts_as_frozen(set, item->name, item->weight->weight.frozen));
-        }
+    Inventory inventory = module_inventory(module, &scratch);
+    for (int i = 0; i < inventory.modules.count; i++)
+        note_module(set, inventory.modules.at[i]);
+    for (int i = 0; i < inventory.weights.count; i++) {
+        const NamedWeight *item = &inventory.weights.at[i];
+        if (!item->alias)
+            note_weight(set, item->weight, counts_as_frozen(set, item->name, item->weight->weight.frozen));
     }
     return !env_failed(scratch.env);
 }

@@ -23,11 +23,9 @@ static TrainedVec parameters_in_use(tj_trainer *trainer) {
     Map port_of = {0};
     for (int i = 0; i < recording->captures.count; i++)
         map_put_pointer(arena, &port_of, recording->captures.at[i].outer, recording->captures.at[i].port);
-    Inventory inventory;
+    trained_set_extend(&trainer->trained, trainer->module);
+    Inventory inventory = trainer_inventory(trainer, arena);
     TrainedVec parameters = {0};
-    if (!trained_set_extend(&trainer->trained, trainer->module) ||
-        !trainer_inventory(trainer, arena, &inventory))
-        return parameters;
     for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         Value *port = map_get_pointer(&port_of, item->weight);
@@ -257,8 +255,7 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
 /* ---- Stepping */
 
 static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) {
-    Inventory inventory;
-    if (!module_inventory(trainer->module, &saved->arena, &inventory)) return false;
+    Inventory inventory = module_inventory(trainer->module, &saved->arena);
     for (int i = 0; i < inventory.weights.count; i++)
         if (inventory.weights.at[i].weight->weight.kind == PORT_BUFFER)
             state_save(saved, inventory.weights.at[i].weight);

@@ -75,7 +75,7 @@ const char *optimizer_name(const tj_trainer_options *options);
 
 /* The module's, with the weights in the order of their names: ranks may have made them in different orders.
  */
-bool trainer_inventory(tj_trainer *trainer, Arena *arena, Inventory *inventory);
+Inventory trainer_inventory(tj_trainer *trainer, Arena *arena);
 /* Gives every rank the weights of rank 0 and random numbers of its own, unless that has been done. */
 bool agree_with_ranks(tj_trainer *trainer);
 /* Sums the gathered gradients of the parameters that any rank has reached since the last update. */

@@ -157,10 +157,8 @@ static void lower(const Target *target, const Rule *rule, Node *node) {
 static bool is_computed_in_vain(const Node *node) {
     bool from_shape = node->op == OP_CONSTANT || node->op == OP_CAST || node->op == OP_RECODE ||
                       (node->op == OP_BROADCAST && rank_of(node->inputs[0]) == 0);
-    if (node->result_count != 1 || node->block_count || from_shape) return false;
-    for (int axis = 0; axis < rank_of(node->results[0]); axis++)
-        if (dim_is(dim_of(node->results[0], axis), 0)) return true;
-    return false;
+    return node->result_count == 1 && !node->block_count && !from_shape &&
+           dims_have_zero(dims_of(node->results[0]));
 }
 
 static void fit_node(void *user, Builder *b, Node *node) {

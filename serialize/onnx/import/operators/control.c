@@ -133,12 +133,6 @@ typedef struct Body {
     VEC(Gathered) gathered; /* their vectors follow the other carried values */
 } Body;
 
-static bool has_local_extent(const Value *x, const Block *block) {
-    for (int axis = 0; axis < rank_of(x); axis++)
-        if (dim_is_local(dim_of(x, axis), block)) return true;
-    return false;
-}
-
 static Value *carry_elements(Site *s, Value *x) {
     Type vector = type_make(dtype_of(x), DIMS(graph_fresh_symbol(s->b->graph, "n")));
     Value *earlier = site_ok(s) ? block_add_parameter(s->b->graph, s->b->block, &vector) : NULL;

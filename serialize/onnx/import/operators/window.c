@@ -59,14 +59,8 @@ void window_padding(Site *s, const Window *window, int axis, Dim extent, Dim *be
     *after = dim_sub(arena, total, *before);
 }
 
-static Ints unless_all(const int64_t *items, int count, int64_t usual) {
-    for (int i = 0; i < count; i++)
-        if (items[i] != usual) return (Ints){items, count};
-    return (Ints){0};
-}
-
 Attrs window_attrs(const Window *window) {
-    return (Attrs){.strides = unless_all(window->strides, window->count, 1),
-                   .dilations = unless_all(window->dilations, window->count, 1),
-                   .padding = unless_all(window->padding, 2 * window->count, 0)};
+    return (Attrs){.strides = ints_unless_all((Ints){window->strides, window->count}, 1),
+                   .dilations = ints_unless_all((Ints){window->dilations, window->count}, 1),
+                   .padding = ints_unless_all((Ints){window->padding, 2 * window->count}, 0)};
 }
