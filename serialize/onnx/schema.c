@@ -42,6 +42,15 @@ int32_t onnx_element_type(tj_dtype dtype) {
     return element_types[dtype];
 }
 
+Onnx__TensorProto onnx_tensor_head(const char *name, tj_dtype dtype, const Array *array) {
+    return (Onnx__TensorProto){PROTOBUF_C_MESSAGE_INIT(&onnx__tensor_proto__descriptor),
+                               .name = (char *)name,
+                               .has_data_type = true,
+                               .data_type = onnx_element_type(dtype),
+                               .n_dims = (size_t)array->rank,
+                               .dims = (int64_t *)array->shape};
+}
+
 bool onnx_dtype(Env *env, int64_t element_type, tj_dtype *dtype) {
     for (*dtype = TJ_FLOAT32; (int)*dtype < DTYPE_END; ++*dtype)
         if (element_types[*dtype] == element_type) return true;

@@ -27,6 +27,8 @@ static inline const char *onnx_string(const char *field) {
 /* As wire_unpack, with every raw_data borrowed. */
 void *onnx_unpack(Arena *arena, const ProtobufCMessageDescriptor *descriptor, Bytes bytes);
 
+/* A TensorProto without its data. It points to `name`, which may be NULL, and to the array's shape. */
+Onnx__TensorProto onnx_tensor_head(const char *name, tj_dtype dtype, const Array *array);
 int32_t onnx_element_type(tj_dtype dtype);
 /* Fails on strings, complex numbers and what is no element type. */
 bool onnx_dtype(Env *env, int64_t element_type, tj_dtype *dtype);

@@ -154,12 +154,7 @@ bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array
     if (size > INT32_MAX)
         return env_fail(env, TJ_ERROR_LIMIT, "%s: %s is past the 2 GiB that a .pb file holds; use .npy", path,
                         array_label(array).text);
-    Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
-    tensor.n_dims = (size_t)array->rank;
-    tensor.dims = (int64_t *)array->shape;
-    tensor.has_data_type = true;
-    tensor.data_type = onnx_element_type(array->dtype);
-    tensor.name = (char *)name;
+    Onnx__TensorProto tensor = onnx_tensor_head(name, array->dtype, array);
 
     SCRATCH_TEXT(head, env);
     wire_put_message(&head, &tensor);

@@ -70,12 +70,6 @@ size_t wire_header_size(uint32_t number, uint64_t size) {
     return encode_header(header, number, size);
 }
 
-void *wire_new(Arena *arena, const ProtobufCMessageDescriptor *descriptor) {
-    void *message = arena_alloc(arena, 1, descriptor->sizeof_message);
-    if (message) protobuf_c_message_init(descriptor, message);
-    return message;
-}
-
 typedef struct TextBuffer {
     ProtobufCBuffer base;
     Text *text;

@@ -41,13 +41,13 @@ void *wire_unpack(Arena *arena, const ProtobufCMessageDescriptor *descriptor, By
                   const ProtobufCFieldDescriptor *borrowed);
 Bytes wire_borrowed(ProtobufCBinaryData field);
 
-/* WIRE_NEW(arena, Tjm__Node, tjm__node): an empty message in the arena. */
-#define WIRE_NEW(arena, Message, name) ((Message *)wire_new(arena, &name##__descriptor))
-void *wire_new(Arena *arena, const ProtobufCMessageDescriptor *descriptor);
-/* Gives a repeated field `count` zeroed items; false when memory runs out. */
-#define WIRE_NEW_LIST(arena, message, field, count) \
-    (((message)->field =                            \
-          arena_alloc(arena, (message)->n_##field = (size_t)(count), sizeof *(message)->field)) != NULL)
+/* WIRE_NEW(arena, Tjm__Port, tjm__port, .name = "x"): a message in the arena, or NULL when memory runs out.
+ */
+#define WIRE_NEW(arena, Message, name, ...)                                                                 \
+    ((Message *)arena_copy(arena, &(Message){PROTOBUF_C_MESSAGE_INIT(&name##__descriptor), __VA_ARGS__}, 1, \
+                           sizeof(Message)))
+/* Among those initializers: a repeated field, from anything with `at` and `count`. It is not copied. */
+#define WIRE_LIST(field, list) .n_##field = (size_t)(list).count, .field = (list).at
 
 /* Appends a packed message. */
 void wire_put_message(Text *text, const void *message);

@@ -20,20 +20,20 @@ typedef struct Writer {
     uint32_t value_count;
 } Writer;
 
-#define NEW(writer, Message, descriptor) WIRE_NEW(&(writer)->arena, Message, descriptor)
-#define NEW_LIST(writer, message, field, count) WIRE_NEW_LIST(&(writer)->arena, message, field, count)
+typedef VEC(Tjm__Dimension *) DimensionVec;
+typedef VEC(Tjm__Port *) PortMessages;
+typedef VEC(uint32_t) NumberVec;
 
 static uint32_t add_array(Writer *writer, const Array *array, uint64_t checksum) {
-    Tjm__Array *entry = NEW(writer, Tjm__Array, tjm__array);
-    if (!entry) return 0;
-    entry->dtype = (char *)dtype_short_name(array->dtype);
-    entry->n_shape = (size_t)array->rank;
-    entry->shape = (int64_t *)array->shape;
-    entry->offset = tjm_aligned(writer->data_size);
-    entry->checksum = checksum;
-    writer->data_size = entry->offset + array_bytes(array);
-    VEC_PUSH(&writer->arena, &writer->entries, entry);
-    VEC_PUSH(&writer->arena, &writer->arrays, array);
+    Arena *arena = &writer->arena;
+    uint64_t offset = tjm_aligned(writer->data_size);
+    writer->data_size = offset + array_bytes(array);
+    Tjm__Array *entry =
+        WIRE_NEW(arena, Tjm__Array, tjm__array, .dtype = (char *)dtype_short_name(array->dtype),
+                 .n_shape = (size_t)array->rank, .shape = (int64_t *)array->shape, .offset = offset,
+                 .checksum = checksum);
+    VEC_PUSH(arena, &writer->entries, entry);
+    VEC_PUSH(arena, &writer->arrays, array);
     return (uint32_t)writer->arrays.count - 1;
 }
 
@@ -52,31 +52,35 @@ static uint32_t add_constant(Writer *writer, const Array *array) {
     return place;
 }
 
-static Tjm__Dimension *dimension_message(Writer *writer, Dim dim) {
-    Tjm__Dimension *message = NEW(writer, Tjm__Dimension, tjm__dimension);
-    if (!message) return NULL;
-    message->has_constant = dim_is_const(dim);
-    message->constant = dim.constant;
-    if (!dim_is_const(dim)) message->expression = dim_string(&writer->arena, dim);
-    return message;
+static DimensionVec dimension_messages(Arena *arena, Dims dims) {
+    DimensionVec messages = {0};
+    for (int i = 0; i < dims.count; i++) {
+        Dim dim = dims.at[i];
+        VEC_PUSH(arena, &messages,
+                 WIRE_NEW(arena, Tjm__Dimension, tjm__dimension, .has_constant = dim_is_const(dim),
+                          .constant = dim.constant,
+                          .expression = dim_is_const(dim) ? NULL : dim_string(arena, dim)));
+    }
+    return messages;
 }
 
-static Tjm__Type *type_message(Writer *writer, const Type *type) {
-    Tjm__Type *message = NEW(writer, Tjm__Type, tjm__type);
-    if (!message || !NEW_LIST(writer, message, dimensions, type->rank)) return NULL;
-    message->dtype = (char *)dtype_short_name(type->dtype);
-    for (int axis = 0; axis < type->rank; axis++)
-        message->dimensions[axis] = dimension_message(writer, type->dims[axis]);
-    return message;
+static Tjm__Type *type_message(Arena *arena, const Type *type) {
+    DimensionVec dimensions = dimension_messages(arena, type_dims(type));
+    return WIRE_NEW(arena, Tjm__Type, tjm__type, .dtype = (char *)dtype_short_name(type->dtype),
+                    WIRE_LIST(dimensions, dimensions));
 }
 
 static Tjm__Value *define_value(Writer *writer, const Value *value, const char *name) {
     writer->numbers[value->id] = writer->value_count++;
-    Tjm__Value *message = NEW(writer, Tjm__Value, tjm__value);
-    if (!message) return NULL;
-    message->type = type_message(writer, &value->type);
-    message->name = (char *)name;
-    return message;
+    return WIRE_NEW(&writer->arena, Tjm__Value, tjm__value,
+                    .type = type_message(&writer->arena, &value->type), .name = (char *)name);
+}
+
+static NumberVec numbers_of(Writer *writer, Value *const *values, int count) {
+    NumberVec numbers = {0};
+    for (int i = 0; i < count; i++)
+        VEC_PUSH(&writer->arena, &numbers, writer->numbers[values[i]->id]);
+    return numbers;
 }
 
 static char *callee_text(Arena *arena, const CustomCallee *callee) {
@@ -86,15 +90,16 @@ static char *callee_text(Arena *arena, const CustomCallee *callee) {
 }
 
 static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void *field) {
-    Tjm__Attribute *message = NEW(writer, Tjm__Attribute, tjm__attribute);
-    if (!message) return NULL;
     AttrKind kind = attr_table[key].kind;
-    const Ints *ints = field;
-    const Dims *dims = field;
-    message->name = (char *)attr_table[key].name;
-    message->has_integer = kind == ATTR_INT || kind == ATTR_BOOL;
-    message->has_real = kind == ATTR_REAL;
-    message->has_array = kind == ATTR_ARRAY;
+    Ints ints = kind == ATTR_INTS ? *(const Ints *)field : (Ints){0};
+    DimensionVec dims =
+        dimension_messages(&writer->arena, kind == ATTR_DIMS ? *(const Dims *)field : (Dims){0});
+    Tjm__Attribute *message =
+        WIRE_NEW(&writer->arena, Tjm__Attribute, tjm__attribute, .name = (char *)attr_table[key].name,
+                 .has_integer = kind == ATTR_INT || kind == ATTR_BOOL, .has_real = kind == ATTR_REAL,
+                 .has_array = kind == ATTR_ARRAY, .n_integers = (size_t)ints.count,
+                 .integers = (int64_t *)ints.at, WIRE_LIST(dimensions, dims));
+    if (!message) return NULL;
     switch (kind) {
     case ATTR_INT: message->integer = *(const int64_t *)field; break;
     case ATTR_BOOL: message->integer = *(const bool *)field; break;
@@ -105,14 +110,7 @@ static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void
     case ATTR_CALLEE: message->text = callee_text(&writer->arena, *(const CustomCallee *const *)field); break;
     case ATTR_ARRAY: message->array = add_constant(writer, *(Array *const *)field); break;
     case ATTR_INTS:
-        message->n_integers = (size_t)ints->count;
-        message->integers = (int64_t *)ints->at;
-        break;
-    case ATTR_DIMS:
-        if (!NEW_LIST(writer, message, dimensions, dims->count)) return NULL;
-        for (int i = 0; i < dims->count; i++)
-            message->dimensions[i] = dimension_message(writer, dims->at[i]);
-        break;
+    case ATTR_DIMS: break;
     }
     return message;
 }
@@ -120,114 +118,86 @@ static Tjm__Attribute *attribute_message(Writer *writer, AttrKey key, const void
 static Tjm__Block *block_message(Writer *writer, const Block *block);
 
 static Tjm__Node *node_message(Writer *writer, const Node *node) {
-    int attribute_count = 0;
-    for (AttrKey key = 0; key < ATTR_KEY_COUNT; key++)
-        attribute_count += attr_present(node->attrs, key);
-    Tjm__Node *message = NEW(writer, Tjm__Node, tjm__node);
-    if (!message || !NEW_LIST(writer, message, inputs, node->input_count) ||
-        !NEW_LIST(writer, message, attributes, attribute_count) ||
-        !NEW_LIST(writer, message, blocks, node->block_count) ||
-        !NEW_LIST(writer, message, results, node->result_count))
-        return NULL;
-    message->op = (char *)op_name(node->op);
-    message->place = (char *)node->origin.place;
-    message->module = (char *)node->origin.module;
-    for (int i = 0; i < node->input_count; i++)
-        message->inputs[i] = writer->numbers[node->inputs[i]->id];
-    Tjm__Attribute **attribute = message->attributes;
+    Arena *arena = &writer->arena;
+    NumberVec inputs = numbers_of(writer, node->inputs, node->input_count);
+    VEC(Tjm__Attribute *) attributes = {0};
+    VEC(Tjm__Block *) blocks = {0};
+    VEC(Tjm__Value *) results = {0};
     for (AttrKey key = 0; key < ATTR_KEY_COUNT; key++)
         if (attr_present(node->attrs, key))
-            *attribute++ = attribute_message(writer, key, attr_field(node->attrs, key));
+            VEC_PUSH(arena, &attributes, attribute_message(writer, key, attr_field(node->attrs, key)));
     for (int i = 0; i < node->block_count; i++)
-        message->blocks[i] = block_message(writer, node->blocks[i]);
+        VEC_PUSH(arena, &blocks, block_message(writer, node->blocks[i]));
     for (int i = 0; i < node->result_count; i++)
-        message->results[i] = define_value(writer, node->results[i], node->results[i]->name);
-    return message;
+        VEC_PUSH(arena, &results, define_value(writer, node->results[i], node->results[i]->name));
+    return WIRE_NEW(arena, Tjm__Node, tjm__node, .op = (char *)op_name(node->op), WIRE_LIST(inputs, inputs),
+                    WIRE_LIST(attributes, attributes), WIRE_LIST(blocks, blocks), WIRE_LIST(results, results),
+                    .place = (char *)node->origin.place, .module = (char *)node->origin.module);
 }
 
 static Tjm__Block *block_message(Writer *writer, const Block *block) {
-    int node_count = 0;
-    for (const Node *node = block->first; node; node = node->next)
-        node_count++;
-    Tjm__Block *message = NEW(writer, Tjm__Block, tjm__block);
-    if (!message || !NEW_LIST(writer, message, parameters, block->parameters.count) ||
-        !NEW_LIST(writer, message, nodes, node_count) ||
-        !NEW_LIST(writer, message, results, block->results.count))
-        return NULL;
+    Arena *arena = &writer->arena;
+    VEC(Tjm__Value *) parameters = {0};
+    VEC(Tjm__Node *) nodes = {0};
     for (int i = 0; i < block->parameters.count; i++) {
         const Value *parameter = block->parameters.at[i];
         bool named_by_port = !block->owner;
-        message->parameters[i] = define_value(writer, parameter, named_by_port ? NULL : parameter->name);
+        VEC_PUSH(arena, &parameters, define_value(writer, parameter, named_by_port ? NULL : parameter->name));
     }
-    Tjm__Node **next = message->nodes;
-    for (const Node *node = block->first; node; node = node->next)
-        *next++ = node_message(writer, node);
-    for (int i = 0; i < block->results.count; i++)
-        message->results[i] = writer->numbers[block->results.at[i]->id];
-    return message;
+    FOR_EACH_NODE (node, block)
+        VEC_PUSH(arena, &nodes, node_message(writer, node));
+    NumberVec results = numbers_of(writer, block->results.at, block->results.count);
+    return WIRE_NEW(arena, Tjm__Block, tjm__block, WIRE_LIST(parameters, parameters), WIRE_LIST(nodes, nodes),
+                    WIRE_LIST(results, results));
 }
 
-static Tjm__Port *port_message(Writer *writer, Port port) {
-    Tjm__Port *message = NEW(writer, Tjm__Port, tjm__port);
-    if (!message) return NULL;
-    message->kind = (char *)port_kind_name(port.kind);
-    message->name = (char *)port.name;
-    return message;
+static PortMessages port_messages(Arena *arena, const PortVec *ports) {
+    PortMessages messages = {0};
+    for (int i = 0; i < ports->count; i++)
+        VEC_PUSH(arena, &messages,
+                 WIRE_NEW(arena, Tjm__Port, tjm__port, .kind = (char *)port_kind_name(ports->at[i].kind),
+                          .name = (char *)ports->at[i].name));
+    return messages;
 }
 
 static Tjm__Graph *graph_message(Writer *writer, const Graph *graph) {
-    writer->numbers = ARENA_NEW(&writer->arena, uint32_t, (size_t)graph->value_count);
+    Arena *arena = &writer->arena;
+    writer->numbers = ARENA_NEW(arena, uint32_t, (size_t)graph->value_count);
     writer->value_count = 0;
-    Tjm__Graph *message = NEW(writer, Tjm__Graph, tjm__graph);
-    if (!writer->numbers || !message || !NEW_LIST(writer, message, inputs, graph->inputs.count) ||
-        !NEW_LIST(writer, message, outputs, graph->outputs.count))
-        return NULL;
-    message->name = (char *)graph->name;
-    for (int i = 0; i < graph->inputs.count; i++)
-        message->inputs[i] = port_message(writer, graph->inputs.at[i]);
-    for (int i = 0; i < graph->outputs.count; i++)
-        message->outputs[i] = port_message(writer, graph->outputs.at[i]);
-    message->body = block_message(writer, graph->body);
-    return message;
+    if (!writer->numbers) return NULL;
+    PortMessages inputs = port_messages(arena, &graph->inputs),
+                 outputs = port_messages(arena, &graph->outputs);
+    return WIRE_NEW(arena, Tjm__Graph, tjm__graph, .name = (char *)graph->name, WIRE_LIST(inputs, inputs),
+                    WIRE_LIST(outputs, outputs), .body = block_message(writer, graph->body));
 }
 
 static Tjm__Weight *weight_message(Writer *writer, const Weight *weight) {
-    Tjm__Weight *message = NEW(writer, Tjm__Weight, tjm__weight);
-    if (!message) return NULL;
     const Array *data = weight->data;
-    message->name = (char *)weight->name;
-    message->kind = (char *)port_kind_name(weight->kind);
-    message->type = type_message(writer, &weight->type);
-    message->has_array = data != NULL;
-    if (data) message->array = add_array(writer, data, hash_bytes(data->data, array_bytes(data)));
-    message->n_aliases = (size_t)weight->aliases.count;
-    message->aliases = (char **)weight->aliases.at;
-    return message;
-}
-
-static Tjm__Property *property_message(Writer *writer, Property property) {
-    Tjm__Property *message = NEW(writer, Tjm__Property, tjm__property);
-    if (!message) return NULL;
-    message->key = (char *)property.key;
-    message->value = (char *)property.value;
-    return message;
+    uint32_t place = data ? add_array(writer, data, hash_bytes(data->data, array_bytes(data))) : 0;
+    return WIRE_NEW(&writer->arena, Tjm__Weight, tjm__weight, .name = (char *)weight->name,
+                    .kind = (char *)port_kind_name(weight->kind),
+                    .type = type_message(&writer->arena, &weight->type), .has_array = data != NULL,
+                    .array = place, .n_aliases = (size_t)weight->aliases.count,
+                    .aliases = (char **)weight->aliases.at);
 }
 
 static bool pack_manifest(Writer *writer, const Model *model, Text *packed) {
-    Tjm__Manifest manifest = TJM__MANIFEST__INIT;
-    if (!NEW_LIST(writer, &manifest, properties, model->properties.count) ||
-        !NEW_LIST(writer, &manifest, graphs, model->graphs.count) ||
-        !NEW_LIST(writer, &manifest, weights, model->weights.count))
-        return false;
+    Arena *arena = &writer->arena;
+    VEC(Tjm__Property *) properties = {0};
+    VEC(Tjm__Graph *) graphs = {0};
+    VEC(Tjm__Weight *) weights = {0};
     for (int i = 0; i < model->properties.count; i++)
-        manifest.properties[i] = property_message(writer, model->properties.at[i]);
+        VEC_PUSH(arena, &properties,
+                 WIRE_NEW(arena, Tjm__Property, tjm__property, .key = (char *)model->properties.at[i].key,
+                          .value = (char *)model->properties.at[i].value));
     for (int i = 0; i < model->graphs.count; i++)
-        manifest.graphs[i] = graph_message(writer, model->graphs.at[i]);
+        VEC_PUSH(arena, &graphs, graph_message(writer, model->graphs.at[i]));
     for (int i = 0; i < model->weights.count; i++)
-        manifest.weights[i] = weight_message(writer, model->weights.at[i]);
-    manifest.n_arrays = (size_t)writer->entries.count;
-    manifest.arrays = writer->entries.at;
-    if (!env_failed(packed->env)) wire_put_message(packed, &manifest);
+        VEC_PUSH(arena, &weights, weight_message(writer, model->weights.at[i]));
+    Tjm__Manifest *manifest =
+        WIRE_NEW(arena, Tjm__Manifest, tjm__manifest, WIRE_LIST(properties, properties),
+                 WIRE_LIST(graphs, graphs), WIRE_LIST(weights, weights), WIRE_LIST(arrays, writer->entries));
+    if (!env_failed(packed->env)) wire_put_message(packed, manifest);
     return !env_failed(packed->env);
 }
 

@@ -62,7 +62,11 @@ static void put_control_node(Emitter *emitter, const Node *node, Names inputs,
     }
     put_node(emitter, export_rule(node->op)->name, inputs, (Names){outputs.at, outputs.count});
     for (int i = 0; i < node->block_count; i++)
-        with_graph(emitter, node->op == OP_LOOP ? "body" : i == 0 ? "then_branch" : "else_branch", graphs[i]);
+        add_attribute(emitter,
+                      node->op == OP_LOOP ? "body"
+                      : i == 0            ? "then_branch"
+                                          : "else_branch",
+                      ATTRIBUTE(GRAPH, .g = graphs[i]));
     for (int i = 0; i < node->result_count && !env_failed(emitter->arena.env); i++)
         if (needs_its_shape(node, i))
             give_its_shape(emitter, outputs.at[i + (verdict != NULL)], node->results[i]);

@@ -15,18 +15,16 @@ static char *import_domain(Emitter *emitter, const CustomOp *op) {
 
 /* An empty list is written too, since the default may be another. */
 static void with_list(Emitter *emitter, const tj_attribute *given) {
-    bool of_integers = given->kind == TJ_ATTRIBUTE_INTEGERS;
     size_t count = (size_t)given->count;
-    Onnx__AttributeProto *attribute =
-        add_attribute(emitter, given->name, of_integers ? ONNX_ATTRIBUTE_INTS : ONNX_ATTRIBUTE_FLOATS);
-    if (attribute && of_integers) {
-        attribute->n_ints = count;
-        attribute->ints = (int64_t *)given->integers;
-    } else if (attribute && (attribute->floats = ARENA_NEW(&emitter->arena, float, count))) {
-        attribute->n_floats = count;
-        for (size_t i = 0; i < count; i++)
-            attribute->floats[i] = (float)given->reals[i];
+    if (given->kind == TJ_ATTRIBUTE_INTEGERS) {
+        add_attribute(emitter, given->name,
+                      ATTRIBUTE(INTS, .n_ints = count, .ints = (int64_t *)given->integers));
+        return;
     }
+    float *floats = ARENA_NEW(&emitter->arena, float, count);
+    for (size_t i = 0; floats && i < count; i++)
+        floats[i] = (float)given->reals[i];
+    add_attribute(emitter, given->name, ATTRIBUTE(FLOATS, .n_floats = count, .floats = floats));
 }
 
 static void emit_custom(Emitter *emitter, const Node *node) {

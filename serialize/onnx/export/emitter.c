@@ -70,35 +70,29 @@ const char *define_tensor(Emitter *emitter, const Value *value) {
 }
 
 static Onnx__TensorShapeProto *shape_message(Arena *arena, const Type *type) {
-    Onnx__TensorShapeProto *shape = WIRE_NEW(arena, Onnx__TensorShapeProto, onnx__tensor_shape_proto);
-    if (!shape || !WIRE_NEW_LIST(arena, shape, dim, type->rank)) return NULL;
+    VEC(Onnx__TensorShapeProto__Dimension *) dims = {0};
     for (int axis = 0; axis < type->rank; axis++) {
         Dim dim = type->dims[axis];
-        Onnx__TensorShapeProto__Dimension *message = shape->dim[axis] =
-            WIRE_NEW(arena, Onnx__TensorShapeProto__Dimension, onnx__tensor_shape_proto__dimension);
-        if (!message) return NULL;
-        message->has_dim_value = dim_is_const(dim);
-        message->dim_value = dim.constant;
-        if (dim_is_const(dim)) continue;
-        message->dim_param =
-            dim_symbol_name(dim) ? valid_utf8(arena, dim_symbol_name(dim)) : dim_string(arena, dim);
+        char *name = NULL;
+        if (!dim_is_const(dim))
+            name = dim_symbol_name(dim) ? valid_utf8(arena, dim_symbol_name(dim)) : dim_string(arena, dim);
+        VEC_PUSH(arena, &dims,
+                 WIRE_NEW(arena, Onnx__TensorShapeProto__Dimension, onnx__tensor_shape_proto__dimension,
+                          .has_dim_value = dim_is_const(dim), .dim_value = dim.constant, .dim_param = name));
     }
-    return shape;
+    return WIRE_NEW(arena, Onnx__TensorShapeProto, onnx__tensor_shape_proto, WIRE_LIST(dim, dims));
 }
 
 void describe(Emitter *emitter, InfoVec *infos, const char *name, const Type *type) {
     Arena *arena = &emitter->arena;
-    Onnx__ValueInfoProto *info = WIRE_NEW(arena, Onnx__ValueInfoProto, onnx__value_info_proto);
-    Onnx__TypeProto *wrapper = WIRE_NEW(arena, Onnx__TypeProto, onnx__type_proto);
-    Onnx__TypeProto__Tensor *tensor = WIRE_NEW(arena, Onnx__TypeProto__Tensor, onnx__type_proto__tensor);
     if (failed(emitter)) return;
-    tensor->has_elem_type = true;
-    tensor->elem_type = onnx_element_type(type->dtype);
-    tensor->shape = shape_message(arena, type);
-    wrapper->tensor_type = tensor;
-    info->name = (char *)name;
-    info->type = wrapper;
-    VEC_PUSH(arena, infos, info);
+    Onnx__TypeProto__Tensor *tensor =
+        WIRE_NEW(arena, Onnx__TypeProto__Tensor, onnx__type_proto__tensor, .has_elem_type = true,
+                 .elem_type = onnx_element_type(type->dtype), .shape = shape_message(arena, type));
+    Onnx__TypeProto *wrapper = WIRE_NEW(arena, Onnx__TypeProto, onnx__type_proto, .tensor_type = tensor);
+    VEC_PUSH(
+        arena, infos,
+        WIRE_NEW(arena, Onnx__ValueInfoProto, onnx__value_info_proto, .name = (char *)name, .type = wrapper));
 }
 
 /* ---- Nodes */
@@ -113,18 +107,15 @@ void put_node(Emitter *emitter, const char *op_type, Names inputs, Names outputs
     Arena *arena = &emitter->arena;
     while (inputs.count && !inputs.at[inputs.count - 1])
         inputs.count--;
-    Onnx__NodeProto *node = WIRE_NEW(arena, Onnx__NodeProto, onnx__node_proto);
-    if (failed(emitter) || !WIRE_NEW_LIST(arena, node, input, inputs.count) ||
-        !WIRE_NEW_LIST(arena, node, output, outputs.count))
-        return;
-    for (int i = 0; i < inputs.count; i++)
-        node->input[i] = (char *)onnx_string(inputs.at[i]);
-    for (int i = 0; i < outputs.count; i++)
-        node->output[i] = (char *)outputs.at[i];
-    node->op_type = (char *)op_type;
-    node->name = node->output[0];
-    emitter->last = node;
-    VEC_PUSH(arena, &emitter->scope->nodes, node);
+    VEC(char *) reads = {0}, writes = {0};
+    for (int i = 0; i < inputs.count && !failed(emitter); i++)
+        VEC_PUSH(arena, &reads, (char *)onnx_string(inputs.at[i]));
+    for (int i = 0; i < outputs.count && !failed(emitter); i++)
+        VEC_PUSH(arena, &writes, (char *)outputs.at[i]);
+    if (failed(emitter)) return;
+    emitter->last = WIRE_NEW(arena, Onnx__NodeProto, onnx__node_proto, WIRE_LIST(input, reads),
+                             WIRE_LIST(output, writes), .name = writes.at[0], .op_type = (char *)op_type);
+    VEC_PUSH(arena, &emitter->scope->nodes, emitter->last);
 }
 
 const char *compute(Emitter *emitter, const char *op_type, Names inputs, Type type) {
@@ -169,57 +160,39 @@ Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain) {
     for (int i = 0; i < emitter->opsets.count; i++)
         if (strcmp(emitter->opsets.at[i]->domain, domain) == 0) return emitter->opsets.at[i];
     Onnx__OperatorSetIdProto *opset =
-        WIRE_NEW(&emitter->arena, Onnx__OperatorSetIdProto, onnx__operator_set_id_proto);
-    if (!opset || !VEC_PUSH(&emitter->arena, &emitter->opsets, opset)) return NULL;
-    opset->domain = (char *)domain;
-    opset->has_version = true;
-    return opset;
+        WIRE_NEW(&emitter->arena, Onnx__OperatorSetIdProto, onnx__operator_set_id_proto,
+                 .domain = (char *)domain, .has_version = true);
+    return opset && VEC_PUSH(&emitter->arena, &emitter->opsets, opset) ? opset : NULL;
 }
 
-Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type) {
+void add_attribute(Emitter *emitter, const char *name, Onnx__AttributeProto attribute) {
     Onnx__NodeProto *node = emitter->last;
-    Onnx__AttributeProto *attribute = WIRE_NEW(&emitter->arena, Onnx__AttributeProto, onnx__attribute_proto);
-    if (failed(emitter)) return NULL;
+    if (failed(emitter)) return;
+    attribute.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&onnx__attribute_proto__descriptor);
+    attribute.name = (char *)name;
+    attribute.has_type = true;
     if (!node->attribute)
         node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, TJ_MAX_OP_ATTRIBUTES);
-    if (!node->attribute) return NULL;
-    attribute->name = (char *)name;
-    attribute->has_type = true;
-    attribute->type = (int32_t)type;
-    return node->attribute[node->n_attribute++] = attribute;
+    if (node->attribute)
+        node->attribute[node->n_attribute++] = arena_copy(&emitter->arena, &attribute, 1, sizeof attribute);
 }
 
 void with_int(Emitter *emitter, const char *name, int64_t value) {
-    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_INT);
-    if (!attribute) return;
-    attribute->has_i = true;
-    attribute->i = value;
+    add_attribute(emitter, name, ATTRIBUTE(INT, .has_i = true, .i = value));
 }
 
 void with_float(Emitter *emitter, const char *name, double value) {
-    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_FLOAT);
-    if (!attribute) return;
-    attribute->has_f = true;
-    attribute->f = (float)value;
+    add_attribute(emitter, name, ATTRIBUTE(FLOAT, .has_f = true, .f = (float)value));
 }
 
 void with_string(Emitter *emitter, const char *name, const char *value) {
-    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_STRING);
-    if (!attribute) return;
-    attribute->has_s = true;
-    attribute->s = (ProtobufCBinaryData){strlen(value), (uint8_t *)value};
+    add_attribute(emitter, name, ATTRIBUTE(STRING, .has_s = true, .s = {strlen(value), (uint8_t *)value}));
 }
 
 void with_ints(Emitter *emitter, const char *name, Ints values) {
-    Onnx__AttributeProto *attribute = values.count ? add_attribute(emitter, name, ONNX_ATTRIBUTE_INTS) : NULL;
-    if (!attribute) return;
-    attribute->n_ints = (size_t)values.count;
-    attribute->ints = arena_copy(&emitter->arena, values.at, attribute->n_ints, sizeof *values.at);
-}
-
-void with_graph(Emitter *emitter, const char *name, Onnx__GraphProto *graph) {
-    Onnx__AttributeProto *attribute = add_attribute(emitter, name, ONNX_ATTRIBUTE_GRAPH);
-    if (attribute) attribute->g = graph;
+    size_t count = (size_t)values.count;
+    int64_t *kept = arena_copy(&emitter->arena, values.at, count, sizeof *kept);
+    if (count) add_attribute(emitter, name, ATTRIBUTE(INTS, .n_ints = count, .ints = kept));
 }
 
 /* ---- Constants */
@@ -236,17 +209,13 @@ const char *remember(Emitter *emitter, const void *key, size_t size, const char 
 }
 
 static Onnx__TensorProto *tensor_message(Arena *arena, const Array *array) {
-    size_t size = onnx_raw_size(array->dtype, array->count);
-    Onnx__TensorProto *tensor = WIRE_NEW(arena, Onnx__TensorProto, onnx__tensor_proto);
+    size_t size = onnx_raw_size(array->dtype, array->count), rank = (size_t)array->rank;
     uint8_t *raw = arena_copy(arena, array->data, size, 1);
-    if (!tensor || !raw) return NULL;
-    if (size < array_bytes(array)) onnx_pack_bits(array, raw);
-    tensor->has_data_type = tensor->has_raw_data = true;
-    tensor->data_type = onnx_element_type(array->dtype);
-    tensor->n_dims = (size_t)array->rank;
-    tensor->dims = arena_copy(arena, array->shape, tensor->n_dims, sizeof *array->shape);
-    tensor->raw_data = (ProtobufCBinaryData){size, raw};
-    return tensor;
+    if (raw && size < array_bytes(array)) onnx_pack_bits(array, raw);
+    return WIRE_NEW(arena, Onnx__TensorProto, onnx__tensor_proto, .has_data_type = true,
+                    .data_type = onnx_element_type(array->dtype), .n_dims = rank,
+                    .dims = arena_copy(arena, array->shape, rank, sizeof *array->shape), .has_raw_data = true,
+                    .raw_data = {size, raw});
 }
 
 /* Initializers belong to the main graph, where every block sees them. */
@@ -270,8 +239,7 @@ const char *constant_tensor(Emitter *emitter, const Array *array) {
     const char *name = recall(emitter, key, sizeof key);
     if (name) return name;
     name = compute(emitter, "Constant", (Names){0}, type_of_array(array));
-    Onnx__AttributeProto *attribute = add_attribute(emitter, "value", ONNX_ATTRIBUTE_TENSOR);
-    if (attribute) attribute->t = tensor_message(&emitter->arena, array);
+    add_attribute(emitter, "value", ATTRIBUTE(TENSOR, .t = tensor_message(&emitter->arena, array)));
     return remember(emitter, key, sizeof key, name);
 }
 
@@ -285,12 +253,9 @@ static const char *tensor_from(Emitter *emitter, tj_dtype dtype, int rank, int64
 }
 
 const char *scalar_tensor(Emitter *emitter, tj_dtype dtype, double number) {
-    union {
-        double widest;
-        uint8_t bytes[sizeof(double)];
-    } element = {0};
+    uint64_t element;
     element_from_double(dtype, &element, 0, number);
-    return tensor_from(emitter, dtype, 0, 1, element.bytes);
+    return tensor_from(emitter, dtype, 0, 1, &element);
 }
 
 const char *ints_tensor(Emitter *emitter, Ints ints) {
@@ -317,16 +282,8 @@ void put_output(Emitter *emitter, const char *name, const char *tensor, const Ty
 Onnx__GraphProto *close_scope(Emitter *emitter, const char *name) {
     const Scope *scope = emitter->scope;
     emitter->scope = scope->outer;
-    Onnx__GraphProto *graph = WIRE_NEW(&emitter->arena, Onnx__GraphProto, onnx__graph_proto);
-    if (!graph) return NULL;
-    graph->name = valid_utf8(&emitter->arena, name);
-    graph->n_node = (size_t)scope->nodes.count;
-    graph->node = scope->nodes.at;
-    graph->n_input = (size_t)scope->inputs.count;
-    graph->input = scope->inputs.at;
-    graph->n_output = (size_t)scope->outputs.count;
-    graph->output = scope->outputs.at;
-    graph->n_value_info = (size_t)scope->intermediates.count;
-    graph->value_info = scope->intermediates.at;
-    return graph;
+    return WIRE_NEW(&emitter->arena, Onnx__GraphProto, onnx__graph_proto,
+                    .name = valid_utf8(&emitter->arena, name), WIRE_LIST(node, scope->nodes),
+                    WIRE_LIST(input, scope->inputs), WIRE_LIST(output, scope->outputs),
+                    WIRE_LIST(value_info, scope->intermediates));
 }

@@ -76,13 +76,13 @@ void emit_with_axis(Emitter *emitter, const Node *node);
 /* The domain's entry among the model's opsets; a new one has version zero. */
 Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain);
 
-Onnx__AttributeProto *add_attribute(Emitter *emitter, const char *name, OnnxAttributeType type);
+#define ATTRIBUTE(TYPE, ...) ((Onnx__AttributeProto){.type = ONNX_ATTRIBUTE_##TYPE, __VA_ARGS__})
+void add_attribute(Emitter *emitter, const char *name, Onnx__AttributeProto attribute);
 void with_int(Emitter *emitter, const char *name, int64_t value);
 void with_float(Emitter *emitter, const char *name, double value);
 void with_string(Emitter *emitter, const char *name, const char *value);
 /* An empty list is left out. */
 void with_ints(Emitter *emitter, const char *name, Ints values);
-void with_graph(Emitter *emitter, const char *name, Onnx__GraphProto *graph);
 
 /* ---- Constants and sizes */
 

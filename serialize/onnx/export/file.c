@@ -47,12 +47,7 @@ static bool is_large(const Initializer *initializer) {
 
 /* An initializer's bytes in the model, up to any data that is there too. */
 static void put_head(Text *head, const Initializer *initializer, const char *location, uint64_t offset) {
-    Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
-    tensor.name = (char *)initializer->name;
-    tensor.has_data_type = true;
-    tensor.data_type = onnx_element_type(initializer->dtype);
-    tensor.n_dims = (size_t)initializer->data->rank;
-    tensor.dims = (int64_t *)initializer->data->shape;
+    Onnx__TensorProto tensor = onnx_tensor_head(initializer->name, initializer->dtype, initializer->data);
 
     uint64_t size = raw_size(initializer);
     Label numbers[2] = {{""}, {""}};

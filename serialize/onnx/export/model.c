@@ -141,10 +141,10 @@ static void pair_state(Emitter *emitter, const Graph *graph, const char *const *
         int input = port.kind == PORT_ARGUMENT ? -1 : ports_find(&graph->inputs, false, port.name);
         const char *name = input < 0 ? NULL : emitter->tensors[graph->body->parameters.at[input]->id];
         if (!name) continue;
-        Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
-        entry.key = arena_format(&emitter->arena, ONNX_STATE_KEY "%s", name);
-        entry.value = (char *)outputs[i];
-        VEC_PUSH(&emitter->arena, metadata, arena_copy(&emitter->arena, &entry, 1, sizeof entry));
+        VEC_PUSH(&emitter->arena, metadata,
+                 WIRE_NEW(&emitter->arena, Onnx__StringStringEntryProto, onnx__string_string_entry_proto,
+                          .key = arena_format(&emitter->arena, ONNX_STATE_KEY "%s", name),
+                          .value = (char *)outputs[i]));
     }
 }
 
@@ -186,16 +186,12 @@ static bool write_model(Emitter *emitter, const Onnx__GraphProto *graph, Metadat
     Onnx__OperatorSetIdProto *standard = import_opset(emitter, "");
     if (!standard) return false;
     standard->version = emitter->opset;
-    Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
-    model.has_ir_version = true;
-    model.ir_version = ir_version_for(emitter->opset);
-    model.producer_name = "tracejit";
-    model.producer_version = (char *)tj_version();
-    model.n_opset_import = (size_t)emitter->opsets.count;
-    model.opset_import = emitter->opsets.at;
-    model.n_metadata_props = (size_t)metadata.count;
-    model.metadata_props = metadata.at;
-    return write_onnx_file(emitter, &model, graph, external_data, path);
+    Onnx__ModelProto *model =
+        WIRE_NEW(&emitter->arena, Onnx__ModelProto, onnx__model_proto, .has_ir_version = true,
+                 .ir_version = ir_version_for(emitter->opset), .producer_name = "tracejit",
+                 .producer_version = (char *)tj_version(), WIRE_LIST(opset_import, emitter->opsets),
+                 WIRE_LIST(metadata_props, metadata));
+    return write_onnx_file(emitter, model, graph, external_data, path);
 }
 
 static bool check_request(Env *env, const Model *model, const ExportOptions *options) {
