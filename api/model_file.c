@@ -78,8 +78,8 @@ static BoundGraph *with_shapes(BoundGraph *bound, const ImportOptions *options) 
 static Model *read_model(File *file, Request *request) {
     Env *env = file->source.arena.env;
     switch (file->format) {
-    case FORMAT_TJM: return tjm_read_with(env, file->blob, request->options.custom_ops);
-    case FORMAT_TJIR: return tjir_read_with(env, file->blob, request->options.custom_ops);
+    case FORMAT_TJM: return tjm_read(env, file->blob, request->options.custom_ops);
+    case FORMAT_TJIR: return tjir_read(env, file->blob, request->options.custom_ops);
     default:
         return onnx_import(env, file->blob, file->external.model_path ? &file->external : NULL,
                            &request->options, &request->report);

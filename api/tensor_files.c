@@ -9,13 +9,6 @@
 
 #include <tracejit/files.h>
 
-/* Takes the array over. */
-static tj_tensor *adopt_array(tj_context *context, Array *array) {
-    tj_tensor *tensor = array ? tensor_from_array(context, array) : NULL;
-    array_release(array);
-    return tensor;
-}
-
 static tj_tensor *read_named_tensors(tj_context *context, Blob *blob) {
     Env *env = context_env(context);
     AUTO_RELEASE Model *model = safetensors_read(env, blob);
@@ -36,14 +29,16 @@ static tj_tensor *read_tensor(tj_context *context, Blob *blob, bool picture_only
         format_refuse(env, blob, "a PNG or JPEG picture");
         return NULL;
     }
+    AUTO_RELEASE Array *array = NULL;
     switch (format) {
-    case FORMAT_PICTURE: return adopt_array(context, picture_read(env, blob, picture));
-    case FORMAT_NPY: return adopt_array(context, npy_read(env, blob));
-    case FORMAT_IDX: return adopt_array(context, idx_read(env, blob));
-    case FORMAT_TENSOR_PROTO: return adopt_array(context, onnx_tensor_read(env, blob));
+    case FORMAT_PICTURE: array = picture_read(env, blob, picture); break;
+    case FORMAT_NPY: array = npy_read(env, blob); break;
+    case FORMAT_IDX: array = idx_read(env, blob); break;
+    case FORMAT_TENSOR_PROTO: array = onnx_tensor_read(env, blob); break;
     case FORMAT_SAFETENSORS: return read_named_tensors(context, blob);
-    default: format_refuse(env, blob, "a tensor (.npy, .pb, .safetensors, IDX, PNG or JPEG)"); return NULL;
+    default: format_refuse(env, blob, "a tensor (.npy, .pb, .safetensors, IDX, PNG or JPEG)");
     }
+    return tensor_from_array(context, array);
 }
 
 static tj_tensor *load(tj_context *context, const char *path, bool picture_only,

@@ -81,16 +81,13 @@ static bool is_text(const Blob *blob) {
     return true;
 }
 
-static bool starts_with(const char *at, const char *end, const char *word) {
-    return (size_t)(end - at) >= strlen(word) && memcmp(at, word, strlen(word)) == 0;
-}
-
 /* Whether some line defines a function, a class or the variable `model`. */
-static bool defines_script_entry(Scanner scanner) {
+static bool defines_script_entry(const Blob *blob, Scanner scanner) {
     static const char *const starts[] = {"def ", "class ", "model =", "model="};
     for (const char *line = scanner.at, *end = scanner.end; line;) {
         for (int i = 0; i < COUNT_OF(starts); i++)
-            if (starts_with(line, end, starts[i])) return true;
+            if (has_bytes(blob, (size_t)(line - (const char *)blob->bytes), starts[i], strlen(starts[i])))
+                return true;
         const char *newline = memchr(line, '\n', (size_t)(end - line));
         line = newline ? newline + 1 : NULL;
     }
@@ -104,7 +101,7 @@ static Kind kind_of_text(const Blob *blob) {
     if (first == '{' || first == '[') return (Kind){FORMAT_UNKNOWN, "JSON"};
     if (scan_if_word(&scanner, "tjir") || scan_if_word(&scanner, "graph"))
         return (Kind){FORMAT_TJIR, "a .tjir model"};
-    if (defines_script_entry(scanner)) return (Kind){FORMAT_SCRIPT, "Python source"};
+    if (defines_script_entry(blob, scanner)) return (Kind){FORMAT_SCRIPT, "Python source"};
     return (Kind){FORMAT_UNKNOWN, "text of another kind"};
 }
 

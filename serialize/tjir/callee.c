@@ -6,22 +6,13 @@
 
 #include <string.h>
 
-static void print_items(Text *text, tj_dtype dtype, const void *items, int count) {
-    text_put(text, "[");
-    for (int i = 0; i < count; i++) {
-        if (i) text_put(text, ", ");
-        element_print(text, dtype, (const char *)items + (size_t)i * tj_dtype_size(dtype));
-    }
-    text_put(text, "]");
-}
-
 static void print_value(Text *text, const tj_attribute *attribute) {
     switch (attribute->kind) {
     case TJ_ATTRIBUTE_INTEGER: element_print(text, TJ_INT64, &attribute->integer); break;
     case TJ_ATTRIBUTE_REAL: element_print(text, TJ_FLOAT64, &attribute->real); break;
     case TJ_ATTRIBUTE_TEXT: print_quoted(text, attribute->text); break;
-    case TJ_ATTRIBUTE_INTEGERS: print_items(text, TJ_INT64, attribute->integers, attribute->count); break;
-    case TJ_ATTRIBUTE_REALS: print_items(text, TJ_FLOAT64, attribute->reals, attribute->count); break;
+    case TJ_ATTRIBUTE_INTEGERS: elements_print(text, TJ_INT64, attribute->integers, attribute->count); break;
+    case TJ_ATTRIBUTE_REALS: elements_print(text, TJ_FLOAT64, attribute->reals, attribute->count); break;
     }
 }
 

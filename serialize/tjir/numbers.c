@@ -97,6 +97,15 @@ void element_print(Text *text, tj_dtype dtype, const void *element) {
         text_format(text, "%" PRIu64, bits);
 }
 
+void elements_print(Text *text, tj_dtype dtype, const void *elements, int64_t count) {
+    text_put(text, "[");
+    for (int64_t i = 0; i < count; i++) {
+        if (i) text_put(text, ", ");
+        element_print(text, dtype, (const char *)elements + i * tj_dtype_size(dtype));
+    }
+    text_put(text, "]");
+}
+
 static bool parse_nan_bits(Scanner *scanner, tj_dtype dtype, uint64_t *bits) {
     FloatLayout layout = float_layout(dtype);
     Span word = scan_word(scanner, "");

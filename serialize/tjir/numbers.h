@@ -8,4 +8,6 @@
 
 /* `element` need not be aligned. */
 void element_print(Text *text, tj_dtype dtype, const void *element);
+/* `[1, 2]` */
+void elements_print(Text *text, tj_dtype dtype, const void *elements, int64_t count);
 bool element_parse(Scanner *scanner, tj_dtype dtype, void *element);

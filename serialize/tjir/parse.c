@@ -424,7 +424,7 @@ static bool parse_item(Parser *parser, Model *model) {
     return scan_expected(scanner, "`graph`, `parameter`, `buffer` or `property`");
 }
 
-Model *tjir_read_with(Env *env, Blob *blob, const struct CustomOps *custom_ops) {
+Model *tjir_read(Env *env, Blob *blob, const struct CustomOps *custom_ops) {
     Parser parser;
     start_parser(&parser, env, blob->bytes, blob->size);
     parser.literals.custom_ops = custom_ops;

@@ -130,15 +130,6 @@ static void print_declarations(Printer *printer, Value *const *values, int count
     }
 }
 
-static void print_list(Printer *printer, tj_dtype dtype, const void *elements, int64_t count) {
-    put(printer, "[");
-    for (int64_t i = 0; i < count; i++) {
-        if (i) put(printer, ", ");
-        element_print(printer->text, dtype, (const char *)elements + i * tj_dtype_size(dtype));
-    }
-    put(printer, "]");
-}
-
 static void print_encoded(Printer *printer, const uint8_t *bytes, size_t size) {
     char line[1 + BYTES_PER_ENCODED_LINE / 3 * 4] = "\n";
     put(printer, "base64\"");
@@ -155,7 +146,7 @@ static void print_data(Printer *printer, const Array *array) {
     if (array->rank == 0)
         element_print(printer->text, array->dtype, array->data);
     else if (array->count <= MOST_LISTED_ELEMENTS)
-        print_list(printer, array->dtype, array->data, array->count);
+        elements_print(printer->text, array->dtype, array->data, array->count);
     else if (printer->style.elide_data)
         put(printer, "...");
     else
@@ -178,7 +169,7 @@ static void print_attr_value(Printer *printer, AttrKind kind, const void *field)
     case ATTR_DTYPE: put(printer, dtype_short_name(*(const tj_dtype *)field)); break;
     case ATTR_MODE: print_quoted(printer->text, mode_spelling(*(const Mode *)field)); break;
     case ATTR_STRING: print_quoted(printer->text, *(const char *const *)field); break;
-    case ATTR_INTS: print_list(printer, TJ_INT64, ints->at, ints->count); break;
+    case ATTR_INTS: elements_print(printer->text, TJ_INT64, ints->at, ints->count); break;
     case ATTR_DIMS: print_dims(printer, *(const Dims *)field); break;
     case ATTR_CALLEE: callee_print(printer->text, *(const CustomCallee *const *)field); break;
     case ATTR_ARRAY: print_array(printer, *(Array *const *)field); break;

@@ -45,8 +45,4 @@ bool tjir_write(Env *env, const Model *model, const char *path);
 /* Both verify what they read. An error starts with "line 3, column 14". */
 Graph *graph_parse(Env *env, const char *text);
 /* `custom_ops` may be NULL. */
-Model *tjir_read_with(Env *env, Blob *blob, const struct CustomOps *custom_ops);
-
-static inline Model *tjir_read(Env *env, Blob *blob) {
-    return tjir_read_with(env, blob, NULL);
-}
+Model *tjir_read(Env *env, Blob *blob, const struct CustomOps *custom_ops);

@@ -315,7 +315,7 @@ static bool read_model(Reader *reader, const Tjm__Manifest *manifest) {
     return model_verify(reader->env, reader->model);
 }
 
-Model *tjm_read_with(Env *env, Blob *blob, const CustomOps *custom_ops) {
+Model *tjm_read(Env *env, Blob *blob, const CustomOps *custom_ops) {
     TjmHeader header = {0};
     if (!read_header(env, blob, &header)) return NULL;
     Reader reader = {env,

@@ -10,11 +10,7 @@ enum { TJM_VERSION = 1 };
 #define TJM_MAGIC "\x89TJM\r\n\x1a\n"
 
 /* The model is verified. Its arrays point into the blob, and keep it alive. `custom_ops` may be NULL. */
-Model *tjm_read_with(Env *env, Blob *blob, const struct CustomOps *custom_ops);
-
-static inline Model *tjm_read(Env *env, Blob *blob) {
-    return tjm_read_with(env, blob, NULL);
-}
+Model *tjm_read(Env *env, Blob *blob, const struct CustomOps *custom_ops);
 
 /* Equal models give equal bytes. */
 bool tjm_write(Env *env, const Model *model, const char *path);

@@ -23,6 +23,14 @@ Blob *open_sample(Env *env, const char *name) {
     return blob;
 }
 
+Model *read_plain_tjm(Env *env, Blob *blob) {
+    return tjm_read(env, blob, NULL);
+}
+
+Model *read_plain_tjir(Env *env, Blob *blob) {
+    return tjir_read(env, blob, NULL);
+}
+
 static Model *read_and_release(Env *env, Blob *blob, Model *(*read)(Env *, Blob *)) {
     Model *model = blob ? read(env, blob) : NULL;
     blob_release(blob);
@@ -30,7 +38,7 @@ static Model *read_and_release(Env *env, Blob *blob, Model *(*read)(Env *, Blob 
 }
 
 Model *model_from_text(Env *env, const char *text) {
-    return read_and_release(env, blob_copy(env, text, strlen(text)), tjir_read);
+    return read_and_release(env, blob_copy(env, text, strlen(text)), read_plain_tjir);
 }
 
 Model *model_from_file(Env *env, const char *path, Model *(*read)(Env *, Blob *)) {
@@ -38,7 +46,7 @@ Model *model_from_file(Env *env, const char *path, Model *(*read)(Env *, Blob *)
 }
 
 Model *sample_model(Env *env) {
-    Model *model = model_from_file(env, sample_path("version1.tjir").text, tjir_read);
+    Model *model = model_from_file(env, sample_path("version1.tjir").text, read_plain_tjir);
     assert_ok(env, model);
     return model;
 }
@@ -64,8 +72,8 @@ bool try_reading(Env *env, Format format, Blob *blob) {
     Model *model = NULL;
     Array *array = NULL;
     switch (format) {
-    case FORMAT_TJM: model = tjm_read(env, blob); break;
-    case FORMAT_TJIR: model = tjir_read(env, blob); break;
+    case FORMAT_TJM: model = tjm_read(env, blob, NULL); break;
+    case FORMAT_TJIR: model = tjir_read(env, blob, NULL); break;
     case FORMAT_SAFETENSORS: model = safetensors_read(env, blob); break;
     case FORMAT_TENSOR_PROTO: array = onnx_tensor_read(env, blob); break;
     case FORMAT_NPY: array = npy_read(env, blob); break;

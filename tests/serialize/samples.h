@@ -13,6 +13,9 @@ Blob *open_sample(Env *env, const char *name);
 Model *sample_model(Env *env);
 /* Each gives NULL, with the Env's error, if its input is refused. */
 Model *model_from_text(Env *env, const char *text);
+/* Readers for model_from_file, without custom ops. */
+Model *read_plain_tjm(Env *env, Blob *blob);
+Model *read_plain_tjir(Env *env, Blob *blob);
 Model *model_from_file(Env *env, const char *path, Model *(*read)(Env *, Blob *));
 
 #define assert_same_models(env, a, b) check_same_models(env, a, b, __FILE__, __LINE__)

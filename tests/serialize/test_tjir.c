@@ -73,7 +73,7 @@ static void the_first_version_reads_as_written(void **state) {
 static void assert_round_trip(Env *env, const Model *model) {
     TestPath path = scratch_path("model.tjir");
     assert_ok(env, tjir_write(env, model, path.text));
-    Model *again = model_from_file(env, path.text, tjir_read);
+    Model *again = model_from_file(env, path.text, read_plain_tjir);
     assert_same_models(env, model, again);
     model_free(again);
 }

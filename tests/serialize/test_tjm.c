@@ -10,7 +10,7 @@
 static void the_first_version_still_reads(void **state) {
     Env *env = *state;
     Model *expected = sample_model(env),
-          *model = model_from_file(env, sample_path("version1.tjm").text, tjm_read);
+          *model = model_from_file(env, sample_path("version1.tjm").text, read_plain_tjm);
     assert_same_models(env, expected, model);
     model_free(expected);
     model_free(model);
@@ -21,7 +21,7 @@ static void a_model_survives_and_gives_the_same_bytes(void **state) {
     TestPath first = scratch_path("first.tjm"), second = scratch_path("second.tjm");
     Model *model = sample_model(env);
     assert_ok(env, tjm_write(env, model, first.text));
-    Model *again = model_from_file(env, first.text, tjm_read);
+    Model *again = model_from_file(env, first.text, read_plain_tjm);
     assert_same_models(env, model, again);
     assert_ok(env, tjm_write(env, again, second.text));
     assert_true(files_are_identical(env, first.text, second.text));
@@ -35,7 +35,7 @@ static void a_model_survives_and_gives_the_same_bytes(void **state) {
 static void weights_are_aligned_and_used_in_place(void **state) {
     Env *env = *state;
     Blob *blob = open_sample(env, "version1.tjm");
-    Model *model = tjm_read(env, blob);
+    Model *model = tjm_read(env, blob, NULL);
     assert_ok(env, model);
     const uint8_t *data = model_weight(model, "table")->data->data;
     assert_true(data > blob->bytes && data < blob->bytes + blob->size);
@@ -53,7 +53,7 @@ static void equal_constants_are_stored_once_but_equal_weights_stay_apart(void **
                              "%c = constant() {data = f32[3, 3] 1} return %a, %b, %c } "
                              "buffer v: f32[9] = 1 buffer w: f32[9] = 1");
     assert_ok(env, model && tjm_write(env, model, path.text));
-    Model *again = model_from_file(env, path.text, tjm_read);
+    Model *again = model_from_file(env, path.text, read_plain_tjm);
     assert_same_models(env, model, again);
     const Node *first = again->graphs.at[0]->body->first;
     assert_ptr_equal(first->attrs->data, first->next->attrs->data);
@@ -107,11 +107,11 @@ static void a_file_from_a_later_release_is_named_as_one(void **state) {
     Blob *sample = open_sample(env, "version1.tjm"), *blob = blob_copy(env, sample->bytes, sample->size);
     *(char *)memmem(blob->bytes, blob->size, "leaky_relu", 10) = 'p';
     seal_tjm(blob);
-    assert_null(tjm_read(env, blob));
+    assert_null(tjm_read(env, blob, NULL));
     assert_error(env, TJ_ERROR_UNSUPPORTED, "has no op `peaky_relu`");
     ((TjmHeader *)blob->bytes)->version = 2;
     seal_tjm(blob);
-    assert_null(tjm_read(env, blob));
+    assert_null(tjm_read(env, blob, NULL));
     assert_error(env, TJ_ERROR_UNSUPPORTED, ".tjm version 2");
     blob_release(blob);
     blob_release(sample);

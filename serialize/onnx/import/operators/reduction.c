@@ -2,65 +2,50 @@
 #include "ir/library/reductions.h"
 #include "serialize/onnx/import/operators/shared.h"
 
-typedef struct Reduction {
-    Value *x;
-    ReducedAxes over;
-} Reduction;
-
-static Reduction read_reduction(Site *s) {
-    Reduction reduction = {.x = operand(s, 0), .over.keep_dims = attribute_int(s, "keepdims", 1)};
-    int rank = rank_of(reduction.x);
-    reduction.over.axes = normalized_axes(s->b, ints_from(s, 1, "axes"), rank);
-    if (reduction.over.axes.count == 0 && !attribute_int(s, "noop_with_empty_axes", 0))
-        reduction.over.axes = ints_counting(s->b, 0, rank);
-    return reduction;
+static ReducedAxes read_axes(Site *s) {
+    int rank = rank_of(operand(s, 0));
+    bool keep_dims = attribute_int(s, "keepdims", 1);
+    Ints axes = normalized_axes(s->b, ints_from(s, 1, "axes"), rank);
+    if (axes.count == 0 && !attribute_int(s, "noop_with_empty_axes", 0)) axes = ints_counting(s->b, 0, rank);
+    return (ReducedAxes){axes, keep_dims};
 }
 
-static Value *reduced(Site *s, const Reduction *reduction, Op op, Value *terms) {
-    return build_reduce(s->b, op, terms, reduction->over.axes, reduction->over.keep_dims);
+static Value *reduced(Site *s, Op op, Value *terms) {
+    ReducedAxes over = read_axes(s);
+    return build_reduce(s->b, op, terms, over.axes, over.keep_dims);
 }
 
 Value *translate_reduce(Site *s) {
-    Reduction reduction = read_reduction(s);
-    return reduced(s, &reduction, (Op)s->variant, reduction.x);
+    return reduced(s, (Op)s->variant, operand(s, 0));
 }
 
 Value *translate_reduce_mean(Site *s) {
-    Reduction reduction = read_reduction(s);
-    Value *x = reduction.x;
-    Value *mean = reduced(s, &reduction, OP_REDUCE_MEAN,
-                          dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : build_as_float(s->b, x));
-    return build_cast(s->b, mean, dtype_of(x));
+    Value *x = operand(s, 0), *terms = dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : build_as_float(s->b, x);
+    return build_cast(s->b, reduced(s, OP_REDUCE_MEAN, terms), dtype_of(x));
 }
 
 Value *translate_reduce_l1(Site *s) {
-    Reduction reduction = read_reduction(s);
-    return reduced(s, &reduction, OP_REDUCE_SUM, build_unary(s->b, OP_ABS, reduction.x));
+    return reduced(s, OP_REDUCE_SUM, build_unary(s->b, OP_ABS, operand(s, 0)));
 }
 
 Value *translate_reduce_sum_square(Site *s) {
-    Reduction reduction = read_reduction(s);
-    Value *x = build_widened(s->b, reduction.x);
-    return build_cast(s->b, reduced(s, &reduction, OP_REDUCE_SUM, build_square(s->b, x)),
-                      dtype_of(reduction.x));
+    Value *x = operand(s, 0), *squares = build_square(s->b, build_widened(s->b, x));
+    return build_cast(s->b, reduced(s, OP_REDUCE_SUM, squares), dtype_of(x));
 }
 
 Value *translate_reduce_l2(Site *s) {
-    Reduction reduction = read_reduction(s);
-    Value *norm = build_vector_norm(s->b, build_as_float(s->b, reduction.x), reduction.over, 2);
-    return build_cast(s->b, norm, dtype_of(reduction.x));
+    Value *x = operand(s, 0), *terms = build_as_float(s->b, x);
+    return build_cast(s->b, build_vector_norm(s->b, terms, read_axes(s), 2), dtype_of(x));
 }
 
 Value *translate_reduce_log_sum(Site *s) {
-    Reduction reduction = read_reduction(s);
-    Value *sum = reduced(s, &reduction, OP_REDUCE_SUM, build_as_float(s->b, reduction.x));
-    return build_cast(s->b, build_unary(s->b, OP_LOG, sum), dtype_of(reduction.x));
+    Value *x = operand(s, 0), *sum = reduced(s, OP_REDUCE_SUM, build_as_float(s->b, x));
+    return build_cast(s->b, build_unary(s->b, OP_LOG, sum), dtype_of(x));
 }
 
 Value *translate_reduce_log_sum_exp(Site *s) {
-    Reduction reduction = read_reduction(s);
-    return build_cast(s->b, build_log_sum_exp(s->b, build_as_float(s->b, reduction.x), reduction.over),
-                      dtype_of(reduction.x));
+    Value *x = operand(s, 0), *terms = build_as_float(s->b, x);
+    return build_cast(s->b, build_log_sum_exp(s->b, terms, read_axes(s)), dtype_of(x));
 }
 
 Value *translate_arg_extreme(Site *s) {
