@@ -15,14 +15,6 @@ Builder builder_nested(const Builder *b) {
     return (Builder){.graph = b->graph, .block = block_new(b->graph, b->block), .origin = b->origin};
 }
 
-Value *build_fail(Builder *b, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(builder_env(b), TJ_ERROR_ARGUMENT, format, arguments);
-    va_end(arguments);
-    return NULL;
-}
-
 /* A node that is checked but not yet in the graph. */
 typedef struct Draft {
     Node node;

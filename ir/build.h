@@ -30,7 +30,7 @@ static inline bool builder_ok(const Builder *b) {
 }
 
 /* Records TJ_ERROR_ARGUMENT and returns NULL. */
-Value *build_fail(Builder *b, const char *format, ...) PRINTF_LIKE(2, 3);
+#define build_fail(b, ...) env_fail_null(builder_env(b), TJ_ERROR_ARGUMENT, __VA_ARGS__)
 
 /* Attributes are copied, and may be NULL. Optional inputs at the end may be NULL. An error names the op; the
  * caller adds the place. */

@@ -108,8 +108,8 @@ CustomCallee *callee_copy(Arena *arena, const CustomCallee *callee) {
 tj_attribute *callee_attribute(Env *env, CustomCallee *callee, const char *name) {
     for (int i = 0; name && i < callee->op->options.attribute_count; i++)
         if (strcmp(callee->attributes[i].name, name) == 0) return &callee->attributes[i];
-    env_fail(env, TJ_ERROR_ARGUMENT, "%s: has no attribute `%.100s`", callee->op->name, name ? name : "");
-    return NULL;
+    return env_fail_null(env, TJ_ERROR_ARGUMENT, "%s: has no attribute `%.100s`", callee->op->name,
+                         name ? name : "");
 }
 
 bool callee_set(Env *env, CustomCallee *callee, tj_attribute value) {

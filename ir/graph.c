@@ -62,10 +62,9 @@ Block *block_new(Graph *graph, Block *outer) {
     int depth = 0;
     for (const Block *block = outer; block; block = block->outer)
         depth++;
-    if (depth > MAX_BLOCK_DEPTH) {
-        env_fail(graph_env(graph), TJ_ERROR_LIMIT, "control flow nests more than %d deep", MAX_BLOCK_DEPTH);
-        return NULL;
-    }
+    if (depth > MAX_BLOCK_DEPTH)
+        return env_fail_null(graph_env(graph), TJ_ERROR_LIMIT, "control flow nests more than %d deep",
+                             MAX_BLOCK_DEPTH);
     Block *block = ARENA_NEW(&graph->arena, Block, 1);
     if (block) block->outer = outer;
     return block;

@@ -18,10 +18,8 @@ bool model_add_graph(Model *model, Graph *graph) {
 }
 
 static const char *claim_name(Model *model, const char *name, Weight *weight) {
-    if (model_weight(model, name)) {
-        env_fail(model->arena.env, TJ_ERROR_ARGUMENT, "two weights are named \"%s\"", name);
-        return NULL;
-    }
+    if (model_weight(model, name))
+        return env_fail_null(model->arena.env, TJ_ERROR_ARGUMENT, "two weights are named \"%s\"", name);
     const char *copy = arena_string(&model->arena, name);
     return copy && map_put_string(&model->arena, &model->weights_by_name, name, weight) ? copy : NULL;
 }

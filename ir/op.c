@@ -29,14 +29,6 @@ Op op_named(const char *name) {
     return (Op)op;
 }
 
-bool infer_fail(Inference *inference, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(inference->arena->env, TJ_ERROR_ARGUMENT, format, arguments);
-    va_end(arguments);
-    return false;
-}
-
 bool infer_require(Inference *inference, Dim left, Relation relation, Dim right, const char *format, ...) {
     Truth truth = dim_decide(inference->arena, left, relation, right);
     if (truth == TRUTH_ALWAYS || (truth == TRUTH_UNKNOWN && !inference->on_requirement)) return true;

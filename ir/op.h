@@ -95,6 +95,6 @@ Op op_named(const char *name);
 bool op_infer(Inference *inference);
 
 /* For shape rules. infer_require fails if `left RELATION right` is false whatever the symbols are. */
-bool infer_fail(Inference *inference, const char *format, ...) PRINTF_LIKE(2, 3);
+#define infer_fail(inference, ...) env_fail((inference)->arena->env, TJ_ERROR_ARGUMENT, __VA_ARGS__)
 bool infer_require(Inference *inference, Dim left, Relation relation, Dim right, const char *format, ...)
     PRINTF_LIKE(5, 6);

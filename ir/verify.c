@@ -15,14 +15,7 @@ typedef struct Verifier {
     VEC(Life *) in_scope; /* in the order of binding */
 } Verifier;
 
-static bool reject(Verifier *v, const char *format, ...) PRINTF_LIKE(2, 3);
-static bool reject(Verifier *v, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(v->env, TJ_ERROR_FORMAT, format, arguments);
-    va_end(arguments);
-    return false;
-}
+#define reject(v, ...) env_fail((v)->env, TJ_ERROR_FORMAT, __VA_ARGS__)
 
 static bool begin_life(Verifier *v, Life *life) {
     *life = IN_SCOPE;
@@ -42,7 +35,7 @@ static bool bind_symbol(Verifier *v, const char *name) {
 
 static bool use_symbol(void *user, const char *name) {
     const Life *life = map_get_string(&((Verifier *)user)->symbols, name);
-    return (life && *life == IN_SCOPE) || reject(user, "the size `%s` is not bound here", name);
+    return (life && *life == IN_SCOPE) || reject((Verifier *)user, "the size `%s` is not bound here", name);
 }
 
 static bool use_values(Verifier *v, Value *const *values, int count) {

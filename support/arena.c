@@ -44,10 +44,9 @@ static bool add_chunk(Arena *arena, size_t least) {
 
 void *arena_alloc(Arena *arena, size_t count, size_t size) {
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
-        env_fail(arena->env, TJ_ERROR_MEMORY, "out of memory: %zu items of %zu bytes", count, size);
-        return NULL;
-    }
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
+        return env_fail_null(arena->env, TJ_ERROR_MEMORY, "out of memory: %zu items of %zu bytes", count,
+                             size);
     bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     bool fits = arena->chunks && bytes <= (size_t)(arena->end - arena->next);
     if (!fits && !add_chunk(arena, bytes)) return NULL;

@@ -21,6 +21,14 @@ bool env_fail(Env *env, tj_status status, const char *format, ...) {
     return false;
 }
 
+void *env_fail_null(Env *env, tj_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    env_vfail(env, status, format, arguments);
+    va_end(arguments);
+    return NULL;
+}
+
 bool env_pass_on(Env *env, const tj_error *error) {
     if (error && error->status != TJ_OK) env_fail(env, error->status, "%s", error->message);
     return false;

@@ -22,6 +22,8 @@ static inline bool env_failed(const Env *env) {
 
 /* Always returns false, so that `return env_fail(...)` reads well. */
 bool env_fail(Env *env, tj_status status, const char *format, ...) PRINTF_LIKE(3, 4);
+/* The same for a function that returns a pointer. */
+void *env_fail_null(Env *env, tj_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 bool env_vfail(Env *env, tj_status status, const char *format, va_list arguments) PRINTF_LIKE(3, 0);
 
 /* Records an error that arose elsewhere, as in another Env; NULL and TJ_OK record nothing. Always returns

@@ -38,8 +38,8 @@ static const Json *link_tokens(Arena *arena, const char *text, const jsmntok_t *
     for (int i = count - 1; items && i >= 0; i--) {
         if (!fits_its_place(tokens, i)) {
             *fault = (size_t)tokens[i].start;
-            env_fail(arena->env, TJ_ERROR_FORMAT, "byte %d of the JSON is out of place", tokens[i].start);
-            return NULL;
+            return env_fail_null(arena->env, TJ_ERROR_FORMAT, "byte %d of the JSON is out of place",
+                                 tokens[i].start);
         }
         items[i].kind = kind_of(&tokens[i]);
         items[i].text = (Span){text + tokens[i].start, (size_t)(tokens[i].end - tokens[i].start)};
@@ -111,11 +111,10 @@ const Json *json_parse(Arena *arena, const char *text, size_t length, size_t *fa
     jsmn_parser parser;
     jsmn_init(&parser);
     int count = length > INT_MAX ? INT_MAX : jsmn_parse(&parser, text, *fault, NULL, 0);
-    if (count > MAX_JSON_ITEMS || depth > MAX_JSON_DEPTH) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "the JSON has more than %d items, or nests more than %d deep",
-                 MAX_JSON_ITEMS, MAX_JSON_DEPTH);
-        return NULL;
-    }
+    if (count > MAX_JSON_ITEMS || depth > MAX_JSON_DEPTH)
+        return env_fail_null(arena->env, TJ_ERROR_LIMIT,
+                             "the JSON has more than %d items, or nests more than %d deep", MAX_JSON_ITEMS,
+                             MAX_JSON_DEPTH);
     jsmntok_t *tokens = count > 0 ? ENV_NEW(arena->env, jsmntok_t, (size_t)count) : NULL;
     if (tokens) {
         jsmn_init(&parser);
@@ -185,8 +184,8 @@ const char *json_decode_string(Arena *arena, const Json *json) {
         next += utf8_encode(code_point, next);
     }
     if (fine) return string;
-    env_fail(arena->env, TJ_ERROR_FORMAT, "`%s` is not a string of characters", span_label(json->text).text);
-    return NULL;
+    return env_fail_null(arena->env, TJ_ERROR_FORMAT, "`%s` is not a string of characters",
+                         span_label(json->text).text);
 }
 
 bool json_put_string(Text *text, const char *string) {

@@ -26,11 +26,9 @@ tj_graph *tj_graph_of_with(tj_function *function, const tj_graph_options *option
 tj_function *tj_graph_function(tj_graph *graph) {
     if (!tj_graph_verify(graph)) return NULL;
     Env *env = context_env(graph->context);
-    if (!graph->source) {
-        env_fail(env, TJ_ERROR_UNSUPPORTED,
-                 "a graph that is being exported or checked cannot be made a function");
-        return NULL;
-    }
+    if (!graph->source)
+        return env_fail_null(env, TJ_ERROR_UNSUPPORTED,
+                             "a graph that is being exported or checked cannot be made a function");
     AUTO_RELEASE BoundGraph *bound =
         bound_graph_new(graph->source->module, graph_clone(env, graph->graph), graph->source);
     return function_from_bound_graph(bound);
@@ -97,8 +95,8 @@ static const Pass *pass_named(Env *env, const char *name) {
         if (strcmp(tj_pass_name(i), name) == 0) return pass_at(i);
         label_append(&known, "%s%s", i ? ", " : "", tj_pass_name(i));
     }
-    env_fail(env, TJ_ERROR_ARGUMENT, "there is no pass \"%.255s\"; there are %s", name, known.text);
-    return NULL;
+    return env_fail_null(env, TJ_ERROR_ARGUMENT, "there is no pass \"%.255s\"; there are %s", name,
+                         known.text);
 }
 
 bool tj_run_passes_with(tj_graph *graph, const char *names, const tj_pass_options *options) {

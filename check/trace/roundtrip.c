@@ -76,11 +76,9 @@ tj_function *check_saved_temporarily(Check *check, tj_function *function) {
     char *path = arena_format(check->arena, "%s/tracejit-XXXXXX.tjm", folder && *folder ? folder : "/tmp");
     if (!path) return NULL;
     int descriptor = mkstemps(path, sizeof ".tjm" - 1);
-    if (descriptor < 0) {
-        env_fail(context_env(check->context), TJ_ERROR_IO,
-                 "%s: cannot make a temporary file; TMPDIR says where", path);
-        return NULL;
-    }
+    if (descriptor < 0)
+        return env_fail_null(context_env(check->context), TJ_ERROR_IO,
+                             "%s: cannot make a temporary file; TMPDIR says where", path);
     close(descriptor);
     tj_function *loaded = check_saved(check, function, path, NULL);
     unlink(path);

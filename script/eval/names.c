@@ -73,8 +73,8 @@ static const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def) {
 
 static const ClassDef *next_base(Evaluation *eval, const ClassDef *class_def, int *count) {
     if (++*count <= MAX_BASE_CLASSES) return class_base(eval, class_def);
-    env_fail(eval_env(eval), TJ_ERROR_LIMIT, "a class may have at most %d bases above it", MAX_BASE_CLASSES);
-    return NULL;
+    return env_fail_null(eval_env(eval), TJ_ERROR_LIMIT, "a class may have at most %d bases above it",
+                         MAX_BASE_CLASSES);
 }
 
 bool class_derives(Evaluation *eval, const ClassDef *class_def, const char *name) {

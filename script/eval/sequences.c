@@ -141,8 +141,7 @@ static Item dict_value(Evaluation *eval, Item dict, Item key) {
     if (index >= 0) return items_of(dict).at[index];
     SCRATCH_TEXT(shown, eval_env(eval));
     item_print(&shown, key, true);
-    eval_raise(eval, "KeyError: %.200s", text_string(&shown));
-    return NO_ITEM;
+    return eval_raise(eval, "KeyError: %.200s", text_string(&shown));
 }
 
 Item get_subscript(Evaluation *eval, Item base, Item index) {

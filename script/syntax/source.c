@@ -7,11 +7,9 @@
 enum { SHOWN_BEFORE = 70, SHOWN_AFTER = 50 /* bytes of a long line, around the caret */ };
 
 SourceText *source_text_new(Arena *arena, const char *name, const char *text, size_t length) {
-    if (length > MAX_SOURCE_BYTES) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "%s: a script may have at most %d bytes", name,
-                 MAX_SOURCE_BYTES);
-        return NULL;
-    }
+    if (length > MAX_SOURCE_BYTES)
+        return env_fail_null(arena->env, TJ_ERROR_LIMIT, "%s: a script may have at most %d bytes", name,
+                             MAX_SOURCE_BYTES);
     SourceText *source = ARENA_NEW(arena, SourceText, 1);
     if (!source) return NULL;
     source->name = arena_string(arena, name);

@@ -41,8 +41,7 @@ static const char *folder_of(Arena *arena, const char *path) {
 }
 
 static Blob *refuse_location(Env *env, tj_status status, const char *location, const char *reason) {
-    env_fail(env, status, "its external data \"%.200s\" %s", location, reason);
-    return NULL;
+    return env_fail_null(env, status, "its external data \"%.200s\" %s", location, reason);
 }
 
 static Blob *open_location(ExternalFiles *files, const Blob *model, const char *location) {

@@ -7,10 +7,10 @@
 Array *pixels_new(Env *env, int64_t height, int64_t width, int64_t channels) {
     if (height <= MAX_PICTURE_SIDE && width <= MAX_PICTURE_SIDE && height * width <= MAX_PICTURE_PIXELS)
         return array_new(env, TJ_UINT8, 3, (int64_t[]){height, width, channels});
-    env_fail(env, TJ_ERROR_LIMIT,
-             "a picture %" PRId64 " wide and %" PRId64 " high is past the limit of %d pixels, or %d a side",
-             width, height, MAX_PICTURE_PIXELS, MAX_PICTURE_SIDE);
-    return NULL;
+    return env_fail_null(env, TJ_ERROR_LIMIT,
+                         "a picture %" PRId64 " wide and %" PRId64
+                         " high is past the limit of %d pixels, or %d a side",
+                         width, height, MAX_PICTURE_PIXELS, MAX_PICTURE_SIDE);
 }
 
 static const char *options_fault(const tj_picture_options *options) {
@@ -70,13 +70,11 @@ static Array *crop_to_tensor(Env *env, const Array *pixels, const tj_picture_opt
     int64_t full_height = pixels->shape[0], full_width = pixels->shape[1], channels = pixels->shape[2];
     int64_t height = options->crop_height ? options->crop_height : full_height;
     int64_t width = options->crop_width ? options->crop_width : full_width;
-    if (height > full_height || width > full_width) {
-        env_fail(env, TJ_ERROR_ARGUMENT,
-                 "cannot crop %" PRId64 "x%" PRId64 " out of %" PRId64 "x%" PRId64
-                 " (height by width); resize it first",
-                 height, width, full_height, full_width);
-        return NULL;
-    }
+    if (height > full_height || width > full_width)
+        return env_fail_null(env, TJ_ERROR_ARGUMENT,
+                             "cannot crop %" PRId64 "x%" PRId64 " out of %" PRId64 "x%" PRId64
+                             " (height by width); resize it first",
+                             height, width, full_height, full_width);
     bool last = options->channels_last;
     Array *tensor =
         array_new(env, options->dtype ? options->dtype : TJ_FLOAT32, 4,

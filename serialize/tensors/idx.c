@@ -85,11 +85,9 @@ static Array *new_declared_array(Source *source) {
     /* Before allocating what the header asks for, see that the file can hold it. */
     size_t left = (size_t)(source->end - source->at);
     if (!source->gzipped && !check_data_size(env, dtype, rank, shape, left)) return NULL;
-    if ((uint64_t)count * tj_dtype_size(dtype) / GREATEST_DEFLATE_RATIO > left) {
-        env_fail(env, TJ_ERROR_FORMAT, "the file is cut short: it cannot hold %s",
-                 shape_label(rank, shape).text);
-        return NULL;
-    }
+    if ((uint64_t)count * tj_dtype_size(dtype) / GREATEST_DEFLATE_RATIO > left)
+        return env_fail_null(env, TJ_ERROR_FORMAT, "the file is cut short: it cannot hold %s",
+                             shape_label(rank, shape).text);
     return array_new(env, dtype, rank, shape);
 }
 
@@ -97,10 +95,8 @@ Array *idx_read(Env *env, Blob *blob) {
     Source source = {.env = env, .at = blob->bytes, .end = blob->bytes + blob->size};
     source.gzipped = blob->size >= 2 && memcmp(blob->bytes, GZIP_MAGIC, 2) == 0;
     source.stream = inflating_stream(env);
-    if (source.gzipped && inflateInit2(&source.stream, GZIP_WINDOW) != Z_OK) {
-        env_fail(env, TJ_ERROR_INTERNAL, "zlib %s did not start", zlibVersion());
-        return NULL;
-    }
+    if (source.gzipped && inflateInit2(&source.stream, GZIP_WINDOW) != Z_OK)
+        return env_fail_null(env, TJ_ERROR_INTERNAL, "zlib %s did not start", zlibVersion());
     Array *array = new_declared_array(&source);
     /* Reading past the data is also what checks gzip's CRC. */
     if (array && read_exactly(&source, array->data, array_bytes(array), "data") &&

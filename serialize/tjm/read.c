@@ -118,14 +118,13 @@ static bool read_arrays(Reader *reader, const Tjm__Manifest *manifest, Blob *blo
 
 static Array *array_at(Reader *reader, uint32_t place) {
     if (place < (uint32_t)reader->arrays.count) return reader->arrays.at[place];
-    env_fail(reader->env, TJ_ERROR_FORMAT, "there is no array %" PRIu32, place);
-    return NULL;
+    return env_fail_null(reader->env, TJ_ERROR_FORMAT, "there is no array %" PRIu32, place);
 }
 
 static Value *value_at(Reader *reader, uint32_t number) {
     if (number < (uint32_t)reader->values.count) return reader->values.at[number];
-    env_fail(reader->env, TJ_ERROR_FORMAT, "value %" PRIu32 " is used before it is defined", number);
-    return NULL;
+    return env_fail_null(reader->env, TJ_ERROR_FORMAT, "value %" PRIu32 " is used before it is defined",
+                         number);
 }
 
 static bool read_dimensions(Reader *reader, Tjm__Dimension *const *messages, size_t count, Dim *dims) {

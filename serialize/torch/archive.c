@@ -42,10 +42,9 @@ static const Storage *find_storage(TorchArchive *archive, const char *path) {
     Storage *storage = map_get_string(&archive->storages, path);
     if (storage) return storage;
     const ZipEntry *entry = torch_archive_entry(archive, path);
-    if (!entry) {
-        env_fail(archive_env(archive), TJ_ERROR_FORMAT, "the storage \"%.200s\" is missing", path);
-        return NULL;
-    }
+    if (!entry)
+        return env_fail_null(archive_env(archive), TJ_ERROR_FORMAT, "the storage \"%.200s\" is missing",
+                             path);
     storage = ARENA_NEW(&archive->arena, Storage, 1);
     bool found = storage && extract(archive, entry, storage) &&
                  map_put_string(&archive->arena, &archive->storages, path, storage);
@@ -66,16 +65,14 @@ static Array *view_storage(Env *env, const PickledTensor *tensor, const Storage 
     if (!shape_count(env, tensor->rank, tensor->shape, &count)) return NULL;
     if (!count) return array_new(env, tensor->dtype, tensor->rank, tensor->shape);
     Label shape = shape_label(tensor->rank, tensor->shape);
-    if (!fits_storage(tensor, elements)) {
-        env_fail(env, TJ_ERROR_FORMAT, "a tensor of shape %s reaches past its storage of %lld elements",
-                 shape.text, (long long)elements);
-        return NULL;
-    }
-    if (count > max_int(elements, MAX_REPEATED_ELEMENTS)) {
-        env_fail(env, TJ_ERROR_LIMIT, "an expanded tensor of shape %s has more than %lld elements",
-                 shape.text, (long long)MAX_REPEATED_ELEMENTS);
-        return NULL;
-    }
+    if (!fits_storage(tensor, elements))
+        return env_fail_null(env, TJ_ERROR_FORMAT,
+                             "a tensor of shape %s reaches past its storage of %lld elements", shape.text,
+                             (long long)elements);
+    if (count > max_int(elements, MAX_REPEATED_ELEMENTS))
+        return env_fail_null(env, TJ_ERROR_LIMIT,
+                             "an expanded tensor of shape %s has more than %lld elements", shape.text,
+                             (long long)MAX_REPEATED_ELEMENTS);
     const uint8_t *first = storage->bytes + tensor->offset * size;
     if (!strides_are_dense(tensor->rank, tensor->shape, tensor->strides) || tensor->dtype == TJ_BOOL)
         return array_gather(env, tensor->dtype, tensor->rank, tensor->shape, first, tensor->strides);

@@ -64,15 +64,12 @@ typedef struct Reader {
     Map memo;
 } Reader;
 
-static bool fail(Reader *reader, const char *why) {
-    return env_fail(reader->arena->env, TJ_ERROR_FORMAT, "%s", why);
+static void *fail(Reader *reader, const char *why) {
+    return env_fail_null(reader->arena->env, TJ_ERROR_FORMAT, "%s", why);
 }
 
 static const uint8_t *take_bytes(Reader *reader, uint64_t count) {
-    if (count > reader->size - reader->at) {
-        fail(reader, "the pickle ends too soon");
-        return NULL;
-    }
+    if (count > reader->size - reader->at) return fail(reader, "the pickle ends too soon");
     reader->at += count;
     return reader->bytes + reader->at - count;
 }
@@ -133,8 +130,7 @@ static bool push_global(Reader *reader, const char *module, const char *name) {
 /* The value `depth` below the top, or NULL. */
 static Pickled *peek(Reader *reader, int depth) {
     if (depth >= 0 && depth < reader->stack.count) return reader->stack.at[reader->stack.count - 1 - depth];
-    fail(reader, "an instruction lacks an operand");
-    return NULL;
+    return fail(reader, "an instruction lacks an operand");
 }
 
 static Pickled *pop(Reader *reader) {
@@ -145,9 +141,7 @@ static Pickled *pop(Reader *reader) {
 
 static Pickled *pop_kind(Reader *reader, PickledKind kind) {
     Pickled *top = pop(reader);
-    if (top && top->kind == kind) return top;
-    fail(reader, "an instruction has an operand of the wrong kind");
-    return NULL;
+    return top && top->kind == kind ? top : fail(reader, "an instruction has an operand of the wrong kind");
 }
 
 /* How many values lie above the last mark; negative if there is none. */
@@ -186,7 +180,7 @@ static bool remember(Reader *reader, uint64_t key) {
 
 static bool recall(Reader *reader, uint64_t key) {
     Pickled *value = map_get(&reader->memo, &key, sizeof key);
-    return value ? push(reader, value) : fail(reader, "a value is recalled that was never stored");
+    return push(reader, value ? value : fail(reader, "a value is recalled that was never stored"));
 }
 
 static bool call(Reader *reader) {

@@ -27,8 +27,8 @@ static const char *last_name(const Pickled *global) {
 }
 
 static Pickled *refuse_dtype(Arena *arena, const Pickled *global) {
-    env_fail(arena->env, TJ_ERROR_UNSUPPORTED, "tensors of %.100s are not supported", global->text);
-    return NULL;
+    return env_fail_null(arena->env, TJ_ERROR_UNSUPPORTED, "tensors of %.100s are not supported",
+                         global->text);
 }
 
 /* ("storage", class, key, device, element count). The device does not matter: the bytes are in the file. */
@@ -37,10 +37,8 @@ Pickled *pickled_storage(Arena *arena, const Pickled *id) {
     const Pickled *count = item_of(id, 4, PICKLED_INT);
     /* Old pickles of whole Python modules list each class's source in this way. */
     if (type && !count) return id->items.at[1];
-    if (!type || !key || count->integer < 0) {
-        env_fail(arena->env, TJ_ERROR_FORMAT, "a reference to a storage is malformed");
-        return NULL;
-    }
+    if (!type || !key || count->integer < 0)
+        return env_fail_null(arena->env, TJ_ERROR_FORMAT, "a reference to a storage is malformed");
     tj_dtype dtype =
         !strcmp(last_name(type), "UntypedStorage") ? TJ_UINT8 : torch_dtype_of_storage(last_name(type));
     if (!dtype) return refuse_dtype(arena, type);
@@ -69,11 +67,9 @@ static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
                             shape->items.count, offset->integer,
                             .requires_gradient = gradient && gradient->integer};
     if (dtype && !tensor.dtype) return refuse_dtype(arena, dtype);
-    if (tensor.rank > TJ_MAX_RANK) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "a tensor has %d axes; the limit is %d", tensor.rank,
-                 TJ_MAX_RANK);
-        return NULL;
-    }
+    if (tensor.rank > TJ_MAX_RANK)
+        return env_fail_null(arena->env, TJ_ERROR_LIMIT, "a tensor has %d axes; the limit is %d", tensor.rank,
+                             TJ_MAX_RANK);
     if (!read_extents(shape, tensor.rank, tensor.shape) ||
         !read_extents(item_of(arguments, 3, PICKLED_TUPLE), tensor.rank, tensor.strides))
         return NULL;

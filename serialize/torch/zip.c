@@ -113,10 +113,8 @@ static bool inflate_entry(Env *env, const ZipEntry *entry, const uint8_t *packed
 }
 
 static Blob *inflated(Env *env, const ZipEntry *entry, const uint8_t *packed) {
-    if (entry->size / GREATEST_DEFLATE_RATIO > entry->packed_size) {
-        env_fail(env, TJ_ERROR_FORMAT, "it claims more bytes than its compressed data can hold");
-        return NULL;
-    }
+    if (entry->size / GREATEST_DEFLATE_RATIO > entry->packed_size)
+        return env_fail_null(env, TJ_ERROR_FORMAT, "it claims more bytes than its compressed data can hold");
     uint8_t *bytes = env_alloc_aligned(env, entry->size + 1, sizeof(uint64_t));
     Blob *blob =
         bytes && inflate_entry(env, entry, packed, bytes) ? blob_copy(env, bytes, entry->size) : NULL;

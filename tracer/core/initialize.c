@@ -47,8 +47,8 @@ Array *tensor_materialize(Env *env, tj_tensor *tensor) {
                            : tensor_is_weight(tensor)
                                ? "a weight that has not been loaded"
                                : "a placeholder, or made from one or from a weight that has not been loaded";
-        env_fail(env, TJ_ERROR_ARGUMENT, "%s has no data: it is %s", type_label(&tensor->type).text, what);
-        return NULL;
+        return env_fail_null(env, TJ_ERROR_ARGUMENT, "%s has no data: it is %s",
+                             type_label(&tensor->type).text, what);
     }
     Array *array = array_of_type(env, &tensor->type);
     if (array) fill(array, &tensor->weight);

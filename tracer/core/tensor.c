@@ -134,17 +134,13 @@ tj_tensor *tensor_group(tj_context *context, tj_tensor *const *items, int count)
     if (!context_ok(context)) return NULL;
     int64_t total = 0;
     for (int i = 0; i < count; i++) {
-        if (!items[i] || items[i]->context != context) {
-            env_fail(&context->env, TJ_ERROR_ARGUMENT, "item %d of a tuple is %s", i,
-                     items[i] ? "from another context" : "NULL");
-            return NULL;
-        }
+        if (!items[i] || items[i]->context != context)
+            return env_fail_null(&context->env, TJ_ERROR_ARGUMENT, "item %d of a tuple is %s", i,
+                                 items[i] ? "from another context" : "NULL");
         total += tj_count(items[i]);
     }
-    if (total > MAX_TUPLE_ITEMS) {
-        env_fail(&context->env, TJ_ERROR_LIMIT, "a tuple has at most %d items", MAX_TUPLE_ITEMS);
-        return NULL;
-    }
+    if (total > MAX_TUPLE_ITEMS)
+        return env_fail_null(&context->env, TJ_ERROR_LIMIT, "a tuple has at most %d items", MAX_TUPLE_ITEMS);
     for (int i = 0; total == 1 && i < count; i++)
         if (tj_count(items[i])) return tensor_scoped(tensor_retain(items[i]));
     tj_tensor *tuple = allocate(context, TENSOR_TUPLE, type_of(NULL), (size_t)total);

@@ -125,12 +125,11 @@ static tj_tensor *storage_of(tj_tensor *x, int64_t *start) {
             order[place] = order[place - 1];
         order[place] = axis;
     }
-    if (layout_is_dense(builder_arena(b), &layout, order).truth != TRUTH_ALWAYS) {
-        env_fail(&context->env, TJ_ERROR_UNSUPPORTED,
-                 "where PyTorch would keep the elements of this tensor is not known: clone it with a "
-                 "memory_format");
-        return NULL;
-    }
+    if (layout_is_dense(builder_arena(b), &layout, order).truth != TRUTH_ALWAYS)
+        return env_fail_null(
+            &context->env, TJ_ERROR_UNSUPPORTED,
+            "where PyTorch would keep the elements of this tensor is not known: clone it with a "
+            "memory_format");
     for (int i = 0; i < rank; i++)
         axes[i] = order[i];
     *start = tracer_fix_dim(context, layout.offset);

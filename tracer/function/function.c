@@ -169,8 +169,8 @@ tj_function *tj_method(tj_function *function, const char *name) {
     tj_context *context = function_context(function);
     if (!context_ok(context)) return NULL;
     if (function->source && name) return function_from_source(function->module, function->source, name, NULL);
-    env_fail(&context->env, TJ_ERROR_ARGUMENT, "the function has no method \"%s\"", name ? name : "");
-    return NULL;
+    return env_fail_null(&context->env, TJ_ERROR_ARGUMENT, "the function has no method \"%s\"",
+                         name ? name : "");
 }
 
 tj_function *tj_reload(tj_function *function, tj_tensor *inputs) {
@@ -178,8 +178,8 @@ tj_function *tj_reload(tj_function *function, tj_tensor *inputs) {
     if (!context_ok(context)) return NULL;
     if (function->source)
         return function_from_source(function->module, function->source, function->method, inputs);
-    env_fail(&context->env, TJ_ERROR_ARGUMENT, "the function was not loaded, so it cannot be loaded again");
-    return NULL;
+    return env_fail_null(&context->env, TJ_ERROR_ARGUMENT,
+                         "the function was not loaded, so it cannot be loaded again");
 }
 
 /* ---- Asking */
@@ -199,8 +199,7 @@ static const Overload *first_overload(const tj_function *function) {
 const BoundGraph *function_bound_graph(tj_function *function) {
     if (!context_ok(function_context(function))) return NULL;
     if (first_overload(function)) return first_overload(function)->bound;
-    env_fail(&function->context->env, TJ_ERROR_ARGUMENT, "%s", function->wants);
-    return NULL;
+    return env_fail_null(&function->context->env, TJ_ERROR_ARGUMENT, "%s", function->wants);
 }
 
 int tj_function_input_count(const tj_function *function) {

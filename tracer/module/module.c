@@ -108,14 +108,10 @@ static tj_module *direct_child(tj_module *parent, const char *name, size_t lengt
     tj_module *child = map_get(&parent->children_by_name, name, length);
     if (child || !create) return child;
     Arena *arena = &parent->tree->arena;
-    if (parent->depth == MAX_MODULE_DEPTH) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "modules nest more than %d deep", MAX_MODULE_DEPTH);
-        return NULL;
-    }
-    if (parent->tree->module_count == MAX_TREE_MODULES) {
-        env_fail(arena->env, TJ_ERROR_LIMIT, "a tree has more than %d modules", MAX_TREE_MODULES);
-        return NULL;
-    }
+    if (parent->depth == MAX_MODULE_DEPTH)
+        return env_fail_null(arena->env, TJ_ERROR_LIMIT, "modules nest more than %d deep", MAX_MODULE_DEPTH);
+    if (parent->tree->module_count == MAX_TREE_MODULES)
+        return env_fail_null(arena->env, TJ_ERROR_LIMIT, "a tree has more than %d modules", MAX_TREE_MODULES);
     parent->tree->module_count++;
     const char *last = arena_substring(arena, name, length);
     const char *path = last ? path_join(arena, parent->path, last) : NULL;

@@ -67,9 +67,9 @@ tj_tensor *module_add_weight(tj_module *module, const char *path, PortKind kind,
 static tj_tensor *existing_weight(tj_module *holder, const Entry *entry, const Type *type) {
     /* The dtype may differ: weights can be converted after they are made. */
     if (dims_equal(type_dims(type), type_dims(&entry->weight->type))) return entry->weight;
-    env_fail(&holder->tree->context->env, TJ_ERROR_ARGUMENT, "\"%s\" is %s, but here it would be %s",
-             entry->name, dims_label(type_dims(&entry->weight->type)).text, dims_label(type_dims(type)).text);
-    return NULL;
+    return env_fail_null(&holder->tree->context->env, TJ_ERROR_ARGUMENT,
+                         "\"%s\" is %s, but here it would be %s", entry->name,
+                         dims_label(type_dims(&entry->weight->type)).text, dims_label(type_dims(type)).text);
 }
 
 static bool read_weight_type(tj_module *module, tj_list shape, const tj_weight_options *options, Type *type) {

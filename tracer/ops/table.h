@@ -12,8 +12,7 @@ static inline const void *find_row(Builder *b, const void *rows, int count, size
         const void *row = (const char *)rows + (size_t)i * row_size;
         if (strcmp(*(const char *const *)row, name) == 0) return row;
     }
-    build_fail(b, "there is no such op");
-    return NULL;
+    return build_fail(b, "there is no such op");
 }
 
 #define FIND_ROW(b, table, name) find_row(b, table, COUNT_OF(table), sizeof *(table), name)

@@ -255,11 +255,9 @@ BoundGraph *bound_graph_from_model(tj_module *module, const Model *model, const 
     const Graph *graph = graph_name            ? model_graph(model, graph_name)
                          : model->graphs.count ? model->graphs.at[0]
                                                : NULL;
-    if (!graph) {
-        env_fail(&context->env, TJ_ERROR_ARGUMENT, "the model has no method \"%s\"",
-                 graph_name ? graph_name : "forward");
-        return NULL;
-    }
+    if (!graph)
+        return env_fail_null(&context->env, TJ_ERROR_ARGUMENT, "the model has no method \"%s\"",
+                             graph_name ? graph_name : "forward");
     import_weights(module, model);
     BoundGraph *bound =
         context_ok(context) ? bound_graph_new(module, graph_clone(&context->env, graph), NULL) : NULL;

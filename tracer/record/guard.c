@@ -47,11 +47,9 @@ static Array *example_of(tj_context *context, Value *value) {
     Recording *recording = context->recording;
     Builder *b = tracer_builder(context);
     if (!recording) return value_as_array(build_constant(b, tensor_array(tensor_from_value(context, value))));
-    if (value_block(value) != b->graph->body) {
-        env_fail(&context->env, TJ_ERROR_UNSUPPORTED,
-                 "a value cannot be read inside a recorded branch or loop");
-        return NULL;
-    }
+    if (value_block(value) != b->graph->body)
+        return env_fail_null(&context->env, TJ_ERROR_UNSUPPORTED,
+                             "a value cannot be read inside a recorded branch or loop");
     AUTO_RELEASE Array *array = compute_from_example(recording, value);
     return value_as_array(build_constant(b, array));
 }

@@ -114,11 +114,9 @@ void recording_allow_input_writes(tj_context *context) {
 
 static tj_tensor *input_like(tj_context *context, tj_tensor *example, bool fixed) {
     if (!tensor_check(context, example)) return NULL;
-    if (!type_is_static(&example->type)) {
-        env_fail(&context->env, TJ_ERROR_ARGUMENT, "an example must have a shape, not %s",
-                 type_label(&example->type).text);
-        return NULL;
-    }
+    if (!type_is_static(&example->type))
+        return env_fail_null(&context->env, TJ_ERROR_ARGUMENT, "an example must have a shape, not %s",
+                             type_label(&example->type).text);
     Type type = example->type;
     for (int axis = 0; !fixed && axis < type.rank; axis++) {
         const char *symbol = example->axis_names[axis];
@@ -143,8 +141,7 @@ tj_tensor *recording_capture(Recording *recording, tj_tensor *root) {
     Env *env = &recording->context->env;
     if (root->kind == TENSOR_RECORDED) {
         if (root->recording == recording) return root;
-        env_fail(env, TJ_ERROR_ARGUMENT, "a tensor is used outside the trace that made it");
-        return NULL;
+        return env_fail_null(env, TJ_ERROR_ARGUMENT, "a tensor is used outside the trace that made it");
     }
     tj_tensor *inner = map_get_pointer(&recording->inner_of, root);
     if (inner) return inner;

@@ -25,11 +25,9 @@ Region *region_open(tj_context *context) {
     if (!context_ok(context)) return NULL;
     Recording *recording = context->recording;
     int depth = recording->region ? recording->region->depth + 1 : 1;
-    if (depth >= MAX_BLOCK_DEPTH) {
-        env_fail(&context->env, TJ_ERROR_LIMIT, "branches and loops nest more than %d deep",
-                 MAX_BLOCK_DEPTH - 1);
-        return NULL;
-    }
+    if (depth >= MAX_BLOCK_DEPTH)
+        return env_fail_null(&context->env, TJ_ERROR_LIMIT, "branches and loops nest more than %d deep",
+                             MAX_BLOCK_DEPTH - 1);
     Region *region = ARENA_NEW(&recording->arena, Region, 1);
     Block *block = block_new(recording->b.graph, recording->b.block);
     if (!region || !block) return NULL;

@@ -23,16 +23,15 @@ const Rule *export_rule(Op op) {
 }
 
 Value *needs_opset(const Target *target, const char *what, int since) {
-    env_fail(builder_env(target->b), TJ_ERROR_UNSUPPORTED,
-             "%s cannot be exported in opset %d; opsets %d to %d have it", what, target->opset, since,
-             NEWEST_EXPORT_OPSET);
-    return NULL;
+    return env_fail_null(builder_env(target->b), TJ_ERROR_UNSUPPORTED,
+                         "%s cannot be exported in opset %d; opsets %d to %d have it", what, target->opset,
+                         since, NEWEST_EXPORT_OPSET);
 }
 
 Value *not_in_onnx(Builder *b, const char *what) {
-    env_fail(builder_env(b), TJ_ERROR_UNSUPPORTED, "%s cannot be exported: no opset from %d to %d has it",
-             what, OLDEST_EXPORT_OPSET, NEWEST_EXPORT_OPSET);
-    return NULL;
+    return env_fail_null(builder_env(b), TJ_ERROR_UNSUPPORTED,
+                         "%s cannot be exported: no opset from %d to %d has it", what, OLDEST_EXPORT_OPSET,
+                         NEWEST_EXPORT_OPSET);
 }
 
 /* ---- Dtypes */

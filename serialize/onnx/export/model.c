@@ -66,18 +66,15 @@ static const Array *streamed_data(Env *env, const Weight *weight, const Model *s
     const Weight *stored = store ? model_weight(store, weight->name) : NULL;
     for (int i = 0; store && !stored && i < weight->aliases.count; i++)
         stored = model_weight(store, weight->aliases.at[i]);
-    if (!stored || !stored->data) {
-        env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" has only a shape, and %s", weight->name,
-                 store ? "the file of weights lacks it" : "no file of weights is given");
-        return NULL;
-    }
+    if (!stored || !stored->data)
+        return env_fail_null(env, TJ_ERROR_ARGUMENT, "weight \"%s\" has only a shape, and %s", weight->name,
+                             store ? "the file of weights lacks it" : "no file of weights is given");
     const Type *wanted = &weight->type, *found = &stored->type;
     bool converts = wanted->dtype == found->dtype ||
                     (dtype_is(wanted->dtype, DTYPE_FLOAT) && dtype_is(found->dtype, DTYPE_FLOAT));
     if (converts && dims_equal(type_dims(wanted), type_dims(found))) return stored->data;
-    env_fail(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s in the file of weights, but must be %s",
-             weight->name, type_label(found).text, type_label(wanted).text);
-    return NULL;
+    return env_fail_null(env, TJ_ERROR_ARGUMENT, "weight \"%s\" is %s in the file of weights, but must be %s",
+                         weight->name, type_label(found).text, type_label(wanted).text);
 }
 
 /* A weight is written once, whichever of its names the graph reads it by. */

@@ -39,11 +39,9 @@ static const char *size_tensor(Emitter *emitter, Dim dim);
 
 static const char *symbol_tensor(Emitter *emitter, const char *symbol) {
     const Binding *binding = find_binding(emitter, symbol);
-    if (!binding) {
-        env_fail(emitter->arena.env, TJ_ERROR_UNSUPPORTED,
-                 "the extent `%s` comes from nothing that is exported", symbol);
-        return NULL;
-    }
+    if (!binding)
+        return env_fail_null(emitter->arena.env, TJ_ERROR_UNSUPPORTED,
+                             "the extent `%s` comes from nothing that is exported", symbol);
     if (!binding->type) return reshaped(emitter, binding->tensor, vector_of(TJ_INT64, 1));
     const char *shape =
         compute(emitter, "Shape", NAMES(binding->tensor), vector_of(TJ_INT64, binding->type->rank));

@@ -18,14 +18,6 @@ bool site_require(Site *s, bool condition, const char *format, ...) {
     return false;
 }
 
-Value *site_refuse(Site *s, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(s->importer->env, TJ_ERROR_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    return NULL;
-}
-
 bool has_operand(const Site *s, int index) {
     return index < s->input_count && s->inputs[index];
 }

@@ -55,7 +55,7 @@ bool site_ok(const Site *s);
 /* Records that the model is wrong unless `condition` holds. Returns whether there is no error so far. */
 bool site_require(Site *s, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Records that the model is right but not supported. Returns NULL. */
-Value *site_refuse(Site *s, const char *format, ...) PRINTF_LIKE(2, 3);
+#define site_refuse(s, ...) env_fail_null((s)->arena->env, TJ_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 /* ---- Inputs and outputs (site.c) */
 bool has_operand(const Site *s, int index);
