@@ -113,6 +113,7 @@ Dim dim_max(Arena *arena, Dim a, Dim b);
 Dim dim_recombine(Arena *arena, Dim dim);
 
 /* For code that takes expressions apart. */
+const Atom *dim_lone_atom(Dim dim); /* the atom if `dim` is that and a constant, else NULL */
 Dim dim_of_atom(Arena *arena, const Atom *atom);
 Dim dim_of_term(Arena *arena, const DimTerm *term);
 Interval dim_interval(Dim dim);

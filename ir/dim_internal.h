@@ -3,8 +3,6 @@
 
 #include "ir/dim.h"
 
-/* The atom if `dim` is that and a constant, else NULL. */
-const Atom *dim_lone_atom(Dim dim);
 int atom_compare(const Atom *a, const Atom *b);
 /* The atom as it stands, with no attempt to simplify it. */
 Dim dim_new_atom(Arena *arena, AtomKind kind, Dim left, Dim right);

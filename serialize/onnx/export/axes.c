@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-void emit_with_axis(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+void axis_attribute(Emitter *emitter, const Node *node) {
     with_int(emitter, "axis", node->attrs->axis);
 }
 
@@ -54,8 +53,7 @@ static Value *reduce_bools(Builder *b, const Node *node) {
     return all ? build_with(b, OP_EQUAL, count, 0) : build_from(b, OP_LESS, 0, count);
 }
 
-static Value *lower_reduction(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_reduction(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     if (node->attrs->axes.count == 0) return x;
     if (dtype_of(x) == TJ_BOOL) return reduce_bools(b, node);
@@ -68,13 +66,11 @@ static Value *lower_reduction(const Target *target, const Node *node) {
 }
 
 /* This and the next keep float64 out of the file, since many runtimes lack it. */
-static Value *lower_euclidean_norm(const Target *target, const Node *node) {
-    return node->attrs->axes.count ? lower_reduction(target, node)
-                                   : build_unary(target->b, OP_ABS, node->inputs[0]);
+static Value *lower_euclidean_norm(Builder *b, const Node *node) {
+    return node->attrs->axes.count ? lower_reduction(b, node) : build_unary(b, OP_ABS, node->inputs[0]);
 }
 
-static Value *lower_variance(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_variance(Builder *b, const Node *node) {
     ReducedAxes over = {node->attrs->axes, node->attrs->keep_dims};
     Value *x = build_widened(b, node->inputs[0]);
     /* The second mean takes out the rounding of the first. */
@@ -115,8 +111,8 @@ static bool arg_extreme_fits(const Target *target, const Node *node) {
     return !node->attrs->reverse || target->opset >= 12;
 }
 
-static void emit_arg_extreme(Emitter *emitter, const Node *node) {
-    emit_with_axis(emitter, node);
+static void arg_extreme_attributes(Emitter *emitter, const Node *node) {
+    axis_attribute(emitter, node);
     with_int(emitter, "keepdims", node->attrs->keep_dims);
     if (node->attrs->reverse) with_int(emitter, "select_last_index", 1);
 }
@@ -146,8 +142,7 @@ static Value *lower_safe_softmax(Builder *b, Value *x, int64_t axis) {
                         build(b, OP_SOFTMAX, VALUES(build_masked(b, any, x)), &(Attrs){.axis = axis}));
 }
 
-static Value *lower_softmax(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_softmax(Builder *b, const Node *node) {
     int64_t axis = node->attrs->axis, last = rank_of(node->inputs[0]) - 1;
     if (node->attrs->mode) return lower_safe_softmax(b, node->inputs[0], axis);
     Value *swapped = build_swap_axes(b, node->inputs[0], axis, last);
@@ -170,13 +165,13 @@ const Rule axis_export_rules[OP_COUNT] = {
     [OP_REDUCE_VAR] = {.lower = lower_variance},
     [OP_REDUCE_STD] = {.lower = lower_variance},
     [OP_CUMSUM] = {"CumSum", 11, NUMBERS, 14, .flags = RULE_IGNORES_SIGN, .fits = cumsum_fits,
-                   .emit = emit_cumsum, .lower = lower_cumsum},
-    [OP_ARGMAX] = {"ArgMax", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
-    [OP_ARGMIN] = {"ArgMin", 0, RANKED, 13, .fits = arg_extreme_fits, .emit = emit_arg_extreme},
+                   .emit = emit_cumsum, .lower_for_opset = lower_cumsum},
+    [OP_ARGMAX] = {"ArgMax", 0, RANKED, 13, .fits = arg_extreme_fits, .attributes = arg_extreme_attributes},
+    [OP_ARGMIN] = {"ArgMin", 0, RANKED, 13, .fits = arg_extreme_fits, .attributes = arg_extreme_attributes},
     [OP_ARGSORT] = {"TopK", 11, NUMBERS & ~DTYPE_BIT(TJ_BFLOAT16),
                     .flags = RULE_NO_DECOMPOSITION | RULE_ORDERS, .emit = emit_argsort},
-    [OP_SOFTMAX] = {"Softmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis,
+    [OP_SOFTMAX] = {"Softmax", 0, FLOATS, 13, .fits = softmax_fits, .attributes = axis_attribute,
                     .lower = lower_softmax},
-    [OP_LOG_SOFTMAX] = {"LogSoftmax", 0, FLOATS, 13, .fits = softmax_fits, .emit = emit_with_axis,
+    [OP_LOG_SOFTMAX] = {"LogSoftmax", 0, FLOATS, 13, .fits = softmax_fits, .attributes = axis_attribute,
                         .lower = lower_softmax},
 };

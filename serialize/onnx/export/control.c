@@ -134,6 +134,6 @@ static void emit_loop(Emitter *emitter, const Node *node) {
 }
 
 const Rule control_export_rules[OP_COUNT] = {
-    [OP_IF] = {"If", .fits = if_fits, .emit = emit_if, .lower = refuse_if},
+    [OP_IF] = {"If", .fits = if_fits, .emit = emit_if, .lower_for_opset = refuse_if},
     [OP_LOOP] = {"Loop", .emit = emit_loop},
 };

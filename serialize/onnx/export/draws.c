@@ -16,8 +16,7 @@ static void emit_draw(Emitter *emitter, const Node *node) {
 }
 
 /* A uniform draw is cut to the bits that a half has, so that none rounds up to 1. */
-static Value *lower_half_draw(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_half_draw(Builder *b, const Node *node) {
     Value *wide =
         build(b, node->op, node_inputs(node), &(Attrs){.shape = node->attrs->shape, .dtype = TJ_FLOAT32});
     if (node->op == OP_RANDOM_NORMAL) return wide;
@@ -36,8 +35,7 @@ static void emit_dropout(Emitter *emitter, const Node *node) {
     conclude(emitter, "Dropout", NAMES(x, ratio, scalar_tensor(emitter, TJ_BOOL, 1)));
 }
 
-static Value *lower_dropout(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_dropout(Builder *b, const Node *node) {
     double probability = node->attrs->alpha;
     Value *x = build_widened(b, node->inputs[0]);
     Type mask = *type_of(x);

@@ -21,8 +21,8 @@ static Value *build_or(Builder *b, Value *x, Value *y) {
 
 /* ---- Conversions */
 
-static Value *lower_to_input(const Target *target, const Node *node) {
-    (void)target;
+static Value *lower_to_input(Builder *b, const Node *node) {
+    (void)b;
     return node->inputs[0];
 }
 
@@ -39,8 +39,7 @@ static void emit_cast(Emitter *emitter, const Node *node) {
         with_int(emitter, "saturate", node->attrs->mode != MODE_NONE);
 }
 
-static Value *lower_bitcast(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_bitcast(Builder *b, const Node *node) {
     tj_dtype from = dtype_of(node->inputs[0]), to = node->attrs->dtype;
     bool keeps_bits = from == to || (dtype_is(from, DTYPE_INTEGER) && dtype_is(to, DTYPE_INTEGER));
     return keeps_bits ? build_cast(b, node->inputs[0], to) : NULL;
@@ -48,16 +47,14 @@ static Value *lower_bitcast(const Target *target, const Node *node) {
 
 /* ---- Rounding and functions */
 
-static Value *lower_trunc(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_trunc(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     if (!is_float(node)) return x;
     Value *up = build_unary(b, OP_CEIL, x), *down = build_unary(b, OP_FLOOR, x);
     return build_select(b, build_with(b, OP_LESS, x, 0), up, down);
 }
 
-static Value *lower_rounding(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_rounding(Builder *b, const Node *node) {
     if (!is_float(node)) return node->inputs[0];
     Value *x = build_widened(b, node->inputs[0]), *down = build_unary(b, OP_FLOOR, x);
     Value *fraction = build_sub(b, x, down), *half = build_with(b, OP_MUL, down, 0.5);
@@ -68,8 +65,7 @@ static Value *lower_rounding(const Target *target, const Node *node) {
 }
 
 /* Near zero, exp(x) - 1 cancels, and 2t / (1 - t) with t = tanh(x / 2) does not. */
-static Value *lower_expm1(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_expm1(Builder *b, const Node *node) {
     Value *x = build_widened(b, node->inputs[0]);
     Value *t = build_unary(b, OP_TANH, build_with(b, OP_MUL, x, 0.5)), *doubled = build_add(b, t, t);
     Value *near = build_div(b, doubled, build_from(b, OP_SUB, 1, t));
@@ -78,8 +74,7 @@ static Value *lower_expm1(const Target *target, const Node *node) {
 }
 
 /* Kahan's: the rounding of 1 + x cancels between the logarithm and the divisor. */
-static Value *lower_log1p(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_log1p(Builder *b, const Node *node) {
     Value *x = build_widened(b, node->inputs[0]), *sum = build_with(b, OP_ADD, x, 1);
     Value *logarithm = build_unary(b, OP_LOG, sum);
     Value *scaled = build_mul(b, logarithm, build_div(b, x, build_with(b, OP_SUB, sum, 1)));
@@ -88,8 +83,7 @@ static Value *lower_log1p(const Target *target, const Node *node) {
 }
 
 /* A quotient of logarithms can miss the whole number that a power of the base must give. */
-static Value *lower_log_to_base(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_log_to_base(Builder *b, const Node *node) {
     double base = node->op == OP_LOG2 ? 2 : 10;
     Value *x = build_widened(b, node->inputs[0]);
     Value *quotient = build_with(b, OP_DIV, build_unary(b, OP_LOG, x), log(base));
@@ -98,8 +92,7 @@ static Value *lower_log_to_base(const Target *target, const Node *node) {
 }
 
 /* Where 1 - erf(x) cancels, the even part of Laplace's continued fraction converges quickly. */
-static Value *lower_erfc(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_erfc(Builder *b, const Node *node) {
     const double tail_start = 1.25, tail_end = 28;
     Value *x = build_widened(b, node->inputs[0]);
     Value *far = build_with(b, OP_MIN, build_with(b, OP_MAX, x, tail_start), tail_end);
@@ -121,8 +114,7 @@ static Value *has_minus_sign(Builder *b, Value *x) {
     return build_with(b, OP_LESS, build_add(b, x, build_from(b, OP_DIV, 1, x)), 0);
 }
 
-static Value *lower_atan2(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_atan2(Builder *b, const Node *node) {
     Value *y = build_widened(b, node->inputs[0]), *x = build_widened(b, node->inputs[1]);
     Value *rise = build_unary(b, OP_ABS, y), *run = build_unary(b, OP_ABS, x);
     /* Two zeros have slope 0, and two infinities slope 1. */
@@ -138,26 +130,23 @@ static Value *lower_atan2(const Target *target, const Node *node) {
 
 /* ---- Arithmetic */
 
-static Value *lower_neg(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_neg(Builder *b, const Node *node) {
     return build_from(b, OP_SUB, 0, node->inputs[0]);
 }
 
-static Value *lower_extreme(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_extreme(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *y = node->inputs[1];
     return build_select(
         b, node->op == OP_MIN ? build_binary(b, OP_LESS, y, x) : build_binary(b, OP_LESS, x, y), y, x);
 }
 
-static void emit_rem(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void rem_attributes(Emitter *emitter, const Node *node) {
+    (void)node;
     with_int(emitter, "fmod", 1);
 }
 
 /* Runtimes take the fmod of integers in floating point. */
-static Value *lower_rem(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_rem(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *y = node->inputs[1];
     return is_float(node) ? NULL : build_sub(b, x, build_mul(b, build_div(b, x, y), y));
 }
@@ -168,8 +157,7 @@ static bool equal_fits(const Target *target, const Node *node) {
     return target->opset >= 11 || !is_float(node);
 }
 
-static Value *lower_equal(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_equal(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *y = node->inputs[1];
     Value *below = build_binary(b, OP_LESS, x, y),
           *apart = build_or(b, below, build_binary(b, OP_LESS, y, x));
@@ -186,13 +174,11 @@ static void emit_is_nan(Emitter *emitter, const Node *node) {
     conclude(emitter, "IsNaN", NAMES(tensor_of(emitter, node->inputs[0])));
 }
 
-static Value *lower_not_equal(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_not_equal(Builder *b, const Node *node) {
     return build_unary(b, OP_NOT, build_binary(b, OP_EQUAL, node->inputs[0], node->inputs[1]));
 }
 
-static Value *lower_less_equal(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_less_equal(Builder *b, const Node *node) {
     Value *less = build_binary(b, OP_LESS, node->inputs[0], node->inputs[1]);
     return build_or(b, less, build_binary(b, OP_EQUAL, node->inputs[0], node->inputs[1]));
 }
@@ -200,9 +186,9 @@ static Value *lower_less_equal(const Target *target, const Node *node) {
 /* ---- Bits */
 
 static void emit_logic(Emitter *emitter, const Node *node) {
-    const char *name = export_rule(node->op)->name, *x = tensor_of(emitter, node->inputs[0]);
+    const char *name = export_rule(node->op)->name;
     if (!is_bool(node)) name = arena_format(&emitter->arena, "Bitwise%s", name);
-    conclude(emitter, name, NAMES(x, tensor_of(emitter, node_input(node, 1))));
+    conclude(emitter, name, input_tensors(emitter, node));
 }
 
 static bool logic_fits(const Target *target, const Node *node) {
@@ -225,8 +211,7 @@ static Value *powers_of_two(Builder *b, tj_dtype dtype) {
 
 /* BitShift takes no signed numbers and leaves large counts undefined, so a shift is a product or a quotient.
  */
-static Value *lower_shift(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_shift(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *count = build_cast(b, node->inputs[1], TJ_INT64);
     Value *not_negative = build_from(b, OP_LESS, -1, count);
     Value *in_range = build_and(b, not_negative, build_with(b, OP_LESS, count, dtype_bits(dtype_of(x))));
@@ -247,28 +232,24 @@ static bool clamp_fits(const Target *target, const Node *node) {
     return has_kernel && rank_of(node->inputs[1]) == 0 && rank_of(node->inputs[2]) == 0;
 }
 
-static void emit_with_slope(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void slope_attributes(Emitter *emitter, const Node *node) {
     with_float(emitter, "alpha", node->attrs->alpha);
     if (node->op == OP_HARD_SIGMOID) with_float(emitter, "beta", node->attrs->beta);
 }
 
-static void emit_gelu(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void gelu_attributes(Emitter *emitter, const Node *node) {
     if (node->attrs->mode) with_string(emitter, "approximate", "tanh");
 }
 
 /* These two spellings are the ones that runtimes recognise and fuse. */
-static Value *lower_gelu(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_gelu(Builder *b, const Node *node) {
     if (node->attrs->mode) return NULL;
     Value *x = build_widened(b, node->inputs[0]);
     Value *gate = build_with(b, OP_ADD, build_unary(b, OP_ERF, build_with(b, OP_DIV, x, M_SQRT2)), 1);
     return build_with(b, OP_MUL, build_mul(b, x, gate), 0.5);
 }
 
-static Value *lower_silu(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_silu(Builder *b, const Node *node) {
     Value *x = build_widened(b, node->inputs[0]);
     /* ONNX Runtime would fuse float64 too, into an operator that it then has no kernel for. */
     if (dtype_of(x) == TJ_FLOAT64)
@@ -318,7 +299,7 @@ const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_SUB] = {"Sub", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN},
     [OP_MUL] = {"Mul", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN},
     [OP_DIV] = {"Div", 0, NUMBERS | UINT64, 13},
-    [OP_REM] = {"Mod", 10, FLOATS, 13, .emit = emit_rem, .lower = lower_rem},
+    [OP_REM] = {"Mod", 10, FLOATS, 13, .attributes = rem_attributes, .lower = lower_rem},
     [OP_MOD] = {"Mod", 10, WIDE_INTEGERS},
     [OP_POW] = {"Pow", 0, NUMBERS, 15, 12, .flags = RULE_IGNORES_SIGN},
     [OP_MIN] = {"Min", 0, NUMBERS, 13, 12, .lower = lower_extreme},
@@ -332,22 +313,22 @@ const Rule elementwise_export_rules[OP_COUNT] = {
     [OP_LESS_EQUAL] = {"LessOrEqual", 12, NUMBERS, 16, .lower = lower_less_equal},
     [OP_SELECT] = {"Where", 0, NUMBERS, 16, .flags = RULE_IGNORES_SIGN, .other_inputs = 1},
 
-    [OP_NOT] = {"Not", .fits = logic_fits, .emit = emit_logic, .lower = lower_logic},
-    [OP_AND] = {"And", .fits = logic_fits, .emit = emit_logic, .lower = lower_logic},
-    [OP_OR] = {"Or", .fits = logic_fits, .emit = emit_logic, .lower = lower_logic},
-    [OP_XOR] = {"Xor", .fits = logic_fits, .emit = emit_logic, .lower = lower_logic},
+    [OP_NOT] = {"Not", .fits = logic_fits, .emit = emit_logic, .lower_for_opset = lower_logic},
+    [OP_AND] = {"And", .fits = logic_fits, .emit = emit_logic, .lower_for_opset = lower_logic},
+    [OP_OR] = {"Or", .fits = logic_fits, .emit = emit_logic, .lower_for_opset = lower_logic},
+    [OP_XOR] = {"Xor", .fits = logic_fits, .emit = emit_logic, .lower_for_opset = lower_logic},
     [OP_SHIFT_LEFT] = {.lower = lower_shift},
     [OP_SHIFT_RIGHT] = {.lower = lower_shift},
 
     [OP_CLAMP] = {"Clip", 11, NUMBERS, 13, 12, .fits = clamp_fits},
     [OP_RELU] = {"Relu", 0, FLOATS, 13},
-    [OP_LEAKY_RELU] = {"LeakyRelu", 0, SINGLE, 16, .emit = emit_with_slope},
-    [OP_ELU] = {"Elu", 0, SINGLE, 22, .emit = emit_with_slope},
+    [OP_LEAKY_RELU] = {"LeakyRelu", 0, SINGLE, 16, .attributes = slope_attributes},
+    [OP_ELU] = {"Elu", 0, SINGLE, 22, .attributes = slope_attributes},
     [OP_SIGMOID] = {"Sigmoid", 0, FLOATS, 13},
-    [OP_HARD_SIGMOID] = {"HardSigmoid", 0, SINGLE, 22, .emit = emit_with_slope},
+    [OP_HARD_SIGMOID] = {"HardSigmoid", 0, SINGLE, 22, .attributes = slope_attributes},
     [OP_HARD_SWISH] = {"HardSwish", 14, SINGLE, 22},
     [OP_SILU] = {.lower = lower_silu},
     [OP_SOFTPLUS] = {"Softplus", 0, SINGLE, 22},
     [OP_MISH] = {"Mish", 18, SINGLE, 22},
-    [OP_GELU] = {"Gelu", 20, SINGLE, 20, .emit = emit_gelu, .lower = lower_gelu},
+    [OP_GELU] = {"Gelu", 20, SINGLE, 20, .attributes = gelu_attributes, .lower = lower_gelu},
 };

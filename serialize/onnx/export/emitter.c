@@ -270,6 +270,7 @@ void emit_nodes(Emitter *emitter, const Block *block) {
         const Rule *rule = export_rule(node->op);
         emitter->source = node;
         (rule->emit ? rule->emit : conclude_plainly)(emitter, node);
+        if (rule->attributes) rule->attributes(emitter, node);
     }
     emitter->source = outer;
 }

@@ -72,7 +72,7 @@ const char *cast_tensor(Emitter *emitter, const char *x, Type type);
 void conclude(Emitter *emitter, const char *op_type, Names inputs);
 /* That, with the rule's operator on the source's inputs. */
 void conclude_plainly(Emitter *emitter, const Node *node);
-void emit_with_axis(Emitter *emitter, const Node *node);
+void axis_attribute(Emitter *emitter, const Node *node);
 /* The domain's entry among the model's opsets; a new one has version zero. */
 Onnx__OperatorSetIdProto *import_opset(Emitter *emitter, const char *domain);
 

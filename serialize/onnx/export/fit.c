@@ -137,7 +137,8 @@ static void refuse(const Target *target, const Rule *rule, const Node *node) {
 
 static void lower(const Target *target, const Rule *rule, Node *node) {
     Builder *b = target->b;
-    Value *results[MAX_OP_RESULTS] = {rule->lower ? rule->lower(target, node) : NULL};
+    Value *results[MAX_OP_RESULTS] = {rule->lower ? rule->lower(b, node) : NULL};
+    if (rule->lower_for_opset) results[0] = rule->lower_for_opset(target, node);
     if (!builder_ok(b)) return;
     if (!results[0]) {
         const OpRules *rules = op_table[node->op].rules;

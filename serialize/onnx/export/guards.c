@@ -17,8 +17,7 @@ static bool guard_fits(const Target *target, const Node *node) {
     return rank_of(node->inputs[0]) == 0;
 }
 
-static Value *lower_guard(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_guard(Builder *b, const Node *node) {
     const Attrs *attrs = node->attrs;
     Value *condition =
         node->op == OP_GUARD
@@ -41,10 +40,9 @@ static void emit_guard(Emitter *emitter, const Node *node) {
 }
 
 const char *after_guards(Emitter *emitter, const char *tensor, const Type *type) {
-    const char *shape =
-        compute(emitter, "Shape", NAMES(tensor), type_make(TJ_INT64, DIMS(dim_const(type->rank))));
-    const char *same = compute(emitter, "Add", NAMES(shape, emitter->scope->verdict),
-                               type_make(TJ_INT64, DIMS(dim_const(type->rank))));
+    Type extents = type_make(TJ_INT64, DIMS(dim_const(type->rank)));
+    const char *shape = compute(emitter, "Shape", NAMES(tensor), extents);
+    const char *same = compute(emitter, "Add", NAMES(shape, emitter->scope->verdict), extents);
     return compute(emitter, "Reshape", NAMES(tensor, same), *type);
 }
 

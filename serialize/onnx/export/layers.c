@@ -12,8 +12,7 @@ static bool matmul_fits(const Target *target, const Node *node) {
     return !node->attrs->dtype;
 }
 
-static Value *lower_matmul(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_matmul(Builder *b, const Node *node) {
     return build_matmul(b, build_widened(b, node->inputs[0]), build_widened(b, node->inputs[1]));
 }
 
@@ -21,14 +20,13 @@ static bool linear_fits(const Target *target, const Node *node) {
     return rank_of(node->inputs[0]) == 2 && (node->input_count == 3 || target->opset >= 11);
 }
 
-static void emit_linear(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void linear_attributes(Emitter *emitter, const Node *node) {
+    (void)node;
     with_int(emitter, "transB", 1);
 }
 
 /* Unlike the op's decomposition, this stays in half precision, which is what such a model is for. */
-static Value *lower_linear(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_linear(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     if (node->input_count == 3 && rank_of(x) != 2 && dtype_widened(dtype_of(x)) != dtype_of(x)) {
         /* As rows for Gemm, since MatMul would round before the bias is added. */
@@ -43,8 +41,7 @@ static Value *lower_linear(const Target *target, const Node *node) {
 
 /* ---- Norms */
 
-static void emit_norm(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void norm_attributes(Emitter *emitter, const Node *node) {
     with_float(emitter, "epsilon", node->attrs->epsilon);
     if (node->op == OP_LAYER_NORM || node->op == OP_RMS_NORM) with_int(emitter, "axis", node->attrs->axis);
 }
@@ -116,8 +113,7 @@ static bool attention_fits(const Target *target, const Node *node) {
 
 /* Runtimes disagree about a query that sees no key. So it is shown every key, and its result is cleared. Such
  * queries are found in the mask, which is far smaller than the scores. */
-static Value *lower_attention(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_attention(Builder *b, const Node *node) {
     if (!node->attrs->mode) return NULL;
     Value *query = node->inputs[0], *key = node->inputs[1], *mask = node_input(node, 3), *sees = NULL;
     if (mask) {
@@ -133,8 +129,7 @@ static Value *lower_attention(const Target *target, const Node *node) {
     return sees ? build_masked(b, sees, y) : y;
 }
 
-static void emit_attention(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void attention_attributes(Emitter *emitter, const Node *node) {
     with_float(emitter, "scale", node->attrs->alpha);
     if (node->attrs->causal) with_int(emitter, "is_causal", 1);
 }
@@ -207,8 +202,7 @@ static void emit_lstm(Emitter *emitter, const Node *node) {
 
 /* ---- Losses */
 
-static void emit_loss(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void loss_attributes(Emitter *emitter, const Node *node) {
     with_string(emitter, "reduction", node->attrs->mode ? mode_spelling(node->attrs->mode) : "none");
     with_int(emitter, "ignore_index", node->attrs->ignore_index);
 }
@@ -219,18 +213,20 @@ enum { TARGETS = 1 << 1 };
 const Rule layer_export_rules[OP_COUNT] = {
     [OP_MATMUL] = {"MatMul", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN, .fits = matmul_fits,
                    .lower = lower_matmul},
-    [OP_LINEAR] = {"Gemm", 0, FLOATS, 13, .fits = linear_fits, .emit = emit_linear, .lower = lower_linear},
-    [OP_BATCH_NORM] = {"BatchNormalization", 0, SINGLE, 14, .emit = emit_norm},
+    [OP_LINEAR] = {"Gemm", 0, FLOATS, 13, .fits = linear_fits, .attributes = linear_attributes,
+                   .lower = lower_linear},
+    [OP_BATCH_NORM] = {"BatchNormalization", 0, SINGLE, 14, .attributes = norm_attributes},
     [OP_GROUP_NORM] = {"GroupNormalization", 0, SINGLE, 22, .fits = group_norm_fits, .emit = emit_group_norm,
-                       .lower = lower_group_norm},
-    [OP_LAYER_NORM] = {"LayerNormalization", 17, SINGLE, 17, .fits = layer_norm_fits, .emit = emit_norm,
-                       .lower = lower_layer_norm},
-    [OP_RMS_NORM] = {"RMSNormalization", 23, SINGLE, 23, .fits = layer_norm_fits, .emit = emit_norm,
-                     .lower = lower_layer_norm},
-    [OP_ATTENTION] = {"Attention", 23, SINGLE, 23, .fits = attention_fits, .emit = emit_attention,
+                       .lower_for_opset = lower_group_norm},
+    [OP_LAYER_NORM] = {"LayerNormalization", 17, SINGLE, 17, .fits = layer_norm_fits,
+                       .attributes = norm_attributes, .lower_for_opset = lower_layer_norm},
+    [OP_RMS_NORM] = {"RMSNormalization", 23, SINGLE, 23, .fits = layer_norm_fits,
+                     .attributes = norm_attributes, .lower_for_opset = lower_layer_norm},
+    [OP_ATTENTION] = {"Attention", 23, SINGLE, 23, .fits = attention_fits, .attributes = attention_attributes,
                       .lower = lower_attention},
     [OP_LSTM] = {"LSTM", 0, SINGLE, 22, .fits = lstm_fits, .emit = emit_lstm},
-    [OP_NLL_LOSS] = {"NegativeLogLikelihoodLoss", 12, SINGLE, 22, .other_inputs = TARGETS, .emit = emit_loss},
+    [OP_NLL_LOSS] = {"NegativeLogLikelihoodLoss", 12, SINGLE, 22, .other_inputs = TARGETS,
+                     .attributes = loss_attributes},
     [OP_CROSS_ENTROPY] = {"SoftmaxCrossEntropyLoss", 12, SINGLE, 13, .other_inputs = TARGETS,
-                          .emit = emit_loss},
+                          .attributes = loss_attributes},
 };

@@ -32,8 +32,7 @@ static void emit_reshape(Emitter *emitter, const Node *node) {
     if (!constant && emitter->opset >= FIRST_OPSET_WITH_ALLOWZERO) with_int(emitter, "allowzero", 1);
 }
 
-static void emit_transpose(Emitter *emitter, const Node *node) {
-    conclude_plainly(emitter, node);
+static void transpose_attributes(Emitter *emitter, const Node *node) {
     with_ints(emitter, "perm", node->attrs->axes);
 }
 
@@ -112,8 +111,7 @@ static Value *build_steps(Builder *b, Dim start, Dim count, int64_t step) {
     return dim_is(start, 0) ? steps : build_add(b, steps, build_size(b, start));
 }
 
-static Value *lower_slice(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_slice(Builder *b, const Node *node) {
     const Attrs *attrs = node->attrs;
     Value *x = node->inputs[0];
     for (int axis = 0; axis < attrs->shape.count; axis++)
@@ -167,8 +165,7 @@ static Value *update_from_axis(Builder *b, const Attrs *attrs, Value *x, Value *
     return build_take(b, build_concat(b, VALUES(x, part), axis), sources, axis);
 }
 
-static Value *lower_slice_update(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_slice_update(Builder *b, const Node *node) {
     if (type_static_count(type_of(node->inputs[1])) == 0) return node->inputs[0];
     return update_from_axis(b, node->attrs, node->inputs[0], node->inputs[1], 0);
 }
@@ -235,8 +232,7 @@ static Value *build_margin(Builder *b, Value *fill, const Value *x, int axis, Di
     return build_broadcast(b, fill, type_dims(&margin));
 }
 
-static Value *lower_pad(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_pad(Builder *b, const Node *node) {
     const Attrs *attrs = node->attrs;
     Value *x = node->inputs[0];
     for (int axis = 0; x && axis < rank_of(x); axis++) {
@@ -257,8 +253,7 @@ static Value *lower_pad(const Target *target, const Node *node) {
 
 /* ---- Windows */
 
-static Value *lower_unfold(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_unfold(Builder *b, const Node *node) {
     const Attrs *attrs = node->attrs;
     Value *x = node->inputs[0];
     for (int i = 0, axis = rank_of(x) - attrs->window.count; i < attrs->window.count; i++, axis++) {
@@ -288,8 +283,7 @@ static Value *fold_last_axes(Builder *b, Value *x, Dim extent, int64_t stride, i
     return build_reduce(b, OP_REDUCE_SUM, build_masked(b, covered, parts), INTS(-1), false);
 }
 
-static Value *lower_fold(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_fold(Builder *b, const Node *node) {
     const Attrs *attrs = node->attrs;
     if (type_static_count(type_of(node->inputs[0])) == 0) return build_zeros_like(b, node->results[0]);
     Value *x = build_widened(b, node->inputs[0]);
@@ -325,8 +319,7 @@ static void emit_indexing(Emitter *emitter, const Node *node) {
     if (node->attrs->mode) with_string(emitter, "reduction", mode_spelling(node->attrs->mode));
 }
 
-static Value *lower_gather(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_gather(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *indices = node->inputs[1], *places = build_int(b, TJ_INT64, 0);
     for (int axis = 0; axis < rank_of(x); axis++) {
         /* Taking from a list of the places gives negative indices their meaning, and wrong ones their error.
@@ -386,12 +379,12 @@ enum { INDICES = 1 << 1 };
 /* Columns: operator, first opset, dtypes, first opset with bfloat16, first opset with integers. */
 const Rule movement_export_rules[OP_COUNT] = {
     [OP_RESHAPE] = {"Reshape", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_reshape},
-    [OP_TRANSPOSE] = {"Transpose", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_transpose},
+    [OP_TRANSPOSE] = {"Transpose", 0, COMPUTABLE, .flags = RULE_MOVES, .attributes = transpose_attributes},
     [OP_BROADCAST] = {"Expand", 0, COMPUTABLE, .emit = emit_broadcast},
     [OP_SLICE] = {"Slice", 0, COMPUTABLE, .flags = RULE_MOVES, .fits = slice_fits, .emit = emit_slice,
                   .lower = lower_slice},
     [OP_SLICE_UPDATE] = {.lower = lower_slice_update},
-    [OP_CONCAT] = {"Concat", 0, COMPUTABLE, .flags = RULE_MOVES, .emit = emit_with_axis},
+    [OP_CONCAT] = {"Concat", 0, COMPUTABLE, .flags = RULE_MOVES, .attributes = axis_attribute},
     [OP_PAD] = {"Pad", 0, NUMBERS, 13, 11, .flags = RULE_IGNORES_SIGN, .fits = pad_fits, .emit = emit_pad,
                 .lower = lower_pad},
     [OP_UNFOLD] = {.lower = lower_unfold},
@@ -401,5 +394,5 @@ const Rule movement_export_rules[OP_COUNT] = {
     [OP_GATHER] = {"GatherElements", 11, COMPUTABLE, .flags = RULE_MOVES, .other_inputs = INDICES,
                    .emit = emit_indexing, .lower = lower_gather},
     [OP_SCATTER] = {"ScatterElements", 0, FLOATS | INTEGERS, .other_inputs = INDICES, .fits = scatter_fits,
-                    .emit = emit_indexing, .lower = lower_scatter},
+                    .emit = emit_indexing, .lower_for_opset = lower_scatter},
 };

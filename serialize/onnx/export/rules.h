@@ -36,11 +36,13 @@ typedef struct Rule {
     unsigned other_inputs; /* a bit for each input whose dtype is its own, such as indices */
     /* Whether the operator can take these shapes and attributes. NULL means always. */
     bool (*fits)(const Target *target, const Node *node);
-    /* NULL emits the operator on the node's inputs, without attributes. */
+    /* NULL emits the operator on the node's inputs. */
     void (*emit)(struct Emitter *emitter, const Node *node);
+    void (*attributes)(struct Emitter *emitter, const Node *node); /* adds them afterwards; may be NULL */
     /* Builds a node that does not fit from other ops. If there is none, or it gives NULL and no error, the
      * op's decomposition does. */
-    Value *(*lower)(const Target *target, const Node *node);
+    Value *(*lower)(Builder *b, const Node *node);
+    Value *(*lower_for_opset)(const Target *target, const Node *node); /* instead, where the opset matters */
 } Rule;
 
 /* Each has the rows of one family of ops, and zeros elsewhere. */

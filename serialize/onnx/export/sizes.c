@@ -88,9 +88,7 @@ static const char *term_tensor(Emitter *emitter, const DimTerm *term) {
 
 static const char *sum_tensor(Emitter *emitter, Dim dim) {
     const DimTerm *terms = dim.sum->terms;
-    if (dim.sum->term_count == 1 && dim.constant == 0 && terms[0].coefficient == 1 &&
-        terms[0].atom_count == 1)
-        return atom_tensor(emitter, terms[0].atoms[0]);
+    if (dim.constant == 0 && dim_lone_atom(dim)) return atom_tensor(emitter, dim_lone_atom(dim));
     const char *sum = term_tensor(emitter, &terms[0]);
     for (int i = 1; i < dim.sum->term_count; i++)
         sum = combine(emitter, "Add", sum, term_tensor(emitter, &terms[i]));

@@ -4,7 +4,7 @@
 
 #include "support/integers.h"
 
-enum { SPATIAL = 2 /* the first spatial axis */, MOST_NEAREST_RATIO = 16 };
+enum { SPATIAL = FIRST_SPATIAL_AXIS, MOST_NEAREST_RATIO = 16 };
 
 static int64_t groups_of(const Node *node) {
     return max_int(node->attrs->groups, 1);
@@ -14,25 +14,19 @@ static Dims spatial_dims(const Value *x) {
     return (Dims){dims_of(x).at + SPATIAL, rank_of(x) - SPATIAL};
 }
 
-/* False if an extent is symbolic. */
+/* Has no axes if an extent is symbolic, and then returns false. */
 static bool constant_window(const Value *weight, AxisList *window) {
     Dims dims = spatial_dims(weight);
-    for (window->count = 0; window->count < dims.count; window->count++) {
-        if (!dim_is_const(dims.at[window->count])) return false;
+    for (window->count = 0; dims_are_const(dims) && window->count < dims.count; window->count++)
         window->at[window->count] = dims.at[window->count].constant;
-    }
-    return true;
+    return dims_are_const(dims);
 }
 
 static void with_steps(Emitter *emitter, const Attrs *attrs, Ints window, Ints padding) {
     with_ints(emitter, "kernel_shape", window);
     with_ints(emitter, "strides", attrs->strides);
     with_ints(emitter, "pads", padding);
-    for (int i = 0; i < attrs->dilations.count; i++) {
-        if (attrs->dilations.at[i] == 1) continue;
-        with_ints(emitter, "dilations", attrs->dilations);
-        break;
-    }
+    with_ints(emitter, "dilations", ints_unless_all(attrs->dilations, 1));
     if (attrs->groups > 1) with_int(emitter, "group", attrs->groups);
 }
 
@@ -43,11 +37,10 @@ static Value *with_bias(Builder *b, const Node *node, Value *y) {
 
 /* ---- Convolution */
 
-static void emit_conv(Emitter *emitter, const Node *node) {
+static void conv_attributes(Emitter *emitter, const Node *node) {
     AxisList window;
-    bool known = constant_window(node->inputs[1], &window);
-    conclude_plainly(emitter, node);
-    with_steps(emitter, node->attrs, known ? axes_of(&window) : (Ints){0}, node->attrs->padding);
+    constant_window(node->inputs[1], &window);
+    with_steps(emitter, node->attrs, axes_of(&window), node->attrs->padding);
 }
 
 /* The windows of the node's input as [N, groups, channels of a group * taps, places]. */
@@ -88,8 +81,7 @@ static Value *grouped_planes(Builder *b, const Node *node, Value *x) {
                               dim_product(arena, spatial_dims(x))));
 }
 
-static Value *lower_conv(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_conv(Builder *b, const Node *node) {
     AxisList window;
     if (!constant_window(node->inputs[1], &window)) return NULL;
     Value *columns = window_columns(b, node, axes_of(&window), spatial_dims(node->results[0]));
@@ -97,8 +89,7 @@ static Value *lower_conv(const Target *target, const Node *node) {
     return with_bias(b, node, build_reshape(b, product, dims_of(node->results[0])));
 }
 
-static Value *lower_conv_weight_gradient(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_conv_weight_gradient(Builder *b, const Node *node) {
     Value *gradient = node->inputs[1];
     Value *rows =
         build_swap_axes(b, window_columns(b, node, node->attrs->window, spatial_dims(gradient)), 2, 3);
@@ -137,14 +128,13 @@ static bool conv_transpose_fits(const Target *target, const Node *node) {
     return transposed_margins(builder_arena(target->b), node, pads, extra);
 }
 
-static void emit_conv_transpose(Emitter *emitter, const Node *node) {
+static void conv_transpose_attributes(Emitter *emitter, const Node *node) {
     int64_t pads[2 * TJ_MAX_RANK], extra[TJ_MAX_RANK];
     AxisList window;
-    bool known = constant_window(node->inputs[1], &window);
+    constant_window(node->inputs[1], &window);
     int count = node->attrs->shape.count;
     if (!transposed_margins(&emitter->arena, node, pads, extra)) return;
-    conclude_plainly(emitter, node);
-    with_steps(emitter, node->attrs, known ? axes_of(&window) : (Ints){0}, (Ints){pads, 2 * count});
+    with_steps(emitter, node->attrs, axes_of(&window), (Ints){pads, 2 * count});
     with_ints(emitter, "output_padding", (Ints){extra, count});
 }
 
@@ -169,8 +159,7 @@ static Value *transpose_by_folding(Builder *b, const Node *node, const Attrs *wh
 }
 
 /* Computes all that the windows reach, and then cuts or pads that. */
-static Value *lower_conv_transpose(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_conv_transpose(Builder *b, const Node *node) {
     Arena *arena = builder_arena(b);
     Attrs whole = *node->attrs;
     Dim reach[TJ_MAX_RANK], starts[TJ_MAX_RANK] = {{0}};
@@ -212,9 +201,8 @@ static bool pool_fits(const Target *target, const Node *node) {
     return true;
 }
 
-static void emit_pool(Emitter *emitter, const Node *node) {
+static void pool_attributes(Emitter *emitter, const Node *node) {
     const Attrs *attrs = node->attrs;
-    conclude_plainly(emitter, node);
     with_steps(emitter, attrs, attrs->window, attrs->padding);
     if (attrs->ceil_mode) with_int(emitter, "ceil_mode", 1);
     if (attrs->count_padding) with_int(emitter, "count_include_pad", 1);
@@ -228,8 +216,7 @@ static bool pools_globally(const Target *target, const Node *node) {
     return rank_of(node->inputs[0]) == SPATIAL + shape.count;
 }
 
-static Value *lower_adaptive_pool(const Target *target, const Node *node) {
-    Builder *b = target->b;
+static Value *lower_adaptive_pool(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     Dims shape = node->attrs->shape;
     AxisList window;
@@ -287,12 +274,12 @@ static void emit_resize(Emitter *emitter, const Node *node) {
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16. */
 const Rule window_export_rules[OP_COUNT] = {
-    [OP_CONV] = {"Conv", 0, SINGLE, 22, .emit = emit_conv, .lower = lower_conv},
+    [OP_CONV] = {"Conv", 0, SINGLE, 22, .attributes = conv_attributes, .lower = lower_conv},
     [OP_CONV_TRANSPOSE] = {"ConvTranspose", 0, SINGLE, 22, .fits = conv_transpose_fits,
-                           .emit = emit_conv_transpose, .lower = lower_conv_transpose},
+                           .attributes = conv_transpose_attributes, .lower = lower_conv_transpose},
     [OP_CONV_WEIGHT_GRADIENT] = {.lower = lower_conv_weight_gradient},
-    [OP_MAX_POOL] = {"MaxPool", 0, FLOATS, 22, .fits = pool_fits, .emit = emit_pool},
-    [OP_AVG_POOL] = {"AveragePool", 0, SINGLE, 22, .fits = pool_fits, .emit = emit_pool},
+    [OP_MAX_POOL] = {"MaxPool", 0, FLOATS, 22, .fits = pool_fits, .attributes = pool_attributes},
+    [OP_AVG_POOL] = {"AveragePool", 0, SINGLE, 22, .fits = pool_fits, .attributes = pool_attributes},
     [OP_ADAPTIVE_AVG_POOL] = {"GlobalAveragePool", 0, SINGLE, 22, .fits = pools_globally,
                               .lower = lower_adaptive_pool},
     [OP_RESIZE] = {"Resize", 11, SINGLE, 13, .fits = resize_fits, .emit = emit_resize},
