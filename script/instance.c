@@ -29,8 +29,7 @@ static tj_tensor *make_weight(Evaluation *eval, tj_module *owner, const char *na
     Type type = *tensor_type(source);
     if (declared->init.kind) {
         int64_t shape[TJ_MAX_RANK];
-        for (int axis = 0; axis < type.rank; axis++)
-            shape[axis] = type.dims[axis].constant;
+        type_shape(&type, 0, shape);
         return (declared->kind == PORT_PARAMETER ? tj_parameter_at : tj_buffer_at)(
             NULL, owner, name, tj_integers(shape, type.rank),
             TJ_OPTIONS(tj_weight_options, .init = declared->init));
@@ -104,7 +103,8 @@ static void tie_module(Evaluation *eval, tj_module *owner, const char *name, tj_
 /* The tree and the weights come first, so that a weight that is also in some list keeps its own name. */
 static void bind_module(Binder *binder, Collection *object, tj_module *module) {
     Evaluation *eval = binder->eval;
-    if (!module || !eval_descend(eval)) return;
+    if (!module) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     object->module = module;
     describe_module(binder, object);
     for (int i = 0; i < object->contents.items.count && eval_ok(eval); i++) {
@@ -117,14 +117,13 @@ static void bind_module(Binder *binder, Collection *object, tj_module *module) {
         else
             bind_module(binder, item->collection, tj_child(module, "%s", name));
     }
-    eval->depth--;
 }
 
 static void bind_item(Binder *binder, Item *item, tj_module *owner, const char *name) {
     Evaluation *eval = binder->eval;
     if (item->kind == ITEM_TENSOR) item->tensor = bind_tensor(binder, item->tensor, owner, name);
-    if (!has_collection(*item) || map_get_pointer(&binder->visited, item->collection) || !eval_descend(eval))
-        return;
+    if (!has_collection(*item) || map_get_pointer(&binder->visited, item->collection)) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     map_put_pointer(&eval->arena, &binder->visited, item->collection, item);
     if (is_module(eval, *item) && !item->collection->module)
         eval_refuse(eval, "a %s is kept outside the tree of modules; use nn.ModuleList or nn.ModuleDict",
@@ -132,7 +131,6 @@ static void bind_item(Binder *binder, Item *item, tj_module *owner, const char *
     for (int i = 0; i < items_of(*item).count && eval_ok(eval); i++)
         if (!item->collection->module || items_of(*item).at[i].kind != ITEM_TENSOR)
             bind_item(binder, &items_of(*item).at[i], NULL, NULL);
-    eval->depth--;
 }
 
 /* A text's variables that are not its entry: a module or a parameter goes under the root by its name. */

@@ -107,9 +107,8 @@ static Item unpickle(Unpickler *unpickler, const Pickled *value) {
     Evaluation *eval = unpickler->eval;
     const Item *earlier = map_get_pointer(&unpickler->items, value);
     if (earlier) return *earlier;
-    if (!eval_descend(eval)) return NO_ITEM;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Item item = unpickle_new(unpickler, value);
-    eval->depth--;
     if (has_collection(item))
         map_put_pointer(&eval->arena, &unpickler->items, value,
                         arena_copy(&eval->arena, &item, 1, sizeof item));
@@ -130,6 +129,5 @@ Item archive_root(Evaluation *eval) {
 
 Item archive_constant(Evaluation *eval, long index) {
     if (index >= 0 && index < eval->constants.count) return eval->constants.at[index];
-    env_fail(eval_env(eval), TJ_ERROR_FORMAT, "the archive has no constant %ld", index);
-    return NO_ITEM;
+    return no_item(env_fail(eval_env(eval), TJ_ERROR_FORMAT, "the archive has no constant %ld", index));
 }

@@ -8,7 +8,8 @@
 
 void flatten_item(Evaluation *eval, Item item, const char *name, Tensors *tensors) {
     item = as_present(eval, item);
-    if (item.kind == ITEM_NONE || !eval_descend(eval)) return;
+    if (item.kind == ITEM_NONE) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     if (item.kind == ITEM_TENSOR || is_number(item)) {
         tj_tensor *tensor = to_tensor(eval, item);
         VEC_PUSH(&eval->arena, tensors, name ? tj_named(tensor, name) : tensor);
@@ -22,7 +23,6 @@ void flatten_item(Evaluation *eval, Item item, const char *name, Tensors *tensor
         eval_refuse(eval, "only tensors and numbers, and containers of them, can leave a script, not %s",
                     item_type_name(item));
     }
-    eval->depth--;
 }
 
 Item items_of_tuple(Evaluation *eval, tj_tensor *tuple) {
@@ -165,30 +165,24 @@ static Item feed_leaf(Feeding *feeding, const char *type, const char *name) {
     return kind == ITEM_TENSOR ? tensor_item(tensor) : number_from_tensor(eval, kind, tensor);
 }
 
-static Item feed_annotated(Feeding *feeding, const Annotation *annotation, const char *name) {
+static Item feed_value(Feeding *feeding, const Unit *unit, const Expr *type, const char *name) {
     Evaluation *eval = feeding->eval;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
+    Annotation annotation = annotation_read(eval, unit, type);
     Items parts = {0};
-    if (annotation->class_def) return feed_named_tuple(feeding, annotation->class_def, name);
-    if (!strcmp(annotation->name, "Dict")) return feed_dict(feeding, annotation, name);
-    if (annotation->arguments.count &&
-        (!strcmp(annotation->name, "Optional") || !strcmp(annotation->name, "Union")))
+    if (annotation.class_def) return feed_named_tuple(feeding, annotation.class_def, name);
+    if (!strcmp(annotation.name, "Dict")) return feed_dict(feeding, &annotation, name);
+    if (annotation.arguments.count &&
+        (!strcmp(annotation.name, "Optional") || !strcmp(annotation.name, "Union")))
         return find_input(feeding, name) < 0
                    ? NONE_ITEM
-                   : feed_value(feeding, annotation->unit, annotation->arguments.at[0], name);
-    bool list = !strcmp(annotation->name, "List");
-    if (!list && strcmp(annotation->name, "Tuple") != 0) return feed_leaf(feeding, annotation->name, name);
-    for (int i = 0;
-         eval_ok(eval) && (list ? list_takes_more(feeding, name) : i < annotation->arguments.count); i++)
-        items_add(eval, &parts, feed_part(feeding, annotation, list ? 0 : i, name, i));
+                   : feed_value(feeding, annotation.unit, annotation.arguments.at[0], name);
+    bool list = !strcmp(annotation.name, "List");
+    if (!list && strcmp(annotation.name, "Tuple") != 0) return feed_leaf(feeding, annotation.name, name);
+    for (int i = 0; eval_ok(eval) && (list ? list_takes_more(feeding, name) : i < annotation.arguments.count);
+         i++)
+        items_add(eval, &parts, feed_part(feeding, &annotation, list ? 0 : i, name, i));
     return collection_item(eval, list ? ITEM_LIST : ITEM_TUPLE, parts);
-}
-
-static Item feed_value(Feeding *feeding, const Unit *unit, const Expr *type, const char *name) {
-    if (!eval_descend(feeding->eval)) return NO_ITEM;
-    Annotation annotation = annotation_read(feeding->eval, unit, type);
-    Item value = feed_annotated(feeding, &annotation, name);
-    feeding->eval->depth--;
-    return value;
 }
 
 Arguments feed_arguments(Evaluation *eval, const FunctionDef *function, int first, const Feed *feed) {

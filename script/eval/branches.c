@@ -59,23 +59,22 @@ bool is_row_major(Evaluation *eval, Item item) {
     return layout_is_dense(&eval->arena, &layout, NULL).truth == TRUTH_ALWAYS;
 }
 
-static bool is_leaf(Item item) {
-    return is_number(item) || item.kind == ITEM_TENSOR;
-}
-
 bool leaves_agree(Item a, Item b) {
     if (!is_leaf(a) || a.kind != b.kind) return false;
     Type first = item_type(a), second = item_type(b);
     return first.dtype == second.dtype && first.rank == second.rank;
 }
 
+bool same_keys(Contents a, Contents b) {
+    for (int i = 0; i < a.keys.count && i < b.keys.count; i++)
+        if (!items_identical(a.keys.at[i], b.keys.at[i])) return false;
+    return a.keys.count == b.keys.count;
+}
+
 bool same_structure(Item a, Item b) {
     if (a.kind != b.kind || !has_collection(a) || items_of(a).count != items_of(b).count) return false;
-    Items keys = a.collection->contents.keys;
-    for (int i = 0; i < keys.count; i++)
-        if (!items_identical(keys.at[i], b.collection->contents.keys.at[i])) return false;
-    return a.collection->class_def == b.collection->class_def && !a.collection->module &&
-           !b.collection->module;
+    const Collection *x = a.collection, *y = b.collection;
+    return same_keys(x->contents, y->contents) && x->class_def == y->class_def && !x->module && !y->module;
 }
 
 Item lost_item(Evaluation *eval, Item a, Item b) {
@@ -141,8 +140,7 @@ static Rows pad_rows(Evaluation *eval, Rows rows, const Rows *like, int64_t coun
 }
 
 static Rows compact_rows(Evaluation *eval, Rows rows, const Rows *like) {
-    Type none = *tensor_type(like->values);
-    none.dims[0] = dim_const(0);
+    Type none = type_of_no_rows(like->values);
     return (Rows){like->kind, rows.values ? rows_values(eval, &rows) : stand_in(eval, &none)};
 }
 
@@ -257,7 +255,7 @@ static void merge_one_sided(Merge *merge, Item *merged, Item a, Item b) {
 static void merge_items(Merge *merge, Item *merged, Item a, Item b) {
     Evaluation *eval = merge->eval;
     *merged = NO_ITEM;
-    if (!eval_descend(eval)) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     bool optional =
         a.kind == ITEM_NONE || b.kind == ITEM_NONE || a.kind == ITEM_MAYBE || b.kind == ITEM_MAYBE;
     if (items_identical(a, b))
@@ -274,7 +272,6 @@ static void merge_items(Merge *merge, Item *merged, Item a, Item b) {
         merge_collections(merge, merged, a, b);
     else
         *merged = lost_item(eval, a, b);
-    eval->depth--;
 }
 
 static void merge_frame(Merge *merge, Collection *frame, const Items sides[2], int live_from) {
@@ -298,20 +295,17 @@ static void merge_frame(Merge *merge, Collection *frame, const Items sides[2], i
 
 static void merge_change(Merge *merge, Collection *collection, int live_from) {
     Evaluation *eval = merge->eval;
-    Collection sides[2] = {{journal_contents(&merge->sides[0].journal, collection)},
-                           {journal_contents(&merge->sides[1].journal, collection)}};
-    Items items[2] = {sides[0].contents.items, sides[1].contents.items};
+    Contents sides[2] = {journal_contents(&merge->sides[0].journal, collection),
+                         journal_contents(&merge->sides[1].journal, collection)};
+    Items items[2] = {sides[0].items, sides[1].items};
     if (collection->function) {
         merge_frame(merge, collection, items, live_from);
         return;
     }
-    bool keyed = sides[0].contents.keys.count || sides[1].contents.keys.count;
-    if (keyed && !same_structure((Item){ITEM_DICT, .collection = &sides[0]},
-                                 (Item){ITEM_DICT, .collection = &sides[1]}))
+    if (!same_keys(sides[0], sides[1]))
         eval_refuse(eval, "the keys of a dict, or the attributes of an object, must not depend on a branch "
                           "that only the run decides");
-    Contents merged = {
-        .keys = {sides[0].contents.keys.at, sides[0].contents.keys.count, sides[0].contents.keys.count}};
+    Contents merged = {.keys = {sides[0].keys.at, sides[0].keys.count, sides[0].keys.count}};
     merge_lists(merge, &merged.items, items[0], items[1]);
     Contents *contents = collection_edit(eval, collection);
     if (contents) *contents = merged;
@@ -421,9 +415,7 @@ static Item note_skipping(Evaluation *eval, const void *subject) {
 }
 
 static Item run_unskipped(Evaluation *eval, const void *arm) {
-    for (HiddenSlot slot = SLOT_SKIPPING; slot <= SLOT_RETURNED; slot++)
-        frame_set_flag(eval, slot, bool_item(false));
-    frame_set_flag(eval, SLOT_RESULT, (Item){ITEM_UNDEFINED});
+    frame_clear_flags(eval);
     return run_arm(eval, *(const Arm *)arm);
 }
 

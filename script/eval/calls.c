@@ -19,11 +19,8 @@ Arguments with_first_argument(Evaluation *eval, Item first, Arguments arguments)
 
 /* What PyTorch's ops take to say where a result is kept, which the function's device decides here. */
 static bool is_ignored_keyword(const char *name, Item value) {
-    static const char *const names[] = {"device", "pin_memory", "non_blocking"};
     if (!strcmp(name, "generator")) return value.kind == ITEM_NONE;
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (!strcmp(name, names[i])) return true;
-    return false;
+    return !strcmp(name, "device") || !strcmp(name, "pin_memory") || !strcmp(name, "non_blocking");
 }
 
 static bool place_positional(Evaluation *eval, const FunctionDef *function, Items given, Item *slots,
@@ -119,10 +116,9 @@ static bool never_falls_off(const FunctionDef *function) {
 
 static Item run_frame(Evaluation *eval, Collection *slots) {
     const FunctionDef *function = slots->function;
-    if (eval->calls == MAX_CALL_DEPTH) {
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT, "calls may nest at most %d deep", MAX_CALL_DEPTH);
-        return NO_ITEM;
-    }
+    if (eval->calls == MAX_CALL_DEPTH)
+        return no_item(
+            env_fail(eval_env(eval), TJ_ERROR_LIMIT, "calls may nest at most %d deep", MAX_CALL_DEPTH));
     ScriptFrame outer = eval->frame;
     Place place = eval->place;
     const FunctionDef *caller = eval->function;

@@ -111,12 +111,11 @@ static Item carried_item(Evaluation *eval, Carried *carried) {
 static Item realize(Evaluation *eval, Item planned) {
     if (planned.kind == ITEM_CARRIED) return carried_item(eval, planned.carried);
     if (!is_planned(planned)) return planned;
-    if (!eval_descend(eval)) return NO_ITEM;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Item real = collection_copy(eval, planned);
     for (int i = 0; i < items_of(real).count; i++)
         items_of(real).at[i] = realize(eval, items_of(planned).at[i]);
     may_alias(eval, real, planned);
-    eval->depth--;
     return real;
 }
 
@@ -153,20 +152,16 @@ static void fit(Plan *plan, Item *planned, Item next);
 static Item plan_like(Plan *plan, Item next) {
     Evaluation *eval = plan->eval;
     Item undefined = {ITEM_UNDEFINED};
-    if (is_number(next) || next.kind == ITEM_TENSOR)
-        return add_carried(plan, GROWTH_NONE, next.kind, item_type(next), ITEMS(undefined));
-    if (next.kind == ITEM_ROWS) {
-        Type none = *tensor_type(rows_values(eval, next.rows));
-        none.dims[0] = dim_const(0);
-        return add_carried(plan, GROWTH_CARRIED, next.rows->kind, none, (Items){0});
-    }
+    if (is_leaf(next)) return add_carried(plan, GROWTH_NONE, next.kind, item_type(next), ITEMS(undefined));
+    if (next.kind == ITEM_ROWS)
+        return add_carried(plan, GROWTH_CARRIED, next.rows->kind,
+                           type_of_no_rows(rows_values(eval, next.rows)), (Items){0});
     plan->widened = true;
     if (!has_collection(next) || next.collection->born < plan->born) return next;
-    if (!eval_descend(eval)) return NO_ITEM;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Item copy = planned_copy(plan, next);
     for (int i = 0; i < items_of(copy).count; i++)
         items_of(copy).at[i] = plan_like(plan, items_of(next).at[i]);
-    eval->depth--;
     return copy;
 }
 
@@ -218,8 +213,7 @@ static void fit_rows(Plan *plan, Carried *carried, Items next) {
     Evaluation *eval = plan->eval;
     if (carried->growth == GROWTH_CARRIED) {
         Rows rows = rows_pack(eval, next, 0);
-        Type none = *tensor_type(carried->current);
-        none.dims[0] = dim_const(0);
+        Type none = type_of_no_rows(carried->current);
         carried->next =
             tensor_value(eval->context, rows.values ? rows_values(eval, &rows) : stand_in(eval, &none));
         return;
@@ -254,9 +248,7 @@ static Items initial_elements(Plan *plan, Items planned) {
 static Item plan_rows(Plan *plan, Growth growth, Items initial, Items next, int first) {
     Rows rows = rows_pack(plan->eval, next, first);
     if (!rows.values && initial.count) rows = rows_pack(plan->eval, initial, 0);
-    Type none = *tensor_type(rows.values);
-    none.dims[0] = dim_const(0);
-    Item planned = add_carried(plan, growth, rows.kind, none, initial);
+    Item planned = add_carried(plan, growth, rows.kind, type_of_no_rows(rows.values), initial);
     add_sources(plan->eval, planned, next, first);
     return planned;
 }
@@ -308,7 +300,8 @@ static void fit(Plan *plan, Item *planned, Item next) {
     Evaluation *eval = plan->eval;
     /* What the loop defines first stays unset before it, and cannot be used after it. */
     if (!planned->kind || planned->kind == ITEM_LOST || next.kind == ITEM_UNDEFINED) return;
-    if ((planned->kind != ITEM_CARRIED && items_identical(*planned, next)) || !eval_descend(eval)) return;
+    if (planned->kind != ITEM_CARRIED && items_identical(*planned, next)) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     bool optional = planned->kind == ITEM_NONE || planned->kind == ITEM_MAYBE || next.kind == ITEM_NONE ||
                     next.kind == ITEM_MAYBE;
     if (planned->kind == ITEM_UNDEFINED) {
@@ -326,7 +319,6 @@ static void fit(Plan *plan, Item *planned, Item next) {
     } else {
         lose(plan, planned, realize(eval, *planned), next);
     }
-    eval->depth--;
 }
 
 static Planned *planned_for(Plan *plan, const Change *change) {
@@ -352,15 +344,12 @@ static void fit_frame(Plan *plan, Planned *planned, Items next) {
 
 static void fit_change(Plan *plan, const Change *change) {
     Planned *planned = planned_for(plan, change);
-    Collection before = {change->before};
+    Contents now = change->collection->contents;
     if (!planned) return;
     if (change->collection->function)
-        fit_frame(plan, planned, change->collection->contents.items);
-    else if (!before.contents.keys.count && !change->collection->contents.keys.count)
-        fit_list(plan, &planned->items, change->collection->contents.items);
-    else if (same_structure((Item){ITEM_DICT, .collection = &before},
-                            (Item){ITEM_DICT, .collection = &(Collection){change->collection->contents}}))
-        fit_list(plan, &planned->items, change->collection->contents.items);
+        fit_frame(plan, planned, now.items);
+    else if (same_keys(change->before, now))
+        fit_list(plan, &planned->items, now.items);
     else
         eval_refuse(plan->eval, "the keys of a dict, or the attributes of an object, must not change in a "
                                 "loop that only the run ends");
@@ -374,9 +363,7 @@ static Item run_iteration(Plan *plan, Iteration *iteration) {
         plan->carried.at[i]->stacked = plan->carried.at[i]->stacked_mask = -1;
     bind_carried(plan, iteration->carried.at);
     realize_collections(plan);
-    for (HiddenSlot slot = SLOT_SKIPPING; slot <= SLOT_RETURNED; slot++)
-        frame_set_flag(eval, slot, bool_item(false));
-    frame_set_flag(eval, SLOT_RESULT, (Item){ITEM_UNDEFINED});
+    frame_clear_flags(eval);
     return plan->code(eval, plan->loop, plan->subject, iteration->number);
 }
 

@@ -106,6 +106,11 @@ void frame_set_flag(Evaluation *eval, HiddenSlot slot, Item value) {
     frame_set(eval, eval->frame.slots->function->locals.count + (int)slot, value);
 }
 
+void frame_clear_flags(Evaluation *eval) {
+    for (HiddenSlot slot = SLOT_SKIPPING; slot < HIDDEN_SLOT_COUNT; slot++)
+        frame_set_flag(eval, slot, slot == SLOT_RESULT ? (Item){ITEM_UNDEFINED} : bool_item(false));
+}
+
 void frame_set(Evaluation *eval, int slot, Item value) {
     Contents *contents = collection_edit(eval, eval->frame.slots);
     if (contents) contents->items.at[slot] = value;

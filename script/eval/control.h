@@ -70,6 +70,10 @@ typedef struct Arm {
     const void *subject;
 } Arm;
 
+/* Arms, from expressions.c: whether an Expr is true, and an Item as it is. */
+Item run_truth(Evaluation *eval, const void *expr);
+Item give_item(Evaluation *eval, const void *item);
+
 /* Runs the arm that the bool chooses, or records both, and gives what they give. Variables that are not read
  * from offset `live_from` on are dropped. */
 Item branch(Evaluation *eval, Item condition, Arm then_arm, Arm else_arm, int live_from);
@@ -87,6 +91,7 @@ Type item_type(Item item);
 bool leaves_agree(Item a, Item b);
 /* The ITEM_LOST for a variable that is `a` on one path and `b` on another. */
 Item lost_item(Evaluation *eval, Item a, Item b);
+bool same_keys(Contents a, Contents b);
 bool same_structure(Item a, Item b);
 /* Any value, or None, as an ITEM_MAYBE. */
 Item as_maybe(Evaluation *eval, Item item);
@@ -109,6 +114,8 @@ Item rows_item(Evaluation *eval, Rows rows);
 Rows rows_pack(Evaluation *eval, Items items, int first);
 /* Those that are present. */
 tj_tensor *rows_values(Evaluation *eval, const Rows *rows);
+/* Of the same values, with none along the first axis. */
+Type type_of_no_rows(const tj_tensor *values);
 /* All true if the rows have no such mask. */
 tj_tensor *rows_present(Evaluation *eval, const Rows *rows);
 Item rows_length(Evaluation *eval, Items items);

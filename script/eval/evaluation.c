@@ -9,19 +9,8 @@ bool eval_ok(const Evaluation *eval) {
     return !env_failed(eval_env(eval));
 }
 
-Item eval_fail(Evaluation *eval, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(eval_env(eval), TJ_ERROR_ARGUMENT, format, arguments);
-    va_end(arguments);
-    return NO_ITEM;
-}
-
-Item eval_refuse(Evaluation *eval, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    env_vfail(eval_env(eval), TJ_ERROR_UNSUPPORTED, format, arguments);
-    va_end(arguments);
+Item no_item(bool failure) {
+    (void)failure;
     return NO_ITEM;
 }
 
@@ -81,13 +70,14 @@ bool eval_spend(Evaluation *eval, int64_t steps) {
     return false;
 }
 
-bool eval_descend(Evaluation *eval) {
-    if (!eval_spend(eval, 1)) return false;
+int *eval_descend(Evaluation *eval) {
+    if (!eval_spend(eval, 1)) return NULL;
     if (eval->depth == MAX_EVALUATION_DEPTH)
-        return env_fail(eval_env(eval), TJ_ERROR_LIMIT,
-                        "calls, blocks and values may nest at most %d deep in all", MAX_EVALUATION_DEPTH);
+        return env_fail_null(eval_env(eval), TJ_ERROR_LIMIT,
+                             "calls, blocks and values may nest at most %d deep in all",
+                             MAX_EVALUATION_DEPTH);
     eval->depth++;
-    return true;
+    return &eval->depth;
 }
 
 Item eval_finish_string(Evaluation *eval, Text *text) {

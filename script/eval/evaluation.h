@@ -91,9 +91,10 @@ typedef struct Arguments {
 
 Env *eval_env(const Evaluation *eval);
 bool eval_ok(const Evaluation *eval);
+Item no_item(bool failure); /* for `return no_item(env_fail(...))` */
 /* A mistake in the script, something outside the subset, and an exception. */
-Item eval_fail(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
-Item eval_refuse(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
+#define eval_fail(eval, ...) no_item(env_fail(eval_env(eval), TJ_ERROR_ARGUMENT, __VA_ARGS__))
+#define eval_refuse(eval, ...) no_item(env_fail(eval_env(eval), TJ_ERROR_UNSUPPORTED, __VA_ARGS__))
 Item eval_raise(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Gives the error its place and its source line. */
 void eval_explain(Evaluation *eval);
@@ -101,8 +102,7 @@ void eval_move_to(Evaluation *eval, Place place);
 /* Gives the nodes that follow the current place and module. */
 void eval_set_origin(Evaluation *eval);
 bool eval_spend(Evaluation *eval, int64_t steps);
-/* Counts one level of recursion, which the caller takes off `depth` again if this succeeds. */
-bool eval_descend(Evaluation *eval);
+int *eval_descend(Evaluation *eval); /* for DESCEND_OR_RETURN */
 /* Copies and frees the text. */
 Item eval_finish_string(Evaluation *eval, Text *text);
 
@@ -123,6 +123,7 @@ bool collection_remove(Evaluation *eval, Collection *collection, int index);
 
 Item frame_flag(const Evaluation *eval, HiddenSlot slot);
 void frame_set_flag(Evaluation *eval, HiddenSlot slot, Item value);
+void frame_clear_flags(Evaluation *eval); /* as a call starts with them */
 void frame_set(Evaluation *eval, int slot, Item value);
 
 /* ---- scalars.c: between numbers, dimensions and tensors */

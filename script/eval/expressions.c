@@ -98,11 +98,11 @@ static Item run_expression(Evaluation *eval, const void *expr) {
     return evaluate(eval, expr);
 }
 
-static Item run_truth(Evaluation *eval, const void *expr) {
+Item run_truth(Evaluation *eval, const void *expr) {
     return item_truth(eval, evaluate(eval, expr));
 }
 
-static Item give_item(Evaluation *eval, const void *item) {
+Item give_item(Evaluation *eval, const void *item) {
     (void)eval;
     return *(const Item *)item;
 }
@@ -187,9 +187,8 @@ static Item evaluate_node(Evaluation *eval, const Expr *expr) {
 }
 
 Item evaluate(Evaluation *eval, const Expr *expr) {
-    if (!eval_descend(eval)) return NO_ITEM;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Item value = evaluate_node(eval, expr);
-    eval->depth--;
     /* Whatever takes the string may read all of it. */
     if (value.kind == ITEM_STRING) eval_spend(eval, (int64_t)strlen(value.text) / STRING_BYTES_PER_STEP);
     return eval_ok(eval) ? value : NO_ITEM;

@@ -116,6 +116,10 @@ static inline bool is_number(Item item) {
     return item.kind == ITEM_BOOL || item.kind == ITEM_INT || item.kind == ITEM_FLOAT;
 }
 
+static inline bool is_leaf(Item item) {
+    return is_number(item) || item.kind == ITEM_TENSOR;
+}
+
 static inline bool has_collection(Item item) {
     return item.kind >= ITEM_LIST && item.kind <= ITEM_MAYBE;
 }

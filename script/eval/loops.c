@@ -106,20 +106,10 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
 
 /* ---- while */
 
-static Item test_condition(Evaluation *eval, const void *loop) {
-    return item_truth(eval, evaluate(eval, ((const Stmt *)loop)->value));
-}
-
-static Item give_false(Evaluation *eval, const void *subject) {
-    (void)eval;
-    (void)subject;
-    return bool_item(false);
-}
-
 static Item goes_on(Evaluation *eval, const Stmt *loop) {
     Item stopped = frame_flag(eval, SLOT_SKIPPING);
     if (loop->value->kind == EXPR_BOOL && loop->value->integer) return bool_negate(eval, stopped);
-    return branch(eval, stopped, (Arm){give_false}, (Arm){test_condition, loop}, 0);
+    return branch(eval, stopped, (Arm){give_item, &(Item){ITEM_BOOL}}, (Arm){run_truth, loop->value}, 0);
 }
 
 static Item run_while_iteration(Evaluation *eval, const Stmt *loop, const void *subject, Value *number) {

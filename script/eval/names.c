@@ -8,10 +8,8 @@ enum { MAX_BASE_CLASSES = 32 };
 
 /* An archive's files may import a name from each other in a circle. */
 static Item imported_item(Evaluation *eval, const char *path) {
-    if (!eval_descend(eval)) return NO_ITEM;
-    Item item = resolve_path(eval, path);
-    eval->depth--;
-    return item;
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
+    return resolve_path(eval, path);
 }
 
 static Item definition_item(Evaluation *eval, const Unit *unit, const Definition *definition) {

@@ -33,6 +33,12 @@ tj_tensor *rows_values(Evaluation *eval, const Rows *rows) {
     return chosen;
 }
 
+Type type_of_no_rows(const tj_tensor *values) {
+    Type none = *tensor_type(values);
+    none.dims[0] = dim_const(0);
+    return none;
+}
+
 tj_tensor *rows_present(Evaluation *eval, const Rows *rows) {
     if (rows->present) return rows->present;
     Dims count = {tensor_type(rows->values)->dims, 1};
@@ -42,7 +48,7 @@ tj_tensor *rows_present(Evaluation *eval, const Rows *rows) {
 static Rows rows_of(Evaluation *eval, Item item) {
     if (item.kind == ITEM_ROWS)
         return (Rows){item.rows->kind, all_values(eval, item.rows), item.rows->present};
-    if (item.kind != ITEM_TENSOR && !is_number(item))
+    if (!is_leaf(item))
         eval_refuse(eval,
                     "a list whose length or index only the run decides can hold tensors or numbers, not %s",
                     item_type_name(item));

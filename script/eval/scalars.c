@@ -1,4 +1,5 @@
 /* Numbers in their three forms: constants, formulas over sizes, and scalar tensors. */
+#include "ir/compose.h"
 #include "ir/library/checks.h"
 #include "ir/ops/formula.h"
 #include "script/eval/control.h"
@@ -52,29 +53,24 @@ Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
     return tensor ? (Item){kind, .tensor = tensor} : NO_ITEM;
 }
 
-static Value *comparison_value(Builder *b, const Comparison *comparison) {
-    static const Op ops[] = {
-        [RELATION_EQUAL] = OP_EQUAL, [RELATION_NOT_EQUAL] = OP_NOT_EQUAL, [RELATION_AT_MOST] = OP_LESS_EQUAL};
-    Value *left = build_size(b, comparison->left);
-    return build_binary(b, ops[comparison->relation], left, build_size(b, comparison->right));
-}
-
 tj_tensor *to_tensor(Evaluation *eval, Item item) {
     if (!is_number(item) || item.tensor)
         return item.tensor && is_number(item) ? item.tensor : as_tensor(eval, item);
     OpScope scope;
     Builder *b = op_scope_begin(&scope, eval->context, NULL, "number");
     if (!b) return NULL;
+    const Comparison *c = item.comparison;
     return op_scope_result(&scope, item.kind == ITEM_INT     ? build_size(b, item.dim)
                                    : item.kind == ITEM_FLOAT ? build_scalar(b, TJ_FLOAT64, item.real)
-                                   : item.comparison         ? comparison_value(b, item.comparison)
-                                                             : build_int(b, TJ_BOOL, item.truth));
+                                   : item.comparison
+                                       ? build_size_comparison(b, c->left, c->relation, c->right)
+                                       : build_int(b, TJ_BOOL, item.truth));
 }
 
 Item number_convert(Evaluation *eval, Item item, ItemKind kind) {
     item = as_present(eval, item);
     if (item.kind == kind) return item;
-    if (item.kind != ITEM_TENSOR && !is_number(item))
+    if (!is_leaf(item))
         return eval_fail(eval, "%s does not convert to %s", item_type_name(item),
                          item_type_name((Item){kind}));
     if (kind == ITEM_BOOL && item.kind == ITEM_INT && !item.tensor)

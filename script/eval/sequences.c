@@ -30,7 +30,9 @@ static Item shortest_length(Evaluation *eval, Items sequences) {
     return length;
 }
 
-static Item length_of(Evaluation *eval, Item sequence) {
+Item sequence_length(Evaluation *eval, Item sequence) {
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
+    sequence = as_present(eval, sequence);
     switch (sequence.kind) {
     case ITEM_LIST: return rows_length(eval, items_of(sequence));
     case ITEM_TUPLE:
@@ -47,14 +49,9 @@ static Item length_of(Evaluation *eval, Item sequence) {
     }
 }
 
-Item sequence_length(Evaluation *eval, Item sequence) {
-    if (!eval_descend(eval)) return NO_ITEM;
-    Item length = length_of(eval, as_present(eval, sequence));
-    eval->depth--;
-    return length;
-}
-
-static Item element_of(Evaluation *eval, Item sequence, Item place) {
+Item sequence_element(Evaluation *eval, Item sequence, Item place) {
+    DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
+    sequence = as_present(eval, sequence);
     Items items = items_of(sequence), zipped = {0};
     switch (sequence.kind) {
     case ITEM_LIST:
@@ -76,13 +73,6 @@ static Item element_of(Evaluation *eval, Item sequence, Item place) {
             items_add(eval, &zipped, sequence_element(eval, items.at[i], place));
         return collection_item(eval, ITEM_TUPLE, zipped);
     }
-}
-
-Item sequence_element(Evaluation *eval, Item sequence, Item place) {
-    if (!eval_descend(eval)) return NO_ITEM;
-    Item element = element_of(eval, as_present(eval, sequence), place);
-    eval->depth--;
-    return element;
 }
 
 Items sequence_elements(Evaluation *eval, Item sequence) {

@@ -176,7 +176,7 @@ static void execute_simple(Evaluation *eval, const Stmt *stmt) {
 }
 
 void execute(Evaluation *eval, Stmts statements) {
-    if (!eval_descend(eval)) return;
+    DESCEND_OR_RETURN(eval_descend(eval), );
     while (statements.count && eval_spend(eval, 1)) {
         if (!is_known(frame_flag(eval, SLOT_SKIPPING), false)) {
             unless_skipping(eval, (Arm){run_path, &(Path){statements}}, end_of(statements));
@@ -190,5 +190,4 @@ void execute(Evaluation *eval, Stmts statements) {
         else if (execute_if(eval, stmt, statements))
             break;
     }
-    eval->depth--;
 }

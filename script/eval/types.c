@@ -112,13 +112,11 @@ static bool fits_annotation(Evaluation *eval, Item item, const Annotation *annot
 
 bool item_fits(Evaluation *eval, Item item, const Unit *unit, const Expr *type) {
     if (!type || item.kind == ITEM_UNDEFINED || item.kind == ITEM_LOST) return true;
-    if (!eval_descend(eval)) return false;
+    DESCEND_OR_RETURN(eval_descend(eval), false);
     if (item.kind == ITEM_MAYBE) item = items_of(item).at[1];
     if (item.kind == ITEM_ROWS) item = (Item){item.rows->kind};
     Annotation annotation = annotation_read(eval, unit, type);
-    bool fits = fits_annotation(eval, item, &annotation);
-    eval->depth--;
-    return fits;
+    return fits_annotation(eval, item, &annotation);
 }
 
 bool check_type(Evaluation *eval, Item item, const Unit *unit, const Expr *type, const char *what) {

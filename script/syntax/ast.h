@@ -102,7 +102,7 @@ typedef struct FunctionDef {
     Expr *result_type;
     Stmts body;
     VEC(Local) locals;
-    bool is_static, is_property, is_exported;
+    bool is_static, is_property;
 } FunctionDef;
 
 /* `name: type = value` in a class. Either part may be NULL. */

@@ -89,11 +89,10 @@ static bool parse_decorators(Parser *parser, FunctionDef *function) {
             function->is_static = true;
         else if (!strcmp(name, "property"))
             function->is_property = true;
-        else if (!strcmp(name, "export") || !strcmp(name, "script_method"))
-            function->is_exported = true;
         else if (!strcmp(name, "ignore") || !strcmp(name, "unused"))
             scripted = false;
-        else if (strcmp(name, "script") != 0 && strcmp(name, "script_if_tracing") != 0)
+        else if (strcmp(name, "script") != 0 && strcmp(name, "script_if_tracing") != 0 &&
+                 strcmp(name, "script_method") != 0 && strcmp(name, "export") != 0)
             parser_refuse(parser, place, "this decorator");
         parser_expect_line_end(parser);
     }

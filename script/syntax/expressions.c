@@ -127,10 +127,9 @@ static Stmt *parse_clauses(Parser *parser, Stmt *innermost) {
     } else {
         return innermost;
     }
-    if (!parser_descend(parser)) return NULL;
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
     clause.value = parse_disjunction(parser);
     stmts_add(parser, &clause.body, parse_clauses(parser, innermost));
-    parser->depth--;
     return stmt_new(parser, clause);
 }
 
@@ -200,7 +199,8 @@ static Expr *parse_strings(Parser *parser) {
     Place place = parser_place(parser);
     Expr format = {EXPR_OPERATOR, place, .text = "format"};
     Expr *first = expr_new(parser, (Expr){EXPR_STRING, place});
-    Text plain = {.env = parser->arena->env}, pattern = plain;
+    SCRATCH_TEXT(plain, parser->arena->env);
+    SCRATCH_TEXT(pattern, parser->arena->env);
     exprs_add(parser, &format.items, first);
     bool formatted = false;
     for (const Token *token; token = parser_peek(parser, 0), true;) {
@@ -216,8 +216,6 @@ static Expr *parse_strings(Parser *parser) {
         }
     }
     if (first) first->text = arena_string(parser->arena, text_string(formatted ? &pattern : &plain));
-    text_free(&plain);
-    text_free(&pattern);
     return formatted || !parser_ok(parser) ? expr_new(parser, format) : first;
 }
 
@@ -367,9 +365,8 @@ static Expr *parse_unary(Parser *parser) {
                             : parser_accept(parser, "~") ? "bitwise_not"
                                                          : NULL;
     if (!operation) return parse_primary(parser);
-    if (!parser_descend(parser)) return NULL;
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
     Expr *operand = parse_binary(parser, UNARY);
-    parser->depth--;
     if (operand && !strcmp(operation, "neg") && operand->kind == EXPR_INT && operand->integer != INT64_MIN)
         return expr_new(parser, (Expr){EXPR_INT, place, .integer = -operand->integer});
     if (operand && !strcmp(operation, "neg") && operand->kind == EXPR_FLOAT)
@@ -382,9 +379,8 @@ static Expr *parse_binary(Parser *parser, int precedence) {
     for (const Infix *infix; left && (infix = peek_infix(parser)) && infix->precedence >= precedence;) {
         Place place = parser_place(parser);
         parser->next++;
-        if (!parser_descend(parser)) return NULL;
+        DESCEND_OR_RETURN(parser_descend(parser), NULL);
         Expr *right = parse_binary(parser, infix->precedence > UNARY ? UNARY : infix->precedence + 1);
-        parser->depth--;
         left = expr_operator(parser, place, infix->operation, left, right);
     }
     return left;
@@ -421,10 +417,8 @@ static Expr *parse_comparison(Parser *parser) {
 static Expr *parse_negation(Parser *parser) {
     Place place = parser_place(parser);
     if (!parser_accept(parser, "not")) return parse_comparison(parser);
-    if (!parser_descend(parser)) return NULL;
-    Expr *operand = parse_negation(parser);
-    parser->depth--;
-    return expr_operator(parser, place, "__not__", operand, NULL);
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
+    return expr_operator(parser, place, "__not__", parse_negation(parser), NULL);
 }
 
 static Expr *parse_logic(Parser *parser, const char *word, ExprKind kind, Expr *(*rule)(Parser *)) {
@@ -443,18 +437,15 @@ static Expr *parse_disjunction(Parser *parser) {
 }
 
 Expr *parse_expression(Parser *parser) {
-    if (!parser_descend(parser)) return NULL;
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
     Expr *expr = parse_disjunction(parser);
     Place place = parser_place(parser);
     if (parser_accept(parser, "if")) {
         Expr *condition = parse_disjunction(parser);
         parser_expect(parser, "else");
         Expr *otherwise = parse_expression(parser);
-        expr = expr_new(parser, (Expr){EXPR_CONDITIONAL, place, .left = expr, .right = otherwise,
+        return expr_new(parser, (Expr){EXPR_CONDITIONAL, place, .left = expr, .right = otherwise,
                                        .condition = condition});
-    } else if (parser_sees(parser, ":=")) {
-        expr = parser_refuse(parser, place, "an assignment expression");
     }
-    parser->depth--;
-    return expr;
+    return parser_sees(parser, ":=") ? parser_refuse(parser, place, "an assignment expression") : expr;
 }

@@ -71,15 +71,16 @@ bool parser_expect_line_end(Parser *parser) {
     return parser_accept_kind(parser, TOKEN_NEWLINE) || parser_expected(parser, "the end of the line");
 }
 
-static bool fail_too_deep(Parser *parser, Place place) {
-    return syntax_fail(parser->arena->env, place, TJ_ERROR_LIMIT,
-                       "statements and expressions may nest at most %d deep", MAX_SYNTAX_DEPTH);
+static void *fail_too_deep(Parser *parser, Place place) {
+    syntax_fail(parser->arena->env, place, TJ_ERROR_LIMIT,
+                "statements and expressions may nest at most %d deep", MAX_SYNTAX_DEPTH);
+    return NULL;
 }
 
-bool parser_descend(Parser *parser) {
+int *parser_descend(Parser *parser) {
     if (parser->depth == MAX_SYNTAX_DEPTH) return fail_too_deep(parser, parser_place(parser));
     parser->depth++;
-    return true;
+    return &parser->depth;
 }
 
 int parser_slot(Parser *parser, const char *name) {
@@ -131,10 +132,7 @@ Expr *expr_new(Parser *parser, Expr expr) {
     for (int i = 0; i < expr.items.count; i++)
         below = max_int(below, height_of(expr.items.at[i]));
     /* A long chain such as a + b + c makes a deep tree without any recursion here. */
-    if (below >= MAX_SYNTAX_DEPTH) {
-        fail_too_deep(parser, expr.place);
-        return NULL;
-    }
+    if (below >= MAX_SYNTAX_DEPTH) return fail_too_deep(parser, expr.place);
     expr.height = (int)below + 1;
     return arena_copy(parser->arena, &expr, 1, sizeof expr);
 }

@@ -28,8 +28,7 @@ bool parser_expect_line_end(Parser *parser);
 void *parser_expected(Parser *parser, const char *what);
 void *parser_refuse(Parser *parser, Place place, const char *construct);
 #define PARSE_FAIL(parser, place, ...) syntax_fail((parser)->arena->env, place, TJ_ERROR_FORMAT, __VA_ARGS__)
-/* Counts one level of recursion, which the caller takes off `depth` again if this succeeds. */
-bool parser_descend(Parser *parser);
+int *parser_descend(Parser *parser); /* for DESCEND_OR_RETURN */
 
 /* The name's slot in the current function, or -1 outside one. */
 int parser_slot(Parser *parser, const char *name);

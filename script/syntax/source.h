@@ -31,3 +31,13 @@ Label place_label(Place place);
 bool place_explain(Env *env, Place place, const char *heading);
 /* An error in the text itself. Always returns false. */
 bool syntax_fail(Env *env, Place place, tj_status status, const char *format, ...) PRINTF_LIKE(4, 5);
+
+static inline void leave_level(int *const *depth) {
+    if (*depth) --**depth;
+}
+
+/* `descent` counts one level of recursion and gives the counter, or NULL past the limit, and then the
+ * function returns `failure`. The level is taken off again on every way out of the block. */
+#define DESCEND_OR_RETURN(descent, failure)                           \
+    int *const level __attribute__((cleanup(leave_level))) = descent; \
+    if (!level) return failure

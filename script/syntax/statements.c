@@ -92,7 +92,7 @@ static bool parse_line(Parser *parser, Stmts *statements) {
 }
 
 static Stmt *parse_if(Parser *parser, Place place) {
-    if (!parser_descend(parser)) return NULL;
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
     Stmt stmt = {STMT_IF, place, .value = parse_expression(parser)};
     parse_suite(parser, &stmt.body);
     place = parser_place(parser);
@@ -100,7 +100,6 @@ static Stmt *parse_if(Parser *parser, Place place) {
         stmts_add(parser, &stmt.otherwise, parse_if(parser, place));
     else if (parser_accept(parser, "else"))
         parse_suite(parser, &stmt.otherwise);
-    parser->depth--;
     return stmt_new(parser, stmt);
 }
 
@@ -122,7 +121,7 @@ static Stmt *parse_loop(Parser *parser, StmtKind kind, Place place) {
 
 /* `with a, b:` is one inside the other. */
 static Stmt *parse_with(Parser *parser, Place place) {
-    if (!parser_descend(parser)) return NULL;
+    DESCEND_OR_RETURN(parser_descend(parser), NULL);
     Stmt stmt = {STMT_WITH, place, .value = parse_expression(parser)};
     if (parser_accept(parser, "as")) {
         Expr *target = parse_expression(parser);
@@ -132,7 +131,6 @@ static Stmt *parse_with(Parser *parser, Place place) {
         stmts_add(parser, &stmt.body, parse_with(parser, place));
     else
         parse_suite(parser, &stmt.body);
-    parser->depth--;
     return stmt_new(parser, stmt);
 }
 
