@@ -2,7 +2,6 @@
 #include "tracer/core/objects.h"
 
 #include <dlpack/dlpack.h>
-#include <string.h>
 #include <tracejit/dlpack.h>
 
 enum { BOOL_CODE = 6 /* kDLBool, which older headers lack */ };

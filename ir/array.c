@@ -48,7 +48,8 @@ bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_
     array->count = count;
     array->data = data;
     array->owner = NULL;
-    array->read_only = array->on_gpu = false;
+    array->read_only = false;
+    array->device = TJ_DEVICE_DEFAULT;
     array->allocator = (tj_allocator){0};
     return true;
 }

@@ -8,16 +8,18 @@
 #include "support/shared.h"
 #include "support/text.h"
 
+#include <tracejit/context.h>
+
 typedef struct Array {
     Shared shared;
     tj_dtype dtype;
     int rank;
     int64_t shape[TJ_MAX_RANK];
     int64_t count;
-    void *data;     /* aligned to the element's size at least, except as array_is_aligned says */
-    Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
-    bool read_only; /* `data` lies in a file's blob */
-    bool on_gpu;    /* `data` is a GPU's address, which only executables for that GPU can use */
+    void *data;       /* aligned to the element's size at least, except as array_is_aligned says */
+    Shared *owner;    /* what keeps `data` alive; NULL if the array or the caller does */
+    bool read_only;   /* `data` lies in a file's blob */
+    tj_device device; /* whose address `data` is, which only its executables can use; zero for the host */
     tj_allocator allocator;
 } Array;
 

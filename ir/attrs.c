@@ -82,18 +82,15 @@ static bool fields_equal(AttrKind kind, const void *a, const void *b) {
     case ATTR_MODE: return *(const Mode *)a == *(const Mode *)b;
     case ATTR_INTS: return ints_equal(*(const Ints *)a, *(const Ints *)b);
     case ATTR_DIMS: return dims_equal(*(const Dims *)a, *(const Dims *)b);
-    case ATTR_STRING: {
-        const char *x = *(const char *const *)a, *y = *(const char *const *)b;
-        return x && y ? strcmp(x, y) == 0 : x == y;
+    default: break;
     }
-    case ATTR_CALLEE: {
-        const CustomCallee *x = *(const CustomCallee *const *)a, *y = *(const CustomCallee *const *)b;
-        return x && y ? callees_equal(x, y) : x == y;
-    }
-    case ATTR_ARRAY: break;
-    }
-    const Array *x = *(Array *const *)a, *y = *(Array *const *)b;
-    return x && y ? array_identical(x, y) : x == y;
+    const void *x, *y;
+    memcpy(&x, a, sizeof x);
+    memcpy(&y, b, sizeof y);
+    if (!x || !y) return x == y;
+    return kind == ATTR_STRING   ? strcmp(x, y) == 0
+           : kind == ATTR_CALLEE ? callees_equal(x, y)
+                                 : array_identical(x, y);
 }
 
 bool attr_present(const Attrs *attrs, AttrKey key) {

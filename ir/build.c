@@ -97,22 +97,16 @@ Value *build_constant(Builder *b, Array *array) {
                  : build_fail(b, "a constant has no data");
 }
 
-static Value *build_owned_constant(Builder *b, Array *array) {
-    Value *value = build_constant(b, array);
-    array_release(array);
-    return value;
-}
-
 Value *build_scalar(Builder *b, tj_dtype dtype, double number) {
-    Array *array = array_new(builder_env(b), dtype, 0, NULL);
+    AUTO_RELEASE Array *array = array_new(builder_env(b), dtype, 0, NULL);
     if (array) element_from_double(dtype, array->data, 0, number);
-    return build_owned_constant(b, array);
+    return build_constant(b, array);
 }
 
 Value *build_int(Builder *b, tj_dtype dtype, int64_t number) {
-    Array *array = array_new(builder_env(b), dtype, 0, NULL);
+    AUTO_RELEASE Array *array = array_new(builder_env(b), dtype, 0, NULL);
     if (array) element_from_int(dtype, array->data, 0, number);
-    return build_owned_constant(b, array);
+    return build_constant(b, array);
 }
 
 Value *build_size(Builder *b, Dim dim) {

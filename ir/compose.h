@@ -65,5 +65,11 @@ Value *build_size_comparison(Builder *b, Dim left, Relation relation, Dim right)
 /* A `guard` that x has the very bits of `expected`, so NaN is itself and -0.0 is not 0.0. */
 bool build_guard_value(Builder *b, Value *x, Value *expected, const char *message);
 
+/* Whether a slice or an update of x, with these attributes and this shape, covers the axis in order. */
+static inline bool is_whole_axis(const Value *x, const Attrs *attrs, Dims shape, int axis) {
+    return dim_is(attrs->starts.at[axis], 0) && ints_or(attrs->strides, axis, 1) == 1 &&
+           dim_equal(shape.at[axis], dim_of(x, axis));
+}
+
 /* The places of the true elements of a bool vector, as an int64 vector whose extent is a new symbol. */
 Value *build_true_places(Builder *b, Value *mask);

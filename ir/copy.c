@@ -7,7 +7,7 @@ bool copier_map_value(Copier *copier, const Value *from, Value *to) {
 }
 
 bool copier_map_symbol(Copier *copier, const char *name, Dim to) {
-    Dim *kept = arena_copy(copier->arena, &to, 1, sizeof to);
+    Dim *kept = ARENA_KEEP(copier->arena, to);
     return kept && map_put_string(copier->arena, &copier->symbols, name, kept);
 }
 
@@ -160,8 +160,7 @@ static void note_outgrown(Copier *copier, const Value *old, const Value *copy) {
         const char *name = dim_symbol_name(old->type.dims[axis]);
         Dim mapped, reached = dim_of(copy, axis);
         if (name && look_up_symbol(copier, name, &mapped) && dim_is(mapped, 1) && !dim_is(reached, 1))
-            map_put_string(copier->arena, &copier->outgrown, name,
-                           arena_copy(copier->arena, &reached, 1, sizeof reached));
+            map_put_string(copier->arena, &copier->outgrown, name, ARENA_KEEP(copier->arena, reached));
     }
 }
 

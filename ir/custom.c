@@ -230,7 +230,7 @@ bool custom_ops_add(Arena *arena, CustomOps *ops, CustomOp draft) {
     if (!check_name(arena->env, ops, draft.name) || !check_options(arena->env, options) ||
         !keep_declarations(arena, options) || !(draft.name = arena_string(arena, draft.name)))
         return false;
-    CustomOp *op = arena_copy(arena, &draft, 1, sizeof draft);
+    CustomOp *op = ARENA_KEEP(arena, draft);
     return op && map_put_string(arena, &ops->by_name, op->name, op);
 }
 

@@ -107,7 +107,7 @@ static Dim add_atom(Arena *arena, Atom draft) {
     draft.size =
         1 + (draft.left.sum ? draft.left.sum->size : 0) + (draft.right.sum ? draft.right.sum->size : 0);
     draft.interval = atom_interval(&draft);
-    const Atom *atom = arena_copy(arena, &draft, 1, sizeof draft);
+    const Atom *atom = ARENA_KEEP(arena, draft);
     return atom ? dim_of_atom(arena, atom) : dim_const(0);
 }
 
@@ -122,10 +122,6 @@ static Dim add_symbol(Arena *arena, Atom draft) {
 
 Dim dim_symbol(Arena *arena, const char *name) {
     return add_symbol(arena, (Atom){.name = name});
-}
-
-Dim dim_counter(Arena *arena, const char *name, Dim extent) {
-    return add_symbol(arena, (Atom){.name = name, .bounded = true, .left = extent});
 }
 
 Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent) {

@@ -83,9 +83,7 @@ static inline bool dim_is(Dim dim, int64_t value) {
 }
 
 Dim dim_symbol(Arena *arena, const char *name);
-/* A symbol in [0, extent), such as a loop's counter. */
-Dim dim_counter(Arena *arena, const char *name, Dim extent);
-/* `extent`, which may be NULL, bounds it as it does a counter. */
+/* With an `extent`, the symbol lies in [0, extent), as a loop's counter does. */
 Dim dim_numbered(Arena *arena, SymbolKind kind, int number, const Dim *extent);
 /* The same symbol, with a typical value. */
 Dim dim_with_typical(Arena *arena, Dim symbol, int64_t typical);

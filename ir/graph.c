@@ -65,9 +65,7 @@ Block *block_new(Graph *graph, Block *outer) {
     if (depth > MAX_BLOCK_DEPTH)
         return env_fail_null(graph_env(graph), TJ_ERROR_LIMIT, "control flow nests more than %d deep",
                              MAX_BLOCK_DEPTH);
-    Block *block = ARENA_NEW(&graph->arena, Block, 1);
-    if (block) block->outer = outer;
-    return block;
+    return ARENA_KEEP(&graph->arena, (Block){.outer = outer});
 }
 
 Value *block_add_parameter(Graph *graph, Block *block, const Type *type) {
@@ -161,9 +159,9 @@ static const Attrs *keep_attrs(Graph *graph, Op op, const Attrs *attrs) {
 
 Node *node_new(Graph *graph, Op op, Values inputs, const Attrs *attrs, const Type *results,
                int result_count) {
-    Node *node = ARENA_NEW(&graph->arena, Node, 1);
+    Node *node = ARENA_KEEP(&graph->arena,
+                            (Node){.op = op, .input_count = inputs.count, .result_count = result_count});
     if (!node) return NULL;
-    *node = (Node){.op = op, .input_count = inputs.count, .result_count = result_count};
     node->inputs = arena_copy(&graph->arena, inputs.at, (size_t)inputs.count, sizeof(Value *));
     node->results = ARENA_NEW(&graph->arena, Value *, (size_t)result_count);
     node->attrs = keep_attrs(graph, op, attrs);

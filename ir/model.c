@@ -60,7 +60,7 @@ bool model_set_property(Model *model, const char *key, const char *value) {
         *old = fresh;
         return true;
     }
-    int *place = arena_copy(&model->arena, &model->properties.count, 1, sizeof *place);
+    int *place = ARENA_KEEP(&model->arena, model->properties.count);
     return place && VEC_PUSH(&model->arena, &model->properties, fresh) &&
            map_put_string(&model->arena, &model->property_places, key, place);
 }

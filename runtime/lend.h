@@ -8,8 +8,7 @@
 
 /* It has no `owner`, so the array must outlive its use. */
 static inline tj_array array_lent(const Array *array) {
-    tj_array lent = {array->data, array->dtype, array->rank,
-                     .device = array->on_gpu ? TJ_CUDA : TJ_DEVICE_DEFAULT};
+    tj_array lent = {array->data, array->dtype, array->rank, .device = array->device};
     memcpy(lent.shape, array->shape, (size_t)array->rank * sizeof *array->shape);
     return lent;
 }

@@ -52,7 +52,7 @@ static tj_tensor *find_binding(Binder *binder, tj_tensor *source, tj_module *own
         return owner && !module_find_weight(owner, name) ? tj_tie_at(NULL, owner, name, declared->bound)
                                                          : declared->bound;
     if (owner) {
-        if (!declared) declared = arena_copy(&eval->arena, &(Declared){PORT_BUFFER}, 1, sizeof *declared);
+        if (!declared) declared = ARENA_KEEP(&eval->arena, (Declared){PORT_BUFFER});
         if (!declared || !(declared->bound = make_weight(eval, owner, name, source, declared))) return NULL;
         map_put_pointer(&eval->arena, &eval->declared, source, declared);
         map_put_pointer(&eval->arena, &binder->weights, declared->bound, declared);

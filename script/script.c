@@ -154,7 +154,7 @@ static bool add_external(tj_script *script, External external) {
         return env_fail(script_env(script), TJ_ERROR_ARGUMENT, "the script has a '%s' already",
                         external.name);
     external.name = arena_string(&script->source.arena, external.name);
-    External *kept = arena_copy(&script->source.arena, &external, 1, sizeof external);
+    External *kept = ARENA_KEEP(&script->source.arena, external);
     return external.name && kept &&
            map_put_string(&script->source.arena, &script->externals, external.name, kept);
 }

@@ -4,8 +4,6 @@
  * more are fixed. */
 #include "script/instance.h"
 
-#include <string.h>
-
 typedef struct Axis {
     int64_t example;
     bool leading, fixed;

@@ -1,5 +1,4 @@
 /* Turns the pickled objects and constants of an archive into a script's values. */
-#include "script/eval/ops.h"
 #include "script/instance.h"
 
 #include <string.h>
@@ -61,7 +60,7 @@ static void declare_listed(Evaluation *eval, Item object, const char *list, Port
             name->kind == EXPR_STRING ? collection_get(eval, object.collection, name->text) : NO_ITEM;
         if (weight.kind == ITEM_TENSOR && !map_get_pointer(&eval->declared, weight.tensor))
             map_put_pointer(&eval->arena, &eval->declared, weight.tensor,
-                            arena_copy(&eval->arena, &(Declared){kind}, 1, sizeof(Declared)));
+                            ARENA_KEEP(&eval->arena, (Declared){kind}));
     }
 }
 
@@ -110,8 +109,7 @@ static Item unpickle(Unpickler *unpickler, const Pickled *value) {
     DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Item item = unpickle_new(unpickler, value);
     if (has_collection(item))
-        map_put_pointer(&eval->arena, &unpickler->items, value,
-                        arena_copy(&eval->arena, &item, 1, sizeof item));
+        map_put_pointer(&eval->arena, &unpickler->items, value, ARENA_KEEP(&eval->arena, item));
     return eval_ok(eval) ? item : NO_ITEM;
 }
 

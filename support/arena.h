@@ -39,3 +39,5 @@ void arena_free(Arena *arena);
 #define SCRATCH_ARENA(name, in_env) Arena name __attribute__((cleanup(arena_free))) = {.env = (in_env)}
 
 #define ARENA_NEW(arena, Type, count) ((Type *)arena_alloc(arena, count, sizeof(Type)))
+/* A copy of one variable or compound literal. */
+#define ARENA_KEEP(arena, ...) arena_copy(arena, &(__VA_ARGS__), 1, sizeof(__VA_ARGS__))

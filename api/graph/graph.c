@@ -20,7 +20,7 @@ tj_graph *tj_graph_of_with(tj_function *function, const tj_graph_options *option
         context_adopt(function->context, chosen.constant_weights ? overload_graph(function->first, env)
                                                                  : graph_clone(env, bound->graph));
     if (!graph || !arena_retain(&graph->arena, (BoundGraph *)bound)) return NULL;
-    return arena_copy(&graph->arena, &(tj_graph){function->context, graph, bound}, 1, sizeof(tj_graph));
+    return ARENA_KEEP(&graph->arena, (tj_graph){function->context, graph, bound});
 }
 
 tj_function *tj_graph_function(tj_graph *graph) {

@@ -1,8 +1,6 @@
 /* Carrying bounds from op to op, through decompositions, branches and loops. */
 #include "check/trace/bounds.h"
 
-#include <string.h>
-
 typedef struct Tracked {
     bool wanted;
     Bound bound;

@@ -2,13 +2,12 @@
 #include "ir/passes/autocast.h"
 
 #include "ir/compose.h"
-#include "ir/custom.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "support/span.h"
+#include "ir/custom.h"
 
 #include <math.h>
-#include <string.h>
 
 /* As in PyTorch: products go low, and what sums many terms, or can leave the range of float16, stays float32.
  */

@@ -65,7 +65,7 @@ static void number_node(void *user, Builder *b, Node *node) {
         node_remove(node);
         return;
     }
-    candidate = arena_copy(&numbering->arena, &(Candidate){node, latest}, 1, sizeof *candidate);
+    candidate = ARENA_KEEP(&numbering->arena, (Candidate){node, latest});
     if (candidate) map_put(&numbering->arena, &numbering->candidates, &hash, sizeof hash, candidate);
 }
 

@@ -1,4 +1,5 @@
 /* Rules for ops that move elements: chains become one step, and a step that moves nothing goes. */
+#include "ir/compose.h"
 #include "ir/ops/infer.h"
 #include "ir/passes/simplify.h"
 #include "support/integers.h"
@@ -54,17 +55,14 @@ static Value *move_scalar(Builder *b, const Node *node) {
     return inner && rank_of(inner->inputs[0]) == 0 ? inner->inputs[0] : NULL;
 }
 
-static bool is_whole_axis(const Node *slice, const Value *part, int axis) {
-    return dim_is(slice->attrs->starts.at[axis], 0) && ints_or(slice->attrs->strides, axis, 1) == 1 &&
-           dim_equal(dim_of(part, axis), dim_of(slice->inputs[0], axis));
-}
-
 /* A slice of everything -> x, and an update of everything -> the update */
 static Value *drop_whole_slice(Builder *b, const Node *node) {
     (void)b;
     Value *whole = node->inputs[node->op == OP_SLICE_UPDATE];
     for (int axis = 0; axis < rank_of(whole); axis++)
-        if (!is_whole_axis(node, node->op == OP_SLICE ? node->results[0] : whole, axis)) return NULL;
+        if (!is_whole_axis(node->inputs[0], node->attrs,
+                           dims_of(node->op == OP_SLICE ? node->results[0] : whole), axis))
+            return NULL;
     return whole;
 }
 
@@ -73,7 +71,8 @@ static Value *shorten_order(Builder *b, const Node *node) {
     const Node *sort = fitting_source(b, node->inputs[0], OP_ARGSORT);
     if (!sort || node->inputs[0]->uses != 1) return NULL;
     for (int axis = 0; axis < rank_of(node->results[0]); axis++)
-        if (!is_whole_axis(node, axis == sort->attrs->axis ? node->inputs[0] : node->results[0], axis))
+        if (!is_whole_axis(node->inputs[0], node->attrs,
+                           dims_of(axis == sort->attrs->axis ? node->inputs[0] : node->results[0]), axis))
             return NULL;
     Attrs attrs = *sort->attrs;
     attrs.shape = (Dims){&node->attrs->shape.at[attrs.axis], 1};
@@ -111,7 +110,7 @@ static Value *slice_out_part(Builder *b, const Node *node) {
     int joined = (int)concat->attrs->axis;
     for (int axis = 0; axis < rank_of(node->inputs[0]); axis++)
         if (axis == joined ? ints_or(node->attrs->strides, axis, 1) != 1
-                           : !is_whole_axis(node, node->results[0], axis))
+                           : !is_whole_axis(node->inputs[0], node->attrs, dims_of(node->results[0]), axis))
             return NULL;
     Dim start = dim_const(0);
     for (int i = 0; i < concat->input_count; i++) {

@@ -130,20 +130,20 @@ Array *gpu_array_new(Gpu *gpu, Env *env, tj_dtype dtype, int rank, const int64_t
                        ? array_wrap(env, dtype, rank, shape, allocation->memory, &allocation->shared)
                        : NULL;
     shared_release(&allocation->shared);
-    if (array) array->on_gpu = true;
+    if (array) array->device = TJ_CUDA;
     return array;
 }
 
 /* Gives `to`, or releases it. */
 static Array *transfer(Gpu *gpu, Env *env, Array *to, const Array *from) {
     const Driver *driver = &gpu->driver;
-    const char *doing = from->on_gpu ? "copying from the GPU" : "copying to the GPU";
+    const char *doing = from->device ? "copying from the GPU" : "copying to the GPU";
     if (!to || !to->count) return to;
     bool done = gpu_enter(gpu, env);
     if (done) {
-        done = (!from->on_gpu || gpu_ok(gpu, env, driver->await_context(), doing)) &&
+        done = (!from->device || gpu_ok(gpu, env, driver->await_context(), doing)) &&
                gpu_ok(gpu, env,
-                      (from->on_gpu ? driver->download : driver->upload)(to->data, from->data,
+                      (from->device ? driver->download : driver->upload)(to->data, from->data,
                                                                          array_bytes(to), NULL),
                       doing) &&
                gpu_ok(gpu, env, driver->await_stream(NULL), doing);

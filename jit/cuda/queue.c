@@ -177,12 +177,12 @@ static Stage *next_stage(Queue *q, size_t size) {
 static void *place(Queue *q, const Array *array, bool is_result) {
     size_t size = array_bytes(array);
     if (size == 0) return q->failure; /* never touched */
-    if (array->on_gpu && !array->owner && !is_on_this_gpu(q, array)) return NULL;
-    if (array->on_gpu && (uintptr_t)array->data % VECTOR_BYTES == 0) return array->data;
+    if (array->device && !array->owner && !is_on_this_gpu(q, array)) return NULL;
+    if (array->device && (uintptr_t)array->data % VECTOR_BYTES == 0) return array->data;
     Stage *stage = next_stage(q, size);
     if (!stage) return NULL;
     stage->result = is_result ? array : NULL;
-    return is_result || (array->on_gpu ? copy : upload)(q, stage->memory, array->data, size) ? stage->memory
+    return is_result || (array->device ? copy : upload)(q, stage->memory, array->data, size) ? stage->memory
                                                                                              : NULL;
 }
 
@@ -195,7 +195,7 @@ static bool deliver_results(Queue *q) {
     for (int i = 0; i < q->stages_used; i++) {
         const Array *result = q->stages.at[i].result;
         if (result &&
-            !(result->on_gpu ? copy : download)(q, result->data, q->stages.at[i].memory, array_bytes(result)))
+            !(result->device ? copy : download)(q, result->data, q->stages.at[i].memory, array_bytes(result)))
             return false;
     }
     return true;

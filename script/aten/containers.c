@@ -1,7 +1,6 @@
 /* The operations on lists, dicts and strings that the library builds the rest from. */
 #include "script/aten/natives.h"
 #include "script/eval/control.h"
-#include "support/integers.h"
 
 #include <string.h>
 

@@ -227,7 +227,7 @@ NATIVE(view) {
 
 static Item declare_tensor(Evaluation *eval, tj_tensor *tensor, Declared declared) {
     if (!eval->constructing) return eval_refuse(eval, "a parameter or a buffer must be made in __init__");
-    Declared *kept = tensor ? arena_copy(&eval->arena, &declared, 1, sizeof declared) : NULL;
+    Declared *kept = tensor ? ARENA_KEEP(&eval->arena, declared) : NULL;
     return kept && map_put_pointer(&eval->arena, &eval->declared, tensor, kept) ? tensor_item(tensor)
                                                                                 : NO_ITEM;
 }

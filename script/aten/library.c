@@ -63,14 +63,14 @@ static Place next_definition(Place place) {
 static bool add_form(Arena *arena, Map *operators, Unit *unit, const char *name, Span span) {
     size_t length = strcspn(name, "(");
     Operator *op = map_get(operators, name, length);
-    if (!op) op = arena_copy(arena, &(Operator){unit}, 1, sizeof *op);
+    if (!op) op = ARENA_KEEP(arena, (Operator){unit});
     return op && VEC_PUSH(arena, &op->forms, span) && map_put(arena, operators, name, length, op);
 }
 
 static bool index_ops(tj_script *script) {
     Arena *arena = &script->source.arena;
     const SourceText *source = library_source(script, ops_name, ops_script, sizeof ops_script);
-    Unit *unit = source ? arena_copy(arena, &(Unit){source}, 1, sizeof *unit) : NULL;
+    Unit *unit = source ? ARENA_KEEP(arena, (Unit){source}) : NULL;
     if (!unit) return false;
     Map operators = {0};
     for (Place place = {source, 0, 1}, next; place.offset < source->length; place = next) {

@@ -37,8 +37,7 @@ static const Doubt *staleness_of(const Evaluation *eval, Item item) {
 static void add_alias(Evaluation *eval, Item from, Item to, const Doubt *doubt) {
     if (to.kind == ITEM_TENSOR) to.tensor = tensor_root(to.tensor);
     Alias alias = {to, doubt, aliases_of(eval, from)};
-    map_put_pointer(&eval->arena, &eval->aliases, identity_of(from),
-                    arena_copy(&eval->arena, &alias, 1, sizeof alias));
+    map_put_pointer(&eval->arena, &eval->aliases, identity_of(from), ARENA_KEEP(&eval->arena, alias));
 }
 
 static void link_under(Evaluation *eval, Item a, Item b, const Doubt *doubt) {
@@ -63,7 +62,7 @@ void may_alias(Evaluation *eval, Item merged, Item source) {
 
 void may_share_memory(Evaluation *eval, tj_tensor *copy, tj_tensor *source, const char *op, Verdict shares) {
     Doubt doubt = {arena_string(&eval->arena, op), eval->place, shares.truth == TRUTH_NEVER, shares.provided};
-    const Doubt *kept = arena_copy(&eval->arena, &doubt, 1, sizeof doubt);
+    const Doubt *kept = ARENA_KEEP(&eval->arena, doubt);
     if (kept) link_under(eval, tensor_item(copy), tensor_item(source), kept);
 }
 
@@ -89,7 +88,7 @@ static void make_stale(Evaluation *eval, Item item, const Doubt *doubt) {
         for (int i = 0; i < doubt->provided.count; i++)
             if (!has_inequality(both.provided, doubt->provided.at[i]))
                 VEC_PUSH(&eval->arena, &both.provided, doubt->provided.at[i]);
-        doubt = arena_copy(&eval->arena, &both, 1, sizeof both);
+        doubt = ARENA_KEEP(&eval->arena, both);
     } else if (item.kind == ITEM_TENSOR && tensor_serial(item.tensor) < eval->oldest_made_stale) {
         eval->oldest_made_stale = tensor_serial(item.tensor);
     }
@@ -120,7 +119,7 @@ void note_write(Evaluation *eval, Item written) {
                     VEC_PUSH(&eval->arena, &border.provided, doubt->provided.at[j]);
             if (doubt->can_be_lifted) border = (Doubt){doubt->op, doubt->place, true, border.provided};
         }
-    const Doubt *beyond = border.op ? arena_copy(&eval->arena, &border, 1, sizeof border) : NULL;
+    const Doubt *beyond = border.op ? ARENA_KEEP(&eval->arena, border) : NULL;
     for (int i = 0; beyond && i < spread.waiting.count; i++)
         for (Alias *alias = aliases_of(eval, spread.waiting.at[i]); alias && eval_spend(eval, 1);
              alias = alias->next)

@@ -1,7 +1,6 @@
 /* The caller's inputs and outputs are flat tuples of tensors. A script's are any values, which flatten in
  * order. */
 #include "script/eval/control.h"
-#include "script/eval/ops.h"
 
 #include <string.h>
 #include <tracejit/ops.h>
@@ -110,8 +109,7 @@ static Keys dict_keys(const Feeding *feeding, const char *name) {
     if (!keys.count)
         eval_fail(feeding->eval, "the keys of '%s' are unknown; name its inputs %s.KEY", name, name);
     if (!eval_ok(feeding->eval)) return (Keys){0};
-    map_put_string(&script->source.arena, &script->input_keys, id,
-                   arena_copy(&script->source.arena, &keys, 1, sizeof keys));
+    map_put_string(&script->source.arena, &script->input_keys, id, ARENA_KEEP(&script->source.arena, keys));
     return keys;
 }
 

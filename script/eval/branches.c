@@ -5,7 +5,6 @@
 #include "script/eval/control.h"
 #include "support/integers.h"
 
-#include <string.h>
 #include <tracejit/ops.h>
 
 typedef struct Side {
@@ -107,7 +106,7 @@ static void add_output(Merge *merge, tj_tensor **user, Item a, Item b) {
     bool shareable = (a.tensor || a.kind == ITEM_UNDEFINED) && (b.tensor || b.kind == ITEM_UNDEFINED);
     Output *output = shareable ? map_get(&merge->outputs_by_pair, pair, sizeof pair) : NULL;
     if (!output) {
-        output = arena_copy(arena, &(Output){{a, b}}, 1, sizeof *output);
+        output = ARENA_KEEP(arena, (Output){{a, b}});
         if (!output || !VEC_PUSH(arena, &merge->outputs, output)) return;
         if (shareable) map_put(arena, &merge->outputs_by_pair, pair, sizeof pair, output);
     }

@@ -92,7 +92,7 @@ static Collection *make_frame(Evaluation *eval, const FunctionDef *function, Arg
         slots[function->locals.count + slot] =
             slot == SLOT_RESULT ? (Item){ITEM_UNDEFINED} : bool_item(false);
     Collection frame = {{{slots, count, count}}, eval->journal_count, .function = function};
-    return arena_copy(&eval->arena, &frame, 1, sizeof frame);
+    return ARENA_KEEP(&eval->arena, frame);
 }
 
 /* ---- Functions */

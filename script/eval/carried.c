@@ -6,7 +6,6 @@
 #include "script/eval/ops.h"
 #include "tracer/core/views.h"
 
-#include <string.h>
 #include <tracejit/ops.h>
 
 enum { MAX_PLANS = 100 };
@@ -77,7 +76,7 @@ static Item add_carried(Plan *plan, Growth growth, ItemKind kind, Type type, Ite
     Carried carried = {plan, growth, kind, type, kept};
     for (int i = 0; i < kept.count && check_fresh(eval, kept.at[i]); i++)
         add_source(eval, &carried, kept.at[i]);
-    Carried *added = arena_copy(&eval->arena, &carried, 1, sizeof carried);
+    Carried *added = ARENA_KEEP(&eval->arena, carried);
     plan->widened = true;
     return added && VEC_PUSH(&eval->arena, &plan->carried, added) ? (Item){ITEM_CARRIED, .carried = added}
                                                                   : NO_ITEM;

@@ -23,9 +23,8 @@ static bool contents_unshare(Evaluation *eval, Contents *contents) {
 
 static Item adopt_copy(Evaluation *eval, ItemKind kind, Collection collection) {
     collection.born = eval->journal_count;
-    Collection *kept = contents_unshare(eval, &collection.contents)
-                           ? arena_copy(&eval->arena, &collection, 1, sizeof collection)
-                           : NULL;
+    Collection *kept =
+        contents_unshare(eval, &collection.contents) ? ARENA_KEEP(&eval->arena, collection) : NULL;
     return kept ? (Item){kind, .collection = kept} : NO_ITEM;
 }
 

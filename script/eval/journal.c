@@ -23,7 +23,7 @@ Contents journal_contents(const Journal *journal, const Collection *collection) 
 }
 
 static void add_fact(Evaluation *eval, Dim left, Dim right) {
-    const Fact *fact = arena_copy(&eval->arena, &(Fact){left, right, eval->facts}, 1, sizeof(Fact));
+    const Fact *fact = ARENA_KEEP(&eval->arena, (Fact){left, right, eval->facts});
     if (fact) eval->facts = fact;
 }
 

@@ -21,8 +21,7 @@ static Item definition_item(Evaluation *eval, const Unit *unit, const Definition
     Item value = evaluate_in_unit(eval, unit, definition->value);
     /* Only a text's constants have an identity, and those are all made before any branch. */
     if (unit == eval->script->text)
-        map_put_pointer(&eval->arena, &eval->globals, definition,
-                        arena_copy(&eval->arena, &value, 1, sizeof value));
+        map_put_pointer(&eval->arena, &eval->globals, definition, ARENA_KEEP(&eval->arena, value));
     return value;
 }
 

@@ -13,7 +13,7 @@ bool has_rows(Items items) {
 }
 
 Item rows_item(Evaluation *eval, Rows rows) {
-    Rows *kept = eval_ok(eval) ? arena_copy(&eval->arena, &rows, 1, sizeof rows) : NULL;
+    Rows *kept = eval_ok(eval) ? ARENA_KEEP(&eval->arena, rows) : NULL;
     return kept ? (Item){ITEM_ROWS, .rows = kept} : NO_ITEM;
 }
 

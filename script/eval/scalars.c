@@ -134,8 +134,7 @@ static Truth size_decide(Evaluation *eval, Dim a, Relation relation, Dim b) {
 Item size_compare(Evaluation *eval, Dim left, Relation relation, Dim right) {
     Truth truth = size_decide(eval, left, relation, right);
     if (truth != TRUTH_UNKNOWN) return bool_item(truth == TRUTH_ALWAYS);
-    Comparison *comparison =
-        arena_copy(&eval->arena, &(Comparison){left, right, relation}, 1, sizeof(Comparison));
+    Comparison *comparison = ARENA_KEEP(&eval->arena, (Comparison){left, right, relation});
     return comparison ? (Item){ITEM_BOOL, .comparison = comparison} : NO_ITEM;
 }
 

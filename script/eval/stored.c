@@ -20,10 +20,8 @@ typedef struct Storage {
 } Storage;
 
 static Stored *add_stored(Evaluation *eval, tj_tensor *tensor, const char *role, const char *name) {
-    Stored *stored = tensor ? ARENA_NEW(&eval->arena, Stored, 1) : NULL;
-    if (!stored) return NULL;
-    *stored = (Stored){tensor, arena_string(&eval->arena, name), role, 1};
-    return VEC_PUSH(&eval->arena, &eval->stored, stored) ? stored : NULL;
+    Stored *stored = ARENA_KEEP(&eval->arena, (Stored){tensor, arena_string(&eval->arena, name), role, 1});
+    return tensor && stored && VEC_PUSH(&eval->arena, &eval->stored, stored) ? stored : NULL;
 }
 
 void note_input(Evaluation *eval, tj_tensor *tensor, const char *name) {

@@ -5,7 +5,7 @@
 
 static bool define(Parser *parser, Definition definition) {
     if (!parser_ok(parser)) return false;
-    Definition *kept = arena_copy(parser->arena, &definition, 1, sizeof definition);
+    Definition *kept = ARENA_KEEP(parser->arena, definition);
     return kept && VEC_PUSH(parser->arena, &parser->unit->definitions, kept) &&
            map_put_string(parser->arena, &parser->unit->definitions_by_name, kept->name, kept);
 }
@@ -173,10 +173,9 @@ static void parse_member(Parser *parser, ClassDef *class_def) {
 }
 
 static bool parse_class(Parser *parser) {
-    ClassDef *class_def = ARENA_NEW(parser->arena, ClassDef, 1);
+    ClassDef *class_def =
+        ARENA_KEEP(parser->arena, (ClassDef){.place = parser_place(parser), .unit = parser->unit});
     if (!class_def) return false;
-    class_def->unit = parser->unit;
-    class_def->place = parser_place(parser);
     class_def->name = parser_expect_name(parser);
     if (parser_accept(parser, "(") && !parser_accept(parser, ")")) {
         class_def->base = parse_expression(parser);
@@ -267,6 +266,6 @@ bool parse_lines(Arena *arena, Unit *unit, Place start, int end) {
 }
 
 Unit *parse_unit(Arena *arena, const SourceText *source) {
-    Unit *unit = source ? arena_copy(arena, &(Unit){source}, 1, sizeof *unit) : NULL;
+    Unit *unit = source ? ARENA_KEEP(arena, (Unit){source}) : NULL;
     return unit && parse_lines(arena, unit, (Place){source, 0, 1}, source->length) ? unit : NULL;
 }

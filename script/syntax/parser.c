@@ -88,7 +88,7 @@ int parser_slot(Parser *parser, const char *name) {
     if (!function || !name) return -1;
     int *slot = map_get_string(&parser->slots, name);
     if (slot) return *slot;
-    slot = arena_copy(parser->scratch, &function->locals.count, 1, sizeof *slot);
+    slot = ARENA_KEEP(parser->scratch, function->locals.count);
     bool added = slot && map_put_string(parser->scratch, &parser->slots, name, slot) &&
                  VEC_PUSH(parser->arena, &function->locals, (Local){.name = name});
     return added ? *slot : -1;
@@ -134,12 +134,12 @@ Expr *expr_new(Parser *parser, Expr expr) {
     /* A long chain such as a + b + c makes a deep tree without any recursion here. */
     if (below >= MAX_SYNTAX_DEPTH) return fail_too_deep(parser, expr.place);
     expr.height = (int)below + 1;
-    return arena_copy(parser->arena, &expr, 1, sizeof expr);
+    return ARENA_KEEP(parser->arena, expr);
 }
 
 Stmt *stmt_new(Parser *parser, Stmt stmt) {
     stmt.end = parser_place(parser).offset;
-    return parser_ok(parser) ? arena_copy(parser->arena, &stmt, 1, sizeof stmt) : NULL;
+    return parser_ok(parser) ? ARENA_KEEP(parser->arena, stmt) : NULL;
 }
 
 Expr *expr_operator(Parser *parser, Place place, const char *name, Expr *first, Expr *second) {

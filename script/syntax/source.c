@@ -1,21 +1,14 @@
 /* Places in script text, and messages that show them. */
 #include "script/syntax/source.h"
 
-#include <stdio.h>
-#include <string.h>
-
 enum { SHOWN_BEFORE = 70, SHOWN_AFTER = 50 /* bytes of a long line, around the caret */ };
 
 SourceText *source_text_new(Arena *arena, const char *name, const char *text, size_t length) {
     if (length > MAX_SOURCE_BYTES)
         return env_fail_null(arena->env, TJ_ERROR_LIMIT, "%s: a script may have at most %d bytes", name,
                              MAX_SOURCE_BYTES);
-    SourceText *source = ARENA_NEW(arena, SourceText, 1);
-    if (!source) return NULL;
-    source->name = arena_string(arena, name);
-    source->text = arena_substring(arena, text, length);
-    source->length = (int)length;
-    return source->name && source->text ? source : NULL;
+    SourceText source = {arena_string(arena, name), arena_substring(arena, text, length), (int)length};
+    return source.name && source.text ? ARENA_KEEP(arena, source) : NULL;
 }
 
 static bool continues_character(char byte) {

@@ -4,8 +4,6 @@
 #include "serialize/tjir/numbers.h"
 #include "support/vec.h"
 
-#include <string.h>
-
 static void print_value(Text *text, const tj_attribute *attribute) {
     switch (attribute->kind) {
     case TJ_ATTRIBUTE_INTEGER: element_print(text, TJ_INT64, &attribute->integer); break;

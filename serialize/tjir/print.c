@@ -8,7 +8,6 @@
 #include "serialize/tjir/numbers.h"
 #include "serialize/tjir/syntax.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 enum {

@@ -47,8 +47,7 @@ static uint32_t add_constant(Writer *writer, const Array *array) {
     if (known && array_identical(writer->arrays.at[*known], array)) return *known;
     uint32_t place = add_array(writer, array, checksum);
     if (!env_failed(writer->arena.env))
-        map_put(&writer->arena, &writer->constants, key, sizeof key,
-                arena_copy(&writer->arena, &place, 1, sizeof place));
+        map_put(&writer->arena, &writer->constants, key, sizeof key, ARENA_KEEP(&writer->arena, place));
     return place;
 }
 

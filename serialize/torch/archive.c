@@ -162,7 +162,7 @@ static bool add_legacy_storage(TorchArchive *archive, const Pickled *declared, s
     Storage storage = {archive->blob, blob->bytes + *offset + sizeof(int64_t), size};
     *offset += sizeof(int64_t) + size;
     const char *path = arena_format(&archive->arena, "data/%s", declared->text);
-    Storage *kept = arena_copy(&archive->arena, &storage, 1, sizeof storage);
+    Storage *kept = ARENA_KEEP(&archive->arena, storage);
     return path && kept && map_put_string(&archive->arena, &archive->storages, path, kept);
 }
 

@@ -97,7 +97,7 @@ static bool push(Reader *reader, Pickled *value) {
 }
 
 static bool push_new(Reader *reader, Pickled value) {
-    return push(reader, pickled_new(reader->arena, value));
+    return push(reader, ARENA_KEEP(reader->arena, value));
 }
 
 static bool push_string(Reader *reader, int length_size) {
@@ -160,7 +160,7 @@ static bool move_items(Reader *reader, Pickled *container, int count) {
 }
 
 static bool push_collected(Reader *reader, PickledKind kind, int count) {
-    Pickled *container = pickled_new(reader->arena, (Pickled){kind});
+    Pickled *container = ARENA_KEEP(reader->arena, (Pickled){kind});
     return move_items(reader, container, count) && push(reader, container);
 }
 

@@ -29,7 +29,6 @@ typedef struct PickledTensor {
     tj_dtype dtype;
     int rank;
     int64_t offset, shape[TJ_MAX_RANK], strides[TJ_MAX_RANK];
-    bool requires_gradient;
 } PickledTensor;
 
 /* Values can be shared and can contain themselves, so whoever walks them limits the depth. */

@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-Pickled *pickled_new(Arena *arena, Pickled value) {
-    return arena_copy(arena, &value, 1, sizeof value);
-}
-
 const Pickled *pickled_get(const Pickled *dict, const char *key) {
     for (int i = 0; dict && dict->kind == PICKLED_DICT && i < dict->items.count; i += 2)
         if (dict->items.at[i]->kind == PICKLED_STRING && !strcmp(dict->items.at[i]->text, key))
@@ -42,7 +38,7 @@ Pickled *pickled_storage(Arena *arena, const Pickled *id) {
     tj_dtype dtype =
         !strcmp(last_name(type), "UntypedStorage") ? TJ_UINT8 : torch_dtype_of_storage(last_name(type));
     if (!dtype) return refuse_dtype(arena, type);
-    return pickled_new(arena, (Pickled){PICKLED_STORAGE, dtype, key->text, .integer = count->integer});
+    return ARENA_KEEP(arena, (Pickled){PICKLED_STORAGE, dtype, key->text, .integer = count->integer});
 }
 
 static bool read_extents(const Pickled *tuple, int rank, int64_t *extents) {
@@ -59,13 +55,11 @@ static bool read_extents(const Pickled *tuple, int rank, int64_t *extents) {
 static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
     const Pickled *storage = item_of(arguments, 0, PICKLED_STORAGE),
                   *offset = item_of(arguments, 1, PICKLED_INT);
-    const Pickled *shape = item_of(arguments, 2, PICKLED_TUPLE),
-                  *gradient = item_of(arguments, 4, PICKLED_BOOL);
+    const Pickled *shape = item_of(arguments, 2, PICKLED_TUPLE);
     const Pickled *dtype = item_of(arguments, 6, PICKLED_GLOBAL);
     if (!storage || !offset || !shape || offset->integer < 0) return NULL;
     PickledTensor tensor = {storage->text, dtype ? torch_dtype_named(last_name(dtype)) : storage->dtype,
-                            shape->items.count, offset->integer,
-                            .requires_gradient = gradient && gradient->integer};
+                            shape->items.count, offset->integer};
     if (dtype && !tensor.dtype) return refuse_dtype(arena, dtype);
     if (tensor.rank > TJ_MAX_RANK)
         return env_fail_null(arena->env, TJ_ERROR_LIMIT, "a tensor has %d axes; the limit is %d", tensor.rank,
@@ -73,16 +67,14 @@ static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
     if (!read_extents(shape, tensor.rank, tensor.shape) ||
         !read_extents(item_of(arguments, 3, PICKLED_TUPLE), tensor.rank, tensor.strides))
         return NULL;
-    PickledTensor *kept = arena_copy(arena, &tensor, 1, sizeof tensor);
-    return kept ? pickled_new(arena, (Pickled){PICKLED_TENSOR, .tensor = kept}) : NULL;
+    PickledTensor *kept = ARENA_KEEP(arena, tensor);
+    return kept ? ARENA_KEEP(arena, (Pickled){PICKLED_TENSOR, .tensor = kept}) : NULL;
 }
 
 /* (tensor, requires_grad, ...) */
 static Pickled *rebuild_parameter(Arena *arena, const Pickled *arguments) {
     (void)arena;
-    Pickled *tensor = item_of(arguments, 0, PICKLED_TENSOR), *gradient = item_of(arguments, 1, PICKLED_BOOL);
-    if (tensor && gradient) tensor->tensor->requires_gradient = gradient->integer;
-    return tensor;
+    return item_of(arguments, 0, PICKLED_TENSOR);
 }
 
 /* (function, subclass, the function's arguments, state): a tensor with Python attributes. */
@@ -98,7 +90,7 @@ static Pickled *first_argument(Arena *arena, const Pickled *arguments) {
 
 /* Empty, to be filled by later instructions, or from Python 2 with a list of pairs. */
 static Pickled *ordered_dict(Arena *arena, const Pickled *arguments) {
-    Pickled *dict = pickled_new(arena, (Pickled){PICKLED_DICT}), *pairs = item_of(arguments, 0, PICKLED_LIST);
+    Pickled *dict = ARENA_KEEP(arena, (Pickled){PICKLED_DICT}), *pairs = item_of(arguments, 0, PICKLED_LIST);
     for (int i = 0; dict && pairs && i < pairs->items.count; i++) {
         const Pickled *pair = pairs->items.at[i];
         if (pair->items.count != 2 || !VEC_PUSH(arena, &dict->items, pair->items.at[0]) ||
@@ -137,5 +129,5 @@ Pickled *pickled_call(Arena *arena, const Pickled *global, const Pickled *argume
     }
     Pickled object = {PICKLED_OBJECT, .text = global->text,
                       .items = {arguments->items.at, arguments->items.count}};
-    return pickled_new(arena, object);
+    return ARENA_KEEP(arena, object);
 }

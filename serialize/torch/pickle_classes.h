@@ -3,7 +3,6 @@
 
 #include "serialize/torch/pickle.h"
 
-Pickled *pickled_new(Arena *arena, Pickled value);
 /* What calling the global with the tuple would give. */
 Pickled *pickled_call(Arena *arena, const Pickled *global, const Pickled *arguments);
 /* The storage that a persistent id stands for. */

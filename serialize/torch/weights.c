@@ -1,8 +1,6 @@
 /* Reads the tensors of a PyTorch file as named weights. */
 #include "serialize/torch/archive.h"
 
-#include <string.h>
-
 typedef struct Collector {
     TorchArchive *archive;
     Model *model;

@@ -56,7 +56,7 @@ static void widen_fields(ZipEntry *entry, const uint8_t *extra, size_t size) {
 }
 
 bool zip_read_directory(Arena *arena, const Blob *blob, Zip *zip) {
-    *zip = (Zip){.blob = blob};
+    *zip = (Zip){0};
     uint64_t offset, count, room = blob->size;
     if (!find_directory(blob, &offset, &count))
         return env_fail(arena->env, TJ_ERROR_FORMAT,

@@ -14,12 +14,10 @@ typedef struct ZipEntry {
 } ZipEntry;
 
 typedef struct Zip {
-    const Blob *blob;
     VEC(ZipEntry) entries;
     Map entries_by_name;
 } Zip;
 
-/* The blob must outlive `zip`. */
 bool zip_read_directory(Arena *arena, const Blob *blob, Zip *zip);
 /* NULL if there is none. */
 const ZipEntry *zip_entry(const Zip *zip, const char *name);

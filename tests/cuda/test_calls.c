@@ -70,8 +70,12 @@ static void device_arrays_are_checked_and_need_no_alignment(void **state) {
     Array *here = on_gpu(jit, env, 1, counting_array(env, TJ_FLOAT32, INTS(7), 0));
     Array *elsewhere = on_gpu(jit, env, 0, counting_array(env, TJ_FLOAT32, INTS(6), 0)), *y = NULL;
     float on_host[6] = {0};
-    Array view =
-              {.dtype = TJ_FLOAT32, .rank = 2, .shape = {2, 3}, .count = 6, .data = on_host, .on_gpu = true},
+    Array view = {.dtype = TJ_FLOAT32,
+                  .rank = 2,
+                  .shape = {2, 3},
+                  .count = 6,
+                  .data = on_host,
+                  .device = TJ_CUDA},
           *x = &view;
     assert_false(e->run(e, env, &(Call){&x, &y}));
     assert_error(env, TJ_ERROR_ARGUMENT, "input \"x\": it is said to be on the GPU");

@@ -20,18 +20,23 @@ static void equal_expressions_have_one_form(void **state) {
     arena_free(a);
 }
 
+/* Named i0, i1, ... */
+static Dim counter_below(Arena *arena, int number, Dim extent) {
+    return dim_numbered(arena, SYMBOL_AXIS, number, &extent);
+}
+
 static void a_split_index_joins_again(void **state) {
     Arena arena = {.env = *state}, *a = &arena;
     Dim width = dim_offset(a, dim_symbol(a, "w"), -2);
-    Dim row = dim_counter(a, "row", dim_symbol(a, "h")), column = dim_counter(a, "column", width);
+    Dim row = counter_below(a, 0, dim_symbol(a, "h")), column = counter_below(a, 1, width);
     Dim flat = dim_add(a, dim_mul(a, row, width), column);
-    assert_dim(dim_div(a, flat, width), "row");
-    assert_dim(dim_mod(a, flat, width), "column");
+    assert_dim(dim_div(a, flat, width), "i0");
+    assert_dim(dim_mod(a, flat, width), "i1");
 
-    Dim i = dim_counter(a, "i", dim_const(105));
+    Dim i = counter_below(a, 0, dim_const(105));
     Dim x = dim_mod(a, i, dim_const(7)), y = dim_mod(a, dim_div(a, i, dim_const(7)), dim_const(5));
     Dim z = dim_div(a, i, dim_const(35));
-    assert_dim(dim_recombine(a, dim_add(a, dim_add(a, dim_scale(a, z, 35), dim_scale(a, y, 7)), x)), "i");
+    assert_dim(dim_recombine(a, dim_add(a, dim_add(a, dim_scale(a, z, 35), dim_scale(a, y, 7)), x)), "i0");
     arena_free(a);
 }
 
@@ -69,11 +74,11 @@ static void random_expressions_keep_their_values(void **state) {
         int64_t n = random_between(&random, 1, 9), i = random_between(&random, 0, n - 1);
         int64_t j = random_between(&random, 0, 3), c = random_between(&random, -9, 9);
         Bindings bindings = {.arena = a};
-        assert_true(bindings_set(&bindings, "n", n) && bindings_set(&bindings, "i", i) &&
-                    bindings_set(&bindings, "j", j));
+        assert_true(bindings_set(&bindings, "n", n) && bindings_set(&bindings, "i0", i) &&
+                    bindings_set(&bindings, "i1", j));
         Sample pool[9] = {{dim_symbol(a, "n"), n},
-                          {dim_counter(a, "i", dim_symbol(a, "n")), i},
-                          {dim_counter(a, "j", dim_const(4)), j},
+                          {counter_below(a, 0, dim_symbol(a, "n")), i},
+                          {counter_below(a, 1, dim_const(4)), j},
                           {dim_const(c), c}};
         for (int count = 4; count < COUNT_OF(pool); count++) {
             Sample x = pool[random_between(&random, 0, count - 1)],

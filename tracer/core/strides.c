@@ -179,7 +179,7 @@ void tensor_set_layout(tj_tensor *tensor, const Layout *layout) {
                        .order_is_moot = layout->order_is_moot};
         for (int axis = 0; axis < kept.type.rank; axis++)
             kept.strides[axis] = dim_copy(arena, layout->strides[axis]);
-        tensor->layout = arena_copy(arena, &kept, 1, sizeof kept);
+        tensor->layout = ARENA_KEEP(arena, kept);
     }
 }
 

@@ -63,8 +63,7 @@ static ImportArgument argument_for(tj_context *context, Arena *scratch, tj_tenso
         const char *name = arena_format(scratch, "input_%d_%d", index, axis);
         if (name) type.dims[axis] = dim_symbol(scratch, name);
     }
-    return (ImportArgument){NULL, arena_copy(scratch, &type, 1, sizeof type),
-                            value_as_array(tensor_value(context, tensor))};
+    return (ImportArgument){NULL, ARENA_KEEP(scratch, type), value_as_array(tensor_value(context, tensor))};
 }
 
 static const Overload *overload_to_inline(tj_function *function, Arena *scratch, tj_tensor *input) {

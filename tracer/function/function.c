@@ -85,7 +85,7 @@ static ImportArgument argument_like(Arena *arena, tj_tensor *example) {
     Type type = example->type;
     for (int axis = 0; axis < type.rank; axis++)
         if (example->axis_names[axis]) type.dims[axis] = dim_symbol(arena, example->axis_names[axis]);
-    if (!argument.example || !type_is_static(&type)) argument.type = arena_copy(arena, &type, 1, sizeof type);
+    if (!argument.example || !type_is_static(&type)) argument.type = ARENA_KEEP(arena, type);
     return argument;
 }
 

@@ -56,8 +56,8 @@ static bool view_of(Env *env, const tj_array *given, bool for_gpu, Array *view) 
     if (!is_as_before && !array_borrow(view, env, given->dtype, given->rank, given->shape, NULL))
         return false;
     view->data = given->data;
-    view->on_gpu = given->device == TJ_CUDA;
-    if (view->on_gpu && !for_gpu)
+    view->device = given->device == TJ_CUDA ? TJ_CUDA : TJ_DEVICE_DEFAULT;
+    if (view->device && !for_gpu)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
     if (view->count && !given->data) return env_fail(env, TJ_ERROR_ARGUMENT, "it has no data");
     return ((uintptr_t)given->data & (tj_dtype_size(given->dtype) - 1)) == 0 ||
@@ -103,7 +103,7 @@ static bool bind_output(const Invocation *run, const tj_array *given, CallArrays
 /* tj_call has checked its tensors, whose arrays may be shared without their being views of each other. */
 static bool check_written_array(const Invocation *run, const CallArrays *frame, int index) {
     const Array *view = &frame->views[index];
-    if (view->on_gpu)
+    if (view->device)
         return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
                         "the function writes to it, which on the GPU needs return_writes");
     for (int i = 0; !run->results && i < run->input_count; i++)

@@ -3,8 +3,6 @@
 #include "support/span.h"
 #include "tracer/module/tree.h"
 
-#include <string.h>
-
 Array *array_converted(Env *env, Array *array, tj_dtype dtype) {
     if (array->dtype == dtype) return array_retain(array);
     Array *results[MAX_OP_RESULTS] = {0};

@@ -5,8 +5,6 @@
 #include "runtime/interpreter/interpreter.h"
 #include "tracer/core/objects.h"
 
-#include <inttypes.h>
-
 bool recording_knows(Recording *recording, Dim dim, int64_t *extent) {
     return bindings_cover(&recording->hints, dim) && bindings_evaluate(&recording->hints, dim, extent);
 }

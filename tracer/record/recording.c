@@ -6,7 +6,6 @@
 #include "tracer/core/objects.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 bool recording_begin(tj_module *module, const char *name) {
     tj_context *context = tj_module_context(module);

@@ -62,7 +62,7 @@ bool recording_assign(Recording *recording, tj_tensor *tensor, Value *value) {
     Region *region = recording->region;
     if (region && tensor->region != region && !map_get_pointer(&region->write_of, tensor)) {
         Arena *arena = &recording->arena;
-        Write *write = arena_copy(arena, &(Write){tensor, tensor->value}, 1, sizeof *write);
+        Write *write = ARENA_KEEP(arena, (Write){tensor, tensor->value});
         if (!write || !arena_retain(arena, tensor) || !VEC_PUSH(arena, &region->writes, write) ||
             !map_put_pointer(arena, &region->write_of, tensor, write))
             return false;

@@ -27,7 +27,7 @@ static bool counts_as_frozen(const TrainedSet *set, const char *path, bool is_fr
 static void note_module(TrainedSet *set, NamedModule item) {
     if (map_get(&set->modules, item.name, strlen(item.name))) return;
     Seen seen = {counts_as_frozen(set, item.name, item.module->frozen), item.module};
-    Seen *kept = arena_copy(set->arena, &seen, 1, sizeof seen);
+    Seen *kept = ARENA_KEEP(set->arena, seen);
     if (kept) map_put(set->arena, &set->modules, item.name, strlen(item.name), kept);
 }
 
@@ -35,7 +35,7 @@ static const Seen *note_weight(TrainedSet *set, tj_tensor *weight, bool is_froze
     Seen *seen = map_get_pointer(&set->weights, weight);
     if (seen) return seen;
     if (!arena_retain(set->arena, weight)) return NULL;
-    seen = arena_copy(set->arena, &(Seen){is_frozen}, 1, sizeof *seen);
+    seen = ARENA_KEEP(set->arena, (Seen){is_frozen});
     return seen && map_put_pointer(set->arena, &set->weights, weight, seen) ? seen : NULL;
 }
 

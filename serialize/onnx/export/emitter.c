@@ -173,8 +173,7 @@ void add_attribute(Emitter *emitter, const char *name, Onnx__AttributeProto attr
     attribute.has_type = true;
     if (!node->attribute)
         node->attribute = ARENA_NEW(&emitter->arena, Onnx__AttributeProto *, TJ_MAX_OP_ATTRIBUTES);
-    if (node->attribute)
-        node->attribute[node->n_attribute++] = arena_copy(&emitter->arena, &attribute, 1, sizeof attribute);
+    if (node->attribute) node->attribute[node->n_attribute++] = ARENA_KEEP(&emitter->arena, attribute);
 }
 
 void with_int(Emitter *emitter, const char *name, int64_t value) {

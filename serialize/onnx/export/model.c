@@ -6,8 +6,6 @@
 #include "ir/verify.h"
 #include "serialize/onnx/state.h"
 
-#include <string.h>
-
 /* ---- Preparing the graph */
 
 static void remove_guard(void *user, Builder *b, Node *node) {

@@ -43,11 +43,6 @@ static void emit_broadcast(Emitter *emitter, const Node *node) {
 
 /* ---- Slices */
 
-static bool is_whole_axis(const Value *x, const Attrs *attrs, Dims shape, int axis) {
-    return dim_is(attrs->starts.at[axis], 0) && ints_or(attrs->strides, axis, 1) == 1 &&
-           dim_equal(shape.at[axis], dim_of(x, axis));
-}
-
 static bool slice_fits(const Target *target, const Node *node) {
     const Attrs *attrs = node->attrs;
     bool cuts = false;

@@ -23,7 +23,7 @@ static const Binding *find_binding(const Emitter *emitter, const char *symbol) {
 
 void bind_symbol(Emitter *emitter, const char *symbol, const char *tensor, const Type *type, int axis) {
     if (find_binding(emitter, symbol)) return;
-    Binding *binding = arena_copy(&emitter->arena, &(Binding){tensor, type, axis}, 1, sizeof *binding);
+    Binding *binding = ARENA_KEEP(&emitter->arena, (Binding){tensor, type, axis});
     map_put_string(&emitter->arena, &emitter->scope->symbols, symbol, binding);
 }
 

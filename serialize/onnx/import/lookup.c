@@ -107,7 +107,7 @@ static void count_callee(Census *census, Callee callee) {
         map_put_string(arena, &census->seen, callee.name, (void *)callee.function);
         VEC_PUSH(arena, &census->functions, callee.function);
     } else if (!seen) {
-        Missing *missing = arena_copy(arena, &(Missing){callee.name, callee.opset, 1}, 1, sizeof(Missing));
+        Missing *missing = ARENA_KEEP(arena, (Missing){callee.name, callee.opset, 1});
         map_put_string(arena, &census->seen, callee.name, missing);
         VEC_PUSH(arena, &census->missing, missing);
     } else if (!callee.function) {

@@ -105,7 +105,7 @@ static void name_extents(Signature *signature, const Argument *argument) {
         if (!name) continue;
         NamedExtent *named = map_get_string(&signature->extents, name);
         if (!named) {
-            named = arena_copy(&importer->arena, &(NamedExtent){.extent = -1}, 1, sizeof *named);
+            named = ARENA_KEEP(&importer->arena, (NamedExtent){.extent = -1});
             if (!named || !map_put_string(&importer->arena, &signature->extents, name, named)) return;
             map_put_string(&importer->graph->arena, &importer->graph->symbols, name, importer->graph);
         }
@@ -214,7 +214,7 @@ bool add_arguments(Importer *importer, Scope *scope) {
         if (argument->has_default && !argument->given) continue;
         Item item = {.value = add_argument(signature, argument)};
         if (!item.value) return env_locate(importer->env, "input \"%.200s\"", argument->name);
-        scope_define(importer, scope, argument->name, arena_copy(&importer->arena, &item, 1, sizeof item));
+        scope_define(importer, scope, argument->name, ARENA_KEEP(&importer->arena, item));
     }
     return !env_failed(importer->env);
 }

@@ -30,7 +30,7 @@ static void add_initializer(Importer *importer, Scope *scope, const void *messag
     if (taken && !taken->initializer) return;
     Item *item = map_get_pointer(&importer->initializers, message);
     if (!item && (item = ARENA_NEW(arena, Item, 1))) {
-        item->initializer = arena_copy(arena, &initializer, 1, sizeof initializer);
+        item->initializer = ARENA_KEEP(arena, initializer);
         map_put_pointer(arena, &importer->initializers, message, item);
     }
     scope_define(importer, scope, initializer.name, item);

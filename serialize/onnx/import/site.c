@@ -54,7 +54,7 @@ Value **operands_from(Site *s, int first, int *count) {
 }
 
 Item *item_new(Site *s, Item item) {
-    return site_ok(s) ? arena_copy(s->arena, &item, 1, sizeof item) : NULL;
+    return site_ok(s) ? ARENA_KEEP(s->arena, item) : NULL;
 }
 
 Site site_with_operands(Site *s, Values operands) {

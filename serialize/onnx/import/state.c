@@ -2,7 +2,6 @@
 #include "serialize/onnx/state.h"
 
 #include "serialize/onnx/import/importer.h"
-#include "serialize/onnx/onnx.h"
 
 #include <string.h>
 
