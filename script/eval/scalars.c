@@ -56,9 +56,7 @@ Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
 tj_tensor *to_tensor(Evaluation *eval, Item item) {
     if (!is_number(item) || item.tensor)
         return item.tensor && is_number(item) ? item.tensor : as_tensor(eval, item);
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, eval->context, NULL, "number");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, eval->context, NULL, "number");
     const Comparison *c = item.comparison;
     return op_scope_result(&scope, item.kind == ITEM_INT     ? build_size(b, item.dim)
                                    : item.kind == ITEM_FLOAT ? build_scalar(b, TJ_FLOAT64, item.real)

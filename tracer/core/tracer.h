@@ -77,6 +77,11 @@ typedef struct OpScope {
 
 /* NULL if the context is NULL or has failed. Otherwise one op_scope_end or op_scope_result must follow. */
 Builder *op_scope_begin(OpScope *scope, tj_context *context, const char *place, const char *op);
+/* How a public op starts: declares the scope and its builder, or returns NULL. */
+#define BEGIN_OP_OR_RETURN(scope, b, context, place, op)     \
+    OpScope scope;                                           \
+    Builder *b = op_scope_begin(&scope, context, place, op); \
+    if (!b) return NULL
 void op_scope_in_layer(OpScope *scope, const char *path);
 /* Returns `result`, or NULL after putting the place and the op before an error. */
 tj_tensor *op_scope_end(OpScope *scope, tj_tensor *result);

@@ -99,9 +99,7 @@ tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,
 }
 
 tj_tensor *tj_pixel_shuffle_at(const char *place, tj_tensor *x, int64_t factor) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "pixel_shuffle");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "pixel_shuffle");
     return op_scope_result(
         &scope, build_pixel_shuffle(b, tensor_value(scope.context, x), factor, BLOCKS_WITHIN_CHANNELS));
 }

@@ -20,9 +20,7 @@ static void clean_elements(Array *array) {
 
 tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
                            const void *data) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "from_data");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "from_data");
     Ints extents = list_ints(context, shape);
     int64_t count = 0;
     if (builder_ok(b) && shape_count(&context->env, extents.count, extents.at, &count) && count && !data)
@@ -35,9 +33,7 @@ tj_tensor *tj_from_data_at(const char *place, tj_context *context, tj_dtype dtyp
 }
 
 tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "placeholder");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "placeholder");
     Ints extents = list_ints(context, shape);
     int64_t count;
     if (!check_dtype(b, dtype) || !shape_count(&context->env, extents.count, extents.at, &count))
@@ -48,9 +44,7 @@ tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dt
 
 tj_tensor *tj_full_at(const char *place, tj_context *context, tj_dtype dtype, tj_list shape,
                       tj_operand value) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "full");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "full");
     Dims dims = list_dims(context, shape);
     require_number_fits(context, value, dtype);
     return op_scope_result(&scope, check_dtype(b, dtype)
@@ -59,9 +53,7 @@ tj_tensor *tj_full_at(const char *place, tj_context *context, tj_dtype dtype, tj
 }
 
 tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "full_like");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "full_like");
     tensor_check(x->context, x);
     tj_dtype dtype = x->type.dtype;
     if (dtype_is_half(dtype) && !number_fits(value.real + (double)value.integer, dtype))
@@ -101,9 +93,7 @@ tj_tensor *tj_random_like_at(const char *place, tj_distribution distribution, tj
 }
 
 tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, int64_t high, tj_list shape) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "randint");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "randint");
     if (low >= high) build_fail(b, "the range from %lld to %lld is empty", (long long)low, (long long)high);
     Dims dims = list_dims(context, shape);
     Draw stream;

@@ -313,10 +313,8 @@ static Value *bound_value(tj_context *context, tj_operand bound, tj_dtype dtype)
 
 tj_tensor *tj_clamp_at(const char *place, tj_tensor *x, tj_operand low, tj_operand high) {
     const tj_operand operands[] = {TJ_OPERAND(x), low, high};
-    OpScope scope;
     tj_context *context = operands_context(operands, 3);
-    Builder *b = op_scope_begin(&scope, context, place, "clamp");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "clamp");
     tj_dtype dtype = promoted(operands, 3);
     Value *value = operand_value(context, operands[0], dtype), *least = bound_value(context, low, dtype);
     Values all = VALUES(value, least, bound_value(context, high, dtype));

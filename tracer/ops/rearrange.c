@@ -10,9 +10,7 @@
 #include <tracejit/ops.h>
 
 static tj_tensor *joined(const char *place, tj_tensor *parts, int axis, bool on_new_axis) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(parts), place, on_new_axis ? "stack" : "cat");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(parts), place, on_new_axis ? "stack" : "cat");
     int count = tj_count(parts);
     Promotion promotion = {0};
     for (int i = 0; i < count; i++)
@@ -34,9 +32,7 @@ tj_tensor *tj_stack_at(const char *place, tj_tensor *parts, int axis) {
 }
 
 tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "repeat");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "repeat");
     Value *value = tensor_value(scope.context, x);
     Dims dims = list_dims(scope.context, counts);
     if (dims.count < rank_of(value))
@@ -49,9 +45,7 @@ tj_tensor *tj_repeat_at(const char *place, tj_tensor *x, tj_list counts) {
 }
 
 tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_pad_options *options) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "pad");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "pad");
     tj_pad_options chosen;
     options_read(builder_env(b), &chosen, sizeof chosen, options);
     Value *value = tensor_value(scope.context, x);
@@ -69,9 +63,7 @@ tj_tensor *tj_pad_at(const char *place, tj_tensor *x, tj_list amounts, const tj_
 }
 
 tj_tensor *tj_triangle_at(const char *place, tj_tensor *x, int64_t diagonal, bool upper) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, upper ? "triu" : "tril");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, upper ? "triu" : "tril");
     Value *value = tensor_value(scope.context, x);
     return op_scope_result(&scope, build_triangle(b, value, build_int(b, TJ_INT64, diagonal), upper));
 }
@@ -80,9 +72,7 @@ tj_tensor *tj_triangle_at(const char *place, tj_tensor *x, int64_t diagonal, boo
 
 static tj_tensor *indexed(const char *place, const char *name, Op op, tj_tensor *x, int axis,
                           tj_tensor *indices) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x ? x : indices), place, name);
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x ? x : indices), place, name);
     Value *value = tensor_value(scope.context, x);
     Attrs attrs = {.axis = axis};
     normalize_axis(builder_env(b), &attrs.axis, rank_of(value));
@@ -100,9 +90,7 @@ tj_tensor *tj_gather_at(const char *place, tj_tensor *x, int axis, tj_tensor *in
 
 tj_tensor *tj_scatter_at(const char *place, tj_tensor *x, int axis, tj_tensor *indices, tj_operand values,
                          bool add) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x ? x : indices), place, "scatter");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x ? x : indices), place, "scatter");
     Value *value = tensor_value(scope.context, x), *places = index_value(scope.context, indices);
     Value *updates =
         build_broadcast(b, operand_value(scope.context, values, dtype_of(value)), dims_of(places));
@@ -112,8 +100,6 @@ tj_tensor *tj_scatter_at(const char *place, tj_tensor *x, int axis, tj_tensor *i
 }
 
 tj_tensor *tj_one_hot_at(const char *place, tj_tensor *indices, int64_t classes) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(indices), place, "one_hot");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(indices), place, "one_hot");
     return op_scope_result(&scope, build_one_hot(b, index_value(scope.context, indices), dim_const(classes)));
 }

@@ -76,9 +76,7 @@ static Ints rising_axes(Builder *b, Ints given, int rank, int64_t room[static TJ
 }
 
 tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const tj_reduce_options *options) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op);
     tj_reduce_options chosen;
     const Reducer *row = FIND_ROW(b, reducers, op);
     if (!row || !options_read(builder_env(b), &chosen, sizeof chosen, options))
@@ -106,9 +104,7 @@ static const Along along_ops[] = {
 };
 
 tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op);
     const Along *row = FIND_ROW(b, along_ops, op);
     Attrs attrs = {.axis = axis};
     if (!row || !normalize_axis(builder_env(b), &attrs.axis, tj_rank(x))) return op_scope_end(&scope, NULL);
@@ -120,9 +116,7 @@ tj_tensor *tj_along_at(const char *place, const char *op, tj_tensor *x, int axis
 }
 
 tj_tensor *tj_matmul_at(const char *place, tj_tensor *x, tj_tensor *y) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x ? x : y), place, "matmul");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x ? x : y), place, "matmul");
     Value *left = tensor_value(scope.context, x), *right = tensor_value(scope.context, y);
     Values operands = tracer_operands(scope.context, OP_MATMUL, NULL, VALUES(left, right));
     return op_scope_result(&scope, build_matmul(b, operands.at[0], operands.at[1]));
@@ -151,9 +145,7 @@ Value *tracer_einsum(tj_context *context, const char *equation, Values operands)
 }
 
 tj_tensor *tj_einsum_at(const char *place, const char *equation, tj_tensor *operands) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(operands), place, "einsum");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(operands), place, "einsum");
     int count = tj_count(operands);
     Value **values = ARENA_NEW(builder_arena(b), Value *, count);
     for (int i = 0; values && i < count; i++)

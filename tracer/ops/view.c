@@ -58,9 +58,7 @@ static Dim leftover_extent(Builder *b, const Type *type, Dims shape, int open) {
 }
 
 tj_tensor *tj_reshape_at(const char *place, tj_tensor *x, tj_list shape) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "reshape");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "reshape");
     Dims dims = list_dims(x->context, shape);
     for (int i = 0; i < dims.count; i++)
         if (dim_is(dims.at[i], -1)) ((Dim *)dims.at)[i] = leftover_extent(b, &x->type, dims, i);
@@ -111,9 +109,7 @@ tj_tensor *tj_unsqueeze_at(const char *place, tj_tensor *x, int axis) {
 }
 
 tj_tensor *tj_permute_at(const char *place, tj_tensor *x, tj_list axes) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "permute");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "permute");
     Ints order = list_ints(x->context, axes);
     for (int i = 0; i < order.count; i++)
         normalize_axis(builder_env(b), (int64_t *)&order.at[i], x->type.rank);

@@ -75,9 +75,7 @@ tj_tensor *tj_if_at(const char *place, tj_module *module, tj_tensor *condition, 
     }
     Branch yes = record_branch(place, module, then_branch, input),
            no = record_branch(place, module, else_branch, input);
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "if");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "if");
     Value **results = ARENA_NEW(builder_arena(b), Value *, (size_t)yes.results.count);
     record_if(context, condition_value(context, condition), yes.region, yes.results, no.region, no.results,
               results);

@@ -125,9 +125,7 @@ tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, c
     if (!context_ok(context)) return NULL;
     const CustomOp *op = custom_ops_require(&context->env, &context->custom_ops, name);
     if (!op) return context_locate(context, place);
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, op->name);
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, op->name);
     Attrs attrs = {.callee = callee_of(builder_arena(b), op, attributes, attribute_count)};
     Value **values = ARENA_NEW(builder_arena(b), Value *, (size_t)tj_count(input));
     for (int i = 0; values && i < tj_count(input); i++)

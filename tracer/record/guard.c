@@ -142,9 +142,7 @@ int64_t tj_element_count_at(const char *place, tj_tensor *x) {
 
 /* The array lives as long as the tensor, or the recording. */
 static Array *read_back(const char *place, const char *op, tj_tensor *x, bool single) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op);
     tj_context *context = x->context;
     Array *array = context->recording ? tracer_fix_value(context, tensor_value(context, x)) : tensor_array(x);
     if (array && single && (array->count != 1 || !dtype_is(array->dtype, DTYPE_COMPUTABLE)))

@@ -124,9 +124,7 @@ static tj_tensor *record_step(void *user, tj_tensor *input) {
 static tj_tensor *record_gathered_update(void *user, tj_tensor *rate) {
     tj_trainer *trainer = user;
     tj_context *context = trainer->context;
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, trainer->place, "trainer");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, trainer->place, "trainer");
     double share = 1 / ((double)trainer->options.accumulate * trainer->options.world_size);
     for (int i = 0; i < trainer->gathered.count; i++) {
         Trained *parameter = &trainer->gathered.at[i];

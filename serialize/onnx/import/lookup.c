@@ -11,6 +11,7 @@
 const Operator onnx_operators[] = {
 #define OPERATOR(name, since, most_inputs, function, variant, attributes) \
     {name, since, most_inputs, translate_##function, variant, attributes},
+#include "ir/library/recurrent.h"
 #include "serialize/onnx/import/operators.def"
 #undef OPERATOR
 };

@@ -134,8 +134,9 @@ static RecurrentCell read_options(Site *s, CellKind kind) {
                            .resets_first = !attribute_int(s, "linear_before_reset", 0)};
 }
 
-static Value *translate_cells(Site *s, CellKind kind) {
+Value *translate_recurrent(Site *s) {
     enum { FORWARD, REVERSE, BIDIRECTIONAL };
+    CellKind kind = (CellKind)s->variant;
     Builder *b = s->b;
     int way = attribute_choice(s, "direction", CHOICES("forward", "reverse", "bidirectional"));
     int directions = way == BIDIRECTIONAL ? 2 : 1, batch_first = attribute_int(s, "layout", 0) != 0;
@@ -170,16 +171,4 @@ static Value *translate_cells(Site *s, CellKind kind) {
         set_output(s, 1 + i, build_stack(b, (Values){last[i], directions}, batch_first));
     Value *y = build_stack(b, (Values){every, directions}, 1);
     return batch_first ? build_move_axis(b, y, 2, 0) : y;
-}
-
-Value *translate_rnn(Site *s) {
-    return translate_cells(s, CELL_RNN);
-}
-
-Value *translate_gru(Site *s) {
-    return translate_cells(s, CELL_GRU);
-}
-
-Value *translate_lstm(Site *s) {
-    return translate_cells(s, CELL_LSTM);
 }

@@ -1,5 +1,6 @@
 /* ONNX Runtime's operators on 8-bit tensors. Most are an ordinary operator between a dequantization and a
  * quantization; the products are exact in int32. */
+#include "ir/library/recurrent.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 /* ---- An operator between two conversions */
@@ -171,5 +172,6 @@ Value *translate_dynamic_quantize_lstm(Site *s) {
     operands[W] = dequantized_gates(s, W, W_SCALE);
     operands[R] = dequantized_gates(s, R, R_SCALE);
     Site inner = site_with_operands(s, (Values){operands, W_SCALE});
-    return translate_lstm(&inner);
+    inner.variant = CELL_LSTM;
+    return translate_recurrent(&inner);
 }
