@@ -333,9 +333,7 @@ static Graph *copy_graph(Env *env, const Graph *graph, SymbolLookup lookup, void
     for (int i = 0; fine && i < graph->outputs.count; i++)
         fine = graph_add_output(copy, graph->outputs.at[i].kind, graph->outputs.at[i].name,
                                 copier_value(&copier, graph->body->results.at[i]));
-    if (fine && !env_failed(env)) return copy;
-    graph_free(copy);
-    return NULL;
+    return shared_keep_if(fine && !env_failed(env), copy);
 }
 
 Graph *graph_clone(Env *env, const Graph *graph) {

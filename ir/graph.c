@@ -17,9 +17,7 @@ Graph *graph_new(Env *env, const char *name) {
     graph->arena.shared.destroy = destroy_graph;
     graph->name = arena_string(&graph->arena, name ? name : "forward");
     graph->body = block_new(graph, NULL);
-    if (graph->name && graph->body) return graph;
-    graph_free(graph);
-    return NULL;
+    return shared_keep_if(graph->name && graph->body, graph);
 }
 
 void graph_free(Graph *graph) {

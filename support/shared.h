@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <string.h>
 
 typedef struct Shared {
@@ -22,6 +23,12 @@ static inline Shared *shared_retain(Shared *shared) {
 static inline void shared_release(Shared *shared) {
     if (shared && atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) == 1)
         shared->destroy(shared);
+}
+
+/* For the end of a constructor: gives the object if all went well, and otherwise releases it. */
+static inline void *shared_keep_if(bool fine, void *object) {
+    if (!fine) shared_release(object);
+    return fine ? object : NULL;
 }
 
 static inline void shared_release_variable(const void *variable) {

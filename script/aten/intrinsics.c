@@ -198,7 +198,11 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     int count = all.positional.count - 1;
     for (int i = 0; i < count; i++)
         inputs[i] = as_value(eval, all.positional.at[i + 1]);
-    if (draws && tracer_draw(context, &inputs[count], &inputs[count + 1])) count += 2;
+    if (draws) {
+        Draw draw = tracer_draw(context);
+        inputs[count++] = draw.key;
+        inputs[count++] = draw.counter;
+    }
     bool several = op == OP_BATCH_NORM_TRAINING;
     Node *node = several ? tracer_node(context, op, (Values){inputs, count}, &attrs) : NULL;
     tj_tensor *results =

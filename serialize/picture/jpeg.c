@@ -83,10 +83,7 @@ Array *pixels_from_jpeg(Env *env, const Blob *blob) {
     decoder.errors.emit_message = on_message;
     decode(&decoder, blob);
     jpeg_destroy_decompress(&decoder.jpeg);
-    Array *pixels = NULL;
-    if (!env_failed(env))
-        pixels = decoder.pixels->shape[2] == RGB_CHANNELS ? array_retain(decoder.pixels)
-                                                          : inks_to_rgb(env, decoder.pixels);
-    array_release(decoder.pixels);
-    return pixels;
+    AUTO_RELEASE Array *pixels = decoder.pixels;
+    if (env_failed(env)) return NULL;
+    return pixels->shape[2] == RGB_CHANNELS ? array_retain(pixels) : inks_to_rgb(env, pixels);
 }

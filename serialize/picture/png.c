@@ -69,7 +69,5 @@ Array *pixels_from_png(Env *env, const Blob *blob) {
     else
         env_fail(env, TJ_ERROR_INTERNAL, "libpng %s did not start", png_get_libpng_ver(NULL));
     png_destroy_read_struct(&png, &info, NULL);
-    if (!env_failed(env)) return decoder.pixels;
-    array_release(decoder.pixels);
-    return NULL;
+    return shared_keep_if(!env_failed(env), decoder.pixels);
 }

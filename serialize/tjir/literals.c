@@ -194,9 +194,7 @@ Array *array_parse(LiteralParser *parser, const Type *type) {
         parse_encoded(scanner, array);
     else
         parse_repeated(scanner, array);
-    if (scanner_ok(scanner)) return array;
-    array_release(array);
-    return NULL;
+    return shared_keep_if(scanner_ok(scanner), array);
 }
 
 /* ---- Attributes */

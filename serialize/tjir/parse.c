@@ -354,9 +354,7 @@ static Graph *parse_graph(Parser *parser) {
         parse_outputs(parser))
         verify_graph(parser, position);
     leave_scope(parser, 0);
-    if (scanner_ok(scanner)) return parser->graph;
-    graph_free(parser->graph);
-    return NULL;
+    return shared_keep_if(scanner_ok(scanner), parser->graph);
 }
 
 static bool parse_version(Scanner *scanner) {

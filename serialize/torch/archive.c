@@ -193,9 +193,8 @@ TorchArchive *torch_archive_open(Env *env, Blob *blob) {
     TorchArchive *archive = arena_object_new(env, sizeof *archive);
     if (!archive) return NULL;
     archive->blob = arena_retain(&archive->arena, blob);
-    if (archive->blob && (is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive))) return archive;
-    shared_release(&archive->arena.shared);
-    return NULL;
+    return shared_keep_if(archive->blob && (is_legacy_file(blob) ? open_legacy(archive) : open_zip(archive)),
+                          archive);
 }
 
 bool torch_archive_refuse_as_program(const TorchArchive *archive) {

@@ -56,7 +56,5 @@ Model *torch_weights_read(Env *env, Blob *blob) {
             env_fail(env, TJ_ERROR_FORMAT, "this file holds no dict of tensors");
     }
     shared_release((Shared *)collector.archive);
-    if (!env_failed(env)) return collector.model;
-    model_free(collector.model);
-    return NULL;
+    return shared_keep_if(!env_failed(env), collector.model);
 }

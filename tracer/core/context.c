@@ -215,9 +215,7 @@ void context_log(tj_context *context, tj_log_level level, const char *format, ..
 /* ---- Scopes */
 
 void *context_adopt(tj_context *context, void *object) {
-    if (!object || VEC_PUSH(&context->arena, &context->owned, object)) return object;
-    shared_release(object);
-    return NULL;
+    return shared_keep_if(!object || VEC_PUSH(&context->arena, &context->owned, object), object);
 }
 
 Arena *context_arena(tj_context *context) {

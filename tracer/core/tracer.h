@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ir/compose.h"
+#include "ir/library/draws.h"
 
 #include <tracejit/module.h>
 
@@ -78,9 +79,9 @@ typedef struct OpScope {
 /* NULL if the context is NULL or has failed. Otherwise one op_scope_end or op_scope_result must follow. */
 Builder *op_scope_begin(OpScope *scope, tj_context *context, const char *place, const char *op);
 /* How a public op starts: declares the scope and its builder, or returns NULL. */
-#define BEGIN_OP_OR_RETURN(scope, b, context, place, op)     \
-    OpScope scope;                                           \
-    Builder *b = op_scope_begin(&scope, context, place, op); \
+#define BEGIN_OP_OR_RETURN(scope, b, context, place, op)           \
+    OpScope scope;                                                 \
+    Builder *const b = op_scope_begin(&scope, context, place, op); \
     if (!b) return NULL
 void op_scope_in_layer(OpScope *scope, const char *path);
 /* Returns `result`, or NULL after putting the place and the op before an error. */
@@ -108,7 +109,7 @@ tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs 
 bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value);
 
 /* The key and a counter of its own for one random op. */
-bool tracer_draw(tj_context *context, Value **key, Value **counter);
+Draw tracer_draw(tj_context *context);
 
 /* An integer scalar as a dimension, which may be negative. */
 Dim tracer_dim(tj_context *context, Value *scalar);

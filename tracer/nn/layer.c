@@ -67,9 +67,3 @@ Ints both_sides(Layer *layer, Ints amounts) {
         items[i] = items[amounts.count + i] = amounts.at[i];
     return items ? ints_unless_all((Ints){items, 2 * amounts.count}, 0) : (Ints){0};
 }
-
-Dropout layer_draw_dropout(Layer *layer, double probability) {
-    Dropout dropout = {probability};
-    tracer_draw(layer->context, &dropout.draw.key, &dropout.draw.counter);
-    return dropout;
-}

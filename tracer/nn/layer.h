@@ -17,6 +17,10 @@ typedef struct Layer {
  * layer_result or op_scope_end must follow. */
 bool layer_begin(Layer *layer, const char *place, const char *op, tj_module *parent, const char *name,
                  tj_tensor *x, void *options, size_t options_size, const void *given);
+/* Declares the layer and begins it, or returns NULL. */
+#define BEGIN_LAYER_OR_RETURN(layer, place, op, parent, name, x, options, given) \
+    Layer layer;                                                                 \
+    if (!layer_begin(&layer, place, op, parent, name, x, &(options), sizeof(options), given)) return NULL
 tj_tensor *layer_result(Layer *layer, Value *value);
 
 /* Fails unless the layer has a module, which gets the type. */
@@ -35,5 +39,3 @@ Value *layer_parameter(Layer *layer, const char *name, Ints shape, tj_init init,
 Ints per_axis(Layer *layer, const char *option, tj_list list, int64_t all, int64_t absent, int count);
 /* The same amounts before and after, as the IR wants padding. */
 Ints both_sides(Layer *layer, Ints amounts);
-
-Dropout layer_draw_dropout(Layer *layer, double probability);

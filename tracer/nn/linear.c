@@ -33,9 +33,8 @@ static void affine_weights(Layer *layer, AffineOptions options, Ints shape, Valu
 
 tj_tensor *tj_linear_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                         const tj_linear_options *options) {
-    Layer layer;
     tj_linear_options chosen;
-    if (!layer_begin(&layer, place, "linear", module, name, x, &chosen, sizeof chosen, options)) return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, "linear", module, name, x, chosen, options);
     Value *input = tensor_value(layer.context, x), *weight, *bias;
     int64_t shape[2] = {chosen.out};
     if (!chosen.weight && layer_is(&layer, "Linear") && layer_needs(&layer, "out", chosen.out) &&
@@ -87,10 +86,8 @@ static Dims transposed_extents(Layer *layer, const Value *input, const Value *we
 
 static tj_tensor *convolution(const char *place, Op op, tj_module *module, const char *name, tj_tensor *x,
                               const tj_conv_options *given) {
-    Layer layer;
     tj_conv_options options;
-    if (!layer_begin(&layer, place, op_name(op), module, name, x, &options, sizeof options, given))
-        return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, op_name(op), module, name, x, options, given);
     Value *input = tensor_value(layer.context, x), *weight, *bias;
     if (!layer_needs_rank(&layer, input, 3, TJ_MAX_RANK)) return layer_result(&layer, NULL);
     int64_t shape[TJ_MAX_RANK] = {0};
@@ -124,10 +121,8 @@ tj_tensor *tj_conv_transpose_at(const char *place, tj_module *module, const char
 
 tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *name, tj_tensor *indices,
                            const tj_embedding_options *options) {
-    Layer layer;
     tj_embedding_options chosen;
-    if (!layer_begin(&layer, place, "embedding", module, name, indices, &chosen, sizeof chosen, options))
-        return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, "embedding", module, name, indices, chosen, options);
     Builder *b = layer.b;
     bool padded = chosen.padding_index.kind != TJ_OPERAND_NONE;
     int64_t padding = chosen.padding_index.integer;

@@ -60,9 +60,8 @@ static Value *element_loss(Layer *layer, const Loss *row, tj_tensor *x, tj_tenso
 
 tj_tensor *tj_loss_at(const char *place, const char *op, tj_tensor *x, tj_tensor *target,
                       const tj_loss_options *options) {
-    Layer layer;
     tj_loss_options chosen;
-    if (!layer_begin(&layer, place, op, NULL, NULL, x, &chosen, sizeof chosen, options)) return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, op, NULL, NULL, x, chosen, options);
     const Loss *row = FIND_ROW(layer.b, losses, op);
     if ((unsigned)chosen.reduction > TJ_REDUCE_NONE)
         build_fail(layer.b, "%d is not a reduction", (int)chosen.reduction);

@@ -79,7 +79,7 @@ static const Dropout *stack_dropouts(Recurrent *r, int layers) {
         return NULL;
     Dropout *dropouts = ARENA_NEW(builder_arena(layer->b), Dropout, layers - 1);
     for (int i = 0; dropouts && i < layers - 1; i++)
-        dropouts[i] = layer_draw_dropout(layer, r->options.dropout);
+        dropouts[i] = (Dropout){r->options.dropout, tracer_draw(layer->context)};
     return dropouts;
 }
 

@@ -7,9 +7,8 @@
 #include "tracer/nn/layer.h"
 
 static tj_tensor *pool(const char *place, Op op, tj_tensor *x, const tj_pool_options *given) {
-    Layer layer;
     tj_pool_options options;
-    if (!layer_begin(&layer, place, op_name(op), NULL, NULL, x, &options, sizeof options, given)) return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, op_name(op), NULL, NULL, x, options, given);
     Value *input = tensor_value(layer.context, x);
     if (!layer_needs_rank(&layer, input, 3, TJ_MAX_RANK)) return layer_result(&layer, NULL);
     int count = rank_of(input) - 2;
@@ -40,18 +39,15 @@ tj_tensor *tj_avg_pool_at(const char *place, tj_tensor *x, const tj_pool_options
 }
 
 tj_tensor *tj_adaptive_avg_pool_at(const char *place, tj_tensor *x, tj_list size) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, "adaptive_avg_pool")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "adaptive_avg_pool");
     Attrs attrs = {.shape = list_dims(scope.context, size)};
     return op_scope_result(&scope, tracer_op(scope.context, OP_ADAPTIVE_AVG_POOL,
                                              VALUES(tensor_value(scope.context, x)), &attrs));
 }
 
 tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpolate_options *options) {
-    Layer layer;
     tj_interpolate_options chosen;
-    if (!layer_begin(&layer, place, "interpolate", NULL, NULL, x, &chosen, sizeof chosen, options))
-        return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, "interpolate", NULL, NULL, x, chosen, options);
     Value *input = tensor_value(layer.context, x);
     if (!require(layer.b, (unsigned)chosen.mode <= TJ_CUBIC, "%d is not a mode", (int)chosen.mode) ||
         !require(layer.b, !chosen.size.count != !chosen.scale, "it takes either `size` or `scale`"))
@@ -71,10 +67,8 @@ tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpola
 
 tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,
                              const tj_grid_sample_options *options) {
-    Layer layer;
     tj_grid_sample_options chosen;
-    if (!layer_begin(&layer, place, "grid_sample", NULL, NULL, x, &chosen, sizeof chosen, options))
-        return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, "grid_sample", NULL, NULL, x, chosen, options);
     if (!require(layer.b, (unsigned)chosen.mode <= TJ_GRID_CUBIC, "%d is not a mode", (int)chosen.mode) ||
         !require(layer.b, (unsigned)chosen.padding <= TJ_GRID_REFLECTION, "%d is not a kind of padding",
                  (int)chosen.padding) ||
@@ -89,10 +83,8 @@ tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,
 
 tj_tensor *tj_affine_grid_at(const char *place, tj_tensor *theta, tj_list size,
                              const tj_affine_grid_options *options) {
-    Layer layer;
     tj_affine_grid_options chosen;
-    if (!layer_begin(&layer, place, "affine_grid", NULL, NULL, theta, &chosen, sizeof chosen, options))
-        return NULL;
+    BEGIN_LAYER_OR_RETURN(layer, place, "affine_grid", NULL, NULL, theta, chosen, options);
     Value *matrices = tensor_value(layer.context, theta);
     return layer_result(
         &layer, build_affine_grid(layer.b, matrices, list_dims(layer.context, size), chosen.align_corners));

@@ -64,30 +64,27 @@ tj_tensor *tj_full_like_at(const char *place, tj_tensor *x, tj_operand value) {
 }
 
 tj_tensor *tj_arange_at(const char *place, tj_context *context, tj_operand count) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, context, place, "arange");
-    return b ? op_scope_result(&scope, build_iota(b, operand_dim(context, count))) : NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "arange");
+    return op_scope_result(&scope, build_iota(b, operand_dim(context, count)));
 }
 
 static Value *draw(tj_context *context, tj_distribution distribution, tj_dtype dtype, Dims shape) {
-    Value *key, *counter;
     if (distribution != TJ_DISTRIBUTION_UNIFORM && distribution != TJ_DISTRIBUTION_NORMAL)
         return build_fail(tracer_builder(context), "%d is not a distribution", (int)distribution);
-    tracer_draw(context, &key, &counter);
+    Draw stream = tracer_draw(context);
     Op op = distribution == TJ_DISTRIBUTION_UNIFORM ? OP_RANDOM_UNIFORM : OP_RANDOM_NORMAL;
-    return tracer_op(context, op, VALUES(key, counter), &(Attrs){.shape = shape, .dtype = dtype});
+    return tracer_op(context, op, VALUES(stream.key, stream.counter),
+                     &(Attrs){.shape = shape, .dtype = dtype});
 }
 
 tj_tensor *tj_random_at(const char *place, tj_context *context, tj_distribution distribution, tj_dtype dtype,
                         tj_list shape) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, context, place, "random")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "random");
     return op_scope_result(&scope, draw(context, distribution, dtype, list_dims(context, shape)));
 }
 
 tj_tensor *tj_random_like_at(const char *place, tj_distribution distribution, tj_tensor *x) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, "random")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "random");
     tensor_check(x->context, x);
     return op_scope_result(&scope, draw(x->context, distribution, x->type.dtype, type_dims(&x->type)));
 }
@@ -96,8 +93,7 @@ tj_tensor *tj_randint_at(const char *place, tj_context *context, int64_t low, in
     BEGIN_OP_OR_RETURN(scope, b, context, place, "randint");
     if (low >= high) build_fail(b, "the range from %lld to %lld is empty", (long long)low, (long long)high);
     Dims dims = list_dims(context, shape);
-    Draw stream;
-    tracer_draw(context, &stream.key, &stream.counter);
+    Draw stream = tracer_draw(context);
     Value *first = build_int(b, TJ_INT64, low);
     return op_scope_result(&scope,
                            build_integers_from_bits(b, stream, dims, first, build_int(b, TJ_INT64, high)));

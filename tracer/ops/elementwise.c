@@ -99,14 +99,12 @@ static Value *unary_value(tj_context *context, const Unary *row, tj_tensor *x) {
 }
 
 tj_tensor *tj_unary_at(const char *place, const char *op, tj_tensor *x) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, op);
-    return b ? op_scope_result(&scope, unary_value(scope.context, FIND_ROW(b, unary_ops, op), x)) : NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op);
+    return op_scope_result(&scope, unary_value(scope.context, FIND_ROW(b, unary_ops, op), x));
 }
 
 static tj_tensor *with_alpha(const char *place, Op op, tj_tensor *x, double alpha) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, op_name(op))) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op_name(op));
     Unary row = {op_name(op), DOMAIN_FLOAT, op, .attrs = &(Attrs){.alpha = alpha}};
     return op_scope_result(&scope, unary_value(scope.context, &row, x));
 }
@@ -120,8 +118,7 @@ tj_tensor *tj_elu_at(const char *place, tj_tensor *x, double alpha) {
 }
 
 tj_tensor *tj_cast_at(const char *place, tj_tensor *x, tj_dtype dtype) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, "cast")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "cast");
     return op_scope_result(&scope, operand_value(scope.context, TJ_OPERAND(x), dtype));
 }
 
@@ -270,11 +267,8 @@ static Value *binary_value(tj_context *context, const Binary *row, const tj_oper
 
 tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
                               tj_dtype dtype) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, operands_context(operands, 2), place, op);
-    return b ? op_scope_result(&scope,
-                               binary_value(scope.context, FIND_ROW(b, binary_ops, op), operands, dtype))
-             : NULL;
+    BEGIN_OP_OR_RETURN(scope, b, operands_context(operands, 2), place, op);
+    return op_scope_result(&scope, binary_value(scope.context, FIND_ROW(b, binary_ops, op), operands, dtype));
 }
 
 tj_tensor *tj_binary_at(const char *place, const char *op, tj_operand x, tj_operand y) {
@@ -295,9 +289,8 @@ tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands,
 
 tj_tensor *tj_where_at(const char *place, tj_tensor *condition, tj_operand x, tj_operand y) {
     const tj_operand operands[] = {x, y, TJ_OPERAND(condition)};
-    OpScope scope;
     tj_context *context = operands_context(operands, 3);
-    if (!op_scope_begin(&scope, context, place, "where")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "where");
     tj_dtype dtype = promoted(operands, 2);
     Value *mask = tensor_value(context, condition), *if_true = promoted_value(context, x, dtype);
     return op_scope_result(&scope, tracer_op(context, OP_SELECT,
@@ -325,10 +318,8 @@ tj_tensor *tj_clamp_at(const char *place, tj_tensor *x, tj_operand low, tj_opera
 /* ---- Copying, writing and checking */
 
 tj_tensor *tj_clone_at(const char *place, tj_tensor *x) {
-    OpScope scope;
-    return op_scope_begin(&scope, tj_context_of(x), place, "clone")
-               ? op_scope_result(&scope, tensor_value(scope.context, x))
-               : NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "clone");
+    return op_scope_result(&scope, tensor_value(scope.context, x));
 }
 
 Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype) {
@@ -337,9 +328,8 @@ Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype) {
 }
 
 tj_tensor *tj_assign_at(const char *place, tj_tensor *target, tj_operand value) {
-    OpScope scope;
     tj_context *context = operands_context((tj_operand[]){TJ_OPERAND(target), value}, 2);
-    if (!op_scope_begin(&scope, context, place, "assign")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, "assign");
     tensor_write(context, target, value_to_write(context, value, tensor_type(target)->dtype));
     return op_scope_end(&scope, target);
 }

@@ -19,13 +19,17 @@ static Builder *begin_on_axis(OpScope *scope, const char *place, const char *op,
     return NULL;
 }
 
+#define BEGIN_ON_AXIS_OR_RETURN(scope, b, ...)             \
+    OpScope scope;                                         \
+    Builder *const b = begin_on_axis(&scope, __VA_ARGS__); \
+    if (!b) return NULL
+
 static tj_tensor *reshaped(tj_tensor *x, Dims shape) {
     return x ? tensor_view(x->context, x, OP_RESHAPE, &(Attrs){.shape = shape}) : NULL;
 }
 
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, "detach")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "detach");
     return op_scope_end(&scope, tensor_view(x->context, x, OP_DETACH, NULL));
 }
 
@@ -82,10 +86,8 @@ static tj_tensor *merged(tj_tensor *x, int first, int end, bool removed) {
 }
 
 tj_tensor *tj_flatten_at(const char *place, tj_tensor *x, int first, int last) {
-    OpScope scope;
     int added = tj_rank(x) == 0;
-    Builder *b = begin_on_axis(&scope, place, "flatten", x, &first, added);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "flatten", x, &first, added);
     int64_t end = last;
     if (normalize_axis(builder_env(b), &end, x->type.rank + added) && end < first)
         build_fail(b, "axis %d comes after axis %d", first, (int)end);
@@ -93,19 +95,15 @@ tj_tensor *tj_flatten_at(const char *place, tj_tensor *x, int first, int last) {
 }
 
 tj_tensor *tj_squeeze_at(const char *place, tj_tensor *x, int axis) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "squeeze", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "squeeze", x, &axis, 0);
     if (!tracer_decide(x->context, x->type.dims[axis], RELATION_EQUAL, dim_const(1)))
         build_fail(b, "axis %d of %s does not have extent 1", axis, type_label(&x->type).text);
     return op_scope_end(&scope, merged(x, axis, axis + 1, true));
 }
 
 tj_tensor *tj_unsqueeze_at(const char *place, tj_tensor *x, int axis) {
-    OpScope scope;
-    return begin_on_axis(&scope, place, "unsqueeze", x, &axis, 1)
-               ? op_scope_end(&scope, merged(x, axis, axis, false))
-               : NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "unsqueeze", x, &axis, 1);
+    return op_scope_end(&scope, merged(x, axis, axis, false));
 }
 
 tj_tensor *tj_permute_at(const char *place, tj_tensor *x, tj_list axes) {
@@ -117,9 +115,7 @@ tj_tensor *tj_permute_at(const char *place, tj_tensor *x, tj_list axes) {
 }
 
 tj_tensor *tj_transpose_at(const char *place, tj_tensor *x, int first, int second) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "transpose", x, &first, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "transpose", x, &first, 0);
     int64_t other = second, order[TJ_MAX_RANK];
     normalize_axis(builder_env(b), &other, x->type.rank);
     for (int axis = 0; axis < x->type.rank; axis++)
@@ -129,8 +125,7 @@ tj_tensor *tj_transpose_at(const char *place, tj_tensor *x, int first, int secon
 }
 
 tj_tensor *tj_expand_at(const char *place, tj_tensor *x, tj_list shape) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, tj_context_of(x), place, "expand")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "expand");
     Dims dims = list_dims(x->context, shape);
     Type source = x->type;
     for (int axis = 0, added = dims.count - source.rank; added >= 0 && axis < source.rank; axis++) {
@@ -182,9 +177,7 @@ static Dim slice_bound(tj_context *context, tj_operand bound, Dim extent, Dim ab
 
 tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand start, tj_operand end,
                        const tj_slice_options *options) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "slice", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "slice", x, &axis, 0);
     tj_slice_options chosen;
     options_read(builder_env(b), &chosen, sizeof chosen, options);
     if (chosen.step < 0) build_fail(b, "the step must be positive: see tj_flip");
@@ -197,9 +190,7 @@ tj_tensor *tj_slice_at(const char *place, tj_tensor *x, int axis, tj_operand sta
 }
 
 tj_tensor *tj_select_at(const char *place, tj_tensor *x, int axis, tj_operand index) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "select", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "select", x, &axis, 0);
     Dim given = operand_dim(x->context, index), extent = x->type.dims[axis];
     if (dim_is_const(given) && dim_is_const(extent) &&
         (given.constant >= extent.constant || given.constant < -extent.constant))
@@ -216,9 +207,7 @@ static tj_tensor **new_parts(Builder *b, int64_t count) {
 }
 
 tj_tensor *tj_chunk_at(const char *place, tj_tensor *x, int count, int axis) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "chunk", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "chunk", x, &axis, 0);
     if (count < 1) return op_scope_result(&scope, build_fail(b, "the count must be positive, not %d", count));
     Arena *arena = builder_arena(b);
     Dim extent = x->type.dims[axis], size = dim_ceil_div(arena, extent, dim_const(count));
@@ -233,9 +222,7 @@ tj_tensor *tj_chunk_at(const char *place, tj_tensor *x, int count, int axis) {
 }
 
 tj_tensor *tj_split_at(const char *place, tj_tensor *x, tj_list sizes, int axis) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "split", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "split", x, &axis, 0);
     Dims dims = list_dims(x->context, sizes);
     Dim start = dim_const(0), total = dim_const(0);
     for (int i = 0; i < dims.count; i++)
@@ -252,9 +239,7 @@ tj_tensor *tj_split_at(const char *place, tj_tensor *x, tj_list sizes, int axis)
 }
 
 tj_tensor *tj_unbind_at(const char *place, tj_tensor *x, int axis) {
-    OpScope scope;
-    Builder *b = begin_on_axis(&scope, place, "unbind", x, &axis, 0);
-    if (!b) return NULL;
+    BEGIN_ON_AXIS_OR_RETURN(scope, b, place, "unbind", x, &axis, 0);
     int64_t count = tracer_fix_dim(x->context, x->type.dims[axis]);
     tj_tensor **parts = new_parts(b, count);
     for (int i = 0; parts && i < count; i++)

@@ -21,9 +21,7 @@ void bound_graph_release(BoundGraph *bound) {
 
 /* Returns the bound graph, or releases it if there has been an error. */
 static BoundGraph *unless_failed(BoundGraph *bound) {
-    if (!bound || !env_failed(graph_env(bound->graph))) return bound;
-    bound_graph_release(bound);
-    return NULL;
+    return shared_keep_if(!bound || !env_failed(graph_env(bound->graph)), bound);
 }
 
 BoundGraph *bound_graph_bind(tj_module *module, Graph *graph, tj_tensor *const *weights) {
@@ -201,9 +199,7 @@ Model *bound_graph_to_model(const BoundGraph *bound) {
         ok = check_weight_type(env, bound, i) &&
              (model_weight(model, name) || model_add_tensor(model, name, bound->weights[i]));
     }
-    if (ok) return model;
-    model_free(model);
-    return NULL;
+    return shared_keep_if(ok, model);
 }
 
 bool check_weight_type(Env *env, const BoundGraph *bound, int input) {

@@ -38,8 +38,7 @@ static bool holds(const char *place, const char *op, tj_context *context, tj_ten
 }
 
 static tj_tensor *cloned(const char *place, const char *op, tj_context *context, tj_tensor *tuple) {
-    OpScope scope;
-    if (!op_scope_begin(&scope, context, place, op)) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, place, op);
     return op_scope_end(&scope, tensors_from_values(context, tuple_values(context, tuple)));
 }
 
@@ -122,8 +121,7 @@ static tj_tensor *run_while(const While *loop, tj_tensor *state) {
 static Value *record_test(const While *loop, tj_tensor *state, Values *values) {
     tj_context *context = tj_module_context(loop->module);
     tj_tensor *condition = run_callback(loop->place, loop->module, loop->condition, state);
-    OpScope scope;
-    if (!op_scope_begin(&scope, context, loop->place, "while")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, loop->place, "while");
     Value *go = condition_value(context, condition);
     *values = tuple_values(context, state);
     op_scope_end(&scope, NULL);

@@ -119,9 +119,8 @@ static Dim extent_of(tj_context *context, tj_tensor *x, int64_t axis) {
 }
 
 tj_tensor *tj_dim_at(const char *place, tj_tensor *x, int axis) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(x), place, "dim");
-    return b ? op_scope_result(&scope, build_size(b, extent_of(x->context, x, axis))) : NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "dim");
+    return op_scope_result(&scope, build_size(b, extent_of(x->context, x, axis)));
 }
 
 int64_t tj_size_at(const char *place, tj_tensor *x, int axis) {

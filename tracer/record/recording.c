@@ -189,24 +189,22 @@ static Value *random_state(Recording *recording) {
     return build_concat(b, VALUES(key, counter), 0);
 }
 
-bool tracer_draw(tj_context *context, Value **key, Value **counter) {
-    *key = *counter = NULL;
-    if (!context_ok(context)) return false;
+Draw tracer_draw(tj_context *context) {
+    if (!context_ok(context)) return (Draw){0};
     Builder *b = tracer_builder(context);
     Recording *recording = context->recording;
     if (!recording) {
         Array *next = array_copy(&context->env, context->random->array);
-        if (!next) return false;
+        if (!next) return (Draw){0};
         array_release(tensor_exchange(context->random, next));
         uint64_t *state = next->data;
-        *key = build_int(b, TJ_UINT64, (int64_t)state[0]);
-        *counter = build_int(b, TJ_UINT64, (int64_t)state[1]++);
-        return builder_ok(b);
+        Value *key = build_int(b, TJ_UINT64, (int64_t)state[0]);
+        return (Draw){key, build_int(b, TJ_UINT64, (int64_t)state[1]++)};
     }
-    if (!open_random_port(recording)) return false;
-    *key = recording->random_key;
-    *counter = recording->random_counter->value;
-    return recording_assign(recording, recording->random_counter, build_with(b, OP_ADD, *counter, 1));
+    if (!open_random_port(recording)) return (Draw){0};
+    Draw draw = {recording->random_key, recording->random_counter->value};
+    recording_assign(recording, recording->random_counter, build_with(b, OP_ADD, draw.counter, 1));
+    return draw;
 }
 
 /* ---- Inlining */
@@ -339,9 +337,7 @@ static BoundGraph *finish(Recording *recording, tj_tensor *outputs) {
     for (int i = 0; bound && i < recording->modes.count; i++)
         bound_graph_guard_mode(bound, recording->modes.at[i]);
     if (bound) list_writes(recording, bound, tj_count(outputs));
-    if (context_ok(context)) return bound;
-    bound_graph_release(bound);
-    return NULL;
+    return shared_keep_if(context_ok(context), bound);
 }
 
 BoundGraph *recording_end(tj_context *context, tj_tensor *outputs) {

@@ -45,9 +45,7 @@ static Array *count_reaching_ranks(tj_trainer *trainer, const Inventory *invento
         ((double *)counts->data)[i] =
             !item->alias && is_true(map_get_pointer(&trainer->has_sum_of, item->weight));
     }
-    if (!env_failed(env) && reduce_array(trainer, counts)) return counts;
-    array_release(counts);
-    return NULL;
+    return shared_keep_if(!env_failed(env) && reduce_array(trainer, counts), counts);
 }
 
 static bool sum_gradient(tj_trainer *trainer, const NamedWeight *item) {

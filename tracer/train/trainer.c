@@ -108,8 +108,7 @@ static tj_tensor *record_step(void *user, tj_tensor *input) {
     tj_context *context = trainer->context;
     tj_tensor *outputs =
         run_callback(trainer->place, trainer->module, trainer->loss, all_but_last(context, input));
-    OpScope scope;
-    if (!op_scope_begin(&scope, context, trainer->place, "trainer")) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, context, trainer->place, "trainer");
     outputs = snapshot(context, outputs);
     TrainedVec parameters = record_gradients(trainer, tensor_value(context, tj_item(outputs, 0)));
     if (gathers_gradients(trainer)) {

@@ -11,7 +11,7 @@ static Dropout draw_dropout(Evaluation *eval, Builder *b, double probability) {
     if (require(b, probability >= 0 && probability <= 1,
                 "the probability of dropout must be from 0 to 1, not %g", probability) &&
         probability > 0)
-        tracer_draw(eval->context, &dropout.draw.key, &dropout.draw.counter);
+        dropout.draw = tracer_draw(eval->context);
     return dropout;
 }
 

@@ -32,25 +32,19 @@ FORMULA(linspace) {
 
 /* ---- Random numbers. Each takes (shape, dtype), and then the distribution's parameters. */
 
-static Draw next_draw(Evaluation *eval) {
-    Draw draw = {0};
-    tracer_draw(eval->context, &draw.key, &draw.counter);
-    return draw;
-}
-
 FORMULA(uniform) {
     tj_dtype dtype = as_dtype(eval, at[1]);
     if (!check_number_fits(eval, at[2], dtype) || !check_number_fits(eval, at[3], dtype)) return NULL;
     Dims shape = as_dims(eval, at[0]);
     WideValues ends = as_wide_values(eval, OP_ADD, at + 2, 2, dtype);
-    return build_uniform(b, next_draw(eval), dtype, shape, ends.at[0], ends.at[1]);
+    return build_uniform(b, tracer_draw(eval->context), dtype, shape, ends.at[0], ends.at[1]);
 }
 
 FORMULA(normal) {
     tj_dtype dtype = as_dtype(eval, at[1]);
     Dims shape = as_dims(eval, at[0]);
     WideValues moments = as_wide_values(eval, OP_ADD, at + 2, 2, dtype);
-    return build_normal(b, next_draw(eval), dtype, shape, moments.at[0], moments.at[1]);
+    return build_normal(b, tracer_draw(eval->context), dtype, shape, moments.at[0], moments.at[1]);
 }
 
 FORMULA(randint) {
@@ -59,14 +53,16 @@ FORMULA(randint) {
     if (!check_number_fits(eval, at[2], dtype) || !check_number_fits(eval, last, dtype)) return NULL;
     Dims shape = as_dims(eval, at[0]);
     WideValues ends = as_wide_values(eval, OP_ADD, at + 2, 2, TJ_INT64);
-    return build_cast(b, build_random_integers(b, next_draw(eval), shape, ends.at[0], ends.at[1]), dtype);
+    return build_cast(b, build_random_integers(b, tracer_draw(eval->context), shape, ends.at[0], ends.at[1]),
+                      dtype);
 }
 
 FORMULA(bernoulli) {
     Dims shape = as_dims(eval, at[0]);
     Value *chances = as_value_of(eval, at[2], promoted_dtype(ITEMS(at[2], float_item(0))));
     require_probability(b, chances, "a probability must be between 0 and 1");
-    return build_cast(b, build_bernoulli(b, next_draw(eval), shape, chances), as_dtype(eval, at[1]));
+    return build_cast(b, build_bernoulli(b, tracer_draw(eval->context), shape, chances),
+                      as_dtype(eval, at[1]));
 }
 
 const Formula source_formulas[] = {
