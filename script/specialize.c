@@ -138,13 +138,9 @@ static bool learn_requirement(void *user, Dim left, Relation relation, Dim right
     if (holds && dim_symbol_name(left) && dim_symbol_name(right)) {
         Axis *first = representative(mentions.axes.at[0]), *second = representative(mentions.axes.at[1]);
         if (first == second) return true;
-        if (second < first) {
-            Axis *later = first;
-            first = second;
-            second = later;
-        }
-        second->joined = first;
-        first->fixed |= second->fixed;
+        Axis *earlier = first < second ? first : second, *later = first < second ? second : first;
+        later->joined = earlier;
+        earlier->fixed |= later->fixed;
         search->learned = true;
     } else if (holds && !search->follows_examples && (is_clamped(left) || is_clamped(right))) {
         search->wants_examples = search->learned = true;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 typedef struct Comparison {
-    Arena scratch;
+    Arena *scratch;
     bool labels;
     Text *difference;
     Map counterparts; /* from the first graph's values to the second's */
@@ -55,7 +55,7 @@ static bool same_kind(Comparison *comparison, PortKind a, PortKind b) {
 
 static bool pair_value(Comparison *comparison, const Value *a, Value *b) {
     return same_type(comparison, &a->type, &b->type) &&
-           map_put_pointer(&comparison->scratch, &comparison->counterparts, a, b);
+           map_put_pointer(comparison->scratch, &comparison->counterparts, a, b);
 }
 
 static bool pair_values(Comparison *comparison, const char *what, Values a, Values b) {
@@ -190,17 +190,11 @@ static bool same_model(Comparison *comparison, const Model *a, const Model *b) {
 }
 
 bool graphs_equal(Env *env, const Graph *a, const Graph *b, Sameness sameness, Text *difference) {
-    Comparison comparison = {
-        .scratch = {.env = env}, .labels = sameness == SAME_LABELS, .difference = difference};
-    bool same = same_graph(&comparison, a, b);
-    arena_free(&comparison.scratch);
-    return same;
+    SCRATCH_ARENA(scratch, env);
+    return same_graph(&(Comparison){&scratch, sameness == SAME_LABELS, difference}, a, b);
 }
 
 bool models_equal(Env *env, const Model *a, const Model *b, Sameness sameness, Text *difference) {
-    Comparison comparison = {
-        .scratch = {.env = env}, .labels = sameness == SAME_LABELS, .difference = difference};
-    bool same = same_model(&comparison, a, b);
-    arena_free(&comparison.scratch);
-    return same;
+    SCRATCH_ARENA(scratch, env);
+    return same_model(&(Comparison){&scratch, sameness == SAME_LABELS, difference}, a, b);
 }

@@ -5,6 +5,7 @@
  * move that sum by sum(g * d). */
 #include "check/trace/op_bounds.h"
 #include "check/trace/stages.h"
+#include "ir/custom.h"
 #include "ir/passes/autodiff.h"
 #include "runtime/philox.h"
 

@@ -58,7 +58,7 @@ static bool note_fault(Check *check) {
     return false;
 }
 
-tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input) {
+static tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input) {
     bool same_ops = format_of_path(path) != FORMAT_ONNX;
     if (!(same_ops ? tj_save(function, path) : tj_export_onnx(function, path, .opset = check->options.opset)))
         return NULL;

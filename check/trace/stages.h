@@ -17,10 +17,8 @@ bool check_passes(Check *check, TestCase *test, double *error);
 Array *const *check_compiled(Check *check, tj_function *function, tj_tensor *input, TestCase *test,
                              double *error);
 
-/* Saves the function at `path` and loads it, and compares what the two hold. The innermost scope frees the
- * result, which is NULL if the check does not go on. */
-tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input);
-/* The same through a temporary .tjm file. */
+/* Saves the function in a temporary .tjm file and loads it, and compares what the two hold. The innermost
+ * scope frees the result, which is NULL if the check does not go on. */
 tj_function *check_saved_temporarily(Check *check, tj_function *function);
 /* The loaded function gives the very bits of `expected`, which has an array for each output port. */
 bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *const *expected);

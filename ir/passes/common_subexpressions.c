@@ -15,7 +15,7 @@ typedef struct Candidate {
 
 typedef struct Numbering {
     const PassOptions *options;
-    Arena arena;
+    Arena *arena;
     Map candidates; /* by hash */
 } Numbering;
 
@@ -65,13 +65,11 @@ static void number_node(void *user, Builder *b, Node *node) {
         node_remove(node);
         return;
     }
-    candidate = ARENA_KEEP(&numbering->arena, (Candidate){node, latest});
-    if (candidate) map_put(&numbering->arena, &numbering->candidates, &hash, sizeof hash, candidate);
+    candidate = ARENA_KEEP(numbering->arena, (Candidate){node, latest});
+    if (candidate) map_put(numbering->arena, &numbering->candidates, &hash, sizeof hash, candidate);
 }
 
 bool eliminate_common_subexpressions(Graph *graph, const PassOptions *options) {
-    Numbering numbering = {options, {.env = graph_env(graph)}};
-    bool ok = graph_rewrite(graph, number_node, &numbering);
-    arena_free(&numbering.arena);
-    return ok;
+    SCRATCH_ARENA(scratch, graph_env(graph));
+    return graph_rewrite(graph, number_node, &(Numbering){options, &scratch});
 }

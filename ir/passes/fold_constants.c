@@ -2,6 +2,7 @@
  *
  * Whatever would fail is left in the graph, to fail when it runs, since it may be in a branch that never
  * does. */
+#include "ir/bindings.h"
 #include "ir/control.h"
 #include "ir/fold_sizes.h"
 #include "ir/passes/passes.h"
@@ -107,15 +108,10 @@ static void fold_node(void *user, Builder *b, Node *node) {
     }
 }
 
-static bool keep_symbol(void *user, const char *name, Dim *value) {
-    (void)user, (void)name, (void)value;
-    return false;
-}
-
 /* Knowing more sizes can prove that some node would fail, and such a node cannot be built. */
 static bool can_be_rebuilt(const Graph *graph) {
     Env attempt = {.allocator = graph_env(graph)->allocator};
-    graph_free(graph_specialize(&attempt, graph, keep_symbol, NULL));
+    graph_free(graph_specialize(&attempt, graph, bindings_lookup, &(Bindings){0}));
     env_pass_on_memory(graph_env(graph), &attempt.error);
     return !env_failed(&attempt);
 }

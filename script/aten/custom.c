@@ -3,15 +3,13 @@
  */
 #include "ir/custom.h"
 #include "script/eval/ops.h"
+#include "support/span.h"
 
 #include <string.h>
 
 const CustomOp *custom_op_at(Evaluation *eval, const char *path) {
-    static const char *const packages[] = {"torch.ops.", "ops."};
-    for (int i = 0; i < COUNT_OF(packages); i++)
-        if (strncmp(path, packages[i], strlen(packages[i])) == 0)
-            return custom_ops_find(context_custom_ops(eval->context), path + strlen(packages[i]));
-    return NULL;
+    const char *name = after_prefix(path, after_prefix(path, "torch.") ? "torch.ops." : "ops.");
+    return name ? custom_ops_find(context_custom_ops(eval->context), name) : NULL;
 }
 
 static void read_list(Evaluation *eval, Item value, tj_attribute *attribute) {

@@ -113,9 +113,8 @@ static tj_tensor *over_channels(Norm *norm, int least_rank) {
 tj_tensor *tj_instance_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                                const tj_norm_options *options) {
     Norm norm;
-    return norm_begin(&norm, place, "instance_norm", "InstanceNorm", module, name, x, options)
-               ? over_channels(&norm, 3)
-               : NULL;
+    if (!norm_begin(&norm, place, "instance_norm", "InstanceNorm", module, name, x, options)) return NULL;
+    return over_channels(&norm, 3);
 }
 
 tj_tensor *tj_group_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
@@ -127,31 +126,29 @@ tj_tensor *tj_group_norm_at(const char *place, tj_module *module, const char *na
     return over_channels(&norm, 2);
 }
 
-static tj_tensor *over_last_axes(Norm *norm, Op op) {
-    int count = norm->options.axis_count ? norm->options.axis_count : 1;
-    if (!layer_needs(&norm->layer, "axis_count", count) ||
-        !layer_needs_rank(&norm->layer, norm->input, count, TJ_MAX_RANK))
-        return layer_result(&norm->layer, NULL);
+static tj_tensor *over_last_axes(Op op, const char *place, tj_module *module, const char *name, tj_tensor *x,
+                                 const tj_norm_options *options) {
+    Norm norm;
+    const char *type = op == OP_LAYER_NORM ? "LayerNorm" : "RMSNorm";
+    if (!norm_begin(&norm, place, op_name(op), type, module, name, x, options)) return NULL;
+    int count = norm.options.axis_count ? norm.options.axis_count : 1;
+    if (!layer_needs(&norm.layer, "axis_count", count) ||
+        !layer_needs_rank(&norm.layer, norm.input, count, TJ_MAX_RANK))
+        return layer_result(&norm.layer, NULL);
     int64_t shape[TJ_MAX_RANK] = {0};
-    for (int i = 0; !norm->options.no_affine && i < count; i++)
-        shape[i] = tracer_fix_dim(norm->layer.context, dim_of(norm->input, i - count));
-    add_affine(norm, (Ints){shape, count}, op == OP_LAYER_NORM);
-    norm->attrs.axis = rank_of(norm->input) - count;
-    return norm_result(norm, op);
+    for (int i = 0; !norm.options.no_affine && i < count; i++)
+        shape[i] = tracer_fix_dim(norm.layer.context, dim_of(norm.input, i - count));
+    add_affine(&norm, (Ints){shape, count}, op == OP_LAYER_NORM);
+    norm.attrs.axis = rank_of(norm.input) - count;
+    return norm_result(&norm, op);
 }
 
 tj_tensor *tj_layer_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                             const tj_norm_options *options) {
-    Norm norm;
-    return norm_begin(&norm, place, "layer_norm", "LayerNorm", module, name, x, options)
-               ? over_last_axes(&norm, OP_LAYER_NORM)
-               : NULL;
+    return over_last_axes(OP_LAYER_NORM, place, module, name, x, options);
 }
 
 tj_tensor *tj_rms_norm_at(const char *place, tj_module *module, const char *name, tj_tensor *x,
                           const tj_norm_options *options) {
-    Norm norm;
-    return norm_begin(&norm, place, "rms_norm", "RMSNorm", module, name, x, options)
-               ? over_last_axes(&norm, OP_RMS_NORM)
-               : NULL;
+    return over_last_axes(OP_RMS_NORM, place, module, name, x, options);
 }

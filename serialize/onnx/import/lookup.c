@@ -3,6 +3,8 @@
 #include "serialize/onnx/import/importer.h"
 
 #include "ir/custom.h"
+#include "ir/library/recurrent.h"
+#include "ir/library/signal.h"
 
 #include <limits.h>
 
@@ -11,7 +13,6 @@
 const Operator onnx_operators[] = {
 #define OPERATOR(name, since, most_inputs, function, variant, attributes) \
     {name, since, most_inputs, translate_##function, variant, attributes},
-#include "ir/library/recurrent.h"
 #include "serialize/onnx/import/operators.def"
 #undef OPERATOR
 };

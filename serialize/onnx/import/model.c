@@ -96,11 +96,8 @@ Model *onnx_import(Env *env, Blob *blob, ExternalFiles *external, const ImportOp
     importer.budget = READING_ALLOWANCE + reading_budget(blob->size);
     importer.example_sizes.arena = &importer.arena;
     Model *model = model_new(env);
-    if (model && !(begin_graph(&importer, model, blob) && translate_model(&importer, model))) {
-        model_free(model);
-        model = NULL;
-    }
+    bool done = model && begin_graph(&importer, model, blob) && translate_model(&importer, model);
     if (report) *report = importer.report;
     arena_free(&importer.arena);
-    return model;
+    return shared_keep_if(done, model);
 }

@@ -15,8 +15,7 @@ Value *translate_erf(Site *s) {
 }
 
 Value *translate_reciprocal(Site *s) {
-    Value *x = operand(s, 0);
-    return build_from(s->b, OP_DIV, 1, x);
+    return build_from(s->b, OP_DIV, 1, operand(s, 0));
 }
 
 /* Before opset 7, `axis` says where among the first operand's axes those of the second begin. */
@@ -121,8 +120,7 @@ static Value *computable_operand(Site *s) {
 }
 
 Value *translate_is_nan(Site *s) {
-    Value *x = computable_operand(s);
-    return build_is_nan(s->b, x);
+    return build_is_nan(s->b, computable_operand(s));
 }
 
 Value *translate_is_inf(Site *s) {

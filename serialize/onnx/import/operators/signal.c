@@ -41,21 +41,9 @@ static Value *in_output_dtype(Site *s, Value *x) {
     return build_cast(s->b, x, attribute_dtype(s, "output_datatype", TJ_FLOAT32));
 }
 
-static Value *cosine_window(Site *s, CosineWindow kind) {
+Value *translate_cosine_window(Site *s) {
     Dim size = extent_in(s, operand(s, 0), "the size");
-    return in_output_dtype(s, build_cosine_window(s->b, kind, size, attribute_int(s, "periodic", 1)));
-}
-
-Value *translate_hann_window(Site *s) {
-    return cosine_window(s, WINDOW_HANN);
-}
-
-Value *translate_hamming_window(Site *s) {
-    return cosine_window(s, WINDOW_HAMMING);
-}
-
-Value *translate_blackman_window(Site *s) {
-    return cosine_window(s, WINDOW_BLACKMAN);
+    return in_output_dtype(s, build_cosine_window(s->b, s->variant, size, attribute_int(s, "periodic", 1)));
 }
 
 static Value *real_operand(Site *s, int index) {
