@@ -14,9 +14,7 @@ static tj_function *load_by_format(tj_context *context, Blob *blob, const char *
     case FORMAT_ONNX: return function_from_file(context, blob, path, options);
     case FORMAT_TORCH: return script_load_archive(context, blob, options);
     case FORMAT_SCRIPT: return script_load_text(context, blob, path, options);
-    default:
-        format_refuse(context_env(context), blob, "a model (.tjm, .tjir, .onnx, .pt or .py)");
-        return NULL;
+    default: return format_refuse(context_env(context), blob, "a model (.tjm, .tjir, .onnx, .pt or .py)");
     }
 }
 

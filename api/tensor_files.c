@@ -25,10 +25,7 @@ static tj_tensor *read_tensor(tj_context *context, Blob *blob, bool picture_only
                               const tj_picture_options *picture) {
     Env *env = context_env(context);
     Format format = format_of(blob);
-    if (picture_only && format != FORMAT_PICTURE) {
-        format_refuse(env, blob, "a PNG or JPEG picture");
-        return NULL;
-    }
+    if (picture_only && format != FORMAT_PICTURE) return format_refuse(env, blob, "a PNG or JPEG picture");
     AUTO_RELEASE Array *array = NULL;
     switch (format) {
     case FORMAT_PICTURE: array = picture_read(env, blob, picture); break;

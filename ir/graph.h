@@ -154,6 +154,14 @@ static inline Values node_inputs(const Node *node) {
     return (Values){node->inputs, node->input_count};
 }
 
+static inline Values node_results(const Node *node) {
+    return (Values){node->results, node->result_count};
+}
+
+static inline Values values_of(const ValueVec *values) {
+    return (Values){values->at, values->count};
+}
+
 static inline const char *node_op_name(const Node *node) {
     return op_shown_name(node->op, node->attrs);
 }
@@ -195,4 +203,8 @@ static inline int rank_of(const Value *value) {
 
 static inline tj_dtype dtype_of(const Value *value) {
     return type_of(value)->dtype;
+}
+
+static inline bool holds_floats(const Value *value) {
+    return dtype_is(dtype_of(value), DTYPE_FLOAT);
 }

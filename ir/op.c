@@ -12,8 +12,8 @@
 
 const OpInfo op_table[OP_COUNT] = {
 #define OP(ID, name, least, most, flags, attrs) {#name, least, most, flags, attrs, &name##_rules},
-#include "ir/ops.def"
 #include "ir/custom.h"
+#include "ir/ops.def"
 #undef OP
 };
 

@@ -88,10 +88,6 @@ static bool same_attrs(Comparison *comparison, const Attrs *a, const Attrs *b) {
     return false;
 }
 
-static Values values_of(const ValueVec *values) {
-    return (Values){values->at, values->count};
-}
-
 static bool same_nodes(Comparison *comparison, const Block *a, const Block *b);
 
 static bool same_node(Comparison *comparison, const Node *a, const Node *b) {
@@ -114,8 +110,7 @@ static bool same_node(Comparison *comparison, const Node *a, const Node *b) {
         if (!same_uses(comparison, "block results", values_of(&left->results), values_of(&right->results)))
             return false;
     }
-    return pair_values(comparison, "results", (Values){a->results, a->result_count},
-                       (Values){b->results, b->result_count});
+    return pair_values(comparison, "results", node_results(a), node_results(b));
 }
 
 static bool same_nodes(Comparison *comparison, const Block *a, const Block *b) {

@@ -141,9 +141,9 @@ Format format_of(const Blob *blob) {
     return kind_of(blob).format;
 }
 
-bool format_refuse(Env *env, const Blob *blob, const char *wanted) {
-    return env_fail(env, TJ_ERROR_FORMAT, "expected %s, but this file is %s", wanted,
-                    kind_of(blob).description);
+void *format_refuse(Env *env, const Blob *blob, const char *wanted) {
+    return env_fail_null(env, TJ_ERROR_FORMAT, "expected %s, but this file is %s", wanted,
+                         kind_of(blob).description);
 }
 
 Format format_of_path(const char *path) {

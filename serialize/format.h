@@ -24,5 +24,5 @@ Format format_of(const Blob *blob);
 Format format_of_path(const char *path);
 
 /* Fails with "expected WANTED, but this is a GGUF model ...", naming foreign formats too and what to do about
- * them. `wanted` reads like "a model (.tjm, .tjir, .onnx or .pt)". Always returns false. */
-bool format_refuse(Env *env, const Blob *blob, const char *wanted);
+ * them. `wanted` reads like "a model (.tjm, .tjir, .onnx or .pt)". Always returns NULL. */
+void *format_refuse(Env *env, const Blob *blob, const char *wanted);

@@ -76,7 +76,7 @@ static bool parse_part(Pattern *pattern, Part **parsed) {
 static bool is_rounded_number(const Value *value, double number) {
     double found, rounded;
     if (!value_as_number(value, &found)) return false;
-    if (!dtype_is(dtype_of(value), DTYPE_FLOAT)) return found == number;
+    if (!holds_floats(value)) return found == number;
     element_from_double(dtype_of(value), &rounded, 0, number);
     return found == element_to_double(dtype_of(value), &rounded, 0);
 }

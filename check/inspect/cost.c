@@ -43,8 +43,7 @@ static double attention_flops(Bindings *extents, const Node *node) {
 double node_flops(Bindings *extents, const Node *node) {
     Op op = node->op;
     if (node->input_count == 0 || node->result_count == 0 || op_is(op, OP_MOVEMENT | OP_HAS_BLOCKS) ||
-        op == OP_TAKE || op == OP_GATHER || op == OP_DETACH ||
-        !dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT))
+        op == OP_TAKE || op == OP_GATHER || op == OP_DETACH || !holds_floats(node->results[0]))
         return 0;
     Value *const *inputs = node->inputs;
     double read = element_count(extents, inputs[0]), given = element_count(extents, node->results[0]);

@@ -2,10 +2,10 @@
 #include "ir/passes/autocast.h"
 
 #include "ir/compose.h"
+#include "ir/custom.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "support/span.h"
-#include "ir/custom.h"
 
 #include <math.h>
 

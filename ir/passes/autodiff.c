@@ -79,8 +79,8 @@ static bool differentiate_decomposition(const Sweep *sweep, Backward *backward) 
             VEC_PUSH(sweep->scratch, &seeds, backward->result_gradients[i]);
     Tape tape = {0};
     if (!tape_append(sweep->scratch, &tape, mark ? mark->next : b->block->first, b->before) ||
-        !sweep_tape(b, sweep->scratch, &tape, (Values){outputs.at, outputs.count},
-                    (Values){seeds.at, seeds.count}, node_inputs(node), backward->input_gradients))
+        !sweep_tape(b, sweep->scratch, &tape, values_of(&outputs), values_of(&seeds), node_inputs(node),
+                    backward->input_gradients))
         return false;
     /* A value that is given twice has had its whole gradient the first time. */
     for (int i = 0; i < node->input_count; i++)
@@ -208,7 +208,7 @@ bool build_gradients(Builder *b, Values outputs, Values seeds, Values inputs, Va
 bool port_is_differentiable(const Graph *graph, int input) {
     PortKind kind = graph->inputs.at[input].kind;
     return (kind == PORT_ARGUMENT || kind == PORT_PARAMETER) &&
-           dtype_is(dtype_of(graph->body->parameters.at[input]), DTYPE_FLOAT);
+           holds_floats(graph->body->parameters.at[input]);
 }
 
 static Map argument_names(Arena *scratch, const PortVec *ports) {
@@ -244,14 +244,14 @@ static bool add_gradient_ports(Builder *b, Arena *scratch, const char *only_outp
     for (int i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->body->parameters.at[i];
         if (wanted ? !wanted[i] : !port_is_differentiable(graph, i)) continue;
-        if (!dtype_is(dtype_of(input), DTYPE_FLOAT))
+        if (!holds_floats(input))
             return build_fail(b, "input \"%s\" is %s, which has no gradient", graph->inputs.at[i].name,
                               type_label(type_of(input)).text);
         VEC_PUSH(scratch, &inputs, input);
     }
     for (int i = 0; i < graph->outputs.count; i++) {
         Value *output = graph->body->results.at[i];
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(dtype_of(output), DTYPE_FLOAT)) continue;
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT || !holds_floats(output)) continue;
         if (only_output && strcmp(only_output, graph->outputs.at[i].name) != 0) continue;
         VEC_PUSH(scratch, &outputs, output);
         if (seed_inputs) VEC_PUSH(scratch, &seeds, add_seed_input(graph, scratch, &input_names, i));
@@ -260,8 +260,7 @@ static bool add_gradient_ports(Builder *b, Arena *scratch, const char *only_outp
         return build_fail(b, "there is no float output \"%s\" to differentiate", only_output);
     Value **gradients = ARENA_NEW(scratch, Value *, (size_t)inputs.count);
     if (!builder_ok(b) ||
-        !build_gradients(b, (Values){outputs.at, outputs.count}, (Values){seeds.at, seeds.count},
-                         (Values){inputs.at, inputs.count}, gradients))
+        !build_gradients(b, values_of(&outputs), values_of(&seeds), values_of(&inputs), gradients))
         return false;
     for (int i = 0; i < inputs.count && builder_ok(b); i++)
         graph_add_output(

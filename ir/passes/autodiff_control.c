@@ -87,9 +87,8 @@ static void replay_ask(Replay *replay, const Value *value) {
 static bool replay_sweep(Replay *replay) {
     Arena *scratch = replay->copier.arena;
     replay->gradients = ARENA_NEW(scratch, Value *, (size_t)replay->inputs.count);
-    return sweep_tape(&replay->b, scratch, &replay->tape, (Values){replay->outputs.at, replay->outputs.count},
-                      (Values){replay->seeds.at, replay->seeds.count},
-                      (Values){replay->inputs.at, replay->inputs.count}, replay->gradients);
+    return sweep_tape(&replay->b, scratch, &replay->tape, values_of(&replay->outputs),
+                      values_of(&replay->seeds), values_of(&replay->inputs), replay->gradients);
 }
 
 static void replay_give(Replay *replay, Value *value) {
@@ -386,8 +385,8 @@ bool differentiate_loop(Sweep *sweep, Node *node) {
     replay_give(&loop.body, go);
     if (!builder_ok(b) || !replay_iteration(&loop)) return false;
     give_iteration_results(&loop);
-    Node *backward = build_loop(b, build_size(b, loop.iterations), go,
-                                (Values){loop.initial.at, loop.initial.count}, loop.body.b.block);
+    Node *backward =
+        build_loop(b, build_size(b, loop.iterations), go, values_of(&loop.initial), loop.body.b.block);
     if (backward) add_loop_gradients(&loop, backward->results);
     return builder_ok(b);
 }

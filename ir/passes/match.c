@@ -50,7 +50,7 @@ Arithmetic arithmetic_behind(const Value *value) {
 bool value_is_number(const Value *value, double number) {
     double found;
     return value_as_number(value, &found) && found == number &&
-           (!dtype_is(dtype_of(value), DTYPE_FLOAT) || !signbit(found) == !signbit(number));
+           (!holds_floats(value) || !signbit(found) == !signbit(number));
 }
 
 Value *unscaled(Builder *b, const Value *value, double *factor) {

@@ -74,7 +74,7 @@ static void postpone_lookup(void *user, Builder *b, Node *node) {
                                                               : node->op == OP_TAKE           ? select_indices
                                                                                               : NULL;
     /* Integer arithmetic could fail on a row that is never looked up. */
-    if (!make_table || !dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT)) return;
+    if (!make_table || !holds_floats(node->results[0])) return;
     Lookup lookup = {0};
     Value *table = make_table(b, node, &lookup);
     if (!table) return;

@@ -148,7 +148,7 @@ static void recognize_norm(void *user, Builder *b, Node *node) {
     if (node->op == OP_RESHAPE) replace_keeping_uses(node->results[0], recognize_group_norm(b, node));
     if (node->op != OP_MUL && node->op != OP_DIV && node->op != OP_ADD) return;
     Value *result = node->results[0], *norm = NULL;
-    if (!dtype_is(dtype_of(result), DTYPE_FLOAT)) return;
+    if (!holds_floats(result)) return;
     for (int side = 0; !norm && side < (node->op == OP_DIV ? 1 : 2); side++) {
         Value *x = node->inputs[side], *other = node->inputs[1 - side];
         if (!type_equal(&x->type, &result->type) || !node_always_fits(b, node)) continue;

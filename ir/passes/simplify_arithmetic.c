@@ -5,10 +5,6 @@
 
 #include <math.h>
 
-static bool is_float(const Value *value) {
-    return dtype_is(dtype_of(value), DTYPE_FLOAT);
-}
-
 /* The other operand, if the right one is `number`, or the left one where the order does not matter. */
 static Value *beside_number(const Node *node, double number) {
     if (value_is_number(node->inputs[1], number)) return node->inputs[0];
@@ -35,13 +31,14 @@ static Value *drop_identity(Builder *b, const Node *node) {
 
 /* x * 0, x & 0 -> 0 for integers and bools */
 static Value *absorb_in_zero(Builder *b, const Node *node) {
-    return !is_float(node->inputs[0]) && beside_number(node, 0) ? build_like(b, node->inputs[0], 0) : NULL;
+    return !holds_floats(node->inputs[0]) && beside_number(node, 0) ? build_like(b, node->inputs[0], 0)
+                                                                    : NULL;
 }
 
 /* x - x, x ^ x -> 0 for integers and bools */
 static Value *cancel_with_itself(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
-    return x == node->inputs[1] && !is_float(x) ? build_like(b, x, 0) : NULL;
+    return x == node->inputs[1] && !holds_floats(x) ? build_like(b, x, 0) : NULL;
 }
 
 /* min(x, x), x & x, ... -> x */
@@ -69,7 +66,7 @@ static Value *multiply_by_reciprocal(Builder *b, const Node *node) {
     enum { HALF_EXPONENT_RANGE = 14 };
     double divisor;
     int exponent;
-    if (!is_float(node->inputs[0]) || !value_as_number(node->inputs[1], &divisor)) return NULL;
+    if (!holds_floats(node->inputs[0]) || !value_as_number(node->inputs[1], &divisor)) return NULL;
     if (fabs(frexp(divisor, &exponent)) != 0.5 || exponent > HALF_EXPONENT_RANGE ||
         exponent < -HALF_EXPONENT_RANGE)
         return NULL;
@@ -140,7 +137,7 @@ static Value *skip_exact_cast(Builder *b, const Node *node) {
     const Node *inner = made_by(middle, OP_CAST);
     if (!inner || !holds_every_value(dtype_of(middle), dtype_of(inner->inputs[0]))) return NULL;
     /* A negative number reaches uint64 as 0 from a float, but wraps from an integer. */
-    if (to == TJ_UINT64 && is_float(middle) && !is_float(inner->inputs[0])) return NULL;
+    if (to == TJ_UINT64 && holds_floats(middle) && !holds_floats(inner->inputs[0])) return NULL;
     return build_cast(b, inner->inputs[0], to);
 }
 
@@ -155,7 +152,7 @@ static Value *broadcast_last(Builder *b, const Node *node) {
         inputs[i] = broadcast ? broadcast->inputs[0] : node->inputs[i];
         changed |= broadcast != NULL;
     }
-    if (!changed || (divides && !is_float(inputs[0]))) return NULL;
+    if (!changed || (divides && !holds_floats(inputs[0]))) return NULL;
     return build(b, node->op, (Values){inputs, node->input_count}, node->attrs);
 }
 

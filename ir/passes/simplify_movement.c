@@ -218,7 +218,7 @@ static Value *take_by_slicing(Builder *b, const Node *node) {
 static Value *reduce_by_reshaping(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     Ints axes = node->attrs->axes;
-    if (axes.count && node->op == OP_REDUCE_SUM && dtype_is(dtype_of(x), DTYPE_FLOAT)) return NULL;
+    if (axes.count && node->op == OP_REDUCE_SUM && holds_floats(x)) return NULL;
     for (int i = 0; i < axes.count; i++)
         if (!dim_is(dim_of(x, (int)axes.at[i]), 1)) return NULL;
     return reshaped_like_result(b, x, node);

@@ -18,15 +18,11 @@ static const Value *beneath_views(const Value *value) {
     return value;
 }
 
-static const Block *block_of(const Value *value) {
-    return value->node ? value->node->parent : value->block;
-}
-
 Fused *add_packer(Lowering *l, Fused *owner, const Value *value, const Buffer *packed) {
     if (!packed) return NULL;
     const Node *loop = NULL;
     /* A size that is not constant may be bound or guarded inside the loop. */
-    const Block *home = dim_is_const(packed->count) ? block_of(beneath_views(value)) : owner->block;
+    const Block *home = dim_is_const(packed->count) ? value_block(beneath_views(value)) : owner->block;
     for (const Block *block = owner->block; block != home && block->owner && block->owner->op == OP_LOOP;
          block = block->outer)
         loop = block->owner;

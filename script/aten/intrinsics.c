@@ -206,7 +206,7 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
     bool several = op == OP_BATCH_NORM_TRAINING;
     Node *node = several ? tracer_node(context, op, (Values){inputs, count}, &attrs) : NULL;
     tj_tensor *results =
-        node ? tensors_from_values(context, (Values){node->results, node->result_count})
+        node ? tensors_from_values(context, node_results(node))
              : tensor_from_value(context, tracer_op(context, op, (Values){inputs, count}, &attrs));
     return items_of_tuple(eval, op_scope_end(&scope, results));
 }

@@ -416,7 +416,7 @@ static Values initial_values(Plan *plan) {
         }
         VEC_PUSH(&eval->arena, &values, tensor_value(eval->context, tensor));
     }
-    return (Values){values.at, values.count};
+    return values_of(&values);
 }
 
 /* [iterations, rows of one iteration, ...] as [rows, ...] */

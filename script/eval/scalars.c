@@ -47,7 +47,7 @@ Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
     Dim dim;
     if (value && value_as_dims(value, &dim, 1) == 1)
         return kind == ITEM_BOOL ? bool_item(dim.constant) : dim_item(dim);
-    if (kind == ITEM_INT && dtype_is(dtype_of(element), DTYPE_FLOAT)) require_convertible(eval, element);
+    if (kind == ITEM_INT && holds_floats(element)) require_convertible(eval, element);
     /* A number has no gradient. */
     tensor = tensor_from_value(eval->context, kind == ITEM_FLOAT ? build_unary(b, OP_DETACH, value) : value);
     return tensor ? (Item){kind, .tensor = tensor} : NO_ITEM;

@@ -15,10 +15,8 @@ bool blame_the_file(Env *env) {
 }
 
 Model *finish_reading(Env *env, Model *model) {
-    if (!env_failed(env)) return model;
-    model_free(model);
-    blame_the_file(env);
-    return NULL;
+    if (env_failed(env)) blame_the_file(env);
+    return shared_keep_if(!env_failed(env), model);
 }
 
 bool check_data_size(Env *env, tj_dtype dtype, int rank, const int64_t *shape, uint64_t size) {

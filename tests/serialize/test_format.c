@@ -31,7 +31,7 @@ static void files_are_known_by_content(void **state) {
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Blob *blob = blob_copy(env, cases[i].start.at, cases[i].start.size);
-        assert_false(format_refuse(env, blob, "a model"));
+        assert_null(format_refuse(env, blob, "a model"));
         assert_error(env, TJ_ERROR_FORMAT, cases[i].words);
         assert_int_equal(format_of(blob), cases[i].format);
         blob_release(blob);

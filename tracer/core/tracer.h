@@ -145,6 +145,7 @@ Value *operand_value(tj_context *context, tj_operand operand, tj_dtype dtype);
 /* The operands as `op` takes them here: cast by the autocast scope, and with a dynamic extent fixed where the
  * example broadcasts it. A formula of ir/library names the op that it behaves like. */
 Values tracer_operands(tj_context *context, Op op, const Attrs *attrs, Values inputs);
+#define tracer_operand(context, op, input) tracer_operands(context, op, NULL, VALUES(input)).at[0]
 /* Applies an op of the IR to those operands. */
 Node *tracer_node(tj_context *context, Op op, Values inputs, const Attrs *attrs);
 Value *tracer_op(tj_context *context, Op op, Values inputs, const Attrs *attrs);

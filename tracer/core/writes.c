@@ -116,8 +116,7 @@ static void climb_one(tj_context *context, Writing *writing) {
 
 static bool can_have_gradient(const Recording *recording, const Value *value) {
     bool is_input = !value->node && value->block == recording->b.graph->body;
-    return dtype_is(dtype_of(value), DTYPE_FLOAT) && !made_by(value, OP_CONSTANT) &&
-           !made_by(value, OP_DETACH) &&
+    return holds_floats(value) && !made_by(value, OP_CONSTANT) && !made_by(value, OP_DETACH) &&
            !(is_input && recording->b.graph->inputs.at[value->index].kind == PORT_BUFFER);
 }
 

@@ -19,7 +19,7 @@ static Model *read_weights(Env *env, Blob *blob) {
     switch (format_of(blob)) {
     case FORMAT_SAFETENSORS: return safetensors_read(env, blob);
     case FORMAT_TORCH: return torch_weights_read(env, blob);
-    default: format_refuse(env, blob, "weights (.safetensors, or a torch.save state dict)"); return NULL;
+    default: return format_refuse(env, blob, "weights (.safetensors, or a torch.save state dict)");
     }
 }
 

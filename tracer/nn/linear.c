@@ -140,8 +140,7 @@ tj_tensor *tj_embedding_at(const char *place, tj_module *module, const char *nam
         weight->weight.zero_row = padding;
     }
     Value *places = index_value(layer.context, indices);
-    Value *table = tensor_value(layer.context, weight);
-    Embedding embedding = {tracer_operands(layer.context, OP_TAKE, NULL, (Values){&table, 1}).at[0],
-                           padded ? build_int(b, TJ_INT64, padding) : NULL};
+    Value *table = tracer_operand(layer.context, OP_TAKE, tensor_value(layer.context, weight));
+    Embedding embedding = {table, padded ? build_int(b, TJ_INT64, padding) : NULL};
     return layer_result(&layer, build_embedding(b, embedding, places));
 }

@@ -15,7 +15,7 @@ typedef struct Recurrent {
 
 /* Under mixed precision every recurrent layer goes low, as the `lstm` op does. */
 static Value *in_precision(Recurrent *r, Value *value) {
-    return tracer_operands(r->layer.context, OP_LSTM, NULL, (Values){&value, 1}).at[0];
+    return tracer_operand(r->layer.context, OP_LSTM, value);
 }
 
 static Label weight_name(const char *stem, const char *suffix) {

@@ -61,8 +61,8 @@ tj_tensor *tj_interpolate_at(const char *place, tj_tensor *x, const tj_interpola
         for (int i = 0; i < interpolating.shape.count; i++)
             scaled[i] = dim_scale(builder_arena(layer.b), dim_of(input, 2 + i), chosen.scale);
     }
-    Values operands = tracer_operands(layer.context, OP_RESIZE, NULL, VALUES(input));
-    return layer_result(&layer, build_interpolate(layer.b, operands.at[0], &interpolating));
+    input = tracer_operand(layer.context, OP_RESIZE, input);
+    return layer_result(&layer, build_interpolate(layer.b, input, &interpolating));
 }
 
 tj_tensor *tj_grid_sample_at(const char *place, tj_tensor *x, tj_tensor *grid,

@@ -94,8 +94,7 @@ static Value *unary_value(tj_context *context, const Unary *row, tj_tensor *x) {
     Value *value = operand_value(context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
     if (row->keeps_integers && dtype_is(dtype_of(value), DTYPE_INTEGER)) return value;
     if (!row->formula) return tracer_op(context, row->op, VALUES(value), row->attrs);
-    return row->formula(tracer_builder(context),
-                        tracer_operands(context, row->op, NULL, VALUES(value)).at[0]);
+    return row->formula(tracer_builder(context), tracer_operand(context, row->op, value));
 }
 
 tj_tensor *tj_unary_at(const char *place, const char *op, tj_tensor *x) {

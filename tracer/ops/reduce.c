@@ -86,8 +86,7 @@ tj_tensor *tj_reduce_at(const char *place, const char *op, tj_tensor *x, const t
     Reduction r = {b, row->op, {axes, chosen.keep_dims}, chosen.biased ? 0 : 1};
     Value *value =
         operand_value(scope.context, TJ_OPERAND(x), domain_dtype(row->domain, tensor_type(x)->dtype));
-    return op_scope_result(
-        &scope, row->build(&r, tracer_operands(scope.context, row->op, NULL, VALUES(value)).at[0]));
+    return op_scope_result(&scope, row->build(&r, tracer_operand(scope.context, row->op, value)));
 }
 
 typedef struct Along {

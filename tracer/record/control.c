@@ -153,5 +153,5 @@ tj_tensor *tj_while_at(const char *place, tj_module *module, tj_forward conditio
     ValueVec results = {0};
     record_loop(context, build_int(b, TJ_INT64, INT64_MAX), go, initial, record_iteration, &loop, &results);
     b->origin = outer;
-    return tensors_from_values(context, (Values){results.at, results.count});
+    return tensors_from_values(context, values_of(&results));
 }

@@ -21,7 +21,7 @@ static Values gradient_operands(Arena *arena, const Backward *backward) {
         Value *gradient = backward->result_gradients[i];
         VEC_PUSH(arena, &operands, gradient ? gradient : build_zeros_like(backward->b, node->results[i]));
     }
-    return (Values){operands.at, operands.count};
+    return values_of(&operands);
 }
 
 /* Gives the gradients that are wanted and that the rule has, as a tuple, and says in `given` which they are.
@@ -133,6 +133,5 @@ tj_tensor *tj_custom_at(const char *place, const char *name, tj_tensor *input, c
     const Node *node = context_ok(context)
                            ? tracer_node(context, OP_CUSTOM, (Values){values, tj_count(input)}, &attrs)
                            : NULL;
-    return op_scope_end(
-        &scope, node ? tensors_from_values(context, (Values){node->results, node->result_count}) : NULL);
+    return op_scope_end(&scope, node ? tensors_from_values(context, node_results(node)) : NULL);
 }

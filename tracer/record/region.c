@@ -28,10 +28,9 @@ Region *region_open(tj_context *context) {
     if (depth >= MAX_BLOCK_DEPTH)
         return env_fail_null(&context->env, TJ_ERROR_LIMIT, "branches and loops nest more than %d deep",
                              MAX_BLOCK_DEPTH - 1);
-    Region *region = ARENA_NEW(&recording->arena, Region, 1);
     Block *block = block_new(recording->b.graph, recording->b.block);
-    if (!region || !block) return NULL;
-    *region = (Region){.recording = recording, .outer = recording->region, .block = block, .depth = depth};
+    Region *region =
+        block ? ARENA_KEEP(&recording->arena, (Region){recording, recording->region, block, depth}) : NULL;
     region_resume(region);
     return region;
 }
@@ -174,7 +173,7 @@ static bool build_iteration(Loop *loop, Iteration *iteration) {
         return env_fail(graph_env(graph), TJ_ERROR_ARGUMENT, "loop: the body takes %d values but gives %d",
                         loop->count, iteration->next.count);
     add_results(region, VALUES(iteration->go));
-    add_results(region, (Values){iteration->next.at, iteration->next.count});
+    add_results(region, values_of(&iteration->next));
     return context_ok(recording->context);
 }
 
@@ -202,7 +201,7 @@ bool record_loop(tj_context *context, Value *most_iterations, Value *go, Values 
     Iteration iteration;
     if (!loop.types || !settle_loop(&loop, &iteration)) return false;
     add_written_results(iteration.region, &loop.written);
-    add_results(iteration.region, (Values){iteration.stacked.at, iteration.stacked.count});
+    add_results(iteration.region, values_of(&iteration.stacked));
 
     int total = carried.count + loop.written.tensors.count;
     Value **initial = ARENA_NEW(&recording->arena, Value *, (size_t)total);

@@ -29,8 +29,7 @@ static TrainedVec parameters_in_use(tj_trainer *trainer) {
     for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         Value *port = map_get_pointer(&port_of, item->weight);
-        if (port && !item->alias && trained_set_has(&trainer->trained, item->weight) &&
-            dtype_is(dtype_of(port), DTYPE_FLOAT))
+        if (port && !item->alias && trained_set_has(&trainer->trained, item->weight) && holds_floats(port))
             VEC_PUSH(arena, &parameters, (Trained){item->name, item->weight, port});
     }
     return parameters;
@@ -39,7 +38,7 @@ static TrainedVec parameters_in_use(tj_trainer *trainer) {
 /* As in PyTorch, a parameter that no gradient reaches is left alone, by weight decay too. */
 static TrainedVec record_gradients(tj_trainer *trainer, Value *loss) {
     Builder *b = tracer_builder(trainer->context);
-    if (!dtype_is(dtype_of(loss), DTYPE_FLOAT) || type_static_count(type_of(loss)) != 1)
+    if (!holds_floats(loss) || type_static_count(type_of(loss)) != 1)
         build_fail(b, "the loss must be one float, not %s", type_label(type_of(loss)).text);
     TrainedVec parameters = parameters_in_use(trainer);
     Value **ports = ARENA_NEW(builder_arena(b), Value *, (size_t)parameters.count);

@@ -24,8 +24,7 @@ static Combination as_combination(Evaluation *eval, Builder *b, Item item) {
 /* (x, axis, indices, updates, reduction or None, include_self, wraps) */
 static Value *read_scatter(Evaluation *eval, Builder *b, const Item *at, Scatter *scatter) {
     Value *x = as_value(eval, at[0]), *indices = as_value(eval, at[2]), *updates = as_value(eval, at[3]);
-    Value *operands[] = {x, updates};
-    Values cast = tracer_operands(eval->context, OP_SCATTER, NULL, (Values){operands, 2});
+    Values cast = tracer_operands(eval->context, OP_SCATTER, NULL, VALUES(x, updates));
     *scatter = (Scatter){indices,
                          cast.at[1],
                          as_axis(eval, at[1]),

@@ -83,7 +83,7 @@ static Value *class_loss(Evaluation *eval, Builder *b, Op op, const Item *at, It
     all = tracer_operands(eval->context, op, NULL, all);
     ClassLoss loss = {all.at[2], as_reduction(eval, b, at[0]), as_int(eval, at[4])};
     loss.smoothing = as_value_of(eval, smoothing, dtype_widened(dtype_of(scores)));
-    if (op == OP_CROSS_ENTROPY && dtype_is(dtype_of(target), DTYPE_FLOAT))
+    if (op == OP_CROSS_ENTROPY && holds_floats(target))
         return build_soft_cross_entropy(b, all.at[0], all.at[1], &loss);
     return build_class_loss(b, op, all.at[0], target, &loss);
 }

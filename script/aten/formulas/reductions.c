@@ -15,7 +15,7 @@ static Values operands_like(Evaluation *eval, Builder *b, Op op, const Item *at,
 }
 
 static Value *operand_like(Evaluation *eval, Op op, Item item) {
-    return tracer_operands(eval->context, op, NULL, VALUES(as_value(eval, item))).at[0];
+    return tracer_operand(eval->context, op, as_value(eval, item));
 }
 
 /* ---- Reductions: (x, axes, keep_dims, ...) */

@@ -28,11 +28,6 @@ static Values recurrent_operands(Evaluation *eval, Values values) {
     return tracer_operands(eval->context, OP_LSTM, NULL, values);
 }
 
-static Value *read_input(Evaluation *eval, Item item) {
-    Value *x = as_value(eval, item);
-    return recurrent_operands(eval, (Values){&x, 1}).at[0];
-}
-
 static bool read_states(Evaluation *eval, Builder *b, Item item, CellKind kind, Value **states) {
     Values given = recurrent_operands(eval, as_values(eval, item));
     if (!require_length(b, "the list of states", given.count, cell_state_count(kind))) return false;
@@ -44,7 +39,7 @@ static bool read_states(Evaluation *eval, Builder *b, Item item, CellKind kind, 
 /* (kind, x, states, [w_ih, w_hh, b_ih or None, b_hh or None]) */
 FORMULA(step) {
     RecurrentCell cell = cell_named(as_string(eval, at[0]));
-    Value *x = read_input(eval, at[1]), *states[MOST_STATES] = {0};
+    Value *x = tracer_operand(eval->context, OP_LSTM, as_value(eval, at[1])), *states[MOST_STATES] = {0};
     Values weights = recurrent_operands(eval, as_values(eval, at[3]));
     if (!read_states(eval, b, at[2], cell.kind, states)) return NULL;
     cell.input_weight = weights.at[0];
@@ -81,7 +76,7 @@ static const RecurrentCell *read_cells(Builder *b, RecurrentCell like, Values we
 /* (kind, x, states, weights, has_biases, layers, dropout, train, bidirectional, batch_first) */
 FORMULA(layers) {
     RecurrentCell like = cell_named(as_string(eval, at[0]));
-    Value *x = read_input(eval, at[1]), *states[MOST_STATES] = {0};
+    Value *x = tracer_operand(eval->context, OP_LSTM, as_value(eval, at[1])), *states[MOST_STATES] = {0};
     Values weights = recurrent_operands(eval, as_values(eval, at[3]));
     int64_t count = as_int(eval, at[5]);
     RecurrentStack stack = {.directions = as_bool(eval, at[8]) ? 2 : 1, .batch_first = as_bool(eval, at[9])};

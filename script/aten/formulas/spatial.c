@@ -35,8 +35,8 @@ FORMULA(interpolate) {
     interpolating.align_corners = as_bool(eval, at[4]);
     interpolating.antialias = as_bool(eval, at[5]);
     interpolating.channels_last = is_stored_channels_last(eval, at[0].tensor);
-    Values operands = tracer_operands(eval->context, OP_RESIZE, NULL, VALUES(as_value(eval, at[0])));
-    return build_interpolate(b, operands.at[0], &interpolating);
+    return build_interpolate(b, tracer_operand(eval->context, OP_RESIZE, as_value(eval, at[0])),
+                             &interpolating);
 }
 
 /* (x, grid, mode, padding, align_corners) */

@@ -7,10 +7,6 @@ static bool is_bool(const Node *node) {
     return dtype_of(node->inputs[0]) == TJ_BOOL;
 }
 
-static bool is_float(const Node *node) {
-    return dtype_is(dtype_of(node->inputs[0]), DTYPE_FLOAT);
-}
-
 static Value *build_and(Builder *b, Value *x, Value *y) {
     return build_binary(b, OP_AND, x, y);
 }
@@ -49,13 +45,13 @@ static Value *lower_bitcast(Builder *b, const Node *node) {
 
 static Value *lower_trunc(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
-    if (!is_float(node)) return x;
+    if (!holds_floats(node->inputs[0])) return x;
     Value *up = build_unary(b, OP_CEIL, x), *down = build_unary(b, OP_FLOOR, x);
     return build_select(b, build_with(b, OP_LESS, x, 0), up, down);
 }
 
 static Value *lower_rounding(Builder *b, const Node *node) {
-    if (!is_float(node)) return node->inputs[0];
+    if (!holds_floats(node->inputs[0])) return node->inputs[0];
     Value *x = build_widened(b, node->inputs[0]), *down = build_unary(b, OP_FLOOR, x);
     Value *fraction = build_sub(b, x, down), *half = build_with(b, OP_MUL, down, 0.5);
     Value *odd = build_binary(b, OP_LESS, build_unary(b, OP_FLOOR, half), half);
@@ -148,13 +144,13 @@ static void rem_attributes(Emitter *emitter, const Node *node) {
 /* Runtimes take the fmod of integers in floating point. */
 static Value *lower_rem(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *y = node->inputs[1];
-    return is_float(node) ? NULL : build_sub(b, x, build_mul(b, build_div(b, x, y), y));
+    return holds_floats(node->inputs[0]) ? NULL : build_sub(b, x, build_mul(b, build_div(b, x, y), y));
 }
 
 /* ---- Comparisons */
 
 static bool equal_fits(const Target *target, const Node *node) {
-    return target->opset >= 11 || !is_float(node);
+    return target->opset >= 11 || !holds_floats(node->inputs[0]);
 }
 
 static Value *lower_equal(Builder *b, const Node *node) {
@@ -167,7 +163,7 @@ static Value *lower_equal(Builder *b, const Node *node) {
 
 static bool is_nan_test(const Target *target, const Node *node) {
     (void)target;
-    return node->inputs[0] == node->inputs[1] && is_float(node);
+    return node->inputs[0] == node->inputs[1] && holds_floats(node->inputs[0]);
 }
 
 static void emit_is_nan(Emitter *emitter, const Node *node) {

@@ -166,7 +166,7 @@ static void fit_node(void *user, Builder *b, Node *node) {
     Target *target = &fitter->target;
     target->b = b;
     const Rule *rule = export_rule(node->op);
-    if (!check_dtypes(target, (Values){node->results, node->result_count}, node->block_count > 0)) return;
+    if (!check_dtypes(target, node_results(node), node->block_count > 0)) return;
     if (is_computed_in_vain(node)) {
         replace_result(b, node->results[0], build_full(b, TJ_FLOAT32, dims_of(node->results[0]), 0));
         fitter->changed = true;
@@ -192,8 +192,7 @@ static void fit_node(void *user, Builder *b, Node *node) {
 bool fit_to_opset(Graph *graph, int opset, bool native_bfloat16) {
     Builder b = builder_at_end(graph, graph->body);
     Target target = {&b, opset, native_bfloat16};
-    if (!check_dtypes(&target, (Values){graph->body->parameters.at, graph->body->parameters.count}, false))
-        return false;
+    if (!check_dtypes(&target, values_of(&graph->body->parameters), false)) return false;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         Fitter fitter = {target};
         if (!graph_rewrite(graph, fit_node, &fitter)) return false;

@@ -9,7 +9,7 @@ Value *translate_mat_mul(Site *s) {
 
 /* A fraction of an integer is taken in float64. */
 static Value *factor_for(Builder *b, const Value *x, double factor) {
-    bool fits = dtype_is(dtype_of(x), DTYPE_FLOAT) || factor == floor(factor);
+    bool fits = holds_floats(x) || factor == floor(factor);
     return build_scalar(b, fits ? dtype_widened(dtype_of(x)) : TJ_FLOAT64, factor);
 }
 
@@ -23,7 +23,7 @@ Value *translate_gemm(Site *s) {
     if (beta == 0) addend = NULL;
 
     bool is_bias = !addend || (beta == 1 && dims_equal(dims_of(addend), DIMS(dim_of(weight, 0))));
-    if (transposed && alpha == 1 && is_bias && dtype_is(dtype_of(x), DTYPE_FLOAT))
+    if (transposed && alpha == 1 && is_bias && holds_floats(x))
         return build(b, OP_LINEAR, VALUES(x, weight, addend), NULL);
     if (transposed) weight = build_swap_axes(b, weight, 0, 1);
     if (addend) {

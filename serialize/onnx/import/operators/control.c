@@ -188,7 +188,7 @@ static Body translate_body(Site *s, const Loop *loop, const Type *types) {
         Item **items = translate_iteration(s, loop, open.iteration, state, &go);
         if (items) results = body_results(s, loop, items, go, &body);
     }
-    body_end(s->b, &open, go, (Values){results.at, results.count});
+    body_end(s->b, &open, go, values_of(&results));
     return site_ok(s) ? body : (Body){0};
 }
 
@@ -263,7 +263,7 @@ static void unroll_loop(Site *s, const Loop *loop, const tj_error *failure) {
             s->outputs[i] = state[LOOP_INPUTS + i];
         else
             set_output(s, i,
-                       stacks[i].count ? build_stack(b, (Values){stacks[i].at, stacks[i].count}, 0)
+                       stacks[i].count ? build_stack(b, values_of(&stacks[i]), 0)
                                        : empty_stack(s, loop->body->output[1 + i]));
 }
 

@@ -10,7 +10,7 @@ Value *translate_unary(Site *s) {
 
 Value *translate_erf(Site *s) {
     Value *x = operand(s, 0);
-    if (dtype_is(dtype_of(x), DTYPE_FLOAT)) return build_unary(s->b, OP_ERF, x);
+    if (holds_floats(x)) return build_unary(s->b, OP_ERF, x);
     return build_cast(s->b, build_unary(s->b, OP_ERF, build_as_float(s->b, x)), dtype_of(x));
 }
 

@@ -24,7 +24,7 @@ Value *translate_quantize(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1), *zero_point = optional_operand(s, 2);
     tj_dtype dtype = attribute_dtype(s, "output_dtype", zero_point ? dtype_of(zero_point) : TJ_UINT8);
-    bool scale_decides = dtype_is(dtype_of(scale), DTYPE_FLOAT) && dtype_of(scale) == dtype_of(x);
+    bool scale_decides = holds_floats(scale) && dtype_of(scale) == dtype_of(x);
     tj_dtype precision = attribute_dtype(s, "precision", scale_decides ? dtype_of(scale) : TJ_FLOAT32);
     site_require(s, !zero_point || dtype == dtype_of(zero_point),
                  "output_dtype is not that of the zero point");
@@ -37,8 +37,7 @@ Value *translate_quantize(Site *s) {
 Value *translate_dequantize(Site *s) {
     Builder *b = s->b;
     Value *x = operand(s, 0), *scale = required_frozen_operand(s, 1);
-    tj_dtype dtype = attribute_dtype(s, "output_dtype",
-                                     dtype_is(dtype_of(scale), DTYPE_FLOAT) ? dtype_of(scale) : TJ_FLOAT32);
+    tj_dtype dtype = attribute_dtype(s, "output_dtype", holds_floats(scale) ? dtype_of(scale) : TJ_FLOAT32);
     Value *zero_point =
         has_operand(s, 2) ? spread_over(s, build_cast(b, operand(s, 2), TJ_FLOAT32), x) : NULL;
     return build_dequantize(b, x, spread_over(s, build_cast(b, scale, TJ_FLOAT32), x), zero_point, dtype);

@@ -20,7 +20,7 @@ Value *translate_reduce(Site *s) {
 }
 
 Value *translate_reduce_mean(Site *s) {
-    Value *x = operand(s, 0), *terms = dtype_is(dtype_of(x), DTYPE_FLOAT) ? x : build_as_float(s->b, x);
+    Value *x = operand(s, 0), *terms = holds_floats(x) ? x : build_as_float(s->b, x);
     return build_cast(s->b, reduced(s, OP_REDUCE_MEAN, terms), dtype_of(x));
 }
 

@@ -11,8 +11,7 @@ Value *translate_grid_sample(Site *s) {
     sampling.padding = attribute_choice(s, "padding_mode", CHOICES("zeros", "border", "reflection"));
     sampling.align_corners = attribute_int(s, "align_corners", 0);
     /* ONNX lets the two differ in dtype, and the input be integers. */
-    tj_dtype common =
-        dtype_is(dtype_of(x), DTYPE_FLOAT) ? dtype_promote(dtype_of(x), dtype_of(grid)) : TJ_FLOAT64;
+    tj_dtype common = holds_floats(x) ? dtype_promote(dtype_of(x), dtype_of(grid)) : TJ_FLOAT64;
     Value *floats = build_cast(s->b, x, common);
     return build_cast(s->b, build_grid_sample(s->b, floats, build_cast(s->b, grid, common), &sampling),
                       dtype_of(x));
