@@ -107,7 +107,8 @@ static Value *rewritten(Scope *s, Value *x) {
     case 0: return build_flip(b, build_unary(b, OP_NEG, x), 0);
     case 1: return build_sub(b, x, some_row(s));
     case 2: return some_table(s);
-    case 3: return build_reshape(b, build_unary(b, OP_CUMSUM, build_flatten(b, x)), dims_of(x));
+    /* These two are steps that read the table where it lies. Sums in a loop would grow past exact numbers. */
+    case 3: return build_cast(b, build_unary(b, s->iteration ? OP_ARGSORT : OP_CUMSUM, x), TJ_FLOAT32);
     default: {
         Value *row = add_to(&s->rows, build_unary(b, OP_NEG, some_row(s)));
         Dim rest = dim_offset(builder_arena(b), dim_of(x, 0), -1);

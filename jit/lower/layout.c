@@ -114,9 +114,22 @@ static bool keeps_extents(Dims from, Dims to) {
     }
 }
 
+/* Each of these versions would be a constant of its own, with a kernel of its own. Updating one tensor in
+ * place on each call costs far less. The gradient of a sum over unrolled writes is such a chain. */
+static bool ends_chain_of_read_versions(const Node *node) {
+    enum { LONG_CHAIN = 8 };
+    for (int i = 0; i < LONG_CHAIN; i++) {
+        if (!node || (node->op != OP_SLICE_UPDATE && node->op != OP_SCATTER) || node->inputs[0]->uses < 2)
+            return false;
+        node = beneath_rearrangements(node->inputs[0])->node;
+    }
+    return true;
+}
+
 static void note_ancestry(Lowering *l, const Node *node, Lowered *result) {
     const Value *value = node->results[0];
-    result->constant = type_is_static(&value->type) && node->op != OP_SIZES;
+    result->constant =
+        type_is_static(&value->type) && node->op != OP_SIZES && !ends_chain_of_read_versions(node);
     for (AttrKey key = 0; result->constant && key < ATTR_KEY_COUNT; key++) {
         const Dims *dims = attr_table[key].kind == ATTR_DIMS ? attr_field(node->attrs, key) : NULL;
         for (int i = 0; dims && i < dims->count; i++)

@@ -1,6 +1,7 @@
 /* Reading from the newest version of a tensor. The simplifier moves a slice back past the updates that miss
  * it, in the hope that they all die. Where they live, that keeps an old version alive, which then cannot be
- * updated in place. So at each use, such a slice is taken again from the version that is then the newest. */
+ * updated in place. So where it stands and at each use, such a slice is taken again from the version that is
+ * then the newest. */
 #include "jit/lower/newest.h"
 
 #include "ir/compose.h"
@@ -84,6 +85,9 @@ static void renew_operands(void *user, Builder *b, Node *node) {
         Value *renewed = renew(versions, b, node->inputs[i], 0);
         if (renewed && type_equal(type_of(renewed), type_of(node->inputs[i]))) node->inputs[i] = renewed;
     }
+    /* By the time of its use, what the slice shows may have been overwritten. */
+    if (node->op == OP_SLICE && versions->updates.count)
+        value_replace(node->results[0], renew(versions, b, node->results[0], 0));
     if (node->op == OP_SLICE_UPDATE) note_update(versions, node);
 }
 

@@ -18,13 +18,17 @@ static double traffic_of(const Subject *subject, int64_t size) {
     return bytes;
 }
 
+static void differentiate(Subject *subject) {
+    Env *env = subject->env;
+    assert_ok(env, graph_differentiate(subject->graph, NULL, false));
+    subject->executable->destroy(subject->executable);
+    subject->executable = jit_compile(subject->jit, env, graph_clone(env, subject->graph), &subject->options);
+    assert_ok(env, subject->executable);
+}
+
 static double traffic(Env *env, const char *text, int64_t size, bool of_gradient) {
     Subject subject = subject_new(env, text, (SubjectOptions){.compile.profile = true});
-    if (of_gradient) {
-        assert_ok(env, graph_differentiate(subject.graph, NULL, false));
-        subject.executable->destroy(subject.executable);
-        subject.executable = jit_compile(subject.jit, env, graph_clone(env, subject.graph), &subject.options);
-    }
+    if (of_gradient) differentiate(&subject);
     double bytes = traffic_of(&subject, size);
     subject_free(&subject);
     return bytes;
@@ -94,6 +98,23 @@ static void so_does_a_chain_of_unrolled_writes(void **state) {
     }
 }
 
+static void the_gradient_of_unrolled_writes_has_few_kernels(void **state) {
+    enum { ROWS = 80 };
+    Env *env = *state;
+    Text text = {.env = env};
+    text_format(&text, "graph g(%%v0: f32[%d, 64], %%h0: f32[1, 64]) {\n", ROWS);
+    for (int t = 0; t < ROWS; t++)
+        text_format(&text, "%%h%d = tanh(%%h%d)\n %%v%d = slice_update(%%v%d, %%h%d) {starts = [%d, 0]}\n",
+                    t + 1, t, t + 1, t, t + 1, t);
+    text_format(&text, "%%y = reduce_sum(%%v%d) {axes = [0, 1]}\n return %%y }", ROWS);
+    Subject subject = subject_new(env, text_string(&text), (SubjectOptions){0});
+    differentiate(&subject);
+    assert_agrees(&subject, 1, 1e-5);
+    assert_in_range(subject.executable->stats(subject.executable).kernels, 1, 30);
+    subject_free(&subject);
+    text_free(&text);
+}
+
 /* Keys and values share one buffer, and each is written through a view, and then read. */
 static void a_cache_costs_what_is_written_and_read(void **state) {
     static const char text[] =
@@ -140,6 +161,38 @@ static void a_bad_index_takes_back_the_writes_before_it(void **state) {
         array_release(arrays[1]);
     }
     subject_free(&subject);
+}
+
+/* The log grows while the call runs, so memory can run out after some of the writes. */
+static void every_allocation_may_fail_and_leave_the_state(void **state) {
+    TestRandom random = {4};
+    Array *before = counting_array(*state, TJ_FLOAT32, INTS(8, 4), 0.5);
+    Array *arrays[] = {array_copy(*state, before),
+                       random_array(*state, &random, TJ_INT64, INTS(20, 1), 0, 7)};
+    Graph *graph = parsed_graph(*state, ring);
+    TestPath cache = scratch_path("cache");
+    bool done = false;
+    /* A sanitizer's arenas allocate every object singly, so steps grow with the count. */
+    for (long refused = 1; !done; refused += 1 + refused / 200) {
+        CountingAllocator counts = {.refused_call = refused};
+        Env env = {counting_allocator(&counts)};
+        Jit *jit = jit_new(&env, &(JitOptions){1, cache.text});
+        CompileOptions always_lowered = {.verify = true};
+        Executable *executable =
+            jit ? jit_compile(jit, &env, graph_clone(&env, graph), &always_lowered) : NULL;
+        bool ran = executable && executable->run(executable, &env, &(Call){arrays, arrays});
+        assert_int_equal(env.error.status, ran ? TJ_OK : TJ_ERROR_MEMORY);
+        if (!ran) assert_arrays_identical(before, arrays[0]);
+        memcpy(arrays[0]->data, before->data, array_bytes(before));
+        if (executable) executable->destroy(executable);
+        jit_release(jit);
+        assert_int_equal(counts.live, 0);
+        done = ran && counts.made < refused;
+    }
+    array_release(before);
+    array_release(arrays[0]);
+    array_release(arrays[1]);
+    graph_free(graph);
 }
 
 typedef struct Canceller {
@@ -231,8 +284,10 @@ int main(void) {
         ENV_TEST(so_does_its_gradient),
         ENV_TEST(so_does_a_write_inside_a_branch),
         ENV_TEST(so_does_a_chain_of_unrolled_writes),
+        ENV_TEST(the_gradient_of_unrolled_writes_has_few_kernels),
         ENV_TEST(a_cache_costs_what_is_written_and_read),
         ENV_TEST(a_bad_index_takes_back_the_writes_before_it),
+        ENV_TEST(every_allocation_may_fail_and_leave_the_state),
         ENV_TEST(a_cancelled_call_changes_no_state),
         ENV_TEST(threads_share_a_scatter_by_columns),
         ENV_TEST(the_last_strip_of_a_scatter_may_be_short),
