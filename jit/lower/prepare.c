@@ -100,14 +100,15 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 }
 
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
-    static const Pass guard = {"guard", "", add_guards};
+    static const Pass group = {"group", "", group_heads}, guard = {"guard", "", add_guards};
     static const Pass after[] = {
         {"fold", "", fold_constants},         {"simplify", "", simplify},
         {"lookups", "", postpone_lookups},    {"cse", "", eliminate_common_subexpressions},
         {"dce", "", eliminate_dead_code},     {"blockwise", "", compute_blockwise},
         {"newest", "", read_newest_versions}, {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
-    bool done = graph_optimize(graph, &options) && pass_run(&guard, graph, &options);
+    bool done = graph_optimize(graph, &options) && pass_run(&group, graph, &options) &&
+                pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) && lower_fit_algorithms(graph) &&
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));

@@ -67,11 +67,29 @@ static void a_mask_of_positions_is_never_stored(void **state) {
     subject_free(&subject);
 }
 
+/* Each key head serves three heads of the query, which have masks of their own. */
+static void repeated_keys_are_packed_once(void **state) {
+    Subject subject = subject_new(
+        *state,
+        "graph g(%q: f32[2, 6, n, 8], %k: f32[2, 2, 1, 32, 8], %v: f32[2, 2, 1, 32, 8], %mask: f32[6, 1, "
+        "32]) {"
+        " %a = broadcast(%k) {shape = [2, 2, 3, 32, 8]}  %keys = reshape(%a) {shape = [2, 6, 32, 8]}"
+        " %b = broadcast(%v) {shape = [2, 2, 3, 32, 8]}  %values = reshape(%b) {shape = [2, 6, 32, 8]}"
+        " %y = attention(%q, %keys, %values, %mask) {alpha = 2.0}  return %y }",
+        (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": attention"), 1);
+    assert_int_equal(count_in_listing(&subject, "f32[3072]"), 0);
+    assert_agrees(&subject, 1, TOLERANCE);
+    assert_agrees(&subject, 30, TOLERANCE);
+    subject_free(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(causal_blocks_stop_at_their_last_key),
         ENV_TEST(a_skipped_key_counts_as_in_the_formula),
         ENV_TEST(a_mask_of_positions_is_never_stored),
+        ENV_TEST(repeated_keys_are_packed_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
