@@ -137,7 +137,9 @@ typedef struct Direct {
 
 static void find_pixel(const Direct *direct, const GemmPlace *place, Dim *pixel) {
     const Convolution *c = direct->c;
-    index_unflatten(c->l->arena, place->row, (Dims){direct->pixels, c->spatial + 1}, pixel);
+    pixel[c->spatial] = place->in_run;
+    index_unflatten(c->l->arena, place->is_in_run ? place->run : place->row,
+                    (Dims){direct->pixels, c->spatial + !place->is_in_run}, pixel);
     for (int i = 0; i < c->spatial - direct->folds_phases; i++)
         pixel[i + 1] = convolution_existing_step(c, i, place->batch[i + 1], pixel[i + 1]);
     if (!direct->band) return;

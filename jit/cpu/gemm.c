@@ -163,6 +163,7 @@ Buffer *gemm_pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
 typedef struct Blocking {
     Dim row_tiles, panels;
     bool panels_inside;  /* a tile of rows meets every panel, while the right factor stays in the cache */
+    bool goes_by_runs;   /* the runs have a loop of their own, around that over a run's tiles */
     int64_t block_tiles; /* otherwise a panel meets this many tiles of rows; zero for all of them */
 } Blocking;
 
@@ -181,6 +182,7 @@ static Blocking choose_blocking(const Gemm *gemm, const GemmTile *tile, bool has
         blocking.row_tiles = dim_ceil_div(arena, *gemm->needed_rows, dim_const(tile->rows.copies));
     if (gemm->needed_columns)
         blocking.panels = dim_ceil_div(arena, *gemm->needed_columns, dim_const(tile_width(tile)));
+    blocking.goes_by_runs = has_tasks && tile->in_runs;
     if (has_tasks) return blocking;
     blocking.panels_inside =
         right_bytes <= cache * RIGHT_FITS && tiles >= LEAST_BLOCK_TILES && tiles * batches >= 16;
@@ -219,20 +221,42 @@ static void add_tile_loops(const Gemm *gemm, Blocking blocking, Kernel *k, GemmP
     *panel = dim_add(arena, gemm->first_panel, index[count + 1]);
     *row_tile = index[count];
     *in_block = dim_const(0);
-    if (blocking.panels_inside) return;
+    if (blocking.panels_inside || blocking.goes_by_runs) return;
     Dim first = dim_mul(arena, index[count], block_tiles);
     *in_block = nest_add_limited(k, &k->nest, block_tiles,
                                  dim_min(arena, block_tiles, dim_sub(arena, blocking.row_tiles, first)));
     *row_tile = dim_add(arena, first, *in_block);
 }
 
-static Dim place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_tile) {
-    Arena *arena = k->arena;
-    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies)),
-        in_run = cut_tiles(arena, tile->rows);
-    if (!tile->in_runs) return cut_place(arena, tile->rows, row_tile, copy, dim_const(0));
-    return dim_add(arena, dim_mul(arena, dim_div(arena, row_tile, in_run), gemm->run),
-                   cut_place(arena, tile->rows, dim_mod(arena, row_tile, in_run), copy, dim_const(0)));
+static Dim add_tile_rows(const GemmTile *tile, Kernel *k, Dim row_tile) {
+    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies));
+    return cut_place(k->arena, tile->rows, row_tile, copy, dim_const(0));
+}
+
+static void place_in_run(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim run, Dim run_tile,
+                         GemmPlace *place) {
+    place->is_in_run = true;
+    place->run = run;
+    place->in_run = add_tile_rows(tile, k, run_tile);
+    place->row = dim_add(k->arena, dim_mul(k->arena, run, gemm->run), place->in_run);
+}
+
+static void place_row(const Gemm *gemm, const GemmTile *tile, Kernel *k, Dim row_tile, GemmPlace *place) {
+    Dim run_tiles = cut_tiles(k->arena, tile->rows);
+    if (tile->in_runs)
+        place_in_run(gemm, tile, k, dim_div(k->arena, row_tile, run_tiles),
+                     dim_mod(k->arena, row_tile, run_tiles), place);
+    else
+        place->row = add_tile_rows(tile, k, row_tile);
+}
+
+/* Returns the number of the tile among those of all runs. */
+static Dim add_run_loops(const Gemm *gemm, const GemmTile *tile, Kernel *k, GemmPlace *place) {
+    Dim runs = dim_div(k->arena, gemm->rows, gemm->run), run_tiles = cut_tiles(k->arena, tile->rows);
+    Dim run = nest_add_limited(k, &k->nest, runs, runs),
+        run_tile = nest_add(k, &k->nest, AXIS_LOOP, run_tiles);
+    place_in_run(gemm, tile, k, run, run_tile, place);
+    return dim_add(k->arena, dim_mul(k->arena, run, run_tiles), run_tile);
 }
 
 /* How far one iteration of its loop moves along an axis of depth. */
@@ -345,7 +369,10 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
     Dim row_tile, in_block;
     PanelPlace at;
     add_tile_loops(gemm, blocking, k, place, &row_tile, &at.panel, &in_block);
-    place->row = place_row(gemm, tile, k, row_tile);
+    if (blocking.goes_by_runs)
+        in_block = add_run_loops(gemm, tile, k, place);
+    else
+        place_row(gemm, tile, k, row_tile, place);
     at.copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->columns.copies));
     at.lane = nest_add(k, &k->nest, AXIS_VECTOR, dim_const(tile->columns.lanes));
     result.guard = place_column(gemm, tile, k, at, place);

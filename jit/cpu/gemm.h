@@ -13,6 +13,9 @@
 
 typedef struct GemmPlace {
     Dim batch[TJ_MAX_RANK], row, column, depth[TJ_MAX_RANK];
+    /* For a tile inside a run: the row again, so that nobody has to divide it by a run of unknown length. */
+    bool is_in_run;
+    Dim run, in_run;
 } GemmPlace;
 
 /* Which way the right factor is contiguous where it lies. */
