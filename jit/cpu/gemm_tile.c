@@ -19,7 +19,7 @@ enum {
     MANY_ROWS = 96,
 };
 
-#define LEVEL2_VECTOR_CYCLES 2.3
+#define LEVEL2_VECTOR_CYCLES 2.1
 /* Loads hide behind the arithmetic, but not wholly when another thread shares the core. */
 #define LOAD_CYCLES 0.2
 /* A core's prefetchers run only so far ahead in each stream of addresses, so one stream gets this much less
