@@ -17,6 +17,7 @@ enum {
 /* Shares of the second-level cache: for the weights that every band reads, and for the ring of one slab. */
 #define WEIGHTS_SHARE 0.4
 #define SLAB_SHARE 0.3
+#define MOST_OVERLAP 0.2
 
 static bool has_bands(const Convolution *c) {
     return c->spatial == 2 && !c->transposed && dim_is_const(c->groups) &&
@@ -125,7 +126,7 @@ bool chain_stages_input(const Convolution *c, const Fused *fused, const Chain *c
 typedef struct Links {
     int stages;
     double weight_bytes;
-    bool overlaps;
+    double overlap; /* the share of a stage's lines that a thread computes again to start on a band */
 } Links;
 
 static void follow_links(const Convolution *c, const Block *block, Links *links) {
@@ -135,7 +136,8 @@ static void follow_links(const Convolution *c, const Block *block, Links *links)
         (double)type_static_count(&c->weight->type) * (double)tj_dtype_size(dtype_of(c->weight));
     if (!stages_input(c, block, links->stages == 0, &producer)) return;
     links->stages++;
-    links->overlaps |= (a->window - 1) * a->dilation + 1 > a->stride;
+    double lines = typical_size(c->images) * typical_size(c->contraction->left_shape.at[2]);
+    links->overlap += (double)((a->window - 1) * a->dilation + 1 - a->stride) / lines;
     if (!producer) return;
     Contraction contraction = contraction_of(c->l, producer);
     Convolution earlier;
@@ -179,15 +181,16 @@ static bool plan_slabs(const Convolution *c, const Links *links, Chain *chain) {
                         (double)tj_dtype_size(dtype_of(c->input)) * (double)c->axes[0].stride;
     double fitting = SLAB_SHARE * (double)machine_of(c->l->target)->level2_bytes / line_bytes;
     Cut cut = cut_axis(c->axes[0].outputs, (int)fmax(1, fmin(MOST_BAND_LINES, fitting)), 1, true);
-    cut_lines(c, cut.copies, links->overlaps, chain);
+    cut_lines(c, cut.copies, links->overlap > 0, chain);
     return chain->slabs > 1;
 }
 
 static bool plan_whole_bands(const Convolution *c, const Links *links, Chain *chain) {
     chain->slabs = 1;
     cut_lines(c, choose_band_lines(c->axes[0].outputs, LEAST_BAND_PIXELS / typical_size(c->axes[1].outputs)),
-              links->overlaps, chain);
-    return links->weight_bytes <= WEIGHTS_SHARE * (double)machine_of(c->l->target)->level2_bytes &&
+              links->overlap > 0, chain);
+    return links->overlap <= MOST_OVERLAP &&
+           links->weight_bytes <= WEIGHTS_SHARE * (double)machine_of(c->l->target)->level2_bytes &&
            typical_size(chain->images) * typical_size(chain->bands) >= LEAST_BANDS;
 }
 
