@@ -39,7 +39,7 @@ static void launch_sort(const Algorithm *a) {
         count_up_to(arena, pieces_of(arena, x.length, SORTED_PART), even_share(arena, MOST_TASKS, x.outer));
     Dim part_length = dim_ceil_div(arena, x.length, parts);
     Dim capacity =
-        dim_min(arena, part_length, dim_offset(arena, dim_scale(arena, order.length, 2), SORT_SLACK));
+        dim_min(arena, part_length, dim_offset(arena, dim_scale(arena, order.length, SORT_ROOM), SORT_SLACK));
     Dim tasks = tasks_for(arena, dim_mul(arena, x.outer, parts), x.elements, SORTED_A_TASK);
     Dim numbers = dim_scale(arena, dim_mul(arena, tasks, capacity), 2);
     Buffer *items[] = {lower_new_buffer(a->l, dtype, numbers), lower_new_buffer(a->l, dtype, numbers)};

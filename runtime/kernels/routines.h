@@ -37,8 +37,8 @@ typedef struct Sorting {
     int64_t parts, part_length, capacity, tasks, span;
 } Sorting;
 
-/* The capacity is the length of a part, or at least twice `kept` plus this. */
-enum { SORT_SLACK = 64 };
+/* The capacity is the length of a part, or at least `kept` times the first plus the second. */
+enum { SORT_ROOM = 4, SORT_SLACK = 64 };
 
 /* ---- scan.c: along the middle axis of [outer, length, inner], which is cut into `parts`.
  *

@@ -3,6 +3,10 @@
  * starts each part from the totals before it. */
 #include "runtime/kernels/routines.h"
 
+/* Fewer lines side by side than the first make no strip, and keep their carries in registers. Sums, whose
+ * steps are the shortest, then go several at a time. */
+enum { LEAST_STRIP = 8, FEW_LINES = 3 };
+
 typedef enum ScanKind {
     SCAN_SUM,
     SCAN_PRODUCT,
@@ -114,11 +118,36 @@ SPECIALIZED void scan_end_part(ScanForm form, const Scanning *s, ScanArrays arra
 
 /* ---- The loops */
 
-/* `count` parts of rows that lie along memory, from number `unit` on. */
-SPECIALIZED void scan_rows(ScanForm form, const Scanning *s, ScanArrays arrays, int64_t unit, int count) {
+/* Rows that lie along memory, from `row` on. */
+SPECIALIZED void scan_whole_rows(ScanForm form, ScanArrays arrays, int64_t length, int64_t row) {
+    Carry carries[SCAN_ROWS];
+    for (int lane = 0; lane < SCAN_ROWS; lane++)
+        carries[lane] = scan_start(form);
+    for (int64_t i = 0; i < length; i++)
+        for (int lane = 0; lane < SCAN_ROWS; lane++)
+            carries[lane] = scan_step(form, arrays, carries[lane], (row + lane) * length + i, i);
+}
+
+/* One part of `count` lines that lie side by side, from `column` on. */
+SPECIALIZED void scan_few(ScanForm form, const Scanning *s, ScanArrays arrays, int64_t unit, int64_t column,
+                          int count) {
+    int64_t inner = s->inner, outer = unit / s->parts, part = unit % s->parts, line = outer * inner + column;
+    int64_t first = part * s->part_length, end = min_int(first + s->part_length, s->length);
+    Carry carries[FEW_LINES];
+    for (int lane = 0; lane < count; lane++)
+        carries[lane] = scan_begin_part(form, s, arrays, line + lane, part);
+    for (int64_t i = first, at = (outer * s->length + first) * inner + column; i < end; i++, at += inner)
+        for (int lane = 0; lane < count; lane++)
+            carries[lane] = scan_step(form, arrays, carries[lane], at + lane, i);
+    for (int lane = 0; lane < count; lane++)
+        scan_end_part(form, s, arrays, line + lane, part, carries[lane]);
+}
+
+/* Parts of rows that lie along memory, from number `unit` on. */
+SPECIALIZED void scan_parts_of_rows(ScanForm form, const Scanning *s, ScanArrays arrays, int64_t unit) {
     Carry carries[SCAN_ROWS];
     int64_t firsts[SCAN_ROWS], starts[SCAN_ROWS], lengths[SCAN_ROWS], common = s->part_length;
-    for (int lane = 0; lane < count; lane++) {
+    for (int lane = 0; lane < SCAN_ROWS; lane++) {
         int64_t row = (unit + lane) / s->parts, part = (unit + lane) % s->parts;
         carries[lane] = scan_begin_part(form, s, arrays, row, part);
         firsts[lane] = part * s->part_length;
@@ -127,9 +156,9 @@ SPECIALIZED void scan_rows(ScanForm form, const Scanning *s, ScanArrays arrays, 
         common = min_int(common, lengths[lane]);
     }
     for (int64_t i = 0; i < common; i++)
-        for (int lane = 0; lane < count; lane++)
+        for (int lane = 0; lane < SCAN_ROWS; lane++)
             carries[lane] = scan_step(form, arrays, carries[lane], starts[lane] + i, firsts[lane] + i);
-    for (int lane = 0; lane < count; lane++) {
+    for (int lane = 0; lane < SCAN_ROWS; lane++) {
         for (int64_t i = common; i < lengths[lane]; i++)
             carries[lane] = scan_step(form, arrays, carries[lane], starts[lane] + i, firsts[lane] + i);
         scan_end_part(form, s, arrays, (unit + lane) / s->parts, (unit + lane) % s->parts, carries[lane]);
@@ -183,14 +212,23 @@ SPECIALIZED void scan_in_form(ScanForm form, ScanJob job) {
     const Scanning *s = job.s;
     int64_t units = s->outer * s->parts * ceil_div(s->inner, SCAN_STRIP);
     int64_t unit = share_start(units, s->tasks, job.begin), end = share_start(units, s->tasks, job.end);
-    /* The others take too long over a step to gain from company. */
-    bool is_quick = form.kind == SCAN_SUM || form.kind == SCAN_PRODUCT || form.kind == SCAN_RECURRENCE;
-    for (; s->inner > 1 && unit < end; unit++)
-        scan_strip(form, s, job.arrays, unit, job.strip);
-    for (; is_quick && unit + SCAN_ROWS <= end; unit += SCAN_ROWS)
-        scan_rows(form, s, job.arrays, unit, SCAN_ROWS);
-    for (; unit < end; unit++)
-        scan_rows(form, s, job.arrays, unit, 1);
+    if (s->inner >= LEAST_STRIP) {
+        for (; unit < end; unit++)
+            scan_strip(form, s, job.arrays, unit, job.strip);
+    } else if (s->inner == 1 && s->parts == 1 && !form.totals_only) {
+        for (; unit + SCAN_ROWS <= end; unit += SCAN_ROWS)
+            scan_whole_rows(form, job.arrays, s->length, unit);
+    } else if (s->inner == 1 && form.kind == SCAN_SUM) {
+        for (; unit + SCAN_ROWS <= end; unit += SCAN_ROWS)
+            scan_parts_of_rows(form, s, job.arrays, unit);
+    }
+    for (; unit < end; unit++) {
+        int64_t column = 0;
+        for (; form.kind == SCAN_SUM && column + FEW_LINES <= s->inner; column += FEW_LINES)
+            scan_few(form, s, job.arrays, unit, column, FEW_LINES);
+        for (; column < s->inner; column++)
+            scan_few(form, s, job.arrays, unit, column, 1);
+    }
 }
 
 SPECIALIZED void scan_in_dtype(ScanKind kind, tj_dtype dtype, ScanJob job) {

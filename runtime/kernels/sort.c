@@ -4,11 +4,19 @@
 #include "runtime/kernels/routines.h"
 
 enum {
-    MOST_RANKED = 32, /* up to here, counting the lesser items beats clearing the tables of a radix sort */
+    /* Up to these, counting the lesser items beats clearing the tables of a radix sort. */
+    MOST_RANKED_NARROW = 6,
+    MOST_RANKED_WIDE = 24,
+    MOST_RANKED_IN_LANES = 64,
+    MOST_WITH_SHORT_DIGITS = 511,
     SHORT_DIGIT_BITS = 8,
     LONG_DIGIT_BITS = 11,
+    RADIX_BATCH = 8,
     FILTER_LANES = 16,
 };
+
+/* The highest bits of a float's key tell few numbers apart. */
+#define EXPONENT_BITS(Key) (sizeof(Key) == 4 ? 7 : 10)
 
 /* ---- Keys. Both zeros are one key, and so are all NaNs, which is the greatest. */
 
@@ -90,13 +98,21 @@ static float bar_below(const Floats *numbers, int64_t vectors, int64_t wanted) {
     return float_of_key(low);
 }
 
+static int64_t filter_groups(const Sorting *s) {
+    return round_up(2 * s->kept, FILTER_LANES) + FILTER_LANES;
+}
+
+static bool is_worth_filtering(const Sorting *s, int64_t length) {
+    return length >= 2 * filter_groups(s);
+}
+
 /* If the greatest elements of k groups are above a bar, so are the top k. With twice as many groups, few
  * other elements are. `maxima` has room for the capacity. */
 static Filter first_filter(const Sorting *s, const float *x, int64_t length, Floats *maxima) {
     int32_t turn = s->falling ? 0 : INT32_MIN;
     Filter filter = {{turn, turn, turn, turn}, __builtin_nanf("")};
-    int64_t groups = round_up(2 * s->kept, FILTER_LANES) + FILTER_LANES;
-    if (length < 2 * groups) return filter;
+    if (!is_worth_filtering(s, length)) return filter;
+    int64_t groups = filter_groups(s);
     for (int64_t group = 0; group < groups; group += FILTER_LANES) {
         Floats most[FILTER_LANES / FLOAT_LANES];
         for (int i = 0; i < FILTER_LANES / FLOAT_LANES; i++)
@@ -111,6 +127,28 @@ static Filter first_filter(const Sorting *s, const float *x, int64_t length, Flo
 }
 
 /* ---- Items of each width */
+
+/* Sorts a few narrow items into `spare`, by counting the lesser keys of a vector of them at a time. Equal
+ * keys then take the places from that count on, in their order. */
+static void *rank_in_lanes(const void *narrow_items, void *spare, int64_t count) {
+    const uint64_t *items = narrow_items;
+    int32_t keys[MOST_RANKED_IN_LANES], ranks[MOST_RANKED_IN_LANES];
+    uint8_t taken[MOST_RANKED_IN_LANES] = {0};
+    for (int64_t i = 0; i < round_up(count, 2 * (int64_t)FLOAT_LANES); i++)
+        keys[i] = i < count ? (int32_t)(items[i] >> 32 ^ 1U << 31) : 0;
+    for (int64_t i = 0; i < count; i += 2 * (int64_t)FLOAT_LANES) {
+        LaneMask own[2], lesser[2] = {{0}};
+        __builtin_memcpy(own, keys + i, sizeof own);
+        for (int64_t j = 0; j < count; j++) {
+            lesser[0] -= own[0] > keys[j];
+            lesser[1] -= own[1] > keys[j];
+        }
+        __builtin_memcpy(ranks + i, lesser, sizeof lesser);
+    }
+    for (int64_t i = 0; i < count; i++)
+        ((uint64_t *)spare)[ranks[i] + taken[ranks[i]]++] = items[i];
+    return spare;
+}
 
 /* The number of items in the run of the parts from `first` up to `end`. */
 static int64_t run_length(const Sorting *s, int64_t first, int64_t end) {

@@ -9,7 +9,7 @@
 
 enum { MOST_PORTS = 8 };
 
-typedef enum Scene { SCATTERED, TIED, SPECIAL, RISING, FALLING, SPARSE, SCENE_COUNT } Scene;
+typedef enum Scene { SCATTERED, TIED, SPECIAL, RISING, FALLING, SPARSE, CLUSTERED, SCENE_COUNT } Scene;
 
 static double float_in_scene(Scene scene, TestRandom *random, int64_t index) {
     static const double special[] = {NAN, -NAN, INFINITY, -INFINITY, 0.0, -0.0, 1e-42, -1e-42, 3e38, -3e38};
@@ -21,6 +21,8 @@ static double float_in_scene(Scene scene, TestRandom *random, int64_t index) {
     case RISING: return (double)index / 64;
     case FALLING: return -(double)index / 64;
     case SPARSE: return bits % 200 ? -INFINITY : scattered;
+    case CLUSTERED:
+        return ((double)(bits % 4) - 1.5) * (1 + ldexp(scattered, -(int)(bits / 4 % 3 * 14 + 10)));
     default: return scattered;
     }
 }
@@ -34,6 +36,7 @@ static int64_t integer_in_scene(Scene scene, TestRandom *random, int64_t index) 
     case RISING: return index;
     case FALLING: return -index * 4096;
     case SPARSE: return bits % 200 == 0;
+    case CLUSTERED: return (int64_t)(bits & 0x8000010080000fffU);
     default: return (int64_t)bits;
     }
 }

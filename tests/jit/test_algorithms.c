@@ -11,9 +11,11 @@ static Jit *threaded_jit(Env *env) {
 static void sorts_agree(void **state) {
     Jit *jit = threaded_jit(*state);
     AlgorithmTrial rows = {*state, jit,
-                           EXTENTS({3, 1000, .k = 8}, {70, 65, .k = 65}, {2, 32, .k = 32}, {2, 33, .k = 5},
-                                   {5, 1, .k = 1}, {2, 67, .k = 1}, {1, 2100, .k = 2100}, {1, 2500, .k = 300},
-                                   {2, 150, .k = 40}, {0, 9, .k = 2}, {2, 0, .k = 0}, {2, 9, .k = 0})};
+                           EXTENTS({3, 1000, .k = 8}, {70, 65, .k = 65}, {2, 64, .k = 64}, {9, 64, .k = 8},
+                                   {3, 6, .k = 6}, {3, 7, .k = 2}, {2, 24, .k = 24}, {1, 500, .k = 500},
+                                   {2, 33, .k = 5}, {5, 1, .k = 1}, {2, 69, .k = 1}, {1, 2100, .k = 2100},
+                                   {1, 2500, .k = 300}, {2, 230, .k = 40}, {2, 150, .k = 40}, {0, 9, .k = 2},
+                                   {2, 0, .k = 0}, {2, 9, .k = 0})};
     static const char *const dtypes[] = {"f32", "f64", "i32", "i64"};
     for (int i = 0; i < COUNT_OF(dtypes); i++)
         assert_sorts_agree(&rows, dtypes[i]);
@@ -47,10 +49,11 @@ static void other_dtypes_and_axes_are_brought_to_the_routines(void **state) {
 
 static void scans_agree(void **state) {
     Jit *jit = threaded_jit(*state);
-    AlgorithmTrial lines = {*state, jit,
-                            EXTENTS({7, 50, 1}, {2, 9, 300}, {3, 1, 2}, {0, 4, 2}, {2, 0, 2}, {2, 4, 0})};
+    AlgorithmTrial lines = {
+        *state, jit,
+        EXTENTS({7, 50, 1}, {2, 9, 300}, {3, 1, 2}, {2, 30, 7}, {0, 4, 2}, {2, 0, 2}, {2, 4, 0})};
     AlgorithmTrial parts = {*state, jit, .is_brief = true,
-                            EXTENTS({1, 90001, 1}, {1, 11000, 3}, {3, 33001, 1}, {1, 600, 257})};
+                            EXTENTS({1, 150001, 1}, {1, 11000, 3}, {3, 33001, 1}, {1, 600, 257})};
     static const char *const dtypes[] = {"f32", "f64", "i64"};
     for (int i = 0; i < COUNT_OF(dtypes); i++) {
         assert_scans_agree(&lines, dtypes[i]);
