@@ -121,10 +121,12 @@ static size_t mark_needed(Preparer *p) {
 static void let_go(Preparer *p, int id) {
     const Device *device = p->runnable->device;
     const ProgramBuffer *buffer = program_buffer(p->program, id);
-    if (is_kept(p, id) || !p->needed[id] || !p->fixed[id]) return;
-    if (buffer->kind == BUFFER_PREPARED || p->queue) device->release(device, p->scratch.env, p->fixed[id]);
+    if (!p->needed[id] || !p->fixed[id]) return;
+    /* Also where calls read it, as they do a few rows of an embedding whose transpose has been packed. */
     if (buffer->weight != NONE)
         blob_drop_pages(p->runnable->weights[buffer->weight]->owner, constant_data(p, id), bytes_of(p, id));
+    if (is_kept(p, id)) return;
+    if (buffer->kind == BUFFER_PREPARED || p->queue) device->release(device, p->scratch.env, p->fixed[id]);
     p->fixed[id] = NULL;
 }
 
