@@ -12,6 +12,7 @@ enum {
      */
     LEAST_TYPICAL = 2,
     LEAST_TYPICAL_IF_VARYING = 8,
+    TYPICAL_IF_GROWING = 256,
 };
 
 bool has_dynamic_inputs(const Graph *graph) {
@@ -26,17 +27,37 @@ static bool is_listed(const InputSymbols *symbols, const char *name) {
     return false;
 }
 
-bool input_symbols_collect(Arena *arena, const Graph *graph, InputSymbols *symbols) {
+/* State that has a dynamic extent and is only read says how much of some other state is in use. */
+static bool has_length_of_state(const Graph *graph) {
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.at[i].kind != PORT_ARGUMENT &&
+            !type_is_static(&graph->body->parameters.at[i]->type) &&
+            ports_find(&graph->outputs, false, graph->inputs.at[i].name) < 0)
+            return true;
+    return false;
+}
+
+static bool collect(Arena *arena, const Graph *graph, bool growing, InputSymbols *symbols) {
+    bool state_grows = has_length_of_state(graph);
     for (int i = 0; i < graph->inputs.count; i++) {
+        if ((state_grows && graph->inputs.at[i].kind != PORT_ARGUMENT) != growing) continue;
         const Value *input = graph->body->parameters.at[i];
         for (int axis = 0; axis < rank_of(input); axis++) {
             const char *name = dim_symbol_name(dim_of(input, axis));
             if (!name || is_listed(symbols, name)) continue;
             name = arena_string(arena, name);
-            if (!name || !VEC_PUSH(arena, symbols, (InputSymbol){name, i, axis})) return false;
+            if (!name || !VEC_PUSH(arena, symbols, (InputSymbol){name, i, axis, growing})) return false;
         }
     }
     return true;
+}
+
+bool input_symbols_collect(Arena *arena, const Graph *graph, InputSymbols *symbols) {
+    return collect(arena, graph, false, symbols) && collect(arena, graph, true, symbols);
+}
+
+bool has_growing_state(const InputSymbols *symbols) {
+    return symbols->count && symbols->at[symbols->count - 1].grows;
 }
 
 int64_t symbol_extent(const InputSymbol *symbol, Array *const *inputs) {
@@ -66,7 +87,9 @@ static int64_t typical_extent(const InputSymbol *symbol, int64_t extent) {
 ExtentRange range_for(const InputSymbol *symbol, Array *const *inputs, Fit fit) {
     int64_t extent = symbol_extent(symbol, inputs);
     ExtentRange fixed = {extent, extent}, any = {0, INT64_MAX};
+    if (symbol->grows && fit != FIT_ALL_FIXED) return (ExtentRange){0, INT64_MAX, TYPICAL_IF_GROWING};
     switch (fit) {
+    case FIT_ALL_FIXED:
     case FIT_EXACT: return fixed;
     case FIT_CLASS: return symbol->varies && extent > 1 ? size_class(extent) : fixed;
     case FIT_VARYING: return symbol->varies ? any : fixed;

@@ -9,6 +9,7 @@
 typedef struct InputSymbol {
     const char *name;
     int input, axis;
+    bool grows;         /* it is the length or the capacity of a cache, which no two calls need share */
     int64_t first;      /* its value in the first call */
     atomic_bool varies; /* a later call has had another */
 } InputSymbol;
@@ -21,8 +22,9 @@ typedef struct ExtentRange {
     int64_t least, most, typical;
 } ExtentRange;
 
-/* How the range of a symbol follows from its extent in a call. */
+/* How the range of a symbol follows from its extent in a call. Only the first fixes an extent that grows. */
 typedef enum Fit {
+    FIT_ALL_FIXED,
     FIT_EXACT,
     FIT_CLASS,    /* the extent's size class; fixed if it is 0 or 1, or has never varied */
     FIT_VARYING,  /* any extent if it has varied, and otherwise fixed */
@@ -32,6 +34,7 @@ typedef enum Fit {
 
 bool has_dynamic_inputs(const Graph *graph);
 bool input_symbols_collect(Arena *arena, const Graph *graph, InputSymbols *symbols);
+bool has_growing_state(const InputSymbols *symbols);
 /* -1, which no range holds, if the input lacks the axis. */
 int64_t symbol_extent(const InputSymbol *symbol, Array *const *inputs);
 /* Thread-safe. */

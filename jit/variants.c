@@ -186,6 +186,9 @@ static Variant *add_first(Variants *variants, Array *const *inputs) {
 
 static Variant *add_later(Variants *variants, Array *const *inputs) {
     note_varying_symbols(&variants->symbols, inputs);
+    /* State that grows is fed a first long piece, and then short ones of one shape. */
+    if (has_growing_state(&variants->symbols) && variants->required_made == 1)
+        return attempt(variants, inputs, FIT_EXACT, COMPILE);
     /* No better variant will follow this one, so it keeps what it can of the first's constants. */
     if (variants->options.repeatable) return attempt(variants, inputs, FIT_VARYING, COMPILE);
     Variant *variant = NULL;
@@ -233,7 +236,7 @@ Variant *variants_add(Variants *variants, Array *const *inputs) {
 /* Fixes the extents that may be to blame: for a broadcast those that are 1, and otherwise those that have
  * never varied. If they are fixed already, it fixes all. */
 static Variant *draft_narrower(Variants *variants, const Variant *variant, Array *const *inputs) {
-    Variant *draft = variant_draft(variants, inputs, FIT_EXACT);
+    Variant *draft = variant_draft(variants, inputs, FIT_ALL_FIXED);
     if (!draft) return NULL;
     for (int i = 0; i < variants->symbols.count; i++) {
         bool is_suspect = variant->state == VARIANT_RUNNABLE ? draft->ranges[i].least == 1
@@ -243,7 +246,7 @@ static Variant *draft_narrower(Variants *variants, const Variant *variant, Array
     draft->coverage = coverage_of(variants, draft);
     if (draft->coverage.breadth < variant->coverage.breadth) return draft;
     variant_free(variants, draft);
-    return variant_draft(variants, inputs, FIT_EXACT);
+    return variant_draft(variants, inputs, FIT_ALL_FIXED);
 }
 
 static bool have_same_ranges(const Variants *variants, const Variant *a, const Variant *b) {

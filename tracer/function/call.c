@@ -109,6 +109,7 @@ tj_tensor *tj_call_at(const char *place, tj_function *function, tj_tensor *input
     if (!context_ok(context)) return NULL;
     if (!function || !input)
         return tj_fail_at(place, context, TJ_ERROR_ARGUMENT, "the %s is NULL", input ? "function" : "input");
+    if (!check_carries_nothing(function)) return context_locate(context, place);
     SCRATCH_ARENA(scratch, &context->env);
     tj_tensor *given = input;
     if (!(input = autocast_arguments(function, input))) return context_locate(context, place);

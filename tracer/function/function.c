@@ -117,6 +117,10 @@ tj_function *function_like(const tj_function *function, Source *source, const tj
     if (!like) return NULL;
     like->asks_again = function->asks_again;
     like->is_gradient = function->is_gradient;
+    Carries carries = function->carries;
+    if (carries.count)
+        carries.at = arena_copy(&like->arena, carries.at, (size_t)carries.count, sizeof(Carry));
+    if (carries.at) like->carries = carries;
     if (function->wants) like->wants = arena_string(&like->arena, function->wants);
     return like;
 }
@@ -196,10 +200,14 @@ static const Overload *first_overload(const tj_function *function) {
     return function ? atomic_load_explicit(&((tj_function *)function)->first, memory_order_acquire) : NULL;
 }
 
-const BoundGraph *function_bound_graph(tj_function *function) {
+static const BoundGraph *first_bound_graph(tj_function *function) {
     if (!context_ok(function_context(function))) return NULL;
     if (first_overload(function)) return first_overload(function)->bound;
     return env_fail_null(&function->context->env, TJ_ERROR_ARGUMENT, "%s", function->wants);
+}
+
+const BoundGraph *function_bound_graph(tj_function *function) {
+    return function && check_carries_nothing(function) ? first_bound_graph(function) : NULL;
 }
 
 int tj_function_input_count(const tj_function *function) {
@@ -238,7 +246,7 @@ int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
 }
 
 const char *tj_function_listing(tj_function *function, tj_listing listing) {
-    const BoundGraph *bound = function_bound_graph(function);
+    const BoundGraph *bound = first_bound_graph(function);
     if (!bound) return NULL;
     tj_context *context = function->context;
     SCRATCH_TEXT(text, &context->env);

@@ -31,7 +31,7 @@ typedef struct Source {
 tj_function *function_from_source(tj_module *module, Source *source, const char *method, tj_tensor *examples);
 tj_function *function_from_bound_graph(BoundGraph *bound);
 
-/* The first bound graph, borrowed. Fails if the source still needs examples. */
+/* The first bound graph, borrowed. Fails if the source still needs examples, or the function carries. */
 const BoundGraph *function_bound_graph(tj_function *function);
 tj_context *function_context(const tj_function *function);
 /* Under autocast, the items of `input` in the dtypes that the function takes. */

@@ -7,10 +7,12 @@
 #include "tracer/core/backends.h"
 #include "tracer/core/eager.h"
 
-static tj_port *describe_ports(Arena *arena, const PortVec *ports, const ValueVec *values, int *count) {
+static tj_port *describe_ports(Overload *overload, const PortVec *ports, const ValueVec *values,
+                               const Carry *(*carry_of)(Carries, int), int *count) {
+    Arena *arena = &overload->arena;
     tj_port *described = ARENA_NEW(arena, tj_port, (size_t)ports_count(ports, PORT_ARGUMENT));
     for (int i = 0; described && i < ports->count; i++) {
-        if (ports->at[i].kind != PORT_ARGUMENT) continue;
+        if (ports->at[i].kind != PORT_ARGUMENT || carry_of(overload->carries, i)) continue;
         const Type *type = &values->at[i]->type;
         tj_port *port = &described[(*count)++];
         *port = (tj_port){ports->at[i].name, type->dtype, type->rank};
@@ -58,6 +60,7 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
     }
     for (int i = 0; i < graph->outputs.count; i++) {
         Port port = graph->outputs.at[i];
+        overload->output_slots[i].carry = carry_of_output(overload->carries, i);
         if (port.kind == PORT_ARGUMENT) continue;
         const Value *input = map_get_string(&input_named, port.name);
         if (!input)
@@ -70,9 +73,12 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
         overload->writes_state = true;
     }
     overload->output_slot_count = graph->outputs.count;
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (!overload->frozen[i])
-            overload->input_slots[overload->input_slot_count++].state = port_state(bound, i);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        if (overload->frozen[i]) continue;
+        const Carry *carry = carry_of_input(overload->carries, i);
+        overload->input_slots[overload->input_slot_count++] =
+            (PortBinding){port_state(bound, i), .carry = carry, .is_length = carry && carry->length == i};
+    }
     return true;
 }
 
@@ -82,7 +88,7 @@ static void assign_writes(Overload *overload) {
     const Graph *graph = bound->graph;
     overload->output_count = 0;
     for (int i = 0, next = 0; i < graph->outputs.count; i++) {
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT) continue;
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT || carry_of_output(overload->carries, i)) continue;
         int input = bound_graph_written_input(bound, i);
         tj_port described = overload->outputs[next++];
         if (input < 0) {
@@ -116,10 +122,11 @@ Overload *overload_new(tj_function *function, BoundGraph *bound) {
     Arena *arena = &overload->arena;
     arena->env = env;
     overload->bound = bound_graph_retain(bound);
-    overload->inputs =
-        describe_ports(arena, &graph->inputs, &graph->body->parameters, &overload->input_count);
-    overload->outputs =
-        describe_ports(arena, &graph->outputs, &graph->body->results, &overload->output_count);
+    overload->carries = function->carries;
+    overload->inputs = describe_ports(overload, &graph->inputs, &graph->body->parameters, carry_of_input,
+                                      &overload->input_count);
+    overload->outputs = describe_ports(overload, &graph->outputs, &graph->body->results, carry_of_output,
+                                       &overload->output_count);
     overload->input_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->inputs.count);
     overload->output_slots = ARENA_NEW(arena, PortBinding, (size_t)graph->outputs.count);
     overload->frozen = ARENA_NEW(arena, bool, (size_t)graph->inputs.count);
@@ -152,6 +159,7 @@ Graph *overload_graph(const Overload *overload, Env *env) {
     const BoundGraph *bound = overload->bound;
     Graph *graph = graph_clone(env, bound->graph);
     if (!graph) return NULL;
+    mark_caches_as_state(graph, overload->carries);
     Builder b = {.graph = graph, .block = graph->body, .before = graph->body->first};
     for (int i = 0; i < graph->inputs.count && !env_failed(env); i++) {
         if (!overload->frozen[i] || !tensor_is_available(bound->weights[i])) continue;

@@ -5,7 +5,7 @@
 #include "runtime/executable.h"
 #include "support/frame_pool.h"
 #include "tracer/core/objects.h"
-#include "tracer/function/function.h"
+#include "tracer/function/carry.h"
 
 enum { MAX_OVERLOADS = 1024 };
 
@@ -16,7 +16,13 @@ typedef struct PortBinding {
     bool on_gpu;  /* the executable works on the weight's copy there */
     bool is_written_in_part; /* so the call works on the array of the state or input itself, where it can */
     const tj_port *written;  /* the input that this output is written to, or NULL */
+    const Carry *carry;      /* or NULL; otherwise the array is a state object's */
+    bool is_length;          /* of that carry */
 } PortBinding;
+
+static inline Array *slot_array(const PortBinding *slot) {
+    return slot->on_gpu ? slot->state->on_gpu : slot->state->array;
+}
 
 /* What one running call needs. These are reused, so that a call allocates nothing. */
 typedef struct CallArrays {
@@ -37,6 +43,7 @@ typedef struct Overload {
     PortBinding *input_slots, *output_slots;
     int input_slot_count, output_slot_count;
     bool writes_state, guards_values;
+    Carries carries; /* the function's */
 
     /* For each input port. */
     bool *frozen;            /* its weight is compiled in */
@@ -60,6 +67,7 @@ struct tj_function {
     bool runs_eagerly;     /* it is made for one call, and so shares the code of eager ops */
     bool is_gradient;      /* its weights stay live, however it is compiled */
     bool updates_in_place; /* unless it guards values; the executable then writes only once it cannot fail */
+    Carries carries;
 
     Source *source;
     const char *method;

@@ -1,7 +1,7 @@
-/* tj_run: finding the overload that fits a call, and running it on the caller's memory. The path of a steady
- * call allocates nothing, takes no lock, and touches only its own frame and Env. */
+/* tj_run and tj_state_run: finding the overload that fits a call, and running it on the caller's memory. The
+ * path of a steady call allocates nothing, takes no lock, and touches only its own frame and Env. */
 #include "runtime/lend.h"
-#include "tracer/function/overload.h"
+#include "tracer/function/state.h"
 
 #include <sched.h>
 #include <string.h>
@@ -15,6 +15,7 @@ typedef struct Invocation {
     int output_count;
     const atomic_bool *cancel;
     void *stream;
+    tj_state *state; /* NULL to work on the module's and the context's */
     /* If set, `outputs` is made here, for whichever overload runs. */
     Results *results;
     Arena *arena;
@@ -73,15 +74,12 @@ static bool is_for_gpu(const Invocation *run) {
     return run->function->options.device == TJ_CUDA;
 }
 
-static Array *slot_array(const PortBinding *slot) {
-    return slot->on_gpu ? slot->state->on_gpu : slot->state->array;
-}
-
 static bool bind_inputs(const Invocation *run, const Overload *overload, CallArrays *frame) {
     for (int i = 0, next = 0; i < overload->input_slot_count; i++) {
-        const tj_tensor *state = overload->input_slots[i].state;
-        frame->inputs[i] = state ? slot_array(&overload->input_slots[i]) : &frame->views[next];
-        if (state) continue;
+        const PortBinding *slot = &overload->input_slots[i];
+        if (slot->state && !run->state) frame->inputs[i] = slot_array(slot);
+        if (slot->state || slot->carry) continue;
+        frame->inputs[i] = &frame->views[next];
         if (!view_of(run->env, &run->inputs[next], is_for_gpu(run), &frame->views[next]))
             return env_locate(run->env, "input \"%s\"", overload->inputs[next].name);
         next++;
@@ -174,6 +172,9 @@ static bool choose_place_of_results(const Invocation *run, Overload *overload, b
     if (!is_for_gpu(run))
         return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
                         "an output is wanted on the GPU, but the function is not there");
+    if (run->state)
+        return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                        "with a state object, an output on the GPU needs its data");
     if (on_host)
         return env_fail(run->env, TJ_ERROR_ARGUMENT,
                         "the outputs that a call allocates must all be on one device");
@@ -195,12 +196,16 @@ static Array *room_for_state(const Invocation *run, const Overload *overload, co
     return slot_array(slot);
 }
 
+static bool is_state_objects(const Invocation *run, const PortBinding *slot) {
+    return run->state && (slot->state || slot->carry);
+}
+
 static bool bind_outputs(const Invocation *run, const Overload *overload, CallArrays *frame) {
     Array *view = frame->views + overload->input_count;
     for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
         const PortBinding *slot = &overload->output_slots[i];
         frame->outputs[i] = NULL;
-        if (!run->outputs) continue;
+        if (!run->outputs || is_state_objects(run, slot)) continue;
         if (slot->state) {
             frame->outputs[i] = room_for_state(run, overload, frame, slot);
         } else if (slot->written) {
@@ -228,10 +233,13 @@ static void commit_state(PortBinding *slot, Array *written) {
 }
 
 static void deliver(const Invocation *run, Overload *overload, CallArrays *frame) {
+    if (run->state && run->outputs) state_commit(run->state, overload, frame);
     for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
         Array *array = frame->outputs[i];
         if (!run->outputs) {
             array_release(array);
+        } else if (is_state_objects(run, &overload->output_slots[i])) {
+            continue;
         } else if (overload->output_slots[i].state) {
             commit_state(&overload->output_slots[i], array);
         } else if (overload->output_slots[i].written) {
@@ -245,6 +253,19 @@ static void deliver(const Invocation *run, Overload *overload, CallArrays *frame
 
 /* ---- One overload */
 
+static bool writes_shared_state(const Invocation *run, const Overload *overload) {
+    return overload->writes_state && !run->state;
+}
+
+static bool bind_state_object(const Invocation *run, const Overload *overload, CallArrays *frame) {
+    if (!run->state) return true;
+    if (!state_bind(run->state, run->env, overload, frame)) return false;
+    /* A run for the guards alone writes everything aside. */
+    for (int i = 0; !run->outputs && i < overload->output_slot_count; i++)
+        frame->outputs[i] = NULL;
+    return true;
+}
+
 static bool execute(const Invocation *run, Overload *overload) {
     tj_function *function = run->function;
     uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
@@ -253,13 +274,14 @@ static bool execute(const Invocation *run, Overload *overload) {
         return false;
     if (!atomic_load_explicit(&overload->modes_hold, memory_order_acquire))
         return mode_guard_fail(run->env, bound_graph_broken_mode(overload->bound));
-    if (overload->writes_state && !own_state(run, overload)) return false;
+    if (writes_shared_state(run, overload) && !own_state(run, overload)) return false;
     CallArrays *frame = frame_pool_take(&overload->frames);
     if (!frame) frame = frame_new(overload, run->env);
     if (!frame) return false;
     Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
+              bind_state_object(run, overload, frame) &&
               overload->executable->run(overload->executable, run->env, &call);
     if (ok) deliver(run, overload, frame);
     frame_pool_give_back(&frame->pooled);
@@ -295,8 +317,8 @@ static bool make_room(Invocation *run, const Overload *overload) {
 
 /* A function that grows may get an overload that writes what its others read. From then on all its calls take
  * turns, and a writer first lets those finish that began without the lock. Returns whether this one may. */
-static bool begin_without_lock(tj_function *function, const Overload *overload) {
-    if (overload->writes_state) {
+static bool begin_without_lock(tj_function *function, bool writes) {
+    if (writes) {
         function->takes_turns = true;
         while (function->calls_without_lock)
             sched_yield();
@@ -313,8 +335,9 @@ static bool run_overload(Invocation *run, Overload *overload) {
     tj_function *function = run->function;
     if (run->only_counts) run->output_count = overload->output_count;
     if ((run->results && !make_room(run, overload)) || !check_counts(run, overload)) return false;
-    if (!overload->writes_state && !function->asks_again) return execute(run, overload);
-    bool locks = !begin_without_lock(function, overload);
+    bool writes = writes_shared_state(run, overload);
+    if (!writes && !function->asks_again) return execute(run, overload);
+    bool locks = !begin_without_lock(function, writes);
     if (locks) pthread_mutex_lock(&function->context->lock);
     bool ok = execute(run, overload);
     if (locks)
@@ -434,8 +457,21 @@ static void start_env(Env *env, const tj_function *function) {
     env_clear(env);
 }
 
-tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
-                      int output_count, const tj_run_options *options) {
+static bool run_in_state(Invocation *run) {
+    if (!run->state && run->function->carries.count)
+        return env_fail(
+            run->env, TJ_ERROR_ARGUMENT,
+            "the function carries outputs to inputs, so it needs a state object: see tj_state_run");
+    if (!run->state) return run_function(run);
+    if (!state_enter(run->state, run->env)) return false;
+    bool done = run_function(run);
+    state_leave(run->state);
+    return done;
+}
+
+static tj_status run_for_caller(tj_function *function, tj_state *state, const tj_array *inputs,
+                                int input_count, tj_array *outputs, int output_count,
+                                const tj_run_options *options) {
     Env env;
     start_env(&env, function);
     tj_run_options chosen;
@@ -456,10 +492,22 @@ tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_c
                       outputs ? outputs : &none,
                       output_count,
                       chosen.cancel ? (const atomic_bool *)&chosen.cancel->private_state : NULL,
-                      chosen.stream};
-    if (!env_failed(&env) && run_function(&run)) return TJ_OK;
+                      chosen.stream,
+                      state};
+    if (!env_failed(&env) && run_in_state(&run)) return TJ_OK;
     if (chosen.error) *chosen.error = env.error;
     return env.error.status;
+}
+
+tj_status tj_run_with(tj_function *function, const tj_array *inputs, int input_count, tj_array *outputs,
+                      int output_count, const tj_run_options *options) {
+    return run_for_caller(function, NULL, inputs, input_count, outputs, output_count, options);
+}
+
+tj_status tj_state_run_with(tj_state *state, const tj_array *inputs, int input_count, tj_array *outputs,
+                            int output_count, const tj_run_options *options) {
+    return run_for_caller(tj_state_function(state), state, inputs, input_count, outputs, output_count,
+                          options);
 }
 
 int tj_count_outputs(tj_function *function, const tj_array *inputs, int input_count, tj_error *error) {

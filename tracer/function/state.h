@@ -1,0 +1,17 @@
+/* A state object's side of a call. It has a cell for each thing that calls change. A call reads the cell's
+ * array, and writes the new one aside or, with an undo log, in place; so nothing has changed until it is
+ * committed. */
+#pragma once
+
+#include "tracer/function/overload.h"
+
+#include <tracejit/state.h>
+
+/* Gives the frame, which has the caller's inputs, the state's arrays for its inputs and outputs. */
+bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays *frame);
+/* After that call has succeeded. It cannot fail. */
+void state_commit(tj_state *state, const Overload *overload, const CallArrays *frame);
+
+/* Fails if a call is running on it already. */
+bool state_enter(tj_state *state, Env *env);
+void state_leave(tj_state *state);
