@@ -12,12 +12,14 @@
 #include <tracejit/dlpack.h>
 #include <tracejit/files.h>
 #include <tracejit/function.h>
+#include <tracejit/generate.h>
 #include <tracejit/graph.h>
 #include <tracejit/module.h>
 #include <tracejit/nn.h>
 #include <tracejit/onnx.h>
 #include <tracejit/ops.h>
 #include <tracejit/script.h>
+#include <tracejit/state.h>
 #include <tracejit/tensor.h>
 #include <tracejit/train.h>
 

@@ -2,6 +2,7 @@
 #include "ir/library/checks.h"
 #include "ir/library/draws.h"
 #include "ir/library/ranges.h"
+#include "ir/library/tokens.h"
 #include "script/aten/formulas.h"
 #include "tracer/core/autocast.h"
 
@@ -65,9 +66,24 @@ FORMULA(bernoulli) {
                       as_dtype(eval, at[1]));
 }
 
+/* (logits [N, C], count) */
+FORMULA(categorical) {
+    return build_categorical(b, next_draw(eval), as_value(eval, at[0]), as_dim(eval, at[1]), TJ_INT64);
+}
+
+/* (logits, temperature, top_k, top_p) */
+FORMULA(sample) {
+    if (!is_constant(at[1]) || !is_constant(at[2]) || !is_constant(at[3]))
+        return build_fail(b, "the temperature, top_k and top_p must be known before the run");
+    TokenChoice choice = {real_of(at[1]), int_of(at[2]), real_of(at[3])};
+    Draw draw = token_choice_draws(choice) ? next_draw(eval) : (Draw){0};
+    return build_token_choice(b, draw, as_value(eval, at[0]), choice);
+}
+
 const Formula source_formulas[] = {
     {"_fill_value", fill_value, 2}, {"_arange", arange, 4},
     {"_linspace", linspace, 4},     {"_uniform", uniform, 4},
     {"_normal", normal, 4},         {"_randint", randint, 4},
-    {"_bernoulli", bernoulli, 3},   {0},
+    {"_bernoulli", bernoulli, 3},   {"_categorical", categorical, 2},
+    {"_sample", sample, 4},         {0},
 };
