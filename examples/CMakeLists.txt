@@ -23,6 +23,7 @@ add_example(first_model.c)
 add_example(classify.c)
 add_example(custom_op.c)
 add_example(custom_pass.c)
+add_example(generate.c)
 add_example(many_threads.c Threads::Threads)
 
 # This one links a model that the command compiles, and not the library.

@@ -1,6 +1,7 @@
 /* `tracejit bench` */
 #include "cli/clock.h"
 #include "cli/inputs/backward.h"
+#include "cli/inputs/decoder.h"
 #include "cli/output/profile.h"
 #include "cli/tensors.h"
 
@@ -84,6 +85,12 @@ static int ascending(const void *left, const void *right) {
     return (difference > 0) - (difference < 0);
 }
 
+/* It sorts the samples. NaN if there are none. */
+static double median_of(double *samples, int count) {
+    qsort(samples, (size_t)count, sizeof *samples, ascending);
+    return count ? (samples[(count - 1) / 2] + samples[count / 2]) / 2 : NAN;
+}
+
 static bool time_steady_calls(Caller *caller, double seconds, Timing *timing) {
     int64_t calls_a_sample = warm_up(caller, seconds);
     if (!calls_a_sample) return false;
@@ -91,9 +98,8 @@ static bool time_steady_calls(Caller *caller, double seconds, Timing *timing) {
     int count = 0;
     while (count < LEAST_SAMPLES || (count < MOST_SAMPLES && now_seconds() < end))
         if ((samples[count++] = time_calls(caller, calls_a_sample)) < 0) return false;
-    qsort(samples, (size_t)count, sizeof *samples, ascending);
-    *timing = (Timing){(samples[(count - 1) / 2] + samples[count / 2]) / 2, samples[0],
-                       samples[count * 9 / 10], count * calls_a_sample};
+    double median = median_of(samples, count);
+    *timing = (Timing){median, samples[0], samples[count * 9 / 10], count * calls_a_sample};
     return true;
 }
 
@@ -142,18 +148,10 @@ static void report(const OpenModel *model, const Caller *caller, Timing timing, 
     if (uncompiled) printf("  uncompiled    %" PRId64 " ops\n", uncompiled);
 }
 
-/* On a function of its own, so that reading the clock around each kernel does not touch the main figures. */
-static bool profile_kernels(const OpenModel *model, tj_function *function, tj_tensor *inputs,
-                            JsonValue *json) {
+static bool report_profile(const OpenModel *model, tj_function *function, int64_t calls, JsonValue *json) {
     const Options *options = model->options;
-    if (!(function = model_compile(model, function, true))) return false;
-    Caller caller = caller_new(function, inputs);
-    Timing timing;
-    bool ok = time_steady_calls(&caller, options->seconds, &timing);
-    caller_release(&caller);
-    Profile profile = {ok ? tj_function_profile(function) : NULL, caller.calls};
-    if (!ok || tj_context_error(model->context)) return false;
-
+    Profile profile = {tj_function_profile(function), calls};
+    if (tj_context_error(model->context)) return false;
     bool on_cpu = options->profile && strcmp(options->device, "cpu") == 0;
     Peaks peaks = on_cpu ? measure_peaks((int)options->threads) : (Peaks){0};
     if (on_cpu && json) {
@@ -163,6 +161,18 @@ static bool profile_kernels(const OpenModel *model, tj_function *function, tj_te
     if (options->profile && json) profile_to_json(profile, json_add_array(json, "profile"));
     if (options->profile && !json) profile_print(profile, on_cpu ? &peaks : NULL);
     return !options->trace || profile_write_trace(profile, options->trace);
+}
+
+/* On a function of its own, so that reading the clock around each kernel does not touch the main figures. */
+static bool profile_kernels(const OpenModel *model, tj_function *function, tj_tensor *inputs,
+                            JsonValue *json) {
+    const Options *options = model->options;
+    if (!(function = model_compile(model, function, true))) return false;
+    Caller caller = caller_new(function, inputs);
+    Timing timing;
+    bool ok = time_steady_calls(&caller, options->seconds, &timing);
+    caller_release(&caller);
+    return ok && report_profile(model, function, caller.calls, json);
 }
 
 static ExitStatus bench_model(OpenModel *model) {
@@ -191,11 +201,96 @@ static ExitStatus bench_model(OpenModel *model) {
     return exit_status(json_print_if(ok, json));
 }
 
+/* ---- Generation */
+
+typedef struct Samples {
+    double *seconds;
+    int count;
+} Samples;
+
+typedef struct TokenClock {
+    double last, first_token; /* times of day */
+    Samples prompts, tokens;
+} TokenClock;
+
+static bool note_token(void *user, int64_t step, const int64_t *tokens) {
+    (void)tokens;
+    TokenClock *clock = user;
+    Samples *samples = step == 0 ? &clock->prompts : &clock->tokens;
+    double now = now_seconds();
+    if (samples->count < MOST_SAMPLES) samples->seconds[samples->count++] = now - clock->last;
+    if (clock->first_token == 0) clock->first_token = now;
+    clock->last = now;
+    return true;
+}
+
+/* The first round compiles, and counts only for the first result. */
+static bool time_generation(Generator *generator, double seconds, TokenClock *clock) {
+    *clock = (TokenClock){.prompts = {NEW(double, MOST_SAMPLES)}, .tokens = {NEW(double, MOST_SAMPLES)}};
+    if (!generator_run(generator, note_token, clock)) return false;
+    clock->prompts.count = clock->tokens.count = 0;
+    double end = now_seconds() + seconds;
+    do {
+        clock->last = now_seconds();
+        if (!generator_run(generator, note_token, clock)) return false;
+    } while (clock->last < end && clock->prompts.count < MOST_SAMPLES);
+    return true;
+}
+
+static void report_generation(const OpenModel *model, TokenClock *clock, JsonValue *json) {
+    double prompt = median_of(clock->prompts.seconds, clock->prompts.count),
+           token = median_of(clock->tokens.seconds, clock->tokens.count),
+           first_result = clock->first_token - opening_time;
+    json_add_text(json, "model", model->name);
+    json_add_text(json, "device", model->options->device);
+    json_add_number(json, "prompt_ms", 1e3 * prompt);
+    json_add_number(json, "token_ms", 1e3 * token);
+    json_add_number(json, "rounds", clock->prompts.count);
+    json_add_number(json, "first_result_ms", 1e3 * first_result);
+    json_add_number(json, "peak_rss_mb", peak_rss_megabytes());
+    if (json) return;
+    printf("%s on %s\n", printable(model->name), model->options->device);
+    printf("  the prompt    %.4g ms (%s; median of %d)\n", 1e3 * prompt, type_text(model->inputs),
+           clock->prompts.count);
+    if (clock->tokens.count)
+        printf("  a token       %.4g ms (median of %d)\n", 1e3 * token, clock->tokens.count);
+    printf("  first result  %.1f ms\n  peak memory   %.0f MB\n", 1e3 * first_result, peak_rss_megabytes());
+}
+
+/* A call of the profile is one whole generation. */
+static bool profile_generation(const OpenModel *model, JsonValue *json) {
+    Generator generator;
+    TokenClock clock;
+    bool ok = generator_open(&generator, model, true) &&
+              time_generation(&generator, model->options->seconds, &clock) &&
+              report_profile(model, generator.decoder, clock.prompts.count + 1, json);
+    generator_close(&generator);
+    return ok;
+}
+
+static ExitStatus bench_generation(OpenModel *model) {
+    const Options *options = model->options;
+    Generator generator;
+    TokenClock clock;
+    bool ok =
+        generator_open(&generator, model, false) && time_generation(&generator, options->seconds, &clock);
+    generator_close(&generator);
+    if (!ok) return EXIT_BAD_INPUT;
+    JsonValue *json = options->json ? json_new() : NULL;
+    report_generation(model, &clock, json);
+    if (options->profile || options->trace) ok = profile_generation(model, json);
+    return exit_status(json_print_if(ok, json));
+}
+
 static ExitStatus bench(const Options *options) {
+    static const OptionId for_one_call[] = {OPTION_time_gradients, OPTION_training, NO_OPTION};
+    if (!generate_usage_is_sound(options, for_one_call)) return EXIT_BAD_INPUT;
     if ((options->profile || options->trace) && strcmp(options->device, "reference") == 0)
         return exit_status(
             fail("--profile and --trace time kernels, and the reference interpreter has none"));
     opening_time = now_seconds();
+    if (options->generate)
+        return with_model(options->operands.items[0], options, TO_GENERATE, bench_generation);
     return with_model(options->operands.items[0], options, TO_CALL, bench_model);
 }
 
@@ -209,11 +304,14 @@ const Command bench_command = {
         "Times whole calls, from the caller's input buffers to the caller's output buffers, after warming "
         "up. "
         "Calls that are too short for the clock are timed in groups. The first result is timed from opening "
-        "the model, so it includes compiling, or reading the kernel cache.",
+        "the model, so it includes compiling, or reading the kernel cache.\n"
+        "With --generate it times whole generations: the prompt, up to the first token, and the median of "
+        "the other tokens.",
     .examples = "bench resnet18 --threads 2\n"
                 "bench model.onnx -i x.npy --profile --trace trace.json\n"
+                "bench decoder.onnx -i ids.npy --generate 64\n"
                 "bench bert --grad --batch-size 64 --json",
-    .options = OPTIONS(OPTION_seconds, OPTION_time_gradients, OPTION_profile, OPTION_trace, INPUT_OPTIONS,
-                       MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
+    .options = OPTIONS(OPTION_seconds, OPTION_time_gradients, OPTION_profile, OPTION_trace, GENERATE_OPTIONS,
+                       INPUT_OPTIONS, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
     .run = bench,
 };

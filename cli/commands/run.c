@@ -1,9 +1,12 @@
 /* `tracejit run` */
 #include "cli/files.h"
+#include "cli/inputs/decoder.h"
 #include "cli/inputs/labels.h"
-#include "cli/inputs/model.h"
 #include "cli/output/summary.h"
 #include "cli/value_names.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 static bool write_tensors(const Options *options, const char *stem, tj_tensor *tuple) {
     bool ok = true;
@@ -87,9 +90,43 @@ static ExitStatus run_model(OpenModel *model) {
     return exit_status(json_print_if(ok, json));
 }
 
+/* A row for each sequence. */
+static bool report_tokens(const OpenModel *model, const Generator *generator) {
+    const Options *options = model->options;
+    int64_t batch = generator->prompt.shape[0], count = generator->count;
+    if (options->output_folder &&
+        !tj_save_tensor(tj_from_data(model->context, TJ_INT64, TJ_LIST(batch, count), generator->tokens),
+                        formatted("%s/tokens.%s", options->output_folder, options->tensor_format)))
+        return false;
+    JsonValue *json = options->json ? json_new() : NULL, *rows = json_add_array(json, "tokens");
+    for (const int64_t *row = generator->tokens; row < generator->tokens + batch * count; row += count) {
+        JsonValue *items = json_add_array(rows, NULL);
+        for (int64_t i = 0; i < count; i++) {
+            json_add_number(items, NULL, (double)row[i]);
+            if (!json && !options->output_folder) printf("%" PRId64 "%s", row[i], i + 1 < count ? " " : "\n");
+        }
+    }
+    return json_print_if(true, json);
+}
+
+static ExitStatus generate_tokens(OpenModel *model) {
+    const char *folder = model->options->output_folder;
+    if (folder && !make_folders(folder)) return EXIT_BAD_INPUT;
+    Generator generator;
+    bool ok = generator_open(&generator, model, false) && generator_run(&generator, NULL, NULL) &&
+              report_tokens(model, &generator);
+    generator_close(&generator);
+    return exit_status(ok);
+}
+
 static ExitStatus run(const Options *options) {
+    static const OptionId for_one_call[] = {OPTION_save_inputs, OPTION_labels,   OPTION_top, OPTION_dumps,
+                                            OPTION_stop_at_nan, OPTION_training, NO_OPTION};
+    if (!generate_usage_is_sound(options, for_one_call)) return EXIT_BAD_INPUT;
     if (!options->output_folder && (options->save_inputs || options->given[OPTION_tensor_format]))
         return exit_status(fail("--format and --save-inputs need -o DIR"));
+    if (options->generate)
+        return with_model(options->operands.items[0], options, TO_GENERATE, generate_tokens);
     return with_model(options->operands.items[0], options, TO_CALL, run_model);
 }
 
@@ -104,15 +141,18 @@ const Command run_command = {
         "DIR/output_0.npy, output_1.npy and so on; without, it prints a summary of each output. An input "
         "that the model writes to goes to DIR/written/input_N.npy.\n"
         "A picture is scaled and cropped to the size that the model takes. The likeliest classes are shown "
-        "for a classifier of the zoo, and for any model with --labels or --top.",
+        "for a classifier of the zoo, and for any model with --labels or --top.\n"
+        "With --generate the model is a decoder and the input its prompt. The tokens go to DIR/tokens.npy, "
+        "or are printed.",
     .examples =
         "run resnet18 --weights model.safetensors -i cat.jpg --labels classes.txt\n"
         "run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n"
         "run model.onnx -i cat.jpg --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 3\n"
         "run resnet18 --dump layer1 --dump fc -o values\n"
+        "run decoder.onnx -i ids.npy --generate 64 --temperature 0.7 --top-p 0.9 -o out\n"
         "run traced.pt --shape 1x3x224x224",
-    .options =
-        OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs, OPTION_labels,
-                OPTION_top, OPTION_dumps, OPTION_stop_at_nan, MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
+    .options = OPTIONS(INPUT_OPTIONS, OPTION_output_folder, OPTION_tensor_format, OPTION_save_inputs,
+                       OPTION_labels, OPTION_top, OPTION_dumps, OPTION_stop_at_nan, GENERATE_OPTIONS,
+                       MODEL_OPTIONS, DEVICE_OPTIONS, OPTION_json),
     .run = run,
 };

@@ -2,6 +2,7 @@
 #include "cli/inputs/model.h"
 
 #include "cli/compiling.h"
+#include "cli/inputs/decoder.h"
 #include "cli/inputs/inputs.h"
 #include "cli/inputs/settings.h"
 #include "cli/tensors.h"
@@ -78,6 +79,11 @@ bool model_finish_module(OpenModel *model) {
                                                 .rename = model->zoo ? model->zoo->rename : NULL);
 }
 
+static bool finish_with_prompt(OpenModel *model) {
+    model->inputs = read_prompt(model);
+    return model->inputs && model_finish_module(model);
+}
+
 /* The first trace is on the model's own example, which settles the weights' shapes. Inputs that do not fit it
  * are traced again, so that a model takes any size that its layers can, and they say what is wrong with any
  * other. */
@@ -87,6 +93,7 @@ static bool open_zoo_model(OpenModel *model, Purpose purpose) {
     if (!model_make_module(model)) return false;
     tj_tensor *example = zoo->example(model->module, batch);
     model->function = tj_trace(model->module, zoo->forward, example);
+    if (purpose == TO_GENERATE) return model->function && finish_with_prompt(model);
 
     Given given;
     if (!model->function || !read_given(model, &given)) return false;
@@ -134,6 +141,7 @@ static bool open_file(OpenModel *model, Purpose purpose) {
         return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
                     model->name);
     if ((purpose != TO_CALL || given_needs_ports(model)) && !load(model, NULL)) return false;
+    if (purpose == TO_GENERATE) return finish_with_prompt(model);
 
     Given given;
     if (!read_given(model, &given)) return false;

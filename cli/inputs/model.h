@@ -25,9 +25,10 @@ typedef struct OpenModel {
 } OpenModel;
 
 typedef enum Purpose {
-    TO_CALL,    /* on these inputs, so a file's dynamic axes may be fixed to theirs */
-    TO_CHECK,   /* on these inputs and on others */
-    TO_DESCRIBE /* it is not called: inputs that were not given are placeholders */
+    TO_CALL,     /* on these inputs, so a file's dynamic axes may be fixed to theirs */
+    TO_CHECK,    /* on these inputs and on others */
+    TO_GENERATE, /* the only input is the prompt */
+    TO_DESCRIBE  /* it is not called: inputs that were not given are placeholders */
 } Purpose;
 
 /* Opens the model and hands it to `action`. An error that is left in the context is reported, and gives

@@ -10,10 +10,12 @@
 
 enum { MOST_SETTINGS = 4096 };
 
-static ZooSetting setting_of(const char *key, const JsonValue *value) {
+static void add_setting(ZooSettings *settings, const char *key, const JsonValue *entry) {
+    const JsonValue *value = entry->type == JSON_TYPE_ARRAY && entry->first ? entry->first : entry;
+    if (value->type == JSON_TYPE_WORD && strcmp(value->text, "null") == 0) return;
     ZooSetting setting = {key, value->text ? value->text : json_text(value)};
     if (!parse_real(setting.text, &setting.number)) setting.number = NAN;
-    return setting;
+    settings->items[settings->count++] = setting;
 }
 
 static bool settings_from_json(const char *path, const JsonValue *document, ZooSettings *settings) {
@@ -21,13 +23,17 @@ static bool settings_from_json(const char *path, const JsonValue *document, ZooS
         return fail("%s: must hold a JSON object, such as {\"width\": 64}", path);
     int count = document->count;
     if (count > MOST_SETTINGS) return fail("%s: has more than %d settings", path, MOST_SETTINGS);
-    *settings = (ZooSettings){path, NEW(ZooSetting, count)};
+    size_t room = (size_t)count;
+    for (const JsonValue *entry = document->first; entry; entry = entry->next)
+        room += entry->type == JSON_TYPE_OBJECT ? (size_t)entry->count : 0;
+    *settings = (ZooSettings){path, NEW(ZooSetting, room)};
     for (const JsonValue *entry = document->first; entry; entry = entry->next) {
         if (json_find(document, entry->key) != entry)
             return fail("%s: \"%s\" is set twice", path, entry->key);
-        const JsonValue *value = entry->type == JSON_TYPE_ARRAY && entry->first ? entry->first : entry;
-        bool is_null = value->type == JSON_TYPE_WORD && strcmp(value->text, "null") == 0;
-        if (!is_null) settings->items[settings->count++] = setting_of(entry->key, value);
+        add_setting(settings, entry->key, entry);
+        for (const JsonValue *inner = entry->first; inner && entry->type == JSON_TYPE_OBJECT;
+             inner = inner->next)
+            add_setting(settings, formatted("%s.%s", entry->key, inner->key), inner);
     }
     return true;
 }
