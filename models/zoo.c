@@ -65,6 +65,14 @@ double zoo_fraction(tj_module *module, const char *key, double usual) {
     return usual;
 }
 
+double zoo_positive(tj_module *module, const char *key, double usual) {
+    const ZooSetting *setting = read_setting(module, key);
+    if (!setting) return usual;
+    if (setting->number > 0) return setting->number;
+    REFUSE(module, setting, "%s", "a number above 0");
+    return usual;
+}
+
 const char *zoo_choice(tj_module *module, const char *key, const char *usual, const char *choices) {
     const ZooSetting *setting = read_setting(module, key);
     if (!setting) return usual;

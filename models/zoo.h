@@ -51,7 +51,7 @@ tj_tensor *zoo_imagenet_example(tj_module *module, int64_t batch);
 /* ---- Settings change a model's sizes. They are its module's `user`, which may be NULL. */
 
 typedef struct ZooSetting {
-    const char *key;
+    const char *key;  /* "outer.inner" for a member of an object */
     const char *text; /* as the user wrote the value; a string without its quotes */
     double number;    /* NaN unless it is one */
     bool was_read;
@@ -65,9 +65,11 @@ typedef struct ZooSettings {
 } ZooSettings;
 
 /* Each gives `usual` where the setting is absent, and also after failing the context for a value that is not
- * a whole number from 1 to `most`, a number from 0 to below 1, or one of the words in "a|b|c". */
+ * a whole number from 1 to `most`, a number from 0 to below 1, a number above 0, or one of the words in
+ * "a|b|c". */
 int64_t zoo_size(tj_module *module, const char *key, int64_t usual, int64_t most);
 double zoo_fraction(tj_module *module, const char *key, double usual);
+double zoo_positive(tj_module *module, const char *key, double usual);
 const char *zoo_choice(tj_module *module, const char *key, const char *usual, const char *choices);
 
 enum { ZOO_MOST_WIDTH = 1 << 24, ZOO_MOST_LAYERS = 256 };

@@ -18,7 +18,7 @@ import torchvision
 from command import ROOT, agrees, load, tracejit
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import BertConfig, BertForPreTraining
+from transformers import BertConfig, BertForPreTraining, DynamicCache, LlamaConfig, LlamaForCausalLM
 
 Weights = dict[str, Tensor]
 Network = Callable[[Weights, list[Tensor]], list[Tensor]]
@@ -127,10 +127,18 @@ def bert(w: Weights, inputs: list[Tensor]) -> list[Tensor]:
     return [states.last_hidden_state, states.pooler_output, *logits, heads.loss]
 
 
+def llama(w: Weights, inputs: list[Tensor]) -> list[Tensor]:
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+    net = with_weights(LlamaForCausalLM(LlamaConfig(vocab_size=99, num_key_value_heads=2, **sizes)), w)
+    cache = DynamicCache(list(zip(inputs[1::2], inputs[2::2], strict=True)))
+    logits = net(inputs[0], past_key_values=cache).logits
+    return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+
 NETWORKS: dict[str, Network] = {
     **{name: vision(name) for name in ("alexnet", "resnet18", "resnet50")},
     **{network.__name__: network for network in (bert, dcgan_discriminator, dcgan_generator, mnist, policy)},
-    **{network.__name__: network for network in (snli, style_transfer, super_resolution, vae)},
+    **{network.__name__: network for network in (llama, snli, style_transfer, super_resolution, vae)},
 }
 
 

@@ -9,6 +9,7 @@ static void every_stage_agrees_in_both_modes(void **state) {
                             "dcgan_generator",
                             "dcgan_discriminator",
                             "bert",
+                            "llama",
                             "snli --shape premise=3x2 --shape hypothesis=2x2",
                             "super_resolution --shape image=2x1x5x6"};
     for (int i = 0; i < COUNT_OF(models); i++) {

@@ -28,7 +28,7 @@ static void assert_output(const char *model, const Json *got, const Json *expect
 static void outputs_are_pytorchs(void **state) {
     (void)state;
     const Json *recorded = shell_json("cat '%s/models/pytorch.json'", TEST_SOURCE_FOLDER);
-    assert_int_equal(json_count(recorded), 12);
+    assert_int_equal(json_count(recorded), 13);
     for (const Json *model = recorded->first; model; model = model->next) {
         Label name = span_label(model->text);
         const Json *outputs = json_at(shell_json("tracejit run %s --json", name.text), "outputs");

@@ -1,0 +1,118 @@
+/* `run --generate` and `bench --generate`, on the zoo's decoder and on files of it. */
+#include "tests/cli/fixtures.h"
+
+#include <string.h>
+
+#define LLAMA "llama --config '" TEST_SOURCE_FOLDER "/models/llama3.json'"
+
+/* What transformers gives, as printed by `tests/interop/generation.py FOLDER tiny`. */
+static const char greedy[] = "23 69 5 78 44 78 44 15 87 90 82 24 53 97 2 62\n"
+                             "37 52 62 37 9 1 24 38 82 75 97 7 45 73 75 11\n";
+
+static int write_prompt(void **state) {
+    if (fixtures_setup(state) != 0) return -1;
+    write_tensor(tj_reshape(tj_arange(*state, 20), TJ_LIST(2, 10)), "ids.npy");
+    return 0;
+}
+
+static void greedy_tokens_are_those_of_transformers(void **state) {
+    assert_string_equal(shell_output("tracejit run " LLAMA " -i ids.npy --generate 16 --device reference"),
+                        greedy);
+    shell_output("tracejit export " LLAMA " -o decoder.onnx");
+    assert_string_equal(shell_output("tracejit run decoder.onnx -i input_ids=ids.npy --generate 16"), greedy);
+    const Json *json = shell_json("tracejit run decoder.onnx -i ids.npy --generate 3 -o out --json");
+    assert_true(json_number(json, "tokens.1.2") == 62);
+    tj_tensor *tokens = read_tensor(*state, "out/tokens.npy");
+    assert_int_equal(tj_dtype_of(tokens), TJ_INT64);
+    assert_floats(tj_cast(tokens, TJ_FLOAT32), TJ_LIST(2, 3), FLOATS(23, 69, 5, 37, 52, 62));
+}
+
+/* The zoo's decoder, behind the mask and the positions that exports take. Its tokens are right only if those
+ * are.
+ */
+static tj_tensor *with_mask_and_positions(tj_module *m, tj_tensor *input) {
+    tj_tensor *ids = tj_item(input, 0), *mask = tj_item(input, 1), *past = tj_dim(tj_item(input, 3), 2);
+    tj_tensor *places = tj_add(tj_arange(tj_module_context(m), tj_dim(ids, 1)), past);
+    tj_assert(tj_eq(tj_item(input, 2), places), "wrong positions");
+    tj_assert(tj_eq(tj_sum(mask, .axes = TJ_LIST(1)), tj_add(past, tj_dim(ids, 1))), "a wrong mask");
+    tj_tensor *arguments = ids;
+    for (int i = 3; i < tj_count(input); i++)
+        arguments = tj_tuple(arguments, tj_item(input, i));
+    return tj_call(tj_module_user(m), arguments);
+}
+
+static tj_tensor *open_axes(tj_tensor *x, const char *name, int axis, const char *length) {
+    return tj_named(tj_dynamic(tj_dynamic(x, 0, "b"), axis, length), name);
+}
+
+static void the_mask_and_the_positions_are_made(void **state) {
+    tj_context *c = *state;
+    shell_output("tracejit export " LLAMA " -o decoder.tjm");
+    tj_function *inner = tj_load(c, scratch_path("decoder.tjm").text);
+    tj_tensor *ids = tj_placeholder(c, TJ_INT32, TJ_LIST(2, 5));
+    tj_tensor *inputs =
+        tj_tuple(open_axes(tj_cast(ids, TJ_INT64), "input_ids", 1, "n"),
+                 open_axes(tj_placeholder(c, TJ_BOOL, TJ_LIST(2, 8)), "attention_mask", 1, "all"),
+                 open_axes(ids, "position_ids", 1, "n"));
+    for (int i = 1; i < tj_function_input_count(inner); i++)
+        inputs = tj_tuple(inputs, open_axes(tj_placeholder(c, TJ_FLOAT32, TJ_LIST(2, 2, 3, 16)),
+                                            tj_function_input(inner, i)->name, 2, "old"));
+    tj_function *outer = tj_trace(tj_module_new(c, .user = inner), with_mask_and_positions, inputs);
+    assert_true(tj_save(outer, scratch_path("masked.tjm").text));
+    assert_string_equal(shell_output("tracejit run masked.tjm -i ids.npy --generate 16 --device reference"),
+                        greedy);
+
+    const char *graph = tj_function_listing(tj_decoder(outer), TJ_LISTING_GRAPH);
+    assert_contains(graph, "f32[batch, 1, 99]");
+    assert_null(strstr(graph, "length, 99]"));
+}
+
+static void drawn_tokens_follow_the_seed(void **state) {
+    (void)state;
+    shell_output("tracejit export " LLAMA " -o decoder.tjm");
+    const char *run = "tracejit run decoder.tjm -i ids.npy --generate 16 --device reference";
+    assert_string_equal(shell_output("%s --top-k 1", run), greedy);
+    assert_string_equal(shell_output("%s --top-p 0.9 --temperature 0", run), greedy);
+    assert_string_equal(
+        shell_output("for seed in 1 1 2; do %s --temperature 2 --seed $seed | xargs; done | uniq | wc -l",
+                     run),
+        "2\n");
+    assert_string_equal(
+        shell_output("\"$BUILD/examples/generate\" decoder.tjm 1 2 3 | uniq | awk '{print NF}'"), "16\n16\n");
+}
+
+static void bench_times_the_prompt_and_the_tokens(void **state) {
+    (void)state;
+    const Json *json =
+        shell_json("tracejit bench " LLAMA " -i ids.npy --generate 4 --seconds 0 --profile --json");
+    assert_true(json_number(json, "prompt_ms") > 0 && json_number(json, "token_ms") > 0);
+    assert_true(json_number(json, "rounds") == 1);
+    assert_true(json_count(json_at(json, "profile")) > 0);
+}
+
+static void bad_usage_is_refused(void **state) {
+    write_tensor(tj_full(*state, TJ_INT64, TJ_LIST(1, 2), 99), "high.npy");
+    write_tensor(tj_full(*state, TJ_INT64, TJ_LIST(1, 2), -1), "low.npy");
+    assert_refused("must have an input \"input_ids\"", "tracejit run affine.tjm -i ids.npy --generate 2");
+    assert_refused("\"past_key_values.*\"", "tracejit run bert -i ids.npy --generate 2");
+    assert_refused("give it with -i", "tracejit run llama --generate 2");
+    assert_refused("a prompt is integers", "tracejit run llama -i x.npy --generate 2");
+    assert_refused("--top-k needs --generate", "tracejit run llama --top-k 2");
+    assert_refused("--grad does not go with --generate",
+                   "tracejit bench llama -i ids.npy --generate 2 --grad");
+    assert_refused("out of range", "tracejit run llama -i high.npy --generate 2 --device reference");
+    assert_refused("negative", "tracejit run llama -i low.npy --generate 2 --device reference");
+    scratch_write("yarn.json", "{\"rope_scaling\": {\"rope_type\": \"yarn\"}}");
+    assert_refused("default|linear|llama3", "tracejit run llama --config yarn.json");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(greedy_tokens_are_those_of_transformers),
+        cmocka_unit_test(the_mask_and_the_positions_are_made),
+        cmocka_unit_test(drawn_tokens_follow_the_seed),
+        cmocka_unit_test(bench_times_the_prompt_and_the_tokens),
+        cmocka_unit_test(bad_usage_is_refused),
+    };
+    return cmocka_run_group_tests(tests, write_prompt, fixtures_teardown);
+}
