@@ -1,4 +1,5 @@
-/* Generating tokens with a decoder and its cache. Tokenizers are the caller's.
+/* Generating tokens with a decoder and its cache. Tokenizers are the caller's. Ownership and threads are as
+ * in state.h, and for tj_sample as in ops.h.
  *
  *     tj_function *decoder = tj_decoder(tj_load(context, "model.onnx"), .temperature = 0.7, .top_p = 0.9);
  *     tj_state *conversation = tj_state_new(decoder, .seed = 1);

@@ -38,8 +38,8 @@ class WithCache(nn.Module):
         return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
-def export(net: Any, path: Path) -> None:
-    config = net.config
+def export(net: nn.Module, path: Path) -> None:
+    config: Any = net.config
     caches = [f"{layer}.{kind}" for layer in range(config.n_layer) for kind in ("key", "value")]
     pasts, presents = ([f"{stem}.{cache}" for cache in caches] for stem in ("past_key_values", "present"))
     axes = {name: {0: "batch", 1: "length"} for name in ("input_ids", "position_ids", "logits")}
