@@ -170,7 +170,7 @@ tj_function *tj_decoder_with(tj_function *function, const tj_sample_options *opt
     Env *env = &function->context->env;
     TokenChoice choice = token_choice_from(env, options, 0);
     Graph *graph = env_failed(env) ? NULL : graph_new(env, bound->graph->name);
-    Arena scratch = {.env = env};
+    SCRATCH_ARENA(scratch, env);
     Step step = {bound->graph, &scratch};
     if (graph) step.b = builder_at_end(graph, graph->body);
     tj_function *decoder = NULL;
@@ -178,6 +178,5 @@ tj_function *tj_decoder_with(tj_function *function, const tj_sample_options *opt
         decoder = function_carrying(function, graph, step.pairs.at, step.pairs.count);
     else
         graph_free(graph);
-    arena_free(&scratch);
     return decoder ? decoder : context_locate(function->context, "tj_decoder");
 }

@@ -10,7 +10,7 @@
 enum { LINES, CLASSES };
 
 static bool check_choice(Builder *b, const Value *logits, TokenChoice choice) {
-    require(b, dtype_is(dtype_of(logits), DTYPE_FLOAT), "the logits are %s, and must be floats",
+    require(b, holds_floats(logits), "the logits are %s, and must be floats",
             type_label(type_of(logits)).text);
     require(b, choice.temperature >= 0 && isfinite(choice.temperature),
             "the temperature must be finite and not negative, not %g", choice.temperature);

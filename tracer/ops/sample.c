@@ -12,12 +12,9 @@ TokenChoice token_choice_from(Env *env, const tj_sample_options *options, double
 }
 
 tj_tensor *tj_sample_at(const char *place, tj_tensor *logits, const tj_sample_options *options) {
-    OpScope scope;
-    Builder *b = op_scope_begin(&scope, tj_context_of(logits), place, "sample");
-    if (!b) return NULL;
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(logits), place, "sample");
     TokenChoice choice = token_choice_from(builder_env(b), options, 1);
     Value *value = tensor_value(scope.context, logits);
-    Draw draw = {0};
-    if (token_choice_draws(choice)) tracer_draw(scope.context, &draw.key, &draw.counter);
+    Draw draw = token_choice_draws(choice) ? tracer_draw(scope.context) : (Draw){0};
     return op_scope_result(&scope, build_token_choice(b, draw, value, choice));
 }

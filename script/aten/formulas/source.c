@@ -68,7 +68,8 @@ FORMULA(bernoulli) {
 
 /* (logits [N, C], count) */
 FORMULA(categorical) {
-    return build_categorical(b, next_draw(eval), as_value(eval, at[0]), as_dim(eval, at[1]), TJ_INT64);
+    return build_categorical(b, tracer_draw(eval->context), as_value(eval, at[0]), as_dim(eval, at[1]),
+                             TJ_INT64);
 }
 
 /* (logits, temperature, top_k, top_p) */
@@ -76,7 +77,7 @@ FORMULA(sample) {
     if (!is_constant(at[1]) || !is_constant(at[2]) || !is_constant(at[3]))
         return build_fail(b, "the temperature, top_k and top_p must be known before the run");
     TokenChoice choice = {real_of(at[1]), int_of(at[2]), real_of(at[3])};
-    Draw draw = token_choice_draws(choice) ? next_draw(eval) : (Draw){0};
+    Draw draw = token_choice_draws(choice) ? tracer_draw(eval->context) : (Draw){0};
     return build_token_choice(b, draw, as_value(eval, at[0]), choice);
 }
 
