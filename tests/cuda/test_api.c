@@ -71,6 +71,28 @@ static void training_moves_between_devices(void **state) {
     assert_close(c, tj_weight(expected, "a.weight"), tj_weight(actual, "a.weight"));
 }
 
+static tj_tensor *add_to_head(tj_module *m, tj_tensor *x) {
+    tj_tensor *kept = tj_buffer(m, "kept", TJ_LIST(6), .init = TJ_CONSTANT(1)),
+              *head = tj_slice(kept, 0, 1, 3);
+    tj_assign(head, tj_add(head, x));
+    tj_assert(tj_lt(head, 100), "all is small");
+    return tj_mul(head, 2);
+}
+
+static void a_buffer_that_is_written_in_part_stays_on_the_gpu(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    StandIn *stand_in = stand_in_if_any();
+    tj_function *function = tj_compile(tj_trace(f->module, add_to_head, vector(c, 0, 0)), .device = TJ_CUDA);
+    assert_tensor(c, tj_call(function, vector(c, 1, 2)), 4, 6);
+    long uploads = stand_in ? stand_in->uploads : 0;
+    assert_tensor(c, tj_call(function, vector(c, 10, 20)), 24, 46);
+    if (stand_in) assert_int_equal(stand_in->uploads - uploads, 1);
+    assert_call_refused(c, tj_call(function, vector(c, 1, 99)), TJ_ERROR_ARGUMENT, "all is small");
+    assert_tensor(c, tj_call(function, vector(c, 1, 1)), 26, 48);
+    assert_tensor(c, tj_weight(f->module, "kept"), 1, 13, 24, 1, 1, 1);
+}
+
 static void nothing_is_left_in_the_driver(void **state) {
     (void)state;
     assert_int_equal(need_stand_in()->live_objects, 0);
@@ -79,6 +101,7 @@ static void nothing_is_left_in_the_driver(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(results_can_stay_on_the_gpu),
                                        CONTEXT_TEST(training_moves_between_devices),
+                                       CONTEXT_TEST(a_buffer_that_is_written_in_part_stays_on_the_gpu),
                                        cmocka_unit_test(nothing_is_left_in_the_driver)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
