@@ -39,7 +39,7 @@ static void bottlenecks_agree(void **state) {
         {"1", "33, 50", 2, 16, 3, 1, 3, 7, 7, "avx512", 3}, /* whole bands lie in the padding */
         {"1", "30, 99", 2, 8, 2, 2, 1, 0, 0, "neon", 3},    /* windows that do not overlap */
         {"1", "7, 7", 8, 192, 3, 1, 1, 1, 1, "avx2", 2},    /* slabs */
-        {"1", "16, 50", 2, 16, 3, 1, 6, 6, 6, "avx2", 0},   /* each band would need most of the image */
+        {"1", "16, 50", 2, 16, 3, 1, 6, 6, 6, "avx2", 1},   /* too much overlap: only the input is staged */
         {"1", "5, 3", 4, 6, 3, 1, 1, 1, 1, "avx2", 0},      /* too small to cut */
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
