@@ -120,11 +120,10 @@ static void a_gradient_keeps_the_scores_of_a_usual_length(void **state) {
     }
 }
 
-static void blocks_compile_for_every_length(void **state) {
-    Env *env = *state;
-    Graph *whole = spelled_graph(env, (Spelling){"2", "n", masked_by_lowest, 1});
-    Graph *blocked = blocked_copy(whole, 1000, false);
-    assert_true(largest_value(blocked->body) <= 4 * 64 * long_size(dim_of(whole->body->parameters.at[0], 2)));
+/* Its executable is that of the blocks, and its graph the whole one. */
+static Subject compiled_in_blocks(Env *env, Spelling spelling, int cut_axes) {
+    Graph *whole = spelled_graph(env, spelling), *blocked = blocked_copy(whole, 1000, false);
+    assert_int_equal(count_loops(blocked->body), 2 * cut_axes);
     Text text = {.env = env};
     graph_print(&text, blocked);
     graph_free(blocked);
@@ -132,10 +131,37 @@ static void blocks_compile_for_every_length(void **state) {
     text_free(&text);
     graph_free(subject.graph);
     subject.graph = whole;
+    return subject;
+}
+
+static void blocks_compile_for_every_length(void **state) {
+    Subject subject = compiled_in_blocks(*state, (Spelling){"2", "n", masked_by_lowest, 1}, 1);
     static const int lengths[] = {67, 131, 20, 1, 0};
     for (int i = 0; i < COUNT_OF(lengths); i++)
         assert_agrees(&subject, lengths[i], TOLERANCE);
     subject_free(&subject);
+}
+
+static void nested_blocks_compile_for_every_batch(void **state) {
+    Subject subject = compiled_in_blocks(*state, (Spelling){"n", "131", dropped_out, 1}, 3);
+    assert_agrees(&subject, 2, TOLERANCE);
+    subject_free(&subject);
+}
+
+static void each_refused_allocation_is_an_error_without_a_leak(void **state) {
+    Graph *graph = spelled_graph(*state, (Spelling){"n", "131", biased_and_capped, 1});
+    cut_into_blocks(graph, 0, false);
+    for (long refused = 1, done = false; !done; refused++) {
+        CountingAllocator counts = {.refused_call = refused};
+        Env env = {counting_allocator(&counts)};
+        Graph *copy = graph_clone(&env, graph);
+        done = copy && compute_blockwise(copy, &(PassOptions){.block_elements = 1000});
+        graph_free(copy);
+        assert_int_equal(counts.live, 0);
+        assert_int_equal(done, counts.made < refused);
+        if (!done) assert_error(&env, TJ_ERROR_MEMORY, "memory");
+    }
+    graph_free(graph);
 }
 
 static void the_compiler_cuts_a_long_gradient(void **state) {
@@ -160,6 +186,8 @@ int main(void) {
         ENV_TEST(what_gains_nothing_is_left_whole),
         ENV_TEST(a_gradient_keeps_the_scores_of_a_usual_length),
         ENV_TEST(blocks_compile_for_every_length),
+        ENV_TEST(nested_blocks_compile_for_every_batch),
+        ENV_TEST(each_refused_allocation_is_an_error_without_a_leak),
         ENV_TEST(the_compiler_cuts_a_long_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
