@@ -72,18 +72,20 @@ static void tiles_compile_in_every_precision(void **state) {
     compile_collection(&collection, INTS(80, 90));
 }
 
+/* Beside a tiled product, since one listing has the preludes of both. */
 static void routines_compile(void **state) {
     Collection collection = open_collection(*state);
-    scratch_write(
-        "routines.tjir",
-        "tjir 1\ngraph forward(%x: f32[2, 4, 5000], %i: i64[5000], %mask: bool[2, 5000], %most: f32[]) {\n"
-        "  %a = argsort(%x) {axis = 2}  %b = argsort(%i)  %c = cumsum(%i)  %d = cumprod(%x)\n"
-        "  %e = logcumsumexp(%x)  %f = cumargmin(%x)  %g = linear_scan(%x, %x)\n"
-        "  %flat = reshape(%mask) {shape = [10000]}  %h = true_indices(%flat) {shape = [9]}\n"
-        "  %j = search_sorted(%i, %c)  %count = constant() {data = i64[] 9}\n"
-        "  %k = suppress(%x, %mask, %most, %count)  %tiled = attention(%x, %x, %x) {alpha = 1}\n"
-        "  return %a, %b, %d, %e, %f, %g, %h, %j, %k, %tiled\n}\n");
+    scratch_write("routines.tjir",
+                  "tjir 1\ngraph forward(%x: f32[2, 4, 5000], %i: i64[5000], %mask: bool[2, 5000],\n"
+                  "                      %most: f32[], %w: f32[64, 64]) {\n"
+                  "  %a = argsort(%x) {axis = 2}  %b = argsort(%i)  %c = cumsum(%i)  %d = cumprod(%x)\n"
+                  "  %e = logcumsumexp(%x)  %f = cumargmin(%x)  %g = linear_scan(%x, %x)\n"
+                  "  %flat = reshape(%mask) {shape = [10000]}  %h = true_indices(%flat) {shape = [9]}\n"
+                  "  %j = search_sorted(%i, %c)  %count = constant() {data = i64[] 9}\n"
+                  "  %k = suppress(%x, %mask, %most, %count)  %tiled = matmul(%w, %w)\n"
+                  "  return %a, %b, %d, %e, %f, %g, %h, %j, %k, %tiled\n}\n");
     collect_model(&collection, "routines.tjir");
+    assert_contains(text_string(&collection.kernels), "sum_tile");
     compile_collection(&collection, INTS(80));
 }
 

@@ -94,7 +94,7 @@ template <class Kind> INLINE Carry<Kind> joined(Carry<Kind> a, Carry<Kind> b) {
 }
 
 // A thread's place among those of its line, whose neighbours are `stride` threads away.
-struct Slice {
+struct ScanSlice {
     int number, count, stride;
     bool has_line;
 };
@@ -102,7 +102,7 @@ struct Slice {
 // Takes in the elements from `first` up to `end`, and returns what the carry then is. The whole block calls it
 // with the same range. `store` gets each running value, if `stores`.
 template <class Kind, class Load, class Store>
-INLINE Carry<Kind> sweep(Slice slice, Carry<Kind> carry, i64 first, i64 end, bool stores, Load load, Store store) {
+INLINE Carry<Kind> sweep(ScanSlice slice, Carry<Kind> carry, i64 first, i64 end, bool stores, Load load, Store store) {
     static_assert(sizeof(Carry<Kind>) <= CARRY_WORDS * sizeof(u64), "the host sizes the totals and shared memory");
     Carry<Kind> *cells = (Carry<Kind> *)shared_memory;
     for (; first < end; first += slice.count * SCANNED_A_THREAD) {
@@ -143,7 +143,7 @@ struct ScanShape {
 template <class Kind, class Load, class Store> INLINE void scan_lines(ScanShape s, u64 *words, Load load, Store store) {
     using Value = typename Kind::Value;
     i64 part_length = (s.length + s.parts - 1) / s.parts, parts = s.parts - s.totals_only;
-    Slice slice = {0, 1, 1};
+    ScanSlice slice = {0, 1, 1};
     while (2 * slice.count <= s.most_slices && slice.count * SCANNED_A_THREAD < part_length) slice.count *= 2;
     // Neighbouring threads read neighbouring elements: those of one line if it lies along memory.
     int together = SCAN_THREADS / slice.count, own_line = s.inner == 1 ? threadIdx.x / slice.count : threadIdx.x % together;
