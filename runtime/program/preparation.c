@@ -160,16 +160,67 @@ static bool run_preparing_step(Preparer *p, int number) {
     return device->run(device, p->queue, &work, &failed) && (!p->queue || device->queues->wait(p->queue));
 }
 
-static bool run_needed(Preparer *p) {
+/* ---- The order of the steps. A weight is in memory beside its packing while that is made, so the large ones
+ * go first, when the block is still empty. Steps that share a buffer are a family, and keep their order. */
+
+typedef struct Family {
+    int parent; /* the buffer that stands for it, or one nearer to that */
+    size_t weight_bytes;
+} Family;
+
+static bool joins_steps(const Preparer *p, int id) {
+    return !is_constant(p, id) || program_buffer(p->program, id)->weight != NONE;
+}
+
+static int family_of(Family *families, int id) {
+    while (families[id].parent != id) {
+        families[id].parent = families[families[id].parent].parent;
+        id = families[id].parent;
+    }
+    return id;
+}
+
+/* By buffer. */
+static Family *find_families(Preparer *p) {
+    Family *families = ARENA_NEW(&p->scratch, Family, (size_t)p->program->buffers.count);
+    if (!families) return NULL;
     for (int id = 0; id < p->program->buffers.count; id++)
-        if (is_kept(p, id) && !upload(p, id)) return false;
-    for (int step = 0; step < p->program->first_call_step; step++) {
-        if (p->needed[written_by(p, step)] && !run_preparing_step(p, step)) return false;
-        FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, step)->arguments)
-            if (program_buffer(p->program, argument->buffer)->last_use == step) let_go(p, argument->buffer);
+        families[id] = (Family){id, is_constant(p, id) ? bytes_of(p, id) : 0};
+    for (int step = 0; step < p->program->first_call_step; step++)
+        FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, step)->arguments) {
+            int own = family_of(families, written_by(p, step)), other = family_of(families, argument->buffer);
+            if (own == other || !joins_steps(p, argument->buffer)) continue;
+            families[other].parent = own;
+            families[own].weight_bytes += families[other].weight_bytes;
+        }
+    return families;
+}
+
+static bool run_and_let_go(Preparer *p, int step) {
+    if (p->needed[written_by(p, step)] && !run_preparing_step(p, step)) return false;
+    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, step)->arguments) {
+        int id = argument->buffer;
+        if (!joins_steps(p, id)) continue;
+        if (program_buffer(p->program, id)->last_use == step || (is_constant(p, id) && is_kept(p, id)))
+            let_go(p, id);
     }
     return true;
 }
+
+static bool run_needed(Preparer *p) {
+    enum { LARGE_BYTES = 16 << 20 };
+    for (int id = 0; id < p->program->buffers.count; id++)
+        if (is_kept(p, id) && !upload(p, id)) return false;
+    Family *families = find_families(p);
+    for (int large = 1; families && large >= 0; large--)
+        for (int step = 0; step < p->program->first_call_step; step++) {
+            bool is_large = families[family_of(families, written_by(p, step))].weight_bytes >= LARGE_BYTES;
+            if (is_large == large && !run_and_let_go(p, step)) return false;
+        }
+    return families != NULL;
+}
+
+/* ---- Blocks */
 
 static void free_block(const Device *device, PreparedBlock *block) {
     Env *env = block->arena.env;
