@@ -11,8 +11,9 @@ Value *build_extended_cache(Builder *b, Value *old, Value *fresh, Value *starts,
     Dim count = dim_of(fresh, TIME);
     Dims shape = dims_spliced(b, dims_of(fresh), TIME, DIMS(length));
     require_size(b, dim_const(1), RELATION_AT_MOST, count, "there must be a new key");
-    Value *offsets =
-        build_sub(b, build_iota_along(b, length, TIME, RANK), build_along_axis(b, starts, BATCH, RANK));
+    Value *places = build_iota_along(b, length, TIME, RANK),
+          *firsts = build_along_axis(b, starts, BATCH, RANK);
+    Value *offsets = build_sub(b, places, firsts);
     Value *last = build_size(b, dim_sub(arena, count, dim_const(1)));
     Value *sources = build_binary(b, OP_MIN, build_with(b, OP_MAX, offsets, 0), last);
     Value *placed = build(b, OP_GATHER, VALUES(fresh, build_broadcast(b, sources, shape)),
@@ -20,7 +21,7 @@ Value *build_extended_cache(Builder *b, Value *old, Value *fresh, Value *starts,
     placed = build_masked(b, build_binary(b, OP_EQUAL, offsets, sources), placed);
     if (!old) return placed;
     require_shape(b, "the cache", old, dims_spliced(b, shape, TIME, DIMS(dim_of(old, TIME))));
-    return build_select(b, build_with(b, OP_LESS, offsets, 0), build_fitted(b, old, shape), placed);
+    return build_select(b, build_binary(b, OP_LESS, places, firsts), build_fitted(b, old, shape), placed);
 }
 
 Value *build_seen_keys(Builder *b, Value *places, Dim keys, int64_t window) {

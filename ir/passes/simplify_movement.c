@@ -1,5 +1,6 @@
 /* Rules for ops that move elements: chains become one step, and a step that moves nothing goes. */
 #include "ir/compose.h"
+#include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
 #include "ir/passes/simplify.h"
 #include "support/integers.h"
@@ -224,6 +225,49 @@ static Value *reduce_by_reshaping(Builder *b, const Node *node) {
     return reshaped_like_result(b, x, node);
 }
 
+/* An integer sum of a broadcast scalar -> its product with the count */
+static Value *sum_by_multiplying(Builder *b, const Node *node) {
+    Value *x = node->inputs[0], *scalar = move_scalar(b, node);
+    if (!scalar || dtype_of(x) != TJ_INT64 || !node_always_fits(b, x->node)) return NULL;
+    return build_mul(b, scalar, build_count(b, x, node->attrs->axes));
+}
+
+/* The axis of `result` along which the condition is `0, 1, ... < *count`, else -1. */
+static int find_prefix(const Value *condition, const Value *result, Dim *count) {
+    const Node *less = made_by(condition, OP_LESS);
+    if (!less || value_as_dims(less->inputs[1], count, 1) != 1) return -1;
+    const Value *places = less->inputs[0],
+                *iota = made_by(places, OP_RESHAPE) ? places->node->inputs[0] : places;
+    for (int axis = -rank_of(places); made_by(iota, OP_IOTA) && axis < 0; axis++) {
+        Dim extent = dim_of(places, axis);
+        if (!dim_is(extent, 1))
+            return dim_equal(extent, dim_of(iota, 0)) && dim_equal(extent, dim_of(result, axis))
+                       ? rank_of(result) + axis
+                       : -1;
+    }
+    return -1;
+}
+
+/* select(place < n, x of extent n padded at its end, y) -> concat(x, the rest of y). A cache whose samples
+ * may have lengths of their own is extended so. */
+static Value *select_by_joining(Builder *b, const Node *node) {
+    const Node *pad = made_by(node->inputs[1], OP_PAD);
+    Value *result = node->results[0], *y = node->inputs[2];
+    Dim count;
+    int joined = pad ? find_prefix(node->inputs[0], result, &count) : -1;
+    if (joined < 0 || pad->attrs->mode || !dims_equal(dims_of(node->inputs[1]), dims_of(result)) ||
+        !dims_equal(dims_of(y), dims_of(result)))
+        return NULL;
+    Value *x = pad->inputs[0];
+    for (int axis = 0; axis < rank_of(x); axis++)
+        if (!dim_is(pad->attrs->before.at[axis], 0) ||
+            !dim_equal(dim_of(x, axis), axis == joined ? count : dim_of(result, axis)))
+            return NULL;
+    if (!node_always_fits(b, pad)) return NULL;
+    return build_concat(b, VALUES(x, build_narrow(b, y, joined, count, pad->attrs->after.at[joined])),
+                        joined);
+}
+
 const Rule movement_rules[] = {
     {OP_RESHAPE, move_scalar},
     {OP_RESHAPE, merge_reshapes, .keeps_checks = true},
@@ -242,6 +286,8 @@ const Rule movement_rules[] = {
     {OP_PAD, trim_pad},
     {OP_CONV, pad_within_conv, .keeps_checks = true},
     {OP_TAKE, take_by_slicing},
+    {OP_SELECT, select_by_joining},
+    {OP_REDUCE_SUM, sum_by_multiplying},
     {OP_COUNT, reduce_by_reshaping, OP_REDUCTION},
     {OP_COUNT, NULL},
 };

@@ -1,5 +1,6 @@
 /* `run --generate` and `bench --generate`, on the zoo's decoder and on files of it. */
 #include "tests/cli/fixtures.h"
+#include "tests/onnx/model_text.h"
 
 #include <string.h>
 
@@ -67,6 +68,33 @@ static void the_mask_and_the_positions_are_made(void **state) {
     assert_null(strstr(graph, "length, 99]"));
 }
 
+/* Its queries are zero and its values one-hot, so the logits are how often each token has come. */
+static const char counting_decoder[] =
+    "input input_ids i64[batch,length] ; input attention_mask i64[batch,total] ;"
+    " input past_key_values.0.key f32[batch,1,past,3] ; input past_key_values.0.value f32[batch,1,past,3] ;"
+    " weight table f32[3,3] 1,0,0,0,1,0,0,0,1 ; weight zero f32[] 0 ; weight axis i64[1] 1 ; weight one "
+    "i64[] 1 ;"
+    " ReduceSum attention_mask,axis -> seen ; Sub seen,one -> last ; Cast last -> lasts to=6 ;"
+    " Shape attention_mask -> shape ; Gather shape,one -> all ; Cast all -> total to=6 ;"
+    " Gather table,input_ids -> x ; Mul x,zero -> q ;"
+    " com.microsoft.GroupQueryAttention q,x,x,past_key_values.0.key,past_key_values.0.value,lasts,total"
+    " -> shares,present.0.key,present.0.value num_heads=1 kv_num_heads=1 ;"
+    " Neg shares -> logits ; output logits ; output present.0.key ; output present.0.value ;";
+
+static void the_cache_of_grouped_query_attention_grows_in_place(void **state) {
+    Env env = {0};
+    Blob *file = onnx_from_text(&env, 17, counting_decoder);
+    tj_function *decoder = tj_decoder(tj_load_memory(*state, file->bytes, file->size));
+    blob_release(file);
+    tj_state *conversation = tj_state_new(decoder, .capacity = 4);
+    int64_t ids[] = {0, 0, 0, 1, 2, 2, 2, 1}, tokens[2][4], rarest[2][4] = {{2, 1, 2, 1}, {0, 0, 1, 0}};
+    tj_array prompt = {ids, TJ_INT64, 2, {2, 4}};
+    assert_int_equal(tj_generate(conversation, &prompt, tokens[0], 4), TJ_OK);
+    assert_memory_equal(tokens, rarest, sizeof rarest);
+    assert_int_equal(tj_state_length(conversation), 7);
+    tj_state_free(conversation);
+}
+
 static void drawn_tokens_follow_the_seed(void **state) {
     (void)state;
     shell_output("tracejit export " LLAMA " -o decoder.tjm");
@@ -110,6 +138,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_tokens_are_those_of_transformers),
         cmocka_unit_test(the_mask_and_the_positions_are_made),
+        cmocka_unit_test(the_cache_of_grouped_query_attention_grows_in_place),
         cmocka_unit_test(drawn_tokens_follow_the_seed),
         cmocka_unit_test(bench_times_the_prompt_and_the_tokens),
         cmocka_unit_test(bad_usage_is_refused),

@@ -135,6 +135,34 @@ static void chains_of_movement_merge(void **state) {
                     "  return %1 }");
 }
 
+#define CACHE_HEAD                                                                       \
+    "graph g(%x: f32[n, 3], %fresh: f32[m], %ones: i64[], %y: f32[n + m, 3]) {"          \
+    "  %all = broadcast(%ones) {shape = [n, 3]}  %total = reduce_sum(%all) {axes = [0]}" \
+    "  %0 = iota() {shape = [n + m]}  %places = reshape(%0) {shape = [n + m, 1]}"
+#define CACHE_TAIL "  %old = less(%places, %count)  %z = select(%old, %padded, %y)  return %z, %total }"
+
+static void a_select_of_a_prefix_is_a_concat(void **state) {
+    assert_rewrites(
+        *state, simplify,
+        CACHE_HEAD "  %count = sizes() {values = [n]}"
+                   "  %padded = pad(%x) {before = [0, 0], after = [m, 0]}" CACHE_TAIL,
+        "graph g(%x: f32[n, 3], %fresh: f32[m], %ones: i64[], %y: f32[n + m, 3]) {"
+        "  %n = sizes() {values = [n]}  %sum = mul(%ones, %n)  %total = broadcast(%sum) {shape = [3]}"
+        "  %rest = slice(%y) {starts = [n, 0], shape = [m, 3]}  %z = concat(%x, %rest)"
+        "  return %z, %total }");
+    const char *others[] = {
+        CACHE_HEAD "  %count = sizes() {values = [n + 1]}  %padded = pad(%x) {before = [0, 0], after = [m, "
+                   "0]}" CACHE_TAIL,
+        CACHE_HEAD
+        "  %count = sizes() {values = [n]}  %padded = pad(%x) {before = [m, 0], after = [0, 0]}" CACHE_TAIL};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        Graph *graph = parsed_graph(*state, others[i]);
+        assert_ok(*state, simplify(graph, &(PassOptions){0}));
+        assert_non_null(made_by(graph->body->results.at[0], OP_SELECT));
+        graph_free(graph);
+    }
+}
+
 static void a_check_on_sizes_is_not_dropped(void **state) {
     assert_unchanged_failing(*state, simplify,
                              "graph g(%x: f32[n]) {"
@@ -238,6 +266,7 @@ int main(void) {
         ENV_TEST(only_a_cast_that_loses_nothing_is_skipped),
         ENV_TEST(chains_of_movement_merge),
         ENV_TEST(a_slice_looks_past_updates),
+        ENV_TEST(a_select_of_a_prefix_is_a_concat),
         ENV_TEST(a_check_on_sizes_is_not_dropped),
         ENV_TEST(broadcasts_move_past_elementwise_ops),
         ENV_TEST(zero_padding_goes_into_a_conv_but_not_a_pool),

@@ -239,13 +239,13 @@ static Value *first_places(Site *s, const Value *query, Dim total) {
     Value *lasts = build_cast(b, build_flatten(b, operand(s, INPUT_LAST_PLACES)), TJ_INT64);
     require_shape(b, "seqlens_k", lasts, DIMS(dim_of(query, BATCH)));
     Value *count = build_size(b, dim_of(query, TIME)), *end = build_size(b, total);
-    Value *starts = build_masked(b, build_binary(b, OP_NOT_EQUAL, count, end),
-                                 build_sub(b, build_with(b, OP_ADD, lasts, 1), count));
+    Value *before = build_sub(b, build_with(b, OP_ADD, lasts, 1), count),
+          *starts = build_with(b, OP_MAX, before, 0);
+    Value *has_room = build_binary(b, OP_OR, build_binary(b, OP_EQUAL, count, end),
+                                   build_binary(b, OP_EQUAL, before, starts));
     Value *past = build_size(b, has_operand(s, INPUT_PAST_KEY) ? dim_of(operand(s, INPUT_PAST_KEY), TIME)
                                                                : dim_const(0));
-    require_true(b,
-                 build_binary(b, OP_AND, build_from(b, OP_LESS_EQUAL, 0, starts),
-                              build_binary(b, OP_LESS_EQUAL, starts, past)),
+    require_true(b, build_binary(b, OP_AND, has_room, build_binary(b, OP_LESS_EQUAL, starts, past)),
                  "seqlens_k must leave room for the new steps, and no gap after the past ones");
     require_true(b, build_binary(b, OP_LESS, lasts, end),
                  "seqlens_k must be less than total_sequence_length");
