@@ -42,6 +42,24 @@ static tj_tensor *with_mask_and_positions(tj_module *m, tj_tensor *input) {
     return tj_call(tj_module_user(m), arguments);
 }
 
+static tj_tensor *with_wrong_logits(tj_module *m, tj_tensor *input) {
+    tj_tensor *outputs = with_mask_and_positions(m, input);
+    tj_assign(tj_item(outputs, 0), 0);
+    return outputs;
+}
+
+/* As a file that merges the graphs with and without a past. The flag comes last. */
+static tj_tensor *merged(tj_module *m, tj_tensor *input) {
+    tj_tensor *others = tj_item(input, 0), *named = tj_empty_tuple(tj_module_context(m));
+    for (int i = 1; i < tj_count(input) - 1; i++)
+        others = tj_tuple(others, tj_item(input, i));
+    tj_tensor *outputs = tj_if(m, tj_item(input, -1), with_mask_and_positions, with_wrong_logits, others);
+    for (int i = 0; i < tj_count(outputs); i++)
+        named =
+            tj_tuple(named, tj_named(tj_item(outputs, i), tj_function_output(tj_module_user(m), i)->name));
+    return named;
+}
+
 static tj_tensor *open_axes(tj_tensor *x, const char *name, int axis, const char *length) {
     return tj_named(tj_dynamic(tj_dynamic(x, 0, "b"), axis, length), name);
 }
@@ -58,7 +76,8 @@ static void the_mask_and_the_positions_are_made(void **state) {
     for (int i = 1; i < tj_function_input_count(inner); i++)
         inputs = tj_tuple(inputs, open_axes(tj_placeholder(c, TJ_FLOAT32, TJ_LIST(2, 2, 3, 16)),
                                             tj_function_input(inner, i)->name, 2, "old"));
-    tj_function *outer = tj_trace(tj_module_new(c, .user = inner), with_mask_and_positions, inputs);
+    inputs = tj_tuple(inputs, tj_named(tj_placeholder(c, TJ_BOOL, TJ_LIST(1)), "use_cache_branch"));
+    tj_function *outer = tj_trace(tj_module_new(c, .user = inner), merged, inputs);
     assert_true(tj_save(outer, scratch_path("masked.tjm").text));
     assert_string_equal(shell_output("tracejit run masked.tjm -i ids.npy --generate 16 --device reference"),
                         greedy);
@@ -92,6 +111,32 @@ static void the_cache_of_grouped_query_attention_grows_in_place(void **state) {
     assert_int_equal(tj_generate(conversation, &prompt, tokens[0], 4), TJ_OK);
     assert_memory_equal(tokens, rarest, sizeof rarest);
     assert_int_equal(tj_state_length(conversation), 7);
+    tj_state_free(conversation);
+}
+
+static bool cancel_after_two(void *cancel, int64_t step, const int64_t *tokens) {
+    (void)tokens;
+    if (step == 1) tj_request_cancel(cancel);
+    return true;
+}
+
+static bool stop_at_44(void *user, int64_t step, const int64_t *tokens) {
+    (void)user, (void)step;
+    return tokens[0] != 44;
+}
+
+static void a_generation_goes_on_from_where_it_stopped(void **state) {
+    shell_output("tracejit export " LLAMA " -o decoder.tjm");
+    tj_state *conversation = tj_state_new(tj_decoder(tj_load(*state, scratch_path("decoder.tjm").text)));
+    int64_t ids[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, tokens[8] = {0}, expected[8] = {23, 69, 5, 78, 44};
+    tj_array prompt = {ids, TJ_INT64, 2, {1, 10}}, last = {&tokens[1], TJ_INT64, 2, {1, 1}};
+    tj_cancel cancel = {0};
+    assert_int_equal(tj_generate(conversation, &prompt, tokens, 8, .cancel = &cancel,
+                                 .on_token = cancel_after_two, .user = &cancel),
+                     TJ_ERROR_CANCELLED);
+    assert_int_equal(tj_state_length(conversation), 11);
+    assert_int_equal(tj_generate(conversation, &last, tokens + 2, 6, .on_token = stop_at_44), TJ_OK);
+    assert_memory_equal(tokens, expected, sizeof expected);
     tj_state_free(conversation);
 }
 
@@ -139,6 +184,7 @@ int main(void) {
         cmocka_unit_test(greedy_tokens_are_those_of_transformers),
         cmocka_unit_test(the_mask_and_the_positions_are_made),
         cmocka_unit_test(the_cache_of_grouped_query_attention_grows_in_place),
+        cmocka_unit_test(a_generation_goes_on_from_where_it_stopped),
         cmocka_unit_test(drawn_tokens_follow_the_seed),
         cmocka_unit_test(bench_times_the_prompt_and_the_tokens),
         cmocka_unit_test(bad_usage_is_refused),

@@ -93,6 +93,29 @@ static void a_buffer_that_is_written_in_part_stays_on_the_gpu(void **state) {
     assert_tensor(c, tj_weight(f->module, "kept"), 1, 13, 24, 1, 1, 1);
 }
 
+static tj_tensor *head_and_history(tj_module *m, tj_tensor *input) {
+    tj_tensor *present = tj_cat(tj_tuple(tj_item(input, 1), tj_item(input, 0)), 0);
+    return tj_tuple(tj_add(add_to_head(m, tj_item(input, 0)), tj_sum(present)), tj_named(present, "present"));
+}
+
+static void a_state_object_goes_to_the_gpu_and_back(void **state) {
+    Fixture *f = *state;
+    stand_in_if_any();
+    tj_tensor *past = tj_named(tj_dynamic(vector(f->context, 0, 0, 0), 0, "length"), "past");
+    tj_function *traced = tj_trace(f->module, head_and_history, tj_tuple(vector(f->context, 0, 0), past));
+    tj_state *stream =
+        tj_state_new(tj_compile(tj_carry(traced, {"present", "past"}), .device = TJ_CUDA), .capacity = 2);
+    float given[][2] = {{1, 2}, {10, 20}, {1, 99}, {1, 1}}, expected[][2] = {{7, 9}, {57, 79}, {0}, {61, 83}};
+    for (int i = 0; i < COUNT_OF(given); i++) {
+        float y[2];
+        tj_array input = {given[i], TJ_FLOAT32, 1, {2}}, output = {y, TJ_FLOAT32, 1, {2}};
+        assert_int_equal(tj_state_run(stream, &input, 1, &output, 1), i == 2 ? TJ_ERROR_ARGUMENT : TJ_OK);
+        if (i != 2) assert_memory_equal(y, expected[i], sizeof y);
+    }
+    tj_state_free(stream);
+    assert_tensor(f->context, tj_weight(f->module, "kept"), 1, 1, 1, 1, 1, 1);
+}
+
 static void nothing_is_left_in_the_driver(void **state) {
     (void)state;
     assert_int_equal(need_stand_in()->live_objects, 0);
@@ -102,6 +125,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(results_can_stay_on_the_gpu),
                                        CONTEXT_TEST(training_moves_between_devices),
                                        CONTEXT_TEST(a_buffer_that_is_written_in_part_stays_on_the_gpu),
+                                       CONTEXT_TEST(a_state_object_goes_to_the_gpu_and_back),
                                        cmocka_unit_test(nothing_is_left_in_the_driver)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -60,6 +60,28 @@ static void each_state_has_its_own_buffers(void **state) {
     }
 }
 
+/* Each sign has a trace of its own, and only one of them writes. */
+static tj_tensor *total_of_positives(tj_module *m, tj_tensor *x) {
+    tj_tensor *total = tj_buffer(m, "total", TJ_LIST(1));
+    if (tj_number(tj_gt(x, 0)) != 0) tj_assign(total, tj_add(total, x));
+    return tj_clone(total);
+}
+
+static void every_trace_sees_the_state(void **state) {
+    Fixture *f = *state;
+    tj_function *frozen = tj_trace(f->module, total_of_positives, vector(f->context, -1), .retrace = true);
+    tj_state *stream = tj_state_new(tj_compile(frozen, .live_weights = true));
+    assert_gives(stream, -1, 0);
+    assert_gives(stream, 2, 2);
+    assert_gives(stream, -1, 2);
+    assert_gives(stream, 3, 5);
+    tj_state_free(stream);
+    stream = tj_state_new(frozen);
+    assert_gives(stream, 2, 2);
+    assert_int_equal(call(stream, -1, &(float){0}), TJ_ERROR_UNSUPPORTED);
+    tj_state_free(stream);
+}
+
 static tj_tensor *noisy(tj_module *m, tj_tensor *x) {
     (void)m;
     return tj_add(x, tj_rand_like(x));
@@ -228,6 +250,7 @@ static void misuse_is_refused(void **state) {
     assert_call_refused(c, tj_carry(plain, {"present", "past"}, {"y", "past"}), TJ_ERROR_ARGUMENT, "twice");
     assert_call_refused(c, tj_call(function, vector(c, 1)), TJ_ERROR_ARGUMENT, "state object");
     assert_call_refused(c, tj_save(function, scratch_path("f.tjm").text), TJ_ERROR_ARGUMENT, "state object");
+    assert_call_refused(c, tj_autocast(function, TJ_FLOAT16), TJ_ERROR_ARGUMENT, "state object");
     assert_call_refused(c, tj_decoder(plain), TJ_ERROR_ARGUMENT, "input_ids");
 
     tj_error error;
@@ -250,6 +273,7 @@ static void misuse_is_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(each_state_has_its_own_buffers),
+        CONTEXT_TEST(every_trace_sees_the_state),
         CONTEXT_TEST(a_state_draws_what_the_context_does_with_its_seed),
         CONTEXT_TEST(outputs_come_back_as_inputs),
         CONTEXT_TEST(a_growing_cache_is_neither_copied_nor_allocated),

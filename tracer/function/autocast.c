@@ -32,7 +32,7 @@ static BoundGraph *autocast_bound_graph(void *rules, BoundGraph *bound) {
 tj_function *tj_autocast_with(tj_function *function, tj_dtype dtype, const tj_autocast_options *options) {
     tj_context *context = function_context(function);
     Autocast rules = autocast_defaults(dtype);
-    if (!context_ok(context) || !check_carries_nothing(function)) return NULL;
+    if (!context_ok(context)) return NULL;
     if (!dtype_is_half(dtype))
         env_fail(&context->env, TJ_ERROR_ARGUMENT, "autocast needs float16 or bfloat16, not %s",
                  tj_dtype_name(dtype));

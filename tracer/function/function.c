@@ -146,7 +146,9 @@ Derivation *derivation_new(const tj_function *original, Derive derive, const voi
 tj_function *function_derived(const tj_function *original, Derivation *derivation,
                               const tj_compile_options *options) {
     tj_function *derived =
-        derivation ? function_like(original, original->source ? &derivation->source : NULL, options) : NULL;
+        derivation && check_carries_nothing(original)
+            ? function_like(original, original->source ? &derivation->source : NULL, options)
+            : NULL;
     for (Overload *overload = original->first; derived && overload && context_ok(original->context);
          overload = overload->next)
         function_add_bound_graph(derived, derivation->derive(derivation->settings, overload->bound));
@@ -161,7 +163,7 @@ tj_function *tj_compile_with(tj_function *function, const tj_compile_options *op
         !check_device(&context->env, chosen.device) || !check_tf32(&context->env, chosen.tf32))
         return NULL;
     chosen.live_weights |= function->is_gradient;
-    if (chosen.return_writes) return function_returning_writes(function, &chosen);
+    if (chosen.return_writes && !function->carries.count) return function_returning_writes(function, &chosen);
     tj_function *compiled = function_like(function, function->source, &chosen);
     if (!compiled) return NULL;
     for (Overload *overload = function->first; overload; overload = overload->next)
