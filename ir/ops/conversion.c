@@ -61,8 +61,6 @@ static double decoded(tj_dtype dtype, int code) {
     const SmallFloat *format = &small_floats[dtype];
     int sign_bit = 1 << (dtype_bits(dtype) - 1), size = code & (sign_bit - 1);
     if (dtype == TJ_FLOAT8_E8M0) return code == E8M0_NAN ? NAN : ldexp(1, code - FLOAT32_BIAS);
-    if (dtype == TJ_UINT4 || dtype == TJ_UINT2) return code & (2 * sign_bit - 1);
-    if (dtype == TJ_INT4 || dtype == TJ_INT2) return size - (code & sign_bit);
 
     double sign = code & sign_bit ? -1 : 1;
     if (format->one_zero && code == sign_bit) return NAN;
@@ -73,8 +71,19 @@ static double decoded(tj_dtype dtype, int code) {
     return sign * ldexp(mantissa, (exponent ? exponent : 1) - format->bias - format->mantissa_bits);
 }
 
+/* By arithmetic, since a lookup could fail, and so would not be done once with the packing of weights. */
+static Value *decode_integer(Builder *b, Value *x) {
+    bool is_signed = dtype_of(x) == TJ_INT4 || dtype_of(x) == TJ_INT2;
+    int sign_bit = 1 << (dtype_bits(dtype_of(x)) - 1);
+    Value *code = build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = TJ_UINT8});
+    if (is_signed) code = build_with(b, OP_XOR, code, sign_bit);
+    Value *number = build_cast(b, build_with(b, OP_AND, code, 2 * sign_bit - 1), TJ_FLOAT32);
+    return is_signed ? build_with(b, OP_SUB, number, sign_bit) : number;
+}
+
 /* The table covers every byte, so stray high bits cannot index past it. */
 static Value *decode(Builder *b, Value *x) {
+    if (!small_floats[dtype_of(x)].mantissa_bits && dtype_of(x) != TJ_FLOAT8_E8M0) return decode_integer(b, x);
     Array *table = array_new(builder_env(b), TJ_FLOAT32, 1, (int64_t[]){UINT8_MAX + 1});
     for (int code = 0; table && code <= UINT8_MAX; code++)
         element_from_double(TJ_FLOAT32, table->data, code, decoded(dtype_of(x), code));

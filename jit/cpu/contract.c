@@ -41,8 +41,9 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
 
 const Template *choose_template(const Contraction *c, Choice *best) {
     static const Template *const templates[] = {
-        &matmul_template,   &weight_gradient_template, &narrow_groups_template, &direct_template,
-        &winograd_template, &along_lines_template,     &one_row_template,       &deep_product_template};
+        &narrow_product_template, &matmul_template,  &weight_gradient_template,
+        &narrow_groups_template,  &direct_template,  &winograd_template,
+        &along_lines_template,    &one_row_template, &deep_product_template};
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};
@@ -50,6 +51,7 @@ const Template *choose_template(const Contraction *c, Choice *best) {
         if (chosen && choice.cycles >= (1 - templates[i]->margin) * best->cycles) continue;
         chosen = templates[i];
         *best = choice;
+        if (chosen->preempts) break;
     }
     return chosen;
 }

@@ -3,6 +3,7 @@
  * time. Instead each task computes all the gates of a few units into scratch, and finishes those units
  * itself. A thread gets the same tasks at every step, and so keeps its share of the weights in its own cache.
  */
+#include "jit/cpu/narrow_weight.h"
 #include "jit/cpu/templates.h"
 #include "jit/lower/fusibility.h"
 #include "support/integers.h"
@@ -226,7 +227,9 @@ static void serve_reader(Gates *g, const Node *node, Buffer *sums) {
 bool cpu_fuse_gates(const LoweringTarget *target, Lowering *l, const Node *node) {
     (void)target;
     Gates g = {0};
-    if (!find_product(l, node, &g) || !find_gates(l, node->results[0], &g) || !plan_gates(l, &g))
+    NarrowWeight narrow;
+    if (!find_product(l, node, &g) || narrow_weight_find(l, g.product->inputs[1], &narrow) ||
+        !find_gates(l, node->results[0], &g) || !plan_gates(l, &g))
         return false;
     Buffer *sums = build_sums(&g);
     if (sums) serve_reader(&g, node, sums);

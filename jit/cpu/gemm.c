@@ -360,6 +360,23 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     return expr_prefetch(k, panels, dim_add(arena, next, dim_scale(arena, step, share)), NEAR_LEVEL2, term);
 }
 
+/* Each iteration of each tile fetches its share, if that is no more than a cache line. */
+static Expr *prefetch_upcoming(const Gemm *gemm, const GemmTile *tile, Kernel *k, const GemmPlace *place,
+                               Dim tile_number, Dim tiles, Expr *term) {
+    Arena *arena = k->arena;
+    const GemmUpcoming *upcoming = &gemm->upcoming;
+    if (!upcoming->buffer) return term;
+    Dim step = dim_const(gemm_depth_step(tile)),
+        iterations = dim_div(arena, dim_product(arena, gemm->depth), step);
+    double share = ceil((double)upcoming->count / fmax(1, typical_size(tiles) * typical_size(iterations)));
+    if (share * (double)tj_dtype_size(upcoming->buffer->dtype) > CACHE_LINE) return term;
+    Dim depth = index_flatten(arena, (Dims){place->depth, gemm->depth.count}, gemm->depth);
+    Dim iteration = dim_add(arena, dim_mul(arena, tile_number, iterations), dim_div(arena, depth, step));
+    return expr_prefetch(k, upcoming->buffer,
+                         dim_add(arena, upcoming->start, dim_scale(arena, iteration, (int64_t)share)),
+                         NEAR_LEVEL2, term);
+}
+
 GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buffer *panels) {
     Kernel *k = fused->k;
     GemmResult result = {0};
@@ -383,6 +400,9 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
             : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
     Expr *term = expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
     term = prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term);
+    term = prefetch_upcoming(gemm, tile, k, place,
+                             dim_add(k->arena, dim_mul(k->arena, at.panel, blocking.row_tiles), in_block),
+                             dim_mul(k->arena, blocking.panels, blocking.row_tiles), term);
     /* An exact target may not take a long sum in blocks, so it carries that in float64. */
     tj_dtype carried = gemm->l->target->exact && sum_drifts(gemm, tile) ? TJ_FLOAT64 : gemm->dtype;
     result.sum = expr_cast(k, expr_reduce(k, OP_ADD, &depth, expr_cast(k, term, carried)), gemm->dtype);

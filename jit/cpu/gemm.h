@@ -21,6 +21,13 @@ typedef struct GemmPlace {
 /* Which way the right factor is contiguous where it lies. */
 typedef enum Grain { GRAIN_NONE, GRAIN_COLUMNS, GRAIN_DEPTH } Grain;
 
+/* Memory that the next task begins by reading. */
+typedef struct GemmUpcoming {
+    Buffer *buffer;
+    Dim start;
+    int64_t count;
+} GemmUpcoming;
+
 typedef struct Gemm Gemm;
 
 struct Gemm {
@@ -41,6 +48,7 @@ struct Gemm {
     /* Optional, where the kernel has its task: that task needs only the first so many rows and columns; and
      * only so much of the last axis of depth, which is a whole number of gemm_depth_step. */
     const Dim *needed_rows, *needed_columns, *needed_depth;
+    GemmUpcoming upcoming; /* optional, where the kernel has its task */
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;

@@ -125,6 +125,12 @@ static bool is_in_epilogue(Kernel *k, const Expr *access, const Axis *loop, cons
            index_is_contiguous(k, access->index, vector);
 }
 
+static bool has_own_hints(ExprVec live, const Buffer *buffer) {
+    for (int i = 0; i < live.count; i++)
+        if (live.at[i]->kind == EXPR_PREFETCH && live.at[i]->buffer == buffer) return true;
+    return false;
+}
+
 void prefetch_next_tile(const Machine *machine, Kernel *k) {
     const Axis *loop = innermost_loop(k), *vector = k->nest.at[k->nest.count - 1];
     if (!loop || vector->kind != AXIS_VECTOR || k->stores.count > MOST_HOSTED_STORES) return;
@@ -137,6 +143,7 @@ void prefetch_next_tile(const Machine *machine, Kernel *k) {
         bool stores = access->kind == EXPR_STORE;
         const Axis *ahead = stores || !(access->depends & axis_bit(loop)) ? loop : covering;
         if (!is_in_epilogue(k, access, ahead, vector) || !may_be_far(machine, access)) continue;
+        if (!stores && has_own_hints(live, access->buffer)) continue;
         Transform next = {.k = k};
         transform_define(&next, ahead, dim_offset(k->arena, ahead->counter, 1));
         transform_define(&next, vector, dim_const(0));

@@ -1,0 +1,194 @@
+/* A matmul whose weight stays narrow in memory. A task takes one panel. With few rows the time goes on
+ * fetching it, so it is widened in registers, and each block's sum is scaled once. With more, a stage widens
+ * it into the thread's scratch, and a Gemm multiplies by that. */
+#include "jit/cpu/narrow_weight.h"
+#include "jit/cpu/templates.h"
+#include "support/integers.h"
+
+#include <math.h>
+
+enum {
+    MOST_STREAMING_ROWS = 4,
+    TILE_ROWS = 6,
+    BLOCK_ROWS = 256, /* in a task: enough to pay for its widening */
+    UNROLLED_STEPS = 4,
+};
+
+typedef struct NarrowProduct {
+    Gemm gemm; /* of one task */
+    const Contraction *c;
+    NarrowWeight weight;
+    Operand left;
+    GemmTile tile;
+    Dim rows, depth;
+    Dim tasks[2], task[2]; /* blocks of rows, and panels */
+    Buffer *widened;
+} NarrowProduct;
+
+static bool widens_in_registers(const NarrowProduct *p) {
+    return typical_size(p->rows) <= MOST_STREAMING_ROWS && p->weight.depth % NARROW_GROUP == 0 &&
+           !p->c->l->target->exact;
+}
+
+static GemmTile choose_tile(const NarrowProduct *p) {
+    int registers = machine_of(p->c->l->target)->vector_registers, rows = TILE_ROWS, copies = NARROW_COPIES;
+    if (typical_size(p->rows) <= MOST_STREAMING_ROWS)
+        rows = typical_size(p->rows) <= 1 ? 1 : registers / (2 * NARROW_COPIES);
+    else if ((rows + 1) * copies >= registers)
+        copies /= 2;
+    return (GemmTile){.rows = cut_axis(p->gemm.rows, rows, 1, true),
+                      .columns = {p->gemm.columns, copies, p->weight.columns.lanes},
+                      .depth_lanes = 1,
+                      .chains = 1,
+                      .unrolled = p->weight.depth % UNROLLED_STEPS ? 1 : UNROLLED_STEPS};
+}
+
+static Dims row_shape(const Contraction *c) {
+    return (Dims){c->shape.at, c->shape.count - 1};
+}
+
+/* The last block of rows is moved back, as a tile is. */
+static void spread_row(const NarrowProduct *p, Dim row, Dim *index) {
+    Arena *arena = p->c->l->arena;
+    if (!dim_is(p->tasks[0], 1))
+        row = dim_add(
+            arena, row,
+            dim_min(arena, dim_mul(arena, p->task[0], p->gemm.rows), dim_sub(arena, p->rows, p->gemm.rows)));
+    index_unflatten(arena, row, row_shape(p->c), index);
+}
+
+static Expr *read_left(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
+    const NarrowProduct *p = (const NarrowProduct *)gemm;
+    int leading = p->c->shape.count - 2;
+    Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK];
+    spread_row(p, place->row, index);
+    matmul_source(p->c->left_shape, (Dims){index, leading}, index[leading], place->depth[0], source);
+    return operand_read(gemm->l, reader, &p->left, source, NULL);
+}
+
+/* Each tile of columns lies in one piece. */
+static Dim widened_address(const NarrowProduct *p, Dim depth, Dim column) {
+    Arena *arena = p->c->l->arena;
+    Dim width = dim_const((int64_t)p->tile.columns.copies * p->tile.columns.lanes);
+    Dim piece = spread_stride(arena, dim_scale(arena, width, round_up(p->weight.depth, NARROW_GROUP)));
+    return dim_add(arena, dim_mul(arena, dim_div(arena, column, width), piece),
+                   dim_add(arena, dim_mul(arena, depth, width), dim_mod(arena, column, width)));
+}
+
+static Expr *read_widened(const Gemm *gemm, Site site, const GemmPlace *place) {
+    const NarrowProduct *p = (const NarrowProduct *)gemm;
+    return expr_load(site.fused->k, p->widened, widened_address(p, place->depth[0], place->column), NULL);
+}
+
+static bool describe(NarrowProduct *p, const Contraction *c) {
+    Arena *arena = c->l->arena;
+    *p = (NarrowProduct){.c = c};
+    if (c->node->op != OP_MATMUL || lowered(c->l, c->left)->constant ||
+        !narrow_weight_find(c->l, c->right, &p->weight))
+        return false;
+    p->rows = dim_product(arena, row_shape(c));
+    p->depth = dim_const(p->weight.depth);
+    p->tasks[0] = dim_const((int64_t)fmax(1, ceil(fmin(typical_size(p->rows), MAX_ELEMENTS) / BLOCK_ROWS)));
+    p->tasks[1] = cut_tiles(arena, p->weight.columns);
+    Dim block_rows = dim_ceil_div(arena, p->rows, p->tasks[0]);
+    p->gemm = (Gemm){.l = c->l,
+                     .dtype = TJ_FLOAT32,
+                     .depth = {&p->depth, 1},
+                     .rows = block_rows,
+                     .run = block_rows,
+                     .columns = dim_const((int64_t)NARROW_COPIES * p->weight.columns.lanes),
+                     .left = read_left,
+                     .right = read_widened,
+                     .right_value = c->right};
+    p->tile = choose_tile(p);
+    return true;
+}
+
+static bool plan_narrow_product(const Contraction *c, Choice *choice) {
+    NarrowProduct p;
+    if (!describe(&p, c)) return false;
+    double bytes = (double)type_static_count(type_of(c->right)) * p.weight.bits / 8;
+    choice->tile = p.tile;
+    choice->cycles = fmax(contraction_flops(c) / 4 / p.weight.columns.lanes, bytes / MEMORY_BYTES_A_CYCLE);
+    return true;
+}
+
+/* The axis is there even for a single task, since a Gemm would otherwise add its own. */
+static void open_tasks(const NarrowProduct *p, Kernel *k, Dim *task) {
+    Dims tasks = {p->tasks, COUNT_OF(p->tasks)};
+    Axis *axis = kernel_axis(k, AXIS_TASK, dim_product(k->arena, tasks));
+    nest_append(k, &k->nest, axis);
+    index_unflatten(k->arena, axis->counter, tasks, task);
+    k->scheduled = true;
+}
+
+static Dim span_panel_columns(const NarrowProduct *p, Kernel *k) {
+    int lanes = p->weight.columns.lanes;
+    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(NARROW_COPIES));
+    return dim_add(k->arena, dim_scale(k->arena, copy, lanes),
+                   nest_add(k, &k->nest, AXIS_VECTOR, dim_const(lanes)));
+}
+
+static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
+    Kernel *k = fused->k;
+    GemmResult result = {0};
+    Dim row_tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, p->tile.rows));
+    Dim row_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(p->tile.rows.copies));
+    result.place.row = cut_place(k->arena, p->tile.rows, row_tile, row_copy, dim_const(0));
+    NarrowPlace at = {p->task[1], span_panel_columns(p, k)};
+    Nest blocks = {0}, within = {0};
+    result.place.column = at.column;
+    result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &at);
+    Expr *left = read_left(&p->gemm, fused, &result.place);
+    Expr *term = expr_binary(k, OP_MUL, left, narrow_unscaled(&p->weight, k, &at));
+    result.sum = expr_reduce(k, OP_ADD, &blocks,
+                             narrow_scaled(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
+    return result;
+}
+
+static void add_widening_stage(NarrowProduct *p, Fused *owner) {
+    Lowering *l = p->c->l;
+    p->widened = lower_new_scratch(l, TJ_FLOAT32, widened_address(p, dim_const(0), p->gemm.columns));
+    Fused *stage = owner->stage = fused_new(l, owner->anchor, owner->block, "widen");
+    if (!stage) return;
+    stage->kind = FUSED_FEEDER;
+    Kernel *k = stage->k;
+    Dim task[COUNT_OF(p->task)];
+    open_tasks(p, k, task);
+    NarrowPlace at = {task[1]};
+    Dim depth = narrow_span_depth(&p->weight, k, &k->nest, &k->nest, &at);
+    at.column = span_panel_columns(p, k);
+    kernel_store(k, p->widened, widened_address(p, depth, at.column),
+                 narrow_scaled(&p->weight, k, &at, narrow_unscaled(&p->weight, k, &at)), NULL);
+}
+
+static GemmResult multiply_from_scratch(NarrowProduct *p, Fused *fused) {
+    Arena *arena = fused->k->arena;
+    int64_t size = narrow_panel_size(&p->weight);
+    add_widening_stage(p, fused);
+    p->gemm.upcoming =
+        (GemmUpcoming){p->weight.codes, dim_scale(arena, dim_offset(arena, p->task[1], 1), size), size};
+    return gemm_build(&p->gemm, &p->tile, fused, NULL);
+}
+
+static Expr *build_narrow_product(const Contraction *c, const Choice *choice, const Access *access) {
+    (void)choice;
+    Lowering *l = c->l;
+    Fused *fused = access->site.fused;
+    NarrowProduct p;
+    if (!describe(&p, c)) return NULL;
+    p.left = operand_laid_out(l, fused, c->left, order_row_major(rank_of(c->left)), NULL);
+    if (!narrow_weight_pack(&p.weight, fused) || !begin_tiling(l, access)) return NULL;
+    open_tasks(&p, fused->k, p.task);
+    GemmResult result =
+        widens_in_registers(&p) ? multiply_in_registers(&p, fused) : multiply_from_scratch(&p, fused);
+    Dim index[TJ_MAX_RANK];
+    spread_row(&p, result.place.row, index);
+    index[c->shape.count - 1] =
+        cut_place(l->arena, p.weight.columns, p.task[1], dim_const(0), result.place.column);
+    end_tiling(access, (Dims){index, c->shape.count}, NULL);
+    return result.sum;
+}
+
+const Template narrow_product_template = {"narrow product", plan_narrow_product, build_narrow_product,
+                                          .preempts = true};

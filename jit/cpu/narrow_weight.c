@@ -1,0 +1,331 @@
+/* Recognising a narrow weight among the primitives that widen it, packing it, and reading its panels. */
+#include "jit/cpu/narrow_weight.h"
+
+#include "ir/build.h"
+#include "support/integers.h"
+
+enum {
+    LEAST_ELEMENTS = 1 << 14, /* a smaller matrix stays in the cache, however wide */
+    LONGEST_BLOCK = 128,
+    LEAST_BLOCK = 16,
+    MOST_PROBED_NODES = 64,
+    NIBBLE = 4,
+    WORD = 32,
+    BYTES_AHEAD = 2048,
+};
+
+/* ---- Recognising */
+
+typedef struct Element {
+    const Value *value;
+    Dim index[TJ_MAX_RANK];
+} Element;
+
+/* Of the view or the elementwise op that makes `element`. */
+static Element operand_element(Lowering *l, const Element *element, int input) {
+    const Node *node = element->value->node;
+    Element operand = {node->inputs[input]};
+    if (is_view(node))
+        view_source(l, node, element->index, operand.index);
+    else
+        broadcast_source(lowered_shape(l, operand.value), (Dims){element->index, rank_of(element->value)},
+                         operand.index);
+    return operand;
+}
+
+static Element beneath_views(Lowering *l, Element element) {
+    while (element.value->node && is_view(element.value->node))
+        element = operand_element(l, &element, 0);
+    return element;
+}
+
+static Element source_of(Lowering *l, const Element *element, int input) {
+    return beneath_views(l, operand_element(l, element, input));
+}
+
+static Element beneath_widening(Lowering *l, Element element) {
+    const Node *cast = made_by(element.value, OP_CAST);
+    return cast && dtype_bits(dtype_of(cast->inputs[0])) == 16 &&
+                   dtype_is(dtype_of(cast->inputs[0]), DTYPE_FLOAT)
+               ? source_of(l, &element, 0)
+               : element;
+}
+
+static bool is_number(const Value *value, double wanted) {
+    double number;
+    return value_as_number(value, &number) && number == wanted;
+}
+
+/* What one element of the weight is made of. A part that is absent has no value. */
+typedef struct Parts {
+    Element code, zero, scale;
+    int bits;
+    bool is_biased; /* half of the codes' range is subtracted, so they can be stored as signed ones */
+} Parts;
+
+static int code_bits(const Value *codes) {
+    tj_dtype dtype = dtype_of(codes);
+    const Node *mask = made_by(codes, OP_AND);
+    if (dtype == TJ_FLOAT16 || dtype == TJ_BFLOAT16) return 16;
+    if (dtype != TJ_UINT8 && dtype != TJ_INT8) return 0;
+    double kept;
+    for (int i = 0; mask && dtype == TJ_UINT8 && i < 2; i++)
+        if (value_as_number(mask->inputs[i], &kept) && kept < 1 << NIBBLE) return NIBBLE;
+    return 8;
+}
+
+/* Matches (cast(code) - bias) - zero, where either subtraction may be absent. */
+static bool find_codes(Lowering *l, Element element, Parts *parts) {
+    Element subtracted[2];
+    int count = 0;
+    for (; count < COUNT_OF(subtracted) && made_by(element.value, OP_SUB); count++) {
+        subtracted[count] = source_of(l, &element, 1);
+        element = source_of(l, &element, 0);
+    }
+    if (!made_by(element.value, OP_CAST)) return false;
+    *parts = (Parts){.code = source_of(l, &element, 0)};
+    parts->bits = code_bits(parts->code.value);
+    if (!parts->bits) return false;
+    parts->is_biased = count > 0 && dtype_of(parts->code.value) == TJ_UINT8 &&
+                       is_number(subtracted[count - 1].value, 1 << (parts->bits - 1));
+    count -= parts->is_biased;
+    if (count == 1) parts->zero = subtracted[0];
+    return count <= 1;
+}
+
+static bool take_apart(Lowering *l, const Value *weight, Dim depth, Dim column, Parts *parts) {
+    Element element = {weight};
+    element.index[rank_of(weight) - 2] = depth;
+    element.index[rank_of(weight) - 1] = column;
+    element = beneath_views(l, element);
+    if (!made_by(element.value, OP_MUL)) return find_codes(l, element, parts);
+    for (int side = 0; side < 2; side++) {
+        if (!find_codes(l, source_of(l, &element, side), parts) || parts->bits > 8) continue;
+        parts->scale = beneath_widening(l, source_of(l, &element, 1 - side));
+        return true;
+    }
+    return false;
+}
+
+/* Errs on the side of yes. */
+static bool varies_along(Lowering *l, const Kernel *k, const Element *element, AxisSet axis, int *budget) {
+    AxisSet depends = 0;
+    for (int i = 0; element->value && i < rank_of(element->value); i++)
+        depends |= index_depends(k, element->index[i]);
+    if (!(depends & axis)) return false;
+    const Node *node = element->value->node;
+    if (!node || !(is_view(node) || op_is(node->op, OP_ELEMENTWISE)) || --*budget < 0) return true;
+    for (int i = 0; i < node->input_count; i++) {
+        Element operand = operand_element(l, element, i);
+        if (varies_along(l, k, &operand, axis, budget)) return true;
+    }
+    return false;
+}
+
+static bool has_blocks_of(const NarrowWeight *weight, int64_t block, Parts *parts) {
+    Lowering *l = weight->l;
+    Kernel *k = kernel_new(l->arena);
+    if (!k) return false;
+    Dim within = nest_add(k, &k->nest, AXIS_LOOP, dim_const(min_int(block, weight->depth)));
+    Dim which = nest_add(k, &k->nest, AXIS_LOOP, dim_const(ceil_div(weight->depth, block)));
+    Dim column = nest_add(k, &k->nest, AXIS_LOOP, weight->columns.extent);
+    int budget = MOST_PROBED_NODES;
+    return take_apart(l, weight->value, dim_add(l->arena, dim_scale(l->arena, which, block), within), column,
+                      parts) &&
+           !varies_along(l, k, &parts->zero, index_depends(k, within), &budget) &&
+           !varies_along(l, k, &parts->scale, index_depends(k, within), &budget);
+}
+
+bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight) {
+    if (!lowered(l, right)->constant || dtype_of(right) != TJ_FLOAT32) return false;
+    int lanes = machine_lanes(machine_of(l->target), TJ_FLOAT32);
+    int64_t depth = dim_of(right, -2).constant, columns = dim_of(right, -1).constant,
+            count = type_static_count(type_of(right));
+    if (count < LEAST_ELEMENTS || count != depth * columns || columns < NARROW_COPIES * lanes) return false;
+    *weight = (NarrowWeight){l, right, depth, .columns = {dim_const(columns), NARROW_COPIES, lanes}};
+    for (weight->block = LONGEST_BLOCK; weight->block >= LEAST_BLOCK; weight->block /= 2) {
+        Parts parts;
+        if (!has_blocks_of(weight, weight->block, &parts)) continue;
+        weight->bits = parts.bits;
+        weight->is_signed = parts.is_biased || dtype_of(parts.code.value) == TJ_INT8;
+        return true;
+    }
+    return false;
+}
+
+/* ---- The layout. A panel has a line of codes for each step of the depth, or of words for each group; and a
+ * line of scales and one of zero points for each block. */
+
+static int64_t panel_width(const NarrowWeight *weight) {
+    return (int64_t)NARROW_COPIES * weight->columns.lanes;
+}
+
+static int64_t lines_in_group(const NarrowWeight *weight) {
+    return weight->bits == NIBBLE ? 1 : NARROW_GROUP;
+}
+
+static int64_t code_lines(const NarrowWeight *weight) {
+    return ceil_div(weight->depth, NARROW_GROUP) * lines_in_group(weight);
+}
+
+static int64_t count_blocks(const NarrowWeight *weight) {
+    return ceil_div(weight->depth, weight->block);
+}
+
+int64_t narrow_panel_size(const NarrowWeight *weight) {
+    return code_lines(weight) * panel_width(weight);
+}
+
+static Dim line_address(const NarrowWeight *weight, int64_t lines, Dim panel, Dim line, Dim column) {
+    Arena *arena = weight->l->arena;
+    return dim_add(
+        arena, dim_scale(arena, dim_add(arena, dim_scale(arena, panel, lines), line), panel_width(weight)),
+        column);
+}
+
+/* ---- Packing */
+
+/* A kernel that fills each line of each panel. */
+typedef struct Packer {
+    Site site;
+    Buffer *buffer;
+    Dim line, column, address;
+} Packer;
+
+static bool open_packer(const NarrowWeight *weight, Fused *owner, tj_dtype dtype, int64_t lines, Packer *p) {
+    Lowering *l = weight->l;
+    Dims shape = DIMS(cut_tiles(l->arena, weight->columns), dim_const(lines), dim_const(panel_width(weight)));
+    p->buffer = lower_new_buffer(l, dtype, dim_product(l->arena, shape));
+    Fused *fused = add_packer(l, owner, weight->value, p->buffer);
+    if (!fused) return false;
+    Dim index[3];
+    p->site = fused_span(fused, shape, order_row_major(shape.count), index);
+    p->line = index[1];
+    p->column = cut_place(l->arena, weight->columns, index[0], dim_const(0), index[2]);
+    p->address = line_address(weight, lines, index[0], index[1], index[2]);
+    return true;
+}
+
+/* What hangs over the end of the depth repeats its last step, and is never multiplied. */
+static Parts parts_at(const NarrowWeight *weight, Dim depth, Dim column) {
+    Parts parts = {0};
+    if (weight->depth % NARROW_GROUP) depth = dim_min(weight->l->arena, depth, dim_const(weight->depth - 1));
+    take_apart(weight->l, weight->value, depth, column, &parts);
+    return parts;
+}
+
+static Expr *read_code(const NarrowWeight *weight, const Packer *p, Dim depth) {
+    Parts parts = parts_at(weight, depth, p->column);
+    Expr *code = lower_read(weight->l, p->site, parts.code.value, parts.code.index);
+    return parts.is_biased ? expr_with(p->site.fused->k, OP_XOR, code, 1 << (weight->bits - 1)) : code;
+}
+
+static Expr *nibble_offset(Kernel *k, Dim step) {
+    return expr_cast(k, expr_index(k, dim_scale(k->arena, step, NIBBLE)), TJ_UINT32);
+}
+
+static Expr *read_word(const NarrowWeight *weight, Packer *p) {
+    Kernel *k = p->site.fused->k;
+    Nest group = {0};
+    Dim step = nest_add(k, &group, AXIS_LOOP, dim_const(NARROW_GROUP));
+    p->site.open |= nest_set(&group);
+    Expr *code = read_code(weight, p, dim_add(k->arena, dim_scale(k->arena, p->line, NARROW_GROUP), step));
+    return expr_reduce(k, OP_ADD, &group,
+                       expr_binary(k, OP_SHIFT_LEFT, expr_cast(k, code, TJ_UINT32), nibble_offset(k, step)));
+}
+
+static Buffer *pack_codes(const NarrowWeight *weight, Fused *owner, const Parts *parts) {
+    tj_dtype dtype = parts->is_biased ? TJ_INT8 : dtype_of(parts->code.value);
+    if (weight->bits == NIBBLE) dtype = TJ_UINT32;
+    Packer p;
+    if (!open_packer(weight, owner, dtype, code_lines(weight), &p)) return NULL;
+    Kernel *k = p.site.fused->k;
+    Expr *packed = weight->bits == NIBBLE ? read_word(weight, &p) : read_code(weight, &p, p.line);
+    kernel_store(k, p.buffer, p.address, expr_bitcast(k, packed, dtype), NULL);
+    return p.buffer;
+}
+
+static const Element *zero_of(const Parts *parts) {
+    return &parts->zero;
+}
+
+static const Element *scale_of(const Parts *parts) {
+    return &parts->scale;
+}
+
+static Buffer *pack_parameter(const NarrowWeight *weight, Fused *owner, const Parts *any,
+                              const Element *(*parameter_of)(const Parts *)) {
+    const Value *value = parameter_of(any)->value;
+    Packer p;
+    if (!value || !open_packer(weight, owner, dtype_of(value), count_blocks(weight), &p)) return NULL;
+    Parts parts = parts_at(weight, dim_scale(weight->l->arena, p.line, weight->block), p.column);
+    kernel_store(p.site.fused->k, p.buffer, p.address,
+                 lower_read(weight->l, p.site, value, parameter_of(&parts)->index), NULL);
+    return p.buffer;
+}
+
+bool narrow_weight_pack(NarrowWeight *weight, Fused *owner) {
+    Parts parts = parts_at(weight, dim_const(0), dim_const(0));
+    weight->codes = pack_codes(weight, owner, &parts);
+    weight->zeros = pack_parameter(weight, owner, &parts, zero_of);
+    weight->scales = pack_parameter(weight, owner, &parts, scale_of);
+    return !env_failed(weight->l->env);
+}
+
+/* ---- Reading */
+
+Dim narrow_span_depth(const NarrowWeight *weight, Kernel *k, Nest *blocks, Nest *within, NarrowPlace *at) {
+    Arena *arena = k->arena;
+    int64_t groups = ceil_div(weight->depth, NARROW_GROUP), in_block = weight->block / NARROW_GROUP;
+    at->block = nest_add(k, blocks, AXIS_LOOP, dim_const(count_blocks(weight)));
+    Dim first = dim_scale(arena, at->block, in_block), most = dim_const(min_int(in_block, groups));
+    at->group =
+        nest_add_limited(k, within, most, dim_min(arena, most, dim_sub(arena, dim_const(groups), first)));
+    at->step = nest_add(k, within, AXIS_UNROLLED, dim_const(NARROW_GROUP));
+    return dim_add(arena, dim_scale(arena, dim_add(arena, first, at->group), NARROW_GROUP), at->step);
+}
+
+/* Panels are read from end to end, one after another, and a core's own prefetcher does not keep up with a
+ * single stream. */
+static Expr *hint_ahead(Kernel *k, Buffer *buffer, Dim start, int64_t count, Expr *value) {
+    int64_t size = (int64_t)tj_dtype_size(buffer->dtype);
+    for (int64_t byte = 0; byte < count * size; byte += CACHE_LINE)
+        value = expr_prefetch(k, buffer, dim_offset(k->arena, start, (BYTES_AHEAD + byte) / size),
+                              NEAR_LEVEL1, value);
+    return value;
+}
+
+static Expr *read_parameter(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Buffer *buffer) {
+    Dim line = line_address(weight, count_blocks(weight), at->panel, at->block, dim_const(0));
+    Expr *parameter = expr_load(k, buffer, dim_add(k->arena, line, at->column), NULL);
+    return expr_cast(k, hint_ahead(k, buffer, line, panel_width(weight), parameter), TJ_FLOAT32);
+}
+
+/* Shifting the nibble to the top and back clears its neighbours, and extends its sign if it has one. */
+static Expr *nibble_of(const NarrowWeight *weight, Kernel *k, Expr *word, Dim step) {
+    Dim above = dim_sub(k->arena, dim_const(NARROW_GROUP - 1), step);
+    Expr *top = expr_binary(k, OP_SHIFT_LEFT, word, nibble_offset(k, above));
+    if (weight->is_signed) top = expr_bitcast(k, top, TJ_INT32);
+    return expr_bitcast(k, expr_with(k, OP_SHIFT_RIGHT, top, WORD - NIBBLE), TJ_INT32);
+}
+
+Expr *narrow_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+    Arena *arena = k->arena;
+    Dim group = dim_add(arena, dim_scale(arena, at->block, weight->block / NARROW_GROUP), at->group);
+    Dim start = line_address(weight, code_lines(weight), at->panel,
+                             dim_scale(arena, group, lines_in_group(weight)), dim_const(0));
+    Dim address = dim_add(arena, start, at->column);
+    if (weight->bits != NIBBLE)
+        address = dim_add(arena, address, dim_scale(arena, at->step, panel_width(weight)));
+    Expr *code = hint_ahead(k, weight->codes, start, lines_in_group(weight) * panel_width(weight),
+                            expr_load(k, weight->codes, address, NULL));
+    if (weight->bits == NIBBLE) code = nibble_of(weight, k, code, at->step);
+    if (weight->bits == 8) code = expr_cast(k, code, TJ_INT32);
+    Expr *number = expr_cast(k, code, TJ_FLOAT32);
+    return weight->zeros ? expr_binary(k, OP_SUB, number, read_parameter(weight, k, at, weight->zeros))
+                         : number;
+}
+
+Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x) {
+    return weight->scales ? expr_binary(k, OP_MUL, x, read_parameter(weight, k, at, weight->scales)) : x;
+}

@@ -1,0 +1,44 @@
+/* A constant matrix that reaches a product through a widening, and its panels, which stay narrow. Each
+ * element is a half-precision number, or (code - zero) * scale, where the zero point and the scale may be
+ * absent and are the same along a block of the depth. */
+#pragma once
+
+#include "jit/cpu/tiles.h"
+#include "jit/lower/operands.h"
+
+enum {
+    NARROW_COPIES = 4, /* vectors across a panel */
+    NARROW_GROUP = 8,  /* steps of the depth whose 4-bit codes share a word */
+};
+
+/* The layout depends on the weight and the machine alone, so all variants of a program share one packing. */
+typedef struct NarrowWeight {
+    Lowering *l;
+    const Value *value;
+    int64_t depth, block;
+    Cut columns;
+    int bits;
+    bool is_signed;
+    Buffer *codes, *zeros, *scales; /* once packed; the last two only if the weight has them */
+} NarrowWeight;
+
+typedef struct NarrowPlace {
+    Dim panel, column; /* the column within that panel */
+    Dim block, group;  /* the group of the depth within that block */
+    Dim step;          /* within that group; an unrolled axis decides it */
+} NarrowPlace;
+
+/* Whether the right operand of a matmul is such a weight, and large enough to be worth it. */
+bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight);
+/* Gives `owner` the feeders that pack it. */
+bool narrow_weight_pack(NarrowWeight *weight, Fused *owner);
+
+/* Adds the loop over blocks to one nest, and the axes within a block to another, which may be the same. The
+ * last group may hang over the end of the depth. Returns the place along the depth. */
+Dim narrow_span_depth(const NarrowWeight *weight, Kernel *k, Nest *blocks, Nest *within, NarrowPlace *at);
+/* The elements of `codes` in one panel. */
+int64_t narrow_panel_size(const NarrowWeight *weight);
+/* The element before it is scaled, as float32. It comes with hints for what lies further on. */
+Expr *narrow_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
+/* `x` times the scale of the block. */
+Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x);

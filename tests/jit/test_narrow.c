@@ -1,0 +1,155 @@
+/* Products whose weights stay narrow in memory. */
+#include "tests/jit/compiled.h"
+
+#include "ir/library/blocks.h"
+#include "ir/library/quantization.h"
+#include "ir/ops/formula.h"
+#include "ir/rewrite.h"
+#include "runtime/interpreter/interpreter.h"
+#include "support/integers.h"
+
+#include <math.h>
+
+#define TOLERANCE 1e-5
+
+typedef struct Weight {
+    tj_dtype dtype;
+    int64_t depth, columns, block; /* without a block it has no scales */
+    bool is_packed;                /* two nibbles a byte, biased by 8 unless there are zero points */
+    bool has_zeros;
+} Weight;
+
+static Value *drawn(Builder *b, TestRandom *random, tj_dtype dtype, Ints shape, double low, double high) {
+    Array *array = random_array(builder_env(b), random, dtype, shape, low, high);
+    Value *constant = build_constant(b, array);
+    array_release(array);
+    return constant;
+}
+
+/* Over the whole range of the dtype. */
+static Value *drawn_codes(Builder *b, TestRandom *random, tj_dtype dtype, Ints shape) {
+    if (dtype_is(dtype, DTYPE_FLOAT)) return drawn(b, random, dtype, shape, -2, 2);
+    Array *bytes = random_array(builder_env(b), random, TJ_UINT8, shape, 0, (1 << dtype_bits(dtype)) - 1);
+    bytes->dtype = dtype;
+    Value *constant = build_constant(b, bytes);
+    array_release(bytes);
+    return constant;
+}
+
+static Value *built_weight(Builder *b, Weight w) {
+    TestRandom random = {(uint64_t)w.depth};
+    Dim depth = dim_const(w.depth), block = dim_const(w.block);
+    Value *codes =
+        drawn_codes(b, &random, w.dtype, INTS(w.columns, w.is_packed ? ceil_div(w.depth, 2) : w.depth));
+    if (!w.block) return build_cast(b, codes, TJ_FLOAT32);
+    if (w.is_packed)
+        codes = build_narrow(b, build_unpacked_fields(b, codes, 4, false), 1, dim_const(0), depth);
+    Ints blocks = INTS(w.columns, ceil_div(w.depth, w.block));
+    Value *scales = build_for_each_in_block(b, drawn(b, &random, TJ_FLOAT16, blocks, -1, 1), 1, block, depth);
+    Value *zeros = w.is_packed ? build_int(b, TJ_UINT8, 8) : NULL;
+    if (w.has_zeros)
+        zeros = build_for_each_in_block(b, drawn(b, &random, TJ_UINT8, blocks, 0, 15), 1, block, depth);
+    return build_dequantize(b, codes, scales, zeros, TJ_FLOAT32);
+}
+
+/* Zero rows stand for a dynamic number. */
+static Subject product_new(Env *env, Weight w, int64_t rows, CompileOptions options) {
+    Graph *graph = graph_new(env, "g");
+    Builder b = builder_at_end(graph, graph->body);
+    Type type = {
+        TJ_FLOAT32, 2, {rows ? dim_const(rows) : dim_symbol(&graph->arena, "n"), dim_const(w.depth)}};
+    Value *x = graph_add_input(graph, PORT_ARGUMENT, "x", &type);
+    Value *y = build_with(&b, OP_ADD, build(&b, OP_LINEAR, VALUES(x, built_weight(&b, w)), NULL), 1);
+    assert_ok(env, y && graph_add_output(graph, PORT_ARGUMENT, "y", y));
+    options.verify = true;
+    Subject subject = {env, graph, jit_new(env, &(JitOptions){.threads = 2}), options};
+    subject.executable = jit_compile(subject.jit, env, graph_clone(env, graph), &options);
+    assert_ok(env, subject.executable);
+    return subject;
+}
+
+static size_t packed_bytes(const Subject *subject) {
+    return subject->executable->stats(subject->executable).prepared_bytes;
+}
+
+static void check_product(Env *env, Weight w, int64_t rows, CompileOptions options) {
+    Subject subject = product_new(env, w, rows, options);
+    assert_agrees(&subject, 0, TOLERANCE);
+    assert_int_equal(count_in_listing(&subject, "narrow product"), 1);
+    double bits = 8.0 * (double)packed_bytes(&subject) / (double)(w.depth * w.columns);
+    double stored = (w.is_packed ? 4 : dtype_bits(w.dtype)) + (w.block ? 64 / fmin((double)w.block, 128) : 0);
+    /* The last panel overlaps the one before it. */
+    assert_true(bits < 1.5 * stored);
+    subject_free(&subject);
+}
+
+static const Weight weights[] = {
+    {TJ_FLOAT16, 136, 131},
+    {TJ_BFLOAT16, 133, 128},
+    {TJ_INT8, 200, 128, 200},
+    {TJ_UINT8, 128, 133, 16, .has_zeros = true},
+    {TJ_UINT8, 168, 130, 32, .is_packed = true},
+    {TJ_UINT8, 131, 128, 64, .is_packed = true, .has_zeros = true},
+    {TJ_INT4, 128, 128, 32, .has_zeros = true},
+    {TJ_UINT4, 144, 128, 128, .has_zeros = true},
+};
+
+static void one_row_widens_in_registers(void **state) {
+    for (int i = 0; i < COUNT_OF(weights); i++)
+        check_product(*state, weights[i], i % 3 ? 1 : 3, (CompileOptions){0});
+}
+
+static void many_rows_share_a_widened_panel(void **state) {
+    for (int i = 0; i < COUNT_OF(weights); i++)
+        check_product(*state, weights[i], i == 4 ? 259 : 7, (CompileOptions){0});
+}
+
+static void exact_arithmetic_keeps_the_weight_narrow(void **state) {
+    check_product(*state, weights[4], 1, (CompileOptions){.exact = true});
+}
+
+static void every_number_of_rows_reads_one_packing(void **state) {
+    Subject subject = product_new(*state, weights[4], 0, (CompileOptions){0});
+    assert_agrees(&subject, 1, TOLERANCE);
+    size_t first = packed_bytes(&subject);
+    static const int sizes[] = {2, 0, 13, 1};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        assert_agrees(&subject, sizes[i], TOLERANCE);
+    assert_int_equal(packed_bytes(&subject), first);
+    subject_free(&subject);
+}
+
+static void infinities_and_nans_reach_the_same_results(void **state) {
+    Env *env = *state;
+    for (int rows = 3; rows <= 7; rows += 4) {
+        Subject subject = product_new(env, weights[4], rows, (CompileOptions){0});
+        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, weights[4].depth}), *expected = NULL;
+        element_from_double(TJ_FLOAT32, x->data, weights[4].depth - 1, -INFINITY);
+        element_from_double(TJ_FLOAT32, x->data, weights[4].depth, NAN);
+        assert_ok(env, interpret_graph(env, subject.graph, &(Call){&x, &expected}, NULL));
+        Array *actual = subject_call(&subject, &x);
+        assert_arrays_equal(expected, actual);
+        array_release(expected);
+        array_release(actual);
+        subject_free(&subject);
+    }
+}
+
+static void scales_that_change_within_a_block_are_applied_ahead(void **state) {
+    Subject subject = product_new(*state, (Weight){TJ_INT8, 144, 128, 24}, 1, (CompileOptions){0});
+    assert_int_equal(count_in_listing(&subject, "narrow product"), 0);
+    assert_agrees(&subject, 0, TOLERANCE);
+    subject_free(&subject);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(one_row_widens_in_registers),
+        ENV_TEST(many_rows_share_a_widened_panel),
+        ENV_TEST(exact_arithmetic_keeps_the_weight_narrow),
+        ENV_TEST(every_number_of_rows_reads_one_packing),
+        ENV_TEST(infinities_and_nans_reach_the_same_results),
+        ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
