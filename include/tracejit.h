@@ -18,6 +18,7 @@
 #include <tracejit/nn.h>
 #include <tracejit/onnx.h>
 #include <tracejit/ops.h>
+#include <tracejit/quantize.h>
 #include <tracejit/script.h>
 #include <tracejit/state.h>
 #include <tracejit/tensor.h>

@@ -15,6 +15,7 @@
 enum {
     BLOB_ALIGNMENT = 64,
     SMALLEST_SNAPSHOT = 1 << 20,
+    SMALLEST_ON_DISK = 1 << 15,
     MOST_PIPED_BYTES = 1 << 30,
     MOST_NAME_TRIES = 1000,
 };
@@ -80,6 +81,11 @@ static Blob *mapped_blob(Env *env, void *bytes, size_t size) {
     blob->size = size;
     blob->mapped = true;
     return blob;
+}
+
+Blob *blob_on_disk(Env *env, const void *bytes, size_t size) {
+    void *snapshot = size >= SMALLEST_ON_DISK ? snapshot_map_memory(bytes, size) : NULL;
+    return snapshot ? mapped_blob(env, snapshot, size) : NULL;
 }
 
 static Blob *map_file(Env *env, const char *path, int descriptor, size_t size) {

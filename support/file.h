@@ -31,6 +31,8 @@ Blob *blob_open_with(Env *env, const char *path, FileAccess access);
 /* As blob_open, for no more than the first `most` bytes. */
 Blob *blob_open_start(Env *env, const char *path, size_t most);
 Blob *blob_copy(Env *env, const void *bytes, size_t size);
+/* A mapped copy. NULL, without an error, if the bytes are few or no disk can take them. */
+Blob *blob_on_disk(Env *env, const void *bytes, size_t size);
 void blob_release(Blob *blob);
 /* If `owner` is a mapped blob, gives back the memory under these of its bytes. They can still be read. */
 void blob_drop_pages(const Shared *owner, const void *bytes, size_t size);

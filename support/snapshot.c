@@ -28,6 +28,7 @@ typedef struct Snapshot {
     int source;
     char *bytes;
     size_t size, piece_size;
+    const char *memory; /* what is copied, if there is no source file */
     const char *folder;
     atomic_bool has_failed;
 } Snapshot;
@@ -80,6 +81,20 @@ static bool copy_bytes(int source, size_t start, int copy, size_t size) {
     return true;
 }
 
+static bool write_bytes(const char *bytes, int copy, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(copy, bytes + done, size - done);
+        if (count == 0 || (count < 0 && errno != EINTR)) return false;
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+static bool fill_piece(const Snapshot *snapshot, size_t start, int copy, size_t size) {
+    return snapshot->memory ? write_bytes(snapshot->memory + start, copy, size)
+                            : copy_bytes(snapshot->source, start, copy, size);
+}
+
 static bool map_and_close(int descriptor, char *address, size_t size) {
     if (descriptor < 0) return false;
     bool is_mapped = mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED;
@@ -93,7 +108,7 @@ static void copy_piece(void *job, int index) {
     size_t size = (size_t)min_int((int64_t)snapshot->piece_size, (int64_t)(snapshot->size - start));
     int copy = open_nameless(snapshot->folder);
     if (copy < 0) copy = open_and_unlink(snapshot->folder);
-    copy = keep_if(copy >= 0 && copy_bytes(snapshot->source, start, copy, size), copy);
+    copy = keep_if(copy >= 0 && fill_piece(snapshot, start, copy, size), copy);
     if (!map_and_close(copy, snapshot->bytes + start, size)) snapshot->has_failed = true;
 }
 
@@ -113,20 +128,30 @@ static bool copy_into(Snapshot *snapshot, const char *folder, Copiers copiers) {
 }
 
 static bool clone_or_copy(Snapshot *snapshot, const char *path, Copiers copiers) {
-    if (map_and_close(clone_beside(snapshot->source, path, snapshot->size), snapshot->bytes, snapshot->size))
+    if (path &&
+        map_and_close(clone_beside(snapshot->source, path, snapshot->size), snapshot->bytes, snapshot->size))
         return true;
     const char *chosen = secure_getenv("TMPDIR");
     if (chosen && *chosen) return copy_into(snapshot, chosen, copiers);
     return copy_into(snapshot, "/var/tmp", copiers) || copy_into(snapshot, "/tmp", copiers);
 }
 
-void *snapshot_map(int source, const char *path, size_t size, Copiers copiers) {
+static void *take_snapshot(Snapshot *snapshot, const char *path, Copiers copiers) {
+    size_t size = snapshot->size;
     /* A write past this limit would raise SIGXFSZ. */
     struct rlimit largest_file;
     if (getrlimit(RLIMIT_FSIZE, &largest_file) != 0 || size > largest_file.rlim_cur) return NULL;
-    void *bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *bytes = snapshot->bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED) return NULL;
-    if (clone_or_copy(&(Snapshot){source, bytes, size}, path, copiers)) return bytes;
+    if (clone_or_copy(snapshot, path, copiers)) return bytes;
     munmap(bytes, size);
     return NULL;
+}
+
+void *snapshot_map(int source, const char *path, size_t size, Copiers copiers) {
+    return take_snapshot(&(Snapshot){source, .size = size}, path, copiers);
+}
+
+void *snapshot_map_memory(const void *bytes, size_t size) {
+    return take_snapshot(&(Snapshot){-1, .size = size, .memory = bytes}, NULL, (Copiers){0});
 }

@@ -16,3 +16,5 @@ typedef struct Copiers {
 /* Maps a copy of the first `size` bytes of `source`, which was opened from `path`. It takes no room once it
  * is unmapped. NULL if no disk can take it, or if `source` has fewer bytes. */
 void *snapshot_map(int source, const char *path, size_t size, Copiers copiers);
+/* The same for bytes in memory. */
+void *snapshot_map_memory(const void *bytes, size_t size);

@@ -1,6 +1,7 @@
 /* `tracejit check` */
 #include "cli/inputs/dumps.h"
 #include "cli/inputs/model.h"
+#include "cli/output/quantization.h"
 #include "cli/output/verdict.h"
 
 #include <string.h>
@@ -12,11 +13,15 @@ static struct {
     bool has_row;         /* for the model in hand */
 } table;
 
-static void add_row(const char *name, const tj_check_report *report) {
-    if (table.json_rows)
-        verdict_to_json(name, report, json_add_object(table.json_rows, NULL));
-    else
+static void add_row(const char *name, const tj_check_report *report, const tj_quantization_report *rounding) {
+    JsonValue *row = json_add_object(table.json_rows, NULL);
+    if (row) {
+        verdict_to_json(name, report, row);
+        if (rounding) quantization_to_json(rounding, row);
+    } else {
         print_verdict(name, table.name_width, report);
+        if (rounding) print_quantization(rounding);
+    }
     table.has_row = true;
 }
 
@@ -28,18 +33,23 @@ static ExitStatus check_model(OpenModel *model) {
         .gradients = options->check_gradients, .one_mode = options->training || options->eval_only,
         .tolerance = options->tolerance, .failure_folder = options->failure_folder,
         .autocast = options->amp ? amp_dtype(options) : TJ_DTYPE_DEFAULT, .autocast_lists = &lists);
+    const tj_quantization_report *rounding =
+        options->quantize ? tj_check_quantization(model->function, model->inputs, quantized_dtype(options),
+                                                  .keep_names = options->keep_weights)
+                          : NULL;
+    if (!model_quantize(model)) return EXIT_BAD_INPUT;
     const tj_check_report *report;
     if (options->against) {
         tj_tensor *expected = read_dumps(model, options->against);
         report = expected ? tj_check_against_with(amp_function(options, model->function), model->inputs,
                                                   expected, how)
                           : NULL;
-    } else if (model->zoo) {
+    } else if (model->zoo && !options->quantize) {
         report = tj_check_at(model->name, model->module, model->zoo->forward, model->inputs, how);
     } else {
         report = tj_check_function_with(model->function, model->inputs, how);
     }
-    add_row(model->name, report);
+    add_row(model->name, report, rounding);
     return verdict_status(model->name, report);
 }
 
@@ -71,7 +81,7 @@ static ExitStatus check(const Options *given) {
     for (int i = 0; i < names.count; i++) {
         table.has_row = false;
         ExitStatus status = with_model(names.items[i], &options, TO_CHECK, check_model);
-        if (!table.has_row && names.count > 1) add_row(names.items[i], NULL);
+        if (!table.has_row && names.count > 1) add_row(names.items[i], NULL, NULL);
         if (status > worst) worst = status;
     }
     json_add_bool(json, "passed", worst == EXIT_DONE);
@@ -99,6 +109,8 @@ const Command check_command = {
         "With --amp, it first compares the graph in mixed precision with the plain one, allowing 1e-2 for "
         "fp16 and 5e-2 for bf16, and names the first op that overflows. The later stages are then about the "
         "mixed graph.\n"
+        "With --quantize, it first measures how far rounding the weights moves the outputs, and lists the "
+        "weights that move them most. The later stages are then about the quantized graph.\n"
         "With --against, it compares the graph with the .npy and .pb files in DIR instead. Each is named for "
         "an output, a value or a module, or is output_N; input_N are the inputs, unless -i gives others.",
     .examples = "check --all\n"

@@ -28,6 +28,7 @@ static void remove_folder(const char *folder) {
 
 static ExitStatus roundtrip_model(OpenModel *model) {
     const Options *options = model->options;
+    if (!model_quantize(model)) return EXIT_BAD_INPUT;
     const char *parent = getenv("TMPDIR");
     char *folder = formatted("%s/tracejit-XXXXXX", parent && *parent ? parent : "/tmp");
     if (!mkdtemp(folder)) return exit_status(fail("%s: cannot make the folder: %s", folder, strerror(errno)));

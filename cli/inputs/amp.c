@@ -16,7 +16,10 @@ bool amp_usage_is_sound(const Options *options) {
         return fail("--%s needs --amp", options->amp_low    ? "amp-low"
                                         : options->amp_full ? "amp-full"
                                                             : "half-weights");
-    return options->half_weights || !options->keep_weights || fail("--keep-weights needs --half-weights");
+    if (options->half_weights && options->quantize)
+        return fail("--half-weights and --quantize exclude each other");
+    return options->half_weights || options->quantize || !options->keep_weights ||
+           fail("--keep-weights needs --half-weights or --quantize");
 }
 
 bool amp_convert_weights(const Options *options, tj_function *function) {

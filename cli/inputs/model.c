@@ -163,13 +163,36 @@ static bool open_file(OpenModel *model, Purpose purpose) {
     return model->inputs && model_finish_module(model);
 }
 
+tj_dtype quantized_dtype(const Options *options) {
+    static const struct {
+        const char *word;
+        tj_dtype dtype;
+    } choices[] = {{"fp16", TJ_FLOAT16}, {"bf16", TJ_BFLOAT16}, {"int8", TJ_INT8}, {"int4", TJ_INT4}};
+    for (int i = 0; options->quantize && i < COUNT_OF(choices); i++)
+        if (strcmp(options->quantize, choices[i].word) == 0) return choices[i].dtype;
+    return TJ_DTYPE_DEFAULT;
+}
+
+/* The original is freed, so that only the narrow weights take memory. */
+bool model_quantize(OpenModel *model) {
+    const Options *options = model->options;
+    if (!options->quantize) return true;
+    tj_function *original = model->function;
+    model->function = tj_quantize(original, quantized_dtype(options), .keep_names = options->keep_weights);
+    tj_function_free(original);
+    if (model->zoo) tj_module_free(model->module);
+    model->module = tj_function_module(model->function);
+    return model->function;
+}
+
 ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
                       ExitStatus (*action)(OpenModel *model)) {
     if (!amp_usage_is_sound(options)) return EXIT_BAD_INPUT;
     OpenModel model = {name, options, context_open(options), zoo_find(name)};
     bool opened = model.zoo ? open_zoo_model(&model, purpose) : open_file(&model, purpose);
     /* A check makes the mixed function itself, since it needs this one to compare with. */
-    if (opened && purpose != TO_CHECK) opened = (model.function = amp_function(options, model.function));
+    if (opened && purpose != TO_CHECK)
+        opened = model_quantize(&model) && (model.function = amp_function(options, model.function));
     return context_close(model.context, opened ? action(&model) : EXIT_BAD_INPUT);
 }
 

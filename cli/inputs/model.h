@@ -7,7 +7,7 @@
 /* What with_model reads, for the commands' lists of options. */
 #define MODEL_OPTIONS                                                                         \
     OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, \
-        OPTION_map_files, OPTION_verbose, AMP_OPTIONS
+        OPTION_map_files, OPTION_verbose, AMP_OPTIONS, OPTION_quantize
 #define INPUT_OPTIONS                                                                                      \
     OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_grey, OPTION_resize, OPTION_crop, OPTION_mean, \
         OPTION_std
@@ -35,6 +35,12 @@ typedef enum Purpose {
  * EXIT_BAD_INPUT. */
 ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
                       ExitStatus (*action)(OpenModel *model));
+
+/* Of --quantize. */
+tj_dtype quantized_dtype(const Options *options);
+/* Puts the model's quantized function in its place, if the options ask for one. with_model has done so,
+ * except for a check. */
+bool model_quantize(OpenModel *model);
 
 /* The function, compiled as the options ask. */
 tj_function *model_compile(const OpenModel *model, tj_function *function, bool profile);

@@ -83,7 +83,8 @@ static Value *decode_integer(Builder *b, Value *x) {
 
 /* The table covers every byte, so stray high bits cannot index past it. */
 static Value *decode(Builder *b, Value *x) {
-    if (!small_floats[dtype_of(x)].mantissa_bits && dtype_of(x) != TJ_FLOAT8_E8M0) return decode_integer(b, x);
+    if (!small_floats[dtype_of(x)].mantissa_bits && dtype_of(x) != TJ_FLOAT8_E8M0)
+        return decode_integer(b, x);
     Array *table = array_new(builder_env(b), TJ_FLOAT32, 1, (int64_t[]){UINT8_MAX + 1});
     for (int code = 0; table && code <= UINT8_MAX; code++)
         element_from_double(TJ_FLOAT32, table->data, code, decoded(dtype_of(x), code));

@@ -39,7 +39,8 @@ static void check_reports_the_error_and_names_an_overflow(void **state) {
 static void misuse_is_refused(void **state) {
     (void)state;
     assert_refused("--half-weights needs --amp", "tracejit run policy --half-weights");
-    assert_refused("--keep-weights needs --half-weights", "tracejit run policy --amp fp16 --keep-weights fc");
+    assert_refused("--keep-weights needs --half-weights or --quantize",
+                   "tracejit run policy --amp fp16 --keep-weights fc");
     assert_refused("no module or weight \"fc\"",
                    "tracejit run policy --amp fp16 --half-weights --keep-weights fc");
     assert_refused("there is no op \"Gemm\"", "tracejit run policy --amp fp16 --amp-full Gemm");

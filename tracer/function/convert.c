@@ -1,11 +1,11 @@
 /* Storing a module's weights in half precision. */
+#include "tracer/function/convert.h"
 #include "support/span.h"
+
 #include "tracer/function/overload.h"
 #include "tracer/module/tree.h"
 
 #include <math.h>
-
-#include <tracejit/autocast.h>
 
 typedef struct Conversion {
     Arena *scratch;
@@ -64,7 +64,7 @@ static void keep_wide_operands(Conversion *conversion, const BoundGraph *bound) 
     }
 }
 
-static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_convert_options *options) {
+static void keep_excluded(Conversion *conversion, const Inventory *tree, const tj_convert_options *options) {
     if (options->keep_count < 0 || (options->keep_count && !options->keep_list))
         env_fail(conversion->scratch->env, TJ_ERROR_ARGUMENT, "a list of %d modules is not valid",
                  options->keep_count);
@@ -77,6 +77,18 @@ static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_
     for (const char *rest = options->keep_types, *type; (type = next_word(scratch, &rest, ", "));)
         if (!keep_type(conversion, tree, type))
             env_fail(scratch->env, TJ_ERROR_ARGUMENT, "no module has the type \"%s\"", type);
+}
+
+bool find_excluded_weights(Arena *scratch, tj_module *module, const tj_convert_options *options, Map *kept) {
+    Conversion conversion = {scratch, .kept = *kept};
+    Inventory tree = module_inventory(module, scratch);
+    if (!env_failed(scratch->env)) keep_excluded(&conversion, &tree, options);
+    *kept = conversion.kept;
+    return !env_failed(scratch->env);
+}
+
+static void choose_kept(Conversion *conversion, const Inventory *tree, const tj_convert_options *options) {
+    keep_excluded(conversion, tree, options);
     if (conversion->dtype == TJ_FLOAT32) return;
     keep_type(conversion, tree, "Norm");
     const BoundGraph *bound = options->function ? function_bound_graph(options->function) : NULL;

@@ -191,10 +191,18 @@ static bool logic_fits(const Target *target, const Node *node) {
     return is_bool(node) || target->opset >= 18;
 }
 
+/* Such a mask, which unpacks quantized weights, is a remainder. */
+static bool keeps_low_bits(const Node *node) {
+    double mask;
+    return node->op == OP_AND && dtype_of(node->inputs[0]) == TJ_UINT8 &&
+           value_as_number(node->inputs[1], &mask) && mask < UINT8_MAX && ((int)mask & ((int)mask + 1)) == 0;
+}
+
 static Value *lower_logic(const Target *target, const Node *node) {
     Builder *b = target->b;
     Value *x = node->inputs[0];
     if (node->op == OP_NOT) return build_sub(b, build_int(b, dtype_of(x), -1), x);
+    if (keeps_low_bits(node)) return build_binary(b, OP_REM, x, build_with(b, OP_ADD, node->inputs[1], 1));
     return needs_opset(target, arena_format(builder_arena(b), "%s of integers", op_name(node->op)), 18);
 }
 
