@@ -1,5 +1,6 @@
 #include "jit/extents.h"
 
+#include "ir/caches.h"
 #include "support/hash.h"
 #include "support/integers.h"
 
@@ -27,18 +28,8 @@ static bool is_listed(const InputSymbols *symbols, const char *name) {
     return false;
 }
 
-/* State that has a dynamic extent and is only read says how much of some other state is in use. */
-static bool has_length_of_state(const Graph *graph) {
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (graph->inputs.at[i].kind != PORT_ARGUMENT &&
-            !type_is_static(&graph->body->parameters.at[i]->type) &&
-            ports_find(&graph->outputs, false, graph->inputs.at[i].name) < 0)
-            return true;
-    return false;
-}
-
 static bool collect(Arena *arena, const Graph *graph, bool growing, InputSymbols *symbols) {
-    bool state_grows = has_length_of_state(graph);
+    bool state_grows = graph_has_cache(graph);
     for (int i = 0; i < graph->inputs.count; i++) {
         if ((state_grows && graph->inputs.at[i].kind != PORT_ARGUMENT) != growing) continue;
         const Value *input = graph->body->parameters.at[i];

@@ -1,4 +1,5 @@
 /* How long each buffer lives, in steps, which is what the memory plan goes by. */
+#include "ir/caches.h"
 #include "jit/lower/finish.h"
 
 #include "support/integers.h"
@@ -59,7 +60,9 @@ void find_lifetimes(Lowering *l) {
     number_steps(program, &program->undoing);
     for (int i = 0; i < program->outputs.count; i++) {
         Buffer *buffer = program->outputs.at[i].buffer;
-        if (l->graph->outputs.at[i].kind != PORT_ARGUMENT && buffer->first_use >= 0 && !buffer->undo_log)
+        const Port *port = &l->graph->outputs.at[i];
+        if (port->kind != PORT_ARGUMENT && buffer->first_use >= 0 && !buffer->undo_log &&
+            !port_is_cache(l->graph, port))
             program->last_stop = (int)min_int(program->last_stop, buffer->first_use);
     }
 }

@@ -1,4 +1,5 @@
 /* The stages of lowering, in order, and the graph's ports as buffers. */
+#include "ir/caches.h"
 #include "jit/lower/lowering.h"
 
 bool is_live_weight(const Graph *graph, int input) {
@@ -63,7 +64,7 @@ static void keep_state_in_place(Lowering *l, const Value *old, const Storage *st
                           .to = buffer,
                           .size = buffer->count});
     lowered(l, old)->storage = arena_copy(l->arena, storage, 1, sizeof *storage);
-    undo_begin(l, buffer, steps);
+    if (!port_is_cache(l->graph, &l->graph->inputs.at[old->index])) undo_begin(l, buffer, steps);
 }
 
 static void add_output(Lowering *l, int index, Steps *final_copies) {

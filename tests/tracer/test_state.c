@@ -215,8 +215,9 @@ static void a_growing_cache_is_neither_copied_nor_allocated(void **state) {
         assert_gives(stream, 1, i);
     assert_int_equal(f->counts.made, made);
     for (const tj_kernel_profile *kernel = tj_function_profile(function); kernel; kernel = kernel->next)
-        if (strstr(kernel->name, "copy")) fail_msg("%s copies the cache", kernel->name);
-    assert_non_null(strstr(tj_function_listing(function, TJ_LISTING_KERNELS), "undo"));
+        if (!strstr(kernel->name, "slice_update") && !strstr(kernel->name, "reduce_sum"))
+            fail_msg("there is a kernel \"%s\"", kernel->name);
+    assert_null(strstr(tj_function_listing(function, TJ_LISTING_KERNELS), "select"));
     assert_gives(stream, 1, LENGTH + 1);
     tj_state_free(stream);
 }

@@ -1,5 +1,6 @@
 #include "tracer/function/carry.h"
 
+#include "ir/caches.h"
 #include "ir/ops/formula.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
@@ -89,20 +90,23 @@ static Node *find_growth(Rewriting *r, const Carry *carry) {
     return concat;
 }
 
-/* As state, it must not be taken for a weight. */
-static const char *free_state_name(Graph *graph, const char *name) {
-    while (name && ports_find(&graph->inputs, false, name) >= 0)
-        name = arena_format(&graph->arena, "%s_", name);
-    return name;
+/* Renames the cache's port until neither its name nor its length's is a weight's, and gives the second. */
+static const char *name_as_state(Graph *graph, Port *port) {
+    for (const char *name = port->name; name; name = arena_format(&graph->arena, "%s_", name)) {
+        const char *length = arena_format(&graph->arena, "%s" CACHE_LENGTH_SUFFIX, name);
+        port->name = name;
+        if (!length ||
+            (ports_find(&graph->inputs, false, name) < 0 && ports_find(&graph->inputs, false, length) < 0))
+            return length;
+    }
+    return NULL;
 }
 
 /* Puts a new input in the place of the cache's, and returns it. The length's input comes last. */
 static Value *replace_input(Graph *graph, Carry *carry) {
     Value *old = graph->body->parameters.at[carry->input];
     Port *port = &graph->inputs.at[carry->input];
-    port->name = free_state_name(graph, port->name);
-    const char *length_name =
-        port->name ? free_state_name(graph, arena_format(&graph->arena, "%s.length", port->name)) : NULL;
+    const char *length_name = name_as_state(graph, port);
     if (!length_name) return NULL;
     Type roomy = type_with_extent(old, carry->axis, graph_fresh_symbol(graph, "capacity"));
     Value *cache = graph_add_input(graph, PORT_ARGUMENT, port->name, &roomy);

@@ -1,9 +1,9 @@
 /* Outputs that a state object carries to inputs.
  *
- * A cache that grows by concatenation is rewritten to have spare room. Its input is then as long as its
- * capacity, and its output is that input with the new part written after the old. An input without elements,
- * [length, 0], binds the symbol that was the cache's extent. The compiler is told that these ports are state,
- * which it updates in place. */
+ * One that grows by concatenation is rewritten as a cache (ir/caches.h). Its input is then as long as its
+ * capacity, and its output is that input with the new part written after the old. The input for its length
+ * binds the symbol that was its extent. These ports are arguments until the graph is compiled, since they
+ * stand for no weight. */
 #pragma once
 
 #include "tracer/function/function.h"

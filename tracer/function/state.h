@@ -1,6 +1,6 @@
 /* A state object's side of a call. It has a cell for each thing that calls change. A call reads the cell's
- * array, and writes the new one aside or, with an undo log, in place; so nothing has changed until it is
- * committed. */
+ * array, and writes the new one aside, into spare room, or in place with an undo log; so nothing has changed
+ * until it is committed. */
 #pragma once
 
 #include "tracer/function/overload.h"
