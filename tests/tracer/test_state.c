@@ -252,6 +252,7 @@ static void misuse_is_refused(void **state) {
     assert_call_refused(c, tj_call(function, vector(c, 1)), TJ_ERROR_ARGUMENT, "state object");
     assert_call_refused(c, tj_save(function, scratch_path("f.tjm").text), TJ_ERROR_ARGUMENT, "state object");
     assert_call_refused(c, tj_autocast(function, TJ_FLOAT16), TJ_ERROR_ARGUMENT, "state object");
+    assert_call_refused(c, tj_quantize(function, TJ_INT8), TJ_ERROR_ARGUMENT, "state object");
     assert_call_refused(c, tj_decoder(plain), TJ_ERROR_ARGUMENT, "input_ids");
 
     tj_error error;

@@ -224,7 +224,9 @@ static tj_function *quantized_function(Quantizer *q, const tj_function *function
 
 tj_function *tj_quantize_with(tj_function *function, tj_dtype dtype, const tj_convert_options *options) {
     tj_context *context = function_context(function);
-    AUTO_RELEASE Quantizer *q = context_ok(context) ? arena_object_new(&context->env, sizeof *q) : NULL;
+    AUTO_RELEASE Quantizer *q = context_ok(context) && check_carries_nothing(function)
+                                    ? arena_object_new(&context->env, sizeof *q)
+                                    : NULL;
     if (!q) return NULL;
     q->source.arena.shared.destroy = destroy_quantizer;
     q->source.make = make_and_quantize;
