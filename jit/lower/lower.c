@@ -2,10 +2,11 @@
 #include "ir/caches.h"
 #include "jit/lower/lowering.h"
 
+/* The port that gives the length of a cache has no elements, also in a variant that fixes its shape. */
 bool is_live_weight(const Graph *graph, int input) {
     const Port *port = &graph->inputs.at[input];
     return (port->kind == PORT_PARAMETER || port->kind == PORT_BUFFER) &&
-           type_is_static(&graph->body->parameters.at[input]->type) &&
+           type_static_count(&graph->body->parameters.at[input]->type) > 0 &&
            ports_find(&graph->outputs, false, port->name) < 0;
 }
 

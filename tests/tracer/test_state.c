@@ -70,13 +70,19 @@ static tj_tensor *total_of_positives(tj_module *m, tj_tensor *x) {
 static void every_trace_sees_the_state(void **state) {
     Fixture *f = *state;
     tj_function *frozen = tj_trace(f->module, total_of_positives, vector(f->context, -1), .retrace = true);
-    tj_state *stream = tj_state_new(tj_compile(frozen, .live_weights = true));
-    assert_gives(stream, -1, 0);
-    assert_gives(stream, 2, 2);
-    assert_gives(stream, -1, 2);
-    assert_gives(stream, 3, 5);
-    tj_state_free(stream);
-    stream = tj_state_new(frozen);
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        tj_function *live = tj_compile(frozen, .device = devices[i], .live_weights = true);
+        tj_state *stream = tj_state_new(live), *other = tj_state_new(live);
+        assert_gives(stream, -1, 0);
+        assert_gives(stream, 2, 2);
+        assert_gives(stream, -1, 2);
+        assert_gives(other, -1, 0);
+        assert_gives(stream, 3, 5);
+        assert_gives(stream, -1, 5);
+        tj_state_free(stream);
+        tj_state_free(other);
+    }
+    tj_state *stream = tj_state_new(frozen);
     assert_gives(stream, 2, 2);
     assert_int_equal(call(stream, -1, &(float){0}), TJ_ERROR_UNSUPPORTED);
     tj_state_free(stream);
@@ -222,6 +228,35 @@ static void a_growing_cache_is_neither_copied_nor_allocated(void **state) {
     tj_state_free(stream);
 }
 
+/* (x [1], scales [n], past [length]), where a length of 1 broadcasts against the scales. */
+static tj_tensor *scaled_past(tj_module *m, tj_tensor *input) {
+    (void)m;
+    tj_tensor *past = tj_item(input, 2), *present = tj_cat(tj_tuple(past, tj_item(input, 0)), 0);
+    return tj_tuple(tj_unsqueeze(tj_sum(tj_mul(past, tj_item(input, 1))), 0), tj_named(present, "present"));
+}
+
+static void a_length_that_has_to_be_fixed_is_no_live_weight(void **state) {
+    Fixture *f = *state;
+    tj_tensor *three = tj_placeholder(f->context, TJ_FLOAT32, TJ_LIST(3));
+    tj_function *traced = tj_trace(f->module, scaled_past,
+                                   tj_tuple(one_float(f->context), tj_dynamic(three, 0, "n"),
+                                            tj_named(tj_dynamic(three, 0, "length"), "past")));
+    tj_state *stream = tj_state_new(
+        tj_compile(tj_carry(traced, {"present", "past"}), .device = TJ_CPU, .live_weights = true));
+    const int counts[] = {0, 3, 2};
+    const float sums[] = {0, 222, 32};
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        float x = (float)i + 2, y = -1;
+        tj_array inputs[] = {{&x, TJ_FLOAT32, 1, {1}}, {FLOATS(1, 10, 100), TJ_FLOAT32, 1, {counts[i]}}};
+        tj_array output = {&y, TJ_FLOAT32, 1, {1}};
+        tj_error error;
+        if (tj_state_run(stream, inputs, 2, &output, 1, .error = &error) != TJ_OK)
+            fail_msg("%s", error.message);
+        assert_float_equal(y, sums[i], 0);
+    }
+    tj_state_free(stream);
+}
+
 static void a_call_without_memory_changes_nothing(void **state) {
     Fixture *f = *state;
     tj_state *stream = tj_state_new(carrying(f, TJ_REFERENCE), .capacity = 2);
@@ -279,6 +314,7 @@ int main(void) {
         CONTEXT_TEST(a_state_draws_what_the_context_does_with_its_seed),
         CONTEXT_TEST(outputs_come_back_as_inputs),
         CONTEXT_TEST(a_growing_cache_is_neither_copied_nor_allocated),
+        CONTEXT_TEST(a_length_that_has_to_be_fixed_is_no_live_weight),
         CONTEXT_TEST(a_call_without_memory_changes_nothing),
         CONTEXT_TEST(misuse_is_refused),
     };

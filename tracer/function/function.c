@@ -231,19 +231,23 @@ const tj_port *tj_function_output(const tj_function *function, int index) {
                : NULL;
 }
 
+static int64_t statistic_of(Executable *executable, tj_statistic statistic) {
+    ExecutableStats stats = executable ? executable->stats(executable) : (ExecutableStats){0};
+    switch (statistic) {
+    case TJ_STATISTIC_GRAPHS: break;
+    case TJ_STATISTIC_KERNELS: return stats.kernels;
+    case TJ_STATISTIC_KERNELS_COMPILED: return stats.kernels_compiled;
+    case TJ_STATISTIC_UNCOMPILED_OPS: return stats.uncompiled_ops;
+    case TJ_STATISTIC_LAUNCHES: return stats.launches;
+    }
+    return 0;
+}
+
 int64_t tj_function_statistic(tj_function *function, tj_statistic statistic) {
     int64_t total = 0;
-    for (const Overload *overload = first_overload(function); overload; overload = overload->next) {
-        ExecutableStats stats =
-            overload->executable ? overload->executable->stats(overload->executable) : (ExecutableStats){0};
-        switch (statistic) {
-        case TJ_STATISTIC_GRAPHS: total++; break;
-        case TJ_STATISTIC_KERNELS: total += stats.kernels; break;
-        case TJ_STATISTIC_KERNELS_COMPILED: total += stats.kernels_compiled; break;
-        case TJ_STATISTIC_UNCOMPILED_OPS: total += stats.uncompiled_ops; break;
-        case TJ_STATISTIC_LAUNCHES: total += stats.launches; break;
-        }
-    }
+    for (const Overload *overload = first_overload(function); overload; overload = overload->next)
+        total += (statistic == TJ_STATISTIC_GRAPHS) + statistic_of(overload->executable, statistic) +
+                 statistic_of(overload->unpacked, statistic);
     return total;
 }
 
@@ -270,10 +274,13 @@ const tj_kernel_profile *tj_function_profile(tj_function *function) {
     const tj_kernel_profile *first = NULL, **end = &first;
     for (const Overload *overload = first_overload(function); overload && !env_failed(arena->env);
          overload = overload->next) {
-        tj_kernel_profile *kernels = NULL;
-        if (overload->executable) profile_compiled(overload->executable, &function->options, arena, &kernels);
-        for (*end = kernels; *end;)
-            end = &((tj_kernel_profile *)*end)->next;
+        Executable *executables[] = {overload->executable, overload->unpacked};
+        for (int i = 0; i < COUNT_OF(executables) && executables[i]; i++) {
+            tj_kernel_profile *kernels = NULL;
+            profile_compiled(executables[i], &function->options, arena, &kernels);
+            for (*end = kernels; *end;)
+                end = &((tj_kernel_profile *)*end)->next;
+        }
     }
     return env_failed(arena->env) ? NULL : first;
 }

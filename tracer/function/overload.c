@@ -141,7 +141,9 @@ Overload *overload_new(tj_function *function, BoundGraph *bound) {
 
 void overload_free(Overload *overload) {
     Env *env = overload->arena.env;
+    Executable *unpacked = overload->unpacked;
     if (overload->executable) overload->executable->destroy(overload->executable);
+    if (unpacked) unpacked->destroy(unpacked);
     for (int i = 0; i < overload->output_slot_count; i++)
         array_release(overload->output_slots[i].spare);
     for (CallArrays *frame = (CallArrays *)overload->frames, *next; frame; frame = next) {
@@ -255,15 +257,25 @@ static void treat_written_inputs_as_state(const Overload *overload, Graph *graph
     }
 }
 
+static Executable *new_executable(tj_function *function, const Overload *overload, Env *env, bool packs) {
+    Graph *graph = overload_graph(overload, env);
+    if (!graph) return NULL;
+    treat_written_inputs_as_state(overload, graph);
+    return function->runs_eagerly ? eager_executable(function->context, env, graph)
+                                  : compile_graph(function->context, env, graph, &function->options, packs);
+}
+
+Executable *overload_unpacked(tj_function *function, Overload *overload, Env *env) {
+    if (overload->unpacked) return overload->unpacked;
+    pthread_mutex_lock(&function->context->lock);
+    if (!overload->unpacked) overload->unpacked = new_executable(function, overload, env, false);
+    pthread_mutex_unlock(&function->context->lock);
+    return overload->unpacked;
+}
+
 static bool compile(tj_function *function, Overload *overload, Env *env) {
     const BoundGraph *bound = overload->bound;
-    Graph *graph = overload_graph(overload, env);
-    if (!graph) return false;
-    treat_written_inputs_as_state(overload, graph);
-    overload->executable =
-        function->runs_eagerly
-            ? eager_executable(function->context, env, graph)
-            : compile_graph(function->context, env, graph, &function->options, packs_live_weights(function));
+    overload->executable = new_executable(function, overload, env, packs_live_weights(function));
     if (!overload->executable) return false;
     for (int i = 0; i < bound->graph->inputs.count; i++) {
         overload->packed[i] = overload->executable->set_weights && is_live_weight(bound->graph, i);

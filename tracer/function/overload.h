@@ -54,6 +54,9 @@ typedef struct Overload {
     atomic_uint_fast64_t checked_version;
     atomic_bool modes_hold;
     Executable *executable;
+    /* For state objects that have their own value of a weight that `executable` packs. NULL until one does.
+     */
+    _Atomic(Executable *) unpacked;
 
     FramePool frames;
 } Overload;
@@ -125,6 +128,8 @@ bool overload_updates_in_place(const tj_function *function, const Overload *over
 Graph *overload_graph(const Overload *overload, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */
 bool overload_refresh(tj_function *function, Overload *overload, Env *env);
+/* An executable that reads every weight from the call's inputs, for a function with live weights. */
+Executable *overload_unpacked(tj_function *function, Overload *overload, Env *env);
 
 typedef struct Results {
     tj_array *arrays;   /* each for tj_array_release */

@@ -266,6 +266,13 @@ static bool bind_state_object(const Invocation *run, const Overload *overload, C
     return true;
 }
 
+static bool run_executable(const Invocation *run, Overload *overload, const Call *call) {
+    Executable *executable = run->state && state_replaces_packed_weight(run->state)
+                                 ? overload_unpacked(run->function, overload, run->env)
+                                 : overload->executable;
+    return executable && executable->run(executable, run->env, call);
+}
+
 static bool execute(const Invocation *run, Overload *overload) {
     tj_function *function = run->function;
     uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
@@ -281,8 +288,7 @@ static bool execute(const Invocation *run, Overload *overload) {
     Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
-              bind_state_object(run, overload, frame) &&
-              overload->executable->run(overload->executable, run->env, &call);
+              bind_state_object(run, overload, frame) && run_executable(run, overload, &call);
     if (ok) deliver(run, overload, frame);
     frame_pool_give_back(&frame->pooled);
     return ok;

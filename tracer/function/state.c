@@ -28,6 +28,7 @@ struct tj_state {
     /* For the overload of the last call: the cell of each of its input and output slots, or -1. */
     const Overload *overload;
     VEC(int) slot_cells;
+    bool replaces_packed_weight;
 };
 
 static bool pass_on_error(tj_state *state, Env *env) {
@@ -60,6 +61,13 @@ static bool check_nothing_frozen(const tj_state *state, Env *env, const Overload
     return true;
 }
 
+static bool has_cell_for_packed_weight(const tj_state *state, const Overload *overload) {
+    const BoundGraph *bound = overload->bound;
+    for (int i = 0; i < bound->graph->inputs.count; i++)
+        if (overload->packed[i] && find_cell(state, bound->weights[i]) >= 0) return true;
+    return false;
+}
+
 static bool assign_cells(tj_state *state, Env *env, const Overload *overload) {
     if (state->overload == overload) return true;
     state->overload = NULL;
@@ -74,6 +82,7 @@ static bool assign_cells(tj_state *state, Env *env, const Overload *overload) {
         VEC_PUSH(&state->arena, &state->slot_cells, cell_of_slot(state, &overload->output_slots[i]));
     if (env_failed(&state->env)) return pass_on_error(state, env);
     if (!check_nothing_frozen(state, env, overload)) return false;
+    state->replaces_packed_weight = has_cell_for_packed_weight(state, overload);
     state->overload = overload;
     return true;
 }
@@ -245,6 +254,10 @@ bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays 
             frame->inputs[i] = slot_array(slot);
     }
     return true;
+}
+
+bool state_replaces_packed_weight(const tj_state *state) {
+    return state->replaces_packed_weight;
 }
 
 void state_commit(tj_state *state, const Overload *overload, const CallArrays *frame) {

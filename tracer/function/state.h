@@ -9,6 +9,8 @@
 
 /* Gives the frame, which has the caller's inputs, the state's arrays for its inputs and outputs. */
 bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays *frame);
+/* Whether it has its own value of a weight that this overload's executable has packed from the module's. */
+bool state_replaces_packed_weight(const tj_state *state);
 /* After that call has succeeded. It cannot fail. */
 void state_commit(tj_state *state, const Overload *overload, const CallArrays *frame);
 
