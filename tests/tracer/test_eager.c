@@ -103,6 +103,38 @@ static void old_ops_make_room_and_nothing_leaks(void **state) {
     assert_int_equal(counts.live, 0);
 }
 
+/* Each shape has 2^15 elements, so that the ops differ but share one kernel. */
+static void negate_in_shape(tj_context *c, tj_tensor *x, int number) {
+    enum { RANK = 5, BITS = 15 };
+    int64_t shape[RANK];
+    int left = BITS;
+    for (int axis = 0; axis < RANK - 1; axis++, number /= BITS + 1) {
+        shape[axis] = 1 << number % (BITS + 1);
+        left -= number % (BITS + 1);
+    }
+    if (left < 0) return;
+    shape[RANK - 1] = 1 << left;
+    tj_scope scope = tj_scope_begin(c);
+    x = tj_reshape(x, TJ_LIST(shape[0], shape[1], shape[2], shape[3], shape[4]));
+    for (int call = 0; call < 3; call++)
+        assert_true(((const float *)tj_data(tj_neg(x)))[777] == -777);
+    tj_scope_end(scope, NULL);
+}
+
+static void shapes_that_never_end_get_a_bounded_amount_of_code(void **state) {
+    (void)state;
+    enum { MOST_COMPILED = 2048, PAST_THE_BOUND = 12344 /* 2,100 shapes */ };
+    Heard heard = {0};
+    tj_context *c = tj_context_new(.threads = 1, .cache_folder = "", .log = hear, .log_user = &heard);
+    tj_tensor *x = counting(c, 1 << 15);
+    for (int number = 0; number < PAST_THE_BOUND; number++)
+        negate_in_shape(c, x, number);
+    assert_int_equal(heard.compilations, MOST_COMPILED);
+    negate_in_shape(c, x, 0);
+    assert_int_equal(heard.compilations, MOST_COMPILED + 1);
+    tj_context_free(c);
+}
+
 /* In a child, which keeps the variable to itself. */
 static void eager_code_needs_no_llvm(void **state) {
     (void)state;
@@ -138,6 +170,7 @@ int main(void) {
         cmocka_unit_test(large_ops_and_gradients_are_compiled_at_once_but_not_in_a_check),
         cmocka_unit_test(a_compiled_op_reports_a_bad_index),
         cmocka_unit_test(old_ops_make_room_and_nothing_leaks),
+        cmocka_unit_test(shapes_that_never_end_get_a_bounded_amount_of_code),
         CONTEXT_TEST(a_write_to_a_slice_is_in_place_unless_a_clone_would_see_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,11 @@
 
 #include <math.h>
 
-enum { MOST_ENTRIES = 512, MOST_BYTES = 1 << 30 };
+enum {
+    MOST_ENTRIES = 512,
+    MOST_BYTES = 1 << 30,
+    MOST_GRAPHS_EVER = 2048, /* that are compiled, since machine code stays loaded */
+};
 
 /* Work is counted in elements read or written. */
 enum {
@@ -32,7 +36,7 @@ typedef struct Entry {
     double work_so_far;
     Executable *executable;
     double bytes;    /* a bound on the room that the executable keeps for its temporaries */
-    bool is_refused; /* by the compiler */
+    bool is_refused; /* by the compiler, or for want of room for its code */
 } Entry;
 
 typedef struct EagerCache {
@@ -41,6 +45,8 @@ typedef struct EagerCache {
     uint64_t uses;
     double bytes;
     bool lacks_compiler;
+    Digest compiled[MOST_GRAPHS_EVER];
+    int compiled_count;
 } EagerCache;
 
 /* ---- Costs */
@@ -113,9 +119,13 @@ static Entry *least_recently_used(EagerCache *cache, bool compiled) {
     return oldest;
 }
 
+static bool is_same_key(Digest a, Digest b) {
+    return a.low == b.low && a.high == b.high;
+}
+
 static Entry *entry_for(EagerCache *cache, Digest key) {
     Entry *entry = cache->entries, *end = entry + cache->count;
-    while (entry < end && (entry->key.low != key.low || entry->key.high != key.high))
+    while (entry < end && !is_same_key(entry->key, key))
         entry++;
     if (entry == end) {
         if (cache->count < MOST_ENTRIES) {
@@ -134,6 +144,15 @@ static bool has_earned_code(Entry *entry, double work) {
     entry->work_so_far += work;
     entry->calls++;
     return entry->work_so_far >= WORK_OF_COMPILING || (work >= NOTICEABLE_WORK && entry->calls >= FEW_CALLS);
+}
+
+/* A graph that was compiled before finds its kernels loaded, so it needs no new place. */
+static bool claim_place_for_code(EagerCache *cache, Digest key) {
+    for (int i = 0; i < cache->compiled_count; i++)
+        if (is_same_key(cache->compiled[i], key)) return true;
+    if (cache->compiled_count == MOST_GRAPHS_EVER) return false;
+    cache->compiled[cache->compiled_count++] = key;
+    return true;
 }
 
 static void make_room(EagerCache *cache, double bytes) {
@@ -193,6 +212,8 @@ static Entry *entry_of_graph(EagerCache *cache, Env *env, const Graph *graph) {
 
 static bool compile_entry(tj_context *context, Env *env, Entry *entry, const Graph *graph, double bytes) {
     EagerCache *cache = context->eager_cache;
+    entry->is_refused = !claim_place_for_code(cache, entry->key);
+    if (entry->is_refused) return false;
     make_room(cache, bytes);
     entry->executable =
         compile_graph(context, env, graph_clone(env, graph), &(tj_compile_options){.device = TJ_CPU}, false);
