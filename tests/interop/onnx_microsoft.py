@@ -48,6 +48,9 @@ def fused() -> Iterator[Variant]:
     for name in ("Tanh", "Sigmoid", "Softplus", "Softsign"):
         yield node("FusedGemm", [normal(3, 5)], normal(4, 5), normal(4), transB=1, beta=0.5, activation=name)
     yield node("FusedGemm", [normal(5, 3)], normal(5, 4), transA=1, activation="Elu", activation_alpha=0.7)
+    factors = [normal(3, 5)], normal(5, 4)
+    yield node("FusedGemm", *factors, activation="Selu", activation_alpha=1.3, activation_gamma=0.6)
+    yield node("FusedGemm", *factors, activation="ThresholdedRelu", activation_alpha=0.7)
     yield node("FusedMatMul", [normal(2, 5, 3)], [normal(4, 5)], transA=1, transB=1, alpha=0.25)
     yield node(
         "FusedMatMul", [normal(3, 2, 6, 5)], [normal(4, 2, 6, 5)], transBatchA=1, transBatchB=1, transB=1
@@ -185,13 +188,9 @@ def eight_bits() -> Iterator[Variant]:
         yield node("QLinearMul", *x, codes(5, dtype=dtype), *y[1:], *result)
         yield node("QLinearSigmoid", *x, *result)
         yield node("QLinearLeakyRelu", *x, *result, alpha=0.3)
-        yield node(
-            "QLinearSoftmax",
-            *x,
-            np.array(1 / 256, np.float32),
-            np.array(np.iinfo(dtype).min, dtype),
-            opset=13,
-        )
+        shares = np.array(1 / 256, np.float32), np.array(np.iinfo(dtype).min, dtype)
+        for attributes in ({"opset": 13}, {"opset": 11}, {"opset": 11, "axis": 2}):
+            yield node("QLinearSoftmax", *x, *shares, **attributes)
         yield node("QLinearConcat", *result, *x, *y, axis=-2)
         yield node("QLinearWhere", [normal(3, 1, 5) > 0], *x, *y, *result)
         for last in (0, 1):
@@ -199,6 +198,9 @@ def eight_bits() -> Iterator[Variant]:
             yield node(
                 "QLinearAveragePool", *x, *result, kernel_shape=[2, 3], pads=[1, 1, 0, 1], channels_last=last
             )
+        overhanging = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 0], "ceil_mode": 1}
+        for counted in (0, 1):
+            yield node("QLinearAveragePool", *x, *result, count_include_pad=counted, **overhanging)
     wide = [scales(3), codes(3, dtype=np.uint16)]
     yield node("QuantizeLinear", [100 * normal(2, 3)], *wide, axis=1)
     yield node("DequantizeLinear", [codes(2, 3, dtype=np.uint16, most=65535)], *wide, axis=1)

@@ -30,7 +30,12 @@ Value *translate_average_pool(Site *s) {
     if (!read_pool_window(s, x, &window)) return NULL;
     Attrs attrs = pool_attrs(s, x, &window);
     attrs.count_padding = attribute_int(s, "count_include_pad", 0);
-    return build(s->b, OP_AVG_POOL, VALUES(x), &attrs);
+    if (s->variant != COUNTS_OVERHANG || !attrs.count_padding || !attrs.ceil_mode)
+        return build(s->b, OP_AVG_POOL, VALUES(x), &attrs);
+    int64_t size;
+    attrs.count_padding = false;
+    if (!shape_count(builder_env(s->b), window.count, window.size, &size)) return NULL;
+    return build_sum_pool(s->b, x, &attrs, size);
 }
 
 Value *translate_max_pool(Site *s) {

@@ -55,6 +55,10 @@ bool read_kernel(Site *s, const Value *x, const Value *weight, Window *window);
 /* The node's convolution, of these operands. */
 Value *convolve(Site *s, Value *x, Value *weight, Value *bias);
 
+/* ---- pooling.c */
+/* A variant of AveragePool: count_include_pad also counts where ceil_mode takes a window past the padding. */
+enum { COUNTS_OVERHANG = 1 };
+
 /* ---- attention.c */
 /* From [batch, time, heads * features] to [batch, heads, time, features], and back. */
 Value *split_heads(Site *s, Value *x, Dim heads);

@@ -31,13 +31,16 @@ static Value *activated(Site *s, Value *x, const double given[2]) {
         SOFTPLUS,
         LEAKY_RELU,
         ELU,
+        THRESHOLDED_RELU,
         HARD_SIGMOID,
+        SELU,
         CLIP
     };
     Builder *b = s->b;
-    int chosen = attribute_choice(s, "activation",
-                                  CHOICES("", "Relu", "Tanh", "Sigmoid", "HardSwish", "Softsign", "Softplus",
-                                          "LeakyRelu", "Elu", "HardSigmoid", "Clip"));
+    int chosen =
+        attribute_choice(s, "activation",
+                         CHOICES("", "Relu", "Tanh", "Sigmoid", "HardSwish", "Softsign", "Softplus",
+                                 "LeakyRelu", "Elu", "ThresholdedRelu", "HardSigmoid", "Selu", "Clip"));
     site_require(s, (chosen < LEAKY_RELU || !isnan(given[0])) && (chosen < HARD_SIGMOID || !isnan(given[1])),
                  "a parameter of the activation is missing");
     switch (chosen) {
@@ -49,6 +52,8 @@ static Value *activated(Site *s, Value *x, const double given[2]) {
     case SOFTPLUS: return build_unary(b, OP_SOFTPLUS, x);
     case LEAKY_RELU: return build(b, OP_LEAKY_RELU, VALUES(x), &(Attrs){.alpha = given[0]});
     case ELU: return build(b, OP_ELU, VALUES(x), &(Attrs){.alpha = given[0]});
+    case THRESHOLDED_RELU: return build_masked(b, build_from(b, OP_LESS, given[0], build_widened(b, x)), x);
+    case SELU: return build_elu(b, x, given[0], given[1], 1);
     case HARD_SIGMOID:
         return build(b, OP_HARD_SIGMOID, VALUES(x), &(Attrs){.alpha = given[0], .beta = given[1]});
     case CLIP: return build_clamp_between(b, x, given[0], given[1]);
@@ -70,7 +75,8 @@ Value *translate_fused_conv(Site *s) {
 }
 
 Value *translate_fused_gemm(Site *s) {
-    double given[] = {attribute_real(s, "activation_alpha", NAN), attribute_real(s, "activation_beta", NAN)};
+    double given[] = {attribute_real(s, "activation_alpha", NAN),
+                      attribute_real(s, "activation_beta", attribute_real(s, "activation_gamma", NAN))};
     return activated(s, translate_gemm(s), given);
 }
 

@@ -40,7 +40,7 @@ Value *translate_quantized_leaky_relu(Site *s) {
 }
 
 Value *translate_quantized_average_pool(Site *s) {
-    return translate_between(s, translate_average_pool, 0);
+    return translate_between(s, translate_average_pool, COUNTS_OVERHANG);
 }
 
 Value *translate_quantized_global_pool(Site *s) {
@@ -51,8 +51,10 @@ Value *translate_quantized_mean(Site *s) {
     return translate_between(s, translate_reduce_mean, 0);
 }
 
+/* Without an axis it takes the last whatever its attribute `opset` is, as Softmax does from opset 13. */
 Value *translate_quantized_softmax(Site *s) {
-    s->opset = (int)attribute_count(s, "opset");
+    int opset = (int)attribute_count(s, "opset");
+    s->opset = find_attribute(s, "axis") ? opset : 13;
     return translate_between(s, translate_softmax, OP_SOFTMAX);
 }
 

@@ -266,6 +266,8 @@ Value *translate_group_query_attention(Site *s) {
     attribute_choice(s, "k_quant_type", CHOICES("NONE"));
     attribute_choice(s, "v_quant_type", CHOICES("NONE"));
     refuse_if(s, attribute_int(s, "qk_output", 0), "qk_output");
+    int64_t window = attribute_int(s, "local_window_size", -1);
+    refuse_if(s, window == 0, "a local_window_size of 0");
     Attention attention = grouped_heads(s);
     Value *old_key = optional_operand(s, INPUT_PAST_KEY), *old_value = optional_operand(s, INPUT_PAST_VALUE);
     if (!site_require(s, !old_key == !old_value, "past_key and past_value must be given together"))
@@ -292,7 +294,7 @@ Value *translate_group_query_attention(Site *s) {
     attention.scale = read_scale(s, attention.query);
     attention.cap = attribute_real(s, "softcap", 0);
     tj_dtype dtype = dtype_widened(dtype_of(attention.query));
-    Value *seen = build_seen_keys(b, places, total, attribute_int(s, "local_window_size", -1));
+    Value *seen = build_seen_keys(b, places, total, window);
     attention.mask =
         plus_bias(s, build_hidden_unless(b, seen, NULL, dtype), optional_operand(s, INPUT_SCORE_BIAS));
     if (has_operand(s, INPUT_SINKS))
