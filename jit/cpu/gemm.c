@@ -360,9 +360,8 @@ static Expr *prefetch_next_panel(const Gemm *gemm, const GemmTile *tile, Blockin
     return expr_prefetch(k, panels, dim_add(arena, next, dim_scale(arena, step, share)), NEAR_LEVEL2, term);
 }
 
-/* Each iteration of each tile fetches its share, if that is no more than a cache line. */
-static Expr *prefetch_upcoming(const Gemm *gemm, const GemmTile *tile, Kernel *k, const GemmPlace *place,
-                               Dim tile_number, Dim tiles, Expr *term) {
+Expr *gemm_prefetch_upcoming(const Gemm *gemm, const GemmTile *tile, Kernel *k, const GemmPlace *place,
+                             Dim tile_number, Dim tiles, Expr *term) {
     Arena *arena = k->arena;
     const GemmUpcoming *upcoming = &gemm->upcoming;
     if (!upcoming->buffer) return term;
@@ -400,9 +399,9 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
             : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
     Expr *term = expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
     term = prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term);
-    term = prefetch_upcoming(gemm, tile, k, place,
-                             dim_add(k->arena, dim_mul(k->arena, at.panel, blocking.row_tiles), in_block),
-                             dim_mul(k->arena, blocking.panels, blocking.row_tiles), term);
+    term = gemm_prefetch_upcoming(
+        gemm, tile, k, place, dim_add(k->arena, dim_mul(k->arena, at.panel, blocking.row_tiles), in_block),
+        dim_mul(k->arena, blocking.panels, blocking.row_tiles), term);
     /* An exact target may not take a long sum in blocks, so it carries that in float64. */
     tj_dtype carried = gemm->l->target->exact && sum_drifts(gemm, tile) ? TJ_FLOAT64 : gemm->dtype;
     result.sum = expr_cast(k, expr_reduce(k, OP_ADD, &depth, expr_cast(k, term, carried)), gemm->dtype);

@@ -89,6 +89,11 @@ Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile);
 Dim gemm_span_panels(const Gemm *gemm, const GemmTile *tile, Fused *packer, int skipped, GemmPlace *place,
                      Site *site, Dim *batch_size);
 
+/* `term`, with a hint for this iteration's share of what is upcoming, if that is no more than a cache line.
+ */
+Expr *gemm_prefetch_upcoming(const Gemm *gemm, const GemmTile *tile, Kernel *k, const GemmPlace *place,
+                             Dim tile_number, Dim tiles, Expr *term);
+
 typedef struct GemmResult {
     GemmPlace place;
     Expr *sum;

@@ -1,6 +1,6 @@
-/* A matmul whose weight stays narrow in memory. A task takes one panel. With few rows the time goes on
- * fetching it, so it is widened in registers, and each block's sum is scaled once. With more, a stage widens
- * it into the thread's scratch, and a Gemm multiplies by that. */
+/* A matmul whose weight stays narrow in memory. A task takes one panel. It is widened in registers, and each
+ * block's sum is scaled once. Where many rows would repeat the decoding, a stage instead widens it into the
+ * thread's scratch, and a Gemm multiplies by that. */
 #include "jit/cpu/narrow_weight.h"
 #include "jit/cpu/templates.h"
 #include "support/integers.h"
@@ -8,11 +8,16 @@
 #include <math.h>
 
 enum {
-    MOST_STREAMING_ROWS = 4,
-    TILE_ROWS = 6,
+    MOST_TILE_ROWS = 6,
     BLOCK_ROWS = 256, /* in a task: enough to pay for its widening */
     UNROLLED_STEPS = 4,
 };
+
+/* A multiply-add takes four, and eight sums only just hide that. */
+#define LEAST_STEP_CYCLES 4.6
+/* For each vector. */
+#define STAGE_CYCLES 2.5
+#define LOAD_CYCLES 0.1
 
 typedef struct NarrowProduct {
     Gemm gemm; /* of one task */
@@ -20,27 +25,49 @@ typedef struct NarrowProduct {
     NarrowWeight weight;
     Operand left;
     GemmTile tile;
+    bool is_staged;
     Dim rows, depth;
     Dim tasks[2], task[2]; /* blocks of rows, and panels */
     Buffer *widened;
 } NarrowProduct;
 
-static bool widens_in_registers(const NarrowProduct *p) {
-    return typical_size(p->rows) <= MOST_STREAMING_ROWS && p->weight.depth % NARROW_GROUP == 0 &&
-           !p->c->l->target->exact;
+/* What widening a vector in registers adds to the arithmetic that it serves. */
+static double decoding_cycles(const NarrowWeight *weight) {
+    return weight->bits == 16 ? 0.05 : weight->bits == 8 ? 0.3 : 0.6;
 }
 
-static GemmTile choose_tile(const NarrowProduct *p) {
-    int registers = machine_of(p->c->l->target)->vector_registers, rows = TILE_ROWS, copies = NARROW_COPIES;
-    if (typical_size(p->rows) <= MOST_STREAMING_ROWS)
-        rows = typical_size(p->rows) <= 1 ? 1 : registers / (2 * NARROW_COPIES);
-    else if ((rows + 1) * copies >= registers)
-        copies /= 2;
-    return (GemmTile){.rows = cut_axis(p->gemm.rows, rows, 1, true),
-                      .columns = {p->gemm.columns, copies, p->weight.columns.lanes},
-                      .depth_lanes = 1,
-                      .chains = 1,
-                      .unrolled = p->weight.depth % UNROLLED_STEPS ? 1 : UNROLLED_STEPS};
+/* Keeps the tile if it takes the fewest cycles so far for one step along the depth of a panel. */
+static void consider_tile(NarrowProduct *p, int most_rows, int copies, bool is_staged) {
+    Lowering *l = p->c->l;
+    Cut rows = cut_axis(p->gemm.rows, most_rows, 1, true);
+    int sums = rows.copies * copies, vectors = p->weight.columns.copies;
+    int words = !is_staged && p->weight.bits < 8 ? copies : 0;
+    if (vectors % copies ||
+        (rows.copies > 1 && sums + copies + words >= machine_of(l->target)->vector_registers))
+        return;
+    double step = fmax(sums / 2.0, LEAST_STEP_CYCLES) + LOAD_CYCLES * (rows.copies + copies) +
+                  (is_staged ? 0 : decoding_cycles(&p->weight) * copies);
+    double tiles = ceil(fmax(1, typical_size(p->gemm.rows)) / rows.copies) * vectors / copies;
+    double cycles = tiles * step + (is_staged ? STAGE_CYCLES * vectors : 0);
+    if (cycles >= p->tile.cycles) return;
+    int unrolled = p->weight.depth % UNROLLED_STEPS ? 1 : UNROLLED_STEPS;
+    p->is_staged = is_staged;
+    p->tile = (GemmTile){.rows = rows,
+                         .columns = {p->gemm.columns, copies, p->weight.columns.lanes},
+                         .depth_lanes = 1,
+                         .chains = 1,
+                         .unrolled = is_staged ? unrolled : NARROW_GROUP,
+                         .cycles = cycles};
+}
+
+/* Widening in registers sums by blocks, and takes whole groups. */
+static void choose_tile(NarrowProduct *p) {
+    bool needs_stage = p->c->l->target->exact || p->weight.depth % NARROW_GROUP;
+    p->tile.cycles = INFINITY;
+    for (int is_staged = needs_stage; is_staged <= 1; is_staged++)
+        for (int rows = 1; rows <= MOST_TILE_ROWS; rows++)
+            for (int copies = 1; copies <= p->weight.columns.copies; copies++)
+                consider_tile(p, rows, copies, is_staged);
 }
 
 static Dims row_shape(const Contraction *c) {
@@ -96,11 +123,11 @@ static bool describe(NarrowProduct *p, const Contraction *c) {
                      .depth = {&p->depth, 1},
                      .rows = block_rows,
                      .run = block_rows,
-                     .columns = dim_const((int64_t)NARROW_COPIES * p->weight.columns.lanes),
+                     .columns = dim_const((int64_t)p->weight.columns.copies * p->weight.columns.lanes),
                      .left = read_left,
                      .right = read_widened,
                      .right_value = c->right};
-    p->tile = choose_tile(p);
+    choose_tile(p);
     return true;
 }
 
@@ -122,25 +149,29 @@ static void open_tasks(const NarrowProduct *p, Kernel *k, Dim *task) {
     k->scheduled = true;
 }
 
-static Dim span_panel_columns(const NarrowProduct *p, Kernel *k) {
-    int lanes = p->weight.columns.lanes;
-    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(NARROW_COPIES));
-    return dim_add(k->arena, dim_scale(k->arena, copy, lanes),
-                   nest_add(k, &k->nest, AXIS_VECTOR, dim_const(lanes)));
+static Dim span_columns(Kernel *k, Cut cut, Dim tile) {
+    Dim copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(cut.copies));
+    return cut_place(k->arena, cut, tile, copy, nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes)));
 }
 
 static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
     Kernel *k = fused->k;
+    const GemmTile *tile = &p->tile;
     GemmResult result = {0};
-    Dim row_tile = nest_add(k, &k->nest, AXIS_LOOP, cut_tiles(k->arena, p->tile.rows));
-    Dim row_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(p->tile.rows.copies));
-    result.place.row = cut_place(k->arena, p->tile.rows, row_tile, row_copy, dim_const(0));
-    NarrowPlace at = {p->task[1], span_panel_columns(p, k)};
+    Dims tiles = DIMS(cut_tiles(k->arena, tile->rows), cut_tiles(k->arena, tile->columns));
+    Dim row_tile = nest_add(k, &k->nest, AXIS_LOOP, tiles.at[0]);
+    Dim column_tile = nest_add(k, &k->nest, AXIS_LOOP, tiles.at[1]);
+    Dim row_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies));
+    result.place.row = cut_place(k->arena, tile->rows, row_tile, row_copy, dim_const(0));
+    NarrowPlace at = {p->task[1], span_columns(k, tile->columns, column_tile)};
     Nest blocks = {0}, within = {0};
     result.place.column = at.column;
     result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &at);
     Expr *left = read_left(&p->gemm, fused, &result.place);
     Expr *term = expr_binary(k, OP_MUL, left, narrow_unscaled(&p->weight, k, &at));
+    term = gemm_prefetch_upcoming(&p->gemm, tile, k, &result.place,
+                                  index_flatten(k->arena, DIMS(row_tile, column_tile), tiles),
+                                  dim_product(k->arena, tiles), term);
     result.sum = expr_reduce(k, OP_ADD, &blocks,
                              narrow_scaled(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
     return result;
@@ -157,17 +188,14 @@ static void add_widening_stage(NarrowProduct *p, Fused *owner) {
     open_tasks(p, k, task);
     NarrowPlace at = {task[1]};
     Dim depth = narrow_span_depth(&p->weight, k, &k->nest, &k->nest, &at);
-    at.column = span_panel_columns(p, k);
+    at.column = span_columns(k, (Cut){p->gemm.columns, p->weight.columns.copies, p->weight.columns.lanes},
+                             dim_const(0));
     kernel_store(k, p->widened, widened_address(p, depth, at.column),
                  narrow_scaled(&p->weight, k, &at, narrow_unscaled(&p->weight, k, &at)), NULL);
 }
 
 static GemmResult multiply_from_scratch(NarrowProduct *p, Fused *fused) {
-    Arena *arena = fused->k->arena;
-    int64_t size = narrow_panel_size(&p->weight);
     add_widening_stage(p, fused);
-    p->gemm.upcoming =
-        (GemmUpcoming){p->weight.codes, dim_scale(arena, dim_offset(arena, p->task[1], 1), size), size};
     return gemm_build(&p->gemm, &p->tile, fused, NULL);
 }
 
@@ -180,8 +208,10 @@ static Expr *build_narrow_product(const Contraction *c, const Choice *choice, co
     p.left = operand_laid_out(l, fused, c->left, order_row_major(rank_of(c->left)), NULL);
     if (!narrow_weight_pack(&p.weight, fused) || !begin_tiling(l, access)) return NULL;
     open_tasks(&p, fused->k, p.task);
-    GemmResult result =
-        widens_in_registers(&p) ? multiply_in_registers(&p, fused) : multiply_from_scratch(&p, fused);
+    int64_t size = narrow_panel_size(&p.weight);
+    p.gemm.upcoming =
+        (GemmUpcoming){p.weight.codes, dim_scale(l->arena, dim_offset(l->arena, p.task[1], 1), size), size};
+    GemmResult result = p.is_staged ? multiply_from_scratch(&p, fused) : multiply_in_registers(&p, fused);
     Dim index[TJ_MAX_RANK];
     spread_row(&p, result.place.row, index);
     index[c->shape.count - 1] =

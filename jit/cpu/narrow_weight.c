@@ -4,8 +4,14 @@
 #include "ir/build.h"
 #include "support/integers.h"
 
+#include <float.h>
+#include <math.h>
+
 enum {
     LEAST_ELEMENTS = 1 << 14, /* a smaller matrix stays in the cache, however wide */
+    FEW_VECTORS = 4,          /* across a panel */
+    MANY_VECTORS = 6,
+    MANY_PANELS = 64,
     LONGEST_BLOCK = 128,
     LEAST_BLOCK = 16,
     MOST_PROBED_NODES = 64,
@@ -13,6 +19,8 @@ enum {
     WORD = 32,
     BYTES_AHEAD = 2048,
 };
+
+#define HIGH_NIBBLES_SIGNS 0x88880000U
 
 /* ---- Recognising */
 
@@ -60,7 +68,8 @@ static bool is_number(const Value *value, double wanted) {
 typedef struct Parts {
     Element code, zero, scale;
     int bits;
-    bool is_biased; /* half of the codes' range is subtracted, so they can be stored as signed ones */
+    bool is_biased; /* half of the codes' range is subtracted; bytes and high nibbles are then packed as
+                       signed */
 } Parts;
 
 static int code_bits(const Value *codes) {
@@ -136,18 +145,27 @@ static bool has_blocks_of(const NarrowWeight *weight, int64_t block, Parts *part
            !varies_along(l, k, &parts->scale, index_depends(k, within), &budget);
 }
 
+/* More sizes of tile divide a wide panel. But the last one repeats the columns by which it would hang over,
+ * and those tiles spare no register for a widening of several instructions. */
+static bool suits_wide_panels(const NarrowWeight *weight, tj_dtype dtype) {
+    int64_t width = (int64_t)MANY_VECTORS * weight->columns.lanes, columns = weight->columns.extent.constant;
+    return dtype == TJ_FLOAT16 && machine_of(weight->l->target)->converts_float16 &&
+           (columns % width == 0 || columns > MANY_PANELS * width);
+}
+
 bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight) {
     if (!lowered(l, right)->constant || dtype_of(right) != TJ_FLOAT32) return false;
     int lanes = machine_lanes(machine_of(l->target), TJ_FLOAT32);
     int64_t depth = dim_of(right, -2).constant, columns = dim_of(right, -1).constant,
             count = type_static_count(type_of(right));
-    if (count < LEAST_ELEMENTS || count != depth * columns || columns < NARROW_COPIES * lanes) return false;
-    *weight = (NarrowWeight){l, right, depth, .columns = {dim_const(columns), NARROW_COPIES, lanes}};
+    if (count < LEAST_ELEMENTS || count != depth * columns || columns < FEW_VECTORS * lanes) return false;
+    *weight = (NarrowWeight){l, right, depth, .columns = {dim_const(columns), FEW_VECTORS, lanes}};
     for (weight->block = LONGEST_BLOCK; weight->block >= LEAST_BLOCK; weight->block /= 2) {
         Parts parts;
         if (!has_blocks_of(weight, weight->block, &parts)) continue;
         weight->bits = parts.bits;
-        weight->is_signed = parts.is_biased || dtype_of(parts.code.value) == TJ_INT8;
+        weight->is_biased = parts.is_biased;
+        if (suits_wide_panels(weight, dtype_of(parts.code.value))) weight->columns.copies = MANY_VECTORS;
         return true;
     }
     return false;
@@ -157,7 +175,7 @@ bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight) {
  * line of scales and one of zero points for each block. */
 
 static int64_t panel_width(const NarrowWeight *weight) {
-    return (int64_t)NARROW_COPIES * weight->columns.lanes;
+    return (int64_t)weight->columns.copies * weight->columns.lanes;
 }
 
 static int64_t lines_in_group(const NarrowWeight *weight) {
@@ -217,11 +235,7 @@ static Parts parts_at(const NarrowWeight *weight, Dim depth, Dim column) {
 static Expr *read_code(const NarrowWeight *weight, const Packer *p, Dim depth) {
     Parts parts = parts_at(weight, depth, p->column);
     Expr *code = lower_read(weight->l, p->site, parts.code.value, parts.code.index);
-    return parts.is_biased ? expr_with(p->site.fused->k, OP_XOR, code, 1 << (weight->bits - 1)) : code;
-}
-
-static Expr *nibble_offset(Kernel *k, Dim step) {
-    return expr_cast(k, expr_index(k, dim_scale(k->arena, step, NIBBLE)), TJ_UINT32);
+    return weight->is_biased && weight->bits == 8 ? expr_with(p->site.fused->k, OP_XOR, code, 1 << 7) : code;
 }
 
 static Expr *read_word(const NarrowWeight *weight, Packer *p) {
@@ -230,8 +244,10 @@ static Expr *read_word(const NarrowWeight *weight, Packer *p) {
     Dim step = nest_add(k, &group, AXIS_LOOP, dim_const(NARROW_GROUP));
     p->site.open |= nest_set(&group);
     Expr *code = read_code(weight, p, dim_add(k->arena, dim_scale(k->arena, p->line, NARROW_GROUP), step));
-    return expr_reduce(k, OP_ADD, &group,
-                       expr_binary(k, OP_SHIFT_LEFT, expr_cast(k, code, TJ_UINT32), nibble_offset(k, step)));
+    Expr *offset = expr_cast(k, expr_index(k, dim_scale(k->arena, step, NIBBLE)), TJ_UINT32);
+    Expr *word =
+        expr_reduce(k, OP_ADD, &group, expr_binary(k, OP_SHIFT_LEFT, expr_cast(k, code, TJ_UINT32), offset));
+    return weight->is_biased ? expr_with(k, OP_XOR, word, HIGH_NIBBLES_SIGNS) : word;
 }
 
 static Buffer *pack_codes(const NarrowWeight *weight, Fused *owner, const Parts *parts) {
@@ -301,12 +317,31 @@ static Expr *read_parameter(const NarrowWeight *weight, Kernel *k, const NarrowP
     return expr_cast(k, hint_ahead(k, buffer, line, panel_width(weight), parameter), TJ_FLOAT32);
 }
 
-/* Shifting the nibble to the top and back clears its neighbours, and extends its sign if it has one. */
+/* In the low half of a word a nibble is part of a float32's mantissa as it lies. It only needs the exponent
+ * that makes its lowest bit count one. */
+static Expr *low_nibble(const NarrowWeight *weight, Kernel *k, Expr *word, int low_bit) {
+    double lead = ldexp(1, FLT_MANT_DIG - 1 - low_bit);
+    Expr *bits = expr_binary(k, OP_OR, expr_with(k, OP_AND, word, ((1 << NIBBLE) - 1) << low_bit),
+                             expr_bitcast(k, expr_number(k, TJ_FLOAT32, lead), TJ_UINT32));
+    return expr_with(k, OP_SUB, expr_bitcast(k, bits, TJ_FLOAT32),
+                     lead + (weight->is_biased ? 1 << (NIBBLE - 1) : 0));
+}
+
+/* Shifting it to the top and back clears its neighbours, and extends its sign if it has one. */
+static Expr *high_nibble(const NarrowWeight *weight, Kernel *k, Expr *word, int low_bit) {
+    Expr *top = expr_with(k, OP_SHIFT_LEFT, word, WORD - NIBBLE - low_bit);
+    Expr *code =
+        expr_with(k, OP_SHIFT_RIGHT, weight->is_biased ? expr_bitcast(k, top, TJ_INT32) : top, WORD - NIBBLE);
+    return expr_cast(k, expr_bitcast(k, code, TJ_INT32), TJ_FLOAT32);
+}
+
+/* The two ways use different units of a core. */
 static Expr *nibble_of(const NarrowWeight *weight, Kernel *k, Expr *word, Dim step) {
-    Dim above = dim_sub(k->arena, dim_const(NARROW_GROUP - 1), step);
-    Expr *top = expr_binary(k, OP_SHIFT_LEFT, word, nibble_offset(k, above));
-    if (weight->is_signed) top = expr_bitcast(k, top, TJ_INT32);
-    return expr_bitcast(k, expr_with(k, OP_SHIFT_RIGHT, top, WORD - NIBBLE), TJ_INT32);
+    Expr *numbers[NARROW_GROUP];
+    for (int i = 0; i < NARROW_GROUP; i++)
+        numbers[i] = i < NARROW_GROUP / 2 ? low_nibble(weight, k, word, i * NIBBLE)
+                                          : high_nibble(weight, k, word, i * NIBBLE);
+    return expr_choose(k, step, numbers, NARROW_GROUP);
 }
 
 Expr *narrow_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {

@@ -6,19 +6,16 @@
 #include "jit/cpu/tiles.h"
 #include "jit/lower/operands.h"
 
-enum {
-    NARROW_COPIES = 4, /* vectors across a panel */
-    NARROW_GROUP = 8,  /* steps of the depth whose 4-bit codes share a word */
-};
+enum { NARROW_GROUP = 8 /* steps of the depth whose 4-bit codes share a word */ };
 
 /* The layout depends on the weight and the machine alone, so all variants of a program share one packing. */
 typedef struct NarrowWeight {
     Lowering *l;
     const Value *value;
     int64_t depth, block;
-    Cut columns;
+    Cut columns; /* into panels */
     int bits;
-    bool is_signed;
+    bool is_biased;
     Buffer *codes, *zeros, *scales; /* once packed; the last two only if the weight has them */
 } NarrowWeight;
 

@@ -91,21 +91,33 @@ static const Weight weights[] = {
     {TJ_UINT8, 168, 130, 32, .is_packed = true},
     {TJ_UINT8, 131, 128, 64, .is_packed = true, .has_zeros = true},
     {TJ_INT4, 128, 128, 32, .has_zeros = true},
+    {TJ_FLOAT16, 8, 3100},
     {TJ_UINT4, 144, 128, 128, .has_zeros = true},
 };
 
-static void one_row_widens_in_registers(void **state) {
+static void few_rows_widen_in_registers(void **state) {
     for (int i = 0; i < COUNT_OF(weights); i++)
-        check_product(*state, weights[i], i % 3 ? 1 : 3, (CompileOptions){0});
+        check_product(*state, weights[i], i % 3 ? 1 : 7, (CompileOptions){0});
 }
 
-static void many_rows_share_a_widened_panel(void **state) {
+static void many_rows_read_the_same_panels(void **state) {
     for (int i = 0; i < COUNT_OF(weights); i++)
-        check_product(*state, weights[i], i == 4 ? 259 : 7, (CompileOptions){0});
+        check_product(*state, weights[i], i == 4 ? 259 : 61, (CompileOptions){0});
 }
 
 static void exact_arithmetic_keeps_the_weight_narrow(void **state) {
     check_product(*state, weights[4], 1, (CompileOptions){.exact = true});
+}
+
+/* Where a vector has four lanes, and half precision is widened by arithmetic. */
+static void the_plainest_vectors_read_every_format(void **state) {
+#ifdef __x86_64__
+    for (int i = 0; i < COUNT_OF(weights); i++)
+        check_product(*state, weights[i], i % 2 ? 1 : 25, (CompileOptions){.vectors = "sse2"});
+#else
+    (void)state;
+    skip();
+#endif
 }
 
 static void every_number_of_rows_reads_one_packing(void **state) {
@@ -121,7 +133,7 @@ static void every_number_of_rows_reads_one_packing(void **state) {
 
 static void infinities_and_nans_reach_the_same_results(void **state) {
     Env *env = *state;
-    for (int rows = 3; rows <= 7; rows += 4) {
+    for (int rows = 3; rows <= 63; rows += 60) {
         Subject subject = product_new(env, weights[4], rows, (CompileOptions){0});
         Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, weights[4].depth}), *expected = NULL;
         element_from_double(TJ_FLOAT32, x->data, weights[4].depth - 1, -INFINITY);
@@ -144,9 +156,10 @@ static void scales_that_change_within_a_block_are_applied_ahead(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(one_row_widens_in_registers),
-        ENV_TEST(many_rows_share_a_widened_panel),
+        ENV_TEST(few_rows_widen_in_registers),
+        ENV_TEST(many_rows_read_the_same_panels),
         ENV_TEST(exact_arithmetic_keeps_the_weight_narrow),
+        ENV_TEST(the_plainest_vectors_read_every_format),
         ENV_TEST(every_number_of_rows_reads_one_packing),
         ENV_TEST(infinities_and_nans_reach_the_same_results),
         ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),
