@@ -16,14 +16,18 @@ bool dtype_holds_integers(tj_dtype dtype) {
            dtype == TJ_UINT2;
 }
 
-Value *build_round_into(Builder *b, Value *x, tj_dtype dtype) {
+/* For floats that are whole numbers. */
+static Value *saturate_into(Builder *b, Value *x, tj_dtype dtype) {
     bool is_signed = dtype_is(dtype, DTYPE_SIGNED) || dtype == TJ_INT4 || dtype == TJ_INT2;
     int bits = dtype_bits(dtype) - is_signed;
     /* A limit that the float cannot hold would round up, and then wrap. */
     if (builder_ok(b) && bits > dtype_significant_bits(dtype_of(x))) x = build_cast(b, x, TJ_FLOAT64);
     double end = ldexp(1, bits);
-    return build_cast(b, build_clamp_between(b, build_unary(b, OP_ROUND, x), is_signed ? -end : 0, end - 1),
-                      dtype);
+    return build_cast(b, build_clamp_between(b, x, is_signed ? -end : 0, end - 1), dtype);
+}
+
+Value *build_round_into(Builder *b, Value *x, tj_dtype dtype) {
+    return saturate_into(b, build_unary(b, OP_ROUND, x), dtype);
 }
 
 /* `recode` rounds up to a power of two. The other ways get there first, by clearing the fraction. */
@@ -54,7 +58,7 @@ Value *build_quantize(Builder *b, Value *steps, Value *zero_point, tj_dtype dtyp
     steps = build_widened(b, steps);
     if (dtype_holds_integers(dtype)) steps = build_unary(b, OP_ROUND, steps);
     if (zero_point) steps = build_add(b, steps, build_cast(b, zero_point, dtype_of(steps)));
-    return dtype_holds_integers(dtype) ? build_round_into(b, steps, dtype)
+    return dtype_holds_integers(dtype) ? saturate_into(b, steps, dtype)
                                        : build_convert(b, steps, dtype, narrowing);
 }
 

@@ -1,6 +1,7 @@
 /* Hands each contraction to the template whose plan is cheapest. */
 #include "ir/compose.h"
 #include "ir/rewrite.h"
+#include "jit/cpu/pairs.h"
 #include "jit/cpu/templates.h"
 
 enum { LEAST_STORED_SUMS = 4096 };
@@ -40,13 +41,15 @@ void note_choice(Kernel *k, const char *name, const Choice *choice) {
 }
 
 const Template *choose_template(const Contraction *c, Choice *best) {
-    static const Template *const templates[] = {
-        &narrow_product_template, &matmul_template,  &weight_gradient_template,
-        &narrow_groups_template,  &direct_template,  &winograd_template,
-        &along_lines_template,    &one_row_template, &deep_product_template};
+    static const Template *const templates[] = {&narrow_product_template,  &matmul_template,
+                                                &weight_gradient_template, &narrow_groups_template,
+                                                &direct_template,          &winograd_template,
+                                                &along_lines_template,     &one_row_template,
+                                                &deep_product_template,    &integer_winograd_template};
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};
+        if (contraction_is_paired(c) && !templates[i]->takes_pairs) continue;
         if (!templates[i]->plan(c, &choice)) continue;
         if (chosen && choice.cycles >= (1 - templates[i]->margin) * best->cycles) continue;
         chosen = templates[i];
@@ -102,7 +105,11 @@ Expr *cpu_contract(const LoweringTarget *target, Lowering *l, const Access *acce
     (void)target;
     Contraction c = contraction_of(l, node);
     Choice choice = {0};
-    const Template *chosen = choose_template(&c, &choice);
+    const Template *chosen = contraction_take_pairs(&c) ? choose_template(&c, &choice) : NULL;
+    if (!chosen) {
+        c = contraction_of(l, node);
+        chosen = choose_template(&c, &choice);
+    }
     if (!chosen || env_failed(l->env)) return NULL;
     if (has_costly_scalar_epilogue(&c, &choice, access->site.fused))
         return build_apart(chosen, &c, &choice, access);

@@ -49,6 +49,7 @@ struct Gemm {
      * only so much of the last axis of depth, which is a whole number of gemm_depth_step. */
     const Dim *needed_rows, *needed_columns, *needed_depth;
     GemmUpcoming upcoming; /* optional, where the kernel has its task */
+    bool paired;           /* pairs.h: `dtype` is that of the panels' words, and `depth` counts pairs */
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;

@@ -12,18 +12,18 @@ enum { USUAL_LEVEL2_BYTES = 512 << 10 };
 enum { SSE2, SSE4, AVX2, AVX512, NEON };
 
 static const Level levels[] = {
-    [SSE2] = {"x86-64", "sse2", {X86, "x86-64", 16, 16, false, false, USUAL_LEVEL2_BYTES}},
+    [SSE2] = {"x86-64", "sse2", {X86, "x86-64", 16, 16, false, false, USUAL_LEVEL2_BYTES, 4}},
     [SSE4] = {"x86-64-v2",
               "sse2",
-              {X86, "x86-64-v2", 16, 16, false, true, USUAL_LEVEL2_BYTES},
+              {X86, "x86-64-v2", 16, 16, false, true, USUAL_LEVEL2_BYTES, 4},
               {0x00982201, 0, 0x01}},
     [AVX2] = {"x86-64-v3",
               "avx2",
-              {X86, "x86-64-v3", 32, 16, true, true, USUAL_LEVEL2_BYTES},
+              {X86, "x86-64-v3", 32, 16, true, true, USUAL_LEVEL2_BYTES, 8},
               {0x3cd83201, 0x00000128, 0x21, 0x06}},
     [AVX512] = {"x86-64-v4",
                 "avx512",
-                {X86, "x86-64-v4", 64, 32, true, true, 2 * USUAL_LEVEL2_BYTES},
+                {X86, "x86-64-v4", 64, 32, true, true, 2 * USUAL_LEVEL2_BYTES, 16},
                 {0x3cd83201, 0xd0030128, 0x21, 0xe6}},
     [NEON] = {"aarch64",
               "neon",

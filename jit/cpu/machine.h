@@ -9,6 +9,7 @@ typedef struct Machine {
     int vector_bytes, vector_registers;
     bool converts_float16, rounds; /* in one instruction */
     int64_t level2_bytes;
+    int dot_lanes; /* of its widest instruction that adds products of int16 in pairs; zero if it has none */
 } Machine;
 
 /* A level of an architecture. */

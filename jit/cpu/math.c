@@ -1,6 +1,7 @@
 /* Spelling out what the machine has no instruction for: Philox and half precision here, and the functions of
  * elementary.h. */
 #include "jit/cpu/elementary.h"
+#include "jit/cpu/quantizing.h"
 #include "jit/cpu/target.h"
 #include "jit/kernel/transform.h"
 
@@ -142,6 +143,7 @@ static bool has_exp(const Kernel *k) {
 }
 
 void cpu_expand_math(const LoweringTarget *target, Kernel *k) {
+    shorten_quantizing(k);
     if (has_exp(k)) transform_kernel(&(Transform){.k = k, .replace = expand_denominator});
     transform_kernel(&(Transform){.k = k, .replace = expand, .user = (void *)target});
 }

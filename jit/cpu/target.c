@@ -19,16 +19,16 @@ static void lower_kept(const LoweringTarget *target, struct Lowering *l, const N
 }
 
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
-    cpu->target =
-        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
-                              .fuse_gates = cpu_fuse_gates, .algorithms = cpu_algorithms, .calls_host = true,
-                              .least_split_bytes = LEAST_SPLIT_BYTES, .block_elements = BLOCK_ELEMENTS,
-                              .packs_live_weights = options->packs_live_weights},
-                 .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
-                 .jit = jit,
-                 .describe = cpu_describe,
-                 .load = cpu_load,
-                 .list = cpu_list};
+    cpu->target = (Target){
+        .lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
+                     .fuse_gates = cpu_fuse_gates, .algorithms = cpu_algorithms, .calls_host = true,
+                     .multiplies_integers = true, .least_split_bytes = LEAST_SPLIT_BYTES,
+                     .block_elements = BLOCK_ELEMENTS, .packs_live_weights = options->packs_live_weights},
+        .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
+        .jit = jit,
+        .describe = cpu_describe,
+        .load = cpu_load,
+        .list = cpu_list};
     const Machine *machine = &cpu->machine;
     if (!machine_for_host(&cpu->machine, env, options->vectors)) return false;
     label_append(&cpu->target.identity, "%s %s, %d registers of %d bytes, a cache of %lld%s", machine->triple,

@@ -28,11 +28,13 @@ typedef struct Template {
     Expr *(*build)(const Contraction *c, const Choice *choice, const Access *access);
     /* The share of an earlier template's cycles that this one has to save, to be chosen over it. */
     double margin;
-    bool preempts; /* it saves memory too, so where it applies no later one is asked */
+    bool preempts;    /* it saves memory too, so where it applies no later one is asked */
+    bool takes_pairs; /* pairs.h */
 } Template;
 
 extern const Template narrow_product_template, matmul_template, weight_gradient_template, direct_template,
-    narrow_groups_template, winograd_template, along_lines_template, one_row_template, deep_product_template;
+    narrow_groups_template, winograd_template, along_lines_template, one_row_template, deep_product_template,
+    integer_winograd_template;
 
 /* The one whose plan is cheapest; NULL if none applies. */
 const Template *choose_template(const Contraction *c, Choice *best);

@@ -26,11 +26,11 @@ static void print_place(Text *text, const Kernel *k, const Expr *expr) {
 
 static void print_expr(Text *text, const Kernel *k, const Expr *expr) {
     static const char *const kinds[] = {
-        [EXPR_CONSTANT] = "constant", [EXPR_INDEX] = "index",    [EXPR_HOLDS] = "0 <=",
-        [EXPR_LOAD] = "load",         [EXPR_FMA] = "fma",        [EXPR_REDUCE] = "reduce",
-        [EXPR_CHOOSE] = "choose",     [EXPR_CHECK] = "check",    [EXPR_PREFETCH] = "prefetch",
-        [EXPR_STORE] = "store",       [EXPR_GATE] = "gate",      [EXPR_PREPARED] = "prepared",
-        [EXPR_FALLBACK] = "fallback", [EXPR_PENDING] = "pending"};
+        [EXPR_CONSTANT] = "constant", [EXPR_INDEX] = "index",     [EXPR_HOLDS] = "0 <=",
+        [EXPR_LOAD] = "load",         [EXPR_FMA] = "fma",         [EXPR_REDUCE] = "reduce",
+        [EXPR_CHOOSE] = "choose",     [EXPR_CHECK] = "check",     [EXPR_PREFETCH] = "prefetch",
+        [EXPR_STORE] = "store",       [EXPR_GATE] = "gate",       [EXPR_PREPARED] = "prepared",
+        [EXPR_FALLBACK] = "fallback", [EXPR_PENDING] = "pending", [EXPR_DOT] = "dot"};
     text_format(text, "    g%d: %s = %s", expr->id, dtype_short_name(expr->dtype),
                 expr->kind == EXPR_OP ? op_name(expr->op) : kinds[expr->kind]);
     if (expr->kind == EXPR_FALLBACK) text_format(text, " %s", op_name(expr->op));

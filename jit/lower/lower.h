@@ -36,6 +36,8 @@ typedef struct LoweringTarget {
     bool (*fuse_gates)(const struct LoweringTarget *target, struct Lowering *l, const Node *node);
     /* By op. One that it has no launcher for is decomposed, so only cumsum must have one. */
     const AlgorithmLauncher *algorithms;
+    /* It has kernels for the products of ir/passes/integer_products.h. */
+    bool multiplies_integers;
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */

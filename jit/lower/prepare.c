@@ -1,6 +1,6 @@
 /* What happens to a graph before it is lowered. */
 #include "ir/compose.h"
-#include "ir/passes/passes.h"
+#include "ir/passes/integer_products.h"
 #include "ir/rewrite.h"
 #include "jit/lower/lower.h"
 #include "jit/lower/newest.h"
@@ -11,8 +11,10 @@ static PassOptions pass_options(const LoweringTarget *target, bool verify) {
 }
 
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {
+    static const Pass quantized = {"quantized", "", recognize_quantized_products};
     PassOptions options = pass_options(target, verify);
-    return graph_optimize(graph, &options);
+    return (!target->multiplies_integers || pass_run(&quantized, graph, &options)) &&
+           graph_optimize(graph, &options);
 }
 
 /* Even one that never holds is left to the run, which may not reach its block. */
@@ -101,17 +103,21 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass group = {"group", "", group_heads}, guard = {"guard", "", add_guards};
+    static const Pass tidying[] = {{"fold", "", fold_constants}, {"simplify", "", simplify}};
+    static const Pass narrow = {"narrow", "", narrow_integer_products};
     static const Pass after[] = {
-        {"fold", "", fold_constants},         {"simplify", "", simplify},
         {"lookups", "", postpone_lookups},    {"cse", "", eliminate_common_subexpressions},
         {"dce", "", eliminate_dead_code},     {"blockwise", "", compute_blockwise},
         {"newest", "", read_newest_versions}, {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
-    bool done = graph_optimize(graph, &options) && pass_run(&group, graph, &options) &&
+    bool done = lower_optimize_graph(graph, target, verify) && pass_run(&group, graph, &options) &&
                 pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) && lower_fit_algorithms(graph) &&
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));
+    for (int i = 0; done && i < COUNT_OF(tidying); i++)
+        done = pass_run(&tidying[i], graph, &options);
+    if (done && target->multiplies_integers) done = pass_run(&narrow, graph, &options);
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);
     return done;

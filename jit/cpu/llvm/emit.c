@@ -250,6 +250,7 @@ static LLVMValueRef accumulate(Emitter *e, const Expr *reduce, const Expr *term,
         if (e->llvm->IsConstant(exists))
             return e->llvm->IsNull(exists) ? sum : accumulate(e, reduce, term->operands[1], sum);
     }
+    if (term->kind == EXPR_DOT && reduce->op == OP_ADD) return emit_dot(e, term, sum);
     if (!reduce->bits || reduce->op != OP_ADD || term->kind != EXPR_OP || term->op != OP_MUL)
         return emit_fold(e, reduce, sum, emit_wide(e, term, lanes));
     LLVMValueRef arguments[] = {emit_wide(e, term->operands[0], lanes), NULL, sum};
@@ -371,6 +372,7 @@ static LLVMValueRef make_expr(Emitter *e, const void *what) {
     case EXPR_HOLDS: return emit_index_expr(e, expr);
     case EXPR_LOAD: return emit_load(e, expr);
     case EXPR_REDUCE: return emit_reduce(e, expr);
+    case EXPR_DOT: return emit_dot(e, expr, constant_bits(e, TJ_INT32, 0, lanes));
     case EXPR_CHECK: return emit_check(e, expr);
     case EXPR_PREPARED: return emit_is_prepared(e, expr->buffer);
     case EXPR_CHOOSE: return emit_wide(e, expr->operands[index_here(e, expr->index).constant], lanes);

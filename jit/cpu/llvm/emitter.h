@@ -107,6 +107,9 @@ LLVMValueRef call_like(Emitter *e, const char *name, LLVMValueRef *arguments, in
 LLVMValueRef load_from(Emitter *e, LLVMTypeRef type, LLVMValueRef pointer);
 LLVMValueRef element_pointer(Emitter *e, LLVMTypeRef type, LLVMValueRef base, LLVMValueRef offset);
 
+/* ---- dot.c: `sum` plus an EXPR_DOT. */
+LLVMValueRef emit_dot(Emitter *e, const Expr *dot, LLVMValueRef sum);
+
 /* ---- ops.c. The operands have one number of lanes. */
 LLVMValueRef emit_op(Emitter *e, const Expr *expr, LLVMValueRef *x);
 /* One step of a reduction. */

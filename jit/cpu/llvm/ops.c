@@ -189,10 +189,31 @@ static LLVMValueRef emit_integer_op(Emitter *e, const Expr *expr, LLVMValueRef *
     }
 }
 
+static bool is_limit(const Expr *expr, Op op) {
+    return expr->kind == EXPR_OP && expr->op == op && expr->operands[1]->kind == EXPR_CONSTANT &&
+           fabs(element_to_double(expr->dtype, &expr->operands[1]->bits, 0)) < INT32_MAX;
+}
+
+/* Whether it makes an integer of a float that is clamped within int32, as quantizing does. */
+static bool casts_clamped(const Expr *cast) {
+    const Expr *x = cast->operands[0];
+    return dtype_is(x->dtype, DTYPE_FLOAT) && dtype_is(cast->dtype, DTYPE_INTEGER) &&
+           cast->dtype != TJ_UINT64 && is_limit(x, OP_MIN) && is_limit(x->operands[0], OP_MAX);
+}
+
+static LLVMValueRef truncate_clamped(Emitter *e, LLVMValueRef x, tj_dtype to) {
+    LLVMValueRef number =
+        emit_select(e, compare_floats(e, LLVMRealORD, x, x), x, e->llvm->ConstNull(e->llvm->TypeOf(x)));
+    return resize_int(e, emit_conversion(e, LLVMFPToSI, number, value_type(e, TJ_INT32, lanes_of(e, x))),
+                      TJ_INT32, to);
+}
+
 LLVMValueRef emit_op(Emitter *e, const Expr *expr, LLVMValueRef *x) {
     tj_dtype from = expr->operands[0]->dtype;
     switch (expr->op) {
-    case OP_CAST: return emit_cast(e, x[0], from, expr->dtype);
+    case OP_CAST:
+        return casts_clamped(expr) ? truncate_clamped(e, x[0], expr->dtype)
+                                   : emit_cast(e, x[0], from, expr->dtype);
     case OP_BITCAST:
         return emit_conversion(e, LLVMBitCast, x[0], value_type(e, expr->dtype, lanes_of(e, x[0])));
     case OP_SELECT: return emit_select(e, x[0], x[1], x[2]);

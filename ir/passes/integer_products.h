@@ -1,0 +1,27 @@
+/* Passes for a back end that multiplies 16-bit integers faster than it does floats. */
+#pragma once
+
+#include "ir/passes/passes.h"
+
+/* ---- whole_range.c */
+typedef struct WholeRange {
+    double low, high; /* infinite if the elements are not known to be whole numbers */
+} WholeRange;
+
+/* What dtypes, small constants, sums and views tell of the elements of `value`. */
+WholeRange whole_range(const PassOptions *options, const Value *value);
+/* Whether an integer dtype has all of it. */
+bool range_fits(WholeRange range, tj_dtype dtype);
+double range_magnitude(WholeRange range);
+
+/* ---- recognize_quantized.c: turns a product of two dequantized tensors into one of integers, whose sums are
+ * then scaled. It has to run before folding, which makes plain floats of small weights. */
+bool recognize_quantized_products(Graph *graph, const PassOptions *options);
+
+/* ---- narrow_integers.c: where the operands of an int32 matmul or conv fit int16, makes each a cast from
+ * that, or the right one from int8, and makes their depth even. It has to run after folding and simplifying,
+ * which undo such casts. */
+bool narrow_integer_products(Graph *graph, const PassOptions *options);
+
+/* Whether a matmul, linear or conv has the depth, and the filters in each group, to gain by integers. */
+bool suits_integer_product(const Node *node);

@@ -1,0 +1,73 @@
+/* The range of a value whose elements are whole numbers. */
+#include "ir/passes/integer_products.h"
+
+#include "ir/build.h"
+
+#include <math.h>
+
+enum { MOST_PASSED_NODES = 10 };
+
+#define UNKNOWN ((WholeRange){-INFINITY, INFINITY})
+
+/* Every whole number in it is one of the dtype's. */
+static WholeRange exact_range(tj_dtype dtype) {
+    double end = ldexp(1, dtype_significant_bits(dtype));
+    if (dtype_is(dtype, DTYPE_FLOAT)) return (WholeRange){-end, end};
+    end = ldexp(1, dtype_bits(dtype) - dtype_is(dtype, DTYPE_SIGNED));
+    return (WholeRange){dtype_is(dtype, DTYPE_SIGNED) ? -end : 0, end - 1};
+}
+
+bool range_fits(WholeRange range, tj_dtype dtype) {
+    WholeRange exact = exact_range(dtype);
+    return range.low >= exact.low && range.high <= exact.high;
+}
+
+double range_magnitude(WholeRange range) {
+    return fmax(-range.low, range.high);
+}
+
+static WholeRange range_of_array(const Array *array) {
+    WholeRange range = {0, 0};
+    for (int64_t i = 0; i < array->count; i++) {
+        double number = array_double(array, i);
+        if (number != floor(number)) return UNKNOWN;
+        range = i ? (WholeRange){fmin(range.low, number), fmax(range.high, number)}
+                  : (WholeRange){number, number};
+    }
+    return range;
+}
+
+static WholeRange follow(const PassOptions *options, const Value *value, int passed);
+
+/* As if the node neither wrapped nor rounded. */
+static WholeRange range_of_node(const PassOptions *options, const Node *node, int passed) {
+    switch (node->op) {
+    case OP_CONSTANT:
+        return pass_may_read(options, node->results[0]) ? range_of_array(node->attrs->data) : UNKNOWN;
+    case OP_CAST:
+    case OP_RESHAPE:
+    case OP_TRANSPOSE:
+    case OP_BROADCAST:
+    case OP_SLICE: return follow(options, node->inputs[0], passed);
+    case OP_ADD:
+    case OP_SUB: {
+        WholeRange x = follow(options, node->inputs[0], passed), y = follow(options, node->inputs[1], passed);
+        return node->op == OP_ADD ? (WholeRange){x.low + y.low, x.high + y.high}
+                                  : (WholeRange){x.low - y.high, x.high - y.low};
+    }
+    default: return UNKNOWN;
+    }
+}
+
+static WholeRange follow(const PassOptions *options, const Value *value, int passed) {
+    tj_dtype dtype = dtype_of(value);
+    if (!dtype_is(dtype, DTYPE_INTEGER | DTYPE_FLOAT)) return UNKNOWN;
+    WholeRange range =
+        value->node && passed < MOST_PASSED_NODES ? range_of_node(options, value->node, passed + 1) : UNKNOWN;
+    if (range_fits(range, dtype)) return range;
+    return dtype_is(dtype, DTYPE_INTEGER) ? exact_range(dtype) : UNKNOWN;
+}
+
+WholeRange whole_range(const PassOptions *options, const Value *value) {
+    return follow(options, value, 0);
+}
