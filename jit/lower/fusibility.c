@@ -60,7 +60,9 @@ static Obstacle row_obstacle(const Lowering *l, const Value *value, const Access
     const Fused *fused = access->site.fused;
     AxisSet repeated = repeated_axes(value, access);
     if (has_fixed_loops(fused)) return OBSTACLE_NOT_ELEMENTWISE;
-    bool is_the_row = reads_plainly(l, value, access) && (!fused->k->row || fused->k->row == repeated);
+    /* A stage runs a task at a time, and no task has the whole of a row. */
+    bool is_the_row = !fused->staged_index && reads_plainly(l, value, access) &&
+                      (!fused->k->row || fused->k->row == repeated);
     return repeated && !is_the_row ? OBSTACLE_BROADCAST : OBSTACLE_NONE;
 }
 

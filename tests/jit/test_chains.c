@@ -122,6 +122,25 @@ static void a_wide_window_reads_a_compact_copy(void **state) {
                 1, TOLERANCE);
 }
 
+/* The first is that of an instance norm, and the last that of the whole picture. */
+static void a_statistic_that_bands_share_is_computed_before_them(void **state) {
+    static const char *const axes[] = {"2, 3", "2", "1, 2, 3"};
+    for (int i = 0; i < COUNT_OF(axes); i++) {
+        char text[400];
+        (void)snprintf(text, sizeof text,
+                       "graph g(%%x: f32[1, 16, 24, 30], %%d: f32[16, 1, 3, 3]) {\n"
+                       "%%m = reduce_max(%%x) {axes = [%s], keep_dims = true}\n %%s = sub(%%x, %%m)\n"
+                       "%%y = conv(%%s, %%d) {groups = 16, padding = [1, 1, 1, 1]}\n return %%y }",
+                       axes[i]);
+        Subject subject =
+            subject_new(*state, text, (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
+        assert_agrees(&subject, 1, TOLERANCE);
+        assert_int_equal(count_in_listing(&subject, " of a band"), 1);
+        assert_int_equal(count_in_listing(&subject, ": conv {sub conv}"), 1);
+        subject_free(&subject);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(bottlenecks_agree),
@@ -130,6 +149,7 @@ int main(void) {
         ENV_TEST(a_ring_feeds_another_ring),
         ENV_TEST(a_value_with_another_reader_is_stored),
         ENV_TEST(a_wide_window_reads_a_compact_copy),
+        ENV_TEST(a_statistic_that_bands_share_is_computed_before_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
