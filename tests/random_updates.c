@@ -68,16 +68,23 @@ static Value *scatter_rows(Scope *s, Value *x) {
                  &(Attrs){.mode = modes[below(s, COUNT_OF(modes))]});
 }
 
-/* x[start][column:column + 2] = ..., as the tracer records it. */
+static Value *write_in_line(Builder *b, Value *line, Value *part, int column) {
+    return build(b, OP_SLICE_UPDATE, VALUES(line, part), &(Attrs){.starts = DIMS(dim_const(column))});
+}
+
+/* x[start][column:column + 2] = ..., or x[start][column:column + 4][1:3] = ..., as the tracer records them.
+ */
 static Value *write_through_view(Scope *s, Value *x) {
     Builder *b = &s->b;
     Dim start = some_start(s);
     Value *line = build_index(b, x, 0, start);
     for (int writes = 1 + below(s, 2); writes > 0; writes--) {
         Value *source = build_flatten(b, some_row(s)),
-              *two = build_narrow(b, source, 0, dim_const(3), dim_const(2));
-        line = build(b, OP_SLICE_UPDATE, VALUES(line, two),
-                     &(Attrs){.starts = DIMS(dim_const(below(s, COLUMNS - 1)))});
+              *part = build_narrow(b, source, 0, dim_const(3), dim_const(2));
+        int column = below(s, COLUMNS - 3);
+        if (below(s, 2))
+            part = write_in_line(b, build_narrow(b, line, 0, dim_const(column), dim_const(4)), part, 1);
+        line = write_in_line(b, line, part, column);
         if (!below(s, 3)) add_to(&s->rows, build_unsqueeze(b, line, 0));
     }
     return write_at(s, x, build_unsqueeze(b, line, 0), start, 0, 1);

@@ -32,11 +32,18 @@ static Storage storage_of_slice(Lowering *l, const Node *node, const Storage *wh
     return slice;
 }
 
+/* An inner update may write back a slice of its own, which has been updated earlier still. */
+static const Node *first_write_of(const Lowering *l, const Node *update) {
+    while (lowered(l, update->results[0])->first_inner_update)
+        update = lowered(l, update->results[0])->first_inner_update;
+    return update;
+}
+
 static void lower_slice_update(Lowering *l, const Node *node, const Storage *to) {
     const Value *update = node->inputs[1];
     const Node *first_inner = lowered(l, node->results[0])->first_inner_update;
     Delivery slice = {.to = storage_of_slice(l, node, to), .anchor = node, .block = node->parent};
-    deliver_operand(l, node, to, first_inner ? first_inner : node);
+    deliver_operand(l, node, to, first_write_of(l, node));
     if (first_inner) {
         /* The slice is updated where it lies, so nothing is left to write back. */
         lowered(l, beneath_rearrangements(first_inner->inputs[0]))->written_back_to =

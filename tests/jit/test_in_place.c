@@ -267,6 +267,30 @@ static void the_last_strip_of_a_scatter_may_be_short(void **state) {
     subject_free(&subject);
 }
 
+/* y = x.clone(); y[1][2][3:5] = u. The copy must come before the innermost write, and so must a reader. */
+static void a_write_through_three_views_is_kept(void **state) {
+    static const char *const starts[] = {"%y = reshape(%x) {shape = [4, 5, 8]}", "%y = exp(%x)"};
+    for (int i = 0; i < COUNT_OF(starts); i++) {
+        SCRATCH_TEXT(text, *state);
+        text_format(&text,
+                    "graph g(%%x: f32[4, 5, 8], %%u: f32[2]) { %s\n"
+                    "%%a = slice(%%y) {starts = [1, 0, 0], shape = [1, 5, 8]}\n"
+                    "%%plane = reshape(%%a) {shape = [5, 8]}\n"
+                    "%%b = slice(%%plane) {starts = [2, 0], shape = [1, 8]}\n"
+                    "%%line = reshape(%%b) {shape = [8]}\n"
+                    "%%line2 = slice_update(%%line, %%u) {starts = [3]}\n"
+                    "%%old = reduce_sum(%%y) {axes = [0, 1]}\n"
+                    "%%b2 = reshape(%%line2) {shape = [1, 8]}\n"
+                    "%%plane2 = slice_update(%%plane, %%b2) {starts = [2, 0]}\n"
+                    "%%a2 = reshape(%%plane2) {shape = [1, 5, 8]}\n"
+                    "%%y2 = slice_update(%%y, %%a2) {starts = [1, 0, 0]}\n return %%y2, %%old }",
+                    starts[i]);
+        Subject subject = subject_new(*state, text_string(&text), (SubjectOptions){0});
+        assert_agrees(&subject, 0, 1e-5);
+        subject_free(&subject);
+    }
+}
+
 static Executable *compile(void *jit, Env *env, const Graph *graph) {
     return jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){.verify = true});
 }
@@ -291,6 +315,7 @@ int main(void) {
         ENV_TEST(a_cancelled_call_changes_no_state),
         ENV_TEST(threads_share_a_scatter_by_columns),
         ENV_TEST(the_last_strip_of_a_scatter_may_be_short),
+        ENV_TEST(a_write_through_three_views_is_kept),
         ENV_TEST(random_updates_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
