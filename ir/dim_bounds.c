@@ -70,6 +70,64 @@ Interval atom_interval(const Atom *atom) {
     return (Interval){min_int(left.low, 0), max_int(left.high, 0)};
 }
 
+/* ---- Counterexamples. Most questions have no proof, and an example shows that far sooner than a search. */
+
+typedef struct Example {
+    int64_t least, spread; /* a size is `least` and a part of `spread`, which its name picks */
+    bool at_last_step;     /* of each counter; else at its first */
+} Example;
+
+/* Both are false on overflow, or where a divisor or a counter's extent is not positive. */
+static bool evaluate_dim(const Example *example, Dim dim, int64_t *value);
+
+static bool evaluate_atom(const Example *example, const Atom *atom, int64_t *value) {
+    int64_t left, right;
+    if (!evaluate_dim(example, atom->left, &left) || !evaluate_dim(example, atom->right, &right))
+        return false;
+    if (atom->bounded ? left <= 0 : (atom->kind == ATOM_DIV || atom->kind == ATOM_MOD) && right <= 0)
+        return false;
+    switch (atom->kind) {
+    case ATOM_SYMBOL:
+        if (atom->bounded)
+            *value = example->at_last_step ? left - 1 : 0;
+        else
+            *value = example->least + (int64_t)(atom->hash % (uint64_t)example->spread);
+        break;
+    case ATOM_DIV: *value = floor_div(left, right); break;
+    case ATOM_MOD: *value = floor_mod(left, right); break;
+    case ATOM_MIN: *value = min_int(left, right); break;
+    case ATOM_MAX: *value = max_int(left, right); break;
+    }
+    return true;
+}
+
+static bool evaluate_dim(const Example *example, Dim dim, int64_t *value) {
+    *value = dim.constant;
+    for (int i = 0; dim.sum && i < dim.sum->term_count; i++) {
+        const DimTerm *term = &dim.sum->terms[i];
+        int64_t product = term->coefficient, factor = 0;
+        for (int j = 0; j < term->atom_count; j++)
+            if (!evaluate_atom(example, term->atoms[j], &factor) || !checked_mul(product, factor, &product))
+                return false;
+        if (!checked_add(*value, product, value)) return false;
+    }
+    return true;
+}
+
+/* Whether `b - a - gap` is negative in some example. */
+static bool has_counterexample(Dim a, Dim b, int gap) {
+    static const Example examples[] = {{100, 900, true}, {100, 900, false}, {1, 1, true}, {0, 1, true}};
+    for (int i = 0; i < COUNT_OF(examples); i++) {
+        int64_t low, high;
+        if (evaluate_dim(&examples[i], a, &low) && evaluate_dim(&examples[i], b, &high) &&
+            (gap ? high <= low : high < low))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Proofs */
+
 typedef struct Proof {
     Arena *arena;
     int steps_left;
@@ -119,6 +177,7 @@ static bool prove_not_negative(Proof *proof, Dim dim) {
     Interval interval = dim_interval(dim);
     if (env_failed(proof->arena->env) || interval.high < 0 || proof->steps_left-- <= 0) return false;
     if (interval.low >= 0) return true;
+    if (has_counterexample(dim_const(0), dim, 0)) return false;
     for (int lowering = 1; lowering >= 0; lowering--)
         for (int i = 0; dim.sum && i < dim.sum->term_count; i++) {
             const DimTerm *term = &dim.sum->terms[i];
@@ -142,6 +201,7 @@ static bool prove_gap(Arena *arena, Dim a, Dim b, int gap) {
     if (low.low > high.high) return false;
     if (!a.sum && !b.sum) return gap ? a.constant < b.constant : a.constant <= b.constant;
     if ((!b.sum && b.constant >= BEYOND_ANY_SIZE) || (!a.sum && a.constant <= -BEYOND_ANY_SIZE)) return true;
+    if (has_counterexample(a, b, gap)) return false;
     Env env;
     env.allocator = arena->env->allocator;
     env_clear(&env);

@@ -107,11 +107,27 @@ static void a_numbered_symbol_keeps_its_kind_when_copied(void **state) {
     arena_free(a);
 }
 
+/* A search needs scratch memory, so the allocator tells whether there was one. */
+static void a_question_with_counterexamples_is_not_searched(void **state) {
+    (void)state;
+    CountingAllocator counts = {0};
+    Env env = {.allocator = counting_allocator(&counts)};
+    SCRATCH_ARENA(arena, &env);
+    Dim n = dim_symbol(&arena, "n"), blocks = dim_ceil_div(&arena, n, dim_const(64));
+    Dim counter = dim_numbered(&arena, SYMBOL_AXIS, 0, &n);
+    long before = counts.made;
+    assert_int_equal(dim_decide(&arena, counter, RELATION_AT_MOST, blocks), TRUTH_UNKNOWN);
+    assert_int_equal(counts.made, before);
+    assert_int_equal(dim_decide(&arena, counter, RELATION_AT_MOST, n), TRUTH_ALWAYS);
+    assert_true(counts.made > before);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(equal_expressions_have_one_form),
         ENV_TEST(a_numbered_symbol_keeps_its_kind_when_copied),
         ENV_TEST(a_split_index_joins_again),
+        ENV_TEST(a_question_with_counterexamples_is_not_searched),
         ENV_TEST(overflow_is_an_error),
         ENV_TEST(random_expressions_keep_their_values),
     };
