@@ -7,7 +7,16 @@
 #include <float.h>
 #include <math.h>
 
-enum { LEAST_WIDTH = 512, LEAST_ROWS = 2, LEAST_ELEMENTS = 1 << 17 };
+enum { LEAST_WIDTH = 512, LEAST_ROWS = 2, LEAST_ELEMENTS = 1 << 17, MOST_PASSED_NODES = 64 };
+
+/* False also if that takes more than `*budget` nodes to tell. */
+static bool follows_from_constants(const Value *value, int *budget) {
+    const Node *node = value->node;
+    if (!node || node_is_step(node) || --*budget < 0) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (!follows_from_constants(node->inputs[i], budget)) return false;
+    return type_is_static(&value->type);
+}
 
 bool cpu_keeps_softmax(const LoweringTarget *target, const Node *node) {
     const Value *x = node->inputs[0];
@@ -15,7 +24,9 @@ bool cpu_keeps_softmax(const LoweringTarget *target, const Node *node) {
     double rows = 1, width = typical_size(dim_of(x, -1));
     for (int axis = 0; axis < rank_of(x) - 1; axis++)
         rows *= typical_size(dim_of(x, axis));
-    return width >= LEAST_WIDTH && rows >= LEAST_ROWS && rows * width >= LEAST_ELEMENTS;
+    /* Only a step of one kernel is moved ahead of the first call, with all that is made of its result. */
+    return width >= LEAST_WIDTH && rows >= LEAST_ROWS && rows * width >= LEAST_ELEMENTS &&
+           !follows_from_constants(x, &(int){MOST_PASSED_NODES});
 }
 
 typedef struct Softmax {

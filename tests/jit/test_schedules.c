@@ -83,6 +83,16 @@ static void a_wide_softmax_serves_later_widths(void **state) {
     subject_free(&subject);
 }
 
+static void a_wide_softmax_of_weights_is_computed_once(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%x: f32[2, 256], %w: f32[256, 512]) {\n %r = relu(%w)\n"
+                                  "%p = softmax(%r) {axis = 1}\n %y = matmul(%x, %p)\n return %y }",
+                                  (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, "\nkernel "), 1);
+    assert_agrees(&subject, 0, 1e-6);
+    subject_free(&subject);
+}
+
 static void a_gather_asks_for_its_next_row(void **state) {
     Subject subject = subject_new(*state,
                                   "graph g(%x: f32[1100, 1024], %i: i64[1100, 256]) {\n"
@@ -122,6 +132,7 @@ int main(void) {
         ENV_TEST(a_constant_divisor_leaves_no_check),
         ENV_TEST(a_wide_softmax_takes_a_row_at_a_time),
         ENV_TEST(a_wide_softmax_serves_later_widths),
+        ENV_TEST(a_wide_softmax_of_weights_is_computed_once),
         ENV_TEST(a_gather_asks_for_its_next_row),
         ENV_TEST(a_lookup_asks_for_its_next_rows),
         ENV_TEST(a_fold_goes_through_its_windows_if_they_are_few),
