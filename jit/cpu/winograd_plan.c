@@ -423,6 +423,8 @@ static bool is_suitable(const Convolution *c) {
         has_narrow_groups(c) || !dim_is_const(c->channels) || !dim_is_const(c->filters) ||
         dim_is(c->channels, 0) || dim_is(c->filters, 0))
         return false;
+    /* Only a step of one kernel is moved ahead of the first call. */
+    if (lowered(c->l, c->input)->constant && lowered(c->l, c->weight)->constant) return false;
     int64_t phases = 1;
     for (int i = 0; i < c->spatial; i++) {
         const ConvolutionAxis *a = &c->axes[i];

@@ -211,6 +211,17 @@ static void an_epilogue_waits_for_the_repair(void **state) {
     subject_free(&subject);
 }
 
+static void a_convolution_of_weights_alone_is_computed_once(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%x: f32[1, 32, 24, 24], %c: f32[1, 32, 24, 24], %w: f32[32, 32, 3, 3]) {\n"
+                    "%p = conv(%c, %w) {padding = [1, 1, 1, 1]}\n %y = add(%x, %p)\n return %y }",
+                    (SubjectOptions){.frozen = true, .compile.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, "conv"), 0);
+    assert_agrees(&subject, 0, 3e-5);
+    subject_free(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_hostile_pixel_reaches_only_its_windows),
@@ -222,6 +233,7 @@ int main(void) {
         ENV_TEST(an_infinite_weight_gives_infinities),
         ENV_TEST(a_result_keeps_its_bits_beside_and_after_a_nan),
         ENV_TEST(an_epilogue_waits_for_the_repair),
+        ENV_TEST(a_convolution_of_weights_alone_is_computed_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
