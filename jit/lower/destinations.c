@@ -150,7 +150,7 @@ static bool suits(Lowering *l, const Value *value, const Storage *to) {
 
 /* Takes the delivery that asks for the value where it lies already off the list. */
 static const Delivery *take_fulfilled(Lowering *l, const Value *value, const Storage *storage) {
-    const Block *home = value->node ? value->node->parent : value->block;
+    const Block *home = value_block(value);
     for (Delivery **link = &lowered(l, value)->deliveries; *link; link = &(*link)->next) {
         const Delivery *delivery = *link;
         if (delivery->block != home || !storage_equal(l, &delivery->to, storage, value)) continue;

@@ -27,10 +27,6 @@ const Value *beneath_rearrangements(const Value *value) {
     return value;
 }
 
-static const Block *home_of(const Value *value) {
-    return value->node ? value->node->parent : value->block;
-}
-
 static void mark(Liveness *liveness, Value *value) {
     if (liveness->live[value->id]) return;
     liveness->live[value->id] = true;
@@ -41,7 +37,7 @@ static void mark(Liveness *liveness, Value *value) {
 static bool dies_at(const Liveness *liveness, const Value *value, const Node *node) {
     for (; is_rearrangement(value->node); value = value->node->inputs[0])
         if (liveness->live[value->id]) return false;
-    for (const Block *block = node->parent; block != home_of(value); block = block->outer)
+    for (const Block *block = node->parent; block != value_block(value); block = block->outer)
         if (block->owner->op == OP_LOOP) return false;
     return !liveness->live[value->id];
 }
@@ -61,9 +57,9 @@ static void plan_reuse(Lowering *l, const Value *result, const Value *operand) {
 static const Value *start_of_updates(const Lowering *l, const Value *value, const Block *block) {
     const Value *start = NULL;
     for (;;) {
-        while (home_of(value) == block && is_rearrangement(value->node))
+        while (value_block(value) == block && is_rearrangement(value->node))
             value = value->node->inputs[0];
-        if (home_of(value) != block || !lowered(l, value)->reuses) return start ? value : NULL;
+        if (value_block(value) != block || !lowered(l, value)->reuses) return start ? value : NULL;
         start = value = lowered(l, value)->reuses;
     }
 }
@@ -139,7 +135,7 @@ static void plan_if(Liveness *liveness, const Node *node) {
         for (int branch = 0; branch < 2 && keeps_shape(node, i); branch++) {
             const Block *block = node->blocks[branch];
             const Value *start = start_of_updates(l, block->results.at[i], block);
-            if (!start || home_of(start) == block || !dies_at(liveness, start, node)) continue;
+            if (!start || value_block(start) == block || !dies_at(liveness, start, node)) continue;
             plan_reuse(l, node->results[i], start);
             break;
         }
