@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "ir/dtype.h"
 #include "support/hash.h"
 #include "support/integers.h"
 
@@ -27,4 +28,9 @@ static inline uint64_t tjm_header_checksum(const TjmHeader *header) {
 
 static inline uint64_t tjm_aligned(uint64_t offset) {
     return (uint64_t)round_up((int64_t)offset, TJM_ALIGNMENT);
+}
+
+/* Whether two elements share a byte, the first in its low half. An odd last one has zeros above it. */
+static inline bool tjm_pairs_elements(uint64_t version, tj_dtype dtype) {
+    return version >= 2 && dtype_bits(dtype) == 4;
 }

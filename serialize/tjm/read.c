@@ -15,7 +15,7 @@ typedef struct Reader {
     Env *env;
     Arena scratch;
     Arena dimensions; /* apart from the manifest, to be held to the budget */
-    uint64_t budget;
+    uint64_t version, budget;
     const CustomOps *custom_ops;
     Model *model;
     VEC(Array *) arrays;
@@ -74,6 +74,13 @@ static bool read_mode(Reader *reader, const char *spelling, Mode *mode) {
     return *mode != MODE_NONE || fail_unknown(reader, "mode", spelling);
 }
 
+static Array *unpaired(Env *env, tj_dtype dtype, const Tjm__Array *entry, const uint8_t *pairs) {
+    Array *array = array_new(env, dtype, (int)entry->n_shape, entry->shape);
+    for (int64_t i = 0; array && i < array->count; i++)
+        ((uint8_t *)array->data)[i] = pairs[i / 2] >> i % 2 * 4 & 0xf;
+    return array;
+}
+
 static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint64_t data_start,
                        uint64_t *offset) {
     Env *env = reader->env;
@@ -82,7 +89,8 @@ static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint
     if (!read_dtype(reader, entry->dtype, &dtype) ||
         !shape_count(env, (int)entry->n_shape, entry->shape, &count))
         return false;
-    uint64_t size = (uint64_t)count * tj_dtype_size(dtype);
+    bool has_pairs = tjm_pairs_elements(reader->version, dtype);
+    uint64_t size = has_pairs ? (uint64_t)ceil_div(count, 2) : (uint64_t)count * tj_dtype_size(dtype);
     if (entry->offset != *offset - data_start || size > blob->size - *offset)
         return env_fail(env, TJ_ERROR_FORMAT, "its data is not where it belongs");
     const uint8_t *data = blob->bytes + *offset;
@@ -90,9 +98,12 @@ static bool read_array(Reader *reader, const Tjm__Array *entry, Blob *blob, uint
         return env_fail(env, TJ_ERROR_FORMAT,
                         "the %" PRIu64 " bytes from byte %" PRIu64 " are damaged: their checksum is wrong",
                         size, *offset);
+    if (has_pairs && count % 2 && data[size - 1] >> 4)
+        return env_fail(env, TJ_ERROR_FORMAT, "bits follow its last element");
     *offset += size;
-    Array *array = arena_adopt(&reader->scratch,
-                               array_in_blob(env, dtype, (int)entry->n_shape, entry->shape, blob, data));
+    Array *array = arena_adopt(&reader->scratch, has_pairs ? unpaired(env, dtype, entry, data)
+                                                           : array_in_blob(env, dtype, (int)entry->n_shape,
+                                                                           entry->shape, blob, data));
     return array && VEC_PUSH(&reader->scratch, &reader->arrays, array) && check_element_codes(env, array);
 }
 
@@ -320,6 +331,7 @@ Model *tjm_read(Env *env, Blob *blob, const CustomOps *custom_ops) {
     Reader reader = {env,
                      {.env = env},
                      {.env = env},
+                     .version = header.version,
                      .budget = reading_budget(header.manifest_size),
                      .custom_ops = custom_ops};
     Bytes packed = {blob->bytes + sizeof header, header.manifest_size};

@@ -5,7 +5,8 @@
 #include "ir/model.h"
 #include "support/file.h"
 
-enum { TJM_VERSION = 1 };
+/* The second has two 4-bit elements in a byte. A model without any is written as the first. */
+enum { TJM_VERSION = 2 };
 
 #define TJM_MAGIC "\x89TJM\r\n\x1a\n"
 

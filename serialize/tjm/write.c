@@ -14,8 +14,10 @@ typedef struct Writer {
     Arena arena;
     VEC(const Array *) arrays;
     VEC(Tjm__Array *) entries; /* in step with the arrays */
+    VEC(Bytes) contents;       /* each array as the file has it */
     Map constants;             /* from a checksum and a shape to the place of such an array */
     uint64_t data_size;
+    bool has_pairs;
     uint32_t *numbers; /* for the values of the graph that is being written, by id */
     uint32_t value_count;
 } Writer;
@@ -24,10 +26,23 @@ typedef VEC(Tjm__Dimension *) DimensionVec;
 typedef VEC(Tjm__Port *) PortMessages;
 typedef VEC(uint32_t) NumberVec;
 
-static uint32_t add_array(Writer *writer, const Array *array, uint64_t checksum) {
+static Bytes content_of(Writer *writer, const Array *array) {
+    if (!array->count || !tjm_pairs_elements(TJM_VERSION, array->dtype))
+        return (Bytes){array->data, array_bytes(array)};
+    size_t size = (size_t)ceil_div(array->count, 2);
+    uint8_t *pairs = ARENA_NEW(&writer->arena, uint8_t, size);
+    for (int64_t i = 0; pairs && i < array->count; i++)
+        pairs[i / 2] |= (uint8_t)((((const uint8_t *)array->data)[i] & 0xf) << i % 2 * 4);
+    writer->has_pairs = true;
+    return (Bytes){pairs, pairs ? size : 0};
+}
+
+static uint32_t add_array(Writer *writer, const Array *array) {
     Arena *arena = &writer->arena;
-    uint64_t offset = tjm_aligned(writer->data_size);
-    writer->data_size = offset + array_bytes(array);
+    Bytes content = content_of(writer, array);
+    uint64_t offset = tjm_aligned(writer->data_size), checksum = hash_bytes(content.at, content.size);
+    writer->data_size = offset + content.size;
+    VEC_PUSH(arena, &writer->contents, content);
     Tjm__Array *entry =
         WIRE_NEW(arena, Tjm__Array, tjm__array, .dtype = (char *)dtype_short_name(array->dtype),
                  .n_shape = (size_t)array->rank, .shape = (int64_t *)array->shape, .offset = offset,
@@ -45,7 +60,7 @@ static uint32_t add_constant(Writer *writer, const Array *array) {
                       hash_bytes(array->shape, (size_t)array->rank * sizeof(int64_t))};
     const uint32_t *known = map_get(&writer->constants, key, sizeof key);
     if (known && array_identical(writer->arrays.at[*known], array)) return *known;
-    uint32_t place = add_array(writer, array, checksum);
+    uint32_t place = add_array(writer, array);
     if (!env_failed(writer->arena.env))
         map_put(&writer->arena, &writer->constants, key, sizeof key, ARENA_KEEP(&writer->arena, place));
     return place;
@@ -172,7 +187,7 @@ static Tjm__Graph *graph_message(Writer *writer, const Graph *graph) {
 
 static Tjm__Weight *weight_message(Writer *writer, const Weight *weight) {
     const Array *data = weight->data;
-    uint32_t place = data ? add_array(writer, data, hash_bytes(data->data, array_bytes(data))) : 0;
+    uint32_t place = data ? add_array(writer, data) : 0;
     return WIRE_NEW(&writer->arena, Tjm__Weight, tjm__weight, .name = (char *)weight->name,
                     .kind = (char *)port_kind_name(weight->kind),
                     .type = type_message(&writer->arena, &weight->type), .has_array = data != NULL,
@@ -202,7 +217,7 @@ static bool pack_manifest(Writer *writer, const Model *model, Text *packed) {
 
 static void write_parts(FileWriter *file, const Writer *writer, const Text *manifest) {
     uint64_t data_start = tjm_aligned(sizeof(TjmHeader) + manifest->length);
-    TjmHeader header = {.version = TJM_VERSION,
+    TjmHeader header = {.version = writer->has_pairs ? TJM_VERSION : 1,
                         .file_size = data_start + writer->data_size,
                         .manifest_size = manifest->length,
                         .manifest_checksum = hash_bytes(text_string(manifest), manifest->length)};
@@ -213,7 +228,7 @@ static void write_parts(FileWriter *file, const Writer *writer, const Text *mani
     file_pad(file, TJM_ALIGNMENT);
     for (int i = 0; i < writer->arrays.count; i++) {
         file_pad(file, TJM_ALIGNMENT);
-        file_write(file, writer->arrays.at[i]->data, array_bytes(writer->arrays.at[i]));
+        file_write(file, writer->contents.at[i].at, writer->contents.at[i].size);
     }
 }
 

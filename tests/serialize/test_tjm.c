@@ -32,6 +32,25 @@ static void a_model_survives_and_gives_the_same_bytes(void **state) {
     model_free(again);
 }
 
+static void four_bit_elements_read_in_both_versions_and_take_half_a_byte(void **state) {
+    Env *env = *state;
+    Model *expected = model_from_file(env, sample_path("nibbles.tjir").text, read_plain_tjir);
+    static const char *const samples[] = {"nibbles1.tjm", "nibbles2.tjm"};
+    for (int i = 0; i < COUNT_OF(samples); i++) {
+        Model *model = model_from_file(env, sample_path(samples[i]).text, read_plain_tjm);
+        assert_same_models(env, expected, model);
+        model_free(model);
+    }
+    TestPath path = scratch_path("nibbles.tjm");
+    assert_ok(env, tjm_write(env, expected, path.text));
+    Blob *blob = blob_open(env, path.text);
+    assert_int_equal(((const TjmHeader *)blob->bytes)->version, 2);
+    assert_memory_equal(blob->bytes + blob->size - 3, "\x78\x0f\x03", 3);
+    blob_release(blob);
+    model_free(expected);
+    refuse_each_allocation_reading("nibbles2.tjm");
+}
+
 static void weights_are_aligned_and_used_in_place(void **state) {
     Env *env = *state;
     Blob *blob = open_sample(env, "version1.tjm");
@@ -109,10 +128,10 @@ static void a_file_from_a_later_release_is_named_as_one(void **state) {
     seal_tjm(blob);
     assert_null(tjm_read(env, blob, NULL));
     assert_error(env, TJ_ERROR_UNSUPPORTED, "has no op `peaky_relu`");
-    ((TjmHeader *)blob->bytes)->version = 2;
+    ((TjmHeader *)blob->bytes)->version = 3;
     seal_tjm(blob);
     assert_null(tjm_read(env, blob, NULL));
-    assert_error(env, TJ_ERROR_UNSUPPORTED, ".tjm version 2");
+    assert_error(env, TJ_ERROR_UNSUPPORTED, ".tjm version 3");
     blob_release(blob);
     blob_release(sample);
 }
@@ -132,6 +151,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_model_survives_and_gives_the_same_bytes),
         ENV_TEST(the_first_version_still_reads),
+        ENV_TEST(four_bit_elements_read_in_both_versions_and_take_half_a_byte),
         ENV_TEST(weights_are_aligned_and_used_in_place),
         ENV_TEST(equal_constants_are_stored_once_but_equal_weights_stay_apart),
         ENV_TEST(every_damaged_file_is_refused),
