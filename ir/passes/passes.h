@@ -50,6 +50,7 @@ bool fold_constants(Graph *graph, const PassOptions *options);
 bool simplify(Graph *graph, const PassOptions *options);
 bool fold_batch_norms(Graph *graph, const PassOptions *options);
 bool postpone_lookups(Graph *graph, const PassOptions *options);
+bool widen_looked_up_rows(Graph *graph, const PassOptions *options);
 bool group_heads(Graph *graph, const PassOptions *options);
 bool compute_blockwise(Graph *graph, const PassOptions *options);
 

@@ -105,10 +105,13 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
     static const Pass group = {"group", "", group_heads}, guard = {"guard", "", add_guards};
     static const Pass tidying[] = {{"fold", "", fold_constants}, {"simplify", "", simplify}};
     static const Pass narrow = {"narrow", "", narrow_integer_products};
-    static const Pass after[] = {
-        {"lookups", "", postpone_lookups},    {"cse", "", eliminate_common_subexpressions},
-        {"dce", "", eliminate_dead_code},     {"blockwise", "", compute_blockwise},
-        {"newest", "", read_newest_versions}, {"nest", "", nest_concats}};
+    static const Pass after[] = {{"rows", "", widen_looked_up_rows},
+                                 {"lookups", "", postpone_lookups},
+                                 {"cse", "", eliminate_common_subexpressions},
+                                 {"dce", "", eliminate_dead_code},
+                                 {"blockwise", "", compute_blockwise},
+                                 {"newest", "", read_newest_versions},
+                                 {"nest", "", nest_concats}};
     PassOptions options = pass_options(target, verify);
     bool done = lower_optimize_graph(graph, target, verify) && pass_run(&group, graph, &options) &&
                 pass_run(&guard, graph, &options);

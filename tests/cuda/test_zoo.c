@@ -27,6 +27,11 @@ static void small_models_agree_with_the_interpreter(void **state) {
     check_models(models, samples_only() ? 1 : COUNT_OF(models));
 }
 
+static void a_quantized_model_agrees_with_the_interpreter(void **state) {
+    (void)state;
+    check_models((const char *[]){"mnist --eval --batch-size 1 --quantize int4"}, 1);
+}
+
 static void large_models_agree_with_the_interpreter(void **state) {
     (void)state;
     const char *models[] = {"dcgan_discriminator --training --batch-size 2",
@@ -57,6 +62,7 @@ static void a_missing_driver_is_an_error_but_not_for_listings(void **state) {
 
 int main(int count, char **arguments) {
     const struct CMUnitTest quick[] = {cmocka_unit_test(small_models_agree_with_the_interpreter),
+                                       cmocka_unit_test(a_quantized_model_agrees_with_the_interpreter),
                                        cmocka_unit_test(a_missing_nvrtc_is_an_error),
                                        cmocka_unit_test(a_missing_driver_is_an_error_but_not_for_listings)};
     const struct CMUnitTest thorough[] = {cmocka_unit_test(large_models_agree_with_the_interpreter)};

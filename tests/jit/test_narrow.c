@@ -1,4 +1,5 @@
 /* Products whose weights stay narrow in memory. */
+#include "tests/aot/linked.h"
 #include "tests/jit/compiled.h"
 
 #include "ir/library/blocks.h"
@@ -147,6 +148,25 @@ static void infinities_and_nans_reach_the_same_results(void **state) {
     }
 }
 
+static void check_ahead_of_time(Env *env, const Toolchain *toolchain) {
+    need_toolchain(toolchain);
+    for (int rows = 1; rows <= 61; rows += 60) {
+        Subject subject = product_new(env, weights[4], rows, (CompileOptions){0});
+        subject.executable->destroy(subject.executable);
+        subject.executable = linked_new(env, toolchain, subject.graph);
+        assert_agrees(&subject, 0, TOLERANCE);
+        subject_free(&subject);
+    }
+}
+
+static void it_compiles_ahead_of_time(void **state) {
+    check_ahead_of_time(*state, &host_toolchain);
+}
+
+static void it_compiles_ahead_for_aarch64(void **state) {
+    check_ahead_of_time(*state, &aarch64_toolchain);
+}
+
 static void scales_that_change_within_a_block_are_applied_ahead(void **state) {
     Subject subject = product_new(*state, (Weight){TJ_INT8, 144, 128, 24}, 1, (CompileOptions){0});
     assert_int_equal(count_in_listing(&subject, "narrow product"), 0);
@@ -162,6 +182,8 @@ int main(void) {
         ENV_TEST(the_plainest_vectors_read_every_format),
         ENV_TEST(every_number_of_rows_reads_one_packing),
         ENV_TEST(infinities_and_nans_reach_the_same_results),
+        ENV_TEST(it_compiles_ahead_of_time),
+        ENV_TEST(it_compiles_ahead_for_aarch64),
         ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,12 +39,29 @@ static void different_lookups_stay_apart(void **state) {
                      " %x = add(%a, %b) %y = add(%a, %c) return %x, %y }");
 }
 
+#define NARROW_TABLE                                                       \
+    "graph g(%tokens: i64[2, 2], %scales: f32[3, 1], %zeros: f32[1, 2]) {" \
+    " %codes = constant() {data = i8[3, 2] [-128, 127, 0, 1, 2, 3]}"
+
+static void only_looked_up_rows_are_widened(void **state) {
+    assert_rewrites(*state, widen_looked_up_rows,
+                    NARROW_TABLE " %wide = cast(%codes) {dtype = f32} %steps = sub(%wide, %zeros)"
+                                 " %table = mul(%steps, %scales) %y = take(%table, %tokens) return %y }",
+                    NARROW_TABLE " %rows = take(%codes, %tokens) %wide = cast(%rows) {dtype = f32}"
+                                 " %z = reshape(%zeros) {shape = [2]} %steps = sub(%wide, %z)"
+                                 " %s = take(%scales, %tokens) %y = mul(%steps, %s) return %y }");
+    assert_unchanged(*state, widen_looked_up_rows,
+                     NARROW_TABLE " %wide = cast(%codes) {dtype = f32} %table = exp(%wide)"
+                                  " %y = take(%table, %tokens) return %y }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(layers_run_on_the_table),
         ENV_TEST(a_large_table_is_left),
         ENV_TEST(rows_that_are_never_looked_up_cannot_fail),
         ENV_TEST(different_lookups_stay_apart),
+        ENV_TEST(only_looked_up_rows_are_widened),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
