@@ -134,6 +134,8 @@ static bool describe(NarrowProduct *p, const Contraction *c) {
 static bool plan_narrow_product(const Contraction *c, Choice *choice) {
     NarrowProduct p;
     if (!describe(&p, c)) return false;
+    /* That keeps half precision narrow too, and reads less of it. */
+    if (p.weight.half && one_row_template.plan(c, &(Choice){0})) return false;
     double bytes = (double)type_static_count(type_of(c->right)) * p.weight.bits / 8;
     choice->tile = p.tile;
     choice->cycles = fmax(contraction_flops(c) / 4 / p.weight.columns.lanes, bytes / MEMORY_BYTES_A_CYCLE);

@@ -165,6 +165,7 @@ bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight) {
         if (!has_blocks_of(weight, weight->block, &parts)) continue;
         weight->bits = parts.bits;
         weight->is_biased = parts.is_biased;
+        if (parts.bits == 16 && !parts.zero.value) weight->half = dtype_of(parts.code.value);
         if (suits_wide_panels(weight, dtype_of(parts.code.value))) weight->columns.copies = MANY_VECTORS;
         return true;
     }

@@ -16,6 +16,7 @@ typedef struct NarrowWeight {
     Cut columns; /* into panels */
     int bits;
     bool is_biased;
+    tj_dtype half;                  /* of the elements, if they are only cast; otherwise TJ_DTYPE_DEFAULT */
     Buffer *codes, *zeros, *scales; /* once packed; the last two only if the weight has them */
 } NarrowWeight;
 

@@ -5,6 +5,7 @@
  * That suits a matrix that cannot be packed ahead and lies row by row. It also suits constant weights where
  * the row comes from a ReLU: the task first lists the elements that are not zero, and never reads the others'
  * weights. */
+#include "jit/cpu/narrow_weight.h"
 #include "jit/cpu/templates.h"
 
 #include "support/integers.h"
@@ -90,6 +91,10 @@ static Dim row_address(const OneRow *s, Dim row, Dim column) {
     return dim_add(s->l->arena, dim_mul(s->l->arena, row, s->row_stride), column);
 }
 
+static Expr *packed_weight(const OneRow *s, Kernel *k, Dim row, Dim column, Expr *when) {
+    return expr_cast(k, expr_load(k, s->weights, row_address(s, row, column), when), s->dtype);
+}
+
 static Fused *add_constant_kernel(const OneRow *s, Fused *owner, const Buffer *result, Dims shape, Dim *index,
                                   Site *site) {
     Fused *packer = add_packer(s->l, owner, s->c->right, result);
@@ -101,7 +106,9 @@ static void pack_weights(OneRow *s, Fused *owner) {
     Lowering *l = s->l;
     Dim depth = dim_const(s->depth), columns = dim_const(s->columns), index[2], source[TJ_MAX_RANK] = {{0}};
     int rank = s->c->right_shape.count;
-    s->weights = lower_new_buffer(l, s->dtype, dim_mul(l->arena, depth, s->row_stride));
+    NarrowWeight narrow;
+    tj_dtype stored = narrow_weight_find(l, s->c->right, &narrow) && narrow.half ? narrow.half : s->dtype;
+    s->weights = lower_new_buffer(l, stored, dim_mul(l->arena, depth, s->row_stride));
     s->hazards = lower_new_buffer(l, s->dtype, depth);
     Site site;
     Fused *packer = add_constant_kernel(s, owner, s->weights, DIMS(depth, s->cut.extent), index, &site);
@@ -110,15 +117,15 @@ static void pack_weights(OneRow *s, Fused *owner) {
     source[rank - 1] = index[1];
     site.when = when_within(packer->k, index[1], columns);
     Expr *zero = expr_bits(packer->k, s->dtype, 0);
+    Expr *element = expr_select(packer->k, site.when, lower_read(l, site, s->c->right, source), zero);
     kernel_store(packer->k, s->weights, row_address(s, index[0], index[1]),
-                 expr_select(packer->k, site.when, lower_read(l, site, s->c->right, source), zero), NULL);
+                 expr_cast(packer->k, element, stored), NULL);
 
     Fused *prober = add_constant_kernel(s, owner, s->hazards, DIMS(depth), index, &site);
     if (!prober) return;
     Kernel *k = prober->k;
     Nest row = {0};
-    Expr *weight =
-        expr_load(k, s->weights, row_address(s, index[0], nest_add(k, &row, AXIS_LOOP, columns)), NULL);
+    Expr *weight = packed_weight(s, k, index[0], nest_add(k, &row, AXIS_LOOP, columns), NULL);
     kernel_store(k, s->hazards, index[0], expr_reduce(k, OP_ADD, &row, expr_with(k, OP_MUL, weight, 0)),
                  NULL);
 }
@@ -154,7 +161,7 @@ static Expr *listed_term(const OneRow *s, Kernel *k, Dim entry, Dim column) {
     Expr *listed = expr_binary(k, OP_LESS, expr_index(k, entry), expr_load(k, s->counts, dim_const(0), NULL));
     Dim row = index_from_expr(k, expr_load(k, s->places, entry, listed), dim_const(s->depth));
     return expr_binary(k, OP_MUL, expr_load(k, s->values, entry, listed),
-                       expr_load(k, s->weights, row_address(s, row, column), listed));
+                       packed_weight(s, k, row, column, listed));
 }
 
 static Expr *plain_term(const OneRow *s, Fused *fused, Dim row, Dim column) {

@@ -148,6 +148,17 @@ static void infinities_and_nans_reach_the_same_results(void **state) {
     }
 }
 
+static void a_rectified_row_skips_weights_that_stay_narrow(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph g(%x: f32[1, 1100], %h: f16[1100, 3901]) { %r = relu(%x)"
+                                  " %w = cast(%h) {dtype = f32} %y = matmul(%r, %w) return %y }",
+                                  (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, "# one row"), 1);
+    assert_agrees(&subject, 0, TOLERANCE);
+    assert_true(packed_bytes(&subject) < 1100 * 3901 * 2.1);
+    subject_free(&subject);
+}
+
 static void check_ahead_of_time(Env *env, const Toolchain *toolchain) {
     need_toolchain(toolchain);
     for (int rows = 1; rows <= 61; rows += 60) {
@@ -182,6 +193,7 @@ int main(void) {
         ENV_TEST(the_plainest_vectors_read_every_format),
         ENV_TEST(every_number_of_rows_reads_one_packing),
         ENV_TEST(infinities_and_nans_reach_the_same_results),
+        ENV_TEST(a_rectified_row_skips_weights_that_stay_narrow),
         ENV_TEST(it_compiles_ahead_of_time),
         ENV_TEST(it_compiles_ahead_for_aarch64),
         ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),

@@ -144,6 +144,17 @@ static void the_check_names_the_weight_that_matters(void **state) {
     assert_true(fabs(report->error / error - 1) < 1e-3);
 }
 
+static void a_later_trace_is_quantized_on_the_same_codes(void **state) {
+    Fixture *f = *state;
+    tj_tensor *x = identity(f->context), *row = tj_select(x, 0, 3);
+    tj_function *original = tj_trace(f->module, loud_and_quiet, x, .retrace = true);
+    tj_function *quantized = tj_quantize(original, TJ_INT4);
+    tj_function_free(original);
+    assert_close(f->context, tj_select(tj_call(quantized, x), 0, 3), tj_call(quantized, row));
+    assert_int_equal(tj_function_statistic(quantized, TJ_STATISTIC_GRAPHS), 2);
+    assert_int_equal(tj_count(tj_buffers(tj_function_module(quantized))), 4);
+}
+
 static void misuse_is_refused(void **state) {
     Fixture *f = *state;
     tj_tensor *x = identity(f->context);
@@ -163,6 +174,7 @@ int main(void) {
         CONTEXT_TEST(the_result_outlives_the_original_and_ignores_its_changes),
         CONTEXT_TEST(a_tied_table_is_stored_once_in_bytes),
         CONTEXT_TEST(the_check_names_the_weight_that_matters),
+        CONTEXT_TEST(a_later_trace_is_quantized_on_the_same_codes),
         CONTEXT_TEST(misuse_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
