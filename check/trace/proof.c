@@ -16,6 +16,8 @@
 /* Both runs go in much the same order, so a match is looked for this near to the last. */
 enum { SEARCH_REACH = 1024 };
 
+enum { MOST_VOTERS = 4096 };
+
 /* Bounds add up the worst case of every op, so along a chain they can grow far faster than any real error,
  * and overtake a fault. After so many roundings without a match, being within the bound is not enough. */
 enum { MOST_TRUSTED_ROUNDINGS = 24 };
@@ -125,6 +127,38 @@ static const Array *nearest_stored(Follower *follower, const Array *array, const
     return best;
 }
 
+/* The difference that most elements have, if there is one, by Boyer and Moore's vote. */
+static double usual_difference(const Array *array, const Array *other) {
+    double leader = 0;
+    for (int64_t i = 0, lead = 0; i < min_int(array->count, MOST_VOTERS); i++) {
+        double difference = array_double(array, i) - array_double(other, i);
+        if (lead == 0) leader = difference;
+        lead += difference == leader ? 1 : -1;
+    }
+    return leader;
+}
+
+/* A back end may store a quantized tensor as int16, less its zero point. This shelves those that can be
+ * `array`, with the zero point added again. */
+static bool shelve_centered(Follower *follower, const Array *array, const Array *bound) {
+    const Shelf *shelf = map_get(&follower->shelves, &(ShelfKey){TJ_INT16, array->count}, sizeof(ShelfKey));
+    for (int place = 0; shelf && place < shelf->values.count; place++) {
+        const Array *centered = shelf->values.at[place];
+        double zero_point = usual_difference(array, centered);
+        int64_t near = 0;
+        while (near < array->count && fabs(array_double(centered, near) + zero_point -
+                                           array_double(array, near)) <= array_double(bound, near))
+            near++;
+        if (near < array->count) continue;
+        AUTO_RELEASE Array *restored =
+            array_new(follower->arena.env, array->dtype, array->rank, array->shape);
+        for (int64_t i = 0; restored && i < array->count; i++)
+            element_from_double(array->dtype, restored->data, i, array_double(centered, i) + zero_point);
+        if (!restored || !take_stored(follower, follower->arena.env, restored)) return false;
+    }
+    return true;
+}
+
 /* The match may be another value that only happens to be near, so what is left of the bound is the distance.
  */
 static bool go_on_from(Follower *follower, const Array *stored, Array *array, Bound *bound) {
@@ -185,6 +219,8 @@ static bool follow_value(void *user, Env *env, const Value *value, Array *array,
     follower->tolerance = fmax(follower->tolerance, tolerance_of(array->dtype).relative);
     note_output_bound(follower, value, array, bound);
     if (array->owner || atomic_load(&array->shared.references) > 1) return true;
+    bool is_quantized = array->dtype == TJ_UINT8 || array->dtype == TJ_INT8;
+    if (is_quantized && !shelve_centered(follower, array, bound->size)) return false;
     const Array *stored = nearest_stored(follower, array, bound->size);
     if (!stored || !bound_is_credible(follower, array, stored, bound)) return true;
     return go_on_from(follower, stored, array, bound);

@@ -93,8 +93,29 @@ static void a_stored_value_does_not_undo_a_later_rounding(void **state) {
     assert_true(proof_covers(&proof, 0, test->outputs[0]));
 }
 
+/* Each root is a tie, so it may round either way, until the candidate shows which way it went. */
+static void a_quantized_value_is_found_less_its_zero_point(void **state) {
+    tj_context *context = *state;
+    Env *env = context_env(context);
+    Array *x = tensor_array(tensor_of_text(context, "f32[4] [2.25, 6.25, 12.25, 110.25]"));
+    const char *summed = "graph g(%x: f32[4]) { %0 = sqrt(%x) %1 = round(%0) %q = cast(%1) {dtype = u8}"
+                         " %2 = cast(%q) {dtype = f32} %3 = reduce_sum(%2) {axes = [0]} return %3 }";
+    const char *centered =
+        "graph g(%x: f32[4]) { %0 = sqrt(%x) %z = constant() {data = f32[] 7} %1 = round(%0)"
+        " %2 = sub(%1, %z) %3 = cast(%2) {dtype = i16} return %3 }";
+    TestCase *test = testcase_new(context, parsed_graph(env, summed), &x);
+    assert_ok(env, testcase_run(test, NULL));
+    Proof proof;
+    assert_ok(env, follow_candidate(test, &(Candidate){test->outputs}, &proof));
+    assert_true(proof.bounds[0] && array_double(proof.bounds[0], 0) >= 1);
+    Candidate candidate = {test->outputs, testcase_new(context, parsed_graph(env, centered), &x)};
+    assert_ok(env, follow_candidate(test, &candidate, &proof));
+    assert_true(!proof.bounds[0] || array_double(proof.bounds[0], 0) < 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {CHECK_TEST(a_stored_value_does_not_undo_a_later_rounding),
+                                       CHECK_TEST(a_quantized_value_is_found_less_its_zero_point),
                                        CHECK_TEST(compiled_outputs_are_proved_and_spoiled_ones_are_not)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
