@@ -73,7 +73,8 @@ bool cpu_describe(const void *target, Kernel *kernel, Text *record) {
     if (kernel->routine) {
         text_put(record, kernel->routine);
     } else {
-        text_format(record, "%s %s %s\n", EMITTER_DIGEST, machine->triple, machine->cpu);
+        text_format(record, "%s %s %s%s\n", EMITTER_DIGEST, machine->triple, machine->cpu,
+                    machine->extensions ? machine->extensions : "");
         kernel_encode(record, kernel);
     }
     if (env_failed(record->env)) return false;

@@ -5,6 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 enum { USUAL_LEVEL2_BYTES = 512 << 10 };
 
 #define X86 "x86_64-unknown-linux-gnu"
@@ -45,6 +49,19 @@ static int host_level(void) {
 #endif
 }
 
+/* VNNI multiplies pairs of integers and adds them to a sum in one instruction. */
+static const char *host_extensions(const Level *level) {
+#if defined(__x86_64__)
+    enum { EXTENDED_FEATURES = 7, AVX_VNNI = 1 << 4 };
+    if (level == &levels[AVX512] && __builtin_cpu_supports("avx512vnni")) return "+avx512vnni";
+    unsigned a = 0, b, c, d;
+    if (level >= &levels[AVX2] && __get_cpuid_count(EXTENDED_FEATURES, 1, &a, &b, &c, &d) && (a & AVX_VNNI))
+        return "+avxvnni";
+#endif
+    (void)level;
+    return NULL;
+}
+
 const Level *machine_level(Env *env, const char *name) {
     if (!name && host_level() >= 0) return &levels[host_level()];
     for (int i = 0; name && i < COUNT_OF(levels); i++)
@@ -75,7 +92,9 @@ bool machine_for_host(Machine *machine, Env *env, const char *vectors) {
         return env_fail(env, TJ_ERROR_ARGUMENT, "vectors \"%s\" are none of sse2, avx2, avx512 and neon",
                         vectors);
     /* Where the host lacks the instructions, LLVM splits or widens the vectors into its own. */
-    *machine = (host != &levels[NEON] && wanted < host ? wanted : host)->machine;
+    const Level *level = host != &levels[NEON] && wanted < host ? wanted : host;
+    *machine = level->machine;
+    machine->extensions = host_extensions(level);
     machine->vector_bytes = wanted->machine.vector_bytes;
     machine->vector_registers = wanted->machine.vector_registers;
     machine->level2_bytes = USUAL_LEVEL2_BYTES;

@@ -10,6 +10,7 @@ typedef struct Machine {
     bool converts_float16, rounds; /* in one instruction */
     int64_t level2_bytes;
     int dot_lanes; /* of its widest instruction that adds products of int16 in pairs; zero if it has none */
+    const char *extensions; /* of the host beyond its level, as LLVM names them; or NULL */
 } Machine;
 
 /* A level of an architecture. */

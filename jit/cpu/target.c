@@ -34,6 +34,7 @@ bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *o
     label_append(&cpu->target.identity, "%s %s, %d registers of %d bytes, a cache of %lld%s", machine->triple,
                  machine->cpu, machine->vector_registers, machine->vector_bytes,
                  (long long)machine->level2_bytes, options->exact ? ", exact" : "");
+    if (machine->extensions) label_append(&cpu->target.identity, ", %s", machine->extensions);
     if (options->packs_live_weights) label_append(&cpu->target.identity, ", live");
     return true;
 }

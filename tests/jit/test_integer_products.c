@@ -1,5 +1,6 @@
 /* Products of narrow integers equal the interpreter's bit for bit, and quantized products reach them. */
 #include "ir/rewrite.h"
+#include "jit/cpu/target.h"
 #include "runtime/interpreter/interpreter.h"
 #include "tests/aot/linked.h"
 #include "tests/jit/compiled.h"
@@ -138,6 +139,28 @@ static void products_are_exact_on_aarch64(void **state) {
     }
 }
 
+/* The code is only listed, so any x86 host will do. */
+static void vnni_is_selected(void **state) {
+    static const char *const machines[][2] = {{"x86-64-v3", "+avxvnni"}, {"x86-64-v4", "+avx512vnni"}};
+    Env *env = *state;
+    if (!level_is_x86(machine_level(env, NULL))) skip();
+    Jit *jit = jit_new(env, &(JitOptions){.threads = 1});
+    Graph *graph = product_graph(env, &products[0]);
+    for (int i = 0; i < COUNT_OF(machines); i++) {
+        CpuTarget cpu;
+        CompileOptions options = {0};
+        assert_ok(env, cpu_target_init(&cpu, env, jit, &options));
+        cpu.machine = machine_level(env, machines[i][0])->machine;
+        cpu.machine.extensions = machines[i][1];
+        Text text = {.env = env};
+        assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
+        assert_contains(text_string(&text), "vpdpwssd");
+        text_free(&text);
+    }
+    graph_free(graph);
+    jit_release(jit);
+}
+
 static void rows_may_be_dynamic(void **state) {
     Subject subject = subject_new(*state,
                                   "graph g(%x: i8[n, 18], %w: i8[18, 21]) {"
@@ -247,6 +270,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(products_are_exact_with_all_vectors),
         ENV_TEST(products_are_exact_on_aarch64),
+        ENV_TEST(vnni_is_selected),
         ENV_TEST(rows_may_be_dynamic),
         ENV_TEST(dequantized_products_become_integer_ones_where_that_is_safe),
         ENV_TEST(a_clamped_float_becomes_an_integer),
