@@ -56,10 +56,10 @@ static Value *sorts_below(Builder *b, Value *x, Value *y) {
 enum { KEYS, PLACES, RUN, DISTANCE, SORT_STATE_COUNT };
 
 /* Compares each element with its partner. Equal keys are ordered by place, which makes the sort stable. */
-static void exchange(Builder *b, const Attrs *attrs, Value *partner_bits, Value **state) {
+static void exchange(Builder *b, const Attrs *attrs, Value *partner, Value **state) {
     int axis = (int)attrs->axis;
     Dim length = dim_of(state[KEYS], axis);
-    Value *own = build_iota(b, length), *partner = build_binary(b, OP_XOR, own, partner_bits);
+    Value *own = build_iota(b, length);
     partner = build_select(b, build_binary(b, OP_LESS, partner, build_size(b, length)), partner, own);
     Value *keys = build_take(b, state[KEYS], partner, axis),
           *places = build_take(b, state[PLACES], partner, axis);
@@ -74,16 +74,28 @@ static void exchange(Builder *b, const Attrs *attrs, Value *partner_bits, Value 
     state[PLACES] = build_select(b, swap, places, state[PLACES]);
 }
 
+/* Within blocks of twice the distance: the mirror image, or the element in the other half. It is arithmetic,
+ * because the exports that need this sort have no operators for bits. */
+static Value *partners(Builder *b, Dim length, Value *distance, Value *mirrors) {
+    Value *own = build_iota(b, length), *block = build_add(b, distance, distance);
+    /* Neither dividend is a constant, which ONNX Runtime's optimiser can fail to read within a loop. */
+    Value *opposite = build_binary(b, OP_REM, build_add(b, own, distance), block);
+    Value *within = build_binary(b, OP_REM, build_add(b, opposite, distance), block);
+    Value *mirrored = build_sub(b, build_with(b, OP_SUB, block, 1), within);
+    return build_add(b, build_sub(b, own, within), build_select(b, mirrors, mirrored, opposite));
+}
+
 /* One step of a bitonic sort. A merge starts by mirroring its run, so all comparisons point one way, and a
  * length that is no power of two needs no padding. Returns whether another step follows. */
 static Value *sort_step(Builder *b, const Attrs *attrs, Value **state) {
     Value *run = state[RUN], *distance = state[DISTANCE];
     Value *starts_merge = build_binary(b, OP_EQUAL, build_add(b, distance, distance), run);
-    exchange(b, attrs, build_select(b, starts_merge, build_with(b, OP_SUB, run, 1), distance), state);
+    Dim length = dim_of(state[KEYS], (int)attrs->axis);
+    exchange(b, attrs, partners(b, length, distance, starts_merge), state);
     Value *ends_merge = build_with(b, OP_EQUAL, distance, 1);
     state[RUN] = build_select(b, ends_merge, build_add(b, run, run), run);
-    state[DISTANCE] = build_select(b, ends_merge, run, build_with(b, OP_SHIFT_RIGHT, distance, 1));
-    return build_binary(b, OP_LESS, state[DISTANCE], build_size(b, dim_of(state[KEYS], (int)attrs->axis)));
+    state[DISTANCE] = build_select(b, ends_merge, run, build_with(b, OP_DIV, distance, 2));
+    return build_binary(b, OP_LESS, state[DISTANCE], build_size(b, length));
 }
 
 static bool decompose_argsort(Builder *b, const Node *node, Value **results) {

@@ -180,7 +180,7 @@ static void compare_next(Builder *b, void *user, Value *iteration, Value *const 
 }
 
 static bool decompose_running_extreme(Builder *b, const Node *node, Value **results) {
-    Value *slices = build_move_axis(b, node->inputs[0], node->attrs->axis, 0);
+    Value *slices = build_move_axis(b, build_widened(b, node->inputs[0]), node->attrs->axis, 0);
     Value *extremes = full_slice(b, slices, dtype_of(slices), 0),
           *indices = full_slice(b, slices, TJ_INT64, 0);
     return give_scanned(b, node, (ScanOperands){node->op, {slices}}, VALUES(extremes, indices), compare_next,

@@ -229,14 +229,12 @@ static void what_cannot_be_exported_is_named_with_the_opsets_that_have_it(void *
         int opset;
         const char *words;
     } cases[] = {
-        {"graph(%x: f32[4]) { %y = argsort(%x) at \"m.c:3\" return %y }", 10,
-         "m.c:3: argsort of float32 cannot be exported in opset 10; opsets 11 to 23 have it"},
+        {"graph(%x: i32[4]) { %y = pow(%x, %x) at \"m.c:3\" return %y }", 10,
+         "m.c:3: pow of int32 cannot be exported in opset 10; opsets 12 to 23 have it"},
         {"graph(%x: i32[4]) { %y = xor(%x, %x) return %y }", 17,
          "xor of integers cannot be exported in opset 17; opsets 18 to 23"},
         {"graph(%x: f32[4]) { %y = mod(%x, %x) return %y }", 9,
          "mod: rem of float32 cannot be exported in opset 9"},
-        {"graph(%x: f32[4], %i: i64[4]) { %y = scatter(%x, %i, %x) {mode = \"add\"} return %y }", 13,
-         "opsets 16 to 23"},
         {"graph(%x: bf16[4]) { return %x }", 12, "bfloat16 cannot be exported in opset 12; opsets 13 to 23"},
         {"graph(%x: u64[]) { %y = philox(%x, %x, %x) return %y }", 23,
          "philox of uint64 cannot be exported: no opset"},

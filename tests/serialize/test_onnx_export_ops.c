@@ -44,8 +44,6 @@ static int first_opset_of(const Node *node) {
         for (int i = 0; i < node->result_count; i++)
             if (!type_equal(type_of(node->results[i]), type_of(node->blocks[0]->results.at[i]))) return 11;
         return 0;
-    case OP_ARGSORT: return 11;
-    case OP_SCATTER: return node->attrs->mode ? 16 : 0;
     default: return 0;
     }
 }
@@ -90,6 +88,17 @@ static void the_oldest_opset(void **state) {
 
 static void the_opset_of_most_changes(void **state) {
     check_opset(*state, 11, false);
+}
+
+static bool is_algorithm_on_bfloat16(const OpCase *op_case) {
+    const Node *node = op_case->graph->body->last;
+    return node && op_is(node->op, OP_ALGORITHM) && dtype_of(node->inputs[0]) == TJ_BFLOAT16;
+}
+
+/* The opset has the dtype, but its loops cannot carry it. */
+static void algorithms_on_the_first_bfloat16(void **state) {
+    opset_under_test = 13;
+    check_op_cases(*state, &(CaseRun){compile_case, .wants = is_algorithm_on_bfloat16, .batch = 50});
 }
 
 static void the_default_opset(void **state) {
@@ -162,8 +171,8 @@ static int write_cases(const char *root, char **opsets) {
 
 int main(int argument_count, char **arguments) {
     if (argument_count > 2) return write_cases(arguments[1], arguments + 2);
-    const struct CMUnitTest tests[] = {ENV_TEST(the_oldest_opset), ENV_TEST(the_opset_of_most_changes),
-                                       ENV_TEST(the_default_opset), ENV_TEST(the_newest_opset),
-                                       ENV_TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {
+        ENV_TEST(the_oldest_opset), ENV_TEST(the_opset_of_most_changes),        ENV_TEST(the_default_opset),
+        ENV_TEST(the_newest_opset), ENV_TEST(algorithms_on_the_first_bfloat16), ENV_TEST(random_graphs)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -142,7 +142,7 @@ static void lower(const Target *target, const Rule *rule, Node *node) {
     if (!builder_ok(b)) return;
     if (!results[0]) {
         const OpRules *rules = op_table[node->op].rules;
-        if (!rules->decompose || rule->flags & RULE_NO_DECOMPOSITION)
+        if (!rules->decompose)
             refuse(target, rule, node);
         else
             rules->decompose(b, node, results);

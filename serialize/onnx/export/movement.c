@@ -1,6 +1,7 @@
 /* Ops that move and index elements. What an opset lacks is built from take, select and concat. */
 #include "serialize/onnx/export/emitter.h"
 
+#include "ir/library/shapes.h"
 #include "ir/loops.h"
 
 /* ---- Shapes */
@@ -340,33 +341,82 @@ static bool scatter_fits(const Target *target, const Node *node) {
     return target->opset >= first_opset_of_scatter(node->attrs) && !combines_halves;
 }
 
-/* The updates at one place along the axis cannot collide, so a scatter that replaces can apply them. */
-static void compare_one_slice(Builder *b, void *user, Value *iteration, Value *const *carried,
-                              Value **results) {
-    const Node *node = user;
-    Attrs attrs = {.axis = node->attrs->axis, .no_wrap = node->attrs->no_wrap};
-    Value *place = build_unsqueeze(b, iteration, 0),
-          *indices = build_take(b, node->inputs[1], place, attrs.axis);
-    Value *updates = build_widened(b, build_take(b, node->inputs[2], place, attrs.axis));
-    Value *winners = build_binary(b, node->attrs->mode == MODE_MIN ? OP_MIN : OP_MAX,
-                                  build(b, OP_GATHER, VALUES(carried[0], indices), &attrs), updates);
-    results[0] = build(b, OP_SCATTER, VALUES(carried[0], indices, winners), &attrs);
+static Op combining_op(const Attrs *attrs) {
+    switch (attrs->mode) {
+    case MODE_ADD: return OP_ADD;
+    case MODE_MUL: return OP_MUL;
+    case MODE_MIN: return OP_MIN;
+    default: return OP_MAX;
+    }
+}
+
+/* The indices, checked and counted from the front. Slices that share theirs have them only once. */
+static Value *distinct_lines_of_indices(Builder *b, const Node *node) {
+    Value *indices = node->inputs[1];
+    int axis = (int)node->attrs->axis;
+    if (indices->node && indices->node->op == OP_BROADCAST) {
+        Value *shared = build_leading_axes(b, indices->node->inputs[0], rank_of(indices));
+        indices =
+            build_broadcast(b, shared, dims_spliced(b, dims_of(shared), axis, DIMS(dim_of(indices, axis))));
+    }
+    return build(b, OP_TAKE, VALUES(build_iota(b, dim_of(node->inputs[0], axis)), indices),
+                 &(Attrs){.no_wrap = node->attrs->no_wrap});
+}
+
+/* The indices are in order. Each iteration doubles the stretch of its run that an update has taken in, so the
+ * first of each run ends with them all. */
+static Value *combine_runs(Builder *b, const Attrs *attrs, Value *indices, Value *updates) {
+    int axis = (int)attrs->axis;
+    Dim count = dim_of(indices, axis);
+    Value *one = build_int(b, TJ_INT64, 1), *next[2] = {0}, *go = NULL;
+    if (!builder_ok(b)) return NULL;
+    LoopBody body;
+    if (body_begin(b, &body, (Type[]){*type_of(updates), *type_of(one)}, 2)) {
+        Value *own = body.carried[0], *distance = body.carried[1], *places = build_iota(b, count);
+        Value *later = build_add(b, places, distance);
+        Value *exists = build_binary(b, OP_LESS, later, build_size(b, count));
+        later = build_select(b, exists, later, places);
+        Value *joins = build_binary(b, OP_AND, build_along_axis(b, exists, axis, rank_of(indices)),
+                                    build_binary(b, OP_EQUAL, indices, build_take(b, indices, later, axis)));
+        Value *joined = build_binary(b, combining_op(attrs), own, build_take(b, own, later, axis));
+        next[0] = build_select(b, joins, joined, own);
+        next[1] = build_add(b, distance, distance);
+        go = build_reduce_all(b, OP_REDUCE_MAX, joins);
+    }
+    body_end(b, &body, go, (Values){next, 2});
+    Node *loop =
+        build_loop(b, build_size(b, count), build_int(b, TJ_BOOL, true), VALUES(updates, one), body.block);
+    return loop ? loop->results[0] : NULL;
+}
+
+/* With the updates to each place combined beforehand, a scatter that replaces can apply them. Those that have
+ * been taken in go to a spare place. */
+static Value *scatter_by_sorting(Builder *b, const Node *node, Value *x, Value *updates) {
+    int axis = (int)node->attrs->axis;
+    Attrs along = {.axis = axis};
+    Dims shape = dims_of(node->inputs[1]);
+    Dim extent = dim_of(node->inputs[0], axis);
+    Value *indices = distinct_lines_of_indices(b, node),
+          *order = build(b, OP_ARGSORT, VALUES(indices), &along);
+    indices = build(b, OP_GATHER, VALUES(indices, order), &along);
+    updates = build(b, OP_GATHER, VALUES(updates, build_broadcast(b, order, shape)), &along);
+    Value *totals = build_binary(b, combining_op(node->attrs),
+                                 build(b, OP_GATHER, VALUES(x, build_broadcast(b, indices, shape)), &along),
+                                 combine_runs(b, node->attrs, indices, updates));
+    Value *spare = build_size(b, extent);
+    Value *previous = build_narrow(b, build_pad_axis(b, indices, axis, dim_const(1), dim_const(0), spare),
+                                   axis, dim_const(0), shape.at[axis]);
+    Value *places = build_select(b, build_binary(b, OP_EQUAL, indices, previous), spare, indices);
+    x = build_pad_axis(b, x, axis, dim_const(0), dim_const(1), NULL);
+    x = build(b, OP_SCATTER, VALUES(x, build_broadcast(b, places, shape), totals), &along);
+    return build_narrow(b, x, axis, dim_const(0), extent);
 }
 
 static Value *lower_scatter(const Target *target, const Node *node) {
     Builder *b = target->b;
-    if (node->attrs->mode && target->opset < OPSET_OF_COMBINING_SCATTER)
-        return needs_opset(
-            target,
-            arena_format(builder_arena(b), "scatter with mode \"%s\"", mode_spelling(node->attrs->mode)),
-            OPSET_OF_COMBINING_SCATTER);
-    Value *x = build_widened(b, node->inputs[0]);
-    if (target->opset >= first_opset_of_scatter(node->attrs))
-        return build(b, OP_SCATTER, VALUES(x, node->inputs[1], build_widened(b, node->inputs[2])),
-                     node->attrs);
-    Node *loop = build_repeat(b, dim_of(node->inputs[1], (int)node->attrs->axis), VALUES(x), 1,
-                              compare_one_slice, (void *)node);
-    return loop ? loop->results[0] : NULL;
+    Value *x = build_widened(b, node->inputs[0]), *updates = build_widened(b, node->inputs[2]);
+    if (target->opset < first_opset_of_scatter(node->attrs)) return scatter_by_sorting(b, node, x, updates);
+    return build(b, OP_SCATTER, VALUES(x, node->inputs[1], updates), node->attrs);
 }
 
 enum { INDICES = 1 << 1 };

@@ -17,10 +17,9 @@ typedef struct Target {
 } Target;
 
 typedef enum RuleFlag {
-    RULE_IGNORES_SIGN = 1,     /* uint64 gives the same bits when computed as int64 */
-    RULE_MOVES = 2,            /* only copies elements, which every runtime can do with bfloat16 */
-    RULE_NO_DECOMPOSITION = 4, /* the op's own would need a later opset than the op */
-    RULE_ORDERS = 8,           /* only compares elements, so uint64 can be moved into the range of int64 */
+    RULE_IGNORES_SIGN = 1, /* uint64 gives the same bits when computed as int64 */
+    RULE_MOVES = 2,        /* only copies elements, which every runtime can do with bfloat16 */
+    RULE_ORDERS = 4,       /* only compares elements, so uint64 can be moved into the range of int64 */
 } RuleFlag;
 
 struct Emitter;
