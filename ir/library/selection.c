@@ -8,10 +8,7 @@
 
 #include <math.h>
 
-enum {
-    LARGEST_SCANNED_SET = 64, /* up to here, comparing with every member beats sorting them */
-    MOST_SKIPS = 1024,        /* each gap adds nodes to the graph */
-};
+enum { LARGEST_SCANNED_SET = 64 /* up to here, comparing with every member beats sorting them */ };
 
 Value *build_nonzero(Builder *b, Value *x, int axis) {
     Value *flat = build_true_places(b, build_flatten(b, build_cast(b, x, TJ_BOOL))),
@@ -99,27 +96,4 @@ Value *build_is_in(Builder *b, Value *x, Value *set) {
         found = is_among_sorted(b, wanted, build_take(b, members, build_unary(b, OP_ARGSORT, members), 0));
     }
     return build_reshape(b, found, dims_of(x));
-}
-
-/* ---- N-grams: every window of a row is compared with every n-gram. */
-
-static Value *count_matches(Builder *b, Value *tokens, Value *grams, int64_t distance) {
-    Arena *arena = builder_arena(b);
-    Dim length = dim_of(grams, 1), reach = dim_scale(arena, dim_offset(arena, length, -1), distance);
-    Dim starts = dim_max(arena, dim_sub(arena, dim_of(tokens, 1), reach), dim_const(0));
-    Value *within = build_with(b, OP_MUL, build_iota(b, length), (double)distance);
-    Value *windows = build_take(b, tokens, build_add(b, build_iota_along(b, starts, 0, 3), within), 1);
-    Value *matches =
-        build_reduce(b, OP_REDUCE_MIN, build_binary(b, OP_EQUAL, windows, grams), INTS(3), false);
-    return build_reduce(b, OP_REDUCE_SUM, build_cast(b, matches, TJ_FLOAT32), INTS(1), false);
-}
-
-Value *build_ngram_counts(Builder *b, Value *tokens, Value *grams, int64_t skips) {
-    if (!require(b, skips >= 0 && skips <= MOST_SKIPS,
-                 "the number of skipped tokens must lie between 0 and %d", MOST_SKIPS))
-        return NULL;
-    Value *counts = count_matches(b, tokens, grams, 1);
-    for (int64_t skip = 1; skip <= skips && !dim_is(dim_of(grams, 1), 1) && builder_ok(b); skip++)
-        counts = build_add(b, counts, count_matches(b, tokens, grams, skip + 1));
-    return counts;
 }

@@ -22,7 +22,3 @@ Unique build_unique(Builder *b, Value *x, int axis, bool sorted);
 Value *build_search_sorted(Builder *b, Value *bounds, Value *x, bool right);
 /* Whether each element of x equals some element of `set`, which has the same dtype. */
 Value *build_is_in(Builder *b, Value *x, Value *set);
-
-/* float32 [rows, count]: how often each of `grams` [count, length] stands in each row of `tokens`, with the
- * same gap of at most `skips` between all of its tokens. The length is a constant. */
-Value *build_ngram_counts(Builder *b, Value *tokens, Value *grams, int64_t skips);

@@ -23,13 +23,16 @@ static void *new_message(Parser *p, const ProtobufCMessageDescriptor *descriptor
 
 #define NEW(p, name) new_message(p, &onnx__##name##__descriptor)
 
-static void *room_for_one_more(Parser *p, void *items, size_t count) {
-    assert_true(count < MOST_ITEMS);
-    return items ? items : arena_alloc(&p->arena, MOST_ITEMS, sizeof(ProtobufCBinaryData));
+/* Room doubles, so a list is full when its length is a power of two. */
+static void *room_for_one_more(Parser *p, void *items, size_t count, size_t item_size) {
+    if (count & (count - 1)) return items;
+    void *room = arena_alloc(&p->arena, count ? 2 * count : 1, item_size);
+    return count ? memcpy(room, items, count * item_size) : room;
 }
 
-#define APPEND(p, message, field, item)                                               \
-    ((message)->field = room_for_one_more(p, (message)->field, (message)->n_##field), \
+#define APPEND(p, message, field, item)                                                          \
+    ((message)->field =                                                                          \
+         room_for_one_more(p, (message)->field, (message)->n_##field, sizeof *(message)->field), \
      (message)->field[(message)->n_##field++] = (item))
 
 static char *next_word(Parser *p) {

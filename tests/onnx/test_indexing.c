@@ -70,6 +70,22 @@ static void a_negative_index_counts_from_the_end(void **state) {
         ARRAYS("f32[1] [3]", "f32[1] [3]", "f32[] [3]", "f32[3] [1, 2, -3]"));
 }
 
+/* The pool is out of order, repeats (2, 1), and has tokens on both sides of every other. */
+static void ngrams_are_counted_with_each_gap(void **state) {
+    const char *text =
+        "input x i64[r,n] ; TfIdfVectorizer x -> y mode='TF' min_gram_length=1 max_gram_length=3 "
+        "max_skip_count=1"
+        " pool_int64s=[2,-9223372036854775807,1,2,1,1,2,1,1,2,1,9223372036854775807,1,1,2,1,1,1,1]"
+        " ngram_counts=[0,3,13] ngram_indexes=[0,1,2,3,4,5,6,7,8,9] ; output y ;";
+    assert_computes(*state, 9, text,
+                    ARRAYS("i64[2, 5] [1, 2, 1, 2, 1, -9223372036854775807, 0, 9223372036854775807, 3, 1]"),
+                    ARRAYS("f32[2, 10] [2, 0, 3, 2, 2, 2, 2, 0, 2, 1, 0, 1, 1, 0, 0, 0, 0, 1, 0, 0]"));
+    assert_computes(*state, 9, text, ARRAYS("i64[1, 1] [1]"),
+                    ARRAYS("f32[1, 10] [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]"));
+    assert_computes(*state, 9, text, ARRAYS("i64[1, 0] []"),
+                    ARRAYS("f32[1, 10] [0, 0, 0, 0, 0, 0, 0, 0, 0, 0]"));
+}
+
 /* Each step is h = relu(x + h). */
 static void an_empty_sequence_gives_zeros(void **state) {
     assert_computes(*state, 14,
@@ -107,7 +123,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(operands_that_would_broadcast_are_refused), ENV_TEST(what_only_a_call_shows_is_checked_then),
         ENV_TEST(a_negative_index_counts_from_the_end),      ENV_TEST(an_empty_sequence_gives_zeros),
-        ENV_TEST(a_query_that_sees_no_key_gives_zeros),
+        ENV_TEST(a_query_that_sees_no_key_gives_zeros),      ENV_TEST(ngrams_are_counted_with_each_gap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -181,15 +181,34 @@ static void the_longest_unrolled_loop_builds_several_sequences(void **state) {
     }
 }
 
-/* Each length of n-gram takes some ten nodes for each skip. */
+/* Each repeated label is one byte, and takes several nodes. */
+static void put_einsum_of_diagonals(Text *text, int operands) {
+    text_put(text, " Einsum x");
+    put_repeated(text, BYTES(",x"), operands - 1);
+    text_put(text, " -> y equation='aaaaaaa");
+    put_repeated(text, BYTES(",aaaaaaa"), operands - 1);
+    text_put(text, "' ; output y ;");
+}
+
 static void one_onnx_node_stops_in_size(void **state) {
     Text text = {.env = *state};
-    text_put(&text, "input x i64[n] ; TfIdfVectorizer x -> y mode='TF' min_gram_length=1 max_gram_length=60"
-                    " max_skip_count=1024 pool_int64s=[7] ngram_indexes=[0] ngram_counts=[0");
-    put_repeated(&text, BYTES(",1"), 59);
-    text_put(&text, "] ; output y ;");
+    text_put(&text, "input all f32[4096,2,2,2,2,2,2,2] ; SplitToSequence all -> pieces keepdims=0 ;"
+                    " SequenceMap pieces -> sums body={ input x ;");
+    put_einsum_of_diagonals(&text, 8);
+    text_put(&text, " } ; ConcatFromSequence sums -> z axis=0 ; output z ;");
     check_blob(AS_MODEL, onnx_from_text(*state, 18, text_string(&text)), "256 times the file's size");
     text_free(&text);
+}
+
+static void an_einsum_stops_in_operands(void **state) {
+    for (int operands = 1024; operands <= 1025; operands++) {
+        Text text = {.env = *state};
+        text_put(&text, "input x f32[2,2,2,2,2,2,2] ;");
+        put_einsum_of_diagonals(&text, operands);
+        check_blob(AS_MODEL, onnx_from_text(*state, 18, text_string(&text)),
+                   operands > 1024 ? "over 1024 operands" : NULL);
+        text_free(&text);
+    }
 }
 
 /* ---- PyTorch's files */
@@ -330,6 +349,7 @@ int main(void) {
         ENV_TEST(onnx_functions_stop_in_depth_and_in_size),
         ENV_TEST(the_longest_unrolled_loop_builds_several_sequences),
         ENV_TEST(one_onnx_node_stops_in_size),
+        ENV_TEST(an_einsum_stops_in_operands),
         ENV_TEST(a_pickle_stops_in_depth_and_in_size),
         ENV_TEST(an_archives_code_stops_in_depth_and_in_size),
         ENV_TEST(zip_entries_cannot_share_their_bytes),

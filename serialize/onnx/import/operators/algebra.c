@@ -39,10 +39,14 @@ static bool stretches(void *site, Dim extent, Dim other) {
     return !assume_equal(site, extent, other, true) && assume_equal(site, extent, dim_const(1), false);
 }
 
+/* The import checks its memory between formulas, and each operand may take dozens of nodes. */
 Value *translate_einsum(Site *s) {
+    enum { MOST_OPERANDS = 1024 };
     int count;
     Value **operands = operands_from(s, 0, &count);
     if (!require_attribute(s, "equation")) return NULL;
+    if (count > MOST_OPERANDS)
+        return env_fail_null(builder_env(s->b), TJ_ERROR_LIMIT, "it has over %d operands", MOST_OPERANDS);
     return build_einsum(s->b, attribute_string(s, "equation", ""), (Values){operands, count},
                         (EinsumOptions){stretches, s});
 }

@@ -2,14 +2,17 @@
 #include "serialize/onnx/import/site.h"
 
 #include "ir/library/indexing.h"
-#include "ir/library/selection.h"
+#include "ir/library/ngrams.h"
 
 /* [rows, n-grams of this length]. Zeros for a length that is not asked for. */
-static Value *count_grams(Site *s, Value *rows, Value *grams) {
-    int64_t length = dim_of(grams, 1).constant;
+static Value *count_grams(Site *s, Value *rows, Ints grams, int length) {
+    if (!site_require(s, grams.count % length == 0,
+                      "the pool's %d tokens for n-grams of %d make no whole number of them", grams.count,
+                      length))
+        return NULL;
     if (length < attribute_count(s, "min_gram_length") || length > attribute_count(s, "max_gram_length"))
-        return build_full(s->b, TJ_FLOAT32, DIMS(dim_of(rows, 0), dim_of(grams, 0)), 0);
-    return build_ngram_counts(s->b, rows, grams, attribute_int(s, "max_skip_count", 0));
+        return build_full(s->b, TJ_FLOAT32, DIMS(dim_of(rows, 0), dim_const(grams.count / length)), 0);
+    return build_ngram_counts(s->b, rows, grams, length, attribute_int(s, "max_skip_count", 0));
 }
 
 static Value *list_attribute(Site *s, const char *name) {
@@ -19,15 +22,16 @@ static Value *list_attribute(Site *s, const char *name) {
 
 /* [rows, n-grams], in the order of the pool. */
 static Value *count_pool(Site *s, Value *rows) {
-    Ints starts = attribute_ints(s, "ngram_counts");
-    Value *pool = list_attribute(s, "pool_int64s"), **parts = ARENA_NEW(s->arena, Value *, starts.count);
+    if (!require_attribute(s, "pool_int64s")) return NULL;
+    Ints starts = attribute_ints(s, "ngram_counts"), pool = attribute_ints(s, "pool_int64s");
+    Value **parts = ARENA_NEW(s->arena, Value *, starts.count);
     for (int i = 0; i < starts.count && site_ok(s); i++) {
-        int64_t end = i + 1 < starts.count ? starts.at[i + 1] : dim_of(pool, 0).constant;
-        if (!site_require(s, starts.at[i] >= 0 && starts.at[i] <= end, "ngram_counts must rise")) break;
-        Value *tokens = build_narrow(s->b, pool, 0, dim_const(starts.at[i]), dim_const(end - starts.at[i]));
-        Value *grams =
-            build_reshape(s->b, tokens, DIMS(dim_const((end - starts.at[i]) / (i + 1)), dim_const(i + 1)));
-        parts[i] = count_grams(s, rows, grams);
+        int64_t start = starts.at[i], end = i + 1 < starts.count ? starts.at[i + 1] : pool.count;
+        if (!site_require(s, start >= 0 && start <= end && end <= pool.count,
+                          "ngram_counts must rise within the pool"))
+            break;
+        parts[i] =
+            count_grams(s, rows, (Ints){start < end ? pool.at + start : NULL, (int)(end - start)}, i + 1);
     }
     return site_ok(s) ? build_concat(s->b, (Values){parts, starts.count}, 1) : NULL;
 }
