@@ -26,6 +26,7 @@ typedef struct Preparer {
     void **fixed;    /* the new table */
     Digest *recipes; /* by buffer */
     bool *needed;    /* by buffer: it has to be computed */
+    int64_t *sizes;  /* by slot: only the parameters of a routine are set */
     char *block;     /* what is left of it */
     Queue *queue;    /* if the device has memory of its own, to which constants are copied */
 } Preparer;
@@ -55,7 +56,8 @@ static void *constant_data(const Preparer *p, int id) {
     return (void *)program_at(p->program, buffer->data);
 }
 
-/* A step of the preparation has one launch, which writes one buffer. */
+/* A step of the preparation has one launch, which writes one buffer. A routine may also write work buffers,
+ * which only the other launches for the same result read. */
 static const ProgramLaunch *launch_of(const Preparer *p, int step) {
     return TABLE_ITEMS(p->program, ProgramLaunch, program_step(p->program, step)->launches);
 }
@@ -85,13 +87,16 @@ static void find_constant(Preparer *p, int id) {
 /* A buffer that several steps write is among the arguments of each, so its recipe takes them all in. */
 static bool find_result(Preparer *p, int step) {
     const ProgramLaunch *launch = launch_of(p, step);
-    size_t count = 2 * (size_t)launch->arguments.count + 1;
+    Table parameters = program_step(p->program, step)->parameters;
+    size_t count = 2 * (size_t)launch->arguments.count + (size_t)parameters.count + 1;
     Digest *parts = ARENA_NEW(&p->scratch, Digest, count), *next = parts;
     if (!parts) return false;
     FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch->arguments) {
         *next++ = p->recipes[argument->buffer];
         *next++ = (Digest){(uint64_t)argument->offset, 0};
     }
+    FOR_EACH_ITEM (Size, parameter, p->program, parameters)
+        *next++ = (Digest){(uint64_t)parameter->constant, 0};
     *next = (Digest){(uintptr_t)p->runnable->code[launch->kernel],
                      (uint64_t)program_step(p->program, step)->other.constant};
     recall(p, written_by(p, step), digest_bytes(parts, count * sizeof *parts));
@@ -151,12 +156,15 @@ static bool upload(Preparer *p, int id) {
 static bool run_preparing_step(Preparer *p, int number) {
     const Device *device = p->runnable->device;
     const ProgramStep *step = program_step(p->program, number);
-    int result = written_by(p, number);
-    if (program_buffer(p->program, result)->first_use == number && !find_room(p, result)) return false;
-    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, number)->arguments)
-        if (!upload(p, argument->buffer)) return false;
+    FOR_EACH_ITEM (ProgramArgument, argument, p->program, launch_of(p, number)->arguments) {
+        int id = argument->buffer;
+        bool is_new = argument->is_written && program_buffer(p->program, id)->first_use == number;
+        if ((is_new && !find_room(p, id)) || !upload(p, id)) return false;
+    }
+    for (int i = 0; i < step->parameters.count; i++)
+        p->sizes[step->slot + i] = TABLE_ITEMS(p->program, Size, step->parameters)[i].constant;
     const ProgramCheck *failed = NULL;
-    Work work = {p->program, step, step->other.constant, p->runnable->code, p->fixed};
+    Work work = {p->program, step, step->other.constant, p->runnable->code, p->fixed, .sizes = p->sizes};
     return device->run(device, p->queue, &work, &failed) && (!p->queue || device->queues->wait(p->queue));
 }
 
@@ -274,6 +282,7 @@ bool prepare_runnable(Prepared *prepared, Runnable *runnable, Preparation extent
     if (p.fixed) memset((void *)p.fixed, 0, count * sizeof *p.fixed);
     p.recipes = ARENA_NEW(&p.scratch, Digest, count);
     p.needed = ARENA_NEW(&p.scratch, bool, count);
+    p.sizes = ARENA_NEW(&p.scratch, int64_t, (size_t)p.program->slot_count);
     if (queues) p.queue = queues->open(runnable->device, env, p.program);
     bool done = !env_failed(env) && prepare(&p);
     if (p.queue) queues->close(p.queue);

@@ -66,6 +66,18 @@ static void a_product_in_parts_does_not_overflow(void **state) {
     jit_release(jit);
 }
 
+/* The constant is too long to fold. */
+static void routines_on_constants_are_prepared(void **state) {
+    Jit *jit = uncached_jit(*state);
+    assert_algorithm_agrees(
+        &(AlgorithmTrial){ON_GPU(*state, jit), EXTENTS({.n = 1}, {.n = 2})},
+        "graph(%x: i64[n, 4100]) { %count = iota() {shape = [4100]}  %sums = cumsum(%count)"
+        "  %order = argsort(%sums) {reverse = true}  %a = add(%x, %order)"
+        "  %y = add(%a, %sums) return %y }",
+        0);
+    jit_release(jit);
+}
+
 static void the_host_does_not_wait_within_an_algorithm(void **state) {
     StandIn *stand_in = need_stand_in();
     Jit *jit = uncached_jit(*state);
@@ -90,6 +102,7 @@ int main(void) {
         GPU_TEST(suppressions_agree),
         GPU_TEST(a_few_blocks_do_all_the_work),
         GPU_TEST(a_product_in_parts_does_not_overflow),
+        GPU_TEST(routines_on_constants_are_prepared),
         GPU_TEST(the_host_does_not_wait_within_an_algorithm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -126,6 +126,33 @@ static void the_start_of_an_order_is_a_top_k(void **state) {
     subject_free(&subject);
 }
 
+/* The long rows take several launches. Only the last routine reads the argument. */
+static void routines_on_constants_run_before_the_first_call(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph(%x: f64[2, 40000], %w: f64[2, 40000]) {"
+                                  "  %along = cumsum(%w) {axis = 1} %across = cumsum(%along)"
+                                  "  %down = cumsum(%w) %order = argsort(%w) {axis = 1}"
+                                  "  %sorted = gather(%x, %order) {axis = 1} %a = add(%sorted, %across)"
+                                  "  %b = add(%a, %down) %y = cumsum(%b) return %y }",
+                                  (SubjectOptions){.frozen = true, .jit.threads = 2});
+    assert_agrees(&subject, 1, 1e-9);
+    assert_int_equal(count_in_listing(&subject, "routine "), 1);
+    subject_free(&subject);
+}
+
+/* The second shape takes over what the first prepared, where only a parameter tells the two sorts apart. */
+static void prepared_routines_are_told_apart(void **state) {
+    Subject subject = subject_new(*state,
+                                  "graph(%x: i64[n, 5000], %w: f32[5000]) { %up = argsort(%w)"
+                                  "  %down = argsort(%w) {reverse = true} %a = add(%x, %up)"
+                                  "  %y = mul(%a, %down) return %y }",
+                                  (SubjectOptions){.frozen = true});
+    assert_agrees(&subject, 1, 0);
+    assert_agrees(&subject, 3, 0);
+    assert_int_equal(count_in_listing(&subject, "routine "), 0);
+    subject_free(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(sorts_agree),
@@ -138,6 +165,8 @@ int main(void) {
         ENV_TEST(results_do_not_depend_on_the_threads),
         ENV_TEST(an_exact_sum_is_not_reordered),
         ENV_TEST(the_start_of_an_order_is_a_top_k),
+        ENV_TEST(routines_on_constants_run_before_the_first_call),
+        ENV_TEST(prepared_routines_are_told_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
