@@ -145,6 +145,16 @@ static double use_custom_ops(tj_context *c) {
            tj_number(tj_item(tj_apply_gradient(tj_module_new(c), custom_cube, vector(c, 2), NULL), 1));
 }
 
+static tj_tensor *embed_and_project(tj_module *m, tj_tensor *ids) {
+    return tj_linear(m, "fc", tj_embedding(m, "embed", ids, .count = 130, .width = 32), .out = 129);
+}
+
+static double quantize_and_call(tj_context *c) {
+    tj_tensor *ids = tj_cast(vector(c, 1, 129), TJ_INT64);
+    tj_function *function = tj_trace(tj_module_new(c), embed_and_project, ids);
+    return tj_number(tj_sum(tj_call(tj_quantize(function, TJ_INT4), ids)));
+}
+
 /* Refuses each allocation in turn, until the work needs no more than have been granted. */
 static void refuse_each_allocation(double (*work)(tj_context *context)) {
     double expected = 0;
@@ -170,6 +180,7 @@ static void any_allocation_can_fail(void **state) {
     refuse_each_allocation(save_and_load);
     refuse_each_allocation(train_and_resume);
     refuse_each_allocation(use_custom_ops);
+    refuse_each_allocation(quantize_and_call);
 }
 
 int main(void) {
