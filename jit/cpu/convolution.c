@@ -198,6 +198,15 @@ static Dim limit_taps(const Gemm *gemm, const GemmPlace *place, int axis) {
     return axis < c->spatial ? convolution_taps(c, axis, place->batch[axis + 1]) : c->channels;
 }
 
+/* Widening in one instruction hides behind the multiplications. */
+static bool keeps_half_weight(const Convolution *c) {
+    enum { LEAST_ELEMENTS = 1 << 16 };
+    const Node *cast = made_by(c->weight, OP_CAST);
+    return cast && dtype_of(cast->inputs[0]) == TJ_FLOAT16 && dtype_of(c->weight) == TJ_FLOAT32 &&
+           lowered(c->l, c->weight)->constant && type_static_count(type_of(c->weight)) >= LEAST_ELEMENTS &&
+           machine_of(c->l->target)->converts_float16;
+}
+
 static void describe_gemm(Direct *direct, const Convolution *c, const Band *band) {
     Arena *arena = c->l->arena;
     *direct = (Direct){.c = c, .band = band, .batch = {c->groups}, .pixels = {c->images}};
@@ -233,6 +242,7 @@ static void describe_gemm(Direct *direct, const Convolution *c, const Band *band
                    .left = read_input,
                    .right = read_weight,
                    .depth_limit = uneven ? limit_taps : NULL,
+                   .has_half_panels = keeps_half_weight(c),
                    .right_value = c->weight,
                    .right_is_filters = true,
                    .left_row_bytes =

@@ -73,7 +73,8 @@ static Dim packed_count(const Gemm *gemm, const GemmTile *tile) {
 }
 
 Buffer *gemm_new_panels(const Gemm *gemm, const GemmTile *tile) {
-    return lower_new_buffer(gemm->l, gemm->dtype, packed_count(gemm, tile));
+    return lower_new_buffer(gemm->l, gemm->has_half_panels ? TJ_FLOAT16 : gemm->dtype,
+                            packed_count(gemm, tile));
 }
 
 /* A panel holds, for each step of the depth, the columns of a tile; or, with vectors along the depth, each
@@ -155,7 +156,8 @@ Buffer *gemm_pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
             when_both(k, site.when, when_within(k, place.depth[axis], gemm->depth_limit(gemm, &place, axis)));
     Expr *element = gemm->paired ? pairs_word(gemm, site, &place) : gemm->right(gemm, site, &place);
     /* What lies past the last column is zero, since a stray subnormal there would slow every step. */
-    kernel_store(k, panels, address, expr_select(k, site.when, element, expr_bits(k, gemm->dtype, 0)), NULL);
+    element = expr_select(k, site.when, element, expr_bits(k, gemm->dtype, 0));
+    kernel_store(k, panels, address, expr_cast(k, element, panels->dtype), NULL);
     return panels;
 }
 
@@ -395,7 +397,7 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
     Nest blocks = {0}, depth = add_depth_axes(gemm, tile, k, place, &blocks);
     Expr *right =
         panels
-            ? expr_load(k, panels, panel_address(gemm, tile, place, at), NULL)
+            ? expr_cast(k, expr_load(k, panels, panel_address(gemm, tile, place, at), NULL), gemm->dtype)
             : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
     Expr *term = gemm->paired ? pairs_term(gemm, fused, place, right)
                               : expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);

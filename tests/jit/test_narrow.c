@@ -6,6 +6,7 @@
 #include "ir/library/quantization.h"
 #include "ir/ops/formula.h"
 #include "ir/rewrite.h"
+#include "jit/cpu/machine.h"
 #include "runtime/interpreter/interpreter.h"
 #include "support/integers.h"
 
@@ -159,6 +160,20 @@ static void a_rectified_row_skips_weights_that_stay_narrow(void **state) {
     subject_free(&subject);
 }
 
+static void a_convolution_packs_float16_where_one_instruction_widens_it(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%x: f32[n, 130, 5, 4], %h: f16[261, 130, 2, 1]) {"
+                    " %w = cast(%h) {dtype = f32} %y = conv(%x, %w) {strides = [2, 1]} return %y }",
+                    (SubjectOptions){.frozen = true});
+    Machine machine;
+    assert_true(machine_for_host(&machine, *state, NULL));
+    assert_agrees(&subject, 1, TOLERANCE);
+    assert_int_equal(packed_bytes(&subject) < 261 * 130 * 2 * 3, machine.converts_float16);
+    assert_agrees(&subject, 3, TOLERANCE);
+    subject_free(&subject);
+}
+
 static void check_ahead_of_time(Env *env, const Toolchain *toolchain) {
     need_toolchain(toolchain);
     for (int rows = 1; rows <= 61; rows += 60) {
@@ -194,6 +209,7 @@ int main(void) {
         ENV_TEST(every_number_of_rows_reads_one_packing),
         ENV_TEST(infinities_and_nans_reach_the_same_results),
         ENV_TEST(a_rectified_row_skips_weights_that_stay_narrow),
+        ENV_TEST(a_convolution_packs_float16_where_one_instruction_widens_it),
         ENV_TEST(it_compiles_ahead_of_time),
         ENV_TEST(it_compiles_ahead_for_aarch64),
         ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),
