@@ -413,8 +413,10 @@ static void store_tile(Emitter *e, const Expr *reduce, Carried *carried) {
     (void)reduce, (void)carried;
     AxisSet tile = axes_of_kind(&e->k.nest, AXIS_UNROLLED);
     int first = kernel_count_gates(&e->k);
+    /* A check that always holds has become a constant. */
+    const Expr *leader = first < e->k.stores.count ? e->k.stores.at[first] : NULL;
     for (int64_t point = 0; point < count_points(e, tile); point++) {
-        interleave_from(e, e->k.stores.at[first]->operands[0], tile, point);
+        if (leader && leader->operand_count) interleave_from(e, leader->operands[0], tile, point);
         go_to_point(e, tile, point);
         for (int i = first; i < e->k.stores.count; i++) {
             const Expr *store = e->k.stores.at[i];
