@@ -18,6 +18,9 @@ bool compute_scan(const Operation *operation) {
     AxisSplit split = split_at_axis(x, operation->attrs->axis);
     Domain domain = domain_of(x->dtype);
     for (int64_t outer = 0, run = split.extent * split.inner; outer < split.outer; outer++) {
+        /* As in PyTorch, a sum starts from +0, so it is never -0. */
+        for (int64_t i = 0; op == OP_CUMSUM && i < split.inner && i < run; i++)
+            cells[outer * run + i] = cell_combine(OP_ADD, domain, (Cell){0}, cells[outer * run + i]);
         for (int64_t i = outer * run + split.inner; i < (outer + 1) * run; i++) {
             Cell earlier = cells[i - split.inner];
             if (op == OP_LINEAR_SCAN)

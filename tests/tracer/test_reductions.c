@@ -75,6 +75,22 @@ static void a_long_running_sum_does_not_drift(void **state) {
     }
 }
 
+static tj_tensor *reciprocals_of_running_sums(tj_module *m, tj_tensor *x) {
+    (void)m;
+    return tj_reciprocal(tj_cumsum(x, 1));
+}
+
+/* PyTorch gives +0 for each. */
+static void a_running_sum_is_never_minus_zero(void **state) {
+    Fixture *f = *state;
+    for (int length = 1; length <= 3; length += 2) {
+        tj_tensor *x = tj_full(f->context, TJ_FLOAT32, TJ_LIST(2, length, 2), -0.0);
+        for (Way way = EAGER; way < WAY_COUNT; way++)
+            assert_true(tj_number(tj_amin(computed(way, f->module, reciprocals_of_running_sums, x))) ==
+                        INFINITY);
+    }
+}
+
 /* The slices keep the axes from being merged into one loop. */
 static tj_tensor *sum_of_short_axes(tj_module *m, tj_tensor *x) {
     (void)m;
@@ -246,6 +262,7 @@ static void einsum_says_what_is_wrong(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(equal_numbers_normalize_to_exact_zeros),
                                        CONTEXT_TEST(a_long_running_sum_does_not_drift),
+                                       CONTEXT_TEST(a_running_sum_is_never_minus_zero),
                                        CONTEXT_TEST(long_sums_do_not_drift),
                                        CONTEXT_TEST(long_products_do_not_drift),
                                        CONTEXT_TEST(a_norm_outlasts_its_squares),
