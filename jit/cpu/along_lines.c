@@ -36,14 +36,10 @@ static const ConvolutionAxis *line_axis(const Convolution *c) {
     return &c->axes[c->spatial - 1];
 }
 
-static int count_lanes(const Convolution *c) {
-    return machine_lanes(machine_of(c->l->target), dtype_of(c->input));
-}
-
 static int count_sliding_taps(const Convolution *c) {
     const ConvolutionAxis *a = line_axis(c);
     if (a->dilation != 1 || c->l->target->exact) return 1;
-    return (int)max_int(1, min_int(MOST_SLIDING_TAPS, a->taps / count_lanes(c)));
+    return (int)max_int(1, min_int(MOST_SLIDING_TAPS, a->taps / convolution_lanes(c)));
 }
 
 static double count_terms(const Convolution *c) {
@@ -59,12 +55,12 @@ static bool is_suitable(const Convolution *c) {
         return false;
     /* An exact target carries a long sum in float64. */
     if (c->l->target->exact && count_terms(c) > MOST_SERIAL_TERMS) return false;
-    return c->filters.constant < count_lanes(c);
+    return c->filters.constant < convolution_lanes(c);
 }
 
 /* The tile that would take the fewest cycles for all pixels of a line. */
 static double choose_tile(const Convolution *c, GemmTile *tile) {
-    int lanes = count_lanes(c), filters = (int)c->filters.constant, sliding = count_sliding_taps(c);
+    int lanes = convolution_lanes(c), filters = (int)c->filters.constant, sliding = count_sliding_taps(c);
     int registers = machine_of(c->l->target)->vector_registers - 1 - filters * sliding;
     double best = INFINITY;
     for (int copies = 1; copies * filters <= registers; copies++) {

@@ -165,7 +165,7 @@ static void cut_lines(const Convolution *c, int64_t band_lines, bool overlaps, C
 /* Slabs of whole vectors that suit a product's tiles, or 1. A wide window takes the narrowest. */
 static int64_t count_slabs(const Convolution *c) {
     static const int for_products[] = {6, 4, 2, 3};
-    int64_t lanes = machine_lanes(machine_of(c->l->target), dtype_of(c->input)), groups = c->groups.constant;
+    int64_t lanes = convolution_lanes(c), groups = c->groups.constant;
     int64_t groups_a_vector = dim_is(c->channels, 1) && dim_is(c->filters, 1) ? lanes : 1;
     for (int i = 0; i < COUNT_OF(for_products); i++) {
         int64_t each = groups_a_vector * (has_wide_window(c) ? 1 : for_products[i]);

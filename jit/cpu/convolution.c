@@ -255,7 +255,7 @@ static void describe_gemm(Direct *direct, const Convolution *c, const Band *band
 static bool may_fold_phases(const Convolution *c) {
     const ConvolutionAxis *a = &c->axes[c->spatial - 1];
     return a->phases > 1 && a->window % a->phases == 0 && dim_is(c->groups, 1) &&
-           c->filters.constant < machine_lanes(machine_of(c->l->target), dtype_of(c->input));
+           c->filters.constant < convolution_lanes(c);
 }
 
 static void fold_phases(Direct *direct) {

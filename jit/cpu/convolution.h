@@ -24,6 +24,10 @@ typedef struct Convolution {
     Halo halo;                             /* that the input needs */
 } Convolution;
 
+static inline int convolution_lanes(const Convolution *c) {
+    return machine_lanes(machine_of(c->l->target), dtype_of(c->input));
+}
+
 /* Returns false for any other op, and for a convolution that the form cannot say. */
 bool convolution_describe(Convolution *c, const Contraction *contraction);
 Dim convolution_taps(const Convolution *c, int axis, Dim phase);

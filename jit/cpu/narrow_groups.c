@@ -192,7 +192,7 @@ static Expr *build_sum(const Narrow *n, const Access *access, const BandInput *i
 
 bool has_narrow_groups(const Convolution *c) {
     return !dim_is(c->groups, 1) && dim_is_const(c->channels) && dim_is_const(c->filters) &&
-           c->filters.constant <= machine_lanes(machine_of(c->l->target), dtype_of(c->input));
+           c->filters.constant <= convolution_lanes(c);
 }
 
 static bool is_depthwise(const Convolution *c) {

@@ -23,17 +23,13 @@ Grid winograd_grid(const Winograd *w) {
     return grid;
 }
 
-static int count_lanes(const Winograd *w) {
-    return machine_lanes(machine_of(w->c->l->target), TJ_FLOAT32);
-}
-
 static int64_t run_length(const Winograd *w) {
     return winograd_run(w->c, w->axes[w->c->spatial - 1].offsets);
 }
 
 /* The lanes past the end of a run. */
 static int64_t overhang(const Winograd *w) {
-    return winograd_reads_past_run(w->c, run_length(w)) ? count_lanes(w) - run_length(w) : 0;
+    return winograd_reads_past_run(w->c, run_length(w)) ? convolution_lanes(w->c) - run_length(w) : 0;
 }
 
 static int64_t panel_filters(const Winograd *w) {
@@ -128,7 +124,7 @@ static Dim count_in_part(const Winograd *w, Dim part, int64_t each, int64_t tota
 }
 
 Cut winograd_filter_cut(const Winograd *w) {
-    return cut_axis(w->c->filters, 1, count_lanes(w), true);
+    return cut_axis(w->c->filters, 1, convolution_lanes(w->c), true);
 }
 
 Dim winograd_part_vectors(const Winograd *w, const WinogradTile *tile, Dim *count) {
@@ -185,7 +181,7 @@ Dim winograd_step(const Winograd *w, const WinogradTile *tile, int axis, Dim out
 }
 
 Dim winograd_add_vectors(const Winograd *w, Kernel *k, Nest *nest, Dim extent) {
-    Cut cut = cut_axis(extent, 1, count_lanes(w), true);
+    Cut cut = cut_axis(extent, 1, convolution_lanes(w->c), true);
     Dim tile = nest_add(k, nest, AXIS_LOOP, cut_tiles(k->arena, cut));
     return cut_place(k->arena, cut, tile, dim_const(0), nest_add(k, nest, AXIS_VECTOR, dim_const(cut.lanes)));
 }

@@ -62,21 +62,17 @@ enum {
 /* At which each block reads weights that are too large for the second-level cache. */
 #define LEVEL3_BYTES_A_CYCLE 7.0
 
-static int count_lanes(const Convolution *c) {
-    return machine_lanes(machine_of(c->l->target), TJ_FLOAT32);
-}
-
 static bool has_adjacent_offsets(const Convolution *c) {
     return c->axes[c->spatial - 1].dilation == 1 && dim_is(c->groups, 1);
 }
 
 int64_t winograd_run(const Convolution *c, int last_offsets) {
     int64_t channels = c->channels.constant;
-    return channels % count_lanes(c) && has_adjacent_offsets(c) ? channels * last_offsets : channels;
+    return channels % convolution_lanes(c) && has_adjacent_offsets(c) ? channels * last_offsets : channels;
 }
 
 bool winograd_reads_past_run(const Convolution *c, int64_t run) {
-    return run < count_lanes(c) && has_adjacent_offsets(c);
+    return run < convolution_lanes(c) && has_adjacent_offsets(c);
 }
 
 static WinogradAxis axis_of(const ConvolutionAxis *a, WinogradForm form) {
@@ -93,7 +89,7 @@ static int64_t missing_offsets(const ConvolutionAxis *a, const WinogradAxis *axi
 
 /* With few channels, the loop over them is too short to be left and entered again. */
 static bool skips_missing_offsets(const Convolution *c, double depth) {
-    return c->channels.constant >= 2 * count_lanes(c) && depth <= LONGEST_LIMITED_DEPTH;
+    return c->channels.constant >= 2 * convolution_lanes(c) && depth <= LONGEST_LIMITED_DEPTH;
 }
 
 static Dim limit_depth(const Gemm *gemm, const GemmPlace *place, int axis) {
@@ -211,8 +207,8 @@ static Effort effort_of(const Convolution *c, const WinogradAxis *axes) {
     }
     if (!skips_missing_offsets(c, e.depth)) e.used_share = 1;
     int64_t run = winograd_run(c, axes[c->spatial - 1].offsets);
-    double inputs = e.depth / (double)run * (double)ceil_div(run, count_lanes(c));
-    e.vectors = e.points * (inputs + (double)ceil_div(c->filters.constant, count_lanes(c)));
+    double inputs = e.depth / (double)run * (double)ceil_div(run, convolution_lanes(c));
+    e.vectors = e.points * (inputs + (double)ceil_div(c->filters.constant, convolution_lanes(c)));
     e.mapping_cycles = e.vectors * moving + e.points * (inputs * MEASURING_CYCLES + HAZARD_CYCLES);
     e.input_cycles = e.points * inputs * (moving + MEASURING_CYCLES);
     e.weight_bytes = e.points * e.depth * (double)c->filters.constant * sizeof(float);
@@ -242,7 +238,7 @@ static double rough_cycles(const Convolution *c, const Picture *picture, const C
     if (points == 1 || points > MOST_GRID_ELEMENTS ||
         gain * sqrt(fmin(e.depth, MOST_COUNTED_DEPTH) + MAPPING_DEPTH) > MOST_ROUNDING)
         return INFINITY;
-    double sums = tiles * e.points * (double)ceil_div(c->filters.constant, count_lanes(c));
+    double sums = tiles * e.points * (double)ceil_div(c->filters.constant, convolution_lanes(c));
     return total_cycles(c, &e, tiles, sums * (e.depth * TERM_CYCLES + SUM_CYCLES), 1) *
            (1 + GAIN_PRICE * gain);
 }
@@ -404,7 +400,7 @@ static Choice cheapest_tasks(const Convolution *c, Choice draft) {
     double most = (double)most_block_tiles(&w, &e), tiles = count_tiles(&w),
            more = 2 * ceil(tiles / most / 2);
     const double blocks[] = {fmin(more, tiles), fmax(1, more - 2)};
-    int64_t usual = USUAL_PANEL_VECTORS * count_lanes(c);
+    int64_t usual = USUAL_PANEL_VECTORS * convolution_lanes(c);
     Choice best = {.cycles = INFINITY};
     for (int i = 0; i < COUNT_OF(blocks) && tiles <= 2 * most * blocks[i]; i++) {
         Choice choice = plan_tasks(&w, &e, draft, blocks[i], c->filters.constant);
