@@ -270,6 +270,16 @@ static void each_region_has_its_own_number_of_samples(void **state) {
                     ARRAYS(COUNTING_4X4), ARRAYS("f32[4, 1, 1, 1] [6, 0, 8.5, 9]"));
 }
 
+/* The rows are 0, 1, 5 and -5, -5, 122.5. Their means are 16 and 300 steps, of which the second saturates. */
+static void a_quantized_mean_is_that_of_the_real_values(void **state) {
+    assert_computes(*state, 17,
+                    "input x u8[2,3] ; weight scale f32[] 0.5 ; weight zero u8[] 10 ;"
+                    " weight step f32[] 0.125 ; weight origin u8[] 3 ;"
+                    " com.microsoft.QLinearReduceMean x,scale,zero,step,origin -> y axes=[-1] keepdims=0 ;"
+                    " output y ;",
+                    ARRAYS("u8[2, 3] [10, 12, 20, 0, 0, 255]"), ARRAYS("u8[2] [19, 255]"));
+}
+
 static void random_operators_follow_their_distributions(void **state) {
     Env *env = *state;
     Model *model = import_text(
@@ -370,6 +380,7 @@ int main(void) {
         ENV_TEST(hardmax_marks_the_first_maximum_if_there_is_one),
         ENV_TEST(the_determinant_of_an_empty_matrix_is_one),
         ENV_TEST(each_region_has_its_own_number_of_samples),
+        ENV_TEST(a_quantized_mean_is_that_of_the_real_values),
         ENV_TEST(random_operators_follow_their_distributions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
