@@ -2,6 +2,7 @@
 #include "ir/rewrite.h"
 #include "tests/jit/compiled.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -71,7 +72,7 @@ static void a_steady_call_allocates_nothing(void **state) {
     }
     assert_int_equal(counts->made, made);
     for (int i = 0; i < 3; i++) {
-        assert_float_equal(array_double(outputs[i], 0), 1.0 / 96, 1e-7);
+        assert_true(fabs(array_double(outputs[i], 0) - 1.0 / 96) <= 1e-7);
         array_release(inputs[i]);
         array_release(outputs[i]);
     }

@@ -5,6 +5,7 @@
 #include "tests/results.h"
 #include "tracer/core/tracer.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,6 +52,12 @@ void check_alike(tj_context *context, tj_tensor *expected, tj_tensor *actual, bo
         print_error("%s item %d: %s\n", what, i, difference_label(wanted, got, difference).text);
         _fail(file, line);
     }
+}
+
+void check_within(double actual, double expected, double most, const char *file, int line) {
+    if (fabs(actual - expected) <= most) return;
+    print_error("%.9g is not within %g of %.9g\n", actual, most, expected);
+    _fail(file, line);
 }
 
 void check_call_refused(tj_context *context, bool succeeded, tj_status status, const char *words,

@@ -30,6 +30,8 @@ int fixture_teardown(void **state);
     check_alike(context, expected, actual, false, "", __FILE__, __LINE__)
 #define assert_identical(context, expected, actual) \
     check_alike(context, expected, actual, true, "", __FILE__, __LINE__)
+/* cmocka's assert_float_equal passes every NaN and infinity. */
+#define assert_within(actual, expected, most) check_within(actual, expected, most, __FILE__, __LINE__)
 /* The call gives NULL or false, and an error with this status and these words, which is cleared. */
 #define assert_call_refused(context, call, status, words) \
     check_call_refused(context, (call) ? true : false, status, words, __FILE__, __LINE__)
@@ -38,6 +40,7 @@ void check_tensor(tj_context *context, tj_tensor *tensor, const double *expected
                   int line);
 void check_alike(tj_context *context, tj_tensor *expected, tj_tensor *actual, bool exactly, const char *what,
                  const char *file, int line);
+void check_within(double actual, double expected, double most, const char *file, int line);
 void check_call_refused(tj_context *context, bool succeeded, tj_status status, const char *words,
                         const char *file, int line);
 

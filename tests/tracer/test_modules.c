@@ -35,12 +35,12 @@ static void first_values_are_pytorchs_and_follow_the_seed(void **state) {
     assert_identical(c, weight, tj_weight(modules[1], "a.weight"));
     assert_false(tj_integer(tj_any(tj_eq(weight, tj_weight(modules[2], "a.weight")))));
     assert_false(tj_integer(tj_any(tj_eq(weight, tj_weight(modules[0], "b.weight")))));
-    assert_float_equal(tj_number(tj_amax(tj_abs(weight))), 0.0995, 0.0005);
-    assert_float_equal(tj_number(tj_std(weight)), 0.1 / sqrt(3), 0.001);
+    assert_within(tj_number(tj_amax(tj_abs(weight))), 0.0995, 0.0005);
+    assert_within(tj_number(tj_std(weight)), 0.1 / sqrt(3), 0.001);
 
     tj_tensor *rows = tj_embedding(modules[0], "words", tj_arange(c, 2), .count = 2, .width = 10000,
                                    .padding_index = TJ_OPERAND(1));
-    assert_float_equal(tj_number(tj_std(tj_select(rows, 0, 0))), 1, 0.03);
+    assert_within(tj_number(tj_std(tj_select(rows, 0, 0))), 1, 0.03);
     assert_tensor(c, tj_norm(tj_select(rows, 0, 1)), 0);
 }
 

@@ -188,11 +188,11 @@ static void random_numbers_have_their_distributions(void **state) {
     tj_context *c = ((Fixture *)*state)->context;
     tj_tensor *normal = tj_randn(c, TJ_FLOAT32, TJ_LIST(10000)),
               *dice = tj_randint(c, -2, 4, TJ_LIST(100, 100));
-    assert_float_equal(tj_number(tj_mean(normal)), 0, 0.04);
-    assert_float_equal(tj_number(tj_std(normal)), 1, 0.03);
-    assert_float_equal(tj_number(tj_mean(tj_rand_like(normal))), 0.5, 0.012);
+    assert_within(tj_number(tj_mean(normal)), 0, 0.04);
+    assert_within(tj_number(tj_std(normal)), 1, 0.03);
+    assert_within(tj_number(tj_mean(tj_rand_like(normal))), 0.5, 0.012);
     assert_tensor(c, tj_stack(tj_tuple(tj_amin(dice), tj_amax(dice)), 0), -2, 3);
-    assert_float_equal(tj_number(tj_mean(dice)), 0.5, 0.07);
+    assert_within(tj_number(tj_mean(dice)), 0.5, 0.07);
 }
 
 int main(void) {

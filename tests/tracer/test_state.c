@@ -16,7 +16,7 @@ static float result_of(tj_state *state, float x) {
     return y;
 }
 
-#define assert_gives(state, x, y) assert_float_equal(result_of(state, x), y, 0)
+#define assert_gives(state, x, y) assert_within(result_of(state, x), y, 0)
 
 static tj_tensor *one_float(tj_context *context) {
     return tj_placeholder(context, TJ_FLOAT32, TJ_LIST(1));
@@ -163,7 +163,7 @@ static void assert_fed(tj_state *state, int batch, int count, const float *x, co
     tj_error error;
     if (feed(state, batch, count, x, y, &error) != TJ_OK) fail_msg("%s", error.message);
     for (int i = 0; i < 3 * batch; i++)
-        assert_float_equal(y[i], expected[i], 0);
+        assert_within(y[i], expected[i], 0);
 }
 
 static void outputs_come_back_as_inputs(void **state) {
@@ -252,7 +252,7 @@ static void a_length_that_has_to_be_fixed_is_no_live_weight(void **state) {
         tj_error error;
         if (tj_state_run(stream, inputs, 2, &output, 1, .error = &error) != TJ_OK)
             fail_msg("%s", error.message);
-        assert_float_equal(y, sums[i], 0);
+        assert_within(y, sums[i], 0);
     }
     tj_state_free(stream);
 }

@@ -73,9 +73,9 @@ static void a_gradient_counts_every_broadcast_element(void **state) {
     Fixture *f = *state;
     tj_tensor *z = tj_named(tj_ones(f->context, TJ_FLOAT32, TJ_SCALAR), "z");
     tj_function *gradient = tj_compile(tj_gradient(tj_trace(f->module, broadcast_sums, z)), .device = TJ_CPU);
-    assert_float_equal(tj_number(tj_find(tj_call(gradient, z), "z.grad")), 2721.0, 0.01);
-    assert_float_equal(tj_number(tj_find(tj_apply_gradient(f->module, broadcast_sums, z, NULL), "z.grad")),
-                       2721.0, 0.01);
+    assert_within(tj_number(tj_find(tj_call(gradient, z), "z.grad")), 2721.0, 0.01);
+    assert_within(tj_number(tj_find(tj_apply_gradient(f->module, broadcast_sums, z, NULL), "z.grad")), 2721.0,
+                  0.01);
 }
 
 static tj_tensor *is_small(tj_module *m, tj_tensor *x) {
