@@ -95,6 +95,24 @@ static void what_does_not_fit_or_is_excluded_stays(void **state) {
     assert_false(has_codes(tj_quantize(product_with(f, weight), TJ_FLOAT16)));
 }
 
+static tj_tensor *half_rows(tj_module *m, tj_tensor *ids) {
+    return tj_embedding(m, "embed", ids, .count = ROWS, .width = DEPTH);
+}
+
+/* Masks are often filled with the least float16. */
+static void the_largest_halves_stay_finite(void **state) {
+    Fixture *f = *state;
+    tj_module *module = tj_module_new(f->context, .dtype = TJ_FLOAT16);
+    tj_tensor *ids = tj_from_data(f->context, TJ_INT64, TJ_LIST(1), ((int64_t[]){3}));
+    tj_function *original = tj_trace(module, half_rows, ids);
+    static const double fillings[] = {-65504, 65504, 32768};
+    for (int i = 0; i < COUNT_OF(fillings); i++) {
+        tj_assign(tj_weight(module, "embed.weight"), fillings[i]);
+        tj_tensor *rows = tj_cast(tj_call(tj_quantize(original, TJ_INT8), ids), TJ_FLOAT32);
+        assert_true(fabs(tj_number(tj_mean(rows)) / fillings[i] - 1) < 0.51 / 127);
+    }
+}
+
 static void the_result_outlives_the_original_and_ignores_its_changes(void **state) {
     Fixture *f = *state;
     static Matrix weight;
@@ -171,6 +189,7 @@ int main(void) {
         CONTEXT_TEST(each_block_is_rounded_at_its_own_scale),
         CONTEXT_TEST(whole_steps_are_kept_exactly),
         CONTEXT_TEST(what_does_not_fit_or_is_excluded_stays),
+        CONTEXT_TEST(the_largest_halves_stay_finite),
         CONTEXT_TEST(the_result_outlives_the_original_and_ignores_its_changes),
         CONTEXT_TEST(a_tied_table_is_stored_once_in_bytes),
         CONTEXT_TEST(the_check_names_the_weight_that_matters),

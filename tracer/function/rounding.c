@@ -10,8 +10,10 @@
 
 enum { TILE_ROWS = 64, LANES = 8, HALF_RUN = 1 << 12, RUNS_A_DROP = 256 };
 
-/* Beyond this, a code times its scale could overflow. */
-#define LARGEST_QUANTIZED 0x1p126F
+/* Beyond this, a code times its scale could overflow the weight's own dtype, in which the graph goes on. */
+static float largest_quantized(const Array *weight) {
+    return weight->dtype == TJ_FLOAT16 ? 0x1p15F : 0x1p126F;
+}
 
 static void read_floats(const Array *array, int64_t start, int64_t count, float *numbers) {
     if (array->dtype == TJ_FLOAT32)
@@ -72,12 +74,12 @@ static void round_with_scale(const float *restrict numbers, double wanted, float
 
 /* The scale's sign sends the greatest magnitude to the negative codes, of which there is one more. With four
  * bits, a few scales are tried: one that clips it a little may suit the rest better. */
-static bool round_block(const float *numbers, tj_dtype dtype, RoundedBlock *best) {
+static bool round_block(const float *numbers, float largest, tj_dtype dtype, RoundedBlock *best) {
     static const double nibble_steps[] = {8, 7, 7.5, 8.5};
     float low = 0, high = 0;
     int are_in_range = 1;
     for (int i = 0; i < QUANTIZED_BLOCK; i++)
-        are_in_range &= fabsf(numbers[i]) <= LARGEST_QUANTIZED;
+        are_in_range &= fabsf(numbers[i]) <= largest;
     if (!are_in_range) return false;
     for (int i = 0; i < QUANTIZED_BLOCK; i++) {
         low = numbers[i] < low ? numbers[i] : low;
@@ -130,7 +132,7 @@ static bool round_tile(const Matrix *m, int64_t first_row, int64_t start) {
         RoundedBlock block;
         if (!m->format.is_transposed)
             read_floats(m->weight, (first_row + row) * m->depth + start, count, tile[row]);
-        if (!round_block(tile[row], m->format.dtype, &block)) return false;
+        if (!round_block(tile[row], largest_quantized(m->weight), m->format.dtype, &block)) return false;
         store_block(m, first_row + row, start, &block);
     }
     return true;
