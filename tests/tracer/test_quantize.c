@@ -168,9 +168,30 @@ static void a_later_trace_is_quantized_on_the_same_codes(void **state) {
     tj_function *original = tj_trace(f->module, loud_and_quiet, x, .retrace = true);
     tj_function *quantized = tj_quantize(original, TJ_INT4);
     tj_function_free(original);
+    tj_assign(tj_weight(f->module, "loud.weight"), 0.0);
     assert_close(f->context, tj_select(tj_call(quantized, x), 0, 3), tj_call(quantized, row));
     assert_int_equal(tj_function_statistic(quantized, TJ_STATISTIC_GRAPHS), 2);
     assert_int_equal(tj_count(tj_buffers(tj_function_module(quantized))), 4);
+}
+
+/* Only a call with a single row writes. */
+static tj_tensor *remembering(tj_module *m, tj_tensor *x) {
+    tj_tensor *memory = tj_buffer(m, "memory", TJ_LIST(DEPTH, ROWS));
+    if (tj_rank(x) == 1) tj_assign(memory, tj_add(memory, 1.0));
+    return tj_sum(tj_matmul(x, memory));
+}
+
+static void state_that_any_trace_writes_is_not_rounded(void **state) {
+    Fixture *f = *state;
+    tj_tensor *x = identity(f->context), *row = tj_select(x, 0, 3);
+    tj_function *original = tj_trace(f->module, remembering, x, .retrace = true);
+    tj_function *early = tj_quantize(original, TJ_INT8);
+    assert_non_null(tj_call(original, row));
+    tj_assign(tj_weight(f->module, "memory"), 2.0);
+    tj_function *late = tj_quantize(original, TJ_INT8);
+    assert_true(tj_number(tj_call(late, row)) == 3 * ROWS);
+    assert_true(tj_number(tj_call(late, x)) == 3 * ROWS * DEPTH);
+    assert_call_refused(f->context, tj_call(early, row), TJ_ERROR_UNSUPPORTED, "writes to \"memory\"");
 }
 
 static void misuse_is_refused(void **state) {
@@ -194,6 +215,7 @@ int main(void) {
         CONTEXT_TEST(a_tied_table_is_stored_once_in_bytes),
         CONTEXT_TEST(the_check_names_the_weight_that_matters),
         CONTEXT_TEST(a_later_trace_is_quantized_on_the_same_codes),
+        CONTEXT_TEST(state_that_any_trace_writes_is_not_rounded),
         CONTEXT_TEST(misuse_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

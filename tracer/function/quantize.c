@@ -9,6 +9,8 @@
 #include "ir/rewrite.h"
 #include "tracer/function/overload.h"
 
+#include <string.h>
+
 /* ---- Formulas */
 
 /* The last axis of both is the depth, so they may be rows that have been looked up. */
@@ -31,12 +33,19 @@ Value *build_restored(Builder *b, Value *codes, Value *scales, WeightFormat form
 
 /* ---- The new module's weights */
 
+/* What stands for an original weight: its codes and scales, or a copy if the format has no dtype. */
+typedef struct StandIn {
+    WeightFormat format;
+    const char *name, *scales;
+} StandIn;
+
 typedef struct Quantizer {
     Source source; /* for a function that makes more graphs when it is called */
     Source *inner;
     tj_module *from, *to;
     tj_dtype dtype;
     Map kept;
+    Map stand_ins;           /* by original weight, so that every graph reads what the first did */
     VEC(NamedWeight) stored; /* codes and scales */
 } Quantizer;
 
@@ -49,7 +58,7 @@ static Array *moved_to_disk(Env *env, Array *array) {
     return moved;
 }
 
-/* Files often hold a tied weight twice, once transposed, and each graph of a function asks again. */
+/* Files often hold a tied weight twice, once transposed. */
 static const char *store(Quantizer *q, const Graph *graph, const char *name, const char *suffix,
                          Array *array) {
     for (int i = 0; i < q->stored.count; i++)
@@ -66,21 +75,54 @@ static const char *store(Quantizer *q, const Graph *graph, const char *name, con
     return weight && VEC_PUSH(&q->source.arena, &q->stored, (NamedWeight){name, weight}) ? name : NULL;
 }
 
-static Value *stored_input(Quantizer *q, Graph *graph, const char *name, const char *suffix, Array *array) {
-    const char *stored = array ? store(q, graph, name, suffix, array) : NULL;
-    if (!stored) return NULL;
-    int port = ports_find(&graph->inputs, false, stored);
-    Type type = type_of_array(array);
-    return port >= 0 ? graph->body->parameters.at[port] : graph_add_input(graph, PORT_BUFFER, stored, &type);
-}
-
 /* Training or a call may write to either module's weight, unless it lies in a file. */
 static void copy_weight(Quantizer *q, Port port, tj_tensor *weight, Array *array) {
-    if (module_find_weight(q->to, port.name)) return;
     Array *own = array->read_only ? array_retain(array) : array_copy(q->source.arena.env, array);
     tj_tensor *copy = own ? module_add_weight(q->to, port.name, port.kind, &weight->type, own) : NULL;
     if (copy) copy->weight.frozen = weight->weight.frozen;
     array_release(own);
+}
+
+static const StandIn *new_stand_in(Quantizer *q, const Graph *graph, Port port, tj_tensor *weight,
+                                   WeightFormat format) {
+    Arena *arena = &q->source.arena;
+    Array *array = tensor_materialize(arena->env, weight);
+    if (!array) env_locate(arena->env, "\"%s\"", port.name);
+    StandIn *stand_in = array ? ARENA_NEW(arena, StandIn, 1) : NULL;
+    if (!stand_in) return NULL;
+    RoundedWeight rounded = format.dtype ? round_weight(arena->env, array, format) : (RoundedWeight){0};
+    if (rounded.codes) {
+        *stand_in = (StandIn){format, store(q, graph, port.name, "quantized", rounded.codes)};
+        if (rounded.scales) stand_in->scales = store(q, graph, port.name, "scales", rounded.scales);
+    } else if (!env_failed(arena->env)) {
+        stand_in->name = arena_string(arena, port.name);
+        copy_weight(q, port, weight, array);
+    }
+    rounded_weight_release(rounded);
+    return !env_failed(arena->env) && map_put_pointer(arena, &q->stand_ins, weight, stand_in) ? stand_in
+                                                                                              : NULL;
+}
+
+/* Each graph numbers the weights of other modules in its own way, so its name for one may be taken. */
+static const StandIn *stand_in_for(Quantizer *q, const Graph *graph, Port port, tj_tensor *weight,
+                                   WeightFormat format) {
+    Env *env = q->source.arena.env;
+    const StandIn *known = map_get_pointer(&q->stand_ins, weight);
+    if (known && known->format.dtype && ports_find(&graph->outputs, false, port.name) >= 0)
+        return env_fail_null(env, TJ_ERROR_UNSUPPORTED,
+                             "this trace writes to \"%s\", which has been quantized; keep that weight",
+                             port.name);
+    if (known ? !known->format.dtype && strcmp(known->name, port.name) != 0
+              : module_find_weight(q->to, port.name) != NULL)
+        return env_fail_null(env, TJ_ERROR_UNSUPPORTED,
+                             "the function's traces differ in which weight \"%s\" is", port.name);
+    return known ? known : new_stand_in(q, graph, port, weight, format);
+}
+
+static Value *stored_input(Quantizer *q, Graph *graph, const char *name) {
+    int port = ports_find(&graph->inputs, false, name);
+    return port >= 0 ? graph->body->parameters.at[port]
+                     : graph_add_input(graph, PORT_BUFFER, name, &module_find_weight(q->to, name)->type);
 }
 
 /* ---- The new graph */
@@ -142,18 +184,13 @@ static void read_narrow_weights(void *user, Builder *b, Node *node) {
 static Replacement replace_weight(Quantizer *q, Builder *b, int input, tj_tensor *weight,
                                   WeightFormat format) {
     Graph *graph = b->graph;
-    Port port = graph->inputs.at[input];
-    Array *array = tensor_materialize(q->source.arena.env, weight);
-    if (!array) env_locate(q->source.arena.env, "\"%s\"", port.name);
-    RoundedWeight rounded =
-        array && format.dtype ? round_weight(q->source.arena.env, array, format) : (RoundedWeight){0};
-    Replacement r = {format, stored_input(q, graph, port.name, "quantized", rounded.codes)};
-    r.scales = stored_input(q, graph, port.name, "scales", rounded.scales);
-    rounded_weight_release(rounded);
-    if (r.codes)
-        r.restored = build_restored(b, r.codes, r.scales, format, dims_of(graph->body->parameters.at[input]));
-    else if (array && builder_ok(b))
-        copy_weight(q, port, weight, array);
+    const StandIn *stand_in = stand_in_for(q, graph, graph->inputs.at[input], weight, format);
+    if (!stand_in || !stand_in->format.dtype) return (Replacement){0};
+    Replacement r = {stand_in->format, stored_input(q, graph, stand_in->name)};
+    if (stand_in->scales) r.scales = stored_input(q, graph, stand_in->scales);
+    if (builder_ok(b))
+        r.restored =
+            build_restored(b, r.codes, r.scales, r.format, dims_of(graph->body->parameters.at[input]));
     return r;
 }
 

@@ -66,11 +66,15 @@ static bool has_shape_of_table(const Graph *graph, const WeightUse *uses, const 
     return false;
 }
 
+static bool is_written(const Graph *graph, int input) {
+    return ports_find(&graph->outputs, false, graph->inputs.at[input].name) >= 0;
+}
+
 static bool may_be_rounded(const BoundGraph *bound, int input, tj_dtype dtype, const Map *kept) {
     const Value *weight = bound->graph->body->parameters.at[input];
     return bound->weights[input] && !map_get_pointer(kept, bound->weights[input]) && is_large(weight) &&
            autocast_changes(dtype_of(weight)) && dtype_bits(dtype_of(weight)) > dtype_bits(dtype) &&
-           ports_find(&bound->graph->outputs, false, bound->graph->inputs.at[input].name) < 0;
+           !is_written(bound->graph, input);
 }
 
 WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound, tj_dtype dtype,
@@ -94,6 +98,17 @@ WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound, tj_
     return formats;
 }
 
+/* One trace may only read what another writes. */
+static bool keep_written_state(Arena *scratch, const tj_function *function, Map *kept) {
+    for (const Overload *overload = function->first; overload; overload = overload->next) {
+        const BoundGraph *bound = overload->bound;
+        for (int i = 0; i < bound->graph->inputs.count; i++)
+            if (bound->weights[i] && is_written(bound->graph, i))
+                map_put_pointer(scratch, kept, bound->weights[i], bound->weights[i]);
+    }
+    return !env_failed(scratch->env);
+}
+
 bool read_quantization(Arena *scratch, tj_function *function, tj_dtype dtype, const tj_convert_options *given,
                        Map *kept) {
     Env *env = scratch->env;
@@ -105,5 +120,6 @@ bool read_quantization(Arena *scratch, tj_function *function, tj_dtype dtype, co
     if (function->context->recording)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "quantizing cannot be recorded");
     return check_carries_nothing(function) && options_read(env, &options, sizeof options, given) &&
-           find_excluded_weights(scratch, function->module, &options, kept);
+           find_excluded_weights(scratch, function->module, &options, kept) &&
+           keep_written_state(scratch, function, kept);
 }
