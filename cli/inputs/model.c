@@ -53,9 +53,10 @@ ExitStatus context_close(tj_context *context, ExitStatus status) {
 bool model_make_module(OpenModel *model) {
     const Options *options = model->options;
     if (options->method) return fail("--method is for files, and %s is a model of the zoo", model->name);
-    /* Mixed precision would leave a float64 model as it is. */
+    /* Mixed precision and quantizing would leave a float64 model as it is. */
+    bool narrows = options->amp || (options->quantize && model->zoo->dtype == TJ_FLOAT64);
     tj_dtype dtype = options->dtype ? dtype_typed_as(options->dtype)
-                     : options->amp ? TJ_FLOAT32
+                     : narrows      ? TJ_FLOAT32
                                     : model->zoo->dtype;
     if (options->dtype && !is_arithmetic_float(dtype))
         return fail("--dtype takes float64, float32, float16 or bfloat16, not \"%s\"", options->dtype);

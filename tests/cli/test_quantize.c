@@ -24,6 +24,12 @@ static void a_half_precision_model_multiplies_by_the_codes(void **state) {
                     ": f32[batch, 50]");
 }
 
+static void a_float64_model_of_the_zoo_is_quantized(void **state) {
+    (void)state;
+    assert_contains(shell_output("tracejit print dcgan_generator --quantize int8"),
+                    "weight_quantized: i8[72, 576]");
+}
+
 static void check_lists_the_weights(void **state) {
     (void)state;
     assert_contains(
@@ -46,6 +52,7 @@ int main(void) {
         cmocka_unit_test(a_saved_model_has_half_a_byte_for_a_weight),
         cmocka_unit_test(convolutions_and_products_go_through_onnx),
         cmocka_unit_test(a_half_precision_model_multiplies_by_the_codes),
+        cmocka_unit_test(a_float64_model_of_the_zoo_is_quantized),
         cmocka_unit_test(check_lists_the_weights),
         cmocka_unit_test(misuse_is_refused),
     };
