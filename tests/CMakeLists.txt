@@ -25,8 +25,10 @@ target_include_directories(runner_of_objects PRIVATE ${PROJECT_SOURCE_DIR}/inclu
 get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/examples BUILDSYSTEM_TARGETS)
 
 # GCC 12's sanitizer guesses the size of a loaded library's thread-local block, such as LLVM's, and now and then
-# guesses so wrongly that the leak check crashes.
-set(environment TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache ASAN_OPTIONS=intercept_tls_get_addr=0)
+# guesses so wrongly that the leak check crashes. Recording each allocation's whole stack takes much of a compile's
+# time; to see those stacks, run the test program by hand.
+set(environment TRACEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache
+    ASAN_OPTIONS=intercept_tls_get_addr=0:malloc_context_size=6)
 
 foreach(source IN LISTS test_sources)
   file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${source})
