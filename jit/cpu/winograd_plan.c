@@ -51,6 +51,8 @@ enum {
 #define MEASURING_CYCLES 1.0
 /* For each point of each tile. */
 #define HAZARD_CYCLES 4.0
+/* For a whole convolution: the further launches that look for hazards, also where there are none. */
+#define REPAIR_CYCLES 15000.0
 /* In a product, for each multiply-add of vectors, and for each sum. */
 #define TERM_CYCLES 0.64
 #define SUM_CYCLES 4.0
@@ -353,7 +355,9 @@ static double task_cycles(const Winograd *w, const Effort *e, const Choice *choi
     if (caches > 1) product = fmax(product, blocks * e->weight_bytes / LEVEL3_BYTES_A_CYCLE);
     double readings = caches > MOST_WEIGHT_CACHES ? blocks : 1;
     bool splits_a_block = parts > 1 && fmod(blocks * (double)w->sets, 2) != 0;
-    return total_cycles(c, e, tiles, product, readings) +
+    /* A picture of dynamic size may be far larger than the typical one. */
+    double fixed = dim_is_const(w->tiles) ? REPAIR_CYCLES : 0;
+    return fixed + total_cycles(c, e, tiles, product, readings) +
            (splits_a_block ? rows * e->input_cycles / (double)w->sets : 0);
 }
 
