@@ -26,7 +26,8 @@ const Carry *carry_of_output(Carries carries, int output) {
 }
 
 void mark_caches_as_state(Graph *graph, Carries carries) {
-    for (const Carry *carry = carries.at; carry < carries.at + carries.count; carry++) {
+    for (int i = 0; i < carries.count; i++) {
+        const Carry *carry = &carries.at[i];
         if (!carry_grows(carry)) continue;
         graph->inputs.at[carry->input].kind = graph->inputs.at[carry->length].kind = PORT_BUFFER;
         graph->outputs.at[carry->output] = graph->inputs.at[carry->input];
