@@ -12,8 +12,8 @@ A case is a title, a script, and calls:
 The calls of a case go to one module, so they see its state. Marks: `if` and `loop` say that the graph has
 such a node, `flat` that it has neither, and any of the three that one graph serves every call. `python` says
 that TorchScript lacks something in it or departs from Python there, so the results are plain
-PyTorch's. `wrong` scripts are not run here;
-with `recorded`, only recording them fails.
+PyTorch's. `wrong` scripts are not run here; with `recorded`, only recording them fails. Nor are those marked
+`by hand`, which use an op that PyTorch lacks.
 """
 
 import importlib.util
@@ -108,7 +108,7 @@ def refreshed(case: str, scratch: Path, archive: Path | None) -> str:
     title, _, rest = case.partition("\n")
     source, *calls = re.split(r"^(?=>>>)", rest, flags=re.M)
     marks = title.partition("[")[2]
-    if "wrong" in marks:
+    if "wrong" in marks or "by hand" in marks:
         return case
     plain = load_entry(source, scratch)
     entry = plain if "python" in marks else torch.jit.script(plain)
