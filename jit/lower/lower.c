@@ -24,29 +24,23 @@ static LoweredPort describe_port(Lowering *l, const Port *port, const Value *val
                          NONE};
 }
 
-static bool is_packed_live_weight(const Lowering *l, int input) {
-    return l->target->packs_live_weights && is_live_weight(l->graph, input);
-}
-
-/* Kernels read the weight as a constant buffer, so its port is left unused. */
-static void add_live_weight(Lowering *l, int index) {
-    const Value *value = l->graph->body->parameters.at[index];
+/* Where kernels find the input from now on. NULL on failure. */
+static Buffer *store_input(Lowering *l, const Value *value, BufferKind kind) {
     Storage storage = storage_new_row_major(l, value);
-    if (!storage.buffer) return;
-    storage.buffer->kind = BUFFER_CONSTANT;
-    storage.buffer->port = index;
+    if (!storage.buffer) return NULL;
+    storage.buffer->kind = kind;
+    storage.buffer->port = value->index;
     lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
+    return storage.buffer;
 }
 
 static void add_input(Lowering *l, int index) {
     const Value *value = l->graph->body->parameters.at[index];
-    Storage storage = storage_new_row_major(l, value);
-    if (!storage.buffer) return;
-    storage.buffer->kind = BUFFER_INPUT;
-    storage.buffer->port = index;
-    lowered(l, value)->storage = arena_copy(l->arena, &storage, 1, sizeof storage);
-    VEC_PUSH(l->arena, &l->program->inputs,
-             describe_port(l, &l->graph->inputs.at[index], value, storage.buffer));
+    Buffer *buffer = store_input(l, value, BUFFER_INPUT);
+    if (!buffer) return;
+    VEC_PUSH(l->arena, &l->program->inputs, describe_port(l, &l->graph->inputs.at[index], value, buffer));
+    /* Kernels read a packed live weight as a constant buffer, so its port is left unused. */
+    if (lowered(l, value)->constant) store_input(l, value, BUFFER_CONSTANT);
 }
 
 static bool shape_is_known_early(const Lowering *l, Dims shape) {
@@ -101,12 +95,11 @@ static void lower_body(Lowering *l) {
     Steps final_copies = {0};
     bind_input_symbols(l);
     for (int i = 0; i < graph->inputs.count; i++)
-        lowered(l, graph->body->parameters.at[i])->constant = is_packed_live_weight(l, i);
+        lowered(l, graph->body->parameters.at[i])->constant =
+            l->target->packs_live_weights && is_live_weight(graph, i);
     if (!lower_analyze(l) || !lower_plan_updates(l)) return;
-    for (int i = 0; i < graph->inputs.count; i++) {
+    for (int i = 0; i < graph->inputs.count; i++)
         add_input(l, i);
-        if (is_packed_live_weight(l, i)) add_live_weight(l, i);
-    }
     for (int i = 0; i < graph->outputs.count && !env_failed(l->env); i++)
         add_output(l, i, &final_copies);
     if (env_failed(l->env) || !lower_block(l, graph->body)) return;
