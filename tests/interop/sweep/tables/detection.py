@@ -57,3 +57,24 @@ entries.op(
     s=T(30),
     dtypes=entries.SINGLE,
 )
+entries.op(
+    "torch.ops.torchvision.roi_align(x, torch.cat([i[:, None].to(x.dtype), boxes], 1), 0.5, 2, 3, $ratio, $aligned)",
+    ratio=(-1, 2),
+    aligned=(True, False),
+    x=X,
+    boxes=BOXES,
+    i=Index(2, 4),
+    scenes=FINITE,
+    dtypes=entries.SINGLE,
+)
+entries.op(
+    "torch.ops.torchvision.deform_conv2d(x, w, offsets, k, b, 2, 1, 1, 0, 1, 2, 2, 2, $masked)",
+    masked=(True, False),
+    x=T(2, 4, 4, 5),
+    w=W(6, 2, 2, 2),
+    offsets=W(2, 16, 3, 3),
+    k=W(2, 8, 3, 3),
+    b=W(6),
+    scenes="plain zeros constant huge tiny",
+    dtypes=entries.SINGLE,
+)
