@@ -35,7 +35,7 @@ SUBFOLDERS = {
     "serialize/onnx": "import export",
     "jit": "kernel lower cpu cuda aot",
     "tracer": "core module record function ops nn train",
-    "script": "syntax eval aten",
+    "script": "syntax eval aten exported",
     "check": "trace inspect view",
     "cli": "inputs output commands",
 }

@@ -1,10 +1,18 @@
 /* tj_load: the file's content chooses its front end. */
 #include "api/model_file.h"
+#include "script/exported/exported.h"
 #include "script/script.h"
 #include "serialize/format.h"
 #include "tracer/module/module.h"
 
 #include <string.h>
+
+static tj_function *load_archive(tj_context *context, Blob *blob, const tj_load_options *options) {
+    AUTO_RELEASE TorchArchive *archive = torch_archive_open(context_env(context), blob);
+    if (!archive) return NULL;
+    return archive->program ? exported_load(context, exported_program_read(archive), options)
+                            : script_load_archive(context, archive, options);
+}
 
 static tj_function *load_by_format(tj_context *context, Blob *blob, const char *path,
                                    const tj_load_options *options) {
@@ -12,9 +20,12 @@ static tj_function *load_by_format(tj_context *context, Blob *blob, const char *
     case FORMAT_TJM:
     case FORMAT_TJIR:
     case FORMAT_ONNX: return function_from_file(context, blob, path, options);
-    case FORMAT_TORCH: return script_load_archive(context, blob, options);
+    case FORMAT_TORCH: return load_archive(context, blob, options);
+    case FORMAT_EXPORTED:
+        return exported_load(context, exported_program_parse(context_env(context), blob), options);
     case FORMAT_SCRIPT: return script_load_text(context, blob, path, options);
-    default: return format_refuse(context_env(context), blob, "a model (.tjm, .tjir, .onnx, .pt or .py)");
+    default:
+        return format_refuse(context_env(context), blob, "a model (.tjm, .tjir, .onnx, .pt, .pt2 or .py)");
     }
 }
 

@@ -31,7 +31,8 @@ file(GLOB numeric_sources runtime/interpreter/*.c runtime/kernels/*.c)
 set_source_files_properties(${numeric_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # What only builds graphs, or writes them out, takes little of any program's time, so it is compiled for size.
-file(GLOB_RECURSE cold_sources ir/library/*.c script/aten/*.c script/syntax/*.c serialize/onnx/export/*.c
+file(GLOB_RECURSE cold_sources ir/library/*.c script/aten/*.c script/exported/*.c serialize/torch/program*.c
+  script/syntax/*.c serialize/onnx/export/*.c
   serialize/onnx/import/operators/*.c serialize/tjir/*.c tracer/module/*.c tracer/nn/*.c tracer/ops/*.c
   tracer/record/*.c tracer/train/*.c api/graph/*.c check/inspect/*.c check/view/*.c jit/aot/*.c jit/cuda/*.c)
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

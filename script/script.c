@@ -32,8 +32,7 @@ static tj_tensor *apply_script(Source *source, tj_module *module, const char *me
     return tj_scope_end(scope, outputs);
 }
 
-/* With one reference, which is the caller's. */
-static tj_script *script_new(tj_context *context) {
+tj_script *script_new(tj_context *context) {
     tj_script *script = context_ok(context) ? arena_object_new(context_env(context), sizeof *script) : NULL;
     if (!script) return NULL;
     script->source.make = make_bound_graph;
@@ -117,10 +116,9 @@ tj_function *script_load_text(tj_context *context, Blob *blob, const char *path,
     return function_of(script, options);
 }
 
-tj_function *script_load_archive(tj_context *context, Blob *blob, const tj_load_options *options) {
+tj_function *script_load_archive(tj_context *context, TorchArchive *archive, const tj_load_options *options) {
     AUTO_RELEASE tj_script *script = script_new(context);
-    if (script)
-        script->archive = arena_adopt(&script->source.arena, torch_archive_open(context_env(context), blob));
+    if (script) script->archive = arena_retain(&script->source.arena, archive);
     if (context_ok(context) && !script->archive->has_code) torch_archive_refuse_as_program(script->archive);
     return function_of(script, options);
 }

@@ -30,6 +30,9 @@ struct tj_script {
     uint64_t seed;  /* for what `__init__` draws */
 };
 
+/* Without code, and with one reference, which is the caller's. */
+tj_script *script_new(tj_context *context);
+
 /* The unit of an archive's package, such as "__torch__.torch.nn.functional". NULL if there is none, which is
  * not an error, or if it does not parse. */
 const Unit *script_archive_unit(tj_script *script, const char *package);
@@ -40,4 +43,4 @@ void script_each_unit(tj_script *script, void (*visit)(void *user, const Unit *u
 /* tj_load for the two kinds of file. */
 tj_function *script_load_text(tj_context *context, Blob *blob, const char *path,
                               const tj_load_options *options);
-tj_function *script_load_archive(tj_context *context, Blob *blob, const tj_load_options *options);
+tj_function *script_load_archive(tj_context *context, TorchArchive *archive, const tj_load_options *options);

@@ -34,6 +34,7 @@ static const Signature signatures[] = {
     {AT(4, "\0\0\0\0{"), {FORMAT_SAFETENSORS, "a safetensors file, which holds tensors but no graph"}},
     {AT(0, NPY_MAGIC), {FORMAT_NPY, "a .npy array"}},
     {AT(0, "PK\3\4"), {FORMAT_TORCH, "a zip archive, such as a PyTorch file"}},
+    {AT(0, "{\"graph_module\""), {FORMAT_EXPORTED, "a torch.export program without its weights"}},
     {AT(0, "\x89PNG\r\n\x1a\n"), {FORMAT_PICTURE, "a PNG picture"}},
     {AT(0, "\xff\xd8\xff"), {FORMAT_PICTURE, "a JPEG picture"}},
     {AT(0, GZIP_MAGIC), {FORMAT_IDX, "a gzipped file; unpack it"}},

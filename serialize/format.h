@@ -8,8 +8,9 @@ typedef enum Format {
     FORMAT_TJM,
     FORMAT_TJIR,
     FORMAT_ONNX,
-    FORMAT_TORCH,  /* a zip archive, or torch.save's format from before that */
-    FORMAT_SCRIPT, /* Python source */
+    FORMAT_TORCH,    /* a zip archive, or torch.save's format from before that */
+    FORMAT_EXPORTED, /* the JSON of a torch.export program, without its archive */
+    FORMAT_SCRIPT,   /* Python source */
     FORMAT_SAFETENSORS,
     FORMAT_NPY,
     FORMAT_TENSOR_PROTO,

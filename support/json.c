@@ -86,13 +86,13 @@ static bool take_string(const char **at, const char *end) {
 
 /* jsmn checks neither words nor commas, and takes time in the square of the depth. Gives the start of the
  * first token that is misspelled, misplaced or too deep, or else `end`. */
-static const char *first_lexical_fault(const char *at, const char *end, int *depth) {
+static const char *first_lexical_fault(const char *at, const char *end, int deepest, int *depth) {
     for (char previous = '['; at < end;) {
         if (take_one_of(&at, end, " \t\r\n")) continue;
         const char *token = at;
         bool after_value = !strchr("[{,:", previous), fine;
         if (take_one_of(&at, end, "[{"))
-            fine = !after_value && ++*depth <= MAX_JSON_DEPTH;
+            fine = !after_value && ++*depth <= deepest;
         else if (take_one_of(&at, end, "]}"))
             fine = previous != ',' && previous != ':' && --*depth >= 0;
         else if (take_one_of(&at, end, ",:"))
@@ -106,15 +106,20 @@ static const char *first_lexical_fault(const char *at, const char *end, int *dep
 }
 
 const Json *json_parse(Arena *arena, const char *text, size_t length, size_t *fault) {
+    return json_parse_within(arena, text, length, (JsonLimits){MAX_JSON_ITEMS, MAX_JSON_DEPTH}, fault);
+}
+
+const Json *json_parse_within(Arena *arena, const char *text, size_t length, JsonLimits limits,
+                              size_t *fault) {
     int depth = 0;
-    *fault = (size_t)(first_lexical_fault(text, text + length, &depth) - text);
+    *fault = (size_t)(first_lexical_fault(text, text + length, limits.depth, &depth) - text);
     jsmn_parser parser;
     jsmn_init(&parser);
     int count = length > INT_MAX ? INT_MAX : jsmn_parse(&parser, text, *fault, NULL, 0);
-    if (count > MAX_JSON_ITEMS || depth > MAX_JSON_DEPTH)
+    if (count > limits.items || depth > limits.depth)
         return env_fail_null(arena->env, TJ_ERROR_LIMIT,
-                             "the JSON has more than %d items, or nests more than %d deep", MAX_JSON_ITEMS,
-                             MAX_JSON_DEPTH);
+                             "the JSON has more than %d items, or nests more than %d deep", limits.items,
+                             limits.depth);
     jsmntok_t *tokens = count > 0 ? ENV_NEW(arena->env, jsmntok_t, (size_t)count) : NULL;
     if (tokens) {
         jsmn_init(&parser);

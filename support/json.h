@@ -22,6 +22,12 @@ typedef struct Json {
 
 /* After TJ_ERROR_FORMAT, `fault` is the offset of the byte to blame. */
 const Json *json_parse(Arena *arena, const char *text, size_t length, size_t *fault);
+/* The same with other limits than MAX_JSON_ITEMS and MAX_JSON_DEPTH. */
+typedef struct JsonLimits {
+    int items, depth;
+} JsonLimits;
+const Json *json_parse_within(Arena *arena, const char *text, size_t length, JsonLimits limits,
+                              size_t *fault);
 /* The value of a key that is spelled without escapes; NULL if `object` is no object or has no such key. */
 const Json *json_member(const Json *object, const char *key);
 /* Fails on what is not a string, or holds a zero. */

@@ -8,8 +8,9 @@ enum { PAGE_WIDTH = 100, HELP_COLUMN = 32 };
 
 static const char purpose[] = "trace, check, save, compile and train tensor programs";
 
-static const char about_models[] = "MODEL is a name from `tracejit zoo` or a file (.tjm, .tjir, .onnx, .pt), "
-                                   "which is recognised by its content.";
+static const char about_models[] =
+    "MODEL is a name from `tracejit zoo` or a file (.tjm, .tjir, .onnx, .pt, .pt2), "
+    "which is recognised by its content.";
 
 static const char about_statuses[] =
     "The exit status is 0 when done, 1 when a check fails, 2 for wrong usage or "

@@ -233,7 +233,24 @@ static const char *op_of_path(const char *path, Label *label) {
     return NULL;
 }
 
+/* "torch.ops.aten.add" for "torch.ops.aten.add.Tensor". The table tells an op's overloads by their arguments.
+ */
+static const char *without_overload(Evaluation *eval, const char *path) {
+    const char *space = after_prefix(path, "torch.ops."), *name = space ? strchr(space, '.') : NULL;
+    const char *overload = name ? strchr(name + 1, '.') : NULL;
+    const char *op = overload ? arena_substring(&eval->arena, path, (size_t)(overload - path)) : NULL;
+    return op ? op : path;
+}
+
+bool path_names_op(Evaluation *eval, const char *path) {
+    path = without_overload(eval, path);
+    Label label = {0};
+    const char *name = op_of_path(path, &label);
+    return custom_op_at(eval, path) || (name && op_exists(eval, name));
+}
+
 Item call_path(Evaluation *eval, const char *path, Arguments arguments) {
+    path = without_overload(eval, path);
     const struct CustomOp *custom = custom_op_at(eval, path);
     uint64_t first_serial = context_next_serial(eval->context);
     if (custom) return foreign_call_end(eval, first_serial, call_custom_op(eval, custom, arguments));
@@ -318,12 +335,9 @@ static const char *written_path(Evaluation *eval, const Unit *unit, const Expr *
 }
 
 static bool is_supported(Evaluation *eval, const char *path) {
-    if (after_prefix(path, "__torch__") || after_prefix(path, "builtins.") ||
-        after_prefix(path, "torch.jit.") || custom_op_at(eval, path))
-        return true;
-    Label label = {0};
-    const char *name = op_of_path(path, &label);
-    return (name && op_exists(eval, name)) || resolve_path(eval, path).kind != ITEM_PATH;
+    return after_prefix(path, "__torch__") || after_prefix(path, "builtins.") ||
+           after_prefix(path, "torch.jit.") || path_names_op(eval, path) ||
+           resolve_path(eval, path).kind != ITEM_PATH;
 }
 
 static void survey_unit(void *user, const Unit *unit) {

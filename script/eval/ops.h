@@ -21,6 +21,8 @@ Item call_path(Evaluation *eval, const char *path, Arguments arguments);
 const struct CustomOp *custom_op_at(Evaluation *eval, const char *path);
 Item call_custom_op(Evaluation *eval, const struct CustomOp *op, Arguments arguments);
 bool op_exists(Evaluation *eval, const char *name);
+/* Whether call_path finds an op, of the table or of the caller's. */
+bool path_names_op(Evaluation *eval, const char *path);
 /* The op that gives an attribute such as `shape`, else NULL. */
 const char *op_of_property(Item owner, const char *name);
 /* Fails, naming this op and every other unsupported one that the script calls. */

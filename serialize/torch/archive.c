@@ -3,6 +3,7 @@
 
 #include "serialize/reading/reading.h"
 #include "support/integers.h"
+#include "support/span.h"
 
 #include <string.h>
 
@@ -106,10 +107,22 @@ static const Pickled *read_pickle_entry(TorchArchive *archive, const ZipEntry *e
     return NULL;
 }
 
-static bool is_exported_program(const TorchArchive *archive) {
-    return torch_archive_entry(archive, "archive_format") ||
-           torch_archive_entry(archive, "serialized_exported_program.json") ||
-           zip_entry(&archive->zip, "serialized_exported_program.json");
+/* An archive may hold several programs. torch.export.save writes one, and names it "model". */
+static bool find_program(TorchArchive *archive) {
+    for (int i = 0; i < archive->zip.entries.count; i++) {
+        const ZipEntry *entry = &archive->zip.entries.at[i];
+        const char *below = after_prefix(entry->name, archive->folder);
+        const char *file = below ? after_prefix(below, "models/") : NULL,
+                   *ending = file ? strrchr(file, '.') : NULL;
+        if (!ending || strcmp(ending, ".json") != 0 || (archive->program && strcmp(file, "model.json") != 0))
+            continue;
+        archive->program = entry;
+        archive->model = arena_substring(&archive->arena, file, (size_t)(ending - file));
+    }
+    return archive->model ||
+           env_fail(archive_env(archive), TJ_ERROR_UNSUPPORTED,
+                    "this .pt2 archive has no program under models/; one that AOTInductor made "
+                    "holds only machine code, so save the program with torch.export.save");
 }
 
 static bool check_byte_order(TorchArchive *archive) {
@@ -128,10 +141,12 @@ static bool open_zip(TorchArchive *archive) {
                *slash = strchr(first, '/');
     if (!(archive->folder = arena_substring(&archive->arena, first, slash ? slash - first + 1 : 0)))
         return false;
-    if (is_exported_program(archive))
+    if (torch_archive_entry(archive, "archive_format"))
+        return check_byte_order(archive) && find_program(archive);
+    if (zip_entry(&archive->zip, "serialized_exported_program.json"))
         return env_fail(env, TJ_ERROR_UNSUPPORTED,
-                        "this is a torch.export archive; convert it with "
-                        "torch.onnx.export(torch.export.load(path), f=\"model.onnx\")");
+                        "this torch.export archive is older than PyTorch 2.9; write it anew with "
+                        "torch.export.save(torch.export.load(path), path)");
     if (torch_archive_entry(archive, "model.json"))
         return env_fail(env, TJ_ERROR_UNSUPPORTED,
                         "this TorchScript archive is older than PyTorch 1.6; write it anew with "

@@ -1,5 +1,5 @@
-/* The files that PyTorch writes: torch.jit.save's archives, and torch.save's, old and new. This is the
- * container only. script/ gives an archive's code its meaning. */
+/* The files that PyTorch writes: the archives of torch.jit.save and torch.export.save, and torch.save's, old
+ * and new. This is the container only. script/ gives an archive's code its meaning. */
 #pragma once
 
 #include "ir/model.h"
@@ -10,14 +10,16 @@ typedef struct TorchArchive {
     Arena arena;
     Blob *blob;
     Zip zip;
-    const char *folder; /* that every entry lies in, with its slash */
-    bool has_code;      /* it is a TorchScript archive */
-    const Pickled *data, *constants;
+    const char *folder;              /* that every entry lies in, with its slash */
+    bool has_code;                   /* it is a TorchScript archive */
+    const Pickled *data, *constants; /* NULL if there is a program */
+    /* Of a torch.export archive: the JSON that program.h reads, and its name without the ending. */
+    const ZipEntry *program;
+    const char *model;
     Map storages, arrays;
 } TorchArchive;
 
-/* Reads the pickles into a shared object, which retains the blob. A torch.export archive is refused with
- * advice. */
+/* Reads the pickles into a shared object, which retains the blob. */
 TorchArchive *torch_archive_open(Env *env, Blob *blob);
 
 /* The entry at `path` below the folder, else NULL. */

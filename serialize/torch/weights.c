@@ -1,5 +1,5 @@
 /* Reads the tensors of a PyTorch file as named weights. */
-#include "serialize/torch/archive.h"
+#include "serialize/torch/program.h"
 
 typedef struct Collector {
     TorchArchive *archive;
@@ -44,14 +44,30 @@ static const Pickled *state_dict_of(const Pickled *data) {
     return data;
 }
 
+static void collect_pickled(Collector *collector) {
+    const Pickled *data = state_dict_of(collector->archive->data);
+    if (data->kind == PICKLED_OBJECT && !collector->archive->has_code)
+        torch_archive_refuse_as_program(collector->archive);
+    else if (data->kind != PICKLED_TENSOR)
+        collect(collector, data, "", 0);
+}
+
+static void collect_exported(Collector *collector) {
+    AUTO_RELEASE ExportedProgram *program = exported_program_read(collector->archive);
+    for (int i = 0; program && i < program->graph->inputs.count; i++) {
+        const ExportedPort *port = &program->inputs[i];
+        if (port->role == ROLE_PARAMETER || port->role == ROLE_BUFFER)
+            add_weight(collector, port->name, port->view);
+    }
+}
+
 Model *torch_weights_read(Env *env, Blob *blob) {
     Collector collector = {.archive = torch_archive_open(env, blob)};
     if (collector.archive && (collector.model = model_new(env))) {
-        const Pickled *data = state_dict_of(collector.archive->data);
-        if (data->kind == PICKLED_OBJECT && !collector.archive->has_code)
-            torch_archive_refuse_as_program(collector.archive);
-        else if (data->kind != PICKLED_TENSOR)
-            collect(&collector, data, "", 0);
+        if (collector.archive->program)
+            collect_exported(&collector);
+        else
+            collect_pickled(&collector);
         if (!collector.model->weights.count)
             env_fail(env, TJ_ERROR_FORMAT, "this file holds no dict of tensors");
     }

@@ -95,7 +95,6 @@ static void other_files_are_named_with_advice(void **state) {
         {ARCHIVE("legacy.pt"), "has weights but no program"},
         {ARCHIVE("pickled_model.pt"),
          "(torch.nn.modules.linear.Linear), which needs its Python code; convert it with torch.jit.trace"},
-        {ARCHIVE("exported.pt2"), "torch.export archive; convert it with torch.onnx.export"},
         {ARCHIVE("unsupported.pt"), "torch.i0 is not supported; nor are these, which the code may also "
                                     "reach: torch.lgamma, torch.digamma"},
     };
