@@ -1,5 +1,6 @@
 #include "jit/program_cache.h"
 
+#include "ir/passes/integer_products.h"
 #include "jit/lower/flatten.h"
 #include "source_digests.h"
 
@@ -32,7 +33,10 @@ static void add_dims(Describer *d, Dims dims) {
 static void add_array(Describer *d, const Array *array) {
     int weight = weight_number(d->weights, array);
     add_number(d, weight);
-    if (weight != NONE) return;
+    if (weight != NONE) {
+        add_number(d, array_has_small_bytes(array));
+        return;
+    }
     Digest elements = digest_bytes(array->data, array_bytes(array));
     text_append(d->key, &elements, sizeof elements);
 }

@@ -10,7 +10,8 @@ TJ_BEGIN_DECLARATIONS
 
 typedef struct tj_aot_options {
     size_t struct_size;
-    /** "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", for Linux; the host's level */
+    /** "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64" or "aarch64-dotprod", for Linux; the
+     * host's level */
     const char *target;
     const char *prefix; /**< of the object's symbols; made from the file's name */
     /** A tensor or a tuple, in order; placeholders will do. Its extents fix the function's dynamic axes,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/passes/byte_products.h"
 
 /* Computes one node without blocks from concrete inputs, giving new references. */
 typedef bool (*Evaluator)(Env *env, Op op, const Attrs *attrs, Array *const *inputs, int input_count,
@@ -12,7 +13,7 @@ typedef struct PassOptions {
     Evaluator evaluate;
     /* No pass reads the elements of a larger constant, and folding makes none. Zero means no limit. A back
      * end computes with the larger ones faster, fused with the packing of weights, and what it has compiled
-     * then holds for any values of theirs. */
+     * then holds for any values of theirs, but for what array_has_small_bytes tells. */
     int64_t most_folded_elements;
     /* Forbids the rewrites that change rounding, such as folding batch norm into a convolution. */
     bool exact;
@@ -20,6 +21,7 @@ typedef struct PassOptions {
     bool verify;
     /* How much of a pairwise value (pairwise.h) is computed at a time. Zero for all of it. */
     int64_t block_elements;
+    ByteProducts byte_products; /* of the processor that the graph is for */
 } PassOptions;
 
 static inline bool pass_may_read(const PassOptions *options, const Value *value) {

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { MOST_PASSED_NODES = 10 };
+enum { MOST_PASSED_NODES = 14, SMALL_BYTE = 64, BYTES_AT_ONCE = 1024 };
 
 #define UNKNOWN ((WholeRange){-INFINITY, INFINITY})
 
@@ -37,13 +37,38 @@ static WholeRange range_of_array(const Array *array) {
     return range;
 }
 
+/* A constant count lets the compiler use vectors. */
+static inline bool are_small(const uint8_t *bytes, int count) {
+    uint8_t greatest = 0;
+    for (int i = 0; i < count; i++) {
+        uint8_t raised = (uint8_t)(bytes[i] + SMALL_BYTE);
+        greatest = raised > greatest ? raised : greatest;
+    }
+    return greatest <= 2 * SMALL_BYTE;
+}
+
+bool array_has_small_bytes(const Array *array) {
+    if (array->dtype != TJ_INT8) return false;
+    const uint8_t *bytes = array->data;
+    int64_t left = array->count;
+    for (; left >= BYTES_AT_ONCE; left -= BYTES_AT_ONCE, bytes += BYTES_AT_ONCE)
+        if (!are_small(bytes, BYTES_AT_ONCE)) return false;
+    return are_small(bytes, (int)left);
+}
+
 static WholeRange follow(const PassOptions *options, const Value *value, int passed);
 
 /* As if the node neither wrapped nor rounded. */
 static WholeRange range_of_node(const PassOptions *options, const Node *node, int passed) {
     switch (node->op) {
     case OP_CONSTANT:
-        return pass_may_read(options, node->results[0]) ? range_of_array(node->attrs->data) : UNKNOWN;
+        if (pass_may_read(options, node->results[0])) return range_of_array(node->attrs->data);
+        return array_has_small_bytes(node->attrs->data) ? (WholeRange){-SMALL_BYTE, SMALL_BYTE} : UNKNOWN;
+    case OP_PAD: {
+        WholeRange x = follow(options, node->inputs[0], passed);
+        WholeRange fill = node_input(node, 1) ? follow(options, node->inputs[1], passed) : (WholeRange){0, 0};
+        return (WholeRange){fmin(x.low, fill.low), fmax(x.high, fill.high)};
+    }
     case OP_CAST:
     case OP_RESHAPE:
     case OP_TRANSPOSE:

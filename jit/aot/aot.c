@@ -63,6 +63,7 @@ static bool lower(AotBuild *build, const CpuTarget *host, Graph *graph, const We
                   const AotOptions *options) {
     CpuTarget target = *host;
     if (options->target) target.machine = build->level->machine;
+    target.target.lowering.byte_products = build->level->machine.byte_products;
     target.target.lowering.calls_host = false;
     target.target.lowering.has_fixed_workspace = true;
     if (!lower_prepare_graph(graph, &target.target.lowering, options->verify)) return false;

@@ -1,7 +1,7 @@
 /* Which convolutions run as a chain, and how it is cut into tasks. */
 #include "jit/cpu/chain.h"
 
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -74,7 +74,7 @@ static const Node *find_producer(const Value *value) {
  * hide their memory. */
 static bool may_follow(const Convolution *c, const Node *producer) {
     Contraction contraction = contraction_of(c->l, producer);
-    contraction_take_pairs(&contraction);
+    contraction_take_dots(&contraction);
     Convolution earlier;
     Choice choice;
     if (!convolution_describe(&earlier, &contraction) || !has_bands(&earlier)) return false;
@@ -142,7 +142,7 @@ static void follow_links(const Convolution *c, const Block *block, Links *links)
     links->overlap += (double)((a->window - 1) * a->dilation + 1 - a->stride) / lines;
     if (!producer) return;
     Contraction contraction = contraction_of(c->l, producer);
-    contraction_take_pairs(&contraction);
+    contraction_take_dots(&contraction);
     Convolution earlier;
     if (convolution_describe(&earlier, &contraction)) follow_links(&earlier, block, links);
 }

@@ -1,7 +1,7 @@
 /* Hands each contraction to the template whose plan is cheapest. */
 #include "ir/compose.h"
 #include "ir/rewrite.h"
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 #include "jit/cpu/templates.h"
 
 enum { LEAST_STORED_SUMS = 4096 };
@@ -49,7 +49,7 @@ const Template *choose_template(const Contraction *c, Choice *best) {
     const Template *chosen = NULL;
     for (int i = 0; i < COUNT_OF(templates); i++) {
         Choice choice = {0};
-        if (contraction_is_paired(c) && !templates[i]->takes_pairs) continue;
+        if (contraction_dot_terms(c) && !templates[i]->takes_dots) continue;
         if (!templates[i]->plan(c, &choice)) continue;
         if (chosen && choice.cycles >= (1 - templates[i]->margin) * best->cycles) continue;
         chosen = templates[i];
@@ -105,7 +105,7 @@ Expr *cpu_contract(const LoweringTarget *target, Lowering *l, const Access *acce
     (void)target;
     Contraction c = contraction_of(l, node);
     Choice choice = {0};
-    const Template *chosen = contraction_take_pairs(&c) ? choose_template(&c, &choice) : NULL;
+    const Template *chosen = contraction_take_dots(&c) ? choose_template(&c, &choice) : NULL;
     if (!chosen) {
         c = contraction_of(l, node);
         chosen = choose_template(&c, &choice);

@@ -1,7 +1,7 @@
 /* Direct convolution on channels-last tensors, as a Gemm whose rows are pixels. The input has a border of
  * zeros, so no tap is ever tested. */
 #include "jit/cpu/chain.h"
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 
 #include "support/integers.h"
 
@@ -248,7 +248,7 @@ static void describe_gemm(Direct *direct, const Convolution *c, const Band *band
                    .left_row_bytes =
                        fresh_pixels * typical_size(c->channels) * (double)tj_dtype_size(dtype_of(c->input))};
     if (pointwise) gemm->right_grain = c->transposed ? GRAIN_COLUMNS : GRAIN_DEPTH;
-    if (contraction_is_paired(c->contraction)) gemm_take_pairs(gemm);
+    gemm_take_dots(gemm, c->contraction);
 }
 
 /* With few filters, a vector would be nearly empty. Every phase has to have as many taps. */
@@ -329,4 +329,4 @@ static Expr *build_direct(const Contraction *contraction, const Choice *choice, 
     return with_repaired_borders(&c, access, &direct.input.operand, result.sum);
 }
 
-const Template direct_template = {"direct convolution", plan_direct, build_direct, .takes_pairs = true};
+const Template direct_template = {"direct convolution", plan_direct, build_direct, .takes_dots = true};

@@ -1,7 +1,7 @@
 /* The loops of a matrix product, and the packing of its right factor. */
 #include "jit/cpu/gemm.h"
 
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -154,7 +154,7 @@ Buffer *gemm_pack_right(const Gemm *gemm, const GemmTile *tile, Fused *owner) {
     for (int axis = 0; gemm->depth_limit && axis < gemm->depth.count; axis++)
         site.when =
             when_both(k, site.when, when_within(k, place.depth[axis], gemm->depth_limit(gemm, &place, axis)));
-    Expr *element = gemm->paired ? pairs_word(gemm, site, &place) : gemm->right(gemm, site, &place);
+    Expr *element = gemm->dot_terms ? dots_word(gemm, site, &place) : gemm->right(gemm, site, &place);
     /* What lies past the last column is zero, since a stray subnormal there would slow every step. */
     element = expr_select(k, site.when, element, expr_bits(k, gemm->dtype, 0));
     kernel_store(k, panels, address, expr_cast(k, element, panels->dtype), NULL);
@@ -399,14 +399,14 @@ GemmResult gemm_build(const Gemm *gemm, const GemmTile *tile, Fused *fused, Buff
         panels
             ? expr_cast(k, expr_load(k, panels, panel_address(gemm, tile, place, at), NULL), gemm->dtype)
             : gemm->right(gemm, (Site){.fused = fused, .when = result.guard, .reuse = REUSE_HOT_LOOP}, place);
-    Expr *term = gemm->paired ? pairs_term(gemm, fused, place, right)
-                              : expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
+    Expr *term = gemm->dot_terms ? dots_term(gemm, fused, place, right)
+                                 : expr_binary(k, OP_MUL, gemm->left(gemm, fused, place), right);
     term = prefetch_next_panel(gemm, tile, blocking, k, panels, *place, at.panel, in_block, term);
     term = gemm_prefetch_upcoming(
         gemm, tile, k, place, dim_add(k->arena, dim_mul(k->arena, at.panel, blocking.row_tiles), in_block),
         dim_mul(k->arena, blocking.panels, blocking.row_tiles), term);
     /* An exact target may not take a long sum in blocks, so it carries that in float64. */
-    tj_dtype dtype = gemm->paired ? TJ_INT32 : gemm->dtype;
+    tj_dtype dtype = gemm->dot_terms ? TJ_INT32 : gemm->dtype;
     tj_dtype carried = gemm->l->target->exact && sum_drifts(gemm, tile) ? TJ_FLOAT64 : dtype;
     result.sum = expr_cast(k, expr_reduce(k, OP_ADD, &depth, expr_cast(k, term, carried)), dtype);
     if (blocks.count) result.sum = expr_reduce(k, OP_ADD, &blocks, result.sum);

@@ -49,8 +49,8 @@ struct Gemm {
      * only so much of the last axis of depth, which is a whole number of gemm_depth_step. */
     const Dim *needed_rows, *needed_columns, *needed_depth;
     GemmUpcoming upcoming; /* optional, where the kernel has its task */
-    bool paired;           /* pairs.h: `dtype` is that of the panels' words, and `depth` counts pairs */
-    bool has_half_panels;  /* float16 holds every element of the right factor, and is what is packed */
+    int dot_terms; /* dots.h: unless zero, `dtype` is that of the panels' words, and `depth` counts those */
+    bool has_half_panels; /* float16 holds every element of the right factor, and is what is packed */
     const Value *right_value;
     unsigned right_ignores; /* a bit for each batch axis along which the right factor is the same */
     Grain right_grain;

@@ -1,6 +1,6 @@
 /* Choosing a product's register tile, by the cycles that each candidate would take on a core that starts two
  * multiply-adds and two loads a cycle. */
-#include "jit/cpu/gemm.h"
+#include "jit/cpu/dots.h"
 
 #include <math.h>
 
@@ -26,8 +26,8 @@ enum {
  * than the core's share of the bandwidth; and the small pages of a mapped file cost some too. */
 #define ONE_STREAM_LOSS 0.4
 #define SMALL_PAGE_LOSS 0.15
-/* A step of pairs has twice the instructions, so those of its loop no longer hide among them. */
-#define PAIRED_LOOP_CYCLES 1.0
+/* A step of integers has more instructions, so those of its loop no longer hide among them. */
+#define DOT_LOOP_CYCLES 1.0
 #define PACKING_CYCLES 0.5
 #define TILE_CYCLES 12.0
 /* To finish one accumulator: the epilogue and the store, and for vectors along the depth, their sum. */
@@ -72,6 +72,11 @@ static double streaming_cycles(const Gemm *gemm, const GemmTile *tile) {
             (is_mapped ? SMALL_PAGE_LOSS : 0));
 }
 
+/* For each sum in a step. Saturating products of bytes are widened by multiplying them with ones. */
+static int count_multiplies(const Gemm *gemm) {
+    return gemm->dot_terms == DOT_OF_BYTES && gemm->l->target->byte_products == BYTES_SATURATING ? 2 : 1;
+}
+
 static double estimate(const Gemm *gemm, GemmTile *tile) {
     Arena *arena = gemm->l->arena;
     double depth = typical_size(dim_product(arena, gemm->depth)), steps = depth / tile->depth_lanes;
@@ -79,13 +84,14 @@ static double estimate(const Gemm *gemm, GemmTile *tile) {
     Dim innermost = gemm->depth.at[gemm->depth.count - 1];
     tile->chains = count_chains(gemm, tile);
     /* LLVM adds the integer terms of unrolled steps to each other first, and runs out of registers. */
-    bool unrolls = !gemm->paired && tile->chains == 1 && tile->depth_lanes == 1 &&
+    bool unrolls = !gemm->dot_terms && tile->chains == 1 && tile->depth_lanes == 1 &&
                    depth >= LEAST_UNROLLED_DEPTH &&
                    dim_is(dim_mod(arena, innermost, dim_const(UNROLLED_STEPS)), 0);
     tile->unrolled = unrolls ? UNROLLED_STEPS : 1;
 
-    double step = fmax(fmax(sums, rows + copies + 1) / 2, (double)LATENCY / tile->chains);
-    if (gemm->paired) step += PAIRED_LOOP_CYCLES;
+    double step =
+        fmax(fmax(sums * count_multiplies(gemm), rows + copies + 1) / 2, (double)LATENCY / tile->chains);
+    if (gemm->dot_terms) step += DOT_LOOP_CYCLES;
     if (steps * copies * machine_of(gemm->l->target)->vector_bytes > LEVEL1_BYTES)
         step = fmax(step, copies * LEVEL2_VECTOR_CYCLES);
     step += LOAD_CYCLES * (rows + copies);
@@ -104,12 +110,13 @@ static void consider(const Gemm *gemm, GemmTile candidate, GemmTile *best) {
     const Machine *machine = machine_of(gemm->l->target);
     int rows = candidate.rows.copies, copies = candidate.columns.copies;
     bool scattered = !candidate.in_runs && (!dim_equal(gemm->run, gemm->rows) || !dim_is_const(gemm->rows));
-    /* A product of pairs has a register of its own until it is added. */
-    if (rows * copies + (rows > 1 ? copies : 0) + 1 + gemm->paired > machine->vector_registers ||
+    /* An integer product has a register of its own until it is added, and so have those ones. */
+    int spare = gemm->dot_terms ? count_multiplies(gemm) : 0;
+    if (rows * copies + (rows > 1 ? copies : 0) + 1 + spare > machine->vector_registers ||
         (scattered && rows > MOST_SCATTERED_ROWS))
         return;
     Grain needed = candidate.depth_lanes > 1 ? GRAIN_DEPTH : GRAIN_COLUMNS;
-    candidate.packed = candidate.in_strips || gemm->paired || gemm->right_grain != needed ||
+    candidate.packed = candidate.in_strips || gemm->dot_terms || gemm->right_grain != needed ||
                        typical_size(gemm->rows) > FEW_ROWS ||
                        (lowered(gemm->l, gemm->right_value)->constant && needed == GRAIN_COLUMNS);
     candidate.cycles = estimate(gemm, &candidate);
@@ -142,7 +149,7 @@ static GemmTile cheapest_tile(const Gemm *gemm, bool along_depth, bool in_strips
 static GemmTile cheapest_either_way(const Gemm *gemm, bool in_strips) {
     Dim lanes = dim_const(machine_lanes(machine_of(gemm->l->target), gemm->dtype));
     GemmTile across = cheapest_tile(gemm, false, in_strips);
-    if (gemm->l->target->exact || gemm->paired ||
+    if (gemm->l->target->exact || gemm->dot_terms ||
         !dim_is(dim_mod(gemm->l->arena, gemm->depth.at[gemm->depth.count - 1], lanes), 0))
         return across;
     GemmTile along = cheapest_tile(gemm, true, in_strips);

@@ -8,7 +8,7 @@
  */
 #include "ir/passes/integer_products.h"
 #include "jit/cpu/convolution.h"
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -170,7 +170,7 @@ static void describe(Plan *p, const Convolution *c, const Choice *choice) {
 }
 
 static bool is_suitable(const Convolution *c) {
-    if (!contraction_is_paired(c->contraction) || c->spatial != 2 || !dim_is(c->groups, 1) ||
+    if (contraction_dot_terms(c->contraction) != DOT_OF_PAIRS || c->spatial != 2 || !dim_is(c->groups, 1) ||
         !lowered(c->l, c->weight)->constant || !dim_is_const(c->channels) || !dim_is_const(c->filters) ||
         c->channels.constant < count_lanes(c) || c->filters.constant < count_lanes(c))
         return false;
@@ -185,7 +185,7 @@ static bool is_suitable(const Convolution *c) {
 /* For any operands that the graph allows. */
 static bool is_exact(const Plan *p) {
     const Convolution *c = p->c;
-    PassOptions options = {.most_folded_elements = MOST_FOLDED_ELEMENTS};
+    PassOptions options = lower_pass_options(c->l->target, false);
     double input = range_magnitude(whole_range(&options, c->input)),
            weight = range_magnitude(whole_range(&options, c->weight));
     double sum = input * weight * TAPS * TAPS * (double)c->channels.constant;
@@ -369,11 +369,11 @@ static Buffer *map_weights(const Plan *p, Fused *owner) {
         }
         mapped[half] = map_square(p, k, MAP_WEIGHT, &taps);
     }
-    for (int i = 0, side = p->forms[1]->points; i < p->points.constant; i++)
-        kernel_store(
-            k, panels, dim_add(arena, address, dim_scale(arena, point_size, i)),
-            pairs_join(k, mapped[0].at[i / side][i % side], mapped[1].at[i / side][i % side], TJ_INT32),
-            NULL);
+    for (int i = 0, side = p->forms[1]->points; i < p->points.constant; i++) {
+        Expr *pair[] = {mapped[0].at[i / side][i % side], mapped[1].at[i / side][i % side]};
+        kernel_store(k, panels, dim_add(arena, address, dim_scale(arena, point_size, i)),
+                     dots_join(k, pair, DOT_OF_PAIRS, TJ_INT32), NULL);
+    }
     return panels;
 }
 
@@ -468,7 +468,7 @@ static Expr *build_integer_winograd(const Contraction *contraction, const Choice
     Dim pairs = dim_const(c.channels.constant / 2);
     p.gemm = (Gemm){.l = l,
                     .dtype = TJ_INT32,
-                    .paired = true,
+                    .dot_terms = DOT_OF_PAIRS,
                     .batch = {&p.points, 1},
                     .depth = {&pairs, 1},
                     .rows = dim_const(p.block_tiles),
@@ -490,4 +490,4 @@ static Expr *build_integer_winograd(const Contraction *contraction, const Choice
 }
 
 const Template integer_winograd_template = {"integer Winograd", plan_integer_winograd, build_integer_winograd,
-                                            .margin = 0.1, .takes_pairs = true};
+                                            .margin = 0.1, .takes_dots = true};

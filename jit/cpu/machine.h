@@ -1,6 +1,7 @@
 /* What the CPU back end knows of a processor. */
 #pragma once
 
+#include "ir/passes/byte_products.h"
 #include "runtime/program/object.h"
 #include "support/env.h"
 
@@ -9,15 +10,16 @@ typedef struct Machine {
     int vector_bytes, vector_registers;
     bool converts_float16, rounds; /* in one instruction */
     int64_t level2_bytes;
-    int dot_lanes; /* of its widest instruction that adds products of int16 in pairs; zero if it has none */
-    const char *extensions; /* of the host beyond its level, as LLVM names them; or NULL */
+    int dot_lanes; /* of its widest instruction that sums products of narrow integers; zero if it has none */
+    ByteProducts byte_products;
+    const char *extensions; /* beyond those of `cpu`, as LLVM names them; or NULL */
 } Machine;
 
 /* A level of an architecture. */
 typedef struct Level {
     const char *name, *vectors;
     Machine machine;
-    X86Features features; /* that it needs beyond its architecture's first level */
+    ProcessorFeatures features; /* that it needs beyond its architecture's first level */
 } Level;
 
 /* The level with this name, or the host's for NULL. */

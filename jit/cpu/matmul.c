@@ -1,5 +1,5 @@
 /* Matmul as a Gemm. Leading axes along which the right operand is the same count as more rows. */
-#include "jit/cpu/pairs.h"
+#include "jit/cpu/dots.h"
 #include "jit/cpu/templates.h"
 
 typedef struct Matmul {
@@ -60,7 +60,7 @@ static Matmul describe_matmul(const Contraction *c) {
                          .right = read_right,
                          .right_value = c->right,
                          .right_ignores = ignored};
-    if (contraction_is_paired(c)) gemm_take_pairs(&matmul.gemm);
+    gemm_take_dots(&matmul.gemm, c);
     return matmul;
 }
 
@@ -90,4 +90,4 @@ static Expr *build_matmul(const Contraction *c, const Choice *choice, const Acce
     return result.sum;
 }
 
-const Template matmul_template = {"matmul", plan_matmul, build_matmul, .takes_pairs = true};
+const Template matmul_template = {"matmul", plan_matmul, build_matmul, .takes_dots = true};

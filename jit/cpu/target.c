@@ -31,6 +31,7 @@ bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *o
         .list = cpu_list};
     const Machine *machine = &cpu->machine;
     if (!machine_for_host(&cpu->machine, env, options->vectors)) return false;
+    cpu->target.lowering.byte_products = machine->byte_products;
     label_append(&cpu->target.identity, "%s %s, %d registers of %d bytes, a cache of %lld%s", machine->triple,
                  machine->cpu, machine->vector_registers, machine->vector_bytes,
                  (long long)machine->level2_bytes, options->exact ? ", exact" : "");

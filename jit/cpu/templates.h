@@ -28,8 +28,8 @@ typedef struct Template {
     Expr *(*build)(const Contraction *c, const Choice *choice, const Access *access);
     /* The share of an earlier template's cycles that this one has to save, to be chosen over it. */
     double margin;
-    bool preempts;    /* it saves memory too, so where it applies no later one is asked */
-    bool takes_pairs; /* pairs.h */
+    bool preempts;   /* it saves memory too, so where it applies no later one is asked */
+    bool takes_dots; /* dots.h */
 } Template;
 
 extern const Template narrow_product_template, matmul_template, weight_gradient_template, direct_template,

@@ -187,9 +187,11 @@ Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c) {
     return a && b && c ? expr_make(k, (Expr){.kind = EXPR_FMA, .dtype = a->dtype, OPERANDS(a, b, c)}) : NULL;
 }
 
-Expr *expr_dot(Kernel *k, Expr *first, Expr *second, Expr *word) {
-    if (!first || !second || !word) return NULL;
-    return expr_make(k, (Expr){.kind = EXPR_DOT, .dtype = TJ_INT32, OPERANDS(first, second, word)});
+Expr *expr_dot(Kernel *k, Expr *const *operands, int count) {
+    for (int i = 0; i < count; i++)
+        if (!operands[i]) return NULL;
+    return expr_make(
+        k, (Expr){.kind = EXPR_DOT, .dtype = TJ_INT32, .operands = operands, .operand_count = count});
 }
 
 Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual) {

@@ -44,9 +44,9 @@ typedef enum ExprKind {
     EXPR_LOAD,     /* buffer[index]; with an operand, only where that is true, and zero elsewhere */
     EXPR_OP,       /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
     EXPR_FMA,      /* a * b + c, rounded once or twice */
-    /* On the CPU, an int32: operand 0 times the low half of operand 2, plus operand 1 times its high half.
-     * The halves are signed. The first two are int16 and depend on no vector axis; the last is int32 or
-     * int16. */
+    /* On the CPU, an int32. Operand 0 is a word with a signed part for each other operand, the lowest first,
+     * and this is the sum of their products. The others depend on no vector axis: two int16, with a word of
+     * int32 or int16, or four bytes that the machine multiplies by an int32's exactly. */
     EXPR_DOT,
     /* `op` of operand 0 where operand 1 is true, which is rare, and operand 2 elsewhere. */
     EXPR_FALLBACK,
@@ -168,7 +168,7 @@ Expr *expr_binary(Kernel *k, Op op, Expr *x, Expr *y);
 /* x `op` number */
 Expr *expr_with(Kernel *k, Op op, Expr *x, double number);
 Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c);
-Expr *expr_dot(Kernel *k, Expr *first, Expr *second, Expr *word);
+Expr *expr_dot(Kernel *k, Expr *const *operands, int count);
 Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual);
 Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);

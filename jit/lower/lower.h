@@ -1,6 +1,7 @@
 /* From a graph to a program of fused, target-neutral kernels. */
 #pragma once
 
+#include "ir/passes/passes.h"
 #include "jit/lower/program.h"
 
 /* Larger constants are weights: no pass reads them, and what is computed from them is left to kernels. */
@@ -38,6 +39,7 @@ typedef struct LoweringTarget {
     const AlgorithmLauncher *algorithms;
     /* It has kernels for the products of ir/passes/integer_products.h. */
     bool multiplies_integers;
+    ByteProducts byte_products;
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
@@ -56,6 +58,7 @@ typedef struct LoweringTarget {
 /* Whether the input is a weight that the graph only reads. */
 bool is_live_weight(const Graph *graph, int input);
 
+PassOptions lower_pass_options(const LoweringTarget *target, bool verify);
 /* The first part of lower_prepare_graph alone, which leaves composite ops whole. */
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify);
 /* Optimises the graph, makes what its shapes require explicit, and leaves only primitive ops. */

@@ -6,13 +6,14 @@
 #include "jit/lower/newest.h"
 #include "runtime/interpreter/interpreter.h"
 
-static PassOptions pass_options(const LoweringTarget *target, bool verify) {
-    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS, target->exact, verify, target->block_elements};
+PassOptions lower_pass_options(const LoweringTarget *target, bool verify) {
+    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS,   target->exact,
+                         verify,       target->block_elements, target->byte_products};
 }
 
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass quantized = {"quantized", "", recognize_quantized_products};
-    PassOptions options = pass_options(target, verify);
+    PassOptions options = lower_pass_options(target, verify);
     return (!target->multiplies_integers || pass_run(&quantized, graph, &options)) &&
            graph_optimize(graph, &options);
 }
@@ -112,7 +113,7 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
                                  {"blockwise", "", compute_blockwise},
                                  {"newest", "", read_newest_versions},
                                  {"nest", "", nest_concats}};
-    PassOptions options = pass_options(target, verify);
+    PassOptions options = lower_pass_options(target, verify);
     bool done = lower_optimize_graph(graph, target, verify) && pass_run(&group, graph, &options) &&
                 pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);

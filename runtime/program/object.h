@@ -16,15 +16,17 @@ typedef struct WeightsHeader {
     uint64_t digest; /* XXH64 of all that follows it */
 } WeightsHeader;
 
-/* Bits of cpuid's leaf 1 in ecx, of its leaf 7 in ebx, of its leaf 0x80000001 in ecx, and of XCR0. */
-typedef struct X86Features {
+typedef struct ProcessorFeatures {
+    /* On x86: bits of cpuid's leaf 1 in ecx, of its leaf 7 in ebx, of its leaf 0x80000001 in ecx, and of
+     * XCR0. */
     uint32_t basic, structured, extended, saved_registers;
-} X86Features;
+    uint64_t dot_product; /* on AArch64: whether it has `sdot` */
+} ProcessorFeatures;
 
 typedef struct ObjectFacts {
     WeightsHeader weights;
-    X86Features features; /* that its kernels need */
-    int64_t random_input; /* or NONE */
+    ProcessorFeatures features; /* that its kernels need */
+    int64_t random_input;       /* or NONE */
 } ObjectFacts;
 
 /* All that one object has of its own. The compiler fills it in, field by field. */

@@ -8,7 +8,7 @@ static bool has_all(uint32_t bits, uint32_t wanted) {
 }
 
 /* Only kernels use more than the first level's instructions, so this runs on any x86-64 processor. */
-static bool processor_has(const X86Features *wanted) {
+static bool processor_has(const ProcessorFeatures *wanted) {
     uint32_t eax, ebx, ecx, edx;
     __cpuid_count(1, 0, eax, ebx, ecx, edx);
     if (!has_all(ecx, wanted->basic)) return false;
@@ -21,9 +21,17 @@ static bool processor_has(const X86Features *wanted) {
     __asm__ volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
     return has_all(eax, wanted->saved_registers);
 }
+#elif defined(__aarch64__)
+/* Linux answers for this register, which a program may not read itself. */
+static bool processor_has(const ProcessorFeatures *wanted) {
+    enum { DOT_PRODUCT_FIELD = 44, FIELD_MASK = 0xf };
+    uint64_t fields = 0;
+    if (wanted->dot_product) __asm__ volatile("mrs %0, ID_AA64ISAR0_EL1" : "=r"(fields));
+    return (fields >> DOT_PRODUCT_FIELD & FIELD_MASK) >= wanted->dot_product;
+}
 #else
-static bool processor_has(const X86Features *wanted) {
-    return wanted->basic == 0;
+static bool processor_has(const ProcessorFeatures *wanted) {
+    return wanted->basic == 0 && !wanted->dot_product;
 }
 #endif
 

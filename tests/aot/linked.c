@@ -10,6 +10,9 @@ const Toolchain host_toolchain = {NULL, "cc", ""};
 const Toolchain aarch64_toolchain = {"aarch64", "aarch64-linux-gnu-gcc",
                                      "qemu-aarch64 -L /usr/aarch64-linux-gnu"};
 
+const Toolchain dotprod_toolchain = {"aarch64-dotprod", "aarch64-linux-gnu-gcc",
+                                     "qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu"};
+
 typedef struct Linked {
     Executable executable;
     const Toolchain *toolchain;

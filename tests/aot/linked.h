@@ -11,7 +11,7 @@ typedef struct Toolchain {
     const char *emulator; /* the same, or "" */
 } Toolchain;
 
-extern const Toolchain host_toolchain, aarch64_toolchain;
+extern const Toolchain host_toolchain, aarch64_toolchain, dotprod_toolchain;
 
 /* Skips the test if this machine cannot build or run the toolchain's programs. */
 void need_toolchain(const Toolchain *toolchain);

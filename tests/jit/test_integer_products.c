@@ -15,6 +15,7 @@ typedef struct Product {
     int x_zero, w_zero;
     const char *op, *attrs;
     const char *kernel; /* in the listing, with the vectors of AVX2 */
+    int w_most;         /* the weight's greatest magnitude, if that is less than its dtype allows */
 } Product;
 
 #define PADDED "{padding = [1, 1, 1, 1]}"
@@ -35,7 +36,20 @@ static const Product products[] = {
     /* The most channels whose sums the largest tile can hold, and the next. */
     {"u8[1, 114, 12, 16]", "i8[16, 114, 3, 3]", 0, 0, "conv", PADDED, "Winograd, 4x4"},
     {"u8[1, 116, 12, 16]", "i8[16, 116, 3, 3]", 0, 0, "conv", PADDED, "integer Winograd"},
+    /* Bytes, on every machine that multiplies them; a magnitude of 65 would saturate on some. */
+    {"u8[13, 134]", "i8[134, 37]", 0, 0, "matmul", "", "matmul", 64},
+    {"u8[13, 134]", "i8[134, 37]", 0, 0, "matmul", "", "matmul", 65},
+    {"i8[1, 259]", "i8[259, 50]", -128, 0, "matmul", "", "matmul", 64},
+    {"u8[2, 5, 9]", "i8[9, 3]", 131, 0, "matmul", "", "matmul", 64},
+    {"u8[2, 3, 9, 7]", "i8[21, 3, 3, 2]", 3, 0, "conv", "{padding = [1, 0, 2, 1], strides = [2, 1]}",
+     "direct", 64},
+    {"i8[1, 24, 11]", "i8[36, 12, 3]", -7, 0, "conv", "{groups = 2, dilations = [2], padding = [3, 0]}",
+     "direct", 64},
+    /* No byte could stand for its border. */
+    {"u8[1, 8, 5, 5]", "i8[16, 8, 2, 2]", 300, 0, "conv", PADDED, "direct", 64},
 };
+
+enum { FIRST_OF_BYTES = 13 };
 
 static Graph *product_graph(Env *env, const Product *p) {
     char text[600];
@@ -71,9 +85,11 @@ static Array *filled(Env *env, TestRandom *random, const Type *type, Filling fir
 }
 
 /* Makes the right operand a weight. */
-static void freeze_right(Graph *graph, TestRandom *random, bool by_columns) {
+static void freeze_right(Graph *graph, TestRandom *random, bool by_columns, int most) {
     Value *right = graph->body->parameters.at[1];
     AUTO_RELEASE Array *data = filled(graph_env(graph), random, &right->type, FILL_LOWEST, by_columns);
+    for (int64_t i = 0; most && i < data->count; i++)
+        element_from_double(data->dtype, data->data, i, fmin(fmax(array_double(data, i), -most), most));
     Builder b = builder_before(graph, graph->body->first);
     value_replace(right, build_constant(&b, data));
     graph_remove_input(graph, 1);
@@ -102,7 +118,8 @@ static void assert_exact(Env *env, const Graph *graph, Executable *executable, T
 static Graph *prepared_graph(Env *env, const Product *p, TestRandom *random) {
     Graph *graph = product_graph(env, p);
     bool is_matmul = graph->body->last->op == OP_MATMUL;
-    if (!is_matmul || rank_of(graph->body->results.at[0]) == 2) freeze_right(graph, random, is_matmul);
+    if (!is_matmul || rank_of(graph->body->parameters.at[1]) == 2)
+        freeze_right(graph, random, is_matmul, p->w_most);
     return graph;
 }
 
@@ -127,38 +144,87 @@ static void products_are_exact_with_all_vectors(void **state) {
     jit_release(jit);
 }
 
-static void products_are_exact_on_aarch64(void **state) {
-    static const int chosen[] = {0, 6, 10};
-    Env *env = *state;
-    need_toolchain(&aarch64_toolchain);
+static void check_with_toolchain(Env *env, const Toolchain *toolchain, Ints chosen) {
+    need_toolchain(toolchain);
     TestRandom random = {2};
-    for (int i = 0; i < COUNT_OF(chosen); i++) {
-        Graph *graph = prepared_graph(env, &products[chosen[i]], &random);
-        assert_exact(env, graph, linked_new(env, &aarch64_toolchain, graph), &random);
+    for (int i = 0; i < chosen.count; i++) {
+        Graph *graph = prepared_graph(env, &products[chosen.at[i]], &random);
+        assert_exact(env, graph, linked_new(env, toolchain, graph), &random);
         graph_free(graph);
     }
 }
 
-/* The code is only listed, so any x86 host will do. */
-static void vnni_is_selected(void **state) {
-    static const char *const machines[][2] = {{"x86-64-v3", "+avxvnni"}, {"x86-64-v4", "+avx512vnni"}};
-    Env *env = *state;
-    if (!level_is_x86(machine_level(env, NULL))) skip();
+static void products_are_exact_on_aarch64(void **state) {
+    check_with_toolchain(*state, &aarch64_toolchain, INTS(0, 6, 10));
+}
+
+static void products_are_exact_with_neons_dot_product(void **state) {
+    check_with_toolchain(*state, &dotprod_toolchain, INTS(0, 3, 6, 9, FIRST_OF_BYTES + 5));
+}
+
+/* The code is only listed, so any host will do. */
+static void assert_selects(Env *env, const Product *p, const char *level, const char *vnni,
+                           const char *instruction) {
     Jit *jit = jit_new(env, &(JitOptions){.threads = 1});
-    Graph *graph = product_graph(env, &products[0]);
-    for (int i = 0; i < COUNT_OF(machines); i++) {
-        CpuTarget cpu;
-        CompileOptions options = {0};
-        assert_ok(env, cpu_target_init(&cpu, env, jit, &options));
-        cpu.machine = machine_level(env, machines[i][0])->machine;
-        cpu.machine.extensions = machines[i][1];
-        Text text = {.env = env};
-        assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
-        assert_contains(text_string(&text), "vpdpwssd");
-        text_free(&text);
+    Graph *graph = prepared_graph(env, p, &(TestRandom){3});
+    CpuTarget cpu;
+    CompileOptions options = {0};
+    assert_ok(env, cpu_target_init(&cpu, env, jit, &options));
+    cpu.machine = machine_level(env, level)->machine;
+    if (vnni) {
+        cpu.machine.extensions = vnni;
+        cpu.machine.byte_products = BYTES_UNSIGNED;
     }
+    cpu.target.lowering.byte_products = cpu.machine.byte_products;
+    Text text = {.env = env};
+    assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
+    assert_contains(text_string(&text), instruction);
+    text_free(&text);
     graph_free(graph);
     jit_release(jit);
+}
+
+static void each_machine_uses_its_best_instruction(void **state) {
+    const Product *bytes = &products[0], *shorts = &products[5], *small_bytes = &products[FIRST_OF_BYTES];
+    assert_selects(*state, bytes, "x86-64-v3", NULL, "vpmaddwd");
+    assert_selects(*state, small_bytes, "x86-64-v2", NULL, "pmaddubsw");
+    assert_selects(*state, small_bytes, "x86-64-v3", NULL, "vpmaddubsw");
+    assert_selects(*state, small_bytes, "x86-64-v4", NULL, "vpmaddubsw");
+    assert_selects(*state, bytes, "x86-64-v3", "+avxvnni", "vpdpbusd");
+    assert_selects(*state, bytes, "x86-64-v4", "+avx512vnni", "vpdpbusd");
+    assert_selects(*state, shorts, "x86-64-v3", "+avxvnni", "vpdpwssd");
+    assert_selects(*state, shorts, "x86-64-v4", "+avx512vnni", "vpdpwssd");
+    assert_selects(*state, bytes, "aarch64-dotprod", NULL, "sdot");
+}
+
+/* Each row has a zero point of its own, which is known only while running. */
+static void a_zero_point_may_be_an_input(void **state) {
+    Env *env = *state;
+    TestRandom random = {4};
+    Graph *graph = parsed_graph(env, "graph g(%x: u8[9, 134], %w: i8[134, 37], %z: u8[9, 1]) {"
+                                     " %xi = cast(%x) {dtype = i32}  %zi = cast(%z) {dtype = i32}"
+                                     " %l = sub(%xi, %zi)  %r = cast(%w) {dtype = i32}"
+                                     " %y = matmul(%l, %r)  return %y }");
+    freeze_right(graph, &random, true, 64);
+    Jit *jit = jit_new(env, &(JitOptions){.threads = 2});
+    assert_exact(env, graph, jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){0}), &random);
+    graph_free(graph);
+    jit_release(jit);
+}
+
+/* The two differ only in the elements of a large constant. */
+static void a_program_for_small_bytes_is_not_taken_for_others(void **state) {
+    Env *env = *state;
+    TestRandom random = {5};
+    TestPath folder = scratch_path("programs");
+    for (int i = 0; i < 2; i++) {
+        Jit *jit = jit_new(env, &(JitOptions){.threads = 1, .cache_folder = folder.text});
+        Graph *graph = prepared_graph(env, &products[FIRST_OF_BYTES + i], &random);
+        assert_exact(env, graph, jit_compile(jit, env, graph_clone(env, graph), &(CompileOptions){0}),
+                     &random);
+        graph_free(graph);
+        jit_release(jit);
+    }
 }
 
 static void rows_may_be_dynamic(void **state) {
@@ -205,9 +271,9 @@ static void dequantized_products_become_integer_ones_where_that_is_safe(void **s
     assert_false(dequantized_product_is_narrowed(*state, 40, one, by_channel, true));
     assert_false(dequantized_product_is_narrowed(*state, 40, one, along_depth, false));
     assert_false(dequantized_product_is_narrowed(*state, 40, "f32[] 1e35", "f32[] 1e-35", false));
-    /* 33,025 times 255 times 255 is the last such sum that int32 holds. */
-    assert_true(dequantized_product_is_narrowed(*state, 33025, one, by_channel, false));
-    assert_false(dequantized_product_is_narrowed(*state, 33026, one, by_channel, false));
+    /* The weights are small bytes. 43,862 times 255 times 192 is the last such sum that int32 holds. */
+    assert_true(dequantized_product_is_narrowed(*state, 43862, one, by_channel, false));
+    assert_false(dequantized_product_is_narrowed(*state, 43863, one, by_channel, false));
 }
 
 static void a_clamped_float_becomes_an_integer(void **state) {
@@ -270,7 +336,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(products_are_exact_with_all_vectors),
         ENV_TEST(products_are_exact_on_aarch64),
-        ENV_TEST(vnni_is_selected),
+        ENV_TEST(products_are_exact_with_neons_dot_product),
+        ENV_TEST(each_machine_uses_its_best_instruction),
+        ENV_TEST(a_zero_point_may_be_an_input),
+        ENV_TEST(a_program_for_small_bytes_is_not_taken_for_others),
         ENV_TEST(rows_may_be_dynamic),
         ENV_TEST(dequantized_products_become_integer_ones_where_that_is_safe),
         ENV_TEST(a_clamped_float_becomes_an_integer),

@@ -22,8 +22,6 @@ static bool succeeded(const Translation *t, LLVMErrorRef error) {
 static bool translate_kernel(Translation *t, const Machine *machine, const Kernel *kernel, const char *name) {
     if (!translation_open(t, machine->triple, machine->cpu, name, "", 0)) return false;
     LLVMValueRef function = emit_kernel(t->llvm, t->env, machine, t->context, t->module, kernel, name);
-    if (function && machine->extensions)
-        t->llvm->AddTargetDependentFunctionAttr(function, "target-features", machine->extensions);
     return function && translation_verify(t);
 }
 

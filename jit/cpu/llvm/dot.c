@@ -1,72 +1,128 @@
-/* The sum of two products of 16-bit integers. x86 has an instruction for it, which LLVM joins with the
- * addition where the processor has VNNI. Elsewhere it is two widening multiply-adds. */
+/* The sum of a few products of narrow integers, by the processor's instruction for that if it has one. */
 #include "jit/cpu/llvm/emitter.h"
 
-static LLVMValueRef make_halves(Emitter *e, const void *what) {
-    const Expr *word = what;
+#include <string.h>
+
+static int count_terms(const Expr *dot) {
+    return dot->operand_count - 1;
+}
+
+static tj_dtype left_dtype(const Expr *dot) {
+    return dot->operands[1]->dtype;
+}
+
+/* The parts of the word, each as wide as a left operand. */
+static LLVMValueRef make_parts(Emitter *e, const void *what) {
+    const Expr *dot = what, *word = dot->operands[0];
     LLVMValueRef value = emit_expr(e, word);
-    int count = 2 * (lanes_of(e, value) ? lanes_of(e, value) : 1);
-    bool has_bytes = word->dtype == TJ_INT16;
-    value = emit_conversion(e, LLVMBitCast, value, value_type(e, has_bytes ? TJ_INT8 : TJ_INT16, count));
-    return has_bytes ? emit_conversion(e, LLVMSExt, value, value_type(e, TJ_INT16, count)) : value;
+    int count = count_terms(dot) * (lanes_of(e, value) ? lanes_of(e, value) : 1);
+    LLVMTypeRef parts = value_type(e, left_dtype(dot), count);
+    if (word->dtype == TJ_INT32) return emit_conversion(e, LLVMBitCast, value, parts);
+    return emit_conversion(e, LLVMSExt, emit_conversion(e, LLVMBitCast, value, value_type(e, TJ_INT8, count)),
+                           parts);
 }
 
-static bool are_neighbours(Emitter *e, const Expr *first, const Expr *second) {
-    return first->kind == EXPR_LOAD && second->kind == EXPR_LOAD && first->buffer == second->buffer &&
-           !first->operand_count && !second->operand_count &&
-           dim_is(dim_sub(&e->arena, second->index, first->index), 1);
+static bool has_neighbours(Emitter *e, const Expr *dot) {
+    const Expr *first = dot->operands[1];
+    for (int i = 0; i < count_terms(dot); i++) {
+        const Expr *x = dot->operands[i + 1];
+        if (x->kind != EXPR_LOAD || x->operand_count || x->buffer != first->buffer ||
+            !dim_is(dim_sub(&e->arena, x->index, first->index), i))
+            return false;
+    }
+    return true;
 }
 
-/* The two left operands, side by side in each lane. */
-static LLVMValueRef make_left_pairs(Emitter *e, const void *what) {
+/* The left operands, side by side in each lane. */
+static LLVMValueRef make_left(Emitter *e, const void *what) {
     const Expr *dot = what;
-    int lanes = (int)vector_axis(e, dot->depends)->extent.constant;
-    LLVMValueRef pair = e->llvm->GetPoison(value_type(e, TJ_INT16, 2));
-    if (are_neighbours(e, dot->operands[0], dot->operands[1])) {
-        Expr both = *dot->operands[0];
-        both.dtype = TJ_INT32;
-        pair = emit_load(e, &both);
+    int lanes = (int)vector_axis(e, dot->depends)->extent.constant, terms = count_terms(dot);
+    LLVMValueRef word = e->llvm->GetPoison(value_type(e, left_dtype(dot), terms));
+    if (has_neighbours(e, dot)) {
+        Expr all = *dot->operands[1];
+        all.dtype = TJ_INT32;
+        word = emit_load(e, &all);
     } else {
-        for (int i = 0; i < 2; i++)
-            pair = with_lane(e, pair, i, emit_expr(e, dot->operands[i]));
-        pair = emit_conversion(e, LLVMBitCast, pair, e->i32);
+        for (int i = 0; i < terms; i++)
+            word = with_lane(e, word, i, emit_expr(e, dot->operands[i + 1]));
+        word = emit_conversion(e, LLVMBitCast, word, e->i32);
     }
-    return emit_conversion(e, LLVMBitCast, splat(e, pair, lanes), value_type(e, TJ_INT16, 2 * lanes));
+    return emit_conversion(e, LLVMBitCast, splat(e, word, lanes),
+                           value_type(e, left_dtype(dot), terms * lanes));
 }
 
-static const char *instruction_for(const Machine *machine, int lanes) {
-    if (lanes > machine->dot_lanes) return NULL;
-    switch (lanes) {
-    case 4: return "llvm.x86.sse2.pmadd.wd";
-    case 8: return "llvm.x86.avx2.pmadd.wd";
-    case 16: return "llvm.x86.avx512.pmaddw.d.512";
-    default: return NULL;
-    }
+/* For vectors of 4, 8 and 16 lanes. */
+typedef const char *const X86Instruction[3];
+
+static X86Instruction add_pairs = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                                   "llvm.x86.avx512.pmaddw.d.512"},
+                      add_byte_pairs = {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw",
+                                        "llvm.x86.avx512.pmaddubs.w.512"},
+                      add_bytes = {"llvm.x86.avx512.vpdpbusd.128", "llvm.x86.avx512.vpdpbusd.256",
+                                   "llvm.x86.avx512.vpdpbusd.512"};
+
+/* Versions of LLVM declare these with lanes of different widths. */
+static LLVMValueRef call_x86(Emitter *e, X86Instruction instruction, int lanes, LLVMValueRef *arguments,
+                             int count) {
+    const Llvm *llvm = e->llvm;
+    const char *name = instruction[lanes / 8];
+    LLVMValueRef declared =
+        llvm->GetIntrinsicDeclaration(e->module, llvm->LookupIntrinsicID(name, strlen(name)), NULL, 0);
+    for (int i = 0; i < count; i++)
+        arguments[i] = emit_conversion(e, LLVMBitCast, arguments[i],
+                                       llvm->TypeOf(llvm->GetParam(declared, (unsigned)i)));
+    return call_intrinsic(e, name, NULL, 0, arguments, count);
 }
 
-static LLVMValueRef every_other(Emitter *e, LLVMValueRef halves, int first, int lanes) {
-    if (!lanes) return lane_of(e, halves, first);
-    return e->llvm->BuildShuffleVector(builder_here(e), halves, halves,
-                                       constant_ramp(e, e->i32, first, 2, lanes), "");
+/* A kernel that prepares weights runs on the host, whatever machine it was lowered for. */
+static bool has_instruction(const Machine *machine, const Expr *dot, int lanes) {
+    if (lanes > machine->dot_lanes || (lanes != 4 && lanes != 8 && lanes != 16)) return false;
+    if (machine->byte_products == BYTES_SIGNED) return left_dtype(dot) == TJ_INT8;
+    return left_dtype(dot) == TJ_INT16 ||
+           (left_dtype(dot) == TJ_UINT8 && machine->byte_products != BYTES_NONE);
+}
+
+static LLVMValueRef by_instruction(Emitter *e, const Expr *dot, int lanes, LLVMValueRef right,
+                                   LLVMValueRef sum) {
+    AxisSet depends = 0;
+    for (int i = 1; i < dot->operand_count; i++)
+        depends |= dot->operands[i]->depends;
+    LLVMValueRef x[] = {sum, emit_once(e, (Identity){dot, 3, 0}, depends, false, make_left, dot), right};
+    if (left_dtype(dot) == TJ_INT8) {
+        LLVMTypeRef types[] = {e->llvm->TypeOf(sum), e->llvm->TypeOf(right)};
+        return call_intrinsic(e, "llvm.aarch64.neon.sdot", types, COUNT_OF(types), x, 3);
+    }
+    if (left_dtype(dot) == TJ_UINT8) {
+        if (e->machine->byte_products == BYTES_UNSIGNED) return call_x86(e, add_bytes, lanes, x, 3);
+        x[1] = call_x86(e, add_byte_pairs, lanes, x + 1, 2);
+        x[2] = constant_bits(e, TJ_INT16, 1, 2 * lanes);
+    }
+    /* LLVM joins the two where the processor has VNNI. */
+    return emit_binary(e, LLVMAdd, sum, call_x86(e, add_pairs, lanes, x + 1, 2));
+}
+
+static LLVMValueRef term_by_term(Emitter *e, const Expr *dot, int lanes, LLVMValueRef right,
+                                 LLVMValueRef sum) {
+    LLVMTypeRef wide = value_type(e, TJ_INT32, lanes);
+    for (int i = 0; i < count_terms(dot); i++) {
+        LLVMValueRef x = emit_conversion(e, left_dtype(dot) == TJ_UINT8 ? LLVMZExt : LLVMSExt,
+                                         splat(e, emit_expr(e, dot->operands[i + 1]), lanes), wide);
+        LLVMValueRef part =
+            lanes ? e->llvm->BuildShuffleVector(builder_here(e), right, right,
+                                                constant_ramp(e, e->i32, i, count_terms(dot), lanes), "")
+                  : lane_of(e, right, i);
+        LLVMValueRef product = emit_binary(e, LLVMMul, x, emit_conversion(e, LLVMSExt, part, wide));
+        sum = emit_binary(e, LLVMAdd, sum, splat(e, product, lanes_of(e, sum)));
+    }
+    return sum;
 }
 
 LLVMValueRef emit_dot(Emitter *e, const Expr *dot, LLVMValueRef sum) {
-    const Expr *word = dot->operands[2];
+    const Expr *word = dot->operands[0];
     const Axis *vector = vector_axis(e, word->depends);
     int lanes = vector ? (int)vector->extent.constant : 0;
-    LLVMValueRef right = emit_once(e, (Identity){word, 2, 0}, word->depends, false, make_halves, word);
-    const char *instruction = instruction_for(e->machine, lanes);
-    if (instruction) {
-        AxisSet depends = dot->operands[0]->depends | dot->operands[1]->depends;
-        LLVMValueRef left = emit_once(e, (Identity){dot, 3, 0}, depends, false, make_left_pairs, dot);
-        return emit_binary(e, LLVMAdd, sum,
-                           call_intrinsic(e, instruction, NULL, 0, (LLVMValueRef[]){left, right}, 2));
-    }
-    LLVMTypeRef wide = value_type(e, TJ_INT32, lanes);
-    for (int i = 0; i < 2; i++) {
-        LLVMValueRef x = emit_conversion(e, LLVMSExt, splat(e, emit_expr(e, dot->operands[i]), lanes), wide);
-        LLVMValueRef y = emit_conversion(e, LLVMSExt, every_other(e, right, i, lanes), wide);
-        sum = emit_binary(e, LLVMAdd, sum, splat(e, emit_binary(e, LLVMMul, x, y), lanes_of(e, sum)));
-    }
-    return sum;
+    LLVMValueRef right =
+        emit_once(e, (Identity){word, 2, count_terms(dot)}, word->depends, false, make_parts, dot);
+    return has_instruction(e->machine, dot, lanes) ? by_instruction(e, dot, lanes, right, sum)
+                                                   : term_by_term(e, dot, lanes, right, sum);
 }

@@ -439,6 +439,8 @@ static void open_function(Emitter *e, const char *name) {
     unsigned no_unwind = llvm->GetEnumAttributeKindForName("nounwind", strlen("nounwind"));
     llvm->AddAttributeAtIndex(e->function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
                               llvm->CreateEnumAttribute(e->context, no_unwind, 0));
+    if (e->machine->extensions)
+        llvm->AddTargetDependentFunctionAttr(e->function, "target-features", e->machine->extensions);
     e->top.tail = append_block(e);
     e->scope = &e->top;
 
