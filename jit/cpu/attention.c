@@ -60,7 +60,8 @@ static bool gradient_stores_scores(const LoweringTarget *target, const Node *nod
 }
 
 bool cpu_keeps(const LoweringTarget *target, const Node *node) {
-    if (node->op != OP_ATTENTION || target->exact || dtype_of(node->results[0]) != TJ_FLOAT32) return false;
+    if (node->op != OP_ATTENTION || target->exact || dtype_widened(dtype_of(node->results[0])) != TJ_FLOAT32)
+        return false;
     const Value *query = node->inputs[QUERY], *key = node->inputs[KEY];
     Dim extents[] = {dim_of(query, -2), dim_of(query, -1), dim_of(key, -2), dim_of(node->results[0], -1)};
     /* Scratch is planned before the call. */

@@ -9,10 +9,10 @@ enum { LEAST_STORED_SUMS = 4096 };
 /* The processor multiplies in float32, and an operand is read many times, so each is widened once. */
 static void widen_contraction(void *user, Builder *b, Node *node) {
     (void)user;
-    if (!op_is(node->op, OP_CONTRACTION)) return;
+    if (!op_is(node->op, OP_CONTRACTION) && node->op != OP_ATTENTION) return;
     tj_dtype dtype = dtype_of(node->results[0]), wide = dtype_widened(dtype);
     if (wide == dtype_of(node->inputs[0])) return;
-    Value *inputs[3];
+    Value *inputs[4];
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = build_cast(b, node->inputs[i], wide);
     value_replace(node->results[0],

@@ -68,6 +68,17 @@ static void a_mask_of_positions_is_never_stored(void **state) {
 }
 
 /* Each key head serves three heads of the query, which have masks of their own. */
+static void half_precision_has_the_same_kernel(void **state) {
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%q: f16[2, 33, 16], %k: f16[2, 41, 16], %v: f16[2, 41, 24], %m: f32[33, 41]) {"
+                    " %y = attention(%q, %k, %v, %m) {alpha = 0.25}  return %y }",
+                    (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, "scores of a block of queries"), 1);
+    assert_agrees(&subject, 0, 1e-3);
+    subject_free(&subject);
+}
+
 static void repeated_keys_are_packed_once(void **state) {
     Subject subject = subject_new(
         *state,
@@ -86,9 +97,8 @@ static void repeated_keys_are_packed_once(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(causal_blocks_stop_at_their_last_key),
-        ENV_TEST(a_skipped_key_counts_as_in_the_formula),
-        ENV_TEST(a_mask_of_positions_is_never_stored),
+        ENV_TEST(causal_blocks_stop_at_their_last_key), ENV_TEST(a_skipped_key_counts_as_in_the_formula),
+        ENV_TEST(a_mask_of_positions_is_never_stored),  ENV_TEST(half_precision_has_the_same_kernel),
         ENV_TEST(repeated_keys_are_packed_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
