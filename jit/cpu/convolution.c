@@ -199,7 +199,7 @@ static Dim limit_taps(const Gemm *gemm, const GemmPlace *place, int axis) {
 }
 
 /* Widening in one instruction hides behind the multiplications. */
-static bool keeps_half_weight(const Convolution *c) {
+bool keeps_half_weight(const Convolution *c) {
     enum { LEAST_ELEMENTS = 1 << 16 };
     const Node *cast = made_by(c->weight, OP_CAST);
     return cast && dtype_of(cast->inputs[0]) == TJ_FLOAT16 && dtype_of(c->weight) == TJ_FLOAT32 &&

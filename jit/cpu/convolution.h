@@ -41,6 +41,9 @@ Dim convolution_output(const Convolution *c, int axis, Dim phase, Dim step);
 void convolution_weight(const Convolution *c, Dim group, Dim channel, Dim filter, const Dim *phases,
                         const Dim *taps, Dim *index);
 
+/* Whether the direct template packs the weight as float16. */
+bool keeps_half_weight(const Convolution *c);
+
 /* The cycles of a product, on one core, with the time to bring weights of this size from memory. */
 double cycles_with_weights(double cycles, double weight_bytes);
 

@@ -228,7 +228,7 @@ bool cpu_fuse_gates(const LoweringTarget *target, Lowering *l, const Node *node)
     (void)target;
     Gates g = {0};
     NarrowWeight narrow;
-    if (!find_product(l, node, &g) || narrow_weight_find(l, g.product->inputs[1], &narrow) ||
+    if (!find_product(l, node, &g) || narrow_weight_find(l, g.product, &narrow) ||
         !find_gates(l, node->results[0], &g) || !plan_gates(l, &g))
         return false;
     Buffer *sums = build_sums(&g);

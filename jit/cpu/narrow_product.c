@@ -1,8 +1,10 @@
-/* A matmul whose weight stays narrow in memory. A task takes one panel. It is widened in registers, and each
- * block's sum is scaled once. Where many rows would repeat the decoding, a stage instead widens it into the
- * thread's scratch, and a Gemm multiplies by that. */
+/* A matmul or a convolution whose weight stays narrow in memory. A task takes one panel. It is widened in
+ * registers, and each block's sum is scaled once. Where many rows would repeat the decoding, a stage instead
+ * widens it into the thread's scratch, and a Gemm multiplies by that. A convolution's rows are its pixels,
+ * and it always has that stage, which also puts the channels inside the taps. */
+#include "ir/compose.h"
+#include "jit/cpu/convolution.h"
 #include "jit/cpu/narrow_weight.h"
-#include "jit/cpu/templates.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -18,6 +20,10 @@ enum {
 /* For each vector. */
 #define STAGE_CYCLES 2.5
 #define LOAD_CYCLES 0.1
+/* Speed comes before memory where Winograd's algorithm takes less than this share of the cycles. */
+#define WINOGRAD_SHARE 0.75
+/* Below it, no block of products with codes overflows before it is scaled. */
+#define HUGE_ACTIVATION 0x1p112
 
 typedef struct NarrowProduct {
     Gemm gemm; /* of one task */
@@ -26,8 +32,9 @@ typedef struct NarrowProduct {
     Operand left;
     GemmTile tile;
     bool is_staged;
-    Dim rows, depth;
-    Dim tasks[2], task[2]; /* blocks of rows, and panels */
+    Dim row_shape[TJ_MAX_RANK], rows;
+    Dim depth[MOST_SPATIAL_AXES + 1]; /* any taps, then the channels */
+    Dim tasks[2], task[2];            /* blocks of rows, and panels */
     Buffer *widened;
 } NarrowProduct;
 
@@ -50,7 +57,7 @@ static void consider_tile(NarrowProduct *p, int most_rows, int copies, bool is_s
     double tiles = ceil(fmax(1, typical_size(p->gemm.rows)) / rows.copies) * vectors / copies;
     double cycles = tiles * step + (is_staged ? STAGE_CYCLES * vectors : 0);
     if (cycles >= p->tile.cycles) return;
-    int unrolled = p->weight.depth % UNROLLED_STEPS ? 1 : UNROLLED_STEPS;
+    int unrolled = p->depth[p->c->spatial].constant % UNROLLED_STEPS ? 1 : UNROLLED_STEPS;
     p->is_staged = is_staged;
     p->tile = (GemmTile){.rows = rows,
                          .columns = {p->gemm.columns, copies, p->weight.columns.lanes},
@@ -62,7 +69,7 @@ static void consider_tile(NarrowProduct *p, int most_rows, int copies, bool is_s
 
 /* Widening in registers sums by blocks, and takes whole groups. */
 static void choose_tile(NarrowProduct *p) {
-    bool needs_stage = p->c->l->target->exact || p->weight.depth % NARROW_GROUP;
+    bool needs_stage = p->c->l->target->exact || p->weight.depth % NARROW_GROUP || p->weight.is_filters;
     p->tile.cycles = INFINITY;
     for (int is_staged = needs_stage; is_staged <= 1; is_staged++)
         for (int rows = 1; rows <= MOST_TILE_ROWS; rows++)
@@ -70,26 +77,36 @@ static void choose_tile(NarrowProduct *p) {
                 consider_tile(p, rows, copies, is_staged);
 }
 
-static Dims row_shape(const Contraction *c) {
-    return (Dims){c->shape.at, c->shape.count - 1};
+static int column_axis(const NarrowProduct *p) {
+    return p->weight.is_filters ? 1 : p->c->shape.count - 1;
 }
 
-/* The last block of rows is moved back, as a tile is. */
+/* Gives the result's index, but for its column. The last block of rows is moved back, as a tile is. */
 static void spread_row(const NarrowProduct *p, Dim row, Dim *index) {
     Arena *arena = p->c->l->arena;
     if (!dim_is(p->tasks[0], 1))
         row = dim_add(
             arena, row,
             dim_min(arena, dim_mul(arena, p->task[0], p->gemm.rows), dim_sub(arena, p->rows, p->gemm.rows)));
-    index_unflatten(arena, row, row_shape(p->c), index);
+    index_unflatten(arena, row, (Dims){p->row_shape, p->c->shape.count}, index);
 }
 
 static Expr *read_left(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
     const NarrowProduct *p = (const NarrowProduct *)gemm;
-    int leading = p->c->shape.count - 2;
+    const Contraction *c = p->c;
+    int leading = c->shape.count - 2;
     Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK];
     spread_row(p, place->row, index);
-    matmul_source(p->c->left_shape, (Dims){index, leading}, index[leading], place->depth[0], source);
+    if (p->weight.is_filters) {
+        ConvolutionPoint at = {.batch = index[0], .channel = place->depth[c->spatial]};
+        for (int i = 0; i < c->spatial; i++) {
+            at.pixel[i] = index[FIRST_SPATIAL_AXIS + i];
+            at.tap[i] = place->depth[i];
+        }
+        image_index(c, &at, source);
+    } else {
+        matmul_source(c->left_shape, (Dims){index, leading}, index[leading], place->depth[0], source);
+    }
     return operand_read(gemm->l, reader, &p->left, source, NULL);
 }
 
@@ -104,23 +121,34 @@ static Dim widened_address(const NarrowProduct *p, Dim depth, Dim column) {
 
 static Expr *read_widened(const Gemm *gemm, Site site, const GemmPlace *place) {
     const NarrowProduct *p = (const NarrowProduct *)gemm;
-    return expr_load(site.fused->k, p->widened, widened_address(p, place->depth[0], place->column), NULL);
+    Dim depth = index_flatten(gemm->l->arena, (Dims){place->depth, gemm->depth.count}, gemm->depth);
+    return expr_load(site.fused->k, p->widened, widened_address(p, depth, place->column), NULL);
+}
+
+static bool is_plain_convolution(const Contraction *c) {
+    Convolution convolution;
+    return c->node->op == OP_CONV && convolution_describe(&convolution, c) && dim_is(c->groups, 1) &&
+           !keeps_half_weight(&convolution);
 }
 
 static bool describe(NarrowProduct *p, const Contraction *c) {
     Arena *arena = c->l->arena;
     *p = (NarrowProduct){.c = c};
-    if (c->node->op != OP_MATMUL || lowered(c->l, c->left)->constant ||
-        !narrow_weight_find(c->l, c->right, &p->weight))
+    if ((c->node->op != OP_MATMUL && !is_plain_convolution(c)) || lowered(c->l, c->left)->constant ||
+        !narrow_weight_find(c->l, c->node, &p->weight))
         return false;
-    p->rows = dim_product(arena, row_shape(c));
-    p->depth = dim_const(p->weight.depth);
+    for (int axis = 0; axis < c->shape.count; axis++)
+        p->row_shape[axis] = axis == column_axis(p) ? dim_const(1) : c->shape.at[axis];
+    p->rows = dim_product(arena, (Dims){p->row_shape, c->shape.count});
+    for (int i = 0; i < c->spatial; i++)
+        p->depth[i] = c->weight.at[FIRST_SPATIAL_AXIS + i];
+    p->depth[c->spatial] = p->weight.is_filters ? c->channels : dim_const(p->weight.depth);
     p->tasks[0] = dim_const((int64_t)fmax(1, ceil(fmin(typical_size(p->rows), MAX_ELEMENTS) / BLOCK_ROWS)));
     p->tasks[1] = cut_tiles(arena, p->weight.columns);
     Dim block_rows = dim_ceil_div(arena, p->rows, p->tasks[0]);
     p->gemm = (Gemm){.l = c->l,
                      .dtype = TJ_FLOAT32,
-                     .depth = {&p->depth, 1},
+                     .depth = {p->depth, c->spatial + 1},
                      .rows = block_rows,
                      .run = block_rows,
                      .columns = dim_const((int64_t)p->weight.columns.copies * p->weight.columns.lanes),
@@ -139,7 +167,8 @@ static bool plan_narrow_product(const Contraction *c, Choice *choice) {
     double bytes = (double)type_static_count(type_of(c->right)) * p.weight.bits / 8;
     choice->tile = p.tile;
     choice->cycles = fmax(contraction_flops(c) / 4 / p.weight.columns.lanes, bytes / MEMORY_BYTES_A_CYCLE);
-    return true;
+    Choice winograd = {0};
+    return !winograd_template.plan(c, &winograd) || winograd.cycles >= WINOGRAD_SHARE * choice->cycles;
 }
 
 /* The axis is there even for a single task, since a Gemm would otherwise add its own. */
@@ -156,6 +185,31 @@ static Dim span_columns(Kernel *k, Cut cut, Dim tile) {
     return cut_place(k->arena, cut, tile, copy, nest_add(k, &k->nest, AXIS_VECTOR, dim_const(cut.lanes)));
 }
 
+/* In any row of the task. */
+static Expr *has_huge_activation(const NarrowProduct *p, Fused *fused) {
+    Kernel *k = fused->k;
+    Nest all = {0};
+    GemmPlace place = {.row = nest_add(k, &all, AXIS_LOOP, p->gemm.rows)};
+    Cut cut = {p->depth[0], 1, NARROW_GROUP};
+    Dim group = nest_add(k, &all, AXIS_LOOP, cut_tiles(k->arena, cut));
+    place.depth[0] =
+        cut_place(k->arena, cut, group, dim_const(0), nest_add(k, &all, AXIS_VECTOR, dim_const(cut.lanes)));
+    Expr *size = expr_unary(k, OP_ABS, read_left(&p->gemm, fused, &place));
+    Expr *is_huge = expr_binary(k, OP_LESS, expr_number(k, TJ_FLOAT32, HUGE_ACTIVATION), size);
+    return expr_with(k, OP_NOT_EQUAL, expr_reduce(k, OP_OR, &all, expr_cast(k, is_huge, TJ_INT32)), 0);
+}
+
+/* `sum`, unless it may have overflowed. Then each code is scaled before it is multiplied. */
+static Expr *unless_huge(const NarrowProduct *p, Fused *fused, GemmPlace place, NarrowPlace at, Expr *sum) {
+    Kernel *k = fused->k;
+    Nest all = {0};
+    place.depth[0] = narrow_span_depth(&p->weight, k, &all, &all, &at);
+    Expr *right = narrow_scaled(&p->weight, k, &at, narrow_unscaled(&p->weight, k, &at));
+    Expr *term = expr_binary(k, OP_MUL, read_left(&p->gemm, fused, &place), right);
+    Expr *is_huge = has_huge_activation(p, fused);
+    return expr_select(k, is_huge, expr_needed_when(k, expr_reduce(k, OP_ADD, &all, term), is_huge), sum);
+}
+
 static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
     Kernel *k = fused->k;
     const GemmTile *tile = &p->tile;
@@ -166,8 +220,8 @@ static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
     Dim row_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies));
     result.place.row = cut_place(k->arena, tile->rows, row_tile, row_copy, dim_const(0));
     NarrowPlace at = {p->task[1], span_columns(k, tile->columns, column_tile)};
-    Nest blocks = {0}, within = {0};
     result.place.column = at.column;
+    Nest blocks = {0}, within = {0};
     result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &at);
     Expr *left = read_left(&p->gemm, fused, &result.place);
     Expr *term = expr_binary(k, OP_MUL, left, narrow_unscaled(&p->weight, k, &at));
@@ -176,7 +230,17 @@ static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
                                   dim_product(k->arena, tiles), term);
     result.sum = expr_reduce(k, OP_ADD, &blocks,
                              narrow_scaled(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
+    if (p->weight.scales) result.sum = unless_huge(p, fused, result.place, at, result.sum);
     return result;
+}
+
+/* A step past the end of the depth repeats the last. */
+static Dim with_channels_inside(const NarrowProduct *p, Dim depth) {
+    Arena *arena = p->c->l->arena;
+    Dim channels = p->depth[p->c->spatial], taps = dim_const(p->weight.depth / channels.constant);
+    if (dim_is(taps, 1)) return depth;
+    if (p->weight.depth % NARROW_GROUP) depth = dim_min(arena, depth, dim_const(p->weight.depth - 1));
+    return dim_add(arena, dim_mul(arena, dim_mod(arena, depth, taps), channels), dim_div(arena, depth, taps));
 }
 
 static void add_widening_stage(NarrowProduct *p, Fused *owner) {
@@ -189,7 +253,7 @@ static void add_widening_stage(NarrowProduct *p, Fused *owner) {
     Dim task[COUNT_OF(p->task)];
     open_tasks(p, k, task);
     NarrowPlace at = {task[1]};
-    Dim depth = narrow_span_depth(&p->weight, k, &k->nest, &k->nest, &at);
+    Dim depth = with_channels_inside(p, narrow_span_depth(&p->weight, k, &k->nest, &k->nest, &at));
     at.column = span_columns(k, (Cut){p->gemm.columns, p->weight.columns.copies, p->weight.columns.lanes},
                              dim_const(0));
     kernel_store(k, p->widened, widened_address(p, depth, at.column),
@@ -207,7 +271,10 @@ static Expr *build_narrow_product(const Contraction *c, const Choice *choice, co
     Fused *fused = access->site.fused;
     NarrowProduct p;
     if (!describe(&p, c)) return NULL;
-    p.left = operand_laid_out(l, fused, c->left, order_row_major(rank_of(c->left)), NULL);
+    int rank = rank_of(c->left);
+    Halo halo = padding_halo(c);
+    p.left = operand_laid_out(l, fused, c->left,
+                              p.weight.is_filters ? order_channels_last(rank) : order_row_major(rank), &halo);
     if (!narrow_weight_pack(&p.weight, fused) || !begin_tiling(l, access)) return NULL;
     open_tasks(&p, fused->k, p.task);
     int64_t size = narrow_panel_size(&p.weight);
@@ -216,7 +283,7 @@ static Expr *build_narrow_product(const Contraction *c, const Choice *choice, co
     GemmResult result = p.is_staged ? multiply_from_scratch(&p, fused) : multiply_in_registers(&p, fused);
     Dim index[TJ_MAX_RANK];
     spread_row(&p, result.place.row, index);
-    index[c->shape.count - 1] =
+    index[column_axis(&p)] =
         cut_place(l->arena, p.weight.columns, p.task[1], dim_const(0), result.place.column);
     end_tiling(access, (Dims){index, c->shape.count}, NULL);
     return result.sum;

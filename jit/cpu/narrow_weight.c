@@ -9,7 +9,8 @@
 
 enum {
     LEAST_ELEMENTS = 1 << 14, /* a smaller matrix stays in the cache, however wide */
-    FEW_VECTORS = 4,          /* across a panel */
+    LEAST_FILTER_ELEMENTS = 1 << 16,
+    FEW_VECTORS = 4, /* across a panel */
     MANY_VECTORS = 6,
     MANY_PANELS = 64,
     LONGEST_BLOCK = 128,
@@ -102,11 +103,23 @@ static bool find_codes(Lowering *l, Element element, Parts *parts) {
     return count <= 1;
 }
 
-static bool take_apart(Lowering *l, const Value *weight, Dim depth, Dim column, Parts *parts) {
-    Element element = {weight};
-    element.index[rank_of(weight) - 2] = depth;
-    element.index[rank_of(weight) - 1] = column;
-    element = beneath_views(l, element);
+static Element element_at(const NarrowWeight *weight, Dim depth, Dim column) {
+    Element element = {weight->value};
+    int rank = rank_of(weight->value);
+    if (weight->is_filters) {
+        element.index[0] = column;
+        index_unflatten(weight->l->arena, depth, (Dims){weight->value->type.dims + 1, rank - 1},
+                        element.index + 1);
+    } else {
+        element.index[rank - 2] = depth;
+        element.index[rank - 1] = column;
+    }
+    return element;
+}
+
+static bool take_apart(const NarrowWeight *weight, Dim depth, Dim column, Parts *parts) {
+    Lowering *l = weight->l;
+    Element element = beneath_views(l, element_at(weight, depth, column));
     if (!made_by(element.value, OP_MUL)) return find_codes(l, element, parts);
     for (int side = 0; side < 2; side++) {
         if (!find_codes(l, source_of(l, &element, side), parts) || parts->bits > 8) continue;
@@ -139,8 +152,7 @@ static bool has_blocks_of(const NarrowWeight *weight, int64_t block, Parts *part
     Dim which = nest_add(k, &k->nest, AXIS_LOOP, dim_const(ceil_div(weight->depth, block)));
     Dim column = nest_add(k, &k->nest, AXIS_LOOP, weight->columns.extent);
     int budget = MOST_PROBED_NODES;
-    return take_apart(l, weight->value, dim_add(l->arena, dim_scale(l->arena, which, block), within), column,
-                      parts) &&
+    return take_apart(weight, dim_add(l->arena, dim_scale(l->arena, which, block), within), column, parts) &&
            !varies_along(l, k, &parts->zero, index_depends(k, within), &budget) &&
            !varies_along(l, k, &parts->scale, index_depends(k, within), &budget);
 }
@@ -153,13 +165,18 @@ static bool suits_wide_panels(const NarrowWeight *weight, tj_dtype dtype) {
            (columns % width == 0 || columns > MANY_PANELS * width);
 }
 
-bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight) {
-    if (!lowered(l, right)->constant || dtype_of(right) != TJ_FLOAT32) return false;
+bool narrow_weight_find(Lowering *l, const Node *product, NarrowWeight *weight) {
+    const Value *right = product->inputs[1];
+    bool is_filters = product->op == OP_CONV;
+    if (!lowered(l, right)->constant || dtype_of(right) != TJ_FLOAT32 || !type_is_static(type_of(right)))
+        return false;
     int lanes = machine_lanes(machine_of(l->target), TJ_FLOAT32);
-    int64_t depth = dim_of(right, -2).constant, columns = dim_of(right, -1).constant,
-            count = type_static_count(type_of(right));
-    if (count < LEAST_ELEMENTS || count != depth * columns || columns < FEW_VECTORS * lanes) return false;
-    *weight = (NarrowWeight){l, right, depth, .columns = {dim_const(columns), FEW_VECTORS, lanes}};
+    int64_t columns = dim_of(right, is_filters ? 0 : -1).constant, count = type_static_count(type_of(right));
+    if (count < (is_filters ? LEAST_FILTER_ELEMENTS : LEAST_ELEMENTS) || columns < FEW_VECTORS * lanes ||
+        (!is_filters && count != dim_of(right, -2).constant * columns))
+        return false;
+    *weight = (NarrowWeight){l, right, is_filters, count / columns,
+                             .columns = {dim_const(columns), FEW_VECTORS, lanes}};
     for (weight->block = LONGEST_BLOCK; weight->block >= LEAST_BLOCK; weight->block /= 2) {
         Parts parts;
         if (!has_blocks_of(weight, weight->block, &parts)) continue;
@@ -229,7 +246,7 @@ static bool open_packer(const NarrowWeight *weight, Fused *owner, tj_dtype dtype
 static Parts parts_at(const NarrowWeight *weight, Dim depth, Dim column) {
     Parts parts = {0};
     if (weight->depth % NARROW_GROUP) depth = dim_min(weight->l->arena, depth, dim_const(weight->depth - 1));
-    take_apart(weight->l, weight->value, depth, column, &parts);
+    take_apart(weight, depth, column, &parts);
     return parts;
 }
 

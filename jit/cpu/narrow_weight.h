@@ -12,6 +12,7 @@ enum { NARROW_GROUP = 8 /* steps of the depth whose 4-bit codes share a word */ 
 typedef struct NarrowWeight {
     Lowering *l;
     const Value *value;
+    bool is_filters; /* of a convolution: the columns are its first axis, and the depth all the others */
     int64_t depth, block;
     Cut columns; /* into panels */
     int bits;
@@ -26,8 +27,8 @@ typedef struct NarrowPlace {
     Dim step;          /* within that group; an unrolled axis decides it */
 } NarrowPlace;
 
-/* Whether the right operand of a matmul is such a weight, and large enough to be worth it. */
-bool narrow_weight_find(Lowering *l, const Value *right, NarrowWeight *weight);
+/* Whether the right operand of a matmul or a conv is such a weight, and large enough to be worth it. */
+bool narrow_weight_find(Lowering *l, const Node *product, NarrowWeight *weight);
 /* Gives `owner` the feeders that pack it. */
 bool narrow_weight_pack(NarrowWeight *weight, Fused *owner);
 

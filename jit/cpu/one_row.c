@@ -107,7 +107,7 @@ static void pack_weights(OneRow *s, Fused *owner) {
     Dim depth = dim_const(s->depth), columns = dim_const(s->columns), index[2], source[TJ_MAX_RANK] = {{0}};
     int rank = s->c->right_shape.count;
     NarrowWeight narrow;
-    tj_dtype stored = narrow_weight_find(l, s->c->right, &narrow) && narrow.half ? narrow.half : s->dtype;
+    tj_dtype stored = narrow_weight_find(l, s->c->node, &narrow) && narrow.half ? narrow.half : s->dtype;
     s->weights = lower_new_buffer(l, stored, dim_mul(l->arena, depth, s->row_stride));
     s->hazards = lower_new_buffer(l, s->dtype, depth);
     Site site;

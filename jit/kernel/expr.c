@@ -233,6 +233,14 @@ Expr *expr_reduce(Kernel *k, Op op, const Nest *nest, Expr *body) {
                                OPERANDS(body, identity_of(k, op, body->dtype))});
 }
 
+Expr *expr_needed_when(Kernel *k, Expr *reduce, Expr *when) {
+    if (!reduce || !when || reduce->kind != EXPR_REDUCE) return reduce;
+    Expr draft = *reduce;
+    draft.operands = (Expr *const[]){reduce->operands[0], reduce->operands[1], when};
+    draft.operand_count = 3;
+    return expr_make(k, draft);
+}
+
 Expr *expr_choose(Kernel *k, Dim index, Expr *const *choices, int count) {
     if (env_failed(k->arena->env)) return NULL;
     return expr_make(k, (Expr){.kind = EXPR_CHOOSE,

@@ -52,7 +52,8 @@ typedef enum ExprKind {
     EXPR_FALLBACK,
     /* Folds operand 0 over `nest` with `op` (add, mul, min, max, or on the CPU a bitwise or), from the
      * identity, which is operand 1. With `bits` set, a product may be added with one rounding, and a
-     * maximum of floats may pass over a NaN. */
+     * maximum of floats may pass over a NaN. A third operand is a hint: a scalar that is false where the
+     * result is not needed. */
     EXPR_REDUCE,
     EXPR_CHOOSE,   /* operands[index], where only unrolled axes decide `index` */
     EXPR_CHECK,    /* operand 1; the kernel fails with checks[bits] where operand 0 is false */
@@ -173,6 +174,8 @@ Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual);
 Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_reduce(Kernel *k, Op op, const Nest *nest, Expr *body);
+/* The reduction, with that hint. */
+Expr *expr_needed_when(Kernel *k, Expr *reduce, Expr *when);
 Expr *expr_choose(Kernel *k, Dim index, Expr *const *choices, int count);
 Expr *expr_prefetch(Kernel *k, struct Buffer *buffer, Dim index, Nearness nearness, Expr *value);
 Expr *expr_pending(Kernel *k, tj_dtype dtype);

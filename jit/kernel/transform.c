@@ -118,7 +118,9 @@ static Nest merge_nest(Transform *t, ExprVec live, const Nest *nest) {
 
 static Expr *swap_nest(void *user, Kernel *k, Expr *expr) {
     const Nest *nest = expr->nest ? map_get_pointer(user, expr->nest->at[0]) : NULL;
-    return nest ? expr_reduce(k, expr->op, nest, expr->operands[0]) : expr;
+    if (!nest) return expr;
+    return expr_needed_when(k, expr_reduce(k, expr->op, nest, expr->operands[0]),
+                            expr->operand_count > 2 ? expr->operands[2] : NULL);
 }
 
 void kernel_merge_axes(Kernel *k) {

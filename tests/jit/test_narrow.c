@@ -54,14 +54,8 @@ static Value *built_weight(Builder *b, Weight w) {
     return build_dequantize(b, codes, scales, zeros, TJ_FLOAT32);
 }
 
-/* Zero rows stand for a dynamic number. */
-static Subject product_new(Env *env, Weight w, int64_t rows, CompileOptions options) {
-    Graph *graph = graph_new(env, "g");
-    Builder b = builder_at_end(graph, graph->body);
-    Type type = {
-        TJ_FLOAT32, 2, {rows ? dim_const(rows) : dim_symbol(&graph->arena, "n"), dim_const(w.depth)}};
-    Value *x = graph_add_input(graph, PORT_ARGUMENT, "x", &type);
-    Value *y = build_with(&b, OP_ADD, build(&b, OP_LINEAR, VALUES(x, built_weight(&b, w)), NULL), 1);
+static Subject subject_of(Graph *graph, Value *y, CompileOptions options) {
+    Env *env = graph_env(graph);
     assert_ok(env, y && graph_add_output(graph, PORT_ARGUMENT, "y", y));
     options.verify = true;
     Subject subject = {env, graph, jit_new(env, &(JitOptions){.threads = 2}), options};
@@ -70,19 +64,36 @@ static Subject product_new(Env *env, Weight w, int64_t rows, CompileOptions opti
     return subject;
 }
 
+/* Zero rows stand for a dynamic number. */
+static Subject product_new(Env *env, Weight w, int64_t rows, CompileOptions options) {
+    Graph *graph = graph_new(env, "g");
+    Builder b = builder_at_end(graph, graph->body);
+    Type type = {
+        TJ_FLOAT32, 2, {rows ? dim_const(rows) : dim_symbol(&graph->arena, "n"), dim_const(w.depth)}};
+    Value *x = graph_add_input(graph, PORT_ARGUMENT, "x", &type);
+    return subject_of(graph,
+                      build_with(&b, OP_ADD, build(&b, OP_LINEAR, VALUES(x, built_weight(&b, w)), NULL), 1),
+                      options);
+}
+
 static size_t packed_bytes(const Subject *subject) {
     return subject->executable->stats(subject->executable).prepared_bytes;
 }
 
-static void check_product(Env *env, Weight w, int64_t rows, CompileOptions options) {
-    Subject subject = product_new(env, w, rows, options);
-    assert_agrees(&subject, 0, TOLERANCE);
-    assert_int_equal(count_in_listing(&subject, "narrow product"), 1);
-    double bits = 8.0 * (double)packed_bytes(&subject) / (double)(w.depth * w.columns);
+/* Frees the subject. */
+static void assert_is_narrow(Subject *subject, Weight w) {
+    assert_agrees(subject, 0, TOLERANCE);
+    assert_int_equal(count_in_listing(subject, "narrow product"), 1);
+    double bits = 8.0 * (double)packed_bytes(subject) / (double)(w.depth * w.columns);
     double stored = (w.is_packed ? 4 : dtype_bits(w.dtype)) + (w.block ? 64 / fmin((double)w.block, 128) : 0);
     /* The last panel overlaps the one before it. */
     assert_true(bits < 1.5 * stored);
-    subject_free(&subject);
+    subject_free(subject);
+}
+
+static void check_product(Env *env, Weight w, int64_t rows, CompileOptions options) {
+    Subject subject = product_new(env, w, rows, options);
+    assert_is_narrow(&subject, w);
 }
 
 static const Weight weights[] = {
@@ -149,6 +160,54 @@ static void infinities_and_nans_reach_the_same_results(void **state) {
     }
 }
 
+/* Such an element times any code beyond 1 overflows, unless the code is scaled first. */
+static void a_huge_activation_does_not_overflow(void **state) {
+    Env *env = *state;
+    static const Weight kinds[] = {{TJ_INT8, 128, 128, 128}, {TJ_UINT8, 168, 130, 32, .is_packed = true}};
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        int64_t rows = 1 + 2 * i;
+        Subject subject = product_new(env, kinds[i], rows, (CompileOptions){0});
+        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, kinds[i].depth}), *expected = NULL;
+        element_from_double(TJ_FLOAT32, x->data, x->count - 1, -0x1p127);
+        assert_ok(env, interpret_graph(env, subject.graph, &(Call){&x, &expected}, NULL));
+        Array *actual = subject_call(&subject, &x);
+        assert_arrays_equal(expected, actual);
+        array_release(expected);
+        array_release(actual);
+        subject_free(&subject);
+    }
+}
+
+static void a_convolution_keeps_its_filters_narrow(void **state) {
+    const struct {
+        Weight w;
+        Ints image, filters;
+        Attrs attrs;
+    } cases[] = {
+        {{TJ_INT8, 512, 130, 32}, INTS(2, 512, 3, 5), INTS(130, 512, 1, 1)},
+        {{TJ_UINT8, 67 * 9, 128, 32, .is_packed = true},
+         INTS(1, 67, 37, 31),
+         INTS(128, 67, 3, 3),
+         {.strides = INTS(2, 2), .padding = INTS(1, 0, 1, 2)}},
+        {{TJ_BFLOAT16, 256 * 2, 128}, INTS(1, 256, 4), INTS(128, 256, 2), {.dilations = INTS(3)}},
+    };
+    Env *env = *state;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Graph *graph = graph_new(env, "g");
+        Builder b = builder_at_end(graph, graph->body);
+        Type type = {TJ_FLOAT32, cases[i].image.count}, filters = type;
+        for (int axis = 0; axis < type.rank; axis++) {
+            type.dims[axis] = dim_const(cases[i].image.at[axis]);
+            filters.dims[axis] = dim_const(cases[i].filters.at[axis]);
+        }
+        Value *x = graph_add_input(graph, PORT_ARGUMENT, "x", &type);
+        Value *w = build_reshape(&b, built_weight(&b, cases[i].w), type_dims(&filters));
+        Subject subject =
+            subject_of(graph, build(&b, OP_CONV, VALUES(x, w), &cases[i].attrs), (CompileOptions){0});
+        assert_is_narrow(&subject, cases[i].w);
+    }
+}
+
 static void a_rectified_row_skips_weights_that_stay_narrow(void **state) {
     Subject subject = subject_new(*state,
                                   "graph g(%x: f32[1, 1100], %h: f16[1100, 3901]) { %r = relu(%x)"
@@ -208,6 +267,8 @@ int main(void) {
         ENV_TEST(the_plainest_vectors_read_every_format),
         ENV_TEST(every_number_of_rows_reads_one_packing),
         ENV_TEST(infinities_and_nans_reach_the_same_results),
+        ENV_TEST(a_huge_activation_does_not_overflow),
+        ENV_TEST(a_convolution_keeps_its_filters_narrow),
         ENV_TEST(a_rectified_row_skips_weights_that_stay_narrow),
         ENV_TEST(a_convolution_packs_float16_where_one_instruction_widens_it),
         ENV_TEST(it_compiles_ahead_of_time),

@@ -124,12 +124,14 @@ typedef struct Loop {
     Carried initial, phis;
 } Loop;
 
-static void open_loop(Emitter *e, const Axis *axis, Loop *loop, Carried *carried) {
+/* With `needed`, the loop is empty where that is false. */
+static void open_loop(Emitter *e, const Axis *axis, const Expr *needed, Loop *loop, Carried *carried) {
     const Llvm *llvm = e->llvm;
     bool shared = axis->kind == AXIS_TASK;
     loop->begin = shared ? llvm->GetParam(e->function, PARAMETER_BEGIN) : constant_int(e, e->i64, 0);
     loop->end = shared ? llvm->GetParam(e->function, PARAMETER_END) : emit_index(e, axis->extent);
-    loop->may_be_empty = !shared && dim_interval(axis->extent).low < 1;
+    if (needed) loop->end = emit_select(e, emit_expr(e, needed), loop->end, loop->begin);
+    loop->may_be_empty = needed || (!shared && dim_interval(axis->extent).low < 1);
     loop->head = append_block(e);
     *loop->scope = (Scope){e->scope, axis_bit(axis), loop->head};
     e->scope = loop->scope;
@@ -208,7 +210,8 @@ static void emit_nest(Emitter *e, const Nest *nest, int level, Centre centre, co
     if (axis->kind == AXIS_LOOP || axis->kind == AXIS_TASK) {
         Loop loop = {.scope = ARENA_NEW(&e->arena, Scope, 1)};
         if (!loop.scope) return;
-        open_loop(e, axis, &loop, carried);
+        open_loop(e, axis, reduce && level == 0 && reduce->operand_count > 2 ? reduce->operands[2] : NULL,
+                  &loop, carried);
         emit_nest(e, nest, level + 1, centre, reduce, carried);
         close_loop(e, &loop, carried);
         return;
