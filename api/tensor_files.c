@@ -53,6 +53,17 @@ tj_tensor *tj_load_picture_with(tj_context *context, const char *path, const tj_
     return context_ok(context) ? load(context, path, true, options) : NULL;
 }
 
+tj_tensor *tj_load_picture_memory_with(tj_context *context, const void *bytes, size_t size,
+                                       const tj_picture_options *options) {
+    if (!context_ok(context)) return NULL;
+    Env *env = context_env(context);
+    if (!bytes) return env_fail_null(env, TJ_ERROR_ARGUMENT, "the picture's bytes are NULL");
+    tj_picture_options picture;
+    AUTO_RELEASE Blob *blob =
+        options_read(env, &picture, sizeof picture, options) ? blob_copy(env, bytes, size) : NULL;
+    return blob ? read_tensor(context, blob, true, &picture) : NULL;
+}
+
 tj_tensor *tj_load_tensor_with(tj_context *context, const char *path, const tj_load_tensor_options *options) {
     tj_load_tensor_options known;
     if (!context_ok(context) || !options_read(context_env(context), &known, sizeof known, options))

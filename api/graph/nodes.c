@@ -108,6 +108,16 @@ const char *tj_value_name(const tj_value *value) {
     return value ? value_behind(value)->name : NULL;
 }
 
+const char *tj_value_label(tj_graph *graph, const tj_value *value) {
+    if (!graph_handle_ok(graph) || !value) return NULL;
+    SCRATCH_ARENA(scratch, context_env(graph->context));
+    const char **labels = graph_value_labels(&scratch, graph->graph);
+    int id = value_behind(value)->id;
+    if (labels && id < graph->graph->value_count && labels[id])
+        return context_string(graph->context, labels[id]);
+    return env_fail_null(scratch.env, TJ_ERROR_ARGUMENT, "the value is no part of the graph");
+}
+
 tj_dtype tj_value_dtype(const tj_value *value) {
     return value ? dtype_of(value_behind(value)) : TJ_DTYPE_DEFAULT;
 }

@@ -6,7 +6,7 @@
 #include "check/trace/report.h"
 #include "check/trace/trial.h"
 #include "serialize/tensors/npy.h"
-#include "serialize/tjir/tjir.h"
+#include "tracer/function/value_names.h"
 
 #include <math.h>
 #include <string.h>
@@ -16,84 +16,27 @@
 typedef struct Probe {
     Arena *arena;
     TestCase *test;
-    const char **labels; /* by value id */
-    Map values;          /* by name */
-    ValueVec in_order;   /* the results of nodes, as they are computed */
-    bool *wanted;        /* by value id */
-    Array **kept;        /* likewise */
-    Array **bounds;      /* likewise, when comparing, under `tolerance` */
+    ValueNames names;
+    bool *wanted;   /* by value id */
+    Array **kept;   /* likewise */
+    Array **bounds; /* likewise, when comparing, under `tolerance` */
     double tolerance;
 } Probe;
 
-/* "a.b" is the last value so far of the modules "a.b" and "a". */
-static void name_for_modules(Probe *probe, const char *path, Value *value) {
-    for (size_t length = path ? strlen(path) : 0; length > 0; length--)
-        if (path[length] == '.' || path[length] == '\0') {
-            const char *name = arena_substring(probe->arena, path, length);
-            if (name) map_put_string(probe->arena, &probe->values, name, value);
-        }
-}
-
-static void list_values(Probe *probe, const Block *block) {
-    FOR_EACH_NODE (node, block) {
-        for (int i = 0; i < node->block_count; i++)
-            list_values(probe, node->blocks[i]);
-        for (int i = 0; i < node->result_count; i++)
-            VEC_PUSH(probe->arena, &probe->in_order, node->results[i]);
-    }
-}
-
-/* A module's last value is the last that leaves it, other than for its own state: batch norm goes on to
- * update its statistics after it has its result. */
-static void name_modules(Probe *probe, const Graph *with_state) {
-    const Graph *graph = probe->test->graph;
-    bool *leads_out = ARENA_NEW(probe->arena, bool, graph->value_count);
-    for (int i = 0; leads_out && i < graph->outputs.count; i++)
-        leads_out[graph->body->results.at[i]->id] |= with_state->outputs.at[i].kind == PORT_ARGUMENT;
-    for (int k = probe->in_order.count - 1; leads_out && k >= 0; k--) {
-        const Value *value = probe->in_order.at[k];
-        leads_out[value->id] |= value->node->parent != graph->body;
-        for (int i = 0; leads_out[value->id] && i < value->node->input_count; i++)
-            leads_out[value->node->inputs[i]->id] = true;
-    }
-    for (int k = 0; leads_out && k < probe->in_order.count; k++) {
-        Value *value = probe->in_order.at[k];
-        if (leads_out[value->id] && value->node->input_count)
-            name_for_modules(probe, value->node->origin.module, value);
-    }
-}
-
-static void name_values(Probe *probe, ValueVec values) {
-    for (int i = 0; i < values.count; i++)
-        map_put_string(probe->arena, &probe->values, probe->labels[values.at[i]->id], values.at[i]);
-}
-
-/* Where names clash, an output's wins over a module's, and that over a value's. */
 static bool probe_begin(Probe *probe, tj_function *given, tj_tensor *input) {
     tj_function *function = function_for_input(given, input);
     *probe = (Probe){context_arena(function_context(function)), testcase_of_call(function, input, false)};
     if (!probe->test) return false;
     const Graph *graph = probe->test->graph;
-    probe->labels = graph_value_labels(probe->arena, graph);
     probe->wanted = ARENA_NEW(probe->arena, bool, graph->value_count);
     probe->kept = scoped_arrays(probe->test->context, graph->value_count);
-    if (!probe->kept) return false;
-    list_values(probe, graph->body);
-    name_values(probe, graph->body->parameters);
-    name_values(probe, probe->in_order);
-    name_modules(probe, function_bound_graph(function)->graph);
-    for (int i = 0; i < graph->outputs.count; i++)
-        map_put_string(probe->arena, &probe->values, graph->outputs.at[i].name, graph->body->results.at[i]);
-    return context_ok(probe->test->context);
+    return probe->kept &&
+           name_values(&probe->names, probe->arena, graph, &function_bound_graph(function)->graph->outputs);
 }
 
 static Value *want(Probe *probe, const char *name) {
-    Value *value = name ? map_get_string(&probe->values, name + (name[0] == '%')) : NULL;
-    if (value)
-        probe->wanted[value->id] = true;
-    else
-        env_fail(probe->arena->env, TJ_ERROR_ARGUMENT, "the graph has no output, value or module \"%s\"",
-                 name ? name : "");
+    Value *value = value_named(&probe->names, name);
+    if (value) probe->wanted[value->id] = true;
     return value;
 }
 
@@ -131,18 +74,18 @@ static bool means_all(const char *name) {
 static tj_tensor *inspect(Probe *probe, const char *const *names, int name_count) {
     for (int i = 0; i < name_count; i++) {
         if (!means_all(names[i])) want(probe, names[i]);
-        for (int k = 0; means_all(names[i]) && k < probe->in_order.count; k++)
-            probe->wanted[probe->in_order.at[k]->id] = true;
+        for (int k = 0; means_all(names[i]) && k < probe->names.in_order.count; k++)
+            probe->wanted[probe->names.in_order.at[k]->id] = true;
     }
     if (!probe_run(probe)) return NULL;
     TensorVec tensors = {0};
     for (int i = 0; i < name_count; i++) {
         if (!means_all(names[i]))
             give_out(probe, &tensors, want(probe, names[i]), names[i] + (names[i][0] == '%'));
-        for (int k = 0; means_all(names[i]) && k < probe->in_order.count; k++) {
-            const Value *value = probe->in_order.at[k];
+        for (int k = 0; means_all(names[i]) && k < probe->names.in_order.count; k++) {
+            const Value *value = probe->names.in_order.at[k];
             if (probe->kept[value->id] && value->node->op != OP_CONSTANT)
-                give_out(probe, &tensors, value, probe->labels[value->id]);
+                give_out(probe, &tensors, value, probe->names.labels[value->id]);
         }
     }
     return tensor_group(probe->test->context, tensors.at, tensors.count);
@@ -228,9 +171,9 @@ static void compare_dumps(Check *check, Probe *probe, tj_tensor *expected) {
     check->report->runs = 1;
     for (int i = 0; i < count; i++)
         if (!values[i]->node) compare_dump(check, probe, values[i], tj_item(expected, i));
-    for (int k = 0; k < probe->in_order.count && check_goes_on(check); k++)
-        for (int i = 0; probe->wanted[probe->in_order.at[k]->id] && i < count; i++)
-            if (values[i] == probe->in_order.at[k])
+    for (int k = 0; k < probe->names.in_order.count && check_goes_on(check); k++)
+        for (int i = 0; probe->wanted[probe->names.in_order.at[k]->id] && i < count; i++)
+            if (values[i] == probe->names.in_order.at[k])
                 compare_dump(check, probe, values[i], tj_item(expected, i));
     bool has_numbers = false;
     for (int i = 0; i < count && check_goes_on(check); i++)
@@ -278,7 +221,7 @@ const tj_check_report *tj_find_nan(tj_function *function, tj_tensor *input) {
         env_clear(context_env(check.context));
         check_mismatch(&check, "nan", "the first NaN appears", search.value->node, "element %s of %s%%%s",
                        search.element.text, search.value->node ? "" : "the input ",
-                       probe.labels[search.value->id]);
+                       probe.names.labels[search.value->id]);
     }
     return check_end(&check);
 }

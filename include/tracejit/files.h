@@ -12,8 +12,9 @@ TJ_BEGIN_DECLARATIONS
 
 typedef enum tj_filter { TJ_FILTER_DEFAULT = 0, TJ_FILTER_BILINEAR = 1, TJ_FILTER_BICUBIC = 2 } tj_filter;
 
-/** The steps run in this order, and give what torchvision's Resize, CenterCrop, ToTensor and Normalize give
- * on the same pixels, antialiasing included. */
+/** A picture is first turned upright, as its EXIF orientation says. These steps then run in order, and give
+ * what torchvision's Resize, CenterCrop, ToTensor and Normalize give on the same pixels, antialiasing
+ * included. */
 typedef struct tj_picture_options {
     size_t struct_size;
     int channels;                    /**< 3 for RGB, or 1 for grey; alpha is dropped */
@@ -24,12 +25,20 @@ typedef struct tj_picture_options {
     tj_dtype dtype;         /**< TJ_FLOAT32; floats are scaled to [0, 1], and TJ_UINT8 is left as it is */
     double mean[3], std[3]; /**< each channel becomes (x - mean) / std; 0 and 1 */
     bool channels_last;     /**< [1, H, W, C] instead of [1, C, H, W] */
+    /** 1 to 8, in place of the file's EXIF orientation. 1 leaves the picture as it is stored. */
+    int64_t orientation;
 } tj_picture_options;
 
 /** tj_load_picture(context, path, .resize = 256, .crop_height = 224, .crop_width = 224): a PNG or JPEG file
  * as a batch of one, which the current scope owns. */
 #define tj_load_picture(context, ...) tj_load_picture_with(context, TJ_LAST_(tj_picture_options, __VA_ARGS__))
 tj_tensor *tj_load_picture_with(tj_context *context, const char *path, const tj_picture_options *options);
+
+/** tj_load_picture_memory(context, bytes, size): the same from a file's bytes, which are not kept. */
+#define tj_load_picture_memory(context, bytes, ...) \
+    tj_load_picture_memory_with(context, bytes, TJ_LAST_(tj_picture_options, __VA_ARGS__))
+tj_tensor *tj_load_picture_memory_with(tj_context *context, const void *bytes, size_t size,
+                                       const tj_picture_options *options);
 
 typedef struct tj_load_tensor_options {
     size_t struct_size;

@@ -63,6 +63,23 @@ tj_function *tj_method(tj_function *function, const char *name);
  * is the caller's to free, and uses the context as tj_load does. */
 tj_function *tj_reload(tj_function *function, tj_tensor *inputs);
 
+typedef struct tj_cut_options {
+    size_t struct_size;
+    /** Names between commas, as tj_inspect takes them: of outputs, of modules, or of values in the graph's
+     * text. */
+    const char *outputs; /**< the function's own */
+    const char *inputs;  /**< those of the function's own that are still needed follow these */
+    /** The part gets a module of its own, with copies of just the weights that it uses, and keeps the mode
+     * that it has now. Otherwise it shares the function's module. */
+    bool copy;
+} tj_cut_options;
+
+/** tj_cut(function, .outputs = "avgpool"): the part that computes those values, from the values of `inputs`
+ * if there are any. Its ports have those names. It is cut from the first graph; one that only ends at modules
+ * or outputs, and is no copy, is traced or imported again whenever the function would be. */
+#define tj_cut(...) tj_cut_with(TJ_LAST_(tj_cut_options, __VA_ARGS__))
+tj_function *tj_cut_with(tj_function *function, const tj_cut_options *options);
+
 typedef struct tj_compile_options {
     size_t struct_size;
     tj_device device;      /**< the context's */

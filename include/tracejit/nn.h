@@ -241,6 +241,7 @@ typedef struct tj_loss_options {
     tj_reduction reduction;
     tj_tensor *weight;       /**< of each class; for the losses without classes, of each element */
     tj_operand ignore_index; /**< a class that adds nothing; TJ_OPERAND(-100) */
+    double label_smoothing;  /**< of tj_cross_entropy: this share of each target is spread over all classes */
 } tj_loss_options;
 
 /** tj_cross_entropy(x, target): logits, or for tj_nll_loss log-probabilities, [N, C, ...] against classes

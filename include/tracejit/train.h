@@ -95,6 +95,22 @@ tj_trainer *tj_trainer_new_at(const char *place, tj_module *module, tj_forward l
                               const tj_trainer_options *options);
 void tj_trainer_free(tj_trainer *trainer);
 
+typedef struct tj_group_options {
+    size_t struct_size;
+    double rate_factor;  /**< multiplies each step's learning rate; 1 */
+    double weight_decay; /**< the trainer's */
+    const char *written; /**< set by the macro, so that 0 means zero: see macros.h */
+} tj_group_options;
+
+/** tj_add_parameter_group(trainer, "encoder, *.bias", .rate_factor = 0.1): options of their own for some
+ * parameters, from the next step on. Each name in the list is a parameter's, a module's, or a pattern of
+ * fnmatch for either, and must match a parameter. Where groups overlap, the last that gives an option sets
+ * it.
+ */
+#define tj_add_parameter_group(trainer, ...) \
+    tj_add_parameter_group_with(trainer, TJ_LAST_WRITTEN_(tj_group_options, __VA_ARGS__))
+bool tj_add_parameter_group_with(tj_trainer *trainer, const char *names, const tj_group_options *options);
+
 /** Forward, backward and an update in place, compiled as one. Gives the outputs of `loss`, from before the
  * update. A step that fails has changed nothing, and can be tried again. */
 #define tj_train_step(trainer, batch, learning_rate) tj_train_step_at(TJ_HERE, trainer, batch, learning_rate)

@@ -223,6 +223,7 @@ static Item call_external(Evaluation *eval, const External *external, Arguments 
     tj_tensor *input = tensor_group(eval->context, inputs.at, inputs.count), *output;
     uint64_t first_serial = context_next_serial(eval->context);
     eval_set_origin(eval);
+    bool were_untracked = eval->no_grad && set_writes_untracked(eval->context, true);
     if (external->forward) {
         output = tj_apply_at(NULL, tj_child(eval->root, "%s", external->name), external->forward, input);
     } else {
@@ -230,6 +231,7 @@ static Item call_external(Evaluation *eval, const External *external, Arguments 
             tj_attach(eval->root, external->name, tj_function_module(external->function));
         output = tj_call_at(NULL, external->function, input);
     }
+    if (eval->no_grad) set_writes_untracked(eval->context, were_untracked);
     return foreign_call_end(eval, first_serial, items_of_tuple(eval, output));
 }
 

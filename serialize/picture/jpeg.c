@@ -4,6 +4,7 @@
 
 #include <setjmp.h>
 #include <stdio.h> /* jpeglib.h needs it first */
+#include <string.h>
 
 #include <jerror.h>
 #include <jpeglib.h>
@@ -18,6 +19,7 @@ typedef struct Decoder {
     jmp_buf escape;
     Env *env;
     Array *pixels;
+    int orientation;
 } Decoder;
 
 static void on_error(j_common_ptr jpeg) {
@@ -45,12 +47,29 @@ static void on_progress(j_common_ptr jpeg) {
     longjmp(decoder->escape, 1);
 }
 
+/* Reads an APP1 marker where it lies, since libjpeg takes quadratic time to save many. They also hold XMP. */
+static boolean on_app1(j_decompress_ptr jpeg) {
+    static const char start[] = "Exif\0";
+    enum { LENGTH_BYTES = 2, HEADER_BYTES = LENGTH_BYTES + sizeof start };
+    Decoder *decoder = (Decoder *)jpeg;
+    const uint8_t *bytes = jpeg->src->next_input_byte;
+    size_t left = jpeg->src->bytes_in_buffer;
+    size_t size = left < LENGTH_BYTES ? SIZE_MAX : (size_t)bytes[0] << 8 | bytes[1];
+    if (size > left) ERREXIT(jpeg, JERR_INPUT_EOF);
+    if (!decoder->orientation && size >= HEADER_BYTES &&
+        memcmp(bytes + LENGTH_BYTES, start, sizeof start) == 0)
+        decoder->orientation = exif_orientation(bytes + HEADER_BYTES, size - HEADER_BYTES);
+    jpeg->src->skip_input_data(jpeg, size < LENGTH_BYTES ? LENGTH_BYTES : (long)size);
+    return TRUE;
+}
+
 static void decode(Decoder *decoder, const Blob *blob) {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     if (setjmp(decoder->escape)) return;
     jpeg_create_decompress(jpeg);
     jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, blob->bytes, blob->size);
+    jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, on_app1);
     jpeg_read_header(jpeg, TRUE);
     int channels = jpeg->num_components == CMYK_CHANNELS ? CMYK_CHANNELS : RGB_CHANNELS;
     jpeg->out_color_space = channels == CMYK_CHANNELS ? JCS_CMYK : JCS_RGB;
@@ -76,13 +95,14 @@ static Array *inks_to_rgb(Env *env, const Array *inks) {
     return pixels;
 }
 
-Array *pixels_from_jpeg(Env *env, const Blob *blob) {
+Array *pixels_from_jpeg(Env *env, const Blob *blob, int *orientation) {
     Decoder decoder = {.env = env, .progress = {.progress_monitor = on_progress}};
     decoder.jpeg.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = on_error;
     decoder.errors.emit_message = on_message;
     decode(&decoder, blob);
     jpeg_destroy_decompress(&decoder.jpeg);
+    *orientation = decoder.orientation ? decoder.orientation : ORIENTATION_UPRIGHT;
     AUTO_RELEASE Array *pixels = decoder.pixels;
     if (env_failed(env)) return NULL;
     return pixels->shape[2] == RGB_CHANNELS ? array_retain(pixels) : inks_to_rgb(env, pixels);

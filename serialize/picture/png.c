@@ -41,6 +41,7 @@ static void decode(Decoder *decoder, png_structp png, png_infop info) {
     png_set_read_fn(png, decoder, read_bytes);
     /* Text and colour profiles are of no use here, and can inflate to any size. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
     png_read_info(png, info);
     int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
     decoder->pixels = pixels_new(decoder->env, height, width, RGB_CHANNELS);
@@ -56,10 +57,10 @@ static void decode(Decoder *decoder, png_structp png, png_infop info) {
     for (int pass = 0; pass < passes; pass++)
         for (int64_t row = 0; row < height; row++)
             png_read_row(png, (uint8_t *)decoder->pixels->data + row * width * RGB_CHANNELS, NULL);
-    png_read_end(png, NULL);
+    png_read_end(png, info);
 }
 
-Array *pixels_from_png(Env *env, const Blob *blob) {
+Array *pixels_from_png(Env *env, const Blob *blob, int *orientation) {
     Decoder decoder = {env, blob};
     png_structp png =
         png_create_read_struct_2(PNG_LIBPNG_VER_STRING, env, on_error, on_warning, env, allocate, release);
@@ -68,6 +69,10 @@ Array *pixels_from_png(Env *env, const Blob *blob) {
         decode(&decoder, png, info);
     else
         env_fail(env, TJ_ERROR_INTERNAL, "libpng %s did not start", png_get_libpng_ver(NULL));
+    png_uint_32 exif_size = 0;
+    png_bytep exif = NULL;
+    png_get_eXIf_1(png, info, &exif_size, &exif);
+    *orientation = exif_orientation(exif, exif_size);
     png_destroy_read_struct(&png, &info, NULL);
     return shared_keep_if(!env_failed(env), decoder.pixels);
 }

@@ -22,6 +22,8 @@ static const char *options_fault(const tj_picture_options *options) {
     if (!options->resize_height != !options->resize_width || (options->resize && options->resize_height))
         return "resize a picture by its shorter side, or by both its height and its width";
     if ((unsigned)options->filter > TJ_FILTER_BICUBIC) return "the filter for resizing is unknown";
+    if (options->orientation < 0 || options->orientation > ORIENTATION_LAST)
+        return "an orientation is from 1 to 8";
     bool bytes = options->dtype == TJ_UINT8;
     if (options->dtype && !bytes && !dtype_is(options->dtype, DTYPE_FLOAT))
         return "a picture is read as floats or as uint8";
@@ -96,7 +98,11 @@ Array *picture_read(Env *env, Blob *blob, const tj_picture_options *options) {
     const char *fault = options_fault(options);
     if (fault) env_fail(env, TJ_ERROR_ARGUMENT, "%s", fault);
     bool is_jpeg = blob->size > 0 && blob->bytes[0] == 0xff;
-    Array *decoded = fault ? NULL : (is_jpeg ? pixels_from_jpeg : pixels_from_png)(env, blob);
+    int orientation = ORIENTATION_UPRIGHT;
+    Array *stored = fault ? NULL : (is_jpeg ? pixels_from_jpeg : pixels_from_png)(env, blob, &orientation);
+    if (options->orientation) orientation = (int)options->orientation;
+    Array *decoded = stored ? pixels_upright(env, stored, orientation) : NULL;
+    array_release(stored);
     Array *converted = decoded && options->channels == 1 ? to_grey(env, decoded) : array_retain(decoded);
     array_release(decoded);
     Array *resized = converted ? resize(env, converted, options) : NULL;

@@ -71,11 +71,27 @@ static void mistakes_name_the_file(void **state) {
     tj_context_free(context);
 }
 
+static void a_picture_in_memory_is_its_file(void **state) {
+    tj_context *context = new_context(state);
+    AUTO_RELEASE Blob *blob = open_sample(*state, "turned6.jpg");
+    tj_tensor *x = tj_load_picture_memory(context, blob->bytes, blob->size, .channels = 1);
+    assert_int_equal(tj_size(x, 2), 3);
+    assert_memory_equal(tj_data(x),
+                        tj_data(tj_load_picture(context, sample_path("turned6.jpg").text, .channels = 1)),
+                        6 * sizeof(float));
+    assert_null(tj_load_picture_memory(context, blob->bytes, 0));
+    assert_error(context_env(context), TJ_ERROR_FORMAT, "empty");
+    assert_null(tj_load_picture_memory(context, NULL, 8));
+    assert_error(context_env(context), TJ_ERROR_ARGUMENT, "bytes are NULL");
+    tj_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(a_tensor_survives_each_format),
         ENV_TEST(a_loaded_tensor_can_be_written_to_and_its_file_stays),
         ENV_TEST(files_are_told_apart_by_content),
+        ENV_TEST(a_picture_in_memory_is_its_file),
         ENV_TEST(mistakes_name_the_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,6 +93,17 @@ class Lamb:
             weight.data -= self.param_groups[0]["lr"] * weight.data.norm() / update.norm() * update
 
 
+def adamw_in_groups(parameters: Iterable[Tensor]) -> torch.optim.AdamW:
+    first_weight, first_bias, last_weight, last_bias = parameters
+    groups: list[dict[str, Any]] = [
+        {"params": [first_weight], "factor": 0.1},
+        {"params": [first_bias], "factor": 0.1, "weight_decay": 0},
+        {"params": [last_weight], "factor": 2, "weight_decay": 0.5},
+        {"params": [last_bias], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=0.1)
+
+
 OPTIMIZERS: dict[str, Callable[[Iterable[Tensor]], Any]] = {
     "sgd": torch.optim.SGD,
     "momentum": lambda w: torch.optim.SGD(w, momentum=0.9, weight_decay=0.1),
@@ -102,6 +113,8 @@ OPTIMIZERS: dict[str, Callable[[Iterable[Tensor]], Any]] = {
     "lamb": Lamb,
     "clipped": torch.optim.SGD,
     "accumulated": torch.optim.Adam,
+    "groups": adamw_in_groups,
+    "accumulated_groups": adamw_in_groups,
 }
 
 
@@ -118,7 +131,7 @@ def training_records() -> Iterator[Record]:
     for name, make in OPTIMIZERS.items():
         model.load_state_dict(first)
         optimizer = make(model.parameters())
-        period = 3 if name == "accumulated" else 1
+        period = 3 if name.startswith("accumulated") else 1
         for step in range(6):
             loss: Any = F.cross_entropy(model(batches[step]), labels[step]) / period
             loss.backward()
@@ -126,7 +139,8 @@ def training_records() -> Iterator[Record]:
                 continue
             if name == "clipped":
                 nn.utils.clip_grad_norm_(model.parameters(), 0.3)
-            optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
+            for group in optimizer.param_groups:
+                group["lr"] = group.get("factor", 1) * 0.1 / (1 + step)
             optimizer.step()
             model.zero_grad()
         yield record(f"training/{name}", model.state_dict().items())

@@ -225,6 +225,28 @@ static void no_grad_holds_for_c_code(void **state) {
     tj_context_free(context);
 }
 
+static tj_tensor *triple_in_place(tj_module *module, tj_tensor *x) {
+    (void)module;
+    return tj_assign(x, tj_mul(x, 3));
+}
+
+/* Gradients see the second write alone. */
+static void no_grad_holds_for_the_writes_of_c_code(void **state) {
+    tj_context *context = new_context(state);
+    tj_script *script = tj_script_new(context, "def f(x):\n"
+                                               "    y = x * 2\n"
+                                               "    with torch.no_grad():\n"
+                                               "        triple(y)\n"
+                                               "    triple(y)\n"
+                                               "    return y\n");
+    tj_script_define(script, "triple", triple_in_place);
+    tj_tensor *x = pair(context, 1, 2);
+    tj_tensor *results = tj_call(tj_gradient(tj_script_function(script, .inputs = x)), x);
+    assert_elements(elements(context, tj_item(results, 0)), 0, 18, 36);
+    assert_elements(elements(context, tj_item(results, 1)), 0, 6, 6);
+    tj_context_free(context);
+}
+
 static void an_empty_view_does_not_keep_its_base_from_being_stored(void **state) {
     tj_context *context = new_context(state);
     tj_script *script = tj_script_new(context, "def f(x):\n    y = x[None] * 2\n    return y, y[1:]\n");
@@ -249,6 +271,7 @@ int main(void) {
         ENV_TEST(a_traced_literal_is_new_on_each_call_and_no_other_constant_changes),
         ENV_TEST(a_write_through_tj_detach_is_invisible_to_gradients),
         ENV_TEST(no_grad_holds_for_c_code),
+        ENV_TEST(no_grad_holds_for_the_writes_of_c_code),
         ENV_TEST(an_empty_view_does_not_keep_its_base_from_being_stored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from torchvision import transforms
 
@@ -66,6 +66,16 @@ def write_pictures() -> None:
     for name, mode, options in kinds:
         Image.fromarray(ramps).convert(mode).save(DATA / name, **options)
         expected[name] = torch.tensor(np.array(Image.open(DATA / name).convert("RGB")))[None]
+
+    for orientation in range(1, 9):
+        small = Image.fromarray(noise[:2, :3, :3])
+        exif = small.getexif()
+        exif[0x10F] = "maker"
+        exif[0x112] = orientation
+        exif.endian = "<>"[orientation // 2 % 2]
+        name = f"turned{orientation}.{'png' if orientation % 3 == 2 else 'jpg'}"
+        small.save(DATA / name, exif=exif)
+        expected[name] = torch.tensor(np.array(ImageOps.exif_transpose(Image.open(DATA / name))))[None]
     save_file(expected, DATA / "pictures.safetensors")
 
 

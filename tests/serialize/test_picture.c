@@ -1,7 +1,7 @@
 /* Pictures, against torchvision's transforms (make_files.py). */
 #include "tests/serialize/samples.h"
 
-#include "serialize/picture/picture.h"
+#include "serialize/picture/pixels.h"
 #include "serialize/tensors/safetensors.h"
 #include "tests/arrays.h"
 
@@ -38,7 +38,10 @@ static void transforms_give_torchvisions_bits(void **state) {
     model_free(expected);
 }
 
-static const char *const kinds[] = {"ramps.jpg", "progressive.jpg", "inks.jpg", "palette.png", "bits.png"};
+static const char *const kinds[] = {"ramps.jpg",   "progressive.jpg", "inks.jpg",    "palette.png",
+                                    "bits.png",    "turned1.jpg",     "turned2.png", "turned3.jpg",
+                                    "turned4.jpg", "turned5.png",     "turned6.jpg", "turned7.jpg",
+                                    "turned8.png"};
 
 static void each_kind_decodes_to_pillows_pixels(void **state) {
     Env *env = *state;
@@ -53,6 +56,26 @@ static void each_kind_decodes_to_pillows_pixels(void **state) {
     model_free(expected);
 }
 
+static void an_option_overrules_the_files_orientation(void **state) {
+    Env *env = *state;
+    AUTO_RELEASE Array *stored = read_picture(env, "turned6.jpg", (tj_picture_options){.orientation = 1});
+    AUTO_RELEASE Array *upright = read_picture(env, "turned1.jpg", (tj_picture_options){0});
+    assert_arrays_identical(upright, stored);
+}
+
+static void damaged_exif_leaves_the_picture_as_it_is(void **state) {
+    (void)state;
+    uint8_t exif[] = {'M', 'M', 0, '*', 0, 0, 0, 8, 0xff, 0xff, 1, 0x12, 0, 3, 0, 0, 0, 1, 0, 6, 0, 0};
+    assert_int_equal(exif_orientation(exif, sizeof exif), 6);
+    for (size_t size = 0; size < sizeof exif; size++)
+        assert_int_equal(exif_orientation(exif, size), 1);
+    exif[19] = 9;
+    assert_int_equal(exif_orientation(exif, sizeof exif), 1);
+    exif[19] = 6;
+    exif[4] = exif[5] = exif[6] = exif[7] = 0xff;
+    assert_int_equal(exif_orientation(exif, sizeof exif), 1);
+}
+
 static void wrong_options_are_named(void **state) {
     Env *env = *state;
     static const struct {
@@ -61,6 +84,7 @@ static void wrong_options_are_named(void **state) {
         const char *words;
     } cases[] = {
         {{.crop_height = 224, .crop_width = 224}, TJ_ERROR_ARGUMENT, "cannot crop 224x224 out of 23x37"},
+        {{.orientation = 9}, TJ_ERROR_ARGUMENT, "from 1 to 8"},
         {{.channels = 4}, TJ_ERROR_ARGUMENT, "1 or 3 channels"},
         {{.resize_width = 4}, TJ_ERROR_ARGUMENT, "both its height and its width"},
         {{.dtype = TJ_UINT8, .mean = {0.5}}, TJ_ERROR_ARGUMENT, "cannot have a mean"},
@@ -86,6 +110,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(transforms_give_torchvisions_bits),
         ENV_TEST(each_kind_decodes_to_pillows_pixels),
+        ENV_TEST(an_option_overrules_the_files_orientation),
+        cmocka_unit_test(damaged_exif_leaves_the_picture_as_it_is),
         ENV_TEST(wrong_options_are_named),
         ENV_TEST(damage_and_lack_of_memory_do_no_harm),
     };

@@ -62,6 +62,68 @@ static void optimizers_match_pytorch(void **state) {
     }
 }
 
+static void add_groups(tj_trainer *trainer) {
+    assert_true(tj_add_parameter_group(trainer, "0", .rate_factor = 0.1));
+    assert_true(tj_add_parameter_group(trainer, "2.weight", .rate_factor = 2, .weight_decay = 0.5));
+    assert_true(tj_add_parameter_group(trainer, "*.bias", .weight_decay = 0));
+}
+
+/* The run is broken off half way, and goes on from its checkpoint. */
+static void parameter_groups_match_pytorch(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *data = expected_under(load_expected(c), "training/");
+    TestPath path = scratch_path("groups.safetensors");
+    for (int accumulate = 1; accumulate <= 3; accumulate += 2) {
+        tj_module *module = NULL;
+        for (int half = 0; half < 2; half++) {
+            module = first_module(data);
+            tj_trainer *trainer = tj_trainer_new(
+                module, classifier_loss, batch_at(data, 0), .optimizer = TJ_ADAMW, .weight_decay = 0.1,
+                .accumulate = accumulate, .device = half ? TJ_CPU : TJ_REFERENCE);
+            add_groups(trainer);
+            if (half) tj_load_checkpoint(trainer, path.text);
+            for (int step = 3 * half; step < 3 * half + 3; step++)
+                tj_train_step(trainer, batch_at(data, step), 0.1 / (1 + step));
+            assert_true(tj_save_checkpoint(trainer, path.text));
+        }
+        check_weights(expected_under(data, accumulate > 1 ? "accumulated_groups/" : "groups/"), module,
+                      "groups");
+    }
+}
+
+static tj_tensor *two_layers(tj_module *m, tj_tensor *x) {
+    tj_buffer(m, "count", TJ_SCALAR);
+    tj_tensor *sum =
+        tj_add(tj_parameter(m, "layer[1].w", TJ_SCALAR), tj_parameter(m, "layer[1]0.w", TJ_SCALAR));
+    return tj_mul(sum, x);
+}
+
+static void a_group_counts_from_the_next_step_and_must_match(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_trainer *trainer = tj_trainer_new(f->module, two_layers, vector(c, 1));
+    tj_train_step(trainer, vector(c, 1), 1);
+    tj_add_parameter_group(trainer, "layer[1]", .rate_factor = 0);
+    assert_call_refused(c, tj_add_parameter_group(trainer, "*, layer", .rate_factor = 5), TJ_ERROR_ARGUMENT,
+                        "no parameter of the module matches \"layer\"");
+    assert_call_refused(c, tj_add_parameter_group(trainer, "count"), TJ_ERROR_ARGUMENT, "matches \"count\"");
+    assert_call_refused(c, tj_add_parameter_group(trainer, NULL), TJ_ERROR_ARGUMENT, "needs names");
+    assert_call_refused(c, tj_add_parameter_group(trainer, "*", .rate_factor = -1), TJ_ERROR_ARGUMENT,
+                        "rate_factor");
+    tj_train_step(trainer, vector(c, 1), 1);
+    assert_tensor(c, tj_weight(f->module, "layer[1].w"), -1);
+    assert_tensor(c, tj_weight(f->module, "layer[1]0.w"), -2);
+}
+
+static void label_smoothing_is_a_share_and_only_for_cross_entropy(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *x = vector(c, 1, 2), *label = tj_zeros(c, TJ_INT64, TJ_SCALAR);
+    assert_call_refused(c, tj_cross_entropy(x, label, .label_smoothing = 1.5), TJ_ERROR_ARGUMENT,
+                        "from 0 to 1");
+    assert_call_refused(c, tj_nll_loss(x, label, .label_smoothing = 0.1), TJ_ERROR_ARGUMENT,
+                        "is for tj_cross_entropy");
+}
+
 /* ---- Gradients */
 
 static tj_tensor *broadcast_sums(tj_module *m, tj_tensor *z) {
@@ -325,7 +387,7 @@ static void a_step_whose_all_reduce_fails_can_be_taken_again(void **state) {
                            .all_reduce = unreliable_sum, .user = &countdown, .world_size = 1);
         for (int step = 0; step < 4; step++) {
             if (fails && step == 1) {
-                countdown = 3;
+                countdown = 2;
                 assert_call_refused(c, tj_train_step(trainer, batch_at(data, step), 0.1), TJ_ERROR_IO,
                                     "all-reduce");
             }
@@ -429,6 +491,62 @@ static void a_step_with_a_bad_label_leaves_buffers_and_random_numbers(void **sta
     assert_identical(c, tj_buffers(modules[0]), tj_buffers(modules[1]));
 }
 
+/* ---- Buckets */
+
+typedef struct Crossings {
+    int count;
+    int64_t sizes[8];
+} Crossings;
+
+/* As if a second rank had the same numbers. */
+static bool double_and_count(void *user, void *data, int64_t count, tj_dtype dtype) {
+    Crossings *crossings = user;
+    if (crossings->count == COUNT_OF(crossings->sizes)) return false;
+    crossings->sizes[crossings->count++] = count;
+    for (int64_t i = 0; i < count; i++)
+        if (dtype == TJ_FLOAT32)
+            ((float *)data)[i] *= 2;
+        else
+            ((double *)data)[i] *= 2;
+    return true;
+}
+
+enum { LARGE_COUNT = (25 << 20) / sizeof(double) - 4 };
+
+static tj_tensor *weights_of_many_sizes(tj_module *m, tj_tensor *x) {
+    static const struct {
+        tj_dtype dtype;
+        int64_t count;
+    } weights[] = {{TJ_FLOAT32, 2}, {TJ_FLOAT64, 3}, {TJ_FLOAT16, 4}, {TJ_FLOAT64, LARGE_COUNT},
+                   {TJ_FLOAT64, 5}, {TJ_FLOAT32, 0}, {TJ_FLOAT64, 6}};
+    for (int i = 0; i < COUNT_OF(weights); i++) {
+        tj_tensor *weight =
+            tj_parameter(tj_child(m, "%d", i), "w", TJ_LIST(weights[i].count), .dtype = weights[i].dtype);
+        x = tj_add(x, tj_mul(tj_sum(tj_cast(weight, TJ_FLOAT64)), i + 1));
+    }
+    return x;
+}
+
+static void gradients_cross_in_buckets_of_one_dtype(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    Crossings crossings = {0};
+    tj_tensor *x = tj_zeros(c, TJ_FLOAT64, TJ_SCALAR);
+    tj_train_step(tj_trainer_new(f->module, weights_of_many_sizes, x, .all_reduce = double_and_count,
+                                 .device = TJ_CPU, .user = &crossings, .world_size = 2,
+                                 .loss_scaling = TJ_LOSS_SCALING_NONE),
+                  x, 1);
+    /* The weights, which of them have been reached, and the gradients. */
+    const int64_t sizes[] = {2 + 4, 3 + LARGE_COUNT, 5 + 6, 7, 2 + 4, 3 + LARGE_COUNT, 5 + 6};
+    assert_int_equal(crossings.count, COUNT_OF(sizes));
+    assert_memory_equal(crossings.sizes, sizes, sizeof sizes);
+    for (int i = 0; i < 7; i++) {
+        tj_tensor *weight = tj_weight(tj_child(f->module, "%d", i), "w");
+        for (int end = -1; tj_element_count(weight) && end <= 0; end++)
+            assert_true(tj_number(tj_select(weight, 0, end)) == -(i + 1));
+    }
+}
+
 /* ---- Two ranks, as threads */
 
 typedef struct World {
@@ -447,7 +565,7 @@ typedef struct Rank {
 
 static bool sum_between_threads(void *user, void *data, int64_t count, tj_dtype dtype) {
     Rank *rank = user;
-    double sums[16];
+    double sums[32];
     if (dtype != TJ_FLOAT64 || count > COUNT_OF(sums)) return false;
     rank->world->shares[rank->number] = data;
     pthread_barrier_wait(&rank->world->barrier);
@@ -541,6 +659,10 @@ static void two_ranks_equal_one_with_the_whole_batch(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(optimizers_match_pytorch),
+        CONTEXT_TEST(parameter_groups_match_pytorch),
+        CONTEXT_TEST(a_group_counts_from_the_next_step_and_must_match),
+        CONTEXT_TEST(label_smoothing_is_a_share_and_only_for_cross_entropy),
+        CONTEXT_TEST(gradients_cross_in_buckets_of_one_dtype),
         CONTEXT_TEST(a_gradient_counts_every_broadcast_element),
         CONTEXT_TEST(gradients_follow_loops_eagerly_and_traced),
         CONTEXT_TEST(frozen_and_unreached_parameters_stay),

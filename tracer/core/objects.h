@@ -197,6 +197,7 @@ struct Recording {
 
     bool inputs_writable;
     VEC(Capture) writable_inputs; /* without `outer` */
+    bool hides_writes;            /* from gradients, as under no_grad */
     bool unrolls;                 /* tj_if and tj_while follow the example, as eager code does */
 };
 

@@ -192,7 +192,15 @@ static bool write_through_views(tj_context *context, tj_tensor *tensor, Value *v
 }
 
 bool tensor_write(tj_context *context, tj_tensor *tensor, Value *value) {
-    return write_through_views(context, tensor, value, true);
+    return write_through_views(context, tensor, value,
+                               !context->recording || !context->recording->hides_writes);
+}
+
+bool set_writes_untracked(tj_context *context, bool untracked) {
+    if (!context->recording) return false;
+    bool before = context->recording->hides_writes;
+    context->recording->hides_writes = untracked;
+    return before;
 }
 
 bool tensor_write_untracked(tj_context *context, tj_tensor *tensor, Value *value) {

@@ -82,7 +82,11 @@ const char *module_path(const tj_module *module) {
 }
 
 tj_tensor *tj_apply_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input) {
+    Recording *recording = module && *module->path ? module->tree->context->recording : NULL;
+    const char *outer = recording ? recording->b.origin.module : NULL;
+    if (recording) recording->b.origin.module = recording_string(recording, module->path);
     tj_tensor *output = run_callback(place, module, forward, input);
+    if (recording) recording->b.origin.module = outer;
     if (!output) return NULL;
     tj_context *context = output->context;
     if (context->callback_depth || module_report_claims(module)) return output;

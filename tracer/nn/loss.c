@@ -38,6 +38,9 @@ static Value *class_loss(Layer *layer, Op op, tj_tensor *x, tj_tensor *target,
                                     : NULL;
     Values floats = tracer_operands(layer->context, op, NULL, VALUES(scores, weight));
     ClassLoss loss = {floats.at[1], reductions[options->reduction], ignored.kind ? ignored.integer : -100};
+    if (options->label_smoothing != 0)
+        loss.smoothing =
+            build_scalar(layer->b, dtype_widened(dtype_of(floats.at[0])), options->label_smoothing);
     return build_class_loss(layer->b, op, floats.at[0], classes, &loss);
 }
 
@@ -65,6 +68,10 @@ tj_tensor *tj_loss_at(const char *place, const char *op, tj_tensor *x, tj_tensor
     const Loss *row = FIND_ROW(layer.b, losses, op);
     if ((unsigned)chosen.reduction > TJ_REDUCE_NONE)
         build_fail(layer.b, "%d is not a reduction", (int)chosen.reduction);
+    if (!(chosen.label_smoothing >= 0 && chosen.label_smoothing <= 1))
+        build_fail(layer.b, "`label_smoothing` must be from 0 to 1, not %g", chosen.label_smoothing);
+    if (row && row->op != OP_CROSS_ENTROPY && chosen.label_smoothing != 0)
+        build_fail(layer.b, "`label_smoothing` is for tj_cross_entropy");
     if (!builder_ok(layer.b)) return layer_result(&layer, NULL);
     return layer_result(&layer, row->of_elements ? element_loss(&layer, row, x, target, &chosen)
                                                  : class_loss(&layer, row->op, x, target, &chosen));

@@ -4,6 +4,7 @@
 #include "tracer/module/tree.h"
 #include "tracer/train/trainer.h"
 
+#include <math.h>
 #include <string.h>
 
 static const char VERSION_KEY[] = "tracejit_checkpoint", VERSION[] = "2", OPTIMIZER_KEY[] = "optimizer";
@@ -36,12 +37,21 @@ static bool add_state(const tj_trainer *trainer, Model *model) {
 }
 
 /* Those that shape the updates, apart from the optimizer and `accumulate`, which loading insists on. */
-static const char *options_text(Arena *arena, const tj_trainer_options *options) {
-    return arena_format(arena,
-                        "momentum=%.9g nesterov=%d beta1=%.9g beta2=%.9g epsilon=%.9g weight_decay=%.9g "
-                        "clip_norm=%.9g world_size=%d",
-                        options->momentum, options->nesterov, options->beta1.real, options->beta2.real,
-                        options->epsilon, options->weight_decay, options->clip_norm, options->world_size);
+static const char *options_text(Arena *arena, const tj_trainer *trainer) {
+    const tj_trainer_options *options = &trainer->options;
+    SCRATCH_TEXT(text, arena->env);
+    text_format(&text,
+                "momentum=%.9g nesterov=%d beta1=%.9g beta2=%.9g epsilon=%.9g weight_decay=%.9g "
+                "clip_norm=%.9g world_size=%d",
+                options->momentum, options->nesterov, options->beta1.real, options->beta2.real,
+                options->epsilon, options->weight_decay, options->clip_norm, options->world_size);
+    for (int i = 0; i < trainer->groups.count; i++) {
+        const Group *group = &trainer->groups.at[i];
+        text_format(&text, "; %s:", group->names);
+        if (!isnan(group->rate_factor)) text_format(&text, " rate_factor=%.9g", group->rate_factor);
+        if (!isnan(group->weight_decay)) text_format(&text, " weight_decay=%.9g", group->weight_decay);
+    }
+    return env_failed(arena->env) ? NULL : arena_string(arena, text_string(&text));
 }
 
 static const char *rank_text(Arena *arena, const tj_trainer_options *options) {
@@ -49,7 +59,7 @@ static const char *rank_text(Arena *arena, const tj_trainer_options *options) {
 }
 
 static bool add_options_and_notes(const tj_trainer *trainer, Model *model) {
-    const char *options = options_text(&model->arena, &trainer->options);
+    const char *options = options_text(&model->arena, trainer);
     const char *rank = rank_text(&model->arena, &trainer->options);
     bool ok = options && rank && model_set_property(model, OPTIONS_KEY, options) &&
               model_set_property(model, RANK_KEY, rank);
@@ -179,8 +189,7 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     Env *env = &trainer->context->env;
     AUTO_RELEASE Model *model = open_safetensors(trainer->context, path, "a checkpoint");
     if (!model) return false;
-    const char *before = model_property(model, OPTIONS_KEY),
-               *now = options_text(&model->arena, &trainer->options);
+    const char *before = model_property(model, OPTIONS_KEY), *now = options_text(&model->arena, trainer);
     uint64_t progress[PROGRESS_COUNT];
     bool ok = now && read_progress(trainer, model, progress) && check_rank(trainer, model, progress) &&
               give_each_parameter_its_count(model) && make_room_for_state(trainer, model);
@@ -190,6 +199,6 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     if (ok) restore_state(trainer, model, &buffers, progress);
     if (ok && before && strcmp(before, now) != 0)
         context_log(trainer->context, TJ_LOG_WARNING,
-                    "the checkpoint was made with %.200s; the trainer has %s", before, now);
+                    "the checkpoint was made with %.400s, but the trainer has %s", before, now);
     return ok || env_locate(env, "%s", path);
 }

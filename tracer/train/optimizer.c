@@ -46,6 +46,7 @@ typedef struct Update {
     const tj_trainer_options *options;
     Builder *b;
     Value *rate;
+    double weight_decay;
     /* What undoes the bias of Adam's first moment, and of the root of its second. */
     Value *mean_correction, *spread_correction;
     Value *goes_ahead; /* false if a scaled gradient overflowed, or none came; NULL for always */
@@ -63,7 +64,7 @@ static void commit(const Update *u, tj_tensor *tensor, Value *value) {
 
 static Value *sgd_direction(const Update *u, const Trained *parameter, Value *weight) {
     double momentum = u->options->momentum;
-    Value *gradient = build_plus_times(u->b, parameter->gradient, weight, u->options->weight_decay);
+    Value *gradient = build_plus_times(u->b, parameter->gradient, weight, u->weight_decay);
     if (momentum == 0) return gradient;
     tj_tensor *buffer = trainer_buffer(u->trainer, parameter, "momentum_buffer");
     Value *velocity = tensor_value(u->trainer->context, buffer);
@@ -85,13 +86,11 @@ static Value *moment_ratio(const Update *u, const Trained *parameter, Value *gra
 }
 
 static Value *adam_direction(const Update *u, const Trained *parameter, Value *weight) {
-    return moment_ratio(u, parameter,
-                        build_plus_times(u->b, parameter->gradient, weight, u->options->weight_decay));
+    return moment_ratio(u, parameter, build_plus_times(u->b, parameter->gradient, weight, u->weight_decay));
 }
 
 static Value *adamw_direction(const Update *u, const Trained *parameter, Value *weight) {
-    return build_plus_times(u->b, moment_ratio(u, parameter, parameter->gradient), weight,
-                            u->options->weight_decay);
+    return build_plus_times(u->b, moment_ratio(u, parameter, parameter->gradient), weight, u->weight_decay);
 }
 
 static Value *lamb_direction(const Update *u, const Trained *parameter, Value *weight) {
@@ -136,9 +135,21 @@ void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_r
     tj_context *context = trainer->context;
     Builder *b = tracer_builder(context);
     Value *is_finite = record_overflow_check(trainer, parameters);
+    SCRATCH_ARENA(scratch, &context->env);
+    Map groups = grouped_parameters(trainer, &scratch);
     for (int i = 0; i < parameters.count && context_ok(context); i++) {
         const Trained *parameter = &parameters.at[i];
-        Update u = {trainer, &trainer->options, b, learning_rate, .goes_ahead = is_finite};
+        Update u = {trainer,
+                    &trainer->options,
+                    b,
+                    learning_rate,
+                    trainer->options.weight_decay,
+                    .goes_ahead = is_finite};
+        const Group *group = map_get_pointer(&groups, parameter->weight);
+        if (group) {
+            u.rate = build_with(b, OP_MUL, learning_rate, group->rate_factor);
+            u.weight_decay = group->weight_decay;
+        }
         if (parameter->is_reached)
             u.goes_ahead =
                 is_finite ? build_binary(b, OP_AND, is_finite, parameter->is_reached) : parameter->is_reached;

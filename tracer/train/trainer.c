@@ -164,6 +164,17 @@ static bool prepare_update(tj_trainer *trainer) {
     return true;
 }
 
+bool trainer_forget_traces(tj_trainer *trainer) {
+    tj_function *step = function_like(trainer->step, trainer->step->source, &trainer->step->options);
+    handle_renew(trainer->context, &trainer->handle);
+    if (!(step = function_unless_failed(step))) return false;
+    step->updates_in_place = true;
+    tj_function_free(trainer->step);
+    trainer->step = step;
+    trainer->updated_count = 0;
+    return true;
+}
+
 /* ---- Making */
 
 static void settle_beta(Env *env, const char *name, tj_operand *beta, double usual) {
@@ -175,7 +186,7 @@ static void settle_beta(Env *env, const char *name, tj_operand *beta, double usu
     *beta = TJ_OPERAND(value);
 }
 
-static void check_amount(Env *env, const char *name, double value) {
+void check_amount(Env *env, const char *name, double value) {
     if (!(value >= 0 && isfinite(value)))
         env_fail(env, TJ_ERROR_ARGUMENT, "`%s` must be finite and not negative, not %g", name, value);
 }

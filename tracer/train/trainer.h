@@ -18,6 +18,12 @@ typedef struct Trained {
 
 typedef VEC(Trained) TrainedVec;
 
+/* Parameters with options of their own. NaN stands for one that the group leaves alone. */
+typedef struct Group {
+    const char *names;
+    double rate_factor, weight_decay;
+} Group;
+
 struct tj_trainer {
     Handle handle;
     tj_context *context;
@@ -27,6 +33,7 @@ struct tj_trainer {
     TrainedSet trained;
     tj_forward loss;
     tj_trainer_options options; /* with the defaults filled in; the betas are reals */
+    VEC(Group) groups;
 
     /* The optimizer's buffers, such as "fc.weight.exp_avg". */
     tj_module *state;
@@ -56,6 +63,14 @@ tj_tensor *trainer_scalar(tj_trainer *trainer, const Trained *parameter, const c
 
 /* Gives the parameter its `sum` and `has_sum`, and adds it to those that are gathered. */
 bool trainer_gather(tj_trainer *trainer, Trained *parameter);
+
+/* Fails unless it is finite and not negative. */
+void check_amount(Env *env, const char *name, double value);
+/* Drops what has been recorded, so that the next step is recorded with the options as they are then. */
+bool trainer_forget_traces(tj_trainer *trainer);
+
+/* By weight, a Group with the options of each parameter that is in any. */
+Map grouped_parameters(tj_trainer *trainer, Arena *arena);
 
 /* These two record into the open recording. */
 void record_clipping(tj_trainer *trainer, TrainedVec parameters);
