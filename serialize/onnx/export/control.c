@@ -133,7 +133,8 @@ static void emit_loop(Emitter *emitter, const Node *node) {
                      with_verdict ? node->input_count - LOOP_FIXED_INPUTS : -1);
 }
 
-const Rule control_export_rules[OP_COUNT] = {
-    [OP_IF] = {"If", .fits = if_fits, .emit = emit_if, .lower_for_opset = refuse_if},
-    [OP_LOOP] = {"Loop", .emit = emit_loop},
+const Rule control_export_rules[] = {
+    {OP_IF, "If", .fits = if_fits, .emit = emit_if, .lower_for_opset = refuse_if},
+    {OP_LOOP, "Loop", .emit = emit_loop},
+    {OP_COUNT},
 };

@@ -45,6 +45,7 @@ static void emit_custom(Emitter *emitter, const Node *node) {
     }
 }
 
-const Rule custom_export_rules[OP_COUNT] = {
-    [OP_CUSTOM] = {"custom", .emit = emit_custom},
+const Rule custom_export_rules[] = {
+    {OP_CUSTOM, "custom", .emit = emit_custom},
+    {OP_COUNT},
 };

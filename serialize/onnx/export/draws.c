@@ -51,10 +51,10 @@ static Value *lower_dropout(Builder *b, const Node *node) {
 enum { KEY_AND_COUNTER = 1 << 1 | 1 << 2 };
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16. */
-const Rule draw_export_rules[OP_COUNT] = {
-    [OP_RANDOM_UNIFORM] = {"RandomUniformLike", .fits = draw_fits, .emit = emit_draw,
-                           .lower = lower_half_draw},
-    [OP_RANDOM_NORMAL] = {"RandomNormalLike", .fits = draw_fits, .emit = emit_draw, .lower = lower_half_draw},
-    [OP_DROPOUT] = {"Dropout", 12, FLOATS, 13, .other_inputs = KEY_AND_COUNTER, .fits = dropout_fits,
-                    .emit = emit_dropout, .lower = lower_dropout},
+const Rule draw_export_rules[] = {
+    {OP_RANDOM_UNIFORM, "RandomUniformLike", .fits = draw_fits, .emit = emit_draw, .lower = lower_half_draw},
+    {OP_RANDOM_NORMAL, "RandomNormalLike", .fits = draw_fits, .emit = emit_draw, .lower = lower_half_draw},
+    {OP_DROPOUT, "Dropout", 12, FLOATS, 13, .other_inputs = KEY_AND_COUNTER, .fits = dropout_fits,
+     .emit = emit_dropout, .lower = lower_dropout},
+    {OP_COUNT},
 };

@@ -18,7 +18,8 @@ const Rule *export_rule(Op op) {
         layer_export_rules,       draw_export_rules,     source_export_rules, guard_export_rules,
         control_export_rules,     custom_export_rules};
     for (int i = 0; i < COUNT_OF(families); i++)
-        if (families[i][op].name || families[i][op].lower) return &families[i][op];
+        for (const Rule *rule = families[i]; rule->op != OP_COUNT; rule++)
+            if (rule->op == op) return rule;
     return &none;
 }
 

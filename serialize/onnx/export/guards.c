@@ -58,7 +58,8 @@ bool block_has_guards(const Block *block) {
     return false;
 }
 
-const Rule guard_export_rules[OP_COUNT] = {
-    [OP_GUARD] = {"Gather", .fits = guard_fits, .emit = emit_guard, .lower = lower_guard},
-    [OP_GUARD_SIZE] = {.lower = lower_guard},
+const Rule guard_export_rules[] = {
+    {OP_GUARD, "Gather", .fits = guard_fits, .emit = emit_guard, .lower = lower_guard},
+    {OP_GUARD_SIZE, .lower = lower_guard},
+    {OP_COUNT},
 };

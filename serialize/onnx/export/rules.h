@@ -25,6 +25,7 @@ typedef enum RuleFlag {
 struct Emitter;
 
 typedef struct Rule {
+    Op op;
     const char *name; /* of the ONNX operator; NULL if the op is always rewritten */
     int since;        /* the first opset in which it has the op's meaning; zero for all */
     /* What the operator takes by the standard and ONNX Runtime's CPU kernels take too; zero for anything.
@@ -44,11 +45,10 @@ typedef struct Rule {
     Value *(*lower_for_opset)(const Target *target, const Node *node); /* instead, where the opset matters */
 } Rule;
 
-/* Each has the rows of one family of ops, and zeros elsewhere. */
-extern const Rule elementwise_export_rules[OP_COUNT], movement_export_rules[OP_COUNT],
-    axis_export_rules[OP_COUNT], window_export_rules[OP_COUNT], layer_export_rules[OP_COUNT],
-    draw_export_rules[OP_COUNT], source_export_rules[OP_COUNT], guard_export_rules[OP_COUNT],
-    control_export_rules[OP_COUNT], custom_export_rules[OP_COUNT];
+/* Each has the rows of one family of ops, and then one for OP_COUNT. */
+extern const Rule elementwise_export_rules[], movement_export_rules[], axis_export_rules[],
+    window_export_rules[], layer_export_rules[], draw_export_rules[], source_export_rules[],
+    guard_export_rules[], control_export_rules[], custom_export_rules[];
 
 const Rule *export_rule(Op op);
 

@@ -37,9 +37,10 @@ static void emit_bind_size(Emitter *emitter, const Node *node) {
     bind_symbol(emitter, node->attrs->name, tensor_of(emitter, node->inputs[0]), NULL, 0);
 }
 
-const Rule source_export_rules[OP_COUNT] = {
-    [OP_CONSTANT] = {"Constant", .emit = emit_constant},
-    [OP_SIZES] = {"Shape", .emit = emit_sizes},
-    [OP_IOTA] = {"Range", .emit = emit_iota},
-    [OP_BIND_SIZE] = {"Reshape", .emit = emit_bind_size},
+const Rule source_export_rules[] = {
+    {OP_CONSTANT, "Constant", .emit = emit_constant},
+    {OP_SIZES, "Shape", .emit = emit_sizes},
+    {OP_IOTA, "Range", .emit = emit_iota},
+    {OP_BIND_SIZE, "Reshape", .emit = emit_bind_size},
+    {OP_COUNT},
 };

@@ -273,14 +273,15 @@ static void emit_resize(Emitter *emitter, const Node *node) {
 }
 
 /* Columns: operator, first opset, dtypes, first opset with bfloat16. */
-const Rule window_export_rules[OP_COUNT] = {
-    [OP_CONV] = {"Conv", 0, SINGLE, 22, .attributes = conv_attributes, .lower = lower_conv},
-    [OP_CONV_TRANSPOSE] = {"ConvTranspose", 0, SINGLE, 22, .fits = conv_transpose_fits,
-                           .attributes = conv_transpose_attributes, .lower = lower_conv_transpose},
-    [OP_CONV_WEIGHT_GRADIENT] = {.lower = lower_conv_weight_gradient},
-    [OP_MAX_POOL] = {"MaxPool", 0, FLOATS, 22, .fits = pool_fits, .attributes = pool_attributes},
-    [OP_AVG_POOL] = {"AveragePool", 0, SINGLE, 22, .fits = pool_fits, .attributes = pool_attributes},
-    [OP_ADAPTIVE_AVG_POOL] = {"GlobalAveragePool", 0, SINGLE, 22, .fits = pools_globally,
-                              .lower = lower_adaptive_pool},
-    [OP_RESIZE] = {"Resize", 11, SINGLE, 13, .fits = resize_fits, .emit = emit_resize},
+const Rule window_export_rules[] = {
+    {OP_CONV, "Conv", 0, SINGLE, 22, .attributes = conv_attributes, .lower = lower_conv},
+    {OP_CONV_TRANSPOSE, "ConvTranspose", 0, SINGLE, 22, .fits = conv_transpose_fits,
+     .attributes = conv_transpose_attributes, .lower = lower_conv_transpose},
+    {OP_CONV_WEIGHT_GRADIENT, .lower = lower_conv_weight_gradient},
+    {OP_MAX_POOL, "MaxPool", 0, FLOATS, 22, .fits = pool_fits, .attributes = pool_attributes},
+    {OP_AVG_POOL, "AveragePool", 0, SINGLE, 22, .fits = pool_fits, .attributes = pool_attributes},
+    {OP_ADAPTIVE_AVG_POOL, "GlobalAveragePool", 0, SINGLE, 22, .fits = pools_globally,
+     .lower = lower_adaptive_pool},
+    {OP_RESIZE, "Resize", 11, SINGLE, 13, .fits = resize_fits, .emit = emit_resize},
+    {OP_COUNT},
 };
