@@ -68,13 +68,13 @@ static void put_diagram(Text *json, const Diagram *diagram) {
 void diagram_write_html(const Diagram *diagram, Text *text) {
     SCRATCH_TEXT(json, text->env);
     put_diagram(&json, diagram);
-    text_append(text, view_html, sizeof view_html);
+    text_put_embedded(text, &view_html);
     text_put(text, "<script id=\"diagram\" type=\"application/json\">");
     /* Without a `<`, no name from the model can end the element. */
     for (const char *c = text_string(&json); *c; c++)
         text_append(text, *c == '<' ? "\\u003c" : c, *c == '<' ? 6 : 1);
     text_put(text, "</script>\n<script>\n");
-    text_append(text, layout_js, sizeof layout_js);
-    text_append(text, view_js, sizeof view_js);
+    text_put_embedded(text, &layout_js);
+    text_put_embedded(text, &view_js);
     text_put(text, "</script>\n");
 }

@@ -63,7 +63,7 @@ bool aot_header(AotBuild *build, Text *header) {
     list_ports(build, header, false);
     list_ports(build, header, true);
     text_format(header, " */\n#ifndef TRACEJIT_OBJECT_%s\n#define TRACEJIT_OBJECT_%s\n\n", prefix, prefix);
-    text_append(header, aot_call_h, sizeof aot_call_h);
+    text_put_embedded(header, &aot_call_h);
     text_put(header, "\n");
     define_sizes(build, header, capitals.text);
     text_format(header,

@@ -109,10 +109,10 @@ static bool fill_module(ObjectModule *m, AotBuild *build, Text *object) {
 
 bool aot_object(AotBuild *build, Text *object) {
     const Llvm *llvm = llvm_open(&build->arena);
+    const Embedded *runtime = level_is_x86(build->level) ? &x86_64_bc : &aarch64_bc;
+    const char *bitcode = embedded_bytes(&build->arena, runtime);
     ObjectModule *m =
-        level_is_x86(build->level)
-            ? object_module_open(&build->arena, llvm, build->level, x86_64_bc, sizeof x86_64_bc)
-            : object_module_open(&build->arena, llvm, build->level, aarch64_bc, sizeof aarch64_bc);
+        bitcode ? object_module_open(&build->arena, llvm, build->level, bitcode, runtime->size) : NULL;
     bool done = m && fill_module(m, build, object);
     object_module_close(m);
     return done;

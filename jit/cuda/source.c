@@ -74,21 +74,21 @@ bool kernel_source(Kernel *k, KernelSource *source) {
 }
 
 bool copy_kernel_source(Arena *arena, KernelSource *source) {
-    *source = (KernelSource){"copy_bytes", arena_substring(arena, (const char *)copy_cuh, sizeof copy_cuh),
-                             .signature.threads = COPY_THREADS};
+    *source =
+        (KernelSource){"copy_bytes", embedded_bytes(arena, &copy_cuh), .signature.threads = COPY_THREADS};
     return source->definition != NULL;
 }
 
 void put_prelude(Text *text, int preludes) {
-    text_append(text, scalars_cuh, sizeof scalars_cuh);
+    text_put_embedded(text, &scalars_cuh);
     if (preludes & PRELUDE_TILES) {
-        text_append(text, tiles_cuh, sizeof tiles_cuh);
-        text_append(text, attention_cuh, sizeof attention_cuh);
+        text_put_embedded(text, &tiles_cuh);
+        text_put_embedded(text, &attention_cuh);
     }
     if (preludes & PRELUDE_ROUTINES) {
-        text_append(text, sort_cuh, sizeof sort_cuh);
-        text_append(text, scan_cuh, sizeof scan_cuh);
-        text_append(text, search_cuh, sizeof search_cuh);
-        text_append(text, suppress_cuh, sizeof suppress_cuh);
+        text_put_embedded(text, &sort_cuh);
+        text_put_embedded(text, &scan_cuh);
+        text_put_embedded(text, &search_cuh);
+        text_put_embedded(text, &suppress_cuh);
     }
 }

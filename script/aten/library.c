@@ -18,29 +18,24 @@ typedef struct Operator {
     Overloads overloads; /* those that have been parsed */
 } Operator;
 
-static SourceText *library_source(tj_script *script, const char *name, const unsigned char *text,
-                                  size_t size) {
-    SourceText *source = source_text_new(&script->source.arena, name, (const char *)text, size);
-    if (!source) return NULL;
-    source->name = name;
-    source->built_in = true;
-    return source;
+static SourceText *library_source(tj_script *script, const char *name, const Embedded *file) {
+    Arena *arena = &script->source.arena;
+    SourceText source = {name, embedded_bytes(arena, file), (int)file->size, .built_in = true};
+    return source.text ? ARENA_KEEP(arena, source) : NULL;
 }
 
 const Unit *library_package(tj_script *script, const char *package) {
     static const struct {
         const char *name;
-        const unsigned char *text;
-        size_t size;
-    } packages[] = {{"torch.nn.functional", functional_script, sizeof functional_script},
-                    {"torch.nn", nn_script, sizeof nn_script},
-                    {"torch.nn.init", init_script, sizeof init_script}};
+        const Embedded *file;
+    } packages[] = {{"torch.nn.functional", &functional_script},
+                    {"torch.nn", &nn_script},
+                    {"torch.nn.init", &init_script}};
     for (int i = 0; i < COUNT_OF(packages); i++) {
         if (strcmp(package, packages[i].name) != 0) continue;
         Unit *unit = map_get_string(&script->units, package);
         if (unit) return unit;
-        unit = parse_unit(&script->source.arena,
-                          library_source(script, packages[i].name, packages[i].text, packages[i].size));
+        unit = parse_unit(&script->source.arena, library_source(script, packages[i].name, packages[i].file));
         return unit && map_put_string(&script->source.arena, &script->units, package, unit) ? unit : NULL;
     }
     return NULL;
@@ -69,7 +64,7 @@ static bool add_form(Arena *arena, Map *operators, Unit *unit, const char *name,
 
 static bool index_ops(tj_script *script) {
     Arena *arena = &script->source.arena;
-    const SourceText *source = library_source(script, ops_name, ops_script, sizeof ops_script);
+    const SourceText *source = library_source(script, ops_name, &ops_script);
     Unit *unit = source ? ARENA_KEEP(arena, (Unit){source}) : NULL;
     if (!unit) return false;
     Map operators = {0};
