@@ -8,12 +8,13 @@ enum { BOOL_CODE = 6 /* kDLBool, which older headers lack */ };
 
 /* Zero bits if DLPack has no such type. */
 static DLDataType dlpack_type(tj_dtype dtype) {
-    if (!dtype_is(dtype, DTYPE_COMPUTABLE)) return (DLDataType){0};
-    int code = dtype == TJ_BOOL                ? BOOL_CODE
-               : dtype == TJ_BFLOAT16          ? kDLBfloat
-               : dtype_is(dtype, DTYPE_FLOAT)  ? kDLFloat
-               : dtype_is(dtype, DTYPE_SIGNED) ? kDLInt
-                                               : kDLUInt;
+    if (!dtype_is(dtype, DTYPE_COMPUTABLE | DTYPE_COMPLEX)) return (DLDataType){0};
+    int code = dtype == TJ_BOOL                 ? BOOL_CODE
+               : dtype == TJ_BFLOAT16           ? kDLBfloat
+               : dtype_is(dtype, DTYPE_FLOAT)   ? kDLFloat
+               : dtype_is(dtype, DTYPE_COMPLEX) ? kDLComplex
+               : dtype_is(dtype, DTYPE_SIGNED)  ? kDLInt
+                                                : kDLUInt;
     return (DLDataType){(uint8_t)code, (uint8_t)(8 * tj_dtype_size(dtype)), 1};
 }
 

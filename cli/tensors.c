@@ -8,6 +8,14 @@ bool is_arithmetic_float(tj_dtype dtype) {
     return dtype >= TJ_FLOAT32 && dtype <= TJ_BFLOAT16;
 }
 
+bool is_complex(tj_dtype dtype) {
+    return dtype == TJ_COMPLEX64 || dtype == TJ_COMPLEX128;
+}
+
+bool has_gradient(tj_dtype dtype) {
+    return is_arithmetic_float(dtype) || is_complex(dtype);
+}
+
 bool is_integer(tj_dtype dtype) {
     return (dtype >= TJ_INT8 && dtype <= TJ_BOOL) || (dtype >= TJ_INT4 && dtype <= TJ_UINT2);
 }

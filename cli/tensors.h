@@ -7,6 +7,8 @@
 #include <tracejit.h>
 
 bool is_arithmetic_float(tj_dtype dtype);
+bool is_complex(tj_dtype dtype);
+bool has_gradient(tj_dtype dtype);
 bool is_integer(tj_dtype dtype);
 
 /* As tj_dtype_named, and also "fp16", "fp32" and "fp64", which is how --amp spells them. */

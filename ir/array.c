@@ -35,10 +35,15 @@ bool shape_count(Env *env, int rank, const int64_t *shape, int64_t *count) {
     return true;
 }
 
+bool check_room_for_parts(Env *env, tj_dtype dtype, int rank) {
+    return rank != TJ_MAX_RANK || !dtype_is(dtype, DTYPE_COMPLEX) ||
+           env_fail(env, TJ_ERROR_LIMIT, "a complex tensor has at most %d axes", TJ_MAX_RANK - 1);
+}
+
 bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_t *shape, void *data) {
     if (!dtype_is(dtype, DTYPE_ANY)) return env_fail(env, TJ_ERROR_ARGUMENT, "%d is not a dtype", (int)dtype);
     int64_t count = 0;
-    if (!shape_count(env, rank, shape, &count)) return false;
+    if (!shape_count(env, rank, shape, &count) || !check_room_for_parts(env, dtype, rank)) return false;
     /* Every call borrows its arrays, and clearing the whole struct would be a slow string instruction. */
     array->shared = (Shared){0};
     array->dtype = dtype;

@@ -27,6 +27,9 @@ typedef struct Array {
 bool shape_count(Env *env, int rank, const int64_t *shape, int64_t *count);
 Label shape_label(int rank, const int64_t *shape);
 
+/* A complex tensor leaves one axis for its parts. */
+bool check_room_for_parts(Env *env, tj_dtype dtype, int rank);
+
 /* The data of a new array is not zeroed. */
 Array *array_new(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
 Array *array_zeros(Env *env, tj_dtype dtype, int rank, const int64_t *shape);
@@ -55,7 +58,7 @@ void array_release(Array *array);
  * read-only float array may be unaligned. Kernels and the functions of dtype.h can read one; a typed pointer
  * cannot, so code that hands `data` out copies it first. */
 static inline bool array_is_aligned(const Array *array) {
-    return (uintptr_t)array->data % tj_dtype_size(array->dtype) == 0;
+    return (uintptr_t)array->data % tj_dtype_size(dtype_of_parts(array->dtype)) == 0;
 }
 
 static inline bool array_is_float(const Array *array) {

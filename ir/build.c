@@ -1,6 +1,7 @@
 /* Making nodes without blocks, constants, and guards on sizes. */
 #include "ir/build.h"
 
+#include "ir/complex.h"
 #include "ir/fold_sizes.h"
 
 Builder builder_at_end(Graph *graph, Block *block) {
@@ -49,7 +50,15 @@ Node *build_node(Builder *b, Op op, Values inputs, const Attrs *attrs) {
     return draft_node(b, op, inputs, attrs, &draft) ? insert_draft(b, &draft) : NULL;
 }
 
+static bool involves_complex(Values inputs, const Attrs *attrs) {
+    for (int i = 0; i < inputs.count; i++)
+        if (inputs.at[i] && holds_complex(inputs.at[i])) return true;
+    return attrs && dtype_is(attrs->dtype, DTYPE_COMPLEX);
+}
+
 Value *build(Builder *b, Op op, Values inputs, const Attrs *attrs) {
+    if (!op_takes_complex(op) && involves_complex(inputs, attrs))
+        return build_on_complex(b, op, inputs, attrs);
     Draft draft;
     if (!draft_node(b, op, inputs, attrs, &draft)) return NULL;
     if (draft.inference.result_count == 0) return build_fail(b, "%s has no result", op_name(op));

@@ -1,6 +1,8 @@
 /* Shorthand for building nodes. */
 #include "ir/compose.h"
 
+#include "ir/complex.h"
+
 bool normalize_axis(Env *env, int64_t *axis, int rank) {
     if (*axis < -rank || *axis >= rank)
         return env_fail(env, TJ_ERROR_ARGUMENT, "axis %lld is out of range for rank %d", (long long)*axis,
@@ -263,6 +265,7 @@ Value *build_size_comparison(Builder *b, Dim left, Relation relation, Dim right)
 
 static Value *comparable(Builder *b, Value *x) {
     static const tj_dtype of_size[] = {[1] = TJ_UINT8, [2] = TJ_UINT16, [4] = TJ_UINT32, [8] = TJ_UINT64};
+    x = build_as_pairs(b, x);
     if (!dtype_is(dtype_of(x), DTYPE_FLOAT | DTYPE_STORAGE)) return x;
     return build(b, OP_BITCAST, VALUES(x), &(Attrs){.dtype = of_size[tj_dtype_size(dtype_of(x))]});
 }

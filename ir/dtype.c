@@ -35,6 +35,8 @@ static const DtypeInfo dtypes[DTYPE_END] = {
     [TJ_UINT4] = {"uint4", "u4", 4, DTYPE_STORAGE},
     [TJ_INT2] = {"int2", "i2", 2, DTYPE_STORAGE},
     [TJ_UINT2] = {"uint2", "u2", 2, DTYPE_STORAGE},
+    [TJ_COMPLEX64] = {"complex64", "c64", 64, DTYPE_COMPLEX},
+    [TJ_COMPLEX128] = {"complex128", "c128", 128, DTYPE_COMPLEX},
 };
 
 static const DtypeInfo *info(tj_dtype dtype) {
@@ -82,7 +84,17 @@ tj_dtype dtype_widened(tj_dtype dtype) {
     return dtype == TJ_FLOAT16 || dtype == TJ_BFLOAT16 ? TJ_FLOAT32 : dtype;
 }
 
+tj_dtype dtype_of_parts(tj_dtype dtype) {
+    return dtype == TJ_COMPLEX64 ? TJ_FLOAT32 : dtype == TJ_COMPLEX128 ? TJ_FLOAT64 : dtype;
+}
+
+tj_dtype dtype_with_parts(tj_dtype dtype) {
+    return dtype == TJ_FLOAT64 ? TJ_COMPLEX128 : TJ_COMPLEX64;
+}
+
 tj_dtype dtype_promote(tj_dtype a, tj_dtype b) {
+    if (dtype_is(a, DTYPE_COMPLEX) || dtype_is(b, DTYPE_COMPLEX))
+        return dtype_with_parts(dtype_promote(dtype_of_parts(a), dtype_of_parts(b)));
     if (a == b || b == TJ_BOOL) return a;
     if (a == TJ_BOOL) return b;
     if (dtype_is(a, DTYPE_FLOAT) != dtype_is(b, DTYPE_FLOAT)) return dtype_is(a, DTYPE_FLOAT) ? a : b;
@@ -150,13 +162,16 @@ double element_to_double(tj_dtype dtype, const void *data, int64_t index) {
     case TJ_FLOAT64: return ELEMENT(double, data, index);
     case TJ_FLOAT16: return float16_to_float(ELEMENT(uint16_t, data, index));
     case TJ_BFLOAT16: return bfloat16_to_float(ELEMENT(uint16_t, data, index));
+    case TJ_COMPLEX64: return ELEMENT(float, data, 2 * index);
+    case TJ_COMPLEX128: return ELEMENT(double, data, 2 * index);
     case TJ_UINT64: return (double)ELEMENT(uint64_t, data, index);
     default: return (double)element_to_int(dtype, data, index);
     }
 }
 
 int64_t element_to_int(tj_dtype dtype, const void *data, int64_t index) {
-    if (dtype_is(dtype, DTYPE_FLOAT)) return saturate_to_int64(element_to_double(dtype, data, index));
+    if (dtype_is(dtype, DTYPE_FLOAT | DTYPE_COMPLEX))
+        return saturate_to_int64(element_to_double(dtype, data, index));
     switch (dtype) {
     case TJ_INT8: return (ELEMENT(uint8_t, data, index) ^ 0x80) - 0x80;
     case TJ_INT16: return ELEMENT(int16_t, data, index);
@@ -177,6 +192,11 @@ void element_from_double(tj_dtype dtype, void *data, int64_t index, double numbe
     case TJ_FLOAT16: ((uint16_t *)data)[index] = float16_from_double(number); break;
     case TJ_BFLOAT16: ((uint16_t *)data)[index] = bfloat16_from_double(number); break;
     case TJ_BOOL: ((uint8_t *)data)[index] = number != 0; break;
+    case TJ_COMPLEX64:
+    case TJ_COMPLEX128:
+        element_from_double(dtype_of_parts(dtype), data, 2 * index, number);
+        element_from_double(dtype_of_parts(dtype), data, 2 * index + 1, 0);
+        break;
     case TJ_UINT64:
         ((uint64_t *)data)[index] = number >= 0x1p64 ? UINT64_MAX : number > 0 ? (uint64_t)number : 0;
         break;
@@ -187,7 +207,7 @@ void element_from_double(tj_dtype dtype, void *data, int64_t index, double numbe
 void element_from_int(tj_dtype dtype, void *data, int64_t index, int64_t number) {
     if (dtype == TJ_FLOAT32)
         ((float *)data)[index] = (float)number; /* through double it would round twice */
-    else if (dtype_is(dtype, DTYPE_FLOAT | DTYPE_BOOL))
+    else if (dtype_is(dtype, DTYPE_FLOAT | DTYPE_COMPLEX | DTYPE_BOOL))
         element_from_double(dtype, data, index, (double)number);
     else if (dtype_bits(dtype) == 64)
         ((int64_t *)data)[index] = number;

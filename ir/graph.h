@@ -205,6 +205,10 @@ static inline tj_dtype dtype_of(const Value *value) {
     return type_of(value)->dtype;
 }
 
+static inline bool is_differentiable_value(const Value *value) {
+    return dtype_is(dtype_of(value), DTYPE_DIFFERENTIABLE);
+}
+
 static inline bool holds_floats(const Value *value) {
     return dtype_is(dtype_of(value), DTYPE_FLOAT);
 }

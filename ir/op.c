@@ -52,10 +52,17 @@ static bool check_operands(Inference *inference) {
     for (AttrKey key = 0; inference->attrs != &no_attrs && key < ATTR_KEY_COUNT; key++)
         if (!(info->attrs >> key & 1) && attr_present(inference->attrs, key))
             return infer_fail(inference, "has no attribute `%s`", attr_table[key].name);
+    for (int i = 0; i < count && !op_takes_complex(inference->op); i++)
+        if (dtype_is(inference->inputs[i]->dtype, DTYPE_COMPLEX))
+            return infer_fail(inference, "takes no complex operand, such as %s",
+                              type_label(inference->inputs[i]).text);
     return info->rules->infer || infer_fail(inference, "needs its blocks");
 }
 
 static bool check_result(Inference *inference, const Type *type) {
+    if (inference->op == OP_CUSTOM && dtype_is(type->dtype, DTYPE_COMPLEX))
+        return infer_fail(inference, "a custom op gives no complex result, such as %s",
+                          type_label(type).text);
     for (int i = 0; i < type->rank && i < TJ_MAX_RANK; i++) {
         Dim dim = type->dims[i];
         if (dim_interval(dim).low < 0 &&

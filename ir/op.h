@@ -84,6 +84,11 @@ static inline bool op_is(Op op, unsigned flags) {
     return (op_table[op].flags & flags) != 0;
 }
 
+/* Whether its node may have a complex operand. */
+static inline bool op_takes_complex(Op op) {
+    return op == OP_AS_REAL || op == OP_DETACH;
+}
+
 /* What messages call it: for a custom op, its own name. */
 const char *op_shown_name(Op op, const Attrs *attrs);
 

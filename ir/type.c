@@ -37,6 +37,7 @@ Array *array_of_type(Env *env, const Type *type) {
 }
 
 bool check_type_extents(Env *env, const Type *type) {
+    if (!check_room_for_parts(env, type->dtype, type->rank)) return false;
     int64_t shape[TJ_MAX_RANK], count;
     type_shape(type, 1, shape);
     return shape_count(env, type->rank, shape, &count);

@@ -8,9 +8,14 @@ typedef struct Memory {
     size_t bytes;
 } Memory;
 
+/* Lowering sees a complex constant as twice as many reals. */
+static bool is_large(const Array *array) {
+    return array->count > MOST_FOLDED_ELEMENTS / (dtype_is(array->dtype, DTYPE_COMPLEX) ? 2 : 1);
+}
+
 int weight_number(const Weights *weights, const Array *array) {
     /* A small constant may lie on a weight's memory with a wider dtype, and passes read it. */
-    if (array->count <= MOST_FOLDED_ELEMENTS) return NONE;
+    if (!is_large(array)) return NONE;
     const int *number =
         map_get(&weights->numbers, &(Memory){array->data, array_bytes(array)}, sizeof(Memory));
     return number ? *number : NONE;
@@ -28,7 +33,7 @@ static bool add_weight(Arena *arena, Weights *weights, Array *array) {
 static bool collect_in_block(Arena *arena, const Block *block, Weights *weights) {
     for (const Node *node = block->first; node; node = node->next) {
         Array *data = node->attrs->data;
-        if (data && data->count > MOST_FOLDED_ELEMENTS && weight_number(weights, data) == NONE &&
+        if (data && is_large(data) && weight_number(weights, data) == NONE &&
             !add_weight(arena, weights, data))
             return false;
         for (int i = 0; i < node->block_count; i++)

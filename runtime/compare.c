@@ -1,6 +1,7 @@
 /* The worst element between two arrays, and words for it. */
 #include "runtime/compare.h"
 
+#include "ir/complex.h"
 #include "runtime/interpreter/cells.h"
 #include "support/integers.h"
 
@@ -40,6 +41,12 @@ static void compare_codes(const Array *expected, const Array *actual, Difference
 Difference array_difference(const Array *expected, const Array *actual) {
     if (!array_has_shape(actual, expected->dtype, expected->rank, expected->shape))
         return (Difference){.worst = -1, .distance = INFINITY, .error = INFINITY};
+    if (dtype_is(expected->dtype, DTYPE_COMPLEX)) {
+        Array wanted = array_borrowed_as_pairs(expected), found = array_borrowed_as_pairs(actual);
+        Difference of_parts = array_difference(&wanted, &found);
+        if (of_parts.worst > 0) of_parts.worst /= 2;
+        return of_parts;
+    }
     Difference difference = {.same_type = true, .worst = -1};
     if (dtype_is(expected->dtype, DTYPE_FLOAT))
         compare_reals(expected, actual, &difference);
@@ -51,6 +58,11 @@ Difference array_difference(const Array *expected, const Array *actual) {
 }
 
 double element_distance(const Array *expected, const Array *actual, int64_t index) {
+    if (dtype_is(expected->dtype, DTYPE_COMPLEX)) {
+        Array wanted = array_borrowed_as_pairs(expected), found = array_borrowed_as_pairs(actual);
+        return fmax(element_distance(&wanted, &found, 2 * index),
+                    element_distance(&wanted, &found, 2 * index + 1));
+    }
     if (dtype_is(expected->dtype, DTYPE_FLOAT))
         return real_distance(array_double(expected, index), array_double(actual, index));
     size_t size = tj_dtype_size(expected->dtype), offset = (size_t)index * size;
@@ -61,16 +73,22 @@ double element_distance(const Array *expected, const Array *actual, int64_t inde
     return fmax(1, fabs(array_double(expected, index) - array_double(actual, index)));
 }
 
+double element_magnitude(const Array *array, int64_t index) {
+    double real = array_double(array, index);
+    if (!dtype_is(array->dtype, DTYPE_COMPLEX)) return fabs(real);
+    return hypot(real, element_to_double(dtype_of_parts(array->dtype), array->data, 2 * index + 1));
+}
+
 Difference elementwise_difference(const Array *expected, const Array *actual, const Array *bounds,
                                   double tolerance) {
-    if (!dtype_is(expected->dtype, DTYPE_FLOAT) ||
+    if (!dtype_is(expected->dtype, DTYPE_FLOAT | DTYPE_COMPLEX) ||
         !array_has_shape(actual, expected->dtype, expected->rank, expected->shape))
         return array_difference(expected, actual);
     Difference difference = {.same_type = true, .worst = -1};
     for (int64_t i = 0; i < expected->count; i++) {
-        double wanted = array_double(expected, i), distance = real_distance(wanted, array_double(actual, i));
+        double distance = element_distance(expected, actual, i);
         if (distance == 0) continue;
-        double scale = fmax(fabs(wanted), bounds ? array_double(bounds, i) / tolerance : 0);
+        double scale = fmax(element_magnitude(expected, i), bounds ? array_double(bounds, i) / tolerance : 0);
         double error = isfinite(distance) && scale > 0 ? distance / scale : INFINITY;
         if (error > difference.error) difference = (Difference){true, i, distance, scale, error};
     }
@@ -78,14 +96,14 @@ Difference elementwise_difference(const Array *expected, const Array *actual, co
 }
 
 bool array_lacks_numbers(const Array *array) {
-    if (!dtype_is(array->dtype, DTYPE_FLOAT) || array->count == 0) return false;
+    if (!dtype_is(array->dtype, DTYPE_FLOAT | DTYPE_COMPLEX) || array->count == 0) return false;
     for (int64_t i = 0; i < array->count; i++)
         if (isfinite(array_double(array, i))) return false;
     return true;
 }
 
 Tolerance tolerance_of(tj_dtype dtype) {
-    switch (dtype) {
+    switch (dtype_of_parts(dtype)) {
     case TJ_FLOAT64: return (Tolerance){1e-9, 1e-12};
     case TJ_FLOAT32: return (Tolerance){1e-4, 1e-6};
     case TJ_FLOAT16: return (Tolerance){1e-2, 1e-4};
@@ -110,6 +128,9 @@ Label element_label(const Array *array, int64_t index) {
     Label label = {{0}};
     if (dtype_is(array->dtype, DTYPE_FLOAT))
         label_append(&label, "%.*g", array->dtype == TJ_FLOAT64 ? 17 : 9, array_double(array, index));
+    else if (dtype_is(array->dtype, DTYPE_COMPLEX))
+        label_append(&label, "%.9g%+.9gj", array_double(array, index),
+                     element_to_double(dtype_of_parts(array->dtype), array->data, 2 * index + 1));
     else if (dtype_is(array->dtype, DTYPE_STORAGE))
         label_append(&label, "0x%02x", ((const uint8_t *)array->data)[index]);
     else if (array->dtype == TJ_UINT64)

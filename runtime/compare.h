@@ -17,6 +17,7 @@ Difference array_difference(const Array *expected, const Array *actual);
 /* How far apart two arrays of one dtype are at an index; infinite where a NaN or an infinity is not matched.
  */
 double element_distance(const Array *expected, const Array *actual, int64_t index);
+double element_magnitude(const Array *array, int64_t index);
 
 /* As array_difference, but each float has a scale of its own: its magnitude, or if that is more, its element
  * of the float64 `bounds` divided by the `tolerance` that they were worked out for. `bounds` may be NULL. The

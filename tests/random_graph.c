@@ -2,6 +2,7 @@
  */
 #include "tests/random_graph.h"
 
+#include "ir/complex.h"
 #include "ir/compose.h"
 
 #include <math.h>
@@ -212,6 +213,10 @@ static Value *cast_step(Generator *g, Value *x) {
         return build(&g->b, OP_PHILOX, VALUES(key, partner(g, x, TJ_UINT64), x), NULL);
     }
     if (one_in(g, 2)) x = build_cast(&g->b, x, random_between(&g->random, TJ_FLOAT32, TJ_BOOL));
+    if (dtype_of(x) == TJ_FLOAT64 && rank_of(x) == 1) {
+        Value *z = build_complex(&g->b, (Parts){build_like(&g->b, x, 1), x});
+        x = build_index(&g->b, build_unary(&g->b, OP_AS_REAL, z), 1, dim_const(1));
+    }
     return build_cast(&g->b, x, any_dtype(g));
 }
 

@@ -418,7 +418,21 @@ static int products_behind(const RunOp *run, const Bound *operands) {
     return most + is_product;
 }
 
+/* Of as_real, as_complex or detach. A complex number has the greater of its parts' bounds. */
+static Bound complex_bound(Env *env, const Array *result, Bound operand) {
+    const Array *from = operand.size;
+    operand.size = from ? array_zeros(env, TJ_FLOAT64, result->rank, result->shape) : NULL;
+    if (!operand.size) return (Bound){0};
+    int joins = from->count > result->count, splits = from->count < result->count;
+    double *sizes = operand.size->data;
+    for (int64_t i = 0; i < result->count << joins; i++)
+        sizes[i >> joins] = larger(sizes[i >> joins], array_double(from, i >> splits));
+    return operand;
+}
+
 Bound op_bound(Env *env, const RunOp *run, const Bound *operands, int result, double tolerance) {
+    if (run->op == OP_AS_REAL || (run->operand_count && dtype_is(run->results[result]->dtype, DTYPE_COMPLEX)))
+        return complex_bound(env, run->results[result], operands[0]);
     if (run->results[result]->count == 0 || !dtype_is(run->results[result]->dtype, DTYPE_COMPUTABLE))
         return (Bound){0};
     Rule rule = {{.env = env}, .run = run, .bounds = operands, .index = result, .tolerance = tolerance};

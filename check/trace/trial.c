@@ -2,6 +2,7 @@
 #include "check/trace/trial.h"
 
 #include "ir/bindings.h"
+#include "ir/complex.h"
 #include "runtime/philox.h"
 #include "tracer/function/overload.h"
 
@@ -26,6 +27,11 @@ static void fill_between(Array *array, Draws *draws, double low, double high) {
 }
 
 static void fill_like(Array *array, const Array *example, Draws *draws) {
+    if (dtype_is(array->dtype, DTYPE_COMPLEX)) {
+        Array pairs = array_borrowed_as_pairs(array), like = array_borrowed_as_pairs(example);
+        fill_like(&pairs, &like, draws);
+        return;
+    }
     if (dtype_is(array->dtype, DTYPE_FLOAT)) {
         double low = INFINITY, high = -INFINITY;
         for (int64_t i = 0; i < example->count; i++) {
@@ -93,12 +99,14 @@ tj_tensor *with_random_seeds(tj_function *function, tj_tensor *input, const Test
     Draws draws = {seed, UINT64_MAX};
     for (int i = 0; bound && input && i < forward->output_count; i++) {
         const Array *output = forward->outputs[i];
-        if (bound->graph->outputs.at[i].kind != PORT_ARGUMENT || !dtype_is(output->dtype, DTYPE_FLOAT))
+        if (bound->graph->outputs.at[i].kind != PORT_ARGUMENT ||
+            !dtype_is(output->dtype, DTYPE_DIFFERENTIABLE))
             continue;
         AUTO_RELEASE Array *array =
             array_new(context_env(function->context), output->dtype, output->rank, output->shape);
         if (!array) return NULL;
-        fill_between(array, &draws, -1, 1);
+        Array numbers = array_borrowed_as_pairs(array);
+        fill_between(&numbers, &draws, -1, 1);
         input = tj_tuple(input, tensor_from_array(function->context, array));
     }
     return input;

@@ -53,7 +53,7 @@ static void note_mismatch(Verdict *verdict, int output, const Array *expected, c
 Verdict compare_floats(TestCase *test, Array *const *actual, double tolerance) {
     Verdict verdict = {.agrees = true};
     for (int i = 0; i < test->output_count; i++) {
-        if (!array_is_float(test->outputs[i])) continue;
+        if (!dtype_is(test->outputs[i]->dtype, DTYPE_FLOAT | DTYPE_COMPLEX)) continue;
         Difference difference = output_difference(test, i, actual[i], tolerance);
         verdict.error = fmax(verdict.error, difference.error);
         if (difference.error > tolerance) note_mismatch(&verdict, i, test->outputs[i], actual[i], difference);
@@ -66,7 +66,7 @@ static bool is_lost_in_rounding(const Array *expected, const Array *actual, cons
     if (!array_has_shape(actual, expected->dtype, expected->rank, expected->shape)) return true;
     int64_t lost = 0, counted = 0;
     for (int64_t i = 0; i < expected->count; i++) {
-        double distance = element_distance(expected, actual, i), size = fabs(array_double(expected, i));
+        double distance = element_distance(expected, actual, i), size = element_magnitude(expected, i);
         if (distance == 0 && (size == 0 || !isfinite(size))) continue;
         counted++;
         lost += !(10 * fmax(distance, bound ? array_double(bound, i) : 0) < size);
@@ -95,7 +95,7 @@ Verdict compare_candidate(TestCase *test, const Candidate *candidate, double tol
         bool proved = !within && followed && proof_covers(&proof, i, actual);
         if (!within && !proved) note_mismatch(&verdict, i, expected, actual, difference);
         verdict.proved += proved;
-        if (proved && !array_is_float(expected)) continue;
+        if (proved && !dtype_is(expected->dtype, DTYPE_FLOAT | DTYPE_COMPLEX)) continue;
         /* Behind a jump, an element may have been expected to be zero, which gives no scale of its own. */
         if (proved) difference = array_difference(expected, actual);
         if (proved && is_lost_in_rounding(expected, actual, proof.bounds[i]))

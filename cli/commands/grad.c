@@ -9,7 +9,7 @@
 static bool write_gradients(const OpenModel *model, tj_tensor *results, int next) {
     const char *folder = model->options->output_folder;
     for (int i = 0; i < tj_count(model->inputs); i++)
-        if (is_arithmetic_float(tj_dtype_of(tj_item(model->inputs, i))) &&
+        if (has_gradient(tj_dtype_of(tj_item(model->inputs, i))) &&
             !tj_save_tensor(tj_item(results, next++), formatted("%s/input_%d.npy", folder, i)))
             return false;
 

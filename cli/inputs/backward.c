@@ -39,7 +39,7 @@ tj_tensor *backward_inputs(const OpenModel *model) {
 
     Words files = model->options->gradients;
     for (const tj_port *output = outputs; output < outputs + output_count; output++) {
-        if (!is_arithmetic_float(output->dtype)) continue;
+        if (!has_gradient(output->dtype)) continue;
         tj_tensor *seed = seeded < files.count ? read_gradient(model->context, files.items[seeded], output)
                                                : tj_ones(model->context, output->dtype,
                                                          tj_integers(output->shape, output->rank));

@@ -207,6 +207,7 @@ static tj_tensor *choose_shape(const OpenModel *model, int index, tj_tensor **sl
 static tj_tensor *generate(tj_context *context, const tj_port *type, tj_tensor *example) {
     tj_list shape = tj_integers(type->shape, type->rank);
     if (example && port_fits(type, example)) return example;
+    if (is_complex(type->dtype)) return tj_rand(context, type->dtype, shape);
     if (!is_integer(type->dtype)) return tj_cast(tj_rand(context, TJ_FLOAT32, shape), type->dtype);
     if (!example) return tj_cast(tj_randint(context, 0, 2, shape), type->dtype);
     return tj_index_select(tj_reshape(example, TJ_LIST(-1)), 0,

@@ -32,14 +32,17 @@ static const char *element_text(tj_tensor *x, const double *values, int64_t inde
     tj_dtype dtype = tj_dtype_of(x);
     if (dtype == TJ_INT64) return formatted("%" PRId64, ((const int64_t *)tj_data(x))[index]);
     if (dtype == TJ_UINT64) return formatted("%" PRIu64, ((const uint64_t *)tj_data(x))[index]);
+    if (is_complex(dtype)) return formatted("%.6g%+.6gj", values[2 * index], values[2 * index + 1]);
     return formatted(is_integer(dtype) ? "%.0f" : "%.6g", values[index]);
 }
 
+/* The statistics of a complex tensor are of all its parts, which JSON lists in turn. */
 bool summarize(tj_tensor *x, JsonValue *json) {
     int64_t count = tj_element_count(x);
-    const double *values = tj_data(tj_cast(x, TJ_FLOAT64));
+    int parts = is_complex(tj_dtype_of(x)) ? 2 : 1;
+    const double *values = tj_data(tj_cast(parts == 2 ? tj_view_as_real(x) : x, TJ_FLOAT64));
     if (tj_context_error(tj_context_of(x))) return false;
-    Statistics statistics = measure(values, count);
+    Statistics statistics = measure(values, parts * count);
     int shown = count < ELEMENTS_SHOWN ? (int)count : ELEMENTS_SHOWN;
     if (json) {
         JsonValue *object = json_append_tensor(json, x);
@@ -48,12 +51,12 @@ bool summarize(tj_tensor *x, JsonValue *json) {
         json_add_number(object, "max", statistics.most);
         json_add_number(object, "nan_count", (double)statistics.nan_count);
         JsonValue *first = json_add_array(object, "first");
-        for (int i = 0; i < shown; i++)
+        for (int i = 0; i < parts * shown; i++)
             json_add_number(first, NULL, values[i]);
         return true;
     }
     printf("%s: %s", printable(tj_name(x) ? tj_name(x) : "output"), type_text(x));
-    if (count - statistics.nan_count > 1)
+    if (parts * count - statistics.nan_count > 1)
         printf(", min %.6g, mean %.6g, max %.6g", statistics.least, statistics.mean, statistics.most);
     if (statistics.nan_count) printf(", %" PRId64 " NaN", statistics.nan_count);
     for (int i = 0; i < shown; i++)

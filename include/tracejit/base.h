@@ -45,8 +45,8 @@ typedef struct tj_error {
     char message[2044];
 } tj_error;
 
-/** Element types. Those from TJ_FLOAT8_E4M3FN on are for storage: they take a byte an element, and can
- *  be moved and cast but not computed with. */
+/** Element types. Those from TJ_FLOAT8_E4M3FN to TJ_UINT2 are for storage: they take a byte an element, and
+ *  can be moved and cast but not computed with. A complex element is two floats, the real part first. */
 typedef enum tj_dtype {
     TJ_DTYPE_DEFAULT = 0, /**< in options: not given */
     TJ_FLOAT32 = 1,
@@ -71,7 +71,9 @@ typedef enum tj_dtype {
     TJ_INT4 = 20,
     TJ_UINT4 = 21,
     TJ_INT2 = 22,
-    TJ_UINT2 = 23
+    TJ_UINT2 = 23,
+    TJ_COMPLEX64 = 24,
+    TJ_COMPLEX128 = 25
 } tj_dtype;
 
 /** Where memory comes from. Both functions may be called from any thread. `allocate` returns NULL to

@@ -12,6 +12,7 @@ TJ_BEGIN_DECLARATIONS
 
 #define tj_neg(x) tj_unary_at(TJ_HERE, "neg", x)
 #define tj_abs(x) tj_unary_at(TJ_HERE, "abs", x)
+#define tj_angle(x) tj_unary_at(TJ_HERE, "angle", x)
 #define tj_sign(x) tj_unary_at(TJ_HERE, "sign", x)
 #define tj_floor(x) tj_unary_at(TJ_HERE, "floor", x)
 #define tj_ceil(x) tj_unary_at(TJ_HERE, "ceil", x)
@@ -207,6 +208,13 @@ tj_tensor *tj_clone_at(const char *place, tj_tensor *x);
 /** No gradient flows through it, and none sees a write through it. */
 #define tj_detach(x) tj_detach_at(TJ_HERE, x)
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x);
+
+/** Views of complex tensors: as reals with a last axis of 2, the real part first; the reverse; and the
+ *  conjugates, which leaves reals as they are. */
+#define tj_view_as_real(x) tj_complex_view_at(TJ_HERE, "view_as_real", x)
+#define tj_view_as_complex(x) tj_complex_view_at(TJ_HERE, "view_as_complex", x)
+#define tj_conj(x) tj_complex_view_at(TJ_HERE, "conj", x)
+tj_tensor *tj_complex_view_at(const char *place, const char *op, tj_tensor *x);
 
 /** One extent may be -1, for whatever is left. It is a view also where PyTorch would copy. */
 #define tj_reshape(x, shape) tj_reshape_at(TJ_HERE, x, shape)

@@ -1,6 +1,7 @@
 /* Elementwise arithmetic that takes several primitives. */
 #include "ir/library/arithmetic.h"
 
+#include "ir/complex.h"
 #include "ir/library/checks.h"
 #include "ir/ops/formula.h"
 
@@ -42,10 +43,14 @@ Value *build_bounded_logit(Builder *b, Value *x, Value *low, Value *high) {
 }
 
 Value *build_is_infinite(Builder *b, Value *x) {
+    if (holds_complex(x))
+        return build_reduce(b, OP_REDUCE_MAX, build_is_infinite(b, build_as_pairs(b, x)), INTS(-1), false);
     return build_with(b, OP_EQUAL, build_unary(b, OP_ABS, x), INFINITY);
 }
 
 Value *build_is_finite(Builder *b, Value *x) {
+    if (holds_complex(x))
+        return build_reduce(b, OP_REDUCE_MIN, build_is_finite(b, build_as_pairs(b, x)), INTS(-1), false);
     return build_with(b, OP_LESS, build_unary(b, OP_ABS, x), INFINITY);
 }
 

@@ -348,7 +348,8 @@ Value *build_einsum(Builder *b, const char *equation, Values operands, EinsumOpt
         require(b, dtype_of(operands.at[i]) == dtype, "operand %d is %s, but the first is %s", i,
                 tj_dtype_name(dtype_of(operands.at[i])), tj_dtype_name(dtype));
     }
-    require(b, dtype_is(dtype, DTYPE_COMPUTABLE), "the operands cannot be %s", tj_dtype_name(dtype));
+    require(b, dtype_is(dtype, DTYPE_COMPUTABLE | DTYPE_COMPLEX), "the operands cannot be %s",
+            tj_dtype_name(dtype));
     const char *rest = parse_operands(&e, equation);
     Term result = parse_result(&e, rest);
     if (!builder_ok(b)) return NULL;

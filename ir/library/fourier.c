@@ -40,7 +40,9 @@ static Value *transformed(Builder *b, Value *x, const Fourier *fourier) {
                      &(Attrs){.values = DIMS(length),
                               .shape = DIMS(kept, dim_const(gives_real ? 1 : 2)),
                               .reverse = fourier->inverse});
-    return fourier->inverse ? build_div(b, y, build_size_as(b, length, dtype_of(y))) : y;
+    if (fourier->scaling == SCALE_NONE || (fourier->scaling == SCALE_INVERSE && !fourier->inverse)) return y;
+    Value *divisor = build_size_as(b, length, dtype_of(y));
+    return build_div(b, y, fourier->scaling == SCALE_BY_ROOT ? build_unary(b, OP_SQRT, divisor) : divisor);
 }
 
 Value *build_dft(Builder *b, Value *x, int axis, const Fourier *fourier) {

@@ -9,6 +9,7 @@ typedef struct Fourier {
     Dim length; /* of the signal, which is cut or padded with zeros to that */
     bool inverse;
     bool one_sided; /* the spectrum has only the frequencies up to half the length, and the signal is real */
+    enum { SCALE_INVERSE, SCALE_NONE, SCALE_BY_ROOT, SCALE_BY_LENGTH } scaling; /* the first as NumPy does */
 } Fourier;
 
 /* How many frequencies a one-sided spectrum has. */

@@ -6,6 +6,7 @@
 static const char *classes_text(unsigned classes) {
     switch (classes) {
     case DTYPE_FLOAT: return "a floating-point dtype";
+    case DTYPE_COMPLEX: return "a complex dtype";
     case DTYPE_INTEGER: return "an integer dtype";
     case DTYPE_INTEGER | DTYPE_BOOL: return "an integer dtype or bool";
     case DTYPE_NUMBER: return "a floating-point or integer dtype";

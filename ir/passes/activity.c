@@ -26,7 +26,7 @@ static bool is_differentiable(const Node *node) {
 
 static void mark_varied(Marker *marker, const Value *value) {
     Sweep *sweep = marker->sweep;
-    if (!holds_floats(value) || flow_of(sweep, value)) return;
+    if (!is_differentiable_value(value) || flow_of(sweep, value)) return;
     Flow *flow = ARENA_NEW(sweep->scratch, Flow, 1);
     marker->changed |= flow && map_put_pointer(sweep->scratch, &sweep->flows, value, flow);
 }

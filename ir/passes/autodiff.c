@@ -208,7 +208,7 @@ bool build_gradients(Builder *b, Values outputs, Values seeds, Values inputs, Va
 bool port_is_differentiable(const Graph *graph, int input) {
     PortKind kind = graph->inputs.at[input].kind;
     return (kind == PORT_ARGUMENT || kind == PORT_PARAMETER) &&
-           holds_floats(graph->body->parameters.at[input]);
+           is_differentiable_value(graph->body->parameters.at[input]);
 }
 
 static Map argument_names(Arena *scratch, const PortVec *ports) {
@@ -244,14 +244,14 @@ static bool add_gradient_ports(Builder *b, Arena *scratch, const char *only_outp
     for (int i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->body->parameters.at[i];
         if (wanted ? !wanted[i] : !port_is_differentiable(graph, i)) continue;
-        if (!holds_floats(input))
+        if (!is_differentiable_value(input))
             return build_fail(b, "input \"%s\" is %s, which has no gradient", graph->inputs.at[i].name,
                               type_label(type_of(input)).text);
         VEC_PUSH(scratch, &inputs, input);
     }
     for (int i = 0; i < graph->outputs.count; i++) {
         Value *output = graph->body->results.at[i];
-        if (graph->outputs.at[i].kind != PORT_ARGUMENT || !holds_floats(output)) continue;
+        if (graph->outputs.at[i].kind != PORT_ARGUMENT || !is_differentiable_value(output)) continue;
         if (only_output && strcmp(only_output, graph->outputs.at[i].name) != 0) continue;
         VEC_PUSH(scratch, &outputs, output);
         if (seed_inputs) VEC_PUSH(scratch, &seeds, add_seed_input(graph, scratch, &input_names, i));

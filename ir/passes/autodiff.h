@@ -1,6 +1,6 @@
 /* Reverse-mode differentiation, from graph to graph. Gradients are ordinary nodes, so they are optimised,
- * compiled and differentiated again like any others. They flow only through floating-point values, and
- * follow PyTorch where a function has a kink or a tie. */
+ * compiled and differentiated again like any others. They flow only through floating-point and complex
+ * values, and follow PyTorch where a function has a kink or a tie. */
 #pragma once
 
 #include "ir/build.h"

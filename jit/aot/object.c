@@ -13,7 +13,6 @@
 enum { VERIFY, PLAN, RUN, MODEL, EXPORT_COUNT };
 
 static Constant store_port(ObjectModule *m, const Program *program, const ProgramPort *port, bool is_state) {
-    const ProgramBuffer *buffer = program_buffer(program, port->buffer);
     const Size *extents = TABLE_ITEMS(program, Size, port->shape);
     Constant shape[TJ_AOT_MAX_RANK], texts[3];
     for (int axis = 0; axis < TJ_AOT_MAX_RANK; axis++) {
@@ -21,12 +20,11 @@ static Constant store_port(ObjectModule *m, const Program *program, const Progra
         shape[axis] = object_integer(m, 64, extent.terms.count ? -1 : extent.constant);
     }
     texts[0] = object_store_string(m, program_string(program, port->name));
-    texts[1] = object_store_string(m, tj_dtype_name((tj_dtype)buffer->dtype));
+    texts[1] = object_store_string(m, tj_dtype_name((tj_dtype)port->dtype));
     texts[2] = object_store_string(m, program_string(program, port->type));
-    return object_store(m,
-                        RECORD(m, texts[0], texts[1], texts[2], object_integer(m, 64, buffer->element_size),
-                               object_integer(m, 32, port->shape.count), object_integer(m, 32, is_state),
-                               object_record(m, shape, TJ_AOT_MAX_RANK)));
+    return object_store(m, RECORD(m, texts[0], texts[1], texts[2], object_integer(m, 64, port->element_size),
+                                  object_integer(m, 32, port->shape.count), object_integer(m, 32, is_state),
+                                  object_record(m, shape, TJ_AOT_MAX_RANK)));
 }
 
 static Constant store_ports(ObjectModule *m, AotBuild *build, Table ports, const bool *is_state) {

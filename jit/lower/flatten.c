@@ -301,12 +301,21 @@ static void put_planned(Flattener *f, Program *program) {
     program->planned = PUT_TABLE(f, ids, count);
 }
 
-static Table put_ports(Flattener *f, const LoweredPort *ports, int count) {
+static Type declared_type(Type lowered, const tj_dtype *dtypes, int port) {
+    if (!dtypes || !dtype_is(dtypes[port], DTYPE_COMPLEX)) return lowered;
+    return type_make(dtypes[port], (Dims){lowered.dims, lowered.rank - 1});
+}
+
+static Table put_ports(Flattener *f, const LoweredPort *ports, int count, const tj_dtype *dtypes) {
     ProgramPort *flat = ARENA_NEW(f->scratch, ProgramPort, (size_t)count);
     for (int i = 0; flat && i < count; i++) {
-        const Type *type = &ports[i].type;
+        Type declared = declared_type(ports[i].type, dtypes, i),
+             shown = declared_type(ports[i].value->type, dtypes, i);
+        const Type *type = &declared;
         flat[i].name = put_string(f, ports[i].name);
-        flat[i].type = put_string(f, type_label(&ports[i].value->type).text);
+        flat[i].type = put_string(f, type_label(&shown).text);
+        flat[i].dtype = type->dtype;
+        flat[i].element_size = (int32_t)tj_dtype_size(type->dtype);
         flat[i].shape = put_sizes(f, type_dims(type));
         flat[i].buffer = ports[i].buffer->id;
         flat[i].old_state = ports[i].old_state;
@@ -343,8 +352,8 @@ static Program put_program(Flattener *f, FlatProgram *flat) {
     program.slot_count += f->parameter_slots;
     program.steps = PUT_TABLE(f, f->steps, lowered->step_count);
     program.kernels = PUT_TABLE(f, f->records.at, f->records.count);
-    program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count);
-    program.outputs = put_ports(f, lowered->outputs.at, lowered->outputs.count);
+    program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count, f->how->input_dtypes);
+    program.outputs = put_ports(f, lowered->outputs.at, lowered->outputs.count, f->how->output_dtypes);
     program.input_slots = put_input_slots(f);
     put_planned(f, &program);
     program.buffers = put_buffers(f);

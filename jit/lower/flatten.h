@@ -10,6 +10,8 @@ typedef struct Flattening {
      * the program has no kernels. */
     bool (*describe)(const void *back_end, Kernel *kernel, Text *record);
     const void *back_end;
+    /* Of the ports as callers see them, or NULL. Lowering has made pairs of reals of the complex ones. */
+    const tj_dtype *input_dtypes, *output_dtypes;
 } Flattening;
 
 typedef struct FlatProgram {

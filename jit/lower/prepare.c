@@ -1,4 +1,5 @@
 /* What happens to a graph before it is lowered. */
+#include "ir/complex.h"
 #include "ir/compose.h"
 #include "ir/passes/integer_products.h"
 #include "ir/rewrite.h"
@@ -114,8 +115,8 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
                                  {"newest", "", read_newest_versions},
                                  {"nest", "", nest_concats}};
     PassOptions options = lower_pass_options(target, verify);
-    bool done = lower_optimize_graph(graph, target, verify) && pass_run(&group, graph, &options) &&
-                pass_run(&guard, graph, &options);
+    bool done = graph_complex_to_pairs(graph) && lower_optimize_graph(graph, target, verify) &&
+                pass_run(&group, graph, &options) && pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) && lower_fit_algorithms(graph) &&
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));

@@ -161,6 +161,8 @@ static bool compute_results(const Operation *operation, const Inference *inferen
     case OP_BIND_SIZE: return check_bound_size(env, operation->inputs[0]);
     case OP_DETACH:
     case OP_BITCAST:
+    case OP_AS_REAL:
+    case OP_AS_COMPLEX:
     case OP_RESHAPE: return (results[0] = view_of_type(env, &inference->results[0], operation->inputs[0]));
     default: break;
     }

@@ -141,11 +141,12 @@ typedef struct ProgramSlot {
 
 typedef struct ProgramPort {
     String name;
-    String type;        /* "f32[batch, 3]" */
-    Table shape;        /* Size */
-    int32_t buffer;     /* for an output whose shape is found while running, a dynamic one */
-    uint32_t late_axes; /* a bit for each extent that only the steps can tell */
-    int32_t old_state;  /* of an output that is new state: the input whose array it may have; else NONE */
+    String type;                 /* "f32[batch, 3]" */
+    Table shape;                 /* Size */
+    int32_t dtype, element_size; /* its buffer has the parts of a complex one */
+    int32_t buffer;              /* for an output whose shape is found while running, a dynamic one */
+    uint32_t late_axes;          /* a bit for each extent that only the steps can tell */
+    int32_t old_state; /* of an output that is new state: the input whose array it may have; else NONE */
 } ProgramPort;
 
 typedef struct Program {

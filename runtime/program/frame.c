@@ -336,9 +336,7 @@ static bool inputs_fit(Run *run) {
     for (int i = 0; i < program->inputs.count; i++) {
         const ProgramPort *port = program_input(program, i);
         const Array *input = run->call->inputs[i];
-        if (!input || input->dtype != (tj_dtype)program_buffer(program, port->buffer)->dtype ||
-            input->rank != port->shape.count)
-            return false;
+        if (!input || input->dtype != (tj_dtype)port->dtype || input->rank != port->shape.count) return false;
     }
     if (stepper_bind_shapes(&run->stepper, input_shape)) return true;
     env_clear(run->env);
@@ -368,7 +366,7 @@ static bool place_inputs(Run *run) {
 static Array *provide_output(Run *run, int index) {
     const Program *program = run->stepper.program;
     const ProgramPort *port = program_output(program, index);
-    tj_dtype dtype = (tj_dtype)program_buffer(program, port->buffer)->dtype;
+    tj_dtype dtype = (tj_dtype)port->dtype;
     int rank = port->shape.count;
     int64_t shape[TJ_MAX_RANK];
     if (!stepper_evaluate_all(&run->stepper, port->shape, shape)) return NULL;

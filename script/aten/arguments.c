@@ -1,5 +1,6 @@
 #include "script/aten/arguments.h"
 
+#include "ir/complex.h"
 #include "script/eval/ops.h"
 #include "serialize/torch/torch_types.h"
 #include "support/integers.h"
@@ -51,7 +52,16 @@ static tj_operand constant_operand(Item number) {
                                      : tj_bool_operand(number.truth);
 }
 
+static tj_tensor *complex_scalar(Evaluation *eval, Items parts) {
+    tj_tensor *real = to_tensor(eval, parts.at[0]), *imaginary = to_tensor(eval, parts.at[1]);
+    BEGIN_OP_OR_RETURN(scope, b, eval->context, NULL, "complex");
+    Parts values = {tensor_value(eval->context, real)};
+    values.imaginary = tensor_value(eval->context, imaginary);
+    return op_scope_result(&scope, build_complex(b, values));
+}
+
 tj_operand plain_operand(Evaluation *eval, Item item) {
+    if (is_complex_number(item)) return tj_tensor_operand(complex_scalar(eval, items_of(item)));
     if (item.kind == ITEM_NONE) return TJ_NONE;
     if (is_constant(item)) return constant_operand(item);
     return tj_tensor_operand(is_number(item) ? to_tensor(eval, item) : as_data(eval, item));
@@ -62,6 +72,7 @@ tj_dtype promoted_dtype(Items items) {
     for (int i = 0; i < items.count; i++) {
         if (items.at[i].kind == ITEM_TENSOR)
             promotion_add_tensor(&promotion, tensor_type(items.at[i].tensor));
+        if (is_complex_number(items.at[i])) promotion.numbers = TJ_COMPLEX64;
         if (is_number(items.at[i]))
             promotion_add_operand(&promotion, constant_operand((Item){items.at[i].kind}));
     }
@@ -71,7 +82,7 @@ tj_dtype promoted_dtype(Items items) {
 void read_operands(Evaluation *eval, const Item *items, int count, tj_operand *operands) {
     for (int i = 0; i < count; i++) {
         operands[i] = plain_operand(eval, items[i]);
-        if (is_number(items[i]) && operands[i].tensor)
+        if (items[i].kind != ITEM_TENSOR && operands[i].tensor)
             operands[i].tensor =
                 tj_cast_at(NULL, operands[i].tensor, promoted_dtype((Items){(Item *)items, count}));
     }
@@ -136,6 +147,8 @@ static void require_fits_integers(Evaluation *eval, Item number, tj_dtype dtype)
 }
 
 bool check_number_fits(Evaluation *eval, Item item, tj_dtype dtype) {
+    if (is_complex_number(item) && !dtype_is(dtype, DTYPE_COMPLEX))
+        eval_raise(eval, "RuntimeError: a complex number does not fit %s", tj_dtype_name(dtype));
     bool may_overflow = item.kind == ITEM_FLOAT || (item.kind == ITEM_INT && dtype_bits(dtype) < 64);
     if (is_number(item) && is_constant(item))
         require_number_fits(eval->context, constant_operand(item), dtype);

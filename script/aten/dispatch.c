@@ -114,8 +114,11 @@ static Item run_outermost(Evaluation *eval, const char *name, Implementation fou
     /* An archive writes sizes as a list, so there a lone int is a dtype. */
     if (is_archive_running(eval) && arguments.positional.count == 2 && !strcmp(name, "view"))
         arguments.positional.at[1].is_dtype = true;
+    const char *outer = context_name_op(eval->context, name);
     OpCall call = op_call_begin(eval, name, arguments);
-    return op_call_end(eval, &call, run_implementation(eval, found, call.arguments));
+    Item result = op_call_end(eval, &call, run_implementation(eval, found, call.arguments));
+    context_name_op(eval->context, outer);
+    return result;
 }
 
 Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
@@ -196,6 +199,10 @@ const char *op_of_property(Item owner, const char *name) {
                       {ITEM_TENSOR, "data", "detach"},
                       {ITEM_TENSOR, "T", "numpy_T"},
                       {ITEM_TENSOR, "mT", "mT"},
+                      {ITEM_TENSOR, "H", "H"},
+                      {ITEM_TENSOR, "mH", "mH"},
+                      {ITEM_TENSOR, "real", "real"},
+                      {ITEM_TENSOR, "imag", "imag"},
                       {ITEM_TENSOR, "is_cuda", "is_cuda"},
                       {ITEM_TENSOR, "is_nested", "is_nested"},
                       {ITEM_TENSOR, "requires_grad", "requires_grad"},
@@ -224,6 +231,10 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "torch."};
     /* It rounds the quotient to the nearest, so it is not the op of that name. */
     if (!strcmp(path, "math.remainder")) return NULL;
+    if (after_prefix(path, "torch.fft.")) {
+        label_append(label, "fft_%s", after_prefix(path, "torch.fft."));
+        return label->text;
+    }
     if (after_prefix(path, "torch.linalg.")) {
         label_append(label, "linalg_%s", after_prefix(path, "torch.linalg."));
         return label->text;
@@ -275,10 +286,10 @@ Item resolve_predefined(Evaluation *eval, const Unit *unit, const char *name) {
         {"nn", "torch.nn"},        {"Tensor", "torch.Tensor"}, {"List", "typing.List"},
         {"Tuple", "typing.Tuple"}, {"Dict", "typing.Dict"},    {"Optional", "typing.Optional"},
         {"Union", "typing.Union"}};
-    static const char *const ops[] = {"abs",          "all",  "any",      "divmod",     "len",
-                                      "max",          "min",  "pow",      "round",      "sorted",
-                                      "sum",          "list", "annotate", "isinstance", "unchecked_cast",
-                                      "uninitialized"};
+    static const char *const ops[] = {"abs",           "all",    "any",      "divmod",     "len",
+                                      "max",           "min",    "pow",      "round",      "sorted",
+                                      "sum",           "list",   "annotate", "isinstance", "unchecked_cast",
+                                      "uninitialized", "complex"};
     for (int i = 0; i < COUNT_OF(packages); i++)
         if (!strcmp(name, packages[i][0])) return text_item(ITEM_PATH, packages[i][1]);
     bool known = find_native(builtin_functions, name, NULL) || (unit->source->built_in && *name == '_');

@@ -2,6 +2,7 @@
 #include "script/aten/arguments.h"
 #include "script/aten/natives.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 #include "tracer/core/views.h"
 #include "tracer/ops/elementwise.h"
 
@@ -59,6 +60,11 @@ NATIVE(unsupported) {
     return eval_refuse(eval, "%s is not supported", as_string(eval, at[0]));
 }
 
+/* Whether the caller is Python's text, and not an archive's code, which calls ATen directly. */
+NATIVE(is_source) {
+    return bool_item(eval->script->text);
+}
+
 /* Gives the old setting. */
 NATIVE(enable_gradients) {
     bool enabled = !eval->no_grad;
@@ -83,7 +89,10 @@ NATIVE(binary) {
     if (!operands[0].tensor && !operands[1].tensor)
         return eval_fail(eval, "%s needs a tensor", as_string(eval, at[0]));
     tj_dtype dtype = promoted_dtype(ITEMS(at[1], at[2]));
-    return tensor_item(binary_promoted_to(NULL, as_string(eval, at[0]), operands, dtype));
+    bool of_numbers = dtype == TJ_COMPLEX64 && at[1].kind != ITEM_TENSOR && at[2].kind != ITEM_TENSOR;
+    Item result = tensor_item(
+        binary_promoted_to(NULL, as_string(eval, at[0]), operands, of_numbers ? TJ_COMPLEX128 : dtype));
+    return of_numbers ? call_op(eval, "item", POSITIONAL(result)) : result;
 }
 
 NATIVE(where) {
@@ -280,6 +289,7 @@ const Native intrinsics[] = {
     {"_values", get_values, 1, 1},
     {"_keys", get_keys, 1, 1},
     {"_unsupported", unsupported, 1, 1},
+    {"_is_source", is_source, 0, 0},
     {"_gradients", enable_gradients, 0, 1},
     {"_scalar", number_tensor, 1, 1},
     {"_unary", unary, 2, 2},

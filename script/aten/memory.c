@@ -42,6 +42,10 @@ NATIVE(get_strides) {
     return collection_item(eval, ITEM_LIST, numbers);
 }
 
+NATIVE(is_conjugated) {
+    return bool_item(tensor_is_conjugated(as_tensor(eval, at[0])));
+}
+
 NATIVE(is_dtype) {
     return bool_item(at[0].kind == ITEM_INT && at[0].is_dtype);
 }
@@ -57,6 +61,10 @@ NATIVE(diagonal) {
     OpScope scope;
     if (!op_scope_begin(&scope, eval->context, NULL, "diagonal")) return NO_ITEM;
     return tensor_item(op_scope_end(&scope, tensor_diagonal(x)));
+}
+
+NATIVE(conjugate) {
+    return tensor_item(tj_complex_view_at(NULL, "conj", as_data(eval, at[0])));
 }
 
 NATIVE(as_strided) {
@@ -105,6 +113,7 @@ static bool spreads_own_part(Evaluation *eval, tj_tensor *target, tj_tensor *sou
 NATIVE(write_in_place) {
     tj_context *context = eval->context;
     tj_tensor *target = as_data(eval, at[0]);
+    if (is_complex_number(at[1])) check_number_fits(eval, at[1], tj_dtype_of(target));
     tj_operand operand = plain_operand(eval, at[1]);
     if (at[1].kind == ITEM_TENSOR && !spreads_own_part(eval, target, at[1].tensor))
         check_operand_overlap(eval, target, at[1].tensor);
@@ -124,7 +133,7 @@ NATIVE(write_in_place) {
 /* ---- Gradients */
 
 void require_gradient(Evaluation *eval, tj_tensor *x) {
-    if (!dtype_is(tj_dtype_of(x), DTYPE_FLOAT))
+    if (!dtype_is(tj_dtype_of(x), DTYPE_DIFFERENTIABLE))
         eval_raise(eval, "RuntimeError: only a floating-point tensor can require a gradient");
     map_put_pointer(&eval->arena, &eval->requiring_gradient, x, x);
 }
@@ -149,7 +158,8 @@ NATIVE(set_requires_gradient) {
         require_gradient(eval, x);
     else
         map_put_pointer(&eval->arena, &eval->requiring_gradient, x, NULL);
-    if (!declared) return bool_item(wanted || eval->constructing || !dtype_is(tj_dtype_of(x), DTYPE_FLOAT));
+    if (!declared)
+        return bool_item(wanted || eval->constructing || !dtype_is(tj_dtype_of(x), DTYPE_DIFFERENTIABLE));
     PortKind kind = wanted ? PORT_PARAMETER : PORT_BUFFER;
     if (kind != declared->kind && !eval->constructing)
         return eval_refuse(eval, "only __init__ can change whether a weight requires a gradient");
@@ -164,6 +174,8 @@ const Native memory_intrinsics[] = {
     {"_is_dtype", is_dtype, 1, 1},
     {"_reshape", reshape, 2, 2},
     {"_diagonal", diagonal, 1, 1},
+    {"_conjugate", conjugate, 1, 1},
+    {"_is_conjugated", is_conjugated, 1, 1},
     {"_as_strided", as_strided, 4, 4},
     {"_retarget", retarget, 2, 2},
     {"_assign", write_in_place, 2, 2},

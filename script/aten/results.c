@@ -123,7 +123,7 @@ typedef struct Ending {
 } Ending;
 
 static tj_tensor *without_gradient(const Evaluation *eval, tj_tensor *x) {
-    return eval->no_grad && dtype_is(tj_dtype_of(x), DTYPE_FLOAT) ? tj_detach_at(NULL, x) : x;
+    return eval->no_grad && dtype_is(tj_dtype_of(x), DTYPE_DIFFERENTIABLE) ? tj_detach_at(NULL, x) : x;
 }
 
 static tj_tensor *as_view(const Ending *ending, tj_tensor *result) {

@@ -16,6 +16,11 @@ bool is_known(Item item, bool truth) {
     return item.kind == ITEM_BOOL && is_constant(item) && item.truth == truth;
 }
 
+bool is_complex_number(Item item) {
+    const ClassDef *class_def = item.kind == ITEM_TUPLE ? item.collection->class_def : NULL;
+    return class_def && class_def->unit->source->built_in && !strcmp(class_def->name, "ComplexNumber");
+}
+
 double real_of(Item item) {
     return item.kind == ITEM_FLOAT ? item.real : (double)int_of(item);
 }

@@ -141,6 +141,8 @@ static inline Items items_of(Item item) {
 bool is_constant(Item item);
 /* A bool that is known now to be `truth`. */
 bool is_known(Item item, bool truth);
+/* Python's complex: a named tuple of two floats, which the library defines. */
+bool is_complex_number(Item item);
 /* Of a constant number. */
 double real_of(Item item);
 int64_t int_of(Item item);

@@ -33,6 +33,9 @@ static void require_convertible(Evaluation *eval, Value *real) {
 Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
     if (!eval_ok(eval)) return NO_ITEM;
     const Type *type = tensor_type(tensor);
+    if (dtype_is(type->dtype, DTYPE_COMPLEX))
+        return eval_fail(eval, "%s does not convert to %s", type_label(type).text,
+                         item_type_name((Item){kind}));
     if (type_is_static(type) && type_static_count(type) != 1)
         return eval_fail(eval, "only a tensor of one element converts to %s, not %s",
                          item_type_name((Item){kind}), type_label(type).text);

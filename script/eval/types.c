@@ -88,6 +88,7 @@ static bool fits_annotation(Evaluation *eval, Item item, const Annotation *annot
     if (!strcmp(name, "float")) return item.kind == ITEM_FLOAT || (lenient && item.kind == ITEM_INT);
     if (!strcmp(name, "bool")) return item.kind == ITEM_BOOL;
     if (!strcmp(name, "number")) return is_number(item);
+    if (!strcmp(name, "complex")) return is_complex_number(item);
     if (!strcmp(name, "str")) return item.kind == ITEM_STRING;
     if (!strcmp(name, "None")) return item.kind == ITEM_NONE;
     if (!strcmp(name, "slice")) return item.kind == ITEM_SLICE;

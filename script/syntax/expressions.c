@@ -257,6 +257,11 @@ static Expr *parse_atom(Parser *parser) {
     if (token->kind == TOKEN_STRING || token->kind == TOKEN_FORMAT_STRING) return parse_strings(parser);
     if (parser_accept_kind(parser, TOKEN_FLOAT))
         return expr_new(parser, (Expr){EXPR_FLOAT, place, .real = token->real});
+    if (parser_accept_kind(parser, TOKEN_IMAGINARY)) {
+        Expr *real = expr_new(parser, (Expr){EXPR_FLOAT, place});
+        return expr_operator(parser, place, "complex", real,
+                             expr_new(parser, (Expr){EXPR_FLOAT, place, .real = token->real}));
+    }
     if (parser_accept_kind(parser, TOKEN_INT)) {
         if (token->integer > INT64_MAX) PARSE_FAIL(parser, place, "this integer does not fit in 64 bits");
         return expr_new(parser, (Expr){EXPR_INT, place, .integer = (int64_t)token->integer});

@@ -180,9 +180,10 @@ static bool convert_real(Lexer *lexer, const char *digits, Token *token) {
     token->kind = TOKEN_FLOAT;
     token->real = strtod_l(digits, &end, plain);
     freelocale(plain);
-    if ((*end | 0x20) == 'j')
-        return syntax_fail(lexer->arena->env, token->place, TJ_ERROR_UNSUPPORTED,
-                           "a complex number is outside the script subset");
+    if ((*end | 0x20) == 'j') {
+        token->kind = TOKEN_IMAGINARY;
+        end++;
+    }
     return !*end || LEX_FAIL(lexer, token->place, "this is not a number");
 }
 

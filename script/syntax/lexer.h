@@ -15,6 +15,7 @@ typedef enum TokenKind {
     TOKEN_SYMBOL, /* a keyword or punctuation */
     TOKEN_INT,
     TOKEN_FLOAT,
+    TOKEN_IMAGINARY,
     TOKEN_STRING,
     TOKEN_FORMAT_STRING, /* its text is still as written, and its place is that of the text */
 } TokenKind;

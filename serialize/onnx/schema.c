@@ -53,7 +53,7 @@ Onnx__TensorProto onnx_tensor_head(const char *name, tj_dtype dtype, const Array
 
 bool onnx_dtype(Env *env, int64_t element_type, tj_dtype *dtype) {
     for (*dtype = TJ_FLOAT32; (int)*dtype < DTYPE_END; ++*dtype)
-        if (element_types[*dtype] == element_type) return true;
+        if (element_type && element_types[*dtype] == element_type) return true;
     *dtype = TJ_FLOAT32;
     if (element_type == ELEMENT_STRING)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "strings are not supported");

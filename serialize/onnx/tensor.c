@@ -150,6 +150,9 @@ Array *onnx_tensor_read(Env *env, Blob *blob) {
 }
 
 bool onnx_tensor_write(Env *env, const char *path, const char *name, const Array *array) {
+    if (dtype_is(array->dtype, DTYPE_COMPLEX))
+        return env_fail(env, TJ_ERROR_UNSUPPORTED, "%s: complex numbers are not supported in .pb; use .npy",
+                        path);
     uint64_t size = onnx_raw_size(array->dtype, array->count);
     if (size > INT32_MAX)
         return env_fail(env, TJ_ERROR_LIMIT, "%s: %s is past the 2 GiB that a .pb file holds; use .npy", path,

@@ -63,9 +63,9 @@ uint64_t read_big_endian(const uint8_t *bytes, int size) {
 }
 
 void swap_byte_order(Array *array) {
-    size_t size = tj_dtype_size(array->dtype);
-    uint8_t *element = array->data;
-    for (int64_t i = 0; i < array->count; i++, element += size) {
+    size_t size = tj_dtype_size(dtype_of_parts(array->dtype));
+    for (size_t offset = 0; offset < array_bytes(array); offset += size) {
+        uint8_t *element = (uint8_t *)array->data + offset;
         for (size_t low = 0, high = size - 1; low < high; low++, high--) {
             uint8_t byte = element[low];
             element[low] = element[high];

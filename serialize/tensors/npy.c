@@ -10,9 +10,10 @@
 enum { MAGIC_SIZE = sizeof NPY_MAGIC - 1, VERSION_SIZE = 2, LATEST_VERSION = 3, NPY_ALIGNMENT = 64 };
 
 static const char *const type_codes[DTYPE_END] = {
-    [TJ_FLOAT16] = "f2", [TJ_FLOAT32] = "f4", [TJ_FLOAT64] = "f8", [TJ_BOOL] = "b1",
-    [TJ_INT8] = "i1",    [TJ_INT16] = "i2",   [TJ_INT32] = "i4",   [TJ_INT64] = "i8",
-    [TJ_UINT8] = "u1",   [TJ_UINT16] = "u2",  [TJ_UINT32] = "u4",  [TJ_UINT64] = "u8",
+    [TJ_FLOAT16] = "f2",   [TJ_FLOAT32] = "f4",     [TJ_FLOAT64] = "f8", [TJ_BOOL] = "b1",
+    [TJ_INT8] = "i1",      [TJ_INT16] = "i2",       [TJ_INT32] = "i4",   [TJ_INT64] = "i8",
+    [TJ_UINT8] = "u1",     [TJ_UINT16] = "u2",      [TJ_UINT32] = "u4",  [TJ_UINT64] = "u8",
+    [TJ_COMPLEX64] = "c8", [TJ_COMPLEX128] = "c16",
 };
 
 typedef struct Header {
@@ -38,7 +39,7 @@ static bool parse_quoted(Scanner *scanner, Span *content) {
 static const char *what_type_holds(char letter) {
     switch (letter) {
     case 'O': return "pickled Python objects";
-    case 'c': return "complex numbers";
+    case 'c': return "wider complex numbers";
     case 'U':
     case 'S': return "strings";
     case 'M':

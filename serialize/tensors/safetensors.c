@@ -26,6 +26,7 @@ static const char *const dtype_names[DTYPE_END] = {
     [TJ_FLOAT32] = "F32",
     [TJ_FLOAT16] = "F16",
     [TJ_BFLOAT16] = "BF16",
+    [TJ_COMPLEX64] = "C64",
     [TJ_INT64] = "I64",
     [TJ_INT32] = "I32",
     [TJ_INT16] = "I16",

@@ -144,11 +144,11 @@ static void parse_listed(Scanner *scanner, Array *array) {
     size_t size = tj_dtype_size(array->dtype);
     int64_t count = 0;
     for (; scan_item(scanner, count, ']') && count <= array->count; count++) {
-        uint64_t surplus;
+        uint64_t surplus[2];
         if (scan_peek(scanner) == '[')
             scan_fail(scanner, scanner->at, "elements are listed flat, row by row");
         element_parse(scanner, array->dtype,
-                      count < array->count ? (char *)array->data + count * size : (char *)&surplus);
+                      count < array->count ? (char *)array->data + count * size : (char *)surplus);
     }
     if (count != array->count)
         scan_fail(scanner, start, "%s has %" PRId64 " elements, but the list has %s", array_label(array).text,
@@ -167,10 +167,10 @@ static void parse_encoded(Scanner *scanner, Array *array) {
 
 static void parse_repeated(Scanner *scanner, Array *array) {
     size_t size = tj_dtype_size(array->dtype);
-    uint64_t element;
-    if (!element_parse(scanner, array->dtype, &element)) return;
+    uint64_t element[2];
+    if (!element_parse(scanner, array->dtype, element)) return;
     for (int64_t i = 0; i < array->count; i++)
-        memcpy((char *)array->data + i * size, &element, size);
+        memcpy((char *)array->data + i * size, element, size);
 }
 
 Array *array_parse(LiteralParser *parser, const Type *type) {

@@ -84,7 +84,20 @@ static void print_float(Text *text, tj_dtype dtype, uint64_t bits) {
         print_finite(text, dtype, bits);
 }
 
+/* As (real, imaginary). */
+static void print_complex(Text *text, tj_dtype part, const char *element) {
+    for (int i = 0; i < 2; i++) {
+        text_put(text, i ? ", " : "(");
+        element_print(text, part, element + i * tj_dtype_size(part));
+    }
+    text_put(text, ")");
+}
+
 void element_print(Text *text, tj_dtype dtype, const void *element) {
+    if (dtype_is(dtype, DTYPE_COMPLEX)) {
+        print_complex(text, dtype_of_parts(dtype), element);
+        return;
+    }
     int size = (int)tj_dtype_size(dtype), unused_bits = 64 - 8 * size;
     uint64_t bits = read_little_endian(element, size);
     if (dtype_is(dtype, DTYPE_FLOAT))
@@ -152,7 +165,13 @@ static bool word_to_bits(Env *env, Span word, tj_dtype dtype, uint64_t *bits) {
     return value >= -highest - 1 && value <= highest;
 }
 
+static bool parse_complex(Scanner *scanner, tj_dtype part, char *element) {
+    return scan_mark(scanner, '(') && element_parse(scanner, part, element) && scan_mark(scanner, ',') &&
+           element_parse(scanner, part, element + tj_dtype_size(part)) && scan_mark(scanner, ')');
+}
+
 bool element_parse(Scanner *scanner, tj_dtype dtype, void *element) {
+    if (dtype_is(dtype, DTYPE_COMPLEX)) return parse_complex(scanner, dtype_of_parts(dtype), element);
     Span word = scan_word(scanner, "+-.");
     uint64_t bits = 0;
     if (word.length == 0) return scan_expected(scanner, "a number");

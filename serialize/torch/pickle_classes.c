@@ -51,7 +51,7 @@ static bool read_extents(const Pickled *tuple, int rank, int64_t *extents) {
     return true;
 }
 
-/* (storage, offset, shape, strides, [requires_grad, hooks, [dtype]]) */
+/* (storage, offset, shape, strides, [requires_grad, hooks, [dtype], [flags]]) */
 static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
     const Pickled *storage = item_of(arguments, 0, PICKLED_STORAGE),
                   *offset = item_of(arguments, 1, PICKLED_INT);
@@ -61,6 +61,10 @@ static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
     PickledTensor tensor = {storage->text, dtype ? torch_dtype_named(last_name(dtype)) : storage->dtype,
                             shape->items.count, offset->integer};
     if (dtype && !tensor.dtype) return refuse_dtype(arena, dtype);
+    const Pickled *flags = arguments->items.at[arguments->items.count - 1];
+    if (pickled_get(flags, "conj") || pickled_get(flags, "neg"))
+        return env_fail_null(arena->env, TJ_ERROR_UNSUPPORTED,
+                             "a tensor is a lazily conjugated or negated view; save its clone");
     if (tensor.rank > TJ_MAX_RANK)
         return env_fail_null(arena->env, TJ_ERROR_LIMIT, "a tensor has %d axes; the limit is %d", tensor.rank,
                              TJ_MAX_RANK);

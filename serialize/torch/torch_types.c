@@ -18,6 +18,8 @@ static const struct {
     {TJ_FLOAT16, 5, "half", "HalfStorage"},
     {TJ_FLOAT32, 6, "float", "FloatStorage"},
     {TJ_FLOAT64, 7, "double", "DoubleStorage"},
+    {TJ_COMPLEX64, 9, "cfloat", "ComplexFloatStorage"},
+    {TJ_COMPLEX128, 10, "cdouble", "ComplexDoubleStorage"},
     {TJ_BOOL, 11, "bool", "BoolStorage"},
     {TJ_BFLOAT16, 15, "bfloat16", "BFloat16Storage"},
     {TJ_FLOAT8_E5M2, 23, "float8_e5m2", "Float8_e5m2Storage"},

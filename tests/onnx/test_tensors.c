@@ -52,7 +52,7 @@ static void a_wrong_tensor_is_refused(void **state) {
 static void every_dtype_is_written_and_read_back(void **state) {
     Env *env = *state;
     TestPath path = scratch_path("tensor.pb");
-    for (int dtype = TJ_FLOAT32; dtype < DTYPE_END; dtype++) {
+    for (int dtype = TJ_FLOAT32; dtype < TJ_COMPLEX64; dtype++) {
         Array *written = array_new(env, dtype, 2, (const int64_t[]){1, 5});
         for (size_t i = 0; i < array_bytes(written); i++)
             ((uint8_t *)written->data)[i] = (uint8_t)(i * 37 %

@@ -116,7 +116,7 @@ static int check_case(Env *env, const OpCase *op_case) {
 
 static bool has_float(Value *const *values, int count) {
     for (int i = 0; i < count; i++)
-        if (dtype_is(dtype_of(values[i]), DTYPE_FLOAT)) return true;
+        if (dtype_is(dtype_of(values[i]), DTYPE_DIFFERENTIABLE)) return true;
     return false;
 }
 

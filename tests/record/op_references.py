@@ -368,6 +368,7 @@ WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
         "softplus": lambda x: F.softplus(x, threshold=50),
         "linear": F.linear,
         "@branch": lambda x, w, flag: (x * w, w) if flag else (x.sin(), w.cos().detach()),
+        "@complex_round_trip": lambda x, flag: x.sin() if flag else x,
         "@branch_shapes": lambda x, flag: torch.sin(torch.cat([x, x * x]) if flag else x[1:]),
         "@recurrence": recurrence,
         "@sliced_rows": lambda x: (x[None] * x.T[:, :, None]).sum(2) / max(x.shape[1], 1),

@@ -90,7 +90,8 @@ static void npy_headers_from_other_writers(void **state) {
          "2^40"},
         {"{'descr': '|O', 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED,
          "pickled Python objects"},
-        {"{'descr': '<c8', 'fortran_order': False, 'shape': ()}", 8, TJ_ERROR_UNSUPPORTED, "complex numbers"},
+        {"{'descr': '<c32', 'fortran_order': False, 'shape': ()}", 32, TJ_ERROR_UNSUPPORTED,
+         "complex numbers"},
         {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", 4, TJ_ERROR_UNSUPPORTED,
          "records"},
     };
@@ -179,7 +180,7 @@ static void safetensors_headers_from_other_writers(void **state) {
         {"{" BYTES("\\ud83d", 1, 0, 1) "}", 1, TJ_ERROR_FORMAT, "not a string of characters"},
         {"{" BYTES("\\ud83d\\ude00\\u00e9\\/", 1, 0, 1) "," BYTES("\xf0\x9f\x98\x80\xc3\xa9/", 1, 1, 2) "}",
          2, TJ_ERROR_FORMAT, "two weights are named"},
-        {"{\"a\":{\"dtype\":\"C64\"}}", 0, TJ_ERROR_UNSUPPORTED, "\"a\": dtype C64"},
+        {"{\"a\":{\"dtype\":\"F4\"}}", 0, TJ_ERROR_UNSUPPORTED, "\"a\": dtype F4"},
         {"{\"a\"}", 0, TJ_ERROR_FORMAT, "out of place"},
         {"{\"a\":[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", 0, TJ_ERROR_LIMIT, "32 deep"},
     };

@@ -240,7 +240,7 @@ static void dlpack_tensors_are_borrowed_or_gathered(void **state) {
 
     managed.dl_tensor.strides = (int64_t[]){-1, 2};
     assert_tensor(c, tj_from_dlpack(c, &managed), 1, 3, 5, 0, 2, 4);
-    managed.dl_tensor.dtype.code = kDLComplex;
+    managed.dl_tensor.dtype.code = kDLOpaqueHandle;
     assert_call_refused(c, tj_from_dlpack(c, &managed), TJ_ERROR_UNSUPPORTED, "no dtype");
     assert_int_equal(deletions, 3);
 }

@@ -34,6 +34,7 @@ struct tj_context {
 
     AutocastScopes autocast;
     OpScope *op_scope;
+    const char *named_op; /* from context_name_op */
     Recording *recording;
     int callback_depth;
     uint64_t tensor_count;
@@ -76,6 +77,8 @@ enum { MAX_VIEW_DEPTH = 256 };
 
 /* A view with this op shows its base as it is. */
 #define OP_IDENTITY OP_COUNT
+/* A view with this op shows the conjugates of its complex base. */
+#define OP_CONJUGATE ((Op)(OP_COUNT + 1))
 
 typedef enum TensorKind {
     TENSOR_DATA,     /* an array, or only a type */
@@ -146,6 +149,10 @@ tj_tensor *view_new(tj_tensor *base, Op op, const Type *type);
 /* What a view shows of this value of its base. */
 Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base);
 Value *view_value(tj_context *context, tj_tensor *view);
+/* tensor_value for the base of a view, which may be complex whatever the op takes. */
+Value *value_of_base(tj_context *context, tj_tensor *base);
+/* Fails unless the running op may read a complex tensor. */
+bool check_op_takes_complex(tj_context *context);
 /* Gives new references, or leaves them NULL if a tensor that the op read has only a shape. */
 bool op_scope_compute(OpScope *scope, Values values, Array **results);
 

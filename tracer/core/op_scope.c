@@ -79,9 +79,14 @@ static Value *root_value(tj_context *context, tj_tensor *root) {
     return graph_add_input(scope->b->graph, PORT_ARGUMENT, NULL, &root->type);
 }
 
+Value *value_of_base(tj_context *context, tj_tensor *base) {
+    if (!tensor_check(context, base)) return NULL;
+    return base->kind == TENSOR_VIEW ? view_value(context, base) : root_value(context, base);
+}
+
 Value *tensor_value(tj_context *context, tj_tensor *tensor) {
-    if (!tensor_check(context, tensor)) return NULL;
-    return tensor->kind == TENSOR_VIEW ? view_value(context, tensor) : root_value(context, tensor);
+    bool is_complex = tensor && dtype_is(tensor->type.dtype, DTYPE_COMPLEX);
+    return !is_complex || check_op_takes_complex(context) ? value_of_base(context, tensor) : NULL;
 }
 
 /* ---- Computing */
@@ -150,7 +155,7 @@ static Array *view_array(tj_tensor *view) {
     OpScope scope;
     Array *array = NULL;
     if (op_scope_begin(&scope, context, NULL, "view")) {
-        op_scope_compute(&scope, VALUES(tensor_value(context, view)), &array);
+        op_scope_compute(&scope, VALUES(view_value(context, view)), &array);
         op_scope_end(&scope, NULL);
     }
     context->recording = recording;

@@ -4,7 +4,8 @@
 enum { MAX_LIST_ITEMS = 1 << 20 };
 
 static tj_dtype joined(tj_dtype a, tj_dtype b) {
-    bool computable = dtype_is(a, DTYPE_COMPUTABLE) && dtype_is(b, DTYPE_COMPUTABLE);
+    bool computable =
+        dtype_is(a, DTYPE_COMPUTABLE | DTYPE_COMPLEX) && dtype_is(b, DTYPE_COMPUTABLE | DTYPE_COMPLEX);
     return computable ? dtype_promote(a, b) : !a || dtype_is(b, DTYPE_STORAGE) ? b : a;
 }
 
@@ -24,10 +25,12 @@ void promotion_add_operand(Promotion *promotion, tj_operand operand) {
 }
 
 static int dtype_kind(tj_dtype dtype) {
+    if (dtype_is(dtype, DTYPE_COMPLEX)) return 4;
     return !dtype ? 0 : dtype == TJ_BOOL ? 1 : dtype_is(dtype, DTYPE_INTEGER) ? 2 : 3;
 }
 
 static tj_dtype outranking(tj_dtype higher, tj_dtype lower) {
+    if (dtype_is(higher, DTYPE_FLOAT) && dtype_is(lower, DTYPE_COMPLEX)) return dtype_with_parts(higher);
     return dtype_kind(lower) > dtype_kind(higher) ? lower : higher;
 }
 

@@ -107,6 +107,16 @@ static void bitcast_strides(Arena *arena, const Layout *base, Layout *layout) {
     layout->offset = dim_div(arena, dim_scale(arena, base->offset, from), dim_const(to));
 }
 
+/* Between complex numbers and their pairs, whose axis is the last and has a stride of one. */
+static void pair_strides(Arena *arena, const Layout *base, Layout *layout) {
+    bool splits = layout->type.rank > base->type.rank;
+    Dim (*convert)(Arena *, Dim, Dim) = splits ? dim_mul : dim_div;
+    for (int axis = 0; axis < layout->type.rank; axis++)
+        layout->strides[axis] =
+            axis < base->type.rank ? convert(arena, base->strides[axis], dim_const(2)) : dim_const(1);
+    layout->offset = convert(arena, base->offset, dim_const(2));
+}
+
 static int count_wide_axes(const Type *type) {
     int count = 0;
     for (int axis = 0; axis < type->rank; axis++)
@@ -133,6 +143,8 @@ static Layout layout_of(Arena *arena, const tj_tensor *tensor) {
     case OP_RESHAPE: reshape_strides(arena, &base, attrs->axes, &layout); break;
     case OP_BROADCAST: broadcast_strides(arena, &base, &layout); break;
     case OP_SLICE: slice_strides(arena, &base, attrs, &layout); break;
+    case OP_AS_REAL:
+    case OP_AS_COMPLEX: pair_strides(arena, &base, &layout); break;
     case OP_BITCAST: bitcast_strides(arena, &base, &layout); break;
     case OP_TRANSPOSE:
         for (int axis = 0; axis <= last; axis++)

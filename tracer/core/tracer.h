@@ -89,6 +89,10 @@ tj_tensor *op_scope_end(OpScope *scope, tj_tensor *result);
 /* op_scope_end on tensor_from_value. */
 tj_tensor *op_scope_result(OpScope *scope, Value *value);
 
+/* A front end whose op takes several scopes names it meanwhile, since the name decides whether it may read
+ * complex tensors. Returns the name to restore. */
+const char *context_name_op(tj_context *context, const char *name);
+
 /* ---- Inside an op scope or a recording */
 
 /* It appends to the current block. Set its `origin` for the nodes that follow. */
@@ -100,8 +104,9 @@ Value *tensor_value(tj_context *context, tj_tensor *tensor);
 tj_tensor *tensor_from_value(tj_context *context, Value *value);
 tj_tensor *tensors_from_values(tj_context *context, Values values);
 
-/* `op` is transpose, slice, broadcast, detach, an unfold of one axis, a bitcast to any size, or a reshape.
- * One that only adds or removes axes of extent 1 lists them in `axes`, so that the others keep their strides.
+/* `op` is as_real, as_complex, transpose, slice, broadcast, detach, an unfold of one axis, a bitcast to
+ * any size, or a reshape. One that only adds or removes axes of extent 1 lists them in `axes`, so that the
+ * others keep their strides.
  */
 tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs *attrs);
 /* Writes in place, through views. The value is cast and broadcast to the tensor's type. Where elements of the
@@ -122,7 +127,7 @@ int64_t tracer_fix_dim(tj_context *context, Dim dim);
 Array *tracer_fix_value(tj_context *context, Value *value);
 
 /* PyTorch's promotion: tensors with axes outrank scalar tensors, which outrank numbers, unless those are of a
- * higher kind (bool, integer, float). Start with all zeros. */
+ * higher kind (bool, integer, float, complex). Start with all zeros. */
 typedef struct Promotion {
     tj_dtype tensors, scalars, numbers;
 } Promotion;

@@ -1,6 +1,7 @@
 /* Making views, and reading through them. */
 #include "tracer/core/views.h"
 
+#include "ir/complex.h"
 #include "ir/library/bits.h"
 #include "support/integers.h"
 #include "tracer/core/objects.h"
@@ -20,7 +21,10 @@ static Value *strided_places(Builder *b, const Attrs *attrs) {
 
 Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base) {
     if (op == OP_IDENTITY) return base;
+    if (op == OP_CONJUGATE) return build_conjugate(b, base);
     switch (op) {
+    case OP_AS_REAL: return build_as_pairs(b, base);
+    case OP_AS_COMPLEX: return build_as_complex(b, base);
     case OP_RESHAPE: return build_reshape(b, base, attrs->shape);
     case OP_BITCAST: return build_reinterpreted(b, base, attrs->dtype);
     case OP_TAKE: return build_take(b, base, strided_places(b, attrs), 0);
@@ -37,7 +41,7 @@ static void remember_read(tj_tensor *view, Value *base_value, Value *value) {
 
 /* Views that were made before their root was detached keep their history until the next write. */
 static Value *base_value_for(tj_context *context, const tj_tensor *view) {
-    Value *value = tensor_value(context, view->base);
+    Value *value = value_of_base(context, view->base);
     const tj_tensor *root = view->base;
     bool is_older = view->serial < root->severed_before && view->serial != root->severed_by;
     return value && value == root->severed && is_older ? value->node->inputs[0] : value;
@@ -74,7 +78,7 @@ tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs 
     Arena *arena = context->recording ? &context->recording->arena : &view->arena;
     if (!attrs_substitute(arena, attrs, NULL, NULL, &view->attrs)) return NULL;
     remember_read(view, base_value, value);
-    if (op == OP_DETACH && context->recording && dtype_is(view->type.dtype, DTYPE_FLOAT))
+    if (op == OP_DETACH && context->recording && dtype_is(view->type.dtype, DTYPE_DIFFERENTIABLE))
         start_history(view, value);
     return view;
 }
@@ -184,6 +188,11 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
         empty |= !shape.at[axis];
     }
     if (offset < 0) build_fail(b, "the offset is negative");
+    if (tensor_is_conjugated(x) ||
+        dtype_is(x->type.dtype, DTYPE_COMPLEX) != dtype_is(gradient_base(x)->type.dtype, DTYPE_COMPLEX))
+        env_fail(
+            &context->env, TJ_ERROR_UNSUPPORTED,
+            "the storage under a view of complex numbers or their parts is not supported: clone the view");
     tj_tensor *storage = builder_ok(b) ? storage_of(x, &start) : NULL;
     if (!storage) return NULL;
     bool inside = empty || (offset >= start && last - start < MAX_ELEMENTS &&
@@ -199,9 +208,16 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
         .starts = DIMS(dim_const(offset - start)), .shape = type_dims(&layout.type), .strides = strides};
     tj_tensor *view = tensor_view(context, storage, OP_TAKE, &attrs);
     tensor_set_layout(view, &layout);
-    if (view && context->recording && dtype_is(x->type.dtype, DTYPE_FLOAT) && !shows_all_of_base(x))
+    if (view && context->recording && dtype_is(x->type.dtype, DTYPE_DIFFERENTIABLE) && !shows_all_of_base(x))
         confine_gradient(view, x, start);
     return view;
+}
+
+bool tensor_is_conjugated(const tj_tensor *x) {
+    bool conjugated = false;
+    for (; x && x->base && dtype_is(x->type.dtype, DTYPE_COMPLEX); x = x->base)
+        conjugated ^= x->op == OP_CONJUGATE;
+    return conjugated;
 }
 
 bool tensor_sever(tj_tensor *x) {
@@ -222,7 +238,7 @@ bool tensor_sever(tj_tensor *x) {
 
 bool tensor_may_have_gradient(tj_tensor *x) {
     tj_context *context = x->context;
-    if (!context->recording || !dtype_is(x->type.dtype, DTYPE_FLOAT)) return false;
+    if (!context->recording || !dtype_is(x->type.dtype, DTYPE_DIFFERENTIABLE)) return false;
     const Value *value = tensor_value(context, x);
     while (value && value->node && op_is(value->node->op, OP_MOVEMENT) && value->node->input_count == 1)
         value = value->node->inputs[0];

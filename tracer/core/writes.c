@@ -1,5 +1,6 @@
 /* Writing in place. A write through a view becomes a new value of the view's base, and so on up to the root.
  */
+#include "ir/complex.h"
 #include "ir/library/bits.h"
 #include "runtime/interpreter/interpreter.h"
 #include "tracer/core/objects.h"
@@ -18,9 +19,12 @@ static bool broadcast_stretches(const tj_tensor *view) {
 static Value *written_base(tj_context *context, tj_tensor *view, Value *value) {
     Builder *b = tracer_builder(context);
     int64_t inverse[TJ_MAX_RANK];
+    if (view->op == OP_CONJUGATE) return build_conjugate(b, value);
     switch (view->op) {
+    case OP_AS_REAL: return build_as_complex(b, value);
+    case OP_AS_COMPLEX: return build_as_pairs(b, value);
     case OP_SLICE:
-        return build(b, OP_SLICE_UPDATE, VALUES(tensor_value(context, view->base), value),
+        return build(b, OP_SLICE_UPDATE, VALUES(value_of_base(context, view->base), value),
                      &(Attrs){.starts = view->attrs.starts, .strides = view->attrs.strides});
     case OP_TRANSPOSE:
         for (int axis = 0; axis < view->type.rank; axis++)
@@ -39,7 +43,12 @@ static bool hides_gradient(const tj_tensor *view) {
     return view->op == OP_DETACH || view->op == OP_BITCAST;
 }
 
-/* The way from a view up to the root, or to the first view that hides gradients. */
+/* Whether the view shows other numbers than its base holds. */
+static bool converts_elements(const tj_tensor *view) {
+    return view->op == OP_AS_REAL || view->op == OP_AS_COMPLEX || view->op == OP_CONJUGATE;
+}
+
+/* The way from a view up to the root, or to the first view that hides gradients or converts elements. */
 typedef struct Ascent {
     tj_tensor *highest_gather; /* the last view on it that no op undoes, or NULL */
     bool expands, has_free_strides;
@@ -47,7 +56,8 @@ typedef struct Ascent {
 
 static Ascent survey_ascent(tj_tensor *view) {
     Ascent ascent = {0};
-    for (; view->kind == TENSOR_VIEW && !hides_gradient(view); view = view->base) {
+    for (; view->kind == TENSOR_VIEW && !hides_gradient(view) && !converts_elements(view);
+         view = view->base) {
         bool expands = view->op == OP_BROADCAST && broadcast_stretches(view);
         if (expands || view->op == OP_UNFOLD || view->op == OP_TAKE) ascent.highest_gather = view;
         ascent.expands |= expands;
@@ -76,7 +86,7 @@ static Value *places_in(Builder *b, const tj_tensor *above, const tj_tensor *vie
 
 static Value *scattered_into(tj_context *context, tj_tensor *above, const tj_tensor *view, Value *value) {
     Builder *b = tracer_builder(context);
-    Value *old = build_flatten(b, tensor_value(context, above));
+    Value *old = build_flatten(b, value_of_base(context, above));
     Value *places = build_flatten(b, places_in(b, above, view));
     Value *all = build(b, OP_SCATTER, VALUES(old, places, build_flatten(b, value)), NULL);
     return build_reshape(b, all, type_dims(&above->type));
@@ -116,7 +126,7 @@ static void climb_one(tj_context *context, Writing *writing) {
 
 static bool can_have_gradient(const Recording *recording, const Value *value) {
     bool is_input = !value->node && value->block == recording->b.graph->body;
-    return holds_floats(value) && !made_by(value, OP_CONSTANT) && !made_by(value, OP_DETACH) &&
+    return is_differentiable_value(value) && !made_by(value, OP_CONSTANT) && !made_by(value, OP_DETACH) &&
            !(is_input && recording->b.graph->inputs.at[value->index].kind == PORT_BUFFER);
 }
 

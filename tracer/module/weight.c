@@ -80,7 +80,7 @@ static bool read_weight_type(tj_module *module, tj_list shape, const tj_weight_o
     *type = type_of_shape(options->dtype ? options->dtype : module->options.dtype, extents.count, extents.at);
     bool drawn = options->init.kind == TJ_INIT_UNIFORM || options->init.kind == TJ_INIT_NORMAL;
     if ((unsigned)options->init.kind > TJ_INIT_NORMAL ||
-        !dtype_is(type->dtype, drawn ? DTYPE_FLOAT : DTYPE_COMPUTABLE))
+        !dtype_is(type->dtype, drawn ? DTYPE_FLOAT : DTYPE_COMPUTABLE | DTYPE_COMPLEX))
         return env_fail(&context->env, TJ_ERROR_ARGUMENT, "a weight of %s cannot start that way",
                         tj_dtype_name(type->dtype));
     return true;

@@ -36,7 +36,8 @@ tj_tensor *tj_placeholder_at(const char *place, tj_context *context, tj_dtype dt
     BEGIN_OP_OR_RETURN(scope, b, context, place, "placeholder");
     Ints extents = list_ints(context, shape);
     int64_t count;
-    if (!check_dtype(b, dtype) || !shape_count(&context->env, extents.count, extents.at, &count))
+    if (!check_dtype(b, dtype) || !check_room_for_parts(&context->env, dtype, extents.count) ||
+        !shape_count(&context->env, extents.count, extents.at, &count))
         return op_scope_end(&scope, NULL);
     Type type = type_of_shape(dtype, extents.count, extents.at);
     return op_scope_end(&scope, tensor_placeholder(context, &type));

@@ -3,6 +3,7 @@
 
 #include "ir/library/activations.h"
 #include "ir/library/arithmetic.h"
+#include "ir/library/complex.h"
 #include "ir/ops/formula.h"
 #include "tracer/core/autocast.h"
 #include "tracer/ops/table.h"
@@ -68,6 +69,8 @@ static const Unary unary_ops[] = {
     {"asinh", DOMAIN_FLOAT, OP_ASINH},
     {"acosh", DOMAIN_FLOAT, OP_ACOSH},
     {"atanh", DOMAIN_FLOAT, OP_ATANH},
+    {"angle", DOMAIN_FLOAT, OP_ATAN2, build_angle},
+    {"sgn", DOMAIN_SAME, OP_SIGN, build_direction},
     {"isnan", DOMAIN_FLOAT, OP_NOT_EQUAL, build_is_nan},
     {"isinf", DOMAIN_FLOAT, OP_EQUAL, build_is_infinite},
     {"isfinite", DOMAIN_FLOAT, OP_LESS, build_is_finite},

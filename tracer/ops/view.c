@@ -1,6 +1,7 @@
 /* Views: other shapes, orders and parts of a tensor, through which writes reach it. */
 #include "support/integers.h"
 #include "tracer/core/objects.h"
+#include "tracer/ops/table.h"
 
 #include <tracejit/ops.h>
 
@@ -31,6 +32,21 @@ static tj_tensor *reshaped(tj_tensor *x, Dims shape) {
 tj_tensor *tj_detach_at(const char *place, tj_tensor *x) {
     BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, "detach");
     return op_scope_end(&scope, tensor_view(x->context, x, OP_DETACH, NULL));
+}
+
+tj_tensor *tj_complex_view_at(const char *place, const char *op, tj_tensor *x) {
+    static const struct ComplexView {
+        const char *name;
+        Op op;
+    } views[] = {{"view_as_real", OP_AS_REAL}, {"view_as_complex", OP_AS_COMPLEX}, {"conj", OP_CONJUGATE}};
+    BEGIN_OP_OR_RETURN(scope, b, tj_context_of(x), place, op);
+    const struct ComplexView *row = FIND_ROW(b, views, op);
+    if (!row) return op_scope_end(&scope, NULL);
+    bool is_complex = dtype_is(tj_dtype_of(x), DTYPE_COMPLEX);
+    if (row->op == OP_AS_REAL && !is_complex)
+        build_fail(b, "%s is not complex", type_label(tensor_type(x)).text);
+    Op shown = row->op == OP_CONJUGATE && !is_complex ? OP_IDENTITY : row->op;
+    return op_scope_end(&scope, tensor_view(x->context, x, shown, NULL));
 }
 
 /* ---- Shapes */

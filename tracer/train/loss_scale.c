@@ -2,6 +2,7 @@
  * from a large number rather than from 1, and the gradients are divided by it once they are float32. */
 #include "tracer/train/trainer.h"
 
+#include "ir/complex.h"
 #include "ir/ops/formula.h"
 
 #include <math.h>
@@ -54,7 +55,7 @@ Value *record_loss_seed(tj_trainer *trainer, const Value *loss) {
 
 Value *record_unscaling(tj_trainer *trainer, Value *gradient, Value *seed) {
     Builder *b = tracer_builder(trainer->context);
-    gradient = build_widened(b, gradient);
+    gradient = build_widened(b, build_as_pairs(b, gradient));
     if (!seed) return gradient;
     Value *scale = build_cast(b, build_reshape(b, seed, (Dims){0}), dtype_of(gradient));
     return build_mul(b, gradient, build_from(b, OP_DIV, 1, scale));

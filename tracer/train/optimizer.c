@@ -1,4 +1,5 @@
 /* The optimizers and gradient clipping, as nodes of a training step. */
+#include "ir/complex.h"
 #include "ir/library/optimizers.h"
 #include "tracer/train/trainer.h"
 
@@ -9,7 +10,7 @@ const char *optimizer_name(const tj_trainer_options *options) {
 }
 
 tj_tensor *trainer_buffer(tj_trainer *trainer, const Trained *parameter, const char *kind) {
-    const Type *type = &parameter->weight->type;
+    const Type pairs = type_as_pairs(&parameter->weight->type), *type = &pairs;
     int64_t shape[TJ_MAX_RANK];
     type_shape(type, 0, shape);
     return tj_buffer_at(NULL, tj_child(trainer->state, "%s", parameter->name), kind,
@@ -54,6 +55,7 @@ typedef struct Update {
 
 static void commit(const Update *u, tj_tensor *tensor, Value *value) {
     tj_context *context = u->trainer->context;
+    if (dtype_is(tj_dtype_of(tensor), DTYPE_COMPLEX)) value = build_as_complex(u->b, value);
     if (u->goes_ahead)
         value = build_select(u->b, u->goes_ahead, build_cast(u->b, value, tensor_type(tensor)->dtype),
                              tensor_value(context, tensor));
@@ -120,7 +122,7 @@ static void count_update(Update *u, const Trained *parameter) {
 static Value *precise_weight(const Update *u, const Trained *parameter, tj_tensor *master) {
     Builder *b = u->b;
     Value *weight = tensor_value(u->trainer->context, parameter->weight);
-    if (!master) return weight;
+    if (!master) return build_as_pairs(b, weight);
     Value *precise = tensor_value(u->trainer->context, master);
     Value *is_current = build_binary(b, OP_EQUAL, build_cast(b, precise, dtype_of(weight)), weight);
     return build_select(b, is_current, precise, build_cast(b, weight, dtype_of(precise)));

@@ -116,6 +116,10 @@ bool sum_gradients_over_ranks(tj_trainer *trainer) {
 
 /* ---- The start */
 
+static tj_tensor *as_reals(tj_tensor *weight) {
+    return dtype_is(weight->type.dtype, DTYPE_COMPLEX) ? tj_view_as_real(weight) : weight;
+}
+
 /* Adding -0.0 changes no number, so a sum is a broadcast. */
 static void take_weights_of_first_rank(tj_trainer *trainer) {
     tj_context *context = trainer->context;
@@ -125,15 +129,15 @@ static void take_weights_of_first_rank(tj_trainer *trainer) {
     ArrayVec queue = {0};
     tj_scope scope = tj_scope_begin(context);
     for (int i = 0; i < inventory.weights.count && context_ok(context); i++) {
-        tj_tensor *weight = inventory.weights.at[i].weight;
-        if (inventory.weights.at[i].alias || !dtype_is(weight->type.dtype, DTYPE_FLOAT)) continue;
+        tj_tensor *weight = as_reals(inventory.weights.at[i].weight);
+        if (inventory.weights.at[i].alias || !dtype_is(tj_dtype_of(weight), DTYPE_FLOAT)) continue;
         tj_tensor *share = trainer->options.rank ? tj_full_like_at(NULL, weight, TJ_OPERAND(-0.0)) : weight;
         shares[i] = tj_cast_at(NULL, share, dtype_widened(weight->type.dtype));
         queue_sum(&scratch, &queue, shares[i]);
     }
     bool summed = sum_over_ranks(trainer, &scratch, queue);
     for (int i = 0; summed && i < inventory.weights.count; i++)
-        if (shares[i]) tj_assign_at(NULL, inventory.weights.at[i].weight, TJ_OPERAND(shares[i]));
+        if (shares[i]) tj_assign_at(NULL, as_reals(inventory.weights.at[i].weight), TJ_OPERAND(shares[i]));
     tj_scope_end(scope, NULL);
 }
 

@@ -29,7 +29,8 @@ static TrainedVec parameters_in_use(tj_trainer *trainer) {
     for (int i = 0; i < inventory.weights.count; i++) {
         const NamedWeight *item = &inventory.weights.at[i];
         Value *port = map_get_pointer(&port_of, item->weight);
-        if (port && !item->alias && trained_set_has(&trainer->trained, item->weight) && holds_floats(port))
+        if (port && !item->alias && trained_set_has(&trainer->trained, item->weight) &&
+            is_differentiable_value(port))
             VEC_PUSH(arena, &parameters, (Trained){item->name, item->weight, port});
     }
     return parameters;

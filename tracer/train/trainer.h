@@ -80,7 +80,7 @@ void record_update(tj_trainer *trainer, TrainedVec parameters, Value *learning_r
 bool settle_loss_scaling(Env *env, tj_trainer_options *options);
 /* What the backward pass starts from: NULL, for 1, without loss scaling. */
 Value *record_loss_seed(tj_trainer *trainer, const Value *loss);
-/* The gradient of the loss itself, in float32 at least. */
+/* The gradient of the loss itself, in float32 at least. Optimizers see a complex parameter as its pairs. */
 Value *record_unscaling(tj_trainer *trainer, Value *gradient, Value *seed);
 /* Whether every gradient is finite, which also moves a dynamic scale. NULL without loss scaling. */
 Value *record_overflow_check(tj_trainer *trainer, TrainedVec parameters);

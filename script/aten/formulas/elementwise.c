@@ -20,7 +20,7 @@ static tj_dtype float_dtype(const Item *at, int count) {
 /* (x, y, alpha) */
 static Value *scaled_sum(Evaluation *eval, Builder *b, Op op, const Item *at) {
     tj_dtype dtype = operands_dtype(at, 2);
-    if (!require(b, at[2].kind != ITEM_FLOAT || dtype_is(dtype, DTYPE_FLOAT),
+    if (!require(b, at[2].kind != ITEM_FLOAT || dtype_is(dtype, DTYPE_FLOAT | DTYPE_COMPLEX),
                  "alpha must not be a float for %s", tj_dtype_name(dtype)))
         return NULL;
     WideValues x = as_wide_values(eval, op, at, 3, dtype);

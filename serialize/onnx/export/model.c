@@ -1,6 +1,7 @@
 /* The steps of an export, and the main graph's ports. */
 #include "serialize/onnx/export/emitter.h"
 
+#include "ir/complex.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
@@ -34,7 +35,8 @@ static bool run_built_in_passes(Graph *graph, const ExportOptions *options) {
 static bool prepare_graph(Graph *graph, const ExportOptions *options) {
     Env *env = graph_env(graph);
     PassOptions exact = {.exact = true};
-    if (!run_built_in_passes(graph, options)) return false;
+    /* ONNX has no operator on complex numbers. */
+    if (!graph_complex_to_pairs(graph) || !run_built_in_passes(graph, options)) return false;
     if (options->edit && (!options->edit(options->user, graph) || !graph_verify(env, graph))) return false;
     /* With the random state gone, two draws look alike, so nothing may merge nodes any more. */
     return release_random_state(graph) && eliminate_dead_code(graph, &exact) &&
@@ -82,9 +84,11 @@ static const char *put_weight(Emitter *emitter, const Weight *weight, bool as_in
     if (name) return name;
     const Array *data =
         weight->data ? weight->data : streamed_data(emitter->arena.env, weight, options->weights);
+    if (data) data = arena_adopt(&emitter->arena, array_as_pairs(emitter->arena.env, (Array *)data));
+    Type type = type_as_pairs(&weight->type);
     name = claim_tensor_name(emitter, weight->name);
-    VEC_PUSH(&emitter->arena, &emitter->initializers, (Initializer){name, weight->type.dtype, data});
-    if (as_input) describe(emitter, &emitter->scope->inputs, name, &weight->type);
+    VEC_PUSH(&emitter->arena, &emitter->initializers, (Initializer){name, type.dtype, data});
+    if (as_input) describe(emitter, &emitter->scope->inputs, name, &type);
     return remember(emitter, &weight, sizeof weight, name);
 }
 
@@ -103,7 +107,8 @@ static void put_inputs(Emitter *emitter, const Model *model, const Graph *graph,
         bool updated = ports_find(&graph->outputs, false, port.name) >= 0;
         if (!updated && values[i]->uses == 0) continue;
         const Weight *weight = model_weight(model, port.name);
-        if (weight && type_equal(&weight->type, type_of(values[i])))
+        Type type = weight ? type_as_pairs(&weight->type) : (Type){0};
+        if (type_equal(&type, type_of(values[i])))
             emitter->tensors[values[i]->id] =
                 put_weight(emitter, weight, updated || options->initializers_as_inputs, options);
         else

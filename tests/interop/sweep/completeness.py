@@ -39,7 +39,8 @@ def missing_entries(entries: Sequence[Entry]) -> list[str]:
     lines, needed = [], set()
     for front_end, (ops, calls) in texts.items():
         pattern = r"\.(\w+)|(\w+)\("
-        called = {name for call in calls for names in re.findall(pattern, call) for name in names}
+        spelled = [call.replace(".fft.", ".fft_") for call in calls]
+        called = {name for call in spelled for names in re.findall(pattern, call) for name in names}
         absent = {name for name in ops if name not in called and f"{name}_" not in called}
         needed |= absent
         if absent - exempt:

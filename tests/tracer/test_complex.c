@@ -1,0 +1,170 @@
+/* Complex tensors at ports, in weights and in files. The sweep holds their arithmetic against PyTorch. */
+#include "tests/tracer/custom_ops.h"
+#include "tests/tracer/fixture.h"
+
+#include <dlpack/dlpack.h>
+#include <math.h>
+#include <string.h>
+#include <tracejit/dlpack.h>
+
+/* From real and imaginary parts in turn. */
+#define complex_vector(context, ...) \
+    tj_clone(tj_view_as_complex(tj_reshape(vector(context, __VA_ARGS__), TJ_LIST(-1, 2))))
+#define assert_parts(context, z, ...) assert_tensor(context, tj_view_as_real(z), __VA_ARGS__)
+
+static tj_context *context_of(void **state) {
+    return ((Fixture *)*state)->context;
+}
+
+static void eager_code_computes_and_promotes(void **state) {
+    tj_context *c = context_of(state);
+    tj_tensor *z = tj_from_data(c, TJ_COMPLEX64, TJ_LIST(2), ((float[]){3, 4, 0, -2}));
+    assert_parts(c, tj_mul(z, z), -7, 24, -4, 0);
+    assert_parts(c, tj_div(25, tj_conj(z)), 3, 4, 0, -12.5);
+    assert_parts(c, tj_sqrt(z), 2, 1, 1, -1);
+    assert_tensor(c, tj_abs(z), 5, 2);
+    assert_tensor(c, tj_angle(z), atan2(4, 3), -M_PI_2);
+    assert_parts(c, tj_matmul(z, z), -11, 24);
+    assert_int_equal(tj_dtype_of(tj_add(z, tj_ones(c, TJ_FLOAT64, TJ_LIST(2)))), TJ_COMPLEX128);
+    assert_int_equal(tj_dtype_of(tj_add(z, tj_ones(c, TJ_FLOAT64, TJ_SCALAR))), TJ_COMPLEX64);
+    assert_int_equal(tj_dtype_of(tj_add(vector(c, 1), tj_ones(c, TJ_COMPLEX128, TJ_SCALAR))), TJ_COMPLEX64);
+
+    tj_assign(tj_select(tj_view_as_real(z), 1, 1), 9);
+    tj_assign(tj_select(tj_conj(z), 0, 0), complex_vector(c, 1, 2));
+    assert_parts(c, z, 1, -2, 0, 9);
+}
+
+static void other_ops_refuse_by_name(void **state) {
+    tj_context *c = context_of(state);
+    register_test_ops(c, NULL);
+    tj_tensor *z = complex_vector(c, 3, 4);
+    assert_call_refused(c, tj_relu(z), TJ_ERROR_UNSUPPORTED, "relu does not take complex tensors");
+    assert_call_refused(c, tj_mse_loss(z, z), TJ_ERROR_UNSUPPORTED, "mse_loss does not take complex tensors");
+    assert_call_refused(c, tj_custom("test.cube", z), TJ_ERROR_UNSUPPORTED, "does not take complex tensors");
+    assert_call_refused(c, tj_number(z), TJ_ERROR_ARGUMENT, "is not one number");
+    assert_call_refused(c, tj_view_as_complex(vector(c, 1, 2, 3)), TJ_ERROR_ARGUMENT, "extent 2");
+    assert_call_refused(c, tj_view_as_real(vector(c, 1, 2)), TJ_ERROR_ARGUMENT, "is not complex");
+    assert_call_refused(c, tj_zeros(c, TJ_COMPLEX64, TJ_LIST(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)),
+                        TJ_ERROR_LIMIT, "");
+    assert_tensor(c, tj_relu(tj_view_as_real(tj_neg(z))), 0, 0);
+
+    const char *text = "graph forward(%z: c64[2]) { %y = mul(%z, %z) return %y }";
+    assert_call_refused(c, tj_load_memory(c, text, strlen(text)), TJ_ERROR_FORMAT,
+                        "takes no complex operand");
+}
+
+/* Large enough to be a weight of the program only once it counts as pairs. */
+enum { TABLE_SIZE = 3000 };
+
+static tj_tensor *rotated(tj_module *m, tj_tensor *z) {
+    tj_tensor *turn = tj_parameter(m, "turn", TJ_LIST(1), .dtype = TJ_COMPLEX64);
+    tj_tensor *table =
+        tj_buffer(m, "table", TJ_LIST(TABLE_SIZE), .dtype = TJ_COMPLEX64, .init = TJ_CONSTANT(1));
+    tj_tensor *total = tj_buffer(m, "total", TJ_SCALAR, .dtype = TJ_COMPLEX64);
+    tj_assign(total, tj_add(total, tj_sum(z)));
+    return tj_add(tj_mul(tj_mul(z, turn), tj_mean(table)), complex_vector(tj_context_of(z), 0, 0.5));
+}
+
+static tj_function *rotation_by_i(Fixture *f) {
+    tj_tensor *example = tj_dynamic(complex_vector(f->context, 0, 0, 0, 0), 0, "n");
+    tj_function *function = tj_trace(f->module, rotated, example);
+    tj_assign(tj_weight(f->module, "turn"), complex_vector(f->context, 0, 1));
+    return function;
+}
+
+static void compiled_functions_have_complex_ports_and_state(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_function *compiled = tj_compile(rotation_by_i(f), .device = TJ_CPU, .verify = true);
+    assert_int_equal(tj_function_output(compiled, 0)->dtype, TJ_COMPLEX64);
+    assert_parts(c, tj_call(compiled, complex_vector(c, 1, 2, 3, 4)), -2, 1.5, -4, 3.5);
+    assert_parts(c, tj_call(compiled, complex_vector(c, 1, 0, 0, 1, 1, 1)), 0, 1.5, -1, 0.5, -1, 1.5);
+    assert_parts(c, tj_weight(f->module, "total"), 6, 8);
+    assert_call_refused(c, tj_call(compiled, tj_view_as_real(complex_vector(c, 1, 2))), TJ_ERROR_ARGUMENT,
+                        "c64");
+}
+
+/* Each is the seed times the conjugate of the other factor. */
+static void gradients_are_conjugate(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_function *gradient = tj_compile(tj_gradient(rotation_by_i(f), .seeds = true), .device = TJ_CPU);
+    tj_tensor *results = tj_call(gradient, tj_tuple(complex_vector(c, 1, 2), complex_vector(c, 3, 1)));
+    assert_parts(c, tj_item(results, 1), 1, -3);
+    assert_parts(c, tj_find(results, "turn.grad"), 5, -5);
+}
+
+static void files_keep_them(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_function *function = rotation_by_i(f);
+    const char *models[] = {"complex.tjm", "complex.tjir"}, *tensors[] = {"z.npy", "z.safetensors"};
+    for (int i = 0; i < 2; i++) {
+        assert_true(tj_save(function, scratch_path(models[i]).text));
+        tj_function *loaded = tj_load(c, scratch_path(models[i]).text);
+        assert_parts(c, tj_call(loaded, complex_vector(c, 1, 2)), -2, 1.5);
+        tj_tensor *z = tj_named(complex_vector(c, 1, -0.0F, INFINITY, 1e-40F), "z");
+        assert_true(tj_save_tensor(z, scratch_path(tensors[i]).text));
+        assert_identical(c, z, tj_load_tensor(c, scratch_path(tensors[i]).text));
+    }
+    assert_true(tj_save(function, scratch_path("complex.onnx").text));
+    tj_function *exported = tj_load(c, scratch_path("complex.onnx").text);
+    assert_tensor(c, tj_item(tj_call(exported, tj_view_as_real(complex_vector(c, 1, 2))), 0), -2, 1.5);
+    assert_call_refused(c, tj_save_tensor(complex_vector(c, 1, 2), scratch_path("z.pb").text),
+                        TJ_ERROR_UNSUPPORTED, ".npy");
+
+    DLManagedTensor *lent = tj_to_dlpack(tj_cast(complex_vector(c, 1, 2), TJ_COMPLEX128));
+    assert_non_null(lent);
+    assert_true(lent->dl_tensor.dtype.code == kDLComplex && lent->dl_tensor.dtype.bits == 128);
+    assert_parts(c, tj_from_dlpack(c, lent), 1, 2);
+}
+
+static tj_tensor *is_small(tj_module *m, tj_tensor *z) {
+    (void)m;
+    return tj_lt(tj_sum(tj_abs(z)), 20);
+}
+
+static tj_tensor *spiral_out(tj_module *m, tj_tensor *z) {
+    (void)m;
+    return tj_add(tj_mul(z, complex_vector(tj_context_of(z), 1, 1)), 2);
+}
+
+static tj_tensor *spiral(tj_module *m, tj_tensor *z) {
+    return tj_while(m, is_small, spiral_out, tj_exp(z));
+}
+
+static void the_check_follows_them_through_a_loop(void **state) {
+    Fixture *f = *state;
+    const tj_check_report *report = tj_check(f->module, spiral, complex_vector(f->context, 0.5, 1, -1, 2),
+                                             .gradients = true, .runs = 2, .device = TJ_CPU);
+    assert_non_null(report);
+    assert_true(report->passed && report->runs == 2 && report->gradient_error >= 0);
+}
+
+static tj_tensor *distance(tj_module *m, tj_tensor *target) {
+    return tj_sum(tj_square(tj_abs(tj_sub(tj_parameter(m, "z", TJ_LIST(1), .dtype = TJ_COMPLEX64), target))));
+}
+
+/* Adam's first step is the rate, in each part. */
+static void optimizers_step_each_part(void **state) {
+    tj_context *c = context_of(state);
+    tj_tensor *target = complex_vector(c, 3, -4);
+    tj_module *plain = tj_module_new(c), *adam = tj_module_new(c);
+    tj_train_step(tj_trainer_new(plain, distance, target, .optimizer = TJ_SGD, .clip_norm = 5), target, 0.1);
+    assert_parts(c, tj_weight(plain, "z"), 0.3, -0.4);
+    tj_train_step(tj_trainer_new(adam, distance, target, .optimizer = TJ_ADAM), target, 0.1);
+    assert_parts(c, tj_weight(adam, "z"), 0.1, -0.1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(eager_code_computes_and_promotes),
+        CONTEXT_TEST(other_ops_refuse_by_name),
+        CONTEXT_TEST(compiled_functions_have_complex_ports_and_state),
+        CONTEXT_TEST(gradients_are_conjugate),
+        CONTEXT_TEST(files_keep_them),
+        CONTEXT_TEST(the_check_follows_them_through_a_loop),
+        CONTEXT_TEST(optimizers_step_each_part),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
