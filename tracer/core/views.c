@@ -3,6 +3,7 @@
 
 #include "ir/complex.h"
 #include "ir/library/bits.h"
+#include "ir/library/shapes.h"
 #include "support/integers.h"
 #include "tracer/core/objects.h"
 #include "tracer/core/strides.h"
@@ -19,6 +20,14 @@ static Value *strided_places(Builder *b, const Attrs *attrs) {
     return places;
 }
 
+static Value *diagonal_elements(Builder *b, Value *x) {
+    int axis = rank_of(x) - 2;
+    Dim rows = dim_of(x, axis), columns = dim_of(x, axis + 1);
+    Value *counter = build_iota(b, dim_min(builder_arena(b), rows, columns));
+    Value *places = build_mul(b, counter, build_size(b, dim_offset(builder_arena(b), columns, 1)));
+    return build_take(b, build_merge_axes(b, x, axis, axis + 2), places, axis);
+}
+
 Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base) {
     if (op == OP_IDENTITY) return base;
     if (op == OP_CONJUGATE) return build_conjugate(b, base);
@@ -28,6 +37,7 @@ Value *build_view(Builder *b, Op op, const Attrs *attrs, Value *base) {
     case OP_RESHAPE: return build_reshape(b, base, attrs->shape);
     case OP_BITCAST: return build_reinterpreted(b, base, attrs->dtype);
     case OP_TAKE: return build_take(b, base, strided_places(b, attrs), 0);
+    case OP_GATHER: return base ? diagonal_elements(b, base) : NULL;
     default: return build(b, op, VALUES(base), attrs);
     }
 }
@@ -85,23 +95,30 @@ tj_tensor *tensor_view(tj_context *context, tj_tensor *base, Op op, const Attrs 
 
 /* ---- Views that are made of others, and so state their strides */
 
+/* Every (columns + 1)th element. A slice needs no indices, but its stride must be a constant. */
+static tj_tensor *diagonal_view(tj_context *context, tj_tensor *x, Type type) {
+    int last = type.rank - 1;
+    Dim columns = x->type.dims[last + 1], starts[TJ_MAX_RANK] = {{0}};
+    if (!dim_is_const(columns)) return tensor_view(context, x, OP_GATHER, NULL);
+    int64_t steps[TJ_MAX_RANK];
+    for (int axis = 0; axis <= last; axis++)
+        steps[axis] = axis == last ? columns.constant + 1 : 1;
+    Type joined = type;
+    joined.dims[last] = dim_mul(builder_arena(tracer_builder(context)), x->type.dims[last], columns);
+    tj_tensor *flat = tensor_view(context, x, OP_RESHAPE, &(Attrs){.shape = type_dims(&joined)});
+    Attrs every = {.starts = {starts, last + 1}, .shape = type_dims(&type), .strides = {steps, last + 1}};
+    return tensor_view(context, flat, OP_SLICE, &every);
+}
+
 tj_tensor *tensor_diagonal(tj_tensor *x) {
     tj_context *context = tj_context_of(x);
     if (!tensor_check(context, x)) return NULL;
     Arena *arena = builder_arena(tracer_builder(context));
     Layout layout = tensor_layout(arena, x);
     int last = --layout.type.rank - 1;
-    Dim rows = x->type.dims[last], columns = x->type.dims[last + 1], starts[TJ_MAX_RANK] = {{0}};
-    int64_t steps[TJ_MAX_RANK];
-    for (int axis = 0; axis <= last; axis++)
-        steps[axis] = axis == last ? tracer_fix_dim(context, columns) + 1 : 1;
-    layout.type.dims[last] = dim_mul(arena, rows, columns);
-    tj_tensor *flat = tensor_view(context, x, OP_RESHAPE, &(Attrs){.shape = type_dims(&layout.type)});
-    layout.type.dims[last] = dim_min(arena, rows, columns);
+    layout.type.dims[last] = dim_min(arena, x->type.dims[last], x->type.dims[last + 1]);
     layout.strides[last] = dim_add(arena, layout.strides[last], layout.strides[last + 1]);
-    Attrs every = {
-        .starts = {starts, last + 1}, .shape = type_dims(&layout.type), .strides = {steps, last + 1}};
-    tj_tensor *diagonal = tensor_view(context, flat, OP_SLICE, &every);
+    tj_tensor *diagonal = diagonal_view(context, x, layout.type);
     tensor_set_layout(diagonal, &layout);
     return diagonal;
 }
@@ -164,7 +181,7 @@ static void confine_gradient(tj_tensor *view, const tj_tensor *x, int64_t start)
 
 static bool shows_all_of_base(tj_tensor *x) {
     const tj_tensor *base = gradient_base(x);
-    while (x != base && x->op != OP_SLICE && x->op != OP_UNFOLD && x->op != OP_TAKE)
+    while (x != base && x->op != OP_SLICE && x->op != OP_UNFOLD && x->op != OP_TAKE && x->op != OP_GATHER)
         x = x->base;
     return x == base;
 }

@@ -59,7 +59,8 @@ static Ascent survey_ascent(tj_tensor *view) {
     for (; view->kind == TENSOR_VIEW && !hides_gradient(view) && !converts_elements(view);
          view = view->base) {
         bool expands = view->op == OP_BROADCAST && broadcast_stretches(view);
-        if (expands || view->op == OP_UNFOLD || view->op == OP_TAKE) ascent.highest_gather = view;
+        if (expands || view->op == OP_UNFOLD || view->op == OP_TAKE || view->op == OP_GATHER)
+            ascent.highest_gather = view;
         ascent.expands |= expands;
         ascent.has_free_strides |=
             view->op == OP_TAKE ||
