@@ -188,7 +188,7 @@ static bool needs_width(tj_context *context, tj_dtype dtype, tj_operand operand)
     return element_to_double(dtype, &rounded, 0) != number;
 }
 
-/* Arithmetic wraps such an integer, but a comparison or a bound must not. */
+/* Arithmetic and comparisons wrap such an integer, as in PyTorch. A bound or an exponent is refused. */
 static bool overflows(tj_dtype dtype, tj_operand operand) {
     if (operand.kind != TJ_OPERAND_INTEGER || !dtype_is(dtype, DTYPE_INTEGER)) return false;
     int64_t wrapped;
@@ -225,9 +225,7 @@ static bool compares(Op op) {
 
 /* Comparisons, minima and maxima round a number to the tensor's dtype, so that x == 0.1 can hold. */
 static tj_dtype working_dtype(tj_context *context, Op op, const tj_operand operands[2], tj_dtype dtype) {
-    if (compares(op))
-        return overflows(dtype, operands[0]) || overflows(dtype, operands[1]) ? TJ_INT64 : dtype;
-    if (op == OP_MIN || op == OP_MAX || autocast_is_on(context)) return dtype;
+    if (compares(op) || op == OP_MIN || op == OP_MAX || autocast_is_on(context)) return dtype;
     bool widens = needs_width(context, dtype, operands[0]) || needs_width(context, dtype, operands[1]);
     return widens ? dtype_widened(dtype) : dtype;
 }
@@ -264,7 +262,7 @@ static Value *binary_value(tj_context *context, const Binary *row, const tj_oper
     Values both = VALUES(first, promoted_value(context, operands[1], working));
     both = tracer_operands(context, row->op, NULL, both);
     Value *result = apply_binary(b, row, both.at[0], both.at[1], operands[1]);
-    return working == dtype || compares(row->op) ? result : build_cast(b, result, dtype);
+    return working == dtype ? result : build_cast(b, result, dtype);
 }
 
 tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
