@@ -43,8 +43,11 @@ static Item call_native(Evaluation *eval, const Native *native, Arguments argume
 
 /* "add" for "add_" and "__iadd__", else NULL. */
 static const char *without_in_place_mark(const char *name, Label *label) {
-    static const char *const operators[][2] = {
-        {"__iand__", "__and__"}, {"__ior__", "__or__"}, {"__ixor__", "__xor__"}};
+    static const char *const operators[][2] = {{"__iand__", "__and__"},
+                                               {"__ior__", "__or__"},
+                                               {"__ixor__", "__xor__"},
+                                               {"__ilshift__", "__lshift__"},
+                                               {"__irshift__", "__rshift__"}};
     for (int i = 0; i < COUNT_OF(operators); i++)
         if (!strcmp(name, operators[i][0])) return operators[i][1];
     size_t length = strlen(name);
@@ -110,10 +113,25 @@ static Item run_implementation(Evaluation *eval, Implementation found, Arguments
     return call_overloaded(eval, found.overloads->at, found.overloads->count, arguments);
 }
 
+/* A trace writes the 0.5 of x * 0.5 as a constant float64 tensor. PyTorch takes that for a number again in
+ * the four arithmetic ops, where as a tensor it would make the result float64. */
+static void restore_traced_number(Evaluation *eval, const char *name, Arguments arguments) {
+    static const char *const ops[] = {"add", "sub", "mul", "div"};
+    Item *operands = arguments.positional.at;
+    bool is_arithmetic = false;
+    for (int i = 0; i < COUNT_OF(ops); i++)
+        is_arithmetic |= !strcmp(name, ops[i]);
+    if (is_arithmetic && arguments.positional.count >= 2 && operands[0].kind == ITEM_TENSOR &&
+        operands[1].kind == ITEM_TENSOR && is_archive_constant(eval, operands[1].tensor) &&
+        tj_rank(operands[1].tensor) == 0)
+        operands[1] = call_op(eval, "item", POSITIONAL(operands[1]));
+}
+
 static Item run_outermost(Evaluation *eval, const char *name, Implementation found, Arguments arguments) {
     /* An archive writes sizes as a list, so there a lone int is a dtype. */
     if (is_archive_running(eval) && arguments.positional.count == 2 && !strcmp(name, "view"))
         arguments.positional.at[1].is_dtype = true;
+    restore_traced_number(eval, name, arguments);
     const char *outer = context_name_op(eval->context, name);
     OpCall call = op_call_begin(eval, name, arguments);
     Item result = op_call_end(eval, &call, run_implementation(eval, found, call.arguments));
@@ -158,7 +176,7 @@ Item call_op_as_method(Evaluation *eval, const char *name, Arguments arguments) 
 
 static void check_in_place_call(Evaluation *eval, const char *name, tj_tensor *target, Arguments arguments) {
     ResultRule rule = result_rule(eval->script, name);
-    if (rule == RULE_VIEW || rule == RULE_STRICT_VIEW || rule == RULE_RESHAPE)
+    if (rule == RULE_VIEW || rule == RULE_STRICT_VIEW || rule == RULE_RESHAPE || rule == RULE_RAVEL)
         eval_refuse(eval, "%s has no form that works in place", name);
     /* These read the number to fill with before they write. */
     bool fills = !strcmp(name, "masked_fill") || !strcmp(name, "index_fill");

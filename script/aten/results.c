@@ -163,6 +163,8 @@ static Verdict reshape_verdict(const Ending *ending, const tj_tensor *result) {
     const tj_tensor *source = ending->operands.at[0];
     if (tensor_is_plain(source) || tj_dtype_of(result) != tj_dtype_of(source)) return (Verdict){TRUTH_ALWAYS};
     Layout layout = tensor_layout(&ending->eval->arena, source);
+    if (ending->call->rule == RULE_RAVEL)
+        return layout_is_dense(&ending->eval->arena, &layout, format_order(FORMAT_CONTIGUOUS));
     return layout_can_reshape(&ending->eval->arena, &layout, type_dims(tensor_type(result)));
 }
 
@@ -253,6 +255,7 @@ static tj_tensor *end_tensor(const Ending *ending, tj_tensor *result) {
     case RULE_SELF_OR_VIEW:
         return tensor_serial(result) < ending->call->first_serial ? result : as_view(ending, result);
     case RULE_STRICT_VIEW: return first ? end_strict_view(ending, result) : result;
+    case RULE_RAVEL:
     case RULE_RESHAPE: return first ? end_reshape(ending, result) : result;
     case RULE_CONTIGUOUS: return end_contiguous(ending, result);
     case RULE_CONVERSION: return end_conversion(ending, result);
@@ -268,7 +271,7 @@ static tj_tensor *end_tensor(const Ending *ending, tj_tensor *result) {
 static Item end_leaf(Ending *ending, Item item) {
     Evaluation *eval = ending->eval;
     const OpCall *call = ending->call;
-    if (item.kind == ITEM_ROWS && call->rule == RULE_VIEW && item.rows->values)
+    if (item.kind == ITEM_ROWS && call->rule != RULE_NONE && item.rows->values)
         return rows_item(eval,
                          (Rows){ITEM_TENSOR, without_gradient(eval, item.rows->values), item.rows->present});
     if (item.kind != ITEM_TENSOR || (call->rule == RULE_NONE && is_handed_on(call, item.tensor))) return item;

@@ -1,7 +1,8 @@
 """Losses, in each reduction."""
 
-from entries import SINGLE, op
-from inputs import Among, Given, Index, Positive, T, Unit, W
+import torch
+from entries import FLOATS, SINGLE, op
+from inputs import Among, Given, Index, Mask, Positive, T, Unit, W
 
 CLASSES, LABELS = Index(5, 7), Positive(5, grad=False)
 
@@ -46,5 +47,56 @@ op(
     "torch.cross_entropy_loss(x, t), torch.nll_loss_nd(x, t), torch.nll_loss2d(x[..., None, None], t[:, None, None])",
     x=W(7, 5),
     t=CLASSES,
+    dtypes=SINGLE,
+)
+
+# ---- With a margin
+
+SIGNS = Among([-1, 1], 5, grad=False)
+LISTED = Given([[3, 0, -1, 1], [-1, 2, 2, 2], [0, 1, 2, 3], [2, 2, -1, 0]], torch.int64)
+for reduction, dtypes in dict(none=FLOATS[:2], mean=SINGLE).items():
+    how = f"reduction='{reduction}'"
+    op(f"F.margin_ranking_loss(x, y, t, 0.5, {how})", x=T(5), y=W(5), t=SIGNS, dtypes=dtypes)
+    op(f"F.hinge_embedding_loss(x, t, 2.0, {how})", x=T(3, 5), t=Among([-1, 0, 1], 5, grad=False), dtypes=dtypes)
+    op(f"F.cosine_embedding_loss(x, y, t, 0.1, {how})", x=T(5, 7), y=W(5, 7), t=SIGNS, dtypes=dtypes)
+    op(f"F.triplet_margin_loss(x, y, z, 2.0, swap=True, {how})", x=T(5, 7), y=W(5, 7), z=W(5, 7), dtypes=dtypes)
+    op(f"F.multi_margin_loss(x, t, $p, 0.5, w, {how})", p=(1, 2), x=T(7, 5), t=CLASSES, w=LABELS, dtypes=SINGLE)
+    op(f"F.multilabel_margin_loss(x, t, {how})", x=T(4, 4), t=LISTED, dtypes=SINGLE)
+PLAIN = dict(dtypes=SINGLE, scenes="plain")
+op("F.multi_margin_loss(x, t, reduction='none'), F.soft_margin_loss(x, x.sign(), reduction='sum')", x=T(5), t=Index(5), **PLAIN)
+op("F.multi_margin_loss(x, t)", x=T(1, 5), t=Given([5], torch.int64), **PLAIN)
+op("torch.multilabel_margin_loss_forward(x, t, 0)", x=T(3), t=Given([2, -1, 0], torch.int64), **PLAIN)
+op("F.multilabel_margin_loss(x, t)", x=T(3), t=Given([3, -1, 0], torch.int64), **PLAIN)
+
+# ---- CTC. The second target is empty, and the third too long for its frames.
+
+LENGTHS = dict(frames=Given([9, 5, 3, 8], torch.int64), labels=Given([3, 0, 3, 2], torch.int64), dtypes=SINGLE)
+ROWS = Given([[1, 1, 2], [-1, -1, -1], [3, 3, 1], [2, 3, 99]], torch.int64)
+JOINED = Given([1, 1, 2, 0, 0, 1, 2, 0], torch.int64)
+op("F.ctc_loss(x.log_softmax(2), t, frames, labels, reduction='none')", x=T(9, 4, 4), t=ROWS, scenes="plain ties wide", **LENGTHS)
+op("F.ctc_loss(x, t, frames, labels, 3, zero_infinity=True)", x=T(9, 4, 4), t=JOINED, scenes="plain zeros masked", **LENGTHS)
+op(
+    "F.ctc_loss(x, t, [$frames], [$labels], reduction='sum')",
+    frames=(6, 7),
+    labels=(2, 3),
+    x=T(6, 3),
+    t=Given([2, 1], torch.int64),
+    **PLAIN,
+)
+
+# ---- The ops of backward passes
+
+op(
+    "torch._softmax_backward_data(g, x, 1, x.dtype), torch._log_softmax_backward_data(g, x, 0, x.dtype)",
+    g=T(3, 5),
+    x=W(3, 5),
+    dtypes=SINGLE,
+)
+op("torch.native_dropout_backward(x, m, 1.25)", x=T(9), m=Mask(9), dtypes=SINGLE)
+op(
+    "i = torch.max_pool2d_with_indices(x, [2, 2], [1, 1])[1]; "
+    "return torch.max_pool2d_with_indices_backward(g, x, [2, 2], [1, 1], [0, 0], [1, 1], False, i)",
+    x=W(2, 3, 4),
+    g=T(2, 2, 3),
     dtypes=SINGLE,
 )

@@ -1,10 +1,14 @@
-"""Matrix products and their kin."""
+"""Matrix products and their kin, and distances."""
+
+from math import inf
 
 import torch
 from entries import FLOATS, SINGLE, op
 from inputs import T, W
 
 MOST = (*FLOATS, torch.int64)
+BOTH = (torch.float32, torch.int64)
+PLAIN = dict(dtypes=SINGLE, scenes="plain")
 
 for a, b in [((5, 19), (19, 35)), ((19,), (19,)), ((2, 1, 3, 7), (4, 7, 5)), ((7,), (2, 7, 3)), ((2, 3, 7), (7,))]:
     op("x @ y", "tj_matmul(x, y)", "MatMul(x, y)", x=T(*a), y=W(*b), dtypes=MOST)
@@ -27,6 +31,34 @@ op("z.addmm(x, y, beta=2, alpha=3)", x=T(3, 7), y=W(7, 5), z=T(5), dtypes=(torch
 op("z.baddbmm(x, y, beta=0.5, alpha=70000.0)", x=T(2, 3, 7), y=W(2, 7, 5), z=T(3, 1))
 op("z.addmm(x, y, alpha=1e-7, beta=0.0)", x=T(3, 7), y=W(7, 5), z=T(5))
 op("z.addmv(x, y, beta=0.5, alpha=2.0)", x=T(3, 7), y=W(7), z=T(3))
+op("z.addbmm(x, y, beta=2, alpha=3)", x=T(2, 3, 7), y=W(2, 7, 5), z=T(5), dtypes=BOTH)
+op("z.addr(x, y, beta=$beta, alpha=3)", beta=(0, 2), x=T(3), y=W(5), z=T(5), dtypes=BOTH)
+op(
+    "x.inner(y), x.inner(y[0, 0]), x[0].ger(y[0]), torch.linalg.matmul(x, y.t()), torch.linalg_matmul(x, y[0])",
+    x=T(3, 7),
+    y=W(5, 7),
+    dtypes=BOTH,
+)
+op("torch.linalg.vecdot(x, y), torch.linalg_vecdot(x, y, dim=0)", x=T(3, 7), y=W(7))
+op("torch.tensordot(x, y, $dims)", dims=(0, 1, [[2, 0], [0, 1]], [[1], [1]], [[1], [2]]), x=T(2, 3, 4), y=W(4, 2, 1), **PLAIN)
+op("x.kron(y), y.kron(x)", x=T(2, 3), y=W(2, 1, 4), dtypes=MOST)
+op("torch.linalg.cross(x, y), torch.linalg_cross(x, x), x.cross(x.flip(0))", x=T(5, 3), y=W(1, 3), dtypes=MOST)
+op("torch.linalg.cross(x, x)", x=T(5, 2), **PLAIN)
+op("torch.linalg.vander(x), torch.linalg_vander(x, N=2), torch.vander(x[0], 3)", x=T(2, 5), dtypes=BOTH)
+CHAIN = dict(x=T(9, 2), y=W(2, 7), z=W(7, 3), dtypes=BOTH, scenes="plain")
+op(
+    "torch.linalg.multi_dot([x, y, z]), torch.linalg_multi_dot([x[0], y, z, z[0]]), torch.chain_matmul(z.t(), z, z.t(), y.t())",
+    **CHAIN,
+)
+
+# ---- Distances
+
+op("x.dist(y, $p)", p=(2, 0, 3, inf), x=T(3, 7), y=W(7), dtypes=SINGLE)
+op("torch.cdist(x, y, $p)", p=(2.0, 1.0, 0.0, 0.5, 3.0, inf, -1.0), x=T(2, 3, 7), y=W(5, 7), dtypes=SINGLE)
+op("torch.cdist(x, y)", x=T(30, 7), y=T(2, 5, 7), dtypes=SINGLE, scenes="plain ties zeros offset tiny")
+op("torch.cdist(x, x).diagonal(), torch.cdist(x[:, :0], x[:2, :0], math.inf)", x=T(30, 7), dtypes=SINGLE, scenes="plain offset")
+op("F.pdist(x, $p), torch.pdist(x[:1])", p=(2.0, 1.5, inf), x=T(5, 7), dtypes=SINGLE)
+op("x.renorm($p, 1, 2.5)", p=(1, 2, inf, 0), x=T(2, 5, 3), dtypes=FLOATS[:2])
 
 EQUATIONS = {
     "ij,jk->ik": [(3, 7), (7, 5)],

@@ -251,3 +251,11 @@ op(
     onnx="STFT(x, 2, None, 6, onesided=1)",
     **SIGNAL,
 )
+
+# ---- Fractional pooling, and averages of integers
+
+for n, x in [(2, T(2, 3, 9, 7)), (3, T(3, 5, 9, 7))]:
+    samples = Among([0, 0.1, 0.37, 0.5, 0.99], 2 if n == 2 else 1, 3, n, grad=False)
+    options = f"{[2, 3, 2][-n:]}, $size, return_indices=True, _random_samples=s"
+    op(f"F.fractional_max_pool{n}d(x, {options})", size=([3, 4, 1][-n:], 7), x=x, s=samples, dtypes=SINGLE, exact=True)
+op("F.avg_pool2d(x, 3, 2, 1, True, $counted)", counted=(False, True), x=T(2, 6, 7), dtypes=(torch.int64,), scenes="plain ties")
