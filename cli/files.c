@@ -70,6 +70,10 @@ bool write_text_file(const char *path, const char *text) {
     return file_replace(&env, path, text, strlen(text)) || fail("%s", env.error.message);
 }
 
+const char *path_in(const char *folder, const char *name) {
+    return formatted("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
+}
+
 bool make_folders(const char *path) {
     Env env = {0};
     return file_make_folders(&env, path) || fail("%s", env.error.message);

@@ -10,6 +10,8 @@ char *read_text_file(const char *path);
 /* Writes beside `path` and renames, so that a failure leaves the old file whole. A link is followed. */
 bool write_text_file(const char *path, const char *text);
 
+const char *path_in(const char *folder, const char *name);
+
 /* Like `mkdir -p`. */
 bool make_folders(const char *path);
 /* The names of the regular files in a folder, sorted. */

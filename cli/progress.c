@@ -44,8 +44,10 @@ void progress_show(Progress *progress, int64_t done, const char *figure_name, do
     if (now - progress->drawn < 0.1) return;
     progress->drawn = now;
     double pace = (now - progress->started) / (double)(done - progress->first);
-    progress_draw(progress->title, done, progress->total, "%" PRId64 "/%" PRId64 "  %s %.4f  %.0f s left",
-                  done, progress->total, figure_name, figure, pace * (double)(progress->total - done));
+    char shown[60] = "";
+    if (figure_name) (void)snprintf(shown, sizeof shown, "  %s %.4f", figure_name, figure);
+    progress_draw(progress->title, done, progress->total, "%" PRId64 "/%" PRId64 "%s  %.0f s left", done,
+                  progress->total, shown, pace * (double)(progress->total - done));
 }
 
 void progress_end(const Progress *progress) {

@@ -12,7 +12,7 @@ typedef struct Progress {
 } Progress;
 
 Progress progress_begin(const char *title, int64_t done, int64_t total);
-/* Cheap to call often: it draws at most ten times a second. */
+/* Cheap to call often: it draws at most ten times a second. `figure_name` may be NULL. */
 void progress_show(Progress *progress, int64_t done, const char *figure_name, double figure);
 /* Leaves the line empty. */
 void progress_end(const Progress *progress);

@@ -1,10 +1,13 @@
 /* Error lines, and text that is safe to show. */
 #include "cli/report.h"
 
+#include "cli/progress.h"
+
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 /* The bytes of the character at `text`; zero if it is a control character or not well-formed UTF-8. */
 static int printable_length(const unsigned char *text) {
@@ -49,6 +52,7 @@ bool fail(const char *format, ...) {
 }
 
 void report_warning(const char *format, ...) {
+    if (isatty(STDERR_FILENO)) progress_erase();
     va_list arguments;
     va_start(arguments, format);
     (void)fprintf(stderr, "tracejit: warning: %s\n", make_printable(vformatted(format, arguments)));

@@ -86,3 +86,12 @@ const char *suggestion(const char *word, const char *prefix, Words names) {
     }
     return nearest ? formatted(" (did you mean \"%s%s\"?)", prefix, nearest) : "";
 }
+
+const char *shell_word(const char *text) {
+    if (!text[strcspn(text, " \t\n\"'\\$`&|;<>()*?[]{}#~!")]) return text;
+    Words parts = split(text, '\'');
+    const char *quoted = parts.items[0];
+    for (int i = 1; i < parts.count; i++)
+        quoted = formatted("%s'\\''%s", quoted, parts.items[i]);
+    return formatted("'%s'", quoted);
+}

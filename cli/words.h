@@ -19,6 +19,9 @@ Words split_extents(const char *text);
 /* Without white space at either end. */
 const char *trimmed(const char *text);
 
+/* In quotes, if a shell would take it apart. */
+const char *shell_word(const char *text);
+
 /* Whole decimal numbers and finite real ones, perhaps between spaces; false, without a message, for anything
  * else. */
 bool parse_integer(const char *text, int64_t *value);

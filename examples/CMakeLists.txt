@@ -25,6 +25,7 @@ add_example(custom_op.c)
 add_example(custom_pass.c)
 add_example(generate.c)
 add_example(many_threads.c Threads::Threads)
+add_example(swap_weights.c Threads::Threads)
 
 # This one links a model that the command compiles, and not the library.
 if(TARGET tracejit_command AND NOT CMAKE_CROSSCOMPILING)

@@ -1,12 +1,15 @@
 /* `tracejit run` */
 #include "cli/files.h"
 #include "cli/inputs/decoder.h"
+#include "cli/inputs/inputs.h"
 #include "cli/inputs/labels.h"
+#include "cli/inputs/picture_folder.h"
 #include "cli/output/summary.h"
 #include "cli/value_names.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static bool write_tensors(const Options *options, const char *stem, tj_tensor *tuple) {
     bool ok = true;
@@ -60,35 +63,126 @@ static ExitStatus look_for_nan(const OpenModel *model) {
     return EXIT_CHECK_FAILED;
 }
 
-static ExitStatus run_model(OpenModel *model) {
+static bool ranks_classes(const OpenModel *model) {
     const Options *options = model->options;
-    Words labels = {0};
-    if (options->labels && !read_labels(options->labels, &labels)) return EXIT_BAD_INPUT;
+    bool classifies_input = model->zoo && model->zoo->is_classifier && options->inputs.count > 0;
+    return options->labels || options->given[OPTION_top] ||
+           (classifies_input && (options->json || !options->output_folder));
+}
+
+/* Calls `compiled` on the model's inputs, and writes or shows what the options ask for. */
+static ExitStatus call_once(const OpenModel *model, tj_function *compiled, Words labels, bool summarizes,
+                            JsonValue *json) {
+    const Options *options = model->options;
     if (options->output_folder && !make_folders(options->output_folder)) return EXIT_BAD_INPUT;
     if (options->save_inputs && !write_tensors(options, "input", model->inputs)) return EXIT_BAD_INPUT;
 
     ExitStatus status = options->stop_at_nan ? look_for_nan(model) : EXIT_DONE;
     if (status != EXIT_DONE) return status;
 
-    JsonValue *json = options->json ? json_new() : NULL;
     /* Before the call, which may change the state. */
-    if (!dump_values(model, json)) return exit_status(json_print_if(false, json));
-    tj_tensor *outputs = tj_call(model_compile(model, model->function, false), model->inputs);
+    if (!dump_values(model, json)) return EXIT_BAD_INPUT;
+    tj_tensor *outputs = tj_call(compiled, model->inputs);
     if (!outputs || (options->output_folder && !write_tensors(options, "output", outputs)))
-        return exit_status(json_print_if(false, json));
+        return EXIT_BAD_INPUT;
 
-    bool is_shown = options->json || !options->output_folder, ok = true;
+    bool ok = true;
     JsonValue *summaries = json_add_array(json, "outputs");
-    for (int i = 0; ok && is_shown && i < tj_count(outputs); i++)
+    for (int i = 0; ok && (json || summarizes) && i < tj_count(outputs); i++)
         ok = summarize(tj_item(outputs, i), summaries);
     ok = ok && report_written_inputs(model, json);
-
-    bool classifies_input = model->zoo && model->zoo->is_classifier && options->inputs.count > 0;
-    if (ok && (options->labels || options->given[OPTION_top] || (is_shown && classifies_input)))
+    if (ok && ranks_classes(model))
         ok = rank_classes(tj_item(outputs, 0), options->top, labels, options->labels,
                           json_add_array(json, "top"));
-    return exit_status(json_print_if(ok, json));
+    return exit_status(ok);
 }
+
+static ExitStatus run_model(OpenModel *model) {
+    const Options *options = model->options;
+    Words labels = {0};
+    if (options->labels && !read_labels(options->labels, &labels)) return EXIT_BAD_INPUT;
+    JsonValue *json = options->json ? json_new() : NULL;
+    ExitStatus status =
+        call_once(model, model_compile(model, model->function, false), labels, !options->output_folder, json);
+    json_print_if(status == EXIT_DONE, json);
+    return status;
+}
+
+/* ---- A folder of pictures */
+
+/* The model is opened on the first picture that can be read. */
+typedef struct FolderRun {
+    Options options;
+    const char *folder;
+    Words paths;
+} FolderRun;
+
+static ExitStatus call_on_picture(const OpenModel *model, tj_function *compiled, Words labels,
+                                  const char *relative, JsonValue *pictures, JsonValue *skipped) {
+    const char *path = path_in(((const FolderRun *)model->options)->folder, relative);
+    tj_tensor *picture = load_or_skip_picture(model->context, path, &model->picture);
+    if (!picture) {
+        json_add_text(skipped, NULL, path);
+        return exit_status(!tj_context_error(model->context));
+    }
+    Options options = *model->options;
+    if (options.output_folder) options.output_folder = path_in(options.output_folder, relative);
+    OpenModel one = *model;
+    one.options = &options;
+    one.inputs = tj_named(picture, tj_name(tj_item(model->inputs, 0)));
+    JsonValue *json = json_add_object(pictures, NULL);
+    json_add_text(json, "path", path);
+    if (!json && (ranks_classes(model) || !options.output_folder)) printf("%s\n", printable(path));
+    ExitStatus status =
+        call_once(&one, compiled, labels, !options.output_folder && !ranks_classes(model), json);
+    const tj_error *error = tj_context_error(model->context);
+    if (error) fail("%s: %s", path, error->message);
+    tj_clear_error(model->context);
+    return status;
+}
+
+static ExitStatus run_model_on_folder(OpenModel *model) {
+    const FolderRun *run = (const FolderRun *)model->options;
+    Words labels = {0};
+    if (run->options.labels && !read_labels(run->options.labels, &labels)) return EXIT_BAD_INPUT;
+    tj_function *compiled = model_compile(model, model->function, false);
+    JsonValue *json = run->options.json ? json_new() : NULL, *pictures = json_add_array(json, "pictures");
+    JsonValue *skipped = json_add_array(json, "skipped");
+    ExitStatus status = EXIT_DONE;
+    tj_scope scope = tj_scope_begin(model->context);
+    for (int i = 0; status == EXIT_DONE && i < run->paths.count; i++) {
+        status = call_on_picture(model, compiled, labels, run->paths.items[i], pictures, skipped);
+        tj_scope_end(scope, NULL);
+    }
+    json_print_if(status == EXIT_DONE, json);
+    return status;
+}
+
+static const char *first_readable_picture(const char *folder, Words paths) {
+    tj_context *context = tj_context_new();
+    const char *found = NULL;
+    for (int i = 0; !found && i < paths.count; i++) {
+        const char *path = path_in(folder, paths.items[i]);
+        if (tj_load_picture(context, path, .dtype = TJ_UINT8)) found = path;
+        tj_clear_error(context);
+    }
+    tj_context_free(context);
+    return found;
+}
+
+static ExitStatus run_on_folder(const Options *options, const char *folder) {
+    if (options->inputs.count > 1 || options->shapes.count > 0 || options->generate)
+        return exit_status(fail("%s: a folder of pictures must be the only input, and is no prompt", folder));
+    FolderRun run = {*options, folder};
+    if (!list_files_below(folder, &run.paths)) return EXIT_BAD_INPUT;
+    const char *first = first_readable_picture(folder, run.paths), *given = options->inputs.items[0];
+    if (!first) return exit_status(fail("%s: has no PNG or JPEG picture that can be read", folder));
+    const char *input = formatted("%.*s%s", (int)(strlen(given) - strlen(folder)), given, first);
+    run.options.inputs = (Words){&input, 1};
+    return with_model(options->operands.items[0], &run.options, TO_CALL, run_model_on_folder);
+}
+
+/* ---- Generating */
 
 /* A row for each sequence. */
 static bool report_tokens(const OpenModel *model, const Generator *generator) {
@@ -125,6 +219,9 @@ static ExitStatus run(const Options *options) {
     if (!generate_usage_is_sound(options, for_one_call)) return EXIT_BAD_INPUT;
     if (!options->output_folder && (options->save_inputs || options->given[OPTION_tensor_format]))
         return exit_status(fail("--format and --save-inputs need -o DIR"));
+    for (int i = 0; i < options->inputs.count; i++)
+        if (is_folder(input_path(options->inputs.items[i])))
+            return run_on_folder(options, input_path(options->inputs.items[i]));
     if (options->generate)
         return with_model(options->operands.items[0], options, TO_GENERATE, generate_tokens);
     return with_model(options->operands.items[0], options, TO_CALL, run_model);
@@ -142,12 +239,15 @@ const Command run_command = {
         "that the model writes to goes to DIR/written/input_N.npy.\n"
         "A picture is scaled and cropped to the size that the model takes. The likeliest classes are shown "
         "for a classifier of the zoo, and for any model with --labels or --top.\n"
+        "With -i FOLDER it is called on each picture in and below that, and -o gets a subfolder for each. A "
+        "file that cannot be read is named and skipped.\n"
         "With --generate the model is a decoder and the input its prompt. The tokens go to DIR/tokens.npy, "
         "or are printed.",
     .examples =
         "run resnet18 --weights model.safetensors -i cat.jpg --labels classes.txt\n"
         "run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n"
         "run model.onnx -i cat.jpg --resize 256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 3\n"
+        "run pets.onnx -i photos --labels pets.labels.json --top 1\n"
         "run resnet18 --dump layer1 --dump fc -o values\n"
         "run decoder.onnx -i ids.npy --generate 64 --temperature 0.7 --top-p 0.9 -o out\n"
         "run traced.pt --shape 1x3x224x224",

@@ -14,7 +14,7 @@ bool generate_usage_is_sound(const Options *options, const OptionId *others) {
     return true;
 }
 
-tj_tensor *read_prompt(const OpenModel *model) {
+tj_tensor *read_prompt(OpenModel *model) {
     const Options *options = model->options;
     Given given;
     if (options->inputs.count != 1 || options->shapes.count || options->batch_size) {

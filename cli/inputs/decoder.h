@@ -8,7 +8,7 @@
 /* Refuses the options of sampling without --generate, and `others`, which ends with NO_OPTION, with it. */
 bool generate_usage_is_sound(const Options *options, const OptionId *others);
 /* The tokens of -i, as int64 [batch, length]. */
-tj_tensor *read_prompt(const OpenModel *model);
+tj_tensor *read_prompt(OpenModel *model);
 
 typedef struct Generator {
     tj_function *decoder;

@@ -21,6 +21,10 @@ static Argument parse_argument(const char *text) {
     return (Argument){formatted("%.*s", (int)(equals - text), text), equals + 1};
 }
 
+const char *input_path(const char *argument) {
+    return parse_argument(argument).value;
+}
+
 static int port_count(const tj_function *function) {
     int count = function ? tj_function_input_count(function) : 0;
     return count < 0 ? 0 : count;
@@ -91,7 +95,7 @@ bool given_needs_ports(const OpenModel *model) {
     return options->shapes.count > 0 || options->inputs.count == 0;
 }
 
-bool read_given(const OpenModel *model, Given *given) {
+bool read_given(OpenModel *model, Given *given) {
     Words files = model->options->inputs, shapes = model->options->shapes;
     int count = files.count + shapes.count;
     *given = (Given){NEW(tj_tensor *, count), NEW(const char *, count), count};
@@ -112,7 +116,8 @@ bool read_given(const OpenModel *model, Given *given) {
             x = read_shape(model, source, port);
             given->sources[i] = formatted("--shape %s", shapes.items[i - files.count]);
         } else if (is_picture(source)) {
-            x = read_picture(model, source, port);
+            if (!choose_picture_options(model, port, &model->picture)) return false;
+            x = tj_load_picture_with(model->context, source, &model->picture);
             any_picture = true;
         } else {
             x = read_tensor_file(model->context, source);

@@ -13,8 +13,10 @@ typedef struct Given {
 /* Whether read_given would make use of the subject's function: there is a picture or a --shape, or nothing.
  */
 bool given_needs_ports(const OpenModel *model);
+/* What an -i names, without any NAME=. */
+const char *input_path(const char *argument);
 /* The subject's function may be NULL, or have no graph yet. */
-bool read_given(const OpenModel *model, Given *given);
+bool read_given(OpenModel *model, Given *given);
 
 /* The tuple that the subject's function takes. `example` is a zoo model's own, or NULL. */
 tj_tensor *complete_inputs(const OpenModel *model, const Given *given, tj_tensor *example, Purpose purpose);

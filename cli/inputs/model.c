@@ -104,8 +104,20 @@ static bool open_zoo_model(OpenModel *model, Purpose purpose) {
     return model->inputs && model->function && model_finish_module(model);
 }
 
+static bool file_usage_is_sound(const OpenModel *model) {
+    const Options *options = model->options;
+    if (!strpbrk(model->name, "./") && access(model->name, F_OK) != 0)
+        return fail("%s: there is no such file, and no such model in the zoo%s", model->name,
+                    suggestion(model->name, "", zoo_names()));
+    if (options->dtype || options->config)
+        return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
+                    model->name);
+    return true;
+}
+
 /* The file is opened only once, since it may be a pipe. */
-static bool load(OpenModel *model, tj_tensor *inputs) {
+bool model_load(OpenModel *model, tj_tensor *inputs) {
+    if (!file_usage_is_sound(model)) return false;
     tj_function *earlier = model->function;
     model->function =
         earlier ? tj_reload(earlier, inputs)
@@ -135,13 +147,7 @@ Words zoo_names(void) {
 /* A file is loaded twice only if it has to say what its inputs are before they can be read. */
 static bool open_file(OpenModel *model, Purpose purpose) {
     const Options *options = model->options;
-    if (!strpbrk(model->name, "./") && access(model->name, F_OK) != 0)
-        return fail("%s: there is no such file, and no such model in the zoo%s", model->name,
-                    suggestion(model->name, "", zoo_names()));
-    if (options->dtype || options->config)
-        return fail("--%s is for models of the zoo, and %s is a file", options->dtype ? "dtype" : "config",
-                    model->name);
-    if ((purpose != TO_CALL || given_needs_ports(model)) && !load(model, NULL)) return false;
+    if ((purpose != TO_CALL || given_needs_ports(model)) && !model_load(model, NULL)) return false;
     if (purpose == TO_GENERATE) return finish_with_prompt(model);
 
     Given given;
@@ -149,7 +155,7 @@ static bool open_file(OpenModel *model, Purpose purpose) {
     bool fixes_axes =
         options->shapes.count > 0 && !options->general && has_graph(model) && has_open_input(model);
     if (given.count > 0 && (!has_graph(model) || fixes_axes) &&
-        !load(model, tj_tuple_of(given.tensors, given.count)))
+        !model_load(model, tj_tuple_of(given.tensors, given.count)))
         return false;
     if (!has_graph(model))
         return fail("%s: does not say what its inputs are: give each with -i FILE or --shape 2x3",
@@ -158,7 +164,7 @@ static bool open_file(OpenModel *model, Purpose purpose) {
     model->inputs = complete_inputs(model, &given, NULL, purpose);
     /* An ONNX model may have one name on axes that the inputs show to be unrelated. */
     if (model->inputs && axis_names_clash(model->inputs)) {
-        if (!load(model, tj_tuple_of(given.tensors, given.count))) return false;
+        if (!model_load(model, tj_tuple_of(given.tensors, given.count))) return false;
         model->inputs = complete_inputs(model, &given, NULL, purpose);
     }
     return model->inputs && model_finish_module(model);

@@ -21,7 +21,8 @@ typedef struct OpenModel {
     ZooSettings settings;
     tj_module *module;
     tj_function *function;
-    tj_tensor *inputs; /* a tuple, in the function's order and under its names */
+    tj_tensor *inputs;          /* a tuple, in the function's order and under its names */
+    tj_picture_options picture; /* how the last picture among those was prepared */
 } OpenModel;
 
 typedef enum Purpose {
@@ -56,6 +57,8 @@ tj_context *context_open(const Options *options);
 /* Frees it. Gives `status`, unless it holds an error, which is then reported. */
 ExitStatus context_close(tj_context *context, ExitStatus status);
 
+/* Loads a file, or loads it again, for these inputs, which may be NULL. */
+bool model_load(OpenModel *model, tj_tensor *inputs);
 /* Makes the module of a zoo model, with the options' dtype, mode and settings. */
 bool model_make_module(OpenModel *model);
 /* Once the module has been traced: checks that the settings were of use, and loads --weights. */

@@ -76,11 +76,10 @@ static bool follow_options(tj_picture_options *picture, const Options *options) 
            (!options->std || parse_channels("std", options->std, picture->channels, picture->std));
 }
 
-tj_tensor *read_picture(const OpenModel *model, const char *path, const tj_port *port) {
-    tj_picture_options picture = model->zoo ? model->zoo->picture : (tj_picture_options){0};
-    picture.struct_size = sizeof picture;
-    picture.channels = model->options->grey ? 1 : 3;
-    if (port) follow_port(&picture, port, !model->zoo);
-    return follow_options(&picture, model->options) ? tj_load_picture_with(model->context, path, &picture)
-                                                    : NULL;
+bool choose_picture_options(const OpenModel *model, const tj_port *port, tj_picture_options *picture) {
+    *picture = model->zoo ? model->zoo->picture : (tj_picture_options){0};
+    picture->struct_size = sizeof *picture;
+    picture->channels = model->options->grey ? 1 : 3;
+    if (port) follow_port(picture, port, !model->zoo);
+    return follow_options(picture, model->options);
 }

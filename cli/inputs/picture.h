@@ -6,5 +6,6 @@
 /* Whether it is a regular file that starts as PNG or JPEG does. */
 bool is_picture(const char *path);
 
-/* Prepares it as the options say, and where they are silent as the model expects. `port` may be NULL. */
-tj_tensor *read_picture(const OpenModel *model, const char *path, const tj_port *port);
+/* How to prepare one: as the options say, and where they are silent as the model expects. `port` may be NULL.
+ */
+bool choose_picture_options(const OpenModel *model, const tj_port *port, tj_picture_options *picture);

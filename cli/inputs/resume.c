@@ -6,12 +6,35 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const OptionId kept[] = {OPTION_epochs,        OPTION_training_batch, OPTION_optimizer,
-                                OPTION_learning_rate, OPTION_schedule,       OPTION_momentum,
-                                OPTION_weight_decay,  OPTION_clip_norm,      OPTION_loss_scale,
-                                OPTION_seed,          OPTION_dtype,          OPTION_amp,
-                                OPTION_amp_low,       OPTION_amp_full,       OPTION_half_weights,
-                                OPTION_keep_weights,  OPTION_config};
+static const OptionId kept[] = {OPTION_epochs,
+                                OPTION_training_batch,
+                                OPTION_optimizer,
+                                OPTION_learning_rate,
+                                OPTION_schedule,
+                                OPTION_momentum,
+                                OPTION_weight_decay,
+                                OPTION_clip_norm,
+                                OPTION_loss_scale,
+                                OPTION_seed,
+                                OPTION_dtype,
+                                OPTION_amp,
+                                OPTION_amp_low,
+                                OPTION_amp_full,
+                                OPTION_half_weights,
+                                OPTION_keep_weights,
+                                OPTION_config,
+                                OPTION_warm_up,
+                                OPTION_label_smoothing,
+                                OPTION_freeze,
+                                OPTION_trunk_rate,
+                                OPTION_features,
+                                OPTION_hold_out,
+                                OPTION_augment,
+                                OPTION_grey,
+                                OPTION_resize,
+                                OPTION_crop,
+                                OPTION_mean,
+                                OPTION_std};
 
 bool note_training_options(tj_trainer *trainer, const Options *options) {
     for (int i = 0; i < COUNT_OF(kept); i++)

@@ -25,6 +25,24 @@ static void threads_agree_with_eager_execution(void **state) {
     assert_true(strtod(strstr(output, "within") + strlen("within"), NULL) < 1e-5);
 }
 
+static tj_tensor *two_scores(tj_module *m, tj_tensor *x) {
+    return tj_linear(m, "fc", x, .out = 2);
+}
+
+/* The example's features sum to 10. */
+static void a_served_model_is_swapped_unless_the_next_is_broken(void **state) {
+    tj_module *module = tj_module_new(*state);
+    tj_function *model = tj_trace(module, two_scores, tj_placeholder(*state, TJ_FLOAT32, TJ_LIST(1, 4)));
+    tj_assign(tj_weight(module, "fc.bias"), 0);
+    for (int weight = 1; weight <= 2; weight++) {
+        tj_assign(tj_weight(module, "fc.weight"), weight);
+        assert_true(tj_save(model, scratch_path(weight == 1 ? "old.tjm" : "new.onnx").text));
+    }
+    assert_string_equal(
+        shell_output("\"$BUILD/examples/swap_weights\" old.tjm absent affine.tjm new.onnx old.tjm"),
+        "serving old.tjm: 10 10\nserving new.onnx: 20 20\nserving old.tjm: 10 10\n");
+}
+
 static void the_custom_pass_rewrites_the_graph(void **state) {
     (void)state;
     const char *output = shell_output("\"$BUILD/examples/custom_pass\"");
@@ -68,6 +86,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_model_gives_one_answer_three_ways),
         cmocka_unit_test(threads_agree_with_eager_execution),
+        cmocka_unit_test(a_served_model_is_swapped_unless_the_next_is_broken),
         cmocka_unit_test(the_custom_pass_rewrites_the_graph),
         cmocka_unit_test(the_custom_op_is_traced_and_differentiated),
         cmocka_unit_test(cpp_fits_the_line),

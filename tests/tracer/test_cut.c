@@ -54,8 +54,8 @@ static void a_copy_has_only_its_own_weights(void **state) {
 }
 
 static const char skipping[] = "graph forward(%x: f32[n], %unused: f32[], %shift: f32[]) {\n"
-                               "  %pair = concat(%x, %x) {axis = 0}\n"
-                               "  %0 = neg(%pair)\n"
+                               "  %\"a, b\" = concat(%x, %x) {axis = 0}\n"
+                               "  %0 = neg(%\"a, b\")\n"
                                "  %square = mul(%0, %0)\n"
                                "  %y = add(%square, %shift)\n"
                                "  return %y\n"
@@ -69,7 +69,7 @@ static void the_inputs_that_are_still_needed_follow_the_named_ones(void **state)
     tj_tensor *results = tj_call(part, tj_tuple(vector(c, 1, 2, 3), tj_ones(c, TJ_FLOAT32, TJ_SCALAR)));
     assert_tensor(c, tj_item(results, 0), 2, 5, 10);
     assert_tensor(c, tj_item(results, 1), 1, 4, 9);
-    assert_int_equal(tj_function_input_count(tj_cut(whole, .outputs = "pair")), 3);
+    assert_int_equal(tj_function_input_count(tj_cut(whole, .outputs = "a, b")), 3);
 
     tj_graph *graph = tj_graph_of(whole);
     assert_string_equal(tj_value_label(graph, tj_node_result(tj_next_node(graph, tj_first_node(graph)), 0)),

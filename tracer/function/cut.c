@@ -25,7 +25,9 @@ static BoundaryVec find_boundaries(Cut *cut, const Graph *graph, const ValueName
     Arena *arena = names->arena;
     const char *list = are_inputs ? cut->options.inputs : cut->options.outputs;
     BoundaryVec found = {0};
-    for (const char *rest = list, *name; (name = next_word(arena, &rest, ", "));) {
+    /* A name from a file may itself hold a comma or a space. */
+    bool is_one = list && (map_get_string(&names->by_role, list) || map_get_string(&names->by_label, list));
+    for (const char *rest = list, *name; (name = next_word(arena, &rest, is_one ? "" : ", "));) {
         Value *value = value_named(names, name);
         if (!value) break;
         name += name[0] == '%';
