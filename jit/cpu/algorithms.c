@@ -31,10 +31,8 @@ static Dim tasks_for(Arena *arena, Dim units, Dim elements, int64_t a_task) {
 
 static void launch_sort(const Algorithm *a) {
     Arena *arena = a->l->arena;
-    const Node *node = a->node;
-    Lines x = lines_along(a->l, node->inputs[0], node->attrs->axis);
-    Lines order = lines_along(a->l, node->results[0], node->attrs->axis);
-    tj_dtype dtype = dtype_of(node->inputs[0]);
+    SortedRows rows = sorted_rows(a);
+    Lines x = rows.x, order = rows.order;
     Dim parts =
         count_up_to(arena, pieces_of(arena, x.length, SORTED_PART), even_share(arena, MOST_TASKS, x.outer));
     Dim part_length = dim_ceil_div(arena, x.length, parts);
@@ -42,9 +40,10 @@ static void launch_sort(const Algorithm *a) {
         dim_min(arena, part_length, dim_offset(arena, dim_scale(arena, order.length, SORT_ROOM), SORT_SLACK));
     Dim tasks = tasks_for(arena, dim_mul(arena, x.outer, parts), x.elements, SORTED_A_TASK);
     Dim numbers = dim_scale(arena, dim_mul(arena, tasks, capacity), 2);
-    Buffer *items[] = {lower_new_buffer(a->l, dtype, numbers), lower_new_buffer(a->l, dtype, numbers)};
-    PARAMETERS(Sorting, p) = {[AT(Sorting, dtype)] = dim_const(dtype),
-                              [AT(Sorting, falling)] = dim_const(node->attrs->reverse),
+    Buffer *items[] = {lower_new_buffer(a->l, rows.dtype, numbers),
+                       lower_new_buffer(a->l, rows.dtype, numbers)};
+    PARAMETERS(Sorting, p) = {[AT(Sorting, dtype)] = dim_const(rows.dtype),
+                              [AT(Sorting, falling)] = dim_const(a->node->attrs->reverse),
                               [AT(Sorting, rows)] = x.outer,
                               [AT(Sorting, length)] = x.length,
                               [AT(Sorting, kept)] = order.length,
@@ -52,7 +51,6 @@ static void launch_sort(const Algorithm *a) {
                               [AT(Sorting, part_length)] = part_length,
                               [AT(Sorting, capacity)] = capacity,
                               [AT(Sorting, tasks)] = tasks};
-    algorithm_limit(a, x.length, UINT32_MAX, "argsort: the axis is too long");
     algorithm_launch(a, &(RoutineLaunch){"sort_parts", BUFFERS(a->inputs[0]),
                                          BUFFERS(a->results[0], items[0], items[1]), (Dims){p, COUNT_OF(p)},
                                          order.elements, tasks, TASK_CYCLES});

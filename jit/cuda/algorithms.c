@@ -65,21 +65,19 @@ static void launch_template(const Algorithm *a, int shared_bytes, RoutineLaunch 
 
 static void launch_sort(const Algorithm *a) {
     Arena *arena = a->l->arena;
-    const Node *node = a->node;
-    Lines x = lines_along(a->l, node->inputs[0], node->attrs->axis);
-    Lines order = lines_along(a->l, node->results[0], node->attrs->axis);
-    tj_dtype dtype = dtype_of(node->inputs[0]);
+    SortedRows rows = sorted_rows(a);
+    Lines x = rows.x, order = rows.order;
     Dim tiles = pieces_of(arena, x.length, SORT_TILE),
         slot = dim_min(arena, order.length, dim_const(SORT_TILE));
     /* Rows of one tile need no runs. */
     Dim merged_tiles = dim_min(
         arena, tiles, dim_scale(arena, dim_max(arena, dim_offset(arena, tiles, -1), dim_const(0)), 2));
     Dim numbers = dim_scale(arena, dim_product(arena, DIMS(x.outer, merged_tiles, slot)), 2);
-    Buffer *runs[] = {lower_new_buffer(a->l, dtype, numbers), lower_new_buffer(a->l, dtype, numbers)};
-    algorithm_limit(a, x.length, UINT32_MAX, "argsort: the axis is too long");
-    launch_template(a, SORT_TILE * 2 * (int)tj_dtype_size(dtype),
+    Buffer *runs[] = {lower_new_buffer(a->l, rows.dtype, numbers),
+                      lower_new_buffer(a->l, rows.dtype, numbers)};
+    launch_template(a, SORT_TILE * 2 * (int)tj_dtype_size(rows.dtype),
                     (RoutineLaunch){"sort_tiles", BUFFERS(a->inputs[0]), BUFFERS(a->results[0], runs[0]),
-                                    DIMS(x.outer, x.length, order.length, dim_const(node->attrs->reverse)),
+                                    DIMS(x.outer, x.length, order.length, dim_const(a->node->attrs->reverse)),
                                     order.elements, pieces_of(arena, x.elements, SORT_TILE)});
     for (int64_t span = SORT_TILE, from = 0; span < UINT32_MAX; span *= 2, from = 1 - from) {
         Dim pairs = dim_mul(arena, x.outer, pieces_of(arena, x.length, 2 * span));

@@ -114,6 +114,14 @@ Lines lines_along(Lowering *l, const Value *value, int64_t axis) {
                    dim_product(l->arena, shape)};
 }
 
+SortedRows sorted_rows(const Algorithm *a) {
+    const Node *node = a->node;
+    SortedRows rows = {lines_along(a->l, node->inputs[0], node->attrs->axis),
+                       lines_along(a->l, node->results[0], node->attrs->axis), dtype_of(node->inputs[0])};
+    algorithm_limit(a, rows.x.length, UINT32_MAX, "argsort: the axis is too long");
+    return rows;
+}
+
 Dim count_up_to(Arena *arena, Dim wanted, Dim most) {
     return dim_max(arena, dim_min(arena, wanted, most), dim_const(1));
 }

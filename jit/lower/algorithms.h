@@ -40,6 +40,14 @@ typedef struct Lines {
 } Lines;
 
 Lines lines_along(Lowering *l, const Value *value, int64_t axis);
+/* The rows that an argsort reads, and those of its result, which top-k makes shorter. */
+typedef struct SortedRows {
+    Lines x, order;
+    tj_dtype dtype;
+} SortedRows;
+
+/* Also has the call fail if an index would not fit the 32 bits that the routines may keep it in. */
+SortedRows sorted_rows(const Algorithm *a);
 /* `wanted`, but at most `most` and at least one. */
 Dim count_up_to(Arena *arena, Dim wanted, Dim most);
 /* The quotient rounded down, where a divisor of zero counts as one. */
