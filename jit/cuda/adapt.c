@@ -71,6 +71,7 @@ static void scale_keys(void *user, Builder *b, Node *node) {
 }
 
 bool cuda_adapt(const LoweringTarget *target, Graph *graph) {
+    if (!graph_rewrite(graph, sort_scatter, (void *)target)) return false;
     return target->exact ||
            (graph_rewrite(graph, stage_reduction, (void *)target) && graph_rewrite(graph, scale_keys, NULL));
 }

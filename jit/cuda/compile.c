@@ -13,7 +13,7 @@ typedef struct Job {
     KernelSource source;
     Digest key;
     Env env;
-    Text text, cubin;
+    Text text, cubin; /* or PTX, which the driver compiles as it loads it */
     bool compiled;
     const CudaCode *code;
 } Job;
@@ -24,8 +24,8 @@ typedef struct Jobs {
     VEC(Job *) all;
 } Jobs;
 
-static NvrtcOptions nvrtc_options(const CudaTarget *cuda, bool ptx) {
-    return (NvrtcOptions){cuda->architecture, cuda->target.lowering.exact, ptx};
+static NvrtcOptions nvrtc_options(const CudaTarget *cuda, const Nvrtc *nvrtc, bool ptx) {
+    return (NvrtcOptions){nvrtc->architecture, cuda->target.lowering.exact, ptx};
 }
 
 /* The name and the definition follow it, both terminated. */
@@ -78,8 +78,9 @@ static void free_jobs(Jobs *jobs) {
 static void make_cubin(const CudaTarget *cuda, Job *job) {
     const Gpu *gpu = cuda->gpu;
     const DiskCache *cache = &cuda->target.jit->cache;
-    text_format(&job->text, "// NVRTC %d.%d, sm_%d%s\n", gpu->nvrtc.major, gpu->nvrtc.minor,
-                cuda->architecture, cuda->target.lowering.exact ? ", exact" : "");
+    NvrtcOptions options = nvrtc_options(cuda, &gpu->nvrtc, gpu->nvrtc.gives_ptx);
+    text_format(&job->text, "// NVRTC %d.%d, %s_%d%s\n", gpu->nvrtc.major, gpu->nvrtc.minor,
+                options.ptx ? "compute" : "sm", options.architecture, options.exact ? ", exact" : "");
     put_prelude(&job->text, job->source.preludes);
     text_put(&job->text, job->source.definition);
     if (env_failed(&job->env)) return;
@@ -89,8 +90,8 @@ static void make_cubin(const CudaTarget *cuda, Job *job) {
     CachedBytes cached = cache_read(cache, &scratch, CACHED_KERNEL, job->key);
     if (cached.bytes) text_append(&job->cubin, cached.bytes, cached.size);
     arena_free(&scratch);
-    job->compiled = !cached.bytes && nvrtc_compile(&gpu->nvrtc, text_string(&job->text),
-                                                   nvrtc_options(cuda, false), &job->cubin);
+    job->compiled =
+        !cached.bytes && nvrtc_compile(&gpu->nvrtc, text_string(&job->text), options, &job->cubin);
     if (job->compiled)
         cache_write(cache, &job->env, CACHED_KERNEL, job->key, job->cubin.bytes, job->cubin.length);
 }
@@ -110,7 +111,7 @@ static const CudaCode *load(Gpu *gpu, const Job *job) {
     CudaCode *code = arena_copy(&gpu->arena, &(CudaCode){NULL, signature}, 1, sizeof *code);
     CudaModule *module = NULL;
     if (env_failed(env) || !VEC_RESERVE(&gpu->arena, &gpu->modules, gpu->modules.count + 1) ||
-        !gpu_ok(gpu, env, driver->load_module(&module, job->cubin.bytes), doing))
+        !gpu_ok(gpu, env, driver->load_module(&module, text_string(&job->cubin)), doing))
         return NULL;
     gpu->modules.at[gpu->modules.count++] = module;
     if (!gpu_ok(gpu, env, driver->find_function(&code->function, module, job->source.name), doing))
@@ -128,7 +129,8 @@ static const CudaCode *load(Gpu *gpu, const Job *job) {
 static bool finish_jobs(Jobs *jobs) {
     Gpu *gpu = jobs->cuda->gpu;
     Jit *jit = jobs->cuda->target.jit;
-    if (!nvrtc_open(&gpu->nvrtc, &gpu->env)) return false;
+    if (!nvrtc_open(&gpu->nvrtc, &gpu->env, (NvrtcNeeds){gpu->architecture, gpu->driver_version}))
+        return false;
     pool_run(jit->pool, make_cubins, jobs, jobs->all.count, 1);
     if (!gpu_enter(gpu, &gpu->env)) return false;
     for (int i = 0; i < jobs->all.count && !env_failed(&gpu->env); i++) {
@@ -176,8 +178,9 @@ bool cuda_list(const Target *target, KernelBatch kernels, Listing listing, Text 
             text_put(into, jobs.all.at[i]->source.definition);
     }
     Nvrtc nvrtc = {0};
-    if (listing == LIST_PTX && !env_failed(text->env) && nvrtc_open(&nvrtc, text->env))
-        nvrtc_compile(&nvrtc, text_string(&source), nvrtc_options(jobs.cuda, true), text);
+    if (listing == LIST_PTX && !env_failed(text->env) &&
+        nvrtc_open(&nvrtc, text->env, (NvrtcNeeds){jobs.cuda->architecture}))
+        nvrtc_compile(&nvrtc, text_string(&source), nvrtc_options(jobs.cuda, &nvrtc, true), text);
     nvrtc_close(&nvrtc);
     text_free(&source);
     free_jobs(&jobs);

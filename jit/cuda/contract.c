@@ -1,7 +1,8 @@
 /* Lowering matmuls and convolutions to sums that product.c can tile. Three things differ from the plain
- * lowering: axes are split until each is a row, a column or a batch axis; a convolution's weight is packed
- * channels last; and where tiles are few, a kernel before this one sums parts of the depth. */
+ * lowering: axes are split until each is a row, a column or a batch axis; a weight is packed along the
+ * depth; and where tiles are few, a kernel before this one sums parts of the depth. */
 #include "jit/cuda/schedule.h"
+#include "jit/lower/algorithms.h"
 #include "jit/lower/contraction.h"
 #include "jit/lower/operands.h"
 #include "support/integers.h"
@@ -18,15 +19,8 @@ enum {
 };
 
 typedef struct Extents {
-    double batch, rows, columns, depth;
+    Dim batch, rows, columns, depth;
 } Extents;
-
-static double typical_product(Dims shape, int first) {
-    double product = 1;
-    for (int axis = first; axis < shape.count; axis++)
-        product *= typical_size(shape.at[axis]);
-    return product;
-}
 
 /* A transposed convolution is one small convolution for each remainder of a place by the stride. */
 static int64_t phase_count(const Contraction *c, int axis) {
@@ -38,28 +32,41 @@ static Dim result_width(const Contraction *c) {
     return c->node->op == OP_CONV_TRANSPOSE ? c->channels : c->filters;
 }
 
-static Extents measure(const Contraction *c) {
-    Dims right = c->right_shape;
-    Extents e;
-    if (c->node->op == OP_MATMUL) {
-        e.batch = typical_product(right, 0) / typical_product(right, right.count - 2);
-        e.columns = typical_size(right.at[right.count - 1]);
-    } else {
-        e.batch = typical_size(c->groups);
-        for (int axis = 0; axis < c->spatial; axis++)
-            e.batch *= (double)phase_count(c, axis);
-        e.columns = typical_size(result_width(c));
+static Extents measure_matmul(const Contraction *c) {
+    Arena *arena = c->l->arena;
+    Dims right = c->right_shape, shape = c->shape;
+    Extents e = {dim_const(1), shape.at[shape.count - 2], shape.at[shape.count - 1],
+                 right.at[right.count - 2]};
+    for (int axis = 0; axis < shape.count - 2; axis++) {
+        int own = axis - shape.count + right.count;
+        Dim *extent = own < 0 || dim_is(right.at[own], 1) ? &e.rows : &e.batch;
+        *extent = dim_mul(arena, *extent, shape.at[axis]);
     }
-    e.depth = typical_product(right, 0) / e.batch / e.columns;
-    e.rows = typical_product(c->shape, 0) / e.batch / e.columns;
     return e;
 }
 
-static int64_t count_parts(const CudaTarget *cuda, Extents e) {
-    double tiles = e.batch * ceil(e.rows / TYPICAL_TILE) * ceil(e.columns / TYPICAL_TILE);
-    return cuda->target.lowering.exact
-               ? 1
-               : (int64_t)fmax(1, fmin(fmin(cuda->processors / tiles, e.depth / LEAST_PART), MOST_PARTS));
+static Extents measure(const Contraction *c) {
+    if (c->node->op == OP_MATMUL) return measure_matmul(c);
+    Arena *arena = c->l->arena;
+    bool is_of_weight = c->node->op == OP_CONV_WEIGHT_GRADIENT;
+    Extents e = {c->groups, is_of_weight ? c->channels : c->shape.at[0], result_width(c),
+                 c->node->op == OP_CONV_TRANSPOSE ? c->filters : c->channels};
+    if (is_of_weight) e.depth = c->features.at[0];
+    for (int axis = 0; axis < c->spatial; axis++) {
+        Dim phases = dim_const(phase_count(c, axis));
+        e.batch = dim_mul(arena, e.batch, phases);
+        e.rows = dim_mul(arena, e.rows, dim_ceil_div(arena, c->shape.at[axis + 2], phases));
+        e.depth = dim_mul(arena, e.depth, dim_ceil_div(arena, c->right_shape.at[axis + 2], phases));
+    }
+    return e;
+}
+
+/* As many as give each processor a tile. It is a size of the call, so it suits every shape. */
+static Dim count_parts(const CudaTarget *cuda, Arena *arena, Extents e) {
+    Dim tiles = dim_product(arena, DIMS(e.batch, pieces_of(arena, e.rows, TYPICAL_TILE),
+                                        pieces_of(arena, e.columns, TYPICAL_TILE)));
+    Dim most = dim_min(arena, dim_div(arena, e.depth, dim_const(LEAST_PART)), dim_const(MOST_PARTS));
+    return count_up_to(arena, even_share(arena, cuda->processors, tiles), most);
 }
 
 /* Replaces one of the kernel's axes by two, of which the inner has this extent. Gives the old counter's new
@@ -104,17 +111,46 @@ static Expr *read_factor(Lowering *l, Fused *fused, const Value *value, const Di
     return expr_select(fused->k, when, element, expr_bits(fused->k, dtype_of(value), 0));
 }
 
-/* The packing of a constant weight moves to the preparation by itself. */
-static Expr *read_packed(Lowering *l, Fused *fused, const Value *weight, const Dim *index, Expr *when) {
-    Dims shape = lowered_shape(l, weight);
-    Order order = order_channels_last(shape.count);
-    if (order_equal(order, order_row_major(shape.count), shape))
+/* To the nearest, with ties away from zero, as `cvt.rna` rounds. A NaN's bits could carry into its sign. */
+static Expr *round_to_tf32(Kernel *k, Expr *x) {
+    enum { DROPPED = 1 << 13 };
+    Expr *bits = expr_with(k, OP_ADD, expr_bitcast(k, x, TJ_INT32), DROPPED >> 1);
+    Expr *rounded = expr_bitcast(k, expr_with(k, OP_AND, bits, -DROPPED), TJ_FLOAT32);
+    return expr_select(k, expr_binary(k, OP_EQUAL, x, x), rounded, expr_number(k, TJ_FLOAT32, NAN));
+}
+
+/* With the depth innermost, which is how the tensor cores load it. */
+static Order order_along_depth(const Contraction *c) {
+    int rank = c->right_shape.count;
+    if (c->node->op == OP_CONV) return order_channels_last(rank);
+    Order order = order_row_major(rank);
+    for (int i = c->node->op == OP_MATMUL ? rank - 2 : 0, depth = i; i < rank; i++)
+        order.axes[i] = i == rank - 1 ? depth : i + 1;
+    return order;
+}
+
+/* A convolution's weight is packed along the depth. So is a constant for TF32, which is rounded on the way
+ * and not in the main loop. The packing of a constant moves to the preparation by itself. */
+static Expr *read_right(const Contraction *c, Fused *fused, Schedule *schedule, const Dim *index,
+                        Expr *when) {
+    Lowering *l = c->l;
+    const Value *weight = c->right;
+    Dims shape = c->right_shape;
+    Order order = order_along_depth(c);
+    bool rounds = schedule->tensor_cores && dtype_of(weight) == TJ_FLOAT32;
+    bool is_weight = c->node->op == OP_CONV || c->node->op == OP_CONV_TRANSPOSE;
+    bool is_reordered = is_weight && !order_equal(order, order_row_major(shape.count), shape);
+    if (!is_reordered && !(rounds && lowered(l, weight)->constant && c->node->op != OP_CONV_WEIGHT_GRADIENT))
         return read_factor(l, fused, weight, index, when);
     Storage packed = storage_new(l, dtype_of(weight), shape, order, NULL);
     Fused *pack = add_packer(l, fused, weight, packed.buffer);
     if (!pack) return NULL;
     Dim place[TJ_MAX_RANK];
     Expr *element = lower_read(l, fused_span(pack, shape, order, place), weight, place);
+    if (rounds) {
+        element = round_to_tf32(pack->k, element);
+        schedule->product.rounded = packed.buffer;
+    }
     kernel_store(pack->k, packed.buffer, storage_address(l->arena, &packed, (Dims){place, shape.count}),
                  element, NULL);
     return expr_load(fused->k, packed.buffer, storage_address(l->arena, &packed, (Dims){index, shape.count}),
@@ -123,7 +159,7 @@ static Expr *read_packed(Lowering *l, Fused *fused, const Value *weight, const D
 
 /* Narrows the term to one of `parts` stretches of its depth. Returns the condition that it is not past the
  * end. */
-static Expr *keep_part(Kernel *k, Term *term, int rank, Dim part, int64_t parts) {
+static Expr *keep_part(Kernel *k, Term *term, int rank, Dim part, Dim parts) {
     Arena *arena = k->arena;
     Nest whole = term->nest;
     Dim extents[MAX_NEST], places[MAX_NEST];
@@ -132,8 +168,7 @@ static Expr *keep_part(Kernel *k, Term *term, int rank, Dim part, int64_t parts)
     Dim *last = &extents[whole.count - 1],
         run = dim_const(dim_is_const(*last) ? gcd_int(last->constant, LONGEST_RUN) : 1);
     *last = dim_div(arena, *last, run);
-    Dim runs = dim_product(arena, (Dims){extents, whole.count}),
-        each = dim_ceil_div(arena, runs, dim_const(parts));
+    Dim runs = dim_product(arena, (Dims){extents, whole.count}), each = dim_ceil_div(arena, runs, parts);
     term->nest = (Nest){0};
     Dim flat = dim_add(arena, dim_mul(arena, part, each), nest_add(k, &term->nest, AXIS_LOOP, each));
     index_unflatten(arena, flat, (Dims){extents, whole.count}, places);
@@ -152,7 +187,7 @@ static Expr *keep_part(Kernel *k, Term *term, int rank, Dim part, int64_t parts)
 
 /* Sums part `part` of `parts` in the kernel `fused`, whose counters for the result are `counters`. */
 static Expr *sum_terms(const CudaTarget *cuda, const Contraction *c, Fused *fused, const Dim *counters,
-                       Dim part, int64_t parts) {
+                       Dim part, Dim parts) {
     Lowering *l = c->l;
     const Node *node = c->node;
     Kernel *k = fused->k;
@@ -163,43 +198,42 @@ static Expr *sum_terms(const CudaTarget *cuda, const Contraction *c, Fused *fuse
         index[axis] = counters[axis];
     split_axes(c, fused, index);
     Term term = contraction_term(c, k, index);
-    Expr *exists = parts > 1 && term.nest.count ? keep_part(k, &term, rank, part, parts) : NULL,
+    Expr *exists = !dim_is(parts, 1) && term.nest.count ? keep_part(k, &term, rank, part, parts) : NULL,
          *right_exists = exists;
     for (int axis = 2; node->op == OP_CONV_TRANSPOSE && axis < rank; axis++)
         right_exists = when_both(k, right_exists, when_within(k, term.right[axis], c->weight.at[axis]));
-    bool is_weight = node->op == OP_CONV || node->op == OP_CONV_TRANSPOSE;
-    Expr *left = read_factor(l, fused, c->left, term.left, when_both(k, term.inside, exists));
-    Expr *right = is_weight ? read_packed(l, fused, c->right, term.right, right_exists)
-                            : read_factor(l, fused, c->right, term.right, right_exists);
     bool tf32 = dtype == TJ_FLOAT32 &&
                 (cuda->tf32 == TF32_ALWAYS || (cuda->tf32 == TF32_CONVOLUTIONS && node->op != OP_MATMUL));
     Schedule schedule = {SCHEDULE_PRODUCT,
                          cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && (tf32 || wide != dtype)};
+    Expr *left = read_factor(l, fused, c->left, term.left, when_both(k, term.inside, exists));
+    Expr *right = read_right(c, fused, &schedule, term.right, right_exists);
     k->plan = arena_copy(l->arena, &schedule, 1, sizeof schedule);
-    return expr_reduce(k, OP_ADD, &term.nest,
-                       expr_binary(k, OP_MUL, expr_cast(k, left, wide), expr_cast(k, right, wide)));
+    Expr *product = expr_binary(k, OP_MUL, expr_cast(k, left, wide), expr_cast(k, right, wide));
+    if (term.skipped_outside) product = expr_select(k, term.inside, product, expr_bits(k, wide, 0));
+    return expr_reduce(k, OP_ADD, &term.nest, product);
 }
 
 /* The parts are added in a fixed order, so results are the same from run to run. */
-static Expr *sum_in_parts(const CudaTarget *cuda, const Contraction *c, const Access *access, int64_t parts) {
+static Expr *sum_in_parts(const CudaTarget *cuda, const Contraction *c, const Access *access, Dim parts) {
     Lowering *l = c->l;
     Arena *arena = l->arena;
     const Value *result = c->node->results[0];
     Dims shape = c->shape;
     Dim count = dim_product(arena, shape), index[TJ_MAX_RANK];
-    Buffer *buffer = lower_new_buffer(l, dtype_widened(dtype_of(result)), dim_scale(arena, count, parts));
+    Buffer *buffer = lower_new_buffer(l, dtype_widened(dtype_of(result)), dim_mul(arena, count, parts));
     Fused *feeder = add_feeder(l, access->site.fused, "partial sums");
     if (!buffer || !feeder) return NULL;
     feeder->has_contraction = true;
     Storage sums = storage_dense(arena, buffer, shape, lowered(l, result)->order, NULL);
-    Dim part = nest_add(feeder->k, &feeder->k->nest, AXIS_LOOP, dim_const(parts));
+    Dim part = nest_add(feeder->k, &feeder->k->nest, AXIS_LOOP, parts);
     fused_span(feeder, shape, lowered(l, result)->order, index);
     sums.offset = dim_mul(arena, part, count);
     kernel_store(feeder->k, buffer, storage_address(arena, &sums, (Dims){index, shape.count}),
                  sum_terms(cuda, c, feeder, index, part, parts), NULL);
     Kernel *k = access->site.fused->k;
     Nest nest = {0};
-    sums.offset = dim_mul(arena, nest_add(k, &nest, AXIS_LOOP, dim_const(parts)), count);
+    sums.offset = dim_mul(arena, nest_add(k, &nest, AXIS_LOOP, parts), count);
     return expr_reduce(
         k, OP_ADD, &nest,
         expr_load(k, buffer, storage_address(arena, &sums, (Dims){access->index, shape.count}), NULL));
@@ -209,14 +243,14 @@ Expr *cuda_contract(const LoweringTarget *target, Lowering *l, const Access *acc
     const CudaTarget *cuda = (const CudaTarget *)target;
     Contraction c = contraction_of(l, node);
     Extents e = measure(&c);
-    /* A tile multiplies the weight by zeros where a transposed convolution has no term, which shows if it is
-     * infinite. */
-    if (!dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) ||
-        fmin(fmin(e.rows, e.columns), e.depth) < LEAST_EXTENT ||
-        (node->op != OP_MATMUL && rank_of(node->results[0]) > MOST_CONV_RANK) ||
-        (target->exact && node->op == OP_CONV_TRANSPOSE))
+    double least = fmin(fmin(typical_size(e.rows), typical_size(e.columns)), typical_size(e.depth));
+    if (!dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) || least < LEAST_EXTENT ||
+        (node->op != OP_MATMUL && rank_of(node->results[0]) > MOST_CONV_RANK))
         return NULL;
-    int64_t parts = count_parts(cuda, e);
-    return parts > 1 ? sum_in_parts(cuda, &c, access, parts)
-                     : sum_terms(cuda, &c, access->site.fused, access->index, dim_const(0), 1);
+    bool recomputes = !target->exact && cuda->architecture >= FIRST_TENSOR_ARCHITECTURE;
+    Expr *recomputed = recomputes ? sum_recomputed_scores(l, access, node) : NULL;
+    if (recomputed || env_failed(l->env)) return recomputed;
+    Dim parts = target->exact ? dim_const(1) : count_parts(cuda, l->arena, e);
+    if (typical_size(parts) >= 2) return sum_in_parts(cuda, &c, access, parts);
+    return sum_terms(cuda, &c, access->site.fused, access->index, dim_const(0), dim_const(1));
 }

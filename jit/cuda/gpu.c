@@ -29,6 +29,7 @@ static bool connect_gpu(Gpu *gpu, Env *env) {
         return env_fail(env, TJ_ERROR_BACKEND, "there is no GPU %d: the NVIDIA driver finds %d", gpu->ordinal,
                         count);
     bool described =
+        gpu_ok(gpu, env, driver->version(&gpu->driver_version), doing) &&
         gpu_ok(gpu, env, driver->device(&gpu->device, gpu->ordinal), doing) &&
         gpu_ok(gpu, env, driver->device_attribute(&major, CUDA_DEVICE_MAJOR, gpu->device), doing) &&
         gpu_ok(gpu, env, driver->device_attribute(&minor, CUDA_DEVICE_MINOR, gpu->device), doing) &&

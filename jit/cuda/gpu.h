@@ -16,7 +16,7 @@ typedef struct Gpu {
     struct Gpu *next;
     Driver driver;
     CudaContext *context;
-    int ordinal, device, architecture, processors;
+    int ordinal, device, architecture, processors, driver_version;
     pthread_mutex_t lock; /* guards what follows */
     Env env;
     Arena arena;

@@ -1,58 +1,9 @@
-/* Finding NVRTC, and one compilation. */
+/* One compilation with NVRTC. */
 #include "jit/cuda/nvrtc.h"
 
-#include "jit/symbols.h"
-
-#include <dlfcn.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { NVRTC_INVALID_OPTION = 5, OPEN_FLAGS = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE };
-
-static void *find_library(Env *env) {
-    static const char *const folders[] = {"", "/usr/local/cuda/lib64/"};
-    static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
-    const char *chosen = secure_getenv("TRACEJIT_NVRTC");
-    if (chosen && chosen[0]) {
-        void *library = dlopen(chosen, OPEN_FLAGS);
-        if (!library)
-            env_fail(env, TJ_ERROR_BACKEND, "CUDA needs NVRTC, which is missing: TRACEJIT_NVRTC: %s",
-                     dlerror());
-        return library;
-    }
-    for (int i = 0; i < COUNT_OF(folders) * COUNT_OF(names); i++) {
-        Label path = {0};
-        label_append(&path, "%s%s", folders[i / COUNT_OF(names)], names[i % COUNT_OF(names)]);
-        void *library = dlopen(path.text, OPEN_FLAGS);
-        if (library) return library;
-    }
-    env_fail(env, TJ_ERROR_BACKEND,
-             "CUDA needs NVRTC, which is missing: install libnvrtc.so.13, .12 or .11.2, or name it in "
-             "TRACEJIT_NVRTC");
-    return NULL;
-}
-
-bool nvrtc_open(Nvrtc *nvrtc, Env *env) {
-    static const SymbolPlace functions[] = {
-#define NVRTC(field, symbol, parameters) {#symbol, offsetof(Nvrtc, field)},
-#include "jit/cuda/nvrtc.def"
-#undef NVRTC
-    };
-    if (nvrtc->library) return true;
-    if (!(nvrtc->library = find_library(env))) return false;
-    const char *missing = symbols_find(nvrtc->library, functions, COUNT_OF(functions), nvrtc);
-    if (missing) {
-        nvrtc_close(nvrtc);
-        return env_fail(env, TJ_ERROR_BACKEND, "NVRTC is too old: it lacks %s", missing);
-    }
-    nvrtc->version(&nvrtc->major, &nvrtc->minor);
-    return true;
-}
-
-void nvrtc_close(Nvrtc *nvrtc) {
-    if (nvrtc->library) dlclose(nvrtc->library);
-    nvrtc->library = NULL;
-}
+enum { NVRTC_INVALID_OPTION = 5 };
 
 /* One of a program's products, for the caller to free. A text's size counts its terminator. */
 static char *fetch(Env *env, NvrtcProgram *program, int (*measure)(NvrtcProgram *, size_t *),

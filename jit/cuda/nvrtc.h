@@ -8,14 +8,22 @@ typedef struct NvrtcProgram NvrtcProgram;
 typedef struct Nvrtc {
     void *library;
     int major, minor;
+    /* The code that it makes for the GPU that it was chosen for: PTX if that is newer than any it knows. */
+    int architecture;
+    bool gives_ptx;
 #define NVRTC(field, symbol, parameters) int(*field) parameters;
 #include "jit/cuda/nvrtc.def"
 #undef NVRTC
 } Nvrtc;
 
-/* Opens the file that TRACEJIT_NVRTC names, or else the newest release on the library path or in the
- * toolkit's usual place. Does nothing if it is open. */
-bool nvrtc_open(Nvrtc *nvrtc, Env *env);
+typedef struct NvrtcNeeds {
+    int architecture;
+    int driver_version; /* 12040 for CUDA 12.4; zero for a listing, which needs just that architecture */
+} NvrtcNeeds;
+
+/* Opens the file that TRACEJIT_NVRTC names, or else the first on the library path, in a toolkit, or from
+ * conda or pip that meets the needs. Does nothing if it is open. */
+bool nvrtc_open(Nvrtc *nvrtc, Env *env, NvrtcNeeds needs);
 void nvrtc_close(Nvrtc *nvrtc);
 
 typedef struct NvrtcOptions {

@@ -6,31 +6,47 @@
 
 #include <math.h>
 
-enum { TILE_PADDING = 8, LARGE_TILE = 128 * 128 };
+enum {
+    THREADS = 128,
+    LARGE_TILE = 128 * 128,
+    SMALL_RING_BYTES = 48 << 10,
+    LARGER_SHAPE = 64, /* times the typical one */
+    BLOCKS_PER_PROCESSOR = 4,
+};
 
-typedef struct TileShape {
-    int rows, columns;
-} TileShape;
+/* ---- Factors */
 
-static TileShape choose_tile(const CudaTarget *cuda, tj_dtype dtype, double batch, double rows,
-                             double columns) {
-    static const TileShape shapes[] = {{128, 128}, {128, 64}, {64, 128}, {64, 64},
-                                       {64, 32},   {32, 64},  {32, 32}};
-    bool roomy = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && dtype != TJ_FLOAT64;
-    TileShape best = shapes[0];
-    double least = INFINITY;
-    for (int i = 0; i < COUNT_OF(shapes); i++) {
-        TileShape shape = shapes[i];
-        if (!roomy && (shape.rows > 64 || shape.columns > 64)) continue;
-        /* A slice costs its products and its copies, and a processor takes its tiles one after another. */
-        double tiles = batch * ceil(rows / shape.rows) * ceil(columns / shape.columns);
-        double cost = ceil(tiles / cuda->processors) *
-                      (shape.rows * shape.columns + 48.0 * (shape.rows + shape.columns));
-        if (cost >= least) continue;
-        least = cost;
-        best = shape;
-    }
-    return best;
+Expr *before_cast(Expr *expr) {
+    return expr->kind == EXPR_OP && expr->op == OP_CAST ? expr->operands[0] : expr;
+}
+
+int longest_run(Kernel *k, const Factor *factor, const Nest *along) {
+    const Expr *load = factor->element;
+    int run = load->kind == EXPR_LOAD ? VECTOR_BYTES / (int)tj_dtype_size(load->dtype) : 1;
+    while (run > 1 && !comes_in_runs(k, load, along->at[along->count - 1], run))
+        run /= 2;
+    return run;
+}
+
+/* Where neither way is contiguous, a thread keeps to one line, whose arithmetic it then does once. */
+static void choose_fetch(Kernel *k, const Product *product, Factor *factor) {
+    const Expr *load = factor->element;
+    const Nest *depth = product->sum->nest;
+    factor->tile_depth = SLICE_BYTES / (int)tj_dtype_size(load->dtype);
+    factor->along_depth = load->kind == EXPR_LOAD && is_contiguous_along(k, load->index, depth);
+    factor->run = longest_run(k, factor, factor->along_depth ? depth : &factor->lines);
+    factor->is_rounded = load->kind == EXPR_LOAD && load->buffer == product->rounded;
+}
+
+/* As Slice::size in slices.cuh. */
+int slice_bytes(const Factor *factor) {
+    int size = (int)tj_dtype_size(factor->element->dtype);
+    return factor->along_depth ? factor->tile_lines * (factor->tile_depth * size + VECTOR_BYTES)
+                               : factor->tile_depth * (factor->tile_lines + TILE_PADDING) * size;
+}
+
+int spilled_bytes(int rows, int columns, tj_dtype dtype) {
+    return rows * (columns + TILE_PADDING) * (int)tj_dtype_size(dtype_widened(dtype));
 }
 
 static Expr *only_reduction(Kernel *k) {
@@ -44,47 +60,12 @@ static Expr *only_reduction(Kernel *k) {
     return found;
 }
 
-Expr *before_cast(Expr *expr) {
-    return expr->kind == EXPR_OP && expr->op == OP_CAST ? expr->operands[0] : expr;
-}
-
-/* Whether each `run` steps along the nest are one aligned piece of memory, wholly present or wholly absent.
- */
-static bool comes_in_runs(Kernel *k, const Expr *load, const Nest *nest, int run) {
-    const Axis *axis = nest->at[nest->count - 1];
-    Dim length = dim_const(run), start = dim_sub(k->arena, load->index, axis->counter);
-    return is_contiguous_along(k, load->index, nest) &&
-           !(load->operand_count && (load->operands[0]->depends & axis_bit(axis))) &&
-           dim_is(dim_mod(k->arena, axis->extent, length), 0) && dim_is(dim_mod(k->arena, start, length), 0);
-}
-
-void choose_fetch(Kernel *k, Factor *factor, const Nest *depth) {
-    const Expr *load = factor->element;
-    factor->along_depth = true;
-    factor->run = 1;
-    if (load->kind != EXPR_LOAD) return;
-    factor->along_depth =
-        is_contiguous_along(k, load->index, depth) || !is_contiguous_along(k, load->index, &factor->lines);
-    int run = VECTOR_BYTES / (int)tj_dtype_size(load->dtype);
-    if (comes_in_runs(k, load, factor->along_depth ? depth : &factor->lines, run)) factor->run = run;
-}
-
-/* As Slice::size in tiles.cuh. */
-static int slice_bytes(const Factor *factor) {
-    int size = (int)tj_dtype_size(factor->element->dtype);
-    return factor->along_depth ? factor->tile_lines * (SLICE_BYTES + VECTOR_BYTES)
-                               : SLICE_BYTES / size * (factor->tile_lines + TILE_PADDING) * size;
-}
-
-/* The ring of slices, whose room the finished sums then take. */
-int product_shared_bytes(const Factor *rows, const Factor *columns, int stages) {
-    int sum_size = (int)tj_dtype_size(dtype_widened(rows->element->dtype));
-    return (int)max_int(stages * (slice_bytes(rows) + slice_bytes(columns)),
-                        rows->tile_lines * (columns->tile_lines + TILE_PADDING) * sum_size);
-}
-
 static bool sort_axes(Kernel *k, Product *product) {
     Expr *terms = product->sum->operands[0];
+    if (terms->kind == EXPR_OP && terms->op == OP_SELECT) {
+        product->has_term = terms->operands[0];
+        terms = terms->operands[1];
+    }
     if (terms->kind != EXPR_OP || terms->op != OP_MUL) return false;
     Factor left = {before_cast(terms->operands[0])}, right = {before_cast(terms->operands[1])};
     for (int i = 0; i < k->nest.count; i++) {
@@ -101,23 +82,80 @@ static bool sort_axes(Kernel *k, Product *product) {
     return true;
 }
 
-bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
+/* ---- Tiles */
+
+typedef struct Problem {
+    Dim batch, rows, columns;
+} Problem;
+
+static double largest_size(Dim dim) {
+    return fmin((double)dim_interval(dim).high, LARGER_SHAPE * typical_size(dim));
+}
+
+static double least_size(Dim dim) {
+    return fmax((double)dim_interval(dim).low, 1);
+}
+
+static Tiling choose_tile(const CudaTarget *cuda, tj_dtype dtype, Problem p, double (*size_of)(Dim)) {
+    static const Tiling shapes[] = {{128, 128}, {128, 64}, {64, 128}, {64, 64}, {64, 32}, {32, 64}, {32, 32}};
+    bool roomy = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && dtype != TJ_FLOAT64;
+    Tiling best = shapes[0];
+    double least = INFINITY;
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        Tiling shape = shapes[i];
+        if (!roomy && (shape.rows > 64 || shape.columns > 64)) continue;
+        /* A slice costs its products and its copies, and a processor takes its tiles one after another. */
+        double tiles =
+            size_of(p.batch) * ceil(size_of(p.rows) / shape.rows) * ceil(size_of(p.columns) / shape.columns);
+        double cost = ceil(tiles / cuda->processors) *
+                      (shape.rows * shape.columns + 48.0 * (shape.rows + shape.columns));
+        if (cost >= least) continue;
+        least = cost;
+        best = shape;
+    }
+    return best;
+}
+
+/* Unless the product has one that is as small. The ring's room later takes the finished sums. */
+static void add_tiling(const CudaTarget *cuda, Kernel *k, Schedule *schedule, Problem p, Tiling tiling) {
     Product *product = &schedule->product;
-    if (!(product->sum = only_reduction(k)) || !sort_axes(k, product)) return false;
-    Arena *arena = k->arena;
-    tj_dtype dtype = product->rows.element->dtype;
-    Dim batch = nest_volume(k, &product->batch);
-    Dim rows = nest_volume(k, &product->rows.lines), columns = nest_volume(k, &product->columns.lines);
-    TileShape tile = choose_tile(cuda, dtype, typical_size(batch), typical_size(rows), typical_size(columns));
-    product->rows.tile_lines = tile.rows;
-    product->columns.tile_lines = tile.columns;
-    choose_fetch(k, &product->rows, product->sum->nest);
-    choose_fetch(k, &product->columns, product->sum->nest);
-    schedule->stages = cuda->architecture >= FIRST_TENSOR_ARCHITECTURE ? 3 : 2;
-    schedule->threads = tile.rows * tile.columns >= LARGE_TILE ? 256 : 128;
-    schedule->shared_bytes = product_shared_bytes(&product->rows, &product->columns, schedule->stages);
-    schedule->blocks = dim_mul(arena, batch,
-                               dim_mul(arena, dim_ceil_div(arena, rows, dim_const(tile.rows)),
-                                       dim_ceil_div(arena, columns, dim_const(tile.columns))));
+    const Tiling *last = product->tiling_count ? &product->tilings[product->tiling_count - 1] : NULL;
+    if (last && last->rows * last->columns <= tiling.rows * tiling.columns) return;
+    Factor rows = product->rows, columns = product->columns;
+    rows.tile_lines = tiling.rows;
+    columns.tile_lines = tiling.columns;
+    int stage = slice_bytes(&rows) + slice_bytes(&columns);
+    /* A small tile has too few products to hide the latency of its copies, so it looks further ahead. */
+    tiling.stages = 4 * stage <= SMALL_RING_BYTES ? 4 : 3;
+    if (cuda->architecture < FIRST_TENSOR_ARCHITECTURE) tiling.stages = 2;
+    tiling.blocks =
+        dim_product(k->arena, DIMS(p.batch, dim_ceil_div(k->arena, p.rows, dim_const(tiling.rows)),
+                                   dim_ceil_div(k->arena, p.columns, dim_const(tiling.columns))));
+    int bytes = (int)max_int((int64_t)tiling.stages * stage,
+                             spilled_bytes(tiling.rows, tiling.columns, rows.element->dtype));
+    schedule->shared_bytes = (int)max_int(schedule->shared_bytes, bytes);
+    product->tilings[product->tiling_count++] = tiling;
+}
+
+bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
+    static double (*const sizes[MOST_TILINGS])(Dim) = {largest_size, typical_size, least_size};
+    Product *product = &schedule->product;
+    product->sum = only_reduction(k);
+    if (!product->sum || !sort_axes(k, product)) return false;
+    choose_fetch(k, product, &product->rows);
+    choose_fetch(k, product, &product->columns);
+    Problem p = {nest_volume(k, &product->batch), nest_volume(k, &product->rows.lines),
+                 nest_volume(k, &product->columns.lines)};
+    for (int i = 0; i < MOST_TILINGS; i++)
+        add_tiling(cuda, k, schedule, p, choose_tile(cuda, product->rows.element->dtype, p, sizes[i]));
+    const Tiling *largest = &product->tilings[0], *smallest = &product->tilings[product->tiling_count - 1];
+    bool is_large = largest->rows * largest->columns >= LARGE_TILE;
+    schedule->threads = is_large && !schedule->tensor_cores ? 2 * THREADS : THREADS;
+    product->enough_blocks = (int)ceil_div(3 * (int64_t)cuda->processors, 4);
+    /* A smaller tile is taken only where the largest gives few blocks. */
+    Dim filling = dim_const((int64_t)BLOCKS_PER_PROCESSOR * cuda->processors);
+    schedule->blocks = largest == smallest
+                           ? largest->blocks
+                           : dim_max(k->arena, largest->blocks, dim_min(k->arena, smallest->blocks, filling));
     return true;
 }

@@ -1,4 +1,4 @@
-/* A kernel's name and parameters, and the loop over its blocks of work. */
+/* A kernel's name and parameters, around its body. */
 #include "jit/cuda/source.h"
 
 #include "cuda_sources.h"
@@ -27,18 +27,17 @@ static void put_parameters(Text *text, const Kernel *k, const Signature *signatu
 }
 
 static void write_body(Writer *w) {
-    const Schedule *schedule = w->schedule;
-    Scope loop = write_open(w, "for (%s block = blockIdx.x; block < %s; block += gridDim.x)",
-                            counter_type(schedule->blocks), index_phrase(w, schedule->blocks));
-    (schedule->kind == SCHEDULE_SPREAD    ? write_spread
-     : schedule->kind == SCHEDULE_PRODUCT ? write_product
-                                          : write_attention)(w);
-    write_close(w, loop, "");
+    switch (w->schedule->kind) {
+    case SCHEDULE_PRODUCT: write_product(w); break;
+    case SCHEDULE_ATTENTION: write_attention(w); break;
+    default: write_spread(w);
+    }
 }
 
 static const char *kind_name(const Schedule *schedule) {
     if (schedule->kind != SCHEDULE_SPREAD)
         return schedule->kind == SCHEDULE_PRODUCT ? "product" : "attention";
+    if (schedule->spread.sorted) return "scatter";
     return schedule->spread.lanes > 1 ? "reduce" : "map";
 }
 
@@ -55,7 +54,8 @@ bool kernel_source(Kernel *k, KernelSource *source) {
                 &body,
                 .depth = 1,
                 .written_at = ARENA_NEW(k->arena, int, (size_t)k->exprs.count),
-                .expr_count = k->exprs.count};
+                .expr_count = k->exprs.count,
+                .live = kernel_live(k)};
     if (!w.written_at) return false;
     write_body(&w);
     Signature signature = {schedule->threads, schedule->shared_bytes, w.checks};
@@ -82,6 +82,8 @@ bool copy_kernel_source(Arena *arena, KernelSource *source) {
 void put_prelude(Text *text, int preludes) {
     text_put_embedded(text, &scalars_cuh);
     if (preludes & PRELUDE_TILES) {
+        text_put_embedded(text, &slices_cuh);
+        text_put_embedded(text, &warps_cuh);
         text_put_embedded(text, &tiles_cuh);
         text_put_embedded(text, &attention_cuh);
     }

@@ -1,5 +1,6 @@
 /* The schedule of maps and reductions: how many threads share a point, and which of them are neighbours. */
 #include "jit/cuda/schedule.h"
+#include "support/integers.h"
 
 enum {
     BLOCK_THREADS = 256,
@@ -38,10 +39,6 @@ static SpreadLoop find_shared_loop(Kernel *k, ExprVec live, const Spread *spread
     return loop;
 }
 
-bool is_contiguous_along(Kernel *k, Dim address, const Nest *nest) {
-    return nest->count && index_is_contiguous(k, address, nest->at[nest->count - 1]);
-}
-
 /* Whether the busiest read in the loop runs along the points, as a sum over the rows of a matrix does. */
 static bool reads_along_points(Kernel *k, ExprVec live, const Spread *spread, const Nest *loop) {
     const Expr *busiest = NULL;
@@ -53,9 +50,8 @@ static bool reads_along_points(Kernel *k, ExprVec live, const Spread *spread, co
            is_contiguous_along(k, busiest->index, &spread->points);
 }
 
-static void choose_lanes(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
+static void choose_lanes(const CudaTarget *cuda, Kernel *k, ExprVec live, Schedule *schedule) {
     Spread *spread = &schedule->spread;
-    ExprVec live = kernel_live(k);
     SpreadLoop loop = find_shared_loop(k, live, spread);
     if (!loop.nest || loop.length < LEAST_SHARED_LOOP || spread->ordered.count ||
         (loop.rounds && cuda->target.lowering.exact))
@@ -63,8 +59,9 @@ static void choose_lanes(const CudaTarget *cuda, Kernel *k, Schedule *schedule) 
     double points = typical_size(nest_volume(k, &spread->points));
     spread->lanes_adjacent = !reads_along_points(k, live, spread, loop.nest);
     int most = spread->lanes_adjacent ? MOST_THREADS : MOST_THREADS / SECTOR_POINTS;
+    int steps = (int)max_int(STEPS_PER_LANE, vector_width(k, live, loop.nest));
     /* Adjacent lanes are wanted for their contiguous reads; any more only to fill the GPU. */
-    while (spread->lanes < most && spread->lanes * STEPS_PER_LANE < loop.length &&
+    while (spread->lanes < most && spread->lanes * steps < loop.length &&
            ((spread->lanes_adjacent && spread->lanes < WARP) ||
             points * spread->lanes < cuda->processors * THREADS_PER_PROCESSOR))
         spread->lanes *= 2;
@@ -74,19 +71,36 @@ static void choose_lanes(const CudaTarget *cuda, Kernel *k, Schedule *schedule) 
         schedule->shared_bytes = schedule->threads * (int)sizeof(double);
 }
 
+/* Neighbouring points make a vector unless lanes or rows have the neighbouring elements. A thread that loops
+ * takes a vector only where threads enough are left. */
+static int choose_width(const CudaTarget *cuda, Kernel *k, ExprVec live, const Spread *spread) {
+    if (spread->row.count || (spread->lanes > 1 && spread->lanes_adjacent)) return 1;
+    int width = vector_width(k, live, &spread->points);
+    bool loops = spread->ordered.count > 0;
+    for (int i = 0; i < live.count; i++)
+        loops |= live.at[i]->kind == EXPR_REDUCE;
+    double threads = typical_size(nest_volume(k, &spread->points)) * spread->lanes;
+    while (loops && width > 1 && threads / width < cuda->processors * BLOCK_THREADS)
+        width /= 2;
+    return width;
+}
+
 void schedule_spread(const CudaTarget *cuda, Kernel *k, Schedule *schedule) {
-    *schedule =
-        (Schedule){SCHEDULE_SPREAD, .threads = BLOCK_THREADS, .spread = {.lanes = 1, .lanes_adjacent = true}};
+    bool is_sorted = schedule->kind == SCHEDULE_SORTED_SCATTER && !k->row;
+    *schedule = (Schedule){SCHEDULE_SPREAD, .threads = BLOCK_THREADS,
+                           .spread = {.lanes = 1, .lanes_adjacent = true, .width = 1}};
     Spread *spread = &schedule->spread;
     for (int i = 0; i < k->nest.count; i++) {
         Axis *axis = k->nest.at[i];
-        nest_append(k,
-                    axis->ordered             ? &spread->ordered
-                    : k->row & axis_bit(axis) ? &spread->row
-                                              : &spread->points,
-                    axis);
+        Nest *nest = k->row & axis_bit(axis) ? &spread->row : &spread->points;
+        if (axis->ordered && is_sorted) spread->sorted = axis;
+        nest_append(k, axis->ordered && !is_sorted ? &spread->ordered : nest, axis);
     }
-    choose_lanes(cuda, k, schedule);
-    schedule->blocks =
-        dim_ceil_div(k->arena, nest_volume(k, &spread->points), dim_const(schedule->threads / spread->lanes));
+    if (!spread->sorted) {
+        ExprVec live = kernel_live(k);
+        choose_lanes(cuda, k, live, schedule);
+        spread->width = choose_width(cuda, k, live, spread);
+    }
+    int64_t each = (int64_t)(schedule->threads / spread->lanes) * spread->width;
+    schedule->blocks = dim_ceil_div(k->arena, nest_volume(k, &spread->points), dim_const(each));
 }

@@ -3,7 +3,9 @@
 #include "jit/cuda/queue.h"
 #include "jit/cuda/schedule.h"
 
-enum { TYPICAL_PROCESSORS = 108, BLOCK_ELEMENTS = 16 << 20 /* enough to keep every processor busy */ };
+/* A listing is for an A100, or from sm_90 on for an H100. */
+enum { A100_PROCESSORS = 108, H100_PROCESSORS = 132, H100_ARCHITECTURE = 90 };
+enum { BLOCK_ELEMENTS = 16 << 20 /* enough to keep every processor busy */ };
 
 static void schedule_kernel(const LoweringTarget *target, Kernel *k, Step *step) {
     const CudaTarget *cuda = (const CudaTarget *)target;
@@ -26,24 +28,25 @@ static void release(const Device *device, Env *env, void *memory) {
 }
 
 void cuda_target_init_offline(CudaTarget *cuda, Jit *jit, const CompileOptions *options) {
-    *cuda = (CudaTarget){.target = {.lowering = {.adapt = cuda_adapt,
-                                                 .contract = cuda_contract,
-                                                 .keeps = cuda_keeps,
-                                                 .lower_kept = cuda_lower_kept,
-                                                 .schedule = schedule_kernel,
-                                                 .algorithms = cuda_algorithms,
-                                                 .exact = options->exact,
-                                                 .block_elements = BLOCK_ELEMENTS,
-                                                 .argument_alignment = VECTOR_BYTES},
-                                    .device = {queue_run, allocate, release, &cuda_queue_hooks},
-                                    .jit = jit,
-                                    .describe = cuda_describe,
-                                    .load = cuda_load,
-                                    .list = cuda_list},
-                         .architecture =
-                             options->architecture ? options->architecture : FIRST_TENSOR_ARCHITECTURE,
-                         .processors = TYPICAL_PROCESSORS,
-                         .tf32 = options->exact ? TF32_NEVER : options->tf32};
+    *cuda = (CudaTarget){
+        .target = {.lowering = {.adapt = cuda_adapt,
+                                .contract = cuda_contract,
+                                .keeps = cuda_keeps,
+                                .lower_kept = cuda_lower_kept,
+                                .schedule = schedule_kernel,
+                                .plan_scatter = cuda_plan_scatter,
+                                .algorithms = cuda_algorithms,
+                                .exact = options->exact,
+                                .block_elements = BLOCK_ELEMENTS,
+                                .argument_alignment = VECTOR_BYTES},
+                   .device = {queue_run, allocate, release, &cuda_queue_hooks},
+                   .jit = jit,
+                   .describe = cuda_describe,
+                   .load = cuda_load,
+                   .list = cuda_list},
+        .architecture = options->architecture ? options->architecture : FIRST_TENSOR_ARCHITECTURE,
+        .processors = options->architecture >= H100_ARCHITECTURE ? H100_PROCESSORS : A100_PROCESSORS,
+        .tf32 = options->exact ? TF32_NEVER : options->tf32};
 }
 
 bool cuda_target_init(CudaTarget *cuda, Env *env, Jit *jit, const CompileOptions *options) {

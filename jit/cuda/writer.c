@@ -29,7 +29,7 @@ Scope write_open(Writer *w, const char *format, ...) {
     va_end(arguments);
     text_put(w->text, " {\n");
     w->depth++;
-    return (Scope){w->bound, w->together};
+    return (Scope){w->bound, w->together, w->vector, w->width};
 }
 
 void write_close(Writer *w, Scope scope, const char *after_brace) {
@@ -38,6 +38,8 @@ void write_close(Writer *w, Scope scope, const char *after_brace) {
     w->depth--;
     w->bound = scope.bound;
     w->together = scope.together;
+    w->vector = scope.vector;
+    w->width = scope.width;
     write_line(w, "}%s", after_brace);
 }
 
@@ -53,8 +55,7 @@ static double magnitude(Interval interval) {
     return fmax(1, fmax(fabs((double)interval.low), fabs((double)interval.high)));
 }
 
-/* Whether no partial sum or product can leave 32 bits. */
-static bool is_narrow(Dim index) {
+bool is_narrow(Dim index) {
     double total = fabs((double)index.constant);
     for (int i = 0; index.sum && i < index.sum->term_count; i++) {
         const DimTerm *term = &index.sum->terms[i];
@@ -73,6 +74,8 @@ const char *counter_type(Dim extent) {
 static const char *symbol_phrase(Writer *w, const Atom *atom) {
     Kernel *k = w->k;
     if (atom->symbol == SYMBOL_EXPR) return write_value(w, k->exprs.at[atom->number]);
+    if (atom->symbol == SYMBOL_AXIS && w->vector && atom->number == w->vector->id)
+        return phrase(w, "(%s + e)", atom->name);
     if (atom->symbol != SYMBOL_SLOT) return atom->name;
     /* The schedule may have a size that no expression has. */
     int place = kernel_slot_place(k, atom->number);
@@ -124,4 +127,15 @@ void write_counters(Writer *w, const Nest *nest, const char *flat) {
         rest = phrase(w, "%s / %s", rest, extent);
         w->bound |= axis_bit(axis);
     }
+}
+
+void begin_vector(Writer *w, const Nest *nest, int width) {
+    if (width == 1) return;
+    w->vector = nest->at[nest->count - 1];
+    w->width = width;
+}
+
+Scope open_blocks(Writer *w, Dim blocks) {
+    return write_open(w, "for (%s block = blockIdx.x; block < %s; block += gridDim.x)", counter_type(blocks),
+                      index_phrase(w, blocks));
 }

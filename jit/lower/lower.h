@@ -35,6 +35,8 @@ typedef struct LoweringTarget {
     /* Optional. For a value with several readers, which would be stored: may serve them all instead, and says
      * whether it did. */
     bool (*fuse_gates)(const struct LoweringTarget *target, struct Lowering *l, const Node *node);
+    /* Optional. May give a scatter's kernel a plan. `index` is that of the update which it makes. */
+    void (*plan_scatter)(struct Lowering *l, const Node *node, Kernel *k, const Dim *index);
     /* By op. One that it has no launcher for is decomposed, so only cumsum must have one. */
     const AlgorithmLauncher *algorithms;
     /* It has kernels for the products of ir/passes/integer_products.h. */

@@ -183,7 +183,8 @@ typedef struct Lowering {
     Map slots;             /* by symbol, to a Dim */
     Map placed;            /* by node, or by block for its end, to a FusedVec */
     Map controls;          /* by node, to what control.c or custom.c keeps */
-    Map positions;         /* by node, to an int */
+    Map recomputed; /* by value, to the Storage of a copy that a template has made for its own kernels */
+    Map positions;  /* by node, to an int */
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) {

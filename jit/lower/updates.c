@@ -141,6 +141,7 @@ static void lower_scatter(Lowering *l, const Node *node, const Storage *to) {
     VEC_PUSH(l->arena, &fused->nodes, node);
     Dim index[TJ_MAX_RANK];
     Site site = span_strips(l, fused, node, index);
+    if (l->target->plan_scatter) l->target->plan_scatter(l, node, k, index);
     Expr *valid = NULL, *value = lower_read(l, site, node->inputs[2], index);
     Dim address = scattered_address(l, node, site, to, index, &valid);
     Expr *writes = when_both(k, site.when, valid);

@@ -62,6 +62,47 @@ static void a_steady_call_is_one_graph_launch(void **state) {
     release_all((Array *[]){x, y, other}, 3);
 }
 
+/* Each call takes the last one's result on another stream, and from the third on they update a CUDA graph.
+ * Gives whether the last result is right. */
+static bool calls_follow_each_other(Env *env) {
+    enum { CALLS = 6, COUNT = 4096 };
+    Jit *jit = uncached_jit(env);
+    Executable *e = compile_for_gpu(jit, env,
+                                    "graph g(%x: f32[4096]) {\n"
+                                    "  %sums = cumsum(%x)  %least = reduce_min(%sums) {axes = [0]}\n"
+                                    "  %y = add(%x, %least)\n  return %y\n}",
+                                    (CompileOptions){0});
+    void *streams[] = {gpu_stream_new(jit, env), gpu_stream_new(jit, env), NULL};
+    Array *arrays[CALLS + 1];
+    for (int i = 0; i <= CALLS; i++)
+        arrays[i] = on_gpu(jit, env, 0, counting_array(env, TJ_FLOAT32, INTS(COUNT), 1));
+    for (int i = 0; i < CALLS; i++)
+        assert_ok(env, e->run(e, env, &(Call){&arrays[i], &arrays[i + 1], .stream = streams[i % 3]}));
+    gpu_stream_await(jit, env, streams[(CALLS - 1) % 3]);
+    Array *last = jit_array_to_host(env, arrays[CALLS]);
+    assert_ok(env, last);
+    /* Each call adds the first element to all, which doubles that. */
+    bool is_right = true;
+    for (int i = 0; i < COUNT; i++)
+        is_right &= ((const float *)last->data)[i] == (float)((1 << CALLS) + i);
+    array_release(last);
+    release_all(arrays, COUNT_OF(arrays));
+    for (int i = 0; streams[i]; i++)
+        gpu_stream_free(jit, env, streams[i]);
+    e->destroy(e);
+    jit_release(jit);
+    return is_right;
+}
+
+static void calls_on_different_streams_stay_in_order(void **state) {
+    assert_true(calls_follow_each_other(*state));
+}
+
+static void the_wait_between_streams_is_needed(void **state) {
+    need_stand_in()->ignores_events = true;
+    assert_false(calls_follow_each_other(*state));
+}
+
 static void device_arrays_are_checked_and_need_no_alignment(void **state) {
     Env *env = *state;
     need_stand_in()->gpus = 2;
@@ -158,6 +199,41 @@ static void what_is_missing_is_named(void **state) {
     graph_free(graph);
 }
 
+static void nvrtc_must_suit_the_driver_and_the_gpu(void **state) {
+    static const struct {
+        int architecture, driver, nvrtc;
+        bool as_ptx;
+        const char *refusal;
+    } cases[] = {
+        {90, 12000, 12080, false},
+        {89, 12000, 12080, false},
+        {120, 13000, 12040, true},
+        {120, 12040, 12040, true},
+        {90, 12080, 13000, .refusal = "NVRTC 13.0 is too new for the driver, which is for CUDA 12.8"},
+        {120, 12020, 12040,
+         .refusal = "NVRTC 12.4 does not know sm_120, and its PTX is too new for the driver"},
+        {70, 13000, 13000, .refusal = "NVRTC 13.0 does not support sm_70"},
+    };
+    Env *env = *state;
+    StandIn *stand_in = need_stand_in();
+    Graph *graph = parsed_graph(env, two_kernels);
+    stand_in->oldest_compiled = 75;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        stand_in->architecture = cases[i].architecture;
+        stand_in->newest_compiled = cases[i].architecture == 89 ? 86 : 90;
+        stand_in->driver_version = cases[i].driver;
+        stand_in->nvrtc_version = cases[i].nvrtc;
+        stand_in->ptx_modules = 0;
+        bool done = compile_and_call(env, graph, "", 0, NULL);
+        if (cases[i].refusal)
+            assert_error(env, TJ_ERROR_BACKEND, cases[i].refusal);
+        else
+            assert_ok(env, done);
+        assert_int_equal(stand_in->ptx_modules > 0, cases[i].as_ptx);
+    }
+    graph_free(graph);
+}
+
 static void each_refusal_of_the_driver_is_survived(void **state) {
     Env *env = *state;
     StandIn *stand_in = need_stand_in();
@@ -214,6 +290,9 @@ static void threads_share_an_executable(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {GPU_TEST(a_steady_call_is_one_graph_launch),
+                                       GPU_TEST(calls_on_different_streams_stay_in_order),
+                                       GPU_TEST(the_wait_between_streams_is_needed),
+                                       GPU_TEST(nvrtc_must_suit_the_driver_and_the_gpu),
                                        GPU_TEST(device_arrays_are_checked_and_need_no_alignment),
                                        GPU_TEST(a_failed_check_is_reported_and_changes_no_state),
                                        GPU_TEST(cubins_go_to_the_disk_cache),

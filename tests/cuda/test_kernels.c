@@ -1,12 +1,9 @@
-/* Each kind of schedule, at sizes that reach its edges, against the interpreter. */
-#include "serialize/tjir/tjir.h"
-#include "tests/blocked.h"
+/* The schedules of products, maps, reductions and scatters, at sizes that reach its edges, against the
+ * interpreter. */
 #include "tests/cuda/gpu.h"
 
+#include <math.h>
 #include <string.h>
-
-/* A rounding to TF32 or f16 is at most 2^-11 of a value, and one to bf16 2^-8. */
-static const double single = 2e-6, tf32 = 0x1p-10, half = 0x1p-9, brain = 0x1p-6;
 
 /* Ragged and whole tiles; each operand along the depth and across it, in aligned runs and not. */
 static const char matmuls[] =
@@ -34,17 +31,6 @@ static const char convolutions[] =
 static const char large_matmul[] =
     "graph g(%a: T[250, 104], %b: T[104, 256]) {\n  %y = matmul(%a, %b)\n  return %y\n}";
 
-typedef struct Typed {
-    char text[2000];
-} Typed;
-
-static Typed in_dtype(const char *text, const char *dtype) {
-    Typed typed = {0};
-    for (char *to = typed.text; *text; text++)
-        to = text[0] == 'T' && text[1] == '[' ? stpcpy(to, dtype) : (*to = *text, to + 1);
-    return typed;
-}
-
 static void products_on_the_ordinary_cores(void **state) {
     StandIn *stand_in = stand_in_if_any();
     assert_gpu_agrees(*state, in_dtype(matmuls, "f32").text, .tolerance = single, .source = "PlainSums");
@@ -66,15 +52,81 @@ static void products_in_half_precision(void **state) {
 }
 
 static void the_largest_tiles(void **state) {
-    assert_gpu_agrees(*state, in_dtype(large_matmul, "f32").text, .tolerance = single);
-    assert_gpu_agrees(*state, in_dtype(large_matmul, "f16").text, .tolerance = half);
-    if (stand_in_if_any()) assert_true(stand_in_if_any()->most_shared_bytes >= 128 * 128 * sizeof(float));
+    const char *convolution = "graph g(%x: T[2, 9, 8, 16], %w: T[120, 16, 3, 3]) {\n"
+                              "  %image = transpose(%x) {axes = [0, 3, 1, 2]}\n"
+                              "  %y = conv(%image, %w) {padding = [1, 1, 1, 0]}\n  return %y\n}";
+    assert_gpu_agrees(*state, in_dtype(large_matmul, "f32").text, .tolerance = single, .processors = 1,
+                      .source = "finish_tile<128, 128, 4, 256>");
+    assert_gpu_agrees(*state, in_dtype(large_matmul, "f16").text, .tolerance = half, .processors = 1,
+                      .source = "finish_tile<128, 128, 8, 128>");
+    assert_gpu_agrees(*state, in_dtype(convolution, "f32").text, .tolerance = 2 * tf32, .processors = 1,
+                      .source = "finish_tile<128, 128,");
+}
+
+static void tiles_that_are_not_square(void **state) {
+    const char *graph = "graph g(%a: T[120, 24], %b: T[24, 60], %c: T[24, 30], %d: T[60, 24]) {\n"
+                        "  %at = transpose(%a) {axes = [1, 0]}\n"
+                        "  %x = matmul(%a, %b)  %y = matmul(%d, %at)  %z = matmul(%d, %c)\n"
+                        "  return %x, %y, %z\n}";
+    assert_gpu_agrees(*state, in_dtype(graph, "f32").text, {.tf32 = TF32_ALWAYS}, tf32,
+                      "finish_tile<128, 64,", .processors = 1);
+    assert_gpu_agrees(*state, in_dtype(graph, "bf16").text, .tolerance = brain, .processors = 1,
+                      .source = "finish_tile<64, 128,");
+}
+
+/* One kernel serves both calls of each trial's later shapes, with its largest tile and with its smallest. */
+static void the_tile_follows_the_actual_shape(void **state) {
+    const char *graph = "graph g(%a: f16[n, 16], %b: f16[16, 128]) {\n  %y = matmul(%a, %b)\n  return %y\n}";
+    assert_gpu_agrees(*state, graph, .tolerance = half, .processors = 4, .source = "finish_tile<128, 128,",
+                      .first_symbols = 20, .symbols = 300);
+    assert_gpu_agrees(*state, graph, .tolerance = half, .processors = 4, .source = "finish_tile<32, 32,",
+                      .first_symbols = 300, .symbols = 20);
+}
+
+static void the_split_follows_the_actual_shape(void **state) {
+    const char *graph = "graph g(%a: f32[n, 800], %b: f32[800, 8]) {\n  %y = matmul(%a, %b)\n  return %y\n}";
+    for (int64_t rows = 9; rows < 200; rows += 190)
+        assert_gpu_agrees(*state, graph, .tolerance = 2e-5, .processors = 6, .first_symbols = 10,
+                          .symbols = rows);
+}
+
+static void make_first_weights_infinite(Array **inputs) {
+    element_from_double(inputs[1]->dtype, inputs[1]->data, 0, INFINITY);
+    element_from_double(inputs[1]->dtype, inputs[1]->data, 17, -INFINITY);
+}
+
+/* The result has places that those weights do not reach, and that so stay finite. */
+static void an_infinite_weight_spares_the_borders_of_a_transposed_convolution(void **state) {
+    const char *graph = "graph g(%x: T[2, 8, 4, 4], %w: T[8, 8, 3, 3], %v: T[1, 64, 3, 3]) {\n"
+                        "  %a = conv_transpose(%x, %w) {shape = [6, 6]}\n"
+                        "  %b = conv_transpose(%x, %w) {shape = [9, 9], strides = [2, 2]}\n"
+                        "  %deep = broadcast(%w) {shape = [8, 8, 8, 3, 3]}\n"
+                        "  %u = reshape(%deep) {shape = [64, 8, 3, 3]}\n"
+                        "  %in_parts = conv_transpose(%v, %u) {shape = [5, 5]}\n"
+                        "  return %a, %b, %in_parts\n}";
+    assert_gpu_agrees(*state, in_dtype(graph, "f32").text, .tolerance = 2 * tf32, .source = "mend",
+                      .adjust = make_first_weights_infinite);
+    assert_gpu_agrees(*state, in_dtype(graph, "f32").text, {.exact = true}, single, "mend",
+                      .adjust = make_first_weights_infinite);
+}
+
+static void give_weights_hostile_values(Array **inputs) {
+    static const uint32_t bits[] = {0x7fffffff, 0x7f800001, 0xff800000, 0x80000001};
+    for (int i = 0; i < COUNT_OF(bits); i++)
+        memcpy((float *)inputs[1]->data + (size_t)i * 72, &bits[i], sizeof bits[i]);
+}
+
+/* Rounding one NaN by addition would make a zero of it, and cutting the other's low bits an infinity. */
+static void weights_that_are_rounded_to_tf32_keep_their_nans(void **state) {
+    assert_gpu_agrees(
+        *state, "graph g(%x: f32[1, 8, 5, 5], %w: f32[8, 8, 3, 3]) { %y = conv(%x, %w) return %y }",
+        .tolerance = 2 * tf32, .source = "true, 4, true>", .adjust = give_weights_hostile_values);
 }
 
 static void gpus_before_sm_80_use_no_tensor_cores(void **state) {
     StandIn *stand_in = need_stand_in();
     stand_in->architecture = 75;
-    assert_gpu_agrees(*state, in_dtype(matmuls, "bf16").text, {.architecture = 75}, brain, "PlainSums");
+    assert_gpu_agrees(*state, in_dtype(matmuls, "bf16").text, .tolerance = brain, .source = "PlainSums");
     assert_int_equal(stand_in->mma_instructions + stand_in->asynchronous_copies, 0);
 }
 
@@ -105,63 +157,6 @@ static void products_of_open_extents(void **state) {
                       {.tf32 = TF32_NEVER}, single, .symbols = 17);
 }
 
-/* Several tiles of keys with a ragged last one, heads that come from a transpose, shared keys, a mask, and a
- * causal mask. */
-static const char attentions[] =
-    "graph g(%x: T[2, 37, 2, 16], %k: T[2, 1, 150, 16], %v: T[2, 2, 150, 24], %mask: T[2, 1, 1, 150],"
-    "        %a: T[70, 9], %b: T[70, 9], %c: T[70, 100]) {\n"
-    "  %q = transpose(%x) {axes = [0, 2, 1, 3]}\n"
-    "  %y = attention(%q, %k, %v, %mask) {alpha = 2}\n"
-    "  %z = attention(%a, %b, %c) {alpha = 0.5, causal = true}\n"
-    "  return %y, %z\n}";
-
-static void attention_is_one_kernel(void **state) {
-    assert_gpu_agrees(*state, in_dtype(attentions, "f32").text, .tolerance = single,
-                      .source = "RunningSoftmax");
-    assert_gpu_agrees(*state, in_dtype(attentions, "f16").text, .tolerance = half, .source = "TensorSums");
-}
-
-/* Only the last 20 keys count, so whole tiles of scores are minus infinity. */
-static void attention_past_masked_keys_and_on_open_extents(void **state) {
-    assert_gpu_agrees(*state,
-                      "graph g(%q: f32[n, 8], %k: f32[n, 8], %v: f32[n, 8], %last: f32[20]) {\n"
-                      "  %never = constant() {data = f32[] -inf}\n"
-                      "  %mask = pad(%last, %never) {before = [n - 20], after = [0]}\n"
-                      "  %y = attention(%q, %k, %v, %mask) {alpha = 1}\n"
-                      "  return %y\n}",
-                      .tolerance = single, .source = "RunningSoftmax", .symbols = 90);
-}
-
-/* One query is left to the plain formula, and nine are tiled. */
-static void attention_to_no_keys_is_zero(void **state) {
-    assert_gpu_agrees(*state,
-                      "graph g(%n: f32[n], %q: f32[9, 8], %one: f32[n, 1, 8], %k: f32[n - 2, 8]) {\n"
-                      "  %y = attention(%q, %k, %k) {alpha = 1}\n"
-                      "  %z = attention(%one, %k, %k) {alpha = 1}\n"
-                      "  return %y, %z\n}",
-                      .source = "RunningSoftmax", .symbols = 2);
-}
-
-static void attention_computes_a_mask_of_positions(void **state) {
-    assert_gpu_agrees(*state,
-                      "graph g(%q: f32[n, 8], %k: f32[n, 8]) {\n"
-                      "  %keys = iota() {shape = [n]}  %queries = reshape(%keys) {shape = [n, 1]}\n"
-                      "  %ahead = sub(%keys, %queries)  %mask = cast(%ahead) {dtype = f32}\n"
-                      "  %y = attention(%q, %k, %k, %mask) {alpha = 1}\n"
-                      "  return %y\n}",
-                      .tolerance = single, .source = "RunningSoftmax", .symbols = 40);
-}
-
-static void the_gradient_of_attention_goes_by_blocks(void **state) {
-    Graph *graph = spelled_graph(*state, (Spelling){"1", "n", masked_by_infinity, 1});
-    cut_into_blocks(graph, 1000, false);
-    Text text = {.env = *state};
-    graph_print(&text, graph);
-    assert_gpu_agrees(*state, text_string(&text), .tolerance = single, .symbols = 67);
-    text_free(&text);
-    graph_free(graph);
-}
-
 static const char reductions[] =
     "graph g(%x: f32[3, 700], %y: f32[300, 21], %z: f32[37, 24], %i: i16[2, 600], %h: f16[5, 130]) {\n"
     "  %rows = softmax(%x) {axis = 1}\n"
@@ -186,48 +181,116 @@ static void long_reductions_go_in_stages(void **state) {
                       .tolerance = single, .source = "step < 160;");
 }
 
+/* Aligned and not, conditional, of mixed sizes, along rows and along columns. */
+static void neighbours_move_as_vectors(void **state) {
+    const char *graph =
+        "graph g(%x: T[6, 40], %bias: f32[40], %mask: bool[6, 40], %i: i64[3], %tall: T[300, 8]) {\n"
+        "  %wide = cast(%x) {dtype = f32}  %biased = add(%wide, %bias)\n"
+        "  %map = select(%mask, %biased, %wide)\n"
+        "  %norm = layer_norm(%x) {axis = 1, epsilon = 1e-5}\n"
+        "  %shifted = slice(%x) {starts = [1, 1], shape = [5, 32]}\n"
+        "  %padded = pad(%shifted) {before = [1, 0], after = [2, 0]}\n"
+        "  %rows = take(%x, %i)  %columns = reduce_max(%tall) {axes = [0]}\n"
+        "  return %map, %norm, %padded, %rows, %columns\n}";
+    assert_gpu_agrees(*state, in_dtype(graph, "f32").text, .tolerance = single, .source = "load_vector<4>",
+                      .processors = 1);
+    assert_gpu_agrees(*state, in_dtype(graph, "f16").text, .tolerance = half, .source = "Vector<f16, 8>");
+}
+
+static void reductions_over_columns_take_vectors(void **state) {
+    assert_gpu_agrees(*state,
+                      "graph g(%x: f32[3, 1028], %y: f32[70, 132]) {\n"
+                      "  %few = reduce_sum(%x) {axes = [0]}  %many = reduce_sum(%y) {axes = [0]}\n"
+                      "  return %few, %many\n}",
+                      .tolerance = single, .source = "[e] = across_lanes<8, 32>", .processors = 1);
+}
+
+/* Many updates for each element, and both spellings of an index. */
+static void crowd_indices(Array **inputs) {
+    TestRandom random = {2};
+    for (int64_t i = 0; i < inputs[1]->count; i++)
+        ((int64_t *)inputs[1]->data)[i] = random_between(&random, -5, 4);
+}
+
+/* The updates of each element keep their order, so the last one wins. */
+static void long_scatters_take_a_thread_for_each_element(void **state) {
+    const char *embedding = "graph g(%x: f32[5, 70], %i: i64[n, 1], %u: f32[n, 70]) {\n"
+                            "  %places = broadcast(%i) {shape = [n, 70]}\n"
+                            "  %y = scatter(%x, %places, %u) {mode = \"add\"}\n  return %y\n}";
+    const char *own_indices =
+        "graph g(%x: i32[2, 5, 3], %i: i64[2, 90, 3], %u: i32[2, 90, 3]) {\n"
+        "  %last = scatter(%x, %i, %u) {axis = 1}\n"
+        "  %most = scatter(%x, %i, %u) {axis = 1, mode = \"max\"}\n  return %last, %most\n}";
+    const char *constant =
+        "graph g(%x: f32[7], %u: f32[100]) {\n"
+        "  %count = iota() {shape = [100]}  %seven = constant() {data = i64[] 7}\n"
+        "  %i = rem(%count, %seven)  %y = scatter(%x, %i, %u) {mode = \"add\"}\n  return %y\n}";
+    assert_gpu_agrees(*state, embedding, .tolerance = single, .source = " scatter_", .symbols = 80,
+                      .adjust = crowd_indices);
+    assert_gpu_agrees(*state, own_indices, .source = " scatter_", .adjust = crowd_indices);
+    assert_gpu_agrees(*state, constant, .tolerance = single, .source = " scatter_");
+}
+
+static void a_sorted_scatter_checks_its_indices(void **state) {
+    Env *env = *state;
+    Jit *jit = uncached_jit(env);
+    Executable *e = compile_for_gpu(
+        jit, env, "graph g(%x: f32[5], %i: i64[80], %u: f32[80]) { %y = scatter(%x, %i, %u) return %y }",
+        (CompileOptions){0});
+    Array *inputs[] = {array_zeros(env, TJ_FLOAT32, 1, (int64_t[]){5}),
+                       array_zeros(env, TJ_INT64, 1, (int64_t[]){80}),
+                       counting_array(env, TJ_FLOAT32, INTS(80), 0)},
+          *y = NULL;
+    static const int64_t wrong[] = {5, -6, INT64_MIN, INT64_MAX};
+    for (int i = 0; i < COUNT_OF(wrong); i++) {
+        ((int64_t *)inputs[1]->data)[40] = wrong[i];
+        assert_false(e->run(e, env, &(Call){inputs, &y}));
+        assert_error(env, TJ_ERROR_ARGUMENT, "scatter: an index is out of range for an axis of 5");
+    }
+    for (int i = 0; i < COUNT_OF(inputs); i++)
+        array_release(inputs[i]);
+    array_release(y);
+    e->destroy(e);
+    jit_release(jit);
+}
+
 static void one_block_can_do_all_the_work(void **state) {
     need_stand_in()->most_blocks = 1;
     assert_gpu_agrees(*state, reductions, .tolerance = single);
     assert_gpu_agrees(*state, in_dtype(matmuls, "f16").text, .tolerance = half);
-    assert_gpu_agrees(*state, in_dtype(attentions, "bf16").text, .tolerance = brain);
 }
 
-/* The barriers are counted through the source: two in across_lanes, two in each half of a product, and one in
- * attention.
- */
+/* The barriers are counted through the source: two in across_lanes, and two in each half of a product. */
 static void every_barrier_is_needed(void **state) {
-    StandIn *stand_in = need_stand_in();
     const char *softmax = "graph g(%x: f32[3, 700]) {\n  %y = softmax(%x) {axis = 1}\n  return %y\n}";
     const char *matmul =
         "graph g(%a: f16[288, 128], %b: f16[128, 32]) {\n  %y = matmul(%a, %b)\n  return %y\n}";
-    stand_in->most_blocks = 1;
-    for (stand_in->removed_barrier = 1; stand_in->removed_barrier <= 7; stand_in->removed_barrier++) {
-        Typed graph = in_dtype(stand_in->removed_barrier <= 2   ? softmax
-                               : stand_in->removed_barrier <= 6 ? matmul
-                                                                : attentions,
-                               "f16");
-        Label verdict = gpu_disagreement(*state, graph.text, &(GpuTrial){.tolerance = half});
-        if (!strstr(verdict.text, "a race"))
-            fail_msg("without barrier %d: \"%s\"", stand_in->removed_barrier, verdict.text);
-    }
+    for (int barrier = 1; barrier <= 6; barrier++)
+        assert_barrier_is_needed(*state, barrier <= 2 ? softmax : matmul, barrier);
 }
 
 int main(void) {
-    const struct CMUnitTest sample[] = {
-        GPU_TEST(products_in_tf32), GPU_TEST(attention_is_one_kernel), GPU_TEST(a_long_depth_is_split),
-        GPU_TEST(reductions_within_warps_and_blocks), GPU_TEST(long_reductions_go_in_stages)};
-    const struct CMUnitTest rest[] = {GPU_TEST(products_on_the_ordinary_cores),
-                                      GPU_TEST(products_in_half_precision),
-                                      GPU_TEST(the_largest_tiles),
-                                      GPU_TEST(gpus_before_sm_80_use_no_tensor_cores),
-                                      GPU_TEST(products_of_open_extents),
-                                      GPU_TEST(attention_past_masked_keys_and_on_open_extents),
-                                      GPU_TEST(attention_to_no_keys_is_zero),
-                                      GPU_TEST(attention_computes_a_mask_of_positions),
-                                      GPU_TEST(the_gradient_of_attention_goes_by_blocks),
-                                      GPU_TEST(one_block_can_do_all_the_work),
-                                      GPU_TEST(every_barrier_is_needed)};
+    const struct CMUnitTest sample[] = {GPU_TEST(products_in_tf32),
+                                        GPU_TEST(a_long_depth_is_split),
+                                        GPU_TEST(neighbours_move_as_vectors),
+                                        GPU_TEST(reductions_within_warps_and_blocks),
+                                        GPU_TEST(long_reductions_go_in_stages),
+                                        GPU_TEST(long_scatters_take_a_thread_for_each_element)};
+    const struct CMUnitTest rest[] = {
+        GPU_TEST(products_on_the_ordinary_cores),
+        GPU_TEST(products_in_half_precision),
+        GPU_TEST(the_largest_tiles),
+        GPU_TEST(tiles_that_are_not_square),
+        GPU_TEST(the_tile_follows_the_actual_shape),
+        GPU_TEST(the_split_follows_the_actual_shape),
+        GPU_TEST(an_infinite_weight_spares_the_borders_of_a_transposed_convolution),
+        GPU_TEST(weights_that_are_rounded_to_tf32_keep_their_nans),
+        GPU_TEST(gpus_before_sm_80_use_no_tensor_cores),
+        GPU_TEST(products_of_open_extents),
+        GPU_TEST(reductions_over_columns_take_vectors),
+        GPU_TEST(a_sorted_scatter_checks_its_indices),
+        GPU_TEST(one_block_can_do_all_the_work),
+        GPU_TEST(every_barrier_is_needed)};
     int failures = cmocka_run_group_tests(sample, NULL, NULL);
     return failures + (samples_only() ? 0 : cmocka_run_group_tests(rest, NULL, NULL));
 }

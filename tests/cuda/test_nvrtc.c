@@ -1,5 +1,6 @@
 /* The real NVRTC makes cubins of the kernels, for sm_80 and sm_90. It needs no GPU. With --thorough, those of
  * every model of the zoo. */
+#include "ir/passes/autodiff.h"
 #include "jit/cuda/nvrtc.h"
 #include "jit/jit.h"
 #include "support/map.h"
@@ -7,6 +8,7 @@
 #include "tests/cuda/gpu.h"
 #include "tests/ops/cases.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char kernel_start[] = "\nextern \"C\"";
@@ -22,7 +24,7 @@ typedef struct Collection {
 
 static Collection open_collection(Env *env) {
     Collection collection = {{.env = env}, .prelude = "", .kernels.env = env};
-    if (nvrtc_open(&collection.nvrtc, env)) return collection;
+    if (nvrtc_open(&collection.nvrtc, env, (NvrtcNeeds){90})) return collection;
     print_error("%s\n", env->error.message);
     env_clear(env);
     skip_for_want_of("NVRTC");
@@ -65,8 +67,10 @@ static void collect_model(Collection *collection, const char *model) {
 
 static void tiles_compile_in_every_precision(void **state) {
     Collection collection = open_collection(*state);
-    scratch_write("attention.tjir", "tjir 1\ngraph forward(%x: bf16[4, 100, 64]) {\n  %y = attention(%x, %x, "
-                                    "%x) {alpha = 0.125}\n  return %y\n}\n");
+    scratch_write("attention.tjir",
+                  "tjir 1\ngraph forward(%x: bf16[4, 100, 64], %f: f32[40, 16], %i: i64[70], %u: f32[70]) {\n"
+                  "  %y = attention(%x, %x, %x) {alpha = 0.125}  %z = attention(%f, %f, %f) {alpha = 1}\n"
+                  "  %s = scatter(%u, %i, %u) {mode = \"add\"}\n  return %y, %z, %s\n}\n");
     collect_model(&collection, "attention.tjir");
     collect_model(&collection, "mnist");
     compile_collection(&collection, INTS(80, 90));
@@ -105,6 +109,21 @@ static void half_precision_uses_the_tensor_cores(void **state) {
     assert_refused("does not support sm_999", "tracejit print policy --device cuda --emit ptx --sm 999");
 }
 
+/* The loader would find the builtins of an installed toolkit by itself, so this asks it which it has opened.
+ */
+static void nvrtc_gets_the_builtins_beside_it(void **state) {
+    (void)state;
+    const char *named = getenv("TRACEJIT_NVRTC");
+    if (!named || !strchr(named, '/')) skip_for_want_of("a path in TRACEJIT_NVRTC");
+    shell_output("mkdir unlisted && ln -s \"$(dirname \"$TRACEJIT_NVRTC\")\"/libnvrtc*.so.* unlisted");
+    const char *opened = shell_output(
+        "TRACEJIT_NVRTC=$PWD/unlisted/$(basename \"$TRACEJIT_NVRTC\") LD_DEBUG=libs LD_DEBUG_OUTPUT=loader "
+        "tracejit print policy --device cuda --emit ptx >kernels.ptx && grep -h 'calling init.*builtins' "
+        "loader.*");
+    assert_contains(opened, "/unlisted/libnvrtc-builtins.so.");
+    assert_contains(shell_output("cat kernels.ptx"), ".entry");
+}
+
 static void the_driver_is_declared_as_nvidia_declares_it(void **state) {
     (void)state;
     const char *compile =
@@ -133,19 +152,34 @@ static void every_elementwise_formula_compiles(void **state) {
     compile_collection(&collection, INTS(80));
 }
 
+static void collect_attention_gradient(Collection *collection) {
+    Env *env = collection->arena.env;
+    Graph *graph =
+        parsed_graph(env, "graph g(%q: f16[8, 300, 64], %k: f16[8, 300, 64], %v: f16[8, 300, 64]) {"
+                          " %y = attention(%q, %k, %v) {alpha = 0.125, causal = true} return %y }");
+    Text listing = {.env = env};
+    assert_ok(env, graph_differentiate(graph, NULL, true) &&
+                       jit_list(NULL, graph, &(CompileOptions){.cuda = true}, LIST_CUDA, &listing));
+    assert_contains(text_string(&listing), "ProductFold<true");
+    collect(collection, text_string(&listing));
+    text_free(&listing);
+    graph_free(graph);
+}
+
 static void every_model_of_the_zoo_compiles(void **state) {
     Collection collection = open_collection(*state);
 #define MODEL(name) collect_model(&collection, #name);
 #include "models/zoo.def"
     collect_model(&collection, "bert --amp fp16");
+    collect_attention_gradient(&collection);
     compile_collection(&collection, INTS(80, 90));
 }
 
 int main(int count, char **arguments) {
-    const struct CMUnitTest quick[] = {ENV_TEST(tiles_compile_in_every_precision), ENV_TEST(routines_compile),
-                                       ENV_TEST(older_gpus_get_kernels_too),
-                                       ENV_TEST(half_precision_uses_the_tensor_cores),
-                                       ENV_TEST(the_driver_is_declared_as_nvidia_declares_it)};
+    const struct CMUnitTest quick[] = {
+        ENV_TEST(tiles_compile_in_every_precision),  ENV_TEST(routines_compile),
+        ENV_TEST(older_gpus_get_kernels_too),        ENV_TEST(half_precision_uses_the_tensor_cores),
+        ENV_TEST(nvrtc_gets_the_builtins_beside_it), ENV_TEST(the_driver_is_declared_as_nvidia_declares_it)};
     const struct CMUnitTest sample[] = {ENV_TEST(older_gpus_get_kernels_too)};
     const struct CMUnitTest thorough[] = {ENV_TEST(every_elementwise_formula_compiles),
                                           ENV_TEST(every_model_of_the_zoo_compiles)};

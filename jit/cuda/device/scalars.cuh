@@ -25,6 +25,19 @@ template <class To, class From> INLINE To bit_cast(From from) {
     return both.to;
 }
 
+#define UNROLLED _Pragma("unroll")
+
+// Repeats a statement for each element `e` of a vector.
+#define EACH(count) UNROLLED for (int e = 0; e < count; e++)
+
+// Neighbours in memory, which one instruction loads or stores.
+template <class T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
+    T at[COUNT];
+};
+
+template <int COUNT, class T> INLINE Vector<T, COUNT> load_vector(const T *from) { return *(const Vector<T, COUNT> *)from; }
+template <class T, int COUNT> INLINE void store_vector(T *to, Vector<T, COUNT> vector) { *(Vector<T, COUNT> *)to = vector; }
+
 // Half-precision values are bits: all arithmetic on them is done in f32.
 enum f16 : u16 {};
 enum bf16 : u16 {};

@@ -27,7 +27,7 @@ void __syncthreads();
 UNARY(fabs); UNARY(floor); UNARY(ceil); UNARY(trunc); UNARY(rint); UNARY(sqrt); UNARY(exp); UNARY(expm1);
 UNARY(log); UNARY(log1p); UNARY(erf); UNARY(sin); UNARY(cos); UNARY(tan); UNARY(asin); UNARY(acos); UNARY(atan);
 UNARY(sinh); UNARY(cosh); UNARY(tanh); UNARY(asinh); UNARY(acosh); UNARY(atanh); UNARY(log2); UNARY(log10); UNARY(erfc);
-BINARY(fmod); BINARY(pow); BINARY(atan2);
+BINARY(fmax); BINARY(fmod); BINARY(pow); BINARY(atan2);
 double frexp(double, int *), ldexp(double, int);
 }
 

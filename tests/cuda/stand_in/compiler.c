@@ -4,6 +4,7 @@
 #include "tests/cuda/stand_in/machine.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +12,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_OPERANDS = 16, NVRTC_UNSUPPORTED = 3 };
+enum { MOST_OPERANDS = 16, NVRTC_UNSUPPORTED = 3, NVRTC_INVALID_OPTION = 5 };
 
-static const char magic[] = "// stand-in cubin\n", kernel_start[] = "__launch_bounds__(";
+static const char magic[] = "// stand-in code ", kernel_start[] = "__launch_bounds__(";
 
-/* ---- NVRTC. A program is its cubin, and the version is one that no real cubin is cached under. */
+/* ---- NVRTC. A program is its code, which starts with the option that it was compiled with. Minor versions
+ * go up to 9, so no real cubin is cached under the default one. */
+
+enum { HEAD_BYTES = 64 };
 
 typedef struct NvrtcProgram NvrtcProgram;
 
@@ -23,13 +27,35 @@ typedef struct NvrtcProgram NvrtcProgram;
 #include "jit/cuda/nvrtc.def"
 
 int nvrtcVersion(int *major, int *minor) {
-    return *major = *minor = 0;
+    *major = stand_in.nvrtc_version / 1000;
+    *minor = stand_in.nvrtc_version % 1000 / 10;
+    return 0;
+}
+
+/* No GPU is sm_71, so a test can tell this NVRTC from any real one. */
+static const int architectures[] = {70, 71, 75, 80, 86, 89, 90, 100, 120};
+
+static bool is_known(int architecture) {
+    return architecture >= stand_in.oldest_compiled && architecture <= stand_in.newest_compiled;
+}
+
+int nvrtcGetNumSupportedArchs(int *count) {
+    *count = 0;
+    for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++)
+        *count += is_known(architectures[i]);
+    return 0;
+}
+
+int nvrtcGetSupportedArchs(int *known) {
+    for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++)
+        if (is_known(architectures[i])) *known++ = architectures[i];
+    return 0;
 }
 
 int nvrtcCreateProgram(NvrtcProgram **program, const char *source, const char *name, int header_count,
                        const char *const *headers, const char *const *header_names) {
     (void)name, (void)headers, (void)header_names;
-    return header_count != 0 || asprintf((char **)program, "%s%s", magic, source) < 0;
+    return header_count != 0 || asprintf((char **)program, "%-*s\n%s", HEAD_BYTES, magic, source) < 0;
 }
 
 int nvrtcDestroyProgram(NvrtcProgram **program) {
@@ -38,10 +64,10 @@ int nvrtcDestroyProgram(NvrtcProgram **program) {
 }
 
 int nvrtcCompileProgram(NvrtcProgram *program, int option_count, const char *const *options) {
-    (void)program;
-    char wanted[40];
-    (void)snprintf(wanted, sizeof wanted, "--gpu-architecture=sm_%d", stand_in.architecture);
-    return option_count == 0 || strcmp(options[0], wanted) != 0;
+    const char *number = option_count ? strrchr(options[0], '_') : NULL;
+    if (!number || !is_known((int)strtol(number + 1, NULL, 10))) return NVRTC_INVALID_OPTION;
+    memcpy((char *)program + strlen(magic), options[0], strnlen(options[0], HEAD_BYTES - strlen(magic)));
+    return 0;
 }
 
 int nvrtcGetCUBINSize(NvrtcProgram *program, size_t *size) {
@@ -54,7 +80,7 @@ int nvrtcGetCUBIN(NvrtcProgram *program, char *cubin) {
     return 0;
 }
 
-/* It has neither a log nor PTX to give. */
+/* It has no log to give. */
 int nvrtcGetProgramLogSize(NvrtcProgram *program, size_t *size) {
     (void)program, (void)size;
     return NVRTC_UNSUPPORTED;
@@ -66,11 +92,11 @@ int nvrtcGetProgramLog(NvrtcProgram *program, char *log) {
 }
 
 int nvrtcGetPTXSize(NvrtcProgram *program, size_t *size) {
-    return nvrtcGetProgramLogSize(program, size);
+    return nvrtcGetCUBINSize(program, size);
 }
 
 int nvrtcGetPTX(NvrtcProgram *program, char *ptx) {
-    return nvrtcGetProgramLog(program, ptx);
+    return nvrtcGetCUBIN(program, ptx);
 }
 
 /* ---- Modules */
@@ -85,8 +111,21 @@ static void remove_barrier(char *source, int which) {
     if (at) memset(at, ' ', strlen(barrier));
 }
 
+/* By the driver's rules, which jit/cuda/nvrtc_search.c gives. */
+static bool can_load(const char *image) {
+    const char *option = image + strlen(magic), ptx[] = "--gpu-architecture=compute_";
+    if (strncmp(image, magic, strlen(magic)) != 0 || !strchr(option, '_')) return false;
+    long architecture = strtol(strchr(option, '_') + 1, NULL, 10);
+    if (architecture > stand_in.architecture) return false;
+    if (strncmp(option, ptx, strlen(ptx)) != 0)
+        return architecture / 10 == stand_in.architecture / 10 &&
+               stand_in.nvrtc_version / 1000 <= stand_in.driver_version / 1000;
+    stand_in.ptx_modules++;
+    return stand_in.nvrtc_version <= stand_in.driver_version;
+}
+
 Module *module_new(const char *image) {
-    const char *kernel = strncmp(image, magic, strlen(magic)) == 0 ? strstr(image, kernel_start) : NULL;
+    const char *kernel = can_load(image) ? strstr(image, kernel_start) : NULL;
     Module *module = kernel ? calloc(1, sizeof *module) : NULL;
     if (!module || !(module->source = strdup(image))) {
         free(module);
@@ -182,7 +221,11 @@ static bool compile(char *source, char *library) {
     char architecture[40];
     (void)snprintf(architecture, sizeof architecture, "-D__CUDA_ARCH__=%d0", stand_in.architecture);
     if (!dladdr(magic, &self)) return false;
-    char builtins[] = STAND_IN_FOLDER "/builtins.hpp", loads[] = WRAP(load), stores[] = WRAP(store);
+    char builtins[PATH_MAX];
+    const char *slash = strrchr(self.dli_fname, '/');
+    (void)snprintf(builtins, sizeof builtins, "%.*sbuiltins.hpp",
+                   slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
+    char loads[] = WRAP(load), stores[] = WRAP(store);
     char *arguments[] = {"g++",
                          "-std=c++17",
                          "-O0",

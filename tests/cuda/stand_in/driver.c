@@ -1,5 +1,5 @@
-/* The stand-in's driver API. Work runs at once, whatever the stream. As with a real driver, a kernel's fault
- * shows at the next wait, and spoils the context for as long as anyone holds it. */
+/* The stand-in's driver API. Work is put off until the host waits for it. As with a real driver, a kernel's
+ * fault shows at the next wait, and spoils the context for as long as anyone holds it. */
 #include "jit/cuda/driver.h"
 #include "tests/cuda/stand_in/machine.h"
 
@@ -10,6 +10,8 @@
 
 #define DRIVER(field, symbol, parameters) CudaResult symbol parameters;
 #include "jit/cuda/driver.def"
+CudaResult cuStreamCreate(CudaStream **stream, unsigned flags);
+CudaResult cuStreamDestroy_v2(CudaStream *stream);
 
 enum { MOST_GPUS = 2, MOST_PUSHED = 8, MOST_ARGUMENTS = 512, DEFAULT_SHARED_BYTES = 48 << 10 };
 enum { INVALID_IMAGE = 200, INVALID_CONTEXT = 201, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
@@ -34,7 +36,15 @@ struct CudaGraphInstance {
     CudaGraph copy;
 };
 
-StandIn stand_in = {.gpus = 1, .architecture = 80, .processors = 4, .memory = (size_t)4 << 30};
+/* An H100, but for its memory, which is the host's. */
+StandIn stand_in = {.gpus = 1,
+                    .architecture = 90,
+                    .processors = 132,
+                    .driver_version = 13000,
+                    .nvrtc_version = 12990,
+                    .oldest_compiled = 70,
+                    .newest_compiled = 120,
+                    .memory = (size_t)4 << 30};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CudaContext contexts[MOST_GPUS];
@@ -79,6 +89,11 @@ CudaResult cuInit(unsigned flags) {
     return flags ? CUDA_INVALID_VALUE : stand_in.gpus ? CUDA_OK : CUDA_NO_DEVICE;
 }
 
+CudaResult cuDriverGetVersion(int *version) {
+    *version = stand_in.driver_version;
+    return CUDA_OK;
+}
+
 CudaResult cuGetErrorString(CudaResult result, const char **string) {
     *string = (int)result == LAUNCH_FAILED ? fault_text : "the stand-in driver refuses";
     return CUDA_OK;
@@ -113,6 +128,7 @@ CudaResult cuDevicePrimaryCtxRetain(CudaContext **context, int device) {
 
 CudaResult cuDevicePrimaryCtxRelease_v2(int device) {
     pthread_mutex_lock(&lock);
+    if (contexts[device].holds == 1) streams_finish_all();
     contexts[device].holds--;
     return freed(NULL);
 }
@@ -129,15 +145,35 @@ CudaResult cuCtxPopCurrent_v2(CudaContext **context) {
     return CUDA_OK;
 }
 
-CudaResult cuCtxSynchronize(void) {
-    ENTER();
+static CudaResult waited(void) {
     stand_in.waits++;
     return unlocked(current()->spoiled ? LAUNCH_FAILED : CUDA_OK);
 }
 
+CudaResult cuCtxSynchronize(void) {
+    ENTER();
+    streams_finish_all();
+    return waited();
+}
+
+/* ---- Streams. One is only an address. */
+
+CudaResult cuStreamCreate(CudaStream **stream, unsigned flags) {
+    (void)flags;
+    ENTER();
+    return made(*stream = malloc(1));
+}
+
 CudaResult cuStreamSynchronize(CudaStream *stream) {
-    (void)stream;
-    return cuCtxSynchronize();
+    ENTER();
+    stream_finish(stream);
+    return waited();
+}
+
+CudaResult cuStreamDestroy_v2(CudaStream *stream) {
+    ENTER();
+    stream_finish(stream);
+    return freed(stream);
 }
 
 /* ---- Memory */
@@ -159,44 +195,67 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, const void *pointer
     return unlocked(attribute == CUDA_POINTER_DEVICE && *(int *)value >= 0 ? CUDA_OK : CUDA_INVALID_VALUE);
 }
 
-static CudaResult transfer(void *to, const void *from, size_t size, bool up) {
+typedef struct Transfer {
+    Work work;
+    void *to;
+    const void *from;
+    size_t size;
+    char staged[]; /* the host's memory is read before an upload returns */
+} Transfer;
+
+static void run_transfer(Work *work) {
+    const Transfer *t = (const Transfer *)work;
+    memcpy(t->to, t->from, t->size);
+}
+
+static CudaResult transfer(void *to, const void *from, size_t size, CudaStream *stream, bool up) {
     ENTER();
     if (memory_owner(up ? to : from, size) != current()->gpu || memory_owner(up ? from : to, 1) >= 0)
         return unlocked(CUDA_INVALID_VALUE);
-    memcpy(to, from, size);
+    Transfer *t = malloc(sizeof *t + (up ? size : 0));
+    if (!t) return unlocked(CUDA_OUT_OF_MEMORY);
+    *t = (Transfer){{.run = run_transfer}, to, up ? t->staged : from, size};
+    if (up) memcpy(t->staged, from, size);
+    stream_push(stream, &t->work);
     ++*(up ? &stand_in.uploads : &stand_in.downloads);
     return unlocked(CUDA_OK);
 }
 
 CudaResult cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, CudaStream *stream) {
-    (void)stream;
-    return transfer(to, from, size, true);
+    return transfer(to, from, size, stream, true);
 }
 
 CudaResult cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, CudaStream *stream) {
-    (void)stream;
-    return transfer(to, from, size, false);
+    return transfer(to, from, size, stream, false);
 }
 
-/* ---- Events. One is a bool: whether it has been recorded. */
+/* ---- Events */
+
+struct CudaEvent {
+    long mark; /* the number of the work that it was last recorded as */
+};
 
 CudaResult cuEventCreate(CudaEvent **event, unsigned flags) {
     ENTER_OR_REFUSE();
-    return flags == CUDA_EVENT_UNTIMED ? made(*event = calloc(1, sizeof(bool)))
+    return flags == CUDA_EVENT_UNTIMED ? made(*event = calloc(1, sizeof **event))
                                        : unlocked(CUDA_INVALID_VALUE);
 }
 
 CudaResult cuEventRecord(CudaEvent *event, CudaStream *stream) {
     ENTER();
-    *(bool *)event = stream == stand_in.last_stream;
-    return unlocked(CUDA_OK);
+    Work *mark = calloc(1, sizeof *mark);
+    if (mark) event->mark = stream_push(stream, mark);
+    return unlocked(mark ? CUDA_OK : CUDA_OUT_OF_MEMORY);
 }
 
 CudaResult cuStreamWaitEvent(CudaStream *stream, CudaEvent *event, unsigned flags) {
-    (void)stream;
     ENTER();
-    stand_in.event_waits += *(bool *)event;
-    return unlocked(flags ? CUDA_INVALID_VALUE : CUDA_OK);
+    Work *wait = flags ? NULL : calloc(1, sizeof *wait);
+    if (!wait) return unlocked(CUDA_INVALID_VALUE);
+    wait->after = stand_in.ignores_events ? 0 : event->mark;
+    stream_push(stream, wait);
+    stand_in.event_waits++;
+    return unlocked(CUDA_OK);
 }
 
 CudaResult cuEventDestroy_v2(CudaEvent *event) {
@@ -217,6 +276,7 @@ CudaResult cuModuleLoadData(CudaModule **module, const void *image) {
 
 CudaResult cuModuleUnload(CudaModule *module) {
     ENTER();
+    streams_finish_all();
     module_free((Module *)module);
     return freed(NULL);
 }
@@ -251,19 +311,40 @@ static bool accept(const CudaLaunch *launch, uint64_t *words) {
     return true;
 }
 
-static void run(const CudaLaunch *launch, const uint64_t *words, CudaStream *stream) {
+typedef struct Grid {
+    Work work;
+    CudaContext *context;
+    CudaLaunch launch;
+    uint64_t words[];
+} Grid;
+
+static void run_launch(Work *work) {
+    const Grid *grid = (const Grid *)work;
+    const CudaLaunch *launch = &grid->launch;
     const Module *module = (const Module *)launch->function;
     unsigned blocks = stand_in.most_blocks && launch->grid[0] > (unsigned)stand_in.most_blocks
                           ? (unsigned)stand_in.most_blocks
                           : launch->grid[0];
-    stand_in.last_stream = stream;
-    if (launch->shared_bytes > stand_in.most_shared_bytes) stand_in.most_shared_bytes = launch->shared_bytes;
-    if (current()->spoiled) return;
+    if (grid->context->spoiled) return;
     const char *fault = module->entry || modules_build()
-                            ? run_grid(module, blocks, launch->block[0], launch->shared_bytes, words)
+                            ? run_grid(module, blocks, launch->block[0], launch->shared_bytes, grid->words)
                             : "g++ is missing, or does not compile the kernels";
     if (fault) (void)snprintf(fault_text, sizeof fault_text, "%s", fault);
-    current()->spoiled = fault != NULL;
+    grid->context->spoiled = fault != NULL;
+}
+
+static bool push_launch(const CudaLaunch *launch, const uint64_t *words, CudaStream *stream) {
+    const Module *module = (const Module *)launch->function;
+    size_t bytes = (size_t)module->argument_count * sizeof *words;
+    stand_in.last_stream = stream;
+    if (stand_in.on_launch) stand_in.on_launch(module->name, launch->grid[0]);
+    if (stand_in.runs_nothing) return true;
+    Grid *grid = malloc(sizeof *grid + bytes);
+    if (!grid) return false;
+    *grid = (Grid){{.run = run_launch}, current(), *launch};
+    memcpy(grid->words, words, bytes);
+    stream_push(stream, &grid->work);
+    return true;
 }
 
 CudaResult cuLaunchKernel(CudaFunction *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -275,8 +356,7 @@ CudaResult cuLaunchKernel(CudaFunction *function, unsigned grid_x, unsigned grid
     uint64_t words[MOST_ARGUMENTS];
     if (!accept(&launch, words)) return unlocked(CUDA_INVALID_VALUE);
     stand_in.launches++;
-    run(&launch, words, stream);
-    return unlocked(CUDA_OK);
+    return unlocked(push_launch(&launch, words, stream) ? CUDA_OK : CUDA_OUT_OF_MEMORY);
 }
 
 /* ---- Graphs. Only chains are accepted: in anything looser, kernels that share memory could overlap. */
@@ -337,7 +417,7 @@ CudaResult cuGraphLaunch(CudaGraphInstance *instance, CudaStream *stream) {
     ENTER();
     stand_in.graph_launches++;
     for (const CudaNode *node = instance->copy.first; node; node = node->next)
-        run(&node->launch, node->words, stream);
+        if (!push_launch(&node->launch, node->words, stream)) return unlocked(CUDA_OUT_OF_MEMORY);
     return unlocked(CUDA_OK);
 }
 

@@ -4,6 +4,7 @@
 
 #include "tests/cuda/stand_in/machine.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -55,17 +56,42 @@ void cvt_rn_bf16_f32(unsigned short *bits, float x) {
     *bits = isnan(x) ? 0x7fff : drop_bits_to_even(bits_of(x), 16);
 }
 
+static unsigned convert_pair(void (*convert)(unsigned short *, float), float high, float low) {
+    unsigned short halves[2];
+    convert(&halves[0], low);
+    convert(&halves[1], high);
+    return halves[0] | (unsigned)halves[1] << 16;
+}
+
+void cvt_rn_f16x2_f32(unsigned *bits, float high, float low) {
+    *bits = convert_pair(cvt_rn_f16_f32, high, low);
+}
+
+void cvt_rn_bf16x2_f32(unsigned *bits, float high, float low) {
+    *bits = convert_pair(cvt_rn_bf16_f32, high, low);
+}
+
 /* To the nearest, ties away from zero. */
 void cvt_rna_tf32_f32(unsigned *bits, float x) {
     *bits = isnan(x) ? 0x7fffe000 : (bits_of(x) + 0x1000) & ~0x1fffU;
 }
 
+/* The manual allows an error of two units in the last place, so two bits are lost here. */
+void ex2_approx_ftz_f32(float *power, float exponent) {
+    float exact = exp2f(exponent);
+    *power = exact < FLT_MIN ? 0 : isnan(exact) ? exact : float_of((bits_of(exact) + 1) & ~3U);
+}
+
+void mov_b64(unsigned long long *to, unsigned long long from) {
+    *to = from;
+}
+
 /* ---- Asynchronous copies, which land as late as they may. */
 
-enum { MOST_COPIES = 64, COPY_BYTES = 16 };
+enum { MOST_COPIES = 256, COPY_BYTES = 16 };
 
 typedef struct Copy {
-    unsigned to, group;
+    unsigned to, size, group;
     unsigned char bytes[COPY_BYTES];
 } Copy;
 
@@ -80,18 +106,24 @@ void forget_copies(int thread) {
     copies[thread].landed = copies[thread].started;
 }
 
-void cp_async_cg_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size) {
+void cp_async_ca_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size) {
     Copies *own = &copies[thread_number()];
-    if (size != COPY_BYTES || source_size > size)
-        fault("cp.async.cg of %u bytes out of %u", source_size, size);
+    if ((size != 4 && size != 8 && size != COPY_BYTES) || source_size > size)
+        fault("cp.async of %u bytes out of %u", source_size, size);
     if (own->started - own->landed == MOST_COPIES) fault("too many copies are under way");
     const void *source = (const void *)(uintptr_t)from;
-    if (source_size) check_access(source, source_size, COPY_BYTES, ACCESS_READ);
-    check_access(shared_memory + to, size, COPY_BYTES, ACCESS_WRITE_SOON);
+    if (from % size) fault("cp.async of %u bytes from a misaligned address", size);
+    if (source_size) check_access(source, source_size, size, ACCESS_READ);
+    check_access(shared_memory + to, size, size, ACCESS_WRITE_SOON);
     Copy *copy = &own->ring[own->started++ % MOST_COPIES];
-    *copy = (Copy){to, own->groups};
+    *copy = (Copy){to, size, own->groups};
     memcpy(copy->bytes, source, source_size);
     stand_in.asynchronous_copies++;
+}
+
+void cp_async_cg_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size) {
+    if (size != COPY_BYTES) fault("cp.async.cg of %u bytes", size);
+    cp_async_ca_shared_global(to, from, size, source_size);
 }
 
 void cp_async_commit_group(void) {
@@ -103,8 +135,8 @@ void cp_async_wait_group(int pending) {
     for (; own->landed != own->started; own->landed++) {
         const Copy *copy = &own->ring[own->landed % MOST_COPIES];
         if (own->groups - copy->group <= (unsigned)pending) break;
-        check_access(shared_memory + copy->to, COPY_BYTES, COPY_BYTES, ACCESS_WRITE_LANDS);
-        memcpy(shared_memory + copy->to, copy->bytes, COPY_BYTES);
+        check_access(shared_memory + copy->to, copy->size, copy->size, ACCESS_WRITE_LANDS);
+        memcpy(shared_memory + copy->to, copy->bytes, copy->size);
     }
 }
 

@@ -5,8 +5,13 @@
 void cvt_f32_f16(float *wide, unsigned short bits);
 void cvt_rn_f16_f32(unsigned short *bits, float x);
 void cvt_rn_bf16_f32(unsigned short *bits, float x);
+void cvt_rn_f16x2_f32(unsigned *bits, float high, float low);
+void cvt_rn_bf16x2_f32(unsigned *bits, float high, float low);
 void cvt_rna_tf32_f32(unsigned *bits, float x);
+void ex2_approx_ftz_f32(float *power, float exponent);
+void mov_b64(unsigned long long *to, unsigned long long from);
 
+void cp_async_ca_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size);
 void cp_async_cg_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size);
 void cp_async_commit_group(void);
 void cp_async_wait_group(int pending);

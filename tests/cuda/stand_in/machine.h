@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+/* Shared memory is that of the smallest GPUs from sm_80 on, since the kernels are the same for all of them.
+ */
 enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_SHARED_BYTES = 99 << 10 };
 
 extern StandIn stand_in;
@@ -24,6 +26,20 @@ Module *module_new(const char *image);
 void module_free(Module *module);
 /* Builds all waiting modules as one library, since starting the compiler costs more than a kernel does. */
 bool modules_build(void);
+
+/* ---- streams.c. Work waits in its stream until the host waits for it, or for something that follows it.
+ * Streams are ordered by events alone, as non-blocking ones are. */
+typedef struct Work {
+    struct Work *next;
+    const void *stream;
+    long number, after;             /* it follows the work of that number, if that is not zero */
+    void (*run)(struct Work *work); /* NULL for a mere mark */
+} Work;
+
+/* The work starts a block from malloc, which is freed once it has run. Returns its number. */
+long stream_push(const void *stream, Work *work);
+void stream_finish(const void *stream);
+void streams_finish_all(void);
 
 /* ---- threads.c */
 /* NULL, or what went wrong. */

@@ -10,15 +10,20 @@
 typedef struct StandIn {
     /* What it pretends to be. */
     int gpus, architecture, processors;
+    int driver_version, nvrtc_version;    /* 12040 for 12.4 */
+    int oldest_compiled, newest_compiled; /* the architectures that its NVRTC knows */
     size_t memory;
     /* Ways to go wrong; zero for none. */
     int removed_barrier; /* this __syncthreads of each module is left out, counting from one */
+    bool ignores_events; /* a stream does not wait for one */
     int most_blocks;     /* grids are cut to this, so that blocks take several pieces of work */
     long refused_call;   /* this call that can run out of memory does, counting from one */
+    /* For looking at the launches of a model that is too large to run. */
+    bool runs_nothing;
+    void (*on_launch)(const char *kernel, unsigned blocks);
     /* What has happened. */
     long calls, launches, graph_launches, node_updates, allocations, uploads, downloads, waits, event_waits;
-    long mma_instructions, asynchronous_copies;
+    long ptx_modules, mma_instructions, asynchronous_copies;
     long live_objects; /* allocations, modules, events, graphs, and holds on contexts */
-    size_t most_shared_bytes;
     void *last_stream;
 } StandIn;
