@@ -62,6 +62,7 @@ static bool read_fixed_axes(const tj_function *function, tj_tensor *examples, Bi
 
 static bool check_weights_are_current(Env *env, const BoundGraph *bound) {
     if (bound_graph_broken_mode(bound)) return mode_guard_fail(env, bound_graph_broken_mode(bound));
+    if (!check_state_is_settled(env, bound)) return false;
     for (int i = 0; i < bound->graph->inputs.count; i++) {
         if (!bound->weights[i]) continue;
         if (!check_weight_type(env, bound, i)) return false;

@@ -91,6 +91,14 @@ static bool verify_state(Env *env, const Model *model, const Graph *graph) {
             return env_fail(env, TJ_ERROR_FORMAT, "weight \"%s\" is %s, but is read as %s", port->name,
                             type_label(&weight->type).text, type_label(type).text);
     }
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const Port *port = &graph->outputs.at[i];
+        const Weight *weight = port->kind == PORT_BUFFER ? model_weight(model, port->name) : NULL;
+        const Type *type = &graph->body->results.at[i]->type;
+        if (weight && !type_equal(type, &weight->type))
+            return env_fail(env, TJ_ERROR_FORMAT, "the state \"%s\" enters as %s and leaves as %s",
+                            port->name, type_label(&weight->type).text, type_label(type).text);
+    }
     return true;
 }
 

@@ -216,7 +216,8 @@ static bool verify_outputs(Verifier *v, Map *state) {
         const Value *input = map_get_string(state, port->name), *output = graph->body->results.at[i];
         if (!input || graph->inputs.at[input->index].kind != port->kind)
             return reject(v, "the state \"%s\" leaves without entering, or leaves twice", port->name);
-        if (!type_equal(&input->type, &output->type))
+        /* A script may give a buffer another type. No file holds such a graph: see model_verify. */
+        if (port->kind != PORT_BUFFER && !type_equal(&input->type, &output->type))
             return reject(v, "the state \"%s\" enters as %s and leaves as %s", port->name,
                           type_label(&input->type).text, type_label(&output->type).text);
         if (!map_put_string(&v->arena, state, port->name, NULL)) return false;

@@ -18,8 +18,13 @@ typedef struct Binder {
 
 /* The source may belong to another context, whose error is then this one's. */
 static Array *elements_of(Evaluation *eval, tj_tensor *tensor) {
+    /* An archive's tensors are constants of the recording, if there is one. */
+    tj_context *context = tj_context_of(tensor);
+    if (context == eval->context && context_is_recording(context) &&
+        value_as_array(tensor_value(context, tensor)))
+        return value_as_array(tensor_value(context, tensor));
     Array *array = tensor_array(tensor);
-    const tj_error *error = tj_context_error(tj_context_of(tensor));
+    const tj_error *error = tj_context_error(context);
     env_pass_on(eval_env(eval), error);
     return array;
 }
@@ -27,6 +32,8 @@ static Array *elements_of(Evaluation *eval, tj_tensor *tensor) {
 static tj_tensor *make_weight(Evaluation *eval, tj_module *owner, const char *name, tj_tensor *source,
                               const Declared *declared) {
     Type type = *tensor_type(source);
+    tj_tensor *weight = module_find_weight(owner, name);
+    if (weight_varies(weight)) return weight;
     if (declared->init.kind) {
         int64_t shape[TJ_MAX_RANK];
         type_shape(&type, 0, shape);
@@ -34,7 +41,6 @@ static tj_tensor *make_weight(Evaluation *eval, tj_module *owner, const char *na
             NULL, owner, name, tj_integers(shape, type.rank),
             TJ_OPTIONS(tj_weight_options, .init = declared->init));
     }
-    tj_tensor *weight = module_find_weight(owner, name);
     if (weight) return weight;
     if (type.dtype == TJ_FLOAT32 && eval->script->text) {
         type.dtype = tj_module_dtype(owner);
@@ -69,10 +75,13 @@ static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owne
     check_fresh(eval, tensor_item(source));
     tj_tensor *bound = find_binding(binder, source, owner, name);
     if (!bound) return NULL;
-    Layout layout = tensor_layout(&eval->arena, source);
+    Layout layout = tensor_layout(&eval->arena, weight_varies(bound) ? bound : source);
     const void *storage = map_get_pointer(&eval->archive_storages, source);
     tensor_set_layout(bound, &layout);
-    note_stored(eval, bound, owner ? name : NULL, storage ? storage : tensor_root(source), &layout);
+    if (weight_varies(bound)) storage = bound;
+    note_stored(eval, bound, name, storage ? storage : tensor_root(source), &layout);
+    if (name && bound == map_get_pointer(&binder->constants, source))
+        note_first_elements(eval, bound, elements_of(eval, source));
     return bound;
 }
 
@@ -106,6 +115,7 @@ static void bind_module(Binder *binder, Collection *object, tj_module *module) {
     if (!module) return;
     DESCEND_OR_RETURN(eval_descend(eval), );
     object->module = module;
+    VEC_PUSH(&eval->arena, &eval->modules, object);
     describe_module(binder, object);
     for (int i = 0; i < object->contents.items.count && eval_ok(eval); i++) {
         Item *item = &object->contents.items.at[i];
@@ -119,6 +129,7 @@ static void bind_module(Binder *binder, Collection *object, tj_module *module) {
     }
 }
 
+/* `name` is that of the attribute or the weight which the item is, or is part of. */
 static void bind_item(Binder *binder, Item *item, tj_module *owner, const char *name) {
     Evaluation *eval = binder->eval;
     if (item->kind == ITEM_TENSOR) item->tensor = bind_tensor(binder, item->tensor, owner, name);
@@ -128,9 +139,13 @@ static void bind_item(Binder *binder, Item *item, tj_module *owner, const char *
     if (is_module(eval, *item) && !item->collection->module)
         eval_refuse(eval, "a %s is kept outside the tree of modules; use nn.ModuleList or nn.ModuleDict",
                     item_type_name(*item));
-    for (int i = 0; i < items_of(*item).count && eval_ok(eval); i++)
-        if (!item->collection->module || items_of(*item).at[i].kind != ITEM_TENSOR)
-            bind_item(binder, &items_of(*item).at[i], NULL, NULL);
+    const Contents *contents = &item->collection->contents;
+    for (int i = 0; i < contents->items.count && eval_ok(eval); i++) {
+        if (!item->collection->module)
+            bind_item(binder, &contents->items.at[i], NULL, name);
+        else if (contents->items.at[i].kind != ITEM_TENSOR)
+            bind_item(binder, &contents->items.at[i], NULL, contents->keys.at[i].text);
+    }
 }
 
 /* A text's variables that are not its entry: a module or a parameter goes under the root by its name. */
@@ -141,7 +156,7 @@ static void bind_globals(Binder *binder, bool trees) {
         const char *name = text->definitions.at[i]->name;
         Item *item = map_get_pointer(&eval->globals, text->definitions.at[i]);
         bool weight = item && item->kind == ITEM_TENSOR && map_get_pointer(&eval->declared, item->tensor);
-        if (item && !trees) bind_item(binder, item, weight ? eval->root : NULL, name);
+        if (item && !trees) bind_item(binder, item, weight ? eval->root : NULL, weight ? name : NULL);
         if (item && trees && is_module(eval, *item) && !item->collection->module)
             bind_module(binder, item->collection, tj_child(eval->root, "%s", name));
     }
@@ -155,7 +170,7 @@ static void bind_all(Evaluation *eval, Item *entry, bool is_new) {
     bind_globals(&binder, false);
     /* The sources may be freed, and other tensors may get their addresses. */
     eval->declared = binder.weights;
-    eval->aliases = eval->stale = eval->handed_on = eval->requiring_gradient = (Map){0};
+    eval->storages = eval->aliases = eval->stale = eval->handed_on = eval->requiring_gradient = (Map){0};
 }
 
 /* ---- Constructing a text's objects */
@@ -226,7 +241,7 @@ static void find_function(Instance *instance, Item entry, const char *method) {
     Evaluation *eval = &instance->eval;
     if (entry.kind == ITEM_OBJECT) {
         const ClassDef *class_def = entry.collection->class_def;
-        instance->self = entry;
+        instance->self = eval->entry = entry;
         instance->function = find_method(eval, class_def, method ? method : "forward");
         /* An archive numbers the overloads of a method. */
         if (!instance->function && !method) instance->function = class_method(class_def, "forward__0");
@@ -245,6 +260,7 @@ bool instance_open(Instance *instance, tj_script *script, tj_module *module, con
     Evaluation *eval = &instance->eval;
     use_context(eval, script->context, module);
     if (!eval_ok(eval)) return false;
+    instance->attributes = (Attributes){eval, module_phase(module)};
     find_function(instance, script->text ? open_text(eval) : open_archive(eval, false), method);
     return eval_ok(eval);
 }
@@ -263,33 +279,11 @@ void archive_prepare_module(tj_script *script, tj_module *module) {
     tj_scope_end(scope, NULL);
 }
 
-/* Only a weight outlasts the call, so anything else that the call changed would be forgotten in silence. */
-static void collect_state(Evaluation *eval, const Change *change, Items *updates) {
-    const Collection *object = change->collection;
-    Items before = change->before.items, after = change->after.items;
-    for (int i = 0; i < before.count || i < after.count; i++) {
-        bool both = i < before.count && i < after.count;
-        if (both && items_identical(before.at[i], after.at[i])) continue;
-        if (both && object->module && before.at[i].kind == ITEM_TENSOR && after.at[i].kind == ITEM_TENSOR) {
-            check_stored_assignment(eval, before.at[i].tensor, after.at[i].tensor,
-                                    object->contents.keys.at[i].text);
-            items_add(eval, updates, before.at[i]);
-            items_add(eval, updates,
-                      call_op(eval, "_next_state",
-                              POSITIONAL(object->contents.keys.at[i], before.at[i], after.at[i])));
-        } else {
-            eval_refuse(eval,
-                        "the call changes %s%s%s, but only a module's tensors can keep state between calls",
-                        object->module ? "the attribute '" : "a list, dict or object that outlasts it",
-                        object->module ? object->contents.keys.at[i].text : "", object->module ? "'" : "");
-        }
-    }
-}
-
 tj_tensor *instance_run(Instance *instance, const Feed *feed) {
     Evaluation *eval = &instance->eval;
     if (!eval_ok(eval)) return NULL;
     bool has_self = instance->self.kind && !instance->function->is_static;
+    attributes_restore(&instance->attributes);
     Journal journal;
     journal_open(eval, &journal);
     Arguments arguments = feed_arguments(eval, instance->function, has_self, feed);
@@ -300,15 +294,6 @@ tj_tensor *instance_run(Instance *instance, const Feed *feed) {
     flatten_item(eval, result, NULL, &outputs);
     check_stored_unchanged(eval);
     journal_close(eval, &journal);
-
-    Items updates = {0};
-    for (int i = 0; i < journal.changes.count; i++)
-        collect_state(eval, &journal.changes.at[i], &updates);
-    for (int i = 0; updates.count && i < outputs.count; i++) {
-        tj_tensor *copy = tj_clone_at(NULL, outputs.at[i]);
-        outputs.at[i] = tj_name(outputs.at[i]) ? tj_named(copy, tj_name(outputs.at[i])) : copy;
-    }
-    for (int i = 0; i + 1 < updates.count; i += 2)
-        tj_assign_at(NULL, updates.at[i].tensor, tj_tensor_operand(updates.at[i + 1].tensor));
+    attributes_keep(&instance->attributes, &journal, outputs);
     return eval_ok(eval) ? tensor_group(eval->context, outputs.at, outputs.count) : NULL;
 }

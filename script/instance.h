@@ -2,12 +2,13 @@
  * each parameter and buffer to a weight, which is made if the module lacks it. */
 #pragma once
 
-#include "script/eval/control.h"
+#include "script/attributes.h"
 
 typedef struct Instance {
     Evaluation eval;
     const FunctionDef *function; /* the one to run */
     Item self;                   /* NO_ITEM unless that is a method */
+    Attributes attributes;
 } Instance;
 
 /* `method` may be NULL. One instance_close follows, also after a failure; it gives an error its place. */
@@ -15,7 +16,7 @@ bool instance_open(Instance *instance, tj_script *script, tj_module *module, con
 void instance_close(Instance *instance);
 /* Gives a new module the weights and the modes that the archive saved. From then on they are the caller's. */
 void archive_prepare_module(tj_script *script, tj_module *module);
-/* Calls the function, stores what it assigned to buffers, and gives its outputs. */
+/* Calls the function, keeps what it leaves in attributes, and gives its outputs. */
 tj_tensor *instance_run(Instance *instance, const Feed *feed);
 
 /* ---- unpickle.c */

@@ -27,6 +27,7 @@ struct tj_script {
     Map result_rules;
     Map externals;
     Map input_keys; /* of each dict parameter that has been fed, so that their order never changes */
+    Map phases;     /* that calls have left a module in, by their spelling */
     uint64_t seed;  /* for what `__init__` draws */
 };
 

@@ -1,8 +1,15 @@
 /* A script says nothing of its inputs' shapes, so which axes may vary is found out. The first recording
  * leaves every axis open. Its graph shows what the code requires of them: that one is 3, or that two are
  * equal. Those are fixed or joined, and it is recorded again. If it cannot be recorded with dynamic axes,
- * more are fixed. */
+ * more are fixed. If it cannot be recorded even then, code after a branch on sizes is recorded for each of
+ * its sides, and at last the numbers that the call is given decide its branches.
+ *
+ * The axes of state start fixed, and are opened when a call is seen to change them. */
 #include "script/instance.h"
+
+#include "serialize/equal.h"
+
+enum { MOST_SPLITS_TRIED = 24 };
 
 typedef struct Axis {
     int64_t example;
@@ -18,6 +25,15 @@ typedef struct Input {
     bool chooses; /* the caller has not said which axes are open */
 } Input;
 
+/* A buffer whose shape varies. */
+typedef struct State {
+    tj_tensor *buffer;
+    int rank;
+    Axis axes[TJ_MAX_RANK];
+    bool was_opened[TJ_MAX_RANK];
+    int64_t next[TJ_MAX_RANK]; /* of an opened axis: its extent after the example's call, or -1 */
+} State;
+
 typedef struct Search {
     Env env; /* its own, so that the graph of a failed recording can be studied */
     Arena arena;
@@ -29,6 +45,13 @@ typedef struct Search {
     Bindings examples;
     bool follows_examples; /* slices are assumed to be clamped as in the examples */
     bool wants_examples, learned;
+    bool decides_control, could_decide_control;
+    Splits splits;
+    int splits_tried;
+    VEC(State *) states;
+    const Phase *phase; /* the one to record in */
+    const Phase *next;  /* which the last recording left */
+    bool only_sets_constants;
     int depth;
 } Search;
 
@@ -46,6 +69,14 @@ static void fix_axis(Search *search, Axis *axis) {
 
 /* ---- Inputs */
 
+static void open_input_axes(Input *input) {
+    for (int axis = 0; axis < input->type.rank; axis++) {
+        int64_t extent = input->type.dims[axis].constant;
+        /* An extent of one may be there to be broadcast, and a dynamic axis never is. */
+        input->axes[axis] = (Axis){extent, !axis, !input->chooses || extent == 0 || (extent == 1 && axis)};
+    }
+}
+
 static bool read_inputs(Search *search, const ImportOptions *options) {
     search->count = options->argument_count;
     search->inputs = ARENA_NEW(&search->arena, Input, search->count);
@@ -58,12 +89,7 @@ static bool read_inputs(Search *search, const ImportOptions *options) {
         *input = (Input){argument, argument->type ? *argument->type : type_of_array(argument->example)};
         input->chooses = type_is_static(&input->type);
         search->names[i] = argument->name;
-        for (int axis = 0; axis < input->type.rank; axis++) {
-            int64_t extent = input->type.dims[axis].constant;
-            /* An extent of one may be there to be broadcast, and a dynamic axis never is. */
-            input->axes[axis] =
-                (Axis){extent, !axis, !input->chooses || extent == 0 || (extent == 1 && axis)};
-        }
+        open_input_axes(input);
     }
     return !env_failed(&search->env);
 }
@@ -89,6 +115,70 @@ static tj_tensor *take_input(void *user, int index, const char *name) {
     for (int axis = 0; input->chooses && axis < type.rank; axis++)
         type.dims[axis] = axis_dim(search, &input->axes[axis], name, axis);
     return recording_input(search->script->context, name, &type, input->argument->example);
+}
+
+/* ---- State */
+
+static State *state_of(const Search *search, const tj_tensor *buffer) {
+    for (int i = 0; i < search->states.count; i++)
+        if (search->states.at[i]->buffer == buffer) return search->states.at[i];
+    return NULL;
+}
+
+static void open_state_axes(void *user, tj_tensor *buffer, Type *type) {
+    Search *search = user;
+    State *state = state_of(search, buffer);
+    if (!state) {
+        state = ARENA_KEEP(&search->arena, (State){buffer, type->rank});
+        if (!state || !VEC_PUSH(&search->arena, &search->states, state)) return;
+        for (int axis = 0; axis < type->rank; axis++)
+            state->axes[axis] = (Axis){type->dims[axis].constant, .fixed = true};
+    }
+    for (int axis = 0; axis < type->rank; axis++)
+        type->dims[axis] = axis_dim(search, &state->axes[axis], "state", (int)search->axes_by_symbol.count);
+}
+
+/* Axes that change in step, as those of a layer's keys and values do, get one symbol. */
+static void open_state_axis(Search *search, State *state, int axis, int64_t next) {
+    Axis *own = &state->axes[axis];
+    for (int i = 0; i < search->states.count && next >= 0; i++) {
+        State *other = search->states.at[i];
+        for (int j = 0; j < other->rank && !own->joined; j++)
+            if (other->was_opened[j] && other->next[j] == next && other->axes[j].example == own->example)
+                own->joined = representative(&other->axes[j]);
+    }
+    own->fixed = false;
+    state->was_opened[axis] = search->learned = true;
+    state->next[axis] = next;
+}
+
+static void learn_from_reshaping(Search *search, const Reshaping *reshaping, bool guards_numbers) {
+    State *state = state_of(search, reshaping->buffer);
+    for (int axis = 0; state && axis < state->rank; axis++) {
+        int64_t next = -1;
+        bool keeps_rank = reshaping->next.rank == state->rank;
+        if (keeps_rank &&
+            !recording_example_extent(search->script->context, reshaping->next.dims[axis], &next))
+            next = -1;
+        if (!state->was_opened[axis]) {
+            if (state->axes[axis].example && state->axes[axis].example != next)
+                open_state_axis(search, state, axis, next);
+        } else if (guards_numbers && (!keeps_rank || dim_is_const(reshaping->next.dims[axis]))) {
+            /* It takes few extents, which turn other calls away more cheaply than those guards. */
+            fix_axis(search, &state->axes[axis]);
+        }
+    }
+}
+
+static void learn_from_attributes(Search *search, const Instance *instance) {
+    const Attributes *attributes = &instance->attributes;
+    if (attributes->only_adds_buffers) {
+        search->phase = attributes->next;
+        search->learned = true;
+        return;
+    }
+    for (int i = 0; i < attributes->reshapings.count; i++)
+        learn_from_reshaping(search, &attributes->reshapings.at[i], instance->eval.decided.count);
 }
 
 /* ---- Learning from a graph */
@@ -138,7 +228,8 @@ static bool learn_requirement(void *user, Dim left, Relation relation, Dim right
     if (holds && dim_symbol_name(left) && dim_symbol_name(right)) {
         Axis *first = representative(mentions.axes.at[0]), *second = representative(mentions.axes.at[1]);
         if (first == second) return true;
-        Axis *earlier = first < second ? first : second, *later = first < second ? second : first;
+        Axis *earlier = (uintptr_t)first < (uintptr_t)second ? first : second;
+        Axis *later = earlier == first ? second : first;
         later->joined = earlier;
         earlier->fixed |= later->fixed;
         search->learned = true;
@@ -168,6 +259,10 @@ static void learn_from_block(Search *search, const Block *block) {
 
 /* After a failure that taught nothing. Returns whether any axis was still open. */
 static bool fix_more(Search *search) {
+    for (int i = 0; i < search->states.count; i++)
+        for (int axis = 0; axis < search->states.at[i]->rank; axis++)
+            fix_axis(search, &search->states.at[i]->axes[axis]);
+    if (search->learned) return true;
     VEC(Axis *) open = {0};
     for (int i = 0; i < search->count; i++)
         for (int axis = 0; axis < search->inputs[i].type.rank; axis++) {
@@ -176,6 +271,33 @@ static bool fix_more(Search *search) {
         }
     fix_some(search, open.at, open.count, false);
     return search->learned;
+}
+
+/* A split that has only put the loss off moves out to the statement around it. */
+static bool split_more(Search *search, const Evaluation *eval) {
+    Split split = eval->lossy_branch;
+    if (!split.statement || eval->split_failed || search->splits_tried++ >= MOST_SPLITS_TRIED) return false;
+    bool has_been_tried = false;
+    for (int i = 0; i < search->splits.count; i++)
+        has_been_tried |= search->splits.at[i].statement == split.statement;
+    if (has_been_tried) split.statement = eval->around_lossy_branch;
+    /* The statements after it get other numbers. */
+    while (search->splits.count && search->splits.at[search->splits.count - 1].statement > split.statement)
+        search->splits.count--;
+    split.condition.left = dim_copy(&search->arena, split.condition.left);
+    split.condition.right = dim_copy(&search->arena, split.condition.right);
+    return search->learned = split.statement && VEC_PUSH(&search->arena, &search->splits, split);
+}
+
+/* What was learned of the axes came from branches that are no longer recorded. */
+static void start_deciding(Search *search) {
+    for (int i = 0; i < search->count; i++)
+        open_input_axes(&search->inputs[i]);
+    search->states.count = search->splits.count = 0;
+    search->axes_by_symbol = (Map){0};
+    search->examples = (Bindings){.arena = &search->arena};
+    search->wants_examples = false;
+    search->decides_control = search->learned = true;
 }
 
 /* ---- Recording */
@@ -202,34 +324,76 @@ static BoundGraph *record(Search *search, Request *request) {
                  instance.function->name);
     } else if (opened) {
         instance.eval.examples = search->follows_examples ? &search->examples : NULL;
+        instance.eval.splits = search->splits;
+        instance.eval.decides_control = search->decides_control;
+        instance.attributes = (Attributes){&instance.eval, search->phase, open_state_axes, search};
         outputs = instance_run(&instance, &(Feed){search->count, search->names, take_input, search});
     }
-    instance_close(&instance);
+    search->could_decide_control |= instance.eval.could_decide_control;
+    search->next = instance.attributes.next;
+    search->only_sets_constants = instance.attributes.only_sets_constants;
 
     search->learned = false;
     /* Each further round would take as long to give up. */
     bool may_learn = opened && !instance.eval.exhausted;
     if (may_learn && graph) learn_from_block(search, graph->body);
+    if (outputs && !search->learned) learn_from_attributes(search, &instance);
     if (may_learn && !outputs && !search->learned) fix_more(search);
+    if (search->learned)
+        search->splits.count = 0;
+    else if (may_learn && !outputs && !split_more(search, &instance.eval) && search->could_decide_control &&
+             !search->decides_control)
+        start_deciding(search);
+    instance_close(&instance);
     search->follows_examples = search->wants_examples;
     return recording_end(context, search->learned ? NULL : outputs);
 }
 
+/* Each round but the last learns something that cannot be learned again. */
+static BoundGraph *record_until_settled(Search *search, Request *request) {
+    Env *env = context_env(search->script->context);
+    for (;;) {
+        BoundGraph *bound = record(search, request);
+        if (!search->learned || env_failed(&search->env) || env->error.status == TJ_ERROR_MEMORY)
+            return bound;
+        env_clear(env);
+    }
+}
+
+static void accept_phase(BoundGraph *bound, const Phase *phase) {
+    for (int i = 0; i < bound->phases.count; i++)
+        if (bound->phases.at[i].module == bound->module) bound->phases.at[i].accepted[1] = phase;
+}
+
+/* Much code works a constant out on its first call, or notes that it has warned. Later calls then give the
+ * very same graph, which need not be compiled twice. */
+static bool serves_next_phase(Search *search, Request *request, const BoundGraph *bound) {
+    Env *env = context_env(search->script->context);
+    const Phase *next = search->phase = search->next;
+    search->splits.count = search->splits_tried = 0;
+    AUTO_RELEASE BoundGraph *later = record_until_settled(search, request);
+    bool same = later && search->next == next && search->phase == next &&
+                later->modes.count == bound->modes.count &&
+                graphs_equal(env, bound->graph, later->graph, SAME_STRUCTURE, NULL);
+    if (env->error.status != TJ_ERROR_MEMORY) env_clear(env);
+    return same;
+}
+
 BoundGraph *script_specialize(tj_script *script, Request *request) {
     Env *env = context_env(script->context);
-    Search search = {.env = {.allocator = env->allocator}, .script = script};
+    Search search = {
+        .env = {.allocator = env->allocator}, .script = script, .phase = module_phase(request->module)};
     search.arena.env = &search.env;
     search.examples.arena = &search.arena;
     request->report.used_examples = true;
-    BoundGraph *bound = NULL;
-    /* Each round but the last fixes or joins an axis, or starts to follow the examples. */
-    for (bool again = read_inputs(&search, &request->options); again;) {
-        bound = record(&search, request);
-        again = search.learned && !env_failed(&search.env) && env->error.status != TJ_ERROR_MEMORY;
-        if (again) env_clear(env);
-    }
-    if (env_failed(&search.env)) {
-        env_pass_on(env, &search.env.error);
+    BoundGraph *bound =
+        read_inputs(&search, &request->options) ? record_until_settled(&search, request) : NULL;
+    if (bound && search.phase != module_phase(request->module))
+        accept_phase(bound, search.phase);
+    else if (bound && search.only_sets_constants && serves_next_phase(&search, request, bound))
+        accept_phase(bound, search.phase);
+    if (env_failed(&search.env)) env_pass_on(env, &search.env.error);
+    if (env_failed(env)) {
         bound_graph_release(bound);
         bound = NULL;
     }

@@ -68,7 +68,7 @@ static Item unpickle_object(Unpickler *unpickler, const Pickled *value) {
     Evaluation *eval = unpickler->eval;
     Item class_item = strncmp(value->text, "__torch__.", 10) ? NO_ITEM : resolve_path(eval, value->text);
     const ClassDef *class_def = class_item.kind == ITEM_CLASS ? class_item.class_def : NULL;
-    if (class_def && class_derives(eval, class_def, "NamedTuple"))
+    if (is_enum_class(class_def) || class_derives(eval, class_def, "NamedTuple"))
         return call_item(eval, class_item,
                          (Arguments){items_of(unpickle_sequence(unpickler, ITEM_TUPLE, value))});
     if (!class_def || !value->state)

@@ -72,6 +72,8 @@ static tj_function *check_saved(Check *check, tj_function *function, const char 
 }
 
 tj_function *check_saved_temporarily(Check *check, tj_function *function) {
+    const BoundGraph *bound = function_bound_graph(function);
+    if (!bound || !check_state_is_settled(&(Env){0}, bound)) return NULL;
     const char *folder = getenv("TMPDIR");
     char *path = arena_format(check->arena, "%s/tracejit-XXXXXX.tjm", folder && *folder ? folder : "/tmp");
     if (!path) return NULL;

@@ -18,7 +18,8 @@ Array *const *check_compiled(Check *check, tj_function *function, tj_tensor *inp
                              double *error);
 
 /* Saves the function in a temporary .tjm file and loads it, and compares what the two hold. The innermost
- * scope frees the result, which is NULL if the check does not go on. */
+ * scope frees the result, which is NULL if the check does not go on, or no file can hold the function's
+ * state. */
 tj_function *check_saved_temporarily(Check *check, tj_function *function);
 /* The loaded function gives the very bits of `expected`, which has an array for each output port. */
 bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *const *expected);

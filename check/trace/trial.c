@@ -5,6 +5,7 @@
 #include "ir/complex.h"
 #include "runtime/philox.h"
 #include "tracer/function/overload.h"
+#include "tracer/module/tree.h"
 
 #include <math.h>
 #include <string.h>
@@ -121,9 +122,12 @@ SavedState state_before_call(tj_function *function) {
     state_save(&saved, context->random);
     for (int i = 0; i < inventory.weights.count; i++)
         state_save(&saved, inventory.weights.at[i].weight);
-    for (const Overload *overload = function->first; overload; overload = overload->next)
+    for (const Overload *overload = function->first; overload; overload = overload->next) {
         for (int i = 0; i < overload->output_slot_count; i++)
             if (overload->output_slots[i].state) state_save(&saved, overload->output_slots[i].state);
+        for (int i = 0; i < overload->bound->phases.count; i++)
+            state_save_phase(&saved, &overload->bound->phases.at[i].module->phase);
+    }
     return saved;
 }
 

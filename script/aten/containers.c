@@ -6,6 +6,7 @@
 
 #define LIST (1U << ITEM_LIST)
 #define DICT (1U << ITEM_DICT)
+#define ENUM (1U << ITEM_ENUM)
 #define STRING (1U << ITEM_STRING)
 
 /* ---- Any value */
@@ -19,6 +20,7 @@ static Item is_none(Evaluation *eval, Item item) {
 NATIVE(is_same) {
     if (at[0].kind == ITEM_NONE || at[1].kind == ITEM_NONE) return is_none(eval, at[at[0].kind == ITEM_NONE]);
     Item a = as_present(eval, at[0]), b = as_present(eval, at[1]);
+    if (a.kind == ITEM_ENUM) return enums_equal(eval, a, b);
     return is_number(a) && a.kind == b.kind ? number_op(eval, "eq", a, b) : bool_item(items_identical(a, b));
 }
 
@@ -136,6 +138,8 @@ NATIVE(upper) {
 const Native container_ops[] = {
     {"__is__", is_same, 2, 2},
     {"__isnot__", is_other, 2, 2},
+    {"eq", is_same, 2, 2, ENUM},
+    {"ne", is_other, 2, 2, ENUM},
     {"__not__", negate, 1, 1},
     {"RaiseException", raise_exception, 1, 2},
     {"append", append, 2, 2, LIST},

@@ -8,6 +8,7 @@
 void flatten_item(Evaluation *eval, Item item, const char *name, Tensors *tensors) {
     item = as_present(eval, item);
     if (item.kind == ITEM_NONE) return;
+    if (item.kind == ITEM_ENUM) item = enum_attribute(eval, item, "value");
     DESCEND_OR_RETURN(eval_descend(eval), );
     if (item.kind == ITEM_TENSOR || is_number(item)) {
         tj_tensor *tensor = to_tensor(eval, item);
@@ -160,7 +161,9 @@ static Item feed_leaf(Feeding *feeding, const char *type, const char *name) {
                          tj_dtype_name(tj_dtype_of(tensor)));
     if (kind == ITEM_TENSOR && strcmp(type, "str") == 0)
         return eval_refuse(eval, "'%s' is a str, which cannot be an input", name);
-    return kind == ITEM_TENSOR ? tensor_item(tensor) : number_from_tensor(eval, kind, tensor);
+    if (kind == ITEM_TENSOR) return tensor_item(tensor);
+    note_number(eval, tensor);
+    return number_from_tensor(eval, kind, tensor);
 }
 
 static Item feed_value(Feeding *feeding, const Unit *unit, const Expr *type, const char *name) {
@@ -168,6 +171,8 @@ static Item feed_value(Feeding *feeding, const Unit *unit, const Expr *type, con
     DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
     Annotation annotation = annotation_read(eval, unit, type);
     Items parts = {0};
+    if (is_enum_class(annotation.class_def))
+        return enum_of_value(eval, annotation.class_def, feed_leaf(feeding, "int", name));
     if (annotation.class_def) return feed_named_tuple(feeding, annotation.class_def, name);
     if (!strcmp(annotation.name, "Dict")) return feed_dict(feeding, &annotation, name);
     if (annotation.arguments.count &&

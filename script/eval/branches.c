@@ -39,7 +39,7 @@ Type item_type(Item item) {
     return item.kind == ITEM_TENSOR ? *tensor_type(item.tensor) : type_scalar(number_dtype(item.kind));
 }
 
-static bool is_in_scope(Evaluation *eval, Dim dim) {
+bool is_in_scope(Evaluation *eval, Dim dim) {
     return !dim_is_local(dim, &(Block){.outer = tracer_builder(eval->context)->block});
 }
 
@@ -94,6 +94,16 @@ Item lost_item(Evaluation *eval, Item a, Item b) {
     }
     text_format(&why, " through the branch or loop of line %d, which only the run decides", eval->place.line);
     return text_item(ITEM_LOST, eval_finish_string(eval, &why).text);
+}
+
+static Item lose_in_merge(Merge *merge, Item a, Item b) {
+    Evaluation *eval = merge->eval;
+    bool is_new = is_leaf(a) && is_leaf(b);
+    if (is_new && !merge->condition.tensor && !eval->frame.unit->source->built_in) {
+        eval->lossy_branch = (Split){eval->running.statement, *merge->condition.comparison};
+        eval->around_lossy_branch = eval->running.outer;
+    }
+    return lost_item(eval, a, b);
 }
 
 /* ---- Merging. Each function fills in *merged, whose tensors are set once the `if` exists. */
@@ -270,7 +280,7 @@ static void merge_items(Merge *merge, Item *merged, Item a, Item b) {
     else if (has_collection(a) && has_collection(b))
         merge_collections(merge, merged, a, b);
     else
-        *merged = lost_item(eval, a, b);
+        *merged = lose_in_merge(merge, a, b);
 }
 
 static void merge_frame(Merge *merge, Collection *frame, const Items sides[2], int live_from) {
@@ -398,6 +408,7 @@ static Item record_branch(Evaluation *eval, Item condition, const Arm arms[2], i
 }
 
 Item branch(Evaluation *eval, Item condition, Arm then_arm, Arm else_arm, int live_from) {
+    condition = control_decided(eval, condition);
     const Comparison *c = eval_ok(eval) ? condition.comparison : NULL;
     if (c) condition = size_compare(eval, c->left, c->relation, c->right);
     if (!eval_ok(eval) || is_constant(condition)) return run_arm(eval, condition.truth ? then_arm : else_arm);

@@ -199,6 +199,10 @@ Item object_new(Evaluation *eval, const ClassDef *class_def) {
 
 static Item construct(Evaluation *eval, const ClassDef *class_def, Arguments arguments) {
     if (class_derives(eval, class_def, "NamedTuple")) return make_named_tuple(eval, class_def, arguments);
+    if (is_enum_class(class_def))
+        return arguments.positional.count == 1 && !arguments.keywords.count
+                   ? enum_of_value(eval, class_def, arguments.positional.at[0])
+                   : eval_fail(eval, "%s takes one value", class_def->name);
     if (!eval->constructing && class_derives(eval, class_def, "Module"))
         return eval_refuse(eval, "the module %s must be made in __init__ or at the top level",
                            class_def->name);

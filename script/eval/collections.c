@@ -56,7 +56,8 @@ Contents *collection_edit(Evaluation *eval, Collection *collection) {
 
 int collection_find(Evaluation *eval, const Collection *collection, Item key) {
     if (key.kind == ITEM_INT) key = int_item(as_int(eval, key));
-    if (key.kind != ITEM_STRING && key.kind != ITEM_TENSOR && !is_constant(key))
+    if (key.kind != ITEM_STRING && key.kind != ITEM_TENSOR &&
+        !is_constant(key.kind == ITEM_ENUM ? items_of(key).at[0] : key))
         eval_fail(eval, "a dict's key must be a str or a known number, not %s", item_type_name(key));
     Items keys = collection->contents.keys;
     int64_t compared_bytes = key.kind == ITEM_STRING ? keys.count * (int64_t)strlen(key.text) : 0;

@@ -52,10 +52,16 @@ bool check_fresh(Evaluation *eval, Item item);
 /* ---- stored.c */
 
 void note_input(Evaluation *eval, tj_tensor *tensor, const char *name);
-/* `storage` tells which tensors PyTorch has in the same memory. `name` is NULL unless the tensor is a weight.
- */
+/* `storage` tells which tensors PyTorch has in the same memory. `name` is NULL unless an attribute has it. */
 void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const void *storage,
                  const Layout *layout);
+/* A tensor inside an attribute, which is no weight until a call changes that. */
+void note_first_elements(Evaluation *eval, tj_tensor *tensor, Array *elements);
+/* NULL for any other tensor. */
+Array *first_elements(const Evaluation *eval, const tj_tensor *tensor);
+/* What an earlier call has left in an attribute. `is_shared`: in the memory of another. */
+void note_state(Evaluation *eval, tj_tensor *tensor, const char *name, bool is_shared);
+bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor);
 void note_constant(Evaluation *eval, tj_tensor *tensor);
 bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor);
 void check_stored_write(Evaluation *eval, tj_tensor *target);
@@ -81,6 +87,8 @@ Item branch(Evaluation *eval, Item condition, Arm then_arm, Arm else_arm, int li
 void unless_skipping(Evaluation *eval, Arm arm, int live_from);
 /* If the error is an exception, clears it and returns its message. */
 const char *catch_exception(Evaluation *eval);
+/* Whether all its symbols are bound in the current block, or around it. */
+bool is_in_scope(Evaluation *eval, Dim dim);
 /* The zeros that stand for a value which no run will read. */
 tj_tensor *stand_in(Evaluation *eval, const Type *type);
 /* False for a tensor that may not be. What control flow makes of such a one has unknown strides. */

@@ -36,6 +36,19 @@ typedef struct Fact {
     const struct Fact *outer;
 } Fact;
 
+typedef struct Running {
+    int64_t statement, outer; /* the innermost, and the one that it is part of or is called by */
+} Running;
+
+/* A branch on sizes may leave a variable with two ranks, which only later code brings together again. Then
+ * the rest of a block, from some statement on, is recorded once for each side of the condition. */
+typedef struct Split {
+    int64_t statement;
+    Comparison condition;
+} Split;
+
+typedef VEC(Split) Splits;
+
 typedef struct Declared {
     PortKind kind;
     tj_init init;     /* while nothing has looked at its elements, it need not have any */
@@ -49,6 +62,8 @@ typedef struct Evaluation {
     tj_module *root, *module; /* the script's, and the one whose method is running */
     ScriptFrame frame;
     Map globals;
+    Item entry;                /* the function, or the object whose method is run */
+    VEC(Collection *) modules; /* in the order in which they were bound, which never changes */
 
     /* The last place outside the library. After an error, they stay where it happened. */
     Place place;
@@ -70,8 +85,22 @@ typedef struct Evaluation {
     uint64_t oldest_made_stale; /* the serial number of a tensor, since the current iteration began */
     VEC(struct Stored *) stored;
     Map stored_of, storages, assigned_to;
+    bool has_written_stored;
     Map archive_storages; /* for each tensor of an archive */
     Map requiring_gradient;
+
+    /* The statements outside the library are numbered from 1 as they run. */
+    int64_t statement_count;
+    Running running;
+    Splits splits;      /* in the order of their statements */
+    Split lossy_branch; /* the last on sizes whose arms left a variable that cannot be merged */
+    int64_t around_lossy_branch;
+    bool split_failed; /* the condition of one is not known that early */
+
+    Map folded; /* an Array for each value that is made of constants, and the value itself for others */
+    /* See decisions.c. The first holds the values of the numbers that a call is given, or finds in state. */
+    Map numbers, hoisted, decided;
+    bool decides_control, could_decide_control;
 
     /* Set while sizes that are clamped, as by a slice, may be assumed to behave as in these examples. */
     Bindings *examples;
@@ -130,6 +159,8 @@ void frame_set(Evaluation *eval, int slot, Item value);
 
 /* The one element of the tensor as a bool, an int or a float; a constant or a dimension if that is known. */
 Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor);
+/* NO_ITEM for NULL. */
+Item number_from_array(Evaluation *eval, ItemKind kind, const Array *array);
 tj_dtype number_dtype(ItemKind kind);
 /* A number as a scalar of its kind's dtype, or a tensor as it is. */
 tj_tensor *to_tensor(Evaluation *eval, Item item);
@@ -142,8 +173,8 @@ Dim size_extreme(Evaluation *eval, Dim a, Dim b, bool greatest);
 /* Fails as an exception with this message, now or when the graph runs, unless the condition holds. */
 bool eval_require(Evaluation *eval, Item condition, const char *message);
 
-/* The item as the caller needs it, or an error. A size or a condition that has to be known now is taken from
- * the example inputs, and guarded. */
+/* The item as the caller needs it, or an error. A size, a condition or an argument that has to be known now
+ * is taken from the example inputs, and guarded. */
 tj_tensor *as_tensor(Evaluation *eval, Item item);
 Dim as_dim(Evaluation *eval, Item item);
 int64_t as_int(Evaluation *eval, Item item);
@@ -152,6 +183,29 @@ bool as_bool(Evaluation *eval, Item item);
 const char *as_string(Evaluation *eval, Item item);
 /* The value of an Optional, which the run checks. */
 Item as_present(Evaluation *eval, Item item);
+
+/* ---- folding.c */
+
+/* The elements of a recorded value if it is a constant, or small and made of constants. Otherwise NULL. */
+Array *folded_constant(Evaluation *eval, const Value *value);
+
+/* ---- decisions.c */
+
+/* The tensor is an argument, or state, that the script knows as a number. */
+void note_number(Evaluation *eval, tj_tensor *tensor);
+/* A guarded constant if the item follows from such numbers, and otherwise the item. */
+Item number_decided(Evaluation *eval, Item item);
+/* The same for a condition, a count or an index, but only with `decides_control`. */
+Item control_decided(Evaluation *eval, Item item);
+
+/* ---- enums.c */
+
+bool is_enum_class(const ClassDef *class_def);
+Item enum_of_value(Evaluation *eval, const ClassDef *class_def, Item value);
+Item enum_members(Evaluation *eval, const ClassDef *class_def);
+/* NO_ITEM without an error unless the name is "name" or "value". */
+Item enum_attribute(Evaluation *eval, Item member, const char *name);
+Item enums_equal(Evaluation *eval, Item member, Item other);
 
 /* ---- names.c */
 

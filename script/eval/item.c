@@ -43,6 +43,9 @@ bool items_identical(Item a, Item b) {
     case ITEM_FUNCTION: return a.function == b.function;
     case ITEM_CLASS: return a.class_def == b.class_def;
     case ITEM_EXTERNAL: return a.external == b.external;
+    case ITEM_ENUM:
+        return a.collection->class_def == b.collection->class_def &&
+               items_identical(items_of(a).at[0], items_of(b).at[0]);
     case ITEM_ROWS: return a.rows == b.rows;
     default: return !has_collection(a) || a.collection == b.collection;
     }
@@ -93,6 +96,9 @@ static void print_nested(Text *text, Item item, bool quoted, int depth) {
         text_format(text, quoted ? "'%s'" : "%s", item.text);
     else if (item.kind == ITEM_TENSOR)
         text_put(text, type_label(tensor_type(item.tensor)).text);
+    else if (item.kind == ITEM_ENUM && is_constant(items_of(item).at[0]))
+        text_format(text, "%s.%s", item_type_name(item),
+                    item.collection->class_def->fields.at[int_of(items_of(item).at[0])].name);
     else if (is_sequence(item) || item.kind == ITEM_DICT)
         print_collection(text, item, depth);
     else

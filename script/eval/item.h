@@ -24,6 +24,7 @@ typedef enum ItemKind {
     ITEM_DICT,
     ITEM_OBJECT, /* its keys are the names of its attributes */
     ITEM_TUPLE,  /* a named tuple has a class */
+    ITEM_ENUM,   /* an int: the place of the member among its class's fields */
     ITEM_RANGE,  /* start, stop, step */
     ITEM_SLICE,  /* start, stop, step */
     ITEM_ZIP,    /* the iterables */
@@ -147,7 +148,7 @@ bool is_complex_number(Item item);
 double real_of(Item item);
 int64_t int_of(Item item);
 
-/* Whether they are certainly one value. Collections are compared by identity. */
+/* Whether they are certainly one value. Collections other than enums are compared by identity. */
 bool items_identical(Item a, Item b);
 /* "int", "Tensor", "List", or a class's name. */
 const char *item_type_name(Item item);

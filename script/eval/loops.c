@@ -85,7 +85,7 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         traversal.place = int_item(done);
         /* A list may grow meanwhile. */
         if (!done || traversal.sequence.kind == ITEM_LIST)
-            traversal.count = sequence_length(eval, traversal.sequence);
+            traversal.count = control_decided(eval, sequence_length(eval, traversal.sequence));
         if (!is_constant(traversal.count)) {
             record_for(eval, &traversal);
             break;

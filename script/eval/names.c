@@ -59,7 +59,8 @@ Item resolve_path(Evaluation *eval, const char *path) {
 static const ClassDef *class_base(Evaluation *eval, const ClassDef *class_def) {
     const char *name = expr_last_name(class_def->base);
     bool from_archive = class_def->unit != eval->script->text && !class_def->unit->source->built_in;
-    if (!class_def->base || from_archive || !strcmp(name, "NamedTuple") || !strcmp(name, "object"))
+    if (!class_def->base || from_archive || !strcmp(name, "NamedTuple") || !strcmp(name, "object") ||
+        is_enum_class(class_def))
         return NULL;
     Item base = evaluate_in_unit(eval, class_def->unit, class_def->base);
     if (base.kind == ITEM_CLASS) return base.class_def;
@@ -95,7 +96,10 @@ static Item class_member(Evaluation *eval, const ClassDef *class_def, Item self,
     for (int count = 0; class_def; class_def = next_base(eval, class_def, &count)) {
         const FunctionDef *method = class_method(class_def, name);
         const FieldDef *field = method ? NULL : class_field(class_def, name);
-        if (field && field->value) return evaluate_in_unit(eval, class_def->unit, field->value);
+        if (field && field->value) {
+            Item value = evaluate_in_unit(eval, class_def->unit, field->value);
+            return is_enum_class(class_def) ? enum_of_value(eval, class_def, value) : value;
+        }
         if (!method) continue;
         Item function = {ITEM_FUNCTION, .function = method};
         if (method->is_static || !self.kind) return function;
@@ -149,6 +153,9 @@ Item try_attribute(Evaluation *eval, Item owner, const char *name) {
     case ITEM_TUPLE:
         found = tuple_attribute(eval, owner, name);
         return found.kind ? found : built_in_attribute(eval, owner, name);
+    case ITEM_ENUM:
+        found = enum_attribute(eval, owner, name);
+        return found.kind ? found : class_member(eval, owner.collection->class_def, owner, name);
     case ITEM_NONE: return NO_ITEM;
     default: return built_in_attribute(eval, owner, name);
     }

@@ -11,7 +11,7 @@ tj_dtype number_dtype(ItemKind kind) {
     return kind == ITEM_BOOL ? TJ_BOOL : kind == ITEM_INT ? TJ_INT64 : TJ_FLOAT64;
 }
 
-static Item number_from_array(Evaluation *eval, ItemKind kind, const Array *array) {
+Item number_from_array(Evaluation *eval, ItemKind kind, const Array *array) {
     if (!array) return NO_ITEM;
     if (dtype_is(array->dtype, DTYPE_FLOAT))
         return number_convert(eval, float_item(array_double(array, 0)), kind);
@@ -44,7 +44,8 @@ Item number_from_tensor(Evaluation *eval, ItemKind kind, tj_tensor *tensor) {
     Builder *b = tracer_builder(eval->context);
     Value *value = tensor_value(eval->context, tensor);
     if (made_by(value, OP_DETACH)) value = value->node->inputs[0];
-    if (value_as_array(value)) return number_from_array(eval, kind, value_as_array(value));
+    Array *known = folded_constant(eval, value);
+    if (known) return number_from_array(eval, kind, known);
     Value *element = build_reshape(b, value, (Dims){0});
     value = build_cast(b, element, number_dtype(kind));
     Dim dim;
@@ -89,6 +90,7 @@ Item number_convert(Evaluation *eval, Item item, ItemKind kind) {
 Item item_truth(Evaluation *eval, Item item) {
     switch (item.kind) {
     case ITEM_NONE: return bool_item(false);
+    case ITEM_ENUM: return bool_item(true);
     case ITEM_STRING: return bool_item(*item.text);
     case ITEM_LIST:
     case ITEM_DICT:
@@ -199,18 +201,19 @@ int64_t as_int(Evaluation *eval, Item item) {
                   item.kind == ITEM_BOOL || item.kind == ITEM_TENSOR ? number_convert(eval, item, ITEM_INT)
                                                                      : item,
                   ITEM_INT);
+    item = number_decided(eval, item);
     if (!refuse_unknown(eval, item)) return 0;
     return dim_is_const(item.dim) ? item.dim.constant : tracer_fix_dim(eval->context, item.dim);
 }
 
 double as_real(Evaluation *eval, Item item) {
     if (item.kind == ITEM_INT) return (double)as_int(eval, item);
-    item = number_convert(eval, item, ITEM_FLOAT);
+    item = number_decided(eval, number_convert(eval, item, ITEM_FLOAT));
     return refuse_unknown(eval, item) ? item.real : 0;
 }
 
 bool as_bool(Evaluation *eval, Item item) {
-    item = item_truth(eval, item);
+    item = number_decided(eval, item_truth(eval, item));
     if (!refuse_unknown(eval, item)) return false;
     const Comparison *c = item.comparison;
     return c ? tracer_decide(eval->context, c->left, c->relation, c->right) : item.truth;

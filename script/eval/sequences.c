@@ -30,9 +30,14 @@ static Item shortest_length(Evaluation *eval, Items sequences) {
     return length;
 }
 
+static Item as_sequence(Evaluation *eval, Item item) {
+    return item.kind == ITEM_CLASS && is_enum_class(item.class_def) ? enum_members(eval, item.class_def)
+                                                                    : as_present(eval, item);
+}
+
 Item sequence_length(Evaluation *eval, Item sequence) {
     DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
-    sequence = as_present(eval, sequence);
+    sequence = as_sequence(eval, sequence);
     switch (sequence.kind) {
     case ITEM_LIST: return rows_length(eval, items_of(sequence));
     case ITEM_TUPLE:
@@ -51,7 +56,7 @@ Item sequence_length(Evaluation *eval, Item sequence) {
 
 Item sequence_element(Evaluation *eval, Item sequence, Item place) {
     DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
-    sequence = as_present(eval, sequence);
+    sequence = as_sequence(eval, sequence);
     Items items = items_of(sequence), zipped = {0};
     switch (sequence.kind) {
     case ITEM_LIST:
@@ -89,6 +94,7 @@ static Item sequence_place(Evaluation *eval, Item sequence, Item index) {
     if (index.kind == ITEM_TENSOR || index.kind == ITEM_BOOL) index = number_convert(eval, index, ITEM_INT);
     if (index.kind != ITEM_INT)
         return eval_fail(eval, "an index must be an int, not %s", item_type_name(index));
+    index = control_decided(eval, index);
     Item length = sequence_length(eval, sequence), negative = number_op(eval, "lt", index, int_item(0));
     Item place = number_op(eval, "add", index,
                            number_op(eval, "mul", length, number_convert(eval, negative, ITEM_INT)));

@@ -142,7 +142,7 @@ static int end_of(Stmts statements) {
 /* When one side always leaves, `rest` belongs to the other, which saves a second `if`. Returns whether it has
  * been executed so. */
 static bool execute_if(Evaluation *eval, const Stmt *stmt, Stmts rest) {
-    Item condition = item_truth(eval, evaluate(eval, stmt->value));
+    Item condition = control_decided(eval, item_truth(eval, evaluate(eval, stmt->value)));
     Path then_path = {stmt->body}, else_path = {stmt->otherwise};
     bool then_leaves = always_exits(stmt->body);
     Stmts leaving = then_leaves ? stmt->body : stmt->otherwise;
@@ -175,19 +175,44 @@ static void execute_simple(Evaluation *eval, const Stmt *stmt) {
     }
 }
 
+/* Returns whether the statements, of which the first is starting, have been executed as a Split. */
+static bool execute_split(Evaluation *eval, Stmts statements) {
+    if (!eval->splits.count || eval->splits.at[0].statement != eval->running.statement) return false;
+    const Comparison *c = &eval->splits.at[0].condition;
+    eval->splits = (Splits){eval->splits.at + 1, eval->splits.count - 1};
+    if (!is_in_scope(eval, c->left) || !is_in_scope(eval, c->right)) {
+        eval->split_failed = true;
+        return false;
+    }
+    Arm rest = {run_path, &(Path){statements}};
+    branch(eval, size_compare(eval, c->left, c->relation, c->right), rest, rest, end_of(statements));
+    return true;
+}
+
+/* Returns whether the statements after the first have been executed too. */
+static bool execute_first(Evaluation *eval, Stmts statements) {
+    const Stmt *stmt = statements.at[0];
+    eval_move_to(eval, stmt->place);
+    if (execute_split(eval, statements)) return true;
+    if (stmt->kind == STMT_IF)
+        return execute_if(eval, stmt, (Stmts){statements.at + 1, statements.count - 1});
+    execute_simple(eval, stmt);
+    return false;
+}
+
 void execute(Evaluation *eval, Stmts statements) {
     DESCEND_OR_RETURN(eval_descend(eval), );
-    while (statements.count && eval_spend(eval, 1)) {
+    Running around = eval->running;
+    for (; statements.count && eval_spend(eval, 1);
+         statements = (Stmts){statements.at + 1, statements.count - 1}) {
         if (!is_known(frame_flag(eval, SLOT_SKIPPING), false)) {
             unless_skipping(eval, (Arm){run_path, &(Path){statements}}, end_of(statements));
             break;
         }
-        const Stmt *stmt = statements.at[0];
-        statements = (Stmts){statements.at + 1, statements.count - 1};
-        eval_move_to(eval, stmt->place);
-        if (stmt->kind != STMT_IF)
-            execute_simple(eval, stmt);
-        else if (execute_if(eval, stmt, statements))
-            break;
+        if (!eval->frame.unit->source->built_in)
+            eval->running = (Running){++eval->statement_count, around.statement};
+        bool is_done = execute_first(eval, statements);
+        eval->running = around;
+        if (is_done) break;
     }
 }

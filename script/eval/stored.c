@@ -12,7 +12,8 @@ typedef struct Stored {
     bool is_constant;
     struct Storage *storage; /* NULL if it shares none */
     Layout layout;
-    bool is_written;
+    bool is_written, is_shared;
+    Array *first_elements;
 } Stored;
 
 typedef struct Storage {
@@ -45,6 +46,29 @@ void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const vo
         map_put_pointer(arena, &eval->stored_of, tensor, stored);
 }
 
+void note_first_elements(Evaluation *eval, tj_tensor *tensor, Array *elements) {
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    if (stored) stored->first_elements = arena_retain(&eval->arena, elements);
+}
+
+Array *first_elements(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored ? stored->first_elements : NULL;
+}
+
+void note_state(Evaluation *eval, tj_tensor *tensor, const char *name, bool is_shared) {
+    Layout layout = tensor_layout(&eval->arena, tensor);
+    if (tensor && !map_get_pointer(&eval->stored_of, tensor))
+        note_stored(eval, tensor, name, tensor, &layout);
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    if (stored) stored->is_shared = is_shared;
+}
+
+bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored && stored->is_written;
+}
+
 void note_constant(Evaluation *eval, tj_tensor *tensor) {
     Stored *stored = add_stored(eval, tensor, "constant", NULL);
     if (!stored) return;
@@ -67,10 +91,14 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
     if (!stored || stored->is_written) return;
     if (!stored->name) {
         eval_refuse(eval,
-                    "the call changes a tensor that outlasts it, but only a module's own tensors can keep "
+                    "the call changes a tensor that outlasts it, but only a module's attributes can keep "
                     "state between calls; make it a buffer, or clone it");
         return;
     }
+    if (stored->is_shared || (stored->first_elements && stored->name_count > 1))
+        eval_refuse(eval,
+                    "'%s' cannot be written to, since an attribute holds the same tensor elsewhere; clone it",
+                    stored->name);
     if (layout_may_repeat(&stored->layout))
         eval_refuse(eval, "'%s' cannot be written to, since its elements share memory", stored->name);
     for (int i = 0; i < stored->storage->views.count && eval_spend(eval, 1); i++) {
@@ -81,6 +109,7 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
                         stored->name, other->name ? other->name : "a tensor in a list");
     }
     stored->is_written = eval_ok(eval);
+    eval->has_written_stored = true;
 }
 
 /* After the call the attribute has a copy, where PyTorch has the tensor itself. Only a write would show it.
@@ -88,7 +117,7 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
 void check_stored_assignment(Evaluation *eval, tj_tensor *old, tj_tensor *next, const char *name) {
     Stored *stored = map_get_pointer(&eval->stored_of, old);
     if (!stored) return;
-    if (stored->name_count > 1)
+    if (stored->name_count > 1 && !stored->first_elements)
         eval_refuse(eval, "assigning to '%s' would untie it from another attribute, which is not supported",
                     name);
     const Stored *other = map_get_pointer(&eval->assigned_to, tensor_root(next));

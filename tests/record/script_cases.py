@@ -33,6 +33,7 @@ Entry = Callable[..., object]
 
 PRELUDE = """\
 import math, torch, torch.nn as nn, torch.nn.functional as F
+from enum import Enum
 from typing import Any, Dict, Final, List, NamedTuple, Optional, Tuple, Union
 from torch import Tensor
 """

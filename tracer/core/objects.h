@@ -5,6 +5,7 @@
 #include "ir/custom.h"
 #include "tracer/core/autocast.h"
 #include "tracer/core/mode_guard.h"
+#include "tracer/core/phase.h"
 #include "tracer/core/tracer.h"
 
 #include <pthread.h>
@@ -47,6 +48,9 @@ struct tj_context {
     atomic_uint_fast64_t version;
     /* Held while a call compiles, traces or updates state. It is recursive. */
     pthread_mutex_t lock;
+    /* While a graph is made for a state object's call: its Array for each buffer that it has its own of, and
+     * its OwnPhase for each module. */
+    Map callers_state;
     struct Jit *jit;
     struct EagerCache *eager_cache;
     bool eager_is_reference; /* a check is comparing eager code, which has to be interpreted */
@@ -90,7 +94,9 @@ typedef enum TensorKind {
 typedef struct WeightInfo {
     PortKind kind; /* PORT_ARGUMENT for a tensor that is not a weight */
     bool frozen, optional;
-    tj_init init; /* TJ_INIT_DEFAULT if it has no initial values */
+    bool varies;              /* a script's attribute: never compiled in, and of whatever type it is given */
+    uint64_t reshaped_before; /* a view with a lower serial number shows a type that it no longer has */
+    tj_init init;             /* TJ_INIT_DEFAULT if it has no initial values */
     uint64_t key, counter;
     bool has_zero_row; /* an embedding's padding starts as zeros */
     int64_t zero_row;
@@ -198,6 +204,7 @@ struct Recording {
     VEC(tj_tensor *) sources; /* for each input port: its weight, or its example, or NULL */
     Bindings hints;
     VEC(ModeGuard) modes;
+    VEC(PhaseGuard) phases;
 
     Value *random_key, *first_counter;
     tj_tensor *random_counter;
@@ -210,6 +217,10 @@ struct Recording {
 
 /* The recorded tensor that stands for a root. */
 tj_tensor *recording_capture(Recording *recording, tj_tensor *root);
+/* The same. If the root is a weight that is new to the recording, its port gets this type. */
+tj_tensor *recording_capture_as(Recording *recording, tj_tensor *root, const Type *type);
+/* From now on the weight holds `value`, which may have another type. */
+bool recording_replace_capture(Recording *recording, tj_tensor *weight, Value *value);
 /* Gives a recorded tensor a new value, which the current region can undo. */
 bool recording_assign(Recording *recording, tj_tensor *tensor, Value *value);
 bool recording_guard_mode(Recording *recording, tj_module *module, bool training, const char *place);

@@ -6,7 +6,13 @@ void state_save(SavedState *saved, tj_tensor *tensor) {
     if (array && VEC_PUSH(&saved->arena, &saved->held, (HeldArray){tensor, array})) array_retain(array);
 }
 
+void state_save_phase(SavedState *saved, _Atomic(const Phase *) *place) {
+    VEC_PUSH(&saved->arena, &saved->phases, (HeldPhase){place, atomic_load(place)});
+}
+
 void state_end(SavedState *saved, bool put_back) {
+    for (int i = 0; put_back && i < saved->phases.count; i++)
+        atomic_store(saved->phases.at[i].place, saved->phases.at[i].phase);
     for (int i = 0; i < saved->held.count; i++) {
         HeldArray held = saved->held.at[i];
         /* An exchange counts as a change, after which functions compile again. */

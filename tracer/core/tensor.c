@@ -66,8 +66,17 @@ static void note_change(tj_tensor *tensor) {
     if (tensor_is_weight(tensor)) atomic_fetch_add(&tensor->context->version, 1);
 }
 
+static void take_type_of(tj_tensor *weight, const Array *array) {
+    Type type = type_of_array(array);
+    if (type_equal(&type, &weight->type)) return;
+    weight->type = type;
+    weight->layout = NULL;
+    weight->weight.reshaped_before = weight->context->tensor_count;
+}
+
 Array *tensor_exchange(tj_tensor *tensor, Array *array) {
     Array *old = tensor->array;
+    if (array && tensor->weight.varies) take_type_of(tensor, array);
     tensor->array = array;
     array_release(tensor->on_gpu);
     tensor->on_gpu = NULL;
@@ -89,7 +98,10 @@ bool tensor_check(tj_context *context, const tj_tensor *tensor) {
     if (tensor->kind == TENSOR_TUPLE)
         return env_fail(&context->env, TJ_ERROR_ARGUMENT, "expected a tensor, but got a tuple of %d",
                         tensor->count);
-    return true;
+    return !tensor->base || tensor->serial >= tensor_root(tensor->base)->weight.reshaped_before ||
+           env_fail(
+               &context->env, TJ_ERROR_ARGUMENT,
+               "the buffer that this tensor shows has changed its shape since; ask the module for it again");
 }
 
 const Type *tensor_type(const tj_tensor *tensor) {

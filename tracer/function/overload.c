@@ -7,6 +7,8 @@
 #include "tracer/core/backends.h"
 #include "tracer/core/eager.h"
 
+#include <string.h>
+
 static tj_port *describe_ports(Overload *overload, const PortVec *ports, const ValueVec *values,
                                const Carry *(*carry_of)(Carries, int), int *count) {
     Arena *arena = &overload->arena;
@@ -34,6 +36,40 @@ bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *
     return true;
 }
 
+/* Whether every input that has this symbol, be it state or the caller's, has this extent for it. */
+static bool symbol_stands_for(const Overload *overload, const CallArrays *frame, const char *symbol,
+                              int64_t extent) {
+    const Graph *graph = overload->bound->graph;
+    for (int i = 0, slot = 0; i < graph->inputs.count; i++) {
+        if (overload->frozen[i]) continue;
+        const Array *array = frame->inputs[slot++];
+        const Type *type = type_of(graph->body->parameters.at[i]);
+        for (int axis = 0; axis < type->rank && axis < array->rank; axis++) {
+            const char *name = dim_symbol_name(type->dims[axis]);
+            if (name && array->shape[axis] != extent && !strcmp(name, symbol)) return false;
+        }
+    }
+    return true;
+}
+
+bool check_varying_state(Env *env, const Overload *overload, const CallArrays *frame) {
+    for (int i = 0; i < overload->input_slot_count; i++) {
+        const Type *type = overload->input_slots[i].varying;
+        if (!type) continue;
+        const Array *array = frame->inputs[i];
+        bool fits = array->dtype == type->dtype && array->rank == type->rank;
+        for (int axis = 0; fits && axis < type->rank; axis++) {
+            const char *symbol = dim_symbol_name(type->dims[axis]);
+            fits = symbol ? symbol_stands_for(overload, frame, symbol, array->shape[axis])
+                          : dim_is(type->dims[axis], array->shape[axis]);
+        }
+        if (!fits)
+            return env_fail(env, TJ_ERROR_GUARD,
+                            "the graph was made for another shape of the script's state");
+    }
+    return true;
+}
+
 static tj_tensor *port_state(const BoundGraph *bound, int input) {
     if (bound->graph->inputs.at[input].kind != PORT_RANDOM) return bound->weights[input];
     return tj_module_context(bound->module)->random;
@@ -46,13 +82,18 @@ static bool may_be_written_in_part(const Value *value) {
            (value->node && value->node->block_count);
 }
 
-/* A weight is compiled in unless the graph writes it or the function wants it live. */
+static bool port_varies(const BoundGraph *bound, int input) {
+    return bound->weights[input] && bound->weights[input]->weight.varies;
+}
+
+/* A weight is compiled in unless the graph writes it, it varies, or the function wants it live. */
 static bool assign_slots(const tj_function *function, Overload *overload) {
     const BoundGraph *bound = overload->bound;
     const Graph *graph = bound->graph;
     Map input_named = {0};
     for (int i = 0; i < graph->inputs.count; i++) {
-        overload->frozen[i] = bound->weights[i] && !function->options.live_weights;
+        overload->frozen[i] = bound->weights[i] && !port_varies(bound, i) && !function->options.live_weights;
+        overload->has_varying_state |= port_varies(bound, i);
         if (graph->inputs.at[i].kind != PORT_ARGUMENT &&
             !map_put_string(&overload->arena, &input_named, graph->inputs.at[i].name,
                             graph->body->parameters.at[i]))
@@ -68,6 +109,7 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
                             "the graph updates \"%s\" without reading it", port.name);
         overload->frozen[input->index] = false;
         overload->output_slots[i].state = port_state(bound, input->index);
+        overload->output_slots[i].reshapes = bound_graph_reshapes(bound, input->index);
         overload->output_slots[i].is_written_in_part =
             port.kind != PORT_RANDOM && may_be_written_in_part(graph->body->results.at[i]);
         overload->writes_state = true;
@@ -77,8 +119,11 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
         if (overload->frozen[i]) continue;
         const Carry *carry = carry_of_input(overload->carries, i);
         overload->input_slots[overload->input_slot_count++] =
-            (PortBinding){port_state(bound, i), .carry = carry, .is_length = carry && carry->length == i};
+            (PortBinding){port_state(bound, i), .carry = carry, .is_length = carry && carry->length == i,
+                          .varying = port_varies(bound, i) ? type_of(graph->body->parameters.at[i]) : NULL};
     }
+    for (int i = 0; i < bound->phases.count; i++)
+        overload->writes_state |= !phase_is_accepted(&bound->phases.at[i], bound->phases.at[i].next);
     return true;
 }
 
@@ -181,6 +226,7 @@ Graph *overload_graph(const Overload *overload, Env *env) {
 
 bool overload_updates_in_place(const tj_function *function, const Overload *overload,
                                const PortBinding *slot) {
+    if (slot->reshapes) return false;
     /* A guard on a value may fail late, and the call then goes on to another overload. */
     return slot->is_written_in_part || (function->updates_in_place && !overload->guards_values);
 }
@@ -208,10 +254,11 @@ static bool check_weights(const Overload *overload, Env *env, const char **chang
     const BoundGraph *bound = overload->bound;
     for (int i = 0, next_slot = 0; i < bound->graph->inputs.count; i++) {
         tj_tensor *weight = bound->weights[i];
-        bool on_gpu = !overload->frozen[i] && overload->input_slots[next_slot++].on_gpu;
+        const PortBinding *slot = overload->frozen[i] ? NULL : &overload->input_slots[next_slot++];
+        bool on_gpu = slot && slot->on_gpu;
         const char *name = bound->graph->inputs.at[i].name;
         if (!weight) continue;
-        if (!check_weight_type(env, bound, i)) return false;
+        if (!(slot && slot->varying) && !check_weight_type(env, bound, i)) return false;
         if (on_gpu ? !tensor_send_to_gpu(env, weight) : !tensor_materialize(env, weight))
             return env_locate(env, "\"%s\"", name);
         if (overload->frozen[i] && overload->seen_versions[i] != weight->version) *changed = name;
@@ -257,10 +304,22 @@ static void treat_written_inputs_as_state(const Overload *overload, Graph *graph
     }
 }
 
+/* An executable's state keeps its type, and what it only reads of that is a weight, which it may pack. */
+static void treat_varying_state_as_arguments(const Overload *overload, Graph *graph) {
+    for (int i = 0; i < overload->input_slot_count; i++) {
+        if (!overload->input_slots[i].varying) continue;
+        int output = ports_find(&graph->outputs, false, graph->inputs.at[i].name);
+        if (output >= 0 && !overload->output_slots[output].reshapes) continue;
+        graph->inputs.at[i].kind = PORT_ARGUMENT;
+        if (output >= 0) graph->outputs.at[output].kind = PORT_ARGUMENT;
+    }
+}
+
 static Executable *new_executable(tj_function *function, const Overload *overload, Env *env, bool packs) {
     Graph *graph = overload_graph(overload, env);
     if (!graph) return NULL;
     treat_written_inputs_as_state(overload, graph);
+    treat_varying_state_as_arguments(overload, graph);
     return function->runs_eagerly ? eager_executable(function->context, env, graph)
                                   : compile_graph(function->context, env, graph, &function->options, packs);
 }
@@ -278,7 +337,8 @@ static bool compile(tj_function *function, Overload *overload, Env *env) {
     overload->executable = new_executable(function, overload, env, packs_live_weights(function));
     if (!overload->executable) return false;
     for (int i = 0; i < bound->graph->inputs.count; i++) {
-        overload->packed[i] = overload->executable->set_weights && is_live_weight(bound->graph, i);
+        overload->packed[i] =
+            overload->executable->set_weights && !port_varies(bound, i) && is_live_weight(bound->graph, i);
         /* A packed weight starts out of date. */
         if (bound->weights[i]) overload->seen_versions[i] = bound->weights[i]->version - overload->packed[i];
     }

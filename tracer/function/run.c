@@ -2,6 +2,7 @@
  * path of a steady call allocates nothing, takes no lock, and touches only its own frame and Env. */
 #include "runtime/lend.h"
 #include "tracer/function/state.h"
+#include "tracer/module/tree.h"
 
 #include <sched.h>
 #include <string.h>
@@ -180,6 +181,9 @@ static bool choose_place_of_results(const Invocation *run, Overload *overload, b
                         "the outputs that a call allocates must all be on one device");
     for (PortBinding *slot = overload->output_slots;
          slot < overload->output_slots + overload->output_slot_count; slot++) {
+        if (slot->reshapes)
+            return env_fail(run->env, TJ_ERROR_UNSUPPORTED,
+                            "while state changes its shape, an output on the GPU needs its data");
         if (!slot->state || slot->on_gpu || slot->spare) continue;
         slot->spare = array_copy(run->env, slot->state->array);
         if (!slot->spare) return false;
@@ -228,11 +232,29 @@ static void commit_state(PortBinding *slot, Array *written) {
     }
     Array *old = tensor_exchange(slot->state, written);
     if (old == written) return;
-    slot->spare = array_is_private(old) ? old : NULL;
+    slot->spare = !slot->reshapes && array_is_private(old) ? old : NULL;
     if (!slot->spare) array_release(old);
 }
 
+static bool check_phases(const Invocation *run, const BoundGraph *bound) {
+    for (int i = 0; i < bound->phases.count; i++) {
+        const PhaseGuard *guard = &bound->phases.at[i];
+        const Phase *phase = run->state ? state_phase(run->state, guard->module) : guard->module->phase;
+        if (!phase_is_accepted(guard, phase)) return phase_guard_fail(run->env);
+    }
+    return true;
+}
+
+/* Steady calls on several threads only read. */
+static void commit_phases(const BoundGraph *bound) {
+    for (int i = 0; i < bound->phases.count; i++) {
+        const PhaseGuard *guard = &bound->phases.at[i];
+        if (guard->module->phase != guard->next) guard->module->phase = guard->next;
+    }
+}
+
 static void deliver(const Invocation *run, Overload *overload, CallArrays *frame) {
+    if (!run->state && run->outputs) commit_phases(overload->bound);
     if (run->state && run->outputs) state_commit(run->state, overload, frame);
     for (int i = 0, next = 0; i < overload->output_slot_count; i++) {
         Array *array = frame->outputs[i];
@@ -275,6 +297,7 @@ static bool run_executable(const Invocation *run, Overload *overload, const Call
 
 static bool execute(const Invocation *run, Overload *overload) {
     tj_function *function = run->function;
+    if (!check_phases(run, overload->bound)) return false;
     uint64_t version = atomic_load_explicit(&function->context->version, memory_order_relaxed);
     if (atomic_load_explicit(&overload->checked_version, memory_order_acquire) != version &&
         !overload_refresh(function, overload, run->env))
@@ -288,7 +311,9 @@ static bool execute(const Invocation *run, Overload *overload) {
     Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
-              bind_state_object(run, overload, frame) && run_executable(run, overload, &call);
+              bind_state_object(run, overload, frame) &&
+              (!overload->has_varying_state || check_varying_state(run->env, overload, frame)) &&
+              run_executable(run, overload, &call);
     if (ok) deliver(run, overload, frame);
     frame_pool_give_back(&frame->pooled);
     return ok;
@@ -426,7 +451,11 @@ static Overload *grow(const Invocation *run, _Atomic(Overload *) *link, bool *ma
     if (!overload) {
         tj_error kept = context->env.error;
         env_clear(&context->env);
+        SCRATCH_ARENA(scratch, &context->env);
+        Map outer = context->callers_state;
+        context->callers_state = run->state ? state_own_values(run->state, &scratch) : (Map){0};
         overload = ask_with_inputs(run);
+        context->callers_state = outer;
         run->env->error = context->env.error;
         context->env.error = kept;
         *made = true;

@@ -2,6 +2,7 @@
 #include "tracer/function/state.h"
 
 #include "support/integers.h"
+#include "tracer/module/tree.h"
 
 #include <string.h>
 
@@ -25,6 +26,7 @@ struct tj_state {
     uint64_t seed;
     int64_t capacity;
     VEC(Cell) cells; /* first those of the function's carries, in their order */
+    VEC(OwnPhase) phases;
     /* For the overload of the last call: the cell of each of its input and output slots, or -1. */
     const Overload *overload;
     VEC(int) slot_cells;
@@ -68,13 +70,18 @@ static bool has_cell_for_packed_weight(const tj_state *state, const Overload *ov
     return false;
 }
 
+static void add_cell(tj_state *state, const tj_tensor *tensor) {
+    if (tensor && find_cell(state, tensor) < 0) VEC_PUSH(&state->arena, &state->cells, (Cell){tensor});
+}
+
 static bool assign_cells(tj_state *state, Env *env, const Overload *overload) {
     if (state->overload == overload) return true;
     state->overload = NULL;
-    for (int i = 0; i < overload->output_slot_count; i++) {
-        const tj_tensor *tensor = overload->output_slots[i].state;
-        if (tensor && find_cell(state, tensor) < 0) VEC_PUSH(&state->arena, &state->cells, (Cell){tensor});
-    }
+    for (int i = 0; i < overload->output_slot_count; i++)
+        add_cell(state, overload->output_slots[i].state);
+    /* What varies goes with the phase, so it must not follow the module even while it is only read. */
+    for (int i = 0; i < overload->input_slot_count; i++)
+        if (overload->input_slots[i].varying) add_cell(state, overload->input_slots[i].state);
     state->slot_cells.count = 0;
     for (int i = 0; i < overload->input_slot_count; i++)
         VEC_PUSH(&state->arena, &state->slot_cells, cell_of_slot(state, &overload->input_slots[i]));
@@ -128,6 +135,50 @@ static bool prepare_buffer(tj_state *state, Env *env, Cell *cell, const Overload
     if (!start_buffer(context, env, cell, slot->state)) return false;
     return !overload_updates_in_place(state->function, overload, slot) || array_is_private(cell->array) ||
            replace_array(cell, array_copy(env, cell->array));
+}
+
+/* ---- Phases */
+
+static OwnPhase *find_phase(const tj_state *state, const tj_module *module) {
+    for (int i = 0; i < state->phases.count; i++)
+        if (state->phases.at[i].module == module) return &state->phases.at[i];
+    return NULL;
+}
+
+const Phase *state_phase(const tj_state *state, const tj_module *module) {
+    const OwnPhase *own = find_phase(state, module);
+    return own ? own->phase : module->phase;
+}
+
+static bool start_phases(tj_state *state, Env *env, const BoundGraph *bound) {
+    for (int i = 0; i < bound->phases.count; i++) {
+        tj_module *module = bound->phases.at[i].module;
+        if (!find_phase(state, module) &&
+            !VEC_PUSH(&state->arena, &state->phases, (OwnPhase){module, module->phase, module->phase}))
+            return pass_on_error(state, env);
+    }
+    return true;
+}
+
+/* In the phase that the module had when this began, a buffer that it has no cell for held its first value. */
+static bool check_can_start(const tj_state *state, Env *env, const Cell *cell) {
+    for (int i = 0; !cell->array && cell->stands_for->version && i < state->phases.count; i++)
+        if (state->phases.at[i].first != state->phases.at[i].module->phase)
+            return env_fail(
+                env, TJ_ERROR_UNSUPPORTED,
+                "calls without a state object have changed the script's attributes since this one "
+                "began, and it needs one of them; reset it, or give those calls one too");
+    return true;
+}
+
+Map state_own_values(const tj_state *state, Arena *arena) {
+    Map values = {0};
+    for (int i = 0; i < state->cells.count; i++)
+        if (state->cells.at[i].stands_for)
+            map_put_pointer(arena, &values, state->cells.at[i].stands_for, state->cells.at[i].array);
+    for (int i = 0; i < state->phases.count; i++)
+        map_put_pointer(arena, &values, state->phases.at[i].module, &state->phases.at[i]);
+    return values;
 }
 
 /* ---- What is carried */
@@ -227,14 +278,22 @@ static bool is_written_in_place(const tj_state *state, const Overload *overload,
 
 /* Whether this call's value is sure to have the shape of the last, so that the two can trade places. */
 static bool keeps_shape(const Overload *overload, const PortBinding *slot) {
+    if (!slot->carry) return !slot->reshapes;
     const Block *body = overload->bound->graph->body;
-    return !slot->carry || type_equal(type_of(body->parameters.at[slot->carry->input]),
-                                      type_of(body->results.at[slot->carry->output]));
+    return type_equal(type_of(body->parameters.at[slot->carry->input]),
+                      type_of(body->results.at[slot->carry->output]));
 }
 
 bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays *frame) {
     CallerInputs given = {overload, frame};
-    if (!assign_cells(state, env, overload)) return false;
+    if (!assign_cells(state, env, overload) || !start_phases(state, env, overload->bound)) return false;
+    for (int i = 0; overload->has_varying_state && i < overload->input_slot_count; i++) {
+        const PortBinding *slot = &overload->input_slots[i];
+        if (slot->varying &&
+            !(check_can_start(state, env, input_cell(state, i)) &&
+              start_buffer(state->function->context, env, input_cell(state, i), slot->state)))
+            return false;
+    }
     if (state->function->carries.count && !check_caller_inputs(env, given)) return false;
     for (int i = 0; i < overload->output_slot_count; i++) {
         const PortBinding *slot = &overload->output_slots[i];
@@ -243,7 +302,8 @@ bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays 
         bool is_ready = slot->carry ? prepare_carried(state, env, cell, slot->carry, given)
                                     : prepare_buffer(state, env, cell, overload, slot);
         if (!is_ready) return false;
-        frame->outputs[i] = is_written_in_place(state, overload, slot) ? cell->array : cell->spare;
+        Array *spare = slot->reshapes ? NULL : cell->spare;
+        frame->outputs[i] = is_written_in_place(state, overload, slot) ? cell->array : spare;
     }
     for (int i = 0; i < overload->input_slot_count; i++) {
         const PortBinding *slot = &overload->input_slots[i];
@@ -262,6 +322,8 @@ bool state_replaces_packed_weight(const tj_state *state) {
 
 void state_commit(tj_state *state, const Overload *overload, const CallArrays *frame) {
     state->has_begun = true;
+    for (int i = 0; i < overload->bound->phases.count; i++)
+        find_phase(state, overload->bound->phases.at[i].module)->phase = overload->bound->phases.at[i].next;
     for (int i = 0; i < overload->output_slot_count; i++) {
         Cell *cell = output_cell(state, i);
         if (!cell) continue;
@@ -269,6 +331,7 @@ void state_commit(tj_state *state, const Overload *overload, const CallArrays *f
         Array *old = cell->array;
         if (old == frame->outputs[i]) continue;
         cell->array = frame->outputs[i];
+        if (cell->spare != cell->array) array_release(cell->spare);
         cell->spare = keeps_shape(overload, &overload->output_slots[i]) && array_is_private(old) ? old : NULL;
         if (!cell->spare) array_release(old);
     }
@@ -327,7 +390,12 @@ tj_state *tj_state_copy(const tj_state *state, tj_error *error) {
         const Cell *cell = &state->cells.at[i];
         copy->cells.at[i] = (Cell){cell->stands_for, array_retain(cell->array), .length = cell->length};
     }
-    return copy;
+    for (int i = 0; i < state->phases.count; i++)
+        VEC_PUSH(&copy->arena, &copy->phases, state->phases.at[i]);
+    if (!env_failed(&copy->env)) return copy;
+    if (error) *error = copy->env.error;
+    tj_state_free(copy);
+    return NULL;
 }
 
 static void empty_cell(Cell *cell) {
@@ -339,6 +407,7 @@ static void empty_cell(Cell *cell) {
 void tj_state_reset(tj_state *state) {
     if (!state) return;
     state->has_begun = false;
+    state->phases.count = 0;
     Carries carries = state->function->carries;
     for (int i = 0; i < state->cells.count; i++) {
         state->cells.at[i].length = 0;

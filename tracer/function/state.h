@@ -7,6 +7,11 @@
 
 #include <tracejit/state.h>
 
+/* The phase that its calls find the module in. */
+const Phase *state_phase(const tj_state *state, const tj_module *module);
+/* What a source must see in place of the module's state, as for tj_context.callers_state. */
+Map state_own_values(const tj_state *state, Arena *arena);
+
 /* Gives the frame, which has the caller's inputs, the state's arrays for its inputs and outputs. */
 bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays *frame);
 /* Whether it has its own value of a weight that this overload's executable has packed from the module's. */

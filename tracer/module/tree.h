@@ -58,6 +58,8 @@ struct tj_module {
     Map children_by_name, entries_by_name;
     bool frozen; /* for the weights that it has yet to make */
     EarlyWeights early;
+    _Atomic(const Phase *) phase;
+    void *keeper; /* the shared object that holds its phases, once it may leave the first */
 };
 
 /* The module that holds the last part of a weight's path, which goes to *name. */

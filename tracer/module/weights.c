@@ -19,7 +19,7 @@ bool weight_replace(tj_tensor *weight, Array *array) {
 
 static bool can_take(const tj_tensor *weight, const Type *given) {
     bool floats = dtype_is(given->dtype, DTYPE_FLOAT) && dtype_is(weight->type.dtype, DTYPE_FLOAT);
-    return dims_equal(type_dims(given), type_dims(&weight->type)) &&
+    return (weight->weight.varies || dims_equal(type_dims(given), type_dims(&weight->type))) &&
            (floats || given->dtype == weight->type.dtype);
 }
 

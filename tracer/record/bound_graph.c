@@ -64,6 +64,43 @@ bool mode_guard_fail(Env *env, const ModeGuard *guard) {
     return guard->place ? env_locate(env, "%s", guard->place) : false;
 }
 
+/* ---- State that changes its form */
+
+bool bound_graph_guard_phase(BoundGraph *bound, PhaseGuard guard) {
+    Arena *arena = &bound->graph->arena;
+    return module_retain_in(arena, guard.module) && VEC_PUSH(arena, &bound->phases, guard);
+}
+
+bool phase_guard_fail(Env *env) {
+    return env_fail(env, TJ_ERROR_GUARD, "the graph was made before a call changed the script's attributes");
+}
+
+bool bound_graph_reshapes(const BoundGraph *bound, int input) {
+    if (!bound->weights[input] || !bound->weights[input]->weight.varies) return false;
+    const Graph *graph = bound->graph;
+    const Type *type = type_of(graph->body->parameters.at[input]);
+    int output = ports_find(&graph->outputs, false, graph->inputs.at[input].name);
+    return !type_is_static(type) ||
+           (output >= 0 && !type_equal(type, type_of(graph->body->results.at[output])));
+}
+
+bool check_state_is_settled(Env *env, const BoundGraph *bound) {
+    static const char advice[] = "so that this one graph cannot serve every call; once calls have settled "
+                                 "that, tj_reload gives a function that can be saved";
+    for (int i = 0; i < bound->graph->inputs.count; i++)
+        if (bound_graph_reshapes(bound, i))
+            return env_fail(env, TJ_ERROR_UNSUPPORTED, "a call changes the shape of \"%s\", %s",
+                            bound->graph->inputs.at[i].name, advice);
+    for (int i = 0; i < bound->phases.count; i++) {
+        const PhaseGuard *guard = &bound->phases.at[i];
+        if (!phase_is_accepted(guard, guard->next) || !phase_is_accepted(guard, guard->module->phase))
+            return env_fail(env, TJ_ERROR_UNSUPPORTED,
+                            "a call changes what the script's attributes hold, as from None to a tensor, %s",
+                            advice);
+    }
+    return true;
+}
+
 /* ---- Names */
 
 static tj_tensor *weight_for_port(tj_module *module, const BoundGraph *like, const Value *value, Port port) {
@@ -73,7 +110,7 @@ static tj_tensor *weight_for_port(tj_module *module, const BoundGraph *like, con
     if (!weight)
         env_fail(env, TJ_ERROR_ARGUMENT, "the graph needs a weight \"%s\", which the module does not have",
                  port.name);
-    else if (!type_equal(&weight->type, &value->type))
+    else if (!type_equal(&weight->type, &value->type) && !(index >= 0 && weight->weight.varies))
         env_fail(env, TJ_ERROR_ARGUMENT, "the graph needs \"%s\" as %s, but it is %s", port.name,
                  type_label(&value->type).text, type_label(&weight->type).text);
     return weight;
@@ -90,6 +127,8 @@ BoundGraph *bound_graph_new(tj_module *module, Graph *graph, const BoundGraph *l
     BoundGraph *bound = bound_graph_bind(module, graph, weights);
     for (int i = 0; bound && like && i < like->modes.count; i++)
         bound_graph_guard_mode(bound, like->modes.at[i]);
+    for (int i = 0; bound && like && i < like->phases.count; i++)
+        bound_graph_guard_phase(bound, like->phases.at[i]);
     for (int i = 0; bound && like && i < like->writes.count; i++)
         bound_graph_add_write(bound, like->graph->inputs.at[like->writes.at[i].input].name,
                               like->graph->outputs.at[like->writes.at[i].output].name);
@@ -188,7 +227,7 @@ Model *bound_graph_to_model(const BoundGraph *bound) {
     Env *env = graph_env(bound->graph);
     const ModeGuard *broken = bound_graph_broken_mode(bound);
     if (broken) mode_guard_fail(env, broken);
-    Model *model = env_failed(env) ? NULL : model_new(env);
+    Model *model = !env_failed(env) && check_state_is_settled(env, bound) ? model_new(env) : NULL;
     Graph *graph = model ? graph_clone(env, bound->graph) : NULL;
     bool ok = graph && model_add_graph(model, graph) &&
               name_state_ports(bound->module, graph, bound->weights) &&
@@ -205,10 +244,12 @@ Model *bound_graph_to_model(const BoundGraph *bound) {
 bool check_weight_type(Env *env, const BoundGraph *bound, int input) {
     const Type *wanted = &bound->graph->body->parameters.at[input]->type,
                *actual = &bound->weights[input]->type;
-    return wanted->dtype == actual->dtype ||
-           env_fail(env, TJ_ERROR_GUARD, "the graph assumed that \"%s\" is %s, but it has become %s",
-                    bound->graph->inputs.at[input].name, tj_dtype_name(wanted->dtype),
-                    tj_dtype_name(actual->dtype));
+    if (type_equal(wanted, actual)) return true;
+    bool converted = wanted->dtype != actual->dtype;
+    return env_fail(env, TJ_ERROR_GUARD, "the graph assumed that \"%s\" is %s, but it has become %s",
+                    bound->graph->inputs.at[input].name,
+                    converted ? tj_dtype_name(wanted->dtype) : type_label(wanted).text,
+                    converted ? tj_dtype_name(actual->dtype) : type_label(actual).text);
 }
 
 static void import_weights(tj_module *module, const Model *model) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tracer/core/mode_guard.h"
+#include "tracer/core/phase.h"
 #include "tracer/module/module.h"
 
 /* An argument that the code writes to, and the output that has its new value, as places among the ports. */
@@ -16,11 +17,12 @@ typedef struct BoundGraph {
     Graph *graph;        /* its Env is the context's, and its arena holds all of this */
     tj_tensor **weights; /* for each input port; NULL for arguments and the random state */
     VEC(ModeGuard) modes;
+    VEC(PhaseGuard) phases;
     VEC(InputWrite) writes;
 } BoundGraph;
 
 /* Takes the graph over, also on failure, and finds each state port's weight by name: among the ports of
- * `like`, which may be NULL, and then in the module. It has the mode guards and the writes of `like`. */
+ * `like`, which may be NULL, and then in the module. It has the guards and the writes of `like`. */
 BoundGraph *bound_graph_new(tj_module *module, Graph *graph, const BoundGraph *like);
 /* Both accept NULL. */
 BoundGraph *bound_graph_retain(BoundGraph *bound);
@@ -41,6 +43,12 @@ Model *bound_graph_to_model(const BoundGraph *bound);
 /* Takes the graph over, also on failure, and retains a weight or NULL for each of its input ports. */
 BoundGraph *bound_graph_bind(tj_module *module, Graph *graph, tj_tensor *const *weights);
 bool bound_graph_guard_mode(BoundGraph *bound, ModeGuard guard);
+bool bound_graph_guard_phase(BoundGraph *bound, PhaseGuard guard);
+bool phase_guard_fail(Env *env);
+/* Whether the state of an input port may come, or may leave, in more than one type. */
+bool bound_graph_reshapes(const BoundGraph *bound, int input);
+/* Fails unless this one graph can serve call after call, from the module's state as it is now. */
+bool check_state_is_settled(Env *env, const BoundGraph *bound);
 /* By the names of the two ports. */
 bool bound_graph_add_write(BoundGraph *bound, const char *input, const char *output);
 /* The place of an input port among the arguments. */
@@ -50,5 +58,5 @@ bool name_state_ports(tj_module *module, Graph *graph, tj_tensor *const *weights
 /* The first guard that does not hold, or NULL. */
 const ModeGuard *bound_graph_broken_mode(const BoundGraph *bound);
 bool mode_guard_fail(Env *env, const ModeGuard *guard);
-/* Fails if the weight of an input port has been converted since the graph was made. */
+/* Fails if the weight of an input port has been converted or reshaped since the graph was made. */
 bool check_weight_type(Env *env, const BoundGraph *bound, int input);

@@ -4,9 +4,15 @@
 #include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
 #include "tracer/core/objects.h"
+#include "tracer/record/recording.h"
 
 bool recording_knows(Recording *recording, Dim dim, int64_t *extent) {
     return bindings_cover(&recording->hints, dim) && bindings_evaluate(&recording->hints, dim, extent);
+}
+
+bool recording_example_extent(tj_context *context, Dim dim, int64_t *extent) {
+    *extent = dim.constant;
+    return dim_is_const(dim) || (context->recording && recording_knows(context->recording, dim, extent));
 }
 
 /* The graph so far, for the example's shapes, cut down to one value. */
@@ -27,8 +33,11 @@ static Array *compute_from_example(Recording *recording, Value *value) {
     int first = recording->sources.count;
     for (int i = first - 1; i >= 0 && !env_failed(env); i--) {
         tj_tensor *source = recording->sources.at[i];
+        Array *callers = map_get_pointer(&recording->context->callers_state, source);
         if (!part->body->parameters.at[i]->uses)
             graph_remove_input(part, i);
+        else if (callers)
+            inputs[--first] = callers;
         else if (source && tensor_is_available(source))
             inputs[--first] = tensor_materialize(env, source);
         else
@@ -53,9 +62,8 @@ static Array *example_of(tj_context *context, Value *value) {
 }
 
 static int64_t example_extent(tj_context *context, Dim dim) {
-    int64_t extent = dim.constant;
-    if (dim_is_const(dim) || (context->recording && recording_knows(context->recording, dim, &extent)))
-        return extent;
+    int64_t extent;
+    if (recording_example_extent(context, dim, &extent)) return extent;
     Array *array = example_of(context, build_size(tracer_builder(context), dim));
     return array ? array_int(array, 0) : 0;
 }

@@ -137,6 +137,10 @@ tj_tensor *recording_inputs_like(tj_context *context, tj_tensor *example, bool f
 /* ---- From outside */
 
 tj_tensor *recording_capture(Recording *recording, tj_tensor *root) {
+    return recording_capture_as(recording, root, &root->type);
+}
+
+tj_tensor *recording_capture_as(Recording *recording, tj_tensor *root, const Type *type) {
     Env *env = &recording->context->env;
     if (root->kind == TENSOR_RECORDED) {
         if (root->recording == recording) return root;
@@ -146,7 +150,7 @@ tj_tensor *recording_capture(Recording *recording, tj_tensor *root) {
     if (inner) return inner;
     Value *port = NULL;
     if (tensor_is_weight(root)) {
-        port = add_port(recording, root->weight.kind, NULL, &root->type, root);
+        port = add_port(recording, root->weight.kind, NULL, type, root);
         inner = top_level_tensor(recording, port);
     } else if (tensor_materialize(env, root)) {
         Builder top = top_level_builder(recording);
@@ -157,6 +161,14 @@ tj_tensor *recording_capture(Recording *recording, tj_tensor *root) {
         !VEC_PUSH(&recording->arena, &recording->captures, (Capture){root, inner, port}))
         return NULL;
     return map_put_pointer(&recording->arena, &recording->inner_of, root, inner) ? inner : NULL;
+}
+
+bool recording_replace_capture(Recording *recording, tj_tensor *weight, Value *value) {
+    tj_tensor *old = recording_capture(recording, weight), *inner = top_level_tensor(recording, value);
+    if (!old || !inner) return false;
+    for (int i = 0; i < recording->captures.count; i++)
+        if (recording->captures.at[i].inner == old) recording->captures.at[i].inner = inner;
+    return map_put_pointer(&recording->arena, &recording->inner_of, weight, inner);
 }
 
 bool recording_guard_mode(Recording *recording, tj_module *module, bool training, const char *place) {
@@ -218,6 +230,13 @@ static bool inline_inputs(Recording *recording, const BoundGraph *bound, tj_tens
         const ModeGuard *guard = &bound->modes.at[i];
         recording_guard_mode(recording, guard->module, guard->training, guard->place);
     }
+    for (int i = 0; i < bound->phases.count; i++)
+        if (!recording_guard_phase(context, bound->phases.at[i])) return false;
+    for (int i = 0; i < callee->inputs.count; i++)
+        if (bound_graph_reshapes(bound, i))
+            return env_fail(&context->env, TJ_ERROR_UNSUPPORTED,
+                            "a graph that changes the shape of \"%s\" cannot be part of a trace",
+                            callee->inputs.at[i].name);
     int wanted = ports_count(&callee->inputs, PORT_ARGUMENT);
     if (tj_count(input) != wanted)
         return env_fail(&context->env, TJ_ERROR_ARGUMENT, "\"%s\" takes %d inputs, not %d", callee->name,
@@ -336,6 +355,8 @@ static BoundGraph *finish(Recording *recording, tj_tensor *outputs) {
     BoundGraph *bound = bound_graph_bind(recording->module, graph_clone(&context->env, graph), weights);
     for (int i = 0; bound && i < recording->modes.count; i++)
         bound_graph_guard_mode(bound, recording->modes.at[i]);
+    for (int i = 0; bound && i < recording->phases.count; i++)
+        bound_graph_guard_phase(bound, recording->phases.at[i]);
     if (bound) list_writes(recording, bound, tj_count(outputs));
     return shared_keep_if(context_ok(context), bound);
 }

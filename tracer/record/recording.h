@@ -10,6 +10,8 @@ bool recording_begin(tj_module *module, const char *name);
 tj_tensor *recording_input(tj_context *context, const char *name, const Type *type, Array *example);
 /* Says what a symbol of the inputs stands for in the example, where there is no array to tell. */
 bool recording_hint(tj_context *context, const char *symbol, int64_t extent);
+/* Whether the dimension is a constant, or the examples tell it. It adds no guard, and needs no recording. */
+bool recording_example_extent(tj_context *context, Dim dim, int64_t *extent);
 /* Lets the code write to its inputs, which the bound graph then lists. */
 void recording_allow_input_writes(tj_context *context);
 /* `outputs` is a tensor or a tuple; tj_named names them. After an error, or for NULL, it only cleans up. */
@@ -17,6 +19,25 @@ BoundGraph *recording_end(tj_context *context, tj_tensor *outputs);
 
 /* Builds a bound graph's graph into the recording, on its own weights, and gives its outputs. */
 tj_tensor *recording_inline(tj_context *context, const BoundGraph *bound, tj_tensor *input);
+
+/* ---- state.c: the state of a script's attributes, as the call that is being recorded sees it. All but
+ * recording_open_state and recording_guard_phase also work outside a recording. */
+
+/* Makes a buffer one whose type calls may change. A file of weights need not have it. */
+void weight_let_vary(tj_tensor *weight);
+bool weight_varies(const tj_tensor *weight);
+/* A state object's if the graph is for its call, and otherwise the module's. */
+Type state_type(tj_tensor *weight);
+/* The tensor that stands for a buffer that varies. If this is its first use, its port gets `type`. */
+tj_tensor *recording_open_state(tj_tensor *weight, const Type *type);
+/* Gives a buffer that varies the elements and the type of `next`. */
+bool state_replace(tj_tensor *weight, tj_tensor *next);
+
+const Phase *module_phase(tj_module *module);
+/* The call has found the module in module_phase(), and leaves it in `next`, which `keeper` keeps alive. */
+bool module_enter_phase(tj_module *module, const Phase *next, void *keeper);
+/* Adds a guard, or joins it to an earlier one of the module as what happens after that. */
+bool recording_guard_phase(tj_context *context, PhaseGuard guard);
 
 /* A region is the block of a branch or of a loop's body, with the writes that it makes to tensors from
  * outside. It lasts as long as the recording. */
