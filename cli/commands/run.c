@@ -114,7 +114,7 @@ static ExitStatus run_model(OpenModel *model) {
 typedef struct FolderRun {
     Options options;
     const char *folder;
-    Words paths;
+    Words paths, skipped;
 } FolderRun;
 
 static ExitStatus call_on_picture(const OpenModel *model, tj_function *compiled, Words labels,
@@ -148,6 +148,8 @@ static ExitStatus run_model_on_folder(OpenModel *model) {
     tj_function *compiled = model_compile(model, model->function, false);
     JsonValue *json = run->options.json ? json_new() : NULL, *pictures = json_add_array(json, "pictures");
     JsonValue *skipped = json_add_array(json, "skipped");
+    for (int i = 0; i < run->skipped.count; i++)
+        json_add_text(skipped, NULL, path_in(run->folder, run->skipped.items[i]));
     ExitStatus status = EXIT_DONE;
     tj_scope scope = tj_scope_begin(model->context);
     for (int i = 0; status == EXIT_DONE && i < run->paths.count; i++) {
@@ -174,7 +176,7 @@ static ExitStatus run_on_folder(const Options *options, const char *folder) {
     if (options->inputs.count > 1 || options->shapes.count > 0 || options->generate)
         return exit_status(fail("%s: a folder of pictures must be the only input, and is no prompt", folder));
     FolderRun run = {*options, folder};
-    if (!list_files_below(folder, &run.paths)) return EXIT_BAD_INPUT;
+    if (!list_files_below(folder, &run.paths, &run.skipped)) return EXIT_BAD_INPUT;
     const char *first = first_readable_picture(folder, run.paths), *given = options->inputs.items[0];
     if (!first) return exit_status(fail("%s: has no PNG or JPEG picture that can be read", folder));
     const char *input = formatted("%.*s%s", (int)(strlen(given) - strlen(folder)), given, first);

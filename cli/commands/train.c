@@ -82,7 +82,8 @@ static void plan_steps(Training *training) {
     const Classifier *classifier = &training->classifier;
     int64_t count = classifier->data.train.count, wanted = clamped(options->training_batch, 1, count);
     training->batch_size = classifier->fixed_batch ? classifier->fixed_batch : wanted;
-    training->test_batch_size = classifier->trunk ? training->batch_size : IDX_TEST_BATCH;
+    training->test_batch_size =
+        classifier->trunk ? training->batch_size : clamped(classifier->data.test.count, 1, IDX_TEST_BATCH);
     training->update_steps = clamped(wanted / training->batch_size, 1, wanted);
     int64_t updates = clamped(count / (training->update_steps * training->batch_size), 1, count);
     training->epochs = options->epochs;

@@ -125,6 +125,8 @@ static bool open_for_pictures(Classifier *classifier) {
     tj_tensor *example = example_input(classifier, port);
     if (!example) return false;
     if (model->zoo) {
+        if (!model->options->weights && !model->options->resume)
+            report_warning("without --weights, %s starts from random ones", model->name);
         model->function = tj_trace(model->module, model->zoo->forward, example);
         return model->function && model_finish_module(model);
     }

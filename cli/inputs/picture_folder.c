@@ -23,22 +23,27 @@ bool is_folder(const char *path) {
 
 /* ---- Listing */
 
+typedef struct Paths {
+    Words words;
+    int capacity;
+} Paths;
+
 typedef struct Listing {
     const char *root;
-    Words paths;
-    int capacity, visits;
+    Paths found, skipped;
+    int visits;
     struct stat above[MOST_DEPTH];
 } Listing;
 
-static void add_path(Listing *listing, const char *path) {
-    Words *paths = &listing->paths;
-    if (paths->count == listing->capacity) {
-        listing->capacity = 2 * listing->capacity + 16;
-        const char **items = NEW(const char *, listing->capacity);
-        if (paths->count) memcpy((void *)items, (const void *)paths->items, paths->count * sizeof *items);
-        paths->items = items;
+static void add_path(Paths *paths, const char *path) {
+    Words *words = &paths->words;
+    if (words->count == paths->capacity) {
+        paths->capacity = 2 * paths->capacity + 16;
+        const char **items = NEW(const char *, paths->capacity);
+        if (words->count) memcpy((void *)items, (const void *)words->items, words->count * sizeof *items);
+        words->items = items;
     }
-    paths->items[paths->count++] = path;
+    words->items[words->count++] = path;
 }
 
 static int is_visible(const struct dirent *entry) {
@@ -62,12 +67,9 @@ static bool list_entry(Listing *listing, const char *relative, int depth) {
     const char *path = path_in(listing->root, relative);
     struct stat status;
     const char *reason = obstacle(listing, path, depth, &status);
-    if (reason) {
-        report_warning("skipped %s: %s", path, reason);
-        return true;
-    }
-    if (!S_ISDIR(status.st_mode)) {
-        add_path(listing, relative);
+    if (reason) report_warning("skipped %s: %s", path, reason);
+    if (reason || !S_ISDIR(status.st_mode)) {
+        add_path(reason ? &listing->skipped : &listing->found, relative);
         return true;
     }
     listing->above[depth] = status;
@@ -88,11 +90,12 @@ static bool list_folder(Listing *listing, const char *prefix, int depth) {
     return ok;
 }
 
-bool list_files_below(const char *folder, Words *paths) {
+bool list_files_below(const char *folder, Words *paths, Words *skipped) {
     Listing listing = {folder};
     if (stat(folder, &listing.above[0]) != 0) return fail("%s: %s", folder, strerror(errno));
     bool ok = list_folder(&listing, "", 1);
-    *paths = listing.paths;
+    *paths = listing.found.words;
+    *skipped = listing.skipped.words;
     return ok;
 }
 
@@ -124,10 +127,10 @@ static bool check_not_split(const char *folder, Words paths) {
                 path_in(folder, split(train, '/').items[0]));
 }
 
-/* Pictures beyond a quarter of the machine's memory are read again for each use. */
+/* Pictures beyond this are read again for each use. A container may have far less memory than its machine. */
 static size_t room_for_pixels(void) {
-    long pages = sysconf(_SC_PHYS_PAGES), page_size = sysconf(_SC_PAGESIZE);
-    return pages > 0 && page_size > 0 ? (size_t)pages / 4 * (size_t)page_size : 0;
+    double machine = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    return (size_t)fmax(fmin(machine / 4, 0x1p31), 0);
 }
 
 static bool read_sample(tj_context *context, const char *path, Samples *all, size_t *room) {
@@ -197,8 +200,8 @@ static void hold_out(const Samples *all, double share, uint64_t seed, Dataset *d
 
 bool dataset_from_pictures(tj_context *context, const char *folder, const tj_picture_options *picture,
                            double held_out, uint64_t seed, Dataset *dataset, Classes *classes) {
-    Words paths;
-    if (!list_files_below(folder, &paths) || !check_not_split(folder, paths)) return false;
+    Words paths, skipped;
+    if (!list_files_below(folder, &paths, &skipped) || !check_not_split(folder, paths)) return false;
     Samples all = {folder,
                    NEW(Sample, paths.count),
                    0,
@@ -208,7 +211,7 @@ bool dataset_from_pictures(tj_context *context, const char *folder, const tj_pic
                    *TJ_OPTIONS(tj_picture_options, .channels = picture->channels, .resize = picture->resize,
                                .resize_height = picture->resize_height, .resize_width = picture->resize_width,
                                .filter = picture->filter, .dtype = TJ_UINT8)};
-    *classes = (Classes){{NEW(const char *, paths.count), 0}};
+    *classes = (Classes){{NEW(const char *, paths.count), 0}, skipped.count};
     read_classes(context, folder, paths, &all, classes);
     if (tj_context_error(context)) return false;
     warn_of_empty_classes(folder, classes->names);

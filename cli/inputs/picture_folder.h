@@ -6,8 +6,9 @@
 
 bool is_folder(const char *path);
 
-/* The paths, from `folder`, of all files in and below it that are not hidden, sorted. Links are followed. */
-bool list_files_below(const char *folder, Words *paths);
+/* The paths, from `folder`, of all files in and below it that are not hidden, sorted. Links are followed.
+ * What cannot be opened goes to `skipped` instead, after a warning. */
+bool list_files_below(const char *folder, Words *paths, Words *skipped);
 
 /* NULL, after a warning that names the file and the cause, if it cannot be read. Only a lack of memory stays
  * in the context. */

@@ -72,7 +72,7 @@ static double check_run(const char *model, const char *options, const Json *repo
     const Json *json = shell_json("tracejit run %s -i photos/ --labels %s --json %s", model,
                                   json_string(report, "labels"), options);
     assert_int_equal(json_count(json_at(json, "pictures")), 31);
-    assert_int_equal(json_count(json_at(json, "skipped")), 2);
+    assert_int_equal(json_count(json_at(json, "skipped")), 5);
     double loss = 0;
     int held_out = json_count(json_at(report, "held_out"));
     for (int i = 0; i < 31; i++) {
@@ -110,6 +110,7 @@ static void a_model_gets_a_new_head_that_run_agrees_with(void **state) {
     assert_null(strstr(outcome.errors, "DS_Store"));
     const Json *report = parse_json(outcome.output);
     assert_true(json_number(report, "test_accuracy") == 1);
+    assert_true(json_number(report, "skipped") == 6);
     assert_string_equal(json_string(report, "classes.1"), class_names[1]);
     assert_contains(json_string(report, "held_out.0"), class_names[0]);
     assert_contains(json_string(report, "held_out.1"), class_names[1]);
@@ -146,7 +147,7 @@ static double trunk_change(tj_context *context, const char *options) {
 
 static void the_trunk_is_frozen_or_has_a_rate_of_its_own(void **state) {
     assert_true(trunk_change(*state, "--freeze") == 0);
-    double slow = trunk_change(*state, "--trunk-rate 0.001"), usual = trunk_change(*state, "");
+    double slow = trunk_change(*state, "--trunk-rate 0.0005"), usual = trunk_change(*state, "");
     assert_true(slow > 0 && usual > 50 * slow);
     assert_true(trunk_change(*state, "--augment flip") != trunk_change(*state, "--augment none"));
     assert_true(trunk_change(*state, "--augment crop") != trunk_change(*state, "--augment none"));

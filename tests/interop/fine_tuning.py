@@ -37,6 +37,7 @@ CLASSES = [
     "ankle boot",
 ]
 PICTURES_OF_A_CLASS = 200
+SIDE = 112  # a quarter of the work of 224, and four times the side of these pictures
 LEAST_ACCURACY = 0.85
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALIZING = ["--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
@@ -93,6 +94,7 @@ def main() -> int:
     if arguments.prepare:
         return 0
 
+    options = ["--resize", str(SIDE), *options]
     report = json.loads(
         tracejit("train", model, "--data", data, "-o", tuned, *NORMALIZING, *options, "--json")
     )
