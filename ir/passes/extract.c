@@ -16,7 +16,8 @@ typedef struct Extraction {
     Map checks;   /* the nodes that stay though nothing reads them */
     bool *needed; /* by value id */
     int *sources; /* likewise */
-    ValueVec operands;
+    ValueVec operands,
+        size_operands; /* of one node: the values that it reads, and those that bind its symbols */
 } Extraction;
 
 /* ---- Copying */
@@ -76,7 +77,7 @@ static void find_binders(Extraction *e) {
 static bool add_binder(void *user, const char *name) {
     Extraction *e = user;
     Value *binder = map_get_string(&e->binders, name);
-    return !binder || VEC_PUSH(e->arena, &e->operands, binder);
+    return !binder || VEC_PUSH(e->arena, &e->size_operands, binder);
 }
 
 static void add_operands(Extraction *e, const Node *node) {
@@ -91,11 +92,10 @@ static void add_operands(Extraction *e, const Node *node) {
     }
 }
 
-/* With what its blocks read, and what binds its symbols. Valid until the next call. */
-static Values operands_of(Extraction *e, const Node *node) {
-    e->operands.count = 0;
+/* With those of its blocks. */
+static void find_operands(Extraction *e, const Node *node) {
+    e->operands.count = e->size_operands.count = 0;
     add_operands(e, node);
-    return values_of(&e->operands);
 }
 
 /* ---- What stays */
@@ -107,12 +107,25 @@ static bool is_needed(const Extraction *e, const Node *node) {
                                     : map_get_pointer(&e->checks, node) != NULL;
 }
 
+static void mark_as_needed(Extraction *e, ValueVec values) {
+    for (int i = 0; i < values.count; i++)
+        e->needed[values.at[i]->id] = true;
+}
+
 static void mark_operands_as_needed(Extraction *e) {
     FOR_EACH_NODE_REVERSE (node, e->part->body) {
-        Values operands = is_needed(e, node) ? operands_of(e, node) : NO_VALUES;
-        for (int i = 0; i < operands.count; i++)
-            e->needed[operands.at[i]->id] = true;
+        if (!is_needed(e, node)) continue;
+        find_operands(e, node);
+        mark_as_needed(e, e->operands);
+        mark_as_needed(e, e->size_operands);
     }
+}
+
+static int sources_of(const Extraction *e, ValueVec values) {
+    int sources = 0;
+    for (int i = 0; i < values.count; i++)
+        sources |= e->sources[values.at[i]->id];
+    return sources;
 }
 
 static bool can_fail(const Node *node) {
@@ -140,10 +153,9 @@ static void find_sources_and_checks(Extraction *e, int new_inputs) {
     for (int i = 0; i < e->part->inputs.count; i++)
         e->sources[e->part->body->parameters.at[i]->id] = sources_of_input(e, i, new_inputs);
     FOR_EACH_NODE (node, e->part->body) {
-        Values operands = operands_of(e, node);
-        int sources = 0;
-        for (int i = 0; i < operands.count; i++)
-            sources |= e->sources[operands.at[i]->id];
+        find_operands(e, node);
+        /* What came before a new input may well share an extent with it, such as the batch. */
+        int sources = sources_of(e, e->operands) | (sources_of(e, e->size_operands) & ~FROM_NEW_INPUT);
         for (int i = 0; i < node->result_count; i++)
             e->sources[node->results[i]->id] = sources;
         if (bears_on_part(node, sources)) map_put_pointer(e->arena, &e->checks, node, node);

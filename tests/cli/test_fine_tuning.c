@@ -121,7 +121,7 @@ static void a_model_gets_a_new_head_that_run_agrees_with(void **state) {
 static void a_batch_of_one_takes_several_steps_for_an_update(void **state) {
     (void)state;
     const Json *report = shell_json(TRAIN("mobile.onnx") "-o mobile.tjm --json");
-    assert_true(json_number(report, "steps") == 200 / 6 * 24);
+    assert_true(json_number(report, "steps") == 33 * 24);
     assert_true(fabs(check_run("mobile.tjm", "", report) - json_number(report, "test_loss")) < 1e-5);
 }
 

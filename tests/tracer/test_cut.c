@@ -109,6 +109,25 @@ static void a_later_assumption_still_guards_the_part(void **state) {
     assert_call_refused(c, tj_call(part, vector(c, -2)), TJ_ERROR_GUARD, "the trace assumed");
 }
 
+static const char checked[] = "graph forward(%x: f32[n]) {\n"
+                              "  %minus = neg(%x)\n"
+                              "  %positive = less(%minus, %x)\n"
+                              "  guard(%positive) {message = \"before\"}\n"
+                              "  %middle = add(%x, %x)\n"
+                              "  %y = neg(%middle)\n"
+                              "  %still = less(%y, %middle)\n"
+                              "  guard(%still) {message = \"after\"}\n"
+                              "  return %y\n"
+                              "}\n";
+
+static void a_guard_before_the_inputs_goes_though_it_shares_their_extent(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_function *part = tj_cut(from_text(c, checked), .inputs = "middle");
+    assert_int_equal(tj_function_input_count(part), 1);
+    assert_tensor(c, tj_call(part, vector(c, 1, 2)), -1, -2);
+    assert_call_refused(c, tj_call(part, vector(c, -1)), TJ_ERROR_GUARD, "after");
+}
+
 static void a_write_to_an_input_is_kept(void **state) {
     tj_context *c = ((Fixture *)*state)->context;
     tj_tensor *x = vector(c, 1, 2);
@@ -150,6 +169,7 @@ int main(void) {
         CONTEXT_TEST(the_inputs_that_are_still_needed_follow_the_named_ones),
         CONTEXT_TEST(a_part_follows_the_mode_and_updates_its_own_state),
         CONTEXT_TEST(a_later_assumption_still_guards_the_part),
+        CONTEXT_TEST(a_guard_before_the_inputs_goes_though_it_shares_their_extent),
         CONTEXT_TEST(a_write_to_an_input_is_kept),
         CONTEXT_TEST(branches_come_whole_and_wrong_names_are_refused),
     };
