@@ -137,6 +137,21 @@ static void a_write_to_an_input_is_kept(void **state) {
     assert_tensor(c, x, 2, 3);
 }
 
+static void a_script_that_changes_its_attributes_form_is_refused(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_script *script = tj_script_new(c, "class Net(nn.Module):\n"
+                                         "    def __init__(self):\n"
+                                         "        super().__init__()\n"
+                                         "        self.last = None\n"
+                                         "    def forward(self, x):\n"
+                                         "        y = x if self.last is None else x + self.last\n"
+                                         "        self.last = x * 2\n"
+                                         "        return y\n");
+    tj_function *whole = tj_script_function(script, .inputs = vector(c, 1));
+    assert_non_null(whole);
+    assert_call_refused(c, tj_cut(whole), TJ_ERROR_UNSUPPORTED, "cannot cut a function whose calls change");
+}
+
 static const char branching[] =
     "graph forward(%x: f32[2], %flag: bool[]) {\n"
     "  %outer = neg(%x)\n"
@@ -171,6 +186,7 @@ int main(void) {
         CONTEXT_TEST(a_later_assumption_still_guards_the_part),
         CONTEXT_TEST(a_guard_before_the_inputs_goes_though_it_shares_their_extent),
         CONTEXT_TEST(a_write_to_an_input_is_kept),
+        CONTEXT_TEST(a_script_that_changes_its_attributes_form_is_refused),
         CONTEXT_TEST(branches_come_whole_and_wrong_names_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

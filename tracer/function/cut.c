@@ -65,20 +65,34 @@ static BoundGraph *with_writes(BoundGraph *part, const BoundGraph *whole) {
     return shared_keep_if(!env_failed(graph_env(whole->graph)), part);
 }
 
+/* A part would move the script on to its next phase with only some of that phase's state. */
+static bool check_keeps_phase(const BoundGraph *bound) {
+    Env *env = graph_env(bound->graph);
+    for (int i = 0; i < bound->phases.count; i++) {
+        const PhaseGuard *guard = &bound->phases.at[i];
+        if (guard->accepted[0] != guard->next || guard->accepted[1] != guard->next)
+            return env_fail(env, TJ_ERROR_UNSUPPORTED,
+                            "cannot cut a function whose calls change what the script's attributes hold, as "
+                            "from None to a tensor");
+    }
+    return true;
+}
+
 /* A Derive. */
 static BoundGraph *cut_bound_graph(void *settings, BoundGraph *whole) {
     Cut *cut = settings;
     const Graph *graph = whole->graph;
     SCRATCH_ARENA(scratch, graph_env(graph));
     ValueNames names;
-    if (!name_values(&names, &scratch, graph, &graph->outputs)) return NULL;
+    if (!check_keeps_phase(whole) || !name_values(&names, &scratch, graph, &graph->outputs)) return NULL;
     BoundaryVec inputs = find_boundaries(cut, graph, &names, true);
     BoundaryVec outputs = cut->options.outputs ? find_boundaries(cut, graph, &names, false)
                                                : own_outputs(&scratch, whole, false);
     BoundaryVec writes = own_outputs(&scratch, whole, true);
     if (env_failed(scratch.env)) return NULL;
     Graph *part = graph_extract(graph, inputs, outputs, writes);
-    BoundGraph without_writes = {.graph = whole->graph, .weights = whole->weights, .modes = whole->modes};
+    BoundGraph without_writes = {
+        .graph = whole->graph, .weights = whole->weights, .modes = whole->modes, .phases = whole->phases};
     return with_writes(bound_graph_new(whole->module, part, &without_writes), whole);
 }
 
