@@ -1,9 +1,10 @@
-"""Checks that TorchScript archives of real models give PyTorch's outputs in tracejit.
+"""Checks that TorchScript's and torch.export's archives of real models give PyTorch's outputs in tracejit.
 
     python tests/interop/check_torchscript.py FOLDER [NAME...] [--device DEVICE]
 
-Each model of torchscript_models.py is saved into FOLDER, traced and scripted (some also frozen), with
-its inputs and its outputs in float64. Files that are already there are reused. Saving needs the pip
+Each model of torchscript_models.py is saved into FOLDER, traced, scripted (some also frozen) and
+exported, as it is and in core ATen, with its inputs and its outputs in float64.
+ Files that are already there are reused. Saving needs the pip
 packages torch, torchvision and transformers; checking needs only numpy.
 """
 
@@ -33,6 +34,21 @@ def flattened(value: object) -> Iterator[Any]:
         yield value
 
 
+def save_exported(case: Path, model: Any, inputs: Any) -> None:
+    """Every axis is dynamic that can be."""
+    import torch
+
+    axes = torch.export.ShapesCollection()
+    for x in inputs:
+        axes[x] = dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)
+    program = torch.export.export(model, inputs, dynamic_shapes=axes)
+    torch.export.save(program, case / "exported.pt2")
+    try:
+        torch.export.save(program.run_decompositions(), case / "core.pt2")
+    except ValueError as error:  # its attention, once decomposed, has strides that a later view does not take
+        print(f"{case.name}: PyTorch cannot lower it to core ATen: {str(error).splitlines()[0]}")
+
+
 def save_cases(folder: Path, names: list[str]) -> None:
     import torch
     from torchscript_models import LANGUAGE, MODELS
@@ -53,6 +69,8 @@ def save_cases(folder: Path, names: list[str]) -> None:
                 scripted.save(case / "scripted.pt")
                 if name in FROZEN:
                     torch.jit.freeze(scripted).save(case / "frozen.pt")
+            # An extent of 1, as in the first set of pictures, would be built in.
+            save_exported(case, model, input_sets[1])
             model.double()
             for label, inputs in zip(INPUT_SETS, input_sets, strict=True):
                 outputs = model(*(x.double() if x.is_floating_point() else x for x in inputs))
@@ -101,7 +119,7 @@ def main() -> int:
 
     command = [arguments.tracejit, "run", "--device", arguments.device]
     archives = [
-        path for name in arguments.names or ["*"] for path in sorted(arguments.folder.glob(f"{name}/*.pt"))
+        path for name in arguments.names or ["*"] for path in sorted(arguments.folder.glob(f"{name}/*.pt*"))
     ]
     failed = 0
     for archive in archives:

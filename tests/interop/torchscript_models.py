@@ -78,6 +78,33 @@ def language(family: str, head: str, **sizes: int) -> Build:
     return build
 
 
+class NamedInputs(nn.Module):
+    def __init__(self, model: nn.Module, names: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
+
+
+def transformer(family: str, inputs: dict[str, tuple[int, ...]], **sizes: object) -> Build:
+    """`inputs` has the shape of each, without the batch."""
+
+    def batch_of(count: int) -> Inputs:
+        return tuple(
+            torch.randint(3, 99, (count, *shape)) if name.endswith("ids") else torch.randn(count, *shape)
+            for name, shape in inputs.items()
+        )
+
+    def build() -> Case:
+        import transformers
+
+        config = transformers.AutoConfig.for_model(family, vocab_size=99, use_cache=False, **sizes)
+        return NamedInputs(transformers.AutoModel.from_config(config), tuple(inputs)), batch_of(2), batch_of(3)
+
+    return build
+
+
 CLASSIFIERS = {
     **{
         name: vision(name)
@@ -131,7 +158,18 @@ LAYERS = {
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 ENCODER, DECODER = "AutoModel", "AutoModelForCausalLM"
 
-# Hugging Face's code is outside the script subset, so these are only traced.
+WHISPER = {
+    **{f"{part}_layers": 1 for part in ("encoder", "decoder")},
+    **{f"{part}_attention_heads": 2 for part in ("encoder", "decoder")},
+    **{f"{part}_ffn_dim": 24 for part in ("encoder", "decoder")},
+    **{f"{token}_token_id": 1 for token in ("pad", "bos", "eos", "decoder_start")},
+    "d_model": 16,
+    "num_mel_bins": 8,
+    "max_source_positions": 10,
+    "init_std": 0.3,
+}
+
+# Hugging Face's code is outside the script subset, so these are not scripted.
 LANGUAGE = {
     "bert": language("bert", ENCODER, **SMALL),
     "roberta": language("roberta", ENCODER, **SMALL),
@@ -142,6 +180,11 @@ LANGUAGE = {
     "gpt2": language("gpt2", DECODER, n_embd=16, n_layer=2, n_head=2, bos_token_id=1, eos_token_id=2),
     "llama": language("llama", DECODER, num_key_value_heads=1, **SMALL),
     "qwen2": language("qwen2", DECODER, num_key_value_heads=1, **SMALL),
+    "vit": transformer("vit", {"pixel_values": (3, 16, 16)}, image_size=16, patch_size=4, **SMALL),
+    "t5": transformer(
+        "t5", {"input_ids": (7,), "decoder_input_ids": (4,)}, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2
+    ),
+    "whisper": transformer("whisper", {"input_features": (8, 20), "decoder_input_ids": (4,)}, **WHISPER),
 }
 
 MODELS: dict[str, Build] = {**LAYERS, **LANGUAGE, **CLASSIFIERS, **SEGMENTERS}
