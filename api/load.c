@@ -1,8 +1,10 @@
 /* tj_load: the file's content chooses its front end. */
+#include "api/file_metadata.h"
 #include "api/model_file.h"
 #include "script/exported/exported.h"
 #include "script/script.h"
 #include "serialize/format.h"
+#include "tracer/function/overload.h"
 #include "tracer/module/module.h"
 
 #include <string.h>
@@ -10,16 +12,25 @@
 static tj_function *load_archive(tj_context *context, Blob *blob, const tj_load_options *options) {
     AUTO_RELEASE TorchArchive *archive = torch_archive_open(context_env(context), blob);
     if (!archive) return NULL;
-    return archive->program ? exported_load(context, exported_program_read(archive), options)
-                            : script_load_archive(context, archive, options);
+    tj_function *function = archive->program ? exported_load(context, exported_program_read(archive), options)
+                                             : script_load_archive(context, archive, options);
+    if (function) load_extra_files(function->module, archive);
+    return function_unless_failed(function);
+}
+
+static tj_function *load_onnx(tj_context *context, Blob *blob, const char *path,
+                              const tj_load_options *options) {
+    tj_function *function = function_from_file(context, blob, path, options);
+    if (function) load_onnx_metadata(function->module, blob);
+    return function_unless_failed(function);
 }
 
 static tj_function *load_by_format(tj_context *context, Blob *blob, const char *path,
                                    const tj_load_options *options) {
     switch (format_of(blob)) {
     case FORMAT_TJM:
-    case FORMAT_TJIR:
-    case FORMAT_ONNX: return function_from_file(context, blob, path, options);
+    case FORMAT_TJIR: return function_from_file(context, blob, path, options);
+    case FORMAT_ONNX: return load_onnx(context, blob, path, options);
     case FORMAT_TORCH: return load_archive(context, blob, options);
     case FORMAT_EXPORTED:
         return exported_load(context, exported_program_parse(context_env(context), blob), options);

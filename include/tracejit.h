@@ -14,6 +14,7 @@
 #include <tracejit/function.h>
 #include <tracejit/generate.h>
 #include <tracejit/graph.h>
+#include <tracejit/metadata.h>
 #include <tracejit/module.h>
 #include <tracejit/nn.h>
 #include <tracejit/onnx.h>

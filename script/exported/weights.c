@@ -29,7 +29,7 @@ static bool weight_type(Env *env, const ExportedProgram *program, int index, Typ
 static void describe_layer(Arena *arena, tj_module *module, const ExportedNode *node) {
     tj_module *layer = node->layer ? module_find_child(module, node->layer) : NULL;
     size_t length = layer ? strlen(node->layer_class) : 0;
-    if (!length) return;
+    if (!length || strchr(node->layer_class, ' ')) return;
     bool ranked =
         length > 2 && node->layer_class[length - 1] == 'd' && strchr("123", node->layer_class[length - 2]);
     const char *type = arena_substring(arena, node->layer_class, length - 2 * ranked);
@@ -49,6 +49,8 @@ bool add_exported_weights(tj_module *module, const ExportedProgram *program) {
         map_put_pointer(&scratch, &weights_by_array, port->data,
                         tied ? tj_tie_at(NULL, module, port->name, tied)
                              : module_add_weight(module, port->name, kind, &type, port->data));
+        if (kind == PORT_PARAMETER && program->graph->inputs.at[i].value->type->is_frozen)
+            tj_set_frozen(module, port->name, true);
     }
     for (int g = 0; g < program->graphs.count; g++)
         for (int i = 0; i < program->graphs.at[g]->nodes.count && !env_failed(env); i++)

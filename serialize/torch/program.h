@@ -25,6 +25,7 @@ typedef struct ExportedType {
     int rank;
     ExportedSize *sizes, *strides; /* the strides may be NULL */
     int64_t offset;
+    bool is_frozen; /* it says that it requires no gradient */
 } ExportedType;
 
 typedef struct ExportedValue {

@@ -63,6 +63,8 @@ const ExportedType *read_exported_type(ProgramReader *reader, const Json *json) 
     if (env_failed(reader->env)) return NULL;
     type.sizes = read_sizes(reader, sizes);
     if (strides) type.strides = read_sizes(reader, strides);
+    const Json *trained = member_if_any(json, "requires_grad");
+    type.is_frozen = trained && !need_bool(reader, trained);
     if (offset) type.offset = read_size(reader, offset).value;
     return env_failed(reader->env) ? NULL : ARENA_KEEP(&reader->program->arena, type);
 }

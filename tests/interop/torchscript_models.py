@@ -100,7 +100,11 @@ def transformer(family: str, inputs: dict[str, tuple[int, ...]], **sizes: object
         import transformers
 
         config = transformers.AutoConfig.for_model(family, vocab_size=99, use_cache=False, **sizes)
-        return NamedInputs(transformers.AutoModel.from_config(config), tuple(inputs)), batch_of(2), batch_of(3)
+        return (
+            NamedInputs(transformers.AutoModel.from_config(config), tuple(inputs)),
+            batch_of(2),
+            batch_of(3),
+        )
 
     return build
 
@@ -182,7 +186,13 @@ LANGUAGE = {
     "qwen2": language("qwen2", DECODER, num_key_value_heads=1, **SMALL),
     "vit": transformer("vit", {"pixel_values": (3, 16, 16)}, image_size=16, patch_size=4, **SMALL),
     "t5": transformer(
-        "t5", {"input_ids": (7,), "decoder_input_ids": (4,)}, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2
+        "t5",
+        {"input_ids": (7,), "decoder_input_ids": (4,)},
+        d_model=16,
+        d_kv=8,
+        d_ff=24,
+        num_layers=1,
+        num_heads=2,
     ),
     "whisper": transformer("whisper", {"input_features": (8, 20), "decoder_input_ids": (4,)}, **WHISPER),
 }

@@ -55,7 +55,8 @@ struct tj_module {
     VEC(const char *) types;
     VEC(Child) children;
     VEC(Entry *) entries;
-    Map children_by_name, entries_by_name;
+    VEC(struct Metadatum *) metadata;
+    Map children_by_name, entries_by_name, metadata_by_key;
     bool frozen; /* for the weights that it has yet to make */
     EarlyWeights early;
     _Atomic(const Phase *) phase;

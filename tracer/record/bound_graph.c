@@ -2,6 +2,7 @@
 #include "tracer/record/bound_graph.h"
 #include "ir/rewrite.h"
 #include "support/span.h"
+#include "tracer/module/metadata.h"
 #include "tracer/module/tree.h"
 
 #include <stdlib.h>
@@ -215,6 +216,7 @@ static bool export_tree(const BoundGraph *bound, Model *model) {
     for (int i = 0; i < bound->writes.count; i++)
         put_property(model, WRITES_KEY, bound->graph->inputs.at[bound->writes.at[i].input].name,
                      bound->graph->outputs.at[bound->writes.at[i].output].name);
+    module_export_metadata(bound->module, model);
     /* Modules without weights come back in another order, and a model that is saved again should keep its
      * bytes. */
     if (model->properties.count)
@@ -271,6 +273,7 @@ static void import_types(tj_module *module, const char *types, Arena *scratch) {
 static void import_property(BoundGraph *bound, Property property, Arena *scratch) {
     const char *path;
     tj_tensor *weight;
+    module_import_metadata_property(bound->module, property);
     if ((path = after_prefix(property.key, TYPE_KEY)))
         import_types(tj_child(bound->module, "%s", path), property.value, scratch);
     if ((path = after_prefix(property.key, FROZEN_KEY)) && (weight = module_find_weight(bound->module, path)))

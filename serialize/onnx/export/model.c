@@ -5,7 +5,9 @@
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
+#include "serialize/metadata.h"
 #include "serialize/onnx/state.h"
+#include "support/span.h"
 
 /* ---- Preparing the graph */
 
@@ -148,6 +150,23 @@ static void pair_state(Emitter *emitter, const Graph *graph, const char *const *
     }
 }
 
+static void add_metadata(Emitter *emitter, const Model *model, Metadata *metadata) {
+    for (int i = 0; i < model->properties.count; i++) {
+        Property property = model->properties.at[i];
+        const char *binary = after_prefix(property.key, BINARY_METADATA_KEY);
+        const char *key = binary ? arena_format(&emitter->arena, ONNX_BINARY_METADATA_KEY "%s", binary)
+                                 : after_prefix(property.key, TEXT_METADATA_KEY);
+        if (key && !binary &&
+            (after_prefix(key, ONNX_STATE_KEY) || after_prefix(key, ONNX_BINARY_METADATA_KEY)))
+            env_fail(emitter->arena.env, TJ_ERROR_ARGUMENT,
+                     "the metadata \"%.200s\" has a key that tracejit keeps for itself", key);
+        if (key)
+            VEC_PUSH(&emitter->arena, metadata,
+                     WIRE_NEW(&emitter->arena, Onnx__StringStringEntryProto, onnx__string_string_entry_proto,
+                              .key = (char *)key, .value = (char *)property.value));
+    }
+}
+
 static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph *graph,
                                     const ExportOptions *options, Metadata *metadata) {
     Scope scope = {0};
@@ -158,6 +177,7 @@ static Onnx__GraphProto *main_graph(Emitter *emitter, const Model *model, Graph 
     put_inputs(emitter, model, graph, options);
     const char **names = name_outputs(emitter, graph, options);
     pair_state(emitter, graph, names, metadata);
+    add_metadata(emitter, model, metadata);
     emit_nodes(emitter, graph->body);
     for (int i = 0; names && i < graph->outputs.count; i++) {
         const Value *value = graph->body->results.at[i];

@@ -38,17 +38,6 @@ static bool advance_random_state(Importer *importer) {
                                     importer->graph->inputs.at[state->index].name, next);
 }
 
-static bool add_properties(Importer *importer, Model *model) {
-    const Onnx__ModelProto *proto = importer->proto;
-    if (*onnx_string(proto->producer_name)) model_set_property(model, "onnx.producer", proto->producer_name);
-    for (size_t i = 0; i < proto->n_metadata_props; i++) {
-        const Onnx__StringStringEntryProto *entry = proto->metadata_props[i];
-        const char *key = arena_format(&importer->arena, "onnx.metadata.%s", onnx_string(entry->key));
-        if (!key || !model_set_property(model, key, onnx_string(entry->value))) break;
-    }
-    return !env_failed(importer->env);
-}
-
 /* Before anything that could ask for examples, which would put these errors off until a call. */
 static bool check_outputs(Importer *importer) {
     const Onnx__GraphProto *graph = importer->proto->graph;
@@ -73,8 +62,7 @@ static bool translate_model(Importer *importer, Model *model) {
     for (size_t i = 0; i < graph->n_output; i++)
         if (!add_output(importer, &scope, graph->output[i], &output_names)) return false;
     return advance_random_state(importer) && finish_weights(importer, model) &&
-           eliminate_dead_code(importer->graph, &(PassOptions){0}) && add_properties(importer, model) &&
-           model_verify(importer->env, model);
+           eliminate_dead_code(importer->graph, &(PassOptions){0}) && model_verify(importer->env, model);
 }
 
 static bool begin_graph(Importer *importer, Model *model, const Blob *blob) {

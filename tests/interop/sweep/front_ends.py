@@ -84,6 +84,12 @@ def traced_archive(module: torch.nn.Module, examples: Sequence[Tensor]) -> bytes
     return file.getvalue()
 
 
+def exported_archive(program: torch.export.ExportedProgram) -> bytes:
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    return file.getvalue()
+
+
 # ---- C
 
 C_PRELUDE = "#include <math.h>\n#include <tracejit.h>\n"
