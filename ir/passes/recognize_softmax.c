@@ -92,8 +92,32 @@ static void recognize_one_attention(void *user, Builder *b, Node *node) {
         replace_keeping_uses(node->results[0], attention);
 }
 
+/* select(any(x != -inf), softmax(x), 0), which is how core ATen spells a softmax whose masked rows are zero.
+ */
+static void recognize_one_safe_softmax(void *found, Builder *b, Node *node) {
+    if (node->op != OP_SELECT || !value_is_number(node->inputs[2], 0)) return;
+    const Node *softmax = private_source(b, node->inputs[1], OP_SOFTMAX);
+    const Node *any = softmax ? made_by(node->inputs[0], OP_REDUCE_MAX) : NULL;
+    const Node *test = any ? made_by(any->inputs[0], OP_NOT_EQUAL) : NULL;
+    if (!test || test->inputs[0] != softmax->inputs[0] || !value_is_number(test->inputs[1], -INFINITY) ||
+        !any->attrs->keep_dims || any->attrs->axes.count != 1 ||
+        any->attrs->axes.at[0] != softmax->attrs->axis ||
+        !dims_equal(dims_of(test->results[0]), dims_of(node->inputs[1])) ||
+        !type_equal(&node->inputs[1]->type, &node->results[0]->type))
+        return;
+    Attrs attrs = {.axis = softmax->attrs->axis, .mode = MODE_SAFE};
+    replace_keeping_uses(node->results[0], build(b, OP_SOFTMAX, node_inputs(softmax), &attrs));
+    *(bool *)found = true;
+}
+
 bool recognize_attention(Graph *graph, const PassOptions *options) {
-    return run_recognizer(graph, options, recognize_one_attention);
+    if (options->exact) return true;
+    bool found = false;
+    graph_count_uses(graph);
+    /* The test for masked rows reads the scores too, and has to be gone for them to count as private. */
+    return graph_rewrite(graph, recognize_one_safe_softmax, &found) &&
+           (!found || eliminate_dead_code(graph, options)) &&
+           run_recognizer(graph, options, recognize_one_attention);
 }
 
 static void recognize_one_loss(void *user, Builder *b, Node *node) {

@@ -34,7 +34,8 @@ static void simplify_node(void *options, Builder *b, Node *node) {
         if (!simpler) break;
         simplest = simpler;
     }
-    if (simplest) value_replace(node->results[0], build_broadcast(b, simplest, dims_of(node->results[0])));
+    if (simplest)
+        replace_keeping_uses(node->results[0], build_broadcast(b, simplest, dims_of(node->results[0])));
 }
 
 bool simplify(Graph *graph, const PassOptions *options) {

@@ -202,6 +202,77 @@ static Value *pad_within_conv(Builder *b, const Node *node) {
     return build(b, OP_CONV, VALUES(pad->inputs[0], node->inputs[1], node_input(node, 2)), &attrs);
 }
 
+static Dims matrix_dims(const Value *x) {
+    return (Dims){x->type.dims + rank_of(x) - 2, 2};
+}
+
+/* matmul(broadcast(a), b) -> matmul(a, b), where only leading axes grow. A weight is then packed once. */
+static Value *broadcast_within_matmul(Builder *b, const Node *node) {
+    for (int side = 0; side < 2; side++) {
+        const Node *broadcast = fitting_source(b, node->inputs[side], OP_BROADCAST);
+        Value *operands[] = {node->inputs[0], node->inputs[1]};
+        operands[side] = broadcast ? broadcast->inputs[0] : NULL;
+        if (broadcast && rank_of(operands[side]) >= 2 &&
+            dims_equal(matrix_dims(operands[side]), matrix_dims(node->inputs[side])))
+            return build(b, OP_MATMUL, (Values){operands, 2}, node->attrs);
+    }
+    return NULL;
+}
+
+/* reshape(matmul(reshape(a), reshape(b))) -> matmul(a, b), where the reshapes only join and split the leading
+ * axes. PyTorch lowers every product of batches to that. */
+static Value *multiply_unjoined(Builder *b, const Node *node) {
+    const Node *product = fitting_source(b, node->inputs[0], OP_MATMUL);
+    const Value *result = node->results[0];
+    if (!product || node->inputs[0]->uses != 1 || rank_of(node->inputs[0]) != 3 || rank_of(result) <= 3 ||
+        !dims_equal(matrix_dims(result), matrix_dims(node->inputs[0])) || dims_have_zero(dims_of(result)))
+        return NULL;
+    Type types[2] = {result->type, result->type};
+    bool was_joined = false;
+    for (int side = 0; side < 2; side++) {
+        const Value *joined = product->inputs[side];
+        if (rank_of(joined) != 3 || !dim_equal(dim_of(joined, 0), dim_of(node->inputs[0], 0))) return NULL;
+        for (int axis = -2; axis < 0; axis++)
+            types[side].dims[rank_of(result) + axis] = dim_of(joined, axis);
+        const Node *join = fitting_source(b, joined, OP_RESHAPE);
+        was_joined |= join && dims_equal(dims_of(join->inputs[0]), type_dims(&types[side]));
+    }
+    Dim batch = dim_product(builder_arena(b), (Dims){result->type.dims, rank_of(result) - 2});
+    if (!was_joined || !dim_equal(batch, dim_of(node->inputs[0], 0))) return NULL;
+    Value *operands[2];
+    for (int side = 0; side < 2; side++) {
+        const Node *join = fitting_source(b, product->inputs[side], OP_RESHAPE);
+        operands[side] =
+            build_reshape(b, join ? join->inputs[0] : product->inputs[side], type_dims(&types[side]));
+    }
+    return build(b, OP_MATMUL, (Values){operands, 2}, product->attrs);
+}
+
+/* reshape(matmul(reshape(x), w) + bias) -> matmul(x, w) + bias, where the reshapes only join and split the
+ * rows. PyTorch lowers a linear layer to that, and the reshape would keep what follows out of the product's
+ * kernel. */
+static Value *multiply_split_rows(Builder *b, const Node *node) {
+    const Value *result = node->results[0];
+    Value *joined = node->inputs[0], *bias = NULL;
+    if (rank_of(joined) != 2 || rank_of(result) < 3 || !dim_equal(dim_of(joined, 1), dim_of(result, -1)) ||
+        dims_have_zero(dims_of(result)))
+        return NULL;
+    const Node *sum = joined->uses == 1 ? fitting_source(b, joined, OP_ADD) : NULL;
+    if (sum && rank_of(sum->inputs[1]) <= 1 && dims_equal(dims_of(sum->inputs[0]), dims_of(joined))) {
+        joined = sum->inputs[0];
+        bias = sum->inputs[1];
+    }
+    const Node *product = joined->uses == 1 ? fitting_source(b, joined, OP_MATMUL) : NULL;
+    const Node *join = product ? fitting_source(b, product->inputs[0], OP_RESHAPE) : NULL;
+    Dim rows = dim_product(builder_arena(b), (Dims){result->type.dims, rank_of(result) - 1});
+    if (!join || !dim_equal(rows, dim_of(joined, 0))) return NULL;
+    Type split = result->type;
+    split.dims[split.rank - 1] = dim_of(product->inputs[0], 1);
+    Value *x = build_reshape(b, join->inputs[0], type_dims(&split));
+    Value *y = build(b, OP_MATMUL, VALUES(x, product->inputs[1]), product->attrs);
+    return bias ? build_add(b, y, bias) : y;
+}
+
 /* take of one known index -> slice */
 static Value *take_by_slicing(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
@@ -271,6 +342,8 @@ static Value *select_by_joining(Builder *b, const Node *node) {
 const Rule movement_rules[] = {
     {OP_RESHAPE, move_scalar},
     {OP_RESHAPE, merge_reshapes, .keeps_checks = true},
+    {OP_RESHAPE, multiply_unjoined},
+    {OP_RESHAPE, multiply_split_rows},
     {OP_TRANSPOSE, move_scalar},
     {OP_TRANSPOSE, merge_transposes},
     {OP_TRANSPOSE, transpose_by_reshaping},
@@ -285,6 +358,7 @@ const Rule movement_rules[] = {
     {OP_CONCAT, merge_concats},
     {OP_PAD, trim_pad},
     {OP_CONV, pad_within_conv, .keeps_checks = true},
+    {OP_MATMUL, broadcast_within_matmul},
     {OP_TAKE, take_by_slicing},
     {OP_SELECT, select_by_joining},
     {OP_REDUCE_SUM, sum_by_multiplying},

@@ -296,6 +296,30 @@ static void a_wholly_masked_row_still_gives_zeros(void **state) {
                     "  return %y }");
 }
 
+static void core_atens_zeroing_of_masked_rows_is_a_mode(void **state) {
+#define ZEROED_ALONG(axis)                                         \
+    "graph g(%q: f32[3, 4], %k: f32[4, 3], %v: f32[3, 5]) {"       \
+    "  %mask = constant() {data = f32[3, 1] [0, -inf, 0]}"         \
+    "  %lowest = constant() {data = f32[] -inf}"                   \
+    "  %zero = constant() {data = f32[] 0}"                        \
+    "  %0 = matmul(%q, %k)"                                        \
+    "  %1 = add(%0, %mask)"                                        \
+    "  %p = softmax(%1) {axis = 1}"                                \
+    "  %2 = not_equal(%1, %lowest)"                                \
+    "  %3 = reduce_max(%2) {axes = [" #axis "], keep_dims = true}" \
+    "  %4 = select(%3, %p, %zero)"                                 \
+    "  %y = matmul(%4, %v)"                                        \
+    "  return %y }"
+    assert_rewrites(*state, recognize_attention, ZEROED_ALONG(1),
+                    "graph g(%q: f32[3, 4], %k: f32[4, 3], %v: f32[3, 5]) {"
+                    "  %mask = constant() {data = f32[3, 1] [0, -inf, 0]}"
+                    "  %0 = transpose(%k) {axes = [1, 0]}"
+                    "  %y = attention(%q, %0, %v, %mask) {alpha = 1, mode = \"safe\"}"
+                    "  return %y }");
+    assert_unchanged(*state, recognize_attention, ZEROED_ALONG(0));
+#undef ZEROED_ALONG
+}
+
 static void attention_takes_a_factor_that_half_precision_cannot_hold(void **state) {
     assert_rewrites(*state, recognize_attention,
                     "graph(%q: f16[3, 4], %k: f16[4, 5], %v: f16[5, 2]) {"
@@ -425,6 +449,7 @@ int main(void) {
         ENV_TEST(attention_gathers_its_factors),
         ENV_TEST(a_mask_may_have_its_own_symbol_for_the_keys),
         ENV_TEST(a_wholly_masked_row_still_gives_zeros),
+        ENV_TEST(core_atens_zeroing_of_masked_rows_is_a_mode),
         ENV_TEST(attention_takes_a_factor_that_half_precision_cannot_hold),
         ENV_TEST(norms_and_gelu_take_numbers_that_half_precision_cannot_hold),
         ENV_TEST(attention_needs_the_last_axis_and_private_weights),

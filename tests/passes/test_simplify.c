@@ -257,6 +257,50 @@ static void a_slice_looks_past_updates(void **state) {
                      "  return %both, %spaced, %backwards }");
 }
 
+static void a_product_takes_its_batch_axes_as_they_are(void **state) {
+    assert_rewrites(*state, simplify,
+                    "graph g(%a: f32[n, 2, 3, 4], %b: f32[2, 1, 4, 5]) {"
+                    "  %0 = reshape(%a) {shape = [2 * n, 3, 4]}"
+                    "  %1 = broadcast(%b) {shape = [2, n, 4, 5]}"
+                    "  %2 = reshape(%1) {shape = [2 * n, 4, 5]}"
+                    "  %3 = matmul(%0, %2)"
+                    "  %y = reshape(%3) {shape = [n, 2, 3, 5]}"
+                    "  return %y }",
+                    "graph g(%a: f32[n, 2, 3, 4], %b: f32[2, 1, 4, 5]) {"
+                    "  %0 = broadcast(%b) {shape = [2, n, 4, 5]}"
+                    "  %1 = reshape(%0) {shape = [n, 2, 4, 5]}"
+                    "  %y = matmul(%a, %1)"
+                    "  return %y }");
+    assert_rewrites(*state, simplify,
+                    "graph g(%x: f32[n, 3, 4], %w: f32[4, 5]) {"
+                    "  %0 = broadcast(%w) {shape = [n, 4, 5]}  %y = matmul(%x, %0)  return %y }",
+                    "graph g(%x: f32[n, 3, 4], %w: f32[4, 5]) { %y = matmul(%x, %w)  return %y }");
+    assert_rewrites(*state, simplify,
+                    "graph g(%x: f32[n, 3, 4], %w: f32[4, 5], %bias: f32[5]) {"
+                    "  %0 = reshape(%x) {shape = [3 * n, 4]}"
+                    "  %1 = matmul(%0, %w)"
+                    "  %2 = broadcast(%bias) {shape = [3 * n, 5]}"
+                    "  %3 = add(%1, %2)"
+                    "  %y = reshape(%3) {shape = [n, 3, 5]}"
+                    "  return %y }",
+                    "graph g(%x: f32[n, 3, 4], %w: f32[4, 5], %bias: f32[5]) {"
+                    "  %0 = matmul(%x, %w)  %y = add(%0, %bias)  return %y }");
+    assert_unchanged(*state, simplify,
+                     "graph g(%x: f32[2, 3, 4], %w: f32[4, 5]) {"
+                     "  %0 = reshape(%x) {shape = [6, 4]}"
+                     "  %shared = matmul(%0, %w)"
+                     "  %y = reshape(%shared) {shape = [2, 3, 5]}"
+                     "  return %y, %shared }");
+    assert_unchanged(*state, simplify,
+                     "graph g(%a: f32[3, 2, 3, 4], %b: f32[6, 4, 5], %row: f32[1, 5]) {"
+                     "  %0 = reshape(%a) {shape = [6, 3, 4]}"
+                     "  %1 = matmul(%0, %b)"
+                     "  %mixed = reshape(%1) {shape = [3, 2, 5, 3]}"
+                     "  %2 = broadcast(%row) {shape = [4, 5]}"
+                     "  %repeated = matmul(%a, %2)"
+                     "  return %mixed, %repeated }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(identities_go),
@@ -266,6 +310,7 @@ int main(void) {
         ENV_TEST(only_a_cast_that_loses_nothing_is_skipped),
         ENV_TEST(chains_of_movement_merge),
         ENV_TEST(a_slice_looks_past_updates),
+        ENV_TEST(a_product_takes_its_batch_axes_as_they_are),
         ENV_TEST(a_select_of_a_prefix_is_a_concat),
         ENV_TEST(a_check_on_sizes_is_not_dropped),
         ENV_TEST(broadcasts_move_past_elementwise_ops),
