@@ -8,13 +8,15 @@
 #include <string.h>
 
 /* PyTorch gives a dynamic axis this lower bound unasked, and does not hold a call to it. */
-enum { IMPLIED_LOWER_BOUND = 2, STAND_IN_EXTENT = 2 };
+enum { IMPLIED_LOWER_BOUND = 2 };
+enum { STAND_IN_EXTENT = 2, MOST_FACTS = 32 };
 
 typedef struct Feeding {
     Replay *replay;
     Evaluation *eval;
     const ImportArgument **arguments; /* for each input of the graph, or NULL */
     bool fixed;
+    int fact_count;
     Map example_of_symbol; /* an Item for each of PyTorch's symbols, for the examples' shapes */
 } Feeding;
 
@@ -216,6 +218,14 @@ static Item built_in_input(const ExportedArgument *input) {
 
 /* ---- Assumptions */
 
+/* A multiple of a symbol and a constant, at most. Every later comparison of sizes tries each fact, and with
+ * divisions in them that search takes very long. */
+static bool is_plain(Dim dim) {
+    if (!dim.sum) return true;
+    const DimTerm *term = dim.sum->terms;
+    return dim.sum->term_count == 1 && term->atom_count == 1 && term->atoms[0]->kind == ATOM_SYMBOL;
+}
+
 /* Fails at once if the examples break it, since recording the program again would not help. */
 static void assume(Feeding *feeding, Item condition, const char *format, ...) PRINTF_LIKE(3, 4);
 static void assume(Feeding *feeding, Item condition, const char *format, ...) {
@@ -235,7 +245,8 @@ static void assume(Feeding *feeding, Item condition, const char *format, ...) {
          !relation_holds(left, c->relation, right));
     if (is_broken)
         env_fail(eval_env(eval), TJ_ERROR_GUARD, "%s", message);
-    else if (eval_require(eval, condition, message))
+    else if (eval_require(eval, condition, message) && c && is_plain(c->left) && is_plain(c->right) &&
+             feeding->fact_count++ < MOST_FACTS)
         journal_assume(eval, condition);
 }
 

@@ -33,6 +33,16 @@ static void a_summary_has_the_published_counts(void **state) {
     assert_contains(summary, " conv 20 3.63 G ");
 }
 
+static void metadata_is_listed_or_written_whole(void **state) {
+    (void)state;
+    scratch_write("noted.tjir",
+                  "tjir 1 property \"metadata:rate\" = \"16000\" property \"metadata:labels\" = \"a\\nb\""
+                  " graph g(%x: f32[]) { return %x }");
+    assert_string_equal(shell_output("tracejit metadata noted.tjir"), "rate: 16000\nlabels: (3 bytes)\n");
+    assert_string_equal(shell_output("tracejit metadata noted.tjir labels"), "a\nb");
+    assert_refused("has no metadata \"size\"", "tracejit metadata noted.tjir size");
+}
+
 static void dumps_stay_in_their_folder(void **state) {
     (void)state;
     assert_string_equal(
@@ -90,6 +100,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passes_run_by_name),
         cmocka_unit_test(a_summary_has_the_published_counts),
+        cmocka_unit_test(metadata_is_listed_or_written_whole),
         cmocka_unit_test(dumps_stay_in_their_folder),
         cmocka_unit_test(the_first_nan_stops_a_run),
         cmocka_unit_test(a_mismatch_with_dumps_is_written_as_the_ops_since_the_last_match),

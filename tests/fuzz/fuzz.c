@@ -95,6 +95,19 @@ static void fuzz_torch_file(tj_context *context, Blob *blob) {
     blob_release(file);
 }
 
+/* The same for a .pt2, which states its own inputs. Its JSON alone is a model too. */
+static void fuzz_exported(tj_context *context, Blob *blob) {
+    Env *env = context_env(context);
+    AUTO_RELEASE Blob *file =
+        is_bundle(blob) ? zip_of_bundle(env, blob) : (Blob *)shared_retain(&blob->shared);
+    if (!file) return;
+    model_free(torch_weights_read(env, file));
+    forgive(env);
+    fuzz_model(context, file);
+    forgive(env);
+    fuzz_function(context, file, tj_zeros(context, TJ_FLOAT32, TJ_LIST(3, 2)));
+}
+
 static void fuzz_pickle(tj_context *context, Blob *blob) {
     Arena arena = {.env = context_env(context)};
     pickle_read(&arena, blob->bytes, blob->size, reading_budget(blob->size), &(Pickle){0});
@@ -139,17 +152,12 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
         const char *option;
         Reader reader;
     } readers[] = {
-        {"--reader=tjm", fuzz_tjm},
-        {"--reader=tjir", fuzz_model},
-        {"--reader=onnx", fuzz_model},
-        {"--reader=pt", fuzz_torch_file},
-        {"--reader=pickle", fuzz_pickle},
-        {"--reader=script", fuzz_script},
-        {"--reader=safetensors", fuzz_safetensors},
-        {"--reader=npy", fuzz_npy},
-        {"--reader=idx", fuzz_idx},
-        {"--reader=pb", fuzz_tensor_proto},
-        {"--reader=picture", fuzz_picture},
+        {"--reader=tjm", fuzz_tjm},         {"--reader=tjir", fuzz_model},
+        {"--reader=onnx", fuzz_model},      {"--reader=pt", fuzz_torch_file},
+        {"--reader=pt2", fuzz_exported},    {"--reader=pickle", fuzz_pickle},
+        {"--reader=script", fuzz_script},   {"--reader=safetensors", fuzz_safetensors},
+        {"--reader=npy", fuzz_npy},         {"--reader=idx", fuzz_idx},
+        {"--reader=pb", fuzz_tensor_proto}, {"--reader=picture", fuzz_picture},
     };
     for (int i = 1; i < *argument_count; i++)
         for (int j = 0; j < COUNT_OF(readers); j++)

@@ -15,9 +15,12 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 TOLERANCE = 1e-4
 INPUT_SETS = ("first", "second")
@@ -34,7 +37,7 @@ def flattened(value: object) -> Iterator[Any]:
         yield value
 
 
-def save_exported(case: Path, model: Any, inputs: Any) -> None:
+def save_exported(case: Path, model: "nn.Module", inputs: tuple["Tensor", ...]) -> None:
     """Every axis is dynamic that can be."""
     import torch
 

@@ -1,4 +1,4 @@
-"""Writes the small PyTorch files in archives/, which test_archives.c reads. Needs the pip package torch.
+"""Writes the small PyTorch files in archives/, which the tests here read. Needs the pip package torch.
 
     python tests/script/make_archives.py
 
@@ -6,6 +6,7 @@ The weights are small whole numbers, so that the test's expected values can be w
 """
 
 import io
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -101,6 +102,19 @@ class Literals(nn.Module):
         return OUTSIDE.add_(x)
 
 
+class Steps(nn.Module):
+    """Adds the rows' sum to `total`. Gives that, and x halved until it is below 1, negated if its sum is below 0."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = nn.Buffer(torch.zeros(2))
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        self.total.add_(x.sum(0))
+        (y,) = torch.while_loop(lambda y: y.abs().max() >= 1, lambda y: (y / 2,), (x,))
+        return {"total": self.total * 1, "small": torch.cond(y.sum() < 0, torch.neg, torch.clone, (y,))}
+
+
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.i0(x), torch.lgamma(x) + torch.digamma(x)
 
@@ -144,6 +158,18 @@ def as_old_on_cuda(name: str, data: bytes) -> bytes:
     return data.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0") if name.endswith("data.pkl") else data
 
 
+def without_folders(name: str, data: bytes) -> bytes:
+    """The tracebacks of an exported program name the machine's folders, and nothing reads its sample inputs."""
+    if "sample_inputs" in name:
+        return b""
+    return re.sub(rb'File \\"[^"]*/', rb'File \\"', data) if name.endswith(".json") else data
+
+
+def save_exported(name: str, program: torch.export.ExportedProgram) -> None:
+    extra = {"labels.txt": "cat\ndog\n"}
+    save(name, lambda file: torch.export.save(program, file, extra_files=extra), without_folders)
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     model, example = Affine().eval(), torch.ones(1, 2)
@@ -169,9 +195,14 @@ def main() -> None:
     )
     save("legacy.pt", lambda file: torch.save(doubled, file, _use_new_zipfile_serialization=False))
     save("pickled_model.pt", lambda file: torch.save(model.fc, file))
-    program = torch.export.export(nn.ReLU(), (example,))
-    # Its JSON holds stack traces, and only the names of its entries matter.
-    save("exported.pt2", lambda file: torch.export.save(program, file), lambda _, data: data[:3])
+    extra = {"labels.txt": "cat\ndog\n", "bytes": b"\0\xff"}
+    save("extra.pt", lambda file: torch.jit.save(traced, file, _extra_files=extra))
+    axes = [{0: torch.export.Dim("batch", max=4)}]
+    save_exported("exported.pt2", torch.export.export(model, (torch.ones(2, 2),), dynamic_shapes=axes))
+    save_exported(
+        "steps.pt2",
+        torch.export.export(Steps(), (torch.ones(2, 2),), dynamic_shapes=axes).run_decompositions(),
+    )
 
 
 if __name__ == "__main__":

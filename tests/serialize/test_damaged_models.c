@@ -100,6 +100,15 @@ static void torchscript_archives(void **state) {
         load_damaged_copies(env, archive, (Trial){.needs_input = true, .keeps_its_answer = true}));
 }
 
+static void exported_archives(void **state) {
+    Env *env = *state;
+    Blob *archive = blob_open(env, TEST_SOURCE_FOLDER "/script/archives/exported.pt2");
+    assert_some_load(load_damaged_copies(env, bundle_of_zip(env, archive), (Trial){zipped}));
+    assert_some_load(load_damaged_copies(env, archive, (Trial){.keeps_its_answer = true}));
+    AUTO_RELEASE Blob *steps = blob_open(env, TEST_SOURCE_FOLDER "/script/archives/steps.pt2");
+    assert_some_load(load_damaged_copies(env, bundle_of_zip(env, steps), (Trial){zipped}));
+}
+
 static void script_files(void **state) {
     static const char text[] = "class Net(nn.Module):\n"
                                "    def __init__(self):\n"
@@ -116,7 +125,8 @@ static void script_files(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {ENV_TEST(tjm_files), ENV_TEST(tjir_files), ENV_TEST(onnx_files),
-                                       ENV_TEST(torchscript_archives), ENV_TEST(script_files)};
+    const struct CMUnitTest tests[] = {ENV_TEST(tjm_files),         ENV_TEST(tjir_files),
+                                       ENV_TEST(onnx_files),        ENV_TEST(torchscript_archives),
+                                       ENV_TEST(exported_archives), ENV_TEST(script_files)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -280,6 +280,38 @@ static void an_archives_code_stops_in_depth_and_in_size(void **state) {
     check_code(*state, &code, "600 deep");
 }
 
+/* Frees the text. */
+static Blob *exported_with(Env *env, const char *name, Text *content) {
+    static const char program[] =
+        "{\"graph_module\": {\"graph\": {\"inputs\": [], \"nodes\": [], \"outputs\": []},"
+        " \"signature\": {\"input_specs\": [], \"output_specs\": []}}, \"schema_version\": {\"major\": 8}}";
+    Text bundle = {.env = env};
+    text_put(&bundle, BUNDLE_MARK "archive_format\npt2");
+    if (strcmp(name, "models/model.json") != 0)
+        text_format(&bundle, BUNDLE_MARK "models/model.json\n%s", program);
+    Blob *zip = zip_with_deflated(env, &bundle, name, content);
+    text_free(content);
+    return zip;
+}
+
+static void an_exported_archive_stops_in_depth_and_in_size(void **state) {
+    Text content = {.env = *state};
+    put_repeated(&content, BYTES("x"), 1000);
+    check_blob(AS_MODEL, exported_with(*state, "extra/notes", &content), NULL);
+    put_repeated(&content, BYTES("["), 201);
+    check_blob(AS_MODEL, exported_with(*state, "models/model.json", &content), "200 deep");
+    text_put(&content, "[1");
+    put_repeated(&content, BYTES(",1"), 2 << 20);
+    check_blob(AS_MODEL, exported_with(*state, "models/model.json", &content),
+               "the JSON would take over 256 times");
+    put_repeated(&content, BYTES("x"), 1000);
+    enum { END_SIZE = 22, FROM_SIZE_TO_NAME = 22 };
+    Blob *zip = exported_with(*state, "extra/notes", &content);
+    memcpy((uint8_t *)zip->bytes + zip->size - END_SIZE - strlen("extra/notes") - FROM_SIZE_TO_NAME,
+           &(uint32_t){1 << 30}, sizeof(uint32_t));
+    check_blob(AS_MODEL, zip, "the extra files would take over 256 times");
+}
+
 static void zip_entries_cannot_share_their_bytes(void **state) {
     Env *env = *state;
     Text bundle = {.env = env};
@@ -352,6 +384,7 @@ int main(void) {
         ENV_TEST(an_einsum_stops_in_operands),
         ENV_TEST(a_pickle_stops_in_depth_and_in_size),
         ENV_TEST(an_archives_code_stops_in_depth_and_in_size),
+        ENV_TEST(an_exported_archive_stops_in_depth_and_in_size),
         ENV_TEST(zip_entries_cannot_share_their_bytes),
         ENV_TEST(the_headers_of_tensors_are_held_to_the_limits),
         ENV_TEST(a_picture_stops_in_pixels_and_in_scans),

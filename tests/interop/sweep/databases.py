@@ -1,15 +1,17 @@
-"""Runs the samples of PyTorch's own op_db and module_db as traced archives: results and gradients.
+"""Runs the samples of PyTorch's own op_db and module_db as traced archives, with their gradients, and a
+few of them as exported ones.
 
-    python tests/interop/sweep/databases.py [TEXT...] [--jobs N] [--record] [--verbose]
+    python tests/interop/sweep/databases.py [TEXT...] [--jobs N] [--record] [--verbose] [--exports N] [--core]
 
 It fails on a wrong answer or a crash. An op may be refused, but no op may have fewer right samples than
-databases.txt has for it; --record writes that file.
+databases.txt has for it, and a run of all ops must find what docs/from-pytorch.md says. --record writes both.
 
 Needs build/libtracejit.so. scripts/python is a Python with the packages that it needs.
 """
 
 import argparse
 import io
+import logging
 import os
 import random
 import sys
@@ -20,10 +22,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import manual
 import numpy as np
 import torch
 from binding import DTYPES, Context, InternalError, Refusal
-from front_ends import traced_archive
+from front_ends import exported_archive, traced_archive
 from reference import Reference, Rigor
 from torch import Tensor, nn
 from torch.testing._internal.common_methods_invocations import op_db
@@ -34,6 +37,7 @@ from workers import Steps, run_tasks
 
 RECORD = Path(__file__).with_name("databases.txt")
 SAMPLES = 8
+EXPORTS = 1  # of those, since exporting one takes longer than all else
 UNINITIALISED = ("empty", "new_empty", "resize_")
 # They may point at any of several equal elements.
 FREE_AT_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
@@ -128,8 +132,20 @@ class Sample:
         except RuntimeError:  # PyTorch does not differentiate this
             return None
 
-    def result_difference(self, context: Context) -> str | None:
-        function = context.load(self.archive, self.inputs)
+    def exported(self, core: bool) -> bytes:
+        program = torch.export.export(self.call, tuple(x.clone() for x in self.inputs))
+        return exported_archive(program.run_decompositions() if core else program)
+
+    def is_faithful(self, exported: bytes) -> bool:
+        """Whether PyTorch itself gets its results from the archive."""
+        try:
+            outputs = torch.export.load(io.BytesIO(exported)).module()(*(x.clone() for x in self.inputs))
+        except Exception:
+            return False
+        return not self.results.difference([y.detach() for y in outputs])
+
+    def result_difference(self, context: Context, archive: bytes) -> str | None:
+        function = context.load(archive, self.inputs)
         return self.results.difference([y for _, y in context.call(function, self.inputs)])
 
     def gradient_difference(self, context: Context, reference: Reference) -> str | None:
@@ -174,10 +190,25 @@ def suites() -> Iterator[Suite]:
         yield info.name, "module", partial(module_calls, info)
 
 
-def run_suite(suite: Suite, steps: Steps, context: Context) -> Iterator[Outcome]:
+def exported_outcome(
+    sample: Sample, step: str, steps: Steps, context: Context, core: bool
+) -> tuple[str, str] | None:
+    """None if PyTorch cannot export the sample, or gets other results from its own archive."""
+    if steps.begin(f"{step} in PyTorch"):
+        return None
+    try:
+        archive = sample.exported(core)
+    except Exception:
+        return None
+    verdict, why = outcome(step, steps, context, partial(sample.result_difference, context, archive))
+    return (verdict, why) if verdict in ("right", "crashed") or sample.is_faithful(archive) else None
+
+
+def run_suite(suite: Suite, steps: Steps, context: Context, exports: int, core: bool) -> Iterator[Outcome]:
     name, kind, calls = suite
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
+    exportable = []
     for number, call in enumerate(list(calls())):
         if steps.begin(f"{number} in PyTorch"):
             continue
@@ -185,12 +216,20 @@ def run_suite(suite: Suite, steps: Steps, context: Context) -> Iterator[Outcome]
             sample = Sample(call)
         except Exception:  # PyTorch's errors have many classes
             continue
-        verdict, why = outcome(f"{number}", steps, context, partial(sample.result_difference, context))
+        exportable.append((number, sample))
+        judge = partial(sample.result_difference, context, sample.archive)
+        verdict, why = outcome(f"{number}", steps, context, judge)
         yield f"{name} {kind}", verdict, f"sample {number}: {why}"
         if verdict == "right" and (reference := sample.gradients()):
             judge = partial(sample.gradient_difference, context, reference)
             verdict, why = outcome(f"{number} gradient", steps, context, judge)
             yield f"{name} {kind}-gradient", verdict, f"sample {number}: {why}"
+    # The later samples of an op tend to have more arguments.
+    for number, sample in exportable[::-1][: 0 if kind == "int64" else exports]:
+        for form in ("exported", "core")[: 1 + core]:
+            if found := exported_outcome(sample, f"{number} {form}", steps, context, form == "core"):
+                key = f"{name} {'module-' if kind == 'module' else ''}{form}"
+                yield key, found[0], f"sample {number}: {found[1]}"
 
 
 def summary(verdicts: dict[str, Counter[str]]) -> str:
@@ -207,7 +246,13 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--record", action="store_true")
     parser.add_argument("-v", "--verbose", action="store_true", help="also show what is refused")
+    parser.add_argument("--exports", type=int, default=EXPORTS, help="how many samples of an op to export")
+    parser.add_argument("--core", action="store_true", help="also lower those to core ATen")
     arguments = parser.parse_args()
+    is_usual = arguments.exports == EXPORTS and not arguments.core
+    if arguments.record and not is_usual:
+        parser.error("--record goes with neither --exports nor --core")
+    logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     torch.set_num_threads(1)
@@ -219,7 +264,9 @@ def main() -> int:
     verdicts: dict[str, Counter[str]] = {}
     faults = 0
     for outcomes in run_tasks(
-        lambda i, steps: list(run_suite(chosen[i], steps, context())), len(chosen), arguments.jobs
+        lambda i, steps: list(run_suite(chosen[i], steps, context(), arguments.exports, arguments.core)),
+        len(chosen),
+        arguments.jobs,
     ):
         for key, verdict, why in outcomes:
             verdicts.setdefault(key, Counter())[verdict] += 1
@@ -244,6 +291,18 @@ def main() -> int:
         RECORD.write_text(
             "# The number of samples that are right. `databases.py --record` writes this.\n" + "".join(rows)
         )
+    if (
+        is_usual
+        and not arguments.texts
+        and (page := manual.updated_page(verdicts)) != manual.PAGE.read_text()
+    ):
+        if arguments.record:
+            manual.PAGE.write_text(page)
+        else:
+            faults += 1
+            print(
+                f"{manual.PAGE.name} is out of date; --record writes this into it:{manual.section(verdicts)}"
+            )
     print(f"databases: {faults} faults; ops with every sample right: {summary(verdicts)}")
     return int(faults > 0 or not verdicts)
 

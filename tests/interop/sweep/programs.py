@@ -1,9 +1,9 @@
-"""Holds small programs from torch.export against PyTorch: as exported and in core ATen, results and gradients.
+"""Holds the results and gradients of small exported programs against PyTorch's, also in core ATen.
 
     python tests/interop/sweep/programs.py [NAME...] [--device DEVICE]
 
-Each is called on other shapes than it was exported with, and twice, so that its state shows. An input that PyTorch
-rejects must be refused. Needs build/libtracejit.so.
+Each is called on other shapes than it was exported with, and twice, so that its state shows. An input that
+PyTorch rejects must be refused. Needs build/libtracejit.so.
 """
 
 import argparse
@@ -51,7 +51,7 @@ class Case:
     rejected: Sequence[Inputs] = ()
     gradients: bool = True
     tolerance: float = 1e-5
-    lowers: bool = True
+    lowering_keeps_gradients: bool = True  # in PyTorch itself
 
 
 def rows(*counts: int, width: int = 3) -> Inputs:
@@ -146,7 +146,8 @@ def attention_with_a_masked_row() -> Case:
         return torch.randn(2, length, 4), torch.ones(length, length, dtype=torch.bool).tril(-1)
 
     module = Program(forward, norm=nn.LayerNorm(4), project=nn.Linear(4, 12))
-    return Case(module, inputs(3), [{1: ANY}, {0: ANY, 1: ANY}], [inputs(5)])
+    # Once lowered, the masked row's softmax is NaN before it is zeroed, and so is its gradient.
+    return Case(module, inputs(3), [{1: ANY}, {0: ANY, 1: ANY}], [inputs(5)], lowering_keeps_gradients=False)
 
 
 # ---- Sizes
@@ -176,7 +177,7 @@ def a_guard_on_a_size() -> Case:
 @case
 def a_guard_on_a_dict() -> Case:
     module = Program(
-        lambda _, d: {"sum": d["a"].sum(0) + (d["a"].shape[0] > d["b"].shape[0]), "b": d["b"] * 2}
+        lambda _, d: {"sum": d["a"].sum(0) + (1 if d["a"].shape[0] > d["b"].shape[0] else 2), "b": d["b"] * 2}
     )
 
     def inputs(first: int, second: int) -> Inputs:
@@ -266,8 +267,7 @@ def no_grad() -> Case:
         y: Tensor = m.layer(x) * gate
         return y
 
-    # Lowering drops the mode, and with it PyTorch's own program has other gradients.
-    return Case(Program(forward, layer=nn.Linear(3, 3)), rows(4), lowers=False)
+    return Case(Program(forward, layer=nn.Linear(3, 3)), rows(4), lowering_keeps_gradients=False)
 
 
 @case
@@ -358,7 +358,8 @@ def main() -> int:
         program = torch.export.export(
             copy.deepcopy(test.module), copy.deepcopy(test.example), dynamic_shapes=axes
         )
-        for form in ("as exported", "in core ATen")[: 1 + test.lowers]:
+        for form in ("as exported", "in core ATen"):
+            test.gradients &= form == "as exported" or test.lowering_keeps_gradients
             archive = exported_archive(program if form == "as exported" else program.run_decompositions())
             with context.scope():
                 try:
