@@ -1,6 +1,7 @@
 /* A model's metadata: named bytes that travel with it, such as its labels or its sample rate. They belong to
  * the module, as tj_function_module gives it. tj_load finds them in ONNX's `metadata_props` and in the extra
- * files of a .pt or a .pt2, and tj_save keeps them in .tjm, .tjir and .onnx. */
+ * files of a .pt or a .pt2, and tj_save keeps them in .tjm, .tjir and .onnx. context.h says which thread may
+ * use a module. */
 #ifndef TRACEJIT_METADATA_H
 #define TRACEJIT_METADATA_H
 

@@ -34,8 +34,11 @@ static void simplify_node(void *options, Builder *b, Node *node) {
         if (!simpler) break;
         simplest = simpler;
     }
-    if (simplest)
-        replace_keeping_uses(node->results[0], build_broadcast(b, simplest, dims_of(node->results[0])));
+    if (!simplest) return;
+    simplest = build_broadcast(b, simplest, dims_of(node->results[0]));
+    /* Rules ask whether a value has other readers. */
+    if (simplest && simplest->id >= first_new_id) simplest->uses = node->results[0]->uses;
+    value_replace(node->results[0], simplest);
 }
 
 bool simplify(Graph *graph, const PassOptions *options) {

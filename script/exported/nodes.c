@@ -75,7 +75,8 @@ static Item argument_item(const Scope *scope, const ExportedArgument *argument) 
     case ARGUMENT_BOOL: return bool_item(argument->integer);
     case ARGUMENT_INT: return int_item(argument->integer);
     case ARGUMENT_FLOAT: return float_item(argument->real);
-    case ARGUMENT_COMPLEX: return eval_refuse(eval, "a complex number is not supported as an argument");
+    case ARGUMENT_COMPLEX:
+        return call_op(eval, "complex", (Arguments){argument_items(scope, argument->items)});
     case ARGUMENT_STRING: return string_item(argument->text);
     case ARGUMENT_DTYPE: return dtype_item(eval, argument->dtype);
     case ARGUMENT_LIST: return collection_item(eval, ITEM_LIST, argument_items(scope, argument->items));
@@ -92,7 +93,8 @@ static void define_values(const Scope *scope, ExportedArguments names, Items ite
         const ExportedArgument *name = &names.at[i];
         if (name->kind == ARGUMENT_LIST)
             define_values(scope, name->items, sequence_elements(eval, items.at[i]), first_serial);
-        else if (name->kind == ARGUMENT_VALUE)
+        /* What nothing reads may differ between devices, as the statistics that a norm saves do. */
+        else if (name->kind == ARGUMENT_VALUE && name->value->is_read)
             scope->values[name->value->index] =
                 as_recorded(scope->replay, items.at[i], name->value, first_serial);
     }

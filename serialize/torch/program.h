@@ -33,6 +33,7 @@ typedef struct ExportedValue {
     ExportedKind kind;
     int index;                /* among its graph's */
     const ExportedType *type; /* of a tensor, or NULL */
+    bool is_read;             /* by a node, or as an output */
     ExportedSize size;        /* of an int */
 } ExportedValue;
 

@@ -71,7 +71,7 @@ const ExportedType *read_exported_type(ProgramReader *reader, const Json *json) 
 
 /* ---- Values */
 
-static const ExportedValue *define_value(GraphReader *g, const char *name, ExportedKind kind) {
+static ExportedValue *define_value(GraphReader *g, const char *name, ExportedKind kind) {
     ProgramReader *reader = g->reader;
     ExportedValue *value = ARENA_KEEP(&reader->program->arena,
                                       (ExportedValue){name, kind, g->graph->value_count++, .size.value = -1});
@@ -87,8 +87,8 @@ static const ExportedValue *define_value(GraphReader *g, const char *name, Expor
 static ExportedArgument read_value(GraphReader *g, const Json *json, ExportedKind kind) {
     const char *name = need_string(g->reader, json);
     if (env_failed(g->reader->env)) return (ExportedArgument){0};
-    const ExportedValue *value =
-        g->defining ? define_value(g, name, kind) : map_get_pointer(&g->values, name);
+    ExportedValue *value = g->defining ? define_value(g, name, kind) : map_get_pointer(&g->values, name);
+    if (value && !g->defining) value->is_read = true;
     if (value) return (ExportedArgument){ARGUMENT_VALUE, .value = value};
     env_fail(g->reader->env, TJ_ERROR_FORMAT, "\"%.200s\" is used before it is defined", name);
     return (ExportedArgument){0};

@@ -103,7 +103,7 @@ class Literals(nn.Module):
 
 
 class Steps(nn.Module):
-    """Adds the rows' sum to `total`. Gives that, and x halved until it is below 1, negated if its sum is below 0."""
+    """Gives the running sum of rows, and x halved until it is below 1, negated if its sum is below 0."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -159,7 +159,7 @@ def as_old_on_cuda(name: str, data: bytes) -> bytes:
 
 
 def without_folders(name: str, data: bytes) -> bytes:
-    """The tracebacks of an exported program name the machine's folders, and nothing reads its sample inputs."""
+    """An exported program's tracebacks name the machine's folders, and nothing reads its sample inputs."""
     if "sample_inputs" in name:
         return b""
     return re.sub(rb'File \\"[^"]*/', rb'File \\"', data) if name.endswith(".json") else data

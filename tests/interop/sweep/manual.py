@@ -1,4 +1,4 @@
-"""The part of the manual that says which of PyTorch's ops run. databases.py writes it, and holds it current."""
+"""The part of the manual that says which of PyTorch's ops run. databases.py writes and checks it."""
 
 import textwrap
 from collections import Counter

@@ -242,7 +242,9 @@ def branches() -> Case:
 @case
 def a_while_loop() -> Case:
     def forward(m: Any, x: Tensor) -> Any:
-        return torch.while_loop(lambda i, y: y.abs().max() > 0.1, lambda i, y: (i + 1, y * m.factor), (0, x))
+        return torch.while_loop(
+            lambda i, y: y.abs().max() > 0.1, lambda i, y: (i + 1, y * m.factor), (torch.tensor(0), x)
+        )
 
     module = Program(forward, factor=nn.Buffer(torch.tensor(0.5)))
     return Case(
