@@ -260,6 +260,7 @@ bool instance_open(Instance *instance, tj_script *script, tj_module *module, con
     Evaluation *eval = &instance->eval;
     use_context(eval, script->context, module);
     if (!eval_ok(eval)) return false;
+    eval->bytes_before = recording_bytes(script->context);
     instance->attributes = (Attributes){eval, module_phase(module)};
     find_function(instance, script->text ? open_text(eval) : open_archive(eval, false), method);
     return eval_ok(eval);

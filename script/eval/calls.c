@@ -114,6 +114,19 @@ static bool never_falls_off(const FunctionDef *function) {
             !may_break(last->body));
 }
 
+static bool is_running(const ScriptFrame *frame, const FunctionDef *function) {
+    for (; frame; frame = frame->caller)
+        if (frame->slots && frame->slots->function == function) return true;
+    return false;
+}
+
+/* One method of a class also runs inside itself where modules nest, and that ends with their tree. */
+static bool may_recurse_without_end(const Evaluation *eval, const FunctionDef *function, Item self) {
+    bool is_of_child =
+        self.kind == ITEM_OBJECT && self.collection->module && self.collection->module != eval->module;
+    return !function->unit->source->built_in && !is_of_child && is_running(&eval->frame, function);
+}
+
 static Item run_frame(Evaluation *eval, Collection *slots) {
     const FunctionDef *function = slots->function;
     if (eval->calls == MAX_CALL_DEPTH)
@@ -124,8 +137,10 @@ static Item run_frame(Evaluation *eval, Collection *slots) {
     const FunctionDef *caller = eval->function;
     tj_module *module = eval->module;
     Item self = function->owner && function->parameters.count ? slots->contents.items.at[0] : NO_ITEM;
+    size_t bytes_allowed =
+        may_recurse_without_end(eval, function, self) ? eval_mistrust(eval) : eval->bytes_allowed;
     if (self.kind == ITEM_OBJECT && self.collection->module) eval->module = self.collection->module;
-    eval->frame = (ScriptFrame){function->unit, slots};
+    eval->frame = (ScriptFrame){function->unit, slots, &outer};
     eval->calls++;
 
     execute(eval, function->body);
@@ -138,6 +153,7 @@ static Item run_frame(Evaluation *eval, Collection *slots) {
     }
 
     eval->calls--;
+    eval->bytes_allowed = bytes_allowed;
     eval->frame = outer;
     if (!eval_ok(eval)) return NO_ITEM;
     eval->module = module;

@@ -1,6 +1,8 @@
 /* An evaluation's errors, places and limits. */
 #include "script/eval/evaluation.h"
 
+#include "tracer/record/recording.h"
+
 Env *eval_env(const Evaluation *eval) {
     return eval->arena.env;
 }
@@ -55,12 +57,30 @@ void eval_set_origin(Evaluation *eval) {
     b->origin = (Origin){eval->origin, *path ? arena_string(builder_arena(b), path) : NULL};
 }
 
+static size_t bytes_taken(const Evaluation *eval) {
+    size_t recorded = recording_bytes(eval->context);
+    return eval->arena.total + (recorded > eval->bytes_before ? recorded - eval->bytes_before : 0);
+}
+
+/* Eager code has real work to do in its loops, and keeps no graph of it. */
+size_t eval_mistrust(Evaluation *eval) {
+    size_t outer = eval->bytes_allowed;
+    if (!outer && context_is_recording(eval->context))
+        eval->bytes_allowed = bytes_taken(eval) + MAX_OPEN_ENDED_BYTES;
+    return outer;
+}
+
 bool eval_spend(Evaluation *eval, int64_t steps) {
     if (!eval_ok(eval)) return false;
+    size_t bytes = bytes_taken(eval);
     if (steps > MAX_EVALUATION_STEPS - eval->steps) {
         env_fail(eval_env(eval), TJ_ERROR_LIMIT,
                  "evaluation takes more than %d steps; does a loop never end?", MAX_EVALUATION_STEPS);
-    } else if (eval->arena.total > MAX_EVALUATION_BYTES) {
+    } else if (eval->bytes_allowed && bytes > eval->bytes_allowed) {
+        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                 "evaluation takes more than %d MiB to unroll one loop or recursion; does it never end?",
+                 MAX_OPEN_ENDED_BYTES >> 20);
+    } else if (bytes > MAX_EVALUATION_BYTES) {
         env_fail(eval_env(eval), TJ_ERROR_LIMIT, "evaluation takes more than %d bytes", MAX_EVALUATION_BYTES);
     } else {
         eval->steps += steps > 0 ? steps : 0;

@@ -13,7 +13,8 @@ enum {
     MAX_EVALUATION_DEPTH = 600, /* of expressions, blocks and nested values, through all the open calls */
     MAX_EVALUATION_STEPS = 20 * 1000 * 1000,
     MAX_EVALUATION_BYTES = 1 << 30,
-    STRING_BYTES_PER_STEP = 512, /* that are only read */
+    MAX_OPEN_ENDED_BYTES = 128 << 20, /* that one loop or recursion without an end in sight may take */
+    STRING_BYTES_PER_STEP = 512,      /* that are only read */
 };
 
 /* After a function's own variables, its frame has these. */
@@ -28,6 +29,7 @@ typedef enum HiddenSlot {
 typedef struct ScriptFrame {
     const Unit *unit;
     Collection *slots; /* NULL at the top level */
+    const struct ScriptFrame *caller;
 } ScriptFrame;
 
 /* What holds inside a branch or an iteration: left <= right. */
@@ -73,8 +75,11 @@ typedef struct Evaluation {
 
     int depth, calls;
     int64_t steps;
-    bool raised;    /* the error is one that the script would raise when it ran */
-    bool exhausted; /* the error is that the steps or the memory ran out */
+    size_t bytes_before;  /* what the recording had when the evaluation began */
+    size_t bytes_allowed; /* inside code that may never end; elsewhere zero */
+    int64_t iterations;   /* the product of the lengths of the `for` loops that are being unrolled, or zero */
+    bool raised;          /* the error is one that the script would raise when it ran */
+    bool exhausted;       /* the error is that the steps or the memory ran out */
     bool no_grad;
 
     int journal_count;
@@ -131,6 +136,9 @@ void eval_move_to(Evaluation *eval, Place place);
 /* Gives the nodes that follow the current place and module. */
 void eval_set_origin(Evaluation *eval);
 bool eval_spend(Evaluation *eval, int64_t steps);
+/* Says that the code from here on may never end, and so is given little memory. Returns the `bytes_allowed`
+ * to put back when it has ended. */
+size_t eval_mistrust(Evaluation *eval);
 int *eval_descend(Evaluation *eval); /* for DESCEND_OR_RETURN */
 /* Copies and frees the text. */
 Item eval_finish_string(Evaluation *eval, Text *text);

@@ -1,9 +1,12 @@
 /* `for` and `while`. A loop is unrolled for as long as it is known to go on, and recorded from there. */
 #include "script/eval/control.h"
 #include "script/eval/ops.h"
+#include "support/integers.h"
 
 /* A loop over tensors with more known iterations than this is recorded too, if it can be. */
 enum { MOST_UNROLLED_ITERATIONS = 64 };
+/* Loops within each other that have more in all are mistrusted, like a `while` that is still going. */
+enum { MOST_TRUSTED_ITERATIONS = 1024 };
 
 typedef struct Traversal {
     const Stmt *loop;
@@ -74,7 +77,15 @@ static bool record_for(Evaluation *eval, const Traversal *traversal) {
                              traversal);
 }
 
+static void count_iterations(Evaluation *eval, const Stmt *loop, int64_t outer, int64_t count) {
+    if (loop->place.source->built_in && count <= MOST_TRUSTED_ITERATIONS) return;
+    eval->iterations = min_int(max_int(outer, 1) * min_int(count, INT32_MAX), INT32_MAX);
+    if (eval->iterations > MOST_TRUSTED_ITERATIONS) eval_mistrust(eval);
+}
+
 void execute_for(Evaluation *eval, const Stmt *loop) {
+    size_t bytes_allowed = eval->bytes_allowed;
+    int64_t outer_iterations = eval->iterations;
     Traversal traversal = {loop, as_present(eval, evaluate(eval, loop->value))};
     /* The library counts over axes and parts, which have to stay apart. */
     bool may_record = traversal.sequence.kind == ITEM_TENSOR ||
@@ -91,6 +102,7 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
             break;
         }
         if (done >= int_of(traversal.count)) break;
+        count_iterations(eval, loop, outer_iterations, int_of(traversal.count));
         bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
         if (may_record &&
             (may_have_stopped || (computes && int_of(traversal.count) > MOST_UNROLLED_ITERATIONS))) {
@@ -101,6 +113,8 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         unless_skipping(eval, (Arm){run_iteration, &traversal}, loop->end);
         computes |= last != last_node(eval);
     }
+    eval->bytes_allowed = bytes_allowed;
+    eval->iterations = outer_iterations;
     end_loop(eval);
 }
 
@@ -127,7 +141,9 @@ static bool record_while(Evaluation *eval, const Traversal *traversal) {
 
 void execute_while(Evaluation *eval, const Stmt *loop) {
     const Node *last = last_node(eval);
+    size_t bytes_allowed = eval->bytes_allowed;
     for (int64_t done = 0; eval_spend(eval, 1); done++) {
+        if (done == MOST_UNROLLED_ITERATIONS) eval_mistrust(eval);
         Traversal traversal = {loop, .count = goes_on(eval, loop)};
         eval_move_to(eval, loop->place);
         if (!is_constant(traversal.count)) record_while(eval, &traversal);
@@ -137,5 +153,6 @@ void execute_while(Evaluation *eval, const Stmt *loop) {
             break;
         execute_body(eval, loop);
     }
+    eval->bytes_allowed = bytes_allowed;
     end_loop(eval);
 }

@@ -193,6 +193,7 @@ struct Recording {
     Recording *outer;
     OpScope *outer_op_scope;
     Enclosure enclosure;
+    uint64_t first_serial; /* of its tensors */
     tj_module *module;
     Arena arena; /* holds each tensor and module that is named here */
     Builder b;

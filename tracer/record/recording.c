@@ -19,6 +19,7 @@ bool recording_begin(tj_module *module, const char *name) {
                              .outer = context->recording,
                              .outer_op_scope = context->op_scope,
                              .enclosure = enclosure_begin(context),
+                             .first_serial = context->tensor_count,
                              .arena = {.env = &context->env},
                              .b = builder_at_end(graph, graph->body),
                              .hints = {.arena = &recording->arena}};
@@ -26,6 +27,15 @@ bool recording_begin(tj_module *module, const char *name) {
     context->recording = recording;
     context->op_scope = NULL;
     return true;
+}
+
+size_t recording_bytes(const tj_context *context) {
+    const Recording *recording = context->recording;
+    if (!recording) return 0;
+    const Graph *graph = recording->b.graph;
+    /* A recording's tensors last until it ends. */
+    return recording->arena.total + graph->arena.total + (size_t)graph->arrays.count * sizeof(Array) +
+           (context->tensor_count - recording->first_serial) * sizeof(tj_tensor);
 }
 
 const char *recording_string(Recording *recording, const char *string) {

@@ -12,6 +12,9 @@ tj_tensor *recording_input(tj_context *context, const char *name, const Type *ty
 bool recording_hint(tj_context *context, const char *symbol, int64_t extent);
 /* Whether the dimension is a constant, or the examples tell it. It adds no guard, and needs no recording. */
 bool recording_example_extent(tj_context *context, Dim dim, int64_t *extent);
+/* About how much memory the open recording has taken, without the elements of its constants; zero if none is
+ * open. */
+size_t recording_bytes(const tj_context *context);
 /* Lets the code write to its inputs, which the bound graph then lists. */
 void recording_allow_input_writes(tj_context *context);
 /* `outputs` is a tensor or a tuple; tj_named names them. After an error, or for NULL, it only cleans up. */
