@@ -30,7 +30,7 @@ MAY_INCLUDE = {
 # A subfolder may include only those before it. The files beside them join them, and are no way around that.
 SUBFOLDERS = {
     "ir": "ops library passes",
-    "runtime": "interpreter program kernels",
+    "runtime": "lapack interpreter program kernels",
     "serialize": "reading tensors picture tjir tjm onnx torch",
     "serialize/onnx": "import export",
     "jit": "kernel lower cpu cuda aot",

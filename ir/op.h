@@ -21,6 +21,7 @@ typedef enum OpFlag {
     OP_HAS_BLOCKS = 64,
     OP_CAN_FAIL = 128,  /* runs for its check, though it has no result */
     OP_ALGORITHM = 256, /* is no loop nest, so a back end has routines for it or else decomposes it */
+    OP_LAPACK = 512,    /* an algorithm whose routine calls LAPACK */
 } OpFlag;
 
 enum { MAX_OP_RESULTS = 8 /* of an op without blocks */ };

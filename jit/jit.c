@@ -1,10 +1,12 @@
 /* The compiler's entry points, and the state that executables share. */
+#include "jit/cpu/library.h"
 #include "jit/cpu/target.h"
 #include "jit/cuda/gpu.h"
 #include "jit/cuda/target.h"
 #include "jit/executable.h"
 #include "jit/extents.h"
 #include "jit/shared.h"
+#include "runtime/lapack/lapack.h"
 #include "runtime/quota.h"
 
 static void destroy_jit(Shared *shared) {
@@ -31,7 +33,9 @@ Jit *jit_new(Env *env, const JitOptions *options) {
     jit->pool = options->parallel_for
                     ? pool_borrow(&jit->env, threads, options->parallel_for, options->parallel_user)
                     : pool_new(&jit->env, threads);
-    if (jit->pool && cache_init(&jit->cache, &jit->arena, options->cache_folder)) return jit;
+    jit->cpu_functions = library_with_room(&jit->arena, LAPACK_FUNCTION_COUNT);
+    if (jit->pool && jit->cpu_functions && cache_init(&jit->cache, &jit->arena, options->cache_folder))
+        return jit;
     env_pass_on(env, &jit->env.error);
     jit_release(jit);
     return NULL;

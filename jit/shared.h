@@ -4,6 +4,7 @@
 #include "jit/cache.h"
 #include "jit/jit.h"
 #include "runtime/pool.h"
+#include "runtime/program/tasks.h"
 
 #include <pthread.h>
 
@@ -13,6 +14,8 @@ struct Jit {
     DiskCache cache;
     tj_progress progress;
     void *progress_user;
+    /* What the CPU's kernels call: the library's table, and LAPACK's functions once a program needs them. */
+    LibraryFunction *cpu_functions;
     pthread_mutex_t lock; /* guards what follows */
     Env env;
     Arena arena;

@@ -349,7 +349,8 @@ static Kind kind_of(Op op, const Attrs *attrs) {
 }
 
 bool op_is_bounded_by_parts(Op op) {
-    return op_table[op].rules->decompose && op != OP_LINEAR && op != OP_MAX_POOL && op != OP_RECODE;
+    return op_table[op].rules->decompose && op != OP_LINEAR && op != OP_MAX_POOL && op != OP_RECODE &&
+           !op_is(op, OP_LAPACK);
 }
 
 static bool rounds(const RunOp *run) {

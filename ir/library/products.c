@@ -2,8 +2,7 @@
 
 #include "ir/library/checks.h"
 #include "ir/library/shapes.h"
-#include "ir/loops.h"
-#include "ir/ops/formula.h"
+#include "ir/ops/matrices.h"
 
 #include <math.h>
 
@@ -63,39 +62,29 @@ Value *build_bilinear(Builder *b, Value *x, Value *y, Value *weight, Value *bias
     return build_cast(b, build_add_present(b, product, build_widened(b, bias)), dtype_of(x));
 }
 
-/* One step of Gaussian elimination with partial pivoting, on [matrices, n, n] and their [matrices, 1, 1]
- * products. */
-static void eliminate_column(Builder *b, void *user, Value *k, Value *const *carried, Value **results) {
-    (void)user;
-    Value *matrix = carried[0], *rows = build_iota_along(b, dim_of(matrix, 1), 1, 3),
-          *place = build_unsqueeze(b, k, 0);
-    Value *sizes = build_unary(b, OP_ABS, build_take(b, matrix, place, 2));
-    sizes = build_select(b, build_binary(b, OP_LESS, rows, k), build_like(b, sizes, -1), sizes);
-    Value *best = build(b, OP_ARGMAX, VALUES(sizes), &(Attrs){.axis = 1, .keep_dims = true});
-    Value *order = build_select(b, build_binary(b, OP_EQUAL, rows, best), k, rows);
-    order = build_select(b, build_binary(b, OP_EQUAL, rows, k), best, order);
-    matrix =
-        build(b, OP_GATHER, VALUES(matrix, build_broadcast(b, order, dims_of(matrix))), &(Attrs){.axis = 1});
-
-    Value *row = build_take(b, matrix, place, 1), *pivot = build_take(b, row, place, 2);
-    Value *divisor = build_select(b, build_with(b, OP_EQUAL, pivot, 0), build_like(b, pivot, 1), pivot);
-    Value *lowered =
-        build_sub(b, matrix, build_mul(b, build_div(b, build_take(b, matrix, place, 2), divisor), row));
-    results[0] = build_select(b, build_binary(b, OP_LESS, k, rows), lowered, matrix);
-    results[1] =
-        build_mul(b, carried[1],
-                  build_select(b, build_binary(b, OP_EQUAL, best, k), pivot, build_unary(b, OP_NEG, pivot)));
+static Value *product_of_pivots(Builder *b, Value *x) {
+    Node *lu = build_node(b, OP_LU, VALUES(x), NULL);
+    if (!lu) return NULL;
+    Value *factors = lu->results[0],
+          *on_diagonal = build_masked(b, build_row_is(b, OP_EQUAL, factors), factors);
+    Value *pivots = build_reduce(b, OP_REDUCE_SUM, on_diagonal, INTS(-1), false);
+    Value *rows = build_with(b, OP_SUB, build_cast(b, lu->results[1], TJ_INT64), 1);
+    Value *stayed = build_binary(b, OP_EQUAL, rows, build_column_numbers(b, rows));
+    pivots = build_select(b, stayed, pivots, build_unary(b, OP_NEG, pivots));
+    return build_reduce(b, OP_REDUCE_PROD, pivots, INTS(-1), false);
 }
 
+/* As in PyTorch, the gradient is zero where the determinant is, unless the matrix has one element. */
 Value *build_determinant(Builder *b, Value *x) {
     if (!require_rank(b, "the input", x, 2, TJ_MAX_RANK) ||
-        !require_size(b, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
+        !expect_size(b, dim_of(x, -2), RELATION_EQUAL, dim_of(x, -1), "the matrices must be square"))
         return NULL;
-    Dims batch = dims_between(dims_of(x), 0, rank_of(x) - 2);
-    if (dim_is(dim_of(x, -1), 0)) return build_full(b, dtype_of(x), batch, 1);
-    Value *matrices = build_merge_axes(b, build_widened(b, x), 0, rank_of(x) - 2);
-    Value *ones = build_full(b, dtype_of(matrices), DIMS(dim_of(matrices, 0), dim_const(1), dim_const(1)), 1);
-    Node *loop = build_repeat(b, dim_of(x, -1), VALUES(matrices, ones), 2, eliminate_column, NULL);
-    if (!loop) return NULL;
-    return build_cast(b, build_reshape(b, loop->results[1], batch), dtype_of(x));
+    Value *wide = build_cast(b, x, TJ_FLOAT64),
+          *value = product_of_pivots(b, build_unary(b, OP_DETACH, wide));
+    Value *is_regular = build_trailing_axes(b, build_with(b, OP_NOT_EQUAL, value, 0), rank_of(x));
+    Value *carrier = product_of_pivots(b, build_masked(b, is_regular, wide));
+    Value *element = build_reduce(b, OP_REDUCE_SUM, wide, INTS(-2, -1), false);
+    carrier = build_select(b, build_size_comparison(b, dim_of(x, -1), RELATION_EQUAL, dim_const(1)), element,
+                           carrier);
+    return build_cast(b, build_binary(b, OP_STRAIGHT_THROUGH, value, carrier), dtype_of(x));
 }

@@ -1,6 +1,7 @@
 /* The launches of the CPU's routines. Their numbers of tasks are sizes of the call, chosen so that a task is
  * worth a thread whenever there are several. They never depend on the number of threads. */
 #include "jit/lower/algorithms.h"
+#include "jit/cpu/linalg.h"
 #include "jit/cpu/target.h"
 #include "runtime/kernels/routines.h"
 
@@ -179,9 +180,22 @@ static void launch_suppression(const Algorithm *a) {
 }
 
 const AlgorithmLauncher cpu_algorithms[OP_COUNT] = {
-    [OP_ARGSORT] = launch_sort,         [OP_CUMSUM] = launch_scan,
-    [OP_CUMPROD] = launch_scan,         [OP_LOGCUMSUMEXP] = launch_scan,
-    [OP_CUMARGMAX] = launch_scan,       [OP_CUMARGMIN] = launch_scan,
-    [OP_LINEAR_SCAN] = launch_scan,     [OP_TRUE_INDICES] = launch_compaction,
-    [OP_SEARCH_SORTED] = launch_search, [OP_SUPPRESS] = launch_suppression,
+    [OP_ARGSORT] = launch_sort,
+    [OP_CUMSUM] = launch_scan,
+    [OP_CUMPROD] = launch_scan,
+    [OP_LOGCUMSUMEXP] = launch_scan,
+    [OP_CUMARGMAX] = launch_scan,
+    [OP_CUMARGMIN] = launch_scan,
+    [OP_LINEAR_SCAN] = launch_scan,
+    [OP_TRUE_INDICES] = launch_compaction,
+    [OP_SEARCH_SORTED] = launch_search,
+    [OP_SUPPRESS] = launch_suppression,
+    [OP_EIGH] = launch_lapack,
+    [OP_SVD] = launch_lapack,
+    [OP_LDL] = launch_lapack,
+    [OP_LDL_SOLVE] = launch_lapack,
+    [OP_TRIANGULAR_SOLVE] = launch_lapack,
+    [OP_LU] = launch_lapack,
+    [OP_CHOLESKY] = launch_lapack,
+    [OP_QR] = launch_lapack,
 };

@@ -1,10 +1,12 @@
 /* Machine code for a program's kernels. They are made in parallel, and a kernel's record is its key in the
  * cache. What is cached is the image that ORC linked, which runs at any page boundary, so a warm start never
  * loads LLVM. */
+#include "jit/cpu/library.h"
+#include "jit/cpu/linalg.h"
 #include "jit/cpu/llvm/compile.h"
 #include "jit/cpu/target.h"
 #include "jit/shared.h"
-#include "runtime/kernels/routines.h"
+#include "runtime/lapack/lapack.h"
 #include "source_digests.h"
 #include "support/integers.h"
 
@@ -47,6 +49,17 @@ void cpu_unload_code(LoadedCode *loaded) {
         munmap(loaded->mappings.at[i].start, loaded->mappings.at[i].size);
 }
 
+static Digest routine_key(const char *name) {
+    return digest_bytes(name, strlen(name));
+}
+
+static bool add_routine(Arena *arena, LoadedCode *loaded, const char *name, KernelFunction function) {
+    Digest key = routine_key(name);
+    void *code;
+    memcpy((void *)&code, (const void *)&function, sizeof code);
+    return map_put(arena, &loaded->by_key, &key, sizeof key, code);
+}
+
 /* Routines are a part of the library, so their code is there from the start. Their keys are of their names.
  */
 static LoadedCode *new_loaded_code(Arena *arena) {
@@ -59,12 +72,8 @@ static LoadedCode *new_loaded_code(Arena *arena) {
 #undef ROUTINE
     };
     LoadedCode *loaded = ARENA_NEW(arena, LoadedCode, 1);
-    for (int i = 0; loaded && i < COUNT_OF(routines); i++) {
-        Digest key = digest_bytes(routines[i].name, strlen(routines[i].name));
-        void *code;
-        memcpy((void *)&code, (const void *)&routines[i].function, sizeof code);
-        if (!map_put(arena, &loaded->by_key, &key, sizeof key, code)) return NULL;
-    }
+    for (int i = 0; loaded && i < COUNT_OF(routines); i++)
+        if (!add_routine(arena, loaded, routines[i].name, routines[i].function)) return NULL;
     return loaded;
 }
 
@@ -100,6 +109,18 @@ static void compile_units(void *user, int thread, int64_t begin, int64_t end) {
 static bool open_llvm(Batch *batch) {
     if (!batch->loaded->llvm) batch->loaded->llvm = llvm_open(&batch->cpu->target.jit->arena);
     return batch->loaded->llvm != NULL;
+}
+
+/* LAPACK's routine is loaded with the library that it calls, by the first program that launches it. */
+static bool open_lapack_if_needed(Batch *batch) {
+    Jit *jit = batch->cpu->target.jit;
+    Digest key = routine_key(LAPACK_ROUTINE);
+    if (map_get(&batch->loaded->by_key, &key, sizeof key)) return true;
+    for (int i = 0; i < batch->count; i++)
+        if (memcmp(&batch->units[i].key, &key, sizeof key) == 0)
+            return lapack_open(batch->env, "linear algebra", jit->cpu_functions + library_size()) &&
+                   add_routine(&jit->arena, batch->loaded, LAPACK_ROUTINE, routine_lapack);
+    return true;
 }
 
 static bool find_images(Batch *batch) {
@@ -191,7 +212,8 @@ static bool close_batch(Batch *batch) {
 bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **code,
               ExecutableStats *stats) {
     Batch batch;
-    bool done = open_batch(&batch, target, env, kernels) && find_images(&batch) && map_images(&batch);
+    bool done = open_batch(&batch, target, env, kernels) && open_lapack_if_needed(&batch) &&
+                find_images(&batch) && map_images(&batch);
     for (int i = 0; done && i < batch.count; i++)
         code[i] = batch.units[i].code;
     if (done) stats->kernels_compiled += batch.missing.count;

@@ -19,6 +19,13 @@ int library_size(void) {
     return COUNT_OF(kernel_library);
 }
 
+LibraryFunction *library_with_room(Arena *arena, int more) {
+    LibraryFunction *table = ARENA_NEW(arena, LibraryFunction, (size_t)(library_size() + more));
+    for (int i = 0; table && i < library_size(); i++)
+        table[i] = kernel_library[i];
+    return table;
+}
+
 const char *library_name(int place) {
 #define AS_NAME(ID, function) #function,
     static const char *const names[] = {"signed_power", "unsigned_power", FLOAT_FUNCTIONS(AS_NAME)};

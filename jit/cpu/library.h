@@ -9,6 +9,8 @@ enum { SIGNED_POWER, UNSIGNED_POWER, FIRST_FLOAT_FUNCTION };
 
 extern const LibraryFunction kernel_library[];
 int library_size(void);
+/* A copy of the table, with room for so many more. */
+LibraryFunction *library_with_room(Arena *arena, int more);
 const char *library_name(int place);
 
 /* The op's place in the table, or -1. */

@@ -24,7 +24,7 @@ bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *o
                      .fuse_gates = cpu_fuse_gates, .algorithms = cpu_algorithms, .calls_host = true,
                      .multiplies_integers = true, .least_split_bytes = LEAST_SPLIT_BYTES,
                      .block_elements = BLOCK_ELEMENTS, .packs_live_weights = options->packs_live_weights},
-        .device = cpu_device(jit ? jit->pool : NULL, kernel_library),
+        .device = cpu_device(jit ? jit->pool : NULL, jit ? jit->cpu_functions : kernel_library),
         .jit = jit,
         .describe = cpu_describe,
         .load = cpu_load,

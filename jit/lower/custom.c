@@ -76,6 +76,12 @@ void lower_custom_steps(Lowering *l, const Node *node, Steps *steps) {
 }
 
 void lower_algorithm(Lowering *l, const Node *node) {
+    if (!lower_has_routine(l->target, node->op)) {
+        env_fail(l->env, TJ_ERROR_UNSUPPORTED, "%s needs LAPACK, which only TJ_CPU and TJ_REFERENCE can call",
+                 node_op_name(node));
+        node_locate(l->env, node);
+        return;
+    }
     place_operands(l, node);
     for (int i = 0; i < node->result_count && !env_failed(l->env); i++)
         storage_list_value(l, lowered(l, node->results[i])->storage, node->results[i]);

@@ -42,7 +42,8 @@ typedef struct LoweringTarget {
     /* It has kernels for the products of ir/passes/integer_products.h. */
     bool multiplies_integers;
     ByteProducts byte_products;
-    /* Its programs run in this process and on its memory, so they can call the kernels of custom ops. */
+    /* Its programs run in this process and on its memory, so they can call the kernels of custom ops, and
+     * LAPACK. */
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
     int64_t least_split_bytes;
@@ -56,6 +57,10 @@ typedef struct LoweringTarget {
     /* Its programs treat live weights as they do constant ones, and are prepared again when those change. */
     bool packs_live_weights;
 } LoweringTarget;
+
+static inline bool lower_has_routine(const LoweringTarget *target, Op op) {
+    return target->algorithms[op] && (target->calls_host || !op_is(op, OP_LAPACK));
+}
 
 /* Whether the input is a weight that the graph only reads. */
 bool is_live_weight(const Graph *graph, int input);

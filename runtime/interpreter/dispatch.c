@@ -66,6 +66,7 @@ static const Kernel kernels[OP_COUNT] = {
 };
 
 static Kernel kernel_for(Op op) {
+    if (op_is(op, OP_LAPACK)) return compute_with_lapack;
     return has_formula(op) ? compute_elementwise : kernels[op];
 }
 

@@ -60,6 +60,9 @@ bool compute_linear(const Operation *operation);
 bool compute_attention(const Operation *operation);
 bool compute_lstm(const Operation *operation);
 
+/* linalg.c */
+bool compute_with_lapack(const Operation *operation);
+
 /* windows.c */
 bool compute_conv(const Operation *operation);
 bool compute_conv_transpose(const Operation *operation);

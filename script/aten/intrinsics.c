@@ -212,7 +212,7 @@ static Item apply_node(Evaluation *eval, const Item *at, Arguments all, bool dra
         inputs[count++] = draw.key;
         inputs[count++] = draw.counter;
     }
-    bool several = op == OP_BATCH_NORM_TRAINING;
+    bool several = op == OP_BATCH_NORM_TRAINING || op_is(op, OP_LAPACK);
     Node *node = several ? tracer_node(context, op, (Values){inputs, count}, &attrs) : NULL;
     tj_tensor *results =
         node ? tensors_from_values(context, node_results(node))

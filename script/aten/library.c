@@ -1,20 +1,21 @@
 /* The part of the script language that is written in script, which the build embeds from library/. A model
  * uses few of the ops, so each is parsed when it is first called. */
 #include "script/eval/ops.h"
+#include "support/span.h"
 
 #include <script_library.h>
 #include <string.h>
 
 static const char ops_name[] = "the op table";
 
-typedef struct Span {
+typedef struct Stretch {
     Place start;
     int end;
-} Span;
+} Stretch;
 
 typedef struct Operator {
     Unit *unit;
-    VEC(Span) forms;
+    VEC(Stretch) forms;
     Overloads overloads; /* those that have been parsed */
 } Operator;
 
@@ -55,7 +56,7 @@ static Place next_definition(Place place) {
     return place;
 }
 
-static bool add_form(Arena *arena, Map *operators, Unit *unit, const char *name, Span span) {
+static bool add_form(Arena *arena, Map *operators, Unit *unit, const char *name, Stretch span) {
     size_t length = strcspn(name, "(");
     Operator *op = map_get(operators, name, length);
     if (!op) op = ARENA_KEEP(arena, (Operator){unit});
@@ -72,7 +73,7 @@ static bool index_ops(tj_script *script) {
         next = next_definition(place);
         const char *line = source->text + place.offset;
         bool added = strncmp(line, "def ", 4) == 0
-                         ? add_form(arena, &operators, unit, line + 4, (Span){place, next.offset})
+                         ? add_form(arena, &operators, unit, line + 4, (Stretch){place, next.offset})
                          : parse_lines(arena, unit, place, next.offset);
         if (!added) return false;
     }
@@ -88,10 +89,11 @@ static bool index_ops(tj_script *script) {
 }
 
 const Overloads *library_op(tj_script *script, const char *name) {
+    if (after_prefix(name, "special_")) name += strlen("special_");
     Operator *op =
         script->operators.count || index_ops(script) ? map_get(&script->operators, name, strlen(name)) : NULL;
     while (op && op->overloads.count < op->forms.count) {
-        Span span = op->forms.at[op->overloads.count];
+        Stretch span = op->forms.at[op->overloads.count];
         if (!parse_lines(&script->source.arena, op->unit, span.start, span.end) ||
             !VEC_PUSH(&script->source.arena, &op->overloads,
                       op->unit->definitions.at[op->unit->definitions.count - 1]->function))

@@ -60,7 +60,7 @@ static void library_functions_match_pytorch(void **state) {
 
 static bool launches_routines(const OpCase *op_case) {
     FOR_EACH_NODE (node, op_case->graph->body)
-        if (op_is(node->op, OP_ALGORITHM)) return op_case->main_dtype;
+        if (op_is(node->op, OP_ALGORITHM)) return op_case->main_dtype && runs_anywhere(op_case);
     return false;
 }
 

@@ -10,13 +10,13 @@ static Executable *compile(void *jit, Env *env, Graph *graph) {
 
 static bool in_sample(const OpCase *op_case) {
     static unsigned seen;
-    return op_case->main_dtype && seen++ % 8 == 0;
+    return runs_anywhere(op_case) && op_case->main_dtype && seen++ % 8 == 0;
 }
 
 static void every_op_and_gradient_gives_pytorchs_results(void **state) {
     Jit *jit = uncached_jit(*state);
-    check_op_cases(*state, &(CaseRun){compile, jit, samples_only() ? in_sample : NULL, .gradients = true,
-                                      .compiles_all = true, .batch = 100});
+    check_op_cases(*state, &(CaseRun){compile, jit, samples_only() ? in_sample : runs_anywhere,
+                                      .gradients = true, .compiles_all = true, .batch = 100});
     jit_release(jit);
 }
 

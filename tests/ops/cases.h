@@ -21,6 +21,13 @@ static inline bool in_main_dtype(const OpCase *op_case) {
     return op_case->main_dtype;
 }
 
+/* Whether it has no op that only LAPACK computes. */
+static inline bool runs_anywhere(const OpCase *op_case) {
+    FOR_EACH_NODE (node, op_case->graph->body)
+        if (op_is(node->op, OP_LAPACK) && !op_table[node->op].rules->decompose) return false;
+    return true;
+}
+
 /* Everything in it belongs to it. */
 typedef struct OpCases {
     Arena arena;

@@ -141,8 +141,11 @@ static bool can_be_differenced(const OpCase *op_case) {
 
 static void every_differentiable_op_has_the_right_gradient(void **state) {
     OpCases cases = op_cases_load(*state);
-    bool differentiable[OP_COUNT] = {0},
-         checked[OP_COUNT] = {[OP_DETACH] = true, [OP_STRAIGHT_THROUGH] = true, [OP_CUSTOM] = true};
+    bool differentiable[OP_COUNT] = {0}, checked[OP_COUNT] = {[OP_DETACH] = true,
+                                                              [OP_STRAIGHT_THROUGH] = true,
+                                                              [OP_CUSTOM] = true,
+                                                              [OP_LDL] = true,
+                                                              [OP_LDL_SOLVE] = true};
     int wrong = 0;
     for (int i = 0; i < cases.all.count; i++) {
         const OpCase *op_case = &cases.all.at[i];

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import torchvision
+from numerical_references import NUMERICAL_REFERENCES
 from torch import Tensor
 
 Attrs = dict[str, Any]
@@ -452,3 +453,4 @@ REFERENCES: dict[str, Reference] = {
     "nll_loss": class_loss(F.nll_loss),
     "cross_entropy": class_loss(F.cross_entropy),
 }
+REFERENCES |= NUMERICAL_REFERENCES

@@ -69,7 +69,7 @@ static bool block_is_exportable(const Block *block) {
 }
 
 static bool is_exportable(const OpCase *op_case) {
-    return block_is_exportable(op_case->graph->body);
+    return runs_anywhere(op_case) && block_is_exportable(op_case->graph->body);
 }
 
 static Executable *compile_case(void *user, Env *env, Graph *graph) {

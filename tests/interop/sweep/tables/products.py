@@ -81,4 +81,3 @@ for equation, shapes in EQUATIONS.items():
         dtypes=MOST,
         **operands,
     )
-op("torch.linalg.det(x)", onnx="Det(x)", x=T(2, 4, 4), dtypes=SINGLE, scenes="plain wide", script=False, traced=False)
