@@ -368,6 +368,23 @@ static void write_buffers(Keeper *keeper, Tensors outputs) {
     }
 }
 
+/* Where a phase or a decision picks among graphs, the next may only read a buffer that this one writes. It
+ * must not build that in. */
+static void let_written_buffers_vary(const Keeper *keeper) {
+    Evaluation *eval = keeper->eval;
+    for (int module = 0; module < eval->modules.count; module++) {
+        const Collection *object = eval->modules.at[module];
+        Items before = object->contents.items, after = journal_contents(keeper->journal, object).items;
+        for (int place = 0; place < before.count; place++) {
+            tj_tensor *tensor = before.at[place].kind == ITEM_TENSOR ? before.at[place].tensor : NULL;
+            const Declared *declared = map_get_pointer(&eval->declared, tensor);
+            if (declared && declared->kind == PORT_BUFFER &&
+                (after.at[place].tensor != tensor || is_stored_written(eval, tensor)))
+                weight_let_vary(tensor);
+        }
+    }
+}
+
 static void keep_all(Keeper *keeper) {
     Evaluation *eval = keeper->eval;
     check_globals(keeper);
@@ -393,6 +410,7 @@ void attributes_keep(Attributes *attributes, const Journal *journal, Tensors out
         attributes->next = intern_draft(&keeper);
         write_buffers(&keeper, outputs);
         bool moves = attributes->next != attributes->phase;
+        if (eval_ok(eval) && (attributes->next || eval->decided.count)) let_written_buffers_vary(&keeper);
         attributes->only_adds_buffers = moves && keeper.adds_buffers && !keeper.reforms;
         attributes->only_sets_constants = moves && !keeper.adds_buffers;
     }

@@ -144,7 +144,7 @@ void execute_while(Evaluation *eval, const Stmt *loop) {
     size_t bytes_allowed = eval->bytes_allowed;
     for (int64_t done = 0; eval_spend(eval, 1); done++) {
         if (done == MOST_UNROLLED_ITERATIONS) eval_mistrust(eval);
-        Traversal traversal = {loop, .count = goes_on(eval, loop)};
+        Traversal traversal = {loop, .count = control_decided(eval, goes_on(eval, loop))};
         eval_move_to(eval, loop->place);
         if (!is_constant(traversal.count)) record_while(eval, &traversal);
         if (!is_known(traversal.count, true)) break;

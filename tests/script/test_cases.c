@@ -249,7 +249,7 @@ static const char *with_a_slip(Arena *arena, TestRandom *random, const char *sou
 }
 
 static void a_slip_gives_a_graph_or_an_error(void **state) {
-    static const char *const names[] = {"language", "containers", "control", "modules", "ops"};
+    static const char *const names[] = {"language", "containers", "control", "modules", "ops", "state"};
     Arena arena = {.env = *state};
     TestRandom random = {1};
     for (int i = 0; i < COUNT_OF(names); i++)

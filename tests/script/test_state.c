@@ -133,6 +133,27 @@ static void a_cache_grows_in_two_graphs(void **state) {
     tj_context_free(context);
 }
 
+static void a_buffer_that_only_the_first_call_writes_is_each_state_objects_own(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *f = function_of_text(context, "class M(nn.Module):\n"
+                                               "    def __init__(self):\n"
+                                               "        self.first = torch.zeros(1, 1)\n"
+                                               "        self.started = False\n"
+                                               "    def forward(self, x):\n"
+                                               "        if not self.started:\n"
+                                               "            self.first.copy_(x)\n"
+                                               "            self.started = True\n"
+                                               "        return x - self.first\n");
+    tj_state *a = tj_state_new(f), *b = tj_state_new(f);
+    assert_true(step(f, a, 1) == 0);
+    assert_true(step(f, b, 10) == 0);
+    assert_true(step(f, a, 5) == 4);
+    assert_true(step(f, b, 5) == -5);
+    tj_state_free(a);
+    tj_state_free(b);
+    tj_context_free(context);
+}
+
 static void state_is_saved_once_it_has_settled(void **state) {
     tj_context *context = new_context(state);
     tj_function *f = function_of_text(context, summing);
@@ -194,6 +215,30 @@ static void steady_calls_allocate_nothing(void **state) {
         for (int n = 1; n <= 20; n++) {
             assert_true(step(f, streams[i], 1) == 101 * (float)n);
             if (n == 4) made = counts.made;
+        }
+        assert_int_equal(counts.made, made);
+    }
+    tj_state_free(streams[0]);
+    tj_context_free(context);
+    assert_int_equal(counts.live, 0);
+}
+
+static void a_window_allocates_nothing_once_it_is_full(void **state) {
+    (void)state;
+    CountingAllocator counts = {0};
+    tj_context *context = tj_context_new(.allocator = counting_allocator(&counts), .threads = 1);
+    tj_function *f = function_of_text(context, "class M(nn.Module):\n"
+                                               "    def __init__(self):\n"
+                                               "        self.window = torch.zeros(0, 1)\n"
+                                               "    def forward(self, x):\n"
+                                               "        self.window = torch.cat([self.window, x])[-3:]\n"
+                                               "        return self.window.sum(0, keepdim=True)\n");
+    tj_state *streams[] = {tj_state_new(f), NULL};
+    for (int i = 0; i < COUNT_OF(streams); i++) {
+        long made = 0;
+        for (int n = 1; n <= 12; n++) {
+            assert_true(step(f, streams[i], (float)n) == (float)(n == 1 ? 1 : 3 * n - 3));
+            if (n == 6) made = counts.made;
         }
         assert_int_equal(counts.made, made);
     }
@@ -279,10 +324,12 @@ int main(int argc, char **argv) {
         ENV_TEST(a_method_sees_and_changes_what_another_left),
         ENV_TEST(a_graph_does_not_keep_a_constant_that_a_method_sets),
         ENV_TEST(a_cache_grows_in_two_graphs),
+        ENV_TEST(a_buffer_that_only_the_first_call_writes_is_each_state_objects_own),
         ENV_TEST(state_is_saved_once_it_has_settled),
         ENV_TEST(a_trace_holds_the_attributes_that_it_saw),
         ENV_TEST(a_check_leaves_the_attributes_alone),
         cmocka_unit_test(steady_calls_allocate_nothing),
+        cmocka_unit_test(a_window_allocates_nothing_once_it_is_full),
         cmocka_unit_test(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

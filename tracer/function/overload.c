@@ -7,8 +7,6 @@
 #include "tracer/core/backends.h"
 #include "tracer/core/eager.h"
 
-#include <string.h>
-
 static tj_port *describe_ports(Overload *overload, const PortVec *ports, const ValueVec *values,
                                const Carry *(*carry_of)(Carries, int), int *count) {
     Arena *arena = &overload->arena;
@@ -33,40 +31,6 @@ bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *
     if (port->dtype != dtype || port->rank != rank) return false;
     for (int axis = 0; axis < rank; axis++)
         if (port->shape[axis] != shape[axis] && port->shape[axis] != -1 && shape[axis] != -1) return false;
-    return true;
-}
-
-/* Whether every input that has this symbol, be it state or the caller's, has this extent for it. */
-static bool symbol_stands_for(const Overload *overload, const CallArrays *frame, const char *symbol,
-                              int64_t extent) {
-    const Graph *graph = overload->bound->graph;
-    for (int i = 0, slot = 0; i < graph->inputs.count; i++) {
-        if (overload->frozen[i]) continue;
-        const Array *array = frame->inputs[slot++];
-        const Type *type = type_of(graph->body->parameters.at[i]);
-        for (int axis = 0; axis < type->rank && axis < array->rank; axis++) {
-            const char *name = dim_symbol_name(type->dims[axis]);
-            if (name && array->shape[axis] != extent && !strcmp(name, symbol)) return false;
-        }
-    }
-    return true;
-}
-
-bool check_varying_state(Env *env, const Overload *overload, const CallArrays *frame) {
-    for (int i = 0; i < overload->input_slot_count; i++) {
-        const Type *type = overload->input_slots[i].varying;
-        if (!type) continue;
-        const Array *array = frame->inputs[i];
-        bool fits = array->dtype == type->dtype && array->rank == type->rank;
-        for (int axis = 0; fits && axis < type->rank; axis++) {
-            const char *symbol = dim_symbol_name(type->dims[axis]);
-            fits = symbol ? symbol_stands_for(overload, frame, symbol, array->shape[axis])
-                          : dim_is(type->dims[axis], array->shape[axis]);
-        }
-        if (!fits)
-            return env_fail(env, TJ_ERROR_GUARD,
-                            "the graph was made for another shape of the script's state");
-    }
     return true;
 }
 
@@ -109,6 +73,8 @@ static bool assign_slots(const tj_function *function, Overload *overload) {
                             "the graph updates \"%s\" without reading it", port.name);
         overload->frozen[input->index] = false;
         overload->output_slots[i].state = port_state(bound, input->index);
+        if (port_varies(bound, input->index))
+            overload->output_slots[i].varying = type_of(graph->body->results.at[i]);
         overload->output_slots[i].reshapes = bound_graph_reshapes(bound, input->index);
         overload->output_slots[i].is_written_in_part =
             port.kind != PORT_RANDOM && may_be_written_in_part(graph->body->results.at[i]);

@@ -18,7 +18,7 @@ typedef struct PortBinding {
     const tj_port *written;  /* the input that this output is written to, or NULL */
     const Carry *carry;      /* or NULL; otherwise the array is a state object's */
     bool is_length;          /* of that carry */
-    const Type *varying;     /* of an input whose state varies: what the graph takes; otherwise NULL */
+    const Type *varying;     /* of state that varies: what the graph takes, or gives; otherwise NULL */
     bool reshapes;           /* an output of state that need not have the type of the old */
 } PortBinding;
 
@@ -123,8 +123,9 @@ void overload_free(Overload *overload);
 bool port_accepts(const tj_port *port, tj_dtype dtype, int rank, const int64_t *shape);
 /* The same for all the arguments, whose axes of one name must have one extent. It reads no data. */
 bool overload_accepts(const Overload *overload, const tj_array *inputs, int count);
-/* Fails as a guard unless the frame's varying state is what the graph takes. */
-bool check_varying_state(Env *env, const Overload *overload, const CallArrays *frame);
+/* Fails as a guard unless the frame's varying state is what the graph takes. Takes out of the frame any spare
+ * array that may not fit the new state. */
+bool fit_varying_state(Env *env, const Overload *overload, CallArrays *frame);
 /* Whether calls write this output's new state over the old. */
 bool overload_updates_in_place(const tj_function *function, const Overload *overload,
                                const PortBinding *slot);

@@ -232,7 +232,8 @@ static void commit_state(PortBinding *slot, Array *written) {
     }
     Array *old = tensor_exchange(slot->state, written);
     if (old == written) return;
-    slot->spare = !slot->reshapes && array_is_private(old) ? old : NULL;
+    if (slot->spare != written) array_release(slot->spare);
+    slot->spare = array_is_private(old) ? old : NULL;
     if (!slot->spare) array_release(old);
 }
 
@@ -312,7 +313,7 @@ static bool execute(const Invocation *run, Overload *overload) {
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
               bind_state_object(run, overload, frame) &&
-              (!overload->has_varying_state || check_varying_state(run->env, overload, frame)) &&
+              (!overload->has_varying_state || fit_varying_state(run->env, overload, frame)) &&
               run_executable(run, overload, &call);
     if (ok) deliver(run, overload, frame);
     frame_pool_give_back(&frame->pooled);

@@ -276,12 +276,12 @@ static bool is_written_in_place(const tj_state *state, const Overload *overload,
                        : overload_updates_in_place(state->function, overload, slot);
 }
 
-/* Whether this call's value is sure to have the shape of the last, so that the two can trade places. */
+/* Whether this call's value is sure to have the shape of the last, so that the two can trade places. A
+ * buffer that varies need not, as the next call looks at its spare before it uses that. */
 static bool keeps_shape(const Overload *overload, const PortBinding *slot) {
-    if (!slot->carry) return !slot->reshapes;
     const Block *body = overload->bound->graph->body;
-    return type_equal(type_of(body->parameters.at[slot->carry->input]),
-                      type_of(body->results.at[slot->carry->output]));
+    return !slot->carry || type_equal(type_of(body->parameters.at[slot->carry->input]),
+                                      type_of(body->results.at[slot->carry->output]));
 }
 
 bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays *frame) {
@@ -302,8 +302,7 @@ bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays 
         bool is_ready = slot->carry ? prepare_carried(state, env, cell, slot->carry, given)
                                     : prepare_buffer(state, env, cell, overload, slot);
         if (!is_ready) return false;
-        Array *spare = slot->reshapes ? NULL : cell->spare;
-        frame->outputs[i] = is_written_in_place(state, overload, slot) ? cell->array : spare;
+        frame->outputs[i] = is_written_in_place(state, overload, slot) ? cell->array : cell->spare;
     }
     for (int i = 0; i < overload->input_slot_count; i++) {
         const PortBinding *slot = &overload->input_slots[i];
