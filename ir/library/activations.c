@@ -104,12 +104,8 @@ Value *build_tanhshrink(Builder *b, Value *x) {
     return rounded_like(b, build_select(b, is_near, small, large), x);
 }
 
-Value *build_gated(Builder *b, Value *x, Value *gate) {
-    Value *opening = build_unary(b, OP_SIGMOID, build_widened(b, gate));
-    return rounded_like(b, build_mul(b, build_widened(b, x), opening), x);
-}
-
 Value *build_swish(Builder *b, Value *x, double alpha) {
     if (alpha == 1) return build_unary(b, OP_SILU, x);
-    return build_gated(b, x, build_with(b, OP_MUL, build_widened(b, x), alpha));
+    Value *wide = build_widened(b, x);
+    return rounded_like(b, build_binary(b, OP_GLU, wide, build_with(b, OP_MUL, wide, alpha)), x);
 }

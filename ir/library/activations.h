@@ -25,7 +25,5 @@ Value *build_log_sigmoid(Builder *b, Value *x);
 Value *build_softsign(Builder *b, Value *x);
 /* x - tanh(x) */
 Value *build_tanhshrink(Builder *b, Value *x);
-/* x * sigmoid(gate) */
-Value *build_gated(Builder *b, Value *x, Value *gate);
 /* x * sigmoid(alpha * x) */
 Value *build_swish(Builder *b, Value *x, double alpha);

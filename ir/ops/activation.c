@@ -176,3 +176,19 @@ const OpRules silu_rules = {infer_float_elementwise, decompose_activation, activ
 const OpRules softplus_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
 const OpRules mish_rules = {infer_float_elementwise, decompose_activation, activation_gradient};
 const OpRules gelu_rules = {infer_gelu, decompose_activation, activation_gradient};
+
+static bool decompose_glu(Builder *b, const Node *node, Value **results) {
+    Value *opening = build_unary(b, OP_SIGMOID, build_widened(b, node->inputs[1]));
+    return give_results(b, node, VALUES(build_mul(b, build_widened(b, node->inputs[0]), opening)), results);
+}
+
+/* The gate's slope shrinks x before the incoming gradient can carry it out of range. */
+static bool glu_gradient(Backward *backward) {
+    Builder *b = backward->b;
+    Value *opening = build_unary(b, OP_SIGMOID, wide_input(backward, 1)), *g = wide_gradient(backward);
+    Value *slope = chain(b, OP_SIGMOID, NULL, NULL, opening, wide_input(backward, 0));
+    Value *for_x = build_mul(b, g, opening);
+    return give_gradients(backward, VALUES(for_x, build_mul(b, g, slope)));
+}
+
+const OpRules glu_rules = {infer_float_elementwise, decompose_glu, glu_gradient};

@@ -16,6 +16,9 @@ static bool decompose_straight_through(Builder *b, const Node *node, Value **res
 }
 
 static bool straight_through_gradient(Backward *backward) {
+    const char *refusal = backward->node->attrs->message;
+    if (refusal && backward->wanted[1])
+        return env_fail(builder_env(backward->b), TJ_ERROR_UNSUPPORTED, "%s", refusal);
     return give_gradients(backward, VALUES(NULL, backward->result_gradients[0]));
 }
 

@@ -104,6 +104,20 @@ static void an_integer_input_has_no_gradient(void **state) {
     graph_free(graph);
 }
 
+static void a_gradient_can_be_refused_with_its_reason(void **state) {
+    Env *env = *state;
+    Graph *graph = graph_new(env, "step");
+    Builder b = builder_at_end(graph, graph->body);
+    Value *x = graph_add_input(graph, PORT_ARGUMENT, "x", &(Type){.dtype = TJ_FLOAT32});
+    Value *w = graph_add_input(graph, PORT_ARGUMENT, "w", &(Type){.dtype = TJ_FLOAT32}), *gradient;
+    Value *barred = build(&b, OP_STRAIGHT_THROUGH, VALUES(x, x), &(Attrs){.message = "it is not defined"});
+    Value *loss = build_mul(&b, barred, w);
+    assert_ok(env, build_gradients(&b, VALUES(loss), NO_VALUES, VALUES(w), &gradient));
+    assert_false(build_gradients(&b, VALUES(loss), NO_VALUES, VALUES(x), &gradient));
+    assert_error(env, TJ_ERROR_UNSUPPORTED, "it is not defined");
+    graph_free(graph);
+}
+
 static void gradients_are_built_in_place_for_any_value(void **state) {
     Env *env = *state;
     Graph *graph = graph_new(env, "step");
@@ -229,6 +243,7 @@ int main(void) {
         ENV_TEST(new_ports_follow_the_old_ones),
         ENV_TEST(nothing_is_built_for_what_is_not_wanted),
         ENV_TEST(an_integer_input_has_no_gradient),
+        ENV_TEST(a_gradient_can_be_refused_with_its_reason),
         ENV_TEST(gradients_are_built_in_place_for_any_value),
         ENV_TEST(a_seed_is_checked_against_an_extent_that_is_data),
         ENV_TEST(an_error_names_the_node),

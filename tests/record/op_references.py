@@ -362,6 +362,8 @@ WITHOUT_ATTRIBUTES: dict[str, Callable[..., Results]] = (
         "equal": torch.eq,
         "select": torch.where,
         "straight_through": straight_through,
+        "sign_bit": torch.signbit,
+        "glu": lambda x, gate: x * gate.sigmoid(),
         "hard_swish": F.hardswish,
         "silu": F.silu,
         "mish": F.mish,

@@ -134,7 +134,7 @@ FORMULA(softplus) {
 /* (x, gate) */
 FORMULA(glu) {
     WideValues x = as_wide_values(eval, OP_SIGMOID, at, 2, float_dtype(at, 2));
-    return build_cast(b, build_gated(b, x.at[0], x.at[1]), x.dtype);
+    return build_cast(b, build_binary(b, OP_GLU, x.at[0], x.at[1]), x.dtype);
 }
 
 const Formula elementwise_formulas[] = {

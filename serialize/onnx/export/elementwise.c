@@ -110,6 +110,11 @@ static Value *has_minus_sign(Builder *b, Value *x) {
     return build_with(b, OP_LESS, build_add(b, x, build_from(b, OP_DIV, 1, x)), 0);
 }
 
+/* ONNX cannot see the sign of a NaN. */
+static Value *lower_sign_bit(Builder *b, const Node *node) {
+    return has_minus_sign(b, build_widened(b, node->inputs[0]));
+}
+
 static Value *lower_atan2(Builder *b, const Node *node) {
     Value *y = build_widened(b, node->inputs[0]), *x = build_widened(b, node->inputs[1]);
     Value *rise = build_unary(b, OP_ABS, y), *run = build_unary(b, OP_ABS, x);
@@ -297,6 +302,7 @@ const Rule elementwise_export_rules[] = {
     {OP_ASINH, "Asinh", 0, FLOATS, 22},
     {OP_ACOSH, "Acosh", 0, FLOATS, 22},
     {OP_ATANH, "Atanh", 0, FLOATS, 22},
+    {OP_SIGN_BIT, .lower = lower_sign_bit},
     {OP_ATAN2, .lower = lower_atan2},
 
     {OP_ADD, "Add", 0, NUMBERS, 13, .flags = RULE_IGNORES_SIGN},
