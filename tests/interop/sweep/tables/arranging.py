@@ -39,9 +39,16 @@ once("torch.detach_copy(x)", gradients=False)
 moves("x.select_scatter(y, 1, $n)", n=(-1, 3), y=W(2, 4))
 moves("x.slice_scatter(y, 2, $start, 9, 2)", start=(0, 2), y=W(2, 3, 2))
 moves("x.diagonal_scatter(y, $offset, 2, 1)", offset=(1, -2), y=W(2, 2))
-# PyTorch's gradient for x is not the derivative.
+# The gradient for x is refused, since PyTorch's is not the derivative.
 once("x.detach().as_strided_scatter(y, [2, 2], [5, 1], $offset)", offset=(3, 20), x=T(24), y=W(2, 2))
 once("x[4:].as_strided_scatter(y, [2, 2], [5, 1])", x=T(24), y=W(2, 2), gradients=False)
+once("return x.clone().fill_diagonal_(5, $wrap), y.clone().fill_diagonal_(5)", wrap=(False, True), x=T(8, 2), y=T(2, 2, 2))
+once("return x.clone().fill_diagonal_(5)")
+once(
+    "torch.broadcast_shapes(x.shape, $shape), torch.promote_types(torch.uint8, torch.int8) == torch.int16",
+    shape=([5, 1, 3, 1], [2]),
+    traced=False,
+)
 once("torch.dstack([x, x]), torch.dstack([x[0, 0]]), torch.row_stack([x[0, 0, 0]]), torch.hstack([x[0, 0, 0], x[0, 0]])")
 once("torch.column_stack([x[0], x[1, :, 0]]), x[0].diagflat(-1)")
 moves("x.diag_embed($offset, $dim, 1)", offset=(0, -2), dim=(-1, 1))

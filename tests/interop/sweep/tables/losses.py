@@ -64,6 +64,7 @@ for reduction, dtypes in dict(none=FLOATS[:2], mean=SINGLE).items():
     op(f"F.multilabel_margin_loss(x, t, {how})", x=T(4, 4), t=LISTED, dtypes=SINGLE)
 PLAIN = dict(dtypes=SINGLE, scenes="plain")
 op("F.multi_margin_loss(x, t, reduction='none'), F.soft_margin_loss(x, x.sign(), reduction='sum')", x=T(5), t=Index(5), **PLAIN)
+op("F.multilabel_soft_margin_loss(x, t, w), F.poisson_nll_loss(x, t), F.softmin(x, 1)", x=T(3, 5), t=Unit(3, 5), w=LABELS, **PLAIN)
 op("F.multi_margin_loss(x, t)", x=T(1, 5), t=Given([5], torch.int64), **PLAIN)
 op("torch.multilabel_margin_loss_forward(x, t, 0)", x=T(3), t=Given([2, -1, 0], torch.int64), **PLAIN)
 op("F.multilabel_margin_loss(x, t)", x=T(3), t=Given([3, -1, 0], torch.int64), **PLAIN)

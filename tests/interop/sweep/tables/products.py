@@ -58,6 +58,7 @@ op("torch.cdist(x, y, $p)", p=(2.0, 1.0, 0.0, 0.5, 3.0, inf, -1.0), x=T(2, 3, 7)
 op("torch.cdist(x, y)", x=T(30, 7), y=T(2, 5, 7), dtypes=SINGLE, scenes="plain ties zeros offset tiny")
 op("torch.cdist(x, x).diagonal(), torch.cdist(x[:, :0], x[:2, :0], math.inf)", x=T(30, 7), dtypes=SINGLE, scenes="plain offset")
 op("F.pdist(x, $p), torch.pdist(x[:1])", p=(2.0, 1.5, inf), x=T(5, 7), dtypes=SINGLE)
+op("torch.norm_except_dim(x, 2, $dim), torch.norm_except_dim(x[0, 0], 1)", dim=(1, -1), x=T(2, 3, 4), **PLAIN)
 op("x.renorm($p, 1, 2.5)", p=(1, 2, inf, 0), x=T(2, 5, 3), dtypes=FLOATS[:2])
 
 EQUATIONS = {

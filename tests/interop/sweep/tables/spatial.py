@@ -259,3 +259,11 @@ for n, x in [(2, T(2, 3, 9, 7)), (3, T(3, 5, 9, 7))]:
     options = f"{[2, 3, 2][-n:]}, $size, return_indices=True, _random_samples=s"
     op(f"F.fractional_max_pool{n}d(x, {options})", size=([3, 4, 1][-n:], 7), x=x, s=samples, dtypes=SINGLE, exact=True)
 op("F.avg_pool2d(x, 3, 2, 1, True, $counted)", counted=(False, True), x=T(2, 6, 7), dtypes=(torch.int64,), scenes="plain ties")
+
+# ---- Other spellings
+
+ONCE = dict(dtypes=SINGLE, scenes="plain")
+op("torch.conv_tbc(x, w, b, 1)", x=T(7, 2, 3), w=W(3, 3, 4), b=W(4), **ONCE)
+op("torch.native_channel_shuffle(x, 2), F.dropout1d(x, 1.0), F.dropout3d(x[None], 0.5, False)", x=T(2, 4, 3), **ONCE)
+# PyTorch cannot trace its own checks of this one.
+op("F.max_unpool1d(x, i, 2)", x=T(1, 1, 3), i=Permutation(6, 1, 1, 3), traced=False, **ONCE)
