@@ -64,8 +64,28 @@ static void declare_listed(Evaluation *eval, Item object, const char *list, Port
     }
 }
 
+/* The packed weights of a quantized layer are a class of C++. The ops of quantized.script take its state, in
+ * which the quantized tensor is a tuple. */
+static bool is_packed_weights(const Pickled *value) {
+    return value->state && value->state->kind == PICKLED_TUPLE &&
+           (!strcmp(value->text, "__torch__.torch.classes.quantized.LinearPackedParamsBase") ||
+            !strcmp(value->text, "__torch__.torch.classes.rnn.CellParamsBase"));
+}
+
+static Item unpickle_packed_weights(Unpickler *unpickler, const Pickled *state) {
+    Items items = {0};
+    for (int i = 0; i < state->items.count; i++) {
+        const Pickled *part = state->items.at[i];
+        bool is_quantized = part->kind == PICKLED_OBJECT && !strcmp(part->text, QUANTIZED_TENSOR);
+        items_add(unpickler->eval, &items,
+                  is_quantized ? unpickle_sequence(unpickler, ITEM_TUPLE, part) : unpickle(unpickler, part));
+    }
+    return collection_item(unpickler->eval, ITEM_TUPLE, items);
+}
+
 static Item unpickle_object(Unpickler *unpickler, const Pickled *value) {
     Evaluation *eval = unpickler->eval;
+    if (is_packed_weights(value)) return unpickle_packed_weights(unpickler, value->state);
     Item class_item = strncmp(value->text, "__torch__.", 10) ? NO_ITEM : resolve_path(eval, value->text);
     const ClassDef *class_def = class_item.kind == ITEM_CLASS ? class_item.class_def : NULL;
     if (is_enum_class(class_def) || class_derives(eval, class_def, "NamedTuple"))

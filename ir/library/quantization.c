@@ -2,6 +2,7 @@
 #include "ir/library/quantization.h"
 
 #include "ir/library/arithmetic.h"
+#include "ir/library/checks.h"
 #include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 
@@ -84,4 +85,33 @@ Value *build_dynamic_quantize(Builder *b, Value *x, Value **scale, Value **zero_
 Value *build_rescaled_sums(Builder *b, Value *sums, Value *x_scale, Value *y_scale, Value *result_scale) {
     Value *factor = build_div(b, build_mul(b, x_scale, y_scale), result_scale);
     return build_mul(b, build_cast(b, sums, TJ_FLOAT32), factor);
+}
+
+static Value *quantized_as_torch(Builder *b, Value *x, int steps, Value **scale, Value **zero_point) {
+    const double least_scale = 6.1e-5F;
+    Value *low = build_cast(b, build_with(b, OP_MIN, build_reduce_all(b, OP_REDUCE_MIN, x), 0), TJ_FLOAT64);
+    Value *high = build_cast(b, build_with(b, OP_MAX, build_reduce_all(b, OP_REDUCE_MAX, x), 0), TJ_FLOAT64);
+    Value *step = build_with(b, OP_DIV, build_sub(b, high, low), steps);
+    step = build_select(b, build_with(b, OP_EQUAL, step, 0), build_like(b, step, 1), step);
+    *zero_point = build_round_into(b, build_div(b, build_unary(b, OP_NEG, low), step), TJ_UINT8);
+    *scale = build_cast(b, build_with(b, OP_MAX, step, least_scale), TJ_FLOAT32);
+    Value *scaled = build_mul(b, x, build_from(b, OP_DIV, 1, *scale));
+    return build_round_into(b, build_add(b, scaled, build_cast(b, *zero_point, TJ_FLOAT32)), TJ_UINT8);
+}
+
+Value *build_dynamic_linear(Builder *b, Value *x, Value *weight, const QuantizedRows *rows, Value *bias) {
+    if (!require(b, dtype_of(x) == TJ_FLOAT32, "the input is %s, and must be float32",
+                 type_label(type_of(x)).text) ||
+        !require_rank(b, "the input", x, 1, TJ_MAX_RANK) || !require_rank(b, "the weight", weight, 2, 2))
+        return NULL;
+    Value *scale, *zero_point;
+    x = rows->steps == STEPS_ONNX
+            ? build_dynamic_quantize(b, x, &scale, &zero_point)
+            : quantized_as_torch(b, x, rows->steps == STEPS_REDUCED ? INT8_MAX : UINT8_MAX, &scale,
+                                 &zero_point);
+    x = build_centered(b, x, zero_point, TJ_INT32);
+    Value *sums =
+        build_matmul(b, x, build_centered(b, build_swap_axes(b, weight, 0, 1), rows->zero_points, TJ_INT32));
+    Value *factors = build_mul(b, scale, build_cast(b, rows->scales, TJ_FLOAT32));
+    return build_add_present(b, build_mul(b, build_cast(b, sums, TJ_FLOAT32), factors), bias);
 }

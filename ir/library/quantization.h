@@ -28,3 +28,19 @@ Value *build_dequantize(Builder *b, Value *x, Value *scale, Value *zero_point, t
 Value *build_dynamic_quantize(Builder *b, Value *x, Value **scale, Value **zero_point);
 /* The sums of products of two quantized tensors, in steps of the result's scale. The scales are float32. */
 Value *build_rescaled_sums(Builder *b, Value *sums, Value *x_scale, Value *y_scale, Value *result_scale);
+
+/* How floats are brought to bytes as they are computed. */
+typedef enum DynamicSteps {
+    STEPS_ONNX,    /* as build_dynamic_quantize */
+    STEPS_TORCH,   /* 255, of at least 6.1e-5; the zero point is added before rounding */
+    STEPS_REDUCED, /* the same with 127 */
+} DynamicSteps;
+
+/* What the integer rows of a weight stand for. Each tensor has an item for each row. */
+typedef struct QuantizedRows {
+    Value *scales, *zero_points;
+    DynamicSteps steps; /* of what is multiplied by them */
+} QuantizedRows;
+
+/* `linear` as an integer product, for which all of the float32 x gets one scale. `bias` may be NULL. */
+Value *build_dynamic_linear(Builder *b, Value *x, Value *weight, const QuantizedRows *rows, Value *bias);

@@ -75,7 +75,13 @@ static Value *weighted(Builder *b, Value *x, Value *weight, Value *bias) {
     return build_add_present(b, build_matmul(b, x, build_swap_axes(b, weight, -1, -2)), bias);
 }
 
+static bool is_quantized(const RecurrentCell *cell) {
+    return cell->hidden_rows.scales;
+}
+
 static Value *hidden_share(Builder *b, const RecurrentCell *cell, Value *h, int first, int count) {
+    if (is_quantized(cell))
+        return build_dynamic_linear(b, h, cell->hidden_weight, &cell->hidden_rows, cell->hidden_bias);
     Value *weight = gates_of(b, cell, cell->hidden_weight, -2, first, count);
     return weighted(b, h, weight, gates_of(b, cell, cell->hidden_bias, -1, first, count));
 }
@@ -136,8 +142,9 @@ static bool check_operands(Builder *b, const RecurrentCell *cell, const Value *x
         return false;
     Dim hidden = hidden_size(cell), shown = dim_of(cell->hidden_weight, 1);
     Dim rows = dim_scale(builder_arena(b), hidden, cell_gate_count(cell->kind));
-    check_operand(b, "the hidden weight", cell->hidden_weight, x, DIMS(rows, shown));
-    check_operand(b, "the input weight", cell->input_weight, x, DIMS(rows, dim_of(x, -1)));
+    const Value *like_weights = is_quantized(cell) ? cell->hidden_weight : x;
+    check_operand(b, "the hidden weight", cell->hidden_weight, like_weights, DIMS(rows, shown));
+    check_operand(b, "the input weight", cell->input_weight, like_weights, DIMS(rows, dim_of(x, -1)));
     check_operand(b, "the input's bias", cell->input_bias, x, DIMS(rows));
     check_operand(b, "the hidden bias", cell->hidden_bias, x, DIMS(rows));
     check_operand(b, "the projection", cell->projection, x, DIMS(shown, hidden));
@@ -168,6 +175,8 @@ static void cast_states(Builder *b, CellKind kind, Value *const *from, tj_dtype 
 }
 
 static Value *input_share(Builder *b, const RecurrentCell *wide, Value *x) {
+    if (is_quantized(wide))
+        return build_dynamic_linear(b, x, wide->input_weight, &wide->input_rows, wide->input_bias);
     return weighted(b, build_widened(b, x), wide->input_weight, wide->input_bias);
 }
 
@@ -187,15 +196,26 @@ void build_recurrent_step(Builder *b, const RecurrentCell *cell, Value *x, Value
 typedef struct Sweep {
     RecurrentCell cell;
     Value *fed, *lengths;
+    bool ends_together; /* the shorter samples start late, where they would otherwise end early */
 } Sweep;
+
+static Value *running_samples(Builder *b, const Sweep *sweep, Value *iteration) {
+    Value *time = iteration;
+    if (sweep->ends_together)
+        time = build_sub(b, build_size(b, dim_offset(builder_arena(b), dim_of(sweep->fed, 0), -1)), time);
+    return build_binary(b, OP_LESS, time, build_along_axis(b, sweep->lengths, 0, 2));
+}
 
 static void step_in_time(Builder *b, void *user, Value *iteration, Value *const *states, Value **results) {
     const Sweep *sweep = user;
     int count = cell_state_count(sweep->cell.kind);
-    step_cell(b, &sweep->cell, build_take(b, sweep->fed, iteration, 0), states, results);
+    Value *running = sweep->lengths ? running_samples(b, sweep, iteration) : NULL;
+    Value *before[MOST_STATES] = {states[0], count > 1 ? states[1] : NULL};
+    /* The samples share a scale, which one that is not running must not change. */
+    if (running && is_quantized(&sweep->cell)) before[0] = build_masked(b, running, before[0]);
+    step_cell(b, &sweep->cell, build_take(b, sweep->fed, iteration, 0), before, results);
     results[count] = results[0];
-    if (!sweep->lengths) return;
-    Value *running = build_binary(b, OP_LESS, iteration, build_along_axis(b, sweep->lengths, 0, 2));
+    if (!running) return;
     for (int i = 0; i < count; i++)
         results[i] = build_select(b, running, results[i], states[i]);
     results[count] = build_masked(b, running, results[count]);
@@ -230,11 +250,11 @@ static Value *run_sweep(Builder *b, Sweep *sweep, Value **states) {
 static Value *layer_as_loop(Builder *b, const RecurrentCell *cell, Value *x, Value **states, bool reverse,
                             Value *lengths) {
     if (lengths) x = without_padding(b, x, lengths);
-    if (reverse) x = reversed_in_time(b, x, lengths);
-    Sweep sweep = {widened_cell(b, *cell), .lengths = lengths};
+    if (reverse) x = build_flip(b, x, 0);
+    Sweep sweep = {widened_cell(b, *cell), .lengths = lengths, .ends_together = reverse};
     sweep.fed = input_share(b, &sweep.cell, x);
     Value *every = run_sweep(b, &sweep, states);
-    return reverse ? reversed_in_time(b, every, lengths) : every;
+    return reverse ? build_flip(b, every, 0) : every;
 }
 
 /* Whether the layer is the `lstm` op. */
@@ -242,7 +262,8 @@ static bool is_op(const RecurrentCell *cell, const Value *lengths) {
     bool usual_functions = function_of(cell, OF_GATES) == GATE_SIGMOID &&
                            function_of(cell, OF_CANDIDATE) == GATE_TANH &&
                            function_of(cell, OF_CELL_STATE) == GATE_TANH;
-    bool has_extras = cell->projection || cell->peepholes || cell->clip > 0 || cell->coupled;
+    bool has_extras =
+        cell->projection || cell->peepholes || cell->clip > 0 || cell->coupled || is_quantized(cell);
     return cell->kind == CELL_LSTM && usual_functions && !has_extras && !lengths;
 }
 
@@ -315,7 +336,7 @@ static void directions_as_one_loop(Builder *b, const RecurrentCell *cells, Value
 
 void build_bidirectional_layer(Builder *b, const RecurrentCell *cells, Value *x, Direction *directions,
                                Value *lengths) {
-    if (is_op(cells, lengths) || !step_alike(cells[0], cells[1])) {
+    if (is_op(cells, lengths) || is_quantized(cells) || !step_alike(cells[0], cells[1])) {
         for (int d = 0; d < 2; d++)
             directions[d].every =
                 build_recurrent_layer(b, &cells[d], x, directions[d].states, d == 1, lengths);
@@ -346,9 +367,10 @@ Value *build_recurrent_stack(Builder *b, const RecurrentStack *stack, Value *x, 
             for (int i = 0; i < state_count; i++)
                 own[d].states[i] = build_index(b, states[i], 0, dim_const(first + d));
         if (stack->directions == 2)
-            build_bidirectional_layer(b, &stack->cells[first], x, own, NULL);
+            build_bidirectional_layer(b, &stack->cells[first], x, own, stack->lengths);
         else
-            own->every = build_recurrent_layer(b, &stack->cells[first], x, own->states, false, NULL);
+            own->every =
+                build_recurrent_layer(b, &stack->cells[first], x, own->states, false, stack->lengths);
         for (int d = 0; d < stack->directions; d++)
             for (int i = 0; i < state_count; i++)
                 last[i][first + d] = own[d].states[i];

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ir/library/draws.h"
+#include "ir/library/quantization.h"
 
 typedef enum CellKind { CELL_RNN, CELL_GRU, CELL_LSTM } CellKind;
 
@@ -40,8 +41,9 @@ typedef struct RecurrentCell {
     CellKind kind;
     Value *input_weight, *hidden_weight; /* [gates * hidden, features of x or of h] */
     Value *input_bias, *hidden_bias;
-    Value *projection; /* LSTM: [features of h, hidden] */
-    Value *peepholes;  /* LSTM: [4 * hidden], of which the candidate's part is not read */
+    Value *projection;                     /* LSTM: [features of h, hidden] */
+    Value *peepholes;                      /* LSTM: [4 * hidden], of which the candidate's part is not read */
+    QuantizedRows input_rows, hidden_rows; /* if they have scales, the two weights are integers */
     GateActivation activations[MOST_ACTIVATIONS];
     double clip;       /* if positive, bounds the sums that enter the gates and the candidate */
     bool coupled;      /* LSTM: the forget gate is one less the input gate */
@@ -70,6 +72,7 @@ typedef struct RecurrentStack {
     int layers, directions;
     bool batch_first;
     const Dropout *dropouts; /* NULL, or one for the input of each layer but the first */
+    Value *lengths;          /* NULL, or one for each sample */
 } RecurrentStack;
 
 /* Gives every h of the last layer, with its directions side by side. A state is [layers * directions, batch,

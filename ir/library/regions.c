@@ -6,6 +6,7 @@
 #include "ir/library/shapes.h"
 #include "ir/ops/formula.h"
 
+#include <float.h>
 #include <math.h>
 
 static bool check_regions(Builder *b, const Value *x, const Value *regions, const Value *images,
@@ -192,9 +193,41 @@ static Cover covered_pixels(Builder *b, Value *regions, int axis, Dim extent, co
     return (Cover){starts, build_sub(b, ends, starts)};
 }
 
+/* The least place of a sample that is its bin's greatest, or -1. Float64 holds any place. */
+static Value *first_greatest(Builder *b, const SampleList *list, const Sampler *sampler, Value *samples,
+                             Value *greatest) {
+    Value *own = build_take(b, build_transpose(b, greatest, INTS(2, 3, 0, 1)), list->owners, LIST_AXIS);
+    Value *wins = build_binary(b, OP_EQUAL, samples, own);
+    wins = build_binary(b, OP_AND, wins, build_from(b, OP_LESS, -FLT_MAX, samples));
+    Value *rows = build_cast(b, sampler->taps[0].places[0], TJ_FLOAT64);
+    Value *place = build_mul(b, rows, build_size_as(b, sampler->extents.at[1], TJ_FLOAT64));
+    place = build_add(b, place, build_cast(b, sampler->taps[1].places[0], TJ_FLOAT64));
+    Value *negated = build_unsqueeze(b, build_unary(b, OP_NEG, place), -1);
+    Value *first = build_unary(
+        b, OP_NEG,
+        pool_list(b, list, build_select(b, wins, negated, build_like(b, place, -INFINITY)), COMBINE_MAX));
+    return build_cast(
+        b, build_select(b, build_with(b, OP_LESS, first, INFINITY), first, build_like(b, first, -1)),
+        TJ_INT64);
+}
+
+/* For places [regions, channels, bins...]; zero where one is -1. */
+static Value *pixels_at(Builder *b, Value *x, Value *images, Value *places) {
+    Value *channels = build_iota_along(b, dim_of(x, 1), 1, 4);
+    Value *planes = build_mul(b, build_along_axis(b, images, 0, 4), build_size(b, dim_of(x, 1)));
+    Value *starts = build_mul(b, build_add(b, planes, channels),
+                              build_size(b, dim_mul(builder_arena(b), dim_of(x, 2), dim_of(x, 3))));
+    Value *pixels =
+        build_take(b, build_flatten(b, x), build_add(b, starts, build_with(b, OP_MAX, places, 0)), 0);
+    return build_masked(b, build_from(b, OP_LESS_EQUAL, 0, places), pixels);
+}
+
 /* Every bin of a region takes as many samples as its largest has pixels. A bin that covers none gives zero.
- */
-Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, const RegionPooling *pooling) {
+ * As in torchvision, the maximum starts from float32's lowest and passes over NaN, and one pixel gets its
+ * gradient. */
+Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, const RegionPooling *pooling,
+                          Value **places) {
+    *places = NULL;
     Sampler sampler;
     if (!begin_regions(b, &sampler, x, regions, images, pooling)) return NULL;
     Cover covers[2];
@@ -205,6 +238,7 @@ Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, c
         filled = build_binary(b, OP_AND, filled, build_from(b, OP_LESS, 0, covers[axis].lengths));
     }
     SampleList list = list_samples(b, longest);
+    images = sampler.images;
     sampler.images = of_owners(b, &list, sampler.images);
     for (int axis = 0; axis < 2; axis++) {
         Value *place = build_add(b, of_owners(b, &list, covers[axis].starts), list.within[axis]);
@@ -213,7 +247,11 @@ Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, c
         covered = build_binary(b, OP_AND, covered, build_binary(b, OP_LESS, list.within[axis], lengths));
     }
     Value *y = build_samples(b, &sampler);
-    y = build_select(b, build_unsqueeze(b, covered, -1), y, build_like(b, y, -INFINITY));
+    covered = build_binary(b, OP_AND, build_unsqueeze(b, covered, -1), build_from(b, OP_LESS, -FLT_MAX, y));
+    y = build_select(b, covered, y, build_like(b, y, -FLT_MAX));
+    Value *greatest = pool_list(b, &list, y, COMBINE_MAX);
+    *places = first_greatest(b, &list, &sampler, y, greatest);
     filled = build_unsqueeze(b, build_move_axis(b, filled, LIST_AXIS, 0), 1);
-    return build_cast(b, build_masked(b, filled, pool_list(b, &list, y, COMBINE_MAX)), dtype_of(x));
+    y = build_cast(b, build_masked(b, filled, greatest), dtype_of(x));
+    return build_binary(b, OP_STRAIGHT_THROUGH, y, pixels_at(b, x, images, *places));
 }

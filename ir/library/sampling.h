@@ -44,4 +44,6 @@ typedef struct RegionPooling {
 } RegionPooling;
 
 Value *build_roi_align(Builder *b, Value *x, Value *regions, Value *images, const RegionPooling *pooling);
-Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, const RegionPooling *pooling);
+/* `places` gets the first greatest pixel of each bin, as an int64 that counts through its image, or -1. */
+Value *build_max_roi_pool(Builder *b, Value *x, Value *regions, Value *images, const RegionPooling *pooling,
+                          Value **places);

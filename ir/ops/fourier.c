@@ -5,6 +5,7 @@
 #include "ir/loops.h"
 #include "ir/ops/formula.h"
 #include "ir/ops/infer.h"
+#include "support/integers.h"
 
 #include <math.h>
 
@@ -359,10 +360,26 @@ static Value *real_part_of_spectrum(Builder *b, Value *x, Dft dft) {
     return build_add(b, part_of(b, y, 0), part_of(b, y, 1));
 }
 
+/* Pads a long axis of frames to whole blocks. No block then spans two sounds, which would cost each of its
+ * signals a division to be found. */
+static Value *in_whole_blocks(Builder *b, Value *x, Dft dft) {
+    enum { LONG_AXIS = 4 * BLOCK_SIGNALS };
+    int axis = rank_of(x) - 3;
+    if (axis < 1 || is_short(dft) || dim_interval(dft.period).high > LONGEST_INTERLEAVED) return x;
+    Dim frames = dim_of(x, axis);
+    if (!dim_is_const(frames) || frames.constant < LONG_AXIS) return x;
+    Type padded = type_with_extent(x, axis, dim_const(round_up(frames.constant, BLOCK_SIGNALS)));
+    return build_fitted(b, x, type_dims(&padded));
+}
+
 static bool decompose_dft(Builder *b, const Node *node, Value **results) {
     const Attrs *attrs = node->attrs;
     Dft dft = {attrs->values.at[0], attrs->shape.at[0], attrs->reverse ? 1 : -1};
-    Value *x = node->inputs[0];
+    Value *x = in_whole_blocks(b, node->inputs[0], dft);
+    if (!x) return false;
+    Type transform = *type_of(x);
+    transform.dims[transform.rank - 2] = attrs->shape.at[0];
+    transform.dims[transform.rank - 1] = attrs->shape.at[1];
     Dim signals = dim_product(builder_arena(b), (Dims){dims_of(x).at, rank_of(x) - 2});
     x = build_reshape(b, build_widened(b, x), DIMS(signals, dim_of(x, -2), dim_of(x, -1)));
     x = build_swap_axes(b, x, 1, 2);
@@ -374,7 +391,7 @@ static bool decompose_dft(Builder *b, const Node *node, Value **results) {
         y = spectrum_of_real(b, x, dft);
     else
         y = transformed(b, x, dft);
-    y = build_reshape(b, build_swap_axes(b, y, 1, 2), dims_of(node->results[0]));
+    y = build_reshape(b, build_swap_axes(b, y, 1, 2), type_dims(&transform));
     return give_results(b, node, VALUES(y), results);
 }
 

@@ -249,6 +249,11 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "torch."};
     /* It rounds the quotient to the nearest, so it is not the op of that name. */
     if (!strcmp(path, "math.remainder")) return NULL;
+    if (after_prefix(path, "ops.quantized.")) {
+        const char *name = after_prefix(path, "ops.quantized.");
+        label_append(label, "%s%s", after_prefix(name, "quantized_") ? "" : "quantized_", name);
+        return label->text;
+    }
     if (after_prefix(path, "torch.fft.")) {
         label_append(label, "fft_%s", after_prefix(path, "torch.fft."));
         return label->text;

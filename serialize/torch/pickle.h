@@ -45,6 +45,9 @@ struct Pickled {
     VEC(Pickled *) items;
 };
 
+/* The text of an object whose items are int8 codes, their scales and zero points, and any axis of those. */
+#define QUANTIZED_TENSOR "quantized tensor"
+
 enum { MAX_PICKLE_DEPTH = 100 };
 
 typedef struct Pickle {

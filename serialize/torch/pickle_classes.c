@@ -35,8 +35,9 @@ Pickled *pickled_storage(Arena *arena, const Pickled *id) {
     if (type && !count) return id->items.at[1];
     if (!type || !key || count->integer < 0)
         return env_fail_null(arena->env, TJ_ERROR_FORMAT, "a reference to a storage is malformed");
-    tj_dtype dtype =
-        !strcmp(last_name(type), "UntypedStorage") ? TJ_UINT8 : torch_dtype_of_storage(last_name(type));
+    tj_dtype dtype = torch_dtype_of_storage(last_name(type));
+    if (!strcmp(last_name(type), "UntypedStorage")) dtype = TJ_UINT8;
+    if (!strcmp(last_name(type), "QInt8Storage")) dtype = TJ_INT8;
     if (!dtype) return refuse_dtype(arena, type);
     return ARENA_KEEP(arena, (Pickled){PICKLED_STORAGE, dtype, key->text, .integer = count->integer});
 }
@@ -73,6 +74,16 @@ static Pickled *rebuild_tensor(Arena *arena, const Pickled *arguments) {
         return NULL;
     PickledTensor *kept = ARENA_KEEP(arena, tensor);
     return kept ? ARENA_KEEP(arena, (Pickled){PICKLED_TENSOR, .tensor = kept}) : NULL;
+}
+
+/* (storage, offset, shape, strides, (scheme, scales, zero points, [axis]), ...) */
+static Pickled *rebuild_quantized(Arena *arena, const Pickled *arguments) {
+    const Pickled *parameters = item_of(arguments, 4, PICKLED_TUPLE);
+    Pickled *codes = parameters && parameters->items.count >= 3 ? rebuild_tensor(arena, arguments) : NULL;
+    Pickled *tensor = codes ? ARENA_KEEP(arena, (Pickled){PICKLED_OBJECT, .text = QUANTIZED_TENSOR}) : NULL;
+    for (int i = 0; tensor && i < parameters->items.count; i++)
+        if (!VEC_PUSH(arena, &tensor->items, i ? parameters->items.at[i] : codes)) return NULL;
+    return tensor;
 }
 
 /* (tensor, requires_grad, ...) */
@@ -114,6 +125,7 @@ static const struct {
     {"torch._tensor._rebuild_from_type_v2", rebuild_subclass},
     {"torch._utils._rebuild_parameter", rebuild_parameter},
     {"torch._utils._rebuild_parameter_with_state", rebuild_parameter},
+    {"torch._utils._rebuild_qtensor", rebuild_quantized},
     {"torch._utils._rebuild_tensor", rebuild_tensor},
     {"torch._utils._rebuild_tensor_v2", rebuild_tensor},
     {"torch._utils._rebuild_tensor_v3", rebuild_tensor},

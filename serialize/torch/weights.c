@@ -1,6 +1,8 @@
 /* Reads the tensors of a PyTorch file as named weights. */
 #include "serialize/torch/program.h"
 
+#include <string.h>
+
 typedef struct Collector {
     TorchArchive *archive;
     Model *model;
@@ -21,6 +23,9 @@ static bool add_weight(Collector *collector, const char *name, const PickledTens
 static bool collect(Collector *collector, const Pickled *value, const char *name, int depth) {
     Arena *arena = &collector->archive->arena;
     if (value->kind == PICKLED_TENSOR) return add_weight(collector, name, value->tensor);
+    if (value->kind == PICKLED_OBJECT && !strcmp(value->text, QUANTIZED_TENSOR))
+        return env_fail(arena->env, TJ_ERROR_UNSUPPORTED,
+                        "\"%.200s\" is a quantized tensor, which is not supported as a weight", name);
     if (value->kind == PICKLED_OBJECT && collector->archive->has_code) value = value->state;
     if (!value || value->kind != PICKLED_DICT || map_get_pointer(&collector->visited, value)) return true;
     if (depth == MAX_PICKLE_DEPTH)

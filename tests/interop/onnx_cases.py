@@ -19,6 +19,7 @@ def record_answers(case: Path, feeds: Iterable[Feed]) -> None:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
+    options.intra_op_num_threads = 1  # each thread of a quantized LSTM has a scale of its own
     session = onnxruntime.InferenceSession(case / "model.onnx", options)
     for number, feed in enumerate(feeds):
         folder = case / f"test_data_set_{number}"

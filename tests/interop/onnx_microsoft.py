@@ -224,11 +224,9 @@ def products() -> Iterator[Variant]:
     )
     yield node("MatMulIntegerToFloat", x[0], weight, x[1], scales(4), x[2], zeros, normal(4))
     yield node("DynamicQuantizeMatMul", steps(6), weight, scales(4), zeros, normal(4))
-    # ONNX Runtime loses nothing when it quantizes a zero state, or inputs that are whole steps.
-    whole = (np.append(codes(10), [0, 255]).astype(np.float32) / 128).reshape(1, 2, 6)
     gates = [codes(2, depth, 12, dtype=np.int8, most=127) - np.int8(64) for depth in (6, 3)]
     parameters = [scales(2, 12), np.zeros((2, 12), np.int8), scales(2, 12), np.zeros((2, 12), np.int8)]
-    operands: list[Input] = [[whole], *gates, normal(2, 24), None, None, None, None, *parameters]
+    operands: list[Input] = [[normal(4, 2, 6)], *gates, normal(2, 24), None, None, None, None, *parameters]
     yield node("DynamicQuantizeLSTM", *operands, outputs=3, hidden_size=3, direction="bidirectional")
 
 

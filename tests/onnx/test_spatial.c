@@ -80,13 +80,14 @@ static void offsets_must_have_the_shape_of_the_result(void **state) {
                         TJ_ERROR_ARGUMENT, "the offset");
 }
 
+/* torchvision and ONNX Runtime both start from the lowest float. */
 static void a_region_of_negative_infinity_is_not_an_empty_one(void **state) {
     assert_computes(
         *state, 18,
         "input x f32[1,1,1,2] ; input regions f32[2,5] ; MaxRoiPool x,regions -> y pooled_shape=[1,1] ;"
         " output y ;",
         ARRAYS("f32[1, 1, 1, 2] [-inf, 1]", "f32[2, 5] [0, 0, 0, 0, 0, 0, 5, 0, 6, 0]"),
-        ARRAYS("f32[2, 1, 1, 1] [-inf, 0]"));
+        ARRAYS("f32[2, 1, 1, 1] [-3.4028235e38, 0]"));
 }
 
 static void a_symmetric_window_of_one_element_is_one(void **state) {

@@ -36,7 +36,35 @@ static bool read_states(Evaluation *eval, Builder *b, Item item, CellKind kind, 
     return true;
 }
 
-/* (kind, x, states, [w_ih, w_hh, b_ih or None, b_hh or None]) */
+/* From [scales, zero points, whether the range is reduced]. */
+static QuantizedRows as_quantized_rows(Evaluation *eval, Item item) {
+    const Item *at = items_of(item).at;
+    QuantizedRows rows = {as_value(eval, at[0])};
+    rows.zero_points = as_value(eval, at[1]);
+    rows.steps = as_bool(eval, at[2]) ? STEPS_REDUCED : STEPS_TORCH;
+    return rows;
+}
+
+/* From None, or such rows for the two weights of each cell. */
+static void read_quantization(Evaluation *eval, Builder *b, Item item, RecurrentCell *cells, int count) {
+    if (item.kind == ITEM_NONE || !builder_ok(b) ||
+        !require_length(b, "the list of packed weights", items_of(item).count, 2 * count))
+        return;
+    const Item *rows = items_of(item).at;
+    for (int i = 0; i < count; i++) {
+        cells[i].input_rows = as_quantized_rows(eval, *rows++);
+        cells[i].hidden_rows = as_quantized_rows(eval, *rows++);
+    }
+}
+
+/* (x, codes, rows, bias or None) */
+FORMULA(dynamic_linear) {
+    Value *x = as_value(eval, at[0]), *codes = as_value(eval, at[1]);
+    QuantizedRows rows = as_quantized_rows(eval, at[2]);
+    return build_dynamic_linear(b, x, codes, &rows, as_value(eval, at[3]));
+}
+
+/* (kind, x, states, [w_ih, w_hh, b_ih or None, b_hh or None], quantization) */
 FORMULA(step) {
     RecurrentCell cell = cell_named(as_string(eval, at[0]));
     Value *x = tracer_operand(eval->context, OP_LSTM, as_value(eval, at[1])), *states[MOST_STATES] = {0};
@@ -46,14 +74,15 @@ FORMULA(step) {
     cell.hidden_weight = weights.at[1];
     cell.input_bias = weights.at[2];
     cell.hidden_bias = weights.at[3];
+    read_quantization(eval, b, at[4], &cell, 1);
     build_recurrent_step(b, &cell, x, states);
     others[0] = states[1];
     return states[0];
 }
 
 /* PyTorch lists for each layer and direction two weights, two biases if it has them, and any projection. */
-static const RecurrentCell *read_cells(Builder *b, RecurrentCell like, Values weights, bool has_biases,
-                                       int64_t layers, int directions) {
+static RecurrentCell *read_cells(Builder *b, RecurrentCell like, Values weights, bool has_biases,
+                                 int64_t layers, int directions) {
     if (!require(b, layers > 0 && layers <= weights.count, "%d weights do not make %lld layers",
                  weights.count, (long long)layers))
         return NULL;
@@ -73,16 +102,20 @@ static const RecurrentCell *read_cells(Builder *b, RecurrentCell like, Values we
     return cells;
 }
 
-/* (kind, x, states, weights, has_biases, layers, dropout, train, bidirectional, batch_first) */
+/* (kind, x, states, weights, has_biases, layers, dropout, train, bidirectional, batch_first, lengths or None,
+ * quantization) */
 FORMULA(layers) {
     RecurrentCell like = cell_named(as_string(eval, at[0]));
     Value *x = tracer_operand(eval->context, OP_LSTM, as_value(eval, at[1])), *states[MOST_STATES] = {0};
     Values weights = recurrent_operands(eval, as_values(eval, at[3]));
     int64_t count = as_int(eval, at[5]);
     RecurrentStack stack = {.directions = as_bool(eval, at[8]) ? 2 : 1, .batch_first = as_bool(eval, at[9])};
-    stack.cells = read_cells(b, like, weights, as_bool(eval, at[4]), count, stack.directions);
+    RecurrentCell *cells = read_cells(b, like, weights, as_bool(eval, at[4]), count, stack.directions);
     if (!read_states(eval, b, at[2], like.kind, states)) return NULL;
+    stack.cells = cells;
     stack.layers = (int)count;
+    stack.lengths = as_value(eval, at[10]);
+    read_quantization(eval, b, at[11], cells, stack.layers * stack.directions);
     double probability = as_real(eval, at[6]);
     if (count > 1 && probability != 0 && as_bool(eval, at[7])) {
         Dropout *dropouts = ARENA_NEW(builder_arena(b), Dropout, count - 1);
@@ -130,10 +163,11 @@ FORMULA(attention_with_weights) {
 }
 
 const Formula sequences_formulas[] = {
-    {"_recurrent_cell", step, 4},
-    {"_lstm_cell", step, 4, 1},
-    {"_recurrent_layers", layers, 10, 1},
-    {"_lstm", layers, 10, 2},
+    {"_recurrent_cell", step, 5},
+    {"_lstm_cell", step, 5, 1},
+    {"_recurrent_layers", layers, 12, 1},
+    {"_lstm", layers, 12, 2},
+    {"_dynamic_linear", dynamic_linear, 4},
     {"_attention", attention, 9},
     {"_attention_with_weights", attention_with_weights, 9, 1},
     {0},

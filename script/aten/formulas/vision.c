@@ -31,6 +31,15 @@ FORMULA(roi_align) {
     return build_roi_align(b, regions.x, regions.boxes, regions.images, &regions.pooling);
 }
 
+FORMULA(roi_pool) {
+    Regions regions;
+    if (!read_regions(eval, b, at, &regions)) return NULL;
+    Value *places,
+        *y = build_max_roi_pool(b, regions.x, regions.boxes, regions.images, &regions.pooling, &places);
+    others[0] = build_cast(b, places, TJ_INT32);
+    return y;
+}
+
 /* (x, weight, offsets, mask or None, bias, strides, padding, dilations, groups, offset groups) */
 FORMULA(deform_conv) {
     Value *x = as_value(eval, at[0]), *weight = as_value(eval, at[1]), *bias = as_value(eval, at[4]);
@@ -49,6 +58,7 @@ FORMULA(deform_conv) {
 
 const Formula vision_formulas[] = {
     {"_roi_align", roi_align, 7},
+    {"_roi_pool", roi_pool, 5, 1},
     {"_deform_conv", deform_conv, 10},
     {0},
 };

@@ -1,4 +1,4 @@
-/* RNN, GRU and LSTM. */
+/* RNN, GRU and LSTM, and ONNX Runtime's DynamicQuantizeLSTM. */
 #include "serialize/onnx/import/operators/shared.h"
 
 #include "ir/library/indexing.h"
@@ -7,6 +7,8 @@
 #include <strings.h>
 
 enum { INPUT_X, INPUT_W, INPUT_R, INPUT_BIAS, INPUT_LENGTHS, INPUT_H, INPUT_C, INPUT_PEEPHOLES };
+/* Of a quantized layer. Each is followed by its zero point. */
+enum { INPUT_W_SCALE = 8, INPUT_R_SCALE = 10 };
 
 /* ---- Activations */
 
@@ -87,12 +89,33 @@ static Value *in_library_order(Site *s, CellKind kind, Value *x, Dim hidden) {
                         0);
 }
 
+/* From one for each direction, or for each of its rows. */
+static Value *row_parameters(Site *s, int index, int direction, Dim hidden) {
+    Value *all = required_frozen_operand(s, index);
+    if (!require_rank(s->b, "a scale or zero point", all, 1, 2)) return NULL;
+    Value *own = build_index(s->b, all, 0, dim_const(direction));
+    Dim rows = dim_scale(s->arena, hidden, cell_gate_count(CELL_LSTM));
+    return in_library_order(s, CELL_LSTM, build_broadcast(s->b, own, DIMS(rows)), hidden);
+}
+
+static QuantizedRows read_quantized_rows(Site *s, int index, int direction, Dim hidden) {
+    Value *scales = row_parameters(s, index, direction, hidden);
+    return (QuantizedRows){scales, row_parameters(s, index + 1, direction, hidden), STEPS_ONNX};
+}
+
 /* Gives the hidden size. */
 static Dim read_weights(Site *s, RecurrentCell *cell, int direction, int directions) {
     Builder *b = s->b;
     Value *input_weight = directed(s, INPUT_W, 3, 0, direction, directions);
     Value *hidden_weight = directed(s, INPUT_R, 3, 0, direction, directions);
     site_require(s, input_weight && hidden_weight, "the weights are missing");
+    bool is_quantized = dtype_is(dtype_of(hidden_weight), DTYPE_INTEGER) && has_operand(s, INPUT_W_SCALE);
+    if (is_quantized) {
+        input_weight = build_swap_axes(b, input_weight, 0, 1);
+        hidden_weight = build_swap_axes(b, hidden_weight, 0, 1);
+        cell->input_rows = read_quantized_rows(s, INPUT_W_SCALE, direction, dim_of(hidden_weight, 1));
+        cell->hidden_rows = read_quantized_rows(s, INPUT_R_SCALE, direction, dim_of(hidden_weight, 1));
+    }
     int gates = cell_gate_count(cell->kind);
     Dim hidden = dim_of(hidden_weight, 1), rows = dim_scale(s->arena, hidden, gates);
     if (find_attribute(s, "hidden_size"))

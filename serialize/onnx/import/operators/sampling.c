@@ -57,7 +57,7 @@ Value *translate_max_roi_pool(Site *s) {
         !require_size(b, dim_of(regions, 1), RELATION_EQUAL, dim_const(5), "a region must have five items"))
         return NULL;
     RegionPooling pooling = {{bins.at[0], bins.at[1]}, attribute_real(s, "spatial_scale", 1)};
-    Value *images = build_cast(b, build_index(b, regions, 1, dim_const(0)), TJ_INT64);
-    return build_max_roi_pool(b, x, build_narrow(b, regions, 1, dim_const(1), dim_const(4)), images,
-                              &pooling);
+    Value *places, *images = build_cast(b, build_index(b, regions, 1, dim_const(0)), TJ_INT64);
+    return build_max_roi_pool(b, x, build_narrow(b, regions, 1, dim_const(1), dim_const(4)), images, &pooling,
+                              &places);
 }

@@ -141,6 +141,7 @@ for name in ("fft", "ifft", "rfft", "ihfft"):
     op(f"torch.fft.{name}2(a, [-1, 8])", a=REAL, scenes="plain")
     op(f"torch.fft.{name}n(a, norm='ortho')", a=REAL, scenes="plain")
 op("torch.fft.irfft(torch.fft.rfft(a) * z, $n)", n=(134, 135), a=T(2, 134), z=T(68, 2), scenes="plain")
+op("torch.fft.irfft(torch.fft.rfft(a).conj())", a=T(2, 67, 72), scenes="plain")
 op("torch.fft.fft(a)", a=T(7), dtypes=(torch.int64,), scenes="plain")
 op("torch.fft.rfft(z)", scenes="plain", traced=False)
 op("torch.fft.fftshift(z) + 2 * torch.fft.ifftshift(z, 1)", scenes="plain")

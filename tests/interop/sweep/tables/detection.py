@@ -29,7 +29,6 @@ op(
     onnx="MaxRoiPool(x, boxes, pooled_shape=[2, 3], spatial_scale=0.5)",
     x=X,
     boxes=Given([[0, 1, 2, 12, 9], [1, -6, -4, 25, 8], [1, 4, 4, 4, 4]], grad=False),
-    scenes="plain offset huge tiny",  # the gradient at a tie may go either way
 )
 op(
     "torchvision.ops.deform_conv2d(x, offsets, w, b, padding=(1, 0), mask=k)",
@@ -76,5 +75,11 @@ entries.op(
     k=W(2, 8, 3, 3),
     b=W(6),
     scenes="plain zeros constant huge tiny",
+    dtypes=entries.SINGLE,
+)
+entries.op(
+    "torch.ops.torchvision.roi_pool(x, boxes, 0.5, 2, 3)",
+    x=X,
+    boxes=Given([[0, 1, 2, 12, 9], [1, -6, -4, 25, 8], [1, 4, 4, 4, 4], [0, 40, 2, 50, 9]], grad=False),
     dtypes=entries.SINGLE,
 )

@@ -3,7 +3,8 @@
 from functools import partial
 
 import entries
-from inputs import T, W, Weight
+import torch
+from inputs import Given, T, W, Weight
 
 op = partial(entries.op, cancels=True)  # the gradient of a saturated gate
 WIDTH, HIDDEN = 3, 4
@@ -67,4 +68,38 @@ for kind in GATES:
         **states(kind, 4, 2, HIDDEN),
         **stack,
         scenes="plain ties zeros",
+    )
+
+# ---- Packed sequences
+
+LENGTHS = Given([4, 2, 2], dtype=torch.int64)
+entries.op(
+    "data, sizes = torch._pack_padded_sequence(x, n, $first); "
+    "return data, sizes, torch._pad_packed_sequence(data, sizes, $first, -1.5, $total)",
+    first=(True, False),
+    total=(0, 6),
+    x=T(5, 5, 2),
+    n=Given([4, 4, 2, 1, 1], dtype=torch.int64),
+    exact=True,
+    dtypes=entries.SINGLE,
+)
+for lengths in ([2, 3], [2, 0], [2]):
+    op(
+        "torch._pack_padded_sequence(x, n, True)",
+        x=T(2, 3),
+        n=Given(lengths, dtype=torch.int64),
+        scenes="plain",
+        dtypes=entries.SINGLE,
+    )
+for kind in ("rnn_tanh", "gru", "lstm"):
+    both = weights(kind, ["_l0", "_l0_reverse"])
+    op(
+        "data, sizes = torch._pack_padded_sequence(x, n, False); "
+        f"return torch.{kind}(data, sizes, {'[h, s]' if kind == 'lstm' else 'h'}, [{', '.join(both)}], True, 1, 0.0, False, True)",
+        x=T(5, 3, WIDTH),
+        n=LENGTHS,
+        **states(kind, 2, 3, HIDDEN),
+        **both,
+        scenes="plain wide",
+        dtypes=entries.SINGLE,
     )

@@ -1,6 +1,5 @@
 /* ONNX Runtime's operators on 8-bit tensors. Most are an ordinary operator between a dequantization and a
  * quantization; the products are exact in int32. */
-#include "ir/library/recurrent.h"
 #include "serialize/onnx/import/operators/shared.h"
 
 /* ---- An operator between two conversions */
@@ -149,31 +148,4 @@ Value *translate_quantized_gemm(Site *s) {
     Value *steps = build_rescaled_sums(b, sums, x_scale, y_scale, scalar_operand(s, RESULT_SCALE));
     Value *zero_point = build_as_scalar(b, required_frozen_operand(s, RESULT_ZERO));
     return build_quantize(b, steps, zero_point, dtype_of(zero_point), (Narrowing){0});
-}
-
-/* ---- Recurrent layers */
-
-/* From [directions, features, gates], with a scale for each direction or for each of its gates. */
-static Value *dequantized_gates(Site *s, int index, int scale_index) {
-    Builder *b = s->b;
-    Value *weight = operand(s, index), *parameters[2];
-    if (!require_rank(b, "a weight", weight, 3, 3)) return NULL;
-    for (int i = 0; i < 2; i++) {
-        parameters[i] = required_frozen_operand(s, scale_index + i);
-        require_rank(b, "a scale or zero point", parameters[i], 1, 2);
-        parameters[i] = build_trailing_axes(b, parameters[i], 3);
-    }
-    return build_dequantize(b, build_swap_axes(b, weight, 1, 2), parameters[0], parameters[1], TJ_FLOAT32);
-}
-
-Value *translate_dynamic_quantize_lstm(Site *s) {
-    enum { W = 1, R, W_SCALE = 8, R_SCALE = 10 };
-    Value *operands[W_SCALE];
-    for (int i = 0; i < W_SCALE; i++)
-        operands[i] = optional_operand(s, i);
-    operands[W] = dequantized_gates(s, W, W_SCALE);
-    operands[R] = dequantized_gates(s, R, R_SCALE);
-    Site inner = site_with_operands(s, (Values){operands, W_SCALE});
-    inner.variant = CELL_LSTM;
-    return translate_recurrent(&inner);
 }

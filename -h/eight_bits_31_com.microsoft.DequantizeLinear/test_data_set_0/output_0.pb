@@ -1,0 +1,1 @@
+J5sHDætEC÷FDXÃ°DÎM D#ð£A
