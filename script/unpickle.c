@@ -1,4 +1,5 @@
 /* Turns the pickled objects and constants of an archive into a script's values. */
+#include "script/eval/ops.h"
 #include "script/instance.h"
 
 #include <string.h>
@@ -85,6 +86,9 @@ static Item unpickle_packed_weights(Unpickler *unpickler, const Pickled *state) 
 
 static Item unpickle_object(Unpickler *unpickler, const Pickled *value) {
     Evaluation *eval = unpickler->eval;
+    if (!strcmp(value->text, "builtins.complex"))
+        return call_op(eval, "complex",
+                       (Arguments){items_of(unpickle_sequence(unpickler, ITEM_TUPLE, value))});
     if (is_packed_weights(value)) return unpickle_packed_weights(unpickler, value->state);
     Item class_item = strncmp(value->text, "__torch__.", 10) ? NO_ITEM : resolve_path(eval, value->text);
     const ClassDef *class_def = class_item.kind == ITEM_CLASS ? class_item.class_def : NULL;

@@ -54,6 +54,16 @@ static Value *moved_samples(Builder *b, Value *x, Dims window, Dims output, cons
     return build_mul(b, samples, build_unsqueeze(b, mask, -1));
 }
 
+/* As [images, groups, output places, taps * a group's channels]. With the channels last, each tap is read as
+ * vectors. */
+static Value *patches_of(Builder *b, Value *samples, Dim images, int64_t offset_groups, Dim groups) {
+    samples = build_merge_axes(b, samples, 2, rank_of(samples) - 1);
+    Dim taps = dim_of(samples, 1), places = dim_of(samples, 2), channels = dim_of(samples, 3);
+    samples = build_reshape(b, samples, DIMS(images, dim_const(offset_groups), taps, places, channels));
+    samples = build_merge_axes(b, build_swap_axes(b, samples, 1, 3), 3, 5);
+    return build_merge_axes(b, build_move_axis(b, build_split_axis(b, samples, 3, groups), 3, 1), 3, 5);
+}
+
 Value *build_deform_conv(Builder *b, Value *x, Value *weight, Value *bias, const Attrs *attrs,
                          const Deforming *deforming) {
     /* The plain convolution checks the operands, and has the result's shape. Nothing reads it. */
@@ -63,10 +73,10 @@ Value *build_deform_conv(Builder *b, Value *x, Value *weight, Value *bias, const
     Dims output = dims_between(dims_of(plain), 2, rank);
     Value *samples = moved_samples(b, x, dims_between(dims_of(weight), 2, rank), output, attrs, deforming);
     Dim groups = dim_const(max_int(attrs->groups, 1));
-    Value *filters = build_split_axis(b, build_merge_axes(b, build_widened(b, weight), 1, rank), 0, groups);
-    Dims columns = DIMS(dim_of(x, 0), groups, dim_of(filters, 2), dim_product(builder_arena(b), output));
-    Value *y = build_matmul(b, filters, build_reshape(b, build_move_axis(b, samples, -1, 1), columns));
-    y = build_add_present(b, build_reshape(b, y, dims_of(plain)),
+    Value *filters = build_merge_axes(b, build_move_axis(b, build_widened(b, weight), 1, -1), 1, rank);
+    Value *y = build_matmul(b, patches_of(b, samples, dim_of(x, 0), deforming->offset_groups, groups),
+                            build_swap_axes(b, build_split_axis(b, filters, 0, groups), 1, 2));
+    y = build_add_present(b, build_reshape(b, build_swap_axes(b, y, 2, 3), dims_of(plain)),
                           build_along_axis(b, build_widened(b, bias), 1, rank));
     return build_cast(b, y, dtype_of(x));
 }

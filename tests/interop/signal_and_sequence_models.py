@@ -54,9 +54,16 @@ class Spectral(nn.Module):
 
 
 class Propagator(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.offset = 1 - 2j
+
     def forward(self, wave: Tensor) -> Tensor:
         phase = torch.exp(-0.5j * torch.fft.fftfreq(12) ** 2)
-        return torch.fft.ifft(torch.fft.fft(wave) * phase) * wave.conj() + (1 - 2j)
+        return (
+            torch.fft.ifft(torch.fft.fft(wave) * phase) * wave.conj() * complex(float(len(wave)), 2.0)
+            + self.offset
+        )
 
 
 class Gate(nn.Module):

@@ -5,48 +5,46 @@
 
 #include <string.h>
 
-/* The names of C and of script, each between spaces. `op_` and `op_copy` go by `op`. */
+/* The names of C and of script, each followed by a space. `op_` and `op_copy` go by `op`. */
 static const char takers[] =
     /* What only hands tensors on. */
-    " __getitem__ _assign _assign_subscript _declare _overwrite _set_item _subscript _write_out assign call "
-    "cond data fork get if insert list pop trainer wait while dim size element_count "
+    "__getitem__ _assign _assign_subscript _declare _overwrite _set_item _subscript _write_out assign "
+    "call cond data dim element_count fork get if insert list pop size trainer wait while "
     /* Making and converting. */
-    "_to as_tensor bool cast cdouble cfloat clone complex contiguous copy cpu cuda detach double empty "
-    "empty_like eye fill float full full_like item lift_fresh new_empty new_full new_ones new_tensor "
-    "new_zeros "
-    "ones ones_like polar rand rand_like randn randn_like random requires_grad scalar_tensor tensor to "
-    "tolist "
-    "type type_as zero zeros zeros_like "
+    "_local_scalar_dense _to as_tensor bool cast cdouble cfloat clone complex contiguous copy cpu cuda "
+    "detach double empty empty_like empty_permuted empty_strided eye fill float full full_like item "
+    "lift_fresh new_empty new_empty_strided new_full new_ones new_tensor new_zeros ones ones_like polar "
+    "rand rand_like randn randn_like random requires_grad scalar_tensor tensor to tolist type type_as "
+    "zero zeros zeros_like "
     /* Parts. */
     "H _conj adjoint angle conj conj_physical imag isreal mH matrix_H real resolve_conj resolve_neg sgn "
-    "view_as_complex "
-    "view_as_real "
+    "view_as_complex view_as_real "
     /* Shapes. */
-    "_unsafe_view alias as_strided broadcast_tensors broadcast_to cat chunk concat concatenate "
-    "constant_pad_nd "
-    "diag diag_embed diagonal diagonal_scatter expand expand_as flatten flip hstack mT meshgrid moveaxis "
-    "movedim narrow numpy_T pad permute ravel repeat repeat_interleave reshape reshape_as roll select "
-    "select_scatter slice slice_scatter split split_with_sizes squeeze stack swapaxes swapdims t tile "
-    "transpose tril triu unbind unflatten unfold unsqueeze view view_as vstack "
+    "_unsafe_view alias as_strided atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors "
+    "broadcast_to cat chunk column_stack concat concatenate constant_pad_nd diag diag_embed diagflat "
+    "diagonal diagonal_scatter dsplit dstack expand expand_as flatten flip fliplr flipud hsplit hstack "
+    "linalg_diagonal mT meshgrid moveaxis movedim narrow numpy_T pad permute ravel repeat "
+    "repeat_interleave reshape reshape_as roll rot90 row_stack select select_scatter slice slice_scatter "
+    "split split_with_sizes squeeze stack swapaxes swapdims t tensor_split tile transpose tril triu "
+    "unbind unflatten unfold unsqueeze view view_as vsplit vstack "
     /* Indexing. */
     "gather index index_add index_fill index_put index_select masked_fill masked_select put scatter "
     "scatter_add take take_along_dim where "
     /* Arithmetic. */
     "abs absolute add addcmul cos cosh div divide eq equal exp exp2 expm1 isfinite isinf isnan log log10 "
-    "log1p "
-    "log2 mul multiply ne neg negative not_equal positive pow reciprocal rsqrt rsub sigmoid sin sinh sqrt "
-    "square sub subtract tan tanh true_divide "
+    "log1p log2 mul multiply ne neg negative not_equal positive pow reciprocal rsqrt rsub sigmoid sin "
+    "sinh sqrt square sub subtract tan tanh true_divide "
     /* Sums and products. */
-    "addmm baddbmm bmm conv1d conv2d conv3d cumsum diff dot einsum frobenius_norm linalg_vector_norm linear "
-    "matmul mean mm mv norm outer std sum trace var vdot "
+    "addbmm addmm addmv baddbmm bmm chain_matmul conv1d conv2d conv3d cross cumsum diff dot einsum "
+    "frobenius_norm ger inner kron linalg_cross linalg_matmul linalg_multi_dot linalg_vecdot "
+    "linalg_vector_norm linear matmul mean mm mv norm outer std sum tensordot trace var vdot "
     /* Fourier transforms. */
-    "_fft_c2c _fft_c2r _fft_r2c fft_fft fft_fft2 fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft "
-    "fft_ifft2 fft_ifftn fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn "
-    "fft_rfft "
-    "fft_rfft2 fft_rfftn istft stft ";
+    "_fft_c2c _fft_c2r _fft_r2c fft_fft fft_fft2 fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn "
+    "fft_ifft fft_ifft2 fft_ifftn fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 "
+    "fft_irfftn fft_rfft fft_rfft2 fft_rfftn istft stft ";
 
 static bool is_listed(const char *name, size_t length) {
-    for (const char *word = takers + 1; *word; word += strcspn(word, " ") + 1)
+    for (const char *word = takers; *word; word += strcspn(word, " ") + 1)
         if (strncmp(word, name, length) == 0 && word[length] == ' ') return true;
     return false;
 }

@@ -33,7 +33,6 @@ def pairs(c: str) -> str:
 # ---- Making, and taking apart
 
 op("torch.complex(a, b)", a=T(3, 1), b=T(4), scenes="- nan", exact=True)
-op("a * torch.Complex(1.0, 2.0)", a=T(3), scenes="plain", traced=False)
 op("torch.polar(a, b)", a=T(3, 4), b=T(4), scenes=TAME)
 op("torch.stack([z.real, z.imag, torch.real(z), torch.imag(z.conj())])", exact=True)
 op("z.conj()", pairs("tj_conj(z)"), exact=True)
@@ -85,6 +84,12 @@ op("torch.outer(z[0], w[0]) + z.t().mm(w) + torch.bmm(z.mT[None], w[None])", sce
 op("F.linear(z, w, w[:, 0]) + torch.addmm(z[:, :3], z, w.t(), beta=2, alpha=3)", scenes="plain")
 op("torch.baddbmm(z[0, :3], z[None], w.t()[None])", scenes="plain")
 op("torch.einsum('bix,iox->box', z, w)", z=T(2, 3, 4, 2), w=T(3, 5, 4, 2), scenes="plain ties")
+op("torch.linalg.vecdot(z, w) + torch.inner(z, w[0]) + torch.tensordot(z, w[1], 1)", scenes="plain")
+op("torch.kron(z[:2, :2], w)", scenes="plain")
+op("torch.cross(z, w, 0) + torch.linalg.cross(w, z * w, dim=0) + torch.ger(z[:, 0], w[0])", scenes="plain")
+op("torch.linalg.multi_dot([z, w.t(), z]) + torch.chain_matmul(w, z.t(), w)", scenes="plain")
+op("torch.addbmm(z[:, :3], z[None], w.t()[None]) + torch.addmv(z[:, 0], w, z[0])", scenes="plain")
+op("F.conv3d(z, w)", z=T(1, 1, 3, 3, 3, 2), w=T(2, 1, 2, 2, 2, 2), scenes="plain")
 op("F.conv1d(z, w, w[:, 0, 0], 2, 1)", z=T(2, 3, 9, 2), w=T(4, 3, 3, 2), scenes="plain")
 op("F.conv2d(z, w)", z=T(1, 2, 4, 4, 2), w=T(3, 2, 2, 2, 2), scenes="plain")
 
@@ -98,6 +103,11 @@ for text in (
     "z.unfold(1, 2, 2).diagonal(0, 0, 1)",
     "torch.where(z.real > 0, z, w.imag).masked_fill(w.real > 0, 2j)",
     "z[z.real > 0]",
+    "torch.block_diag(z.fliplr(), w.flipud().rot90(), torch.diagflat(z[0]), z[1].diag(), w[0].diag_embed())",
+    "torch.dstack([torch.hstack(z.vsplit(3)), torch.vstack(w.hsplit(5)).view(1, 15)]).ravel().tensor_split(2)[1]",
+    "z.slice_scatter(w[:1], 0, 2).select_scatter(w[:, 0], 1, 3).diagonal_scatter(w[:, 1]).tile(2)",
+    "torch.column_stack([torch.atleast_2d(z[:, 0]).t(), w]).repeat_interleave(2, 0).movedim(0, 1)",
+    "torch.cat([z.masked_select(w.real > 0), z.take(torch.tensor([7, 0])), z.new_ones(2), torch.eye(2, dtype=z.dtype)[0]])",
 ):
     op(text, scenes="plain ties")
 op("z[i].index_select(1, i) + z.gather(1, i.expand(3, 3))", i=Index(3, 3), scenes="plain")
