@@ -25,6 +25,7 @@ typedef struct tj_trace_options {
     /** A call that breaks a guard or has other shapes is traced again, instead of failing; every trace is
      * kept, up to 1,024. Tracing uses the context, so meanwhile other threads may only be in tj_run. */
     bool retrace;
+    bool writes_inputs; /**< what the code writes to an input reaches the caller, as a script's does */
 } tj_trace_options;
 
 /** tj_trace(module, forward, example): records `forward`. The example gives the inputs' dtypes and shapes,
@@ -79,6 +80,11 @@ typedef struct tj_cut_options {
  * or outputs, and is no copy, is traced or imported again whenever the function would be. */
 #define tj_cut(...) tj_cut_with(TJ_LAST_(tj_cut_options, __VA_ARGS__))
 tj_function *tj_cut_with(tj_function *function, const tj_cut_options *options);
+
+/** The function without the inputs that the items of `weights` are named for. They become the parameters of a
+ * new module, which shares their elements, so they are packed once and can be replaced by tj_set_weights. It
+ * is made from the first graph, and is the caller's to free. */
+tj_function *tj_bind(tj_function *function, tj_tensor *weights);
 
 typedef struct tj_compile_options {
     size_t struct_size;

@@ -33,6 +33,29 @@ tj_function *tj_gradient_with(tj_function *function, const tj_gradient_options *
 tj_tensor *tj_apply_gradient_at(const char *place, tj_module *module, tj_forward forward, tj_tensor *input,
                                 tj_tensor *seeds);
 
+typedef struct tj_split_options {
+    size_t struct_size;
+    /** The inputs and parameters to give gradients for; every float input, and parameter that is not frozen.
+     */
+    const char *const *names;
+    int name_count;
+} tj_split_options;
+
+/** Both are the caller's to free, or both are NULL. */
+typedef struct tj_split {
+    /** Takes what the function takes, and gives its outputs and then what it saves, as "saved.N". */
+    tj_function *forward;
+    /** Takes, by name, what was saved, those inputs of the function that it reads, and NAME.seed for each
+     * output that a gradient flows from. Gives NAME.grad in the order of the function's ports. */
+    tj_function *backward;
+} tj_split;
+
+/** tj_split_gradient(function): its gradient as two calls, for a caller who has the seeds only after the
+ * outputs, such as another framework's autograd. The second repeats nothing costly of the first but
+ * attention. They are made from the first graph, with its options, and on its weights, which stay live. */
+#define tj_split_gradient(...) tj_split_gradient_with(TJ_LAST_(tj_split_options, __VA_ARGS__))
+tj_split tj_split_gradient_with(tj_function *function, const tj_split_options *options);
+
 /* ---- Training */
 
 typedef struct tj_trainer tj_trainer;

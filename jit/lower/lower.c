@@ -110,6 +110,21 @@ static void lower_body(Lowering *l) {
     if (!env_failed(l->env)) lower_finish(l);
 }
 
+const int64_t *lower_memory_orders(Graph *graph, Arena *scratch) {
+    Lowering l = {.env = scratch->env, .arena = scratch, .graph = graph, .target = &(LoweringTarget){0}};
+    l.values = ARENA_NEW(scratch, Lowered, (size_t)graph->value_count);
+    l.program = ARENA_NEW(scratch, LoweredProgram, 1);
+    int64_t *orders = ARENA_NEW(scratch, int64_t, (size_t)graph->value_count *TJ_MAX_RANK);
+    if (env_failed(l.env)) return NULL;
+    l.program->arena = scratch;
+    bind_input_symbols(&l);
+    if (!lower_analyze(&l)) return NULL;
+    for (size_t id = 0; id < (size_t)graph->value_count; id++)
+        for (int axis = 0; axis < TJ_MAX_RANK; axis++)
+            orders[id * TJ_MAX_RANK + (size_t)axis] = l.values[id].order.axes[axis];
+    return orders;
+}
+
 LoweredProgram *lower_graph(Graph *graph, const LoweringTarget *target, Arena *scratch, Notes notes) {
     Env *env = scratch->env;
     Lowering l = {.env = env, .arena = scratch, .graph = graph, .target = target};

@@ -71,6 +71,9 @@ bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verif
 /* Optimises the graph, makes what its shapes require explicit, and leaves only primitive ops. */
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify);
 
+/* TJ_MAX_RANK items for each value id: the order of its axes in memory, outermost first, were it stored. */
+const int64_t *lower_memory_orders(Graph *graph, Arena *scratch);
+
 /* A part of that, in algorithms.c: gives algorithms their operands in the forms that routines take. */
 bool lower_fit_algorithms(Graph *graph);
 

@@ -14,6 +14,7 @@ BoundGraph *trace_bound_graph(tj_module *module, const TraceJob *job, tj_tensor 
     tj_context *context = tj_module_context(module);
     if (!recording_begin(module, job->name)) return NULL;
     context->recording->unrolls = job->unrolled;
+    if (job->writes_inputs) recording_allow_input_writes(context);
     tj_tensor *inputs = recording_inputs_like(context, example, job->unrolled);
     if (!inputs) context_locate(context, job->place);
     tj_tensor *outputs = run_job(module, job, inputs);
@@ -115,6 +116,7 @@ tj_function *tj_trace_at(const char *place, tj_module *module, tj_forward forwar
     tj_trace_options chosen;
     if (!context_ok(context)) return NULL;
     if (!options_read(&context->env, &chosen, sizeof chosen, options)) return context_locate(context, place);
-    return trace_function(module, &(TraceJob){place, chosen.name, forward, .retrace = chosen.retrace},
-                          example, NULL);
+    TraceJob job = {place, chosen.name, forward, .retrace = chosen.retrace,
+                    .writes_inputs = chosen.writes_inputs};
+    return trace_function(module, &job, example, NULL);
 }

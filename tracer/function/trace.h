@@ -10,7 +10,7 @@ typedef struct TraceJob {
     tj_tensor *(*wrapper)(void *user, tj_tensor *input);
     void *user;
     bool unrolled; /* shapes are the example's, and branches and loops go as they do on it */
-    bool retrace;
+    bool retrace, writes_inputs;
 } TraceJob;
 
 BoundGraph *trace_bound_graph(tj_module *module, const TraceJob *job, tj_tensor *example);
