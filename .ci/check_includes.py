@@ -23,6 +23,7 @@ MAY_INCLUDE = {
     "check": "support ir runtime serialize jit tracer script api",
     "models": "",
     "examples": "",
+    "python": "",
     "cli": "models",
     "bench": "models",
     "tests": "support ir runtime serialize jit tracer script api check models cli",

@@ -1,0 +1,189 @@
+"""The back end of torch.compile, which PyTorch finds through the package's entry point."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from tracejit import _native
+from tracejit.errors import ArgumentError
+from tracejit.pytorch.plan import Plan, TrainingPlan, picker, port_names
+from tracejit.pytorch.program import Argument, Constant, Number, Output, Program, Result, translate
+from tracejit.pytorch.watch import can_watch
+
+# Packing pays only if it serves several calls, and parameters that are being trained change on each step.
+_CALLS_BEFORE_PACKING = 8
+
+_version = attrgetter("_version")
+
+
+def _value(result: Result, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
+    if isinstance(result, Output):
+        output = outputs[result.output]
+        return output.permute(result.inverse_order) if result.inverse_order else output
+    if isinstance(result, Argument):
+        return arguments[result.index]
+    if isinstance(result, Constant):
+        return result.value
+    if isinstance(result, Number):
+        return outputs[result.output].item()
+    base = _value(result.base, arguments, outputs)
+    return (base.detach() if result.is_detached else base).as_strided(
+        [_value(extent, arguments, outputs) for extent in result.shape],
+        [_value(stride, arguments, outputs) for stride in result.strides],
+        base.storage_offset() + _value(result.offset, arguments, outputs),
+    )
+
+
+class _Instance:
+    """The plans for one set of parameters. Dynamo gives all modules of a class the same graph."""
+
+    def __init__(self, references: list[weakref.ref[Tensor]]) -> None:
+        self.references = references
+        self.plans: dict[bool, Plan] = {}  # by whether trained parameters are packed too
+        self.versions = self.unchanged_calls = 0
+
+
+class CompiledGraph:
+    def __init__(self, program: Program, parameters: Sequence[int]) -> None:
+        self.program = program
+        ports = {
+            name: shape for name, _, shape, written in program.function.ports(False) or () if not written
+        }
+        self._parameters = [
+            index
+            for index in parameters
+            if index not in program.copied_back
+            and all(isinstance(extent, int) for extent in ports.get(f"a{index}", ["unused"]))
+        ]
+        self._pick_parameters = picker(self._parameters)
+        self._pick_trained = picker([index for index in self._parameters if index in program.wanted])
+        self._pick_written = picker(program.written)
+        self._instances: dict[tuple[int, ...], _Instance] = {}
+        plain = [Output(number, None) for number in range(program.output_count)]
+        self._gives_outputs_as_they_are = bool(plain) and program.results == plain
+
+    @functools.cached_property
+    def _read_by_backward(self) -> set[str]:
+        return set(
+            port_names(self.program.function.split_gradient([f"a{n}" for n in self.program.wanted])[1])
+        )
+
+    def _new_instance(self, key: tuple[int, ...], parameters: Sequence[Tensor]) -> _Instance:
+        instances = self._instances
+
+        def forget(_: object) -> None:
+            instances.pop(key, None)
+
+        instances[key] = _Instance([weakref.ref(parameter, forget) for parameter in parameters])
+        return instances[key]
+
+    def _new_plan(self, arguments: Sequence[Any], packs_trained: bool) -> Plan:
+        program = self.program
+        bound = [
+            index
+            for index in self._parameters
+            if (packs_trained or index not in program.wanted) and can_watch(arguments[index])
+        ]
+        if program.wanted:
+            return TrainingPlan(program, bound, arguments, self._read_by_backward)
+        return Plan(program, bound, arguments)
+
+    def _plan(self, arguments: Sequence[Any]) -> Plan:
+        parameters = self._pick_parameters(arguments)
+        key = tuple(map(id, parameters))
+        instance = self._instances.get(key) or self._new_instance(key, parameters)
+        packs_trained = False
+        if trained := self._pick_trained(arguments):
+            versions = sum(map(_version, trained))
+            instance.unchanged_calls = instance.unchanged_calls + 1 if versions == instance.versions else 0
+            instance.versions = versions
+            packs_trained = instance.unchanged_calls >= _CALLS_BEFORE_PACKING
+        plan = instance.plans.get(packs_trained)
+        if plan is None or not plan.refresh(plan.pick_weights(arguments)):
+            plan = instance.plans[packs_trained] = self._new_plan(arguments, packs_trained)
+        return plan
+
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        program = self.program
+        if program.captured:
+            arguments += tuple(program.captured)
+        outputs = self._plan(arguments)(arguments)
+        if program.written:
+            torch.autograd.graph.increment_version(self._pick_written(arguments))
+        for index, (output, is_tracked) in program.copied_back.items():
+            with torch.set_grad_enabled(is_tracked):
+                arguments[index].copy_(_value(output, arguments, outputs))
+        if not self._gives_outputs_as_they_are:
+            outputs = [_value(result, arguments, outputs) for result in program.results]
+        if program.grad_mode is not None:
+            torch.set_grad_enabled(program.grad_mode)
+        return outputs
+
+
+def _is_parameter(node: torch.fx.Node, example: object) -> bool:
+    """Dynamo marks the parameters and buffers of modules."""
+    is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    return isinstance(example, torch.nn.Parameter) or (isinstance(example, Tensor) and bool(is_static))
+
+
+def _compile(graph: GraphModule, examples: Sequence[Any], training: bool, exact: bool) -> CompiledGraph:
+    context = _native.Context(threads=torch.get_num_threads(), openmp_library=torch._C.__file__)
+    program = translate(context, graph, examples, training)
+    program.function = program.function.compile(0, exact, True, False, False)
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    parameters = [
+        n for n, pair in enumerate(zip(placeholders, examples, strict=True)) if _is_parameter(*pair)
+    ]
+    return CompiledGraph(program, [*parameters, *range(len(examples), len(examples) + len(program.captured))])
+
+
+def _has_gradients_of_its_own(graph: GraphModule) -> bool:
+    return any(
+        node.target is torch.ops.higher_order.autograd_function_apply
+        for module in graph.modules()
+        if isinstance(module, GraphModule)
+        for node in module.graph.nodes
+    )
+
+
+def _compile_through_autograd(graph: GraphModule, examples: Sequence[Any], exact: bool) -> Callable[..., Any]:
+    """PyTorch unwraps the tensors and differentiates, and the library runs both of its graphs."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    def compile_half(half: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        with torch.no_grad():
+            return make_boxed_func(_compile(half, inputs, False, exact))
+
+    return aot_autograd(fw_compiler=compile_half, bw_compiler=compile_half)(graph, examples)
+
+
+def compile_graph(
+    graph: GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """The one option is `exact`, as in `tj_compile`."""
+    options = dict(options or {})
+    exact = bool(options.pop("exact", False))
+    if options or mode not in (None, "default"):
+        raise ArgumentError(
+            f"the back end has no modes, and its one option is exact, not {mode or list(options)}"
+        )
+    may_enable = any(node.target is torch._C._set_grad_enabled for node in graph.graph.nodes)
+    tensors = [*filter(torch.is_tensor, examples), *graph.parameters()]
+    training = (torch.is_grad_enabled() or may_enable) and any(tensor.requires_grad for tensor in tensors)
+    if any(map(is_traceable_wrapper_subclass, tensors)) or (training and _has_gradients_of_its_own(graph)):
+        return _compile_through_autograd(graph, examples, exact)
+    return _compile(graph, examples, training, exact)

@@ -1,0 +1,303 @@
+"""torch.compile's back end against eager PyTorch."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tracejit.pytorch import plan
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+
+
+def compiled(function, **options):
+    return torch.compile(function, **{"backend": "tracejit", "fullgraph": True, **options})
+
+
+def cloned(inputs):
+    return tree_map_only(torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), inputs)
+
+
+def observe(function, inputs):
+    """The results, the inputs afterwards, and their gradients."""
+    inputs = cloned(inputs)
+    results = tree_leaves(function(*inputs))
+    tensors = [y for y in results if torch.is_tensor(y)]
+    terms = [
+        (y.conj() * torch.arange(y.numel()).reshape(y.shape).cos()).sum() for y in tensors if y.requires_grad
+    ]
+    if terms:
+        sum(terms).real.backward()
+    gradients = [x.grad for x in inputs if torch.is_tensor(x)]
+    return results, inputs, gradients, [y.requires_grad for y in tensors]
+
+
+def assert_as_eager(function, *calls, **options):
+    ours = compiled(function, **options)
+    for inputs in calls:
+        torch.testing.assert_close(observe(ours, inputs), observe(function, inputs), equal_nan=True)
+
+
+def floats(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).requires_grad_()
+
+
+def network():
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(True),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(36, 3),
+    )
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, seed):
+        return -3 * seed
+
+
+def partly_without_gradient(x):
+    with torch.no_grad():
+        scale = x.exp()
+    return x * scale + x.detach(), scale
+
+
+def writes_through_views(x):
+    y = x * 2
+    y[0] = 1.5
+    y.t()[1:].mul_(x[:, 0])
+    return y + torch.tensor([1.0, 2, float("-inf")]).clamp(min=-5)
+
+
+def writes_to_input(x, counts):
+    counts[1:] += 1
+    return x * counts
+
+
+HOSTILE = torch.tensor([0.0, -0.0, float("inf"), float("-inf"), float("nan"), 1e-40, 3e38])
+CASES = {
+    "hostile values": (lambda x: (x.relu(), x.sigmoid(), x * -0.0, x.clamp(max=float("inf"))), HOSTILE),
+    "no_grad": (partly_without_gradient, floats(3)),
+    "writes through views": (writes_through_views, floats(2, 3)),
+    "writes to an input": (writes_to_input, floats(3), torch.ones(3)),
+    "an input that no gradient reaches": (lambda x, y: x * (y > 0), floats(3), floats(3)),
+    "transposed input": (lambda x: x.t().view(-1).cumsum(0), floats(3, 4).t()),
+    "integers": (lambda i: (i // 3, i.max(0), i.bool()), torch.tensor([-7, 0, 2**40])),
+    "no elements": (lambda x: (x * 2, x.sum()), floats(0, 3)),
+    "no results": (lambda x: x.add_(1).mul_(2), torch.ones(2)),
+    "sizes from data": (lambda x: x[x > 0].square().sum() * (x > 0).sum().item(), floats(9)),
+    "attention": (
+        lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True),
+        floats(1, 2, 5, 4),
+        floats(1, 2, 5, 4).detach().flip(2).requires_grad_(),
+    ),
+    "complex": (
+        lambda x, z: (torch.fft.rfft(x) * z.conj() * 2j, z.exp().abs()),
+        floats(4),
+        torch.tensor([1 + 2j, -1j, 3], requires_grad=True),
+    ),
+    "branch": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), floats(4)),
+    "loop": (
+        lambda x: torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x,)),
+        floats(4).detach(),
+    ),
+    "checkpoint": (
+        lambda x: torch.utils.checkpoint.checkpoint(torch.tanh, x, use_reentrant=False),
+        floats(4),
+    ),
+    "a gradient of its own": (
+        lambda x, w: F.conv2d(Reversal.apply(x), w, stride=2, padding=1, groups=2).tanh(),
+        floats(2, 4, 6, 6),
+        floats(6, 2, 3, 3),
+    ),
+    "a gradient of its own, unused": (lambda x: Reversal.apply(x) + 1, torch.ones(2)),
+    "functorch": (lambda x: torch.vmap(torch.func.grad(lambda v: v.sin().sum()))(x), floats(2, 3).detach()),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gives_eagers_results(name):
+    function, *inputs = CASES[name]
+    assert_as_eager(function, inputs)
+
+
+def test_one_graph_serves_all_sizes_and_numbers():
+    def function(x, count, scale):
+        return F.layer_norm(x, [4]).reshape(x.size(0) * 2, 2)[1:] * scale + count, x.size(0) ** 2 + count
+
+    counter = CompileCounterWithBackend("tracejit")
+    calls = [(floats(rows, 4), rows + 10, rows / 4) for rows in (3, 5, 9)]
+    assert_as_eager(function, *calls, dynamic=True, backend=counter)
+    assert counter.frame_count == 1
+
+
+def test_results_share_memory_and_have_strides_as_in_eager():
+    def function(x):
+        y = x.t() + 1
+        return x[1:], y, y[0]
+
+    x = torch.zeros(3, 2)
+    tail, y, row = compiled(function)(x)
+    tail += 5
+    row += 1
+    assert x.tolist() == [[0, 0], [5, 5], [5, 5]]
+    assert y.tolist() == [[2, 2, 2], [1, 1, 1]]
+    assert y.stride() == function(x)[1].stride()
+
+
+def test_a_write_reaches_a_strided_input_and_autograd():
+    def scale(part, factor):
+        return part.mul_(factor).sum()
+
+    def outer(inner):
+        def function(x, factor):
+            y = x + 1
+            return inner(y[:, ::2], factor) + y.square()
+
+        return function
+
+    inputs = floats(2, 4), floats(2)
+    torch.testing.assert_close(observe(outer(compiled(scale)), inputs), observe(outer(scale), inputs))
+
+
+def test_autograd_notices_a_write_before_the_backward_pass():
+    x, w = torch.ones(3), floats(3)
+    y = x * w
+    compiled(lambda t: t.add_(1).sum())(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_twenty_training_steps_give_eagers_losses(memory_format):
+    def train(net, call):
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9)
+        generator, losses = torch.Generator().manual_seed(1), []
+        for step in range(20):
+            x = torch.randn(8 if step < 10 else 5 + step % 3, 2, 8, 8, generator=generator)
+            loss = F.cross_entropy(call(x.contiguous(memory_format=memory_format)), x[:, 0, 0, :3].argmax(1))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses, net.state_dict()
+
+    net = network().to(memory_format=memory_format)
+    twin = copy.deepcopy(net)
+    torch.testing.assert_close(train(net, compiled(net)), train(twin, twin), rtol=1e-4, atol=1e-5)
+
+
+def test_dropout_follows_the_seed_and_has_one_mask_in_both_passes():
+    drop = compiled(lambda x: F.dropout(x, 0.25))
+    x = torch.ones(4000, requires_grad=True)
+    torch.manual_seed(1)
+    first, second = drop(x), drop(x)
+    first.sum().backward()
+    assert torch.equal(x.grad, first) and not torch.equal(first, second)
+    assert 0.22 < (first == 0).float().mean() < 0.28 and first.max().item() == pytest.approx(4 / 3)
+    torch.manual_seed(1)
+    assert torch.equal(drop(x), first)
+
+
+def step_optimizer(net):
+    for parameter in net.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    torch.optim.SGD(net.parameters(), lr=0.1).step()
+
+
+def swap_data_twice(net, ours, x):
+    first = net[0].weight.data
+    net[0].weight.data = first * 2
+    ours(x)
+    net[0].weight.data = first
+
+
+def write_through_numpy(net, ours, x):
+    array = net[5].weight.detach().numpy()
+    ours(x)
+    array[1, 2] = 7
+
+
+CHANGES = {
+    "optimizer": lambda net, *_: step_optimizer(net),
+    "load_state_dict": lambda net, *_: net.load_state_dict(network().state_dict()),
+    "one element of .data": lambda net, *_: net[0].weight.data.__setitem__((1, 1, 1, 1), 3.0),
+    "a buffer": lambda net, *_: net[1].running_var.mul_(4),
+    "swapped data": swap_data_twice,
+    "an older NumPy view": write_through_numpy,
+    "another graph sees it first": lambda net, ours, x: (
+        net[5].weight.data.neg_(),
+        ours(x.expand(2, -1, -1, -1)),
+    ),
+}
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_parameters_are_packed_once_and_every_change_is_noticed(training, monkeypatch):
+    renewals = []
+    renew = plan.Watch.renew
+    monkeypatch.setattr(plan.Watch, "renew", lambda *arguments: renewals.append(renew(*arguments)))
+    net, x = network().eval(), floats(1, 2, 8, 8)
+    ours = compiled(net)
+    with torch.set_grad_enabled(training):
+        for name, change in CHANGES.items():
+            for _ in range(12):
+                ours(x)
+            settled = len(renewals)
+            ours(x)
+            assert len(renewals) == settled, name
+            change(net, ours, x)
+            torch.testing.assert_close(observe(ours, [x]), observe(net, [x]), msg=name)
+
+
+def test_modules_of_one_class_keep_their_own_weights_and_are_freed():
+    layers, x = [nn.Linear(8, 8), nn.Linear(8, 8)], torch.randn(2, 8)
+    call = compiled(lambda layer, x: layer(x))
+    with torch.inference_mode():
+        for index in (0, 1, 0, 1):
+            torch.testing.assert_close(call(layers[index], x), layers[index](x))
+    weight = weakref.ref(layers.pop().weight)
+    gc.collect()
+    assert weight() is None
+
+
+def test_autocast():
+    layer, x = nn.Linear(8, 8), floats(3, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, expected = observe(compiled(layer), [x]), observe(layer, [x])
+    torch.testing.assert_close(ours, expected, rtol=2e-2, atol=2e-2)
+
+
+def test_an_op_that_is_lacking_is_named_with_its_layer():
+    @torch.library.custom_op("elsewhere::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    twice.register_fake(torch.empty_like)
+
+    class Twice(nn.Module):
+        def forward(self, x):
+            return twice(x)
+
+    net = nn.ModuleDict({"second": Twice()})
+    with pytest.raises(
+        torch._dynamo.exc.BackendCompilerFailed, match=r"Unsupported.*elsewhere.twice.*second"
+    ):
+        compiled(lambda x: net["second"](x + 1))(torch.ones(2))
