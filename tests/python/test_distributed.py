@@ -19,12 +19,14 @@ def train(rank, is_compiled):
         nn.BatchNorm2d(8),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(128, 64),
+        nn.Linear(128, 600),
         nn.Tanh(),
-        nn.Linear(64, 3),
+        nn.Linear(600, 512),
+        nn.Tanh(),
+        nn.Linear(512, 3),
     )
-    # Buckets this small make Dynamo cut the graph where they end.
-    parallel = DistributedDataParallel(net, bucket_cap_mb=0.01)
+    # Dynamo cuts the graph where a bucket ends, which here is before the largest layer.
+    parallel = DistributedDataParallel(net, bucket_cap_mb=1)
     call = torch.compile(parallel, backend="tracejit") if is_compiled else parallel
     optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9)
     torch.manual_seed(rank + 1)
