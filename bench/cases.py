@@ -1,56 +1,68 @@
 """The files of each raced model, written on first use, and the command's results on them."""
 
-import copy
 import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
-from models import MODELS
+from models import MODELS, Case
 
 ROOT = Path(__file__).resolve().parents[1]
 TOLERANCE = 1e-4
 
 
-def make_generic(net: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-    """Fresh biases are zero and fresh norms do nothing, which would flatter an engine that skips them."""
-    for parameter in net.parameters():
-        if parameter.min() == parameter.max():
-            parameter += torch.empty_like(parameter).uniform_(-0.1, 0.1)
-    norms = [module for module in net.modules() if isinstance(module, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.momentum = 1.0
-        norm.weight.uniform_(0.5, 1.0)
-        norm.bias.uniform_(0.4, 1.2)
-    if norms:
-        net.train()(*inputs)
-    net.eval()
+@torch.no_grad()
+def seeded(build: Callable[[], Case]) -> Case:
+    """The network as training might leave it. Fresh from its constructor, its biases are zeros and its norms
+    do nothing, so an engine could drop them and be right."""
+    torch.manual_seed(0)
+    net, inputs = build()
+    for weight in net.parameters():
+        if weight.unique().numel() == 1:
+            weight.add_(torch.randn_like(weight), alpha=0.05)
+    for norm in (layer for layer in net.modules() if isinstance(layer, torch.nn.BatchNorm2d)):
+        # Where half of each ReLU's inputs are negative, fifty random layers make noise of a rounding error.
+        norm.bias.add_(0.8)
+        norm.weight.mul_(0.75)
+    torch.optim.swa_utils.update_bn([inputs], net)
+    return net.eval(), inputs
+
+
+def save_all(folder: Path, stem: str, tensors: torch.Tensor | tuple[torch.Tensor, ...]) -> None:
+    for place, tensor in enumerate(tree_leaves(tensors)):
+        np.save(folder / f"{stem}_{place}.npy", tensor.numpy())
 
 
 @torch.no_grad()
 def case_folder(name: str) -> Path:
     """Holds model.onnx, traced.pt, input_N.npy, and output_N.npy as PyTorch computes it in float64."""
     folder = Path(os.environ["BENCH_HOME"], "cases", name)
-    if (folder / "model.onnx").exists():
-        return folder
-    torch.manual_seed(0)
-    net, inputs = MODELS[name]()
-    make_generic(net, inputs)
-    folder.mkdir(parents=True, exist_ok=True)
-    exact = copy.deepcopy(net).double()(*(x.double() if x.is_floating_point() else x for x in inputs))
-    for stem, tensors in (("input", inputs), ("output", exact if isinstance(exact, tuple) else (exact,))):
-        for index, tensor in enumerate(tensors):
-            np.save(folder / f"{stem}_{index}.npy", tensor.numpy())
-    torch.jit.trace(net, inputs, check_trace=False).save(folder / "traced.pt")
-    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no spelling for PyTorch's fused attention
-    torch.onnx.export(net, inputs, folder / "model.onnx", opset_version=17, dynamo=False)
-    torch.backends.mha.set_fastpath_enabled(True)
+    if not (folder / "output_0.npy").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        net, inputs = seeded(MODELS[name])
+        save_all(folder, "input", inputs)
+        torch.jit.save(torch.jit.trace(net, inputs, check_trace=False), folder / "traced.pt")
+        torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no spelling for PyTorch's fused attention
+        torch.onnx.export(net, inputs, folder / "model.onnx", dynamo=False, opset_version=17)
+        torch.backends.mha.set_fastpath_enabled(True)
+        wide = [x.to(torch.float64 if x.dtype == torch.float32 else x.dtype) for x in inputs]
+        save_all(folder, "output", net.double()(*wide))
     return folder
+
+
+def load_inputs(folder: Path) -> list[np.ndarray]:
+    return [np.load(path) for path in sorted(folder.glob("input_*.npy"))]
+
+
+def distance(got: np.ndarray, right: np.ndarray) -> float:
+    return float(np.linalg.norm(got - right) / np.linalg.norm(right))
 
 
 def tracejit(*arguments: object, cache: str | None = None) -> str:
@@ -68,11 +80,10 @@ def bench(*arguments: object, cache: str | None = None) -> dict[str, Any]:
     return json.loads(tracejit("bench", *arguments, "--json", cache=cache))
 
 
-def check_answer(folder: Path) -> None:
+def check_answer(folder: Path, tolerance: float) -> None:
     with tempfile.TemporaryDirectory() as out:
         tracejit("run", folder / "model.onnx", *input_flags(folder), "-o", out)
         for path in folder.glob("output_*.npy"):
-            expected = np.load(path)
-            error = np.linalg.norm(np.load(Path(out, path.name)) - expected) / np.linalg.norm(expected)
-            if not error <= TOLERANCE:
+            error = distance(np.load(Path(out, path.name)), np.load(path))
+            if not error <= tolerance:
                 raise SystemExit(f"{path} is off by {error:.1e}")

@@ -1,233 +1,166 @@
-"""The raced models, in PyTorch. Each entry builds a module and its inputs."""
+"""The raced networks. Most are those of the zoo, at the sizes of PyTorch's examples, and for inference."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor, nn
 
 Case = tuple[nn.Module, tuple[Tensor, ...]]
+MODELS: dict[str, Callable[[], Case]] = {}
+CLASSIFIERS = (
+    "alexnet resnet18 resnet50 mobilenet_v2 densenet121 efficientnet_b0 shufflenet_v2_x1_0 convnext_tiny "
+    "regnet_y_400mf vit_b_32"
+)
 
 
+def raced(build: Callable[..., Case]) -> Callable[..., Case]:
+    MODELS[build.__name__] = build
+    return build
+
+
+class Wired(nn.Module):
+    """A function, and the layers that it closes over."""
+
+    def __init__(self, function: Callable[..., Any], *layers: nn.Module) -> None:
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        return self.function(*inputs)
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """With a ReLU between each two layers."""
+    return nn.Sequential(*[m for pair in pairwise(widths) for m in (nn.Linear(*pair), nn.ReLU())][:-1])
+
+
+@raced
 def empty() -> Case:
-    """Next to no work: its time is what a call from Python costs."""
-    return nn.ReLU(), (torch.ones(1),)
+    """For timing a peer's way in from Python."""
+    return nn.Tanh(), (torch.rand(1),)
 
 
-def mnist() -> Case:
-    net = nn.Sequential(
-        nn.Conv2d(1, 10, 5),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-        nn.Conv2d(10, 20, 5),
-        nn.Dropout2d(),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-        nn.Flatten(),
-        nn.Linear(320, 50),
-        nn.ReLU(),
-        nn.Dropout(),
-        nn.Linear(50, 10),
-        nn.LogSoftmax(1),
-    )
-    return net, (torch.rand(5, 1, 28, 28),)
-
-
-def dcgan_generator(latent: int = 100, width: int = 64, batch: int = 5) -> Case:
-    layers: list[nn.Module] = []
-    channels = latent
-    for stage, scale in enumerate((8, 4, 2, 1)):
-        stride, pad = (1, 0) if stage == 0 else (2, 1)
-        up = nn.ConvTranspose2d(channels, width * scale, 4, stride, pad, bias=False)
-        channels = width * scale
-        layers += [up, nn.BatchNorm2d(channels), nn.ReLU(True)]
-    layers += [nn.ConvTranspose2d(channels, 3, 4, 2, 1, bias=False), nn.Tanh()]
-    return nn.Sequential(*layers), (torch.randn(batch, latent, 1, 1),)
-
-
-def dcgan_discriminator(width: int = 64, batch: int = 5) -> Case:
-    layers: list[nn.Module] = [nn.Conv2d(3, width, 4, 2, 1, bias=False), nn.LeakyReLU(0.2, True)]
-    for scale in (1, 2, 4):
-        down = nn.Conv2d(width * scale, width * scale * 2, 4, 2, 1, bias=False)
-        layers += [down, nn.BatchNorm2d(width * scale * 2), nn.LeakyReLU(0.2, True)]
-    layers += [nn.Conv2d(width * 8, 1, 4, bias=False), nn.Sigmoid(), nn.Flatten(0)]
-    return nn.Sequential(*layers), (torch.rand(batch, 3, 64, 64),)
-
-
-class Skip(nn.Module):
-    def __init__(self, *body: nn.Module) -> None:
-        super().__init__()
-        self.body = nn.Sequential(*body)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.body(x) + x
-
-
-def style_transfer() -> Case:
-    def conv(cin: int, cout: int, size: int, stride: int = 1) -> list[nn.Module]:
-        return [nn.ReflectionPad2d(size // 2), nn.Conv2d(cin, cout, size, stride)]
-
-    def normed(cin: int, cout: int, size: int, stride: int = 1) -> list[nn.Module]:
-        return [*conv(cin, cout, size, stride), nn.InstanceNorm2d(cout, affine=True)]
-
-    net = nn.Sequential(
-        *normed(3, 32, 9),
-        nn.ReLU(),
-        *normed(32, 64, 3, 2),
-        nn.ReLU(),
-        *normed(64, 128, 3, 2),
-        nn.ReLU(),
-        *[Skip(*normed(128, 128, 3), nn.ReLU(), *normed(128, 128, 3)) for _ in range(5)],
-        nn.Upsample(scale_factor=2.0),
-        *normed(128, 64, 3),
-        nn.ReLU(),
-        nn.Upsample(scale_factor=2.0),
-        *normed(64, 32, 3),
-        nn.ReLU(),
-        *conv(32, 3, 9),
-    )
-    return net, (torch.rand(1, 3, 128, 128),)
-
-
+@raced
 def policy() -> Case:
-    net = nn.Sequential(nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 2), nn.Softmax(1))
-    return net, (torch.rand(1, 4),)
+    return perceptron(4, 128, 2).append(nn.Softmax(-1)), (torch.rand(1, 4),)
 
 
-class Snli(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.words = nn.Embedding(100, 100)
-        self.project = nn.Linear(100, 300)
-        self.lstm = nn.LSTM(300, 30, num_layers=2, bidirectional=True)
-        hidden = [layer for _ in range(3) for layer in (nn.Linear(120, 120), nn.ReLU())]
-        self.head = nn.Sequential(*hidden, nn.Linear(120, 300))
+@raced
+def time_sequence(units: int = 51, predicted: int = 2) -> Case:
+    first, second, head = nn.LSTMCell(1, units), nn.LSTMCell(units, units), nn.Linear(units, 1)
 
-    def sentence(self, tokens: Tensor) -> Tensor:
-        last = self.lstm(self.project(self.words(tokens).detach()).relu())[1][0]
-        return last[-2:].transpose(0, 1).reshape(tokens.size(1), -1)
+    def continued(known: Tensor) -> Tensor:
+        below = above = None
+        results: list[Tensor] = []
+        for column in (*known.split(1, 1), *[None] * predicted):
+            below = first(results[-1] if column is None else column, below)
+            above = second(below[0], above)
+            results.append(head(above[0]))
+        return torch.hstack(results)
 
-    def forward(self, premise: Tensor, hypothesis: Tensor) -> Tensor:
-        return self.head(torch.cat([self.sentence(premise), self.sentence(hypothesis)], 1))
-
-
-def snli() -> Case:
-    return Snli(), (torch.randint(100, (48, 64)), torch.randint(100, (24, 64)))
+    return Wired(continued, first, second, head), (torch.rand(3, 4),)
 
 
-def super_resolution() -> Case:
-    net = nn.Sequential(
-        nn.Conv2d(1, 64, 5, padding=2),
-        nn.ReLU(),
-        nn.Conv2d(64, 64, 3, padding=1),
-        nn.ReLU(),
-        nn.Conv2d(64, 32, 3, padding=1),
-        nn.ReLU(),
-        nn.Conv2d(32, 16, 3, padding=1),
-        nn.PixelShuffle(4),
+@raced
+def mnist() -> Case:
+    net = nn.Sequential()
+    for channels, filters in pairwise((1, 10, 20)):
+        net.extend([nn.Conv2d(channels, filters, 5), nn.MaxPool2d(2), nn.ReLU()])
+    return net.extend([nn.Flatten(), perceptron(320, 50, 10), nn.LogSoftmax(-1)]), (torch.rand(5, 1, 28, 28),)
+
+
+@raced
+def vae(pixels: int = 28 * 28, hidden: int = 400, latent: int = 20) -> Case:
+    encoder, decoder = nn.Linear(pixels, hidden), perceptron(latent, hidden, pixels)
+    heads = [nn.Linear(hidden, latent) for _ in range(2)]
+
+    def reconstructed(digits: Tensor) -> tuple[Tensor, ...]:
+        features = encoder(digits.flatten(1)).relu()
+        centre, log_variance = (head(features) for head in heads)
+        return decoder(centre).sigmoid(), centre, log_variance
+
+    return Wired(reconstructed, encoder, decoder, *heads), (torch.rand(128, 1, 28, 28),)
+
+
+@raced
+def snli(vocabulary: int = 100, batch: int = 64) -> Case:
+    embedding = nn.Sequential(
+        nn.Embedding(vocabulary, 100).requires_grad_(False), nn.Linear(100, 300), nn.ReLU()
     )
-    return net, (torch.rand(5, 1, 32, 32),)
+    reader, judge = nn.LSTM(300, 30, 2, bidirectional=True), perceptron(120, 120, 120, 120, 300)
+
+    def judged(*sentences: Tensor) -> Tensor:
+        finals = [reader(embedding(words))[1][0] for words in sentences]
+        return judge(torch.hstack([final[direction] for final in finals for direction in (-2, -1)]))
+
+    sentences = tuple(torch.randint(vocabulary, (length, batch)) for length in (48, 24))
+    return Wired(judged, embedding, reader, judge), sentences
 
 
-class Forecaster(nn.Module):
-    """Reads every column of the series, then feeds itself for two more steps."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.lower = nn.LSTMCell(1, 51)
-        self.upper = nn.LSTMCell(51, 51)
-        self.read = nn.Linear(51, 1)
-
-    def forward(self, series: Tensor) -> Tensor:
-        zero = series.new_zeros([series.size(0), 51])
-        low, high = (zero, zero), (zero, zero)
-        steps: list[Tensor] = []
-        for t in range(series.size(1) + 2):
-            step = series[:, t : t + 1] if t < series.size(1) else steps[-1]
-            low = self.lower(step, low)
-            high = self.upper(low[0], high)
-            steps.append(self.read(high[0]))
-        return torch.cat(steps, 1)
+@raced
+def super_resolution(factor: int = 4) -> Case:
+    net = nn.Sequential()
+    for window, pair in zip((5, 3, 3, 3), pairwise((1, 64, 64, 32, factor**2)), strict=True):
+        net.extend([nn.Conv2d(*pair, window, padding=window // 2), nn.ReLU()])
+    return net[:-1].append(nn.PixelShuffle(factor)), (torch.rand(5, 1, 32, 32),)
 
 
-def time_sequence() -> Case:
-    return Forecaster(), (torch.rand(3, 4),)
+@raced
+def style_transfer() -> Case:
+    def stage(channels: int, filters: int, window: int = 3, stride: int = 1) -> nn.Sequential:
+        mirrored = nn.Conv2d(channels, filters, window, stride, window // 2, padding_mode="reflect")
+        return nn.Sequential(mirrored, nn.InstanceNorm2d(filters, affine=True), nn.ReLU())
+
+    def residual() -> nn.Module:
+        branch = stage(128, 128) + stage(128, 128)[:-1]
+        return Wired(lambda x: x + branch(x), branch)
+
+    net = nn.Sequential(stage(3, 32, 9), stage(32, 64, stride=2), stage(64, 128, stride=2))
+    net.extend(residual() for _ in range(5))
+    for pair in pairwise((128, 64, 32)):
+        net.extend([nn.UpsamplingNearest2d(scale_factor=2), stage(*pair)])
+    return net.append(stage(32, 3, 9)[0]), (torch.rand(1, 3, 128, 128),)
 
 
-class Vae(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.trunk = nn.Sequential(nn.Flatten(), nn.Linear(784, 400), nn.ReLU())
-        self.mean = nn.Linear(400, 20)
-        self.log_variance = nn.Linear(400, 20)
-        self.decode = nn.Sequential(nn.Linear(20, 400), nn.ReLU(), nn.Linear(400, 784), nn.Sigmoid())
-
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        hidden = self.trunk(image)
-        mean, spread = self.mean(hidden), self.log_variance(hidden)
-        code = mean + torch.randn_like(mean) * (spread / 2).exp() if self.training else mean
-        return self.decode(code), mean, spread
+@raced
+def dcgan_generator() -> Case:
+    net = nn.Sequential()
+    for depth, (channels, filters) in enumerate(pairwise((100, 512, 256, 128, 64, 3))):
+        doubling = min(depth, 1)  # the first layer makes 4 by 4 pixels of one
+        net.append(nn.ConvTranspose2d(channels, filters, 4, 1 + doubling, doubling, bias=False))
+        net.extend([nn.BatchNorm2d(filters), nn.ReLU()])
+    return net[:-2].append(nn.Tanh()), (torch.randn(5, 100, 1, 1),)
 
 
-def vae() -> Case:
-    return Vae(), (torch.rand(128, 1, 28, 28),)
+@raced
+def dcgan_discriminator() -> Case:
+    net = nn.Sequential()
+    for channels, filters in pairwise((3, 64, 128, 256, 512)):
+        norm = nn.BatchNorm2d(filters) if net else nn.Identity()
+        net.extend([nn.Conv2d(channels, filters, 4, 2, 1, bias=False), norm, nn.LeakyReLU(0.2)])
+    verdict = nn.Conv2d(512, 1, 4, bias=False)
+    return net.extend([verdict, nn.Flatten(0), nn.Sigmoid()]), (torch.rand(5, 3, 64, 64),)
 
 
-class LastHidden(nn.Module):
-    def __init__(self, encoder: nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        return self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-
-
+@raced
 def bert(width: int = 384, layers: int = 6) -> Case:
-    """A BERT encoder, by default of MiniLM-L6's size, on 128 tokens of which 100 are real."""
-    from transformers import BertConfig, BertModel
+    """By default as large as MiniLM-L6. The last 28 of its 128 tokens are padding."""
+    import transformers
 
-    config = BertConfig(
-        hidden_size=width,
-        num_hidden_layers=layers,
-        num_attention_heads=12,
-        intermediate_size=4 * width,
-        attn_implementation="eager",
-    )
-    mask = (torch.arange(128) < 100).long()[None]
-    return LastHidden(BertModel(config, add_pooling_layer=False)), (torch.randint(30000, (1, 128)), mask)
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    encoder = transformers.BertModel(transformers.BertConfig(**sizes, attn_implementation="eager"), False)
+    words = torch.randint(encoder.config.vocab_size, (1, 128))
+    present = torch.ones_like(words)
+    present[:, -28:] = 0
+    return Wired(lambda ids, mask: encoder(ids, mask)[0], encoder), (words, present)
 
 
-def vision(name: str, **options: object) -> Callable[[], Case]:
-    return lambda: (torchvision.models.get_model(name, **options), (torch.randn(1, 3, 224, 224),))
+def classifier(name: str) -> Case:
+    return torchvision.models.get_model(name), (torch.randn(1, 3, 224, 224),)
 
 
-MODELS: dict[str, Callable[[], Case]] = {
-    **{
-        build.__name__: build
-        for build in (
-            empty,
-            policy,
-            time_sequence,
-            mnist,
-            vae,
-            snli,
-            super_resolution,
-            style_transfer,
-            dcgan_generator,
-            dcgan_discriminator,
-            bert,
-        )
-    },
-    **{name: vision(name) for name in ("alexnet", "resnet18", "resnet50", "mobilenet_v2")},
-    **{
-        name: vision(name)
-        for name in (
-            "densenet121",
-            "efficientnet_b0",
-            "shufflenet_v2_x1_0",
-            "convnext_tiny",
-            "regnet_y_400mf",
-            "vit_b_32",
-        )
-    },
-}
+MODELS |= {name: partial(classifier, name) for name in CLASSIFIERS.split()}

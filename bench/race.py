@@ -13,9 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cases import bench, case_folder, check_answer, input_flags
+from cases import TOLERANCE, bench, case_folder, check_answer, input_flags
 from chart import draw_chart
 from engines import FOR_INFERENCE, FOR_TRAINING
+from quantized import QUANTIZED, quantized_case
 
 from models import MODELS
 
@@ -52,8 +53,8 @@ class Peer:
 
 def race(name: str, peers: dict[str, Peer], options: argparse.Namespace) -> tuple[float, float]:
     """Prints the model's row. Returns the speed-ups of a call and of the first result."""
-    folder = case_folder(name)
-    check_answer(folder)
+    folder, tolerance = quantized_case(name) if options.quantized else (case_folder(name), TOLERANCE)
+    check_answer(folder, tolerance)
     model = [folder / "traced.pt", "--grad"] if options.grad else [folder / "model.onnx"]
     rounds: list[list[Figures]] = []
     for _ in range(options.rounds):
@@ -77,22 +78,33 @@ def race(name: str, peers: dict[str, Peer], options: argparse.Namespace) -> tupl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[name for name in MODELS if name != "empty"])
+    parser.add_argument("names", nargs="*")
     parser.add_argument(
         "--grad", action="store_true", help="forward and backward, against PyTorch's autograd"
+    )
+    parser.add_argument(
+        "--quantized",
+        action="store_true",
+        help="files from ONNX Runtime's quantizers, against it and OpenVINO",
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=0.3)
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this SVG file")
     options = parser.parse_args()
+    names = options.names or (
+        QUANTIZED if options.quantized else [name for name in MODELS if name != "empty"]
+    )
+    engines = (
+        ["onnxruntime", "openvino"] if options.quantized else FOR_TRAINING if options.grad else FOR_INFERENCE
+    )
     peers: dict[str, Peer] = {}
     try:
-        for engine in FOR_TRAINING if options.grad else FOR_INFERENCE:
+        for engine in engines:
             peers[engine] = Peer(engine, options)
         columns = ["model", *peers, "tracejit", "speed-up", "first result", "its speed-up"]
         print(f"| {' | '.join(columns)} |\n|---{'|--:' * (len(columns) - 1)}|")
-        results = {name: race(name, peers, options) for name in options.names}
+        results = {name: race(name, peers, options) for name in names}
     finally:
         for peer in peers.values():
             peer.process.kill()

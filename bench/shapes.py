@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from cases import ROOT, make_generic
+from cases import ROOT, seeded
 
 from models import MODELS, Case
 
@@ -43,9 +43,7 @@ def dynamic_model(name: str, build: Callable[[], Case], axes: dict[int, str]) ->
     """An ONNX file in which these axes of every input are dynamic, written on first use."""
     path = Path(os.environ["BENCH_HOME"], "dynamic", f"{name}.onnx")
     if not path.exists():
-        torch.manual_seed(0)
-        net, inputs = build()
-        make_generic(net, inputs)
+        net, inputs = seeded(build)
         path.parent.mkdir(parents=True, exist_ok=True)
         ports = [f"input_{index}" for index in range(len(inputs))]
         partial_file = path.with_suffix(".partial")
