@@ -18,7 +18,8 @@ static Value *power_series(Builder *b, Value *x, int order) {
     for (int k = POWER_TERMS; k > 0; k--)
         sum = build_with(b, OP_ADD, build_mul(b, sum, build_with(b, OP_MUL, square, 1.0 / (k * (k + order)))),
                          1);
-    return order ? build_mul(b, half, sum) : sum;
+    /* PyTorch's I1 of -0.0 is 0.0. */
+    return order ? build_with(b, OP_ADD, build_mul(b, half, sum), 0) : sum;
 }
 
 static bool decompose_bessel_i(Builder *b, const Node *node, Value **results) {

@@ -62,14 +62,29 @@ static Value *gradient_for_input(Builder *b, const Attrs *conv, const Value *x, 
     return build(b, OP_CONV_TRANSPOSE, VALUES(g, weight), &attrs);
 }
 
+/* The result's gradient slides over x as a weight would, with the batch as the channels that are summed, and
+ * with the strides and the dilations exchanged. That has room for at least the weight's window. */
+static Value *gradient_for_dynamic_window(Builder *b, const Attrs *conv, Value *x, const Value *weight,
+                                          Value *g) {
+    if (!builder_ok(b)) return NULL;
+    Arena *arena = builder_arena(b);
+    Dim batch = dim_of(x, 0), groups = dim_const(group_count(conv)), channels = dim_of(weight, 1);
+    Dim pixels = dim_product(arena, (Dims){dims_of(x).at + 2, rank_of(x) - 2});
+    Type exchanged = type_with_extent(x, 0, channels);
+    exchanged.dims[1] = dim_mul(arena, groups, batch);
+    Value *grouped = build_swap_axes(b, build_reshape(b, x, DIMS(batch, groups, channels, pixels)), 0, 2);
+    Value *images = build_reshape(b, grouped, type_dims(&exchanged));
+    Attrs attrs = *conv;
+    attrs.strides = conv->dilations;
+    attrs.dilations = conv->strides;
+    Value *sums = build(b, OP_CONV, VALUES(images, build_swap_axes(b, g, 0, 1)), &attrs);
+    return build_as_type(b, build_swap_axes(b, sums, 0, 1), type_of(weight));
+}
+
 static Value *gradient_for_weight(Builder *b, const Attrs *conv, Value *x, const Value *weight, Value *g) {
     AxisList window = {.count = rank_of(weight) - 2};
     for (int i = 0; i < window.count; i++) {
-        if (!dim_is_const(dim_of(weight, 2 + i))) {
-            env_fail(builder_env(b), TJ_ERROR_UNSUPPORTED,
-                     "a weight of %s has no gradient until its window is fixed", SHAPE_TEXT(type_of(weight)));
-            return NULL;
-        }
+        if (!dim_is_const(dim_of(weight, 2 + i))) return gradient_for_dynamic_window(b, conv, x, weight, g);
         window.at[i] = dim_of(weight, 2 + i).constant;
     }
     Attrs attrs = *conv;

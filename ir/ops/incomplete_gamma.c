@@ -150,6 +150,7 @@ static bool decompose_igamma(Builder *b, const Node *node, Value **results) {
     front = build_select(b, is_lower, front, build_mul(b, a, front));
     Value *found = build_mul(b, front, iterated(b, a, x, is_lower, build_unary(b, OP_NOT, is_uniform)));
     found = build_select(b, is_uniform, uniform_expansion(b, a, &peak), found);
+    found = build_with(b, OP_MIN, found, 1);
     Value *other = build_from(b, OP_SUB, 1, found);
     Value *y = build_select(b, is_lower, upper ? other : found, upper ? found : other);
     if (upper) {

@@ -116,7 +116,7 @@ class Steps(nn.Module):
 
 
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.i0(x), torch.lgamma(x) + torch.digamma(x)
+    return x.to_sparse(), x.to_mkldnn() + x.crow_indices()
 
 
 # What PyTorch 1.6 wrote for a traced Affine: addmm for a linear layer, and every argument spelled out.

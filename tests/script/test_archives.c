@@ -95,8 +95,9 @@ static void other_files_are_named_with_advice(void **state) {
         {ARCHIVE("legacy.pt"), "has weights but no program"},
         {ARCHIVE("pickled_model.pt"),
          "(torch.nn.modules.linear.Linear), which needs its Python code; convert it with torch.jit.trace"},
-        {ARCHIVE("unsupported.pt"), "torch.i0 is not supported; nor are these, which the code may also "
-                                    "reach: torch.lgamma, torch.digamma"},
+        {ARCHIVE("unsupported.pt"),
+         "torch.to_sparse is not supported; nor are these, which the code may also "
+         "reach: torch.to_mkldnn, torch.crow_indices"},
     };
     tj_context *context = new_context(state);
     for (int i = 0; i < COUNT_OF(cases); i++) {

@@ -84,6 +84,7 @@ def op(
     *,
     dtypes: tuple[torch.dtype, ...] = FLOATS,
     exact: bool = False,
+    pointwise: bool = False,
     scenes: str | None = None,
     gradients: bool = True,
     zero_signs: bool = True,
@@ -106,6 +107,7 @@ def op(
     named       An Input for each tensor, and a tuple of choices for each `$name`. The names x, y and z need
                 no Input if the op is pointwise.
     exact       The op only moves or chooses values, so nothing is allowed for rounding.
+    pointwise   The op is pointwise, though its Inputs are given.
     scenes      The only scenes to run, or after a "-" those to leave out. Say why in a comment.
     zero_signs  False where PyTorch's own kernels disagree on the sign of a pointwise op's zero.
     cancels     PyTorch's own formula cancels, as in 1 - tanh(x), so its tail is noise even in float64.
@@ -117,7 +119,7 @@ def op(
     choices = {name: value for name, value in named.items() if name not in inputs}
     implied = [name for name in "xyz" if re.search(rf"(?<![\w$.]){name}\b", python)] if not inputs else []
     inputs |= {name: Each(position, len(implied)) for position, name in enumerate(implied)}
-    rigor = Rigor.POINTWISE if implied else Rigor.EXACT if exact else Rigor.SUMMED
+    rigor = Rigor.POINTWISE if implied or pointwise else Rigor.EXACT if exact else Rigor.SUMMED
     for values in itertools.product(*choices.values()):
         choice = dict(zip(choices, values, strict=True))
         _loading.append(
