@@ -33,11 +33,12 @@ bool load_onnx_metadata(tj_module *module, const Blob *blob) {
 
 bool load_extra_files(tj_module *module, const TorchArchive *archive) {
     Env *env = archive->arena.env;
+    const char *folder = archive->program && !archive->model ? "extra_files/" : "extra/";
     uint64_t room = reading_budget(archive->blob->size);
     for (int i = 0; i < archive->zip.entries.count; i++) {
         const ZipEntry *entry = &archive->zip.entries.at[i];
         const char *path = after_prefix(entry->name, archive->folder),
-                   *name = path ? after_prefix(path, "extra/") : NULL;
+                   *name = path ? after_prefix(path, folder) : NULL;
         if (!name || !*name) continue;
         if (entry->size > room) return refuse_expansion(env, "the extra files");
         room -= entry->size;

@@ -247,6 +247,11 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "builtins.",
                                            "math.",
                                            "torch."};
+    /* The table has the ops of these packages under a prefix. */
+    static const char *const prefixed[][2] = {{"torch.fft.", "fft_"},
+                                              {"torch.linalg.", "linalg_"},
+                                              {"torch.ops.quantized_decomposed.", "_decomposed_"},
+                                              {"torch.ops.torch_nn.", "_nn"}};
     /* It rounds the quotient to the nearest, so it is not the op of that name. */
     if (!strcmp(path, "math.remainder")) return NULL;
     if (after_prefix(path, "ops.quantized.")) {
@@ -254,12 +259,9 @@ static const char *op_of_path(const char *path, Label *label) {
         label_append(label, "%s%s", after_prefix(name, "quantized_") ? "" : "quantized_", name);
         return label->text;
     }
-    if (after_prefix(path, "torch.fft.")) {
-        label_append(label, "fft_%s", after_prefix(path, "torch.fft."));
-        return label->text;
-    }
-    if (after_prefix(path, "torch.linalg.")) {
-        label_append(label, "linalg_%s", after_prefix(path, "torch.linalg."));
+    for (int i = 0; i < COUNT_OF(prefixed); i++) {
+        if (!after_prefix(path, prefixed[i][0])) continue;
+        label_append(label, "%s%s", prefixed[i][1], after_prefix(path, prefixed[i][0]));
         return label->text;
     }
     for (int i = 0; i < COUNT_OF(packages); i++)

@@ -41,7 +41,7 @@ void eval_explain(Evaluation *eval) {
 }
 
 void eval_move_to(Evaluation *eval, Place place) {
-    if (!eval_ok(eval) || place.source->built_in) return;
+    if (!eval_ok(eval) || !place.source || place.source->built_in) return;
     eval->place = place;
     eval->function = eval->frame.slots ? eval->frame.slots->function : NULL;
 }

@@ -67,7 +67,8 @@ typedef struct Evaluation {
     Item entry;                /* the function, or the object whose method is run */
     VEC(Collection *) modules; /* in the order in which they were bound, which never changes */
 
-    /* The last place outside the library. After an error, they stay where it happened. */
+    /* The last place outside the library; without a source in an exported program. After an error, they stay
+     * where it happened. */
     Place place;
     const FunctionDef *function;
     Place origin_place;

@@ -17,7 +17,11 @@ typedef struct ExportedSource {
 
 static Evaluation evaluation_for(const ExportedSource *exported, tj_module *module) {
     tj_context *context = exported->library->context;
-    return (Evaluation){{.env = context_env(context)}, context, exported->library, module, module};
+    return (Evaluation){.arena.env = context_env(context),
+                        .context = context,
+                        .script = exported->library,
+                        .root = module,
+                        .module = module};
 }
 
 /* A functional program gives the next values of what it mutates as outputs. Any output may be a view of such

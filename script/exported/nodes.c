@@ -57,6 +57,7 @@ bool check_targets(Evaluation *eval, const ExportedProgram *program) {
 typedef struct Scope {
     Replay *replay;
     Item *values;
+    bool ignores_records;
 } Scope;
 
 static Item argument_item(const Scope *scope, const ExportedArgument *argument);
@@ -96,7 +97,9 @@ static void define_values(const Scope *scope, ExportedArguments names, Items ite
         /* What nothing reads may differ between devices, as the statistics that a norm saves do. */
         else if (name->kind == ARGUMENT_VALUE && name->value->is_read)
             scope->values[name->value->index] =
-                as_recorded(scope->replay, items.at[i], name->value, first_serial);
+                scope->ignores_records && items.at[i].kind == ITEM_TENSOR
+                    ? items.at[i]
+                    : as_recorded(scope->replay, items.at[i], name->value, first_serial);
     }
 }
 
@@ -120,9 +123,20 @@ static Items call_table(const Scope *scope, const ExportedNode *node, Items give
 }
 
 static void set_origin(Evaluation *eval, const ExportedNode *node) {
+    const char *line = node->place ? strrchr(node->place, ':') + 1 : "";
+    int64_t number;
+    eval->place.line =
+        span_to_int((Span){line, strlen(line)}, &number) && number <= INT32_MAX ? (int)number : 0;
     Builder *b = tracer_builder(eval->context);
     b->origin =
         (Origin){arena_string(builder_arena(b), node->place), arena_string(builder_arena(b), node->layer)};
+}
+
+/* PyTorch works out what it records without running an op, and for these two that gives other shapes than its
+ * kernels do. Whatever reads the result is still checked. */
+static bool is_misrecorded(const ExportedNode *node) {
+    return after_prefix(node->target, "torch.ops.aten.unique_consecutive.") ||
+           after_prefix(node->target, "torch.ops.aten.multilabel_margin_loss.");
 }
 
 static void replay_node(const Scope *scope, const ExportedNode *node) {
@@ -133,7 +147,8 @@ static void replay_node(const Scope *scope, const ExportedNode *node) {
     if (!eval_ok(eval)) return;
     HigherOrderOp op = find_higher_order_op(node->target);
     Items results = op ? op(&(HigherOrderCall){scope->replay, node, given}) : call_table(scope, node, given);
-    define_values(scope, node->outputs, results, first_serial);
+    Scope results_scope = {scope->replay, scope->values, is_misrecorded(node)};
+    define_values(&results_scope, node->outputs, results, first_serial);
 }
 
 Items replay_graph(Replay *replay, const ExportedGraph *graph, Items inputs) {

@@ -68,9 +68,10 @@ static void note_storage(Replay *replay, tj_tensor *tensor, const ExportedPort *
         layout.offset = dim_const(port->view->offset);
         for (int axis = 0; axis < port->view->rank; axis++)
             layout.strides[axis] = dim_const(port->view->strides[axis]);
-        const void *first = map_get_string(&replay->storages, port->view->storage);
+        const char *key = arena_format(&eval->arena, "%p %s", (void *)port->holder, port->view->storage);
+        const void *first = key ? map_get_string(&replay->storages, key) : NULL;
         if (first) storage = first;
-        map_put_string(&eval->arena, &replay->storages, port->view->storage, (void *)storage);
+        if (key) map_put_string(&eval->arena, &replay->storages, key, (void *)storage);
     }
     tensor_set_layout(tensor, &layout);
     note_stored(eval, tensor, is_weight(port) ? port->name : NULL, storage, &layout);

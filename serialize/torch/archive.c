@@ -143,10 +143,11 @@ static bool open_zip(TorchArchive *archive) {
         return false;
     if (torch_archive_entry(archive, "archive_format"))
         return check_byte_order(archive) && find_program(archive);
-    if (zip_entry(&archive->zip, "serialized_exported_program.json"))
-        return env_fail(env, TJ_ERROR_UNSUPPORTED,
-                        "this torch.export archive is older than PyTorch 2.9; write it anew with "
-                        "torch.export.save(torch.export.load(path), path)");
+    archive->program = zip_entry(&archive->zip, "serialized_exported_program.json");
+    if (archive->program) {
+        archive->folder = "";
+        return true;
+    }
     if (torch_archive_entry(archive, "model.json"))
         return env_fail(env, TJ_ERROR_UNSUPPORTED,
                         "this TorchScript archive is older than PyTorch 1.6; write it anew with "

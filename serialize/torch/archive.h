@@ -13,7 +13,8 @@ typedef struct TorchArchive {
     const char *folder;              /* that every entry lies in, with its slash */
     bool has_code;                   /* it is a TorchScript archive */
     const Pickled *data, *constants; /* NULL if there is a program */
-    /* Of a torch.export archive: the JSON that program.h reads, and its name without the ending. */
+    /* Of a torch.export archive: the JSON that program.h reads, and its name without the ending. The
+     * name is NULL in the layout of PyTorch 2.7, which has no folders. */
     const ZipEntry *program;
     const char *model;
     Map storages, arrays;

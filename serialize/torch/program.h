@@ -94,6 +94,7 @@ typedef struct ExportedPort {
     const char *path;
     Array *data;               /* of a weight; NULL in a bare program */
     const PickledTensor *view; /* where that lies in its storage, likewise */
+    TorchArchive *holder;      /* which has that storage */
     int written;               /* of an output: the input that it is written to, or -1 */
 } ExportedPort;
 

@@ -241,7 +241,12 @@ static ExportedArgument read_named_argument(GraphReader *g, const Json *json) {
     ExportedArgument argument = read_argument(g, need_member(g->reader, json, "arg", JSON_OBJECT));
     const char *name = need_string(g->reader, need_member(g->reader, json, "name", JSON_STRING));
     const Json *kind = member_if_any(json, "kind");
-    if (!name || !*name || (kind && need_int(g->reader, kind) == POSITIONAL_KIND)) return argument;
+    if (name && *name && !kind)
+        env_fail(g->reader->env, TJ_ERROR_UNSUPPORTED,
+                 "the argument \"%.100s\" does not say whether it goes by position, as before PyTorch 2.7; "
+                 "export the model anew",
+                 name);
+    if (!name || !*name || need_int(g->reader, kind) == POSITIONAL_KIND) return argument;
     argument.keyword = name;
     return argument;
 }

@@ -9,9 +9,8 @@ typedef struct Collector {
     Map weights_by_array, visited;
 } Collector;
 
-static bool add_weight(Collector *collector, const char *name, const PickledTensor *tensor) {
+static bool add_weight(Collector *collector, const char *name, Array *array) {
     Model *model = collector->model;
-    Array *array = torch_archive_array(collector->archive, tensor, false);
     if (!array) return env_locate(model->arena.env, "\"%.200s\"", name);
     Weight *weight = map_get_pointer(&collector->weights_by_array, array);
     if (weight) return model_add_alias(model, weight, name);
@@ -22,7 +21,8 @@ static bool add_weight(Collector *collector, const char *name, const PickledTens
 
 static bool collect(Collector *collector, const Pickled *value, const char *name, int depth) {
     Arena *arena = &collector->archive->arena;
-    if (value->kind == PICKLED_TENSOR) return add_weight(collector, name, value->tensor);
+    if (value->kind == PICKLED_TENSOR)
+        return add_weight(collector, name, torch_archive_array(collector->archive, value->tensor, false));
     if (value->kind == PICKLED_OBJECT && !strcmp(value->text, QUANTIZED_TENSOR))
         return env_fail(arena->env, TJ_ERROR_UNSUPPORTED,
                         "\"%.200s\" is a quantized tensor, which is not supported as a weight", name);
@@ -62,7 +62,7 @@ static void collect_exported(Collector *collector) {
     for (int i = 0; program && i < program->graph->inputs.count; i++) {
         const ExportedPort *port = &program->inputs[i];
         if (port->role == ROLE_PARAMETER || port->role == ROLE_BUFFER)
-            add_weight(collector, port->name, port->view);
+            add_weight(collector, port->name, port->data);
     }
 }
 

@@ -115,6 +115,15 @@ class Steps(nn.Module):
         return {"total": self.total * 1, "small": torch.cond(y.sum() < 0, torch.neg, torch.clone, (y,))}
 
 
+class Few(nn.Module):
+    """The positive elements, of which there may be three."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        positive = x[x > 0]
+        torch._check(positive.shape[0] <= 3)
+        return positive
+
+
 def unsupported(x: Tensor) -> tuple[Tensor, Tensor]:
     return x.to_sparse(), x.to_mkldnn() + x.crow_indices()
 
@@ -170,6 +179,16 @@ def save_exported(name: str, program: torch.export.ExportedProgram) -> None:
     save(name, lambda file: torch.export.save(program, file, extra_files=extra), without_folders)
 
 
+def save_with_pickled_weights(name: str, entries: dict[str, str], weights: dict[str, Tensor]) -> None:
+    """exported.pt2 as older releases laid it out. `entries` has the name for each of its parts."""
+    pickled = io.BytesIO()
+    torch.save(weights, pickled)
+    with zipfile.ZipFile(FOLDER / "exported.pt2") as source, zipfile.ZipFile(FOLDER / name, "w") as target:
+        parts = {entry.split("/", 1)[1]: source.read(entry) for entry in source.namelist()}
+        for part, entry in entries.items():
+            target.writestr(zipfile.ZipInfo(entry), (parts | {"weights": pickled.getvalue()})[part])
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     model, example = Affine().eval(), torch.ones(1, 2)
@@ -203,6 +222,18 @@ def main() -> None:
         "steps.pt2",
         torch.export.export(Steps(), (torch.ones(2, 2),), dynamic_shapes=axes).run_decompositions(),
     )
+    program, labels = "models/model.json", "extra/labels.txt"
+    flat = {
+        program: "serialized_exported_program.json",
+        "weights": "serialized_state_dict.pt",
+        labels: "extra_files/labels.txt",
+    }
+    save_with_pickled_weights("exported_2.7.pt2", flat, model.state_dict())
+    nested = {part: f"a/{part}" for part in (program, labels, "archive_format")} | {
+        "weights": "a/data/weights/model.pt"
+    }
+    save_with_pickled_weights("exported_2.8.pt2", nested, model.state_dict())
+    save_exported("few.pt2", torch.export.export(Few(), (torch.ones(2, 2),)))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,17 @@ static void weights_keep_their_names_and_have_gradients(void **state) {
     tj_context_free(context);
 }
 
+static void older_archives_have_pickled_weights(void **state) {
+    static const char *const paths[] = {ARCHIVE("exported_2.7.pt2"), ARCHIVE("exported_2.8.pt2")};
+    tj_context *context = new_context(state);
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        tj_function *model = tj_load(context, paths[i]);
+        assert_elements(elements(context, tj_call(model, rows(context, 2))), 0, 13, 27, 23, 45);
+        assert_string_equal(tj_metadata(tj_function_module(model), "labels.txt", NULL), "cat\ndog\n");
+    }
+    tj_context_free(context);
+}
+
 static void a_functional_program_keeps_state_and_control_flow(void **state) {
     tj_context *context = new_context(state);
     tj_function *model = tj_load(context, ARCHIVE("steps.pt2"));
@@ -57,6 +68,18 @@ static void a_functional_program_keeps_state_and_control_flow(void **state) {
     tj_tensor *second = tj_call(model, tj_mul(rows(context, 1), -3));
     assert_elements(elements(context, tj_find(second, "total")), 0, -3, 5);
     assert_elements(elements(context, tj_find(second, "small")), 0, 0.75, 0.75);
+    tj_context_free(context);
+}
+
+static void calls_that_break_an_assertion_leave_nothing_behind(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *model = tj_load(context, ARCHIVE("few.pt2"));
+    for (int i = 1; i < 4; i++) {
+        assert_null(tj_call(model, tj_full(context, TJ_FLOAT32, TJ_LIST(2, 2), i)));
+        assert_error(context_env(context), TJ_ERROR_GUARD, "<= 3");
+    }
+    assert_elements(elements(context, tj_call(model, rows(context, 2))), 0, 1, 1, 7);
+    assert_int_equal(tj_function_statistic(model, TJ_STATISTIC_GRAPHS), 1);
     tj_context_free(context);
 }
 
@@ -142,6 +165,7 @@ static void faults_are_named_with_their_place(void **state) {
         {"'name':'p'", "'name':'y'", TJ_ERROR_FORMAT, "\"y\" is used before it is defined"},
         {"{'as_tensor': {'name':'p'}}", "{'as_custom_obj': {}}", TJ_ERROR_UNSUPPORTED, "as_custom_obj"},
         {"{'as_tensor': {'name':'p'}}", "{'as_int': 9223372036854775808}", TJ_ERROR_FORMAT, "64 bits"},
+        {", 'kind': 1}]", "}]", TJ_ERROR_UNSUPPORTED, "\"other\" does not say whether it goes by position"},
         {"'sizes': []", "'sizes': [{'as_int': -1}]", TJ_ERROR_FORMAT, "not negative"},
         {"Mul(Integer(2), Symbol(`s`))", "Mul(Symbol(`s`), Symbol(`t`))", TJ_ERROR_UNSUPPORTED,
          "does not follow"},
@@ -162,7 +186,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(an_archive_states_its_inputs_and_guards_their_range),
         ENV_TEST(weights_keep_their_names_and_have_gradients),
+        ENV_TEST(older_archives_have_pickled_weights),
         ENV_TEST(a_functional_program_keeps_state_and_control_flow),
+        ENV_TEST(calls_that_break_an_assertion_leave_nothing_behind),
         ENV_TEST(a_bare_program_is_given_its_weights),
         ENV_TEST(a_guard_calls_nothing),
         ENV_TEST(faults_are_named_with_their_place),

@@ -1,6 +1,7 @@
 /* Making functions, and asking about them. */
 #include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
+#include "serialize/equal.h"
 #include "serialize/tjir/tjir.h"
 #include "tracer/core/backends.h"
 #include "tracer/function/overload.h"
@@ -55,6 +56,26 @@ Overload *function_add_bound_graph(tj_function *function, BoundGraph *bound) {
     return function->last = overload;
 }
 
+static bool is_same_bound_graph(Env *env, const BoundGraph *a, const BoundGraph *b) {
+    bool same = !a->phases.count && !b->phases.count && a->modes.count == b->modes.count &&
+                a->graph->inputs.count == b->graph->inputs.count &&
+                a->graph->value_count == b->graph->value_count;
+    for (int i = 0; same && i < a->modes.count; i++)
+        same = a->modes.at[i].module == b->modes.at[i].module &&
+               a->modes.at[i].training == b->modes.at[i].training;
+    for (int i = 0; same && i < a->graph->inputs.count; i++)
+        same = a->weights[i] == b->weights[i];
+    return same && graphs_equal(env, a->graph, b->graph, SAME_LABELS, NULL);
+}
+
+/* A guard that the code itself demands fails for every graph of it. Keeping one more for each such call would
+ * let bad inputs fill the function. */
+static Overload *find_same_overload(tj_function *function, const BoundGraph *bound) {
+    for (Overload *overload = function->first; bound && overload; overload = overload->next)
+        if (is_same_bound_graph(&function->context->env, overload->bound, bound)) return overload;
+    return NULL;
+}
+
 Overload *function_ask(tj_function *function, const ImportArgument *arguments, int count, bool may_wait) {
     Env *env = &function->context->env;
     if (function->overload_count == MAX_OVERLOADS)
@@ -66,6 +87,11 @@ Overload *function_ask(tj_function *function, const ImportArgument *arguments, i
     BoundGraph *bound = function->source->make(function->source, &request);
     /* Calls read this without the lock, so it is written only while the function is being made. */
     if (may_wait) function->asks_again = request.report.used_examples || request.report.needs_examples;
+    Overload *same = find_same_overload(function, bound);
+    if (same) {
+        bound_graph_release(bound);
+        return same;
+    }
     if (bound)
         context_log(function->context, TJ_LOG_INFO, "made graph %d of \"%s\"", function->overload_count + 1,
                     bound->graph->name);

@@ -133,7 +133,7 @@ const Formula indexing_formulas[] = {
     {"_one_hot", one_hot, 2},
     {"_triangle", triangle, 3},
     {"_embedding", embedding, 4},
-    {"_embedding_bag", embedding_bags, 8},
+    {"_embedding_bags", embedding_bags, 8},
     {"_embedding_renorm", limited_rows, 3},
     {"_nonzero", nonzero, 1},
     {"_searchsorted", search_sorted, 3},

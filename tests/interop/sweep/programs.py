@@ -8,8 +8,10 @@ PyTorch rejects must be refused. Needs build/libtracejit.so.
 
 import argparse
 import copy
+import importlib
 import io
 import logging
+import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -101,7 +103,7 @@ def mutated_buffers() -> Case:
         return before * x, m.calls * m.total
 
     module = Program(forward, total=nn.Buffer(torch.ones(3)), calls=nn.Buffer(torch.tensor(0)))
-    return Case(module, rows(4), [{0: ANY}], [rows(2)])
+    return Case(module, rows(4), [{0: ANY}], [rows(2)], lowering_keeps_gradients=False)
 
 
 @case
@@ -150,6 +152,53 @@ def attention_with_a_masked_row() -> Case:
     return Case(module, inputs(3), [{1: ANY}, {0: ANY, 1: ANY}], [inputs(5)], lowering_keeps_gradients=False)
 
 
+@case
+def quantized_layers() -> Case:
+    importlib.import_module("torch.ao.quantization.fx._decomposed")  # which defines the ops
+    ops = torch.ops.quantized_decomposed
+
+    def forward(m: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        whole = (0.02, 3, -128, 127, torch.int8)
+        each = (m.scales, m.zeros, 0, -127, 127, torch.int8)
+        steps = ops.quantize_per_tensor(x * 2, *whole)
+        weight = ops.dequantize_per_channel(ops.quantize_per_channel(m.weight, *each), *each)
+        return steps, F.linear(ops.dequantize_per_tensor(steps, *whole), weight)
+
+    members = {
+        "weight": torch.randn(2, 3),
+        "scales": torch.tensor([0.001, 0.1]),
+        "zeros": torch.tensor([0, -5]),
+    }
+    return Case(Program(forward, **members), rows(20), gradients=False)
+
+
+@case
+def kernels_of_attention_and_of_a_loss() -> Case:
+    def forward(m: Any, x: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        heads = x.view(1, 2, 2, 3)
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            heads, heads[:, :1], heads[:, 1:], 0, True
+        )
+        options = nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+        losses = [
+            F.linear_cross_entropy(x, m.weight, target, reduction=how, options=options)
+            for how in ("none", "mean")
+        ]
+        return flash[0], *losses
+
+    example = (*rows(4), torch.tensor([1, 0, -100, 4]))
+    return Case(Program(forward, weight=torch.randn(5, 3)), example, gradients=False)
+
+
+@case
+def complex_numbers() -> Case:
+    def forward(m: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        turned = torch.fft.rfft(x) * m.turns + (1 - 2j)
+        return torch.view_as_real(turned), torch.fft.irfft(turned, 3)
+
+    return Case(Program(forward, turns=torch.randn(2, dtype=torch.complex64)), rows(4), [{0: ANY}], [rows(2)])
+
+
 # ---- Sizes
 
 
@@ -191,7 +240,9 @@ def arithmetic_on_sizes() -> Case:
     def forward(_: Any, x: Tensor) -> tuple[Any, ...]:
         n: Any = x.shape[0]
         half = torch.sym_int(torch.sym_float(n) / 2)
-        return x[: n // 2] * n**-0.5, torch.arange(n**2 - n % 2), torch.sym_max(n, 5), half, -n
+        choice = torch.sym_ite((n > 4) & (n != 6) | (n <= 1) | (n == 3), n << 1, torch.sym_min(n >> 1, 7))
+        more = choice, torch.sym_ite(torch.sym_not(n < 5), n - 1, n + 1), math.trunc(torch.sym_sqrt(n))
+        return x[: n // 2] * n**-0.5, torch.arange(n**2 - n % 2), torch.sym_max(n, 5), half, -n, *more
 
     return Case(Program(forward), rows(4), [{0: Dim.AUTO}], [rows(9)])
 
