@@ -59,7 +59,7 @@ Value *build_is_close(Builder *b, Value *x, Value *y, Value *relative, Value *ab
     y = build_widened(b, y);
     /* The greater less the lesser, as uint64, is the exact distance of any two integers. */
     Value *distance;
-    if (is_float(x)) {
+    if (is_float(x) || holds_complex(x)) {
         distance = build_unary(b, OP_ABS, build_sub(b, x, y));
     } else {
         Value *greater = build_cast(b, build_binary(b, OP_MAX, x, y), TJ_UINT64);
@@ -67,7 +67,7 @@ Value *build_is_close(Builder *b, Value *x, Value *y, Value *relative, Value *ab
     }
     tj_dtype real = dtype_of(relative);
     distance = build_cast(b, distance, real);
-    Value *size = build_unary(b, OP_ABS, build_cast(b, y, real));
+    Value *size = build_unary(b, OP_ABS, holds_complex(y) ? y : build_cast(b, y, real));
     Value *within =
         build_binary(b, OP_LESS_EQUAL, distance, build_add(b, absolute, build_mul(b, relative, size)));
     return build_binary(b, OP_OR, build_binary(b, OP_EQUAL, x, y),

@@ -35,7 +35,8 @@ Autocast autocast_defaults(tj_dtype dtype) {
 
 /* These mean one particular dtype, or pass values to blocks that were built for one. */
 static bool has_fixed_dtypes(Op op) {
-    return op == OP_CAST || op == OP_BITCAST || op == OP_RECODE || op_is(op, OP_HAS_BLOCKS);
+    return op == OP_CAST || op == OP_BITCAST || op == OP_RECODE || op == OP_AS_COMPLEX ||
+           op_is(op, OP_HAS_BLOCKS);
 }
 
 bool autocast_move_ops(Env *env, Autocast *rules, const char *names, Precision precision) {

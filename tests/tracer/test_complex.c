@@ -119,6 +119,19 @@ static void files_keep_them(void **state) {
     assert_parts(c, tj_from_dlpack(c, lent), 1, 2);
 }
 
+static tj_tensor *squared_length(tj_module *m, tj_tensor *z) {
+    (void)m;
+    return tj_matmul(z, z);
+}
+
+static void mixed_precision_keeps_their_dtype(void **state) {
+    Fixture *f = *state;
+    tj_tensor *z = complex_vector(f->context, 3, 4, 0, -2);
+    tj_tensor *y = tj_call(tj_autocast(tj_trace(f->module, squared_length, z), TJ_FLOAT16), z);
+    assert_int_equal(tj_dtype_of(y), TJ_COMPLEX64);
+    assert_parts(f->context, y, -11, 24);
+}
+
 static tj_tensor *is_small(tj_module *m, tj_tensor *z) {
     (void)m;
     return tj_lt(tj_sum(tj_abs(z)), 20);
@@ -163,6 +176,7 @@ int main(void) {
         CONTEXT_TEST(compiled_functions_have_complex_ports_and_state),
         CONTEXT_TEST(gradients_are_conjugate),
         CONTEXT_TEST(files_keep_them),
+        CONTEXT_TEST(mixed_precision_keeps_their_dtype),
         CONTEXT_TEST(the_check_follows_them_through_a_loop),
         CONTEXT_TEST(optimizers_step_each_part),
     };

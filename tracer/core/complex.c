@@ -34,6 +34,8 @@ static const char takers[] =
     "abs absolute add addcmul cos cosh div divide eq equal exp exp2 expm1 isfinite isinf isnan log log10 "
     "log1p log2 mul multiply ne neg negative not_equal positive pow reciprocal rsqrt rsub sigmoid sin "
     "sinh sqrt square sub subtract tan tanh true_divide "
+    /* Norms and closeness. */
+    "allclose isclose linalg_matrix_norm linalg_norm "
     /* Sums and products. */
     "addbmm addmm addmv baddbmm bmm chain_matmul conv1d conv2d conv3d cross cumsum diff dot einsum "
     "frobenius_norm ger inner kron linalg_cross linalg_matmul linalg_multi_dot linalg_vecdot "

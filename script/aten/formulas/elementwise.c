@@ -75,7 +75,8 @@ FORMULA(is_close) {
     tj_dtype dtype = operands_dtype(at, 2);
     WideValues x = as_wide_values(eval, OP_EQUAL, at, 2, dtype);
     WideValues tolerances =
-        as_wide_values(eval, OP_EQUAL, at + 2, 2, dtype_is(dtype, DTYPE_FLOAT) ? dtype : TJ_FLOAT64);
+        as_wide_values(eval, OP_EQUAL, at + 2, 2,
+                       dtype_is(dtype, DTYPE_FLOAT | DTYPE_COMPLEX) ? dtype_of_parts(dtype) : TJ_FLOAT64);
     return build_is_close(b, x.at[0], x.at[1], tolerances.at[0], tolerances.at[1]);
 }
 

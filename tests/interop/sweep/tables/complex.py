@@ -48,6 +48,11 @@ op("z.angle()", "tj_angle(z)", scenes="plain ties zeros offset")  # PyTorch squa
 op("z.sgn()")
 op("torch.stack([z.isnan(), z.isinf(), z.isfinite()])", scenes="plain huge inf nan")
 op("torch.stack([z == w, z != w, z == 1, z != 1 + 1j])", scenes="ties zeros nan")
+op(
+    "torch.stack([z.isclose(w, 0.3, 0.5), z.isclose(z + 2j), z.isclose(z) & z.allclose(z)])",
+    scenes="plain ties inf nan",
+    traced=False,
+)
 
 # ---- Arithmetic
 
@@ -78,6 +83,7 @@ op("z ** $exponent", exponent=(0, 2, 1.5), scenes="zeros", gradients=False)
 op("z.sum(0) + z.mean() + z.mean(0, True) + z.trace()")
 op("z.cumsum(1).diff()", scenes="plain ties")
 op("torch.stack([z.var(1), z.std(1), z.norm(2, 1), torch.linalg.vector_norm(z, 1, 1)])", scenes="plain zeros")
+op("torch.linalg.norm(z, $order)", order=(None, "fro", 1, -float("inf")), scenes="plain")
 op("z @ w", pairs("tj_matmul(z, w)"), z=T(2, 3, 5, 2), w=T(5, 4, 2), scenes="plain ties offset")
 op("z.mv(w[2]) + torch.vdot(z[0], w[0]) + z[1].dot(w[1])", scenes="plain")
 op("torch.outer(z[0], w[0]) + z.t().mm(w) + torch.bmm(z.mT[None], w[None])", scenes="plain")
@@ -187,6 +193,7 @@ op(
 )
 op("torch.istft(z, 6, 2, center=False, return_complex=$both)", both=(True, False), z=T(6, 4, 2), scenes="plain")
 op("torch.istft(z, 8, 4, window=torch.hann_window(8, dtype=p.dtype), center=False)", z=T(5, 3, 2), scenes="plain", traced=False)
-for name in ("hann", "hamming", "blackman", "bartlett"):
+for name in ("hann", "hamming", "blackman", "bartlett", "kaiser"):
     op(f"a + torch.{name}_window(len(a), $periodic, dtype=a.dtype)", periodic=(True, False), a=T(9), scenes="offset")
     op(f"torch.cat([a + torch.{name}_window(1), torch.{name}_window(0)])", a=T(1), scenes="zeros")
+op("a * torch.kaiser_window(len(a), False, $beta, dtype=a.dtype)", beta=(0.0, 5.0, -40.0), a=T(8), scenes="plain")
