@@ -32,6 +32,8 @@ static int first_opset_of(const Node *node) {
     case OP_DROPOUT:
     case OP_RANDOM_UNIFORM:
     case OP_RANDOM_NORMAL: return NEVER;
+    case OP_CONV:
+    case OP_CONV_TRANSPOSE: return dim_is_const(dim_of(node->inputs[1], -1)) ? 0 : NEVER;
     case OP_BITCAST: return integer && dtype_is(node->attrs->dtype, DTYPE_INTEGER) ? 0 : NEVER;
     case OP_AND:
     case OP_OR:

@@ -41,7 +41,7 @@ for name, low, high in [("erfcx", -9, 1000), ("log_ndtr", -1000, 12), ("sinc", 0
     op(f"torch.special.{name}(x)", x=Within(low, high), pointwise=True, dtypes=SINGLE)
 
 # PyTorch's zeta takes a step for each integer between its operand and zero. It is NaN at infinity and
-# for a huge exponent, and its trigamma is finite at the poles.
+# for a huge exponent, is noise where its terms cancel, and its trigamma is finite at the poles.
 op("torch.polygamma($n, x)", n=(2, 5), x=Within(-200, 1e38), pointwise=True, dtypes=SINGLE)
 op("torch.polygamma(1, x)", x=Within(-0.99, math.inf), pointwise=True, dtypes=SINGLE)
 op("y = x.clone(); y.polygamma_(2); return y", x=T(7), dtypes=REALS, scenes="plain")
@@ -58,7 +58,7 @@ op(
     dtypes=REALS,
     scenes="plain",
 )
-op("torch.special.zeta(x.detach(), y)", x=Within(-math.inf, 1e9, 0, 2), y=Within(-200, 1e9, 1, 2), pointwise=True, dtypes=SINGLE)
+op("torch.special.zeta(x.detach(), y)", x=Within(-math.inf, 1e9, 0, 2), y=Within(-1.4, 1e9, 1, 2), pointwise=True, dtypes=SINGLE)
 
 # PyTorch's lose a tiny operand on the way.
 NOT_TINY = {name: Within(1e-6, math.inf, position, 2) for position, name in enumerate("xy")}
@@ -66,11 +66,12 @@ op("torch.igamma(x.detach(), y), torch.igammac(x.detach(), y)", pointwise=True, 
 ENDS = [-1, 0, 1, math.inf, math.nan]
 op("torch.igamma(x, y), torch.igammac(x, y)", x=Given(ENDS), y=Given([[end] for end in ENDS]), dtypes=SINGLE, gradients=False)
 
-# PyTorch adds a phase to the operand of those that oscillate, which loses the phase of a large one.
+# Away from zero, PyTorch's that oscillate have only six digits, even in float64.
 BESSEL = "bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_i0 modified_bessel_i1 modified_bessel_k0 "
 BESSEL += "modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1 spherical_bessel_j0 airy_ai"
 for name in BESSEL.split():
-    op(f"torch.special.{name}(x)", x=Within(-1e3, 1e3), pointwise=True, dtypes=SINGLE, gradients=False)
+    low, high = (-5, 5) if name.startswith("bessel") else (-2 if name == "airy_ai" else -1e3, 1e3)
+    op(f"torch.special.{name}(x)", x=Within(low, high), pointwise=True, dtypes=SINGLE, gradients=False)
     op(f"torch.special.{name}(x)", x=Given([-math.inf, math.inf]), dtypes=SINGLE, gradients=False)
 
 POLYNOMIALS = [f"{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"]
@@ -78,4 +79,4 @@ POLYNOMIALS += ["hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polyn
 DEGREES = Among([-2, -0.5, 0, 1, 2, 3.75, 6, 7, 12, 21], 4, 37)
 # For a NaN, several of PyTorch's return memory that was never written.
 for name in POLYNOMIALS:
-    op(f"torch.special.{name}(x, n)", x=T(37), n=DEGREES, dtypes=(torch.float32, torch.int64), scenes="-nan", gradients=False)
+    op(f"torch.special.{name}(x, n)", x=T(37), n=DEGREES, dtypes=(torch.float32, torch.int64), scenes="- nan", gradients=False)
