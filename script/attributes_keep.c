@@ -187,8 +187,7 @@ static void keep_in_buffer(Keeper *keeper, Form *form, Past past, Item after) {
     const Declared *declared = map_get_pointer(&eval->declared, buffer);
     if (declared && declared->kind == PORT_PARAMETER)
         eval_refuse(eval, "the parameter '%s' must keep its dtype and its shape between calls", past.name);
-    if (after.kind == ITEM_TENSOR && past.before.kind == ITEM_TENSOR)
-        check_stored_assignment(eval, past.before.tensor, after.tensor, past.name);
+    if (after.kind == ITEM_TENSOR) check_stored_assignment(eval, past.before.tensor, after.tensor, past.name);
     if (!eval_ok(eval)) return;
     /* A graph that has read it as an ordinary buffer has built its shape in. */
     bool is_ordinary = past.before.tensor == buffer;

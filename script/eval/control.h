@@ -65,6 +65,7 @@ bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor);
 void note_constant(Evaluation *eval, tj_tensor *tensor);
 bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor);
 void check_stored_write(Evaluation *eval, tj_tensor *target);
+/* `old` is NULL if no tensor was in that place. */
 void check_stored_assignment(Evaluation *eval, tj_tensor *old, tj_tensor *next, const char *name);
 /* At the end of a call, after which the caller may read any of them. */
 void check_stored_unchanged(Evaluation *eval);

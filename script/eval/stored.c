@@ -116,6 +116,7 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
  */
 void check_stored_assignment(Evaluation *eval, tj_tensor *old, tj_tensor *next, const char *name) {
     Stored *stored = map_get_pointer(&eval->stored_of, old);
+    if (!stored) stored = ARENA_KEEP(&eval->arena, (Stored){.name = name});
     if (!stored) return;
     if (stored->name_count > 1 && !stored->first_elements)
         eval_refuse(eval, "assigning to '%s' would untie it from another attribute, which is not supported",
