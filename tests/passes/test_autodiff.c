@@ -155,10 +155,10 @@ static void a_seed_is_checked_against_an_extent_that_is_data(void **state) {
 
 static void an_error_names_the_node(void **state) {
     Env *env = *state;
-    Graph *graph = graph_parse(
-        env, "graph f(%x: f32[1, 1, 5], %w: f32[1, 1, k]) { %y = conv(%x, %w) at \"net.c:7\" return %y }");
+    Graph *graph = graph_parse(env, "graph f(%x: f32[5]) { %y = straight_through(%x, %x) {message = "
+                                    "\"none\"} at \"net.c:7\" return %y }");
     assert_false(graph_differentiate(graph, NULL, false));
-    assert_error(env, TJ_ERROR_UNSUPPORTED, "net.c:7: the gradient of conv: a weight of [1, 1, k]");
+    assert_error(env, TJ_ERROR_UNSUPPORTED, "net.c:7: the gradient of straight_through: none");
     graph_free(graph);
 }
 
