@@ -126,8 +126,9 @@ static Value *digamma(Builder *b, Value *x) {
     for (int k = FIRST_TERMS - 1; k >= 0; k--)
         sum = build_add(b, sum, build_from(b, OP_DIV, 1, k ? build_with(b, OP_ADD, q, k) : q));
     Value *y = build_sub(b, logarithm(b, a), sum), *angle = reduced_angle(b, x);
-    Value *cosine = build_unary(b, OP_COS, angle),
-          *cotangent = build_div(b, cosine, build_unary(b, OP_SIN, angle));
+    /* As a sine, the cosine is exactly zero halfway between the poles. */
+    Value *cosine = build_unary(b, OP_SIN, build_from(b, OP_SUB, M_PI_2, build_unary(b, OP_ABS, angle)));
+    Value *cotangent = build_div(b, cosine, build_unary(b, OP_SIN, angle));
     Value *reflected = build_sub(b, y, build_with(b, OP_MUL, cotangent, M_PI));
     return build_select(b, is_negative, build_except(b, reflected, is_whole(b, x), NAN), y);
 }

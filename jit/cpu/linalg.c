@@ -39,6 +39,7 @@ void launch_lapack(const Algorithm *a) {
     for (int i = 0; i < node->result_count; i++)
         writes[i] = a->results[i];
     writes[node->result_count] = lower_new_buffer(a->l, TJ_FLOAT64, dim_mul(arena, tasks, room));
+    /* The members of a Batch, in order. */
     Dims batch = DIMS(dim_const(node->op), dim_const(node->attrs->reverse),
                       dim_const(node->attrs->mode == MODE_VALUES), x.length, x.inner, room, x.outer, tasks,
                       dim_const(node->input_count + node->result_count));

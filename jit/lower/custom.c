@@ -79,7 +79,6 @@ void lower_algorithm(Lowering *l, const Node *node) {
     if (!lower_has_routine(l->target, node->op)) {
         env_fail(l->env, TJ_ERROR_UNSUPPORTED, "%s needs LAPACK, which only TJ_CPU and TJ_REFERENCE can call",
                  node_op_name(node));
-        node_locate(l->env, node);
         return;
     }
     place_operands(l, node);

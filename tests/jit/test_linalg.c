@@ -70,6 +70,22 @@ static void neither_threads_nor_neighbours_change_a_result(void **state) {
     subject_free(&shared);
 }
 
+static void a_steady_call_allocates_nothing(void **state) {
+    Env *env = *state;
+    const CountingAllocator *counts = env->allocator.user;
+    Subject subject = subject_new(env, everything, (SubjectOptions){0});
+    Array *x = seeded_matrices(env, INTS(2, 5, 5)), *y = NULL;
+    long made = 0;
+    for (int call = 0; call < 4; call++) {
+        if (call == 2) made = counts->made;
+        assert_ok(env, subject.executable->run(subject.executable, env, &(Call){&x, &y}));
+    }
+    assert_int_equal(counts->made, made);
+    array_release(x);
+    array_release(y);
+    subject_free(&subject);
+}
+
 static void pivots_that_would_lead_lapack_astray_give_nan(void **state) {
     Env *env = *state;
     Array *operands[] = {ARRAY(env, TJ_FLOAT64, INTS(5, 1, 1), 2, 2, 2, 2, 2),
@@ -118,6 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(factors_multiply_back_at_every_shape),
         ENV_TEST(neither_threads_nor_neighbours_change_a_result),
+        ENV_TEST(a_steady_call_allocates_nothing),
         ENV_TEST(pivots_that_would_lead_lapack_astray_give_nan),
         ENV_TEST(a_missing_library_is_named),
         ENV_TEST(what_has_no_decomposition_is_refused_elsewhere),
