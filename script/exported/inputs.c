@@ -139,7 +139,8 @@ static Dim dynamic_extent(Feeding *feeding, const ExportedValue *input, int axis
     if (linear.symbol && !bound) {
         bindings_evaluate(&replay->examples, extent, &example);
         bind_symbol(feeding, &replay->symbols, &linear, dim_item(extent));
-        bind_symbol(feeding, &replay->example_symbols, &linear, int_item(example));
+        Item symbol = bind_symbol(feeding, &replay->example_symbols, &linear, int_item(example));
+        replay->examples_are_tiny |= int_of(symbol) < IMPLIED_LOWER_BOUND;
     }
     return extent;
 }

@@ -41,7 +41,7 @@ static void check_tensor(Replay *replay, const Type *own, const ExportedValue *v
         if (comparable) ours.dims[axis] = dim_const(extent);
         theirs.dims[axis] = comparable || axis >= ours.rank ? dim_const(int_of(size)) : ours.dims[axis];
     }
-    if (!type_equal(&ours, &theirs))
+    if (replay->examples_are_tiny ? ours.dtype != theirs.dtype : !type_equal(&ours, &theirs))
         env_fail(eval_env(&replay->eval), TJ_ERROR_FORMAT,
                  "\"%.200s\" comes out as %s, but the program records %s", value->name,
                  type_label(&ours).text, type_label(&theirs).text);
@@ -79,7 +79,7 @@ void take_recorded_order(Evaluation *eval, tj_tensor *root, const ExportedType *
  * chosen for the recorded strides, which may be another device's. */
 static tj_tensor *with_recorded_order(Evaluation *eval, tj_tensor *tensor, const ExportedType *type) {
     int order[TJ_MAX_RANK];
-    if (!recorded_order(type, order)) return tensor;
+    if (type->rank != tj_rank(tensor) || !recorded_order(type, order)) return tensor;
     bool is_row_major = true;
     for (int axis = 0; axis < type->rank; axis++)
         is_row_major &= order[axis] == axis;

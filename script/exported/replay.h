@@ -13,6 +13,7 @@ typedef struct Replay {
     Map formulas; /* the Item of each recorded size that has been met; NO_ITEM if the inputs do not tell */
     Map storages; /* the first weight that lies in each */
     Items inputs; /* of the main graph */
+    bool examples_are_tiny; /* a symbol is 0 or 1, for which the recorded shapes need not hold */
     bool autocasts;
 } Replay;
 

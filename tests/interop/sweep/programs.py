@@ -212,6 +212,12 @@ def ranges_and_derived_axes() -> Case:
 
 
 @case
+def extents_below_two() -> Case:
+    module = Program(lambda _, x: x[:2].squeeze(0).sin() * 2)
+    return Case(module, rows(4), [{0: Dim("count", min=2)}], [rows(0), rows(1)])
+
+
+@case
 def only_a_derived_axis() -> Case:
     module = Program(lambda _, x: x[:-1].reshape(-1, 9))
     return Case(module, rows(7), [{0: 3 * Dim("third", min=2, max=50) + 1}], [rows(13)], [rows(8)])
