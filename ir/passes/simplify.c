@@ -13,7 +13,7 @@ static bool rule_is_for(const Rule *rule, const Node *node, const PassOptions *o
 }
 
 static Value *apply_first_rule(Builder *b, const Node *node, const PassOptions *options) {
-    const Rule *const tables[] = {arithmetic_rules, movement_rules};
+    const Rule *const tables[] = {arithmetic_rules, movement_rules, padding_rules};
     if (node->result_count != 1 || node->input_count == 0 || node->block_count) return NULL;
     bool fits = node_always_fits(b, node);
     for (int i = 0; i < COUNT_OF(tables); i++) {

@@ -17,4 +17,4 @@ typedef struct Rule {
 } Rule;
 
 /* Each ends with a rule that has no function. */
-extern const Rule arithmetic_rules[], movement_rules[];
+extern const Rule arithmetic_rules[], movement_rules[], padding_rules[];

@@ -301,6 +301,33 @@ static void a_product_takes_its_batch_axes_as_they_are(void **state) {
                      "  return %mixed, %repeated }");
 }
 
+static void a_lookup_that_pads_is_a_pad(void **state) {
+    assert_rewrites(*state, simplify,
+                    "graph g(%x: f32[n, 3, 4]) {"
+                    "  %rows = constant() {data = i64[6] [2, 1, 0, 1, 2, 1]}"
+                    "  %columns = constant() {data = i64[5] [0, 1, 2, 3, 2]}"
+                    "  %0 = take(%x, %rows) {axis = 1}"
+                    "  %reflected = take(%0, %columns) {axis = 2}"
+                    "  %zero = constant() {data = i64[] 0}"
+                    "  %two = constant() {data = i64[] 2}"
+                    "  %1 = iota() {shape = [6]}"
+                    "  %2 = sub(%1, %two)"
+                    "  %3 = clamp(%2, %zero, %two)"
+                    "  %repeated = take(%x, %3) {axis = 1}"
+                    "  return %reflected, %repeated }",
+                    "graph g(%x: f32[n, 3, 4]) {"
+                    "  %0 = pad(%x) {before = [0, 2, 0], after = [0, 1, 1], mode = \"reflect\"}"
+                    "  %1 = pad(%x) {before = [0, 2, 0], after = [0, 1, 0], mode = \"edge\"}"
+                    "  return %0, %1 }");
+    assert_unchanged(*state, simplify,
+                     "graph g(%x: f32[3]) {"
+                     "  %0 = constant() {data = i64[5] [1, 0, 1, 2, 2]}"
+                     "  %mixed = take(%x, %0)"
+                     "  %1 = pad(%x) {before = [1], after = [0], mode = \"reflect\"}"
+                     "  %twice = pad(%1) {before = [1], after = [0], mode = \"reflect\"}"
+                     "  return %mixed, %twice }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(identities_go),
@@ -310,6 +337,7 @@ int main(void) {
         ENV_TEST(only_a_cast_that_loses_nothing_is_skipped),
         ENV_TEST(chains_of_movement_merge),
         ENV_TEST(a_slice_looks_past_updates),
+        ENV_TEST(a_lookup_that_pads_is_a_pad),
         ENV_TEST(a_product_takes_its_batch_axes_as_they_are),
         ENV_TEST(a_select_of_a_prefix_is_a_concat),
         ENV_TEST(a_check_on_sizes_is_not_dropped),
