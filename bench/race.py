@@ -95,6 +95,11 @@ def main() -> None:
     names = options.names or (
         QUANTIZED if options.quantized else [name for name in MODELS if name != "empty"]
     )
+    known = QUANTIZED if options.quantized else list(MODELS)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"{unknown[0]} is none of {', '.join(known)}")
+    if options.quantized and options.grad:
+        parser.error("--quantized and --grad exclude each other")
     engines = (
         ["onnxruntime", "openvino"] if options.quantized else FOR_TRAINING if options.grad else FOR_INFERENCE
     )
