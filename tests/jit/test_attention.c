@@ -67,7 +67,6 @@ static void a_mask_of_positions_is_never_stored(void **state) {
     subject_free(&subject);
 }
 
-/* Each key head serves three heads of the query, which have masks of their own. */
 static void half_precision_has_the_same_kernel(void **state) {
     Subject subject =
         subject_new(*state,
@@ -79,6 +78,7 @@ static void half_precision_has_the_same_kernel(void **state) {
     subject_free(&subject);
 }
 
+/* Each key head serves three heads of the query, which have masks of their own. */
 static void repeated_keys_are_packed_once(void **state) {
     Subject subject = subject_new(
         *state,
