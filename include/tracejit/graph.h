@@ -115,8 +115,8 @@ tj_node *tj_value_node(const tj_value *value);
 
 /** NULL if it has none. */
 const char *tj_value_name(const tj_value *value);
-/** What follows its `%` in the graph's text, by which tj_cut and tj_inspect know it in the function that the
- * graph is an unchanged copy of. The current scope owns the string. */
+/** What follows its `%` in the graph's text, so that "%LABEL" names it for tj_cut and tj_inspect in the
+ * function that the graph is an unchanged copy of. The current scope owns the string. */
 const char *tj_value_label(tj_graph *graph, const tj_value *value);
 tj_dtype tj_value_dtype(const tj_value *value);
 int tj_value_rank(const tj_value *value);

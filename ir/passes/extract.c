@@ -35,6 +35,22 @@ static Value *add_new_input(Extraction *e, const Graph *graph, Boundary input) {
     return graph_add_input(e->part, PORT_ARGUMENT, input.name, &type);
 }
 
+/* What follows a new input may still take its extents from the original ones. The guard stays where those do.
+ */
+static void guard_renamed_extents(Extraction *e, Builder *b, Boundary input, const Value *port) {
+    Type original = copier_type(&e->copier, b, &input.value->type);
+    for (int axis = 0; axis < rank_of(port); axis++) {
+        Dim given = dim_of(port, axis), expected = original.dims[axis];
+        if (dim_equal(given, expected)) continue;
+        const char *message = arena_format(
+            builder_arena(b), "axis %d of \"%s\" does not fit the other inputs", axis, input.name);
+        build_node(b, OP_GUARD_SIZE, NO_VALUES,
+                   &(Attrs){.values = DIMS(given, expected),
+                            .mode = relation_mode(RELATION_EQUAL),
+                            .message = message});
+    }
+}
+
 static bool copy_onto_inputs(Extraction *e, const Graph *graph, BoundaryVec inputs) {
     Map given = {0};
     for (int i = 0; i < inputs.count; i++)
@@ -51,6 +67,8 @@ static bool copy_onto_inputs(Extraction *e, const Graph *graph, BoundaryVec inpu
         for (int i = 0; i < node->result_count; i++)
             copier_map_value(&e->copier, node->results[i], map_get_pointer(&given, node->results[i]));
     }
+    for (int i = 0; i < inputs.count && builder_ok(&b); i++)
+        guard_renamed_extents(e, &b, inputs.at[i], e->part->body->parameters.at[i]);
     return builder_ok(&b);
 }
 

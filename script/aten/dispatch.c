@@ -144,7 +144,8 @@ Item call_op(Evaluation *eval, const char *name, Arguments arguments) {
     if (!takes_optionals(name)) unwrap_optionals(eval, given);
     unwrap_optionals(eval, arguments.values);
     if (!eval_ok(eval)) return NO_ITEM;
-    if (!is_library_running(eval)) eval_set_origin(eval);
+    /* The library's modules, such as nn.ReLU, record under their own names too. */
+    if (!is_inside_op(eval)) eval_set_origin(eval);
 
     Item first = given.count ? given.at[0] : NO_ITEM, second = given.count > 1 ? given.at[1] : NO_ITEM;
     if (is_number(first) && (given.count == 1 || is_number(second)) && !arguments.keywords.count &&

@@ -128,6 +128,68 @@ static void a_guard_before_the_inputs_goes_though_it_shares_their_extent(void **
     assert_call_refused(c, tj_call(part, vector(c, -1)), TJ_ERROR_GUARD, "after");
 }
 
+static const char doubling[] = "graph forward(%x: f32[n]) {\n"
+                               "  %twice = concat(%x, %x) {axis = 0}\n"
+                               "  %y = slice(%twice) {starts = [0], shape = [n]}\n"
+                               "  return %y\n"
+                               "}\n";
+
+static void a_named_input_has_to_fit_one_that_stays_for_its_extent(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_function *part = tj_cut(from_text(c, doubling), .inputs = "twice");
+    assert_tensor(c, tj_call(part, tj_tuple(vector(c, 1, 2, 3, 4), vector(c, 0, 0))), 1, 2);
+    assert_call_refused(c, tj_call(part, tj_tuple(vector(c, 1, 2, 3, 4), vector(c, 0))), TJ_ERROR_GUARD,
+                        "axis 0 of \"twice\" does not fit");
+}
+
+static void a_scripts_module_without_weights_is_no_part_of_the_one_before(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *x = vector(c, 1, -8);
+    tj_script *script = tj_script_new(c, "class Negated(nn.Module):\n"
+                                         "    def forward(self, x):\n"
+                                         "        return -x\n"
+                                         "class Net(nn.Module):\n"
+                                         "    def __init__(self):\n"
+                                         "        super().__init__()\n"
+                                         "        self.body = nn.Sequential(Negated(), nn.ReLU())\n"
+                                         "        self.clip = nn.ReLU6()\n"
+                                         "    def forward(self, x):\n"
+                                         "        return self.clip(self.body(x)) * 3\n");
+    tj_function *whole = tj_script_function(script, .inputs = x);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "body.0"), x), -1, 8);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "body"), x), 0, 8);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "clip"), x), 0, 6);
+}
+
+static const char numbered[] = "graph forward(%x: f32[2]) {\n"
+                               "  %0 = neg(%x) at \"a\" in \"1\"\n"
+                               "  %1 = add(%0, %0) at \"b\" in \"2\"\n"
+                               "  return %1\n"
+                               "}\n";
+
+static void a_mark_tells_a_value_from_a_module_of_its_name(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_function *whole = from_text(c, numbered);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "1"), vector(c, 1, 2)), -1, -2);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "%1"), vector(c, 1, 2)), -2, -4);
+    assert_tensor(c, tj_call(tj_cut(whole, .outputs = "%2"), vector(c, 1, 2)), -2, -4);
+}
+
+static void a_named_input_has_to_fit_an_extent_that_data_decides(void **state) {
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_script *script = tj_script_new(c, "class Net(nn.Module):\n"
+                                         "    def __init__(self):\n"
+                                         "        super().__init__()\n"
+                                         "        self.clip = nn.ReLU6()\n"
+                                         "    def forward(self, x):\n"
+                                         "        y = self.clip(x[x > 0])\n"
+                                         "        return y / y.size(0)\n");
+    tj_tensor *x = vector(c, 1, -1, 2);
+    tj_function *part = tj_cut(tj_script_function(script, .inputs = x), .inputs = "clip");
+    assert_tensor(c, tj_call(part, tj_tuple(vector(c, 4, 6), x)), 2, 3);
+    assert_call_refused(c, tj_call(part, tj_tuple(vector(c, 4), x)), TJ_ERROR_GUARD, "does not fit");
+}
+
 static void a_write_to_an_input_is_kept(void **state) {
     tj_context *c = ((Fixture *)*state)->context;
     tj_tensor *x = vector(c, 1, 2);
@@ -185,6 +247,10 @@ int main(void) {
         CONTEXT_TEST(a_part_follows_the_mode_and_updates_its_own_state),
         CONTEXT_TEST(a_later_assumption_still_guards_the_part),
         CONTEXT_TEST(a_guard_before_the_inputs_goes_though_it_shares_their_extent),
+        CONTEXT_TEST(a_named_input_has_to_fit_one_that_stays_for_its_extent),
+        CONTEXT_TEST(a_scripts_module_without_weights_is_no_part_of_the_one_before),
+        CONTEXT_TEST(a_mark_tells_a_value_from_a_module_of_its_name),
+        CONTEXT_TEST(a_named_input_has_to_fit_an_extent_that_data_decides),
         CONTEXT_TEST(a_write_to_an_input_is_kept),
         CONTEXT_TEST(a_script_that_changes_its_attributes_form_is_refused),
         CONTEXT_TEST(branches_come_whole_and_wrong_names_are_refused),

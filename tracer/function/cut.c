@@ -26,12 +26,14 @@ static BoundaryVec find_boundaries(Cut *cut, const Graph *graph, const ValueName
     const char *list = are_inputs ? cut->options.inputs : cut->options.outputs;
     BoundaryVec found = {0};
     /* A name from a file may itself hold a comma or a space. */
-    bool is_one = list && (map_get_string(&names->by_role, list) || map_get_string(&names->by_label, list));
+    bool is_one = list && find_value(names, list);
     for (const char *rest = list, *name; (name = next_word(arena, &rest, is_one ? "" : ", "));) {
         Value *value = value_named(names, name);
         if (!value) break;
-        name += name[0] == '%';
-        bool is_label = !map_get_string(&names->by_role, name);
+        bool is_marked = name[0] == '%';
+        name += is_marked;
+        bool is_label =
+            !map_get_string(&names->by_role, name) || (is_marked && map_get_string(&names->by_label, name));
         const char *fault = is_label && cut->is_derived ? "this trace has no such output or module"
                                                         : boundary_fault(graph, value, are_inputs, found);
         if (fault) env_fail(arena->env, TJ_ERROR_ARGUMENT, "cannot cut at \"%.200s\": %s", name, fault);

@@ -59,11 +59,16 @@ bool name_values(ValueNames *names, Arena *arena, const Graph *graph, const Port
     return !env_failed(arena->env);
 }
 
+Value *find_value(const ValueNames *names, const char *name) {
+    bool is_marked = name[0] == '%';
+    Value *labelled = map_get_string(&names->by_label, name + is_marked);
+    Value *in_role = map_get_string(&names->by_role, name + is_marked);
+    return (is_marked && labelled) || !in_role ? labelled : in_role;
+}
+
 Value *value_named(const ValueNames *names, const char *name) {
     if (!name) name = "";
-    const char *bare = name + (name[0] == '%');
-    Value *value = map_get_string(&names->by_role, bare);
-    if (!value) value = map_get_string(&names->by_label, bare);
+    Value *value = find_value(names, name);
     if (!value)
         env_fail(names->arena->env, TJ_ERROR_ARGUMENT, "the graph has no output, value or module \"%s\"",
                  name);

@@ -1,5 +1,5 @@
 /* The names by which a user asks for a value inside a graph: an output's, a module's, or its label in the
- * graph's text. Where they clash, that is their order. */
+ * graph's text. Where they clash, that is their order, but a leading `%` puts the label first. */
 #pragma once
 
 #include "ir/graph.h"
@@ -14,5 +14,6 @@ typedef struct ValueNames {
 
 /* `outputs` has the kinds of the graph's outputs, and so tells which are state. */
 bool name_values(ValueNames *names, Arena *arena, const Graph *graph, const PortVec *outputs);
-/* A leading `%` is passed over. Fails if there is none. */
+/* NULL if there is none, which for the second is an error. */
+Value *find_value(const ValueNames *names, const char *name);
 Value *value_named(const ValueNames *names, const char *name);
