@@ -117,6 +117,8 @@ static bool make_trainer(Training *training) {
     if (classifier->trunk && tj_count(tj_parameters(tj_function_module(classifier->trunk))) > 0)
         tj_add_parameter_group(training->trainer, TRUNK, .rate_factor = options->trunk_rate);
     return note_training_options(training->trainer, options) &&
+           (!classifier->trunk ||
+            note_pictures(training->context, training->trainer, options, &classifier->data)) &&
            (!options->resume || tj_load_checkpoint(training->trainer, options->resume));
 }
 

@@ -160,26 +160,39 @@ static const tj_node *last_layer(tj_graph *graph) {
     return last;
 }
 
+/* The mark keeps the value %5 apart from the module "5" of a Sequential. NULL after an error. */
+static const char *name_of(tj_graph *graph, const tj_value *value) {
+    const char *label = tj_value_label(graph, value);
+    return label ? formatted("%%%s", label) : NULL;
+}
+
+static tj_function *up_to_first_output(tj_function *function) {
+    const char *name = tj_function_output(function, 0)->name;
+    if (name && *name) return tj_cut(function, .outputs = name);
+    tj_graph *graph = tj_graph_of(function);
+    return tj_cut(function, .outputs = name_of(graph, tj_graph_output(graph, 0)));
+}
+
 static bool cut_trunk(Classifier *classifier) {
     const OpenModel *model = &classifier->model;
     const char *features = model->options->features;
     if (tj_function_output_count(model->function) < 1) return fail("%s: has no output", model->name);
-    tj_function *whole =
-        features ? model->function
-                 : tj_cut(model->function, .outputs = tj_function_output(model->function, 0)->name);
+    tj_function *whole = features ? model->function : up_to_first_output(model->function);
     tj_graph *graph = tj_graph_of(whole);
     if (!check_eval_mode(model, graph)) return false;
     const tj_node *head = features ? NULL : last_layer(graph);
     if (!features && !head)
         return fail("%s: has no last layer to replace; name what the new one is to read with --features",
                     model->name);
-    classifier->trunk = tj_cut(
-        whole, .outputs = head ? tj_value_label(graph, tj_node_input(head, 0)) : features, .copy = true);
+    classifier->trunk =
+        tj_cut(whole, .outputs = head ? name_of(graph, tj_node_input(head, 0)) : features, .copy = true);
     if (!classifier->trunk) return false;
     const tj_port *input = tj_function_input(classifier->trunk, 0),
                   *result = tj_function_output(classifier->trunk, 0);
-    if (tj_function_output_count(classifier->trunk) != 1 || result->rank < 2 ||
-        result->shape[0] != input->shape[0])
+    if (tj_function_output_count(classifier->trunk) != 1)
+        return fail("--features takes one name, not \"%s\"", features);
+    /* A quantized layer reads codes, whose scale may change with every batch. */
+    if (result->rank < 2 || result->shape[0] != input->shape[0] || !is_arithmetic_float(result->dtype))
         return fail("%s: \"%s\" is %s, not the features of each picture; name those with --features",
                     model->name, result->name, port_text(result));
     classifier->has_channels_first =

@@ -178,6 +178,13 @@ static void warn_of_empty_classes(const char *folder, Words classes) {
             report_warning("%s has no pictures, so it is no class", path_in(folder, subfolders.items[i]));
 }
 
+static void warn_of_unprintable_names(const char *folder, Words classes) {
+    for (int i = 0; i < classes.count; i++)
+        if (strcmp(printable(classes.items[i]), classes.items[i]) != 0)
+            report_warning("%s: its name is not printable UTF-8, so class %d gets the label \"%s\"",
+                           path_in(folder, classes.items[i]), i, classes.items[i]);
+}
+
 /* Each class keeps a picture to learn from, and is tested if it has another. */
 static void hold_out(const Samples *all, double share, uint64_t seed, Dataset *dataset) {
     int64_t *order = NEW(int64_t, (size_t)all->count);
@@ -215,6 +222,7 @@ bool dataset_from_pictures(tj_context *context, const char *folder, const tj_pic
     read_classes(context, folder, paths, &all, classes);
     if (tj_context_error(context)) return false;
     warn_of_empty_classes(folder, classes->names);
+    warn_of_unprintable_names(folder, classes->names);
     if (classes->names.count < 2)
         return fail("%s: has %s with PNG or JPEG pictures; it needs one for each class, and at least two",
                     folder, classes->names.count ? "one subfolder" : "no subfolder");

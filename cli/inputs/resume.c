@@ -3,6 +3,7 @@
 
 #include "cli/report.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -41,6 +42,30 @@ bool note_training_options(tj_trainer *trainer, const Options *options) {
         if (!tj_set_trainer_note(trainer, option_row(kept[i])->name, option_text(options, kept[i])))
             return false;
     return true;
+}
+
+/* The sum of FNV-1a hashes, of the paths within the folder. It depends on no order, and so on no option. */
+static uint64_t hash_of_paths(const Samples *samples, const char *folder) {
+    uint64_t sum = 0;
+    for (int64_t i = 0; i < samples->count; i++) {
+        const char *c = samples->items[i].path + strlen(folder);
+        uint64_t hash = 0xcbf29ce484222325U;
+        for (c += *c == '/'; *c; c++)
+            hash = (hash ^ (unsigned char)*c) * 0x100000001b3U;
+        sum += hash;
+    }
+    return sum;
+}
+
+bool note_pictures(tj_context *context, tj_trainer *trainer, const Options *options, const Dataset *data) {
+    const char *now = formatted("%016" PRIx64, hash_of_paths(&data->train, options->data) +
+                                                   hash_of_paths(&data->test, options->data));
+    const char *before = options->resume ? tj_checkpoint_note(context, options->resume, "pictures") : NULL;
+    if (before && strcmp(before, now) != 0)
+        report_warning("%s was trained on other files than %s has now, so the test may have pictures that it "
+                       "has learnt",
+                       options->resume, options->data);
+    return tj_set_trainer_note(trainer, "pictures", now);
 }
 
 static bool inherit(Options *options, OptionId id, const char *before) {

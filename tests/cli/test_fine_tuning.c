@@ -173,6 +173,31 @@ static void a_script_is_cut_where_the_options_say(void **state) {
                     "tracejit run 'a b.tjir' -i PICTURE --labels 'a b.labels.json' --resize 7 --std 0.5\n");
 }
 
+/* The pooled features are the value %5, and the module "5" is the softmax. */
+static void the_head_of_numbered_modules_is_found(void **state) {
+    (void)state;
+    scratch_write("numbered.py",
+                  "class Gated(nn.Module):\n"
+                  "    def forward(self, x):\n"
+                  "        return x * x.sigmoid() + x\n"
+                  "class Net(nn.Sequential):\n"
+                  "    def __init__(self):\n"
+                  "        super().__init__(nn.Conv2d(3, 4, 3), Gated(), nn.AdaptiveAvgPool2d(1),\n"
+                  "                         nn.Flatten(), nn.Linear(4, 7), nn.Softmax(1))\n");
+    Outcome outcome = shell(TRAIN("numbered.py") "--resize 6 --epochs 1 --device reference -o numbered.tjm");
+    assert_contains(outcome.errors, "the new head reads \"5\", float32 [batch, 4]");
+}
+
+static void a_class_whose_name_is_no_utf8_is_named(void **state) {
+    (void)state;
+    Outcome outcome =
+        shell("mkdir latin; ln -s ../photos/red latin/a; ln -s ../photos/red latin/caf$'\\xe9';" TRAIN(
+            "net.tjm") "--data latin --epochs 1 --device reference -o latin.tjm");
+    assert_int_equal(outcome.status, 0);
+    assert_contains(outcome.errors, "class 1 gets the label \"caf?\"");
+    assert_contains(shell_output("cat latin.labels.json"), "\"caf?\"");
+}
+
 static void an_interrupted_run_resumes_bit_for_bit(void **state) {
     (void)state;
     const char *options = "--schedule constant --warm-up 0 --hold-out 0.3 --mean 0.5 --seed 3";
@@ -185,7 +210,17 @@ static void an_interrupted_run_resumes_bit_for_bit(void **state) {
     assert_contains(outcome.errors, "--resume parts-checkpoint.safetensors");
     int epochs = (int)json_number(parse_json(outcome.output), "steps") / 5 + 2;
     shell_output("test ! -e parts.tjm");
-    shell_output(TRAIN("net.tjm") "--epochs %d --resume parts-checkpoint.safetensors -o parts.tjm", epochs);
+    shell_output(
+        "cp parts-checkpoint.safetensors early.safetensors; mkdir -p fewer; ln -s ../photos/red fewer/red;"
+        "ln -s ../photos/red fewer/a; ln -s ../photos/red fewer/b");
+    assert_contains(
+        shell(TRAIN("net.tjm") "--data fewer --epochs 1 --resume early.safetensors -o y.tjm").errors,
+        "early.safetensors was trained on other files than fewer has now");
+    outcome = shell(
+        TRAIN("net.tjm") "--data ./photos/ --epochs %d --resume parts-checkpoint.safetensors -o parts.tjm",
+        epochs);
+    assert_int_equal(outcome.status, 0);
+    assert_null(strstr(outcome.errors, "other files"));
     shell_output(TRAIN("net.tjm") "%s --epochs %d -o whole.tjm", options, epochs);
     shell_output("cmp parts.tjm whole.tjm");
 }
@@ -211,6 +246,15 @@ static void wrong_models_folders_and_usage_are_named(void **state) {
                    "tracejit export policy -o policy.tjm;" TRAIN("policy.tjm") "-o x.tjm");
     assert_refused("saved in training mode", TRAIN("training.tjm") "-o x.tjm");
     assert_refused("or module \"neck\"", TRAIN("net.tjm") "--features neck -o x.tjm");
+    assert_refused("takes one name", TRAIN("net.tjm") "--features stem,norm -o x.tjm");
+    scratch_write("codes.tjir", "graph forward(%x: f32[n, 3, 8, 8]) {\n"
+                                "  %flat = reshape(%x) {shape = [n, 192]}\n"
+                                "  %codes = cast(%flat) {dtype = i32}\n"
+                                "  %turned = transpose(%codes) {axes = [1, 0]}\n"
+                                "  %y = matmul(%codes, %turned)\n"
+                                "  return %y\n"
+                                "}\n");
+    assert_refused("\"codes\" is int32 [n, 192], not the features", TRAIN("codes.tjir") "-o x.tjm");
     assert_refused("cannot crop 8x8", TRAIN("net.tjm") "--resize 4 -o x.tjm");
     assert_refused("but the pictures would be float32 [2, 3, 6, 6]", TRAIN("net.tjm") "--crop 6 -o x.tjm");
     assert_refused("takes pixels as uint8", TRAIN("mobile.onnx") "--mean 0.5 -o x.tjm");
@@ -232,6 +276,8 @@ int main(void) {
         cmocka_unit_test(a_fixed_batch_learns_what_a_dynamic_one_does),
         cmocka_unit_test(the_trunk_is_frozen_or_has_a_rate_of_its_own),
         cmocka_unit_test(a_script_is_cut_where_the_options_say),
+        cmocka_unit_test(the_head_of_numbered_modules_is_found),
+        cmocka_unit_test(a_class_whose_name_is_no_utf8_is_named),
         cmocka_unit_test(an_interrupted_run_resumes_bit_for_bit),
         cmocka_unit_test(each_picture_of_a_folder_gives_what_it_gives_alone),
         cmocka_unit_test(wrong_models_folders_and_usage_are_named),
