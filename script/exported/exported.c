@@ -58,6 +58,7 @@ static BoundGraph *record(const ExportedSource *exported, Request *request, bool
     *outcome = OUTCOME_FINAL;
     if (!recording_begin(request->module, "forward")) return NULL;
     recording_allow_input_writes(eval->context);
+    replay.nodes_left = replay_allowance(replay.program);
     replay.examples.arena = &eval->arena;
     tj_tensor *outputs = NULL;
     if (replay_inputs(&replay, &request->options, fixed)) {

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MOST_TARGETS_LISTED = 60 };
+enum { MOST_TARGETS_LISTED = 60, MOST_REPLAYS = 64 /* of a node, on average */ };
 
 /* ---- Targets */
 
@@ -151,9 +151,23 @@ static void replay_node(const Scope *scope, const ExportedNode *node) {
     define_values(&results_scope, node->outputs, results, first_serial);
 }
 
+/* A loop's graphs are replayed a few times each, so loops within each other would take exponential time. */
+int64_t replay_allowance(const ExportedProgram *program) {
+    int64_t nodes = 0;
+    for (int i = 0; i < program->graphs.count; i++)
+        nodes += program->graphs.at[i]->nodes.count;
+    return nodes * MOST_REPLAYS;
+}
+
 Items replay_graph(Replay *replay, const ExportedGraph *graph, Items inputs) {
     Evaluation *eval = &replay->eval;
     DESCEND_OR_RETURN(eval_descend(eval), (Items){0});
+    replay->nodes_left -= graph->nodes.count;
+    if (replay->nodes_left < 0) {
+        eval->exhausted = true;
+        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                 "loops nest so deep that each node would be recorded over %d times", MOST_REPLAYS);
+    }
     Scope scope = {replay, ARENA_NEW(&eval->arena, Item, graph->value_count)};
     Origin outer = tracer_builder(eval->context)->origin;
     define_values(&scope, graph->inputs, inputs, UINT64_MAX);

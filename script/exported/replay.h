@@ -13,6 +13,7 @@ typedef struct Replay {
     Map formulas; /* the Item of each recorded size that has been met; NO_ITEM if the inputs do not tell */
     Map storages; /* the first weight that lies in each */
     Items inputs; /* of the main graph */
+    int64_t nodes_left;     /* that may still be replayed */
     bool examples_are_tiny; /* a symbol is 0 or 1, for which the recorded shapes need not hold */
     bool autocasts;
 } Replay;
@@ -21,6 +22,8 @@ typedef struct Replay {
 
 /* Fails, naming every op of the program that is not supported. */
 bool check_targets(Evaluation *eval, const ExportedProgram *program);
+/* For `nodes_left`. */
+int64_t replay_allowance(const ExportedProgram *program);
 Items replay_graph(Replay *replay, const ExportedGraph *graph, Items inputs);
 
 /* ---- higher_order.c: the ops that take graphs */

@@ -312,6 +312,36 @@ static void an_exported_archive_stops_in_depth_and_in_size(void **state) {
     check_blob(AS_MODEL, zip, "the extra files would take over 256 times");
 }
 
+/* Each is the condition of the one around it, which is recorded before the loop and in it. */
+static void check_nested_loops(Env *env, int depth, const char *words) {
+#define X "{\"as_tensor\": {\"name\": \"x\"}}"
+#define GRAPH                                                                                            \
+    "{\"tensor_values\": {\"x\": {\"dtype\": 12, \"sizes\": []}}, \"inputs\": [" X "], \"outputs\": [" X \
+    "], \"nodes\": ["
+#define ARGUMENT "{\"name\": \"\", \"arg\": "
+    Text json = {.env = env};
+    text_put(&json, "{\"graph_module\": {\"graph\": " GRAPH);
+    put_repeated(&json,
+                 BYTES("{\"target\": \"torch.ops.higher_order.while_loop\", \"outputs\": [" X
+                       "], \"inputs\": [" ARGUMENT "{\"as_graph\": {\"graph\": " GRAPH),
+                 depth);
+    put_repeated(&json,
+                 BYTES("]}}}}, " ARGUMENT "{\"as_graph\": {\"graph\": " GRAPH "]}}}}, " ARGUMENT
+                       "{\"as_tensors\": [{\"name\": \"x\"}]}}, " ARGUMENT "{\"as_tensors\": []}}]}"),
+                 depth);
+    text_put(&json, "]}, \"signature\": {\"input_specs\": [{\"user_input\": {}}], \"output_specs\": "
+                    "[{\"user_output\": {}}]}}, \"schema_version\": {\"major\": 8}}");
+    check_text(AS_MODEL, &json, words);
+#undef X
+#undef GRAPH
+#undef ARGUMENT
+}
+
+static void an_exported_programs_loops_stop_in_depth(void **state) {
+    check_nested_loops(*state, 6, NULL);
+    check_nested_loops(*state, 25, "over 64 times");
+}
+
 static void zip_entries_cannot_share_their_bytes(void **state) {
     Env *env = *state;
     Text bundle = {.env = env};
@@ -385,6 +415,7 @@ int main(void) {
         ENV_TEST(a_pickle_stops_in_depth_and_in_size),
         ENV_TEST(an_archives_code_stops_in_depth_and_in_size),
         ENV_TEST(an_exported_archive_stops_in_depth_and_in_size),
+        ENV_TEST(an_exported_programs_loops_stop_in_depth),
         ENV_TEST(zip_entries_cannot_share_their_bytes),
         ENV_TEST(the_headers_of_tensors_are_held_to_the_limits),
         ENV_TEST(a_picture_stops_in_pixels_and_in_scans),

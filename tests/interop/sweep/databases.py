@@ -37,7 +37,7 @@ from workers import Steps, run_tasks
 
 RECORD = Path(__file__).with_name("databases.txt")
 SAMPLES = 8
-EXPORTS = 1  # of those, since exporting one takes longer than all else
+EXPORTS = 2  # of those, since exporting one takes longer than all else
 UNINITIALISED = ("empty", "new_empty", "resize_")
 # They may point at any of several equal elements.
 FREE_AT_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
