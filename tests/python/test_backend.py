@@ -148,6 +148,13 @@ def test_one_graph_serves_all_sizes_and_numbers():
     assert counter.frame_count == 1
 
 
+def test_pictures_of_any_size():
+    def function(x):
+        return F.interpolate(F.pad(x, [1, 1, 1, 1], "reflect"), scale_factor=2.0)
+
+    assert_as_eager(function, [floats(2, 3, 4, 5)], [floats(3, 3, 6, 4)], dynamic=True)
+
+
 def test_results_share_memory_and_have_strides_as_in_eager():
     def function(x):
         y = x.t() + 1

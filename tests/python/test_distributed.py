@@ -12,9 +12,18 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 
+class Network(nn.Sequential):
+    """Dynamo compiles no frame of PyTorch's own, so this has a `forward`."""
+
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 def train(rank, is_compiled):
     torch.manual_seed(0)
-    net = nn.Sequential(
+    net = Network(
         nn.Conv2d(2, 8, 3),
         nn.BatchNorm2d(8),
         nn.ReLU(),

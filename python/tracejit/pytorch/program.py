@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -227,6 +228,7 @@ def _record(
             torch.set_grad_enabled(grad_mode),
             unbacked,
             mode,
+            enable_python_dispatcher(),
             torch._C._AutoDispatchBelowAutograd(),
             recorder,
         ):
