@@ -174,19 +174,16 @@ bool pool_is_awake(const Pool *pool) {
     return pool->crew && atomic_load_explicit(&pool->crew->awake, memory_order_relaxed) > 0;
 }
 
-/* A loop on borrowed threads. Any of them may start late or never run beside another, so none has a share. */
-typedef struct BorrowedLoop {
-    TaskFunction work;
-    void *user;
-    int64_t tasks, grain;
-    alignas(CACHE_LINE) atomic_int_least64_t next;
-} BorrowedLoop;
-
-static void do_borrowed_tasks(void *job, int thread) {
-    BorrowedLoop *loop = job;
-    for (int64_t begin;
-         (begin = atomic_fetch_add_explicit(&loop->next, loop->grain, memory_order_relaxed)) < loop->tasks;)
-        loop->work(loop->user, thread, begin, min_int(begin + loop->grain, loop->tasks));
+/* Several calls may be on the borrowed threads at once, so each has its shares on its stack. Threads past
+ * those start on the share of another. */
+static void borrow_threads(const Pool *pool, SharedLoop loop, int64_t tasks) {
+    enum { MOST_SHARES = 64 };
+    Share shares[MOST_SHARES];
+    int count = (int)min_int(pool->size, ceil_div(tasks, loop.grain));
+    loop.shares = shares;
+    loop.threads = (int)min_int(count, MOST_SHARES);
+    deal_shares(&loop, tasks);
+    pool->borrowed(pool->borrowed_user, work_on_shares, &loop, count);
 }
 
 static void wait_for_worker(Share *share) {
@@ -224,8 +221,7 @@ static void share_loop(Crew *crew, SharedLoop loop, int64_t tasks) {
 void pool_run(Pool *pool, TaskFunction work, void *user, int64_t tasks, int64_t grain) {
     bool alone = pool->size == 1 || tasks <= grain;
     if (!alone && pool->borrowed) {
-        pool->borrowed(pool->borrowed_user, do_borrowed_tasks, &(BorrowedLoop){work, user, tasks, grain},
-                       (int)min_int(pool->size, ceil_div(tasks, grain)));
+        borrow_threads(pool, (SharedLoop){work, user, grain}, tasks);
         return;
     }
     Crew *crew = pool->crew;
