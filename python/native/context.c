@@ -79,18 +79,20 @@ static bool find_openmp(const char *path) {
 
 static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     tj_context_options options = {sizeof options};
-    int device = 0;
+    int device = 0, recycles = false;
     unsigned long long seed = 0;
     const char *openmp_library = NULL;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "|$iiiKzz",
-            KEYWORDS("device", "threads", "gpu", "seed", "cache_folder", "openmp_library"), &device,
-            &options.threads, &options.gpu, &seed, &options.cache_folder, &openmp_library))
+            arguments, keywords, "|$iiiKzzp",
+            KEYWORDS("device", "threads", "gpu", "seed", "cache_folder", "openmp_library", "recycles_memory"),
+            &device, &options.threads, &options.gpu, &seed, &options.cache_folder, &openmp_library,
+            &recycles))
         return NULL;
     Context *self = (Context *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     options.device = (tj_device)device;
     options.seed = seed;
+    if (recycles) options.allocator = recycler;
     if (openmp_library && options.threads > 1 && find_openmp(openmp_library)) {
         options.parallel_for = openmp_parallel_for;
         options.parallel_user = self;
@@ -112,6 +114,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *arguments, PyObject *
 
 static void context_dealloc(Context *self) {
     tj_context_free(self->context);
+    recycler_empty();
     pthread_rwlock_destroy(&self->lock);
     PyMem_Free((void *)self->abandoned);
     free_instance(self);

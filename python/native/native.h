@@ -61,6 +61,12 @@ PyObject *context_leave(Context *context, PyObject *result);
 /* Frees the function now, or when the context is next entered. */
 void context_abandon(Context *context, tj_function *function);
 
+/* ---- recycler.c */
+
+extern const tj_allocator recycler;
+/* Frees the blocks that it keeps. */
+void recycler_empty(void);
+
 /* ---- dtypes.c */
 
 /* Zero bits, or TJ_DTYPE_DEFAULT, if there is no such type. */

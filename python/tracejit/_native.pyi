@@ -40,6 +40,7 @@ class Context:
         seed: int = 0,
         cache_folder: str | None = None,
         openmp_library: str | None = None,
+        recycles_memory: bool = False,
     ) -> None: ...
     def load(
         self, path: bytes, content: object, inputs: list[_Tensor] | None, method: str | None, /

@@ -136,7 +136,9 @@ def _is_parameter(node: torch.fx.Node, example: object) -> bool:
 
 
 def _compile(graph: GraphModule, examples: Sequence[Any], training: bool, exact: bool) -> CompiledGraph:
-    context = _native.Context(threads=torch.get_num_threads(), openmp_library=torch._C.__file__)
+    context = _native.Context(
+        threads=torch.get_num_threads(), openmp_library=torch._C.__file__, recycles_memory=True
+    )
     program = translate(context, graph, examples, training)
     program.function = program.function.compile(0, exact, True, False, False)
     placeholders = graph.graph.find_nodes(op="placeholder")
