@@ -56,6 +56,9 @@ struct Gemm {
     Grain right_grain;
     /* Its last axis of depth lies outside the others, and outside all of the batch but the first. */
     bool right_is_filters;
+    /* A row is its neighbour, one step of the depth on. Unrolled steps would keep those shared elements in
+     * registers, and spill the sums. */
+    bool rows_overlap;
     double left_row_bytes; /* that a row adds to the cache, if less than its depth suggests */
 };
 

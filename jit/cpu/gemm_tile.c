@@ -84,7 +84,7 @@ static double estimate(const Gemm *gemm, GemmTile *tile) {
     Dim innermost = gemm->depth.at[gemm->depth.count - 1];
     tile->chains = count_chains(gemm, tile);
     /* LLVM adds the integer terms of unrolled steps to each other first, and runs out of registers. */
-    bool unrolls = !gemm->dot_terms && tile->chains == 1 && tile->depth_lanes == 1 &&
+    bool unrolls = !gemm->dot_terms && !gemm->rows_overlap && tile->chains == 1 && tile->depth_lanes == 1 &&
                    depth >= LEAST_UNROLLED_DEPTH &&
                    dim_is(dim_mod(arena, innermost, dim_const(UNROLLED_STEPS)), 0);
     tile->unrolled = unrolls ? UNROLLED_STEPS : 1;

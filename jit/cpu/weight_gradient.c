@@ -70,6 +70,7 @@ static void describe(WeightGradient *w, const Contraction *c, bool filters_are_r
                      .rows = rows,
                      .run = filters_are_rows || dim_is(window, 1) ? rows : window,
                      .columns = filters_are_rows ? taps : c->filters,
+                     .rows_overlap = !filters_are_rows && !dim_is(window, 1),
                      .left = read_left,
                      .right = read_right,
                      .right_value = filters_are_rows ? c->left : c->right};
