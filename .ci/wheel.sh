@@ -6,7 +6,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$(readlink -f "$0")")/../scripts/common.sh"
 
-build release tracejit_command tracejit_shared tracejit_static
+build release tracejit_command tracejit_shared tracejit_static stand_in
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -35,4 +35,5 @@ PYTHON
 
 "$root/scripts/python" -m venv --system-site-packages --without-pip full
 full/bin/python -m pip install --no-compile "$wheel" pytest==9.2.0 transformers==5.17.0
+export TRACEJIT_TEST_STAND_IN=$root/build/tests/cuda/stand_in/libcuda.so.1
 OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive full/bin/python -m pytest -q -p no:cacheprovider "$root/tests/python"

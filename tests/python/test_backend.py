@@ -113,6 +113,16 @@ CASES = {
         floats(4),
         torch.tensor([1 + 2j, -1j, 3], requires_grad=True),
     ),
+    "lists": (
+        lambda *xs: (
+            torch._foreach_norm(xs, 1),
+            torch._foreach_maximum(xs, 0.5),
+            torch._foreach_pow(2, xs),
+            torch._foreach_addcdiv(xs, xs, xs, [2, 3]),
+        ),
+        floats(2),
+        floats(3),
+    ),
     "branch": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), floats(4)),
     "loop": (
         lambda x: torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x,)),
@@ -211,6 +221,19 @@ def test_twenty_training_steps_give_eagers_losses(memory_format):
     torch.testing.assert_close(train(net, compiled(net)), train(twin, twin), rtol=1e-4, atol=1e-5)
 
 
+def test_an_optimizer_compiles():
+    def train(wrap):
+        parameters = [floats(3), floats(2, 2)]
+        step = wrap(torch.optim.AdamW(parameters, lr=0.1, amsgrad=True, foreach=True).step)
+        for _ in range(3):
+            for parameter in parameters:
+                parameter.grad = parameter.detach().sin()
+            step()
+        return parameters
+
+    torch.testing.assert_close(train(lambda step: compiled(step, fullgraph=False)), train(lambda step: step))
+
+
 def test_dropout_follows_the_seed_and_has_one_mask_in_both_passes():
     drop = compiled(lambda x: F.dropout(x, 0.25))
     x = torch.ones(4000, requires_grad=True)
@@ -272,6 +295,33 @@ def test_parameters_are_packed_once_and_every_change_is_noticed(training, monkey
             assert len(renewals) == settled, name
             change(net, ours, x)
             torch.testing.assert_close(observe(ours, [x]), observe(net, [x]), msg=name)
+
+
+def test_a_buffer_that_keeps_changing_does_not_have_all_packed_again(monkeypatch):
+    net, x = network().eval().requires_grad_(False), torch.randn(1, 2, 8, 8)
+    ours, renewals = compiled(net), []
+    renew = plan.Watch.renew
+    monkeypatch.setattr(plan.Watch, "renew", lambda *arguments: renewals.append(renew(*arguments)))
+    for _ in range(15):
+        net[1].running_mean += 0.1
+        torch.testing.assert_close(ours(x), net(x))
+    assert len(renewals) <= 4
+
+
+def test_eval_sees_the_statistics_that_compiled_training_wrote():
+    net, x = network(), torch.randn(4, 2, 8, 8)
+    ours = compiled(net)
+    with torch.no_grad():
+        for _ in range(2):
+            ours.train()(x)
+            torch.testing.assert_close(ours.eval()(x), net(x))
+
+
+def test_an_unused_output_gives_no_gradient():
+    x, w = floats(2), floats(3)
+    compiled(lambda x, w: (x.sin(), x.sum() * w))(x, w)[0].sum().backward()
+    assert w.grad is None
+    torch.testing.assert_close(x.grad, x.cos())
 
 
 def test_modules_of_one_class_keep_their_own_weights_and_are_freed():

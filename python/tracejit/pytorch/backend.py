@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,14 +14,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tracejit import _native
 from tracejit.errors import ArgumentError
+from tracejit.pytorch.packing import Packing
 from tracejit.pytorch.plan import Plan, TrainingPlan, picker, port_names
 from tracejit.pytorch.program import Argument, Constant, Number, Output, Program, Result, translate
-from tracejit.pytorch.watch import can_watch
-
-# Packing pays only if it serves several calls, and parameters that are being trained change on each step.
-_CALLS_BEFORE_PACKING = 8
-
-_version = attrgetter("_version")
 
 
 def _value(result: Result, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
@@ -43,15 +37,6 @@ def _value(result: Result, arguments: Sequence[Any], outputs: Sequence[Tensor]) 
     )
 
 
-class _Instance:
-    """The plans for one set of parameters. Dynamo gives all modules of a class the same graph."""
-
-    def __init__(self, references: list[weakref.ref[Tensor]]) -> None:
-        self.references = references
-        self.plans: dict[bool, Plan] = {}  # by whether trained parameters are packed too
-        self.versions = self.unchanged_calls = 0
-
-
 class CompiledGraph:
     def __init__(self, program: Program, parameters: Sequence[int]) -> None:
         self.program = program
@@ -65,9 +50,9 @@ class CompiledGraph:
             and all(isinstance(extent, int) for extent in ports.get(f"a{index}", ["unused"]))
         ]
         self._pick_parameters = picker(self._parameters)
-        self._pick_trained = picker([index for index in self._parameters if index in program.wanted])
         self._pick_written = picker(program.written)
-        self._instances: dict[tuple[int, ...], _Instance] = {}
+        # By the parameters' identities, since Dynamo gives all modules of a class the same graph.
+        self._packings: dict[tuple[int, ...], tuple[Packing, list[weakref.ref[Tensor]]]] = {}
         plain = [Output(number, None) for number in range(program.output_count)]
         self._gives_outputs_as_they_are = bool(plain) and program.results == plain
 
@@ -77,46 +62,26 @@ class CompiledGraph:
             port_names(self.program.function.split_gradient([f"a{n}" for n in self.program.wanted])[1])
         )
 
-    def _new_instance(self, key: tuple[int, ...], parameters: Sequence[Tensor]) -> _Instance:
-        instances = self._instances
+    def _packing(self, parameters: Sequence[Tensor]) -> Packing:
+        key, packings = tuple(map(id, parameters)), self._packings
+        if known := packings.get(key):
+            return known[0]
+        packing = Packing(self._parameters, self.program.wanted)
+        packings[key] = packing, [weakref.ref(x, lambda _: packings.pop(key, None)) for x in parameters]
+        return packing
 
-        def forget(_: object) -> None:
-            instances.pop(key, None)
-
-        instances[key] = _Instance([weakref.ref(parameter, forget) for parameter in parameters])
-        return instances[key]
-
-    def _new_plan(self, arguments: Sequence[Any], packs_trained: bool) -> Plan:
-        program = self.program
-        bound = [
-            index
-            for index in self._parameters
-            if (packs_trained or index not in program.wanted) and can_watch(arguments[index])
-        ]
-        if program.wanted:
-            return TrainingPlan(program, bound, arguments, self._read_by_backward)
-        return Plan(program, bound, arguments)
-
-    def _plan(self, arguments: Sequence[Any]) -> Plan:
-        parameters = self._pick_parameters(arguments)
-        key = tuple(map(id, parameters))
-        instance = self._instances.get(key) or self._new_instance(key, parameters)
-        packs_trained = False
-        if trained := self._pick_trained(arguments):
-            versions = sum(map(_version, trained))
-            instance.unchanged_calls = instance.unchanged_calls + 1 if versions == instance.versions else 0
-            instance.versions = versions
-            packs_trained = instance.unchanged_calls >= _CALLS_BEFORE_PACKING
-        plan = instance.plans.get(packs_trained)
-        if plan is None or not plan.refresh(plan.pick_weights(arguments)):
-            plan = instance.plans[packs_trained] = self._new_plan(arguments, packs_trained)
-        return plan
+    def _new_plan(self, bound: list[int], arguments: Sequence[Any]) -> Plan:
+        if self.program.wanted:
+            return TrainingPlan(self.program, bound, arguments, self._read_by_backward)
+        return Plan(self.program, bound, arguments)
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         program = self.program
         if program.captured:
             arguments += tuple(program.captured)
-        outputs = self._plan(arguments)(arguments)
+        for tensor in self._pick_written(arguments):
+            tensor.data_ptr()  # asks to write, which a watch or a copy-on-write clone has to hear of
+        outputs = self._packing(self._pick_parameters(arguments)).plan(arguments, self._new_plan)(arguments)
         if program.written:
             torch.autograd.graph.increment_version(self._pick_written(arguments))
         for index, (output, is_tracked) in program.copied_back.items():

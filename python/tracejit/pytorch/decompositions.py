@@ -1,6 +1,7 @@
 """Other ways to say an op that the library lacks. They are recorded, so they too run in tracejit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 aten = torch.ops.aten
+_CLAMPS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 
 def _convolution_backward(
@@ -48,6 +50,33 @@ def _convolution_backward(
     return for_x, for_weight, seed.sum([0, *axes]) if wanted[2] else None
 
 
+def is_over_lists(op: OpOverload) -> bool:
+    """Those of optimizers. A graph fuses its ops anyway, so the library has none of them."""
+    return op.namespace == "aten" and op.overloadpacket.__name__.startswith("_foreach_")
+
+
+def _over_lists(op: OpOverload, *args: Any, **kwargs: Any) -> list[Tensor] | None:
+    name = op.overloadpacket.__name__.removeprefix("_foreach_")
+    plain = name.removesuffix("_")
+    in_place = "_" * (name != plain)
+    if plain in _CLAMPS and op._overloadname != "List":
+        name = _CLAMPS[plain] + in_place
+    count = next(len(argument) for argument in args if isinstance(argument, (list, tuple)))
+    results = []
+    for index in range(count):
+        first, *others = (x[index] if isinstance(x, (list, tuple)) else x for x in args)
+        if plain in ("addcmul", "addcdiv") and len(others) == 3:
+            value = others.pop()
+            kwargs = {"value": value[index].item() if isinstance(value, Tensor) else value}
+        if plain == "norm":
+            results.append(aten.linalg_vector_norm(first, *others, **kwargs))
+        elif name in ("maximum_", "minimum_"):
+            first.copy_(getattr(aten, plain)(first, *others))
+        else:
+            results.append(getattr(aten, name)(first, *others, **kwargs))
+    return None if in_place else results
+
+
 def has_decomposition(op: OpOverload) -> bool:
     return op is aten.convolution_backward.default or op in decomposition_table or op._can_decompose()
 
@@ -55,4 +84,6 @@ def has_decomposition(op: OpOverload) -> bool:
 def decomposition_of(op: OpOverload) -> Callable[..., Any]:
     if op is aten.convolution_backward.default:
         return _convolution_backward
+    if is_over_lists(op):
+        return partial(_over_lists, op)
     return op.decompose if op._can_decompose() else decomposition_table[op]

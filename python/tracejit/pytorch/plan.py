@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from tracejit import _native
 from tracejit.pytorch.program import Program, inverse
-from tracejit.pytorch.watch import Watch, can_watch
+from tracejit.pytorch.watch import Watch
 
 if TYPE_CHECKING:
     from tracejit._native import _Tensor
@@ -70,15 +70,12 @@ class Plan:
         order = self.program.orders.get(index)
         return argument.permute(order) if order else argument
 
-    def refresh(self, weights: Sequence[Tensor]) -> bool:
-        """Takes the weights again if they have changed. False if they can no longer be watched."""
-        if self._watch.is_unchanged(weights):
-            return True
-        self._watch.renew(
-            [weight for weight in weights if can_watch(weight)],
-            lambda: self.forward.set_weights(self._named(weights), True, False),
-        )
-        return all(map(can_watch, weights))
+    def refresh(self, weights: Sequence[Tensor]) -> list[int]:
+        """Takes the weights again if any may have changed, and gives those arguments."""
+        changed = self._watch.changed(weights)
+        if changed:
+            self._watch.renew(weights, lambda: self.forward.set_weights(self._named(weights), True, False))
+        return [self.bound[place] for place in changed]
 
     def inputs(self, arguments: Sequence[Any]) -> Sequence[Any]:
         inputs = self._pick_inputs(arguments)
@@ -102,9 +99,7 @@ class TrainingPlan(Plan):
         """`read_later` names the inputs that the backward pass reads, whether or not they are weights."""
         super().__init__(program, bound, arguments)
         self.pick_wanted = picker(program.wanted)
-        self.pick_constant = picker(
-            [n for n in range(program.output_count) if n not in program.differentiable]
-        )
+        self.pick_constant = picker([n for n in range(program.output_count) if n not in program.reaches])
         self.pick_checked = picker([index for index in bound if f"a{index}" in read_later])
 
         names = port_names(self.backward)
@@ -144,17 +139,29 @@ class CompiledByTracejit(torch.autograd.Function):
         ctx.save_for_backward(*kept, *plan.pick_checked(arguments))
         ctx.mark_non_differentiable(*plan.pick_constant(outputs))
         ctx.plan, ctx.weights = plan, plan.pick_weights(arguments)
-        return tuple(outputs[: plan.program.output_count])
+        outputs = outputs[: plan.program.output_count]
+        ctx.set_materialize_grads(False)
+        ctx.types = [(output.shape, output.dtype) for output in outputs]
+        return tuple(outputs)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         plan: TrainingPlan = ctx.plan
-        kept = ctx.saved_tensors[: plan.kept_count]
+        inputs: list[Tensor | None] = list(ctx.saved_tensors[: plan.kept_count])
+        reach = 0
+        for number, seed in enumerate(seeds):
+            if seed is not None:
+                reach |= plan.program.reaches.get(number, 0)
+                seed = seed.resolve_conj().resolve_neg()  # DLPack does not carry these flags
+            elif number in plan.program.reaches:
+                shape, dtype = ctx.types[number]
+                seed = torch.zeros(shape, dtype=dtype, device="cpu")
+            inputs.append(seed)
         plan.refresh(ctx.weights)
-        # DLPack does not carry these flags.
-        seeds = tuple(seed.resolve_conj().resolve_neg() for seed in seeds)
-        gradients = plan.backward.run(plan.pick_backward_inputs(kept + seeds), _AS_TENSOR)
+        gradients = plan.backward.run(plan.pick_backward_inputs(inputs), _AS_TENSOR)
         for place, order in plan.permuted_gradients:
             gradients[place] = gradients[place].permute(order)
-        return (None, *gradients)
+        # An optimizer leaves a parameter alone that has no gradient, but decays one whose gradient is zero.
+        pairs = zip(plan.program.wanted, gradients, strict=True)
+        return (None, *[gradient if reach >> index & 1 else None for index, gradient in pairs])

@@ -82,7 +82,9 @@ class Program:
     orders: dict[int, Order]  # by argument, for those that are not contiguous
     results: list[Result]
     output_count: int
-    differentiable: list[int]  # outputs
+    reaches: dict[
+        int, int
+    ]  # for each differentiable output: the arguments that its gradient reaches, as bits
     wanted: list[int]  # arguments that a gradient reaches
     draws_numbers: bool
     grad_mode: bool | None  # if the graph leaves it changed
@@ -156,8 +158,7 @@ class _Results:
         self.recorder = recorder
         self.texts: list[str] = []
         self.tensors: list[Tensor | None] = []
-        self.differentiable: list[int] = []
-        self.reach = 0
+        self.reaches: dict[int, int] = {}
         self._known: dict[int, Output] = {}
         distinct = {id(value): value for value in values if isinstance(value, Tensor)}
         self._sharing = Counter(map(storage_of, distinct.values()))
@@ -176,9 +177,8 @@ class _Results:
             self.texts.append(self.recorder.text(tensor) + (f".permute({list(order)})" if order else ""))
             self.tensors.append(tensor)
         output = self._known[id(tensor)]
-        if is_differentiable and self.recorder.reach(tensor) and output.output not in self.differentiable:
-            self.differentiable.append(output.output)
-            self.reach |= self.recorder.reach(tensor)
+        if is_differentiable and self.recorder.reach(tensor):
+            self.reaches[output.output] = self.recorder.reach(tensor)
         return output
 
     def result(self, value: Any, is_differentiable: bool) -> Result:
@@ -241,7 +241,7 @@ def _record(
 def _script(recorder: Recorder, results: _Results, cloned: Sequence[int]) -> tuple[list[Line], list[_Tensor]]:
     """Takes only the inputs that it uses."""
     outputs = (
-        f'"y{n}": {text}' + (".detach()" if tensor is not None and n not in results.differentiable else "")
+        f'"y{n}": {text}' + (".detach()" if tensor is not None and n not in results.reaches else "")
         for n, (text, tensor) in enumerate(zip(results.texts, results.tensors, strict=True))
     )
     # A function needs some output.
@@ -342,8 +342,12 @@ def _translate(
         {index: order for index, order in orders.items() if order},
         plans,
         len(results.texts),
-        results.differentiable,
-        [index for index in range(len(recorder.inputs)) if results.reach >> index & 1],
+        results.reaches,
+        [
+            index
+            for index in range(len(recorder.inputs))
+            if any(r >> index & 1 for r in results.reaches.values())
+        ],
         recorder.draws_numbers,
         grad_mode,
         written,

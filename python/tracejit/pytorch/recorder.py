@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 
 from tracejit.errors import UnsupportedError
-from tracejit.pytorch.decompositions import decomposition_of
+from tracejit.pytorch.decompositions import decomposition_of, is_over_lists
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -240,7 +240,7 @@ class Recorder(TorchDispatchMode):
         self, op: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if op in self.decomposed:
+        if op in self.decomposed or is_over_lists(op):
             with self:
                 return decomposition_of(op)(*args, **kwargs)
         if op is aten._assert_scalar.default:

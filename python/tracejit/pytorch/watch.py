@@ -26,11 +26,15 @@ def can_watch(tensor: Tensor) -> bool:
 
 class Watch:
     def __init__(self) -> None:
-        self._addresses: tuple[int, ...] | None = None
-        self._storages: frozenset[int] = frozenset()
+        self._addresses: list[int | None] = []  # None for a tensor that is known to have changed
+        self._storages: list[int] = []
 
-    def is_unchanged(self, tensors: Sequence[Tensor]) -> bool:
-        return all(map(_is_marked, tensors)) and tuple(map(_address, tensors)) == self._addresses
+    def changed(self, tensors: Sequence[Tensor]) -> list[int]:
+        """The places of those that may have changed since the last renewal."""
+        if all(map(_is_marked, tensors)) and list(map(_address, tensors)) == self._addresses:
+            return []
+        pairs = enumerate(zip(tensors, self._addresses, strict=True))
+        return [n for n, (tensor, address) in pairs if not _is_marked(tensor) or _address(tensor) != address]
 
     def renew(self, tensors: Sequence[Tensor], take: Callable[[], None]) -> None:
         """Calls `take`, which may clear the marks, and counts from then on."""
@@ -38,12 +42,13 @@ class Watch:
             # Marking them again would hide the change from other watches.
             changed = {_storage_address(tensor) for tensor in tensors if not _is_marked(tensor)}
             for watch in _watches:
-                if not changed.isdisjoint(watch._storages):
-                    watch._addresses = None
-            self._addresses = None
+                for place, storage in enumerate(watch._storages):
+                    if storage in changed:
+                        watch._addresses[place] = None
+            self._addresses = [None] * len(tensors)
             take()
-            for tensor in tensors:
+            for tensor in filter(can_watch, tensors):
                 torch._lazy_clone(tensor.detach())
-            self._storages = frozenset(map(_storage_address, tensors))
-            self._addresses = tuple(map(_address, tensors))
+            self._storages = list(map(_storage_address, tensors))
+            self._addresses = list(map(_address, tensors))
             _watches.add(self)
