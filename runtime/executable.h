@@ -25,6 +25,7 @@ typedef struct Call {
     void *stream;
     bool results_on_gpu;
     const ValueTap *tap; /* usually NULL; with one, a call is slow and allocates */
+    bool waits;          /* a GPU is done with it when it returns, wherever its arrays are */
 } Call;
 
 typedef struct ExecutableStats {

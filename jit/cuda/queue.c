@@ -81,7 +81,7 @@ static bool begin(Queue *q, const Call *call) {
     CudaStream *earlier = q->stream;
     q->stream = call->stream;
     q->results_on_gpu = call->results_on_gpu;
-    q->must_wait = q->program->last_stop < q->program->steps.count;
+    q->must_wait = call->waits || q->program->last_stop < q->program->steps.count;
     q->stages_used = 0;
     /* The frame's memory may still be in use on another stream. A stream's handle says too little: it may be
      * a new one at an old address, or the one that means each thread's own. */

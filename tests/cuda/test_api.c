@@ -98,7 +98,7 @@ static tj_tensor *head_and_history(tj_module *m, tj_tensor *input) {
     return tj_tuple(tj_add(add_to_head(m, tj_item(input, 0)), tj_sum(present)), tj_named(present, "present"));
 }
 
-static void a_state_object_goes_to_the_gpu_and_back(void **state) {
+static void a_state_object_survives_growth_and_failure(void **state) {
     Fixture *f = *state;
     stand_in_if_any();
     tj_tensor *past = tj_named(tj_dynamic(vector(f->context, 0, 0, 0), 0, "length"), "past");
@@ -116,6 +116,83 @@ static void a_state_object_goes_to_the_gpu_and_back(void **state) {
     assert_tensor(f->context, tj_weight(f->module, "kept"), 1, 1, 1, 1, 1, 1);
 }
 
+/* The sum of all inputs so far, four times over: from a cache, a carried value, and buffers that are written
+ * whole and in part. */
+static tj_tensor *four_totals(tj_module *m, tj_tensor *input) {
+    tj_tensor *x = tj_item(input, 0), *present = tj_cat(tj_tuple(tj_item(input, 1), x), 0);
+    tj_tensor *next = tj_add(tj_item(input, 2), x),
+              *whole = tj_buffer(m, "whole", TJ_LIST(1), .init = TJ_CONSTANT(0));
+    tj_tensor *part = tj_slice(tj_buffer(m, "part", TJ_LIST(4), .init = TJ_CONSTANT(0)), 0, 1, 2);
+    tj_assign(whole, tj_add(whole, x));
+    tj_assign(part, tj_add(part, x));
+    return tj_tuple(tj_add(tj_add(tj_sum(present), next), tj_add(whole, part)), tj_named(present, "present"),
+                    tj_named(next, "next"));
+}
+
+static void assert_step(tj_state *stream, float x, float total) {
+    float y = 0;
+    tj_error error = {0};
+    tj_array input = {&x, TJ_FLOAT32, 1, {1}}, output = {&y, TJ_FLOAT32, 1, {1}};
+    tj_state_run(stream, &input, 1, &output, 1, .error = &error);
+    assert_string_equal(error.message, "");
+    assert_true(y == 4 * total);
+}
+
+static void a_state_object_stays_on_the_gpu(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    StandIn *stand_in = stand_in_if_any();
+    tj_tensor *past = tj_named(tj_dynamic(vector(c, 0, 0, 0), 0, "length"), "past");
+    tj_function *traced =
+        tj_trace(f->module, four_totals, tj_tuple(vector(c, 0), past, tj_named(vector(c, 0), "last")));
+    tj_state *stream =
+        tj_state_new(tj_compile(tj_carry(traced, {"present", "past"}, {"next", "last"}), .device = TJ_CUDA));
+    for (int i = 1; i <= 3; i++)
+        assert_step(stream, 1, (float)i);
+    StandIn before = stand_in ? *stand_in : (StandIn){0};
+    assert_step(stream, 10, 13);
+    if (stand_in) assert_int_equal(stand_in->uploads - before.uploads, 1);
+    if (stand_in) assert_int_equal(stand_in->downloads - before.downloads, 1);
+    if (stand_in) assert_int_equal(stand_in->allocations, before.allocations);
+    tj_state *copy = tj_state_copy(stream, NULL);
+    assert_step(stream, 100, 113);
+    assert_step(copy, 1000, 1013);
+    assert_step(stream, 100, 213);
+    assert_step(copy, 1000, 2013);
+    tj_state_reset(stream);
+    assert_step(stream, 5, 5);
+    tj_state_free(copy);
+    tj_state_free(stream);
+}
+
+static tj_tensor *running_total(tj_module *m, tj_tensor *input) {
+    (void)m;
+    tj_tensor *next = tj_add(tj_item(input, 1), tj_item(input, 0));
+    return tj_tuple(tj_mul(next, 2), tj_named(next, "next"));
+}
+
+/* Its copies share its arrays, and may be run on any stream. */
+static void a_call_on_a_state_object_is_over_when_it_returns(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    StandIn *stand_in = need_stand_in();
+    tj_function *doubling = tj_compile(tj_trace(f->module, doubled, vector(c, 0)), .device = TJ_CUDA);
+    tj_function *traced =
+        tj_trace(f->module, running_total, tj_tuple(vector(c, 0), tj_named(vector(c, 0), "last")));
+    tj_state *stream = tj_state_new(tj_compile(tj_carry(traced, {"next", "last"}), .device = TJ_CUDA));
+    tj_array host = {(float[]){1}, TJ_FLOAT32, 1, {1}}, x = {.device = TJ_CUDA}, y = {.device = TJ_CUDA};
+    assert_int_equal(tj_run(doubling, &host, 1, &x, 1), TJ_OK);
+    assert_int_equal(tj_run(doubling, &host, 1, &y, 1), TJ_OK);
+    /* The stand-in's memory is the host's, so a test can see what has run. */
+    for (int calls = 1; calls <= 3; calls++) {
+        assert_int_equal(tj_state_run(stream, &x, 1, &y, 1, .stream = stand_in), TJ_OK);
+        assert_true(*(const float *)y.data == 4.0F * (float)calls);
+    }
+    tj_state_free(stream);
+    tj_array_release(&x);
+    tj_array_release(&y);
+}
+
 static void nothing_is_left_in_the_driver(void **state) {
     (void)state;
     assert_int_equal(need_stand_in()->live_objects, 0);
@@ -125,7 +202,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(results_can_stay_on_the_gpu),
                                        CONTEXT_TEST(training_moves_between_devices),
                                        CONTEXT_TEST(a_buffer_that_is_written_in_part_stays_on_the_gpu),
-                                       CONTEXT_TEST(a_state_object_goes_to_the_gpu_and_back),
+                                       CONTEXT_TEST(a_state_object_survives_growth_and_failure),
+                                       CONTEXT_TEST(a_state_object_stays_on_the_gpu),
+                                       CONTEXT_TEST(a_call_on_a_state_object_is_over_when_it_returns),
                                        cmocka_unit_test(nothing_is_left_in_the_driver)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,10 +57,19 @@ static bool check_has_kernels(Env *env, tj_device device) {
            env_fail(env, TJ_ERROR_ARGUMENT, "the reference interpreter has no kernels");
 }
 
+Array *array_to_gpu(tj_context *context, Env *env, const Array *array) {
+    Jit *jit = context_jit(context, env);
+    return jit ? jit_array_to_gpu(jit, env, context->options.gpu, array) : NULL;
+}
+
+Array *array_from_gpu(Env *env, const Array *array) {
+    return jit_array_to_host(env, array);
+}
+
 bool tensor_send_to_gpu(Env *env, tj_tensor *tensor) {
-    if (tensor->on_gpu) return true;
-    Jit *jit = tensor_materialize(env, tensor) ? context_jit(tensor->context, env) : NULL;
-    return jit && (tensor->on_gpu = jit_array_to_gpu(jit, env, tensor->context->options.gpu, tensor->array));
+    if (!tensor->on_gpu && tensor_materialize(env, tensor))
+        tensor->on_gpu = array_to_gpu(tensor->context, env, tensor->array);
+    return tensor->on_gpu != NULL;
 }
 
 Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor) {

@@ -14,6 +14,10 @@ bool check_tf32(Env *env, tj_tf32 tf32);
 bool tensor_send_to_gpu(Env *env, tj_tensor *tensor);
 Array *tensor_fetch_from_gpu(Env *env, tj_tensor *tensor);
 
+/* A copy of a host array on the context's GPU, and one of such a copy on the host. */
+Array *array_to_gpu(tj_context *context, Env *env, const Array *array);
+Array *array_from_gpu(Env *env, const Array *array);
+
 /* These use only `env`, and may be called from any thread. The first takes the graph over. */
 Executable *compile_graph(tj_context *context, Env *env, Graph *graph, const tj_compile_options *options,
                           bool packs_live_weights);

@@ -309,7 +309,7 @@ static bool execute(const Invocation *run, Overload *overload) {
     CallArrays *frame = frame_pool_take(&overload->frames);
     if (!frame) frame = frame_new(overload, run->env);
     if (!frame) return false;
-    Call call = {frame->inputs, frame->outputs, run->cancel, run->stream};
+    Call call = {frame->inputs, frame->outputs, run->cancel, run->stream, .waits = run->state != NULL};
     bool ok = choose_place_of_results(run, overload, &call.results_on_gpu) &&
               bind_inputs(run, overload, frame) && bind_outputs(run, overload, frame) &&
               bind_state_object(run, overload, frame) &&

@@ -1,7 +1,9 @@
-/* State objects. Copies share arrays, and whichever writes to a shared one copies it first. */
+/* State objects. Copies share arrays, and whichever writes to a shared one copies it first. The state of a
+ * function on the GPU stays there between calls. */
 #include "tracer/function/state.h"
 
 #include "support/integers.h"
+#include "tracer/core/backends.h"
 #include "tracer/module/tree.h"
 
 #include <string.h>
@@ -110,6 +112,30 @@ static bool replace_array(Cell *cell, Array *array) {
     return true;
 }
 
+/* ---- Where an array lies. Arrays are made, copied and enlarged on the host, which is rare, and then sent.
+ */
+
+/* The owner of an array on the GPU is only its memory. */
+static bool is_unshared(const Array *array) {
+    return array->device ? atomic_load(&array->shared.references) == 1 : array_is_private(array);
+}
+
+static bool bring_to_host(Env *env, Cell *cell) {
+    return !cell->array || !cell->array->device || replace_array(cell, array_from_gpu(env, cell->array));
+}
+
+/* Without a spare there, the call would put the new value on the host. */
+static bool keep_on_gpu(tj_context *context, Env *env, Cell *cell, bool needs_spare) {
+    if (cell->array->device && (!needs_spare || (cell->spare && cell->spare->device))) return true;
+    if (needs_spare) {
+        if (!bring_to_host(env, cell)) return false;
+        array_release(cell->spare);
+        cell->spare = array_to_gpu(context, env, cell->array);
+        if (!cell->spare) return false;
+    }
+    return replace_array(cell, array_to_gpu(context, env, cell->array));
+}
+
 /* ---- Buffers and the random counter */
 
 static bool start_random(tj_state *state, Env *env, Cell *cell) {
@@ -133,8 +159,8 @@ static bool prepare_buffer(tj_state *state, Env *env, Cell *cell, const Overload
     tj_context *context = state->function->context;
     if (slot->state == context->random) return start_random(state, env, cell);
     if (!start_buffer(context, env, cell, slot->state)) return false;
-    return !overload_updates_in_place(state->function, overload, slot) || array_is_private(cell->array) ||
-           replace_array(cell, array_copy(env, cell->array));
+    if (!overload_updates_in_place(state->function, overload, slot) || is_unshared(cell->array)) return true;
+    return cell->array->device ? bring_to_host(env, cell) : replace_array(cell, array_copy(env, cell->array));
 }
 
 /* ---- Phases */
@@ -173,9 +199,12 @@ static bool check_can_start(const tj_state *state, Env *env, const Cell *cell) {
 
 Map state_own_values(const tj_state *state, Arena *arena) {
     Map values = {0};
-    for (int i = 0; i < state->cells.count; i++)
-        if (state->cells.at[i].stands_for)
-            map_put_pointer(arena, &values, state->cells.at[i].stands_for, state->cells.at[i].array);
+    for (int i = 0; i < state->cells.count; i++) {
+        Array *array = state->cells.at[i].array;
+        if (!state->cells.at[i].stands_for) continue;
+        if (array && array->device) array = arena_adopt(arena, array_from_gpu(arena->env, array));
+        map_put_pointer(arena, &values, state->cells.at[i].stands_for, array);
+    }
     for (int i = 0; i < state->phases.count; i++)
         map_put_pointer(arena, &values, state->phases.at[i].module, &state->phases.at[i]);
     return values;
@@ -241,13 +270,14 @@ static bool make_room(const tj_state *state, Env *env, Cell *cell, tj_dtype dtyp
     int64_t needed, room = shape[axis] = cell->array ? cell->array->shape[axis] : 0;
     if (!checked_add(cell->length, cell->growth, &needed))
         return env_fail(env, TJ_ERROR_LIMIT, "a cache would be too long");
-    if (cell->array && needed <= room && array_is_private(cell->array) &&
+    if (cell->array && needed <= room && is_unshared(cell->array) &&
         array_has_shape(cell->array, dtype, rank, shape))
         return true;
     room = max_int(room, state->capacity ? state->capacity : LEAST_CAPACITY);
     while (room < needed)
         room = room > INT64_MAX / 2 ? needed : 2 * room;
     shape[axis] = room;
+    if (cell->length && !bring_to_host(env, cell)) return false;
     Array *roomier = array_new(env, dtype, rank, shape);
     if (roomier && cell->array) copy_used_part(roomier, cell->array, axis, cell->length);
     return replace_array(cell, roomier);
@@ -265,8 +295,7 @@ static bool prepare_carried(tj_state *state, Env *env, Cell *cell, const Carry *
         return state->has_begun || replace_array(cell, array_zeros(env, type->dtype, type->rank, shape));
     return dim_evaluate(env, carry_growth(graph, carry), look_up_extent, &given, &cell->growth) &&
            make_room(state, env, cell, type->dtype, type->rank, shape, carry->axis) &&
-           array_borrow(&cell->length_view, env, TJ_UINT8, 2, (int64_t[]){cell->length, 0},
-                        cell->array->data);
+           array_borrow(&cell->length_view, env, TJ_UINT8, 2, (int64_t[]){cell->length, 0}, cell);
 }
 
 /* ---- A call */
@@ -302,7 +331,11 @@ bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays 
         bool is_ready = slot->carry ? prepare_carried(state, env, cell, slot->carry, given)
                                     : prepare_buffer(state, env, cell, overload, slot);
         if (!is_ready) return false;
-        frame->outputs[i] = is_written_in_place(state, overload, slot) ? cell->array : cell->spare;
+        bool in_place = is_written_in_place(state, overload, slot);
+        if (state->function->options.device == TJ_CUDA && (in_place || keeps_shape(overload, slot)) &&
+            !keep_on_gpu(state->function->context, env, cell, !in_place))
+            return false;
+        frame->outputs[i] = in_place ? cell->array : cell->spare;
     }
     for (int i = 0; i < overload->input_slot_count; i++) {
         const PortBinding *slot = &overload->input_slots[i];
@@ -331,7 +364,7 @@ void state_commit(tj_state *state, const Overload *overload, const CallArrays *f
         if (old == frame->outputs[i]) continue;
         cell->array = frame->outputs[i];
         if (cell->spare != cell->array) array_release(cell->spare);
-        cell->spare = keeps_shape(overload, &overload->output_slots[i]) && array_is_private(old) ? old : NULL;
+        cell->spare = keeps_shape(overload, &overload->output_slots[i]) && is_unshared(old) ? old : NULL;
         if (!cell->spare) array_release(old);
     }
 }
