@@ -198,8 +198,21 @@ static int choose_axis(const Regions *regions, const Region *region, bool exact)
     return -1;
 }
 
-static bool cut_region(Cutter *c, Graph *graph, const Region *region, bool exact) {
-    int axis = choose_axis(c->regions, region, exact);
+/* Whether the back end will store none of the region's pairwise values as it is. */
+static bool is_left_to_back_end(const Regions *regions, const Region *region, const PassOptions *options) {
+    if (!options->recomputes) return false;
+    for (int i = 0; i < region->members.count; i++) {
+        const Node *member = region->members.at[i];
+        const Value *value = member->results[0];
+        bool is_exit = !is_recomputed(regions, value) || regions->facts[value->id].member_uses < value->uses;
+        if (is_exit && !options->recomputes(member)) return false;
+    }
+    return true;
+}
+
+static bool cut_region(Cutter *c, Graph *graph, const Region *region, const PassOptions *options) {
+    if (is_left_to_back_end(c->regions, region, options)) return false;
+    int axis = choose_axis(c->regions, region, options->exact);
     if (axis < 0) return false;
     StageVec stages = plan_stages(c->regions, region);
     if (stages.count > MOST_STAGES || (stages.count > 1 && !is_worth_recomputing(region->members.at[0])))
@@ -219,7 +232,7 @@ static bool cut_regions(Cutter *c, Graph *graph, const PassOptions *options) {
     c->regions = &regions;
     c->generated = found ? find_generated_values(&scratch, graph, options->block_elements, false) : NULL;
     for (int i = 0; c->generated && i < regions.found.count; i++)
-        changed |= cut_region(c, graph, regions.found.at[i], options->exact);
+        changed |= cut_region(c, graph, regions.found.at[i], options);
     c->regions = NULL;
     arena_free(&scratch);
     return changed && !env_failed(graph_env(graph));

@@ -78,7 +78,7 @@ static void search_block(Search *search, const Block *block) {
     }
 }
 
-const bool *find_generated_values(Arena *arena, const Graph *graph, int64_t block_elements, bool only_cheap) {
+bool *find_generated_values(Arena *arena, const Graph *graph, int64_t block_elements, bool only_cheap) {
     size_t count = (size_t)graph->value_count + 1;
     Search search = {ARENA_NEW(arena, bool, count), ARENA_NEW(arena, int, count), (double)block_elements,
                      only_cheap};

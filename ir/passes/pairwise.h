@@ -24,4 +24,4 @@ bool is_worth_recomputing(const Node *product);
 
 /* By id, whether each value is large and is made from much smaller ones element by element, as a mask is from
  * positions. With `only_cheap`, no lookup or costly function may be on the way. NULL on failure. */
-const bool *find_generated_values(Arena *arena, const Graph *graph, int64_t block_elements, bool only_cheap);
+bool *find_generated_values(Arena *arena, const Graph *graph, int64_t block_elements, bool only_cheap);

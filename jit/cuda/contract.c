@@ -105,9 +105,10 @@ static void split_axes(const Contraction *c, Fused *fused, Dim *index) {
         index[axis + 2] = split_axis(fused, index[axis + 2], dim_const(phase_count(c, axis)));
 }
 
-static Expr *read_factor(Lowering *l, Fused *fused, const Value *value, const Dim *index, Expr *when) {
-    Expr *element =
-        lower_read(l, (Site){.fused = fused, .when = when, .reuse = REUSE_HOT_LOOP}, value, index);
+static Expr *read_factor(Lowering *l, Fused *fused, const Value *value, const Dim *index, Expr *when,
+                         bool is_narrow) {
+    Site site = {.fused = fused, .when = when, .reuse = REUSE_HOT_LOOP, .regenerates = is_narrow};
+    Expr *element = lower_read(l, site, value, index);
     return expr_select(fused->k, when, element, expr_bits(fused->k, dtype_of(value), 0));
 }
 
@@ -117,6 +118,10 @@ static Expr *round_to_tf32(Kernel *k, Expr *x) {
     Expr *bits = expr_with(k, OP_ADD, expr_bitcast(k, x, TJ_INT32), DROPPED >> 1);
     Expr *rounded = expr_bitcast(k, expr_with(k, OP_AND, bits, -DROPPED), TJ_FLOAT32);
     return expr_select(k, expr_binary(k, OP_EQUAL, x, x), rounded, expr_number(k, TJ_FLOAT32, NAN));
+}
+
+static bool has_narrow_weight(const Contraction *c) {
+    return c->node->op == OP_MATMUL && keep_narrow(c->l, c->right);
 }
 
 /* With the depth innermost, which is how the tensor cores load it. */
@@ -135,13 +140,14 @@ static Expr *read_right(const Contraction *c, Fused *fused, Schedule *schedule, 
                         Expr *when) {
     Lowering *l = c->l;
     const Value *weight = c->right;
+    if (has_narrow_weight(c)) return read_factor(l, fused, weight, index, when, true);
     Dims shape = c->right_shape;
     Order order = order_along_depth(c);
     bool rounds = schedule->tensor_cores && dtype_of(weight) == TJ_FLOAT32;
     bool is_weight = c->node->op == OP_CONV || c->node->op == OP_CONV_TRANSPOSE;
     bool is_reordered = is_weight && !order_equal(order, order_row_major(shape.count), shape);
     if (!is_reordered && !(rounds && lowered(l, weight)->constant && c->node->op != OP_CONV_WEIGHT_GRADIENT))
-        return read_factor(l, fused, weight, index, when);
+        return read_factor(l, fused, weight, index, when, false);
     Storage packed = storage_new(l, dtype_of(weight), shape, order, NULL);
     Fused *pack = add_packer(l, fused, weight, packed.buffer);
     if (!pack) return NULL;
@@ -206,7 +212,7 @@ static Expr *sum_terms(const CudaTarget *cuda, const Contraction *c, Fused *fuse
                 (cuda->tf32 == TF32_ALWAYS || (cuda->tf32 == TF32_CONVOLUTIONS && node->op != OP_MATMUL));
     Schedule schedule = {SCHEDULE_PRODUCT,
                          cuda->architecture >= FIRST_TENSOR_ARCHITECTURE && (tf32 || wide != dtype)};
-    Expr *left = read_factor(l, fused, c->left, term.left, when_both(k, term.inside, exists));
+    Expr *left = read_factor(l, fused, c->left, term.left, when_both(k, term.inside, exists), false);
     Expr *right = read_right(c, fused, &schedule, term.right, right_exists);
     k->plan = arena_copy(l->arena, &schedule, 1, sizeof schedule);
     Expr *product = expr_binary(k, OP_MUL, expr_cast(k, left, wide), expr_cast(k, right, wide));
@@ -241,16 +247,16 @@ static Expr *sum_in_parts(const CudaTarget *cuda, const Contraction *c, const Ac
 
 Expr *cuda_contract(const LoweringTarget *target, Lowering *l, const Access *access, const Node *node) {
     const CudaTarget *cuda = (const CudaTarget *)target;
+    if (target->recomputes && target->recomputes(node)) return sum_recomputed_scores(l, access, node);
     Contraction c = contraction_of(l, node);
     Extents e = measure(&c);
     double least = fmin(fmin(typical_size(e.rows), typical_size(e.columns)), typical_size(e.depth));
-    if (!dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) || least < LEAST_EXTENT ||
+    if (!dtype_is(dtype_of(node->results[0]), DTYPE_FLOAT) ||
+        (least < LEAST_EXTENT && !has_narrow_weight(&c)) ||
         (node->op != OP_MATMUL && rank_of(node->results[0]) > MOST_CONV_RANK))
         return NULL;
-    bool recomputes = !target->exact && cuda->architecture >= FIRST_TENSOR_ARCHITECTURE;
-    Expr *recomputed = recomputes ? sum_recomputed_scores(l, access, node) : NULL;
-    if (recomputed || env_failed(l->env)) return recomputed;
-    Dim parts = target->exact ? dim_const(1) : count_parts(cuda, l->arena, e);
+    /* One row is no tile, and its reduction has threads enough. */
+    Dim parts = target->exact || dim_is(e.rows, 1) ? dim_const(1) : count_parts(cuda, l->arena, e);
     if (typical_size(parts) >= 2) return sum_in_parts(cuda, &c, access, parts);
     return sum_terms(cuda, &c, access->site.fused, access->index, dim_const(0), dim_const(1));
 }

@@ -28,14 +28,40 @@ int longest_run(Kernel *k, const Factor *factor, const Nest *along) {
     return run;
 }
 
+/* Of an element that is computed: the load from the largest buffer, or NULL. */
+static const Expr *main_load(const Expr *expr) {
+    const Expr *found = expr->kind == EXPR_LOAD ? expr : NULL;
+    for (int i = 0; expr->kind == EXPR_OP && i < expr->operand_count; i++) {
+        const Expr *load = main_load(expr->operands[i]);
+        if (load && (!found || typical_size(load->buffer->count) > typical_size(found->buffer->count)))
+            found = load;
+    }
+    return found;
+}
+
+/* A narrow weight is widened a vector at a time. Codes that share a byte have no stride. */
+static void choose_widening(Kernel *k, const Nest *depth, const Expr *codes, Factor *factor) {
+    Dim stride;
+    factor->along_depth =
+        !index_stride(k, codes->index, depth->at[depth->count - 1], &stride) || dim_is(stride, 1);
+    const Nest *along = factor->along_depth ? depth : &factor->lines;
+    factor->run = VECTOR_BYTES / (int)tj_dtype_size(factor->element->dtype);
+    while (!dim_is(dim_mod(k->arena, along->at[along->count - 1]->extent, dim_const(factor->run)), 0))
+        factor->run /= 2;
+}
+
 /* Where neither way is contiguous, a thread keeps to one line, whose arithmetic it then does once. */
 static void choose_fetch(Kernel *k, const Product *product, Factor *factor) {
-    const Expr *load = factor->element;
+    const Expr *load = main_load(factor->element);
     const Nest *depth = product->sum->nest;
-    factor->tile_depth = SLICE_BYTES / (int)tj_dtype_size(load->dtype);
-    factor->along_depth = load->kind == EXPR_LOAD && is_contiguous_along(k, load->index, depth);
+    factor->tile_depth = SLICE_BYTES / (int)tj_dtype_size(factor->element->dtype);
+    if (load && load != factor->element) {
+        choose_widening(k, depth, load, factor);
+        return;
+    }
+    factor->along_depth = load && is_contiguous_along(k, load->index, depth);
     factor->run = longest_run(k, factor, factor->along_depth ? depth : &factor->lines);
-    factor->is_rounded = load->kind == EXPR_LOAD && load->buffer == product->rounded;
+    factor->is_rounded = load && load->buffer == product->rounded;
 }
 
 /* As Slice::size in slices.cuh. */
@@ -68,13 +94,18 @@ static bool sort_axes(Kernel *k, Product *product) {
     }
     if (terms->kind != EXPR_OP || terms->op != OP_MUL) return false;
     Factor left = {before_cast(terms->operands[0])}, right = {before_cast(terms->operands[1])};
+    /* Only two factors in one half precision are widened after shared memory. */
+    if (left.element->dtype != right.element->dtype || dtype_widened(left.element->dtype) != terms->dtype) {
+        left.element = terms->operands[0];
+        right.element = terms->operands[1];
+    }
     for (int i = 0; i < k->nest.count; i++) {
         Axis *axis = k->nest.at[i];
         bool in_left = left.element->depends & axis_bit(axis),
              in_right = right.element->depends & axis_bit(axis);
         nest_append(k, in_left == in_right ? &product->batch : in_left ? &left.lines : &right.lines, axis);
     }
-    if (!left.lines.count || !right.lines.count || left.element->dtype != right.element->dtype) return false;
+    if (!left.lines.count || !right.lines.count) return false;
     /* Threads finish a tile along its columns, so those should be what is contiguous in the result. */
     bool swap = is_contiguous_along(k, k->stores.at[0]->index, &left.lines);
     product->rows = swap ? right : left;

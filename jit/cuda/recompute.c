@@ -195,14 +195,25 @@ static Expr *score_element(Scorer *s, const Value *value, const Dim *index) {
     return map_put_pointer(s->l->arena, &s->known, value, element) ? element : NULL;
 }
 
-Expr *sum_recomputed_scores(Lowering *l, const Access *access, const Node *matmul) {
-    const Value *left = matmul->inputs[0], *right = matmul->inputs[1];
-    if (matmul->op != OP_MATMUL || !made_by(right, OP_CAST) || !fits_a_panel(dim_of(right, -1))) return NULL;
-    bool is_transposed = left->node && exchanges_last_axes(left->node);
-    const Value *scores = is_transposed ? left->node->inputs[0] : left, *values = right->node->inputs[0];
+static const Value *scores_of(const Node *matmul) {
+    const Value *left = matmul->inputs[0];
+    return left->node && exchanges_last_axes(left->node) ? left->node->inputs[0] : left;
+}
+
+bool cuda_recomputes(const Node *matmul) {
+    if (matmul->op != OP_MATMUL) return false;
+    const Value *scores = scores_of(matmul), *right = matmul->inputs[1];
     Survey survey = {matmul->parent, .visits = &(int){0}};
-    if (!has_fit_dots(&survey, scores) || dtype_of(values) != dtype_of(survey.dots[0]->node->inputs[0]))
-        return NULL;
+    return made_by(right, OP_CAST) && fits_a_panel(dim_of(right, -1)) &&
+           dim_interval(dim_of(scores, -1)).high >= LEAST_EXTENT &&
+           dim_interval(dim_of(scores, -2)).high >= LEAST_EXTENT && has_fit_dots(&survey, scores) &&
+           dtype_of(right->node->inputs[0]) == dtype_of(survey.dots[0]->node->inputs[0]);
+}
+
+Expr *sum_recomputed_scores(Lowering *l, const Access *access, const Node *matmul) {
+    const Value *left = matmul->inputs[0], *scores = scores_of(matmul),
+                *values = matmul->inputs[1]->node->inputs[0];
+    bool is_transposed = scores != left;
     Scorer s = {l, access->site.fused, matmul->parent};
     Kernel *k = s.fused->k;
     Contraction c = contraction_of(l, matmul);

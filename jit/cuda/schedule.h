@@ -120,8 +120,14 @@ bool schedule_product(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 /* False if broadcasting has left it no rows or columns to tile. */
 bool schedule_attention(const CudaTarget *cuda, Kernel *k, Schedule *schedule);
 
+/* ---- narrow_weight.c */
+/* Whether the weight is widened from much smaller constants. If so, a read that `regenerates` does that
+ * itself. */
+bool keep_narrow(struct Lowering *l, const Value *weight);
+
 /* ---- recompute.c */
-/* As cuda_contract, for a matmul of attention's scores in half precision; NULL for any other contraction. */
+/* Whether it is a matmul of attention's scores in half precision; and what cuda_contract gives for one. */
+bool cuda_recomputes(const Node *matmul);
 Expr *sum_recomputed_scores(struct Lowering *l, const struct Access *access, const Node *matmul);
 
 /* ---- scatter.c */

@@ -218,7 +218,7 @@ static void write_store(Writer *w, const Expr *store) {
     }
     write_line(w, "%s v%d; %sv%d.at[e] = %s;", vector_type(w, store), store->id, each(w, true), store->id,
                value);
-    write_line(w, "%sstore_vector(&%s, v%d);", test, element, store->id);
+    write_line(w, "%sstore_result(&%s, v%d);", test, element, store->id);
 }
 
 void write_stores(Writer *w) {

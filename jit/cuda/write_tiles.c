@@ -66,7 +66,11 @@ static void write_aim(Writer *w, const Factor *factor, const char *side, const N
                    index_phrase(w, dim_sub(w->k->arena, element->index, start)), present);
     } else {
         write_clamped_counters(w, depth, "k", k_exists);
-        write_line(w, "*to = line_exists && k_exists ? %s : %s();", write_value(w, element), type);
+        begin_vector(w, factor->along_depth ? depth : &factor->lines, factor->run);
+        write_line(w, "Vector<%s, %d> run;", type, factor->run);
+        write_line(w, "EACH(%d) run.at[e] = line_exists && k_exists ? %s : %s();", factor->run,
+                   write_value(w, element), type);
+        write_line(w, "store_vector(to, run);");
     }
     write_close(w, fetch, ";");
     write_close(w, aim, ";");

@@ -47,7 +47,8 @@ typedef struct LoweringTarget {
     bool calls_host;
     /* A reduction over this much may take two kernels, so that threads can share it. Zero for never. */
     int64_t least_split_bytes;
-    int64_t block_elements; /* as in PassOptions */
+    int64_t block_elements; /* as in PassOptions, and so is the next */
+    bool (*recomputes)(const Node *matmul);
     /* Kernels rely on their buffers' starting at multiples of this many bytes. Zero if they do not. */
     int argument_alignment;
     /* Memory that a call finds it needs while running costs its caller another call. */

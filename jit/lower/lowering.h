@@ -178,13 +178,13 @@ typedef struct Lowering {
     Graph *graph;
     const LoweringTarget *target;
     LoweredProgram *program;
-    Lowered *values;       /* by id */
-    const bool *generated; /* by id */
-    Map slots;             /* by symbol, to a Dim */
-    Map placed;            /* by node, or by block for its end, to a FusedVec */
-    Map controls;          /* by node, to what control.c or custom.c keeps */
-    Map recomputed; /* by value, to the Storage of a copy that a template has made for its own kernels */
-    Map positions;  /* by node, to an int */
+    Lowered *values; /* by id */
+    bool *generated; /* by id; a template may add what its kernel is to compute for itself */
+    Map slots;       /* by symbol, to a Dim */
+    Map placed;      /* by node, or by block for its end, to a FusedVec */
+    Map controls;    /* by node, to what control.c or custom.c keeps */
+    Map recomputed;  /* by value, to the Storage of a copy that a template has made for its own kernels */
+    Map positions;   /* by node, to an int */
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) {

@@ -8,8 +8,8 @@
 #include "runtime/interpreter/interpreter.h"
 
 PassOptions lower_pass_options(const LoweringTarget *target, bool verify) {
-    return (PassOptions){interpret_op, MOST_FOLDED_ELEMENTS,   target->exact,
-                         verify,       target->block_elements, target->byte_products};
+    return (PassOptions){interpret_op,           MOST_FOLDED_ELEMENTS,  target->exact,     verify,
+                         target->block_elements, target->byte_products, target->recomputes};
 }
 
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {

@@ -105,15 +105,21 @@ static void rows_without_a_softmax_spare_the_others(void **state) {
 }
 
 /* Also asserts that no kernel is a plain product, which would store the scores or read them. */
-static void assert_gradient_agrees(Env *env, const char *text, const char *dtype, GpuTrial trial) {
+static Graph *gradient_in_registers(Env *env, const char *text, const char *dtype) {
     Graph *graph = parsed_graph(env, in_dtype(text, dtype).text);
-    assert_ok(env, graph_differentiate(graph, (bool[]){true, true, true, false}, true));
-    Text printed = {.env = env}, source = {.env = env};
-    graph_print(&printed, graph);
-    assert_string_equal(gpu_disagreement(env, text_string(&printed), &trial).text, "");
-    assert_ok(env, jit_list(NULL, graph, &(CompileOptions){.cuda = true}, LIST_CUDA, &source));
+    Text source = {.env = env};
+    assert_ok(env, graph_differentiate(graph, (bool[]){true, true, true, false}, true) &&
+                       jit_list(NULL, graph, &(CompileOptions){.cuda = true}, LIST_CUDA, &source));
     assert_null(strstr(text_string(&source), " product_"));
     text_free(&source);
+    return graph;
+}
+
+static void assert_gradient_agrees(Env *env, const char *text, const char *dtype, GpuTrial trial) {
+    Graph *graph = gradient_in_registers(env, text, dtype);
+    Text printed = {.env = env};
+    graph_print(&printed, graph);
+    assert_string_equal(gpu_disagreement(env, text_string(&printed), &trial).text, "");
     text_free(&printed);
     graph_free(graph);
 }
@@ -130,6 +136,23 @@ static void the_gradient_on_open_extents(void **state) {
                         "  %y = attention(%q, %k, %v, %mask) {alpha = 0.25, mode = \"safe\"}\n  return %y\n}";
     assert_gradient_agrees(*state, graph, "bf16",
                            (GpuTrial){.tolerance = brain, .source = "ProductFold", .symbols = 35});
+}
+
+/* Scores of these sizes would otherwise be cut into blocks. */
+static void the_gradient_of_long_attention_stays_in_registers(void **state) {
+    static const char *const lengths[] = {"4096", "n"};
+    for (int i = 0; i < COUNT_OF(lengths); i++) {
+        Text text = {.env = *state};
+        text_put(&text, "graph g(");
+        for (const char *name = "qkv"; *name; name++)
+            text_format(&text, "%%%c: T[8, 16, %s, 64], ", *name, lengths[i]);
+        text_format(&text,
+                    "%%mask: f32[%s]) { %%y = attention(%%q, %%k, %%v, %%mask) {alpha = 0.125, causal = "
+                    "true} return %%y }",
+                    lengths[i]);
+        graph_free(gradient_in_registers(*state, text_string(&text), "bf16"));
+        text_free(&text);
+    }
 }
 
 /* The gradient of the scores comes to millions, and the queries and keys bring it back into range. */
@@ -173,6 +196,7 @@ int main(void) {
                                       GPU_TEST(rows_without_a_softmax_spare_the_others),
                                       GPU_TEST(the_gradient_of_attention_goes_by_blocks),
                                       GPU_TEST(the_gradient_on_open_extents),
+                                      GPU_TEST(the_gradient_of_long_attention_stays_in_registers),
                                       GPU_TEST(a_gradient_of_scores_may_be_too_large_for_float16),
                                       GPU_TEST(one_block_can_do_all_the_work),
                                       GPU_TEST(every_barrier_is_needed)};

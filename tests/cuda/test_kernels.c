@@ -90,6 +90,55 @@ static void the_split_follows_the_actual_shape(void **state) {
                           .symbols = rows);
 }
 
+/* Codes of four bits in blocks of 32, along the depth; codes of eight across it; and float16. Each weight is
+ * too large to be folded. No kernel may store one. */
+static void assert_narrow_weights_agree(Env *env, const char *rows, const char *dtype, double tolerance) {
+    Text graph = {.env = env}, source = {.env = env};
+    text_format(&graph, "graph g(%%x: %s[%s, 512]) {\n", dtype, rows);
+    TestRandom random = {3};
+    static const struct {
+        const char *head;
+        int count, most;
+    } constants[] = {{"%bytes = constant() {data = u8[36, 256, 1]", 36 * 256, 255},
+                     {"%codes = constant() {data = i8[512, 36]", 512 * 36, 127},
+                     {"%halves = constant() {data = f16[512, 36]", 512 * 36, 9},
+                     {"%scales = constant() {data = f32[36, 16, 1]", 36 * 16, 3}};
+    for (int i = 0; i < COUNT_OF(constants); i++) {
+        text_put(&graph, constants[i].head);
+        for (int j = 0; j < constants[i].count; j++)
+            text_format(&graph, "%s%d", j ? ", " : " [", (int)random_between(&random, 0, constants[i].most));
+        text_put(&graph, "]}\n");
+    }
+    text_put(&graph,
+             "%shifts = constant() {data = u8[2] [0, 4]}  %mask = constant() {data = u8[] 15}\n"
+             "%moved = shift_right(%bytes, %shifts)  %nibbles = and(%moved, %mask)\n"
+             "%blocks = reshape(%nibbles) {shape = [36, 16, 32]}  %wide = cast(%blocks) {dtype = f32}\n"
+             "%eight = constant() {data = f32[] 8}  %centred = sub(%wide, %eight)\n"
+             "%scaled = mul(%centred, %scales)  %lines = reshape(%scaled) {shape = [36, 512]}\n"
+             "%turned = transpose(%lines) {axes = [1, 0]}\n");
+    text_format(&graph,
+                "%%a = cast(%%turned) {dtype = %s}  %%b = cast(%%codes) {dtype = %s}  %%c = cast(%%halves) "
+                "{dtype = %s}\n"
+                "%%xa = matmul(%%x, %%a)  %%xb = matmul(%%x, %%b)  %%xc = matmul(%%x, %%c)  return %%xa, "
+                "%%xb, %%xc }",
+                dtype, dtype, dtype);
+    assert_gpu_agrees(env, text_string(&graph), .tolerance = tolerance);
+    Graph *parsed = parsed_graph(env, text_string(&graph));
+    assert_ok(env, jit_list(NULL, parsed, &(CompileOptions){.cuda = true}, LIST_CUDA, &source));
+    assert_non_null(strstr(text_string(&source), "const i8 *"));
+    for (const char *map = text_string(&source); (map = strstr(map + 1, " map_"));)
+        assert_true(strncmp(strstr(map, "const "), "const f32 *", strlen("const f32 *")) == 0);
+    graph_free(parsed);
+    text_free(&source);
+    text_free(&graph);
+}
+
+static void quantized_weights_stay_narrow(void **state) {
+    assert_narrow_weights_agree(*state, "1", "f32", single);
+    assert_narrow_weights_agree(*state, "20", "f32", single);
+    assert_narrow_weights_agree(*state, "3", "f16", half);
+}
+
 static void make_first_weights_infinite(Array **inputs) {
     element_from_double(inputs[1]->dtype, inputs[1]->data, 0, INFINITY);
     element_from_double(inputs[1]->dtype, inputs[1]->data, 17, -INFINITY);
@@ -280,6 +329,7 @@ int main(void) {
         GPU_TEST(products_on_the_ordinary_cores),
         GPU_TEST(products_in_half_precision),
         GPU_TEST(the_largest_tiles),
+        GPU_TEST(quantized_weights_stay_narrow),
         GPU_TEST(tiles_that_are_not_square),
         GPU_TEST(the_tile_follows_the_actual_shape),
         GPU_TEST(the_split_follows_the_actual_shape),

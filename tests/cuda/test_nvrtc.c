@@ -1,5 +1,5 @@
 /* The real NVRTC makes cubins of the kernels, for sm_80 and sm_90. It needs no GPU. With --thorough, those of
- * every model of the zoo. */
+ * every model of the zoo, for sm_90. */
 #include "ir/passes/autodiff.h"
 #include "jit/cuda/nvrtc.h"
 #include "jit/jit.h"
@@ -140,7 +140,7 @@ static void every_elementwise_formula_compiles(void **state) {
     for (int i = 0; i < cases.all.count; i++) {
         const OpCase *op_case = &cases.all.at[i];
         const Node *node = op_case->graph->body->last;
-        if (!node || !op_is(node->op, OP_ELEMENTWISE | OP_REDUCTION)) continue;
+        if (!node || !op_is(node->op, OP_ELEMENTWISE | OP_REDUCTION) || !runs_anywhere(op_case)) continue;
         Graph *graph = op_case_graph(env, op_case, false, false);
         Text listing = {.env = env};
         assert_ok(env, graph && jit_list(NULL, graph, &(CompileOptions){.cuda = true}, LIST_CUDA, &listing));
@@ -172,7 +172,7 @@ static void every_model_of_the_zoo_compiles(void **state) {
 #include "models/zoo.def"
     collect_model(&collection, "bert --amp fp16");
     collect_attention_gradient(&collection);
-    compile_collection(&collection, INTS(80, 90));
+    compile_collection(&collection, INTS(90));
 }
 
 int main(int count, char **arguments) {

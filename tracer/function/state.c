@@ -332,7 +332,8 @@ bool state_bind(tj_state *state, Env *env, const Overload *overload, CallArrays 
                                     : prepare_buffer(state, env, cell, overload, slot);
         if (!is_ready) return false;
         bool in_place = is_written_in_place(state, overload, slot);
-        if (state->function->options.device == TJ_CUDA && (in_place || keeps_shape(overload, slot)) &&
+        bool has_one_shape = in_place || (!slot->reshapes && keeps_shape(overload, slot));
+        if (state->function->options.device == TJ_CUDA && has_one_shape &&
             !keep_on_gpu(state->function->context, env, cell, !in_place))
             return false;
         frame->outputs[i] = in_place ? cell->array : cell->spare;

@@ -38,6 +38,23 @@ template <class T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) 
 template <int COUNT, class T> INLINE Vector<T, COUNT> load_vector(const T *from) { return *(const Vector<T, COUNT> *)from; }
 template <class T, int COUNT> INLINE void store_vector(T *to, Vector<T, COUNT> vector) { *(Vector<T, COUNT> *)to = vector; }
 
+// The same in global memory. In a kernel with several tilings, the compiler would store that a word at a time.
+template <class T, int COUNT> INLINE void store_result(T *to, Vector<T, COUNT> vector) {
+    u64 address = __cvta_generic_to_global(to);
+    if constexpr (sizeof vector == 16) {
+        auto words = bit_cast<Vector<u32, 4>>(vector);
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(address), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
+                     : "memory");
+    } else if constexpr (sizeof vector == 8) {
+        auto words = bit_cast<Vector<u32, 2>>(vector);
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" : : "l"(address), "r"(words.at[0]), "r"(words.at[1]) : "memory");
+    } else {
+        store_vector(to, vector);
+    }
+}
+
 // Half-precision values are bits: all arithmetic on them is done in f32.
 enum f16 : u16 {};
 enum bf16 : u16 {};

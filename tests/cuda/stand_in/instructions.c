@@ -86,6 +86,23 @@ void mov_b64(unsigned long long *to, unsigned long long from) {
     *to = from;
 }
 
+/* ---- Vector stores, which must be aligned to their whole size. */
+
+static void store_words(unsigned long long to, const unsigned *words, size_t size) {
+    void *address = (void *)(uintptr_t)to;
+    if (memory_owner(address, size) < 0) fault("st.global of %zu bytes out of bounds", size);
+    check_access(address, size, size, ACCESS_WRITE);
+    memcpy(address, words, size);
+}
+
+void st_global_v2_b32(unsigned long long to, unsigned a, unsigned b) {
+    store_words(to, (const unsigned[]){a, b}, 2 * sizeof a);
+}
+
+void st_global_v4_b32(unsigned long long to, unsigned a, unsigned b, unsigned c, unsigned d) {
+    store_words(to, (const unsigned[]){a, b, c, d}, 4 * sizeof a);
+}
+
 /* ---- Asynchronous copies, which land as late as they may. */
 
 enum { MOST_COPIES = 256, COPY_BYTES = 16 };

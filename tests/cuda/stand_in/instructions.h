@@ -11,6 +11,9 @@ void cvt_rna_tf32_f32(unsigned *bits, float x);
 void ex2_approx_ftz_f32(float *power, float exponent);
 void mov_b64(unsigned long long *to, unsigned long long from);
 
+void st_global_v2_b32(unsigned long long to, unsigned a, unsigned b);
+void st_global_v4_b32(unsigned long long to, unsigned a, unsigned b, unsigned c, unsigned d);
+
 void cp_async_ca_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size);
 void cp_async_cg_shared_global(unsigned to, unsigned long long from, unsigned size, unsigned source_size);
 void cp_async_commit_group(void);
