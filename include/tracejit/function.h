@@ -45,7 +45,7 @@ typedef struct tj_load_options {
     const char *method; /**< the file's first, or "forward" */
 } tj_load_options;
 
-/** tj_load(context, path): a .tjm, .tjir, .onnx, TorchScript or script file, told apart by content, with a
+/** tj_load(context, path): a .tjm, .tjir, .onnx, .pt2, .pt or script file, told apart by content, with a
  * new module for its weights. What is loaded does not change when the file does. */
 #define tj_load(context, ...) tj_load_with(context, TJ_LAST_(tj_load_options, __VA_ARGS__))
 tj_function *tj_load_with(tj_context *context, const char *path, const tj_load_options *options);

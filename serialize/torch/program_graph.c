@@ -73,8 +73,9 @@ const ExportedType *read_exported_type(ProgramReader *reader, const Json *json) 
 
 static ExportedValue *define_value(GraphReader *g, const char *name, ExportedKind kind) {
     ProgramReader *reader = g->reader;
-    ExportedValue *value = ARENA_KEEP(&reader->program->arena,
-                                      (ExportedValue){name, kind, g->graph->value_count++, .size.value = -1});
+    int index = g->graph->value_count++;
+    ExportedValue *value =
+        ARENA_KEEP(&reader->program->arena, (ExportedValue){name, kind, index, .size.value = -1});
     if (!value) return NULL;
     const Json *type = kind == EXPORTED_TENSOR ? map_get_pointer(&g->tensor_types, name) : NULL;
     const Json *size = kind == EXPORTED_INT ? map_get_pointer(&g->int_sizes, name) : NULL;

@@ -21,6 +21,7 @@ op("torch.native_dropout(x, $p, $train)", p=(0.0, 1.0), train=(True, False), x=X
 op("torch._softmax(x, 1, False), torch._log_softmax(x, -1, False)", x=X, **ONCE)
 op("torch._safe_softmax(x.masked_fill(x[:, :1] < 0, -math.inf), 1)", x=X, **ONCE)
 op("torch._trilinear(x, w, y, [1, 3], [0], [1, 2], [2, 3])", x=T(3, 4), w=W(2, 4, 5), y=T(3, 5), **ONCE)
+op("torch.rrelu_with_noise_functional(x, torch.ones_like(x), 0.25, 0.5)", x=X, **ONCE, traced=False, gradients=False)
 op("torch._adaptive_avg_pool2d(x, [3, 2])", x=X, **ONCE)
 op(
     "torch._embedding_bag(w, torch.tensor([1, 2, 0]), torch.tensor([0, 2]), False, 1, False, None, False, $p)[0]",
