@@ -1,14 +1,16 @@
-/* The rules of fusion. None lets real work be done twice. */
+/* The rules of fusion. None lets real work be done twice, but to keep a table of all pairs out of memory. */
 #include "jit/lower/fusibility.h"
 
 #include <limits.h>
 
 enum {
-    MOST_FUSED_OPS = 160, /* keeps recursion shallow, and compile time in proportion to the graph */
-    MOST_REDUCTIONS = 4,  /* in one kernel */
-    MOST_COPIES = 4,      /* places that compute one cheap value */
-    MOST_RECOMPUTED = 4,  /* ops in a row that are computed in several places */
-    MOST_INDEX_SIZE = 60, /* atoms in an index; a long chain of views is cut by a copy */
+    MOST_FUSED_OPS = 160,       /* keeps recursion shallow, and compile time in proportion to the graph */
+    MOST_REDUCTIONS = 4,        /* in one kernel */
+    MOST_COPIES = 4,            /* places that compute one cheap value */
+    MOST_RECOMPUTED = 4,        /* ops in a row that are computed in several places */
+    MOST_INDEX_SIZE = 60,       /* atoms in an index; a long chain of views is cut by a copy */
+    LEAST_PAIR_TABLE = 1 << 22, /* elements; a smaller one is cheap to store */
+    LEAST_PAIR_GROWTH = 16,     /* how many times greater than its sources such a table is */
 };
 
 AxisSet access_depends(const Access *access, int rank) {
@@ -105,12 +107,39 @@ static bool is_cheap(const Lowering *l, const Node *node) {
                                   !lowered(l, node->results[0])->after_contraction);
 }
 
+static double typical_count(const Lowering *l, const Value *value) {
+    double count = 1;
+    for (int axis = 0; axis < value->type.rank; axis++)
+        count *= typical_size(lowered(l, value)->shape[axis]);
+    return count;
+}
+
+static bool is_formula_of_small(const Lowering *l, const Value *value, double most, int *budget) {
+    if (typical_count(l, value) <= most) return true;
+    const Node *node = value->node;
+    if (!node || --*budget < 0 || !(is_view(node) || op_is(node->op, OP_ELEMENTWISE))) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !is_formula_of_small(l, node->inputs[i], most, budget)) return false;
+    return true;
+}
+
+/* Such as the differences of all pairs of points, which the gradient of their distances sums in two ways.
+ * Stored, it would be far greater than all that goes in or comes out. */
+static bool is_summed_pair_table(const Lowering *l, const Value *value) {
+    double count = typical_count(l, value);
+    if (count < LEAST_PAIR_TABLE) return false;
+    for (const Access *access = lowered(l, value)->accesses; access; access = access->next)
+        if (!access->site.fused->reductions) return false;
+    return is_formula_of_small(l, value, count / LEAST_PAIR_GROWTH, &(int){MOST_FUSED_OPS});
+}
+
 static Obstacle elementwise_obstacle(const Lowering *l, const Node *node, const Access *access) {
     const Value *value = node->results[0];
     const Lowered *info = lowered(l, value);
-    bool may_repeat =
-        is_cheap(l, node) && access->site.recomputed < MOST_RECOMPUTED && info->access_count <= MOST_COPIES;
-    if (info->access_count > 1 && !may_repeat) return OBSTACLE_SEVERAL_READERS;
+    bool is_trifle = is_cheap(l, node) && access->site.recomputed < MOST_RECOMPUTED;
+    if (info->access_count > MOST_COPIES ||
+        (info->access_count > 1 && !is_trifle && !is_summed_pair_table(l, value)))
+        return OBSTACLE_SEVERAL_READERS;
     if (revisits(access, value->type.rank)) return node->op == OP_PAD ? OBSTACLE_NONE : OBSTACLE_REVISITED;
     bool is_broadcast = (access->site.open & ~access_depends(access, value->type.rank)) != 0;
     /* A scalar is computed once, before all loops. */

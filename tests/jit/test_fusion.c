@@ -65,6 +65,16 @@ static void a_diagonal_is_not_the_whole_value(void **state) {
         "%z = reduce_sum(%a) {axes = [2]}\n return %y, %z }");
 }
 
+static void a_table_of_all_pairs_is_not_stored(void **state) {
+    static const char text[] =
+        "graph g(%x: f32[256, 1, 128], %y: f32[128, 128]) {\n %d = sub(%x, %y)\n %q = div(%d, %y)\n"
+        "%a = reduce_max(%q) {axes = [0]}\n %b = reduce_max(%q) {axes = [1]}\n return %a, %b }";
+    Subject subject = subject_new(*state, text, (SubjectOptions){.frozen = true});
+    assert_int_equal(count_in_listing(&subject, "f32[4194304]"), 0);
+    assert_agrees(&subject, 1, 1e-5);
+    subject_free(&subject);
+}
+
 static void a_weight_is_packed_once_for_all_its_uses(void **state) {
     static const char text[] =
         "graph g(%x: f32[20, 24], %w: f32[24, 24]) {\n %a = linear(%x, %w)\n"
@@ -237,6 +247,7 @@ int main(void) {
         ENV_TEST(a_value_is_stored_on_the_way),
         ENV_TEST(a_value_is_stored_before_its_place_is_read),
         ENV_TEST(a_diagonal_is_not_the_whole_value),
+        ENV_TEST(a_table_of_all_pairs_is_not_stored),
         ENV_TEST(a_long_chain_is_cut_into_kernels),
         ENV_TEST(the_steps_of_an_unrolled_loop_share_their_kernels),
         ENV_TEST(parts_of_lengths_from_data_share_their_kernels),
