@@ -47,6 +47,15 @@ NATIVE(fix) {
     return int_item(as_int(eval, at[0]));
 }
 
+/* The int in a tensor without axes. An input counts as a number argument, which is how a trace gives one. */
+NATIVE(count_in) {
+    tj_tensor *tensor = as_tensor(eval, at[0]);
+    const Value *value =
+        tensor && context_is_recording(eval->context) ? tensor_value(eval->context, tensor) : NULL;
+    if (value && !value->node) note_number(eval, tensor);
+    return number_convert(eval, at[0], ITEM_INT);
+}
+
 NATIVE(get_values) {
     return collection_item(eval, ITEM_TUPLE, items_of(at[0]));
 }
@@ -286,6 +295,7 @@ const Native intrinsics[] = {
     {"_depends_on_data", depends_on_data, 1, 1},
     {"_decide", decide, 1, 1},
     {"_fixed", fix, 1, 1},
+    {"_count_in", count_in, 1, 1},
     {"_values", get_values, 1, 1},
     {"_keys", get_keys, 1, 1},
     {"_unsupported", unsupported, 1, 1},

@@ -70,6 +70,13 @@ size_t eval_mistrust(Evaluation *eval) {
     return outer;
 }
 
+void eval_expect_steps(Evaluation *eval, int64_t count) {
+    if (!eval_ok(eval) || count <= MAX_EVALUATION_STEPS) return;
+    env_fail(eval_env(eval), TJ_ERROR_LIMIT, "%lld items are too many: evaluation takes at most %d steps",
+             (long long)count, MAX_EVALUATION_STEPS);
+    eval->exhausted = true;
+}
+
 bool eval_spend(Evaluation *eval, int64_t steps) {
     if (!eval_ok(eval)) return false;
     size_t bytes = bytes_taken(eval);

@@ -137,6 +137,8 @@ void eval_move_to(Evaluation *eval, Place place);
 /* Gives the nodes that follow the current place and module. */
 void eval_set_origin(Evaluation *eval);
 bool eval_spend(Evaluation *eval, int64_t steps);
+/* Fails at once where a step for each of `count` items would fail later. */
+void eval_expect_steps(Evaluation *eval, int64_t count);
 /* Says that the code from here on may never end, and so is given little memory. Returns the `bytes_allowed`
  * to put back when it has ended. */
 size_t eval_mistrust(Evaluation *eval);

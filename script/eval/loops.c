@@ -103,6 +103,9 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         }
         if (done >= int_of(traversal.count)) break;
         count_iterations(eval, loop, outer_iterations, int_of(traversal.count));
+        /* A script's own loop may be recorded, or left early. */
+        if (!done && !may_record && loop->place.source->built_in)
+            eval_expect_steps(eval, int_of(traversal.count));
         bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
         if (may_record &&
             (may_have_stopped || (computes && int_of(traversal.count) > MOST_UNROLLED_ITERATIONS))) {

@@ -84,6 +84,7 @@ Items sequence_elements(Evaluation *eval, Item sequence) {
     if (is_sequence(sequence) && !has_rows(items_of(sequence))) return items_of(sequence);
     Items elements = {0};
     int64_t count = as_int(eval, sequence_length(eval, sequence));
+    eval_expect_steps(eval, count);
     for (int64_t i = 0; i < count && eval_ok(eval); i++)
         items_add(eval, &elements, sequence_element(eval, sequence, int_item(i)));
     return eval_ok(eval) ? elements : (Items){0};
