@@ -121,9 +121,9 @@ static void restore_traced_number(Evaluation *eval, const char *name, Arguments 
     bool is_arithmetic = false;
     for (int i = 0; i < COUNT_OF(ops); i++)
         is_arithmetic |= !strcmp(name, ops[i]);
-    if (is_arithmetic && arguments.positional.count >= 2 && operands[0].kind == ITEM_TENSOR &&
-        operands[1].kind == ITEM_TENSOR && is_archive_constant(eval, operands[1].tensor) &&
-        tj_rank(operands[1].tensor) == 0)
+    if (is_arithmetic && eval->script->archive && arguments.positional.count >= 2 &&
+        operands[0].kind == ITEM_TENSOR && operands[1].kind == ITEM_TENSOR &&
+        is_archive_constant(eval, operands[1].tensor) && tj_rank(operands[1].tensor) == 0)
         operands[1] = call_op(eval, "item", POSITIONAL(operands[1]));
 }
 

@@ -13,7 +13,7 @@ The calls of a case go to one module, so they see its state. Marks: `if` and `lo
 such a node, `flat` that it has neither, and any of the three that one graph serves every call. `python` says
 that TorchScript lacks something in it or departs from Python there, so the results are plain
 PyTorch's. `wrong` scripts are not run here; with `recorded`, only recording them fails. Nor are those marked
-`by hand`, which use an op that PyTorch lacks.
+`by hand`, which use an op that PyTorch lacks, or values on which it overflows.
 """
 
 import importlib.util
