@@ -205,7 +205,7 @@ FAMILIES: tuple[Callable[[], Iterator[Variant]], ...] = (
 
 
 def main(families: tuple[Callable[[], Iterator[Variant]], ...], usage: str | None) -> int:
-    if len(sys.argv) < 2:
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         print(usage, file=sys.stderr)
         return 2
     folder = Path(sys.argv[1])

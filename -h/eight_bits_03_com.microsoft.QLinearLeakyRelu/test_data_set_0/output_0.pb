@@ -1,1 +1,0 @@
-JxtdsˆxQc]Ma[MT]O[cVQ[†‰RPb†X|\wVQnO~R†^vhQi_rRS†Ubcasˆ^}†[N~_NfM‚lQaOSp`QjPMt€VRgTPxKRKbbbcZ{QLshhK^Yˆ}ru…]oLw|WRVbZ\„

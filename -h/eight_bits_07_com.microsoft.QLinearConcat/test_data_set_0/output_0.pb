@@ -1,1 +1,0 @@
-Jðtdsˆx&`N\G0NFb5$G?L$_;T7WL*Q9\F0h+S70†‰)#^†:|Hw5%n~(†Pvh6g*-'WF7Ak00`9>&ecKj%iRr'+†3\`[sˆQ}†F~.l\bU_YZZ[l.%DSYeGH$Rf‚l%Y,pX$j!t€4(gM>#BL/*)+4[Q5@?dQ^dg."x)\^]bC{&shhDc]#5OFE3DA/hQ,[W`R2Q@ˆ}ru…Low|9*7^AI„'4i:VG]=\7S*?T/CX<0a

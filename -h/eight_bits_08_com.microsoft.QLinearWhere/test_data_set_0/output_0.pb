@@ -1,1 +1,0 @@
-Jx?L$ˆxT7W\Q9\Nh+S$G†g)#^†F|Hw50n~(ePvh.lRrU_Y3\[l.ˆQSYeF$gM>‚L/*,4[Qj!?dQ4(gc"x)F\^]/C{&Whh'4ˆ}VG]Lo7S*9*/CXIa

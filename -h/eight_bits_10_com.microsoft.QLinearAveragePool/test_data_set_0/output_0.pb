@@ -1,1 +1,0 @@
-Jxlnu|€X[[^]9;9:7B<856‡hG9@tiNQPFVHaVBLU^^GJdNMOK`OU`_eactp]^Z7G4VM@J4F9VN@85UTXB:J=C9D48IQY>DWZ_QSfLGI^m}xcela\{i[<8ebQQL

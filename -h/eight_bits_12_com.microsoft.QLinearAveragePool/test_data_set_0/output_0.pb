@@ -1,1 +1,0 @@
-JxMbaOjKIPOQ<H;-@G<293ibYBj[KV>aDJR;Z;IIASWlJNWRb[FdQf_FtMic@y_ `We3L5EQPT>'CfRO$T OKGZ4FX;BNVZ,>hT` VAUy=\PMl8Q\Wa;RdYV=

@@ -1,1 +1,0 @@
-J6XXjB4@T-GtDjLYtWchOUDkLtÅ0~@=WQI'EZ(4]7@g2DhcpBmQEOdÑ

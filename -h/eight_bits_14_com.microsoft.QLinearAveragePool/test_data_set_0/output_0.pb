@@ -1,1 +1,0 @@
-J6\\fB4R_R_nOfLYl`deVZYkLlnShLJ`QIEZaZD_U@gKYeVclYmQT]di

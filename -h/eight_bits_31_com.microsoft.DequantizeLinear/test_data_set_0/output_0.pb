@@ -1,1 +1,0 @@
-J5sHDætEC÷FDXÃ°DÎM D#ð£A
