@@ -7,18 +7,9 @@ static LoweredProgram *lower_for(const Target *target, Graph *graph, bool verify
     return lower_graph(graph, &target->lowering, scratch, NOTES_NONE);
 }
 
-static const tj_dtype *dtypes_of(Arena *arena, const ValueVec *values) {
-    tj_dtype *dtypes = ARENA_NEW(arena, tj_dtype, (size_t)values->count);
-    for (int i = 0; dtypes && i < values->count; i++)
-        dtypes[i] = dtype_of(values->at[i]);
-    return dtypes;
-}
-
 bool target_lower(const Target *target, Graph *graph, const Weights *weights, bool verify, Arena *arena,
                   Arena *scratch, FlatProgram *flat) {
-    Flattening flattening = {weights, target->describe, target};
-    flattening.input_dtypes = dtypes_of(scratch, &graph->body->parameters);
-    flattening.output_dtypes = dtypes_of(scratch, &graph->body->results);
+    Flattening flattening = {weights, target->describe, target, port_dtypes(scratch, graph)};
     const LoweredProgram *lowered = lower_for(target, graph, verify, scratch);
     return lowered && flatten_program(arena, lowered, &flattening, flat);
 }

@@ -66,11 +66,12 @@ static bool lower(AotBuild *build, const CpuTarget *host, Graph *graph, const We
     target.target.lowering.byte_products = build->level->machine.byte_products;
     target.target.lowering.calls_host = false;
     target.target.lowering.has_fixed_workspace = true;
+    /* The records are the host's, since it is the host that runs the preparation. */
+    Flattening flattening = {weights, cpu_describe, host, port_dtypes(&build->arena, graph)};
     if (!lower_prepare_graph(graph, &target.target.lowering, options->verify)) return false;
     LoweredProgram *lowered = lower_graph(graph, &target.target.lowering, &build->arena, NOTES_NONE);
-    /* The records are the host's, since it is the host that runs the preparation. */
     return lowered && make_state_explicit(build, graph, lowered) &&
-           flatten_program(&build->arena, lowered, &(Flattening){weights, cpu_describe, host}, &build->flat);
+           flatten_program(&build->arena, lowered, &flattening, &build->flat);
 }
 
 /* Packing skips the padding of a tile, and what the heap held there must not get into the file. */

@@ -301,6 +301,18 @@ static void put_planned(Flattener *f, Program *program) {
     program->planned = PUT_TABLE(f, ids, count);
 }
 
+static const tj_dtype *dtypes_of(Arena *arena, const ValueVec *values) {
+    tj_dtype *dtypes = ARENA_NEW(arena, tj_dtype, (size_t)values->count);
+    for (int i = 0; dtypes && i < values->count; i++)
+        dtypes[i] = dtype_of(values->at[i]);
+    return dtypes;
+}
+
+PortDtypes port_dtypes(Arena *arena, const Graph *graph) {
+    const tj_dtype *inputs = dtypes_of(arena, &graph->body->parameters);
+    return (PortDtypes){inputs, dtypes_of(arena, &graph->body->results)};
+}
+
 static Type declared_type(Type lowered, const tj_dtype *dtypes, int port) {
     if (!dtypes || !dtype_is(dtypes[port], DTYPE_COMPLEX)) return lowered;
     return type_make(dtypes[port], (Dims){lowered.dims, lowered.rank - 1});
@@ -352,8 +364,8 @@ static Program put_program(Flattener *f, FlatProgram *flat) {
     program.slot_count += f->parameter_slots;
     program.steps = PUT_TABLE(f, f->steps, lowered->step_count);
     program.kernels = PUT_TABLE(f, f->records.at, f->records.count);
-    program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count, f->how->input_dtypes);
-    program.outputs = put_ports(f, lowered->outputs.at, lowered->outputs.count, f->how->output_dtypes);
+    program.inputs = put_ports(f, lowered->inputs.at, lowered->inputs.count, f->how->ports.inputs);
+    program.outputs = put_ports(f, lowered->outputs.at, lowered->outputs.count, f->how->ports.outputs);
     program.input_slots = put_input_slots(f);
     put_planned(f, &program);
     program.buffers = put_buffers(f);

@@ -4,14 +4,20 @@
 #include "jit/lower/program.h"
 #include "jit/weights.h"
 
+/* As callers see them. Take them before lowering, which makes pairs of reals of the complex ones. */
+typedef struct PortDtypes {
+    const tj_dtype *inputs, *outputs;
+} PortDtypes;
+
+PortDtypes port_dtypes(Arena *arena, const Graph *graph);
+
 typedef struct Flattening {
     const Weights *weights;
     /* Appends the bytes by which a back end knows a kernel. Kernels with equal records are one. Without this,
      * the program has no kernels. */
     bool (*describe)(const void *back_end, Kernel *kernel, Text *record);
     const void *back_end;
-    /* Of the ports as callers see them, or NULL. Lowering has made pairs of reals of the complex ones. */
-    const tj_dtype *input_dtypes, *output_dtypes;
+    PortDtypes ports;
 } Flattening;
 
 typedef struct FlatProgram {

@@ -191,8 +191,10 @@ static bool overlaps_any(const tj_aot_array *array, const tj_aot_array *others, 
     return false;
 }
 
-static bool check_location(ObjectCall *c, const tj_aot_port *port, const tj_aot_array *array) {
-    if (!check_alignment(&c->stepper, port->name, array->data, port->element_size)) return false;
+/* A complex array is aligned as its parts are, which its buffer holds. */
+static bool check_location(ObjectCall *c, const tj_aot_port *port, int buffer, const tj_aot_array *array) {
+    size_t alignment = (size_t)program_buffer(c->stepper.program, buffer)->element_size;
+    if (!check_alignment(&c->stepper, port->name, array->data, alignment)) return false;
     return !overlaps(array, c->call->workspace, c->call->workspace_size) ||
            stepper_fail(&c->stepper, TJ_ERROR_ARGUMENT, "\"%s\" overlaps the workspace", port->name);
 }
@@ -213,7 +215,7 @@ static bool check_input(ObjectCall *c, int index) {
     if (room < bytes)
         return stepper_fail(s, TJ_ERROR_ARGUMENT, "input \"%s\" is %s and so takes %zu bytes, but has %zu",
                             port->name, port->type, bytes, room);
-    return check_location(c, port, input);
+    return check_location(c, port, program_input(s->program, index)->buffer, input);
 }
 
 static bool check_output_room(ObjectCall *c, int index) {
@@ -240,7 +242,7 @@ static bool check_output(ObjectCall *c, int index) {
     const tj_aot_call *call = c->call;
     const tj_aot_port *port = c->object->model->outputs[index];
     const tj_aot_array *output = &call->outputs[index];
-    if (!check_location(c, port, output)) return false;
+    if (!check_location(c, port, program_output(c->stepper.program, index)->buffer, output)) return false;
     if (overlaps_an_input(c, index) || overlaps_any(output, call->outputs, index))
         return stepper_fail(&c->stepper, TJ_ERROR_ARGUMENT, "\"%s\" overlaps an input or another output",
                             port->name);

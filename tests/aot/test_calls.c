@@ -520,6 +520,32 @@ static void each_allocation_can_fail(void **state) {
     shell_output("cat subject.{o,h,weights} | cmp before && ! ls .tracejit-*");
 }
 
+static tj_tensor *squares_and_total(tj_module *m, tj_tensor *z) {
+    tj_tensor *total = tj_buffer(m, "total", TJ_SCALAR, .dtype = TJ_COMPLEX64, .init = TJ_CONSTANT(10));
+    tj_assign(total, tj_add(total, tj_sum(z)));
+    return tj_mul(z, z);
+}
+
+/* C aligns a complex number as one of its parts. */
+static void complex_ports_are_arrays_of_c(void **state) {
+    Fixture *f = *state;
+    tj_tensor *example = tj_dynamic(tj_zeros(f->context, TJ_COMPLEX64, TJ_LIST(3)), 0, "n");
+    Loaded loaded;
+    load(&loaded, f, tj_compile_ahead(tj_trace(f->module, squares_and_total, example), OBJECT));
+    const tj_aot_port *z = loaded.model->inputs[0];
+    assert_string_equal(z->dtype, "complex64");
+    assert_string_equal(loaded.model->outputs[0]->type, "c64[n]");
+    assert_true(z->rank == 1 && z->element_size == 8);
+    alignas(8) float parts[] = {0, 3, 4, 0, -2};
+    loaded.inputs[0] = (tj_aot_array){parts + 1, 3 * sizeof(float), {2}};
+    assert_fails(&loaded, run, TJ_AOT_ERROR_ARGUMENT, "takes 16 bytes");
+    loaded.inputs[0].size = 4 * sizeof(float);
+    run(&loaded);
+    assert_output(&loaded, 0, FLOATS(-7, 24, -4, -0.0F));
+    assert_output(&loaded, 1, FLOATS(13, 2));
+    unload(&loaded);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(an_open_batch_takes_any_extent),
@@ -528,6 +554,7 @@ int main(void) {
         CONTEXT_TEST(failed_checks_name_their_cause_and_place),
         CONTEXT_TEST(sizes_found_while_running_ask_for_room),
         CONTEXT_TEST(the_caller_carries_the_state),
+        CONTEXT_TEST(complex_ports_are_arrays_of_c),
         CONTEXT_TEST(state_is_updated_in_place_unless_the_call_fails),
         CONTEXT_TEST(the_random_counter_must_be_given),
         CONTEXT_TEST(threads_share_an_object_and_change_no_bit),

@@ -62,7 +62,7 @@ static bool view_of(Env *env, const tj_array *given, bool for_gpu, Array *view) 
     if (view->device && !for_gpu)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "it is on the GPU, but the function is not");
     if (view->count && !given->data) return env_fail(env, TJ_ERROR_ARGUMENT, "it has no data");
-    return ((uintptr_t)given->data & (tj_dtype_size(given->dtype) - 1)) == 0 ||
+    return ((uintptr_t)given->data & (tj_dtype_size(dtype_of_parts(given->dtype)) - 1)) == 0 ||
            env_fail(env, TJ_ERROR_ARGUMENT, "its data is not aligned to the size of an element");
 }
 
