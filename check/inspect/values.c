@@ -5,6 +5,7 @@
 #include "check/trace/bounds.h"
 #include "check/trace/report.h"
 #include "check/trace/trial.h"
+#include "ir/complex.h"
 #include "serialize/tensors/npy.h"
 #include "tracer/function/value_names.h"
 
@@ -106,9 +107,10 @@ tj_tensor *tj_inspect(tj_function *function, tj_tensor *input, const char *const
 
 /* Frameworks differ in the dtypes that they dump, and NumPy has no bfloat16. */
 static Array *converted_like(tj_tensor *dump, const Array *ours) {
-    bool convertible = dtype_is(ours->dtype, DTYPE_COMPUTABLE) &&
-                       dtype_is(tj_dtype_of(dump), DTYPE_COMPUTABLE) &&
-                       dtype_is(ours->dtype, DTYPE_FLOAT) == dtype_is(tj_dtype_of(dump), DTYPE_FLOAT);
+    static const DtypeClass kinds[] = {DTYPE_FLOAT, DTYPE_COMPLEX, DTYPE_INTEGER | DTYPE_BOOL};
+    bool convertible = false;
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        convertible |= dtype_is(ours->dtype, kinds[i]) && dtype_is(tj_dtype_of(dump), kinds[i]);
     return tensor_array(convertible ? tj_cast(dump, ours->dtype) : dump);
 }
 
@@ -201,10 +203,11 @@ typedef struct NanSearch {
 
 /* A constant NaN is there on purpose, such as the fill of a mask, and counts once it gets into a result. */
 static bool stop_at_nan(void *user, Env *env, const Value *value, Array *array) {
-    if (!dtype_is(array->dtype, DTYPE_FLOAT) || made_by(value, OP_CONSTANT)) return true;
-    for (int64_t i = 0; i < array->count; i++) {
-        if (!isnan(array_double(array, i))) continue;
-        *(NanSearch *)user = (NanSearch){value, element_place_label(array, i)};
+    const Array reals = array_borrowed_as_pairs(array);
+    if (!array_is_float(&reals) || made_by(value, OP_CONSTANT)) return true;
+    for (int64_t i = 0; i < reals.count; i++) {
+        if (!isnan(array_double(&reals, i))) continue;
+        *(NanSearch *)user = (NanSearch){value, element_place_label(array, i / (reals.count / array->count))};
         return env_fail(env, TJ_ERROR_CANCELLED, "a NaN was found");
     }
     return true;

@@ -100,7 +100,7 @@ static bool see_block_end(void *user, Env *env, const Block *block, Array *const
         int id = block->results.at[i + loop]->id;
         Tracked *result = &values[owner->results[i]->id];
         bool stacked = loop && i >= owner->input_count - 2;
-        if (stacked && result->wanted && dtype_is(held[id]->dtype, DTYPE_FLOAT))
+        if (stacked && result->wanted && dtype_is(held[id]->dtype, DTYPE_FLOAT | DTYPE_COMPLEX))
             stack_bound(result, values[id].bound, held[id]);
         if (!stacked) set_bound(&result->next, values[id].bound);
         if (!stacked && loop) set_bound(&values[block->parameters.at[1 + i]->id].next, values[id].bound);

@@ -1,5 +1,6 @@
 /* What quantizing does to a model's outputs. The graph is compiled once with its weights as inputs, and is
  * run with each in turn rounded. */
+#include "ir/complex.h"
 #include "ir/compose.h"
 #include "ir/rewrite.h"
 #include "runtime/interpreter/interpreter.h"
@@ -41,11 +42,12 @@ static Array *rounded_copy(Env *env, const Array *weight, WeightFormat format) {
 
 /* What is not finite in both counts for nothing, and in one alone for everything. */
 static double relative_error(const Array *expected, const Array *actual) {
-    if (!dtype_is(expected->dtype, DTYPE_FLOAT)) return 0;
+    if (!dtype_is(expected->dtype, DTYPE_FLOAT | DTYPE_COMPLEX)) return 0;
     if (!array_has_shape(actual, expected->dtype, expected->rank, expected->shape)) return INFINITY;
+    const Array wanted = array_borrowed_as_pairs(expected), found = array_borrowed_as_pairs(actual);
     double change = 0, size = 0;
-    for (int64_t i = 0; i < expected->count; i++) {
-        double x = array_double(expected, i), y = array_double(actual, i);
+    for (int64_t i = 0; i < wanted.count; i++) {
+        double x = array_double(&wanted, i), y = array_double(&found, i);
         if (isfinite(x) != isfinite(y)) return INFINITY;
         if (!isfinite(x)) continue;
         change += (x - y) * (x - y);

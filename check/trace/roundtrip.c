@@ -2,7 +2,9 @@
 #include "check/trace/stages.h"
 
 #include "check/trace/trial.h"
+#include "ir/complex.h"
 #include "ir/passes/passes.h"
+#include "ir/rewrite.h"
 #include "serialize/equal.h"
 #include "serialize/format.h"
 #include "tracer/function/overload.h"
@@ -10,6 +12,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <tracejit/onnx.h>
+#include <tracejit/ops.h>
 #include <unistd.h>
 
 #define CLAIM "the reimported model differs"
@@ -28,9 +31,8 @@ static bool weights_survive(Model *saved, const Model *loaded, Text *difference)
             graph->inputs.at[i].kind == PORT_ARGUMENT ? NULL : model_weight(saved, graph->inputs.at[i].name);
         if (!weight || !weight->data || !graph->body->parameters.at[i]->uses) continue;
         const Weight *twin = model_weight(loaded, weight->name);
-        if (twin ? twin->data && array_identical(weight->data, twin->data)
-                 : !dtype_is(weight->type.dtype, DTYPE_FLOAT))
-            continue;
+        const Array reals = array_borrowed_as_pairs(weight->data);
+        if (twin ? twin->data && array_identical(&reals, twin->data) : !array_is_float(&reals)) continue;
         text_format(difference, "the weight \"%s\" %s", weight->name, twin ? "has changed" : "is missing");
         return false;
     }
@@ -58,12 +60,35 @@ static bool note_fault(Check *check) {
     return false;
 }
 
+/* An ONNX file has pairs of reals for complex tensors. */
+static tj_tensor *translated_input(tj_context *context, tj_tensor *input) {
+    tj_tensor *items = input ? tj_empty_tuple(context) : NULL;
+    for (int i = 0; items && i < tj_count(input); i++) {
+        tj_tensor *item = tj_item(input, i);
+        bool is_complex = dtype_is(tj_dtype_of(item), DTYPE_COMPLEX);
+        items = tj_tuple(items, is_complex ? tj_named(tj_view_as_real(item), tj_name(item)) : item);
+    }
+    return items;
+}
+
+static TestCase *translated_case(const TestCase *test) {
+    if (!test) return NULL;
+    Env *env = context_env(test->context);
+    Array **inputs = scoped_arrays(test->context, test->graph->inputs.count);
+    Graph *graph = inputs ? graph_clone(env, test->graph) : NULL;
+    if (!graph) return NULL;
+    for (int i = 0; i < graph->inputs.count; i++)
+        inputs[i] = array_as_pairs(env, test->inputs[i]);
+    graph_complex_to_pairs(graph);
+    return testcase_new(test->context, graph, inputs);
+}
+
 static tj_function *check_saved(Check *check, tj_function *function, const char *path, tj_tensor *input) {
     bool same_ops = format_of_path(path) != FORMAT_ONNX;
     if (!(same_ops ? tj_save(function, path) : tj_export_onnx(function, path, .opset = check->options.opset)))
         return NULL;
     tj_function *loaded = scoped_function(tj_load(check->context, path));
-    if (!same_ops) loaded = function_for_input(loaded, input);
+    if (!same_ops) loaded = function_for_input(loaded, translated_input(check->context, input));
     if (loaded)
         compare_models(check, function, loaded, same_ops);
     else
@@ -104,8 +129,9 @@ bool check_reloaded(Check *check, tj_function *loaded, tj_tensor *input, Array *
 
 /* A draw is an operator in ONNX, and the runtime keeps the generator's state, so that has no twin. */
 static bool check_translated(Check *check, tj_function *function, tj_function *loaded, tj_tensor *input) {
-    TestCase *test = testcase_of_call(function, input, false);
+    TestCase *test = translated_case(testcase_of_call(function, input, false));
     if (!run_reference(test, check->options.tolerance)) return false;
+    input = translated_input(check->context, input);
     Array **given = observe_call(loaded, input), **actual = scoped_arrays(check->context, test->output_count);
     if (!actual) return note_fault(check);
     const PortVec *ports = &function_bound_graph(function)->graph->outputs;
@@ -149,7 +175,7 @@ static void check_call(Check *check, tj_function *original, tj_function *loaded,
     /* The two share the random state, which is to advance once. */
     SavedState random = {{.env = context_env(check->context)}};
     state_save(&random, check->context->random);
-    tj_call_at(NULL, loaded, input);
+    tj_call_at(NULL, loaded, same_ops ? input : translated_input(check->context, input));
     state_end(&random, true);
     tj_call_at(NULL, original, input);
 }
