@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "jit/lower/lower.h"
 #include "jit/lower/newest.h"
+#include "jit/lower/rotations.h"
 #include "runtime/interpreter/interpreter.h"
 
 PassOptions lower_pass_options(const LoweringTarget *target, bool verify) {
@@ -104,6 +105,7 @@ static bool nest_concats(Graph *graph, const PassOptions *options) {
 }
 
 bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify) {
+    static const Pass rotate = {"rotate", "", rotate_in_rows};
     static const Pass group = {"group", "", group_heads}, guard = {"guard", "", add_guards};
     static const Pass tidying[] = {{"fold", "", fold_constants}, {"simplify", "", simplify}};
     static const Pass narrow = {"narrow", "", narrow_integer_products};
@@ -115,8 +117,9 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
                                  {"newest", "", read_newest_versions},
                                  {"nest", "", nest_concats}};
     PassOptions options = lower_pass_options(target, verify);
-    bool done = graph_complex_to_pairs(graph) && lower_optimize_graph(graph, target, verify) &&
-                pass_run(&group, graph, &options) && pass_run(&guard, graph, &options);
+    bool done = graph_complex_to_pairs(graph) && pass_run(&rotate, graph, &options) &&
+                lower_optimize_graph(graph, target, verify) && pass_run(&group, graph, &options) &&
+                pass_run(&guard, graph, &options);
     if (done) graph_count_uses(graph);
     done = done && graph_decompose(graph, target_keeps, (void *)target) && lower_fit_algorithms(graph) &&
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));
