@@ -76,7 +76,8 @@ Value *build_is_close(Builder *b, Value *x, Value *y, Value *relative, Value *ab
 
 Value *build_trunc_divide(Builder *b, Value *x, Value *y) {
     Value *quotient = build_div(b, build_widened(b, x), build_widened(b, y));
-    return is_float(x) ? build_cast(b, build_unary(b, OP_TRUNC, quotient), dtype_of(x)) : quotient;
+    if (dtype_is(dtype_of(x), DTYPE_INTEGER | DTYPE_BOOL)) return quotient;
+    return build_cast(b, build_unary(b, OP_TRUNC, quotient), dtype_of(x));
 }
 
 Value *build_add_scaled(Builder *b, Op op, Value *x, Value *y, Value *factor) {

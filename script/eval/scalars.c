@@ -3,6 +3,7 @@
 #include "ir/library/checks.h"
 #include "ir/ops/formula.h"
 #include "script/eval/control.h"
+#include "script/eval/ops.h"
 
 #include <math.h>
 #include <tracejit/ops.h>
@@ -88,6 +89,7 @@ Item number_convert(Evaluation *eval, Item item, ItemKind kind) {
 }
 
 Item item_truth(Evaluation *eval, Item item) {
+    if (is_complex_number(item)) return call_op(eval, "_is_nonzero_complex", POSITIONAL(item));
     switch (item.kind) {
     case ITEM_NONE: return bool_item(false);
     case ITEM_ENUM: return bool_item(true);

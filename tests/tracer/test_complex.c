@@ -82,6 +82,12 @@ static void compiled_functions_have_complex_ports_and_state(void **state) {
     assert_parts(c, tj_weight(f->module, "total"), 6, 8);
     assert_call_refused(c, tj_call(compiled, tj_view_as_real(complex_vector(c, 1, 2))), TJ_ERROR_ARGUMENT,
                         "c64");
+
+    /* C aligns a complex number as one of its parts. */
+    _Alignas(8) float parts[] = {0, 1, 2, 0, 0};
+    tj_array input = {parts + 1, TJ_COMPLEX64, 1, {1}}, output = {parts + 3, TJ_COMPLEX64, 1, {1}};
+    assert_int_equal(tj_run(compiled, &input, 1, &output, 1), TJ_OK);
+    assert_true(parts[3] == -2 && parts[4] == 1.5);
 }
 
 /* Each is the seed times the conjugate of the other factor. */
@@ -154,6 +160,70 @@ static void the_check_follows_them_through_a_loop(void **state) {
     assert_true(report->passed && report->runs == 2 && report->gradient_error >= 0);
 }
 
+static void a_round_trip_through_onnx_compares_pairs(void **state) {
+    Fixture *f = *state;
+    const tj_check_report *report = tj_roundtrip(rotation_by_i(f), scratch_path("trip.onnx").text,
+                                                 complex_vector(f->context, 1, 2, 3, 4));
+    assert_non_null(report);
+    assert_true(report->passed && report->runs > 1);
+}
+
+/* The real parts do not depend on the weight. */
+static tj_tensor *imaginary_features(tj_module *m, tj_tensor *x) {
+    return tj_mul(tj_linear(m, "fc", x, .out = 80), complex_vector(tj_context_of(x), 0, 1));
+}
+
+static tj_tensor *doubled(tj_module *m, tj_tensor *z) {
+    (void)m;
+    return tj_named(tj_add(z, z), "y");
+}
+
+static void the_checks_see_imaginary_parts(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *x = tj_ones(c, TJ_FLOAT32, TJ_LIST(1, 64));
+    const tj_quantization_report *rounding =
+        tj_check_quantization(tj_trace(f->module, imaginary_features, x), x, TJ_INT4);
+    assert_non_null(rounding);
+    assert_true(rounding->error > 0.01 && rounding->error < 0.5);
+
+    tj_tensor *z = tj_named(complex_vector(c, 1, 2, 3, 4), "z");
+    tj_function *function = tj_trace(f->module, doubled, z);
+    const tj_check_report *report = tj_find_nan(function, complex_vector(c, 1, 2, 3, NAN));
+    assert_non_null(report);
+    assert_non_null(strstr(report->message, "element [1] of the input %z"));
+    for (int last = 8; last <= 9; last++) {
+        tj_tensor *dump = tj_named(tj_cast(complex_vector(c, 2, 4, 6, (float)last), TJ_COMPLEX128), "y");
+        report = tj_check_against(function, z, dump);
+        assert_non_null(report);
+        assert_int_equal(report->passed, last == 8);
+    }
+}
+
+static tj_tensor *by_powers_of_i(tj_module *m, tj_tensor *x) {
+    (void)m;
+    tj_tensor *z = tj_view_as_complex(tj_reshape(x, TJ_LIST(-1, 5, 2)));
+    return tj_view_as_real(tj_mul(z, complex_vector(tj_context_of(x), 1, 0, 0, 1, -1, 0, 0, -1, 2, 3)));
+}
+
+/* An infinity must not reach the neighbouring pair, or row. */
+static void a_shared_table_rotates_whole_rows(void **state) {
+    Fixture *f = *state;
+    tj_context *c = f->context;
+    tj_tensor *x = vector(c, 1, 2, 3, 4, 5, 6, 7, 8, INFINITY, 1, 2, 1, 4, 3, 6, 5, 8, 7, 1, 1);
+    tj_function *compiled =
+        tj_compile(tj_trace(f->module, by_powers_of_i, x), .device = TJ_CPU, .verify = true);
+    assert_tensor(c, tj_call(compiled, x), 1, 2, -4, 3, -5, -6, 8, -7, INFINITY, INFINITY, 2, 1, -3, 4, -6,
+                  -5, 7, -8, -1, 5);
+}
+
+static void a_quotient_is_not_truncated(void **state) {
+    tj_context *c = context_of(state);
+    const char *text = "def model(z): return z.div(z, rounding_mode='trunc')";
+    assert_call_refused(c, tj_load_memory(c, text, strlen(text), .inputs = complex_vector(c, 1, 2)),
+                        TJ_ERROR_UNSUPPORTED, "complex tensors are not supported");
+}
+
 static tj_tensor *distance(tj_module *m, tj_tensor *target) {
     return tj_sum(tj_square(tj_abs(tj_sub(tj_parameter(m, "z", TJ_LIST(1), .dtype = TJ_COMPLEX64), target))));
 }
@@ -178,6 +248,10 @@ int main(void) {
         CONTEXT_TEST(files_keep_them),
         CONTEXT_TEST(mixed_precision_keeps_their_dtype),
         CONTEXT_TEST(the_check_follows_them_through_a_loop),
+        CONTEXT_TEST(a_round_trip_through_onnx_compares_pairs),
+        CONTEXT_TEST(the_checks_see_imaginary_parts),
+        CONTEXT_TEST(a_shared_table_rotates_whole_rows),
+        CONTEXT_TEST(a_quotient_is_not_truncated),
         CONTEXT_TEST(optimizers_step_each_part),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

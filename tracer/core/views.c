@@ -232,6 +232,8 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
 
 bool tensor_is_conjugated(const tj_tensor *x) {
     bool conjugated = false;
+    while (x && x->base && !dtype_is(x->type.dtype, DTYPE_COMPLEX))
+        x = x->base;
     for (; x && x->base && dtype_is(x->type.dtype, DTYPE_COMPLEX); x = x->base)
         conjugated ^= x->op == OP_CONJUGATE;
     return conjugated;

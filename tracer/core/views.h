@@ -13,7 +13,7 @@ tj_tensor *tensor_as_strided(tj_tensor *x, Ints shape, Ints strides, int64_t off
 bool tensor_write_untracked(tj_context *context, tj_tensor *tensor, Value *value);
 /* While this is set, every tensor_write of the open recording is untracked. Returns what it was before. */
 bool set_writes_untracked(tj_context *context, bool untracked);
-/* Whether it shows the conjugates of what its memory holds. */
+/* Whether it shows the conjugates of what its memory holds, or parts of those. */
 bool tensor_is_conjugated(const tj_tensor *x);
 /* Ends a root's gradient history. Returns false, without an error, for a view of part of one. */
 bool tensor_sever(tj_tensor *x);

@@ -21,7 +21,8 @@ static tj_dtype float_dtype(const Item *at, int count) {
 static Value *scaled_sum(Evaluation *eval, Builder *b, Op op, const Item *at) {
     tj_dtype dtype = operands_dtype(at, 2);
     if (!require(b, at[2].kind != ITEM_FLOAT || dtype_is(dtype, DTYPE_FLOAT | DTYPE_COMPLEX),
-                 "alpha must not be a float for %s", tj_dtype_name(dtype)))
+                 "alpha must not be a float for %s", tj_dtype_name(dtype)) ||
+        (is_complex_number(at[2]) && !check_number_fits(eval, at[2], dtype)))
         return NULL;
     WideValues x = as_wide_values(eval, op, at, 3, dtype);
     return build_cast(b, build_add_scaled(b, op, x.at[0], x.at[1], x.at[2]), x.dtype);
@@ -37,7 +38,9 @@ FORMULA(sub_scaled) {
 
 /* (x, y, z, value) */
 static Value *sum_with_product(Evaluation *eval, Builder *b, Op op, const Item *at) {
-    WideValues x = as_wide_values(eval, op, at, 4, operands_dtype(at, 3));
+    tj_dtype dtype = operands_dtype(at, 3);
+    if (is_complex_number(at[3]) && !check_number_fits(eval, at[3], dtype)) return NULL;
+    WideValues x = as_wide_values(eval, op, at, 4, dtype);
     return build_cast(b, build_add_product(b, op, x.at[0], x.at[1], x.at[2], x.at[3]), x.dtype);
 }
 

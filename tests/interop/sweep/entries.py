@@ -38,6 +38,7 @@ class Entry:
     zero_signs: bool
     cancels: bool
     overflows: bool
+    line: tuple[int, ...]
     training: bool
     script: bool
     traced: bool
@@ -90,6 +91,7 @@ def op(
     zero_signs: bool = True,
     cancels: bool = False,
     overflows: bool = False,
+    line: tuple[int, ...] = (),
     training: bool = False,
     script: bool = True,
     traced: bool = True,
@@ -112,6 +114,7 @@ def op(
     zero_signs  False where PyTorch's own kernels disagree on the sign of a pointwise op's zero.
     cancels     PyTorch's own formula cancels, as in 1 - tanh(x), so its tail is noise even in float64.
     overflows   Leaves out the elements where PyTorch's kernel overflows on the way. Say why in a comment.
+    line        For a Fourier transform: its axis, and that of the parts where a result or gradient has one.
     training    The mode of `m`.
     script, traced  False where that front end cannot say it.
     """
@@ -137,6 +140,7 @@ def op(
                 zero_signs and bool(implied),
                 cancels,
                 overflows,
+                line,
                 training,
                 script,
                 traced,

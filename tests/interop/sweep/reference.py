@@ -5,7 +5,9 @@ float64. Failing that, it may be off by what rounding explains at that very elem
 - a few times the error that PyTorch's own kernel makes there, on these inputs and on their near neighbours;
 - unless the op is pointwise, the effect of rounding each input in float32, twice for each level of a
   tree over it, which is what a reordered sum may cost.
-No allowance comes from another element, so neither a huge value nor smallness hides an error.
+No allowance comes from another element, so neither a huge value nor smallness hides an error. The exception
+is a Fourier transform, whose terms cancel exactly only if their rounded factors happen to. Its error is
+relative to the norm of its line: one rounding of that for each level of butterflies.
 """
 
 import enum
@@ -83,9 +85,10 @@ class Reference:
         cancels: bool = False,
         gradients: bool = False,
         overflows: bool = False,
+        line: tuple[int, ...] = (),
     ) -> None:
         self.compute, self.inputs, self.rigor, self.gradients = compute, inputs, rigor, gradients
-        self.cancels, self.overflows = cancels, overflows
+        self.cancels, self.overflows, self.line = cancels, overflows, line
         self.results = compute(inputs)
 
     def _in_float64(self, inputs: Sequence[Tensor]) -> list[Array]:
@@ -184,6 +187,8 @@ class Reference:
         yield units * last_place(exact, dtype)
         if self.gradients:  # a factor may underflow before it meets the seed
             yield FLOAT32.tiny * (np.abs(exact) < FLOAT32.tiny)
+        if self.line:
+            yield self._transform_error(index)
         if self.cancels:
             lost = np.abs(as_array(self.results[index]) - exact) >= np.abs(exact) / 2
             # A result in float64 has nothing wider to show where it has cancelled.
@@ -198,6 +203,13 @@ class Reference:
                 yield 2 * torch.finfo(dtype).eps * self.sensitivities[index]
         elif dtype in HALVES:
             yield UNITS[torch.float32][self.gradients] * FLOAT32.eps * self.sensitivities[index]
+
+    def _transform_error(self, index: int) -> Array:
+        result = self.results[index]
+        exact = self.exact[index].reshape(result.shape)
+        norms = np.sqrt((exact**2).sum(tuple(a for a in self.line if a < exact.ndim), keepdims=True))
+        rounding = torch.finfo(result.dtype).eps / 2 * math.log2(max(2, result.shape[self.line[0]]))
+        return np.broadcast_to(rounding * norms, exact.shape).reshape(-1)
 
     def _report(self, index: int, result: Tensor, wrong: Array) -> str:
         expected = self.results[index].reshape(-1)

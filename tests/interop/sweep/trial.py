@@ -120,6 +120,7 @@ class Trial:
                 self.entry.rigor,
                 self.entry.cancels,
                 overflows=self.entry.overflows,
+                line=self.entry.line,
             )
         except TORCH_ERRORS as error:
             if lacks_kernel(error) and self.dtype in HALVES and self.has_kernel:
@@ -143,6 +144,7 @@ class Trial:
                     self.entry.cancels,
                     True,
                     self.entry.overflows,
+                    self.entry.line,
                 )
             except RuntimeError:  # PyTorch does not differentiate this
                 pass

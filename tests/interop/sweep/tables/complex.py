@@ -78,6 +78,13 @@ op("z ** $exponent", exponent=(0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.7, 1 + 2j), scen
 op("z ** w + 2 ** z", scenes="plain")
 op("z ** $exponent", exponent=(0, 2, 1.5), scenes="zeros", gradients=False)
 
+op("torch.add(z, w, alpha=2j) + torch.sub(z, a, alpha=1 - 1j) + torch.addcmul(z, z, w, value=3j)", a=T(5), scenes="plain")
+op("a * (1 if 0j else 2) * (3 if 1j else 4) * (5 if complex(len(a), 0) else 6)", a=T(5), scenes="plain")
+# A table that several rows share, as in a rotary embedding. One row's NaN or infinity stays in its own pair.
+for text in ("z * w", "w * z", "z * w.conj()", "z.flip(0) * torch.polar(w.real, w.imag)"):
+    op(text, z=T(3, 2, 9, 2), w=T(2, 9, 2), scenes="plain ties")
+op("(z * w).isfinite()", z=T(3, 9, 2), w=T(9, 2), scenes="inf nan")
+
 # ---- Sums and products
 
 op("z.sum(0) + z.mean() + z.mean(0, True) + z.trace()")
@@ -129,8 +136,18 @@ for text in (
     "v = z.clone(); u = v.conj().resolve_conj(); v.zero_(); u",
     "v = torch.zeros_like(z); v[1:, :2] = w[:2, 3:] * z[1:, :2]; v",
     "v = z.clone(); v.real.relu_(); v.detach() * v",
+    "v = z.clone(); v.conj().imag.resolve_neg().mul_(3); v.conj().real.resolve_neg().mul_(5); v",
 ):
     op(text, scenes="plain")
+for text in (
+    "z.view(p.dtype)",
+    "p.flatten(1).view(z.dtype)",
+    "z.view(torch.int16)",
+    "v = z.clone(); v.view(p.dtype)[1:, 1::4] = 7; v",
+    "r = p.flatten(1).clone(); r.view(z.dtype)[:, 1:3] = 2 - 1j; r",
+    "z.conj().view(p.dtype)",
+):
+    op(text, scenes="plain", traced=False, gradients=False, exact=True)
 op(
     "v = z[0]\nfor k in range(int(n)):\n    v = v * w[0] if v.abs().sum() < 9 else v / 2; v",
     n=Index(5),
@@ -143,17 +160,18 @@ op(
 for text in ("z.relu()", "z.amax()", "z < w", "z.softmax(0)", "F.mse_loss(z, w)", "z.floor()", "z.clamp(0, 1)"):
     op(text, scenes="plain", traced=False)
 op("a.clone().add_(z)", a=T(3, 5), scenes="plain", traced=False)
+for text in ("torch.add(a, a, alpha=2j)", "torch.addcmul(a, a, a, value=2j)", "a.masked_fill(a > 0, a[0] + 1j)"):
+    op(text, a=T(3), scenes="plain", traced=False)
 
 # ---- Fourier transforms
 
-SIGNALS = "plain zeros offset"  # where ties cancel exactly, the reference allows no rounding at all
 REAL = T(3, 6, 5)
 for name in ("fft", "ifft", "irfft", "hfft"):
-    op(f"torch.fft.{name}(z, $n, 1, $norm)", n=(None, 8), norm=(None, "ortho"), z=T(2, 6, 3, 2), scenes=SIGNALS)
+    op(f"torch.fft.{name}(z, $n, 1, $norm)", n=(None, 8), norm=(None, "ortho"), z=T(2, 6, 3, 2), line=(1, 3))
     op(f"torch.fft.{name}2(z, [3, 5], norm='forward')", z=T(2, 4, 4, 2), scenes="plain")
     op(f"torch.fft.{name}n(z, dim=[2, 0])", z=T(3, 2, 4, 2), scenes="plain")
 for name in ("fft", "ifft", "rfft", "ihfft"):
-    op(f"torch.fft.{name}(a, $n, -2, 'forward')", n=(None, 3), a=REAL, scenes=SIGNALS)
+    op(f"torch.fft.{name}(a, $n, -2, 'forward')", n=(None, 3), a=REAL, line=(1, 3))
     op(f"torch.fft.{name}2(a, [-1, 8])", a=REAL, scenes="plain")
     op(f"torch.fft.{name}n(a, norm='ortho')", a=REAL, scenes="plain")
 op("torch.fft.irfft(torch.fft.rfft(a) * z, $n)", n=(134, 135), a=T(2, 134), z=T(68, 2), scenes="plain")
