@@ -135,6 +135,26 @@ static void a_bare_program_is_given_its_weights(void **state) {
     tj_context_free(context);
 }
 
+static bool like_the_first(const tj_shape_call *call) {
+    call->outputs[0] = call->inputs[0];
+    return true;
+}
+
+static bool shift(const tj_kernel_call *call) {
+    const float *x = call->inputs[0].data, *by = call->inputs[1].data;
+    for (int64_t i = 0; i < call->inputs[0].shape[0]; i++)
+        ((float *)call->outputs[0].data)[i] = x[i] + *by;
+    return true;
+}
+
+static void a_node_may_call_a_custom_op(void **state) {
+    tj_context *context = new_context(state);
+    tj_register_op(context, "mine.shift", .shape = like_the_first, .kernel = shift, .inputs = 2);
+    tj_function *model = with_weight(context, load_changed(context, "aten.mul.Tensor", "mine.shift.default"));
+    assert_elements(elements(context, call_on_ones(context, model, 2)), 0, 4, 4);
+    tj_context_free(context);
+}
+
 static void a_guard_calls_nothing(void **state) {
     tj_context *context = new_context(state);
     tj_function *model = with_weight(context, load_changed(context, "!= 6", "!= torch.ones(3).sum()"));
@@ -190,6 +210,7 @@ int main(void) {
         ENV_TEST(a_functional_program_keeps_state_and_control_flow),
         ENV_TEST(calls_that_break_an_assertion_leave_nothing_behind),
         ENV_TEST(a_bare_program_is_given_its_weights),
+        ENV_TEST(a_node_may_call_a_custom_op),
         ENV_TEST(a_guard_calls_nothing),
         ENV_TEST(faults_are_named_with_their_place),
     };
