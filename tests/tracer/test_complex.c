@@ -225,7 +225,8 @@ static void a_quotient_is_not_truncated(void **state) {
 }
 
 static tj_tensor *distance(tj_module *m, tj_tensor *target) {
-    return tj_sum(tj_square(tj_abs(tj_sub(tj_parameter(m, "z", TJ_LIST(1), .dtype = TJ_COMPLEX64), target))));
+    tj_tensor *z = tj_parameter(m, "z", TJ_LIST(1), .dtype = tj_dtype_of(target));
+    return tj_sum(tj_square(tj_abs(tj_sub(z, target))));
 }
 
 /* Adam's first step is the rate, in each part. */
@@ -237,6 +238,23 @@ static void optimizers_step_each_part(void **state) {
     assert_parts(c, tj_weight(plain, "z"), 0.3, -0.4);
     tj_train_step(tj_trainer_new(adam, distance, target, .optimizer = TJ_ADAM), target, 0.1);
     assert_parts(c, tj_weight(adam, "z"), 0.1, -0.1);
+}
+
+/* The steps are 0.1 * 2t, and 0.1 * (0.5 * 2t + 1.6t). */
+static void training_resumes_in_both_dtypes(void **state) {
+    tj_context *c = context_of(state);
+    for (tj_dtype dtype = TJ_COMPLEX64; dtype <= TJ_COMPLEX128; dtype++) {
+        tj_tensor *target = tj_cast(complex_vector(c, 3, -4), dtype);
+        tj_module *later = tj_module_new(c);
+        tj_trainer *first =
+            tj_trainer_new(tj_module_new(c), distance, target, .optimizer = TJ_SGD, .momentum = 0.5);
+        tj_trainer *second = tj_trainer_new(later, distance, target, .optimizer = TJ_SGD, .momentum = 0.5);
+        tj_train_step(first, target, 0.1);
+        assert_true(tj_save_checkpoint(first, scratch_path("complex.checkpoint").text));
+        assert_true(tj_load_checkpoint(second, scratch_path("complex.checkpoint").text));
+        tj_train_step(second, target, 0.1);
+        assert_parts(c, tj_cast(tj_weight(later, "z"), TJ_COMPLEX64), 0.46 * 3, 0.46 * -4);
+    }
 }
 
 int main(void) {
@@ -253,6 +271,7 @@ int main(void) {
         CONTEXT_TEST(a_shared_table_rotates_whole_rows),
         CONTEXT_TEST(a_quotient_is_not_truncated),
         CONTEXT_TEST(optimizers_step_each_part),
+        CONTEXT_TEST(training_resumes_in_both_dtypes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

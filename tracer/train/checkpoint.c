@@ -1,4 +1,5 @@
 /* Checkpoints: safetensors files of the module's weights and, under TRAINER_PREFIX, the trainer's state. */
+#include "ir/complex.h"
 #include "serialize/tensors/safetensors.h"
 #include "support/span.h"
 #include "tracer/module/tree.h"
@@ -34,6 +35,36 @@ static bool add_state(const tj_trainer *trainer, Model *model) {
         if (!name || !model_add_tensor(model, name, inventory.weights.at[i].weight)) return false;
     }
     return context_ok(trainer->context);
+}
+
+static bool replace_data(Model *model, Weight *weight, Array *data) {
+    if (data) weight->type = type_of_array(data);
+    return data && weight_set_data(model, weight, data);
+}
+
+/* safetensors has no complex128, so such a weight is stored as its pairs. */
+static bool split_wide_complex(Model *model) {
+    for (int i = 0; i < model->weights.count; i++) {
+        Weight *weight = model->weights.at[i];
+        if (weight->type.dtype != TJ_COMPLEX128 || !weight->data) continue;
+        AUTO_RELEASE Array *pairs = array_as_pairs(model->arena.env, weight->data);
+        if (!replace_data(model, weight, pairs)) return false;
+    }
+    return true;
+}
+
+static bool join_wide_complex(tj_module *module, Model *model) {
+    for (int i = 0; i < model->weights.count; i++) {
+        Weight *weight = model->weights.at[i];
+        const Array *pairs = weight->data;
+        if (pairs->dtype != TJ_FLOAT64 || !pairs->rank || pairs->shape[pairs->rank - 1] != 2) continue;
+        const tj_tensor *own = module_find_weight(module, weight->name);
+        if (!own || own->type.dtype != TJ_COMPLEX128) continue;
+        AUTO_RELEASE Array *joined =
+            array_from(model->arena.env, TJ_COMPLEX128, pairs->rank - 1, pairs->shape, pairs->data);
+        if (!replace_data(model, weight, joined)) return false;
+    }
+    return true;
 }
 
 /* Those that shape the updates, apart from the optimizer and `accumulate`, which loading insists on. */
@@ -83,8 +114,9 @@ bool tj_save_checkpoint(tj_trainer *trainer, const char *path) {
     if (!trainer || !context_ok(trainer->context)) return false;
     Env *env = &trainer->context->env;
     AUTO_RELEASE Model *model = check_path(env, path) ? model_new(env) : NULL;
-    return model && module_export_weights(trainer->module, model) && add_state(trainer, model) &&
-           add_progress(trainer, model) && model_set_property(model, VERSION_KEY, VERSION) &&
+    return model && module_export_weights(trainer->module, model) && split_wide_complex(model) &&
+           add_state(trainer, model) && add_progress(trainer, model) &&
+           model_set_property(model, VERSION_KEY, VERSION) &&
            model_set_property(model, OPTIMIZER_KEY, optimizer_name(&trainer->options)) &&
            add_options_and_notes(trainer, model) && safetensors_write(env, model, path);
 }
@@ -192,7 +224,8 @@ bool tj_load_checkpoint(tj_trainer *trainer, const char *path) {
     const char *before = model_property(model, OPTIONS_KEY), *now = options_text(&model->arena, trainer);
     uint64_t progress[PROGRESS_COUNT];
     bool ok = now && read_progress(trainer, model, progress) && check_rank(trainer, model, progress) &&
-              give_each_parameter_its_count(model) && make_room_for_state(trainer, model);
+              give_each_parameter_its_count(model) && join_wide_complex(trainer->module, model) &&
+              make_room_for_state(trainer, model);
     Inventory buffers = module_inventory(trainer->state, &model->arena);
     ok = ok && !env_failed(env) &&
          module_set_weights(trainer->module, model, TJ_OPTIONS(tj_weights_options, .allow_missing = false));
