@@ -27,7 +27,7 @@ if(TRACEJIT_TESTS)
   add_executable(bench_eager bench/eager.c)
   target_link_libraries(bench_eager PRIVATE tracejit::tracejit)
   # pip builds the Python extension. This target only tells the linters how.
-  find_package(Python 3.11 QUIET COMPONENTS Development.Module)
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
   if(Python_FOUND)
     file(GLOB extension_sources CONFIGURE_DEPENDS python/native/*.c)
     add_library(python_extension OBJECT EXCLUDE_FROM_ALL ${extension_sources})

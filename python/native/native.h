@@ -56,10 +56,10 @@ extern PyType_Spec context_spec;
 
 /* Between these the thread has the context to itself. The second frees the tensors that were made, and
  * returns `result`, or raises the context's error if it has one. */
-void context_enter(Context *context);
-PyObject *context_leave(Context *context, PyObject *result);
+void context_enter(Context *self);
+PyObject *context_leave(Context *self, PyObject *result);
 /* Frees the function now, or when the context is next entered. */
-void context_abandon(Context *context, tj_function *function);
+void context_abandon(Context *self, tj_function *function);
 
 /* ---- recycler.c */
 

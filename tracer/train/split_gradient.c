@@ -78,14 +78,14 @@ static tj_function *function_for(const tj_function *original, const BoundGraph *
     return function_of(bound_graph_new(like->module, graph, like), &options);
 }
 
-tj_split tj_split_gradient_with(tj_function *function, const tj_split_options *given) {
+tj_split tj_split_gradient_with(tj_function *function, const tj_split_options *options) {
     const BoundGraph *bound = function_bound_graph(function);
-    tj_split_options options;
-    if (!bound || !options_read(&function->context->env, &options, sizeof options, given))
+    tj_split_options chosen;
+    if (!bound || !options_read(&function->context->env, &chosen, sizeof chosen, options))
         return (tj_split){0};
     Env *env = &function->context->env;
     SCRATCH_ARENA(scratch, env);
-    const bool *wanted = wanted_inputs(&scratch, bound, &options),
+    const bool *wanted = wanted_inputs(&scratch, bound, &chosen),
                *overwritten = overwritten_inputs(&scratch, bound);
     Graph *graph = env_failed(env) ? NULL : graph_clone(env, bound->graph);
     const int64_t *orders =
