@@ -59,14 +59,23 @@ static int count_outputs(Call *call) {
     return tj_count_outputs(call->function, call->inputs, call->input_count, &call->error);
 }
 
-/* A write to a copy would be lost. */
+/* The library sees only the copies of inputs that were not dense. */
+static const char *obstacle_to_write(const Call *call, int input) {
+    if (call->loans[input].copy || call->loans[input].is_read_only)
+        return "must be a contiguous array that can be written";
+    uintptr_t from = (uintptr_t)call->inputs[input].data, to = from + array_bytes(&call->inputs[input]);
+    for (const Loan *other = call->loans; from < to && other < call->loans + call->input_count; other++)
+        if (other->copied_from < to && from < other->copied_to) return "overlaps another input";
+    return NULL;
+}
+
 static tj_status check_written_inputs(Call *call) {
     for (int i = 0; i < call->input_count; i++) {
         const tj_port *port = tj_function_input(call->function, i);
-        if (!port || !port->written || (!call->loans[i].copy && !call->loans[i].is_read_only)) continue;
+        const char *obstacle = port && port->written ? obstacle_to_write(call, i) : NULL;
+        if (!obstacle) continue;
         snprintf(call->error.message, sizeof call->error.message,
-                 "the function writes to input \"%s\", which must be a contiguous array that can be written",
-                 port->name);
+                 "the function writes to input \"%s\", which %s", port->name, obstacle);
         return call->error.status = TJ_ERROR_ARGUMENT;
     }
     return TJ_OK;

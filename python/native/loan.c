@@ -72,6 +72,15 @@ static bool make_dense(Loan *loan, tj_array *array, const Layout *layout) {
         return raise_status(TJ_ERROR_UNSUPPORTED, "an array on the GPU must be contiguous");
     loan->copy = malloc(bytes);
     if (!loan->copy) return PyErr_NoMemory();
+    loan->copied_from = (uintptr_t)array->data;
+    loan->copied_to = loan->copied_from + tj_dtype_size(array->dtype);
+    for (int axis = 0; axis < array->rank; axis++) {
+        int64_t span = (array->shape[axis] - 1) * layout->strides[axis];
+        if (span < 0)
+            loan->copied_from -= (uintptr_t)-span;
+        else
+            loan->copied_to += (uintptr_t)span;
+    }
     WITHOUT_GIL(gather(loan->copy, array->data, array, layout, 0));
     array->data = loan->copy;
     return true;

@@ -84,7 +84,8 @@ int parse_dtype(PyObject *name, void *dtype);
 typedef struct Loan {
     PyObject *holder; /* the object, or a DLPack capsule */
     Py_buffer buffer;
-    void *copy; /* of elements that were not dense */
+    void *copy;                       /* of elements that were not dense */
+    uintptr_t copied_from, copied_to; /* the range of addresses that those lie in */
     bool is_read_only;
     int gpu;
 } Loan;

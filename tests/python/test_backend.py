@@ -11,6 +11,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import tracejit
 from tracejit.pytorch import plan
 
 
@@ -91,6 +92,12 @@ def writes_to_input(x, counts):
     return x * counts
 
 
+def hooked(x):
+    y = x * 2
+    y.register_hook(lambda seed: seed * 10)
+    return y * y
+
+
 HOSTILE = torch.tensor([0.0, -0.0, float("inf"), float("-inf"), float("nan"), 1e-40, 3e38])
 CASES = {
     "hostile values": (lambda x: (x.relu(), x.sigmoid(), x * -0.0, x.clamp(max=float("inf"))), HOSTILE),
@@ -123,6 +130,9 @@ CASES = {
         floats(2),
         floats(3),
     ),
+    "data": (lambda x: (x * 2).data.mul_(3) * x + x.clone().detach_(), floats(3)),
+    "a hook": (hooked, floats(3)),
+    "broadcast result": (lambda x: x.exp()[None].expand(2, 3), floats(3)),
     "branch": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), floats(4)),
     "loop": (
         lambda x: torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x,)),
@@ -192,6 +202,54 @@ def test_a_write_reaches_a_strided_input_and_autograd():
 
     inputs = floats(2, 4), floats(2)
     torch.testing.assert_close(observe(outer(compiled(scale)), inputs), observe(outer(scale), inputs))
+
+
+@pytest.mark.parametrize(
+    "views", [lambda x: (x[:2], x[::2]), lambda x: (x[::2], x[:2]), lambda x: (x[:2], x[1:3])]
+)
+def test_a_write_to_memory_that_inputs_share_is_refused(views):
+    ours = compiled(lambda a, b: a.add_(1) * b)
+    ours(*(views(torch.ones(4))[n] for n in range(2)))
+    x = torch.ones(4)
+    with pytest.raises(tracejit.Error, match="another"):
+        ours(*views(x))
+    assert x.tolist() == [1, 1, 1, 1]
+
+
+def test_the_graph_may_change_the_grad_mode():
+    def enables(x):
+        with torch.enable_grad():
+            return x.sin()
+
+    def disables(x):
+        torch.set_grad_enabled(False)
+        return x.sin()
+
+    x = floats(2)
+    with torch.no_grad():
+        y = compiled(enables)(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], x.cos())
+    with torch.enable_grad():
+        assert not compiled(disables)(x).requires_grad and not torch.is_grad_enabled()
+
+
+def test_float64_as_the_default():
+    def function(x, i):
+        return (
+            x
+            + torch.linspace(0, 0.1, 3)
+            + i / 3
+            + i.sqrt() * 0.1
+            + torch.where(i > 1, 0.1, 0.7)
+            + torch.tensor(0.1)
+        )
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        inputs = torch.zeros(3), torch.arange(3)
+        torch.testing.assert_close(compiled(function)(*inputs), function(*inputs), rtol=1e-14, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_autograd_notices_a_write_before_the_backward_pass():
@@ -340,6 +398,18 @@ def test_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         ours, expected = observe(compiled(layer), [x]), observe(layer, [x])
     torch.testing.assert_close(ours, expected, rtol=2e-2, atol=2e-2)
+
+
+def test_a_bad_index_is_named_with_its_op_and_line():
+    with pytest.raises(tracejit.ArgumentError, match=r"(?s)aten.embedding.*out of range.*test_backend.py"):
+        compiled(lambda i, table: F.embedding(i, table))(torch.tensor([5]), floats(2, 3))
+
+
+def test_an_empty_result_can_be_resized():
+    assert torch.neg(torch.ones(2), out=compiled(lambda x: x.new_empty(0))(torch.ones(1))).tolist() == [
+        -1,
+        -1,
+    ]
 
 
 def test_an_op_that_is_lacking_is_named_with_its_layer():

@@ -9,19 +9,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tracejit import _native
-from tracejit.errors import ArgumentError
+from tracejit.errors import ArgumentError, UnsupportedError
 from tracejit.pytorch.packing import Packing
 from tracejit.pytorch.plan import Plan, TrainingPlan, picker, port_names
 from tracejit.pytorch.program import Argument, Constant, Number, Output, Program, Result, translate
+from tracejit.pytorch.recorder import storage_of
 
 
 def _value(result: Result, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
     if isinstance(result, Output):
-        output = outputs[result.output]
+        output = outputs[result.output].clone() if result.is_empty else outputs[result.output]
         return output.permute(result.inverse_order) if result.inverse_order else output
     if isinstance(result, Argument):
         return arguments[result.index]
@@ -71,14 +73,22 @@ class CompiledGraph:
         return packing
 
     def _new_plan(self, bound: list[int], arguments: Sequence[Any]) -> Plan:
+        written = set(map(storage_of, self._pick_written(arguments)))
+        bound = [index for index in bound if storage_of(arguments[index]) not in written]
         if self.program.wanted:
             return TrainingPlan(self.program, bound, arguments, self._read_by_backward)
         return Plan(self.program, bound, arguments)
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
+    def _refuse_shared_memory(self, arguments: Sequence[Any]) -> None:
+        """Dynamo has no guard on which inputs share memory, and the library sees only copies of these."""
+        storages = [storage_of(x) if isinstance(x, Tensor) else None for x in arguments]
+        if any(storages.count(storages[index]) > 1 for index in self.program.copied_back):
+            raise UnsupportedError("the graph writes to an input that shares memory with another: clone one")
+
+    def _call(self, arguments: Sequence[Any]) -> Sequence[Any]:
         program = self.program
-        if program.captured:
-            arguments += tuple(program.captured)
+        if program.copied_back:
+            self._refuse_shared_memory(arguments)
         for tensor in self._pick_written(arguments):
             tensor.data_ptr()  # asks to write, which a watch or a copy-on-write clone has to hear of
         outputs = self._packing(self._pick_parameters(arguments)).plan(arguments, self._new_plan)(arguments)
@@ -87,11 +97,22 @@ class CompiledGraph:
         for index, (output, is_tracked) in program.copied_back.items():
             with torch.set_grad_enabled(is_tracked):
                 arguments[index].copy_(_value(output, arguments, outputs))
-        if not self._gives_outputs_as_they_are:
-            outputs = [_value(result, arguments, outputs) for result in program.results]
+        if self._gives_outputs_as_they_are:
+            return outputs
+        return [_value(result, arguments, outputs) for result in program.results]
+
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        program = self.program
+        if program.captured:
+            arguments += tuple(program.captured)
+        if program.wanted and not torch.is_grad_enabled():
+            with torch.enable_grad():  # as the graph itself does
+                results = self._call(arguments)
+        else:
+            results = self._call(arguments)
         if program.grad_mode is not None:
             torch.set_grad_enabled(program.grad_mode)
-        return outputs
+        return results
 
 
 def _is_parameter(node: torch.fx.Node, example: object) -> bool:
@@ -115,7 +136,8 @@ def _compile(graph: GraphModule, examples: Sequence[Any], training: bool, exact:
 
 def _has_gradients_of_its_own(graph: GraphModule) -> bool:
     return any(
-        node.target is torch.ops.higher_order.autograd_function_apply
+        isinstance(node.target, HigherOrderOperator)
+        and node.target.name() in ("autograd_function_apply", "register_hook")
         for module in graph.modules()
         if isinstance(module, GraphModule)
         for node in module.graph.nodes

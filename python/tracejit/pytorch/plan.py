@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tracejit import _native
-from tracejit.pytorch.program import Program, inverse
+from tracejit.errors import Error
+from tracejit.pytorch.program import Program, inverse, locate
 from tracejit.pytorch.watch import Watch
 
 if TYPE_CHECKING:
@@ -86,7 +87,10 @@ class Plan:
         return inputs
 
     def run(self, inputs: Sequence[Any]) -> list[Tensor]:
-        return self.forward.run(inputs, _AS_TENSOR, _draw_seed() if self.program.draws_numbers else None)
+        try:
+            return self.forward.run(inputs, _AS_TENSOR, _draw_seed() if self.program.draws_numbers else None)
+        except Error as error:
+            raise locate(error, self.program.lines)[0] from None
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
         return self.run(self.inputs(arguments))

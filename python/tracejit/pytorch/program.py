@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -54,6 +54,7 @@ class Number:
 class Output:
     output: int
     inverse_order: Order | None
+    is_empty: bool = False  # and so perhaps meant for `out=`, which needs storage that can be resized
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Program:
     """Input `aN` of the function is argument N, and its outputs are `y0`, `y1` and so on."""
 
     function: _native.Function
+    lines: list[Line]
     captured: list[Tensor]  # they follow the graph's own arguments
     orders: dict[int, Order]  # by argument, for those that are not contiguous
     results: list[Result]
@@ -173,7 +175,9 @@ class _Results:
     def output(self, tensor: Tensor, is_differentiable: bool) -> Output:
         order = _memory_order(tensor)
         if id(tensor) not in self._known:
-            self._known[id(tensor)] = Output(len(self.texts), order and inverse(order))
+            self._known[id(tensor)] = Output(
+                len(self.texts), order and inverse(order), _hint(tensor.numel()) == 0
+            )
             self.texts.append(self.recorder.text(tensor) + (f".permute({list(order)})" if order else ""))
             self.tensors.append(tensor)
         output = self._known[id(tensor)]
@@ -192,7 +196,10 @@ class _Results:
         base: Output | Argument | None = next(
             (Argument(index) for index, argument in enumerate(self.recorder.inputs) if argument is root), None
         )
-        if base is None and (root is value or self._sharing[storage_of(value)] == 1):
+        is_broadcast = any(
+            _hint(n) > 1 and not _hint(step) for n, step in zip(value.shape, value.stride(), strict=True)
+        )
+        if base is None and (root is value or (self._sharing[storage_of(value)] == 1 and not is_broadcast)):
             return self.output(value, is_differentiable)
         if value.dtype != root.dtype or value.is_conj() or value.is_neg():
             raise UnsupportedError(
@@ -258,33 +265,34 @@ def _script(recorder: Recorder, results: _Results, cloned: Sequence[int]) -> tup
         )
         steps = ".clone()" * (number in cloned) + (f".permute({list(inverse(order))})" if order else "")
         opening.append(Line(f"x{number} = a{number}{steps}"))
-    lines = [Line("    " + line.text, line.op, line.node) for line in opening + body]
+    lines = [replace(line, text="    " + line.text) for line in opening + body]
     heading = Line(f"def {_SCRIPT_NAME}({', '.join(parameters)}):")
     return [heading, *lines], [_placeholder(f"a{number}", recorder.inputs[number]) for number in used]
 
 
+def locate(error: Error, lines: Sequence[Line]) -> tuple[Error, OpOverload | None]:
+    """The error with the op, the layer and the line of the user's code in place of the script's line."""
+    found = re.search(rf"\b{_SCRIPT_NAME}:(\d+)(?::\d+)?: (.*)", str(error))
+    if not found or not 0 < int(found[1]) <= len(lines):
+        return error, None
+    line = lines[int(found[1]) - 1]
+    place = f"{line.op or line.text.strip()}" + (f" in {line.layer}" if line.layer else "")
+    return type(error)(f"{place}: {found[2]}\n{line.stack_trace or ''}".strip()), line.op
+
+
 class _Refused(Exception):
-    def __init__(self, error: Error, line: Line, cause: str) -> None:
-        self.op = line.op
-        meta = line.node.meta if line.node else {}
-        layers = [path for path, _ in meta.get("nn_module_stack", {}).values()]
-        place = f" in {layers[-1]}" if layers else ""
-        self.error = type(error)(
-            f"{line.op or line.text.strip()}{place}: {cause}\n{meta.get('stack_trace') or ''}".strip()
-        )
+    def __init__(self, error: Error, op: OpOverload | None) -> None:
+        self.error, self.op = error, op
 
 
 def _trace(
     context: _native.Context, recorder: Recorder, results: _Results, cloned: Sequence[int]
-) -> _native.Function:
+) -> tuple[_native.Function, list[Line]]:
     lines, inputs = _script(recorder, results, cloned)
     try:
-        return context.trace_script(_SCRIPT_NAME, "\n".join(line.text for line in lines) + "\n", inputs)
+        return context.trace_script(_SCRIPT_NAME, "".join(f"{line.text}\n" for line in lines), inputs), lines
     except (UnsupportedError, ArgumentError) as error:
-        place = re.search(rf"\b{_SCRIPT_NAME}:(\d+):\d+: (.*)", str(error))
-        if not place:
-            raise
-        raise _Refused(error, lines[int(place[1]) - 1], place[2]) from None
+        raise _Refused(*locate(error, lines)) from None
 
 
 def _check_outputs(function: _native.Function, results: _Results) -> None:
@@ -316,28 +324,24 @@ def _translate(
     results = _Results(recorder, values)
     nodes = graph.graph.output_node().args[0]
     plans = [results.result(value, _wants_gradient(node)) for value, node in zip(values, nodes, strict=True)]
-    function = _trace(context, recorder, results, ())
+    function, lines = _trace(context, recorder, results, ())
 
     written, copied_back = [], {}
-    storages = Counter(storage_of(value) for value in recorder.inputs if isinstance(value, Tensor))
     for index in (int(name[1:]) for name, _, _, is_written in function.ports(False) or () if is_written):
         tensor = recorder.inputs[index]
         is_tracked = bool(recorder.written_reach.get(storage_of(tensor)))
         if _is_dense(tensor) and not is_tracked:
             written.append(index)
-        elif storages[storage_of(tensor)] > 1:
-            raise UnsupportedError(
-                "the graph writes to an input that shares its memory with another: clone one"
-            )
         else:
             copied_back[index] = (results.output(tensor, is_tracked), is_tracked)
     if copied_back:
-        function = _trace(context, recorder, results, list(copied_back))
+        function, lines = _trace(context, recorder, results, list(copied_back))
     _check_outputs(function, results)
 
     orders = {n: _memory_order(value) for n, value in enumerate(recorder.inputs) if isinstance(value, Tensor)}
     return Program(
         function,
+        lines,
         recorder.captured,
         {index: order for index, order in orders.items() if order},
         plans,

@@ -35,7 +35,8 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 class Line:
     text: str
     op: OpOverload | None = None
-    node: Node | None = None
+    layer: str | None = None
+    stack_trace: str | None = None
 
 
 def storage_of(tensor: Tensor) -> int:
@@ -165,7 +166,9 @@ class Recorder(TorchDispatchMode):
         raise UnsupportedError(f"an op's argument is {value!r}, which the back end does not take")
 
     def write(self, text: str, op: OpOverload | None = None) -> None:
-        self.lines.append(Line("    " * self._depth + text, op, self.node))
+        meta = self.node.meta if self.node else {}
+        layers = [path for path, _ in meta.get("nn_module_stack", {}).values()] or [None]
+        self.lines.append(Line("    " * self._depth + text, op, layers[-1], meta.get("stack_trace")))
 
     @contextmanager
     def block(self, heading: str) -> Iterator[None]:
@@ -247,9 +250,31 @@ class Recorder(TorchDispatchMode):
             self.write(f"assert {self.text(args[0])}, {self.text(args[1])}", op)
             return None
         result = op(*args, **kwargs)
+        if _has_other_default_dtype(result, (args, kwargs)):
+            if any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments):
+                kwargs = kwargs | {"dtype": result.dtype}
+            elif torch.Tag.pointwise in op.tags or op.overloadpacket is aten.where:
+                with self:
+                    args = _promoted(op, args, result.dtype)
         if not _only_asks(op, result):
             self._record(op, args, kwargs, result)
         return result
+
+
+def _has_other_default_dtype(result: Any, operands: Any) -> bool:
+    """Whether the op makes floats of its own, which in script would be float32."""
+    if not isinstance(result, Tensor) or not result.dtype == torch.get_default_dtype() != torch.float32:
+        return False
+    return not any(isinstance(x, Tensor) and x.is_floating_point() for x in tree_leaves(operands))
+
+
+def _promoted(op: OpOverload, args: Sequence[Any], dtype: torch.dtype) -> list[Any]:
+    if op.overloadpacket is aten.where:
+        return [
+            args[0],
+            *(x if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype) for x in args[1:]),
+        ]
+    return [x.to(dtype) if isinstance(x, Tensor) else x for x in args]
 
 
 def _only_asks(op: OpOverload, result: Any) -> bool:
@@ -299,6 +324,8 @@ class Interpreter(PropagateUnbackedSymInts):
         if name == "autograd_function_apply" and not self.recorder.training:
             with torch.no_grad():
                 return self._inline(args[0], args[2:])[0]
+        if name == "register_hook" and not self.recorder.training:
+            return args[0]
         raise UnsupportedError(f"torch.ops.higher_order.{name} is not supported")
 
     def _inline(self, module: GraphModule, operands: Sequence[Any]) -> Any:
