@@ -83,9 +83,14 @@ static void count_iterations(Evaluation *eval, const Stmt *loop, int64_t outer, 
     if (eval->iterations > MOST_TRUSTED_ITERATIONS) eval_mistrust(eval);
 }
 
+/* A loop of known length has an end in sight while its iterations keep to their share of all the memory. */
+static void grant_iteration(Evaluation *eval) {
+    if (eval->bytes_allowed) eval->bytes_allowed += (size_t)(MAX_EVALUATION_BYTES / eval->iterations);
+}
+
 void execute_for(Evaluation *eval, const Stmt *loop) {
     size_t bytes_allowed = eval->bytes_allowed;
-    int64_t outer_iterations = eval->iterations;
+    int64_t outer_iterations = eval->iterations, first_count = 0;
     Traversal traversal = {loop, as_present(eval, evaluate(eval, loop->value))};
     /* The library counts over axes and parts, which have to stay apart. */
     bool may_record = traversal.sequence.kind == ITEM_TENSOR ||
@@ -102,10 +107,15 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
             break;
         }
         if (done >= int_of(traversal.count)) break;
+        if (!done) first_count = int_of(traversal.count);
         count_iterations(eval, loop, outer_iterations, int_of(traversal.count));
         /* A script's own loop may be recorded, or left early. */
         if (!done && !may_record && loop->place.source->built_in)
             eval_expect_steps(eval, int_of(traversal.count));
+        if (int_of(traversal.count) > first_count)
+            eval_mistrust(eval);
+        else if (!bytes_allowed)
+            grant_iteration(eval);
         bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
         if (may_record &&
             (may_have_stopped || (computes && int_of(traversal.count) > MOST_UNROLLED_ITERATIONS))) {
@@ -123,9 +133,13 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
 
 /* ---- while */
 
+static bool is_while_true(const Stmt *loop) {
+    return loop->value->kind == EXPR_BOOL && loop->value->integer;
+}
+
 static Item goes_on(Evaluation *eval, const Stmt *loop) {
     Item stopped = frame_flag(eval, SLOT_SKIPPING);
-    if (loop->value->kind == EXPR_BOOL && loop->value->integer) return bool_negate(eval, stopped);
+    if (is_while_true(loop)) return bool_negate(eval, stopped);
     return branch(eval, stopped, (Arm){give_item, &(Item){ITEM_BOOL}}, (Arm){run_truth, loop->value}, 0);
 }
 
@@ -146,7 +160,7 @@ void execute_while(Evaluation *eval, const Stmt *loop) {
     const Node *last = last_node(eval);
     size_t bytes_allowed = eval->bytes_allowed;
     for (int64_t done = 0; eval_spend(eval, 1); done++) {
-        if (done == MOST_UNROLLED_ITERATIONS) eval_mistrust(eval);
+        if (done == (is_while_true(loop) ? 1 : MOST_UNROLLED_ITERATIONS)) eval_mistrust(eval);
         Traversal traversal = {loop, .count = control_decided(eval, goes_on(eval, loop))};
         eval_move_to(eval, loop->place);
         if (!is_constant(traversal.count)) record_while(eval, &traversal);
