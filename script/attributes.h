@@ -11,6 +11,7 @@ typedef struct Form {
     Item item;          /* of the last two, only the kind */
     const char *buffer; /* its name in the attribute's module, or NULL */
     bool is_shared;     /* PyTorch would have another attribute in the same memory */
+    bool is_strided;    /* PyTorch's tensor may not be contiguous, as the buffer is */
     const ClassDef *class_def;
     int count;
     struct Form *parts;
@@ -22,12 +23,17 @@ typedef struct ChangedAttribute {
     const Form *form;
 } ChangedAttribute;
 
+typedef struct SharedAttribute {
+    int module, place;
+} SharedAttribute;
+
 /* A script has no two that are alike, so they compare by address. */
 struct Phase {
     Arena arena;
     const tj_script *script;
     VEC(ChangedAttribute) attributes;
     Map by_place;
+    VEC(SharedAttribute) shared; /* that have no Form, and whose memory a call has given to another */
 };
 
 /* A buffer that the call has read in one type and leaves in another. */
@@ -46,10 +52,30 @@ typedef struct Attributes {
 
     /* What the call turns out to do. */
     const Phase *next;
-    bool only_adds_buffers;   /* `next` describes the attributes before the call too, but builds in less */
+    bool only_adds_buffers;   /* `next` describes the attributes before the call too, but assumes less */
     bool only_sets_constants; /* `next` has no buffer that `phase` lacks */
     VEC(Reshaping) reshapings;
 } Attributes;
+
+static inline bool is_module_item(Item item) {
+    return item.kind == ITEM_OBJECT && item.collection->module;
+}
+
+/* ---- attributes_shared.c */
+
+typedef struct Sharing {
+    Evaluation *eval;
+    const Journal *journal; /* of the call */
+    Map holdings;
+    int shared_count;
+} Sharing;
+
+/* Takes what the call leaves in one attribute. */
+void sharing_add(Sharing *sharing, Item after, bool is_changed);
+/* Once all are added: whether this call or an earlier one has put a tensor of the item in two places. */
+bool sharing_includes(const Sharing *sharing, Item after);
+/* Has writes to the item's tensors refused. */
+void mark_shared(Evaluation *eval, Item item);
 
 /* ---- attributes_restore.c */
 

@@ -17,7 +17,7 @@ typedef struct Keeper {
     Evaluation *eval;
     const Journal *journal;
     Map holders; /* of each collection that can change: the keeper for one holder, `eval` for more */
-    Map owners;  /* of each tensor's root: the first Form that keeps it */
+    Sharing sharing;
     VEC(Update) updates;
     Phase *draft;
     bool reforms, adds_buffers;
@@ -33,10 +33,6 @@ typedef struct Past {
     const Form *form;
     const char *name;
 } Past;
-
-static bool is_module_item(Item item) {
-    return item.kind == ITEM_OBJECT && item.collection->module;
-}
 
 static Contents contents_after(const Keeper *keeper, Item item) {
     return has_collection(item) && !is_module_item(item) ? journal_contents(keeper->journal, item.collection)
@@ -168,20 +164,27 @@ static void add_update(Keeper *keeper, tj_tensor *buffer, tj_tensor *target, Ite
     VEC_PUSH(&eval->arena, &keeper->updates, update);
 }
 
-static void note_owner(Keeper *keeper, Form *form, Past past, tj_tensor *tensor) {
+static bool may_be_strided(Evaluation *eval, tj_tensor *tensor) {
+    Layout layout = tensor_layout(&eval->arena, tensor);
+    return layout.knowledge != LAYOUT_EXACT ||
+           layout_is_dense(&eval->arena, &layout, NULL).truth != TRUTH_ALWAYS;
+}
+
+/* What a buffer does not show of a tensor, though it decides what a write reaches. */
+static void describe_memory(Keeper *keeper, Form *form, Item before, Item after) {
     Evaluation *eval = keeper->eval;
-    tj_tensor *root = tensor_root(tensor);
-    Form *owner = map_get_pointer(&keeper->owners, root);
-    if (owner) owner->is_shared = true;
-    form->is_shared = owner || (past.form && past.form->is_shared && past.before.tensor == tensor);
-    if (!owner) map_put_pointer(&eval->arena, &keeper->owners, root, form);
+    form->is_shared = sharing_includes(&keeper->sharing, after);
+    form->is_strided = may_be_strided(eval, after.tensor);
+    if (before.kind == ITEM_TENSOR)
+        keeper->reforms |= (!form->is_shared && is_stored_shared(eval, before.tensor)) ||
+                           (!form->is_strided && may_be_strided(eval, before.tensor));
 }
 
 static void keep_in_buffer(Keeper *keeper, Form *form, Past past, Item after) {
     Evaluation *eval = keeper->eval;
     form->item = (Item){after.kind};
     form->buffer = arena_string(&keeper->draft->arena, past.name);
-    if (after.kind == ITEM_TENSOR) note_owner(keeper, form, past, after.tensor);
+    if (after.kind == ITEM_TENSOR) describe_memory(keeper, form, past.before, after);
     tj_tensor *buffer = buffer_for(keeper, past, after);
     if (past.form && past.form->buffer && items_identical(past.before, after)) return;
     const Declared *declared = map_get_pointer(&eval->declared, buffer);
@@ -276,7 +279,7 @@ static void spell_constant(Text *text, Item item) {
 
 static void spell_form(Text *text, const Form *form) {
     if (form->buffer) {
-        text_format(text, "%d%c", form->item.kind, form->is_shared ? '&' : '*');
+        text_format(text, "%d*%d%d", form->item.kind, form->is_shared, form->is_strided);
     } else if (has_collection(form->item)) {
         text_format(text, "%d(%p", form->item.kind, (const void *)form->class_def);
         for (int i = 0; i < form->count; i++) {
@@ -304,6 +307,17 @@ static bool keep_in_own_weight(Keeper *keeper, Item before, Item after) {
     return true;
 }
 
+/* A mark only forbids writes, so a new one may as well hold before the call. */
+static void keep_mark(Keeper *keeper, int module, int place, Item after) {
+    const Phase *phase = keeper->attributes->phase;
+    bool was_marked = false, is_marked = sharing_includes(&keeper->sharing, after);
+    for (int i = 0; phase && i < phase->shared.count; i++)
+        was_marked |= phase->shared.at[i].module == module && phase->shared.at[i].place == place;
+    keeper->adds_buffers |= is_marked && !was_marked;
+    keeper->reforms |= was_marked && !is_marked;
+    if (is_marked) VEC_PUSH(&keeper->draft->arena, &keeper->draft->shared, (SharedAttribute){module, place});
+}
+
 static void keep_attribute(Keeper *keeper, int module, int place) {
     Evaluation *eval = keeper->eval;
     const Collection *object = eval->modules.at[module];
@@ -315,7 +329,10 @@ static void keep_attribute(Keeper *keeper, int module, int place) {
     keeper->was_changed = earlier;
     bool unchanged = is_unchanged(keeper, before, after);
     if (!unchanged || !items_identical(before, after)) check_unshared(keeper, after);
-    if (!earlier && (unchanged || keep_in_own_weight(keeper, before, after))) return;
+    if (!earlier && (unchanged || keep_in_own_weight(keeper, before, after))) {
+        keep_mark(keeper, module, place, after);
+        return;
+    }
     if (!strcmp(keeper->name, "training"))
         eval_refuse(eval, "a call cannot change a module's mode, which is the caller's to set");
     Form *form = ARENA_NEW(&keeper->draft->arena, Form, 1);
@@ -329,7 +346,7 @@ static void keep_attribute(Keeper *keeper, int module, int place) {
 static const Phase *intern_draft(Keeper *keeper) {
     tj_script *script = keeper->eval->script;
     Phase *draft = keeper->draft;
-    if (!draft->attributes.count || !eval_ok(keeper->eval)) return NULL;
+    if ((!draft->attributes.count && !draft->shared.count) || !eval_ok(keeper->eval)) return NULL;
     SCRATCH_TEXT(spelling, eval_env(keeper->eval));
     for (int i = 0; i < draft->attributes.count; i++) {
         ChangedAttribute *attribute = &draft->attributes.at[i];
@@ -338,6 +355,8 @@ static const Phase *intern_draft(Keeper *keeper) {
         text_format(&spelling, ";%d.%d=", attribute->module, attribute->place);
         spell_form(&spelling, attribute->form);
     }
+    for (int i = 0; i < draft->shared.count; i++)
+        text_format(&spelling, "&%d.%d", draft->shared.at[i].module, draft->shared.at[i].place);
     const Phase *known = map_get_string(&script->phases, text_string(&spelling));
     if (known || !eval_ok(keeper->eval)) return known;
     if (script->phases.count == MAX_PHASES)
@@ -388,9 +407,13 @@ static void keep_all(Keeper *keeper) {
     Evaluation *eval = keeper->eval;
     check_globals(keeper);
     for (int module = 0; module < eval->modules.count; module++) {
-        Items after = journal_contents(keeper->journal, eval->modules.at[module]).items;
-        for (int place = 0; place < after.count; place++)
+        const Collection *object = eval->modules.at[module];
+        Items before = object->contents.items, after = journal_contents(keeper->journal, object).items;
+        for (int place = 0; place < before.count; place++) {
             count_holders(keeper, after.at[place]);
+            sharing_add(&keeper->sharing, after.at[place],
+                        !is_unchanged(keeper, before.at[place], after.at[place]));
+        }
     }
     for (int module = 0; module < eval->modules.count; module++)
         for (int place = 0; place < eval->modules.at[module]->contents.items.count && eval_ok(eval); place++)
@@ -404,7 +427,7 @@ void attributes_keep(Attributes *attributes, const Journal *journal, Tensors out
         AUTO_RELEASE Phase *draft = arena_object_new(eval_env(eval), sizeof *draft);
         if (!draft) return;
         draft->script = eval->script;
-        Keeper keeper = {attributes, eval, journal, .draft = draft};
+        Keeper keeper = {attributes, eval, journal, .sharing = {eval, journal}, .draft = draft};
         keep_all(&keeper);
         attributes->next = intern_draft(&keeper);
         write_buffers(&keeper, outputs);

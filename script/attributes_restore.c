@@ -21,7 +21,10 @@ static Item read_buffer(Attributes *attributes, tj_tensor *buffer, const char *n
         tensor = recording_open_state(buffer, &type);
     }
     if (form->item.kind == ITEM_TENSOR) {
-        note_state(eval, tensor, name, form->is_shared);
+        note_state(eval, tensor, name);
+        if (form->is_shared) note_shared(eval, tensor);
+        if (form->is_strided && tensor)
+            tensor_set_layout(tensor, &(Layout){LAYOUT_UNKNOWN, *tensor_type(tensor)});
         return tensor_item(tensor);
     }
     note_number(eval, tensor);
@@ -57,9 +60,14 @@ static void restore_attribute(Attributes *attributes, int module, int place) {
 
 void attributes_restore(Attributes *attributes) {
     Evaluation *eval = attributes->eval;
-    if (attributes->phase && attributes->phase->script != eval->script)
+    const Phase *phase = attributes->phase;
+    if (phase && phase->script != eval->script)
         eval_refuse(eval, "another script keeps its attributes in this module; give each its own");
     for (int module = 0; module < eval->modules.count; module++)
         for (int place = 0; place < eval->modules.at[module]->contents.items.count && eval_ok(eval); place++)
             restore_attribute(attributes, module, place);
+    for (int i = 0; phase && i < phase->shared.count && eval_ok(eval); i++) {
+        SharedAttribute shared = phase->shared.at[i];
+        mark_shared(eval, eval->modules.at[shared.module]->contents.items.at[shared.place]);
+    }
 }

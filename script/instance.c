@@ -76,6 +76,9 @@ static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owne
     tj_tensor *bound = find_binding(binder, source, owner, name);
     if (!bound) return NULL;
     Layout layout = tensor_layout(&eval->arena, weight_varies(bound) ? bound : source);
+    /* An eager call has left that. The phase says whether it still holds. */
+    if (weight_varies(bound) && layout.knowledge == LAYOUT_UNKNOWN)
+        layout = dense_layout(&eval->arena, tensor_type(bound), NULL);
     const void *storage = map_get_pointer(&eval->archive_storages, source);
     tensor_set_layout(bound, &layout);
     if (weight_varies(bound)) storage = bound;

@@ -26,9 +26,10 @@ struct tj_script {
     Map operators;         /* the library's overloads of each op, likewise */
     Map result_rules;
     Map externals;
-    Map input_keys; /* of each dict parameter that has been fed, so that their order never changes */
-    Map phases;     /* that calls have left a module in, by their spelling */
-    uint64_t seed;  /* for what `__init__` draws */
+    Map input_keys;   /* of each dict parameter that has been fed, so that their order never changes */
+    Map phases;       /* that calls have left a module in, by their spelling */
+    Map growing_axes; /* a hint, by buffer: for each axis, whether a graph has changed its extent */
+    uint64_t seed;    /* for what `__init__` draws */
 };
 
 /* Without code, and with one reference, which is the caller's. */

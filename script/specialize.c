@@ -4,7 +4,8 @@
  * more are fixed. If it cannot be recorded even then, code after a branch on sizes is recorded for each of
  * its sides, and at last the numbers that the call is given decide its branches.
  *
- * The axes of state start fixed, and are opened when a call is seen to change them. */
+ * The axes of state start fixed, and are opened when a call is seen to change them. One that grows starts
+ * open from then on, also for graphs that only read it. */
 #include "script/instance.h"
 
 #include "serialize/equal.h"
@@ -131,8 +132,13 @@ static void open_state_axes(void *user, tj_tensor *buffer, Type *type) {
     if (!state) {
         state = ARENA_KEEP(&search->arena, (State){buffer, type->rank});
         if (!state || !VEC_PUSH(&search->arena, &search->states, state)) return;
-        for (int axis = 0; axis < type->rank; axis++)
-            state->axes[axis] = (Axis){type->dims[axis].constant, .fixed = true};
+        const bool *grows = map_get_pointer(&search->script->growing_axes, buffer);
+        for (int axis = 0; axis < type->rank; axis++) {
+            int64_t extent = type->dims[axis].constant;
+            state->was_opened[axis] = grows && grows[axis] && extent;
+            state->axes[axis] = (Axis){extent, .fixed = !state->was_opened[axis]};
+            state->next[axis] = -1;
+        }
     }
     for (int axis = 0; axis < type->rank; axis++)
         type->dims[axis] = axis_dim(search, &state->axes[axis], "state", (int)search->axes_by_symbol.count);
@@ -152,6 +158,13 @@ static void open_state_axis(Search *search, State *state, int axis, int64_t next
     state->next[axis] = next;
 }
 
+static void note_growth(tj_script *script, const tj_tensor *buffer, int axis) {
+    Arena *arena = &script->source.arena;
+    bool *grows = map_get_pointer(&script->growing_axes, buffer);
+    if (!grows) grows = ARENA_NEW(arena, bool, TJ_MAX_RANK);
+    if (grows && map_put_pointer(arena, &script->growing_axes, buffer, grows)) grows[axis] = true;
+}
+
 static void learn_from_reshaping(Search *search, const Reshaping *reshaping, bool guards_numbers) {
     State *state = state_of(search, reshaping->buffer);
     for (int axis = 0; state && axis < state->rank; axis++) {
@@ -166,6 +179,9 @@ static void learn_from_reshaping(Search *search, const Reshaping *reshaping, boo
         } else if (guards_numbers && (!keeps_rank || dim_is_const(reshaping->next.dims[axis]))) {
             /* It takes few extents, which turn other calls away more cheaply than those guards. */
             fix_axis(search, &state->axes[axis]);
+        } else if (keeps_rank && !representative(&state->axes[axis])->fixed &&
+                   next != state->axes[axis].example) {
+            note_growth(search->script, state->buffer, axis);
         }
     }
 }

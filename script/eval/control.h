@@ -59,8 +59,11 @@ void note_stored(Evaluation *eval, tj_tensor *tensor, const char *name, const vo
 void note_first_elements(Evaluation *eval, tj_tensor *tensor, Array *elements);
 /* NULL for any other tensor. */
 Array *first_elements(const Evaluation *eval, const tj_tensor *tensor);
-/* What an earlier call has left in an attribute. `is_shared`: in the memory of another. */
-void note_state(Evaluation *eval, tj_tensor *tensor, const char *name, bool is_shared);
+/* What an earlier call has left in an attribute. */
+void note_state(Evaluation *eval, tj_tensor *tensor, const char *name);
+/* An earlier call has left it in the memory of another attribute. */
+void note_shared(Evaluation *eval, tj_tensor *tensor);
+bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor);
 bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor);
 void note_constant(Evaluation *eval, tj_tensor *tensor);
 bool is_archive_constant(const Evaluation *eval, const tj_tensor *tensor);

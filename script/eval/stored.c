@@ -56,12 +56,20 @@ Array *first_elements(const Evaluation *eval, const tj_tensor *tensor) {
     return stored ? stored->first_elements : NULL;
 }
 
-void note_state(Evaluation *eval, tj_tensor *tensor, const char *name, bool is_shared) {
+void note_state(Evaluation *eval, tj_tensor *tensor, const char *name) {
     Layout layout = tensor_layout(&eval->arena, tensor);
     if (tensor && !map_get_pointer(&eval->stored_of, tensor))
         note_stored(eval, tensor, name, tensor, &layout);
+}
+
+void note_shared(Evaluation *eval, tj_tensor *tensor) {
     Stored *stored = map_get_pointer(&eval->stored_of, tensor);
-    if (stored) stored->is_shared = is_shared;
+    if (stored) stored->is_shared = true;
+}
+
+bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored && stored->is_shared;
 }
 
 bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor) {

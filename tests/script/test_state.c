@@ -133,6 +133,42 @@ static void a_cache_grows_in_two_graphs(void **state) {
     tj_context_free(context);
 }
 
+static void a_method_that_only_reads_a_growing_cache_takes_one_graph(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *f = function_of_text(context, "class M(nn.Module):\n"
+                                               "    def __init__(self):\n"
+                                               "        self.seen = torch.zeros(2, 1)\n"
+                                               "    def forward(self, x):\n"
+                                               "        return x + self.seen.sum()\n"
+                                               "    def push(self, x):\n"
+                                               "        self.seen = torch.cat([self.seen, x])\n");
+    tj_function *push = tj_method(f, "push");
+    for (int n = 1; n <= 8; n++) {
+        assert_ok(context_env(context), tj_call(push, cell(context, (float)n)));
+        assert_true(2 * call(f, 0) == n * (n + 1));
+    }
+    assert_int_equal(tj_function_statistic(f, TJ_STATISTIC_GRAPHS), 1);
+    tj_context_free(context);
+}
+
+static void only_settled_state_is_quantized(void **state) {
+    tj_context *context = new_context(state);
+    tj_script *turning = tj_script_new(context, "class M(nn.Module):\n"
+                                                "    def __init__(self):\n"
+                                                "        self.up = False\n"
+                                                "    def forward(self, x):\n"
+                                                "        self.up = not self.up\n"
+                                                "        return x if self.up else -x\n");
+    assert_null(tj_quantize(tj_script_function(turning, .inputs = cell(context, 1)), TJ_INT8));
+    assert_error(context_env(context), TJ_ERROR_UNSUPPORTED, "changes what the script's attributes hold");
+    tj_function *f = function_of_text(context, summing);
+    assert_true(call(f, 1) == 101);
+    tj_function *narrow = tj_quantize(tj_reload(f, cell(context, 0)), TJ_INT8);
+    assert_true(call(narrow, 2) == 203);
+    assert_true(call(narrow, 3) == 306);
+    tj_context_free(context);
+}
+
 static void a_buffer_that_only_the_first_call_writes_is_each_state_objects_own(void **state) {
     tj_context *context = new_context(state);
     tj_function *f = function_of_text(context, "class M(nn.Module):\n"
@@ -191,6 +227,41 @@ static void a_trace_holds_the_attributes_that_it_saw(void **state) {
     assert_error(context_env(context), TJ_ERROR_GUARD, "before a call changed the script's attributes");
     tj_function *settled = tj_trace(tj_module_new(context), call_twice, cell(context, 0));
     assert_true(call(settled, 1) == 906);
+    tj_context_free(context);
+}
+
+static tj_tensor *loss_of_callee(tj_module *module, tj_tensor *x) {
+    (void)module;
+    return tj_call(callee, x);
+}
+
+static bool reduce_if_connected(void *is_connected, void *data, int64_t count, tj_dtype dtype) {
+    (void)data, (void)count, (void)dtype;
+    return *(const bool *)is_connected;
+}
+
+static void training_follows_the_attributes_and_a_failed_step_leaves_them(void **state) {
+    tj_context *context = new_context(state);
+    callee = function_of_text(context, "class M(nn.Module):\n"
+                                       "    def __init__(self):\n"
+                                       "        self.w = nn.Parameter(torch.zeros(1))\n"
+                                       "        self.up = False\n"
+                                       "    def forward(self, x):\n"
+                                       "        self.up = not self.up\n"
+                                       "        return (self.w * x).sum() * (3 if self.up else -1)\n");
+    tj_module *module = tj_function_module(callee);
+    bool is_connected = true;
+    tj_trainer *trainer =
+        tj_trainer_new(module, loss_of_callee, cell(context, 1), .optimizer = TJ_SGD,
+                       .all_reduce = reduce_if_connected, .user = &is_connected, .world_size = 1);
+    assert_ok(context_env(context), tj_train_step(trainer, cell(context, 1), 1));
+    assert_elements(elements(context, tj_weight(module, "w")), 0, -3);
+    is_connected = false;
+    assert_null(tj_train_step(trainer, cell(context, 1), 1));
+    assert_error(context_env(context), TJ_ERROR_IO, "the all-reduce failed");
+    is_connected = true;
+    assert_ok(context_env(context), tj_train_step(trainer, cell(context, 1), 1));
+    assert_elements(elements(context, tj_weight(module, "w")), 0, -2);
     tj_context_free(context);
 }
 
@@ -324,9 +395,12 @@ int main(int argc, char **argv) {
         ENV_TEST(a_method_sees_and_changes_what_another_left),
         ENV_TEST(a_graph_does_not_keep_a_constant_that_a_method_sets),
         ENV_TEST(a_cache_grows_in_two_graphs),
+        ENV_TEST(a_method_that_only_reads_a_growing_cache_takes_one_graph),
+        ENV_TEST(only_settled_state_is_quantized),
         ENV_TEST(a_buffer_that_only_the_first_call_writes_is_each_state_objects_own),
         ENV_TEST(state_is_saved_once_it_has_settled),
         ENV_TEST(a_trace_holds_the_attributes_that_it_saw),
+        ENV_TEST(training_follows_the_attributes_and_a_failed_step_leaves_them),
         ENV_TEST(a_check_leaves_the_attributes_alone),
         cmocka_unit_test(steady_calls_allocate_nothing),
         cmocka_unit_test(a_window_allocates_nothing_once_it_is_full),

@@ -47,6 +47,7 @@ typedef struct Quantizer {
     Map kept;
     Map stand_ins;           /* by original weight, so that every graph reads what the first did */
     VEC(NamedWeight) stored; /* codes and scales */
+    Map phase_guards;        /* by module: that of the first graph */
 } Quantizer;
 
 /* Out of a file, the elements take no memory once a back end has packed them. */
@@ -214,7 +215,24 @@ static bool rewrite_graph(Quantizer *q, const BoundGraph *bound, Graph *graph) {
     return builder_ok(&b) && eliminate_dead_code(graph, &(PassOptions){0});
 }
 
+/* The copy's module has no phases, so all its graphs must stay in one. */
+static bool check_one_phase(Quantizer *q, const BoundGraph *bound) {
+    Arena *arena = &q->source.arena;
+    if (!check_state_is_settled(arena->env, bound)) return false;
+    for (int i = 0; i < bound->phases.count; i++) {
+        PhaseGuard guard = bound->phases.at[i];
+        const PhaseGuard *first = map_get_pointer(&q->phase_guards, guard.module);
+        if (first && first->next != guard.next)
+            return env_fail(
+                arena->env, TJ_ERROR_UNSUPPORTED,
+                "a quantized copy cannot follow calls that change what the script's attributes hold");
+        if (!first) map_put_pointer(arena, &q->phase_guards, guard.module, ARENA_KEEP(arena, guard));
+    }
+    return !env_failed(arena->env);
+}
+
 static BoundGraph *quantize_bound_graph(Quantizer *q, const BoundGraph *bound) {
+    if (!check_one_phase(q, bound)) return NULL;
     Graph *graph = graph_clone(q->source.arena.env, bound->graph);
     if (!graph || !rewrite_graph(q, bound, graph)) {
         graph_free(graph);

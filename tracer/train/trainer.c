@@ -6,6 +6,7 @@
 #include "tracer/core/saved_state.h"
 #include "tracer/function/overload.h"
 #include "tracer/function/trace.h"
+#include "tracer/module/tree.h"
 
 #include <math.h>
 
@@ -267,6 +268,8 @@ static bool save_what_gathering_changes(tj_trainer *trainer, SavedState *saved) 
     for (int i = 0; i < inventory.weights.count; i++)
         if (inventory.weights.at[i].weight->weight.kind == PORT_BUFFER)
             state_save(saved, inventory.weights.at[i].weight);
+    for (int i = 0; i < inventory.modules.count; i++)
+        state_save_phase(saved, &inventory.modules.at[i].module->phase);
     for (int i = 0; i < trainer->gathered.count; i++) {
         state_save(saved, trainer->gathered.at[i].sum);
         state_save(saved, trainer->gathered.at[i].has_sum);
