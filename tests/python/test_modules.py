@@ -82,6 +82,13 @@ def test_bert_passes():
     assert report, report.message
 
 
+def test_a_weight_norm_passes():
+    with pytest.warns(FutureWarning):
+        layer = nn.utils.weight_norm(nn.Linear(3, 3))
+    report = tracejit.check(layer, torch.randn(5, 3))
+    assert report, report.message
+
+
 def test_a_planted_fault_in_bert_is_named():
     model, example = bert()
     model.encoder.layer[1].intermediate.dense = Drifts(model.encoder.layer[1].intermediate.dense)

@@ -50,6 +50,11 @@ class _Flat(nn.Module):
         self.fixed, self.structure = fixed, structure
         self.has_taps = taps
 
+    def copy(self) -> _Flat:
+        """PyTorch refuses to copy an attribute that was computed from parameters, as a weight norm's is."""
+        attributes = (x for layer in self.modules() for x in vars(layer).values() if isinstance(x, Tensor))
+        return copy.deepcopy(self, {id(x): x.detach().clone() for x in attributes if not x.is_leaf})
+
     @contextmanager
     def _tapping(self, note: Callable[[_Tap, Tensor], Tensor]) -> Iterator[None]:
         running = [""]
@@ -103,7 +108,7 @@ def _nudge(tensor: Tensor, generator: torch.Generator) -> None:
 
 
 def _run_pytorch(flat: _Flat, inputs: Sequence[Tensor], seeds: Sequence[Tensor | None], nudge: int) -> _Run:
-    flat, inputs = copy.deepcopy(flat), [x.detach().clone() for x in inputs]
+    flat, inputs = flat.copy(), [x.detach().clone() for x in inputs]
     with torch.no_grad():
         generator = torch.Generator().manual_seed(nudge)
         for tensor in (*inputs, *flat.parameters()) if nudge else ():
@@ -136,7 +141,7 @@ def _as_tensor(array: Any) -> Tensor:
 def _run_tracejit(
     flat: _Flat, inputs: Sequence[Tensor], seeds: Sequence[Tensor | None], **options: Any
 ) -> _Run:
-    function = trace(copy.deepcopy(flat), tuple(x.detach().clone() for x in inputs), None, **options)
+    function = trace(flat.copy(), tuple(x.detach().clone() for x in inputs), None, **options)
 
     def results(outputs: Any) -> list[Tensor]:
         return [_as_tensor(y) for y in (outputs if isinstance(outputs, tuple) else [outputs])]
@@ -277,7 +282,7 @@ def check(
     tapped = _Flat(module, example, taps=True)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         before = torch.get_rng_state()
-        outputs, values = copy.deepcopy(tapped).run(inputs)
+        outputs, values = tapped.copy().run(inputs)
         if not torch.equal(before, torch.get_rng_state()):
             raise ArgumentError("the module draws random numbers, and tracejit's are others: call its eval()")
         seeds = [torch.randn_like(y) if y.is_floating_point() else None for y in outputs]
