@@ -114,12 +114,14 @@ static Taps taps_near_image(Builder *b, Value *place, Dim extent) {
     return linear_taps(b, build_select(b, far, build_like(b, edge, outside), edge));
 }
 
-/* For sample number `within` of bin number `bin`. */
+/* For sample number `within` of bin number `bin`. The division comes last, as in torchvision, so that a
+ * sample which lies exactly one pixel outside the image is not rounded beyond that. */
 static Taps bin_taps(Builder *b, Bins bins, Value *bin, Value *within, Dim extent,
                      const RegionPooling *pooling) {
-    Value *steps = build_add(b, build_div(b, build_with(b, OP_ADD, within, 0.5), bins.samples), bin);
-    Value *place = build_add(b, bins.start, build_mul(b, steps, bins.size));
-    return taps_near_image(b, build_with(b, OP_SUB, place, pooling->half_pixel ? 0.5 : 0), extent);
+    Value *start = build_with(b, OP_SUB, bins.start, pooling->half_pixel ? 0.5 : 0);
+    start = build_add(b, start, build_mul(b, bin, bins.size));
+    Value *offset = build_div(b, build_mul(b, build_with(b, OP_ADD, within, 0.5), bins.size), bins.samples);
+    return taps_near_image(b, build_add(b, start, offset), extent);
 }
 
 /* Samples are [regions, rows of bins, rows in a bin, columns of bins, columns in a bin]. */

@@ -66,6 +66,13 @@ entries.op(
     scenes=FINITE,
     dtypes=entries.SINGLE,
 )
+# Whole boxes put samples exactly one pixel outside the image, where they still count.
+entries.op(
+    "torch.ops.torchvision.roi_align(x, torch.tensor([[0, -k, -k, k, k] for k in range(7, 60)]).to(x.dtype), 1.0, 2, 2, -1, True)",
+    x=X,
+    scenes="plain",
+    dtypes=entries.SINGLE,
+)
 entries.op(
     "torch.ops.torchvision.deform_conv2d(x, w, offsets, k, b, 2, 1, 1, 0, 1, 2, 2, 2, $masked)",
     masked=(True, False),
