@@ -2,7 +2,7 @@
 
 import torch
 from entries import FLOATS, INTEGERS, SINGLE, SOME, op
-from inputs import Among, Each, T
+from inputs import Among, Each, Given, T
 
 WIDE = (torch.float32, torch.float64)
 
@@ -25,6 +25,7 @@ op("x.ldexp(y)", x=T(19), y=Among([-3, 0, 0.5, 7], 19), dtypes=(*FLOATS, torch.i
 POWERS = Among([-3000, -1100, -200, -130, -1, 0, 5, 130, 200, 1100, 3000], 4099)
 op("x.ldexp(n.long())", x=Each(0, 1), n=POWERS, dtypes=(*FLOATS, torch.float64), scenes="plain", gradients=False, exact=True)
 op("x.gcd(y)", x=T(99), y=T(99), dtypes=INTEGERS, scenes="plain ties")
+op("x.char().lcm(y.char())", x=Given([100, -127, 64, 13]), y=Given([3, 5, -3, 11]), dtypes=INTEGERS[:1])
 op(
     "x.gcd(y), x.lcm(y)",
     x=Among([0, 1, -12, 1134903170, 2**31 - 1], 9, 1),

@@ -32,7 +32,7 @@ op("z.baddbmm(x, y, beta=0.5, alpha=70000.0)", x=T(2, 3, 7), y=W(2, 7, 5), z=T(3
 op("z.addmm(x, y, alpha=1e-7, beta=0.0)", x=T(3, 7), y=W(7, 5), z=T(5))
 op("z.addmv(x, y, beta=0.5, alpha=2.0)", x=T(3, 7), y=W(7), z=T(3))
 op("z.addbmm(x, y, beta=2, alpha=3)", x=T(2, 3, 7), y=W(2, 7, 5), z=T(5), dtypes=BOTH)
-op("z.addr(x, y, beta=$beta, alpha=3)", beta=(0, 2), x=T(3), y=W(5), z=T(5), dtypes=BOTH)
+op("z.addr(x, y, beta=$beta, alpha=$alpha)", beta=(0, 2), alpha=(3, 0), x=T(3), y=W(5), z=T(5), dtypes=BOTH)
 op(
     "x.inner(y), x.inner(y[0, 0]), x[0].ger(y[0]), torch.linalg.matmul(x, y.t()), torch.linalg_matmul(x, y[0])",
     x=T(3, 7),

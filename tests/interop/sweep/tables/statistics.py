@@ -87,6 +87,7 @@ op("x.histc(4, -1, 1)", x=X, **COUNTS, exact=True, scenes="inf nan")
 op("x.histc($bins, 1, $high)", bins=(0, 3), high=(0, 1), x=T(0), **COUNTS, scenes="plain")
 op("torch.histogram(x, 8)", x=X, **COUNTS, scenes="plain ties zeros constant wide inf")
 op("torch.histogram(x, 8, range=(-2.0, 2.0), weight=w, density=True)", x=T(99), w=Unit(99), **COUNTS)
+op("torch.histogram(n.double() / 100, 100, range=(0.0, 1.0))", n=Given(list(range(-3, 104))), **COUNTS, exact=True)
 op("torch.histogram(x, edges)", x=X, edges=Given([-2, -0.5, 0, 0, 1]), **COUNTS, exact=True)
 op("h = torch.histogramdd(x, [2, 4], density=True); return h.hist, h.bin_edges", x=T(5, 9, 2), **COUNTS, scenes="plain ties")
 op(
