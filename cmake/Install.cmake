@@ -46,8 +46,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   # LLVM is opened on first use, so dpkg-shlibdeps cannot see it.
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "libllvm19 | libllvm20 | libllvm21 | libllvm22 | libllvm23")
-  # So is LAPACK, which only linear algebra needs.
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "liblapack3 | liblapack.so.3")
+  # So is LAPACK, which only linear algebra uses. With an alternative here, a machine that has the slow
+  # reference library would get no other.
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libopenblas0-pthread")
   # What a program needs in order to link the archive.
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjpeg-dev, libpng-dev, libprotobuf-c-dev, zlib1g-dev")
   include(CPack)

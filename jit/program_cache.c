@@ -2,6 +2,7 @@
 
 #include "ir/passes/integer_products.h"
 #include "jit/lower/flatten.h"
+#include "runtime/lapack/lapack.h"
 #include "source_digests.h"
 
 #include <string.h>
@@ -78,6 +79,7 @@ static void add_block(Describer *d, const Block *block) {
     add_definitions(d, block->parameters.at, block->parameters.count);
     for (const Node *node = block->first; node; node = node->next) {
         add_number(d, node->op);
+        if (op_is(node->op, OP_LAPACK)) add_number(d, lapack_leaves_to_loop(node->op));
         add_uses(d, node->inputs, node->input_count);
         for (AttrKey key = 0; node->attrs != &no_attrs && key < ATTR_KEY_COUNT; key++) {
             if (!attr_present(node->attrs, key)) continue;

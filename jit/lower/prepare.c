@@ -7,6 +7,7 @@
 #include "jit/lower/newest.h"
 #include "jit/lower/rotations.h"
 #include "runtime/interpreter/interpreter.h"
+#include "runtime/lapack/lapack.h"
 
 PassOptions lower_pass_options(const LoweringTarget *target, bool verify) {
     return (PassOptions){interpret_op,           MOST_FOLDED_ELEMENTS,  target->exact,     verify,
@@ -41,7 +42,7 @@ static bool add_guards(Graph *graph, const PassOptions *options) {
 
 static bool target_keeps(void *user, const Node *node) {
     const LoweringTarget *target = user;
-    if (op_is(node->op, OP_ALGORITHM)) return lower_has_routine(target, node->op);
+    if (op_is(node->op, OP_ALGORITHM)) return lower_has_routine(target, node->op) && !lapack_leaves_to_loop(node->op);
     return target->keeps && target->keeps(target, node);
 }
 

@@ -3,6 +3,7 @@
 
 #include "ir/build.h"
 #include "runtime/interpreter/kernels.h"
+#include "runtime/lapack/lapack.h"
 
 #include <inttypes.h>
 
@@ -66,7 +67,7 @@ static const Kernel kernels[OP_COUNT] = {
 };
 
 static Kernel kernel_for(Op op) {
-    if (op_is(op, OP_LAPACK)) return compute_with_lapack;
+    if (op_is(op, OP_LAPACK)) return lapack_leaves_to_loop(op) ? NULL : compute_with_lapack;
     return has_formula(op) ? compute_elementwise : kernels[op];
 }
 

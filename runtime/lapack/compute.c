@@ -4,6 +4,7 @@
 #include "support/integers.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 typedef const int *Int;
@@ -206,6 +207,10 @@ void lapack_compute(const LapackFunction *functions, const MatrixProblem *proble
                     int64_t index, double *work) {
     int m = (int)problem->rows, n = (int)problem->columns;
     Job job = {functions, problem, arrays, index, m, n, m < n ? m : n, work, (int)problem->room};
+    /* OpenBLAS's serial build hands out its buffers without a lock. */
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    bool takes_turns = openblas_threading(functions[LAPACK_THREADING]) == OPENBLAS_SERIAL;
+    if (takes_turns) pthread_mutex_lock(&turn);
     switch (problem->op) {
     case OP_LU: factor_lu(&job); break;
     case OP_QR: factor_qr(&job); break;
@@ -216,4 +221,5 @@ void lapack_compute(const LapackFunction *functions, const MatrixProblem *proble
     case OP_LDL: factor_ldl(&job); break;
     default: solve_ldl(&job);
     }
+    if (takes_turns) pthread_mutex_unlock(&turn);
 }

@@ -7,10 +7,20 @@ enum {
 #define LAPACK_FUNCTION(name, parameters) LAPACK_##name,
 #include "runtime/lapack/functions.def"
 #undef LAPACK_FUNCTION
+    LAPACK_THREADING, /* openblas_get_parallel, or NULL in another LAPACK */
     LAPACK_FUNCTION_COUNT
 };
 
 typedef void (*LapackFunction)(void);
+
+typedef enum Threading { NOT_OPENBLAS = -1, OPENBLAS_SERIAL, OPENBLAS_PTHREADS, OPENBLAS_OPENMP } Threading;
+
+static inline Threading openblas_threading(LapackFunction ask) {
+    return ask ? (Threading)((int (*)(void))ask)() : NOT_OPENBLAS;
+}
+
+/* Whether `op` is to be decomposed for want of LAPACK. A library that the user named is never passed over. */
+bool lapack_leaves_to_loop(Op op);
 
 /* Opens the library, which then stays in the process. An error names `op` as what needs it. */
 bool lapack_open(Env *env, const char *op, LapackFunction functions[LAPACK_FUNCTION_COUNT]);

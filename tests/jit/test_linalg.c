@@ -2,11 +2,14 @@
  * run. tests/ops holds the results against PyTorch's. */
 #include "jit/aot/aot.h"
 #include "runtime/interpreter/interpreter.h"
+#include "runtime/lapack/lapack.h"
 #include "tests/jit/compiled.h"
 #include "tests/serialize/exported.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The first result is large if a factorisation is wrong. */
 static const char residuals[] =
@@ -106,7 +109,7 @@ static void a_missing_library_is_named(void **state) {
     Array *x = ARRAY(env, TJ_FLOAT64, INTS(1, 1), 9), *y;
     setenv("TRACEJIT_LAPACK", scratch_path("no-lapack").text, 1);
     assert_false(interpret_op(env, OP_CHOLESKY, NULL, &x, 1, &y));
-    assert_error(env, TJ_ERROR_BACKEND, "cholesky needs LAPACK (Debian's liblapack3");
+    assert_error(env, TJ_ERROR_BACKEND, "cholesky needs LAPACK (Debian's libopenblas0-pthread");
     setenv("TRACEJIT_LAPACK", "libm.so.6", 1);
     assert_null(subject_call(&subject, (Array *[]){array_retain(x)}));
     assert_error(env, TJ_ERROR_BACKEND, "undefined symbol: dgetrf_");
@@ -116,6 +119,42 @@ static void a_missing_library_is_named(void **state) {
     assert_elements(y, 0, 3);
     array_release(y);
     subject_free(&subject);
+}
+
+/* Both runs have one cache, in which each must find only its own program. */
+static void lu_is_a_loop_without_lapack(void **state) {
+    Env *env = *state;
+    static const char text[] = "graph(%x: f64[2, 2]) { %lu, %p = lu(%x) return %lu }";
+    Array *x = ARRAY(env, TJ_FLOAT64, INTS(2, 2), 1, 3, 2, 4), *results[2];
+    for (int has_lapack = 1; has_lapack >= 0; has_lapack--) {
+        if (!has_lapack) setenv("TRACEJIT_LAPACK", "none", 1);
+        Subject subject = subject_new(env, text, (SubjectOptions){.jit.cache_folder = scratch_path("lu").text});
+        Array *compiled = subject_call(&subject, (Array *[]){array_retain(x)});
+        assert_ok(env, compiled && interpret_op(env, OP_LU, NULL, &x, 1, results));
+        assert_elements(compiled, 0, 2, 4, 0.5, 1);
+        assert_elements(results[0], 0, 2, 4, 0.5, 1);
+        assert_elements(results[1], 0, 2, 2);
+        array_release(compiled);
+        array_release(results[0]);
+        array_release(results[1]);
+        subject_free(&subject);
+    }
+    assert_false(interpret_op(env, OP_SVD, NULL, &x, 1, results));
+    assert_error(env, TJ_ERROR_BACKEND, "svd needs LAPACK");
+    unsetenv("TRACEJIT_LAPACK");
+    array_release(x);
+}
+
+static void openblas_is_kept_to_one_thread(void **state) {
+    LapackFunction functions[LAPACK_FUNCTION_COUNT];
+    assert_ok(*state, lapack_open(*state, "lu", functions));
+    if (openblas_threading(functions[LAPACK_THREADING]) != OPENBLAS_PTHREADS || getenv("OPENBLAS_NUM_THREADS"))
+        skip();
+    void *library = dlopen("liblapack.so.3", RTLD_LAZY), *address = dlsym(library, "openblas_get_num_threads");
+    int (*threads)(void);
+    memcpy((void *)&threads, (const void *)&address, sizeof address);
+    assert_int_equal(threads(), 1);
+    dlclose(library);
 }
 
 static void what_has_no_decomposition_is_refused_elsewhere(void **state) {
@@ -137,6 +176,8 @@ int main(void) {
         ENV_TEST(a_steady_call_allocates_nothing),
         ENV_TEST(pivots_that_would_lead_lapack_astray_give_nan),
         ENV_TEST(a_missing_library_is_named),
+        ENV_TEST(lu_is_a_loop_without_lapack),
+        ENV_TEST(openblas_is_kept_to_one_thread),
         ENV_TEST(what_has_no_decomposition_is_refused_elsewhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
