@@ -55,6 +55,16 @@ def stirling_rest(u: Real) -> Real:
     return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
 
 
+def gamma_excess(x: Real) -> Real:
+    return mp.rgamma(x) ** 2 - 1
+
+
+@cache
+def lgamma_zeros() -> list[Real]:
+    """The first five below zero, as in ir/ops/gamma.c."""
+    return [mp.findroot(gamma_excess, (near, near + 1e-4)) for near in (-2.457, -2.748, -3.144, -3.955, -4.039)]
+
+
 def inverse_erf(w: Real) -> Real:
     """The y for which -log(1 - erf(y)^2) is w."""
     if w < 6:
@@ -85,6 +95,13 @@ def gamma_fits() -> Iterator[Fit]:
     yield Fit("lgamma", "lgamma(x) / ((x - 1) (x - 2))", 1, 3, lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)))
     yield Fit(
         "stirling", "x times what Stirling's formula lacks of lgamma(x), by 1 / x", 0, 0.375, stirling_rest
+    )
+    yield Fit(
+        "lgamma_negative",
+        "log((1 - gamma(x)^-2) / p), where p is the product of x less each of the five zeros here",
+        -4.125,
+        -2.25,
+        lambda x: mp.log(-gamma_excess(x) / mp.fprod(x - zero for zero in lgamma_zeros())),
     )
     yield Fit("log1p", "(x - log(1 + x)) / x^2", -0.5, 0.5, lambda x: (x - mp.log1p(x)) / x**2)
     for k in range(UNIFORM_TERMS):

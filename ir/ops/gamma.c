@@ -169,12 +169,30 @@ static Value *lgamma_of_positive(Builder *b, Value *x, Value *log_x) {
     return build_select(b, build_with(b, OP_LESS, x, 3), near, far);
 }
 
+/* The reflection cancels around the zeros below zero, by more than float64 can spare. So there they are
+ * factors, each in two parts. Those further out are too steep for many numbers to lie near them. */
+static Value *with_negative_zeros(Builder *b, Value *x, Value *reflected) {
+    static const double zeros[][2] = {{-2.4570247382208006, -3.7075610815513266e-17},
+                                      {-2.7476826467274127, 9.055340329338315e-17},
+                                      {-3.14358088834998, -2.1818179852331714e-16},
+                                      {-3.955294284858598, -1.999428391746348e-17},
+                                      {-4.039361839740537, 2.1143995503980602e-16}};
+    Value *excess = build_unary(b, OP_NEG, build_unary(b, OP_EXP, build_fit(b, "lgamma_negative", x)));
+    for (int i = 0; i < COUNT_OF(zeros); i++)
+        excess = build_mul(b, excess, build_with(b, OP_SUB, build_with(b, OP_SUB, x, zeros[i][0]), zeros[i][1]));
+    Value *is_inside = build_binary(b, OP_AND, build_from(b, OP_LESS, -4.125, x), build_with(b, OP_LESS, x, -2.25));
+    Value *is_small = build_with(b, OP_LESS, build_unary(b, OP_ABS, reflected), 0.25);
+    return build_select(b, build_binary(b, OP_AND, is_inside, is_small),
+                        build_with(b, OP_MUL, build_unary(b, OP_LOG1P, excess), -0.5), reflected);
+}
+
 static bool decompose_lgamma(Builder *b, const Node *node, Value **results) {
     Value *x = precise_input(b, node, 0), *size = build_unary(b, OP_ABS, x), *log_size = logarithm(b, size);
     Value *y = lgamma_of_positive(b, size, log_size);
     Value *log_sine = logarithm(b, build_unary(b, OP_ABS, build_unary(b, OP_SIN, reduced_angle(b, x))));
     Value *reflected = build_from(b, OP_SUB, log(M_PI), log_sine);
     reflected = build_sub(b, reflected, build_add(b, y, log_size));
+    if (dtype_of(node->results[0]) == TJ_FLOAT64) reflected = with_negative_zeros(b, x, reflected);
     reflected = build_except(b, reflected, is_whole(b, x), INFINITY);
     return give_results(b, node, VALUES(build_select(b, build_with(b, OP_LESS, x, 0), reflected, y)),
                         results);

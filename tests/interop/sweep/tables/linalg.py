@@ -112,6 +112,8 @@ for shape in SHAPES:
             y=W(*shape[:-1], 2),
             scenes="plain",
         )
+ENDS = Given([[[4 * unit, unit, 0], [unit, 3 * unit, unit], [0, unit, 2 * unit]] for unit in (4e307, 1e-310, 1)])
+matrices("torch.linalg_lstsq(x, (x / 2).sum(-1, True))[0]", x=ENDS, dtypes=(torch.float64,), scenes="plain", gradients=False)
 matrices("u, s, v = x.svd(False); return u[:, :3].abs(), s, v.abs(), (u.mT @ u).diagonal()", x=T(5, 3), gradients=False)
 matrices("torch.linalg_pinv(x @ y), torch.linalg_matrix_rank(x @ y)", x=T(5, 2), y=W(2, 4))
 matrices("torch.linalg_pinv(x, rtol=0.4), torch.linalg_matrix_rank(x, atol=1.0)", x=T(3, 4, 4))
