@@ -62,7 +62,9 @@ def gamma_excess(x: Real) -> Real:
 @cache
 def lgamma_zeros() -> list[Real]:
     """The first five below zero, as in ir/ops/gamma.c."""
-    return [mp.findroot(gamma_excess, (near, near + 1e-4)) for near in (-2.457, -2.748, -3.144, -3.955, -4.039)]
+    return [
+        mp.findroot(gamma_excess, (near, near + 1e-4)) for near in (-2.457, -2.748, -3.144, -3.955, -4.039)
+    ]
 
 
 def inverse_erf(w: Real) -> Real:

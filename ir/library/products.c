@@ -62,12 +62,17 @@ Value *build_bilinear(Builder *b, Value *x, Value *y, Value *weight, Value *bias
     return build_cast(b, build_add_present(b, product, build_widened(b, bias)), dtype_of(x));
 }
 
+/* The diagonals, as vectors. */
+static Value *pivots_of(Builder *b, const Node *lu) {
+    Value *factors = lu->results[0];
+    return build_reduce(b, OP_REDUCE_SUM, build_masked(b, build_row_is(b, OP_EQUAL, factors), factors),
+                        INTS(-1), false);
+}
+
 static Value *product_of_pivots(Builder *b, Value *x) {
     Node *lu = build_node(b, OP_LU, VALUES(x), NULL);
     if (!lu) return NULL;
-    Value *factors = lu->results[0],
-          *on_diagonal = build_masked(b, build_row_is(b, OP_EQUAL, factors), factors);
-    Value *pivots = build_reduce(b, OP_REDUCE_SUM, on_diagonal, INTS(-1), false);
+    Value *pivots = pivots_of(b, lu);
     Value *rows = build_with(b, OP_SUB, build_cast(b, lu->results[1], TJ_INT64), 1);
     Value *stayed = build_binary(b, OP_EQUAL, rows, build_column_numbers(b, rows));
     pivots = build_select(b, stayed, pivots, build_unary(b, OP_NEG, pivots));
@@ -87,4 +92,28 @@ Value *build_determinant(Builder *b, Value *x) {
     carrier = build_select(b, build_size_comparison(b, dim_of(x, -1), RELATION_EQUAL, dim_const(1)), element,
                            carrier);
     return build_cast(b, build_binary(b, OP_STRAIGHT_THROUGH, value, carrier), dtype_of(x));
+}
+
+/* What gives each pivot of x that is zero a small value instead. */
+static Value *lift_of_zero_pivots(Builder *b, Value *x) {
+    Node *lu = build_node(b, OP_LU, VALUES(x), NULL);
+    if (!lu) return NULL;
+    Value *order = build_unsqueeze(b, build_pivot_order(b, lu->results[1], dim_of(x, -2)), -2);
+    Value *is_pivot = build_binary(b, OP_EQUAL, build_row_numbers(b, x), order);
+    Value *is_zero = build_unsqueeze(b, build_with(b, OP_EQUAL, pivots_of(b, lu), 0), -2);
+    Value *size = build_reduce(b, OP_REDUCE_SUM, build_unary(b, OP_ABS, x), INTS(-2, -1), true);
+    return build_masked(b, build_binary(b, OP_AND, is_pivot, is_zero), build_with(b, OP_MUL, size, 0x1p-30));
+}
+
+/* The gradient is the mean of those at two regular matrices on either side. That is exact for one pivot of
+ * zero, in which the cofactors are linear, and otherwise off by the square of the lift. */
+Value *build_smooth_determinant(Builder *b, Value *x) {
+    Value *value = build_determinant(b, build_unary(b, OP_DETACH, x));
+    if (!value) return NULL;
+    Value *wide = build_cast(b, x, TJ_FLOAT64),
+          *lift = lift_of_zero_pivots(b, build_unary(b, OP_DETACH, wide));
+    Value *above = build_determinant(b, build_add(b, wide, lift));
+    Value *sum = build_add(b, above, build_determinant(b, build_sub(b, wide, lift)));
+    return build_binary(b, OP_STRAIGHT_THROUGH, value,
+                        build_cast(b, build_with(b, OP_MUL, sum, 0.5), dtype_of(x)));
 }

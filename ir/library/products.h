@@ -11,6 +11,8 @@ Value *build_added_product(Builder *b, Value *x, Value *y, Value *addend, Value 
 Value *build_bilinear(Builder *b, Value *x, Value *y, Value *weight, Value *bias);
 /* Of the matrices in the last two axes. */
 Value *build_determinant(Builder *b, Value *x);
+/* The same, but its gradient is the cofactors at a singular matrix too, where PyTorch's is zero. */
+Value *build_smooth_determinant(Builder *b, Value *x);
 
 /* ---- einsum.c */
 

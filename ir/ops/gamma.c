@@ -179,8 +179,10 @@ static Value *with_negative_zeros(Builder *b, Value *x, Value *reflected) {
                                       {-4.039361839740537, 2.1143995503980602e-16}};
     Value *excess = build_unary(b, OP_NEG, build_unary(b, OP_EXP, build_fit(b, "lgamma_negative", x)));
     for (int i = 0; i < COUNT_OF(zeros); i++)
-        excess = build_mul(b, excess, build_with(b, OP_SUB, build_with(b, OP_SUB, x, zeros[i][0]), zeros[i][1]));
-    Value *is_inside = build_binary(b, OP_AND, build_from(b, OP_LESS, -4.125, x), build_with(b, OP_LESS, x, -2.25));
+        excess =
+            build_mul(b, excess, build_with(b, OP_SUB, build_with(b, OP_SUB, x, zeros[i][0]), zeros[i][1]));
+    Value *is_inside =
+        build_binary(b, OP_AND, build_from(b, OP_LESS, -4.125, x), build_with(b, OP_LESS, x, -2.25));
     Value *is_small = build_with(b, OP_LESS, build_unary(b, OP_ABS, reflected), 0.25);
     return build_select(b, build_binary(b, OP_AND, is_inside, is_small),
                         build_with(b, OP_MUL, build_unary(b, OP_LOG1P, excess), -0.5), reflected);

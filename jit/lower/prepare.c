@@ -42,7 +42,8 @@ static bool add_guards(Graph *graph, const PassOptions *options) {
 
 static bool target_keeps(void *user, const Node *node) {
     const LoweringTarget *target = user;
-    if (op_is(node->op, OP_ALGORITHM)) return lower_has_routine(target, node->op) && !lapack_leaves_to_loop(node->op);
+    if (op_is(node->op, OP_ALGORITHM))
+        return lower_has_routine(target, node->op) && !lapack_leaves_to_loop(node->op);
     return target->keeps && target->keeps(target, node);
 }
 

@@ -128,7 +128,8 @@ static void lu_is_a_loop_without_lapack(void **state) {
     Array *x = ARRAY(env, TJ_FLOAT64, INTS(2, 2), 1, 3, 2, 4), *results[2];
     for (int has_lapack = 1; has_lapack >= 0; has_lapack--) {
         if (!has_lapack) setenv("TRACEJIT_LAPACK", "none", 1);
-        Subject subject = subject_new(env, text, (SubjectOptions){.jit.cache_folder = scratch_path("lu").text});
+        Subject subject =
+            subject_new(env, text, (SubjectOptions){.jit.cache_folder = scratch_path("lu").text});
         Array *compiled = subject_call(&subject, (Array *[]){array_retain(x)});
         assert_ok(env, compiled && interpret_op(env, OP_LU, NULL, &x, 1, results));
         assert_elements(compiled, 0, 2, 4, 0.5, 1);
@@ -148,9 +149,11 @@ static void lu_is_a_loop_without_lapack(void **state) {
 static void openblas_is_kept_to_one_thread(void **state) {
     LapackFunction functions[LAPACK_FUNCTION_COUNT];
     assert_ok(*state, lapack_open(*state, "lu", functions));
-    if (openblas_threading(functions[LAPACK_THREADING]) != OPENBLAS_PTHREADS || getenv("OPENBLAS_NUM_THREADS"))
+    if (openblas_threading(functions[LAPACK_THREADING]) != OPENBLAS_PTHREADS ||
+        getenv("OPENBLAS_NUM_THREADS"))
         skip();
-    void *library = dlopen("liblapack.so.3", RTLD_LAZY), *address = dlsym(library, "openblas_get_num_threads");
+    void *library = dlopen("liblapack.so.3", RTLD_LAZY),
+         *address = dlsym(library, "openblas_get_num_threads");
     int (*threads)(void);
     memcpy((void *)&threads, (const void *)&address, sizeof address);
     assert_int_equal(threads(), 1);

@@ -52,5 +52,5 @@ Value *translate_einsum(Site *s) {
 }
 
 Value *translate_det(Site *s) {
-    return build_determinant(s->b, operand(s, 0));
+    return build_smooth_determinant(s->b, operand(s, 0));
 }

@@ -75,6 +75,13 @@ matrices(
     y=W(3, 3),
 )
 matrices("torch.linalg_det(x)", onnx="Det(x)", x=T(2, 4, 4), scenes="plain wide zeros nan")
+# PyTorch's det has a gradient of zero at a singular matrix, so the triple product is the judge of ONNX's.
+# With several pivots of zero, a cofactor of zero is found only to float64's rounding.
+TRIPLE = "(x[:, 0] * torch.linalg.cross(x[:, 1], x[:, 2])).sum(-1)"
+DEFICIENT = Given([[[1, 2, 4], [2, 4, 8], [1, 3, 1]], [[0, 1, 2], [0, 3, 1], [0, 5, 7]]])
+NILPOTENT = Given([[[0, 1, 0], [0, 0, 1], [0, 0, 0]]])
+for x in (SINGULAR, DEFICIENT, NILPOTENT):
+    matrices(TRIPLE, onnx="Det(x)", x=x, scenes="plain", cancels=x is NILPOTENT, script=False, traced=False)
 matrices("x.det(), x[:, :1, :1].det()", x=SINGULAR, scenes="plain")
 matrices("a, b = torch.linalg_slogdet(x); return a, b, x.slogdet()[1], x.logdet()", x=T(5, 4, 4), scenes=SCALES)
 
