@@ -252,7 +252,8 @@ static const char *op_of_path(const char *path, Label *label) {
     static const char *const prefixed[][2] = {{"torch.fft.", "fft_"},
                                               {"torch.linalg.", "linalg_"},
                                               {"torch.ops.quantized_decomposed.", "_decomposed_"},
-                                              {"torch.ops.torch_nn.", "_nn"}};
+                                              {"torch.ops.torch_nn.", "_nn"},
+                                              {"torch.ops.transformers.", "_transformers_"}};
     /* It rounds the quotient to the nearest, so it is not the op of that name. */
     if (!strcmp(path, "math.remainder")) return NULL;
     if (after_prefix(path, "ops.quantized.")) {

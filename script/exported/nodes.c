@@ -144,6 +144,7 @@ static void replay_node(const Scope *scope, const ExportedNode *node) {
     uint64_t first_serial = context_next_serial(eval->context);
     set_origin(eval, node);
     Items given = argument_items(scope, node->inputs);
+    if (eval_ok(eval)) check_storage_reads(scope->replay, node, given);
     if (!eval_ok(eval)) return;
     HigherOrderOp op = find_higher_order_op(node->target);
     Items results = op ? op(&(HigherOrderCall){scope->replay, node, given}) : call_table(scope, node, given);

@@ -4,6 +4,7 @@
 #include "script/eval/ops.h"
 #include "script/exported/replay.h"
 #include "support/integers.h"
+#include "support/span.h"
 #include "tracer/core/views.h"
 
 #include <string.h>
@@ -94,6 +95,33 @@ static tj_tensor *with_recorded_order(Evaluation *eval, tj_tensor *tensor, const
     return tensor_handle(root);
 }
 
+static bool has_gaps(const ExportedType *type) {
+    int order[TJ_MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++)
+        if (type->sizes[axis].value < 1) return false;
+    return type->strides && !recorded_order(type, order);
+}
+
+void check_storage_reads(Replay *replay, const ExportedNode *node, Items operands) {
+    if (!after_prefix(node->target, "torch.ops.aten.as_strided") || !operands.count ||
+        operands.at[0].kind != ITEM_TENSOR)
+        return;
+    const tj_tensor *root = tensor_root(operands.at[0].tensor);
+    bool has_offset = node->inputs.at[node->inputs.count - 1].kind == ARGUMENT_INT;
+    for (int i = 0; i < replay->inputs.count && eval_spend(&replay->eval, 1); i++) {
+        Item input = replay->inputs.at[i];
+        if (replay->program->inputs[i].role != ROLE_USER || input.kind != ITEM_TENSOR || input.tensor != root)
+            continue;
+        const ExportedValue *example = replay->program->graph->inputs.at[i].value;
+        if (has_gaps(example->type) || (has_offset && example->type->offset))
+            eval_refuse(
+                &replay->eval,
+                "it reads the storage of input \"%.200s\", whose example was a part of a larger tensor; "
+                "export the model with a clone of that",
+                example->name);
+    }
+}
+
 Item as_recorded(Replay *replay, Item item, const ExportedValue *value, uint64_t first_serial) {
     static const ItemKind kinds[] = {
         [EXPORTED_INT] = ITEM_INT, [EXPORTED_BOOL] = ITEM_BOOL, [EXPORTED_FLOAT] = ITEM_FLOAT};
@@ -120,8 +148,10 @@ static bool is_autocast_dtype(tj_dtype dtype) {
     return dtype == TJ_FLOAT32 || dtype == TJ_FLOAT16 || dtype == TJ_BFLOAT16;
 }
 
-/* Ops in place cast nothing, and a norm may keep its input's dtype while its weights have another. */
+/* Ops in place cast nothing, nor does a view as another dtype, which reads the bits. A norm may keep its
+ * input's dtype while its weights have another. */
 static bool takes_mixed_dtypes(const ExportedNode *node, Item first, tj_dtype result) {
+    if (after_prefix(node->target, "torch.ops.aten.view")) return true;
     bool keeps_dtype = first.kind == ITEM_TENSOR && tj_dtype_of(first.tensor) == result;
     return keeps_dtype && (strstr(node->target, "_.") || strstr(node->target, "_norm"));
 }

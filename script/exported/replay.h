@@ -44,6 +44,8 @@ HigherOrderOp find_higher_order_op(const char *target);
 /* Fails unless the item is what the value was for PyTorch. Gives it with PyTorch's strides, if it is a tensor
  * that is no older than `first_serial`. */
 Item as_recorded(Replay *replay, Item item, const ExportedValue *value, uint64_t first_serial);
+/* Refuses as_strided where its numbers may count elements around an input's example, which no call brings. */
+void check_storage_reads(Replay *replay, const ExportedNode *node, Items operands);
 /* Under autocast: the operands of the node in the dtype that PyTorch ran it in. */
 void cast_as_recorded(Replay *replay, const ExportedNode *node, Items operands);
 /* Gives a new root the order of axes that the type's strides have, if those are dense. */

@@ -1,5 +1,6 @@
 /* The parameters, buffers and constants of an exported program. */
 #include "script/exported/replay.h"
+#include "tracer/core/objects.h"
 #include "tracer/module/module.h"
 
 #include <string.h>
@@ -43,12 +44,18 @@ bool add_exported_weights(tj_module *module, const ExportedProgram *program) {
     for (int i = 0; i < program->graph->inputs.count && !env_failed(env); i++) {
         const ExportedPort *port = &program->inputs[i];
         Type type;
-        if (port->role == ROLE_USER || !weight_type(env, program, i, &type) || !is_weight(port)) continue;
-        tj_tensor *tied = port->data ? map_get_pointer(&weights_by_array, port->data) : NULL;
+        if (port->role == ROLE_USER || !weight_type(env, program, i, &type) || !is_weight(port) ||
+            port->is_repeated)
+            continue;
+        /* PyTorch saves all tensors without elements as one storage. */
+        bool may_be_tied = port->data && type_static_count(&type);
+        tj_tensor *tied = may_be_tied ? map_get_pointer(&weights_by_array, port->data) : NULL;
         PortKind kind = port->role == ROLE_PARAMETER ? PORT_PARAMETER : PORT_BUFFER;
-        map_put_pointer(&scratch, &weights_by_array, port->data,
-                        tied ? tj_tie_at(NULL, module, port->name, tied)
-                             : module_add_weight(module, port->name, kind, &type, port->data));
+        tj_tensor *weight = tied ? tj_tie_at(NULL, module, port->name, tied)
+                                 : module_add_weight(module, port->name, kind, &type, port->data);
+        if (!weight) break;
+        map_put_pointer(&scratch, &weights_by_array, port->data, weight);
+        weight->weight.optional = port->is_transient && port->data && (!tied || tied->weight.optional);
         if (kind == PORT_PARAMETER && program->graph->inputs.at[i].value->type->is_frozen)
             tj_set_frozen(module, port->name, true);
     }

@@ -43,7 +43,9 @@ static ExportedPort read_port(ProgramReader *reader, const Json *json, const Spe
         if (!span_is(variant->text, spec->kind)) continue;
         const Json *name =
             spec->name_key ? need_member(reader, variant->first, spec->name_key, JSON_STRING) : NULL;
-        return (ExportedPort){spec->role, name ? need_string(reader, name) : NULL, .written = -1};
+        const Json *persistent = member_if_any(variant->first, "persistent");
+        return (ExportedPort){spec->role, name ? need_string(reader, name) : NULL, .written = -1,
+                              .is_transient = persistent && !need_bool(reader, persistent)};
     }
     if (variant)
         env_fail(reader->env, TJ_ERROR_UNSUPPORTED, "the signature has a \"%s\", which is not supported",

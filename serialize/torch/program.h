@@ -95,6 +95,8 @@ typedef struct ExportedPort {
     Array *data;               /* of a weight; NULL in a bare program */
     const PickledTensor *view; /* where that lies in its storage, likewise */
     TorchArchive *holder;      /* which has that storage */
+    bool is_transient;         /* a buffer that PyTorch leaves out of the state dict */
+    bool is_repeated;          /* another input is this buffer already */
     int written;               /* of an output: the input that it is written to, or -1 */
 } ExportedPort;
 

@@ -83,6 +83,24 @@ static bool find_data(ProgramReader *reader, TorchArchive *archive, const Payloa
     return port->data;
 }
 
+/* Where the code reaches a buffer through a plain object, such as a cache of keys and values, PyTorch lists
+ * it once more as a constant. */
+static void find_buffers_among_constants(ProgramReader *reader) {
+    const ExportedProgram *program = reader->program;
+    Map buffers = {0};
+    for (int i = 0; i < program->graph->inputs.count; i++)
+        if (program->inputs[i].role == ROLE_BUFFER && program->inputs[i].data->count)
+            map_put_pointer(reader->scratch, &buffers, program->inputs[i].data, &program->inputs[i]);
+    for (int i = 0; i < program->graph->inputs.count; i++) {
+        ExportedPort *port = &program->inputs[i];
+        const ExportedPort *buffer =
+            port->role == ROLE_CONSTANT ? map_get_pointer(&buffers, port->data) : NULL;
+        if (!buffer) continue;
+        *port = *buffer;
+        port->is_repeated = true;
+    }
+}
+
 bool read_exported_weights(ProgramReader *reader, TorchArchive *archive) {
     Payloads weights = open_payloads(reader, archive, "weights", "serialized_state_dict.pt");
     Payloads constants = open_payloads(reader, archive, "constants", "serialized_constants.pt");
@@ -95,5 +113,6 @@ bool read_exported_weights(ProgramReader *reader, TorchArchive *archive) {
         env_fail(reader->env, TJ_ERROR_FORMAT, "the archive has no plain tensor for it");
         env_locate(reader->env, "weight \"%.200s\"", port->name);
     }
+    if (!env_failed(reader->env)) find_buffers_among_constants(reader);
     return !env_failed(reader->env);
 }

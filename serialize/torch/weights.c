@@ -61,7 +61,7 @@ static void collect_exported(Collector *collector) {
     AUTO_RELEASE ExportedProgram *program = exported_program_read(collector->archive);
     for (int i = 0; program && i < program->graph->inputs.count; i++) {
         const ExportedPort *port = &program->inputs[i];
-        if (port->role == ROLE_PARAMETER || port->role == ROLE_BUFFER)
+        if ((port->role == ROLE_PARAMETER || port->role == ROLE_BUFFER) && !port->is_repeated)
             add_weight(collector, port->name, port->data);
     }
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import (
@@ -103,6 +104,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "load_memory_with": [c_void_p, c_void_p, c_char_p, c_size_t, c_void_p],
     "gradient_with": [c_void_p, c_void_p, c_void_p],
     "call_at": [c_void_p, c_char_p, c_void_p, c_void_p],
+    "function_module": [c_void_p, c_void_p],
+    "load_weights_with": [c_bool, c_void_p, c_char_p, c_void_p],
     "function_free": [None, c_void_p],
 }
 
@@ -157,6 +160,18 @@ class Context:
         function = self.library.tj_trace_at(None, module, forward, self._tuple(examples), None)
         self.library.tj_module_free(module)
         return self._kept(function)
+
+    def set_weights(self, function: int, weights: dict[str, Tensor]) -> None:
+        """None may be missing or extra."""
+        named = [self.library.tj_named(self._tensor(x), name.encode()) for name, x in weights.items()]
+        module = self.library.tj_function_module(function)
+        self._checked(self.library.tj_set_weights_with(module, self._joined(named), None))
+
+    def load_weights(self, function: int, content: bytes) -> None:
+        module = self.library.tj_function_module(function)
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            self._checked(self.library.tj_load_weights_with(module, os.fsencode(file.name), None))
 
     def gradient(self, function: int) -> int:
         """It takes the inputs and a seed for each float output, and gives the outputs and the gradients."""

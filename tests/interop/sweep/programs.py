@@ -54,6 +54,8 @@ class Case:
     gradients: bool = True
     tolerance: float = 1e-5
     lowering_keeps_gradients: bool = True  # in PyTorch itself
+    can_be_lowered: bool = True  # likewise
+    refusal: str = ""  # a part of the error that is due in place of any result
 
 
 def rows(*counts: int, width: int = 3) -> Inputs:
@@ -104,6 +106,24 @@ def mutated_buffers() -> Case:
 
     module = Program(forward, total=nn.Buffer(torch.ones(3)), calls=nn.Buffer(torch.tensor(0)))
     return Case(module, rows(4), [{0: ANY}], [rows(2)], lowering_keeps_gradients=False)
+
+
+@case
+def a_buffer_that_a_plain_object_holds() -> Case:
+    def forward(m: Any, x: Tensor) -> Tensor:
+        m.cache.keys.add_(x.sum(0))
+        y: Tensor = x * m.keys
+        return y
+
+    module: Any = Program(forward, keys=nn.Buffer(torch.ones(3), persistent=False))
+    module.cache = argparse.Namespace(keys=module.keys)
+    return Case(module, rows(4), gradients=False, can_be_lowered=False)
+
+
+@case
+def parameters_without_elements() -> Case:
+    members = {name: nn.Parameter(torch.zeros(0, 3)) for name in ("first", "second")}
+    return Case(Program(lambda m, x: torch.cat([m.first, x, m.second]), **members), rows(2))
 
 
 @case
@@ -188,6 +208,37 @@ def kernels_of_attention_and_of_a_loss() -> Case:
 
     example = (*rows(4), torch.tensor([1, 0, -100, 4]))
     return Case(Program(forward, weight=torch.randn(5, 3)), example, gradients=False)
+
+
+@case
+def the_attention_kernel_of_cuda() -> Case:
+    def attend(x: Tensor, bias: Tensor | None, causal: bool, scale: float | None) -> Any:
+        q, k, v = x[:, :, :3], x.sin(), x.cos()
+        if not torch.compiler.is_exporting():  # the CPU has no such kernel
+            return F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal, scale=scale)
+        kernel = torch.ops.aten._scaled_dot_product_efficient_attention
+        return kernel(q, k, v, bias, False, 0.0, causal, scale=scale)[0]
+
+    bias = torch.randn(1, 2, 3, 5).masked_fill(torch.eye(3, 5, dtype=torch.bool), -math.inf)
+    module = Program(lambda m, x: (attend(x, m.bias, False, 0.7), attend(x, None, True, None)), bias=bias)
+    return Case(module, (torch.randn(1, 2, 5, 8),))
+
+
+@case
+def a_mixture_of_experts() -> Case:
+    def forward(m: Any, x: Tensor, ends: Tensor) -> Any:
+        if torch.compiler.is_exporting():
+            return torch._grouped_mm(x.bfloat16(), m.experts.bfloat16(), ends).float()
+        experts = torch.bucketize(torch.arange(len(x)), ends, right=True)
+        return (x[:, None] @ m.experts[experts])[:, 0]
+
+    def inputs(*ends: int) -> Inputs:
+        return torch.randint(-3, 4, (ends[-1], 8)).float(), torch.tensor(ends, dtype=torch.int32)
+
+    # Small integers are exact in bfloat16, which is all that PyTorch exports this op for.
+    module = Program(forward, experts=nn.Buffer(torch.randint(-3, 4, (3, 8, 8)).float()))
+    others = [inputs(0, 0, 2), inputs(3, 3, 3), inputs(1, 1, 7)]
+    return Case(module, inputs(1, 3, 4), [{0: ANY}, None], others, gradients=False)
 
 
 @case
@@ -280,6 +331,18 @@ def views_of_a_channels_last_input() -> Case:
     return Case(module, (torch.randn(2, 3, 2, 2).contiguous(memory_format=torch.channels_last),))
 
 
+@case
+def the_storage_of_an_example_with_gaps() -> Case:
+    module = Program(lambda _, x: x.as_strided((2, 2), (x.stride(0), 1)) * 2)
+    return Case(module, (torch.randn(4, 5)[:, :3],), refusal="a part of a larger tensor")
+
+
+@case
+def the_storage_of_an_example_with_an_offset() -> Case:
+    module = Program(lambda _, x: x.as_strided((2,), (1,), 5) * 2)
+    return Case(module, (torch.randn(12)[4:],), refusal="a part of a larger tensor")
+
+
 # ---- Control flow and modes
 
 
@@ -336,7 +399,8 @@ def autocast() -> Case:
             low = m.norm(m.layer(x))
             with torch.autocast("cpu", enabled=False):
                 full = m.layer(x)
-            return low, full, low + x, F.mse_loss(low, low * 2), torch.cat([low, x])
+            bits = x.bfloat16().view(torch.float16)
+            return low, full, low + x, F.mse_loss(low, low * 2), torch.cat([low, x]), bits
 
     module = Program(forward, layer=nn.Linear(3, 3), norm=nn.LayerNorm(3))
     return Case(module, rows(4), gradients=False, tolerance=2**-7)  # the rounding of bfloat16
@@ -377,13 +441,28 @@ def gradient_faults(context: Context, archive: bytes, test: Case, inputs: Inputs
     yield from differences("gradients", found, expected, test.tolerance)
 
 
+def state_dict_faults(context: Context, function: int, test: Case) -> Iterator[str]:
+    """A state dict replaces the weights, although it lacks the buffers that are not persistent."""
+    module = copy.deepcopy(test.module)
+    if dict(module.named_buffers()).keys() <= module.state_dict().keys() or not list(module.parameters()):
+        return
+    for weight in module.parameters():
+        weight.detach().mul_(0.5)
+    context.set_weights(function, module.state_dict())
+    ours = [y for _, y in context.call(function, tensors_of(test.example))]
+    yield from differences("other weights", ours, flattened(module(*test.example)), test.tolerance)
+
+
 def faults_of(context: Context, archive: bytes, test: Case) -> Iterator[str]:
     module, function = copy.deepcopy(test.module), context.load(archive, [])
+    if [*module.parameters(), *module.buffers()]:  # an archive is also a file of weights
+        context.load_weights(function, archive)
     for number, inputs in enumerate([test.example, *test.others, test.example]):
         ours = [y for _, y in context.call(function, tensors_of(inputs))]
         yield from differences(
             f"call {number}", ours, flattened(module(*copy.deepcopy(inputs))), test.tolerance
         )
+    yield from state_dict_faults(context, function, test)
     if test.gradients:
         yield from gradient_faults(context, archive, test, [test.example, *test.others][-1])
     for number, inputs in enumerate(test.rejected):
@@ -417,14 +496,14 @@ def main() -> int:
         program = torch.export.export(
             copy.deepcopy(test.module), copy.deepcopy(test.example), dynamic_shapes=axes
         )
-        for form in ("as exported", "in core ATen"):
+        for form in ("as exported", "in core ATen")[: 1 + test.can_be_lowered]:
             test.gradients &= form == "as exported" or test.lowering_keeps_gradients
             archive = exported_archive(program if form == "as exported" else program.run_decompositions())
             with context.scope():
                 try:
-                    faults = list(faults_of(context, archive, test))
+                    faults = list(faults_of(context, archive, test)) + ["not refused"] * bool(test.refusal)
                 except Refusal as refusal:
-                    faults = [f"refused: {refusal}"]
+                    faults = [] if test.refusal and test.refusal in str(refusal) else [f"refused: {refusal}"]
             tried, failed = tried + 1, failed + bool(faults)
             for fault in faults:
                 print(f"{name}, {form}: {fault}", flush=True)
