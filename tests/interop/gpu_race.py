@@ -2,7 +2,7 @@
 
 Every engine runs the same weights, with inputs and outputs on the GPU, and allows TF32 in convolutions only.
 The error is that of tracejit's output from eager PyTorch's, relative to its largest element; the exit status
-is 1 if one is too large. torch.compile comes last, for as many cases as there is time.
+is 1 if one is too large, or if tracejit fails. A rival that fails gets no time.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 SAMPLE_SECONDS = 0.3
-COMPILE_SECONDS = 45  # that one torch.compile is expected to take
 # Both sides round each layer's products to 11 bits, and half precision rounds its results too.
 TOLERANCES = {torch.float32: 5e-3, torch.float16: 2e-2}
 
@@ -208,21 +207,48 @@ def as_cuda_graph(model: nn.Module, x: Tensor) -> Run:
     return graph.replay
 
 
+def rival_ms(name: str, prepare: Callable[[], Run], device: str) -> float:
+    """A rival compiles with the machine's own tools, and their failure must not end the race."""
+    try:
+        return median_ms(prepare(), device)
+    except Exception as error:
+        print(f"{name} fails: {error}")
+        return torch.nan
+
+
 def race(library: Library, case: Case, device: str) -> bool:
     model, x = case.build(device)
     expected, traced = model(x), torch.jit.trace(model, x, check_trace=False)
     function, y = library.load(traced), torch.full_like(expected, torch.nan)
-    # The archive is imported at its first call, which needs the input on the host.
-    library.bind(function, x.cpu(), y)()
-    y.fill_(torch.nan)
-    runs = (library.bind(function, x, y), partial(model, x), partial(torch.jit.freeze(traced), x))
-    times = [median_ms(run, device) for run in runs]
-    times.append(median_ms(as_cuda_graph(model, x), device) if x.is_cuda else torch.nan)
-    library.c.tj_function_free(function)
+    try:
+        # The archive is imported at its first call, which needs the input on the host.
+        library.bind(function, x.cpu(), y)()
+        y.fill_(torch.nan)
+        times = [median_ms(run, device) for run in (library.bind(function, x, y), partial(model, x))]
+    finally:
+        library.c.tj_function_free(function)
+    times.append(rival_ms("TorchScript", lambda: partial(torch.jit.freeze(traced), x), device))
+    times.append(rival_ms("CUDA graph", partial(as_cuda_graph, model, x), device) if x.is_cuda else torch.nan)
     error = float((y.double() - expected.double()).abs().max() / expected.abs().max())
     agrees = error <= TOLERANCES[case.dtype]
     print(case, *(f"{ms:12.3f}" for ms in times), f"{error:8.1e}", "" if agrees else "WRONG")
     return agrees
+
+
+def survives_race(library: Library, case: Case, device: str) -> bool:
+    try:
+        return race(library, case, device)
+    except RuntimeError as error:
+        print(case, "FAILED:", error)
+        return False
+
+
+def time_torch_compile(case: Case, device: str) -> bool:
+    model, x = case.build(device)
+    torch.compiler.reset()
+    ms = rival_ms("torch.compile", lambda: partial(torch.compile(model, mode="reduce-overhead"), x), device)
+    print(case, f"{ms:12.3f}")
+    return True
 
 
 def main() -> int:
@@ -232,6 +258,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="the start of the rows to run, such as 'bert float16'")
     parser.add_argument("--layers", type=int, default=12, help="of the transformers")
     parser.add_argument("--device", choices=DEVICES, default="cuda", help="cpu is for trying this script")
+    parser.add_argument("--torch-compile", action="store_true", help="time that alone, with its CUDA graphs")
     options = parser.parse_args()
     deadline, words = time.monotonic() + options.seconds, options.only.split()
     chosen = [case for case in cases(options.layers) if str(case).split()[: len(words)] == words]
@@ -239,28 +266,21 @@ def main() -> int:
         parser.error(f"no row starts with '{options.only}'")
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    library, agreed = Library(options.library, options.device), True
     print(torch.cuda.get_device_name() if options.device == "cuda" else "CPU", "PyTorch", torch.__version__)
     heading = f"{'model':14} {'dtype':8} batch"
-    print(
-        heading, *(f"{name:>12}" for name in ("tracejit", "eager", "TorchScript", "CUDA graph")), "   error"
-    )
+    if options.torch_compile:
+        print(heading, "torch.compile")
+        run_row: Callable[[Case, str], bool] = time_torch_compile
+    else:
+        engines = ("tracejit", "eager", "TorchScript", "CUDA graph")
+        print(heading, *(f"{name:>12}" for name in engines), "   error")
+        run_row = partial(survives_race, Library(options.library, options.device))
+    agreed = True
     for case in chosen:
         if time.monotonic() < deadline:
-            agreed &= race(library, case, options.device)
+            agreed &= run_row(case, options.device)
         else:
             print(case, "not run, for lack of time")
-    print(heading, "torch.compile, with CUDA graphs")
-    for case in chosen:
-        if time.monotonic() + COMPILE_SECONDS > deadline:
-            print(case, "not run, for lack of time")
-            continue
-        model, x = case.build(options.device)
-        torch.compiler.reset()
-        print(
-            case,
-            f"{median_ms(partial(torch.compile(model, mode='reduce-overhead'), x), options.device):12.3f}",
-        )
     return 0 if agreed else 1
 
 

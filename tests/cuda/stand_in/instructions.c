@@ -71,9 +71,10 @@ void cvt_rn_bf16x2_f32(unsigned *bits, float high, float low) {
     *bits = convert_pair(cvt_rn_bf16_f32, high, low);
 }
 
-/* To the nearest, ties away from zero. */
+/* To the nearest, ties away from zero. As in its machine code for sm_90, a NaN keeps its bits, so one that
+ * has only low ones is an infinity to the tensor cores. */
 void cvt_rna_tf32_f32(unsigned *bits, float x) {
-    *bits = isnan(x) ? 0x7fffe000 : (bits_of(x) + 0x1000) & ~0x1fffU;
+    *bits = (bits_of(x) + (isfinite(x) ? 0x1000 : 0)) & ~0x1fffU;
 }
 
 /* The manual allows an error of two units in the last place, so two bits are lost here. */
