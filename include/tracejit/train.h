@@ -39,6 +39,10 @@ typedef struct tj_split_options {
      */
     const char *const *names;
     int name_count;
+    /** Outputs whose seeds are to count for nothing, where zeros would give NaN behind an infinite slope.
+     * Both functions have the same ports, with the same meaning, whatever these are. */
+    const char *const *unused;
+    int unused_count;
 } tj_split_options;
 
 /** Both are the caller's to free, or both are NULL. */

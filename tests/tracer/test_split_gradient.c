@@ -51,6 +51,25 @@ static void the_backward_call_repeats_no_product(void **state) {
     }
 }
 
+static void an_unused_output_hides_its_infinite_slope(void **state) {
+    static const char text[] = "def f(x):\n"
+                               "    return {'count': (x > 0).sum(), 'root': x.sqrt(), 'square': x * x}\n";
+    tj_context *c = ((Fixture *)*state)->context;
+    tj_tensor *x = tj_named(vector(c, 0, 4), "x");
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        tj_function *function = traced(c, devices[i], text, x);
+        tj_tensor *known =
+            tj_tuple(x, tj_call(tj_split_gradient(function).forward, x),
+                     tj_named(vector(c, 0, 7), "root.seed"), tj_named(vector(c, 1, 3), "square.seed"));
+        tj_split split =
+            tj_split_gradient(function, .unused = (const char *[]){"count", "root"}, .unused_count = 2);
+        assert_tensor(c, tj_find(call_by_name(split.backward, known), "x.grad"), 0, 24);
+        assert_call_refused(
+            c, tj_split_gradient(function, .unused = (const char *[]){"y"}, .unused_count = 1).forward,
+            TJ_ERROR_ARGUMENT, "no output \"y\"");
+    }
+}
+
 static void sizes_loops_and_overwritten_inputs_cross(void **state) {
     static const char text[] = "def f(x, scale):\n"
                                "    y = (x * scale)[x > 0]\n"
@@ -110,6 +129,7 @@ static void binding_refuses_what_does_not_fit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_backward_call_repeats_no_product),
+        CONTEXT_TEST(an_unused_output_hides_its_infinite_slope),
         CONTEXT_TEST(sizes_loops_and_overwritten_inputs_cross),
         CONTEXT_TEST(bound_inputs_are_weights),
         CONTEXT_TEST(binding_refuses_what_does_not_fit),

@@ -1,6 +1,7 @@
 /* tj_split_gradient: a gradient as a forward and a backward function. */
 #include "ir/passes/split_gradient.h"
 #include "ir/passes/autodiff.h"
+#include "ir/passes/ignore_seeds.h"
 #include "ir/passes/passes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
@@ -67,6 +68,38 @@ static bool make_joint(const BoundGraph *bound, Graph *graph, const bool *wanted
            eliminate_common_subexpressions(graph, &options) && eliminate_dead_code(graph, &options);
 }
 
+typedef struct Seeds {
+    ValueVec values;
+    bool *is_ignored;
+} Seeds;
+
+static bool has_seed(const BoundGraph *bound, int output) {
+    for (int i = 0; i < bound->writes.count; i++)
+        if (bound->writes.at[i].output == output) return false;
+    return bound->graph->outputs.at[output].kind == PORT_ARGUMENT &&
+           is_differentiable_value(bound->graph->body->results.at[output]);
+}
+
+/* They follow the original inputs, in the order of their outputs. */
+static Seeds find_seeds(Arena *scratch, const BoundGraph *bound, const Graph *joint,
+                        const tj_split_options *options) {
+    const ValueVec *inputs = &joint->body->parameters;
+    Seeds seeds = {.is_ignored = ARENA_NEW(scratch, bool, (size_t)inputs->count)};
+    for (int i = bound->graph->inputs.count; i < inputs->count; i++)
+        VEC_PUSH(scratch, &seeds.values, inputs->at[i]);
+    for (int i = 0; seeds.is_ignored && options->unused && i < options->unused_count; i++) {
+        const char *name = options->unused[i] ? options->unused[i] : "";
+        int output = ports_find(&bound->graph->outputs, true, name), seed = 0;
+        for (int earlier = 0; earlier < output; earlier++)
+            seed += has_seed(bound, earlier);
+        if (output < 0)
+            env_fail(scratch->env, TJ_ERROR_ARGUMENT, "there is no output \"%s\"", name);
+        else if (has_seed(bound, output))
+            seeds.is_ignored[seed] = true;
+    }
+    return seeds;
+}
+
 /* Takes the graph over. */
 static tj_function *function_for(const tj_function *original, const BoundGraph *like, Graph *graph) {
     if (!graph || !graph_verify(graph_env(graph), graph)) {
@@ -91,7 +124,14 @@ tj_split tj_split_gradient_with(tj_function *function, const tj_split_options *o
     const int64_t *orders =
         graph && make_joint(bound, graph, wanted) ? lower_memory_orders(graph, &scratch) : NULL;
     OriginalPorts original = {bound->graph->inputs.count, bound->graph->outputs.count};
-    Graph *forward = orders ? graph_split_gradient(graph, original, overwritten, orders) : NULL;
+    Seeds seeds = orders ? find_seeds(&scratch, bound, graph, &chosen) : (Seeds){0};
+    Graph *forward =
+        orders && !env_failed(env) ? graph_split_gradient(graph, original, overwritten, orders) : NULL;
+    if (forward && chosen.unused_count > 0 &&
+        !graph_ignore_seeds(graph, values_of(&seeds.values), seeds.is_ignored)) {
+        graph_free(forward);
+        forward = NULL;
+    }
 
     BoundGraph without_writes = *bound;
     without_writes.writes.count = 0;
