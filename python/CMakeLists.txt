@@ -1,5 +1,9 @@
 # The extension module, with the library linked into it. `pip install .` at the project's root starts here.
 cmake_minimum_required(VERSION 3.25)
+include(Packages.cmake)
+# Before project(), which needs the compiler.
+tracejit_name_missing_packages(python3-dev gcc pkg-config clang-19 llvm-19-dev libdlpack-dev libjpeg-dev libjsmn-dev
+  libpng-dev libprotobuf-c-dev libxxhash-dev protobuf-c-compiler zlib1g-dev libopenblas0-pthread)
 project(tracejit_python LANGUAGES C)
 
 option(TRACEJIT_PYTHON_USE_INSTALLED "Link an installed tracejit's archive, and compile only the extension" OFF)
