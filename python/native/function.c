@@ -213,12 +213,21 @@ static PyObject *function_gradient(Function *self, PyObject *arguments) {
                                          .skip_parameters = !parameters, .of = of));
 }
 
-static PyObject *split_gradient(Function *self, Names names, PyObject *none) {
-    RETURN_CALL(tj_split, none, false,
-                tj_split_gradient(self->function, .names = names.at, .name_count = names.count),
+static PyObject *split_without(Function *self, Names names, Names unused) {
+    RETURN_CALL(tj_split, Py_None, false,
+                tj_split_gradient(self->function, .names = names.at, .name_count = names.count,
+                                  .unused = unused.at, .unused_count = unused.count),
                 value.forward ? Py_BuildValue("NN", function_wrap(self->context, value.forward),
                                               function_wrap(self->context, value.backward))
                               : NULL);
+}
+
+static PyObject *split_gradient(Function *self, Names names, PyObject *list) {
+    Names unused = {0};
+    if (list != Py_None && !(unused.at = strings_from(list, &unused.count))) return NULL;
+    PyObject *pair = split_without(self, names, unused);
+    PyMem_Free((void *)unused.at);
+    return pair;
 }
 
 static PyObject *function_split_gradient(Function *self, PyObject *arguments) {

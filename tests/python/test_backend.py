@@ -4,11 +4,13 @@ import copy
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tracejit
@@ -380,6 +382,88 @@ def test_an_unused_output_gives_no_gradient():
     compiled(lambda x, w: (x.sin(), x.sum() * w))(x, w)[0].sum().backward()
     assert w.grad is None
     torch.testing.assert_close(x.grad, x.cos())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_unused_output_hides_its_infinite_slope(dynamic):
+    def function(x, w):
+        y = x * w
+        return y.sqrt(), y.square(), y[y < 5].log(), (y > 0).sum()
+
+    def gradients(call):
+        x, w = torch.tensor([0.0, 1, 4], requires_grad=True), torch.full([3], 2.0, requires_grad=True)
+        results = call(x, w)
+        losses = [sum(results[n].sum() for n in used) for used in ([1], [0], [1, 2], [0, 1, 2], [1])]
+        return [torch.autograd.grad(loss, (x, w), retain_graph=True) for loss in losses]
+
+    torch.testing.assert_close(
+        gradients(compiled(function, dynamic=dynamic)), gradients(function), equal_nan=True
+    )
+
+
+def test_nan_behind_an_unused_output_is_refused_where_pytorch_differentiates():
+    ours = compiled(lambda x: (Reversal.apply(x), x.sqrt()))
+    x = torch.tensor([1.0, 4], requires_grad=True)
+    assert torch.autograd.grad(ours(x)[0].sum(), x)[0].tolist() == [-3, -3]
+    with pytest.raises(tracejit.UnsupportedError, match="does not use"):
+        ours(x - 1)[0].sum().backward()
+
+
+@pytest.mark.parametrize("function", [lambda x: x**3, lambda x: Reversal.apply(x) ** 3])
+def test_a_second_derivative_is_refused(function):
+    x = floats(2)
+    with pytest.raises(tracejit.UnsupportedError, match="second derivative"):
+        torch.autograd.grad(compiled(function)(x).sum(), x, create_graph=True)
+
+
+def test_forward_mode_is_refused():
+    ours, x = compiled(lambda x: x.sin()), torch.ones(2)
+    ours(x)
+    with forward_ad.dual_level(), pytest.raises(tracejit.UnsupportedError, match="tangent"):
+        ours(forward_ad.make_dual(x, x))
+
+
+def test_a_seed_of_zeros_without_memory():
+    x = floats(2)
+    compiled(lambda x: x.sin())(x).sgn().sum().backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "exported", [lambda weight: weight, torch.Tensor.detach, lambda weight: weight.data[1]]
+)
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_a_write_through_an_older_dlpack_tensor_is_noticed(exported, calls_before):
+    layer, x = nn.Linear(8, 8).requires_grad_(False), torch.ones(2, 8)
+    ours = compiled(layer)
+    for _ in range(calls_before):
+        ours(x)
+    array = np.from_dlpack(exported(layer.weight))
+    for value in (1, 2):
+        ours(x)
+        array[...] = value
+        torch.testing.assert_close(ours(x), layer(x))
+
+
+def test_a_write_through_an_exported_parameter_is_noticed():
+    layer, x = nn.Linear(8, 8), torch.ones(2, 8)
+    ours, alias = compiled(layer), torch.from_dlpack(torch.utils.dlpack.to_dlpack(layer.weight))
+    with torch.no_grad():
+        ours(x)
+        alias.fill_(1)
+        torch.testing.assert_close(ours(x), layer(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_state_dict_and_a_spent_loss_do_not_keep_parameters_from_being_packed(mode, monkeypatch):
+    net, x, packed = network().eval(), torch.ones(1, 2, 8, 8), []
+    state, loss = net.state_dict(), net(x).sum()
+    loss.backward()
+    renew = plan.Watch.renew
+    monkeypatch.setattr(plan.Watch, "renew", lambda *given: (packed.extend(given[1]), renew(*given)))
+    with mode():
+        compiled(net)(x)
+    assert len(packed) == len(state) - 1  # all but the count of batches
 
 
 def test_modules_of_one_class_keep_their_own_weights_and_are_freed():

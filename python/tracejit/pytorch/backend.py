@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tracejit import _native
 from tracejit.errors import ArgumentError, UnsupportedError
+from tracejit.pytorch.guards import guard_backward, refuse_tangents
 from tracejit.pytorch.packing import Packing
 from tracejit.pytorch.plan import Plan, TrainingPlan, picker, port_names
 from tracejit.pytorch.program import Argument, Constant, Number, Output, Program, Result, translate
@@ -103,6 +104,7 @@ class CompiledGraph:
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         program = self.program
+        refuse_tangents(arguments)
         if program.captured:
             arguments += tuple(program.captured)
         if program.wanted and not torch.is_grad_enabled():
@@ -153,7 +155,14 @@ def _compile_through_autograd(graph: GraphModule, examples: Sequence[Any], exact
         with torch.no_grad():
             return make_boxed_func(_compile(half, inputs, False, exact))
 
-    return aot_autograd(fw_compiler=compile_half, bw_compiler=compile_half)(graph, examples)
+    whole = aot_autograd(fw_compiler=compile_half, bw_compiler=compile_half)(graph, examples)
+
+    def call(*arguments: Any) -> Sequence[Any]:
+        results = whole(*arguments)
+        guard_backward(results, arguments)
+        return results
+
+    return call
 
 
 def compile_graph(

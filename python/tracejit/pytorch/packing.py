@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 from tracejit.pytorch.plan import Plan, picker
-from tracejit.pytorch.watch import can_watch
+from tracejit.pytorch.sharing import can_watch
 
 _CALLS_BEFORE_PACKING = 8
 
@@ -51,8 +52,9 @@ class Packing:
             changed = plan.refresh(plan.pick_weights(arguments))
             if changed or self._last_changed:
                 self._note_changes(set(changed), arguments)
-            if all(can_watch(arguments[index]) for index in changed):
+            if not changed or all(can_watch([arguments[index] for index in changed])):
                 return plan
         packed = [n for n in self._parameters if packs_all or n not in self._restless]
-        plan = self._plans[packs_all] = new_plan([n for n in packed if can_watch(arguments[n])], arguments)
+        watched = compress(packed, can_watch([arguments[n] for n in packed]))
+        plan = self._plans[packs_all] = new_plan(list(watched), arguments)
         return plan

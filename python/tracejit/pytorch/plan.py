@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from tracejit import _native
 from tracejit.errors import Error
+from tracejit.pytorch.guards import refuse_second_derivative
 from tracejit.pytorch.program import Program, inverse, locate
 from tracejit.pytorch.watch import Watch
 
@@ -106,7 +106,7 @@ class TrainingPlan(Plan):
         self.pick_constant = picker([n for n in range(program.output_count) if n not in program.reaches])
         self.pick_checked = picker([index for index in bound if f"a{index}" in read_later])
 
-        names = port_names(self.backward)
+        names = port_names(self._backwards[()])
         seeds = [name for name in names if name.endswith(".seed")]
         kept = [name for name in names if name not in seeds]
         places = {name: n for n, name in enumerate(port_names(self.forward) + port_names(self.forward, True))}
@@ -124,7 +124,18 @@ class TrainingPlan(Plan):
 
     def _bind(self, weights: Sequence[Tensor]) -> None:
         super()._bind(weights)
-        self.forward, self.backward = self.forward.split_gradient([f"a{n}" for n in self.program.wanted])
+        self._whole = self.forward
+        self.forward, backward = self._split(())
+        self._backwards: dict[tuple[int, ...], _native.Function] = {(): backward}
+
+    def _split(self, unused: tuple[int, ...]) -> tuple[_native.Function, _native.Function]:
+        return self._whole.split_gradient([f"a{n}" for n in self.program.wanted], [f"y{n}" for n in unused])
+
+    def backward(self, unused: tuple[int, ...]) -> _native.Function:
+        """Without the outputs that have no seed, since zeros would give NaN behind an infinite slope."""
+        if unused not in self._backwards:
+            self._backwards[unused] = self._split(unused)[1]
+        return self._backwards[unused]
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
         return CompiledByTracejit.apply((self, arguments), *self.pick_wanted(arguments))
@@ -149,21 +160,23 @@ class CompiledByTracejit(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         plan: TrainingPlan = ctx.plan
+        refuse_second_derivative()
         inputs: list[Tensor | None] = list(ctx.saved_tensors[: plan.kept_count])
-        reach = 0
+        reach, unused = 0, []
         for number, seed in enumerate(seeds):
             if seed is not None:
                 reach |= plan.program.reaches.get(number, 0)
-                seed = seed.resolve_conj().resolve_neg()  # DLPack does not carry these flags
+                # DLPack carries neither these flags nor the zeros without memory that `sgn` gives.
+                seed = seed.clone() if seed._is_zerotensor() else seed.resolve_conj().resolve_neg()
             elif number in plan.program.reaches:
+                unused.append(number)
                 shape, dtype = ctx.types[number]
                 seed = torch.zeros(shape, dtype=dtype, device="cpu")
             inputs.append(seed)
         plan.refresh(ctx.weights)
-        gradients = plan.backward.run(plan.pick_backward_inputs(inputs), _AS_TENSOR)
+        gradients = plan.backward(tuple(unused)).run(plan.pick_backward_inputs(inputs), _AS_TENSOR)
         for place, order in plan.permuted_gradients:
             gradients[place] = gradients[place].permute(order)
         # An optimizer leaves a parameter alone that has no gradient, but decays one whose gradient is zero.

@@ -7,21 +7,18 @@ no other owner. PyTorch then clears the mark, and copies nothing, when asked for
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
+
+from tracejit.pytorch.sharing import can_watch
 
 _is_marked = torch._C._is_cow_tensor
 _storage_address = torch._C._data_address
 _address: Callable[[Tensor], int] = Tensor.const_data_ptr
 _watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
 _lock = threading.Lock()
-
-
-def can_watch(tensor: Tensor) -> bool:
-    """Not if NumPy, a mapped file or another process shares its memory, since their writes leave no sign."""
-    storage = tensor.untyped_storage()
-    return tensor.numel() > 0 and storage.resizable() and not storage.is_shared()
 
 
 class Watch:
@@ -47,7 +44,7 @@ class Watch:
                         watch._addresses[place] = None
             self._addresses = [None] * len(tensors)
             take()
-            for tensor in filter(can_watch, tensors):
+            for tensor in compress(tensors, can_watch(tensors)):
                 torch._lazy_clone(tensor.detach())
             self._storages = list(map(_storage_address, tensors))
             self._addresses = list(map(_address, tensors))
