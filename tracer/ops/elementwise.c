@@ -188,7 +188,7 @@ static bool needs_width(tj_context *context, tj_dtype dtype, tj_operand operand)
     return element_to_double(dtype, &rounded, 0) != number;
 }
 
-/* Arithmetic and comparisons wrap such an integer, as in PyTorch. A bound or an exponent is refused. */
+/* Arithmetic wraps such an integer. A bound or an exponent is refused. */
 static bool overflows(tj_dtype dtype, tj_operand operand) {
     if (operand.kind != TJ_OPERAND_INTEGER || !dtype_is(dtype, DTYPE_INTEGER)) return false;
     int64_t wrapped;
@@ -271,9 +271,14 @@ tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operan
     return op_scope_result(&scope, binary_value(scope.context, FIND_ROW(b, binary_ops, op), operands, dtype));
 }
 
+/* In C a number keeps its value in a comparison. Scripts wrap it, as PyTorch does. */
 tj_tensor *tj_binary_at(const char *place, const char *op, tj_operand x, tj_operand y) {
     const tj_operand operands[] = {x, y};
-    return binary_promoted_to(place, op, operands, promoted(operands, 2));
+    BEGIN_OP_OR_RETURN(scope, b, operands_context(operands, 2), place, op);
+    const Binary *row = FIND_ROW(b, binary_ops, op);
+    tj_dtype dtype = promoted(operands, 2);
+    if (row && compares(row->op) && (overflows(dtype, x) || overflows(dtype, y))) dtype = TJ_INT64;
+    return op_scope_result(&scope, binary_value(scope.context, row, operands, dtype));
 }
 
 tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands, int count, tj_dtype dtype,

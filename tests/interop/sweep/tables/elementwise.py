@@ -91,11 +91,12 @@ for name in "add sub mul div pow".split():
     op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(3, 0.1), dtypes=NUMBERS)
     dtypes = without(NUMBERS, torch.float16) if name == "pow" else NUMBERS
     op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(70000, 1e-8), dtypes=dtypes)
-# PyTorch wraps a number into an integer tensor's dtype before it compares, so that no uint8 is above -1.
+# PyTorch wraps a number into an integer tensor's dtype before it compares, so that no uint8 is above -1. C does not.
 for name, operator in dict(eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual").items():
     op(f"torch.{name}(x, y)", f"tj_{name}(x, y)", f"{operator}(x, y)", dtypes=ALL)
-    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 70000, -1), dtypes=NUMBERS)
-    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(200, 356), dtypes=(torch.uint8, torch.int8))
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 70000, -1), dtypes=without(NUMBERS, torch.uint8))
+    op(f"torch.{name}(x, $s)", f"tj_{name}(x, $s)", s=(0.1, 200), dtypes=(torch.uint8,))
+    op(f"torch.{name}(x, $s)", s=(70000, -1, 200, 356), dtypes=(torch.uint8, torch.int8))
 for name in "and or xor".split():
     op(f"x.logical_{name}(y)", f"tj_logical_{name}(x, y)", f"{name.capitalize()}(x, y)", dtypes=SOME[::-1])
     op(f"x.bitwise_{name}(y)", f"tj_bitwise_{name}(x, y)", f"Bitwise{name.capitalize()}(x, y)", dtypes=BITS)
