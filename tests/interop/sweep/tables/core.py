@@ -11,7 +11,7 @@ ONCE = dict(dtypes=SINGLE, scenes="plain")
 
 op("torch.native_layer_norm(x, [4, 5], w, None, 0.25)", x=X, w=W(4, 5), **ONCE, gradients=False)
 op("torch.native_layer_norm(x, [5], None, None, 1e-5)[0]", x=X, **ONCE)
-op("torch.native_group_norm(x.contiguous(), w, b, 3, 4, 5, 2, 0.25)", x=X, **AFFINE, **ONCE, gradients=False)
+op("torch.native_group_norm(x.contiguous(), w, b, 3, 4, 5, 2, 0.25)", x=X, **AFFINE, **ONCE)
 op("torch.native_batch_norm(x, w, b, None, None, True, 0.1, 0.25)", x=X, **AFFINE, **ONCE, gradients=False)
 op("torch._native_batch_norm_legit(x, w, b, True, 0.1, 0.25)[0]", x=X, **AFFINE, **ONCE)
 op("torch._native_batch_norm_legit_no_training(x, w, b, mean, var, 0.1, 0.25)[0]", x=X, **AFFINE, **RUNNING, **ONCE)
