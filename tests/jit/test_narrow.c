@@ -144,19 +144,24 @@ static void every_number_of_rows_reads_one_packing(void **state) {
     subject_free(&subject);
 }
 
+/* Frees both. */
+static void assert_same_bits(Subject *subject, Array *x) {
+    Array *expected = NULL;
+    assert_ok(subject->env, interpret_graph(subject->env, subject->graph, &(Call){&x, &expected}, NULL));
+    AUTO_RELEASE Array *actual = subject_call(subject, &x);
+    assert_arrays_equal(expected, actual);
+    array_release(expected);
+    subject_free(subject);
+}
+
 static void infinities_and_nans_reach_the_same_results(void **state) {
     Env *env = *state;
     for (int rows = 3; rows <= 63; rows += 60) {
         Subject subject = product_new(env, weights[4], rows, (CompileOptions){0});
-        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, weights[4].depth}), *expected = NULL;
+        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, weights[4].depth});
         element_from_double(TJ_FLOAT32, x->data, weights[4].depth - 1, -INFINITY);
         element_from_double(TJ_FLOAT32, x->data, weights[4].depth, NAN);
-        assert_ok(env, interpret_graph(env, subject.graph, &(Call){&x, &expected}, NULL));
-        Array *actual = subject_call(&subject, &x);
-        assert_arrays_equal(expected, actual);
-        array_release(expected);
-        array_release(actual);
-        subject_free(&subject);
+        assert_same_bits(&subject, x);
     }
 }
 
@@ -167,14 +172,9 @@ static void a_huge_activation_does_not_overflow(void **state) {
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         int64_t rows = 1 + 2 * i;
         Subject subject = product_new(env, kinds[i], rows, (CompileOptions){0});
-        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, kinds[i].depth}), *expected = NULL;
+        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, kinds[i].depth});
         element_from_double(TJ_FLOAT32, x->data, x->count - 1, -0x1p127);
-        assert_ok(env, interpret_graph(env, subject.graph, &(Call){&x, &expected}, NULL));
-        Array *actual = subject_call(&subject, &x);
-        assert_arrays_equal(expected, actual);
-        array_release(expected);
-        array_release(actual);
-        subject_free(&subject);
+        assert_same_bits(&subject, x);
     }
 }
 
