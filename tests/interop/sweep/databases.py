@@ -50,6 +50,7 @@ class Call(nn.Module):
         super().__init__()
         self.target, self.arguments = target, (args, kwargs)
         self.kept_outputs: int | None = None
+        self.line: tuple[int, ...] = ()
 
     def given(self) -> list[Tensor]:
         return [leaf for leaf in tree_leaves(self.arguments) if isinstance(leaf, Tensor)]
@@ -71,10 +72,28 @@ def some(samples: Sequence[Any]) -> Sequence[Any]:
     return samples if len(samples) <= SAMPLES else random.Random(0).sample(samples, SAMPLES)
 
 
+def transformed_axes(name: str, dtype: torch.dtype, kwargs: dict[str, Any]) -> tuple[int, ...]:
+    """Those of a result that hold one Fourier transform, whose error is a share of its norm. Elsewhere,
+    nudging the inputs shows that; but integers cannot be nudged, and a mirrored frame stays symmetric."""
+    if name == "stft":
+        return -3, -1
+    if name.endswith("fft2") and not dtype.is_floating_point:
+        return tuple(np.atleast_1d(kwargs.get("dim", (-2, -1))).tolist())
+    return ()
+
+
+def without_signs(eigh: Callable[..., Any], *args: object, **kwargs: object) -> tuple[Tensor, Tensor]:
+    """An eigenvector may point either way."""
+    values, vectors = eigh(*args, **kwargs)
+    return values, vectors * vectors[..., :1, :].sign()
+
+
 def op_calls(op: Any, dtype: torch.dtype) -> Iterator[Call]:
     differentiable = dtype.is_floating_point and op.supports_autograd
+    target = partial(without_signs, op.op) if op.name == "linalg.eigh" else op.op
     for sample in some(list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))):
-        call, x = Call(op.op, (sample.input, *sample.args), sample.kwargs), sample.input
+        call, x = Call(target, (sample.input, *sample.args), sample.kwargs), sample.input
+        call.line = transformed_axes(op.name, dtype, sample.kwargs)
         if (
             op.name in FREE_AT_TIES
             and not sample.kwargs.get("stable")
@@ -97,8 +116,18 @@ def is_plain(x: object) -> bool:
     return isinstance(x, Tensor) and x.layout == torch.strided and x.dtype in DTYPES and not x.is_nested
 
 
+class IncomparableError(Exception):
+    """Its results are random, complex or sparse. What is left to ask is whether its archive loads."""
+
+    def __init__(self, archive: bytes, inputs: list[Tensor]) -> None:
+        self.archive, self.inputs = archive, inputs
+
+    def load(self, context: Context) -> None:
+        context.load(self.archive, self.inputs)
+
+
 class Sample:
-    """Making one raises if PyTorch cannot run or trace the call, or if its results are not repeatable."""
+    """Making one raises if PyTorch cannot run or trace the call, or if its results cannot be compared."""
 
     def __init__(self, call: Call) -> None:
         self.inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in call.given()]
@@ -106,14 +135,16 @@ class Sample:
         state = torch.get_rng_state()
         self.archive = traced_archive(call, self.inputs)
         outputs = torch.jit.load(io.BytesIO(self.archive))(*(x.clone() for x in self.inputs))
-        if not outputs or not all(map(is_plain, [*self.inputs, *outputs])):
+        if not outputs or not all(map(is_plain, self.inputs)):
             raise ValueError("no plain tensors")
-        if not torch.equal(state, torch.get_rng_state()):
-            raise ValueError("it draws random numbers")
+        if not all(map(is_plain, outputs)) or not torch.equal(state, torch.get_rng_state()):
+            raise IncomparableError(self.archive, self.inputs)
         self.call, self.weights = call, dict(call.named_parameters()) | dict(call.named_buffers())
         self.varied = [x.requires_grad for x in [*call.given(), *self.weights.values()]]
         self.tensors = self.inputs + [x.detach() for x in self.weights.values()]
-        self.results = Reference(results_of(self._function), self.tensors, Rigor.SUMMED, cancels=True)
+        self.results = Reference(
+            results_of(self._function), self.tensors, Rigor.SUMMED, cancels=True, line=call.line
+        )
         if self.results.difference([y.detach() for y in outputs]):
             raise ValueError("PyTorch's archive does not give PyTorch's results")
 
@@ -214,6 +245,11 @@ def run_suite(suite: Suite, steps: Steps, context: Context, exports: int, core: 
             continue
         try:
             sample = Sample(call)
+        except IncomparableError as incomparable:
+            verdict, why = outcome(f"{number}", steps, context, partial(incomparable.load, context))
+            if verdict != "right":
+                yield f"{name} {kind}", verdict, f"sample {number}: {why}"
+            continue
         except Exception:  # PyTorch's errors have many classes
             continue
         exportable.append((number, sample))
