@@ -254,6 +254,18 @@ def test_float64_as_the_default():
         torch.set_default_dtype(torch.float32)
 
 
+def test_complex_numbers_under_another_default_dtype():
+    def function(z, i):
+        return z.abs(), z.angle(), i * 1j
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        inputs = torch.tensor([3 + 4j, -1j]), torch.tensor([2**24 + 1, 2])
+        torch.testing.assert_close(compiled(function)(*inputs), function(*inputs), rtol=1e-14, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_autograd_notices_a_write_before_the_backward_pass():
     x, w = torch.ones(3), floats(3)
     y = x * w

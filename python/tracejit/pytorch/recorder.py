@@ -262,10 +262,12 @@ class Recorder(TorchDispatchMode):
 
 
 def _has_other_default_dtype(result: Any, operands: Any) -> bool:
-    """Whether the op makes floats of its own, which in script would be float32."""
-    if not isinstance(result, Tensor) or not result.dtype == torch.get_default_dtype() != torch.float32:
+    """Whether the op makes floats of its own, which in script would be float32 or complex64."""
+    default = torch.get_default_dtype()
+    if default == torch.float32 or not isinstance(result, Tensor) or result.dtype.to_real() != default:
         return False
-    return not any(isinstance(x, Tensor) and x.is_floating_point() for x in tree_leaves(operands))
+    tensors = (x for x in tree_leaves(operands) if isinstance(x, Tensor))
+    return not any(x.is_floating_point() or x.is_complex() for x in tensors)
 
 
 def _promoted(op: OpOverload, args: Sequence[Any], dtype: torch.dtype) -> list[Any]:
