@@ -79,11 +79,23 @@ static Dims with_item(Arena *arena, Dims dims, int index, Dim item) {
     return (Dims){copy, dims.count};
 }
 
+/* As the gradient of a maximum looks for that among the elements. A copy of their formula might differ in its
+ * last bit, where a back end fuses a product with a sum in one kernel and not in another. */
+static bool needs_same_bits(const Node *node) {
+    return node->op == OP_EQUAL && holds_floats(node->inputs[0]) && !made_by(node->inputs[0], OP_CONSTANT) &&
+           !made_by(node->inputs[1], OP_CONSTANT);
+}
+
 static Value **operand_parts(Cutter *c, const Node *node, int loop, Dim start) {
     Arena *arena = c->regions->arena;
     Value **parts = ARENA_NEW(arena, Value *, (size_t)node->input_count);
-    for (int i = 0; parts && i < node->input_count; i++)
-        parts[i] = part_of(c, node->inputs[i], operand_axis(arena, node, loop, i), start);
+    for (int i = 0; parts && i < node->input_count; i++) {
+        Value *operand = node->inputs[i];
+        int axis = operand_axis(arena, node, loop, i);
+        bool is_read = needs_same_bits(node) && axis != AXIS_UNUSED && !is_recomputed(c->regions, operand);
+        parts[i] = is_read ? build_narrow(c->b, operand, axis, start, c->blocks.size)
+                           : part_of(c, operand, axis, start);
+    }
     return parts;
 }
 

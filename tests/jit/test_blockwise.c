@@ -121,9 +121,9 @@ static void a_gradient_keeps_the_scores_of_a_usual_length(void **state) {
 }
 
 /* Its executable is that of the blocks, and its graph the whole one. */
-static Subject compiled_in_blocks(Env *env, Spelling spelling, int cut_axes) {
-    Graph *whole = spelled_graph(env, spelling), *blocked = blocked_copy(whole, 1000, false);
-    assert_int_equal(count_loops(blocked->body), 2 * cut_axes);
+static Subject compiled_with_loops(Env *env, Graph *whole, int loops) {
+    Graph *blocked = blocked_copy(whole, 1000, false);
+    assert_int_equal(count_loops(blocked->body), loops);
     Text text = {.env = env};
     graph_print(&text, blocked);
     graph_free(blocked);
@@ -132,6 +132,23 @@ static Subject compiled_in_blocks(Env *env, Spelling spelling, int cut_axes) {
     graph_free(subject.graph);
     subject.graph = whole;
     return subject;
+}
+
+static Subject compiled_in_blocks(Env *env, Spelling spelling, int cut_axes) {
+    return compiled_with_loops(env, spelled_graph(env, spelling), 2 * cut_axes);
+}
+
+/* The matmul has the product stored, and so rounded. A block that computed it anew would fuse it with the
+ * sum. */
+static void a_block_finds_the_maximum_again(void **state) {
+    Graph *whole =
+        parsed_graph(*state, "graph g(%x: f32[200, 1], %y: f32[131], %b: f32[131], %w: f32[131, 1]) {"
+                             " %a = mul(%x, %y)  %d = add(%a, %b)  %m = reduce_max(%d) {axes = [1]}"
+                             " %p = matmul(%a, %w)  return %m, %p }");
+    assert_ok(*state, graph_differentiate(whole, NULL, true));
+    Subject subject = compiled_with_loops(*state, whole, 1);
+    assert_agrees(&subject, 1, TOLERANCE);
+    subject_free(&subject);
 }
 
 static void blocks_compile_for_every_length(void **state) {
@@ -186,6 +203,7 @@ int main(void) {
         ENV_TEST(exact_arithmetic_keeps_its_sums_whole),
         ENV_TEST(what_gains_nothing_is_left_whole),
         ENV_TEST(a_gradient_keeps_the_scores_of_a_usual_length),
+        ENV_TEST(a_block_finds_the_maximum_again),
         ENV_TEST(blocks_compile_for_every_length),
         ENV_TEST(nested_blocks_compile_for_every_batch),
         ENV_TEST(each_refused_allocation_is_an_error_without_a_leak),
