@@ -223,6 +223,7 @@ static bool lower_with_refusal(const Graph *graph, long refused) {
 }
 
 static void any_allocation_may_fail(void **state) {
+    enum { ALLOCATIONS_ALL_TRIED = 256 };
     OpCases cases = op_cases_load(*state);
     bool tried[OP_COUNT] = {0};
     for (int i = 0; i < cases.all.count; i++) {
@@ -230,8 +231,9 @@ static void any_allocation_may_fail(void **state) {
         const Node *first = op_case->graph->body->first;
         if (!op_case->main_dtype || (tried[first->op] && !first->next && !first->block_count)) continue;
         tried[first->op] = true;
+        /* Each try repeats all earlier allocations, and a series unrolls into many thousands. */
         for (long refused = 1; lower_with_refusal(op_case->graph, refused);)
-            refused++;
+            refused += 1 + refused / ALLOCATIONS_ALL_TRIED;
     }
     op_cases_free(&cases);
 }
