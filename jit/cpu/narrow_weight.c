@@ -157,12 +157,11 @@ static bool has_blocks_of(const NarrowWeight *weight, int64_t block, Parts *part
            !varies_along(l, k, &parts->scale, index_depends(k, within), &budget);
 }
 
-/* More sizes of tile divide a wide panel. But the last one repeats the columns by which it would hang over,
- * and those tiles spare no register for a widening of several instructions. */
-static bool suits_wide_panels(const NarrowWeight *weight, tj_dtype dtype) {
+/* More sizes of tile divide a wide panel. But the last one repeats the columns by which it would hang over.
+ */
+static bool suits_wide_panels(const NarrowWeight *weight) {
     int64_t width = (int64_t)MANY_VECTORS * weight->columns.lanes, columns = weight->columns.extent.constant;
-    return dtype == TJ_FLOAT16 && machine_of(weight->l->target)->converts_float16 &&
-           (columns % width == 0 || columns > MANY_PANELS * width);
+    return columns % width == 0 || columns > MANY_PANELS * width;
 }
 
 bool narrow_weight_find(Lowering *l, const Node *product, NarrowWeight *weight) {
@@ -183,7 +182,7 @@ bool narrow_weight_find(Lowering *l, const Node *product, NarrowWeight *weight) 
         weight->bits = parts.bits;
         weight->is_biased = parts.is_biased;
         if (parts.bits == 16 && !parts.zero.value) weight->half = dtype_of(parts.code.value);
-        if (suits_wide_panels(weight, dtype_of(parts.code.value))) weight->columns.copies = MANY_VECTORS;
+        if (suits_wide_panels(weight)) weight->columns.copies = MANY_VECTORS;
         return true;
     }
     return false;

@@ -106,6 +106,7 @@ static const Weight weights[] = {
     {TJ_INT4, 128, 128, 32, .has_zeros = true},
     {TJ_FLOAT16, 8, 3100},
     {TJ_UINT4, 144, 128, 128, .has_zeros = true},
+    {TJ_UINT8, 128, 144, 32, .is_packed = true}, /* in wide panels */
 };
 
 static void few_rows_widen_in_registers(void **state) {
