@@ -106,7 +106,10 @@ static const Weight weights[] = {
     {TJ_INT4, 128, 128, 32, .has_zeros = true},
     {TJ_FLOAT16, 8, 3100},
     {TJ_UINT4, 144, 128, 128, .has_zeros = true},
-    {TJ_UINT8, 128, 144, 32, .is_packed = true}, /* in wide panels */
+    /* These have wide panels. */
+    {TJ_UINT8, 128, 144, 32, .is_packed = true},
+    {TJ_INT8, 40, 3101, 32},
+    {TJ_UINT4, 168, 144, 32, .has_zeros = true},
 };
 
 static void few_rows_widen_in_registers(void **state) {
@@ -117,6 +120,14 @@ static void few_rows_widen_in_registers(void **state) {
 static void many_rows_read_the_same_panels(void **state) {
     for (int i = 0; i < COUNT_OF(weights); i++)
         check_product(*state, weights[i], i == 4 ? 259 : 61, (CompileOptions){0});
+}
+
+/* Four rows by three vectors of AVX2 leave no row over. */
+static void a_wide_panel_suits_more_tiles(void **state) {
+    Subject subject =
+        product_new(*state, (Weight){TJ_INT8, 128, 144, 32}, 128, (CompileOptions){.vectors = "avx2"});
+    assert_int_equal(count_in_listing(&subject, "narrow product, tile 4x24"), 1);
+    subject_free(&subject);
 }
 
 static void exact_arithmetic_keeps_the_weight_narrow(void **state) {
@@ -190,7 +201,7 @@ static void a_convolution_keeps_its_filters_narrow(void **state) {
          INTS(1, 67, 37, 31),
          INTS(128, 67, 3, 3),
          {.strides = INTS(2, 2), .padding = INTS(1, 0, 1, 2)}},
-        {{TJ_BFLOAT16, 256 * 2, 128}, INTS(1, 256, 4), INTS(128, 256, 2), {.dilations = INTS(3)}},
+        {{TJ_BFLOAT16, 256 * 2, 144}, INTS(1, 256, 4), INTS(144, 256, 2), {.dilations = INTS(3)}},
     };
     Env *env = *state;
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -264,6 +275,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(few_rows_widen_in_registers),
         ENV_TEST(many_rows_read_the_same_panels),
+        ENV_TEST(a_wide_panel_suits_more_tiles),
         ENV_TEST(exact_arithmetic_keeps_the_weight_narrow),
         ENV_TEST(the_plainest_vectors_read_every_format),
         ENV_TEST(every_number_of_rows_reads_one_packing),
