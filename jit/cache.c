@@ -149,29 +149,41 @@ static bool is_entry(const char *name) {
     return strcmp(suffix, suffixes[CACHED_KERNEL]) == 0 || strcmp(suffix, suffixes[CACHED_PROGRAM]) == 0;
 }
 
-/* Removes the oldest entries if the folder has outgrown its size. */
-static void trim(const DiskCache *cache, const Env *env) {
-    DIR *folder = cache->folder ? opendir(cache->folder) : NULL;
-    if (!folder) return;
-    Env quiet = {.allocator = env->allocator};
-    Arena arena = {.env = &quiet};
-    VEC(Entry) entries = {0};
-    int64_t total = 0;
+/* The name lasts until the next call. */
+static bool next_entry(DIR *folder, Entry *entry) {
     for (const struct dirent *found; (found = readdir(folder));) {
         struct stat status;
         if (!is_entry(found->d_name) || fstatat(dirfd(folder), found->d_name, &status, 0) != 0) continue;
-        Entry entry = {arena_string(&arena, found->d_name), status.st_blocks * DISK_BLOCK, status.st_mtime};
+        *entry = (Entry){found->d_name, status.st_blocks * DISK_BLOCK, status.st_mtime};
+        return true;
+    }
+    return false;
+}
+
+static void remove_oldest(DIR *folder, const Env *env, int64_t bytes) {
+    Env quiet = {.allocator = env->allocator};
+    SCRATCH_ARENA(arena, &quiet);
+    VEC(Entry) entries = {0};
+    rewinddir(folder);
+    for (Entry entry; next_entry(folder, &entry);) {
+        entry.name = arena_string(&arena, entry.name);
         if (!entry.name || !VEC_PUSH(&arena, &entries, entry)) break;
+    }
+    if (entries.count) qsort(entries.at, (size_t)entries.count, sizeof(Entry), compare_ages);
+    for (int i = 0; i < entries.count && bytes > 0; i++)
+        if (unlinkat(dirfd(folder), entries.at[i].name, 0) == 0) bytes -= entries.at[i].bytes;
+}
+
+/* A list of the entries takes megabytes, so only a folder that has outgrown its size gets one. Going well
+ * under the limit leaves room before the next time. */
+static void trim(const DiskCache *cache, const Env *env) {
+    DIR *folder = opendir(cache->folder);
+    if (!folder) return;
+    int64_t total = 0;
+    for (Entry entry; next_entry(folder, &entry);)
         total += entry.bytes;
-    }
-    if (total > cache->most_bytes) {
-        qsort(entries.at, (size_t)entries.count, sizeof(Entry), compare_ages);
-        /* Going well under the limit leaves room before the next trim. */
-        for (int i = 0; i < entries.count && total > cache->most_bytes / 4 * 3; i++)
-            if (unlinkat(dirfd(folder), entries.at[i].name, 0) == 0) total -= entries.at[i].bytes;
-    }
+    if (total > cache->most_bytes) remove_oldest(folder, env, total - cache->most_bytes / 4 * 3);
     closedir(folder);
-    arena_free(&arena);
 }
 
 /* Measuring the folder reads every entry's status, which in a full cache takes far longer than compiling a

@@ -2,9 +2,11 @@
 #include "tests/tracer/custom_ops.h"
 #include "tests/tracer/fixture.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
+#include <sys/prctl.h>
 
 /* The sanitizers hold freed memory back, and find a leak in a tenth of the rounds. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -13,16 +15,19 @@ enum { SANITIZED = 1 };
 enum { SANITIZED = 0 };
 #endif
 
-/* Without the pages of files, which the system drops and reads again as it likes. */
+/* Without the pages of files, which the system drops and reads again as it likes, or those of the heap that
+ * are free. This file counts pages exactly, and /proc/self/statm does not. */
 static long resident_bytes(void) {
-    char line[100] = "", *rest;
-    FILE *file = fopen("/proc/self/statm", "r");
+    char line[100];
+    long kilobytes = 0;
+    (void)malloc_trim(0);
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
     assert_non_null(file);
-    assert_non_null(fgets(line, sizeof line, file));
+    while (fgets(line, sizeof line, file))
+        if (strstr(line, "Anonymous:") == line) kilobytes = strtol(strchr(line, ' '), NULL, 10);
     (void)fclose(file);
-    (void)strtol(line, &rest, 10);
-    long resident = strtol(rest, &rest, 10), of_files = strtol(rest, NULL, 10);
-    return (resident - of_files) * sysconf(_SC_PAGESIZE);
+    assert_true(kilobytes > 0);
+    return kilobytes << 10;
 }
 
 /* Runs the round a tenth as often to settle, then `count` times. */
@@ -37,7 +42,8 @@ static void assert_flat(Fixture *f, int count, void (*round)(Fixture *f, void *u
     }
     assert_null(tj_context_error(f->context));
     assert_int_equal(f->counts.live, live);
-    if (!SANITIZED) assert_true(resident_bytes() - resident < 512 << 10);
+    long grown = resident_bytes() - resident;
+    if (!SANITIZED && grown >= 512 << 10) fail_msg("%d rounds took %ld more bytes", count, grown);
 }
 
 static tj_tensor *small_loss(tj_module *m, tj_tensor *x) {
@@ -184,6 +190,8 @@ static void any_allocation_can_fail(void **state) {
 }
 
 int main(void) {
+    /* The system may otherwise make a huge page of small ones at any moment, and fill the gaps. */
+    (void)prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(training_steps_leave_memory_flat),
         CONTEXT_TEST(tracing_and_compiling_leave_memory_flat),
