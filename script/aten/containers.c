@@ -1,6 +1,7 @@
 /* The operations on lists, dicts and strings that the library builds the rest from. */
 #include "script/aten/natives.h"
 #include "script/eval/control.h"
+#include "support/integers.h"
 
 #include <string.h>
 
@@ -51,6 +52,21 @@ NATIVE(extend) {
     for (int i = 0; contents && i < more.count; i++)
         items_add(eval, &contents->items, more.at[i]);
     return NONE_ITEM;
+}
+
+/* None unless the count is known. The library then has a loop for it. */
+NATIVE(repeat) {
+    if (!is_constant(at[1])) return NONE_ITEM;
+    Items items = items_of(at[0]), repeated = {0};
+    int64_t count;
+    if (__builtin_mul_overflow(max_int(int_of(at[1]), 0), items.count, &count)) count = INT64_MAX;
+    eval_expect_steps(eval, count);
+    Item list = collection_item(eval, ITEM_LIST, (Items){0});
+    if (!eval_spend(eval, count / 8) || !VEC_RESERVE(&eval->arena, &repeated, count)) return NO_ITEM;
+    for (; repeated.count < count; repeated.count += items.count)
+        memcpy(repeated.at + repeated.count, items.at, items.count * sizeof(Item));
+    list.collection->contents.items = repeated;
+    return list;
 }
 
 NATIVE(clear) {
@@ -144,6 +160,7 @@ const Native container_ops[] = {
     {"RaiseException", raise_exception, 1, 2},
     {"append", append, 2, 2, LIST},
     {"extend", extend, 2, 2, LIST},
+    {"_repeat_list", repeat, 2, 2, LIST},
     {"clear", clear, 1, 1, LIST | DICT},
     {"copy", copy, 1, 1, LIST | DICT},
     {"_pop_last", pop_last, 1, 1, LIST},

@@ -137,8 +137,8 @@ static Item run_frame(Evaluation *eval, Collection *slots) {
     const FunctionDef *caller = eval->function;
     tj_module *module = eval->module;
     Item self = function->owner && function->parameters.count ? slots->contents.items.at[0] : NO_ITEM;
-    size_t bytes_allowed =
-        may_recurse_without_end(eval, function, self) ? eval_mistrust(eval) : eval->bytes_allowed;
+    Unrolling unrolling = unrolling_begin(eval);
+    if (may_recurse_without_end(eval, function, self)) unrolling_limit(eval, &unrolling, 0, 0);
     if (self.kind == ITEM_OBJECT && self.collection->module) eval->module = self.collection->module;
     eval->frame = (ScriptFrame){function->unit, slots, &outer};
     eval->calls++;
@@ -153,7 +153,7 @@ static Item run_frame(Evaluation *eval, Collection *slots) {
     }
 
     eval->calls--;
-    eval->bytes_allowed = bytes_allowed;
+    unrolling_end(eval, &unrolling);
     eval->frame = outer;
     if (!eval_ok(eval)) return NO_ITEM;
     eval->module = module;

@@ -219,8 +219,8 @@ static void fit_rows(Plan *plan, Carried *carried, Items next) {
     }
     Items tail = {next.count ? next.at + 1 : NULL, next.count - 1};
     bool appended = next.count && items_identical(next.at[0], carried->rows);
-    if (!appended ||
-        (carried->growth == GROWTH_WITH_LAST && has_rows((Items){&next.at[next.count - 1], tail.count > 0})))
+    if (!appended || (carried->growth == GROWTH_WITH_LAST &&
+                      has_rows(eval, (Items){&next.at[next.count - 1], tail.count > 0})))
         carried_demand(eval, carried, GROWTH_CARRIED);
     if (!eval_ok(eval)) return;
     if (carried->growth == GROWTH_WITH_LAST && tail.count) fit(plan, &carried->last, tail.at[tail.count - 1]);

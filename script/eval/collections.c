@@ -61,9 +61,7 @@ int collection_find(Evaluation *eval, const Collection *collection, Item key) {
         eval_fail(eval, "a dict's key must be a str or a known number, not %s", item_type_name(key));
     Items keys = collection->contents.keys;
     int64_t compared_bytes = key.kind == ITEM_STRING ? keys.count * (int64_t)strlen(key.text) : 0;
-    /* Code that may never end pays a search's full price, or a growing dict would keep it going for long. */
-    int keys_per_step = eval->bytes_allowed ? 2 : 16;
-    if (!eval_spend(eval, keys.count / keys_per_step + compared_bytes / STRING_BYTES_PER_STEP)) return -1;
+    if (!eval_spend(eval, keys.count / 8 + compared_bytes / STRING_BYTES_PER_STEP)) return -1;
     for (int i = 0; i < keys.count; i++)
         if (items_identical(keys.at[i], key)) return i;
     return -1;

@@ -120,7 +120,7 @@ typedef struct Rows {
     Item last; /* there: what the last iteration left at the end of the list, if that is carried */
 } Rows;
 
-bool has_rows(Items items);
+bool has_rows(Evaluation *eval, Items items);
 Item rows_item(Evaluation *eval, Rows rows);
 /* The elements from `first` on, which must have one kind and shape. Without any, `values` is NULL. */
 Rows rows_pack(Evaluation *eval, Items items, int first);

@@ -1,4 +1,4 @@
-/* An evaluation's errors, places and limits. */
+/* An evaluation's errors and places. */
 #include "script/eval/evaluation.h"
 
 #include "tracer/record/recording.h"
@@ -55,56 +55,6 @@ void eval_set_origin(Evaluation *eval) {
     }
     const char *path = module_path(eval->module);
     b->origin = (Origin){eval->origin, *path ? arena_string(builder_arena(b), path) : NULL};
-}
-
-static size_t bytes_taken(const Evaluation *eval) {
-    size_t recorded = recording_bytes(eval->context);
-    return eval->arena.total + (recorded > eval->bytes_before ? recorded - eval->bytes_before : 0);
-}
-
-/* Eager code has real work to do in its loops, and keeps no graph of it. */
-size_t eval_mistrust(Evaluation *eval) {
-    size_t outer = eval->bytes_allowed;
-    if (!outer && context_is_recording(eval->context))
-        eval->bytes_allowed = bytes_taken(eval) + MAX_OPEN_ENDED_BYTES;
-    return outer;
-}
-
-void eval_expect_steps(Evaluation *eval, int64_t count) {
-    if (!eval_ok(eval) || count <= MAX_EVALUATION_STEPS) return;
-    env_fail(eval_env(eval), TJ_ERROR_LIMIT, "%lld items are too many: evaluation takes at most %d steps",
-             (long long)count, MAX_EVALUATION_STEPS);
-    eval->exhausted = true;
-}
-
-bool eval_spend(Evaluation *eval, int64_t steps) {
-    if (!eval_ok(eval)) return false;
-    size_t bytes = bytes_taken(eval);
-    if (steps > MAX_EVALUATION_STEPS - eval->steps) {
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
-                 "evaluation takes more than %d steps; does a loop never end?", MAX_EVALUATION_STEPS);
-    } else if (eval->bytes_allowed && bytes > eval->bytes_allowed) {
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
-                 "evaluation takes more than %d MiB to unroll one loop or recursion; does it never end?",
-                 MAX_OPEN_ENDED_BYTES >> 20);
-    } else if (bytes > MAX_EVALUATION_BYTES) {
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT, "evaluation takes more than %d bytes", MAX_EVALUATION_BYTES);
-    } else {
-        eval->steps += steps > 0 ? steps : 0;
-        return true;
-    }
-    eval->exhausted = true;
-    return false;
-}
-
-int *eval_descend(Evaluation *eval) {
-    if (!eval_spend(eval, 1)) return NULL;
-    if (eval->depth == MAX_EVALUATION_DEPTH)
-        return env_fail_null(eval_env(eval), TJ_ERROR_LIMIT,
-                             "calls, blocks and values may nest at most %d deep in all",
-                             MAX_EVALUATION_DEPTH);
-    eval->depth++;
-    return &eval->depth;
 }
 
 Item eval_finish_string(Evaluation *eval, Text *text) {

@@ -13,9 +13,15 @@ enum {
     MAX_EVALUATION_DEPTH = 600, /* of expressions, blocks and nested values, through all the open calls */
     MAX_EVALUATION_STEPS = 20 * 1000 * 1000,
     MAX_EVALUATION_BYTES = 1 << 30,
-    MAX_OPEN_ENDED_BYTES = 128 << 20, /* that one loop or recursion without an end in sight may take */
-    STRING_BYTES_PER_STEP = 512,      /* that are only read */
+    /* What one loop or recursion may take before it has shown that it will end. */
+    MAX_OPEN_ENDED_STEPS = 5 * 1000 * 1000,
+    MAX_OPEN_ENDED_BYTES = 128 << 20,
+    STRING_BYTES_PER_STEP = 512, /* that are only read */
 };
+
+typedef struct Effort {
+    int64_t steps, bytes;
+} Effort;
 
 /* After a function's own variables, its frame has these. */
 typedef enum HiddenSlot {
@@ -76,11 +82,11 @@ typedef struct Evaluation {
 
     int depth, calls;
     int64_t steps;
-    size_t bytes_before;  /* what the recording had when the evaluation began */
-    size_t bytes_allowed; /* inside code that may never end; elsewhere zero */
-    int64_t iterations;   /* the product of the lengths of the `for` loops that are being unrolled, or zero */
-    bool raised;          /* the error is one that the script would raise when it ran */
-    bool exhausted;       /* the error is that the steps or the memory ran out */
+    size_t bytes_before; /* what the recording had when the evaluation began */
+    Effort withheld;     /* of the limits, by the loops and recursions that are being unrolled */
+    bool has_made_rows;  /* until then no list need be searched for them */
+    bool raised;         /* the error is one that the script would raise when it ran */
+    bool exhausted;      /* the error is that the steps or the memory ran out */
     bool no_grad;
 
     int journal_count;
@@ -136,15 +142,28 @@ void eval_explain(Evaluation *eval);
 void eval_move_to(Evaluation *eval, Place place);
 /* Gives the nodes that follow the current place and module. */
 void eval_set_origin(Evaluation *eval);
+/* Copies and frees the text. */
+Item eval_finish_string(Evaluation *eval, Text *text);
+
+/* ---- effort.c: the limits of steps, memory and depth */
+
 bool eval_spend(Evaluation *eval, int64_t steps);
 /* Fails at once where a step for each of `count` items would fail later. */
 void eval_expect_steps(Evaluation *eval, int64_t count);
-/* Says that the code from here on may never end, and so is given little memory. Returns the `bytes_allowed`
- * to put back when it has ended. */
-size_t eval_mistrust(Evaluation *eval);
 int *eval_descend(Evaluation *eval); /* for DESCEND_OR_RETURN */
-/* Copies and frees the text. */
-Item eval_finish_string(Evaluation *eval, Text *text);
+
+/* A loop or a recursion that is being unrolled. */
+typedef struct Unrolling {
+    Effort start, outer; /* what had been taken, and what was withheld, when it began */
+} Unrolling;
+
+Unrolling unrolling_begin(const Evaluation *eval);
+/* Limits the code from here on, which brings the unrolling to `done` of its `count` iterations. `done` is
+ * zero if there is no end in sight. */
+void unrolling_limit(Evaluation *eval, const Unrolling *unrolling, int64_t done, int64_t count);
+/* Whether it has taken so much that the rest had better be recorded as a `loop`. */
+bool unrolling_is_large(const Evaluation *eval, const Unrolling *unrolling);
+void unrolling_end(Evaluation *eval, const Unrolling *unrolling);
 
 /* ---- collections.c */
 

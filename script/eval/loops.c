@@ -5,8 +5,8 @@
 
 /* A loop over tensors with more known iterations than this is recorded too, if it can be. */
 enum { MOST_UNROLLED_ITERATIONS = 64 };
-/* Loops within each other that have more in all are mistrusted, like a `while` that is still going. */
-enum { MOST_TRUSTED_ITERATIONS = 1024 };
+/* Besides its body's, for the counter and the flags. */
+enum { STEPS_PER_ITERATION = 8 };
 
 typedef struct Traversal {
     const Stmt *loop;
@@ -77,26 +77,16 @@ static bool record_for(Evaluation *eval, const Traversal *traversal) {
                              traversal);
 }
 
-static void count_iterations(Evaluation *eval, const Stmt *loop, int64_t outer, int64_t count) {
-    if (loop->place.source->built_in && count <= MOST_TRUSTED_ITERATIONS) return;
-    eval->iterations = min_int(max_int(outer, 1) * min_int(count, INT32_MAX), INT32_MAX);
-    if (eval->iterations > MOST_TRUSTED_ITERATIONS) eval_mistrust(eval);
-}
-
-/* A loop of known length has an end in sight while its iterations keep to their share of all the memory. */
-static void grant_iteration(Evaluation *eval) {
-    if (eval->bytes_allowed) eval->bytes_allowed += (size_t)(MAX_EVALUATION_BYTES / eval->iterations);
-}
-
 void execute_for(Evaluation *eval, const Stmt *loop) {
-    size_t bytes_allowed = eval->bytes_allowed;
-    int64_t outer_iterations = eval->iterations, first_count = 0;
+    int64_t first_count = 0;
     Traversal traversal = {loop, as_present(eval, evaluate(eval, loop->value))};
     /* The library counts over axes and parts, which have to stay apart. */
     bool may_record = traversal.sequence.kind == ITEM_TENSOR ||
                       (traversal.sequence.kind == ITEM_RANGE && !loop->place.source->built_in);
     bool computes = false;
-    for (int64_t done = 0; eval_spend(eval, 1) && !is_known(frame_flag(eval, SLOT_SKIPPING), true); done++) {
+    Unrolling unrolling = unrolling_begin(eval);
+    for (int64_t done = 0;
+         eval_spend(eval, STEPS_PER_ITERATION) && !is_known(frame_flag(eval, SLOT_SKIPPING), true); done++) {
         eval_move_to(eval, loop->place);
         traversal.place = int_item(done);
         /* A list may grow meanwhile. */
@@ -108,14 +98,10 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         }
         if (done >= int_of(traversal.count)) break;
         if (!done) first_count = int_of(traversal.count);
-        count_iterations(eval, loop, outer_iterations, int_of(traversal.count));
         /* A script's own loop may be recorded, or left early. */
         if (!done && !may_record && loop->place.source->built_in)
             eval_expect_steps(eval, int_of(traversal.count));
-        if (int_of(traversal.count) > first_count)
-            eval_mistrust(eval);
-        else if (!bytes_allowed)
-            grant_iteration(eval);
+        unrolling_limit(eval, &unrolling, int_of(traversal.count) > first_count ? 0 : done + 1, first_count);
         bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
         if (may_record &&
             (may_have_stopped || (computes && int_of(traversal.count) > MOST_UNROLLED_ITERATIONS))) {
@@ -126,8 +112,7 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         unless_skipping(eval, (Arm){run_iteration, &traversal}, loop->end);
         computes |= last != last_node(eval);
     }
-    eval->bytes_allowed = bytes_allowed;
-    eval->iterations = outer_iterations;
+    unrolling_end(eval, &unrolling);
     end_loop(eval);
 }
 
@@ -156,20 +141,34 @@ static bool record_while(Evaluation *eval, const Traversal *traversal) {
                              run_while_iteration, NULL);
 }
 
+/* The body is recorded a few times over, so that gets an allowance of its own. */
+static bool try_recording_while(Evaluation *eval, const Unrolling *unrolling, const Traversal *traversal) {
+    unrolling_end(eval, unrolling);
+    Unrolling attempt = unrolling_begin(eval);
+    unrolling_limit(eval, &attempt, 0, 0);
+    return try_recording(eval, record_while, traversal);
+}
+
 void execute_while(Evaluation *eval, const Stmt *loop) {
     const Node *last = last_node(eval);
-    size_t bytes_allowed = eval->bytes_allowed;
-    for (int64_t done = 0; eval_spend(eval, 1); done++) {
-        if (done == (is_while_true(loop) ? 1 : MOST_UNROLLED_ITERATIONS)) eval_mistrust(eval);
+    Unrolling unrolling = unrolling_begin(eval);
+    bool may_record = true;
+    for (int64_t done = 0; eval_spend(eval, STEPS_PER_ITERATION); done++) {
         Traversal traversal = {loop, .count = control_decided(eval, goes_on(eval, loop))};
         eval_move_to(eval, loop->place);
-        if (!is_constant(traversal.count)) record_while(eval, &traversal);
+        if (!is_constant(traversal.count)) {
+            unrolling_end(eval, &unrolling);
+            record_while(eval, &traversal);
+        }
         if (!is_known(traversal.count, true)) break;
-        if (done == MOST_UNROLLED_ITERATIONS && last != last_node(eval) &&
-            try_recording(eval, record_while, &traversal))
-            break;
+        if (may_record && last != last_node(eval) &&
+            (done == MOST_UNROLLED_ITERATIONS || unrolling_is_large(eval, &unrolling))) {
+            if (try_recording_while(eval, &unrolling, &traversal)) break;
+            may_record = false;
+        }
+        unrolling_limit(eval, &unrolling, 0, 0);
         execute_body(eval, loop);
     }
-    eval->bytes_allowed = bytes_allowed;
+    unrolling_end(eval, &unrolling);
     end_loop(eval);
 }

@@ -6,13 +6,16 @@
 
 #include <tracejit/ops.h>
 
-bool has_rows(Items items) {
+bool has_rows(Evaluation *eval, Items items) {
+    if (!eval->has_made_rows) return false;
+    eval_spend(eval, items.count / 64);
     for (int i = 0; i < items.count; i++)
         if (items.at[i].kind == ITEM_ROWS) return true;
     return false;
 }
 
 Item rows_item(Evaluation *eval, Rows rows) {
+    eval->has_made_rows = true;
     Rows *kept = eval_ok(eval) ? ARENA_KEEP(&eval->arena, rows) : NULL;
     return kept ? (Item){ITEM_ROWS, .rows = kept} : NO_ITEM;
 }
@@ -94,8 +97,8 @@ Rows rows_pack(Evaluation *eval, Items items, int first) {
 }
 
 Item rows_length(Evaluation *eval, Items items) {
-    if (!eval_spend(eval, items.count / 64)) return NO_ITEM;
     Item length = int_item(items.count);
+    if (!has_rows(eval, items)) return eval_ok(eval) ? length : NO_ITEM;
     for (int i = 0; i < items.count; i++) {
         const Rows *rows = items.at[i].kind == ITEM_ROWS ? items.at[i].rows : NULL;
         if (!rows) continue;
@@ -115,7 +118,7 @@ static Item row_at(Evaluation *eval, const Rows *rows, Item place) {
 Item rows_element(Evaluation *eval, Items items, Item place) {
     if (!eval_ok(eval)) return NO_ITEM;
     int64_t index = is_constant(place) ? int_of(place) : -1;
-    if (index >= 0 && index < items.count && !has_rows((Items){items.at, (int)index + 1}))
+    if (index >= 0 && index < items.count && !has_rows(eval, (Items){items.at, (int)index + 1}))
         return items.at[index];
     if (!items.count) return eval_raise(eval, "IndexError: the list is empty");
     Rows rows = rows_pack(eval, items, 0);

@@ -81,7 +81,7 @@ Item sequence_element(Evaluation *eval, Item sequence, Item place) {
 }
 
 Items sequence_elements(Evaluation *eval, Item sequence) {
-    if (is_sequence(sequence) && !has_rows(items_of(sequence))) return items_of(sequence);
+    if (is_sequence(sequence) && !has_rows(eval, items_of(sequence))) return items_of(sequence);
     Items elements = {0};
     int64_t count = as_int(eval, sequence_length(eval, sequence));
     eval_expect_steps(eval, count);
@@ -115,7 +115,7 @@ static int64_t slice_bound(Evaluation *eval, Item bound, int64_t length, int64_t
 }
 
 static Item slice_sequence(Evaluation *eval, Item sequence, Items slice) {
-    if (sequence.kind == ITEM_LIST && has_rows(items_of(sequence))) {
+    if (sequence.kind == ITEM_LIST && has_rows(eval, items_of(sequence))) {
         Rows rows = rows_pack(eval, items_of(sequence), 0);
         Item part = get_subscript(eval, tensor_item(rows_values(eval, &rows)),
                                   collection_item(eval, ITEM_SLICE, slice));
@@ -192,7 +192,7 @@ bool set_subscript(Evaluation *eval, Item base, Item index, Item value) {
     if (index.kind == ITEM_SLICE)
         return eval_refuse(eval, "assigning to a slice of a list is outside the script subset").kind;
     Item place = sequence_place(eval, base, index);
-    if (!is_constant(place) || has_rows(items_of(base))) return set_row(eval, base, place, value);
+    if (!is_constant(place) || has_rows(eval, items_of(base))) return set_row(eval, base, place, value);
     Contents *contents = collection_edit(eval, base.collection);
     if (contents) contents->items.at[int_of(place)] = value;
     return contents;

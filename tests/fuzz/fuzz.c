@@ -19,13 +19,23 @@
 #include <string.h>
 #include <tracejit.h>
 
-/* A valid model may ask for any amount of memory, and being refused is not a fault. */
-enum { LARGEST_ALLOCATION = 8 << 20 };
+/* A valid model may ask for any amount of memory, and being refused is not a fault. Under ASan each piece of
+ * an arena is an allocation, so an input that went on to the readers' own limits would take many seconds. */
+enum { LARGEST_ALLOCATION = 8 << 20, MOST_BYTES = 512 << 20, MOST_ALLOCATIONS = 500 * 1000 };
+
+typedef struct Spent {
+    size_t allocations, bytes;
+} Spent;
 
 static void *allocate(void *user, size_t size, size_t alignment) {
-    (void)user;
+    Spent *spent = user;
+    if (size > LARGEST_ALLOCATION || spent->allocations == MOST_ALLOCATIONS ||
+        size > MOST_BYTES - spent->bytes)
+        return NULL;
+    spent->allocations++;
+    spent->bytes += size;
     void *memory;
-    return size <= LARGEST_ALLOCATION && posix_memalign(&memory, alignment, size) == 0 ? memory : NULL;
+    return posix_memalign(&memory, alignment, size) == 0 ? memory : NULL;
 }
 
 static void release(void *user, void *memory) {
@@ -167,8 +177,9 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    Spent spent = {0};
     tj_context *context =
-        tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, NULL});
+        tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, &spent});
     Blob *blob = blob_copy(context_env(context), bytes, size);
     if (blob) chosen_reader(context, blob);
     forgive(context_env(context));
