@@ -6,12 +6,27 @@
 #include "script/eval/control.h"
 #include "tracer/core/phase.h"
 
-/* A constant, a collection, or a number or tensor that is kept in a buffer. */
+/* What a weight does not show of the tensor that a call has put in it, though it decides what a write
+ * reaches. Each only forbids some writes. */
+typedef enum Mark {
+    MARK_SHARED = 1,    /* PyTorch would have another attribute in the same memory */
+    MARK_STRIDED = 2,   /* PyTorch's tensor may have other strides than the weight */
+    MARK_REPEATING = 4, /* its elements may share memory */
+} Mark;
+
+/* A parameter or a view of one, which is made again for each call and so follows training. */
+typedef struct Reference {
+    int module, place; /* of the parameter's own attribute */
+    bool is_detached, is_whole;
+    Layout layout; /* constant, and only if it is not whole */
+} Reference;
+
+/* A constant, a collection, a reference, or a number or tensor that is kept in a buffer. */
 typedef struct Form {
-    Item item;          /* of the last two, only the kind */
+    Item item;          /* of the last three, only the kind */
     const char *buffer; /* its name in the attribute's module, or NULL */
-    bool is_shared;     /* PyTorch would have another attribute in the same memory */
-    bool is_strided;    /* PyTorch's tensor may not be contiguous, as the buffer is */
+    unsigned marks;
+    const Reference *reference;
     const ClassDef *class_def;
     int count;
     struct Form *parts;
@@ -23,9 +38,10 @@ typedef struct ChangedAttribute {
     const Form *form;
 } ChangedAttribute;
 
-typedef struct SharedAttribute {
+typedef struct MarkedAttribute {
     int module, place;
-} SharedAttribute;
+    unsigned marks;
+} MarkedAttribute;
 
 /* A script has no two that are alike, so they compare by address. */
 struct Phase {
@@ -33,7 +49,7 @@ struct Phase {
     const tj_script *script;
     VEC(ChangedAttribute) attributes;
     Map by_place;
-    VEC(SharedAttribute) shared; /* that have no Form, and whose memory a call has given to another */
+    VEC(MarkedAttribute) marked; /* that have no Form */
 };
 
 /* A buffer that the call has read in one type and leaves in another. */
@@ -61,11 +77,30 @@ static inline bool is_module_item(Item item) {
     return item.kind == ITEM_OBJECT && item.collection->module;
 }
 
-/* ---- attributes_shared.c */
+/* ---- attributes_parameters.c */
+
+typedef struct Parameters {
+    Evaluation *eval;
+    Map homes;
+} Parameters;
+
+/* Takes one attribute that has no Form. */
+void parameters_add(Parameters *parameters, int module, int place, Item before, Item after);
+/* Once all are added: whether it is a view of a parameter that the call leaves in its attribute. */
+bool shows_parameter(const Parameters *parameters, tj_tensor *tensor);
+/* NULL without an error if the tensor shares no memory with a parameter. `name` is for the refusal of one
+ * that does or may, and cannot be made again. */
+const Reference *reference_for(const Parameters *parameters, Arena *arena, tj_tensor *tensor,
+                               const char *name);
+void spell_reference(Text *text, const Reference *reference);
+Item follow_reference(Evaluation *eval, const Reference *reference);
+
+/* ---- attributes_marks.c */
 
 typedef struct Sharing {
     Evaluation *eval;
     const Journal *journal; /* of the call */
+    const Parameters *parameters;
     Map holdings;
     int shared_count;
 } Sharing;
@@ -74,8 +109,10 @@ typedef struct Sharing {
 void sharing_add(Sharing *sharing, Item after, bool is_changed);
 /* Once all are added: whether this call or an earlier one has put a tensor of the item in two places. */
 bool sharing_includes(const Sharing *sharing, Item after);
-/* Has writes to the item's tensors refused. */
-void mark_shared(Evaluation *eval, Item item);
+/* The other two marks, of a tensor that goes into a weight with the strides of `first`; NULL is row-major. */
+unsigned layout_marks(Evaluation *eval, tj_tensor *tensor, const Layout *first);
+/* Makes them hold for the item's tensors. */
+void apply_marks(Evaluation *eval, Item item, unsigned marks);
 
 /* ---- attributes_restore.c */
 

@@ -17,6 +17,7 @@ typedef struct Keeper {
     Evaluation *eval;
     const Journal *journal;
     Map holders; /* of each collection that can change: the keeper for one holder, `eval` for more */
+    Parameters parameters;
     Sharing sharing;
     VEC(Update) updates;
     Phase *draft;
@@ -164,27 +165,21 @@ static void add_update(Keeper *keeper, tj_tensor *buffer, tj_tensor *target, Ite
     VEC_PUSH(&eval->arena, &keeper->updates, update);
 }
 
-static bool may_be_strided(Evaluation *eval, tj_tensor *tensor) {
-    Layout layout = tensor_layout(&eval->arena, tensor);
-    return layout.knowledge != LAYOUT_EXACT ||
-           layout_is_dense(&eval->arena, &layout, NULL).truth != TRUTH_ALWAYS;
-}
-
-/* What a buffer does not show of a tensor, though it decides what a write reaches. */
-static void describe_memory(Keeper *keeper, Form *form, Item before, Item after) {
+static void mark_form(Keeper *keeper, Form *form, Item before, Item after) {
     Evaluation *eval = keeper->eval;
-    form->is_shared = sharing_includes(&keeper->sharing, after);
-    form->is_strided = may_be_strided(eval, after.tensor);
-    if (before.kind == ITEM_TENSOR)
-        keeper->reforms |= (!form->is_shared && is_stored_shared(eval, before.tensor)) ||
-                           (!form->is_strided && may_be_strided(eval, before.tensor));
+    form->marks = layout_marks(eval, after.tensor, NULL) |
+                  (sharing_includes(&keeper->sharing, after) ? MARK_SHARED : 0);
+    if (before.kind != ITEM_TENSOR) return;
+    unsigned earlier =
+        layout_marks(eval, before.tensor, NULL) | (is_stored_shared(eval, before.tensor) ? MARK_SHARED : 0);
+    keeper->reforms |= (earlier & ~form->marks) != 0;
 }
 
 static void keep_in_buffer(Keeper *keeper, Form *form, Past past, Item after) {
     Evaluation *eval = keeper->eval;
     form->item = (Item){after.kind};
     form->buffer = arena_string(&keeper->draft->arena, past.name);
-    if (after.kind == ITEM_TENSOR) describe_memory(keeper, form, past.before, after);
+    if (after.kind == ITEM_TENSOR) mark_form(keeper, form, past.before, after);
     tj_tensor *buffer = buffer_for(keeper, past, after);
     if (past.form && past.form->buffer && items_identical(past.before, after)) return;
     const Declared *declared = map_get_pointer(&eval->declared, buffer);
@@ -236,6 +231,16 @@ static Item part_at(Item item, Item like, int index) {
 static void keep_item(Keeper *keeper, Form *form, Past past, Item after, bool is_choice) {
     Evaluation *eval = keeper->eval;
     DESCEND_OR_RETURN(eval_descend(eval), );
+    eval_move_to_edit(eval, has_collection(after) ? after.collection : NULL, -1);
+    const Reference *reference =
+        after.kind == ITEM_TENSOR
+            ? reference_for(&keeper->parameters, &keeper->draft->arena, after.tensor, past.name)
+            : NULL;
+    if (reference) {
+        *form = (Form){{ITEM_TENSOR}, .reference = reference};
+        keeper->reforms |= !items_identical(past.before, after);
+        return;
+    }
     if (needs_buffer(keeper, past, after, is_choice)) {
         keep_in_buffer(keeper, form, past, after);
         return;
@@ -278,8 +283,10 @@ static void spell_constant(Text *text, Item item) {
 }
 
 static void spell_form(Text *text, const Form *form) {
-    if (form->buffer) {
-        text_format(text, "%d*%d%d", form->item.kind, form->is_shared, form->is_strided);
+    if (form->reference) {
+        spell_reference(text, form->reference);
+    } else if (form->buffer) {
+        text_format(text, "%d*%u", form->item.kind, form->marks);
     } else if (has_collection(form->item)) {
         text_format(text, "%d(%p", form->item.kind, (const void *)form->class_def);
         for (int i = 0; i < form->count; i++) {
@@ -300,6 +307,7 @@ static void spell_form(Text *text, const Form *form) {
 static bool keep_in_own_weight(Keeper *keeper, Item before, Item after) {
     Evaluation *eval = keeper->eval;
     if (before.kind != ITEM_TENSOR || after.kind != ITEM_TENSOR ||
+        reference_for(&keeper->parameters, &eval->arena, after.tensor, keeper->name) ||
         !keeps_type(eval, tensor_type(before.tensor), tensor_type(after.tensor)))
         return false;
     check_stored_assignment(eval, before.tensor, after.tensor, keeper->name);
@@ -308,14 +316,21 @@ static bool keep_in_own_weight(Keeper *keeper, Item before, Item after) {
 }
 
 /* A mark only forbids writes, so a new one may as well hold before the call. */
-static void keep_mark(Keeper *keeper, int module, int place, Item after) {
+static void keep_marks(Keeper *keeper, int module, int place, Item after, bool is_assigned) {
+    Evaluation *eval = keeper->eval;
     const Phase *phase = keeper->attributes->phase;
-    bool was_marked = false, is_marked = sharing_includes(&keeper->sharing, after);
-    for (int i = 0; phase && i < phase->shared.count; i++)
-        was_marked |= phase->shared.at[i].module == module && phase->shared.at[i].place == place;
-    keeper->adds_buffers |= is_marked && !was_marked;
-    keeper->reforms |= was_marked && !is_marked;
-    if (is_marked) VEC_PUSH(&keeper->draft->arena, &keeper->draft->shared, (SharedAttribute){module, place});
+    unsigned earlier = 0;
+    for (int i = 0; phase && i < phase->marked.count; i++)
+        if (phase->marked.at[i].module == module && phase->marked.at[i].place == place)
+            earlier = phase->marked.at[i].marks;
+    unsigned marks = earlier & ~MARK_SHARED;
+    Item before = eval->modules.at[module]->contents.items.at[place];
+    if (is_assigned) marks = layout_marks(eval, after.tensor, stored_layout(eval, before.tensor));
+    if (sharing_includes(&keeper->sharing, after)) marks |= MARK_SHARED;
+    keeper->adds_buffers |= (marks & ~earlier) != 0;
+    keeper->reforms |= (earlier & ~marks) != 0;
+    if (marks)
+        VEC_PUSH(&keeper->draft->arena, &keeper->draft->marked, (MarkedAttribute){module, place, marks});
 }
 
 static void keep_attribute(Keeper *keeper, int module, int place) {
@@ -327,10 +342,11 @@ static void keep_attribute(Keeper *keeper, int module, int place) {
     keeper->module = object->module;
     keeper->name = object->contents.keys.at[place].text;
     keeper->was_changed = earlier;
+    eval_move_to_edit(eval, object, place);
     bool unchanged = is_unchanged(keeper, before, after);
     if (!unchanged || !items_identical(before, after)) check_unshared(keeper, after);
     if (!earlier && (unchanged || keep_in_own_weight(keeper, before, after))) {
-        keep_mark(keeper, module, place, after);
+        keep_marks(keeper, module, place, after, !unchanged);
         return;
     }
     if (!strcmp(keeper->name, "training"))
@@ -346,7 +362,7 @@ static void keep_attribute(Keeper *keeper, int module, int place) {
 static const Phase *intern_draft(Keeper *keeper) {
     tj_script *script = keeper->eval->script;
     Phase *draft = keeper->draft;
-    if ((!draft->attributes.count && !draft->shared.count) || !eval_ok(keeper->eval)) return NULL;
+    if ((!draft->attributes.count && !draft->marked.count) || !eval_ok(keeper->eval)) return NULL;
     SCRATCH_TEXT(spelling, eval_env(keeper->eval));
     for (int i = 0; i < draft->attributes.count; i++) {
         ChangedAttribute *attribute = &draft->attributes.at[i];
@@ -355,8 +371,10 @@ static const Phase *intern_draft(Keeper *keeper) {
         text_format(&spelling, ";%d.%d=", attribute->module, attribute->place);
         spell_form(&spelling, attribute->form);
     }
-    for (int i = 0; i < draft->shared.count; i++)
-        text_format(&spelling, "&%d.%d", draft->shared.at[i].module, draft->shared.at[i].place);
+    for (int i = 0; i < draft->marked.count; i++) {
+        MarkedAttribute marked = draft->marked.at[i];
+        text_format(&spelling, "&%d.%d*%u", marked.module, marked.place, marked.marks);
+    }
     const Phase *known = map_get_string(&script->phases, text_string(&spelling));
     if (known || !eval_ok(keeper->eval)) return known;
     if (script->phases.count == MAX_PHASES)
@@ -409,15 +427,26 @@ static void keep_all(Keeper *keeper) {
     for (int module = 0; module < eval->modules.count; module++) {
         const Collection *object = eval->modules.at[module];
         Items before = object->contents.items, after = journal_contents(keeper->journal, object).items;
+        for (int place = 0; place < before.count; place++)
+            if (!phase_attribute(keeper->attributes->phase, module, place))
+                parameters_add(&keeper->parameters, module, place, before.at[place], after.at[place]);
+    }
+    for (int module = 0; module < eval->modules.count; module++) {
+        const Collection *object = eval->modules.at[module];
+        Items before = object->contents.items, after = journal_contents(keeper->journal, object).items;
         for (int place = 0; place < before.count; place++) {
             count_holders(keeper, after.at[place]);
             sharing_add(&keeper->sharing, after.at[place],
                         !is_unchanged(keeper, before.at[place], after.at[place]));
         }
     }
+    Whereabouts end = eval_whereabouts(eval);
     for (int module = 0; module < eval->modules.count; module++)
-        for (int place = 0; place < eval->modules.at[module]->contents.items.count && eval_ok(eval); place++)
+        for (int place = 0; place < eval->modules.at[module]->contents.items.count && eval_ok(eval);
+             place++) {
             keep_attribute(keeper, module, place);
+            eval_return_to(eval, &end);
+        }
 }
 
 void attributes_keep(Attributes *attributes, const Journal *journal, Tensors outputs) {
@@ -427,7 +456,8 @@ void attributes_keep(Attributes *attributes, const Journal *journal, Tensors out
         AUTO_RELEASE Phase *draft = arena_object_new(eval_env(eval), sizeof *draft);
         if (!draft) return;
         draft->script = eval->script;
-        Keeper keeper = {attributes, eval, journal, .sharing = {eval, journal}, .draft = draft};
+        Keeper keeper = {attributes, eval, journal, .parameters = {eval}, .draft = draft};
+        keeper.sharing = (Sharing){eval, journal, &keeper.parameters};
         keep_all(&keeper);
         attributes->next = intern_draft(&keeper);
         write_buffers(&keeper, outputs);

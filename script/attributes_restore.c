@@ -22,9 +22,8 @@ static Item read_buffer(Attributes *attributes, tj_tensor *buffer, const char *n
     }
     if (form->item.kind == ITEM_TENSOR) {
         note_state(eval, tensor, name);
-        if (form->is_shared) note_shared(eval, tensor);
-        if (form->is_strided && tensor)
-            tensor_set_layout(tensor, &(Layout){LAYOUT_UNKNOWN, *tensor_type(tensor)});
+        /* Outside a recording this is the weight, which may still have the strides that it began with. */
+        apply_marks(eval, tensor_item(tensor), form->marks | (tensor_is_plain(tensor) ? 0 : MARK_STRIDED));
         return tensor_item(tensor);
     }
     note_number(eval, tensor);
@@ -34,6 +33,7 @@ static Item read_buffer(Attributes *attributes, tj_tensor *buffer, const char *n
 static Item realize(Attributes *attributes, tj_module *module, const Form *form) {
     Evaluation *eval = attributes->eval;
     DESCEND_OR_RETURN(eval_descend(eval), NO_ITEM);
+    if (form->reference) return follow_reference(eval, form->reference);
     if (form->buffer)
         return read_buffer(attributes, tj_weight_at(NULL, module, form->buffer), form->buffer, form);
     if (!has_collection(form->item)) return form->item;
@@ -55,6 +55,9 @@ static void restore_attribute(Attributes *attributes, int module, int place) {
     int key[] = {module, place};
     map_put(&eval->arena, &attributes->originals, key, sizeof key, ARENA_KEEP(&eval->arena, *item));
     Form whole = {{ITEM_TENSOR}, object->contents.keys.at[place].text};
+    const Layout *first = changed ? NULL : stored_layout(eval, item->tensor);
+    if (first && layout_is_dense(&eval->arena, first, NULL).truth != TRUTH_ALWAYS)
+        whole.marks = MARK_STRIDED | (is_stored_repeating(eval, item->tensor) ? MARK_REPEATING : 0);
     *item = realize(attributes, object->module, changed ? changed->form : &whole);
 }
 
@@ -66,8 +69,8 @@ void attributes_restore(Attributes *attributes) {
     for (int module = 0; module < eval->modules.count; module++)
         for (int place = 0; place < eval->modules.at[module]->contents.items.count && eval_ok(eval); place++)
             restore_attribute(attributes, module, place);
-    for (int i = 0; phase && i < phase->shared.count && eval_ok(eval); i++) {
-        SharedAttribute shared = phase->shared.at[i];
-        mark_shared(eval, eval->modules.at[shared.module]->contents.items.at[shared.place]);
+    for (int i = 0; phase && i < phase->marked.count && eval_ok(eval); i++) {
+        MarkedAttribute marked = phase->marked.at[i];
+        apply_marks(eval, eval->modules.at[marked.module]->contents.items.at[marked.place], marked.marks);
     }
 }

@@ -75,12 +75,11 @@ static tj_tensor *bind_tensor(Binder *binder, tj_tensor *source, tj_module *owne
     check_fresh(eval, tensor_item(source));
     tj_tensor *bound = find_binding(binder, source, owner, name);
     if (!bound) return NULL;
-    Layout layout = tensor_layout(&eval->arena, weight_varies(bound) ? bound : source);
-    /* An eager call has left that. The phase says whether it still holds. */
-    if (weight_varies(bound) && layout.knowledge == LAYOUT_UNKNOWN)
-        layout = dense_layout(&eval->arena, tensor_type(bound), NULL);
     const void *storage = map_get_pointer(&eval->archive_storages, source);
-    tensor_set_layout(bound, &layout);
+    Layout layout = tensor_layout(&eval->arena, source);
+    /* An earlier evaluation may have marked it. The phase says whether that still holds. */
+    tensor_recall_layout(bound);
+    if (!weight_varies(bound)) tensor_set_layout(bound, &layout);
     if (weight_varies(bound)) storage = bound;
     note_stored(eval, bound, name, storage ? storage : tensor_root(source), &layout);
     if (name && bound == map_get_pointer(&binder->constants, source))

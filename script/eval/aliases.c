@@ -128,6 +128,23 @@ void note_write(Evaluation *eval, Item written) {
 
 /* ---- Reads */
 
+bool may_come_from(Evaluation *eval, tj_tensor *tensor, bool (*test)(const void *user, const tj_tensor *root),
+                   const void *user) {
+    Spread spread = {eval};
+    reach(&spread, tensor_item(tensor_root(tensor)));
+    for (int i = 0; i < spread.waiting.count; i++) {
+        Item later = spread.waiting.at[i];
+        for (Alias *alias = aliases_of(eval, later); alias && eval_spend(eval, 1); alias = alias->next) {
+            Item source = alias->other;
+            if (source.kind != ITEM_TENSOR || tensor_serial(source.tensor) > tensor_serial(later.tensor))
+                continue;
+            if (test(user, source.tensor)) return true;
+            reach(&spread, source);
+        }
+    }
+    return false;
+}
+
 bool is_stale(const Evaluation *eval, Item item) {
     return staleness_of(eval, item);
 }

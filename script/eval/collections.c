@@ -47,6 +47,7 @@ Contents *collection_edit(Evaluation *eval, Collection *collection) {
     if (!eval_ok(eval)) return NULL;
     note_write(eval, (Item){ITEM_LIST, .collection = collection});
     Journal *journal = eval->journal;
+    if (journal && !collection->born && !collection->module) eval_note_edit(eval, collection, -1);
     if (!journal || collection->born >= journal->number || map_get_pointer(&journal->noted, collection))
         return &collection->contents;
     bool noted = VEC_PUSH(&eval->arena, &journal->changes, (Change){collection, collection->contents}) &&
@@ -80,6 +81,7 @@ bool collection_put(Evaluation *eval, Collection *collection, Item key, Item val
     if (index < 0)
         return VEC_RESERVE(&eval->arena, &contents->keys, contents->keys.count + 1) &&
                items_add(eval, &contents->items, value) && VEC_PUSH(&eval->arena, &contents->keys, key);
+    if (collection->module) eval_note_edit(eval, collection, index);
     contents->items.at[index] = value;
     return true;
 }

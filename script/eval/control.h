@@ -43,6 +43,9 @@ void link_aliases(Evaluation *eval, Item merged, Item source);
 void may_share_memory(Evaluation *eval, tj_tensor *copy, tj_tensor *source, const char *op, Verdict shares);
 /* Whether control flow has made a value that may be this very tensor. */
 bool is_held_elsewhere(const Evaluation *eval, tj_tensor *tensor);
+/* Whether it may be in the memory of an older root that passes the test. */
+bool may_come_from(Evaluation *eval, tj_tensor *tensor, bool (*test)(const void *user, const tj_tensor *root),
+                   const void *user);
 void note_write(Evaluation *eval, Item written);
 bool is_stale(const Evaluation *eval, Item item);
 /* Fails if it is stale, unless guards on symbolic extents can rule that out. `subject` is for the message. */
@@ -63,6 +66,11 @@ Array *first_elements(const Evaluation *eval, const tj_tensor *tensor);
 void note_state(Evaluation *eval, tj_tensor *tensor, const char *name);
 /* An earlier call has left it in the memory of another attribute. */
 void note_shared(Evaluation *eval, tj_tensor *tensor);
+/* An earlier call has left a view in it whose elements overlap. */
+void note_repeating(Evaluation *eval, tj_tensor *tensor);
+bool is_stored_repeating(const Evaluation *eval, const tj_tensor *tensor);
+/* What it has without marks; NULL for a tensor that is not stored. */
+const Layout *stored_layout(const Evaluation *eval, const tj_tensor *tensor);
 bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor);
 bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor);
 void note_constant(Evaluation *eval, tj_tensor *tensor);

@@ -46,6 +46,29 @@ void eval_move_to(Evaluation *eval, Place place) {
     eval->function = eval->frame.slots ? eval->frame.slots->function : NULL;
 }
 
+Whereabouts eval_whereabouts(const Evaluation *eval) {
+    return (Whereabouts){eval->place, eval->function, eval->module};
+}
+
+void eval_return_to(Evaluation *eval, const Whereabouts *whereabouts) {
+    if (!eval_ok(eval) || !whereabouts) return;
+    eval->place = whereabouts->place;
+    eval->function = whereabouts->function;
+    eval->module = whereabouts->module;
+}
+
+void eval_note_edit(Evaluation *eval, const Collection *collection, int index) {
+    intptr_t key[] = {(intptr_t)collection, index};
+    Whereabouts *edit = map_get(&eval->edits, key, sizeof key);
+    if (!edit) edit = ARENA_NEW(&eval->arena, Whereabouts, 1);
+    if (edit && map_put(&eval->arena, &eval->edits, key, sizeof key, edit)) *edit = eval_whereabouts(eval);
+}
+
+void eval_move_to_edit(Evaluation *eval, const Collection *collection, int index) {
+    intptr_t key[] = {(intptr_t)collection, index};
+    eval_return_to(eval, map_get(&eval->edits, key, sizeof key));
+}
+
 void eval_set_origin(Evaluation *eval) {
     if (!eval_ok(eval) || !context_is_recording(eval->context) || !eval->place.source) return;
     Builder *b = tracer_builder(eval->context);

@@ -100,6 +100,7 @@ typedef struct Evaluation {
     bool has_written_stored;
     Map archive_storages; /* for each tensor of an archive */
     Map requiring_gradient;
+    Map edits; /* where the call last changed an attribute, or a collection that is older than itself */
 
     /* The statements outside the library are numbered from 1 as they run. */
     int64_t statement_count;
@@ -121,6 +122,13 @@ typedef struct Evaluation {
     Items constants;   /* of an archive */
 } Evaluation;
 
+/* What an error says of its place. */
+typedef struct Whereabouts {
+    Place place;
+    const FunctionDef *function;
+    tj_module *module;
+} Whereabouts;
+
 typedef struct Arguments {
     Items positional;
     Items keywords, values;
@@ -140,6 +148,13 @@ Item eval_raise(Evaluation *eval, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Gives the error its place and its source line. */
 void eval_explain(Evaluation *eval);
 void eval_move_to(Evaluation *eval, Place place);
+Whereabouts eval_whereabouts(const Evaluation *eval);
+/* Does nothing for NULL, or after an error. */
+void eval_return_to(Evaluation *eval, const Whereabouts *whereabouts);
+/* `index` is that of a module's attribute, or -1 for any part of another collection. */
+void eval_note_edit(Evaluation *eval, const Collection *collection, int index);
+/* Goes back to the last such place, if there is one, for errors that show only when the call has ended. */
+void eval_move_to_edit(Evaluation *eval, const Collection *collection, int index);
 /* Gives the nodes that follow the current place and module. */
 void eval_set_origin(Evaluation *eval);
 /* Copies and frees the text. */

@@ -12,7 +12,7 @@ typedef struct Stored {
     bool is_constant;
     struct Storage *storage; /* NULL if it shares none */
     Layout layout;
-    bool is_written, is_shared;
+    bool is_written, is_shared, is_repeating;
     Array *first_elements;
 } Stored;
 
@@ -57,14 +57,34 @@ Array *first_elements(const Evaluation *eval, const tj_tensor *tensor) {
 }
 
 void note_state(Evaluation *eval, tj_tensor *tensor, const char *name) {
-    Layout layout = tensor_layout(&eval->arena, tensor);
-    if (tensor && !map_get_pointer(&eval->stored_of, tensor))
+    Layout layout = dense_layout(&eval->arena, tensor_type(tensor), NULL);
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    if (stored)
+        stored->layout = layout;
+    else if (tensor)
         note_stored(eval, tensor, name, tensor, &layout);
 }
 
 void note_shared(Evaluation *eval, tj_tensor *tensor) {
     Stored *stored = map_get_pointer(&eval->stored_of, tensor);
     if (stored) stored->is_shared = true;
+}
+
+void note_repeating(Evaluation *eval, tj_tensor *tensor) {
+    Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    if (stored) stored->is_repeating = true;
+}
+
+/* One with symbolic extents is a buffer that varies, which is dense. */
+bool is_stored_repeating(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored && (stored->is_repeating ||
+                      (type_is_static(&stored->layout.type) && layout_may_repeat(&stored->layout)));
+}
+
+const Layout *stored_layout(const Evaluation *eval, const tj_tensor *tensor) {
+    const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
+    return stored ? &stored->layout : NULL;
 }
 
 bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor) {
@@ -107,7 +127,7 @@ void check_stored_write(Evaluation *eval, tj_tensor *target) {
         eval_refuse(eval,
                     "'%s' cannot be written to, since an attribute holds the same tensor elsewhere; clone it",
                     stored->name);
-    if (layout_may_repeat(&stored->layout))
+    if (is_stored_repeating(eval, stored->tensor))
         eval_refuse(eval, "'%s' cannot be written to, since its elements share memory", stored->name);
     for (int i = 0; i < stored->storage->views.count && eval_spend(eval, 1); i++) {
         const Stored *other = stored->storage->views.at[i];

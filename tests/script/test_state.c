@@ -265,6 +265,31 @@ static void training_follows_the_attributes_and_a_failed_step_leaves_them(void *
     tj_context_free(context);
 }
 
+/* The gradient is that of 10 * w[0][1] + w[1][0], since the rest is detached. */
+static void an_attribute_that_was_given_a_parameter_follows_its_training(void **state) {
+    tj_context *context = new_context(state);
+    callee = function_of_text(context, "class M(nn.Module):\n"
+                                       "    def __init__(self):\n"
+                                       "        self.w = nn.Parameter(torch.zeros(2, 2))\n"
+                                       "        self.same = None\n"
+                                       "        self.turned = torch.ones(2, 2)\n"
+                                       "        self.detached = []\n"
+                                       "    def forward(self, x):\n"
+                                       "        if self.same is None:\n"
+                                       "            self.same = self.w\n"
+                                       "            self.turned = self.w.t()\n"
+                                       "            self.detached.append(self.w.detach()[0])\n"
+                                       "        y = 10 * self.same[0, 1] + self.turned[0, 1]\n"
+                                       "        return (y * x).sum() + 1000 * self.detached[0][1]\n");
+    tj_module *module = tj_function_module(callee);
+    assert_true(call(callee, 1) == 0);
+    tj_trainer *trainer = tj_trainer_new(module, loss_of_callee, cell(context, 1), .optimizer = TJ_SGD);
+    assert_ok(context_env(context), tj_train_step(trainer, cell(context, 1), 1));
+    assert_elements(elements(context, tj_weight(module, "w")), 0, 0, -10, -1, 0);
+    assert_true(call(callee, 1) == -101 - 10000);
+    tj_context_free(context);
+}
+
 static void a_check_leaves_the_attributes_alone(void **state) {
     tj_context *context = new_context(state);
     tj_function *f = tj_script_function(tj_script_new(context, summing), .inputs = cell(context, 1));
@@ -401,6 +426,7 @@ int main(int argc, char **argv) {
         ENV_TEST(state_is_saved_once_it_has_settled),
         ENV_TEST(a_trace_holds_the_attributes_that_it_saw),
         ENV_TEST(training_follows_the_attributes_and_a_failed_step_leaves_them),
+        ENV_TEST(an_attribute_that_was_given_a_parameter_follows_its_training),
         ENV_TEST(a_check_leaves_the_attributes_alone),
         cmocka_unit_test(steady_calls_allocate_nothing),
         cmocka_unit_test(a_window_allocates_nothing_once_it_is_full),

@@ -50,6 +50,16 @@ bool layout_may_repeat(const Layout *layout) {
     return false;
 }
 
+bool view_may_repeat(Arena *arena, const tj_tensor *tensor) {
+    for (; tensor && tensor->kind == TENSOR_VIEW; tensor = tensor->base) {
+        if (tensor->op != OP_BROADCAST && tensor->op != OP_UNFOLD && tensor->op != OP_TAKE) continue;
+        Layout layout = tensor_layout(arena, tensor);
+        if (layout_may_repeat(&layout) && layout_is_dense(arena, &layout, NULL).truth != TRUTH_ALWAYS)
+            return true;
+    }
+    return false;
+}
+
 /* A view as the example inputs have it, in bytes. The bytes of an element are one more axis. */
 typedef struct Footprint {
     int64_t extents[TJ_MAX_RANK + 1], steps[TJ_MAX_RANK + 1], start, bytes;

@@ -126,7 +126,7 @@ static int count_wide_axes(const Type *type) {
 
 /* The recursion is at most MAX_VIEW_DEPTH deep. */
 static Layout layout_of(Arena *arena, const tj_tensor *tensor) {
-    if (tensor->layout) return *tensor->layout;
+    if (tensor->layout && !tensor->may_have_gaps) return *tensor->layout;
     if (tensor->kind != TENSOR_VIEW) {
         Layout layout = packed(arena, &tensor->type, NULL);
         if (tensor->order_is_unknown) layout.knowledge = LAYOUT_ASSUMED;
@@ -197,6 +197,10 @@ void tensor_set_layout(tj_tensor *tensor, const Layout *layout) {
 
 void tensor_forget_layout(tj_tensor *tensor) {
     if (tensor) tensor->order_is_unknown = tensor->may_have_gaps = tensor->type.rank > 0;
+}
+
+void tensor_recall_layout(tj_tensor *tensor) {
+    if (tensor) tensor->order_is_unknown = tensor->may_have_gaps = false;
 }
 
 /* ---- Verdicts */

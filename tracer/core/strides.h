@@ -31,6 +31,8 @@ bool tensor_is_plain(const tj_tensor *tensor);
 void tensor_set_layout(tj_tensor *tensor, const Layout *layout);
 /* For a root that in PyTorch may be any view. One that is merely given an unknown layout is still dense. */
 void tensor_forget_layout(tj_tensor *tensor);
+/* Undoes that, for a weight. */
+void tensor_recall_layout(tj_tensor *tensor);
 
 typedef struct Inequality {
     Dim left, right;
@@ -68,3 +70,5 @@ typedef enum Overlap {
 Overlap layouts_overlap(tj_context *context, const Layout *first, const Layout *second);
 /* False only if it is certain that no two elements share a place. */
 bool layout_may_repeat(const Layout *layout);
+/* The same for what a view adds to its root, also where extents are symbolic. */
+bool view_may_repeat(Arena *arena, const tj_tensor *tensor);
