@@ -22,8 +22,8 @@ enum {
 #define LOAD_CYCLES 0.1
 /* Speed comes before memory where Winograd's algorithm takes less than this share of the cycles. */
 #define WINOGRAD_SHARE 0.75
-/* Below it, no block of products with codes overflows before it is scaled. */
-#define HUGE_ACTIVATION 0x1p112
+/* Below it, no block of products with a weight's factors overflows before it is scaled. */
+#define HUGE_ACTIVATION 0x1p88
 
 typedef struct NarrowProduct {
     Gemm gemm; /* of one task */
@@ -40,7 +40,7 @@ typedef struct NarrowProduct {
 
 /* What widening a vector in registers adds to the arithmetic that it serves. */
 static double decoding_cycles(const NarrowWeight *weight) {
-    return weight->bits == 16 ? 0.05 : weight->bits == 8 ? 0.3 : 0.6;
+    return weight->bits == 16 ? 0.05 : 0.3;
 }
 
 /* Keeps the tile if it takes the fewest cycles so far for one step along the depth of a panel. */
@@ -48,9 +48,7 @@ static void consider_tile(NarrowProduct *p, int most_rows, int copies, bool is_s
     Lowering *l = p->c->l;
     Cut rows = cut_axis(p->gemm.rows, most_rows, 1, true);
     int sums = rows.copies * copies, vectors = p->weight.columns.copies;
-    int words = !is_staged && p->weight.bits < 8 ? copies : 0;
-    if (vectors % copies ||
-        (rows.copies > 1 && sums + copies + words >= machine_of(l->target)->vector_registers))
+    if (vectors % copies || (rows.copies > 1 && sums + copies >= machine_of(l->target)->vector_registers))
         return;
     double step = fmax(sums / 2.0, LEAST_STEP_CYCLES) + LOAD_CYCLES * (rows.copies + copies) +
                   (is_staged ? 0 : decoding_cycles(&p->weight) * copies);
@@ -204,7 +202,7 @@ static Expr *unless_huge(const NarrowProduct *p, Fused *fused, GemmPlace place, 
     Kernel *k = fused->k;
     Nest all = {0};
     place.depth[0] = narrow_span_depth(&p->weight, k, &all, &all, &at);
-    Expr *right = narrow_scaled(&p->weight, k, &at, narrow_unscaled(&p->weight, k, &at));
+    Expr *right = narrow_element(&p->weight, k, &at);
     Expr *term = expr_binary(k, OP_MUL, read_left(&p->gemm, fused, &place), right);
     Expr *is_huge = has_huge_activation(p, fused);
     return expr_select(k, is_huge, expr_needed_when(k, expr_reduce(k, OP_ADD, &all, term), is_huge), sum);
@@ -224,12 +222,12 @@ static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
     Nest blocks = {0}, within = {0};
     result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &at);
     Expr *left = read_left(&p->gemm, fused, &result.place);
-    Expr *term = expr_binary(k, OP_MUL, left, narrow_unscaled(&p->weight, k, &at));
+    Expr *term = expr_binary(k, OP_MUL, left, narrow_factor(&p->weight, k, &at));
     term = gemm_prefetch_upcoming(&p->gemm, tile, k, &result.place,
                                   index_flatten(k->arena, DIMS(row_tile, column_tile), tiles),
                                   dim_product(k->arena, tiles), term);
     result.sum = expr_reduce(k, OP_ADD, &blocks,
-                             narrow_scaled(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
+                             narrow_scale_sum(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
     if (p->weight.scales) result.sum = unless_huge(p, fused, result.place, at, result.sum);
     return result;
 }
@@ -256,8 +254,8 @@ static void add_widening_stage(NarrowProduct *p, Fused *owner) {
     Dim depth = with_channels_inside(p, narrow_span_depth(&p->weight, k, &k->nest, &k->nest, &at));
     at.column = span_columns(k, (Cut){p->gemm.columns, p->weight.columns.copies, p->weight.columns.lanes},
                              dim_const(0));
-    kernel_store(k, p->widened, widened_address(p, depth, at.column),
-                 narrow_scaled(&p->weight, k, &at, narrow_unscaled(&p->weight, k, &at)), NULL);
+    kernel_store(k, p->widened, widened_address(p, depth, at.column), narrow_element(&p->weight, k, &at),
+                 NULL);
 }
 
 static GemmResult multiply_from_scratch(NarrowProduct *p, Fused *fused) {
@@ -277,9 +275,7 @@ static Expr *build_narrow_product(const Contraction *c, const Choice *choice, co
                               p.weight.is_filters ? order_channels_last(rank) : order_row_major(rank), &halo);
     if (!narrow_weight_pack(&p.weight, fused) || !begin_tiling(l, access)) return NULL;
     open_tasks(&p, fused->k, p.task);
-    int64_t size = narrow_panel_size(&p.weight);
-    p.gemm.upcoming =
-        (GemmUpcoming){p.weight.codes, dim_scale(l->arena, dim_offset(l->arena, p.task[1], 1), size), size};
+    p.gemm.upcoming = narrow_panel(&p.weight, dim_offset(l->arena, p.task[1], 1));
     GemmResult result = p.is_staged ? multiply_from_scratch(&p, fused) : multiply_in_registers(&p, fused);
     Dim index[TJ_MAX_RANK];
     spread_row(&p, result.place.row, index);

@@ -4,8 +4,7 @@
 #include "ir/build.h"
 #include "support/integers.h"
 
-#include <float.h>
-#include <math.h>
+#include <limits.h>
 
 enum {
     LEAST_ELEMENTS = 1 << 14, /* a smaller matrix stays in the cache, however wide */
@@ -19,9 +18,12 @@ enum {
     NIBBLE = 4,
     WORD = 32,
     BYTES_AHEAD = 2048,
+    MARGIN_WORDS =
+        CACHE_LINE / sizeof(uint32_t), /* around the panels of nibbles, whose loads are displaced */
 };
 
-#define HIGH_NIBBLES_SIGNS 0x88880000U
+#define NIBBLES_SIGNS 0x88888888U
+#define TOP_NIBBLE 0xf0000000U
 
 /* ---- Recognising */
 
@@ -69,8 +71,7 @@ static bool is_number(const Value *value, double wanted) {
 typedef struct Parts {
     Element code, zero, scale;
     int bits;
-    bool is_biased; /* half of the codes' range is subtracted; bytes and high nibbles are then packed as
-                       signed */
+    bool is_biased; /* half of the codes' range is subtracted, and they are packed as signed */
 } Parts;
 
 static int code_bits(const Value *codes) {
@@ -207,8 +208,15 @@ static int64_t count_blocks(const NarrowWeight *weight) {
     return ceil_div(weight->depth, weight->block);
 }
 
-int64_t narrow_panel_size(const NarrowWeight *weight) {
-    return code_lines(weight) * panel_width(weight);
+static int64_t code_margin(const NarrowWeight *weight) {
+    return weight->bits == NIBBLE ? MARGIN_WORDS : 0;
+}
+
+GemmUpcoming narrow_panel(const NarrowWeight *weight, Dim panel) {
+    Arena *arena = weight->l->arena;
+    int64_t size = code_lines(weight) * panel_width(weight);
+    return (GemmUpcoming){weight->codes,
+                          dim_offset(arena, dim_scale(arena, panel, size), code_margin(weight)), size};
 }
 
 static Dim line_address(const NarrowWeight *weight, int64_t lines, Dim panel, Dim line, Dim column) {
@@ -227,17 +235,18 @@ typedef struct Packer {
     Dim line, column, address;
 } Packer;
 
-static bool open_packer(const NarrowWeight *weight, Fused *owner, tj_dtype dtype, int64_t lines, Packer *p) {
+static bool open_packer(const NarrowWeight *weight, Fused *owner, tj_dtype dtype, int64_t lines,
+                        int64_t margin, Packer *p) {
     Lowering *l = weight->l;
     Dims shape = DIMS(cut_tiles(l->arena, weight->columns), dim_const(lines), dim_const(panel_width(weight)));
-    p->buffer = lower_new_buffer(l, dtype, dim_product(l->arena, shape));
+    p->buffer = lower_new_buffer(l, dtype, dim_offset(l->arena, dim_product(l->arena, shape), 2 * margin));
     Fused *fused = add_packer(l, owner, weight->value, p->buffer);
     if (!fused) return false;
     Dim index[3];
     p->site = fused_span(fused, shape, order_row_major(shape.count), index);
     p->line = index[1];
     p->column = cut_place(l->arena, weight->columns, index[0], dim_const(0), index[2]);
-    p->address = line_address(weight, lines, index[0], index[1], index[2]);
+    p->address = dim_offset(l->arena, line_address(weight, lines, index[0], index[1], index[2]), margin);
     return true;
 }
 
@@ -264,14 +273,14 @@ static Expr *read_word(const NarrowWeight *weight, Packer *p) {
     Expr *offset = expr_cast(k, expr_index(k, dim_scale(k->arena, step, NIBBLE)), TJ_UINT32);
     Expr *word =
         expr_reduce(k, OP_ADD, &group, expr_binary(k, OP_SHIFT_LEFT, expr_cast(k, code, TJ_UINT32), offset));
-    return weight->is_biased ? expr_with(k, OP_XOR, word, HIGH_NIBBLES_SIGNS) : word;
+    return weight->is_biased ? expr_with(k, OP_XOR, word, NIBBLES_SIGNS) : word;
 }
 
 static Buffer *pack_codes(const NarrowWeight *weight, Fused *owner, const Parts *parts) {
     tj_dtype dtype = parts->is_biased ? TJ_INT8 : dtype_of(parts->code.value);
     if (weight->bits == NIBBLE) dtype = TJ_UINT32;
     Packer p;
-    if (!open_packer(weight, owner, dtype, code_lines(weight), &p)) return NULL;
+    if (!open_packer(weight, owner, dtype, code_lines(weight), code_margin(weight), &p)) return NULL;
     Kernel *k = p.site.fused->k;
     Expr *packed = weight->bits == NIBBLE ? read_word(weight, &p) : read_code(weight, &p, p.line);
     kernel_store(k, p.buffer, p.address, expr_bitcast(k, packed, dtype), NULL);
@@ -290,7 +299,7 @@ static Buffer *pack_parameter(const NarrowWeight *weight, Fused *owner, const Pa
                               const Element *(*parameter_of)(const Parts *)) {
     const Value *value = parameter_of(any)->value;
     Packer p;
-    if (!value || !open_packer(weight, owner, dtype_of(value), count_blocks(weight), &p)) return NULL;
+    if (!value || !open_packer(weight, owner, dtype_of(value), count_blocks(weight), 0, &p)) return NULL;
     Parts parts = parts_at(weight, dim_scale(weight->l->arena, p.line, weight->block), p.column);
     kernel_store(p.site.fused->k, p.buffer, p.address,
                  lower_read(weight->l, p.site, value, parameter_of(&parts)->index), NULL);
@@ -334,50 +343,66 @@ static Expr *read_parameter(const NarrowWeight *weight, Kernel *k, const NarrowP
     return expr_cast(k, hint_ahead(k, buffer, line, panel_width(weight), parameter), TJ_FLOAT32);
 }
 
-/* In the low half of a word a nibble is part of a float32's mantissa as it lies. It only needs the exponent
- * that makes its lowest bit count one. */
-static Expr *low_nibble(const NarrowWeight *weight, Kernel *k, Expr *word, int low_bit) {
-    double lead = ldexp(1, FLT_MANT_DIG - 1 - low_bit);
-    Expr *bits = expr_binary(k, OP_OR, expr_with(k, OP_AND, word, ((1 << NIBBLE) - 1) << low_bit),
-                             expr_bitcast(k, expr_number(k, TJ_FLOAT32, lead), TJ_UINT32));
-    return expr_with(k, OP_SUB, expr_bitcast(k, bits, TJ_FLOAT32),
-                     lead + (weight->is_biased ? 1 << (NIBBLE - 1) : 0));
+/* A displaced load brings a nibble to one end of its word, where a single instruction clears the rest. A
+ * signed one is left at the top if it may be magnified. */
+static Expr *load_nibble(const NarrowWeight *weight, Kernel *k, Dim address, int step, bool is_magnified) {
+    bool is_at_top = step % 2;
+    int byte = step / 2;
+    Expr *word =
+        expr_displaced_load(k, weight->codes, address, is_at_top ? byte + 1 - WORD / CHAR_BIT : byte);
+    if (!weight->is_biased)
+        return expr_bitcast(k,
+                            is_at_top ? expr_with(k, OP_SHIFT_RIGHT, word, WORD - NIBBLE)
+                                      : expr_with(k, OP_AND, word, (1 << NIBBLE) - 1),
+                            TJ_INT32);
+    if (!is_at_top)
+        word = expr_with(k, OP_SHIFT_LEFT, word, WORD - NIBBLE);
+    else if (is_magnified)
+        word = expr_with(k, OP_AND, word, TOP_NIBBLE);
+    word = expr_bitcast(k, word, TJ_INT32);
+    return is_magnified ? word : expr_with(k, OP_SHIFT_RIGHT, word, WORD - NIBBLE);
 }
 
-/* Shifting it to the top and back clears its neighbours, and extends its sign if it has one. */
-static Expr *high_nibble(const NarrowWeight *weight, Kernel *k, Expr *word, int low_bit) {
-    Expr *top = expr_with(k, OP_SHIFT_LEFT, word, WORD - NIBBLE - low_bit);
-    Expr *code =
-        expr_with(k, OP_SHIFT_RIGHT, weight->is_biased ? expr_bitcast(k, top, TJ_INT32) : top, WORD - NIBBLE);
-    return expr_cast(k, expr_bitcast(k, code, TJ_INT32), TJ_FLOAT32);
-}
-
-/* The two ways use different units of a core. */
-static Expr *nibble_of(const NarrowWeight *weight, Kernel *k, Expr *word, Dim step) {
-    Expr *numbers[NARROW_GROUP];
+static Expr *load_code(const NarrowWeight *weight, Kernel *k, Dim address, Dim step, bool is_magnified) {
+    if (weight->bits != NIBBLE)
+        return expr_load(k, weight->codes,
+                         dim_add(k->arena, address, dim_scale(k->arena, step, panel_width(weight))), NULL);
+    Expr *nibbles[NARROW_GROUP];
     for (int i = 0; i < NARROW_GROUP; i++)
-        numbers[i] = i < NARROW_GROUP / 2 ? low_nibble(weight, k, word, i * NIBBLE)
-                                          : high_nibble(weight, k, word, i * NIBBLE);
-    return expr_choose(k, step, numbers, NARROW_GROUP);
+        nibbles[i] = load_nibble(weight, k, address, i, is_magnified);
+    return expr_choose(k, step, nibbles, NARROW_GROUP);
 }
 
-Expr *narrow_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+static Expr *read_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, bool is_magnified) {
     Arena *arena = k->arena;
     Dim group = dim_add(arena, dim_scale(arena, at->block, weight->block / NARROW_GROUP), at->group);
     Dim start = line_address(weight, code_lines(weight), at->panel,
-                             dim_scale(arena, group, lines_in_group(weight)), dim_const(0));
-    Dim address = dim_add(arena, start, at->column);
-    if (weight->bits != NIBBLE)
-        address = dim_add(arena, address, dim_scale(arena, at->step, panel_width(weight)));
+                             dim_scale(arena, group, lines_in_group(weight)), dim_const(code_margin(weight)));
     Expr *code = hint_ahead(k, weight->codes, start, lines_in_group(weight) * panel_width(weight),
-                            expr_load(k, weight->codes, address, NULL));
-    if (weight->bits == NIBBLE) code = nibble_of(weight, k, code, at->step);
+                            load_code(weight, k, dim_add(arena, start, at->column), at->step, is_magnified));
     if (weight->bits == 8) code = expr_cast(k, code, TJ_INT32);
     Expr *number = expr_cast(k, code, TJ_FLOAT32);
     return weight->zeros ? expr_binary(k, OP_SUB, number, read_parameter(weight, k, at, weight->zeros))
                          : number;
 }
 
-Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x) {
+static Expr *scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x) {
     return weight->scales ? expr_binary(k, OP_MUL, x, read_parameter(weight, k, at, weight->scales)) : x;
+}
+
+Expr *narrow_element(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+    return scaled(weight, k, at, read_unscaled(weight, k, at, false));
+}
+
+static bool has_magnified_factors(const NarrowWeight *weight) {
+    return weight->bits == NIBBLE && weight->is_biased && weight->scales && !weight->zeros;
+}
+
+Expr *narrow_factor(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+    return read_unscaled(weight, k, at, has_magnified_factors(weight));
+}
+
+Expr *narrow_scale_sum(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *sum) {
+    if (has_magnified_factors(weight)) sum = expr_with(k, OP_MUL, sum, 1.0 / (1 << (WORD - NIBBLE)));
+    return scaled(weight, k, at, sum);
 }

@@ -3,8 +3,7 @@
  * absent and are the same along a block of the depth. */
 #pragma once
 
-#include "jit/cpu/tiles.h"
-#include "jit/lower/operands.h"
+#include "jit/cpu/gemm.h"
 
 enum { NARROW_GROUP = 8 /* steps of the depth whose 4-bit codes share a word */ };
 
@@ -35,9 +34,12 @@ bool narrow_weight_pack(NarrowWeight *weight, Fused *owner);
 /* Adds the loop over blocks to one nest, and the axes within a block to another, which may be the same. The
  * last group may hang over the end of the depth. Returns the place along the depth. */
 Dim narrow_span_depth(const NarrowWeight *weight, Kernel *k, Nest *blocks, Nest *within, NarrowPlace *at);
-/* The elements of `codes` in one panel. */
-int64_t narrow_panel_size(const NarrowWeight *weight);
-/* The element before it is scaled, as float32. It comes with hints for what lies further on. */
-Expr *narrow_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
-/* `x` times the scale of the block. */
-Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x);
+/* Where its codes lie. */
+GemmUpcoming narrow_panel(const NarrowWeight *weight, Dim panel);
+/* As float32. It comes with hints for what lies further on, as a factor does. */
+Expr *narrow_element(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
+/* The element, but for a scale that is the same along its block. If the weight has scales, that is up to
+ * 2^31. */
+Expr *narrow_factor(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
+/* Applies that scale to a sum of products with the block's factors. */
+Expr *narrow_scale_sum(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *sum);

@@ -294,6 +294,14 @@ Expr *expr_load(Kernel *k, Buffer *buffer, Dim index, Expr *when) {
                                OPERANDS(when)});
 }
 
+Expr *expr_displaced_load(Kernel *k, Buffer *buffer, Dim index, int bytes) {
+    Expr *load = expr_load(k, buffer, index, NULL);
+    if (!load || load->kind != EXPR_LOAD) return load;
+    Expr draft = *load;
+    draft.bits = (uint64_t)bytes;
+    return expr_make(k, draft);
+}
+
 Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check) {
     if (when) fine = expr_binary(k, OP_OR, fine, when_not(k, when));
     if (!fine || !value || !VEC_PUSH(k->arena, &k->checks, check)) return NULL;

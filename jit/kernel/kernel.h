@@ -41,9 +41,11 @@ typedef enum ExprKind {
     EXPR_CONSTANT, /* `bits` */
     EXPR_INDEX,    /* `index`, as int64 */
     EXPR_HOLDS,    /* `index` >= 0 */
-    EXPR_LOAD,     /* buffer[index]; with an operand, only where that is true, and zero elsewhere */
-    EXPR_OP,       /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
-    EXPR_FMA,      /* a * b + c, rounded once or twice */
+    /* buffer[index]; with an operand, only where that is true, and zero elsewhere. On the CPU, `bits` is a
+     * signed number of bytes that is added to the address. */
+    EXPR_LOAD,
+    EXPR_OP,  /* a primitive elementwise `op`; integer divisors are never 0, nor -1 */
+    EXPR_FMA, /* a * b + c, rounded once or twice */
     /* On the CPU, an int32. Operand 0 is a word with a signed part for each other operand, the lowest first,
      * and this is the sum of their products. The others depend on no vector axis: two int16, with a word of
      * int32 or int16, or four bytes that the machine multiplies by an int32's exactly. */
@@ -188,6 +190,7 @@ Expr *when_not(Kernel *k, Expr *when);
 Expr *expr_select(Kernel *k, Expr *when, Expr *if_true, Expr *if_false);
 Expr *expr_store(Kernel *k, struct Buffer *buffer, Dim index, Expr *value, Expr *when);
 Expr *expr_load(Kernel *k, struct Buffer *buffer, Dim index, Expr *when);
+Expr *expr_displaced_load(Kernel *k, struct Buffer *buffer, Dim index, int bytes);
 /* `value`, but the kernel fails if `fine` is false somewhere that `when` is true. */
 Expr *expr_check(Kernel *k, Expr *when, Expr *fine, Expr *value, Check check);
 /* Gates a kernel that has no stores yet, inside any earlier gate. Past the gate, it may read `on_demand`,

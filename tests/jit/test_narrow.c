@@ -177,15 +177,18 @@ static void infinities_and_nans_reach_the_same_results(void **state) {
     }
 }
 
-/* Such an element times any code beyond 1 overflows, unless the code is scaled first. */
+/* The greatest of these times any code beyond 1 overflows, unless the code is scaled first. The second does
+ * with a nibble at the top of its word, and the third is the greatest that is not scaled first. */
 static void a_huge_activation_does_not_overflow(void **state) {
     Env *env = *state;
     static const Weight kinds[] = {{TJ_INT8, 128, 128, 128}, {TJ_UINT8, 168, 130, 32, .is_packed = true}};
-    for (int i = 0; i < COUNT_OF(kinds); i++) {
-        int64_t rows = 1 + 2 * i;
-        Subject subject = product_new(env, kinds[i], rows, (CompileOptions){0});
-        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, kinds[i].depth});
-        element_from_double(TJ_FLOAT32, x->data, x->count - 1, -0x1p127);
+    static const double sizes[] = {-0x1p127, 0x1p98, 0x1p88};
+    for (int i = 0; i < COUNT_OF(kinds) * COUNT_OF(sizes); i++) {
+        Weight w = kinds[i % 2];
+        int64_t rows = 1 + 2 * (i % 2);
+        Subject subject = product_new(env, w, rows, (CompileOptions){0});
+        Array *x = array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){rows, w.depth});
+        element_from_double(TJ_FLOAT32, x->data, x->count - 1, sizes[i / 2]);
         assert_same_bits(&subject, x);
     }
 }

@@ -176,7 +176,9 @@ static LLVMValueRef pointer_to_lane(Emitter *e, const Expr *expr, const Axis *ve
     e->coordinates[id] = lane;
     LLVMValueRef pointer = emit_pointer(e, (Place){expr->buffer, index_here(e, expr->index)});
     e->coordinates[id] = before;
-    return pointer;
+    if (expr->kind != EXPR_LOAD || !expr->bits) return pointer;
+    return element_pointer(e, value_type(e, TJ_UINT8, 0), pointer,
+                           constant_int(e, e->i64, (int64_t)expr->bits));
 }
 
 static bool is_contiguous(Emitter *e, const Expr *expr, const Axis *vector) {
