@@ -1,8 +1,9 @@
 /* Attention, a block of queries at a time. A task takes its block of one head through a few kernels: scores,
  * their powers with the sums of those, and the product with the values. So the scores never leave the
- * thread's cache, and their memory grows with the number of keys, not with its square. A causal block stops
- * at the last key that it sees. */
+ * thread's cache, and their memory grows with the number of keys, not with its square. A block stops at the
+ * last key that it sees. */
 #include "jit/cpu/elementary.h"
+#include "jit/cpu/hidden_keys.h"
 #include "jit/cpu/templates.h"
 
 #include "ir/control.h"
@@ -14,6 +15,7 @@
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { LEAST_EXTENT = 8, LEAST_BLOCK_ROWS = 24, MOST_BLOCK_ROWS = 66, OPEN_BLOCK_ROWS = 24 };
+enum { SKIPPING_BLOCKS = 4 /* with fewer, a triangle of seen keys saves little */ };
 enum { CHUNK_VECTORS = 4 /* enough to hide the latency of a power */ };
 
 /* Of the second-level cache, for a block's scores. */
@@ -41,7 +43,8 @@ struct Attention {
     Operand query;
     Buffer *scores; /* and then, in their place, their powers */
     Buffer *scales;
-    Storage last_unsound; /* for each column of the values, the last key where it is not finite */
+    HiddenKeys hidden;
+    Buffer *skipped; /* if it skips: how many keys the task does */
     /* The task of the kernel that is being built, its queries, and how many keys it takes through each stage.
      */
     Dim head[TJ_MAX_RANK], block, rows;
@@ -96,6 +99,10 @@ static double key_scale(const Attention *a) {
     return attention_key_scale(TJ_FLOAT32, a->node->attrs->alpha);
 }
 
+static double score_factor(const Attention *a) {
+    return a->node->attrs->alpha / key_scale(a);
+}
+
 static Expr *read_key(const Gemm *gemm, Site site, const GemmPlace *place) {
     const Attention *a = ((const Product *)gemm)->attention;
     Dim index[TJ_MAX_RANK];
@@ -143,8 +150,8 @@ static void plan_product(Product *product, const Attention *a, int operand) {
                            .left = operand == KEY ? read_query : read_power,
                            .right = operand == KEY ? read_key : read_value,
                            .needed_rows = &a->rows,
-                           .needed_columns = a->skips && operand == KEY ? &a->scored_keys : NULL,
-                           .needed_depth = a->skips && operand == VALUE ? &a->weighed_keys : NULL,
+                           .needed_columns = operand == KEY ? &a->scored_keys : NULL,
+                           .needed_depth = operand == VALUE ? &a->weighed_keys : NULL,
                            .right_value = right,
                            .right_ignores = gemm_ignored_batches(right, a->heads.count)};
     GemmTile tile = gemm_choose_tile(&product->gemm);
@@ -167,10 +174,17 @@ static void begin_task(Attention *a, Fused *fused) {
     if (!dim_is_const(a->blocks.extent))
         a->rows =
             dim_min(arena, a->rows, dim_sub(arena, a->blocks.extent, dim_mul(arena, a->block, a->rows)));
+}
+
+/* The same for a stage that goes through the keys. */
+static void begin_keys(Attention *a, Fused *fused) {
+    Arena *arena = a->l->arena;
+    begin_task(a, fused);
     a->weighed_keys = a->keys;
     if (a->skips) {
         Dim step = dim_const(gemm_depth_step(&a->with_values.choice.tile));
-        Dim seen = dim_scale(arena, dim_offset(arena, a->block, 1), a->blocks.copies);
+        Expr *skipped = expr_load(fused->k, a->skipped, dim_const(0), NULL);
+        Dim seen = dim_sub(arena, a->keys, index_from_expr(fused->k, skipped, dim_offset(arena, a->keys, 1)));
         a->weighed_keys = dim_min(arena, a->keys, dim_mul(arena, dim_ceil_div(arena, seen, step), step));
     }
     a->used_chunks = dim_ceil_div(arena, a->weighed_keys, chunk_keys(a));
@@ -179,7 +193,7 @@ static void begin_task(Attention *a, Fused *fused) {
 
 /* Begins a kernel that goes through the block's rows, and gives the row. */
 static Dim begin_rows(Attention *a, Fused *fused) {
-    begin_task(a, fused);
+    begin_keys(a, fused);
     return nest_add_limited(fused->k, &fused->k->nest, dim_const(a->blocks.copies), a->rows);
 }
 
@@ -189,6 +203,15 @@ static Dim add_chunks(const Attention *a, Kernel *k, Nest *nest, Dim count, Axis
     Dim copy = nest_add(k, nest, kind_of_copies, dim_const(a->chunks.copies));
     return cut_place(k->arena, a->chunks, chunk, copy,
                      nest_add(k, nest, AXIS_VECTOR, dim_const(a->chunks.lanes)));
+}
+
+static void build_skipped(Attention *a, Fused *fused) {
+    Kernel *k = fused->k;
+    begin_task(a, fused);
+    Expr *count = hidden_keys_count(&a->hidden, k, (Dims){a->head, a->heads.count},
+                                    query_row(a, dim_const(0)), a->rows);
+    kernel_store(k, a->skipped, dim_const(0), count, NULL);
+    k->scheduled = true;
 }
 
 /* Fills the last chunk, of which the scores then take their part. */
@@ -204,10 +227,10 @@ static void build_padding(Attention *a, Fused *fused) {
 static void build_scores(Attention *a, Fused *fused) {
     Kernel *k = fused->k;
     const Product *product = &a->with_keys;
-    begin_task(a, fused);
+    begin_keys(a, fused);
     GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
     Dim row = query_row(a, result.place.row), key = result.place.column, index[TJ_MAX_RANK];
-    double factor = a->node->attrs->alpha / key_scale(a);
+    double factor = score_factor(a);
     Expr *score = factor == 1 ? result.sum : expr_with(k, OP_MUL, result.sum, factor);
     if (a->node->input_count > MASK) {
         operand_index(a, MASK, a->head, row, key, index);
@@ -249,46 +272,12 @@ static void build_powers(Attention *a, Fused *fused) {
     k->scheduled = true;
 }
 
-static Dim unsound_address(const Attention *a, const Dim *head, Dim column) {
-    Dim index[TJ_MAX_RANK];
-    operand_index(a, VALUE, head, dim_const(0), column, index);
-    return storage_address(a->l->arena, &a->last_unsound, (Dims){index, rank_of(a->node->inputs[VALUE])});
-}
-
-/* A hidden value still counts, times zero. So where it is not finite, the result is NaN. */
-static void find_unsound_values(Attention *a, Fused *owner) {
-    Lowering *l = a->l;
-    const Value *values = a->node->inputs[VALUE];
-    int rank = rank_of(values);
-    Type columns = type_make(TJ_INT64, lowered_shape(l, values));
-    columns.dims[rank - 2] = dim_const(1);
-    a->last_unsound = storage_new(l, TJ_INT64, type_dims(&columns), order_row_major(rank), NULL);
-    Fused *fused = add_feeder(l, owner, "find non-finite");
-    if (!fused) return;
-    Kernel *k = fused->k;
-    Dim index[TJ_MAX_RANK];
-    Site site = fused_span(fused, type_dims(&columns), order_row_major(rank), index);
-    Dim address = storage_address(l->arena, &a->last_unsound, (Dims){index, rank});
-    Nest keys = {0};
-    index[rank - 2] = nest_add(k, &keys, AXIS_LOOP, a->keys);
-    site.reuse = REUSE_HOT_LOOP;
-    Expr *finite = expr_with(k, OP_LESS, expr_unary(k, OP_ABS, lower_read(l, site, values, index)), INFINITY);
-    Expr *unsound = expr_select(k, finite, expr_number(k, TJ_INT64, -1), expr_index(k, index[rank - 2]));
-    kernel_store(k, a->last_unsound.buffer, address, expr_reduce(k, OP_MAX, &keys, unsound), NULL);
-}
-
 static void build_result(Attention *a, Fused *fused, const Storage *to) {
     Kernel *k = fused->k;
     const Product *product = &a->with_values;
-    begin_task(a, fused);
+    begin_keys(a, fused);
     GemmResult result = gemm_build(&product->gemm, &product->choice.tile, fused, product->panels);
     Expr *y = expr_binary(k, OP_MUL, result.sum, expr_load(k, a->scales, result.place.row, NULL));
-    if (a->skips) {
-        Dim address = unsound_address(a, a->head, result.place.column);
-        Expr *last = expr_load(k, a->last_unsound.buffer, address, result.guard);
-        y = expr_select(k, expr_binary(k, OP_LESS, last, expr_index(k, a->weighed_keys)), y,
-                        expr_number(k, TJ_FLOAT32, NAN));
-    }
     Dim *index = result.place.batch;
     index[a->heads.count] = query_row(a, result.place.row);
     index[a->heads.count + 1] = result.place.column;
@@ -298,12 +287,13 @@ static void build_result(Attention *a, Fused *fused, const Storage *to) {
     note_choice(k, "weighted values of a block", &product->choice);
 }
 
-static Cut cut_queries(const Lowering *l, Dim queries, Dim keys) {
-    double fitting =
-        SCORES_SHARE * (double)machine_of(l->target)->level2_bytes / (typical_size(keys) * sizeof(float));
-    int most =
-        dim_is_const(queries) ? (int)fmax(LEAST_BLOCK_ROWS, fmin(MOST_BLOCK_ROWS, fitting)) : OPEN_BLOCK_ROWS;
-    return cut_axis(queries, most, 1, true);
+static Cut cut_queries(const Attention *a, Dim queries) {
+    double cache = (double)machine_of(a->l->target)->level2_bytes;
+    double rows = fmin(MOST_BLOCK_ROWS, SCORES_SHARE * cache / (typical_size(a->keys) * sizeof(float)));
+    if (a->skips && (a->node->attrs->causal || !dim_is(dim_of(a->node->inputs[MASK], -2), 1)))
+        rows = fmin(rows, typical_size(queries) / SKIPPING_BLOCKS);
+    return cut_axis(queries, dim_is_const(queries) ? (int)fmax(LEAST_BLOCK_ROWS, rows) : OPEN_BLOCK_ROWS, 1,
+                    true);
 }
 
 static void plan_attention(Attention *a) {
@@ -312,13 +302,15 @@ static void plan_attention(Attention *a) {
          key_shape = lowered_shape(a->l, a->node->inputs[KEY]);
     a->heads = (Dims){shape.at, shape.count - 2};
     a->keys = key_shape.at[key_shape.count - 2];
-    a->blocks = cut_queries(a->l, shape.at[shape.count - 2], a->keys);
+    a->skips = attention_may_hide_keys(a->l, a->node);
+    a->blocks = cut_queries(a, shape.at[shape.count - 2]);
     int lanes = machine_lanes(machine_of(a->l->target), TJ_FLOAT32);
     a->chunks = (Cut){a->keys, cut_axis(a->keys, CHUNK_VECTORS, lanes, true).copies, lanes, true};
     a->row_stride = spread_stride(arena, dim_add(arena, a->keys, chunk_keys(a)));
-    a->skips = a->node->attrs->causal && !(dim_is_const(a->keys) && a->keys.constant <= a->blocks.copies);
     plan_product(&a->with_keys, a, KEY);
     plan_product(&a->with_values, a, VALUE);
+    /* Strips have gaps. */
+    if (a->with_keys.choice.tile.in_strips || a->with_values.choice.tile.in_strips) a->skips = false;
 }
 
 static void add_stage(Attention *a, Fused *owner, void (*build_stage)(Attention *, Fused *)) {
@@ -327,6 +319,14 @@ static void add_stage(Attention *a, Fused *owner, void (*build_stage)(Attention 
     stage->shares_tasks = true;
     stage->elements = owner->elements;
     build_stage(a, stage);
+}
+
+static void find_hidden_keys(Attention *a, Fused *owner) {
+    a->hidden =
+        (HiddenKeys){a->l, a->node, &a->query, a->with_keys.panels, a->with_values.panels, score_factor(a)};
+    hidden_keys_survey(&a->hidden, owner);
+    a->skipped = lower_new_scratch(a->l, TJ_INT64, dim_const(1));
+    add_stage(a, owner, build_skipped);
 }
 
 void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node, const Storage *to) {
@@ -341,7 +341,7 @@ void cpu_lower_kept(const LoweringTarget *target, Lowering *l, const Node *node,
     /* The keys and the values are packed once for all blocks. */
     a.with_keys.panels = gemm_pack_right(&a.with_keys.gemm, &a.with_keys.choice.tile, owner);
     a.with_values.panels = gemm_pack_right(&a.with_values.gemm, &a.with_values.choice.tile, owner);
-    if (a.skips) find_unsound_values(&a, owner);
+    if (a.skips) find_hidden_keys(&a, owner);
     a.scores = lower_new_scratch(l, TJ_FLOAT32, dim_scale(l->arena, a.row_stride, a.blocks.copies));
     a.scales = lower_new_scratch(l, TJ_FLOAT32, dim_const(a.blocks.copies));
     if (!dim_is(dim_mod(l->arena, a.keys, chunk_keys(&a)), 0)) add_stage(&a, owner, build_padding);

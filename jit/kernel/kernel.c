@@ -152,9 +152,15 @@ static bool visit_numbered(void *user, int number) {
     return true;
 }
 
+static void visit_extents(Walk *walk, const Nest *nest) {
+    for (int i = 0; i < nest->count; i++)
+        if (nest->at[i]->extent.sum) dim_each_number(nest->at[i]->extent, SYMBOL_EXPR, visit_numbered, walk);
+}
+
 static void visit(Walk *walk, Expr *expr) {
     if (walk->seen[expr->id]) return;
     walk->seen[expr->id] = true;
+    if (expr->nest) visit_extents(walk, expr->nest);
     if (expr->index.sum) dim_each_number(expr->index, SYMBOL_EXPR, visit_numbered, walk);
     for (int i = 0; i < expr->operand_count; i++)
         visit(walk, expr->operands[i]);
@@ -164,6 +170,7 @@ static void visit(Walk *walk, Expr *expr) {
 ExprVec kernel_live(Kernel *k) {
     Walk walk = {k, ARENA_NEW(k->arena, bool, (size_t)k->exprs.count)};
     VEC_RESERVE(k->arena, &walk.order, k->exprs.count / 2);
+    if (!env_failed(k->arena->env)) visit_extents(&walk, &k->nest);
     for (int i = 0; !env_failed(k->arena->env) && i < k->stores.count; i++)
         visit(&walk, k->stores.at[i]);
     return walk.order;

@@ -27,8 +27,10 @@ typedef struct Axis {
     int id;
     AxisKind kind;
     bool ordered; /* a step reads what earlier steps stored */
-    Dim extent;   /* may depend on outer axes */
-    Dim counter;  /* zero if the extent is one */
+    /* May depend on outer axes; on the CPU also on a load from a fixed place in scratch, which no transform
+     * changes. */
+    Dim extent;
+    Dim counter; /* zero if the extent is one */
 } Axis;
 
 /* Outermost first. */

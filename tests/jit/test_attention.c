@@ -1,7 +1,11 @@
 /* The CPU's kernel for attention: the keys that it skips, and the masks that it computes. */
 #include "tests/jit/compiled.h"
 
+#include "runtime/interpreter/interpreter.h"
+
+#include <float.h>
 #include <math.h>
+#include <stdio.h>
 
 #define TOLERANCE 2e-5
 
@@ -15,7 +19,7 @@ static void causal_blocks_stop_at_their_last_key(void **state) {
         " %y = attention(%q, %k, %v) {alpha = 2.0, causal = true}  return %y }"};
     for (int i = 0; i < COUNT_OF(graphs); i++) {
         Subject subject = subject_new(*state, graphs[i], (SubjectOptions){0});
-        assert_int_equal(count_in_listing(&subject, ": find non-finite"), 1);
+        assert_int_equal(count_in_listing(&subject, ": magnitudes"), 1);
         static const int sizes[] = {30, 101, 25, 1, 0};
         for (int j = 0; j < (i == 2 ? COUNT_OF(sizes) : 1); j++)
             assert_agrees(&subject, sizes[j], TOLERANCE);
@@ -45,6 +49,85 @@ static void a_skipped_key_counts_as_in_the_formula(void **state) {
     array_release(arrays[3]);
     array_release(y);
     subject_free(&subject);
+}
+
+enum { HEADS = 2, QUERIES = 100, KEYS = 110, FEATURES = 8, ODD_ROW = 3, ODD_KEY = KEYS - 2 };
+enum { QUERY, KEY, VALUE, MASK };
+
+/* One element of an operand. In the mask, it is of a key that its row's block could otherwise skip. */
+typedef struct Oddity {
+    int operand;
+    float number;
+    bool hides_its_row;
+} Oddity;
+
+static void check_masked(Subject *subject, float hiding, Oddity odd) {
+    Env *env = subject->env;
+    TestRandom random = {1};
+    Array *x[] = {random_array(env, &random, TJ_FLOAT32, INTS(HEADS, QUERIES, FEATURES), 0.5, 1),
+                  random_array(env, &random, TJ_FLOAT32, INTS(HEADS, KEYS, FEATURES), 0.5, 1),
+                  random_array(env, &random, TJ_FLOAT32, INTS(HEADS, KEYS, FEATURES), -1, 1),
+                  array_zeros(env, TJ_FLOAT32, 2, (int64_t[]){QUERIES, KEYS})};
+    float *mask = x[MASK]->data;
+    for (int i = 0; i < QUERIES * KEYS; i++)
+        if (i % KEYS > i / KEYS + 5 || (odd.hides_its_row && i / KEYS == ODD_ROW)) mask[i] = hiding;
+    const int places[] = {ODD_ROW * FEATURES, ODD_KEY * FEATURES, (KEYS + ODD_KEY) * FEATURES,
+                          ODD_ROW * KEYS + ODD_KEY};
+    ((float *)x[odd.operand]->data)[places[odd.operand]] = odd.number;
+    /* So that a huge query favours this key above all. */
+    if (odd.operand == QUERY) ((float *)x[KEY]->data)[places[KEY]] = 50;
+    Array *expected = NULL;
+    assert_ok(env, interpret_graph(env, subject->graph, &(Call){x, &expected}, NULL));
+    AUTO_RELEASE Array *actual = subject_call(subject, x);
+    assert_ok(env, actual);
+    assert_arrays_close(expected, actual, TOLERANCE);
+    array_release(expected);
+}
+
+static void a_masked_key_is_skipped_only_if_it_cannot_count(void **state) {
+    static const Oddity oddities[] = {{VALUE, 1},      {VALUE, INFINITY}, {VALUE, NAN},          {KEY, NAN},
+                                      {KEY, INFINITY}, {KEY, 1e12F},      {QUERY, 1e12F},        {MASK, 0},
+                                      {MASK, NAN},     {MASK, INFINITY},  {MASK, -0x1p25F, true}};
+    Subject subject =
+        subject_new(*state,
+                    "graph g(%q: f32[2, 100, 8], %k: f32[2, 110, 8], %v: f32[2, 110, 8], %m: f32[100, 110]) {"
+                    " %y = attention(%q, %k, %v, %m) {alpha = 0.5}  return %y }",
+                    (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": seen keys"), 1);
+    for (int i = 0; i < COUNT_OF(oddities); i++) {
+        check_masked(&subject, -1e9F, oddities[i]);
+        check_masked(&subject, -INFINITY, oddities[i]);
+    }
+    /* Every score of that row is then the same. */
+    check_masked(&subject, -FLT_MAX, (Oddity){VALUE, 1, true});
+    check_masked(&subject, -INFINITY, (Oddity){VALUE, 1, true});
+    subject_free(&subject);
+}
+
+/* Each sequence is as long as its element of `ends` says, and the new queries follow a past. */
+static void padding_and_a_past_have_their_own_last_keys(void **state) {
+    static const char *const masks[] = {
+        "%batch = iota() {shape = [3]}  %ends = reshape(%batch) {shape = [3, 1, 1, 1]}"
+        " %step = constant() {data = i64[] 21}  %last = mul(%ends, %step)",
+        "%queries = iota() {shape = [n]}  %rows = reshape(%queries) {shape = [n, 1]}"
+        " %past = constant() {data = i64[] 9}  %last = add(%rows, %past)"};
+    for (int i = 0; i < COUNT_OF(masks); i++) {
+        char text[1000];
+        (void)snprintf(
+            text, sizeof text,
+            "graph g(%%q: f32[3, 2, n, 8], %%k: f32[3, 1, n + 9, 8], %%v: f32[3, 1, n + 9, 12]) { %s"
+            " %%keys = iota() {shape = [n + 9]}  %%hidden = less(%%last, %%keys)"
+            " %%zero = constant() {data = f32[] 0}  %%never = constant() {data = f32[] -1e30}"
+            " %%mask = select(%%hidden, %%never, %%zero)"
+            " %%y = attention(%%q, %%k, %%v, %%mask) {alpha = 2.0}  return %%y }",
+            masks[i]);
+        Subject subject = subject_new(*state, text, (SubjectOptions){0});
+        assert_int_equal(count_in_listing(&subject, ": seen keys"), 1);
+        static const int sizes[] = {90, 131, 25, 1, 0};
+        for (int j = 0; j < COUNT_OF(sizes); j++)
+            assert_agrees(&subject, sizes[j], TOLERANCE);
+        subject_free(&subject);
+    }
 }
 
 /* Two layers share a sliding window, and the query is read again. */
@@ -97,8 +180,12 @@ static void repeated_keys_are_packed_once(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENV_TEST(causal_blocks_stop_at_their_last_key), ENV_TEST(a_skipped_key_counts_as_in_the_formula),
-        ENV_TEST(a_mask_of_positions_is_never_stored),  ENV_TEST(half_precision_has_the_same_kernel),
+        ENV_TEST(causal_blocks_stop_at_their_last_key),
+        ENV_TEST(a_skipped_key_counts_as_in_the_formula),
+        ENV_TEST(a_masked_key_is_skipped_only_if_it_cannot_count),
+        ENV_TEST(padding_and_a_past_have_their_own_last_keys),
+        ENV_TEST(a_mask_of_positions_is_never_stored),
+        ENV_TEST(half_precision_has_the_same_kernel),
         ENV_TEST(repeated_keys_are_packed_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
