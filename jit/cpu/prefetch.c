@@ -87,6 +87,13 @@ static bool is_read_again(const Kernel *k, const Expr *left) {
     return false;
 }
 
+static Expr *with_term(Kernel *k, const Expr *sum, Expr *term) {
+    Expr draft = *sum;
+    draft.operands =
+        (Expr *const[]){term, sum->operands[1], sum->operand_count > 2 ? sum->operands[2] : NULL};
+    return term ? expr_make(k, draft) : NULL;
+}
+
 /* The next tile's rows usually follow one another, so each iteration of the sum asks for as many of their
  * elements as it uses of its own. */
 static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
@@ -113,9 +120,40 @@ static Expr *prefetch_next_rows(void *machine, Kernel *k, Expr *sum) {
     Expr *term = sum->operands[0];
     for (int64_t done = 0; done < elements; done += CACHE_LINE / (int64_t)tj_dtype_size(left->dtype))
         term = expr_prefetch(k, left->buffer, dim_offset(k->arena, start, done), NEAR_LEVEL1, term);
-    Expr draft = *sum;
-    draft.operands = (Expr *const[]){term, sum->operands[1]};
-    return term ? expr_make(k, draft) : NULL;
+    return with_term(k, sum, term);
+}
+
+/* Whether it reads an output where that lies, with no loop coming back to it. An input may well be in the
+ * cache, where hints only cost; an output that is read is mostly what earlier calls left there. */
+static bool is_streamed(const Machine *machine, const Kernel *k, const Expr *load) {
+    if (load->kind != EXPR_LOAD || load->buffer->kind != BUFFER_OUTPUT || !may_be_far(machine, load) ||
+        dim_mentions_kind(load->index, SYMBOL_EXPR))
+        return false;
+    for (int i = 0; i < k->nest.count; i++)
+        if (k->nest.at[i]->kind != AXIS_UNROLLED && !(load->depends & axis_bit(k->nest.at[i]))) return false;
+    return true;
+}
+
+/* A product of few rows waits for such a right factor, as one token's attention does for a decoder's cache.
+ */
+static Expr *prefetch_streamed_factor(void *machine, Kernel *k, Expr *sum) {
+    enum { LINES_AHEAD = 64 };
+    Expr *term = sum->kind == EXPR_REDUCE ? sum->operands[0] : NULL;
+    if (!term || term->kind != EXPR_OP || term->op != OP_MUL) return sum;
+    const Expr *right = term->operands[1];
+    Dim stride;
+    if (!is_streamed(machine, k, right) || sum->nest->at[0]->kind != AXIS_LOOP ||
+        !index_stride(k, right->index, sum->nest->at[0], &stride) || !dim_is_const(stride) ||
+        stride.constant > MAX_ELEMENTS / LINES_AHEAD)
+        return sum;
+    Transform first_lane = {.k = k};
+    for (AxisSet axes = right->depends; axes; axes &= axes - 1) {
+        const Axis *axis = k->axes.at[first_axis(axes)];
+        if (axis->kind == AXIS_VECTOR) transform_define(&first_lane, axis, dim_const(0));
+    }
+    int64_t step = max_int(CACHE_LINE / (int64_t)tj_dtype_size(right->dtype), stride.constant);
+    Dim ahead = dim_offset(k->arena, transform_index(&first_lane, right->index), LINES_AHEAD * step);
+    return with_term(k, sum, expr_prefetch(k, right->buffer, ahead, NEAR_LEVEL1, term));
 }
 
 static bool is_in_epilogue(Kernel *k, const Expr *access, const Axis *loop, const Axis *vector) {
@@ -133,6 +171,7 @@ static bool has_own_hints(ExprVec live, const Buffer *buffer) {
 
 void prefetch_next_tile(const Machine *machine, Kernel *k) {
     const Axis *loop = innermost_loop(k), *vector = k->nest.at[k->nest.count - 1];
+    transform_kernel(&(Transform){.k = k, .replace = prefetch_streamed_factor, .user = (void *)machine});
     if (!loop || vector->kind != AXIS_VECTOR || k->stores.count > MOST_HOSTED_STORES) return;
     transform_kernel(&(Transform){.k = k, .replace = prefetch_next_rows, .user = (void *)machine});
     ExprVec live = kernel_live(k);
