@@ -43,7 +43,8 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
 PyMODINIT_FUNC PyInit__native(void); // NOLINT(bugprone-reserved-identifier): Python chooses the name
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier)
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tracejit._native", .m_size = -1};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tracejit._native", .m_size = -1,
+                                     .m_methods = sample_functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && add_type(module, &array_spec, &array_type) &&
         add_type(module, &context_spec, &context_type) && add_type(module, &function_spec, &function_type) &&

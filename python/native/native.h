@@ -115,6 +115,10 @@ PyObject *tensors_to_list(tj_tensor *tensors);
 /* For PyMem_Free. The strings are the list's. */
 const char **strings_from(PyObject *list, int *count);
 
+/* ---- samples.c */
+
+extern PyMethodDef sample_functions[];
+
 /* ---- interrupt.c */
 
 /* Finds which thread runs Python's signal handlers. */

@@ -10,6 +10,10 @@ _Copied: TypeAlias = tuple[str, str, tuple[int, ...], bytearray]
 
 version: str
 
+# A span is an address and a size in bytes, as two uint64.
+def take_samples(spans: bytes, /) -> bytes: ...
+def changed_samples(spans: bytes, samples: bytes, /) -> list[int]: ...
+
 @final
 class Array:
     @property

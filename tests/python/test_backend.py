@@ -1,7 +1,9 @@
 """torch.compile's back end against eager PyTorch."""
 
 import copy
+import ctypes
 import gc
+import os
 import weakref
 
 import numpy as np
@@ -455,6 +457,118 @@ def test_a_write_through_an_older_dlpack_tensor_is_noticed(exported, calls_befor
         ours(x)
         array[...] = value
         torch.testing.assert_close(ours(x), layer(x))
+
+
+def raw_elements(tensor):
+    return np.ctypeslib.as_array(
+        ctypes.cast(tensor.data_ptr(), ctypes.POINTER(ctypes.c_float)), [tensor.numel()]
+    )
+
+
+@pytest.mark.parametrize("calls_before", [0, 1])
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("weight", slice(None)),
+        ("weight", slice(-1, None)),
+        ("weight", slice(2400, 3000)),
+        ("bias", slice(37, 38)),
+    ],
+)
+def test_a_write_through_an_older_pointer_is_noticed_and_so_is_any_later_one(name, part, calls_before):
+    layer, x = nn.Linear(64, 64).requires_grad_(False), torch.ones(2, 64)
+    ours = compiled(layer)
+    for _ in range(calls_before):
+        ours(x)
+    elements = raw_elements(getattr(layer, name))
+    for written in (part, slice(50, 51), slice(51, 52)):
+        ours(x)
+        elements[written] += 1
+        torch.testing.assert_close(ours(x), layer(x))
+
+
+def test_asking_for_the_pointer_again_tells_of_a_narrow_write():
+    layer, x = nn.Linear(64, 64).requires_grad_(False), torch.ones(2, 64)
+    ours, elements = compiled(layer), raw_elements(layer.weight)
+    ours(x)
+    elements[50] += 1
+    layer.weight.data_ptr()
+    torch.testing.assert_close(ours(x), layer(x))
+
+
+def one_step(optimizer, **options):
+    def step(weight):
+        weight.grad = torch.zeros_like(weight)
+        weight.grad[0, 50] = 1
+        optimizer([weight], lr=1.0, weight_decay=0, **options).step()
+
+    return step
+
+
+def load_one_element(weight):
+    module, changed = nn.Module(), weight.detach().clone()
+    module.weight, changed[0, 50] = weight, 3
+    module.load_state_dict({"weight": changed})
+
+
+def share_and_write_in_a_child(weight):
+    weight.share_memory_()
+    yield
+    elements = raw_elements(weight)
+    yield
+    if not (child := os.fork()):
+        elements[50] = 3
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
+def write_through(alias_of):
+    def steps(weight):
+        alias = alias_of(weight)
+        yield
+        alias[0, 50] = 3
+
+    return steps
+
+
+def take_from_numpy(weight):
+    array = np.ones((64, 64), np.float32)
+    weight.data = torch.from_numpy(array)
+    yield
+    array[0, 50] = 3
+
+
+def write_to_storage(weight):
+    storage = weight.untyped_storage()
+    yield
+    storage[50 * 4 + 3] = 64
+
+
+# Each changes one element, which no sample has. A generator has the function called wherever it yields.
+NARROW_WRITES = {
+    "an older .data": write_through(lambda weight: weight.data),
+    "NumPy": write_through(lambda weight: weight.detach().numpy()),
+    "from_numpy": take_from_numpy,
+    "the storage": write_to_storage,
+    "fused SGD": one_step(torch.optim.SGD, fused=True),
+    "fused AdamW": one_step(torch.optim.AdamW, fused=True),
+    "fused Adagrad": one_step(torch.optim.Adagrad, fused=True),
+    "foreach Adam": one_step(torch.optim.Adam, foreach=True),
+    "load_state_dict": load_one_element,
+    "another process": share_and_write_in_a_child,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("name", NARROW_WRITES)
+def test_a_write_to_one_element_is_noticed(name):
+    layer, x = nn.Linear(64, 64).requires_grad_(False), torch.ones(2, 64)
+    ours = compiled(layer)
+    first = ours(x)
+    for _ in NARROW_WRITES[name](layer.weight) or ():
+        first = ours(x)
+    torch.testing.assert_close(ours(x), layer(x))
+    assert not torch.allclose(first, layer(x))
 
 
 def test_a_write_through_an_exported_parameter_is_noticed():

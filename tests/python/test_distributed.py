@@ -52,7 +52,18 @@ def train(rank, is_compiled):
     return {"losses": losses, "bias": net[4].bias.tolist(), "nodes": list(nodes)}
 
 
-def test_twenty_steps_give_eagers_losses(tmp_path):
+def error_after_collective(rank, collective):
+    """The ranks differ in one element, of which the back end keeps no sample."""
+    torch.manual_seed(0)
+    net, x = Network(nn.Linear(64, 64)).requires_grad_(False), torch.ones(2, 64)
+    net[0].weight[0, 50] = rank + 1
+    call = torch.compile(net, backend="tracejit")
+    call(x)
+    collective(net[0].weight)
+    return (call(x) - net(x)).abs().max().item()
+
+
+def test_twenty_steps_give_eagers_losses_and_collectives_are_noticed(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     processes = [
         subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment)
@@ -64,7 +75,8 @@ def test_twenty_steps_give_eagers_losses(tmp_path):
         for process in processes:
             process.kill()
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
-    for eager, ours in ranks:
+    for eager, ours, errors in ranks:
+        assert max(errors) < 1e-4
         assert ours["nodes"] == ["CompiledByTracejitBackward"]
         for key in "losses", "bias":
             torch.testing.assert_close(ours[key], eager[key], rtol=1e-4, atol=1e-5)
@@ -74,7 +86,8 @@ def test_twenty_steps_give_eagers_losses(tmp_path):
 if __name__ == "__main__":
     rank, folder = int(sys.argv[1]), sys.argv[2]
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    results = [train(rank, False), train(rank, True)]
+    collectives = [lambda weight: dist.broadcast(weight, 0), dist.all_reduce]
+    results = [train(rank, False), train(rank, True), [error_after_collective(rank, f) for f in collectives]]
     dist.destroy_process_group()
     with open(f"{folder}/{rank}.json", "w") as file:
         json.dump(results, file)

@@ -12,6 +12,12 @@ from tracejit.pytorch.recorder import storage_of
 
 # Those that the last search found, such as a state dict's. A search takes long.
 _aliases: list[weakref.ref[Tensor]] = []
+_written_raw: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
+
+
+def note_raw_write(tensor: Tensor) -> None:
+    """Whoever has the pointer may next write where no sample lies."""
+    _written_raw.add(tensor.untyped_storage())
 
 
 def _is_held(tensor: Tensor) -> bool:
@@ -25,7 +31,8 @@ def _is_held(tensor: Tensor) -> bool:
 
 def _is_private(tensor: Tensor) -> bool:
     storage = tensor.untyped_storage()
-    return tensor.numel() > 0 and storage.resizable() and not storage.is_shared() and not _is_held(tensor)
+    is_pytorchs = storage.resizable() and not storage.is_shared() and storage not in _written_raw
+    return tensor.numel() > 0 and is_pytorchs and not _is_held(tensor)
 
 
 def _with_unknown_aliases(tensors: Sequence[Tensor]) -> set[int]:
@@ -49,7 +56,7 @@ def _search_for_aliases() -> None:
 
 
 def can_watch(tensors: Sequence[Tensor]) -> list[bool]:
-    """Not if NumPy, a mapped file, another process or perhaps a consumer of DLPack shares the memory."""
+    """Not if NumPy, a mapped file, another process, a raw pointer or perhaps DLPack shares the memory."""
     private = [tensor for tensor in tensors if _is_private(tensor)]
     if shared := _with_unknown_aliases(private):
         _search_for_aliases()
