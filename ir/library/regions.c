@@ -26,9 +26,17 @@ static bool begin_regions(Builder *b, Sampler *sampler, Value *x, Value *regions
     return builder_ok(b);
 }
 
+/* The last bit of a place decides whether a sample counts, and how many there are. So each product is rounded
+ * by itself, as in torchvision and ONNX Runtime: no back end fuses it with a sum across this bound. */
+static Value *rounded_product(Builder *b, Value *x, Value *y) {
+    return build_with(b, OP_MAX, build_mul(b, x, y), dtype_of(x) == TJ_FLOAT64 ? -DBL_MAX : -FLT_MAX);
+}
+
 /* The first or the last edge of each region on spatial axis `axis`, in pixels. */
-static Value *region_edge(Builder *b, Value *regions, int axis, bool last, double scale) {
-    return build_with(b, OP_MUL, build_index(b, regions, 1, dim_const((last ? 3 : 1) - axis)), scale);
+static Value *region_edge(Builder *b, Value *regions, int axis, bool last, const RegionPooling *pooling) {
+    Value *edge = build_index(b, regions, 1, dim_const((last ? 3 : 1) - axis));
+    edge = rounded_product(b, edge, build_like(b, edge, pooling->scale));
+    return pooling->half_pixel ? build_with(b, OP_SUB, edge, 0.5) : edge;
 }
 
 static Value *numbers_along(Builder *b, int64_t count, int axis, int rank, tj_dtype dtype) {
@@ -96,8 +104,8 @@ typedef struct Bins {
 } Bins;
 
 static Bins bins_along(Builder *b, Value *regions, int axis, const RegionPooling *pooling) {
-    Bins bins = {region_edge(b, regions, axis, false, pooling->scale)};
-    Value *length = build_sub(b, region_edge(b, regions, axis, true, pooling->scale), bins.start);
+    Bins bins = {region_edge(b, regions, axis, false, pooling)};
+    Value *length = build_sub(b, region_edge(b, regions, axis, true, pooling), bins.start);
     if (!pooling->half_pixel) length = build_with(b, OP_MAX, length, 1);
     bins.size = build_with(b, OP_DIV, length, (double)pooling->bins[axis]);
     bins.samples = pooling->samples > 0 ? build_like(b, length, (double)pooling->samples)
@@ -116,10 +124,8 @@ static Taps taps_near_image(Builder *b, Value *place, Dim extent) {
 
 /* For sample number `within` of bin number `bin`. The division comes last, as in torchvision, so that a
  * sample which lies exactly one pixel outside the image is not rounded beyond that. */
-static Taps bin_taps(Builder *b, Bins bins, Value *bin, Value *within, Dim extent,
-                     const RegionPooling *pooling) {
-    Value *start = build_with(b, OP_SUB, bins.start, pooling->half_pixel ? 0.5 : 0);
-    start = build_add(b, start, build_mul(b, bin, bins.size));
+static Taps bin_taps(Builder *b, Bins bins, Value *bin, Value *within, Dim extent) {
+    Value *start = build_add(b, bins.start, rounded_product(b, bin, bins.size));
     Value *offset = build_div(b, build_mul(b, build_with(b, OP_ADD, within, 0.5), bins.size), bins.samples);
     return taps_near_image(b, build_add(b, start, offset), extent);
 }
@@ -135,7 +141,7 @@ static Value *aligned_evenly(Builder *b, Sampler *sampler, Value *regions, const
         bins.size = build_along_axis(b, bins.size, 0, RANK);
         Value *bin = numbers_along(b, pooling->bins[axis], 1 + 2 * axis, RANK, dtype);
         Value *within = numbers_along(b, pooling->samples, 2 + 2 * axis, RANK, dtype);
-        sampler->taps[axis] = bin_taps(b, bins, bin, within, sampler->extents.at[axis], pooling);
+        sampler->taps[axis] = bin_taps(b, bins, bin, within, sampler->extents.at[axis]);
     }
     Value *y = build_reduce(b, pooling->takes_max ? OP_REDUCE_MAX : OP_REDUCE_SUM, build_samples(b, sampler),
                             INTS(2, 4), false);
@@ -152,7 +158,7 @@ static Value *aligned_by_size(Builder *b, Sampler *sampler, Value *regions, cons
         Bins own = {of_owners(b, &list, bins[axis].start), of_owners(b, &list, bins[axis].size),
                     of_owners(b, &list, bins[axis].samples)};
         Value *bin = numbers_along(b, pooling->bins[axis], axis, LISTED_RANK, dtype_of(regions));
-        sampler->taps[axis] = bin_taps(b, own, bin, list.within[axis], sampler->extents.at[axis], pooling);
+        sampler->taps[axis] = bin_taps(b, own, bin, list.within[axis], sampler->extents.at[axis]);
     }
     Value *y = pool_list(b, &list, build_samples(b, sampler), pooling->takes_max ? COMBINE_MAX : COMBINE_ADD);
     if (pooling->takes_max) return build_masked(b, build_along_axis(b, list.has_any, 0, 4), y);
@@ -172,8 +178,10 @@ Value *build_roi_align(Builder *b, Value *x, Value *regions, Value *images, cons
 
 /* ---- RoI pooling */
 
+/* Each step is exact. Adding a half would carry the number just below a half up to one. */
 static Value *rounded_away(Builder *b, Value *x) {
-    return build_unary(b, OP_TRUNC, build_add(b, x, build_with(b, OP_MUL, build_unary(b, OP_SIGN, x), 0.5)));
+    Value *whole = build_unary(b, OP_TRUNC, x);
+    return build_add(b, whole, build_unary(b, OP_TRUNC, build_with(b, OP_MUL, build_sub(b, x, whole), 2)));
 }
 
 /* The pixels that each bin covers along one axis, within the image. The regions are on the last axis. */
@@ -182,8 +190,8 @@ typedef struct Cover {
 } Cover;
 
 static Cover covered_pixels(Builder *b, Value *regions, int axis, Dim extent, const RegionPooling *pooling) {
-    Value *first = rounded_away(b, region_edge(b, regions, axis, false, pooling->scale));
-    Value *last = rounded_away(b, region_edge(b, regions, axis, true, pooling->scale));
+    Value *first = rounded_away(b, region_edge(b, regions, axis, false, pooling));
+    Value *last = rounded_away(b, region_edge(b, regions, axis, true, pooling));
     Value *length = build_with(b, OP_MAX, build_with(b, OP_ADD, build_sub(b, last, first), 1), 1);
     Value *size = build_with(b, OP_DIV, length, (double)pooling->bins[axis]);
     Value *bins = numbers_along(b, pooling->bins[axis], axis, LISTED_RANK, dtype_of(regions));

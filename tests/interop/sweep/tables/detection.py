@@ -4,7 +4,7 @@ from functools import partial
 
 import entries
 import torch
-from inputs import Distinct, Given, Index, T, W
+from inputs import Distinct, Given, Index, Input, Positive, T, W
 
 op = partial(entries.op, script=False, traced=False, dtypes=entries.SINGLE)
 
@@ -70,6 +70,29 @@ entries.op(
 entries.op(
     "torch.ops.torchvision.roi_align(x, torch.tensor([[0, -k, -k, k, k] for k in range(7, 60)]).to(x.dtype), 1.0, 2, 2, -1, True)",
     x=X,
+    scenes="plain",
+    dtypes=entries.SINGLE,
+)
+# Scaled by a third, whole boxes put samples within a rounding of that line, and bins within one of a whole size.
+OVERHANGING = Input(
+    lambda *_: torch.cat([corners := torch.randint(-12, 14, (999, 2)), corners + torch.randint(30, (999, 2))], 1), None, False
+)
+for ratio in (0, 2):
+    boxes = "torch.cat([i[:, None].to(x.dtype), boxes], 1)"
+    entries.op(
+        f"torch.ops.torchvision.roi_align(x, {boxes}, 1 / 3, 7, 3, {ratio}, True)",
+        onnx=f"RoiAlign(x, boxes, i, output_height=7, output_width=3, spatial_scale={1 / 3}, sampling_ratio={ratio})",
+        x=Positive(1, 1, 9, 11, grad=False),
+        boxes=OVERHANGING,
+        i=Index(1, 999),
+        scenes="plain",
+        dtypes=entries.SINGLE,
+    )
+# The number just below a half rounds down.
+entries.op(
+    "torch.ops.torchvision.roi_pool(x, boxes, 1.0, 2, 2)",
+    x=X,
+    boxes=Given([[0, 0.5 - 2**-25, 2**-25 - 0.5, 5, 5], [1, 0.5, -0.5, 2.5, 3.5]], grad=False),
     scenes="plain",
     dtypes=entries.SINGLE,
 )
