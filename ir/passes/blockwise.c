@@ -79,11 +79,12 @@ static Dims with_item(Arena *arena, Dims dims, int index, Dim item) {
     return (Dims){copy, dims.count};
 }
 
-/* As the gradient of a maximum looks for that among the elements. A copy of their formula might differ in its
- * last bit, where a back end fuses a product with a sum in one kernel and not in another. */
-static bool needs_same_bits(const Node *node) {
-    return node->op == OP_EQUAL && holds_floats(node->inputs[0]) && !made_by(node->inputs[0], OP_CONSTANT) &&
-           !made_by(node->inputs[1], OP_CONSTANT);
+/* As the gradient of a maximum looks for that among the elements, even where it comes in as an input. */
+static bool needs_same_bits(const Cutter *c, const Node *node) {
+    bool tests_equality = (node->op == OP_EQUAL || node->op == OP_NOT_EQUAL) &&
+                          holds_floats(node->inputs[0]) && node->inputs[0] != node->inputs[1] &&
+                          !made_by(node->inputs[0], OP_CONSTANT) && !made_by(node->inputs[1], OP_CONSTANT);
+    return tests_equality || compares_with_choice(c->regions, node, CHOICE_PICKED);
 }
 
 static Value **operand_parts(Cutter *c, const Node *node, int loop, Dim start) {
@@ -92,7 +93,7 @@ static Value **operand_parts(Cutter *c, const Node *node, int loop, Dim start) {
     for (int i = 0; parts && i < node->input_count; i++) {
         Value *operand = node->inputs[i];
         int axis = operand_axis(arena, node, loop, i);
-        bool is_read = needs_same_bits(node) && axis != AXIS_UNUSED && !is_recomputed(c->regions, operand);
+        bool is_read = needs_same_bits(c, node) && axis != AXIS_UNUSED && !is_recomputed(c->regions, operand);
         parts[i] = is_read ? build_narrow(c->b, operand, axis, start, c->blocks.size)
                            : part_of(c, operand, axis, start);
     }

@@ -1,5 +1,7 @@
 #include "ir/passes/regions.h"
 
+#include "ir/compose.h"
+
 /* Beyond these, computing a region again in each stage may cost more than the memory is worth. */
 enum { MOST_MEMBERS = 400, MOST_PRODUCTS = 12 };
 
@@ -134,8 +136,44 @@ static bool has_loop_to_cut(Arena *arena, const Node *node) {
     return false;
 }
 
+static bool keeps_bits(Op op) {
+    static const Op ops[] = {OP_DETACH, OP_CAST, OP_NEG,    OP_ABS,        OP_MIN,        OP_MAX,
+                             OP_SELECT, OP_TAKE, OP_GATHER, OP_REDUCE_MIN, OP_REDUCE_MAX, OP_SCATTER};
+    for (int i = 0; i < COUNT_OF(ops); i++)
+        if (op == ops[i]) return true;
+    return op_is(op, OP_MOVEMENT);
+}
+
+static void find_choice(const Regions *regions, const Node *node) {
+    const Value *result = node->results[0];
+    if (!keeps_bits(node->op) || !holds_floats(result)) return;
+    bool picks = op_is(node->op, OP_REDUCTION) || node->op == OP_GATHER || node->op == OP_TAKE;
+    Choice choice = picks ? CHOICE_PICKED : CHOICE_NONE;
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *input = node->inputs[i];
+        if (is_recomputed(regions, input) && !is_recomputed(regions, result)) choice = CHOICE_STORED;
+        if (facts_of(regions, input)->choice > choice) choice = facts_of(regions, input)->choice;
+    }
+    facts_of(regions, result)->choice = choice;
+}
+
+bool compares_with_choice(const Regions *regions, const Node *node, Choice least) {
+    bool compares =
+        node->op == OP_EQUAL || node->op == OP_NOT_EQUAL || node->op == OP_LESS || node->op == OP_LESS_EQUAL;
+    for (int i = 0; compares && i < node->input_count; i++) {
+        const Value *input = node->inputs[i], *other = node->inputs[1 - i];
+        if (input->id < regions->value_count && facts_of(regions, input)->choice >= least && other != input &&
+            !made_by(other, OP_CONSTANT))
+            return true;
+    }
+    return false;
+}
+
 static void find_role(const Regions *regions, const Node *node) {
     ValueFacts *facts = facts_of(regions, node->results[0]);
+    /* As no member, it reads what is stored: a statistic becomes an exit, and a pairwise value stays whole.
+     */
+    if (compares_with_choice(regions, node, CHOICE_STORED)) return;
     if (starts_region(regions, node)) {
         facts->role = ROLE_PAIRWISE;
         facts->pairs = long_count(node->results[0]);
@@ -199,7 +237,9 @@ static void search_block(Regions *regions, const Graph *graph, const Block *bloc
         for (int i = 0; i < node->block_count; i++)
             search_block(regions, graph, node->blocks[i]);
         find_provenance(regions, node);
-        if (node->result_count == 1 && !node->block_count) find_role(regions, node);
+        if (node->result_count != 1 || node->block_count) continue;
+        find_role(regions, node);
+        find_choice(regions, node);
     }
     for (const Node *node = block->last; node; node = node->previous)
         drop_if_leaving(regions, node);

@@ -34,8 +34,16 @@ typedef enum Role {
 /* Rising: a value has the greatest of its operands'. */
 typedef enum Provenance { FROM_NUMBERS, FROM_WEIGHTS, FROM_ARGUMENTS } Provenance;
 
+/* Whether a value's elements are chosen, bit for bit, from another's. Rising, like a provenance. */
+typedef enum Choice {
+    CHOICE_NONE,
+    CHOICE_PICKED, /* as the extreme along an axis, or by an index */
+    CHOICE_STORED, /* outside the loops, from a value that they compute */
+} Choice;
+
 typedef struct ValueFacts {
     Provenance provenance;
+    Choice choice;
     Role role;
     double pairs;    /* the elements of the pairwise values that it follows from */
     int member_uses; /* by members that compute it again */
@@ -58,6 +66,11 @@ bool find_regions(Regions *regions, Graph *graph);
 
 /* Whether each loop of the value's region computes the part of it that it needs. */
 bool is_recomputed(const Regions *regions, const Value *value);
+
+/* Whether the node compares floats, one of which is at least such a choice. Two computations of one formula
+ * may differ in their last bit, where a back end fuses a product with a sum in one kernel and not in another.
+ * So an element is compared with what was chosen from it only as the computation that it was chosen from. */
+bool compares_with_choice(const Regions *regions, const Node *node, Choice least);
 
 /* Gives each member the loop that follows this axis of the first. False if the region cannot be cut there. */
 bool assign_loops(const Regions *regions, const Region *region, int axis);

@@ -151,6 +151,31 @@ static void a_block_finds_the_maximum_again(void **state) {
     subject_free(&subject);
 }
 
+/* A loop that stores the scaled scores for the matmul rounds them. A second loop would fuse them with the
+ * sum, and so miss the greatest score of some heads. */
+static void scores_are_compared_with_their_own_maximum(void **state) {
+    static const char *const comparisons[] = {"equal(%d, %top)", "less(%d, %top)", "less_equal(%top, %m)"};
+    for (int i = 0; i < COUNT_OF(comparisons); i++) {
+        Text text = {.env = *state};
+        text_format(
+            &text, "%s %%is = %s %s",
+            "graph g(%q: f32[24, 131, 4], %k: f32[24, 4, 131], %b: f32[131], %v: f32[131, 2]) {"
+            " %s = matmul(%q, %k)  %c = constant() {data = f32[] 0.3}  %a = mul(%s, %c)"
+            " %p = matmul(%a, %v)  %d = add(%a, %b)  %m = reduce_max(%d) {axes = [2], keep_dims = true}"
+            " %grid = reshape(%m) {shape = [3144]}  %heads = reshape(%grid) {shape = [24, 131, 1]}"
+            " %top = reduce_max(%heads) {axes = [1], keep_dims = true}",
+            comparisons[i],
+            "%f = cast(%is) {dtype = f32}  %z = constant() {data = f32[] 0}  %e = mul(%s, %z)"
+            " %g = add(%f, %e)  %n = reduce_sum(%g) {axes = [2]}  return %p, %n }");
+        Graph *whole = parsed_graph(*state, text_string(&text));
+        text_free(&text);
+        /* The rows' maxima are small enough to keep, so their comparison needs no whole scores. */
+        Subject subject = compiled_with_loops(*state, whole, i == 2 ? 4 : 0);
+        assert_agrees(&subject, 1, TOLERANCE);
+        subject_free(&subject);
+    }
+}
+
 static void blocks_compile_for_every_length(void **state) {
     Subject subject = compiled_in_blocks(*state, (Spelling){"2", "n", masked_by_lowest, 1}, 1);
     static const int lengths[] = {67, 131, 20, 1, 0};
@@ -204,6 +229,7 @@ int main(void) {
         ENV_TEST(what_gains_nothing_is_left_whole),
         ENV_TEST(a_gradient_keeps_the_scores_of_a_usual_length),
         ENV_TEST(a_block_finds_the_maximum_again),
+        ENV_TEST(scores_are_compared_with_their_own_maximum),
         ENV_TEST(blocks_compile_for_every_length),
         ENV_TEST(nested_blocks_compile_for_every_batch),
         ENV_TEST(each_refused_allocation_is_an_error_without_a_leak),
