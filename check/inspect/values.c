@@ -60,8 +60,11 @@ static Array *computed(const Probe *probe, const Value *value, const char *name)
 
 typedef VEC(tj_tensor *) TensorVec;
 
-/* A copy, since the array may be a view of an input. */
+/* A copy, since the array may be a view of an input. Its name leads back to the value: a label keeps its `%`
+ * where an output or a module has the same name. */
 static void give_out(const Probe *probe, TensorVec *tensors, const Value *value, const char *name) {
+    if (find_value(&probe->names, name) != value) name = arena_format(probe->arena, "%%%s", name);
+    if (!name) return;
     AUTO_RELEASE Array *copy =
         computed(probe, value, name) ? array_copy(probe->arena->env, probe->kept[value->id]) : NULL;
     tj_tensor *tensor = copy ? tj_named(tensor_from_array(probe->test->context, copy), name) : NULL;

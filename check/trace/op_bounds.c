@@ -324,6 +324,44 @@ static Array *product_errors(Rule *rule) {
     return total;
 }
 
+/* ---- Sums of integers add no error, but a code that may have rounded the other way moves them by a whole
+ * term. Such codes are few, so each is counted in full. A tolerance allows nothing for them. */
+
+static bool has_errors(const Array *errors) {
+    for (int64_t i = 0; errors && i < errors->count; i++)
+        if (array_double(errors, i) > 0) return true;
+    return false;
+}
+
+/* For each element, the most that its magnitude can be. `error` may be NULL. */
+static Array *magnitudes(Rule *rule, const Array *operand, const Array *error) {
+    Array *result = widened(rule, operand);
+    double *x = result ? result->data : NULL;
+    for (int64_t i = 0; x && i < result->count; i++)
+        x[i] = fabs(x[i]) + (error ? array_double(error, i) : 0);
+    return result;
+}
+
+static Array *integer_product_errors(Rule *rule) {
+    const RunOp *run = rule->run;
+    Array *total = NULL;
+    for (int doubted = 0; doubted < run->operand_count; doubted++) {
+        const Array *error = error_into_product(rule, doubted);
+        if (!has_errors(error)) continue;
+        Array *operands[3] = {0};
+        for (int i = 0; i < run->operand_count; i++) {
+            bool is_cofactor = i < 2 && doubted < 2;
+            operands[i] = i == doubted  ? widened(rule, error)
+                          : is_cofactor ? magnitudes(rule, run->operands[i], error_into_product(rule, i))
+                                        : zeros_like(rule, run->operands[i]);
+        }
+        const Array *more = applied(rule, operands);
+        if (!total) total = zeros_like(rule, result_of(rule));
+        combine_into(rule, total, more ? more->data : NULL);
+    }
+    return total;
+}
+
 /* ---- The kinds of op */
 
 typedef enum Kind { MOVES, PICKS_EXTREME, ELEMENTWISE, SUMS, SUMS_PRODUCTS, OPAQUE } Kind;
@@ -399,9 +437,10 @@ static void finish(Rule *rule, Array *bound, double share) {
 
 static Array *errors_of_kind(Rule *rule, Kind kind, bool inexact) {
     bool float_result = array_is_float(result_of(rule));
-    if (kind == SUMS_PRODUCTS) return float_result ? product_errors(rule) : NULL;
-    if (kind == SUMS) return float_result ? sum_errors(rule) : NULL;
+    if (kind == SUMS_PRODUCTS) return float_result ? product_errors(rule) : integer_product_errors(rule);
+    if (kind == SUMS && float_result) return sum_errors(rule);
     if (!inexact) return NULL;
+    if (kind == SUMS) return rule->tolerance == ROUNDING_ONLY ? moved_errors(rule) : NULL;
     if (kind == MOVES) return moved_errors(rule);
     if (kind == PICKS_EXTREME) return errors_at_corners(rule);
     if (rule->run->op == OP_RECODE) return NULL;

@@ -37,6 +37,17 @@ static void values_are_found_by_output_value_and_module(void **state) {
     assert_error(context_env(*state), TJ_ERROR_ARGUMENT, "no output, value or module \"bod\"");
 }
 
+static void a_value_with_the_name_of_a_module_keeps_its_mark(void **state) {
+    tj_function *function = function_of_text(*state, "graph g(%x: f32[1, 2]) { %0 = neg(%x) in \"1\""
+                                                     " %1 = mul(%0, %0) in \"2\" return %1 as y }");
+    tj_tensor *both = tj_inspect(function, INPUT, (const char *[]){"1", "%1"}, 2);
+    assert_elements(tensor_array(tj_find(both, "1")), 0, -1, -2);
+    assert_non_null(tj_find(both, "%1"));
+    assert_elements(tensor_array(tj_find(both, "%1")), 0, 1, 4);
+    assert_passed(*state,
+                  tj_check_against(function, INPUT, tj_inspect(function, INPUT, (const char *[]){"*"}, 1)));
+}
+
 static void the_first_dump_that_differs_is_reported(void **state) {
     tj_function *function = function_of_text(*state, network);
     tj_tensor *right = NAMED("body.fc", "f64[1, 2] [-3, 7]");
@@ -109,6 +120,7 @@ static void ops_without_a_module_are_drawn_in_the_one_that_they_continue(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         CHECK_TEST(values_are_found_by_output_value_and_module),
+        CHECK_TEST(a_value_with_the_name_of_a_module_keeps_its_mark),
         CHECK_TEST(the_first_dump_that_differs_is_reported),
         CHECK_TEST(the_first_nan_is_traced_to_its_line),
         CHECK_TEST(a_summary_counts_weights_and_operations),

@@ -113,9 +113,33 @@ static void a_quantized_value_is_found_less_its_zero_point(void **state) {
     assert_true(!proof.bounds[0] || array_double(proof.bounds[0], 0) < 1);
 }
 
+/* The first root lies on a tie, so its code may be one more. No other code is in doubt. */
+static void a_code_in_doubt_moves_integer_sums_by_its_term(void **state) {
+    tj_context *context = *state;
+    Env *env = context_env(context);
+    Array *x = tensor_array(tensor_of_text(context, "f32[2, 2] [6.25, 9, 16, 25]"));
+    const char *text = "graph g(%x: f32[2, 2]) { %0 = sqrt(%x) %1 = round(%0) %q = cast(%1) {dtype = i32}"
+                       " %w = constant() {data = i32[2, 1] [-7, 100]} %p = matmul(%q, %w)"
+                       " %s = reduce_sum(%q) {axes = [1]} return %p, %s }";
+    TestCase *test = testcase_new(context, parsed_graph(env, text), &x);
+    static const char *const right[] = {"i32[2, 1] [279, 472]", "i32[2] [6, 9]"};
+    static const char *const too_far[] = {"i32[2, 1] [278, 472]", "i32[2] [7, 9]"};
+    static const char *const elsewhere[] = {"i32[2, 1] [286, 473]", "i32[2] [5, 10]"};
+    const char *const *const results[] = {right, too_far, elsewhere};
+    for (int k = 0; k < COUNT_OF(results); k++) {
+        Array *outputs[] = {tensor_array(tensor_of_text(context, results[k][0])),
+                            tensor_array(tensor_of_text(context, results[k][1]))};
+        Proof proof;
+        assert_ok(env, follow_candidate(test, &(Candidate){outputs}, &proof));
+        for (int i = 0; i < COUNT_OF(outputs); i++)
+            assert_int_equal(proof_covers(&proof, i, outputs[i]), results[k] == right);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {CHECK_TEST(a_stored_value_does_not_undo_a_later_rounding),
                                        CHECK_TEST(a_quantized_value_is_found_less_its_zero_point),
+                                       CHECK_TEST(a_code_in_doubt_moves_integer_sums_by_its_term),
                                        CHECK_TEST(compiled_outputs_are_proved_and_spoiled_ones_are_not)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
