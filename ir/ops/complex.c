@@ -123,6 +123,29 @@ static Parts magnitudes(Builder *b, Parts z) {
     return (Parts){real, build_unary(b, OP_ABS, z.imaginary)};
 }
 
+static Value *is_infinite(Builder *b, Value *x) {
+    return build_with(b, OP_EQUAL, build_unary(b, OP_ABS, x), INFINITY);
+}
+
+static Value *is_not_finite(Builder *b, Value *x) {
+    return build_unary(b, OP_NOT, build_with(b, OP_LESS, build_unary(b, OP_ABS, x), INFINITY));
+}
+
+static Value *both(Builder *b, Value *x, Value *y) {
+    return build_binary(b, OP_AND, x, y);
+}
+
+/* `x`, but for `number` where the condition holds. */
+static Value *except(Builder *b, Value *x, Value *condition, double number) {
+    return build_select(b, condition, build_like(b, x, number), x);
+}
+
+/* 1 or -1, also for a zero. */
+static Value *side_of(Builder *b, Value *x) {
+    Value *is_below = build_with(b, OP_LESS, build_add(b, x, build_from(b, OP_DIV, 1, x)), 0);
+    return except(b, build_like(b, x, 1), is_below, -1);
+}
+
 /* The gradient at zero is zero. */
 static Value *modulus(Builder *b, Parts z) {
     Value *is_zero = both_are(b, OP_EQUAL, z, 0);
@@ -152,26 +175,38 @@ static Parts quotient(Builder *b, Parts x, Parts y) {
     Value *square = build_square(b, unit.real);
     square = build_add(b, square, build_square(b, unit.imaginary));
     unit.imaginary = negated(b, unit.imaginary);
-    return each(b, OP_DIV, product(b, x, each(b, OP_DIV, unit, square)), scale);
+    return each(b, OP_DIV, chosen(b, is_zero, x, product(b, x, each(b, OP_DIV, unit, square))), scale);
 }
 
 static Parts reciprocal(Builder *b, Parts z) {
     return quotient(b, real_number(b, z, 1), z);
 }
 
-/* size * wave(angle), which on the real axis is zero also for an infinite size. */
-static Value *times_wave(Builder *b, Value *size, Op wave, Value *angle) {
-    Value *factor = build_unary(b, wave, angle);
-    Value *is_infinite = build_with(b, OP_EQUAL, build_unary(b, OP_ABS, size), INFINITY);
-    Value *vanishes = build_binary(b, OP_AND, is_infinite, build_with(b, OP_EQUAL, factor, 0));
-    return build_mul(b, build_select(b, vanishes, build_unary(b, OP_SIGN, size), size), factor);
+/* size * factor, where a zero in either wins over whatever is not finite in the other. A size is a true zero
+ * only `at_limit`; elsewhere it has underflowed. */
+static Value *times_wave(Builder *b, Value *size, Value *factor, Value *at_limit) {
+    Value *is_flat = both(b, is_not_finite(b, size), build_with(b, OP_EQUAL, factor, 0));
+    Value *is_point = both(b, at_limit, both(b, build_with(b, OP_EQUAL, size, 0), build_is_nan(b, factor)));
+    size = build_select(b, is_flat, side_of(b, size), size);
+    return build_mul(b, size, except(b, factor, is_point, 1));
 }
 
+/* width(x) cos(y) + i height(x) sin(y), with the special values of C's Annex G. Just past the range of the
+ * exponential, a small wave brings a part back into it. So a large x is lowered, and made up for last. */
 static Parts on_ellipse(Builder *b, Op width, Op height, Parts z) {
-    Value *size = build_unary(b, width, z.real);
-    Value *real = times_wave(b, size, OP_COS, z.imaginary);
-    if (height != width) size = build_unary(b, height, z.real);
-    return (Parts){real, times_wave(b, size, OP_SIN, z.imaginary)};
+    const double step = 40, large = dtype_of(z.real) == TJ_FLOAT64 ? 700 : 80;
+    Value *reach = height == OP_EXP ? z.real : build_unary(b, OP_ABS, z.real);
+    Value *is_large = build_from(b, OP_LESS, large, reach);
+    Value *lowered = build_sub(b, z.real, build_with(b, OP_MUL, side_of(b, z.real), step));
+    Value *x = build_select(b, is_large, lowered, z.real);
+    Value *at_limit = build_binary(b, OP_OR, is_infinite(b, x), build_with(b, OP_EQUAL, x, 0));
+    Value *size = build_unary(b, width, x);
+    Value *real = times_wave(b, size, build_unary(b, OP_COS, z.imaginary), at_limit);
+    Value *is_boundless = both(b, build_with(b, OP_EQUAL, reach, INFINITY), is_not_finite(b, z.imaginary));
+    real = except(b, real, is_boundless, INFINITY);
+    if (height != width) size = build_unary(b, height, x);
+    Parts y = {real, times_wave(b, size, build_unary(b, OP_SIN, z.imaginary), at_limit)};
+    return each(b, OP_MUL, y, except(b, build_like(b, x, 1), is_large, exp(step)));
 }
 
 static Parts exponential(Builder *b, Parts z) {
@@ -219,53 +254,93 @@ static Parts root(Builder *b, Parts z) {
     Value *greater = build_div(b, build_unary(b, OP_SQRT, build_add(b, sum, modulus(b, near))), factor);
     Value *divisor = build_select(b, build_with(b, OP_EQUAL, greater, 0), one, greater);
     Value *lesser = build_div(b, z.imaginary, build_mul(b, divisor, two));
-    Value *is_steep = build_with(b, OP_EQUAL, build_unary(b, OP_ABS, z.imaginary), INFINITY);
+    Value *is_steep = is_infinite(b, z.imaginary);
+    greater = except(b, greater, is_steep, INFINITY);
     lesser = build_select(b, is_steep, z.imaginary, lesser);
-    Value *is_below = build_with(b, OP_LESS, build_add(b, z.imaginary, build_div(b, one, z.imaginary)), 0);
-    Value *side = build_select(b, is_below, negated(b, one), one);
+    Value *side = side_of(b, z.imaginary);
     return chosen(b, is_left, each(b, OP_MUL, (Parts){lesser, greater}, side), (Parts){greater, lesser});
 }
 
 static Parts whole_power(Builder *b, Parts z, int exponent) {
     if (exponent < 0) return reciprocal(b, whole_power(b, z, -exponent));
-    if (exponent == 1) return z;
-    Parts half = whole_power(b, z, exponent / 2), square = product(b, half, half);
-    return exponent % 2 ? product(b, square, z) : square;
+    return exponent == 1 ? z : product(b, whole_power(b, z, exponent - 1), z);
 }
 
+/* An infinite number as the signs of its infinite parts, and any other without its NaN. */
+static Parts bearing(Builder *b, Parts z, Value **is_boundless) {
+    Value *parts[] = {z.real, z.imaginary};
+    *is_boundless = build_binary(b, OP_OR, is_infinite(b, z.real), is_infinite(b, z.imaginary));
+    for (int i = 0; i < 2; i++) {
+        Value *rest =
+            except(b, parts[i], build_binary(b, OP_OR, *is_boundless, build_is_nan(b, parts[i])), 0);
+        parts[i] = build_select(b, is_infinite(b, parts[i]), side_of(b, parts[i]), rest);
+    }
+    return (Parts){parts[0], parts[1]};
+}
+
+/* As in Annex G: where both parts would be NaN, an infinite factor still gives an infinite product. */
+static Parts product_at_infinity(Builder *b, Parts x, Parts y) {
+    Value *boundless[2];
+    Parts first = bearing(b, x, &boundless[0]), second = bearing(b, y, &boundless[1]),
+          plain = product(b, x, y);
+    Value *is_lost = build_binary(b, OP_OR, boundless[0], boundless[1]);
+    is_lost = both(b, is_lost, build_is_nan(b, plain.real));
+    is_lost = both(b, is_lost, build_is_nan(b, plain.imaginary));
+    Value *size = except(b, build_like(b, plain.real, 1), is_lost, INFINITY);
+    return chosen(b, is_lost, each(b, OP_MUL, product(b, first, second), size), plain);
+}
+
+static Value *equals_real(Builder *b, Parts z, double number) {
+    Value *first = build_with(b, OP_EQUAL, z.real, number);
+    return both(b, first, build_with(b, OP_EQUAL, z.imaginary, 0));
+}
+
+/* The same exponents as in PyTorch are products, and the others exp(w log z). Where that exponent is not
+ * finite no gradient flows, and z ** 0 and 1 ** w are 1, as among the reals. */
 static Parts power(Builder *b, Parts z, Parts w) {
-    enum { MOST_FACTORS = 16 };
     double real, imaginary;
     if (value_as_number(w.real, &real) && value_as_number(w.imaginary, &imaginary) && imaginary == 0 &&
-        !rank_of(w.real) && real != 0 && fabs(real) <= MOST_FACTORS && real == trunc(real))
+        !rank_of(w.real) && real != 0 && real >= -2 && real <= 3 && real == trunc(real))
         return whole_power(b, z, (int)real);
-    /* Zero has no logarithm, but has the powers of a real zero. */
-    Value *is_zero = both_are(b, OP_EQUAL, z, 0);
-    Parts y = exponential(b, product(b, w, logarithm(b, chosen(b, is_zero, real_number(b, z, 1), z))));
-    Parts of_zero = real_number(b, z, 0);
-    of_zero.real = build_unary(b, OP_DETACH, build_binary(b, OP_POW, of_zero.real, w.real));
-    return chosen(b, is_zero, of_zero, y);
+    Value *is_zero = equals_real(b, z, 0);
+    Parts logarithms =
+        logarithm(b, (Parts){build_select(b, is_zero, side_of(b, z.real), z.real), z.imaginary});
+    Parts usual = product(b, w, logarithms);
+    logarithms.real = except(b, logarithms.real, is_zero, -INFINITY);
+    Parts limit = product_at_infinity(b, w, logarithms);
+    Value *is_limit = is_not_finite(b, limit.real), *is_one = equals_real(b, z, 1);
+    is_limit = build_binary(b, OP_OR, is_limit, is_not_finite(b, limit.imaginary));
+    limit = chosen(b, build_binary(b, OP_OR, is_one, equals_real(b, w, 0)), real_number(b, z, 0), limit);
+    limit.real = build_unary(b, OP_DETACH, limit.real);
+    limit.imaginary = build_unary(b, OP_DETACH, limit.imaginary);
+    return exponential(b, chosen(b, is_limit, limit, usual));
+}
+
+/* A function that maps both axes onto themselves gives a zero for a zero, whatever the other part is. */
+static Value *zero_kept(Builder *b, Value *part, Value *result) {
+    return build_select(b, both(b, build_is_nan(b, result), build_with(b, OP_EQUAL, part, 0)), part, result);
 }
 
 static Parts hyperbolic_tangent(Builder *b, Parts z) {
     const double saturated = 40; /* the real part is 1 from here on, and float32 still holds the squares */
     Value *low = build_like(b, z.real, -saturated);
     Value *x = build(b, OP_CLAMP, VALUES(z.real, low, build_like(b, z.real, saturated)), NULL);
-    Value *sinh = build_unary(b, OP_SINH, x), *cos = build_unary(b, OP_COS, z.imaginary);
+    Value *is_settled = is_infinite(b, z.real);
+    Value *y = except(b, z.imaginary, both(b, is_settled, is_not_finite(b, z.imaginary)), 0);
+    Value *sinh = build_unary(b, OP_SINH, x), *cos = build_unary(b, OP_COS, y);
     Value *real = build_mul(b, sinh, build_unary(b, OP_COSH, x)), *divisor = build_square(b, sinh);
     divisor = build_add(b, divisor, build_square(b, cos));
     Value *beyond = build_unary(b, OP_ABS, build_sub(b, z.real, x));
-    Value *imaginary = build_mul(b, cos, build_unary(b, OP_SIN, z.imaginary));
+    Value *imaginary = build_mul(b, cos, build_unary(b, OP_SIN, y));
     imaginary = build_mul(b, imaginary, build_unary(b, OP_EXP, build_with(b, OP_MUL, beyond, -2)));
-    return each(b, OP_DIV, (Parts){real, imaginary}, divisor);
+    Parts ratio = each(b, OP_DIV, (Parts){real, imaginary}, divisor);
+    real = zero_kept(b, z.real, ratio.real);
+    return (Parts){real, zero_kept(b, z.imaginary, ratio.imaginary)};
 }
 
-static Parts times_i(Builder *b, Parts z) {
-    return (Parts){negated(b, z.imaginary), z.real};
-}
-
-static Parts over_i(Builder *b, Parts z) {
-    return (Parts){z.imaginary, negated(b, z.real)};
+/* With the parts swapped before and after, sinh is sin and tanh is tan. */
+static Parts swapped(Parts z) {
+    return (Parts){z.imaginary, z.real};
 }
 
 /* No parts for an op that has no such formula. */
@@ -289,9 +364,9 @@ static Parts function_of(Builder *b, Op op, const Attrs *attrs, const Parts *z) 
     case OP_SINH: return on_ellipse(b, OP_SINH, OP_COSH, *z);
     case OP_COSH: return on_ellipse(b, OP_COSH, OP_SINH, *z);
     case OP_TANH: return hyperbolic_tangent(b, *z);
-    case OP_SIN: return over_i(b, on_ellipse(b, OP_SINH, OP_COSH, times_i(b, *z)));
-    case OP_COS: return on_ellipse(b, OP_COSH, OP_SINH, times_i(b, *z));
-    case OP_TAN: return over_i(b, hyperbolic_tangent(b, times_i(b, *z)));
+    case OP_SIN: return swapped(on_ellipse(b, OP_SINH, OP_COSH, swapped(*z)));
+    case OP_COS: return on_ellipse(b, OP_COSH, OP_SINH, (Parts){negated(b, z->imaginary), z->real});
+    case OP_TAN: return swapped(hyperbolic_tangent(b, swapped(*z)));
     case OP_SIGMOID: return reciprocal(b, shifted(b, exponential(b, scaled(b, *z, -1)), 1));
     default: return (Parts){0};
     }

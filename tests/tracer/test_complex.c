@@ -34,6 +34,17 @@ static void eager_code_computes_and_promotes(void **state) {
     assert_parts(c, z, 1, -2, 0, 9);
 }
 
+/* PyTorch gives NaN for these, though 1 where the exponent 0 or the base 1 is a number and not a tensor. */
+static void limits_are_kept(void **state) {
+    tj_context *c = context_of(state);
+    tj_tensor *z = complex_vector(c, 0, 0, INFINITY, 2, 1, 0),
+              *w = complex_vector(c, 0, 0, 0, 0, 3, INFINITY);
+    assert_parts(c, tj_pow(z, w), 1, 0, 1, 0, 1, 0);
+    assert_parts(c, tj_div(complex_vector(c, 3, 4), complex_vector(c, INFINITY, INFINITY)), 0, 0);
+    assert_parts(c, tj_rsqrt(complex_vector(c, 2, INFINITY)), 0, 0);
+    assert_parts(c, tj_sigmoid(complex_vector(c, -INFINITY, 0.5)), 0, 0);
+}
+
 static void other_ops_refuse_by_name(void **state) {
     tj_context *c = context_of(state);
     register_test_ops(c, NULL);
@@ -260,6 +271,7 @@ static void training_resumes_in_both_dtypes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(eager_code_computes_and_promotes),
+        CONTEXT_TEST(limits_are_kept),
         CONTEXT_TEST(other_ops_refuse_by_name),
         CONTEXT_TEST(compiled_functions_have_complex_ports_and_state),
         CONTEXT_TEST(gradients_are_conjugate),

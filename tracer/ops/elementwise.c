@@ -1,6 +1,7 @@
 /* Elementwise ops. */
 #include "tracer/ops/elementwise.h"
 
+#include "ir/complex.h"
 #include "ir/library/activations.h"
 #include "ir/library/arithmetic.h"
 #include "ir/library/complex.h"
@@ -21,8 +22,13 @@ static Value *reciprocal(Builder *b, Value *x) {
     return build_from(b, OP_DIV, 1, x);
 }
 
+/* Each part is scaled by itself, since a complex product would make NaN of an infinite one. */
 static Value *power_of_two(Builder *b, Value *x) {
-    return build_from(b, OP_POW, 2, x);
+    if (!holds_complex(x)) return build_from(b, OP_POW, 2, x);
+    Parts z = build_parts(b, x);
+    z.real = build_with(b, OP_MUL, z.real, M_LN2);
+    z.imaginary = build_with(b, OP_MUL, z.imaginary, M_LN2);
+    return build_unary(b, OP_EXP, build_complex(b, z));
 }
 
 typedef struct Unary {

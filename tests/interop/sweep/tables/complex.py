@@ -1,14 +1,17 @@
 """Complex tensors. Each entry makes them of pairs of reals and gives pairs back, so gradients reach both parts."""
 
 import re
+from collections.abc import Callable
+from itertools import product
+from math import inf, isinf, nan
 from typing import Any
 
 import entries
 import torch
-from inputs import Given, Index, T
+from inputs import Given, Index, Input, T
 
 DTYPES = (torch.float32, torch.float64)
-FINITE = "- masked blind inf nan"  # C leaves most results with a part that is not finite to the implementation
+FINITE = "- masked blind inf nan"  # the special values have entries of their own
 TAME = "plain ties zeros tiny"  # for functions that turn once for each few units of a part
 
 
@@ -77,6 +80,28 @@ op("z[:6].log()", z=EDGES, scenes="plain")
 op("z ** $exponent", exponent=(0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.7, 1 + 2j), scenes="plain")
 op("z ** w + 2 ** z", scenes="plain")
 op("z ** $exponent", exponent=(0, 2, 1.5), scenes="zeros", gradients=False)
+
+# ---- Zeros, infinities and NaN. tests/tracer/test_complex.c has the values at which PyTorch gives NaN for a limit.
+
+SPECIAL = list(product([0.0, -0.0, 0.5, -2.0, inf, -inf, nan], repeat=2))
+ONCE: dict[str, Any] = dict(scenes="plain", gradients=False, traced=False, dtypes=entries.SINGLE)
+
+
+def special(wanted: Callable[[float, float], bool] = lambda *_: True) -> Input:
+    return Given([z for z in SPECIAL if wanted(*z)])
+
+
+for name in ("exp", "exp2", "log", "log2", "log10", "sqrt", "sin", "cos", "sinh", "cosh", "tan", "tanh"):
+    op(f"z.{name}()", z=special(), **ONCE)
+op("z.reciprocal()", z=special(lambda x, y: not (isinf(x) and isinf(y))), **ONCE)
+op("z.rsqrt()", z=special(lambda _, y: not isinf(y)), **ONCE)
+op("z[:, None] / w", z=special(), w=special(lambda x, y: not (isinf(x) and isinf(y))), **ONCE)
+op("z[:, None] ** w", z=special(), w=special(lambda x, y: x != 0 or y != 0), **ONCE)
+op("z ** $exponent", exponent=(0, 4, -3, 1.5, -1.5, 1j, -1 + 1j), z=special(), **ONCE)
+op("$base ** z", base=(1, 2, 1j), z=special(), **ONCE)
+# The exponential overflows, but not its product with the cosine or the sine.
+for name in ("exp", "sinh", "cosh"):
+    op(f"z.{name}()", z=Given([[89, 1.5], [-89.5, 1.6], [100, 1e-9], [81, 1]]), **ONCE)
 
 op("torch.add(z, w, alpha=2j) + torch.sub(z, a, alpha=1 - 1j) + torch.addcmul(z, z, w, value=3j)", a=T(5), scenes="plain")
 op("a * (1 if 0j else 2) * (3 if 1j else 4) * (5 if complex(len(a), 0) else 6)", a=T(5), scenes="plain")
