@@ -62,7 +62,10 @@ Value *build_soft_margin_loss(Builder *b, Value *x, Value *target) {
 Value *build_kl_divergence(Builder *b, Value *x, Value *target, bool log_target) {
     if (log_target) return build_mul(b, build_unary(b, OP_EXP, target), build_sub(b, target, x));
     Value *safe = build_select(b, build_with(b, OP_EQUAL, target, 0), build_like(b, target, 1), target);
-    return build_mul(b, target, build_sub(b, build_unary(b, OP_LOG, safe), x));
+    /* A target of zero adds nothing, but the slope there is not finite. */
+    Value *logarithm = build_unary(b, OP_LOG, safe);
+    logarithm = build_binary(b, OP_STRAIGHT_THROUGH, logarithm, build_unary(b, OP_LOG, target));
+    return build_mul(b, target, build_sub(b, logarithm, x));
 }
 
 /* log(target!), which counts as zero up to a target of one. */

@@ -16,6 +16,17 @@ bool require_elements(Builder *b, const Value *x, Ints axes) {
     return builder_ok(b);
 }
 
+Value *build_extreme_or_nan(Builder *b, Op op, Value *x, ReducedAxes over) {
+    if (!holds_floats(x)) return build_reduction(b, op, x, over);
+    Value *extreme = build_reduce(b, op, build_unary(b, OP_DETACH, x), over.axes, true);
+    Value *won = build_is_extreme(b, x, extreme), *wide = build_widened(b, x);
+    Value *total = build_reduction(b, OP_REDUCE_SUM, build_masked(b, won, wide), over);
+    Value *mean =
+        build_div(b, total, build_reduction(b, OP_REDUCE_SUM, build_cast(b, won, dtype_of(wide)), over));
+    extreme = build_reshape(b, extreme, dims_of(mean));
+    return build_binary(b, OP_STRAIGHT_THROUGH, extreme, build_cast(b, mean, dtype_of(x)));
+}
+
 /* ---- Statistics */
 
 Value *build_variance(Builder *b, Value *x, ReducedAxes over, double correction) {
@@ -56,7 +67,7 @@ static Value *wide_vector_norm(Builder *b, Value *x, ReducedAxes over, double or
                                build_cast(b, build_with(b, OP_NOT_EQUAL, x, 0), dtype_of(x)), over);
     Value *sizes = build_unary(b, OP_ABS, x);
     if (order == 1) return build_reduction(b, OP_REDUCE_SUM, sizes, over);
-    if (isinf(order)) return build_reduction(b, order > 0 ? OP_REDUCE_MAX : OP_REDUCE_MIN, sizes, over);
+    if (isinf(order)) return build_extreme_or_nan(b, order > 0 ? OP_REDUCE_MAX : OP_REDUCE_MIN, sizes, over);
     return fabs(order) < 1 ? power_norm(b, sizes, over, order) : rescaled_power_norm(b, sizes, over, order);
 }
 

@@ -1,6 +1,8 @@
 /* What decompositions and gradient rules share. */
 #include "ir/ops/formula.h"
 
+#include <math.h>
+
 static const Dim origin[TJ_MAX_RANK];
 
 Value *build_widened(Builder *b, Value *x) {
@@ -84,6 +86,11 @@ Value *build_signum(Builder *b, Value *x) {
 Value *build_is_extreme(Builder *b, Value *x, Value *extreme) {
     Value *equal = build_binary(b, OP_EQUAL, x, extreme);
     return dtype_is(dtype_of(x), DTYPE_FLOAT) ? build_binary(b, OP_OR, equal, build_is_nan(b, x)) : equal;
+}
+
+Value *build_share(Builder *b, Value *won, Value *gradient, Value *winners) {
+    Value *nothing = build_masked(b, build_with(b, OP_EQUAL, winners, 0), build_like(b, winners, NAN));
+    return build_select(b, won, build_div(b, gradient, winners), nothing);
 }
 
 Value *build_masked(Builder *b, Value *mask, Value *x) {

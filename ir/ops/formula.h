@@ -46,6 +46,9 @@ Value *build_is_nan(Builder *b, Value *x);
 Value *build_signum(Builder *b, Value *x);
 /* Where `x` is the `extreme` that a max or min found in it, which a NaN is. */
 Value *build_is_extreme(Builder *b, Value *x, Value *extreme);
+/* The gradient of an extreme for each element, of which `winners` have `won` by equalling it. None equals a
+ * NaN, and then all get NaN. */
+Value *build_share(Builder *b, Value *won, Value *gradient, Value *winners);
 /* `x` where `mask` is true, and zero elsewhere, whatever x is there. */
 Value *build_masked(Builder *b, Value *mask, Value *x);
 /* x + y, where either may be absent. */

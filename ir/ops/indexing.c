@@ -119,13 +119,13 @@ static bool multiplying_gradient(Backward *backward, Value *g) {
 static bool comparing_gradient(Backward *backward, Value *g) {
     Builder *b = backward->b;
     const Node *node = backward->node;
-    Value *x_won = build_is_extreme(b, node->inputs[0], node->results[0]);
-    Value *update_won = build_is_extreme(b, node->inputs[2], gathered(backward, node->results[0]));
+    Value *x_won = build_binary(b, OP_EQUAL, node->inputs[0], node->results[0]);
+    Value *update_won = build_binary(b, OP_EQUAL, node->inputs[2], gathered(backward, node->results[0]));
     Value *winners = scattered(backward, MODE_ADD, build_cast(b, x_won, dtype_of(g)),
                                build_cast(b, update_won, dtype_of(g)));
-    Value *share = build_div(b, g, winners);
-    return give_gradients(backward, VALUES(build_masked(b, x_won, share), NULL,
-                                           build_masked(b, update_won, gathered(backward, share))));
+    Value *shares = gathered(backward, g);
+    shares = build_share(b, update_won, shares, gathered(backward, winners));
+    return give_gradients(backward, VALUES(build_share(b, x_won, g, winners), NULL, shares));
 }
 
 static bool scatter_gradient(Backward *backward) {

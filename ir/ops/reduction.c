@@ -57,10 +57,10 @@ static bool infer_extreme(Inference *inference) {
 static bool extreme_gradient(Backward *backward) {
     Builder *b = backward->b;
     Value *g = unreduced(backward, wide_gradient(backward));
-    Value *won =
-        build_is_extreme(b, backward->node->inputs[0], unreduced(backward, backward->node->results[0]));
+    Value *extreme = unreduced(backward, backward->node->results[0]);
+    Value *won = build_binary(b, OP_EQUAL, backward->node->inputs[0], extreme);
     Value *winners = reduced_again(backward, OP_REDUCE_SUM, build_cast(b, won, dtype_of(g)));
-    return give_gradients(backward, VALUES(build_masked(b, won, build_div(b, g, winners))));
+    return give_gradients(backward, VALUES(build_share(b, won, g, winners)));
 }
 
 const OpRules reduce_max_rules = {infer_extreme, NULL, extreme_gradient};

@@ -23,6 +23,10 @@ static Value *extreme(const Reduction *r, Value *x) {
     return require_elements(r->b, x, r->over.axes) ? plain(r, x) : NULL;
 }
 
+static Value *extreme_or_nan(const Reduction *r, Value *x) {
+    return require_elements(r->b, x, r->over.axes) ? build_extreme_or_nan(r->b, r->op, x, r->over) : NULL;
+}
+
 static Value *variance(const Reduction *r, Value *x) {
     return build_variance(r->b, x, r->over, r->correction);
 }
@@ -52,6 +56,8 @@ static const Reducer reducers[] = {
     {"mean", DOMAIN_FLOAT, OP_REDUCE_MEAN, plain},
     {"amax", DOMAIN_SAME, OP_REDUCE_MAX, extreme},
     {"amin", DOMAIN_SAME, OP_REDUCE_MIN, extreme},
+    {"max", DOMAIN_SAME, OP_REDUCE_MAX, extreme_or_nan},
+    {"min", DOMAIN_SAME, OP_REDUCE_MIN, extreme_or_nan},
     {"any", DOMAIN_BOOL, OP_REDUCE_MAX, plain},
     {"all", DOMAIN_BOOL, OP_REDUCE_MIN, plain},
     {"var", DOMAIN_FLOAT, OP_REDUCE_VAR, variance},

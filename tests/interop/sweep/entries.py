@@ -35,6 +35,8 @@ class Entry:
     rigor: Rigor
     scenes: tuple[str, ...] | None
     gradients: bool
+    nan_gradients: bool
+    positive_seeds: bool
     zero_signs: bool
     cancels: bool
     overflows: bool
@@ -88,6 +90,8 @@ def op(
     pointwise: bool = False,
     scenes: str | None = None,
     gradients: bool = True,
+    nan_gradients: bool = False,
+    positive_seeds: bool = False,
     zero_signs: bool = True,
     cancels: bool = False,
     overflows: bool = False,
@@ -111,6 +115,8 @@ def op(
     exact       The op only moves or chooses values, so nothing is allowed for rounding.
     pointwise   The op is pointwise, though its Inputs are given.
     scenes      The only scenes to run, or after a "-" those to leave out. Say why in a comment.
+    nan_gradients  Compares gradients also beside NaN and infinity. None may be finite where PyTorch's is NaN.
+    positive_seeds  For an op whose gradient PyTorch gets wrong for others. Say how in a comment.
     zero_signs  False where PyTorch's own kernels disagree on the sign of a pointwise op's zero.
     cancels     PyTorch's own formula cancels, as in 1 - tanh(x), so its tail is noise even in float64.
     overflows   Leaves out the elements where PyTorch's kernel overflows on the way. Say why in a comment.
@@ -137,6 +143,8 @@ def op(
                 rigor,
                 tuple(scenes.split()) if scenes else None,
                 gradients,
+                nan_gradients,
+                positive_seeds,
                 zero_signs and bool(implied),
                 cancels,
                 overflows,

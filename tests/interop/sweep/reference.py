@@ -86,9 +86,11 @@ class Reference:
         gradients: bool = False,
         overflows: bool = False,
         line: tuple[int, ...] = (),
+        nan_gradients: bool = False,
     ) -> None:
         self.compute, self.inputs, self.rigor, self.gradients = compute, inputs, rigor, gradients
         self.cancels, self.overflows, self.line = cancels, overflows, line
+        self.nan_gradients = nan_gradients
         self.results = compute(inputs)
 
     def _in_float64(self, inputs: Sequence[Tensor]) -> list[Array]:
@@ -156,7 +158,8 @@ class Reference:
         got, expected = as_array(result), as_array(self.results[index])
         wrong = ~((got == expected) | (np.isnan(got) & np.isnan(expected)) | ignored)
         if self.gradients:
-            wrong &= ~np.isnan(expected)  # PyTorch has no derivative to offer there
+            # Where PyTorch has no derivative to offer.
+            wrong &= ~np.isnan(expected) | (self.nan_gradients & np.isfinite(got))
         elif self.rigor is Rigor.EXACT:
             return wrong
         if not wrong.any():

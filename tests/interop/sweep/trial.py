@@ -129,12 +129,12 @@ class Trial:
             scene.refusal = error
             return scene
         outputs = scene.results.results
-        seeds = seeds_for(outputs)
+        seeds = [x.abs() if self.entry.positive_seeds else x for x in seeds_for(outputs)]
         # NaN and +inf have no derivative, and in an op that mixes elements they spoil all the others.
         spoiled = self.entry.rigor is not Rigor.POINTWISE and any(
             (x.isnan() | x.isposinf()).any() for x in [*outputs, *scene.inputs] if x.is_floating_point()
         )
-        if self.entry.gradients and seeds and any(self.varied) and not spoiled:
+        if self.entry.gradients and seeds and any(self.varied) and (self.entry.nan_gradients or not spoiled):
             compute = gradients_of(self.function, self.varied)
             try:
                 scene.gradients = Reference(
@@ -145,6 +145,7 @@ class Trial:
                     True,
                     self.entry.overflows,
                     self.entry.line,
+                    self.entry.nan_gradients,
                 )
             except RuntimeError:  # PyTorch does not differentiate this
                 pass

@@ -69,8 +69,10 @@ UPDATES = dict(x=X, i=Index(4, 5, 9), v=T(5, 9), dtypes=MOST)
 op("x.scatter_add(1, i, v)", "tj_scatter_add(x, 1, i, v)", "ScatterElements(x, i, v, axis=1, reduction='add')", **UPDATES)
 op("x.scatter_add(0, i, v)", x=W(2), i=Index(2, 20001), v=T(20001), scenes="plain constant")
 for reduce, onnx in dict(sum="add", prod="mul", amax="max", amin="min", mean=None).items():
-    op(f"x.scatter_reduce(1, i, v, '{reduce}')", onnx=onnx and f"ScatterElements(x, i, v, axis=1, reduction='{onnx}')", **UPDATES)
-    op(f"x.scatter_reduce(1, i, v, '{reduce}', include_self=False)", **UPDATES)
+    # PyTorch divides a product by a factor to find its slope, which is NaN for an infinite one.
+    how = dict(UPDATES, nan_gradients=reduce != "prod")
+    op(f"x.scatter_reduce(1, i, v, '{reduce}')", onnx=onnx and f"ScatterElements(x, i, v, axis=1, reduction='{onnx}')", **how)
+    op(f"x.scatter_reduce(1, i, v, '{reduce}', include_self=False)", **how)
 op("x.index_add(1, i, v, alpha=$a)", a=(1, -3), x=X, i=Index(4, 9), v=T(5, 9), dtypes=MOST)
 op("x.index_reduce(1, i, v, $how, include_self=False)", how=("mean", "amax"), x=X, i=Index(4, 9), v=T(5, 9), dtypes=SINGLE)
 op("x.put(i, v, True)", x=X, i=Index(9, 2, 7, low=-9), v=T(14), dtypes=MOST)

@@ -1,8 +1,14 @@
 """Losses, in each reduction."""
 
+from functools import partial
+from math import nan
+
+import entries
 import torch
-from entries import FLOATS, SINGLE, op
+from entries import FLOATS, SINGLE
 from inputs import Among, Given, Index, Mask, Positive, T, Unit, W
+
+op = partial(entries.op, nan_gradients=True)
 
 CLASSES, LABELS = Index(5, 7), Positive(5, grad=False)
 
@@ -41,7 +47,10 @@ op("F.binary_cross_entropy_with_logits(x, t, w, reduction='none', pos_weight=p)"
 # PyTorch's exponential overflows on large margins, even in float64.
 op("torch.soft_margin_loss(x, t, $how)", how=(0, 1, 2), x=T(35), t=Among([-1, 1], 35), scenes="- constant offset huge")
 op("F.kl_div(x, t, reduction='batchmean', log_target=True)", x=T(5, 7), t=W(5, 7))
-op("torch.poisson_nll_loss(x, t, True, $full, 1e-8, 0)", full=(False, True), x=T(35), t=Among([0, 0.5, 1, 2, 30], 35))
+COUNTS = dict(x=T(35), t=Among([0, 0.5, 1, 2, 30], 35))
+op("torch.poisson_nll_loss(x, t, True, False, 1e-8, 0)", **COUNTS)
+# Up to a target of one the slope is -x. At zero, PyTorch's is NaN from the term that it leaves out there.
+op("torch.poisson_nll_loss(x, t, True, True, 1e-8, 0)", **COUNTS, nan_gradients=False)
 op("torch.poisson_nll_loss(x, t, False, False, 1e-3, 1)", x=Unit(35), t=Among([0, 1, 2, 30], 35))
 op(
     "torch.cross_entropy_loss(x, t), torch.nll_loss_nd(x, t), torch.nll_loss2d(x[..., None, None], t[:, None, None])",
@@ -74,8 +83,23 @@ op("F.multilabel_margin_loss(x, t)", x=T(3), t=Given([3, -1, 0], torch.int64), *
 LENGTHS = dict(frames=Given([9, 5, 3, 8], torch.int64), labels=Given([3, 0, 3, 2], torch.int64), dtypes=SINGLE)
 ROWS = Given([[1, 1, 2], [-1, -1, -1], [3, 3, 1], [2, 3, 99]], torch.int64)
 JOINED = Given([1, 1, 2, 0, 0, 1, 2, 0], torch.int64)
-op("F.ctc_loss(x.log_softmax(2), t, frames, labels, reduction='none')", x=T(9, 4, 4), t=ROWS, scenes="plain ties wide", **LENGTHS)
-op("F.ctc_loss(x, t, frames, labels, 3, zero_infinity=True)", x=T(9, 4, 4), t=JOINED, scenes="plain zeros masked", **LENGTHS)
+SPELLED = "F.ctc_loss(x.log_softmax(2), t, frames, labels, reduction='none')"
+op(SPELLED, x=T(9, 4, 4), t=ROWS, scenes="plain ties nan", **LENGTHS)
+# The slope of a class that is all but certain is a difference of ones, which is noise.
+op(SPELLED, x=T(9, 4, 4), t=ROWS, scenes="wide", nan_gradients=False, **LENGTHS)
+# A class of probability zero has a slope of zero, where PyTorch's formula divides zero by zero.
+for scenes in ("plain zeros", "masked"):
+    op(
+        "F.ctc_loss(x, t, frames, labels, 3, zero_infinity=True)",
+        x=T(9, 4, 4),
+        t=JOINED,
+        scenes=scenes,
+        nan_gradients=scenes != "masked",
+        **LENGTHS,
+    )
+# No path starts with the second label.
+UNREAD = Given([[-1, nan, -2], [-1, -2, -0.5], [-3, -1, -1]])
+op("F.ctc_loss(x, t, [3], [2])", x=UNREAD, t=Given([2, 1], torch.int64), **PLAIN)
 op(
     "F.ctc_loss(x, t, [$frames], [$labels], reduction='sum')",
     frames=(6, 7),

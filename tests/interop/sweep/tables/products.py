@@ -1,10 +1,14 @@
 """Matrix products and their kin, and distances."""
 
+from functools import partial
 from math import inf
 
+import entries
 import torch
-from entries import FLOATS, SINGLE, op
+from entries import FLOATS, SINGLE
 from inputs import T, W
+
+op = partial(entries.op, nan_gradients=True)
 
 MOST = (*FLOATS, torch.int64)
 BOTH = (torch.float32, torch.int64)
@@ -57,9 +61,11 @@ op("x.dist(y, $p)", p=(2, 0, 3, inf), x=T(3, 7), y=W(7), dtypes=SINGLE)
 op("torch.cdist(x, y, $p)", p=(2.0, 1.0, 0.0, 0.5, 3.0, inf, -1.0), x=T(2, 3, 7), y=W(5, 7), dtypes=SINGLE)
 op("torch.cdist(x, y)", x=T(30, 7), y=T(2, 5, 7), dtypes=SINGLE, scenes="plain ties zeros offset tiny")
 op("torch.cdist(x, x).diagonal(), torch.cdist(x[:, :0], x[:2, :0], math.inf)", x=T(30, 7), dtypes=SINGLE, scenes="plain offset")
-op("F.pdist(x, $p), torch.pdist(x[:1])", p=(2.0, 1.5, inf), x=T(5, 7), dtypes=SINGLE)
+op("F.pdist(x, $p), torch.pdist(x[:1])", p=(2.0, 1.0, 0.5, 1.5, 3.0, inf), x=T(5, 7), dtypes=SINGLE)
 op("torch.norm_except_dim(x, 2, $dim), torch.norm_except_dim(x[0, 0], 1)", dim=(1, -1), x=T(2, 3, 4), **PLAIN)
-op("x.renorm($p, 1, 2.5)", p=(1, 2, inf, 0), x=T(2, 5, 3), dtypes=FLOATS[:2])
+op("x.renorm($p, 1, 2.5)", p=(1, 2, 0), x=T(2, 5, 3), dtypes=FLOATS[:2])
+# Beside an infinite element the others become zeros whatever they are, and PyTorch's slope for them is zero times infinity.
+op("x.renorm(math.inf, 1, 2.5)", x=T(2, 5, 3), dtypes=FLOATS[:2], nan_gradients=False)
 
 EQUATIONS = {
     "ij,jk->ik": [(3, 7), (7, 5)],

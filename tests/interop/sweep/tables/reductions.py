@@ -17,7 +17,7 @@ for name in [*REDUCTIONS, "any", "all", "var", "std"]:
     python, c = f"x.{name}($dim)", f"tj_{name}(x, .axes = TJ_LIST($dim))"
     op(python, None if name in OWN_DTYPES_IN_C else c, onnx, dim=(-1,), x=X, dtypes=ALL)
     # Where the logarithm is lost beside a huge maximum, PyTorch gives each tied element the whole gradient.
-    op(python, c, onnx, dim=(0,), x=X, scenes="- huge" if name == "logsumexp" else None)
+    op(python, c, onnx, dim=(0,), x=X, scenes="- huge" if name == "logsumexp" else None, nan_gradients=name in ("amax", "amin"))
     op(python, c, onnx, dim=(1,), x=EMPTY, dtypes=SINGLE, scenes="plain")
     op(python, c, onnx, dim=(1,), x=T(3, 1), dtypes=SINGLE)
     op(python, dim=(0,), x=SCALAR, dtypes=SINGLE)
@@ -110,7 +110,7 @@ op("x.kthvalue(7, 2, True)[0], x.mode(2, True)[0]", x=X, gradients=False, exact=
 op("x.median($dim)", "tj_median(x, $dim)", dim=(-1, 0), x=X, dtypes=MOST, exact=True)
 op("x.nanmedian(1, True), x.median(), x.nanmedian()", x=X, dtypes=MOST, exact=True)
 op("x.mode($dim)", "tj_most_frequent(x, $dim)", dim=(-1, 0), x=T(7, 12), dtypes=(*MOST, torch.bool), scenes="- nan", exact=True)
-op("x.median(0), x.kthvalue(1), x.mode(), x.cummax(0), x.logcumsumexp(0)", x=SCALAR, dtypes=SINGLE)
+op("x.median(0), x.kthvalue(1), x.mode(), x.cummax(0), x.logcumsumexp(0)", x=SCALAR, dtypes=SINGLE, nan_gradients=True)
 op("x.median(1)", "tj_median(x, 1)", x=EMPTY, dtypes=SINGLE, scenes="plain")
 for name in ("cummax", "cummin"):
     op(f"x.{name}($dim)", f"tj_{name}(x, $dim)", dim=(-1, 0), x=X, dtypes=(*MOST, torch.bool))
