@@ -35,7 +35,8 @@ static ExitStatus run_export(const Options *options) {
     for (int i = 0; i < COUNT_OF(onnx_options); i++)
         if (options->given[onnx_options[i]] && !writes_onnx(options))
             return exit_status(fail("--%s is only for -o FILE.onnx", option_row(onnx_options[i])->name));
-    return with_model(options->operands.items[0], options, TO_DESCRIBE, export_model);
+    return with_model(options->operands.items[0], options, options->after_calls ? TO_SETTLE : TO_DESCRIBE,
+                      export_model);
 }
 
 const Command export_command = {
@@ -52,6 +53,6 @@ const Command export_command = {
     .examples = "export resnet18 --weights model.safetensors -o resnet18.tjm\n"
                 "export traced.pt --shape 1x3x224x224 -o model.onnx --opset 13\n"
                 "export model.onnx -o weights.safetensors",
-    .options = OPTIONS(OPTION_output_file, ONNX_OPTIONS, INPUT_OPTIONS, MODEL_OPTIONS),
+    .options = OPTIONS(OPTION_output_file, OPTION_after_calls, ONNX_OPTIONS, INPUT_OPTIONS, MODEL_OPTIONS),
     .run = run_export,
 };

@@ -192,11 +192,23 @@ bool model_quantize(OpenModel *model) {
     return model->function;
 }
 
+/* A script whose first calls shape its state has another graph for those that follow. */
+static bool settle(OpenModel *model) {
+    for (int64_t i = 0; i < model->options->after_calls; i++) {
+        tj_scope scope = tj_scope_begin(model->context);
+        bool called = tj_call(model->function, model->inputs);
+        tj_scope_end(scope, NULL);
+        if (!called) return false;
+    }
+    return model->zoo || model_load(model, model->inputs);
+}
+
 ExitStatus with_model(const char *name, const Options *options, Purpose purpose,
                       ExitStatus (*action)(OpenModel *model)) {
     if (!amp_usage_is_sound(options)) return EXIT_BAD_INPUT;
     OpenModel model = {name, options, context_open(options), zoo_find(name)};
     bool opened = model.zoo ? open_zoo_model(&model, purpose) : open_file(&model, purpose);
+    if (opened && purpose == TO_SETTLE) opened = settle(&model);
     /* A check makes the mixed function itself, since it needs this one to compare with. */
     if (opened && purpose != TO_CHECK)
         opened = model_quantize(&model) && (model.function = amp_function(options, model.function));

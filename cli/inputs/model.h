@@ -29,6 +29,7 @@ typedef enum Purpose {
     TO_CALL,     /* on these inputs, so a file's dynamic axes may be fixed to theirs */
     TO_CHECK,    /* on these inputs and on others */
     TO_GENERATE, /* the only input is the prompt */
+    TO_SETTLE,   /* it is called on these inputs as --after-calls says, before the action */
     TO_DESCRIBE  /* it is not called: inputs that were not given are placeholders */
 } Purpose;
 

@@ -139,6 +139,10 @@ class Function:
         """Another method of the same file, on the same weights."""
         return Function(self._native.method(name))
 
+    def reload(self, inputs: Examples) -> Function:
+        """The same file for these inputs, on the same weights and the state that calls have left."""
+        return Function(self._native.reload(_examples(inputs)))
+
     def cut(self, *, outputs: Names = (), inputs: Names = (), copy: bool = False) -> Function:
         """The part between those values or modules' results. With `copy` it has weights of its own."""
         return Function(self._native.cut(_joined(outputs), _joined(inputs), copy))

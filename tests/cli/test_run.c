@@ -205,9 +205,23 @@ static void gradients_are_written_under_the_models_names(void **state) {
     assert_refused("-g gives 3", "tracejit grad " AFFINE " -g dy.npy -g scale.npy -g scale.npy");
 }
 
+static void export_can_wait_for_state_to_settle(void **state) {
+    scratch_write("sum.py", "class M(nn.Module):\n"
+                            "    def __init__(self):\n"
+                            "        self.total = None\n"
+                            "    def forward(self, x):\n"
+                            "        self.total = x * 1 if self.total is None else self.total + x\n"
+                            "        return self.total\n");
+    assert_refused("--after-calls N", "tracejit export sum.py -i x.npy -o sum.tjm");
+    shell_output("tracejit export sum.py -i x.npy --after-calls 2 -o sum.tjm && tracejit run sum.tjm -i "
+                 "x.npy -o summed");
+    assert_floats(read_tensor(*state, "summed/output_0.npy"), TJ_LIST(2, 3), FLOATS(3, 0, 6, 0, -3, 3));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(outputs_are_written_in_either_format),
+        cmocka_unit_test(export_can_wait_for_state_to_settle),
         cmocka_unit_test(inputs_go_by_name_or_in_order),
         cmocka_unit_test(outputs_are_summarized),
         cmocka_unit_test(generated_inputs_follow_the_seed_and_the_shape),

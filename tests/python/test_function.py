@@ -303,3 +303,23 @@ def test_a_notebook_shows_the_page_as_text_in_a_frame():
 def test_importing_needs_only_numpy():
     code = "import sys, tracejit; sys.exit(bool({'torch', 'onnx', 'ml_dtypes'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+SUMMING = b"""
+class Summing(nn.Module):
+    def __init__(self):
+        self.total = None
+
+    def forward(self, x):
+        self.total = x * 1 if self.total is None else self.total + x
+        return self.total
+"""
+
+
+def test_state_is_saved_once_it_has_settled(tmp_path):
+    summing = tracejit.load(SUMMING, inputs=[floats(1, 2)])
+    with pytest.raises(tracejit.UnsupportedError, match="reload in Python"):
+        summing.save(tmp_path / "sum.tjm")
+    summing(floats(1, 2))
+    summing.reload([floats(0, 0)]).save(tmp_path / "sum.tjm")
+    np.testing.assert_array_equal(tracejit.load(tmp_path / "sum.tjm")(floats(10, 20)), [11, 22])
