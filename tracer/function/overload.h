@@ -117,6 +117,10 @@ tj_function *function_of(BoundGraph *bound, const tj_compile_options *options);
 /* Returns the function, or frees it if the context has failed. */
 tj_function *function_unless_failed(tj_function *function);
 
+static inline bool port_varies(const BoundGraph *bound, int input) {
+    return bound->weights[input] && bound->weights[input]->weight.varies;
+}
+
 Overload *overload_new(tj_function *function, BoundGraph *bound);
 void overload_free(Overload *overload);
 /* Whether the argument could have this dtype and shape; an extent of -1 could be any. */
@@ -129,12 +133,17 @@ bool fit_varying_state(Env *env, const Overload *overload, CallArrays *frame);
 /* Whether calls write this output's new state over the old. */
 bool overload_updates_in_place(const tj_function *function, const Overload *overload,
                                const PortBinding *slot);
+
+/* ---- refresh.c */
+
 /* A copy of the graph with the frozen weights as constants. */
 Graph *overload_graph(const Overload *overload, Env *env);
 /* Checks the modes and, if they hold, compiles for the weights as they are now. */
 bool overload_refresh(tj_function *function, Overload *overload, Env *env);
 /* An executable that reads every weight from the call's inputs, for a function with live weights. */
 Executable *overload_unpacked(tj_function *function, Overload *overload, Env *env);
+
+/* ---- run.c */
 
 typedef struct Results {
     tj_array *arrays;   /* each for tj_array_release */
