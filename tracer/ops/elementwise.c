@@ -258,11 +258,18 @@ static Value *apply_binary(Builder *b, const Binary *row, Value *x, Value *y, tj
     return row->swapped ? build_binary(b, op, y, x) : build_binary(b, op, x, y);
 }
 
+/* In C a number keeps its value in a comparison. Scripts wrap it, as PyTorch does. */
+static tj_dtype promoted_in_c(Op op, const tj_operand operands[2]) {
+    tj_dtype dtype = promoted(operands, 2);
+    return compares(op) && (overflows(dtype, operands[0]) || overflows(dtype, operands[1])) ? TJ_INT64
+                                                                                            : dtype;
+}
+
 static Value *binary_value(tj_context *context, const Binary *row, const tj_operand operands[2],
                            tj_dtype dtype) {
     if (!row) return NULL;
     Builder *b = tracer_builder(context);
-    dtype = domain_dtype(row->domain, dtype);
+    dtype = domain_dtype(row->domain, dtype ? dtype : promoted_in_c(row->op, operands));
     tj_dtype working = working_dtype(context, row->op, operands, dtype);
     Value *first = promoted_value(context, operands[0], working);
     Values both = VALUES(first, promoted_value(context, operands[1], working));
@@ -277,14 +284,8 @@ tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operan
     return op_scope_result(&scope, binary_value(scope.context, FIND_ROW(b, binary_ops, op), operands, dtype));
 }
 
-/* In C a number keeps its value in a comparison. Scripts wrap it, as PyTorch does. */
 tj_tensor *tj_binary_at(const char *place, const char *op, tj_operand x, tj_operand y) {
-    const tj_operand operands[] = {x, y};
-    BEGIN_OP_OR_RETURN(scope, b, operands_context(operands, 2), place, op);
-    const Binary *row = FIND_ROW(b, binary_ops, op);
-    tj_dtype dtype = promoted(operands, 2);
-    if (row && compares(row->op) && (overflows(dtype, x) || overflows(dtype, y))) dtype = TJ_INT64;
-    return op_scope_result(&scope, binary_value(scope.context, row, operands, dtype));
+    return binary_promoted_to(place, op, (const tj_operand[]){x, y}, TJ_DTYPE_DEFAULT);
 }
 
 tj_dtype wide_operands(tj_context *context, Op like, const tj_operand *operands, int count, tj_dtype dtype,

@@ -17,6 +17,7 @@ bool require_number_fits(tj_context *context, tj_operand operand, tj_dtype dtype
  */
 Value *value_to_write(tj_context *context, tj_operand operand, tj_dtype dtype);
 
-/* tj_binary_at, where the caller has promoted the operands: a script's number may be held in a tensor. */
+/* tj_binary_at, where the caller has promoted the operands: a script's number may be held in a tensor.
+ * TJ_DTYPE_DEFAULT promotes them as C does. */
 tj_tensor *binary_promoted_to(const char *place, const char *op, const tj_operand operands[2],
                               tj_dtype dtype);
