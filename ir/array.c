@@ -54,6 +54,7 @@ bool array_borrow(Array *array, Env *env, tj_dtype dtype, int rank, const int64_
     array->data = data;
     array->owner = NULL;
     array->read_only = false;
+    atomic_init(&array->byte_range, 0);
     array->device = TJ_DEVICE_DEFAULT;
     array->allocator = (tj_allocator){0};
     return true;

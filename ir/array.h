@@ -16,9 +16,11 @@ typedef struct Array {
     int rank;
     int64_t shape[TJ_MAX_RANK];
     int64_t count;
-    void *data;       /* aligned to the element's size at least, except as array_is_aligned says */
-    Shared *owner;    /* what keeps `data` alive; NULL if the array or the caller does */
-    bool read_only;   /* `data` lies in a file's blob */
+    void *data;     /* aligned to the element's size at least, except as array_is_aligned says */
+    Shared *owner;  /* what keeps `data` alive; NULL if the array or the caller does */
+    bool read_only; /* `data` lies in a file's blob */
+    _Atomic(uint8_t)
+        byte_range;   /* of a read-only array, as array_has_small_bytes has found it; zero at first */
     tj_device device; /* whose address `data` is, which only its executables can use; zero for the host */
     tj_allocator allocator;
 } Array;

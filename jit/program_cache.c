@@ -31,7 +31,7 @@ static void add_dims(Describer *d, Dims dims) {
     }
 }
 
-static void add_array(Describer *d, const Array *array) {
+static void add_array(Describer *d, Array *array) {
     int weight = weight_number(d->weights, array);
     add_number(d, weight);
     if (weight != NONE) {

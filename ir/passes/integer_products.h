@@ -10,7 +10,7 @@ typedef struct WholeRange {
 
 /* Whether it is int8 from -64 to 64, which is what quantizers call a reduced range. This is all that a pass
  * learns from the elements of a large constant, so it is a part of a program's name. */
-bool array_has_small_bytes(const Array *array);
+bool array_has_small_bytes(Array *array);
 /* What dtypes, small constants, sums and views tell of the elements of `value`. */
 WholeRange whole_range(const PassOptions *options, const Value *value);
 /* Whether an integer dtype has all of it. */

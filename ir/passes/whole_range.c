@@ -47,13 +47,21 @@ static inline bool are_small(const uint8_t *bytes, int count) {
     return greatest <= 2 * SMALL_BYTE;
 }
 
-bool array_has_small_bytes(const Array *array) {
-    if (array->dtype != TJ_INT8) return false;
+static bool scan_for_small_bytes(const Array *array) {
     const uint8_t *bytes = array->data;
     int64_t left = array->count;
     for (; left >= BYTES_AT_ONCE; left -= BYTES_AT_ONCE, bytes += BYTES_AT_ONCE)
         if (!are_small(bytes, BYTES_AT_ONCE)) return false;
     return are_small(bytes, (int)left);
+}
+
+/* An array that is not read-only may be written to between two compiles, so no answer is kept for it. */
+bool array_has_small_bytes(Array *array) {
+    enum { NOT_SCANNED, SMALL, LARGE };
+    if (array->dtype != TJ_INT8) return false;
+    if (!array->read_only) return scan_for_small_bytes(array);
+    if (array->byte_range == NOT_SCANNED) array->byte_range = scan_for_small_bytes(array) ? SMALL : LARGE;
+    return array->byte_range == SMALL;
 }
 
 static WholeRange follow(const PassOptions *options, const Value *value, int passed);
