@@ -5,7 +5,6 @@
 enum {
     LEAST_DEPTH = 3,
     LEAST_GROUP_FILTERS = 17, /* more than the widest vector has lanes */
-    LEAST_WINOGRAD_CHANNELS = 16,
     WORD_BITS = 32,
 };
 
@@ -56,20 +55,6 @@ tj_dtype byte_product_dtype(const PassOptions *options, const Value *right) {
         options->byte_products == BYTES_SATURATING && 2 * UINT8_MAX * range_magnitude(range) > INT16_MAX;
     if (saturates || !range_fits(range, TJ_INT8)) return TJ_DTYPE_DEFAULT;
     return options->byte_products == BYTES_SIGNED ? TJ_INT8 : TJ_UINT8;
-}
-
-/* Winograd's algorithm needs int16. It saves more than bytes do on x86, and less than NEON's dot product. */
-static bool is_left_to_winograd(const PassOptions *options, const Node *node) {
-    const Value *weight = node->inputs[1];
-    if (node->op != OP_CONV || options->byte_products == BYTES_SIGNED || rank_of(weight) != 4 ||
-        node->attrs->groups > 1 || dim_of(weight, 1).constant < LEAST_WINOGRAD_CHANNELS)
-        return false;
-    for (int i = 0; i < 2; i++)
-        if (!dim_is(dim_of(weight, FIRST_SPATIAL_AXIS + i), 3) || ints_or(node->attrs->strides, i, 1) != 1 ||
-            ints_or(node->attrs->dilations, i, 1) != 1 ||
-            !dim_is_const(dim_of(node->results[0], FIRST_SPATIAL_AXIS + i)))
-            return false;
-    return true;
 }
 
 /* The left operand as `codes - zero`. The codes fit a byte, and the zero point is the same along the depth.
@@ -137,7 +122,7 @@ static Value *product_of_bytes(const PassOptions *options, Builder *b, const Nod
     Value *right = node->inputs[1];
     tj_dtype dtype = byte_product_dtype(options, right);
     bool has_whole_words = node->attrs->groups <= 1 || dim_of(right, 1).constant % (WORD_BITS / 8) == 0;
-    if (dtype == TJ_DTYPE_DEFAULT || !has_whole_words || is_left_to_winograd(options, node)) return NULL;
+    if (dtype == TJ_DTYPE_DEFAULT || !has_whole_words) return NULL;
     Codes x = find_codes(options, b, node, dtype);
     bool needs_border = x.zero && has_padding(node);
     if (!x.codes || (needs_border && !range_fits(whole_range(options, x.zero), dtype))) return NULL;
@@ -164,11 +149,13 @@ static Value *product_of_pairs(const PassOptions *options, Builder *b, const Nod
     return build_product(b, node, left, right, node->attrs);
 }
 
-static void narrow_product(void *options, Builder *b, Node *node) {
+static void narrow_product(void *user, Builder *b, Node *node) {
+    const PassOptions *options = user;
     if (!suits_integer_product(node) || node->op == OP_LINEAR || dtype_of(node->inputs[0]) != TJ_INT32 ||
         !dim_is_const(dim_of(node->inputs[0], left_depth_axis(node))))
         return;
-    Value *product = product_of_bytes(options, b, node);
+    bool prefers_int16 = options->prefers_int16 && options->prefers_int16(node);
+    Value *product = prefers_int16 ? NULL : product_of_bytes(options, b, node);
     if (!product) product = product_of_pairs(options, b, node);
     if (product) value_replace(node->results[0], product);
 }

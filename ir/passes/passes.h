@@ -22,6 +22,9 @@ typedef struct PassOptions {
     /* How much of a pairwise value (pairwise.h) is computed at a time. Zero for all of it. */
     int64_t block_elements;
     ByteProducts byte_products; /* of the processor that the graph is for */
+    /* Optional. Whether the back end has a kernel for this integer product that needs int16, and beats bytes.
+     */
+    bool (*prefers_int16)(const Node *product);
     /* Optional. Whether the back end computes this matmul's pairwise operand again, and needs none of it
      * stored. */
     bool (*recomputes)(const Node *matmul);

@@ -62,8 +62,8 @@ static bool make_state_explicit(AotBuild *build, const Graph *graph, LoweredProg
 static bool lower(AotBuild *build, const CpuTarget *host, Graph *graph, const Weights *weights,
                   const AotOptions *options) {
     CpuTarget target = *host;
-    if (options->target) target.machine = build->level->machine;
-    target.target.lowering.byte_products = build->level->machine.byte_products;
+    target.machine = build->level->machine;
+    if (!options->target) target.machine.level2_bytes = host->machine.level2_bytes;
     target.target.lowering.calls_host = false;
     target.target.lowering.has_fixed_workspace = true;
     /* The records are the host's, since it is the host that runs the preparation. */

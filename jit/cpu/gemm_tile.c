@@ -74,7 +74,9 @@ static double streaming_cycles(const Gemm *gemm, const GemmTile *tile) {
 
 /* For each sum in a step. Saturating products of bytes are widened by multiplying them with ones. */
 static int count_multiplies(const Gemm *gemm) {
-    return gemm->dot_terms == DOT_OF_BYTES && gemm->l->target->byte_products == BYTES_SATURATING ? 2 : 1;
+    return gemm->dot_terms == DOT_OF_BYTES && machine_of(gemm->l->target)->byte_products == BYTES_SATURATING
+               ? 2
+               : 1;
 }
 
 static double estimate(const Gemm *gemm, GemmTile *tile) {

@@ -6,9 +6,11 @@
  * As for floats, a task takes a block of tiles and a part of the filters through every stage in its own
  * scratch.
  */
+#include "ir/compose.h"
 #include "ir/passes/integer_products.h"
 #include "jit/cpu/convolution.h"
 #include "jit/cpu/dots.h"
+#include "jit/cpu/point_panels.h"
 #include "support/integers.h"
 
 #include <math.h>
@@ -16,6 +18,7 @@
 enum {
     TAPS = 3,
     MOST_SIDE = 6, /* points along an axis */
+    MOST_LANES = 16,
     LEAST_TILE_ROWS = 4,
     MOST_TILE_ROWS = 6,
     ROOMY_BLOCK_TILES = 16, /* allowed even where they overflow the cache */
@@ -169,17 +172,26 @@ static void describe(Plan *p, const Convolution *c, const Choice *choice) {
     p->tiles = dim_product(arena, (Dims){p->tile_grid, COUNT_OF(p->tile_grid)});
 }
 
-static bool is_suitable(const Convolution *c) {
-    if (contraction_dot_terms(c->contraction) != DOT_OF_PAIRS || c->spatial != 2 || !dim_is(c->groups, 1) ||
-        !lowered(c->l, c->weight)->constant || !dim_is_const(c->channels) || !dim_is_const(c->filters) ||
-        c->channels.constant < count_lanes(c) || c->filters.constant < count_lanes(c))
+static bool has_suitable_window(const Node *node) {
+    if (node->op != OP_CONV || rank_of(node->inputs[1]) != FIRST_SPATIAL_AXIS + 2 || node->attrs->groups > 1)
         return false;
-    for (int i = 0; i < 2; i++) {
-        const ConvolutionAxis *a = &c->axes[i];
-        if (a->window != TAPS || a->stride != 1 || a->dilation != 1 || !dim_is_const(a->outputs))
+    for (int i = 0; i < 2; i++)
+        if (!dim_is(dim_of(node->inputs[1], FIRST_SPATIAL_AXIS + i), TAPS) ||
+            ints_or(node->attrs->strides, i, 1) != 1 || ints_or(node->attrs->dilations, i, 1) != 1 ||
+            !dim_is_const(dim_of(node->results[0], FIRST_SPATIAL_AXIS + i)))
             return false;
-    }
     return true;
+}
+
+bool cpu_suits_integer_winograd(const Node *product) {
+    return has_suitable_window(product) && dim_of(product->inputs[1], 1).constant >= MOST_LANES;
+}
+
+static bool is_suitable(const Convolution *c) {
+    return contraction_dot_terms(c->contraction) == DOT_OF_PAIRS &&
+           has_suitable_window(c->contraction->node) && lowered(c->l, c->weight)->constant &&
+           dim_is_const(c->channels) && dim_is_const(c->filters) && c->channels.constant >= count_lanes(c) &&
+           c->filters.constant >= count_lanes(c);
 }
 
 /* For any operands that the graph allows. */
@@ -351,30 +363,25 @@ static Dim add_vectors(Kernel *k, Dim extent, int lanes) {
 static Buffer *map_weights(const Plan *p, Fused *owner) {
     const Convolution *c = p->c;
     Arena *arena = c->l->arena;
-    Buffer *panels = gemm_new_panels(&p->gemm, &p->tile);
-    Fused *packer = add_packer(c->l, owner, c->weight, panels);
-    if (!packer) return NULL;
-    Kernel *k = packer->k;
-    GemmPlace place;
-    Site site;
-    Dim point_size, address = gemm_span_panels(&p->gemm, &p->tile, packer, 1, &place, &site, &point_size);
-    site.disjoint = true;
+    PointPanels panels;
+    if (!point_panels_open(&panels, &p->gemm, &p->tile, owner)) return NULL;
+    Kernel *k = panels.k;
     Square mapped[2];
     for (int half = 0; half < 2; half++) {
         Square taps = {0};
-        Dim channel = dim_offset(arena, dim_scale(arena, place.depth[0], 2), half);
+        Dim channel = dim_offset(arena, dim_scale(arena, panels.place.depth[0], 2), half);
         for (int i = 0; i < TAPS * TAPS; i++) {
-            Dim index[] = {place.column, channel, dim_const(i / TAPS), dim_const(i % TAPS)};
-            taps.at[i / TAPS][i % TAPS] = expr_cast(k, lower_read(c->l, site, c->weight, index), TJ_INT32);
+            Dim index[] = {panels.place.column, channel, dim_const(i / TAPS), dim_const(i % TAPS)};
+            taps.at[i / TAPS][i % TAPS] =
+                expr_cast(k, lower_read(c->l, panels.site, c->weight, index), TJ_INT32);
         }
         mapped[half] = map_square(p, k, MAP_WEIGHT, &taps);
     }
     for (int i = 0, side = p->forms[1]->points; i < p->points.constant; i++) {
         Expr *pair[] = {mapped[0].at[i / side][i % side], mapped[1].at[i / side][i % side]};
-        kernel_store(k, panels, dim_add(arena, address, dim_scale(arena, point_size, i)),
-                     dots_join(k, pair, DOT_OF_PAIRS, TJ_INT32), NULL);
+        point_panels_store(&panels, i, dots_join(k, pair, DOT_OF_PAIRS, TJ_INT32));
     }
-    return panels;
+    return panels.buffer;
 }
 
 static void map_inputs(const Plan *p, Fused *fused) {

@@ -18,20 +18,26 @@ static void lower_kept(const LoweringTarget *target, struct Lowering *l, const N
         cpu_lower_kept(target, l, node, to);
 }
 
+/* Winograd's algorithm saves more than bytes do on x86, and less than NEON's dot product. */
+static void describe_integer_products(const LoweringTarget *target, PassOptions *options) {
+    options->byte_products = machine_of(target)->byte_products;
+    if (options->byte_products != BYTES_SIGNED) options->prefers_int16 = cpu_suits_integer_winograd;
+}
+
 bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *options) {
-    cpu->target = (Target){
-        .lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
-                     .fuse_gates = cpu_fuse_gates, .algorithms = cpu_algorithms, .calls_host = true,
-                     .multiplies_integers = true, .least_split_bytes = LEAST_SPLIT_BYTES,
-                     .block_elements = BLOCK_ELEMENTS, .packs_live_weights = options->packs_live_weights},
-        .device = cpu_device(jit ? jit->pool : NULL, jit ? jit->cpu_functions : kernel_library),
-        .jit = jit,
-        .describe = cpu_describe,
-        .load = cpu_load,
-        .list = cpu_list};
+    cpu->target =
+        (Target){.lowering = {cpu_adapt, cpu_contract, cpu_schedule, options->exact, keeps, lower_kept,
+                              .fuse_gates = cpu_fuse_gates, .algorithms = cpu_algorithms, .calls_host = true,
+                              .describe_integer_products = describe_integer_products,
+                              .least_split_bytes = LEAST_SPLIT_BYTES, .block_elements = BLOCK_ELEMENTS,
+                              .packs_live_weights = options->packs_live_weights},
+                 .device = cpu_device(jit ? jit->pool : NULL, jit ? jit->cpu_functions : kernel_library),
+                 .jit = jit,
+                 .describe = cpu_describe,
+                 .load = cpu_load,
+                 .list = cpu_list};
     const Machine *machine = &cpu->machine;
     if (!machine_for_host(&cpu->machine, env, options->vectors)) return false;
-    cpu->target.lowering.byte_products = machine->byte_products;
     label_append(&cpu->target.identity, "%s %s, %d registers of %d bytes, a cache of %lld%s", machine->triple,
                  machine->cpu, machine->vector_registers, machine->vector_bytes,
                  (long long)machine->level2_bytes, options->exact ? ", exact" : "");

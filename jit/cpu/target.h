@@ -44,6 +44,9 @@ void cpu_lower_softmax(struct Lowering *l, const Node *node, const struct Storag
 /* ---- gates.c */
 bool cpu_fuse_gates(const LoweringTarget *target, struct Lowering *l, const Node *node);
 
+/* ---- integer_winograd.c: whether it has the form for that, and the channels for vectors of any width. */
+bool cpu_suits_integer_winograd(const Node *product);
+
 /* ---- contract.c */
 bool cpu_adapt(const LoweringTarget *target, Graph *graph);
 Expr *cpu_contract(const LoweringTarget *target, struct Lowering *l, const struct Access *access,

@@ -4,6 +4,7 @@
  * more than rounding, as winograd_hazards.c finds, winograd_repair.c convolves directly. */
 #include "jit/cpu/winograd.h"
 
+#include "jit/cpu/point_panels.h"
 #include "support/integers.h"
 
 typedef enum MapKind { MAP_INPUT, MAP_WEIGHT, MAP_OUTPUT } MapKind;
@@ -230,19 +231,16 @@ Fused *winograd_add_stage(const Winograd *w, Fused *owner, const char *role, boo
 static Buffer *map_weights(const Winograd *w, Fused *owner) {
     const Convolution *c = w->c;
     Arena *arena = c->l->arena;
-    Buffer *panels = gemm_new_panels(&w->gemm, &w->tile);
-    Fused *packer = add_packer(c->l, owner, c->weight, panels);
-    if (!packer) return NULL;
-    Kernel *k = packer->k;
-    GemmPlace place;
-    Site site;
-    Dim batch_size, address = gemm_span_panels(&w->gemm, &w->tile, packer, 1, &place, &site, &batch_size);
+    PointPanels panels;
+    if (!point_panels_open(&panels, &w->gemm, &w->tile, owner)) return NULL;
+    Kernel *k = panels.k;
+    GemmPlace place = panels.place;
     Grid grid = {c->spatial};
     for (int axis = 0; axis < grid.rank; axis++)
         grid.extents[axis] = w->axes[axis].taps;
-    site.disjoint = true;
     for (int i = 0; i < grid_count(&grid); i++) {
         Dim taps[MOST_SPATIAL_AXES], index[TJ_MAX_RANK];
+        Site site = panels.site;
         site.when = NULL;
         for (int axis = 0; axis < grid.rank; axis++) {
             taps[axis] =
@@ -256,9 +254,8 @@ static Buffer *map_weights(const Winograd *w, Fused *owner) {
     }
     map_grid(w, k, MAP_WEIGHT, &grid);
     for (int i = 0; i < w->points; i++)
-        kernel_store(k, panels, dim_add(arena, address, dim_scale(arena, batch_size, i * w->sets)),
-                     grid.at[i], NULL);
-    return panels;
+        point_panels_store(&panels, i, grid.at[i]);
+    return panels.buffer;
 }
 
 static void map_inputs(const Winograd *w, Fused *fused) {

@@ -39,9 +39,9 @@ typedef struct LoweringTarget {
     void (*plan_scatter)(struct Lowering *l, const Node *node, Kernel *k, const Dim *index);
     /* By op. One that it has no launcher for is decomposed, so only cumsum must have one. */
     const AlgorithmLauncher *algorithms;
-    /* It has kernels for the products of ir/passes/integer_products.h. */
-    bool multiplies_integers;
-    ByteProducts byte_products;
+    /* NULL unless it has kernels for the products of ir/passes/integer_products.h. Tells those passes which.
+     */
+    void (*describe_integer_products)(const struct LoweringTarget *target, PassOptions *options);
     /* Its programs run in this process and on its memory, so they can call the kernels of custom ops, and
      * LAPACK. */
     bool calls_host;

@@ -10,14 +10,16 @@
 #include "runtime/lapack/lapack.h"
 
 PassOptions lower_pass_options(const LoweringTarget *target, bool verify) {
-    return (PassOptions){interpret_op,           MOST_FOLDED_ELEMENTS,  target->exact,     verify,
-                         target->block_elements, target->byte_products, target->recomputes};
+    PassOptions options = {interpret_op, MOST_FOLDED_ELEMENTS,   target->exact,
+                           verify,       target->block_elements, .recomputes = target->recomputes};
+    if (target->describe_integer_products) target->describe_integer_products(target, &options);
+    return options;
 }
 
 bool lower_optimize_graph(Graph *graph, const LoweringTarget *target, bool verify) {
     static const Pass quantized = {"quantized", "", recognize_quantized_products};
     PassOptions options = lower_pass_options(target, verify);
-    return (!target->multiplies_integers || pass_run(&quantized, graph, &options)) &&
+    return (!target->describe_integer_products || pass_run(&quantized, graph, &options)) &&
            graph_optimize(graph, &options);
 }
 
@@ -127,7 +129,7 @@ bool lower_prepare_graph(Graph *graph, const LoweringTarget *target, bool verify
            graph_rewrite(graph, widen_scatter, NULL) && (!target->adapt || target->adapt(target, graph));
     for (int i = 0; done && i < COUNT_OF(tidying); i++)
         done = pass_run(&tidying[i], graph, &options);
-    if (done && target->multiplies_integers) done = pass_run(&narrow, graph, &options);
+    if (done && target->describe_integer_products) done = pass_run(&narrow, graph, &options);
     for (int i = 0; done && i < COUNT_OF(after); i++)
         done = pass_run(&after[i], graph, &options);
     return done;

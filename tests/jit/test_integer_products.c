@@ -1,4 +1,5 @@
 /* Products of narrow integers equal the interpreter's bit for bit, and quantized products reach them. */
+#include "ir/passes/integer_products.h"
 #include "ir/rewrite.h"
 #include "jit/cpu/target.h"
 #include "runtime/interpreter/interpreter.h"
@@ -175,7 +176,6 @@ static void assert_selects(Env *env, const Product *p, const char *level, const 
         cpu.machine.extensions = vnni;
         cpu.machine.byte_products = BYTES_UNSIGNED;
     }
-    cpu.target.lowering.byte_products = cpu.machine.byte_products;
     Text text = {.env = env};
     assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
     assert_contains(text_string(&text), instruction);
@@ -332,6 +332,19 @@ static void quantizing_keeps_its_bits(void **state) {
     check_quantizing(*state, "i8", -128, -1);
 }
 
+static void only_a_read_only_array_is_scanned_once(void **state) {
+    int8_t bytes[] = {-64, 64};
+    Array *array = array_wrap(*state, TJ_INT8, 1, (int64_t[]){2}, bytes, NULL);
+    assert_true(array_has_small_bytes(array));
+    bytes[1] = 65;
+    assert_false(array_has_small_bytes(array));
+    array->read_only = true;
+    assert_false(array_has_small_bytes(array));
+    bytes[1] = 64;
+    assert_false(array_has_small_bytes(array));
+    array_release(array);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ENV_TEST(products_are_exact_with_all_vectors),
@@ -344,6 +357,7 @@ int main(void) {
         ENV_TEST(dequantized_products_become_integer_ones_where_that_is_safe),
         ENV_TEST(a_clamped_float_becomes_an_integer),
         ENV_TEST(quantizing_keeps_its_bits),
+        ENV_TEST(only_a_read_only_array_is_scanned_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
