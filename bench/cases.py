@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from arrays import distance
 from torch.utils._pytree import tree_leaves
 
 from models import MODELS, Case
@@ -55,14 +56,6 @@ def case_folder(name: str) -> Path:
         wide = [x.to(torch.float64 if x.dtype == torch.float32 else x.dtype) for x in inputs]
         save_all(folder, "output", net.double()(*wide))
     return folder
-
-
-def load_inputs(folder: Path) -> list[np.ndarray]:
-    return [np.load(path) for path in sorted(folder.glob("input_*.npy"))]
-
-
-def distance(got: np.ndarray, right: np.ndarray) -> float:
-    return float(np.linalg.norm(got - right) / np.linalg.norm(right))
 
 
 def tracejit(*arguments: object, cache: str | None = None) -> str:

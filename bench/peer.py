@@ -13,6 +13,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+from arrays import distance, load_inputs
 from engines import FOR_INFERENCE, FOR_TRAINING, Engine
 
 WARM_CALLS = 3  # TorchScript profiles its first calls, and then optimises
@@ -22,14 +23,12 @@ CONVERTED_TOLERANCE = 1e-3
 
 def check_converted(output: np.ndarray, folder: Path) -> None:
     right = np.load(folder / "output_0.npy")
-    if output.size != right.size or not (
-        np.linalg.norm(output.reshape(right.shape) - right) <= CONVERTED_TOLERANCE * np.linalg.norm(right)
-    ):
+    if output.size != right.size or not distance(output.reshape(right.shape), right) <= CONVERTED_TOLERANCE:
         raise RuntimeError("the converted model gives another answer")
 
 
 def measure(engine: Engine, folder: Path, seconds: float) -> dict[str, float]:
-    inputs = list(map(np.load, sorted(folder.glob("input_*.npy"))))
+    inputs = load_inputs(folder)
     opened = time.perf_counter()
     call = engine.open(folder, inputs)
     output = call()

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from cases import case_folder, distance, load_inputs
+from arrays import distance, load_inputs
+from cases import case_folder
 from onnxruntime import quantization
 from onnxruntime.quantization import matmul_nbits_quantizer
 from onnxruntime.transformers import float16
