@@ -37,7 +37,9 @@ static bool add_ids(Step *step) {
         return build_fail(&step->b,
                           "a decoder must have an input \"input_ids\" of integers, [batch, length]");
     step->batch = own_symbol_unless_fixed(step, dim_of(given, 0), "batch");
-    step->length = own_symbol_unless_fixed(step, dim_of(given, 1), "length");
+    /* After the prompt, tokens come one at a time. */
+    step->length = dim_with_typical(builder_arena(&step->b),
+                                    own_symbol_unless_fixed(step, dim_of(given, 1), "length"), 1);
     step->past = dim_symbol(builder_arena(&step->b), "past");
     Type type = type_make(TJ_INT64, DIMS(step->batch, step->length));
     step->ids = graph_add_input(step->b.graph, PORT_ARGUMENT, "input_ids", &type);

@@ -4,9 +4,23 @@
 #include "jit/program_cache.h"
 #include "jit/shared.h"
 #include "support/integers.h"
+#include "support/resident.h"
 
 #include <limits.h>
 #include <string.h>
+
+/* Of weights and scratch together. Mapping the compiler again takes milliseconds, which only a small compile
+ * would feel; and that has little memory to give back, and no weights that want the room. */
+enum { LARGE_BYTES = 8 << 20 };
+
+static bool is_large(const Variants *variants, size_t scratch_bytes) {
+    return weights_bytes(&variants->weights) + scratch_bytes >= LARGE_BYTES;
+}
+
+/* Loading, lowering and packing each read constants, and nothing needs those pages afterwards. */
+static void drop_weights(const Variants *variants) {
+    if (is_large(variants, 0)) weights_drop_pages(&variants->weights);
+}
 
 /* A general variant is right however it was tuned, so which extents it was tuned for is no part of its name.
  */
@@ -34,6 +48,7 @@ static bool load_kernels(Compilation *c, int first, int count) {
 static void look_up(Compilation *c) {
     Variants *variants = c->variants;
     Runnable *runnable = &c->variant->runnable;
+    if (!variants->narrowest) drop_weights(variants);
     if (variants->is_cached)
         runnable->program =
             program_cache_read(&variants->target->jit->cache, &runnable->arena, program_key(c));
@@ -76,13 +91,19 @@ static void lower(Compilation *c) {
     runnable->program = flat.program;
     runnable->callees = flat.callees;
     c->kernels = flat.kernels;
+    drop_weights(variants);
     c->stage = STAGE_LOAD_CODE;
 }
 
 static void free_scratch(Compilation *c) {
+    const Target *target = c->variants->target;
+    bool gives_back = c->graph && is_large(c->variants, c->scratch.total);
     graph_free(c->graph);
     c->graph = NULL;
     arena_free(&c->scratch);
+    if (!gives_back) return;
+    heap_drop_free_pages();
+    if (target->drop_compiler_pages) target->drop_compiler_pages(target);
 }
 
 static void load_code(Compilation *c, int most_kernels) {
@@ -103,7 +124,8 @@ static void prepare(Compilation *c) {
     Runnable *runnable = &c->variant->runnable;
     if (variants->options.profile)
         runnable->times = ARENA_NEW(&runnable->arena, StepTime, (size_t)runnable->program->steps.count);
-    if (!env_failed(&variants->env) && prepare_runnable(&variants->prepared, runnable, PREPARE_ESSENTIALS))
+    if (env_failed(&variants->env)) return;
+    if (c->leaves_unprepared || variant_prepare(variants, c->variant, PREPARE_ESSENTIALS))
         c->stage = STAGE_DONE;
 }
 
@@ -154,11 +176,21 @@ static void load_from_cache(Compilation *c) {
     }
 }
 
+static bool load_or_compile(Compilation *c) {
+    load_from_cache(c);
+    if (c->stage == STAGE_LOWER && !env_failed(&c->variants->env)) compile_and_report(c);
+    return compilation_end(c);
+}
+
 bool variant_compile(Variants *variants, Variant *draft) {
     Compilation c = compilation_begin(variants, draft);
-    load_from_cache(&c);
-    if (c.stage == STAGE_LOWER && !env_failed(&variants->env)) compile_and_report(&c);
-    return compilation_end(&c);
+    return load_or_compile(&c);
+}
+
+bool variant_compile_unprepared(Variants *variants, Variant *draft) {
+    Compilation c = compilation_begin(variants, draft);
+    c.leaves_unprepared = true;
+    return load_or_compile(&c);
 }
 
 bool variant_load_cached(Variants *variants, Variant *draft) {
@@ -170,7 +202,9 @@ bool variant_load_cached(Variants *variants, Variant *draft) {
 bool variant_prepare(Variants *variants, Variant *variant, Preparation extent) {
     Runnable *runnable = &variant->runnable;
     if (variant->fully_prepared || (extent == PREPARE_ESSENTIALS && runnable->fixed)) return true;
+    const struct PreparedBlock *newest = variants->prepared.blocks;
     if (!prepare_runnable(&variants->prepared, runnable, extent)) return false;
+    if (variants->prepared.blocks != newest) drop_weights(variants);
     variant->fully_prepared = extent == PREPARE_ALL;
     return true;
 }

@@ -19,6 +19,7 @@ typedef struct Compilation {
     Graph *graph;
     Kernel *const *kernels;
     int kernels_loaded;
+    bool leaves_unprepared;
 } Compilation;
 
 Compilation compilation_begin(Variants *variants, Variant *draft);
@@ -29,6 +30,9 @@ bool compilation_end(Compilation *compilation);
 
 /* All the stages at once. */
 bool variant_compile(Variants *variants, Variant *draft);
-/* The same, but false without an error if the disk cache lacks the program or one of its kernels. */
+/* The same, but the weights are left for its first call to pack. */
+bool variant_compile_unprepared(Variants *variants, Variant *draft);
+/* As variant_compile, but false without an error if the disk cache lacks the program or one of its kernels.
+ */
 bool variant_load_cached(Variants *variants, Variant *draft);
 bool variant_prepare(Variants *variants, Variant *variant, Preparation extent);

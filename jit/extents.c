@@ -37,7 +37,9 @@ static bool collect(Arena *arena, const Graph *graph, bool growing, InputSymbols
             const char *name = dim_symbol_name(dim_of(input, axis));
             if (!name || is_listed(symbols, name)) continue;
             name = arena_string(arena, name);
-            if (!name || !VEC_PUSH(arena, symbols, (InputSymbol){name, i, axis, growing})) return false;
+            int64_t typical = dim_typical(dim_of(input, axis));
+            if (!name || !VEC_PUSH(arena, symbols, (InputSymbol){name, i, axis, growing, typical}))
+                return false;
         }
     }
     return true;
@@ -82,6 +84,7 @@ ExtentRange range_for(const InputSymbol *symbol, Array *const *inputs, Fit fit) 
     switch (fit) {
     case FIT_ALL_FIXED:
     case FIT_EXACT: return fixed;
+    case FIT_TYPICAL: return symbol->typical ? (ExtentRange){symbol->typical, symbol->typical} : fixed;
     case FIT_CLASS: return symbol->varies && extent > 1 ? size_class(extent) : fixed;
     case FIT_VARYING: return symbol->varies ? any : fixed;
     case FIT_TUNED: any.typical = typical_extent(symbol, extent); break;

@@ -10,6 +10,7 @@ typedef struct InputSymbol {
     const char *name;
     int input, axis;
     bool grows;         /* it is the length or the capacity of a cache, which no two calls need share */
+    int64_t typical;    /* what the graph says that most calls will have, or zero */
     int64_t first;      /* its value in the first call */
     atomic_bool varies; /* a later call has had another */
 } InputSymbol;
@@ -26,6 +27,7 @@ typedef struct ExtentRange {
 typedef enum Fit {
     FIT_ALL_FIXED,
     FIT_EXACT,
+    FIT_TYPICAL,  /* fixed at the symbol's typical value, if it has one, and otherwise exact */
     FIT_CLASS,    /* the extent's size class; fixed if it is 0 or 1, or has never varied */
     FIT_VARYING,  /* any extent if it has varied, and otherwise fixed */
     FIT_TUNED,    /* any extent, tuned for this call and the first */

@@ -28,6 +28,8 @@ struct Target {
      * Returns false without an error if it lacks code that the records alone cannot give. */
     bool (*load)(const Target *target, Env *env, KernelBatch batch, const void **code,
                  ExecutableStats *stats);
+    /* Optional. Gives back the memory that `load` needs only while it compiles. */
+    void (*drop_compiler_pages)(const Target *target);
     bool (*list)(const Target *target, KernelBatch batch, Listing listing, Text *text);
 };
 

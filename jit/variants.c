@@ -173,10 +173,25 @@ static Variant *add_general(Variants *variants, Array *const *inputs) {
     return variant ? variant : attempt(variants, inputs, FIT_TUNED, COMPILE);
 }
 
+/* The calls that follow this one will have the typical extents. Compiled now, their variant does not need the
+ * compiler's memory on top of the packed weights. Whatever stops it is for those calls to report. */
+static void add_typical(Variants *variants, Array *const *inputs) {
+    if (coverage_for(&variants->symbols, inputs, FIT_TYPICAL).hash ==
+        coverage_for(&variants->symbols, inputs, FIT_EXACT).hash)
+        return;
+    Variant *draft = variant_draft(variants, inputs, FIT_TYPICAL);
+    if (draft && variant_compile_unprepared(variants, draft))
+        variants_insert(variants, draft);
+    else
+        variant_free(variants, draft);
+    if (variants->env.error.status != TJ_ERROR_MEMORY) env_clear(&variants->env);
+}
+
 static Variant *add_first(Variants *variants, Array *const *inputs) {
     for (int i = 0; i < variants->symbols.count; i++)
         variants->symbols.at[i].first = symbol_extent(&variants->symbols.at[i], inputs);
     if (variants->options.general) return add_general(variants, inputs);
+    add_typical(variants, inputs);
     Variant *exact = attempt(variants, inputs, FIT_EXACT, COMPILE);
     /* These extents break a guard. The general variant says so on each call, without compiling again. */
     if (!exact && variants->symbols.count && forgive(variants, TJ_ERROR_GUARD))

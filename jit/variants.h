@@ -1,9 +1,10 @@
 /* The compiled variants of one graph, each for some ranges of the inputs' dynamic extents. A call runs the
  * narrowest that takes it.
  *
- * The first is for the exact shapes of the first call, since known extents make the best code. The first call
- * that this does not take brings the general variant, which takes all. From then on no call has to wait for a
- * compile, and specializer.h adds variants for the shapes that come often.
+ * The first is for the exact shapes of the first call, since known extents make the best code. That call also
+ * compiles for the typical extents of the inputs, if the graph gives any. The first call that these do not
+ * take brings the general variant, which takes all. From then on no call has to wait for a compile, and
+ * specializer.h adds variants for the shapes that come often.
  *
  * A dynamic extent does not broadcast, and its expressions can outgrow their limit. A call that meets either
  * goes on to a narrower variant, which fixes more extents, and so gets the answer that it would have had as

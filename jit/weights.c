@@ -1,6 +1,7 @@
 #include "jit/weights.h"
 
 #include "jit/lower/lower.h"
+#include "support/file.h"
 
 /* Tied weights may be different arrays on one memory. */
 typedef struct Memory {
@@ -42,11 +43,38 @@ static bool collect_in_block(Arena *arena, const Block *block, Weights *weights)
     return true;
 }
 
+static bool collect_files(Arena *arena, const Graph *graph, Weights *weights) {
+    SCRATCH_ARENA(scratch, arena->env);
+    Map seen = {0};
+    for (int i = 0; i < graph->arrays.count; i++) {
+        Blob *file = as_mapped_blob(graph->arrays.at[i]->owner);
+        if (!file || map_get_pointer(&seen, file)) continue;
+        if (!map_put_pointer(&scratch, &seen, file, file) || !arena_retain(arena, file) ||
+            !VEC_PUSH(arena, &weights->files, file))
+            return false;
+    }
+    return true;
+}
+
 bool weights_collect(Arena *arena, const Graph *graph, Weights *weights) {
-    bool done = collect_in_block(arena, graph->body, weights);
+    bool done = collect_in_block(arena, graph->body, weights) && collect_files(arena, graph, weights);
     for (int i = 0; done && i < graph->inputs.count; i++)
         done = VEC_PUSH(arena, &weights->arrays, NULL);
     return done;
+}
+
+size_t weights_bytes(const Weights *weights) {
+    size_t bytes = 0;
+    for (int i = 0; i < weights->constant_count; i++)
+        bytes += array_bytes(weights->arrays.at[i]);
+    return bytes;
+}
+
+void weights_drop_pages(const Weights *weights) {
+    for (int i = 0; i < weights->files.count; i++) {
+        Blob *file = weights->files.at[i];
+        blob_drop_pages(&file->shared, file->bytes, file->size);
+    }
 }
 
 void weights_release(Weights *weights) {

@@ -10,9 +10,14 @@ typedef struct Weights {
     VEC(Array *) arrays;
     int constant_count;
     Map numbers;
+    VEC(struct Blob *) files; /* the mapped ones that its constants lie in, small constants too */
 } Weights;
 
 bool weights_collect(Arena *arena, const Graph *graph, Weights *weights);
 /* NONE for any other array. */
 int weight_number(const Weights *weights, const Array *array);
+size_t weights_bytes(const Weights *weights);
+/* Gives back the memory under all of `files`. Reading one constant maps its neighbours too, as much as 2 MB
+ * of them, so those of a file come back after they have been packed and dropped. */
+void weights_drop_pages(const Weights *weights);
 void weights_release(Weights *weights);

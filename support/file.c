@@ -48,8 +48,12 @@ void blob_release(Blob *blob) {
     if (blob) shared_release(&blob->shared);
 }
 
-void blob_drop_pages(const Shared *owner, const void *bytes, size_t size) {
-    if (!owner || owner->destroy != destroy_blob || !((const Blob *)owner)->mapped) return;
+Blob *as_mapped_blob(Shared *owner) {
+    return owner && owner->destroy == destroy_blob && ((Blob *)owner)->mapped ? (Blob *)owner : NULL;
+}
+
+void blob_drop_pages(Shared *owner, const void *bytes, size_t size) {
+    if (!as_mapped_blob(owner)) return;
     size_t into_page = (uintptr_t)bytes % (uintptr_t)sysconf(_SC_PAGESIZE);
     (void)madvise((char *)bytes - into_page, into_page + size, MADV_DONTNEED);
 }

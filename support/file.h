@@ -34,8 +34,10 @@ Blob *blob_copy(Env *env, const void *bytes, size_t size);
 /* A mapped copy. NULL, without an error, if the bytes are few or no disk can take them. */
 Blob *blob_on_disk(Env *env, const void *bytes, size_t size);
 void blob_release(Blob *blob);
+/* `owner` if it is a mapped blob, else NULL. Accepts NULL. */
+Blob *as_mapped_blob(Shared *owner);
 /* If `owner` is a mapped blob, gives back the memory under these of its bytes. They can still be read. */
-void blob_drop_pages(const Shared *owner, const void *bytes, size_t size);
+void blob_drop_pages(Shared *owner, const void *bytes, size_t size);
 
 /* Writes go to a temporary file beside `path`, which takes its place on commit. Until then, and after any
  * failure, the old file is whole. Every file_begin that succeeds ends in one file_commit. */

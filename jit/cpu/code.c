@@ -220,6 +220,14 @@ bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **
     return close_batch(&batch) && done;
 }
 
+/* Whoever holds the lock is compiling, and would only map the pages again. */
+void cpu_drop_compiler_pages(const Target *target) {
+    Jit *jit = target->jit;
+    if (pthread_mutex_trylock(&jit->lock) != 0) return;
+    if (jit->cpu_code && jit->cpu_code->llvm) llvm_drop_pages(jit->cpu_code->llvm);
+    pthread_mutex_unlock(&jit->lock);
+}
+
 bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *text) {
     Batch batch;
     bool done = open_batch(&batch, target, text->env, kernels) && open_llvm(&batch);

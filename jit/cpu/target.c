@@ -35,6 +35,7 @@ bool cpu_target_init(CpuTarget *cpu, Env *env, Jit *jit, const CompileOptions *o
                  .jit = jit,
                  .describe = cpu_describe,
                  .load = cpu_load,
+                 .drop_compiler_pages = cpu_drop_compiler_pages,
                  .list = cpu_list};
     const Machine *machine = &cpu->machine;
     if (!machine_for_host(&cpu->machine, env, options->vectors)) return false;

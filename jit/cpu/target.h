@@ -19,6 +19,7 @@ static inline const Machine *machine_of(const LoweringTarget *target) {
 /* ---- code.c: machine code for kernels, from memory, the disk cache or LLVM. */
 bool cpu_describe(const void *target, Kernel *kernel, Text *record);
 bool cpu_load(const Target *target, Env *env, KernelBatch kernels, const void **code, ExecutableStats *stats);
+void cpu_drop_compiler_pages(const Target *target);
 bool cpu_list(const Target *target, KernelBatch kernels, Listing listing, Text *text);
 struct LoadedCode;
 void cpu_unload_code(struct LoadedCode *loaded);

@@ -140,6 +140,20 @@ static void a_generation_goes_on_from_where_it_stopped(void **state) {
     tj_state_free(conversation);
 }
 
+static void the_prompt_compiles_for_one_token_too(void **state) {
+    shell_output("tracejit export " LLAMA " -o decoder.tjm");
+    tj_function *decoder = tj_decoder(tj_load(*state, scratch_path("decoder.tjm").text));
+    tj_state *conversation = tj_state_new(decoder);
+    int64_t ids[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, tokens[3], expected[] = {23, 69, 5};
+    tj_array prompt = {ids, TJ_INT64, 2, {1, 10}}, last = {tokens, TJ_INT64, 2, {1, 1}};
+    assert_int_equal(tj_generate(conversation, &prompt, tokens, 1), TJ_OK);
+    int64_t kernels = tj_function_statistic(decoder, TJ_STATISTIC_KERNELS);
+    assert_int_equal(tj_generate(conversation, &last, tokens + 1, 2), TJ_OK);
+    assert_int_equal(tj_function_statistic(decoder, TJ_STATISTIC_KERNELS), kernels);
+    assert_memory_equal(tokens, expected, sizeof expected);
+    tj_state_free(conversation);
+}
+
 static void drawn_tokens_follow_the_seed(void **state) {
     (void)state;
     shell_output("tracejit export " LLAMA " -o decoder.tjm");
@@ -185,6 +199,7 @@ int main(void) {
         cmocka_unit_test(the_mask_and_the_positions_are_made),
         cmocka_unit_test(the_cache_of_grouped_query_attention_grows_in_place),
         cmocka_unit_test(a_generation_goes_on_from_where_it_stopped),
+        cmocka_unit_test(the_prompt_compiles_for_one_token_too),
         cmocka_unit_test(drawn_tokens_follow_the_seed),
         cmocka_unit_test(bench_times_the_prompt_and_the_tokens),
         cmocka_unit_test(bad_usage_is_refused),

@@ -4,12 +4,14 @@
 #include "jit/cpu/llvm/compile.h"
 #include "jit/symbols.h"
 #include "support/integers.h"
+#include "support/resident.h"
 
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     OLDEST_VERSION = 19,
@@ -103,5 +105,13 @@ Llvm *llvm_open(Arena *arena) {
         return NULL;
     }
     register_targets(library);
+    /* Loading has mapped twice the pages that compiling reads. */
+    llvm_drop_pages(llvm);
     return llvm;
+}
+
+void llvm_drop_pages(const Llvm *llvm) {
+    const void *code;
+    memcpy((void *)&code, (const void *)&llvm->ContextCreate, sizeof code);
+    library_drop_pages(code);
 }

@@ -9,6 +9,8 @@ enum { IMAGE_ALIGNMENT = 4096 };
 typedef struct Llvm Llvm;
 
 Llvm *llvm_open(Arena *arena);
+/* Gives back the memory under its code, which the next compile maps again. */
+void llvm_drop_pages(const Llvm *llvm);
 
 typedef struct ImageHeader {
     uint64_t entry; /* the offset of the KernelFunction */
