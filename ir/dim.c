@@ -228,16 +228,23 @@ static Dim multiply_terms(Arena *arena, const DimTerm *a, const DimTerm *b) {
     return dim_of_term(arena, &product);
 }
 
+/* The sum of `count` products of a term of each, from pair `first` on. Adding copies both sides, so halves
+ * are added and not one product at a time. */
+static Dim multiply_pairs(Arena *arena, const DimSum *a, const DimSum *b, int first, int count) {
+    if (count == 1)
+        return multiply_terms(arena, &a->terms[first / b->term_count], &b->terms[first % b->term_count]);
+    Dim front = multiply_pairs(arena, a, b, first, count / 2);
+    return dim_add(arena, front, multiply_pairs(arena, a, b, first + count / 2, count - count / 2));
+}
+
 Dim dim_mul(Arena *arena, Dim a, Dim b) {
     if (!a.sum) return dim_scale(arena, b, a.constant);
     if (!b.sum) return dim_scale(arena, a, b.constant);
     if (a.sum->term_count * b.sum->term_count > MAX_DIM_SIZE / 2) return too_complex(arena);
     Dim product =
         dim_add(arena, dim_scale(arena, a, b.constant), dim_scale(arena, (Dim){0, b.sum}, a.constant));
-    for (int i = 0; i < a.sum->term_count; i++)
-        for (int j = 0; j < b.sum->term_count; j++)
-            product = dim_add(arena, product, multiply_terms(arena, &a.sum->terms[i], &b.sum->terms[j]));
-    return product;
+    return dim_add(arena, product,
+                   multiply_pairs(arena, a.sum, b.sum, 0, a.sum->term_count * b.sum->term_count));
 }
 
 Dim dim_product(Arena *arena, Dims dims) {

@@ -2,8 +2,9 @@
 #include "ir/dim_internal.h"
 #include "support/integers.h"
 
-/* Each step of a proof may branch in two, so this bounds its cost. */
-enum { PROOF_STEPS = 64 };
+/* Each step of a proof may branch in two, so this bounds its cost. A step on a large expression counts as
+ * several. */
+enum { PROOF_STEPS = 64, ATOMS_IN_A_STEP = 32 };
 
 /* Importers use the ends of int64 to mean "as far as it goes". */
 #define BEYOND_ANY_SIZE ((int64_t)1 << 62)
@@ -177,9 +178,11 @@ static bool prove_not_negative(Proof *proof, Dim dim) {
     Interval interval = dim_interval(dim);
     if (env_failed(proof->arena->env) || interval.high < 0 || proof->steps_left-- <= 0) return false;
     if (interval.low >= 0) return true;
+    if (!dim.sum) return false;
+    proof->steps_left -= dim.sum->size / ATOMS_IN_A_STEP;
     if (has_counterexample(dim_const(0), dim, 0)) return false;
     for (int lowering = 1; lowering >= 0; lowering--)
-        for (int i = 0; dim.sum && i < dim.sum->term_count; i++) {
+        for (int i = 0; i < dim.sum->term_count; i++) {
             const DimTerm *term = &dim.sum->terms[i];
             if ((term->coefficient < 0) != lowering) continue;
             for (int j = 0; j < term->atom_count; j++) {
