@@ -23,7 +23,7 @@ static const char *path_of_target(Arena *arena, const char *target) {
 
 static bool is_supported(Evaluation *eval, const char *target) {
     const char *path = path_of_target(&eval->arena, target);
-    return find_higher_order_op(target) || (path && path_names_op(eval, path));
+    return find_higher_order_op(target) || vmap_step(target) || (path && path_names_op(eval, path));
 }
 
 static const char *short_target(const char *target) {
@@ -54,15 +54,9 @@ bool check_targets(Evaluation *eval, const ExportedProgram *program) {
 
 /* ---- Arguments and results */
 
-typedef struct Scope {
-    Replay *replay;
-    Item *values;
-    bool ignores_records;
-} Scope;
-
 static Item argument_item(const Scope *scope, const ExportedArgument *argument);
 
-static Items argument_items(const Scope *scope, ExportedArguments arguments) {
+Items argument_items(const Scope *scope, ExportedArguments arguments) {
     Items items = {0};
     for (int i = 0; i < arguments.count; i++)
         items_add(&scope->replay->eval, &items, argument_item(scope, &arguments.at[i]));
@@ -72,7 +66,10 @@ static Items argument_items(const Scope *scope, ExportedArguments arguments) {
 static Item argument_item(const Scope *scope, const ExportedArgument *argument) {
     Evaluation *eval = &scope->replay->eval;
     switch (argument->kind) {
-    case ARGUMENT_VALUE: return scope->values[argument->value->index];
+    case ARGUMENT_VALUE: {
+        Item value = scope->values[argument->value->index];
+        return value.kind ? value : NONE_ITEM; /* a token, or what stayed inside a vmap */
+    }
     case ARGUMENT_BOOL: return bool_item(argument->integer);
     case ARGUMENT_INT: return int_item(argument->integer);
     case ARGUMENT_FLOAT: return float_item(argument->real);
@@ -85,7 +82,7 @@ static Item argument_item(const Scope *scope, const ExportedArgument *argument) 
     }
 }
 
-static void define_values(const Scope *scope, ExportedArguments names, Items items, uint64_t first_serial) {
+void define_values(const Scope *scope, ExportedArguments names, Items items, uint64_t first_serial) {
     Evaluation *eval = &scope->replay->eval;
     if (items.count != names.count)
         env_fail(eval_env(eval), TJ_ERROR_FORMAT, "there are %d values where the program records %d",
@@ -142,14 +139,38 @@ static bool is_misrecorded(const ExportedNode *node) {
 static void replay_node(const Scope *scope, const ExportedNode *node) {
     Evaluation *eval = &scope->replay->eval;
     uint64_t first_serial = context_next_serial(eval->context);
-    set_origin(eval, node);
     Items given = argument_items(scope, node->inputs);
     if (eval_ok(eval)) check_storage_reads(scope->replay, node, given);
     if (!eval_ok(eval)) return;
     HigherOrderOp op = find_higher_order_op(node->target);
     Items results = op ? op(&(HigherOrderCall){scope->replay, node, given}) : call_table(scope, node, given);
-    Scope results_scope = {scope->replay, scope->values, is_misrecorded(node)};
+    Scope results_scope = *scope;
+    results_scope.ignores_records = is_misrecorded(node);
     define_values(&results_scope, node->outputs, results, first_serial);
+}
+
+void replay_nodes(const Scope *scope, int first, int end) {
+    Replay *replay = scope->replay;
+    Evaluation *eval = &replay->eval;
+    DESCEND_OR_RETURN(eval_descend(eval), );
+    replay->nodes_left -= end - first;
+    if (replay->nodes_left < 0) {
+        eval->exhausted = true;
+        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
+                 "loops nest so deep that each node would be recorded over %d times", MOST_REPLAYS);
+    }
+    for (int i = first, last = i; i < end && eval_spend(eval, 1); i = ++last) {
+        const ExportedNode *node = &scope->graph->nodes.at[i];
+        set_origin(eval, node);
+        if (vmap_step(node->target))
+            last = replay_vmap_step(scope, i, end);
+        else
+            replay_node(scope, node);
+        if (!eval_ok(eval))
+            env_locate(eval_env(eval), "node %d (%.200s%s%.200s%s%.200s%s)", i, short_target(node->target),
+                       node->place ? " at " : "", node->place ? node->place : "",
+                       node->layer ? ", of \"" : "", node->layer ? node->layer : "", node->layer ? "\"" : "");
+    }
 }
 
 /* A loop's graphs are replayed a few times each, so loops within each other would take exponential time. */
@@ -162,24 +183,10 @@ int64_t replay_allowance(const ExportedProgram *program) {
 
 Items replay_graph(Replay *replay, const ExportedGraph *graph, Items inputs) {
     Evaluation *eval = &replay->eval;
-    DESCEND_OR_RETURN(eval_descend(eval), (Items){0});
-    replay->nodes_left -= graph->nodes.count;
-    if (replay->nodes_left < 0) {
-        eval->exhausted = true;
-        env_fail(eval_env(eval), TJ_ERROR_LIMIT,
-                 "loops nest so deep that each node would be recorded over %d times", MOST_REPLAYS);
-    }
-    Scope scope = {replay, ARENA_NEW(&eval->arena, Item, graph->value_count)};
+    Scope scope = {replay, graph, ARENA_NEW(&eval->arena, Item, graph->value_count)};
     Origin outer = tracer_builder(eval->context)->origin;
     define_values(&scope, graph->inputs, inputs, UINT64_MAX);
-    for (int i = 0; i < graph->nodes.count && eval_spend(eval, 1); i++) {
-        const ExportedNode *node = &graph->nodes.at[i];
-        replay_node(&scope, node);
-        if (!eval_ok(eval))
-            env_locate(eval_env(eval), "node %d (%.200s%s%.200s%s%.200s%s)", i, short_target(node->target),
-                       node->place ? " at " : "", node->place ? node->place : "",
-                       node->layer ? ", of \"" : "", node->layer ? node->layer : "", node->layer ? "\"" : "");
-    }
+    replay_nodes(&scope, 0, graph->nodes.count);
     tracer_builder(eval->context)->origin = outer;
     return eval_ok(eval) ? argument_items(&scope, graph->outputs) : (Items){0};
 }

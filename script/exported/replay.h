@@ -26,6 +26,28 @@ bool check_targets(Evaluation *eval, const ExportedProgram *program);
 int64_t replay_allowance(const ExportedProgram *program);
 Items replay_graph(Replay *replay, const ExportedGraph *graph, Items inputs);
 
+typedef struct Scope {
+    Replay *replay;
+    const ExportedGraph *graph;
+    Item *values;
+    struct Vmap *vmap; /* the innermost that is open, or NULL */
+    bool ignores_records;
+} Scope;
+
+/* Those from `first`, and before `end`. */
+void replay_nodes(const Scope *scope, int first, int end);
+Items argument_items(const Scope *scope, ExportedArguments arguments);
+/* `first_serial` is as for as_recorded. */
+void define_values(const Scope *scope, ExportedArguments names, Items items, uint64_t first_serial);
+
+/* ---- vmap.c */
+
+typedef enum VmapStep { VMAP_NONE, VMAP_PREPARE, VMAP_OPEN, VMAP_TAKE, VMAP_GIVE, VMAP_CLOSE } VmapStep;
+
+VmapStep vmap_step(const char *target);
+/* Returns the last node that it has replayed, which for VMAP_OPEN is the one that closes it. */
+int replay_vmap_step(const Scope *scope, int index, int end);
+
 /* ---- higher_order.c: the ops that take graphs */
 
 typedef struct HigherOrderCall {

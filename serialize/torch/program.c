@@ -53,14 +53,18 @@ static ExportedPort read_port(ProgramReader *reader, const Json *json, const Spe
     return (ExportedPort){0};
 }
 
-static ExportedPort *read_ports(ProgramReader *reader, const Json *signature, const char *key, int count,
-                                const Spec *specs) {
-    const Json *list = need_member(reader, signature, key, JSON_LIST);
+/* The tokens that order a program's effects come first. They hold nothing, and are taken out of `values`. */
+static ExportedPort *read_ports(ProgramReader *reader, const Json *signature, const char *key,
+                                ExportedArguments *values, const Spec *specs) {
+    const Json *list = need_member(reader, signature, key, JSON_LIST), *item = first_of(list);
+    int count = values->count;
     if (count_of(list) != count)
         return env_fail_null(reader->env, TJ_ERROR_FORMAT, "\"%s\" has %d items, but the graph has %d", key,
                              count_of(list), count);
     ExportedPort *ports = ARENA_NEW(&reader->program->arena, ExportedPort, count), *next = ports;
-    for (const Json *item = first_of(list); ports && item; item = item->next)
+    for (; member_if_any(item, "token"); item = item->next)
+        *values = (ExportedArguments){values->at + 1, values->count - 1};
+    for (; ports && item; item = item->next)
         *next++ = read_port(reader, item, specs);
     return ports;
 }
@@ -181,12 +185,11 @@ static void read_output_names(ProgramReader *reader, const Json *signature) {
         if (program->outputs[i].written < 0) program->outputs[i].name = leaves.at[next++].key;
 }
 
-static bool read_signature(ProgramReader *reader, const Json *module) {
+static bool read_signature(ProgramReader *reader, const Json *module, ExportedGraph *graph) {
     ExportedProgram *program = reader->program;
     const Json *signature = need_member(reader, module, "signature", JSON_OBJECT);
-    program->inputs = read_ports(reader, signature, "input_specs", program->graph->inputs.count, input_specs);
-    program->outputs =
-        read_ports(reader, signature, "output_specs", program->graph->outputs.count, output_specs);
+    program->inputs = read_ports(reader, signature, "input_specs", &graph->inputs, input_specs);
+    program->outputs = read_ports(reader, signature, "output_specs", &graph->outputs, output_specs);
     if (env_failed(reader->env) || !check_inputs(reader) || !find_written_inputs(reader)) return false;
     const Json *call = member_if_any(first_of(member_if_any(module, "module_call_graph")), "signature");
     read_input_paths(reader, call);
@@ -217,8 +220,9 @@ static bool read_program(ProgramReader *reader, const uint8_t *bytes, size_t siz
     const Json *root = reader_parse(reader, (const char *)bytes, size);
     if (!check_version(reader, root)) return false;
     const Json *module = need_member(reader, root, "graph_module", JSON_OBJECT);
-    reader->program->graph = read_exported_graph(reader, need_member(reader, module, "graph", JSON_OBJECT));
-    if (reader->program->graph && read_signature(reader, module)) read_assumptions(reader, root);
+    ExportedGraph *graph = read_exported_graph(reader, need_member(reader, module, "graph", JSON_OBJECT));
+    reader->program->graph = graph;
+    if (graph && read_signature(reader, module, graph)) read_assumptions(reader, root);
     return !env_failed(reader->env);
 }
 

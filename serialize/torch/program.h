@@ -44,7 +44,7 @@ typedef enum ExportedArgumentKind {
     ARGUMENT_INT,     /* integer; also a memory format or a layout, by the number that ATen has for it */
     ARGUMENT_FLOAT,   /* real */
     ARGUMENT_COMPLEX, /* items: the two parts */
-    ARGUMENT_STRING,  /* text; also a device */
+    ARGUMENT_STRING,  /* text; also a device, or an op */
     ARGUMENT_DTYPE,   /* dtype */
     ARGUMENT_LIST,    /* items */
     ARGUMENT_GRAPH,   /* graph */

@@ -219,6 +219,7 @@ static const struct {
                 {"as_device", NULL, read_device},
                 {"as_complex", NULL, read_complex},
                 {"as_graph", NULL, read_graph_argument},
+                {"as_operator", NULL, read_string},
                 {NULL, "as_nested_tensors", read_tensors},
                 {NULL, "as_int_lists", read_ints},
                 {NULL, "as_float_lists", read_floats}};
@@ -303,15 +304,29 @@ static void read_origin(ProgramReader *reader, const Json *metadata, ExportedNod
     if (modules) read_layer(arena, modules, node);
 }
 
+/* with_effects(token, op, arguments...) gives the next token and the op's results. Tokens only keep such ops
+ * in order, and nodes are taken in order anyway. */
+static void unwrap_effect(ExportedNode *node) {
+    ExportedArguments in = node->inputs, out = node->outputs;
+    if (strcmp(node->target, "torch.ops.higher_order.with_effects") != 0 || in.count < 2 || !out.count ||
+        in.at[1].kind != ARGUMENT_STRING)
+        return;
+    node->target = in.at[1].text;
+    node->inputs = (ExportedArguments){in.at + 2, in.count - 2};
+    node->outputs = (ExportedArguments){out.at + 1, out.count - 1};
+}
+
 static bool read_node(GraphReader *g, const Json *json) {
     ProgramReader *reader = g->reader;
     ExportedNode node = {need_string(reader, need_member(reader, json, "target", JSON_STRING))};
     node.inputs = read_each(g, need_member(reader, json, "inputs", JSON_LIST), read_named_argument);
     node.outputs = read_definitions(g, need_member(reader, json, "outputs", JSON_LIST));
     read_origin(reader, member_if_any(json, "metadata"), &node);
-    if (!env_failed(reader->env)) return VEC_PUSH(&reader->program->arena, &g->graph->nodes, node);
-    return env_locate(reader->env, "node %d (%.200s)", g->graph->nodes.count,
-                      node.target ? node.target : "?");
+    if (env_failed(reader->env))
+        return env_locate(reader->env, "node %d (%.200s)", g->graph->nodes.count,
+                          node.target ? node.target : "?");
+    unwrap_effect(&node);
+    return VEC_PUSH(&reader->program->arena, &g->graph->nodes, node);
 }
 
 static Map index_members(ProgramReader *reader, const Json *object) {
@@ -321,7 +336,7 @@ static Map index_members(ProgramReader *reader, const Json *object) {
     return members;
 }
 
-const ExportedGraph *read_exported_graph(ProgramReader *reader, const Json *json) {
+ExportedGraph *read_exported_graph(ProgramReader *reader, const Json *json) {
     ExportedProgram *program = reader->program;
     GraphReader g = {reader, ARENA_NEW(&program->arena, ExportedGraph, 1)};
     g.tensor_types = index_members(reader, member_if_any(json, "tensor_values"));

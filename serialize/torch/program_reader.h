@@ -34,7 +34,7 @@ void *refuse_json(ProgramReader *reader, const Json *json, const char *wanted);
 /* ---- program_graph.c */
 
 const ExportedType *read_exported_type(ProgramReader *reader, const Json *json);
-const ExportedGraph *read_exported_graph(ProgramReader *reader, const Json *json);
+ExportedGraph *read_exported_graph(ProgramReader *reader, const Json *json);
 
 /* ---- program_weights.c */
 

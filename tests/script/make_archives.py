@@ -115,6 +115,19 @@ class Steps(nn.Module):
         return {"total": self.total * 1, "small": torch.cond(y.sum() < 0, torch.neg, torch.clone, (y,))}
 
 
+class Mapped(nn.Module):
+    """The dot product of each two rows."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        products: Tensor = torch.vmap(torch.vmap(torch.dot, (None, 0)), (0, None))(x, x)
+        return products
+
+
+class Inverse(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.inverse()
+
+
 class Few(nn.Module):
     """The positive elements, of which there may be three."""
 
@@ -234,6 +247,8 @@ def main() -> None:
     }
     save_with_pickled_weights("exported_2.8.pt2", nested, model.state_dict())
     save_exported("few.pt2", torch.export.export(Few(), (torch.ones(2, 2),)))
+    save_exported("mapped.pt2", torch.export.export(Mapped(), (torch.ones(3, 2),), dynamic_shapes=axes))
+    save_exported("inverse.pt2", torch.export.export(Inverse(), (torch.eye(2),)).run_decompositions())
 
 
 if __name__ == "__main__":

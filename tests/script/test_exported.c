@@ -83,6 +83,24 @@ static void calls_that_break_an_assertion_leave_nothing_behind(void **state) {
     tj_context_free(context);
 }
 
+static void a_vmap_takes_any_number_of_samples(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *model = tj_load(context, ARCHIVE("mapped.pt2"));
+    assert_elements(elements(context, tj_call(model, rows(context, 2))), 0, 2, 6, 6, 50);
+    assert_elements(elements(context, tj_call(model, rows(context, 3))), 0, 2, 6, 0, 6, 50, 0, 0, 0, 0);
+    assert_int_equal(tj_function_statistic(model, TJ_STATISTIC_GRAPHS), 1);
+    tj_context_free(context);
+}
+
+static void a_lowered_program_keeps_the_checks_that_tokens_order(void **state) {
+    tj_context *context = new_context(state);
+    tj_function *model = tj_load(context, ARCHIVE("inverse.pt2"));
+    assert_elements(elements(context, tj_call(model, rows(context, 2))), 0, 0.875, -0.125, 0.125, 0.125);
+    assert_null(tj_call(model, tj_ones(context, TJ_FLOAT32, TJ_LIST(2, 2))));
+    assert_error(context_env(context), TJ_ERROR_ARGUMENT, "singular");
+    tj_context_free(context);
+}
+
 /* ---- A program by hand: y = x * w, for x of 2 * s elements. Here ' stands for ", and ` for '. */
 
 static const char bare[] =
@@ -190,6 +208,9 @@ static void faults_are_named_with_their_place(void **state) {
         {"Mul(Integer(2), Symbol(`s`))", "Mul(Symbol(`s`), Symbol(`t`))", TJ_ERROR_UNSUPPORTED,
          "does not follow"},
         {"{'user_input': {}}", "{'token': {}}", TJ_ERROR_UNSUPPORTED, "token"},
+        {"ops.aten.mul.Tensor", "_functorch.predispatch._add_batch_dim", TJ_ERROR_FORMAT, "outside a map"},
+        {"ops.aten.mul.Tensor", "_functorch.predispatch._vmap_increment_nesting", TJ_ERROR_FORMAT,
+         "has no end"},
         {", {'user_input': {}}", "", TJ_ERROR_FORMAT, "\"input_specs\" has 1 items, but the graph has 2"},
         {"{'user_output': {}}", "{'buffer_mutation': {'buffer_name': 'b'}}", TJ_ERROR_FORMAT,
          "\"b\", which is no input"},
@@ -209,6 +230,8 @@ int main(void) {
         ENV_TEST(older_archives_have_pickled_weights),
         ENV_TEST(a_functional_program_keeps_state_and_control_flow),
         ENV_TEST(calls_that_break_an_assertion_leave_nothing_behind),
+        ENV_TEST(a_vmap_takes_any_number_of_samples),
+        ENV_TEST(a_lowered_program_keeps_the_checks_that_tokens_order),
         ENV_TEST(a_bare_program_is_given_its_weights),
         ENV_TEST(a_node_may_call_a_custom_op),
         ENV_TEST(a_guard_calls_nothing),

@@ -75,6 +75,30 @@ def case(make: Callable[[], Case]) -> Callable[[], Case]:
     return make
 
 
+# ---- Maps and effects
+
+
+@case
+def nested_vmaps() -> Case:
+    def forward(m: Any, x: Tensor) -> Any:
+        def row(u: Tensor) -> tuple[Tensor, Tensor]:
+            pairs = torch.vmap(lambda v, c: m.fc(u * v) * c, (0, None))(x, u.sum())
+            return pairs, u.max()
+
+        return torch.vmap(row)(x), torch.vmap(torch.sort, 1)(x)[1]
+
+    return Case(Program(forward, fc=nn.Linear(3, 2)), rows(4), [{0: ANY}], [rows(2), rows(7)])
+
+
+@case
+def checked_factorisations() -> Case:
+    def forward(_: Any, x: Tensor) -> Tensor:
+        y: Tensor = torch.linalg.inv(torch.linalg.cholesky(x.T @ x))
+        return y
+
+    return Case(Program(forward), rows(8), [{0: ANY}], [rows(9)], [(torch.zeros(8, 3),)])
+
+
 # ---- Weights and state
 
 
