@@ -40,6 +40,10 @@ static const char takers[] =
     "addbmm addmm addmv baddbmm bmm chain_matmul conv1d conv2d conv3d cross cumsum diff dot einsum "
     "frobenius_norm ger inner kron linalg_cross linalg_matmul linalg_multi_dot linalg_vecdot "
     "linalg_vector_norm linear matmul mean mm mv norm outer std sum tensordot trace var vdot "
+    /* Linear algebra. */
+    "_linalg_eigh _linalg_solve_ex _linalg_svd cholesky inverse linalg_cholesky linalg_cholesky_ex "
+    "linalg_eigvalsh linalg_inv linalg_inv_ex linalg_matrix_exp linalg_matrix_power linalg_solve "
+    "linalg_solve_ex linalg_solve_triangular linalg_svdvals matrix_exp matrix_power nuclear_norm "
     /* Fourier transforms. */
     "_fft_c2c _fft_c2r _fft_r2c fft_fft fft_fft2 fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn "
     "fft_ifft fft_ifft2 fft_ifftn fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 "

@@ -131,6 +131,28 @@ op("F.conv3d(z, w)", z=T(1, 1, 3, 3, 3, 2), w=T(2, 1, 2, 2, 2, 2), scenes="plain
 op("F.conv1d(z, w, w[:, 0, 0], 2, 1)", z=T(2, 3, 9, 2), w=T(4, 3, 3, 2), scenes="plain")
 op("F.conv2d(z, w)", z=T(1, 2, 4, 4, 2), w=T(3, 2, 2, 2, 2), scenes="plain")
 
+# ---- Linear algebra. The diagonal keeps each matrix far from singular, and far from repeating a value.
+
+SQUARES: dict[str, Any] = {"z": T(2, 3, 3, 2), "scenes": "plain"}
+DOMINANT = "a = z + torch.diag(torch.arange(2, 5) * 9.0).to(z.dtype); "
+
+op(DOMINANT + "torch.linalg.solve(a, w, left=$left)", left=(True, False), w=T(1, 3, 3, 2), **SQUARES)
+op(DOMINANT + "torch.linalg.solve(a.mH, w)", w=T(2, 3, 2), **SQUARES)
+op(DOMINANT + "torch.linalg.inv(a) + torch.linalg.matrix_power(a, -2) + z.matrix_power(3)", **SQUARES)
+op(
+    DOMINANT + "torch.linalg.solve_triangular(a, w, upper=$upper, left=$left, unitriangular=not $left)",
+    upper=(True, False),
+    left=(True, False),
+    w=T(3, 3, 2),
+    **SQUARES,
+)
+op(DOMINANT + "torch.linalg.cholesky(a, upper=$upper)", upper=(True, False), **SQUARES)
+op(DOMINANT + "torch.linalg.eigvalsh(a, $triangle)", triangle=("L", "U"), dtypes=DTYPES[:1], **SQUARES)
+# In float64, PyTorch's gradient for the imaginary parts of the diagonal is rounding noise around zero.
+op(DOMINANT + "torch.linalg.eigvalsh(a + a.mH)", **SQUARES)
+op(DOMINANT + "torch.linalg.svdvals(a[:, :2]) + torch.linalg.matrix_norm(a, $order)", order=(2, "nuc"), **SQUARES)
+op("torch.linalg.matrix_exp(z)", **SQUARES)
+
 # ---- Shapes and indices
 
 for text in (
