@@ -2,6 +2,7 @@
 #include "ir/build.h"
 
 #include "ir/complex.h"
+#include "ir/control.h"
 #include "ir/fold_sizes.h"
 
 Builder builder_at_end(Graph *graph, Block *block) {
@@ -68,9 +69,14 @@ Value *build(Builder *b, Op op, Values inputs, const Attrs *attrs) {
     return node ? node->results[0] : NULL;
 }
 
+bool size_deserves_name(const Builder *b, Dim size) {
+    enum { MOST_UNNAMED_ATOMS = 32 };
+    return size.sum && size.sum->size > MOST_UNNAMED_ATOMS && !dim_follows_from_inputs(size, b->block);
+}
+
 Dim build_bind_size(Builder *b, Value *scalar) {
     Dim dim;
-    if (value_as_dims(scalar, &dim, 1) == 1) return dim;
+    if (value_as_dims(scalar, &dim, 1) == 1 && !size_deserves_name(b, dim)) return dim;
     if (rank_of(scalar) != 0) scalar = build(b, OP_RESHAPE, VALUES(scalar), NULL);
     if (dtype_of(scalar) != TJ_INT64) scalar = build(b, OP_CAST, VALUES(scalar), &(Attrs){.dtype = TJ_INT64});
     dim = graph_fresh_symbol(b->graph, "n");

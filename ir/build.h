@@ -49,8 +49,12 @@ Node *build_loop(Builder *b, Value *most_iterations, Value *go, Values carried, 
 bool loop_widen_carried(Graph *graph, const Block *body, Type *types, int count);
 
 /* The value of an integer scalar as a dimension: as it is if that is known, else a new symbol that a
- * `bind_size` node binds, failing at run time if the value is negative. */
+ * `bind_size` node binds, failing at run time if the value is negative. A size that deserves a name gets a
+ * symbol too. */
 Dim build_bind_size(Builder *b, Value *scalar);
+/* Whether it is a long formula that depends on data. No example can settle its minima and maxima, so slices
+ * of slices would double it each time. */
+bool size_deserves_name(const Builder *b, Dim size);
 /* Adds a `guard_size` unless the relation always holds; fails at once if it never does. */
 bool build_guard_size(Builder *b, Dim left, Relation relation, Dim right, const char *message);
 /* The same for each extent of `value`. Fails with `message` if it cannot have that shape. */

@@ -97,7 +97,8 @@ static void fold_node(void *user, Builder *b, Node *node) {
     } else if (node->op == OP_LOOP) {
         fold_loop(node);
     } else if (node->op == OP_BIND_SIZE) {
-        folder->learned_sizes |= value_as_dims(node->inputs[0], known, 1) == 1;
+        folder->learned_sizes |=
+            value_as_dims(node->inputs[0], known, 1) == 1 && !size_deserves_name(b, *known);
     } else if (op_is(node->op, OP_CAN_FAIL) && always_holds(&folder->arena, node)) {
         node_remove(node);
     } else if (node->op != OP_CONSTANT && folder->options->evaluate &&

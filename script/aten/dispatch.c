@@ -100,6 +100,7 @@ static bool find_implementation(Evaluation *eval, const char *name, Implementati
     if (*name == '_' && is_library_running(eval)) {
         found->native = find_native(intrinsics, name, NULL);
         if (!found->native) found->native = find_native(memory_intrinsics, name, NULL);
+        if (!found->native) found->native = find_native(autograd_intrinsics, name, NULL);
         if (!found->native) found->formula = find_formula(name);
         if (found->native || found->formula) return true;
     }
@@ -249,11 +250,10 @@ static const char *op_of_path(const char *path, Label *label) {
                                            "math.",
                                            "torch."};
     /* The table has the ops of these packages under a prefix. */
-    static const char *const prefixed[][2] = {{"torch.fft.", "fft_"},
-                                              {"torch.linalg.", "linalg_"},
-                                              {"torch.ops.quantized_decomposed.", "_decomposed_"},
-                                              {"torch.ops.torch_nn.", "_nn"},
-                                              {"torch.ops.transformers.", "_transformers_"}};
+    static const char *const prefixed[][2] = {
+        {"torch.fft.", "fft_"},           {"torch.linalg.", "linalg_"},
+        {"torch.autograd.", "autograd_"}, {"torch.ops.quantized_decomposed.", "_decomposed_"},
+        {"torch.ops.torch_nn.", "_nn"},   {"torch.ops.transformers.", "_transformers_"}};
     /* It rounds the quotient to the nearest, so it is not the op of that name. */
     if (!strcmp(path, "math.remainder")) return NULL;
     if (after_prefix(path, "ops.quantized.")) {

@@ -47,6 +47,13 @@ NATIVE(fix) {
     return int_item(as_int(eval, at[0]));
 }
 
+/* The same count, which is not negative, under a symbol of its own if it deserves one. */
+NATIVE(shorten) {
+    Builder *b = context_is_recording(eval->context) ? tracer_builder(eval->context) : NULL;
+    if (!b || at[0].kind != ITEM_INT || at[0].tensor || !size_deserves_name(b, at[0].dim)) return at[0];
+    return dim_item(build_bind_size(b, build_size(b, at[0].dim)));
+}
+
 /* The int in a tensor without axes. An input counts as a number argument, which is how a trace gives one. */
 NATIVE(count_in) {
     tj_tensor *tensor = as_tensor(eval, at[0]);
@@ -54,6 +61,19 @@ NATIVE(count_in) {
         tensor && context_is_recording(eval->context) ? tensor_value(eval->context, tensor) : NULL;
     if (value && !value->node) note_number(eval, tensor);
     return number_convert(eval, at[0], ITEM_INT);
+}
+
+/* A bool tensor without axes, as the example has it. A call that differs gets another graph. */
+NATIVE(example_truth) {
+    OpScope scope;
+    if (!op_scope_begin(&scope, eval->context, NULL, "bool")) return NO_ITEM;
+    Builder *b = tracer_builder(eval->context);
+    if (b->block != b->graph->body)
+        eval_refuse(eval, "this op cannot be in a branch or a loop that only the run decides");
+    Array *example = tracer_fix_value(eval->context, as_value(eval, at[0]));
+    Item truth = example ? bool_item(array_double(example, 0) != 0) : NO_ITEM;
+    op_scope_end(&scope, at[0].tensor);
+    return truth;
 }
 
 NATIVE(get_values) {
@@ -295,7 +315,9 @@ const Native intrinsics[] = {
     {"_depends_on_data", depends_on_data, 1, 1},
     {"_decide", decide, 1, 1},
     {"_fixed", fix, 1, 1},
+    {"_shortened", shorten, 1, 1},
     {"_count_in", count_in, 1, 1},
+    {"_example_truth", example_truth, 1, 1},
     {"_values", get_values, 1, 1},
     {"_keys", get_keys, 1, 1},
     {"_unsupported", unsupported, 1, 1},

@@ -130,44 +130,6 @@ NATIVE(write_in_place) {
     return at[0];
 }
 
-/* ---- Gradients */
-
-void require_gradient(Evaluation *eval, tj_tensor *x) {
-    if (!dtype_is(tj_dtype_of(x), DTYPE_DIFFERENTIABLE))
-        eval_raise(eval, "RuntimeError: only a floating-point tensor can require a gradient");
-    map_put_pointer(&eval->arena, &eval->requiring_gradient, x, x);
-}
-
-NATIVE(sever) {
-    tj_tensor *x = as_data(eval, at[0]);
-    return bool_item(x && tensor_sever(x));
-}
-
-NATIVE(requires_gradient) {
-    const Declared *declared = map_get_pointer(&eval->declared, at[0].tensor);
-    return bool_item((declared && declared->kind == PORT_PARAMETER) ||
-                     map_get_pointer(&eval->requiring_gradient, at[0].tensor));
-}
-
-/* Returns false where only detaching the tensor stops its gradient. */
-NATIVE(set_requires_gradient) {
-    tj_tensor *x = as_tensor(eval, at[0]);
-    bool wanted = as_bool(eval, at[1]);
-    Declared *declared = map_get_pointer(&eval->declared, x);
-    if (wanted)
-        require_gradient(eval, x);
-    else
-        map_put_pointer(&eval->arena, &eval->requiring_gradient, x, NULL);
-    if (!declared)
-        return bool_item(wanted || eval->constructing || !dtype_is(tj_dtype_of(x), DTYPE_DIFFERENTIABLE));
-    PortKind kind = wanted ? PORT_PARAMETER : PORT_BUFFER;
-    if (kind != declared->kind && !eval->constructing)
-        return eval_refuse(eval, "only __init__ can change whether a weight requires a gradient");
-    map_put_pointer(&eval->arena, &eval->requiring_gradient, x, NULL);
-    declared->kind = kind;
-    return bool_item(true);
-}
-
 const Native memory_intrinsics[] = {
     {"_is_contiguous", is_contiguous, 2, 2},
     {"_strides", get_strides, 1, 1},
@@ -179,8 +141,5 @@ const Native memory_intrinsics[] = {
     {"_as_strided", as_strided, 4, 4},
     {"_retarget", retarget, 2, 2},
     {"_assign", write_in_place, 2, 2},
-    {"_sever", sever, 1, 1},
-    {"_requires_gradient", requires_gradient, 1, 1},
-    {"_set_requires_gradient", set_requires_gradient, 2, 2},
     {0},
 };

@@ -19,4 +19,5 @@ typedef struct Native {
 
 enum { MOST_NATIVE_ARGUMENTS = 6, ANY_NUMBER = -1 };
 
-extern const Native builtin_functions[], container_ops[], intrinsics[], memory_intrinsics[];
+extern const Native builtin_functions[], container_ops[], intrinsics[], memory_intrinsics[],
+    autograd_intrinsics[];

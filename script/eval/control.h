@@ -71,6 +71,7 @@ void note_repeating(Evaluation *eval, tj_tensor *tensor);
 bool is_stored_repeating(const Evaluation *eval, const tj_tensor *tensor);
 /* What it has without marks; NULL for a tensor that is not stored. */
 const Layout *stored_layout(const Evaluation *eval, const tj_tensor *tensor);
+bool is_stored(const Evaluation *eval, const tj_tensor *tensor);
 bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor);
 bool is_stored_written(const Evaluation *eval, const tj_tensor *tensor);
 void note_constant(Evaluation *eval, tj_tensor *tensor);

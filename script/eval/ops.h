@@ -51,7 +51,11 @@ Item foreign_call_end(Evaluation *eval, uint64_t first_serial, Item result);
 
 /* Fails if an op that writes to the target may do so before it has read the operand. */
 void check_operand_overlap(Evaluation *eval, tj_tensor *target, tj_tensor *operand);
-/* Only `requires_grad` shows it: gradients are those of a call's inputs and parameters. */
+
+/* ---- autograd.c */
+
+/* For `requires_grad` and autograd.grad. A function's own gradients are those of its inputs and parameters.
+ */
 void require_gradient(Evaluation *eval, tj_tensor *x);
 
 /* ---- numbers.c. `y` is NO_ITEM for an op with one operand. */

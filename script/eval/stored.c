@@ -87,6 +87,12 @@ const Layout *stored_layout(const Evaluation *eval, const tj_tensor *tensor) {
     return stored ? &stored->layout : NULL;
 }
 
+bool is_stored(const Evaluation *eval, const tj_tensor *tensor) {
+    for (int i = 0; i < eval->stored.count; i++)
+        if (eval->stored.at[i]->tensor == tensor) return true;
+    return map_get_pointer(&eval->declared, tensor);
+}
+
 bool is_stored_shared(const Evaluation *eval, const tj_tensor *tensor) {
     const Stored *stored = map_get_pointer(&eval->stored_of, tensor);
     return stored && stored->is_shared;

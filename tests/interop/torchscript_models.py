@@ -56,6 +56,20 @@ def layer(make: Callable[[], nn.Module], *shapes: tuple[int, ...], batch_axis: i
     return lambda: (make(), inputs(0), inputs(1))
 
 
+class PaddedEncoder(nn.Module):
+    """With frozen weights it takes PyTorch's path over nested tensors, whatever the mode of gradients."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2).requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        padding = torch.arange(x.size(1)) > x[:, :3, 0].argmax(1, keepdim=True)
+        y: Tensor = self.encoder(x, src_key_padding_mask=padding)
+        return y.masked_fill(padding.unsqueeze(-1), 0.0)
+
+
 class FirstOutput(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -156,6 +170,7 @@ LAYERS = {
     "encoder": layer(
         lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2), (2, 4, 8)
     ),
+    "padded_encoder": layer(PaddedEncoder, (2, 4, 8)),
     "transformer": layer(lambda: nn.Transformer(8, 2, 1, 1, 16), (4, 2, 8), (3, 2, 8), batch_axis=1),
 }
 

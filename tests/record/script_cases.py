@@ -12,8 +12,8 @@ A case is a title, a script, and calls:
 The calls of a case go to one module, so they see its state. Marks: `if` and `loop` say that the graph has
 such a node, `flat` that it has neither, and any of the three that one graph serves every call. `python` says
 that TorchScript lacks something in it or departs from Python there, so the results are plain
-PyTorch's. `wrong` scripts are not run here; with `recorded`, only recording them fails. Nor are those marked
-`by hand`, which use an op that PyTorch lacks, or values on which it overflows.
+PyTorch's. `wrong` scripts are not run here; nor are those marked `by hand`, which use an op that PyTorch
+lacks, or values on which it overflows. One marked `recorded` is not run eagerly.
 """
 
 import importlib.util

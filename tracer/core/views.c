@@ -255,6 +255,27 @@ bool tensor_sever(tj_tensor *x) {
     return true;
 }
 
+static tj_tensor *behind_handle(tj_tensor *x) {
+    return x->is_handle ? x->base : x;
+}
+
+Value *tensor_mark(tj_tensor *x) {
+    tj_context *context = x->context;
+    Recording *recording = context->recording;
+    x = behind_handle(x);
+    if (!recording || x->recording != recording || (x->base && x->op == OP_IDENTITY)) return NULL;
+    Value *value = tensor_value(context, x);
+    tj_tensor *holder = x->history ? x->history : x;
+    if (!value || holder->region != recording->region || holds_complex(value)) return NULL;
+    return holder->value = build_binary(&recording->b, OP_STRAIGHT_THROUGH, value, value);
+}
+
+/* A view without a history of its own is made anew after a write to its base. */
+bool tensor_keeps_mark(tj_tensor *x, const Value *mark) {
+    x = behind_handle(x);
+    return !x->base || x->history || tensor_value(x->context, x) == mark;
+}
+
 bool tensor_may_have_gradient(tj_tensor *x) {
     tj_context *context = x->context;
     if (!context->recording || !dtype_is(x->type.dtype, DTYPE_DIFFERENTIABLE)) return false;

@@ -17,6 +17,12 @@ bool set_writes_untracked(tj_context *context, bool untracked);
 bool tensor_is_conjugated(const tj_tensor *x);
 /* Ends a root's gradient history. Returns false, without an error, for a view of part of one. */
 bool tensor_sever(tj_tensor *x);
+/* Gives x a value that no other tensor has and no formula looks through, so that a gradient for that value is
+ * x's alone. It is a `straight_through` of the old one twice. Returns NULL, without an error, outside a
+ * recording, and for a tensor that was made outside the current branch or iteration. */
+Value *tensor_mark(tj_tensor *x);
+/* Whether all that is computed from x now goes back to what tensor_mark gave. */
+bool tensor_keeps_mark(tj_tensor *x, const Value *mark);
 /* False where it is plain that no gradient can flow from it. */
 bool tensor_may_have_gradient(tj_tensor *x);
 

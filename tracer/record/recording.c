@@ -308,9 +308,15 @@ static tj_tensor **bound_weights(Recording *recording) {
     return weights;
 }
 
+/* What tensor_sever and tensor_mark give has the elements that were there. */
 static bool is_written(const Capture *capture) {
     const Value *value = capture->inner->value;
-    return (value == capture->inner->severed ? value->node->inputs[0] : value) != capture->port;
+    for (const Node *node = value->node; node; node = value->node) {
+        bool is_mark = node->op == OP_STRAIGHT_THROUGH && node->inputs[0] == node->inputs[1];
+        if (!is_mark && value != capture->inner->severed) break;
+        value = node->inputs[0];
+    }
+    return value != capture->port;
 }
 
 static void add_state_outputs(Recording *recording) {
