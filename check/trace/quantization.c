@@ -19,6 +19,8 @@ typedef struct Experiment {
     int output_count;
     Array **inputs, **rounded; /* by port */
     Array **expected;
+    tj_context *context;
+    Quantization request;
 } Experiment;
 
 /* The weight with the values that it has after rounding; NULL if it cannot be rounded. */
@@ -71,7 +73,8 @@ static double measure(const Experiment *e) {
     return worst;
 }
 
-static bool gather_inputs(Experiment *e, tj_context *context, tj_tensor *input) {
+static bool gather_inputs(Experiment *e, tj_tensor *input) {
+    tj_context *context = e->context;
     const Graph *graph = e->bound->graph;
     int arguments = ports_count(&graph->inputs, PORT_ARGUMENT);
     if (tj_count(input) != arguments)
@@ -88,15 +91,18 @@ static bool gather_inputs(Experiment *e, tj_context *context, tj_tensor *input) 
     return !env_failed(e->env);
 }
 
-/* Without its new state, so that every run starts from the same. */
-static bool compile_model(Experiment *e, tj_context *context) {
+/* Without its new state, so that every run starts from the same. The formats may be NULL. */
+static bool compile_model(Experiment *e, const WeightFormat *with_rounded_activations) {
     Graph *graph = graph_clone(e->env, e->bound->graph);
     if (!graph) return false;
+    if (with_rounded_activations) round_activations(graph, with_rounded_activations, graph->inputs.count);
+    if (e->executable) e->executable->destroy(e->executable);
     for (int i = graph->outputs.count - 1; i >= 0; i--)
         if (graph->outputs.at[i].kind != PORT_ARGUMENT) graph_remove_output(graph, i);
     e->output_count = graph->outputs.count;
-    e->executable = compile_graph(
-        context, e->env, graph, TJ_OPTIONS(tj_compile_options, .device = TJ_CPU, .repeatable = true), false);
+    e->executable =
+        compile_graph(e->context, e->env, graph,
+                      TJ_OPTIONS(tj_compile_options, .device = TJ_CPU, .repeatable = true), false);
     return e->executable;
 }
 
@@ -105,20 +111,22 @@ static int by_falling_error(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static void fill_report(Experiment *e, const WeightFormat *formats, Arena *arena,
-                        tj_quantization_report *report) {
+static void fill_report(Experiment *e, WeightFormat *formats, Arena *arena, tj_quantization_report *report) {
     const PortVec *ports = &e->bound->graph->inputs;
     tj_weight_error *errors = ARENA_NEW(arena, tj_weight_error, (size_t)ports->count);
     for (int i = 0; i < ports->count && !env_failed(e->env); i++) {
         Array *original = e->inputs[i];
         e->rounded[i] = formats[i].dtype ? rounded_copy(e->env, original, formats[i]) : NULL;
-        if (!e->rounded[i]) continue;
+        if (!e->rounded[i]) {
+            formats[i] = (WeightFormat){0};
+            continue;
+        }
         e->inputs[i] = e->rounded[i];
         errors[report->weight_count++] =
             (tj_weight_error){arena_string(arena, ports->at[i].name), formats[i].dtype, measure(e)};
         e->inputs[i] = original;
     }
-    if (env_failed(e->env)) return;
+    if (env_failed(e->env) || (e->request.rounds_activations && !compile_model(e, formats))) return;
     for (int i = 0; i < ports->count; i++)
         if (e->rounded[i]) e->inputs[i] = e->rounded[i];
     report->error = measure(e);
@@ -133,14 +141,16 @@ const tj_quantization_report *tj_check_quantization_with(tj_function *function, 
     tj_context *context = function->context;
     SCRATCH_ARENA(scratch, &context->env);
     size_t ports = (size_t)bound->graph->inputs.count;
-    Experiment e = {&context->env, &scratch, bound, .inputs = ARENA_NEW(&scratch, Array *, ports),
-                    .rounded = ARENA_NEW(&scratch, Array *, ports)};
-    Map kept = {0};
-    const WeightFormat *formats = read_quantization(&scratch, function, dtype, options, &kept)
-                                      ? choose_weight_formats(&scratch, bound, dtype, &kept)
-                                      : NULL;
-    if (formats && gather_inputs(&e, context, input) && compile_model(&e, context))
-        e.expected = run_model(&e);
+    Experiment e = {&context->env,
+                    &scratch,
+                    bound,
+                    .inputs = ARENA_NEW(&scratch, Array *, ports),
+                    .rounded = ARENA_NEW(&scratch, Array *, ports),
+                    .context = context};
+    WeightFormat *formats = read_quantization(&scratch, function, dtype, options, &e.request)
+                                ? choose_weight_formats(&scratch, bound, &e.request)
+                                : NULL;
+    if (formats && gather_inputs(&e, input) && compile_model(&e, NULL)) e.expected = run_model(&e);
     Arena *arena = e.expected ? context_arena(context) : NULL;
     tj_quantization_report *report = arena ? ARENA_NEW(arena, tj_quantization_report, 1) : NULL;
     if (report) fill_report(&e, formats, arena, report);

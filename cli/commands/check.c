@@ -35,7 +35,8 @@ static ExitStatus check_model(OpenModel *model) {
         .autocast = options->amp ? amp_dtype(options) : TJ_DTYPE_DEFAULT, .autocast_lists = &lists);
     const tj_quantization_report *rounding =
         options->quantize ? tj_check_quantization(model->function, model->inputs, quantized_dtype(options),
-                                                  .keep_names = options->keep_weights)
+                                                  .keep_names = options->keep_weights,
+                                                  .activations = options->quantize_activations)
                           : NULL;
     if (!model_quantize(model)) return EXIT_BAD_INPUT;
     const tj_check_report *report;

@@ -18,6 +18,8 @@ bool amp_usage_is_sound(const Options *options) {
                                                             : "half-weights");
     if (options->half_weights && options->quantize)
         return fail("--half-weights and --quantize exclude each other");
+    if (options->quantize_activations && !options->quantize)
+        return fail("--quantize-activations needs --quantize int4");
     return options->half_weights || options->quantize || !options->keep_weights ||
            fail("--keep-weights needs --half-weights or --quantize");
 }

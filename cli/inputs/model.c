@@ -185,7 +185,8 @@ bool model_quantize(OpenModel *model) {
     const Options *options = model->options;
     if (!options->quantize) return true;
     tj_function *original = model->function;
-    model->function = tj_quantize(original, quantized_dtype(options), .keep_names = options->keep_weights);
+    model->function = tj_quantize(original, quantized_dtype(options), .keep_names = options->keep_weights,
+                                  .activations = options->quantize_activations);
     tj_function_free(original);
     if (model->zoo) tj_module_free(model->module);
     model->module = tj_function_module(model->function);

@@ -7,7 +7,7 @@
 /* What with_model reads, for the commands' lists of options. */
 #define MODEL_OPTIONS                                                                         \
     OPTION_weights, OPTION_config, OPTION_dtype, OPTION_method, OPTION_training, OPTION_seed, \
-        OPTION_map_files, OPTION_verbose, AMP_OPTIONS, OPTION_quantize
+        OPTION_map_files, OPTION_verbose, AMP_OPTIONS, OPTION_quantize, OPTION_quantize_activations
 #define INPUT_OPTIONS                                                                                      \
     OPTION_inputs, OPTION_shapes, OPTION_batch_size, OPTION_grey, OPTION_resize, OPTION_crop, OPTION_mean, \
         OPTION_std

@@ -56,6 +56,8 @@ typedef struct tj_convert_options {
     /** A function of this module, whose graph shows which weights belong to norms. A loaded module may have
      * no types. */
     tj_function *function;
+    /** Only for tj_quantize to TJ_INT4: what such a weight multiplies is rounded to int8, by blocks. */
+    bool activations;
 } tj_convert_options;
 
 /** tj_convert_weights(module, dtype): stores the module's floating-point weights in float16 or bfloat16, or

@@ -3,7 +3,7 @@
  *     tj_function *small = tj_quantize(model, TJ_INT8);
  *     tj_function_free(model);
  *
- * Only weights are rounded: activations and sums keep their dtypes. context.h says who owns the results and
+ * Activations keep their dtypes, unless `.activations` is set. context.h says who owns the results and
  * which thread may call these. */
 #ifndef TRACEJIT_QUANTIZE_H
 #define TRACEJIT_QUANTIZE_H
@@ -30,7 +30,7 @@ typedef struct tj_weight_error {
 
 /** Later releases may add fields at the end. */
 typedef struct tj_quantization_report {
-    double error; /**< if all are rounded */
+    double error; /**< if all are rounded, and any activations */
     int weight_count;
     const tj_weight_error *weights; /**< those that are rounded, the greatest error first */
 } tj_quantization_report;

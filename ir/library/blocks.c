@@ -1,6 +1,7 @@
 #include "ir/library/blocks.h"
 
 #include "ir/library/checks.h"
+#include "ir/library/quantization.h"
 #include "ir/library/shapes.h"
 
 #include <limits.h>
@@ -23,6 +24,20 @@ Value *build_for_each_in_block(Builder *b, Value *parameter, int axis, Dim block
     require_size(b, dim_of(parameter, axis), RELATION_EQUAL, dim_ceil_div(builder_arena(b), extent, block),
                  "there must be a scale for each block");
     return build_narrow(b, build_repeat_each(b, parameter, axis, block), axis, dim_const(0), extent);
+}
+
+Value *build_rounded_blocks(Builder *b, Value *x, Dim block) {
+    if (!require_rank(b, "a tensor that is rounded in blocks", x, 1, TJ_MAX_RANK - 1)) return NULL;
+    int last = rank_of(x);
+    Type split = x->type;
+    split.dims[last - 1] = dim_div(builder_arena(b), split.dims[last - 1], block);
+    split.dims[split.rank++] = block;
+    Value *blocks = build_reshape(b, x, type_dims(&split));
+    Value *greatest = build_reduce(b, OP_REDUCE_MAX, build_unary(b, OP_ABS, blocks), INTS(last), true);
+    Value *scales = build_with(b, OP_DIV, greatest, INT8_MAX);
+    Value *codes = build_round_into(b, build_div(b, blocks, scales), TJ_INT8);
+    Value *rounded = build_reshape(b, build_dequantize(b, codes, scales, NULL, TJ_FLOAT32), dims_of(x));
+    return build_binary(b, OP_STRAIGHT_THROUGH, rounded, x);
 }
 
 enum { CODE_BITS = 4, CODES = 1 << CODE_BITS };

@@ -9,6 +9,10 @@ Value *build_unpacked_fields(Builder *b, Value *bytes, int bits, bool high_first
  * The last block may be short. */
 Value *build_for_each_in_block(Builder *b, Value *parameter, int axis, Dim block, Dim extent);
 
+/* The float32 x, with each block of its last axis rounded to 127 steps on either side of zero. The blocks
+ * must be whole. Its gradient is x's. */
+Value *build_rounded_blocks(Builder *b, Value *x, Dim block);
+
 /* The values of 4-bit codes in bitsandbytes. */
 typedef enum Codebook { CODEBOOK_FLOAT4, CODEBOOK_NORMAL_FLOAT4 } Codebook;
 

@@ -21,6 +21,12 @@ static bool reduces_other_axes(const Node *node, int axis) {
     return node->attrs->keep_dims && node->attrs->axes.count > 0;
 }
 
+static bool keeps_axes_up_to(const Node *reshape, int axis) {
+    const Value *x = reshape->inputs[0];
+    return axis < rank_of(x) &&
+           dims_equal((Dims){x->type.dims, axis + 1}, (Dims){reshape->results[0]->type.dims, axis + 1});
+}
+
 /* Whether each place along the axis depends only on the same place of the operands that have the axis. */
 static bool works_line_by_line(const Node *node, int axis) {
     int rank = rank_of(node->results[0]);
@@ -31,6 +37,8 @@ static bool works_line_by_line(const Node *node, int axis) {
     case OP_RMS_NORM: return axis < node->attrs->axis;
     case OP_SOFTMAX:
     case OP_LOG_SOFTMAX: return axis != node->attrs->axis;
+    case OP_RESHAPE: return keeps_axes_up_to(node, axis);
+    case OP_REDUCE_MAX:
     case OP_REDUCE_SUM:
     case OP_REDUCE_MEAN: return reduces_other_axes(node, axis);
     default: return op_is(node->op, OP_ELEMENTWISE);
@@ -39,6 +47,7 @@ static bool works_line_by_line(const Node *node, int axis) {
 
 /* The axis of an operand that the result's axis runs along, or -1. */
 static int operand_axis(const Node *node, int operand, int axis) {
+    if (node->op == OP_RESHAPE) return axis;
     int rank = rank_of(node->results[0]), own = axis - rank + rank_of(node->inputs[operand]);
     bool is_weight = operand > 0 && (node->op == OP_LINEAR || (node->op == OP_MATMUL && axis == rank - 2));
     return is_weight || own < 0 || dim_is(dim_of(node->inputs[operand], own), 1) ? -1 : own;
@@ -93,7 +102,11 @@ static Value *on_narrowed_operands(Narrower *n, const Node *node, int axis) {
     }
     Builder at = *n->b;
     at.origin = node->origin;
-    return inputs ? build(&at, node->op, (Values){inputs, node->input_count}, node->attrs) : NULL;
+    if (!inputs) return NULL;
+    if (node->op != OP_RESHAPE) return build(&at, node->op, (Values){inputs, node->input_count}, node->attrs);
+    Type type = node->results[0]->type;
+    type.dims[axis] = n->count;
+    return build_reshape(&at, inputs[0], type_dims(&type));
 }
 
 Value *build_narrowed_early(Builder *b, Value *x, int axis, Dim start, Dim count) {

@@ -1,9 +1,12 @@
 /* A matmul or a convolution whose weight stays narrow in memory. A task takes one panel. It is widened in
  * registers, and each block's sum is scaled once. Where many rows would repeat the decoding, a stage instead
  * widens it into the thread's scratch, and a Gemm multiplies by that. A convolution's rows are its pixels,
- * and it always has that stage, which also puts the channels inside the taps. */
+ * and it always has that stage, which also puts the channels inside the taps. Where the graph has
+ * quantized the activations too, 4-bit codes are not widened: each block is a sum of products of bytes. */
 #include "ir/compose.h"
+#include "jit/cpu/block_activations.h"
 #include "jit/cpu/convolution.h"
+#include "jit/cpu/dots.h"
 #include "jit/cpu/narrow_weight.h"
 #include "support/integers.h"
 
@@ -30,6 +33,7 @@ typedef struct NarrowProduct {
     const Contraction *c;
     NarrowWeight weight;
     Operand left;
+    BlockActivations activations; /* instead, if the weight is for dots */
     GemmTile tile;
     bool is_staged;
     Dim row_shape[TJ_MAX_RANK], rows;
@@ -65,6 +69,21 @@ static void consider_tile(NarrowProduct *p, int most_rows, int copies, bool is_s
                          .cycles = cycles};
 }
 
+/* Beside its sums and the weights, it has a mask, the activations and a product in registers. */
+static void consider_tile_of_dots(NarrowProduct *p, int most_rows, int copies) {
+    enum { OTHER_REGISTERS = 3, UNPACKING = 1, LOOP = 4 /* as costly as so many sums */ };
+    Cut rows = cut_axis(p->gemm.rows, most_rows, 1, true);
+    int sums = rows.copies * copies, vectors = p->weight.columns.copies;
+    if (vectors % copies ||
+        (rows.copies > 1 && sums + copies + OTHER_REGISTERS > machine_of(p->c->l->target)->vector_registers))
+        return;
+    double tiles = ceil(fmax(1, typical_size(p->gemm.rows)) / rows.copies) * vectors / copies;
+    double cycles = tiles * (sums + UNPACKING * copies + LOOP);
+    if (cycles < p->tile.cycles)
+        p->tile = (GemmTile){
+            rows, {p->gemm.columns, copies, p->weight.columns.lanes}, 1, 1, NARROW_GROUP, .cycles = cycles};
+}
+
 /* Widening in registers sums by blocks, and takes whole groups. */
 static void choose_tile(NarrowProduct *p) {
     bool needs_stage = p->c->l->target->exact || p->weight.depth % NARROW_GROUP || p->weight.is_filters;
@@ -72,7 +91,10 @@ static void choose_tile(NarrowProduct *p) {
     for (int is_staged = needs_stage; is_staged <= 1; is_staged++)
         for (int rows = 1; rows <= MOST_TILE_ROWS; rows++)
             for (int copies = 1; copies <= p->weight.columns.copies; copies++)
-                consider_tile(p, rows, copies, is_staged);
+                if (p->weight.is_for_dots)
+                    consider_tile_of_dots(p, rows, copies);
+                else
+                    consider_tile(p, rows, copies, is_staged);
 }
 
 static int column_axis(const NarrowProduct *p) {
@@ -89,11 +111,10 @@ static void spread_row(const NarrowProduct *p, Dim row, Dim *index) {
     index_unflatten(arena, row, (Dims){p->row_shape, p->c->shape.count}, index);
 }
 
-static Expr *read_left(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
-    const NarrowProduct *p = (const NarrowProduct *)gemm;
+static void left_index(const NarrowProduct *p, const GemmPlace *place, Dim *source) {
     const Contraction *c = p->c;
     int leading = c->shape.count - 2;
-    Dim index[TJ_MAX_RANK], source[TJ_MAX_RANK];
+    Dim index[TJ_MAX_RANK];
     spread_row(p, place->row, index);
     if (p->weight.is_filters) {
         ConvolutionPoint at = {.batch = index[0], .channel = place->depth[c->spatial]};
@@ -105,6 +126,12 @@ static Expr *read_left(const Gemm *gemm, Fused *reader, const GemmPlace *place) 
     } else {
         matmul_source(c->left_shape, (Dims){index, leading}, index[leading], place->depth[0], source);
     }
+}
+
+static Expr *read_left(const Gemm *gemm, Fused *reader, const GemmPlace *place) {
+    const NarrowProduct *p = (const NarrowProduct *)gemm;
+    Dim source[TJ_MAX_RANK];
+    left_index(p, place, source);
     return operand_read(gemm->l, reader, &p->left, source, NULL);
 }
 
@@ -127,6 +154,15 @@ static bool is_plain_convolution(const Contraction *c) {
     Convolution convolution;
     return c->node->op == OP_CONV && convolution_describe(&convolution, c) && dim_is(c->groups, 1) &&
            !keeps_half_weight(&convolution);
+}
+
+static bool takes_dots(NarrowProduct *p) {
+    Lowering *l = p->c->l;
+    const Machine *machine = machine_of(l->target);
+    return p->weight.bits == 4 && !p->weight.is_filters && !l->target->exact &&
+           machine->byte_products != BYTES_NONE && p->weight.columns.lanes <= machine->dot_lanes &&
+           block_activations_find(l, p->c->left, min_int(p->weight.block, MOST_NIBBLE_DOTS * DOT_OF_BYTES),
+                                  &p->activations);
 }
 
 static bool describe(NarrowProduct *p, const Contraction *c) {
@@ -153,6 +189,7 @@ static bool describe(NarrowProduct *p, const Contraction *c) {
                      .left = read_left,
                      .right = read_widened,
                      .right_value = c->right};
+    p->weight.is_for_dots = takes_dots(p);
     choose_tile(p);
     return true;
 }
@@ -208,27 +245,83 @@ static Expr *unless_huge(const NarrowProduct *p, Fused *fused, GemmPlace place, 
     return expr_select(k, is_huge, expr_needed_when(k, expr_reduce(k, OP_ADD, &all, term), is_huge), sum);
 }
 
-static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
-    Kernel *k = fused->k;
+/* The tile of a product that has no stage. */
+typedef struct OpenTile {
+    GemmResult result;
+    NarrowPlace at;
+    Dim number, count; /* among the task's */
+} OpenTile;
+
+static OpenTile open_tile(const NarrowProduct *p, Kernel *k) {
     const GemmTile *tile = &p->tile;
-    GemmResult result = {0};
     Dims tiles = DIMS(cut_tiles(k->arena, tile->rows), cut_tiles(k->arena, tile->columns));
     Dim row_tile = nest_add(k, &k->nest, AXIS_LOOP, tiles.at[0]);
     Dim column_tile = nest_add(k, &k->nest, AXIS_LOOP, tiles.at[1]);
     Dim row_copy = nest_add(k, &k->nest, AXIS_UNROLLED, dim_const(tile->rows.copies));
-    result.place.row = cut_place(k->arena, tile->rows, row_tile, row_copy, dim_const(0));
-    NarrowPlace at = {p->task[1], span_columns(k, tile->columns, column_tile)};
-    result.place.column = at.column;
+    OpenTile open = {.at = {p->task[1], span_columns(k, tile->columns, column_tile)},
+                     .number = index_flatten(k->arena, DIMS(row_tile, column_tile), tiles),
+                     .count = dim_product(k->arena, tiles)};
+    open.result.place.row = cut_place(k->arena, tile->rows, row_tile, row_copy, dim_const(0));
+    open.result.place.column = open.at.column;
+    return open;
+}
+
+static GemmResult multiply_in_registers(const NarrowProduct *p, Fused *fused) {
+    Kernel *k = fused->k;
+    OpenTile tile = open_tile(p, k);
+    GemmResult result = tile.result;
     Nest blocks = {0}, within = {0};
-    result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &at);
+    result.place.depth[0] = narrow_span_depth(&p->weight, k, &blocks, &within, &tile.at);
     Expr *left = read_left(&p->gemm, fused, &result.place);
-    Expr *term = expr_binary(k, OP_MUL, left, narrow_factor(&p->weight, k, &at));
-    term = gemm_prefetch_upcoming(&p->gemm, tile, k, &result.place,
-                                  index_flatten(k->arena, DIMS(row_tile, column_tile), tiles),
-                                  dim_product(k->arena, tiles), term);
-    result.sum = expr_reduce(k, OP_ADD, &blocks,
-                             narrow_scale_sum(&p->weight, k, &at, expr_reduce(k, OP_ADD, &within, term)));
-    if (p->weight.scales) result.sum = unless_huge(p, fused, result.place, at, result.sum);
+    Expr *term = expr_binary(k, OP_MUL, left, narrow_factor(&p->weight, k, &tile.at));
+    term = gemm_prefetch_upcoming(&p->gemm, &p->tile, k, &result.place, tile.number, tile.count, term);
+    result.sum = expr_reduce(
+        k, OP_ADD, &blocks, narrow_scale_sum(&p->weight, k, &tile.at, expr_reduce(k, OP_ADD, &within, term)));
+    if (p->weight.scales) result.sum = unless_huge(p, fused, result.place, tile.at, result.sum);
+    return result;
+}
+
+/* Over one of the activations' blocks, from `place` on. */
+static Expr *sum_of_dots(const NarrowProduct *p, Fused *fused, GemmPlace place, NarrowPlace at) {
+    Kernel *k = fused->k;
+    Nest within = {0};
+    Dim group = nest_add(k, &within, AXIS_LOOP, dim_const(p->activations.block / NARROW_GROUP));
+    at.group = dim_add(k->arena, at.group, group);
+    at.step = dim_scale(k->arena, nest_add(k, &within, AXIS_UNROLLED, dim_const(NARROW_GROUP / DOT_OF_BYTES)),
+                        DOT_OF_BYTES);
+    Dim first = dim_add(k->arena, place.depth[0],
+                        dim_add(k->arena, dim_scale(k->arena, group, NARROW_GROUP), at.step));
+    Expr *operands[DOT_OF_BYTES + 1] = {narrow_nibbles(&p->weight, k, &at)};
+    for (int i = 0; i < DOT_OF_BYTES; i++) {
+        Dim source[TJ_MAX_RANK];
+        place.depth[0] = dim_offset(k->arena, first, i);
+        left_index(p, &place, source);
+        operands[i + 1] = block_activations_code(&p->activations, fused, source);
+    }
+    return expr_reduce(k, OP_ADD, &within, expr_nibble_dot(k, operands));
+}
+
+/* The sum over a block of x * s * (w - zero) * t is (sum(x * w) - zero * sum(x)) * s * t. */
+static GemmResult multiply_by_dots(const NarrowProduct *p, Fused *fused) {
+    Kernel *k = fused->k;
+    const BlockActivations *activations = &p->activations;
+    OpenTile tile = open_tile(p, k);
+    GemmResult result = tile.result;
+    Nest blocks = {0};
+    Dim block = nest_add(k, &blocks, AXIS_LOOP, dim_const(p->weight.depth / activations->block));
+    Dim in_weights_block = dim_const(p->weight.block / activations->block), source[TJ_MAX_RANK];
+    tile.at.block = dim_div(k->arena, block, in_weights_block);
+    tile.at.group =
+        dim_scale(k->arena, dim_mod(k->arena, block, in_weights_block), activations->block / NARROW_GROUP);
+    result.place.depth[0] = dim_scale(k->arena, block, activations->block);
+    left_index(p, &result.place, source);
+    Expr *excess = expr_binary(k, OP_MUL, narrow_nibbles_zero(&p->weight, k, &tile.at),
+                               block_activations_read(activations, k, &activations->sums, source));
+    Expr *steps = expr_binary(k, OP_SUB,
+                              expr_cast(k, sum_of_dots(p, fused, result.place, tile.at), TJ_FLOAT32), excess);
+    Expr *scale = narrow_scaled(&p->weight, k, &tile.at,
+                                block_activations_read(activations, k, &activations->scales, source));
+    result.sum = expr_reduce(k, OP_ADD, &blocks, expr_binary(k, OP_MUL, steps, scale));
     return result;
 }
 
@@ -263,20 +356,31 @@ static GemmResult multiply_from_scratch(NarrowProduct *p, Fused *fused) {
     return gemm_build(&p->gemm, &p->tile, fused, NULL);
 }
 
+static void prepare_left(NarrowProduct *p, Fused *owner) {
+    const Contraction *c = p->c;
+    int rank = rank_of(c->left);
+    Halo halo = padding_halo(c);
+    if (p->weight.is_for_dots)
+        block_activations_prepare(&p->activations, owner);
+    else
+        p->left =
+            operand_laid_out(c->l, owner, c->left,
+                             p->weight.is_filters ? order_channels_last(rank) : order_row_major(rank), &halo);
+}
+
 static Expr *build_narrow_product(const Contraction *c, const Choice *choice, const Access *access) {
     (void)choice;
     Lowering *l = c->l;
     Fused *fused = access->site.fused;
     NarrowProduct p;
     if (!describe(&p, c)) return NULL;
-    int rank = rank_of(c->left);
-    Halo halo = padding_halo(c);
-    p.left = operand_laid_out(l, fused, c->left,
-                              p.weight.is_filters ? order_channels_last(rank) : order_row_major(rank), &halo);
+    prepare_left(&p, fused);
     if (!narrow_weight_pack(&p.weight, fused) || !begin_tiling(l, access)) return NULL;
     open_tasks(&p, fused->k, p.task);
     p.gemm.upcoming = narrow_panel(&p.weight, dim_offset(l->arena, p.task[1], 1));
-    GemmResult result = p.is_staged ? multiply_from_scratch(&p, fused) : multiply_in_registers(&p, fused);
+    GemmResult result = p.weight.is_for_dots ? multiply_by_dots(&p, fused)
+                        : p.is_staged        ? multiply_from_scratch(&p, fused)
+                                             : multiply_in_registers(&p, fused);
     Dim index[TJ_MAX_RANK];
     spread_row(&p, result.place.row, index);
     index[column_axis(&p)] =

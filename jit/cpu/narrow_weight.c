@@ -2,6 +2,7 @@
 #include "jit/cpu/narrow_weight.h"
 
 #include "ir/build.h"
+#include "jit/cpu/element_sources.h"
 #include "support/integers.h"
 
 #include <limits.h>
@@ -14,51 +15,24 @@ enum {
     MANY_PANELS = 64,
     LONGEST_BLOCK = 128,
     LEAST_BLOCK = 16,
-    MOST_PROBED_NODES = 64,
     NIBBLE = 4,
     WORD = 32,
+    WORD_BYTES = WORD / CHAR_BIT,
     BYTES_AHEAD = 2048,
-    MARGIN_WORDS =
-        CACHE_LINE / sizeof(uint32_t), /* around the panels of nibbles, whose loads are displaced */
+    MARGIN_WORDS = CACHE_LINE / WORD_BYTES, /* around the panels of nibbles, whose loads are displaced */
 };
 
 #define NIBBLES_SIGNS 0x88888888U
+#define LOW_NIBBLES 0x0f0f0f0fU
 #define TOP_NIBBLE 0xf0000000U
 
 /* ---- Recognising */
-
-typedef struct Element {
-    const Value *value;
-    Dim index[TJ_MAX_RANK];
-} Element;
-
-/* Of the view or the elementwise op that makes `element`. */
-static Element operand_element(Lowering *l, const Element *element, int input) {
-    const Node *node = element->value->node;
-    Element operand = {node->inputs[input]};
-    if (is_view(node))
-        view_source(l, node, element->index, operand.index);
-    else
-        broadcast_source(lowered_shape(l, operand.value), (Dims){element->index, rank_of(element->value)},
-                         operand.index);
-    return operand;
-}
-
-static Element beneath_views(Lowering *l, Element element) {
-    while (element.value->node && is_view(element.value->node))
-        element = operand_element(l, &element, 0);
-    return element;
-}
-
-static Element source_of(Lowering *l, const Element *element, int input) {
-    return beneath_views(l, operand_element(l, element, input));
-}
 
 static Element beneath_widening(Lowering *l, Element element) {
     const Node *cast = made_by(element.value, OP_CAST);
     return cast && dtype_bits(dtype_of(cast->inputs[0])) == 16 &&
                    dtype_is(dtype_of(cast->inputs[0]), DTYPE_FLOAT)
-               ? source_of(l, &element, 0)
+               ? element_source(l, &element, 0)
                : element;
 }
 
@@ -90,11 +64,11 @@ static bool find_codes(Lowering *l, Element element, Parts *parts) {
     Element subtracted[2];
     int count = 0;
     for (; count < COUNT_OF(subtracted) && made_by(element.value, OP_SUB); count++) {
-        subtracted[count] = source_of(l, &element, 1);
-        element = source_of(l, &element, 0);
+        subtracted[count] = element_source(l, &element, 1);
+        element = element_source(l, &element, 0);
     }
     if (!made_by(element.value, OP_CAST)) return false;
-    *parts = (Parts){.code = source_of(l, &element, 0)};
+    *parts = (Parts){.code = element_source(l, &element, 0)};
     parts->bits = code_bits(parts->code.value);
     if (!parts->bits) return false;
     parts->is_biased = count > 0 && dtype_of(parts->code.value) == TJ_UINT8 &&
@@ -120,27 +94,12 @@ static Element element_at(const NarrowWeight *weight, Dim depth, Dim column) {
 
 static bool take_apart(const NarrowWeight *weight, Dim depth, Dim column, Parts *parts) {
     Lowering *l = weight->l;
-    Element element = beneath_views(l, element_at(weight, depth, column));
+    Element element = element_beneath_views(l, element_at(weight, depth, column));
     if (!made_by(element.value, OP_MUL)) return find_codes(l, element, parts);
     for (int side = 0; side < 2; side++) {
-        if (!find_codes(l, source_of(l, &element, side), parts) || parts->bits > 8) continue;
-        parts->scale = beneath_widening(l, source_of(l, &element, 1 - side));
+        if (!find_codes(l, element_source(l, &element, side), parts) || parts->bits > 8) continue;
+        parts->scale = beneath_widening(l, element_source(l, &element, 1 - side));
         return true;
-    }
-    return false;
-}
-
-/* Errs on the side of yes. */
-static bool varies_along(Lowering *l, const Kernel *k, const Element *element, AxisSet axis, int *budget) {
-    AxisSet depends = 0;
-    for (int i = 0; element->value && i < rank_of(element->value); i++)
-        depends |= index_depends(k, element->index[i]);
-    if (!(depends & axis)) return false;
-    const Node *node = element->value->node;
-    if (!node || !(is_view(node) || op_is(node->op, OP_ELEMENTWISE)) || --*budget < 0) return true;
-    for (int i = 0; i < node->input_count; i++) {
-        Element operand = operand_element(l, element, i);
-        if (varies_along(l, k, &operand, axis, budget)) return true;
     }
     return false;
 }
@@ -152,10 +111,9 @@ static bool has_blocks_of(const NarrowWeight *weight, int64_t block, Parts *part
     Dim within = nest_add(k, &k->nest, AXIS_LOOP, dim_const(min_int(block, weight->depth)));
     Dim which = nest_add(k, &k->nest, AXIS_LOOP, dim_const(ceil_div(weight->depth, block)));
     Dim column = nest_add(k, &k->nest, AXIS_LOOP, weight->columns.extent);
-    int budget = MOST_PROBED_NODES;
     return take_apart(weight, dim_add(l->arena, dim_scale(l->arena, which, block), within), column, parts) &&
-           !varies_along(l, k, &parts->zero, index_depends(k, within), &budget) &&
-           !varies_along(l, k, &parts->scale, index_depends(k, within), &budget);
+           !element_varies_along(l, k, &parts->zero, index_depends(k, within)) &&
+           !element_varies_along(l, k, &parts->scale, index_depends(k, within));
 }
 
 /* More sizes of tile divide a wide panel. But the last one repeats the columns by which it would hang over.
@@ -264,16 +222,20 @@ static Expr *read_code(const NarrowWeight *weight, const Packer *p, Dim depth) {
     return weight->is_biased && weight->bits == 8 ? expr_with(p->site.fused->k, OP_XOR, code, 1 << 7) : code;
 }
 
+/* The low nibbles of its bytes are the first four steps. */
 static Expr *read_word(const NarrowWeight *weight, Packer *p) {
     Kernel *k = p->site.fused->k;
     Nest group = {0};
     Dim step = nest_add(k, &group, AXIS_LOOP, dim_const(NARROW_GROUP));
     p->site.open |= nest_set(&group);
     Expr *code = read_code(weight, p, dim_add(k->arena, dim_scale(k->arena, p->line, NARROW_GROUP), step));
-    Expr *offset = expr_cast(k, expr_index(k, dim_scale(k->arena, step, NIBBLE)), TJ_UINT32);
+    Dim byte = dim_mod(k->arena, step, dim_const(WORD_BYTES)),
+        half = dim_div(k->arena, step, dim_const(WORD_BYTES));
+    Dim low_bit = dim_add(k->arena, dim_scale(k->arena, byte, CHAR_BIT), dim_scale(k->arena, half, NIBBLE));
+    Expr *offset = expr_cast(k, expr_index(k, low_bit), TJ_UINT32);
     Expr *word =
         expr_reduce(k, OP_ADD, &group, expr_binary(k, OP_SHIFT_LEFT, expr_cast(k, code, TJ_UINT32), offset));
-    return weight->is_biased ? expr_with(k, OP_XOR, word, NIBBLES_SIGNS) : word;
+    return weight->is_biased && !weight->is_for_dots ? expr_with(k, OP_XOR, word, NIBBLES_SIGNS) : word;
 }
 
 static Buffer *pack_codes(const NarrowWeight *weight, Fused *owner, const Parts *parts) {
@@ -346,10 +308,9 @@ static Expr *read_parameter(const NarrowWeight *weight, Kernel *k, const NarrowP
 /* A displaced load brings a nibble to one end of its word, where a single instruction clears the rest. A
  * signed one is left at the top if it may be magnified. */
 static Expr *load_nibble(const NarrowWeight *weight, Kernel *k, Dim address, int step, bool is_magnified) {
-    bool is_at_top = step % 2;
-    int byte = step / 2;
-    Expr *word =
-        expr_displaced_load(k, weight->codes, address, is_at_top ? byte + 1 - WORD / CHAR_BIT : byte);
+    bool is_at_top = step >= WORD_BYTES;
+    int byte = step % WORD_BYTES;
+    Expr *word = expr_displaced_load(k, weight->codes, address, is_at_top ? byte + 1 - WORD_BYTES : byte);
     if (!weight->is_biased)
         return expr_bitcast(k,
                             is_at_top ? expr_with(k, OP_SHIFT_RIGHT, word, WORD - NIBBLE)
@@ -373,25 +334,30 @@ static Expr *load_code(const NarrowWeight *weight, Kernel *k, Dim address, Dim s
     return expr_choose(k, step, nibbles, NARROW_GROUP);
 }
 
-static Expr *read_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, bool is_magnified) {
-    Arena *arena = k->arena;
+static Dim group_address(const NarrowWeight *weight, const NarrowPlace *at) {
+    Arena *arena = weight->l->arena;
     Dim group = dim_add(arena, dim_scale(arena, at->block, weight->block / NARROW_GROUP), at->group);
-    Dim start = line_address(weight, code_lines(weight), at->panel,
-                             dim_scale(arena, group, lines_in_group(weight)), dim_const(code_margin(weight)));
-    Expr *code = hint_ahead(k, weight->codes, start, lines_in_group(weight) * panel_width(weight),
-                            load_code(weight, k, dim_add(arena, start, at->column), at->step, is_magnified));
+    return line_address(weight, code_lines(weight), at->panel,
+                        dim_scale(arena, group, lines_in_group(weight)), dim_const(code_margin(weight)));
+}
+
+static Expr *read_unscaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, bool is_magnified) {
+    Dim start = group_address(weight, at);
+    Expr *code =
+        hint_ahead(k, weight->codes, start, lines_in_group(weight) * panel_width(weight),
+                   load_code(weight, k, dim_add(k->arena, start, at->column), at->step, is_magnified));
     if (weight->bits == 8) code = expr_cast(k, code, TJ_INT32);
     Expr *number = expr_cast(k, code, TJ_FLOAT32);
     return weight->zeros ? expr_binary(k, OP_SUB, number, read_parameter(weight, k, at, weight->zeros))
                          : number;
 }
 
-static Expr *scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x) {
+Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x) {
     return weight->scales ? expr_binary(k, OP_MUL, x, read_parameter(weight, k, at, weight->scales)) : x;
 }
 
 Expr *narrow_element(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
-    return scaled(weight, k, at, read_unscaled(weight, k, at, false));
+    return narrow_scaled(weight, k, at, read_unscaled(weight, k, at, false));
 }
 
 static bool has_magnified_factors(const NarrowWeight *weight) {
@@ -404,5 +370,21 @@ Expr *narrow_factor(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at
 
 Expr *narrow_scale_sum(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *sum) {
     if (has_magnified_factors(weight)) sum = expr_with(k, OP_MUL, sum, 1.0 / (1 << (WORD - NIBBLE)));
-    return scaled(weight, k, at, sum);
+    return narrow_scaled(weight, k, at, sum);
+}
+
+Expr *narrow_nibbles(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+    Dim start = group_address(weight, at);
+    Expr *word = hint_ahead(k, weight->codes, start, panel_width(weight),
+                            expr_load(k, weight->codes, dim_add(k->arena, start, at->column), NULL));
+    Expr *halves[] = {word, expr_with(k, OP_SHIFT_RIGHT, word, NIBBLE)};
+    Expr *half = expr_choose(k, dim_div(k->arena, at->step, dim_const(WORD_BYTES)), halves, COUNT_OF(halves));
+    return expr_bitcast(k, expr_with(k, OP_AND, half, LOW_NIBBLES), TJ_INT32);
+}
+
+Expr *narrow_nibbles_zero(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at) {
+    Expr *bias = expr_number(k, TJ_FLOAT32, weight->is_biased ? 1 << (NIBBLE - 1) : 0);
+    if (!weight->zeros) return bias;
+    Expr *zero = read_parameter(weight, k, at, weight->zeros);
+    return weight->is_biased ? expr_binary(k, OP_ADD, zero, bias) : zero;
 }

@@ -16,6 +16,7 @@ typedef struct NarrowWeight {
     Cut columns; /* into panels */
     int bits;
     bool is_biased;
+    bool is_for_dots;               /* set before it is packed: nibbles that only narrow_nibbles reads */
     tj_dtype half;                  /* of the elements, if they are only cast; otherwise TJ_DTYPE_DEFAULT */
     Buffer *codes, *zeros, *scales; /* once packed; the last two only if the weight has them */
 } NarrowWeight;
@@ -38,8 +39,14 @@ Dim narrow_span_depth(const NarrowWeight *weight, Kernel *k, Nest *blocks, Nest 
 GemmUpcoming narrow_panel(const NarrowWeight *weight, Dim panel);
 /* As float32. It comes with hints for what lies further on, as a factor does. */
 Expr *narrow_element(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
+/* `x` times the scale of the block. */
+Expr *narrow_scaled(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *x);
 /* The element, but for a scale that is the same along its block. If the weight has scales, that is up to
  * 2^31. */
 Expr *narrow_factor(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
 /* Applies that scale to a sum of products with the block's factors. */
 Expr *narrow_scale_sum(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at, Expr *sum);
+/* A word for EXPR_DOT: the unsigned codes of four steps, from a multiple of four on. */
+Expr *narrow_nibbles(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);
+/* Which of those stands for zero, as float32. */
+Expr *narrow_nibbles_zero(const NarrowWeight *weight, Kernel *k, const NarrowPlace *at);

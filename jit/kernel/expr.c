@@ -194,6 +194,14 @@ Expr *expr_dot(Kernel *k, Expr *const *operands, int count) {
         k, (Expr){.kind = EXPR_DOT, .dtype = TJ_INT32, .operands = operands, .operand_count = count});
 }
 
+Expr *expr_nibble_dot(Kernel *k, Expr *const operands[5]) {
+    const Expr *dot = expr_dot(k, operands, 5);
+    if (!dot) return NULL;
+    Expr draft = *dot;
+    draft.bits = 1;
+    return expr_make(k, draft);
+}
+
 Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual) {
     if (!x || !rare || !usual) return NULL;
     return expr_make(k, (Expr){.kind = EXPR_FALLBACK, .op = op, .dtype = x->dtype, OPERANDS(x, rare, usual)});

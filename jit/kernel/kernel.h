@@ -13,6 +13,9 @@ enum { MAX_KERNEL_AXES = 128, MAX_NEST = 2 * TJ_MAX_RANK };
 /* A float32 sum of more terms than this, one after another, drifts. */
 enum { MOST_SERIAL_TERMS = 2048 };
 
+/* Their halves then fit int16. */
+enum { MOST_NIBBLE_DOTS = 8 };
+
 __extension__ typedef unsigned __int128 AxisSet;
 
 typedef enum AxisKind {
@@ -50,7 +53,9 @@ typedef enum ExprKind {
     EXPR_FMA, /* a * b + c, rounded once or twice */
     /* On the CPU, an int32. Operand 0 is a word with a signed part for each other operand, the lowest first,
      * and this is the sum of their products. The others depend on no vector axis: two int16, with a word of
-     * int32 or int16, or four bytes that the machine multiplies by an int32's exactly. */
+     * int32 or int16, or four bytes that the machine multiplies by an int32's exactly. With `bits` set, the
+     * parts are from 0 to 15 and the others four int8, and a reduction adds at most MOST_NIBBLE_DOTS of
+     * these. */
     EXPR_DOT,
     /* `op` of operand 0 where operand 1 is true, which is rare, and operand 2 elsewhere. */
     EXPR_FALLBACK,
@@ -174,6 +179,7 @@ Expr *expr_binary(Kernel *k, Op op, Expr *x, Expr *y);
 Expr *expr_with(Kernel *k, Op op, Expr *x, double number);
 Expr *expr_fma(Kernel *k, Expr *a, Expr *b, Expr *c);
 Expr *expr_dot(Kernel *k, Expr *const *operands, int count);
+Expr *expr_nibble_dot(Kernel *k, Expr *const operands[5]);
 Expr *expr_fallback(Kernel *k, Op op, Expr *x, Expr *rare, Expr *usual);
 Expr *expr_cast(Kernel *k, Expr *x, tj_dtype dtype);
 Expr *expr_bitcast(Kernel *k, Expr *x, tj_dtype dtype);

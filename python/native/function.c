@@ -195,8 +195,10 @@ static PyObject *function_compile(Function *self, PyObject *arguments) {
 static PyObject *function_quantize(Function *self, PyObject *arguments) {
     tj_dtype dtype;
     const char *keep;
-    if (!PyArg_ParseTuple(arguments, "O&z", parse_dtype, &dtype, &keep)) return NULL;
-    RETURN_FUNCTION(Py_None, tj_quantize(self->function, dtype, .keep_names = keep));
+    int activations;
+    if (!PyArg_ParseTuple(arguments, "O&zp", parse_dtype, &dtype, &keep, &activations)) return NULL;
+    RETURN_FUNCTION(Py_None,
+                    tj_quantize(self->function, dtype, .keep_names = keep, .activations = activations));
 }
 
 static PyObject *function_autocast(Function *self, PyObject *arguments) {

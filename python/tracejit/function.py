@@ -160,9 +160,12 @@ class Function:
         number = _choose("device", _DEVICES, device) if device else 0
         return Function(self._native.compile(number, exact, live_weights, general, repeatable))
 
-    def quantize(self, dtype: str, *, keep: Names = ()) -> Function:
-        """With its own weights, in fp16, bf16, int8 or int4. `keep` names modules or weights to leave out."""
-        return Function(self._native.quantize(_half_precision(dtype), _joined(keep)))
+    def quantize(self, dtype: str, *, keep: Names = (), activations: bool = False) -> Function:
+        """With its own weights, in fp16, bf16, int8 or int4. `keep` names modules or weights to leave out.
+
+        With `activations`, what an int4 weight multiplies is rounded to int8.
+        """
+        return Function(self._native.quantize(_half_precision(dtype), _joined(keep), activations))
 
     def autocast(self, dtype: str) -> Function:
         """With its products in fp16 or bf16. It takes and gives the same dtypes."""

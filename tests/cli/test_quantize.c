@@ -24,6 +24,16 @@ static void a_half_precision_model_multiplies_by_the_codes(void **state) {
                     ": f32[batch, 50]");
 }
 
+static void quantized_activations_check_and_export(void **state) {
+    (void)state;
+    assert_contains(
+        shell_output("tracejit print mnist --dtype float16 --quantize int4 --quantize-activations"),
+        "i8[batch, 10, 32]");
+    shell_output("tracejit check mnist --batch-size 2 --runs 1 --quantize int4 --quantize-activations");
+    shell_output("tracejit roundtrip mnist --batch-size 2 --quantize int4 --quantize-activations --via onnx");
+    assert_refused("needs --quantize", "tracejit run policy --quantize-activations");
+}
+
 static void a_float64_model_of_the_zoo_is_quantized(void **state) {
     (void)state;
     assert_contains(shell_output("tracejit print dcgan_generator --quantize int8"),
@@ -52,6 +62,7 @@ int main(void) {
         cmocka_unit_test(a_saved_model_has_half_a_byte_for_a_weight),
         cmocka_unit_test(convolutions_and_products_go_through_onnx),
         cmocka_unit_test(a_half_precision_model_multiplies_by_the_codes),
+        cmocka_unit_test(quantized_activations_check_and_export),
         cmocka_unit_test(a_float64_model_of_the_zoo_is_quantized),
         cmocka_unit_test(check_lists_the_weights),
         cmocka_unit_test(misuse_is_refused),

@@ -11,6 +11,7 @@
 #include "support/integers.h"
 
 #include <math.h>
+#include <string.h>
 
 #define TOLERANCE 1e-5
 
@@ -19,6 +20,7 @@ typedef struct Weight {
     int64_t depth, columns, block; /* without a block it has no scales */
     bool is_packed;                /* two nibbles a byte, biased by 8 unless there are zero points */
     bool has_zeros;
+    bool is_extreme; /* the first column has only the greatest code, and the scales are whole numbers */
 } Weight;
 
 static Value *drawn(Builder *b, TestRandom *random, tj_dtype dtype, Ints shape, double low, double high) {
@@ -29,10 +31,12 @@ static Value *drawn(Builder *b, TestRandom *random, tj_dtype dtype, Ints shape, 
 }
 
 /* Over the whole range of the dtype. */
-static Value *drawn_codes(Builder *b, TestRandom *random, tj_dtype dtype, Ints shape) {
+static Value *drawn_codes(Builder *b, TestRandom *random, Weight w, Ints shape) {
+    tj_dtype dtype = w.dtype;
     if (dtype_is(dtype, DTYPE_FLOAT)) return drawn(b, random, dtype, shape, -2, 2);
     Array *bytes = random_array(builder_env(b), random, TJ_UINT8, shape, 0, (1 << dtype_bits(dtype)) - 1);
     bytes->dtype = dtype;
+    if (w.is_extreme) memset(bytes->data, UINT8_MAX, (size_t)shape.at[1]);
     Value *constant = build_constant(b, bytes);
     array_release(bytes);
     return constant;
@@ -41,13 +45,14 @@ static Value *drawn_codes(Builder *b, TestRandom *random, tj_dtype dtype, Ints s
 static Value *built_weight(Builder *b, Weight w) {
     TestRandom random = {(uint64_t)w.depth};
     Dim depth = dim_const(w.depth), block = dim_const(w.block);
-    Value *codes =
-        drawn_codes(b, &random, w.dtype, INTS(w.columns, w.is_packed ? ceil_div(w.depth, 2) : w.depth));
+    Value *codes = drawn_codes(b, &random, w, INTS(w.columns, w.is_packed ? ceil_div(w.depth, 2) : w.depth));
     if (!w.block) return build_cast(b, codes, TJ_FLOAT32);
     if (w.is_packed)
         codes = build_narrow(b, build_unpacked_fields(b, codes, 4, false), 1, dim_const(0), depth);
     Ints blocks = INTS(w.columns, ceil_div(w.depth, w.block));
-    Value *scales = build_for_each_in_block(b, drawn(b, &random, TJ_FLOAT16, blocks, -1, 1), 1, block, depth);
+    Value *scales = w.is_extreme ? build_cast(b, drawn(b, &random, TJ_INT8, blocks, -3, 3), TJ_FLOAT16)
+                                 : drawn(b, &random, TJ_FLOAT16, blocks, -1, 1);
+    scales = build_for_each_in_block(b, scales, 1, block, depth);
     Value *zeros = w.is_packed ? build_int(b, TJ_UINT8, 8) : NULL;
     if (w.has_zeros)
         zeros = build_for_each_in_block(b, drawn(b, &random, TJ_UINT8, blocks, 0, 15), 1, block, depth);
@@ -248,6 +253,82 @@ static void a_convolution_packs_float16_where_one_instruction_widens_it(void **s
     subject_free(&subject);
 }
 
+/* int8 codes, with a scale for each `block` of the depth. Zero rows stand for a dynamic number. */
+static Subject dots_new(Env *env, Weight w, int64_t block, int64_t rows, CompileOptions options) {
+    Graph *graph = graph_new(env, "g");
+    Builder b = builder_at_end(graph, graph->body);
+    Dim count = rows ? dim_const(rows) : dim_symbol(&graph->arena, "n"), blocks = dim_const(w.depth / block);
+    Value *codes = graph_add_input(graph, PORT_ARGUMENT, "codes",
+                                   &(Type){TJ_INT8, 3, {count, blocks, dim_const(block)}});
+    Value *scales = graph_add_input(graph, PORT_ARGUMENT, "scales",
+                                    &(Type){TJ_FLOAT32, 3, {count, blocks, dim_const(1)}});
+    Value *x = build_reshape(&b, build_dequantize(&b, codes, scales, NULL, TJ_FLOAT32),
+                             DIMS(count, dim_const(w.depth)));
+    return subject_of(graph, build(&b, OP_LINEAR, VALUES(x, built_weight(&b, w)), NULL), options);
+}
+
+/* With whole scales, every sum is a whole number that float32 holds. The first rows are all at one end of
+ * int8. */
+static void assert_dots_are_exact(Subject *subject, Weight w, int64_t block, int64_t rows) {
+    Env *env = subject->env;
+    TestRandom random = {(uint64_t)rows};
+    Array *x[] = {random_array(env, &random, TJ_INT8, INTS(rows, w.depth / block, block), INT8_MIN, INT8_MAX),
+                  array_zeros(env, TJ_FLOAT32, 3, (int64_t[]){rows, w.depth / block, 1})};
+    for (int64_t i = 0; i < min_int(2, rows - 1) * w.depth; i++)
+        ((int8_t *)x[0]->data)[i] = i < w.depth ? INT8_MIN : INT8_MAX;
+    for (int64_t i = 0; i < x[1]->count; i++)
+        ((float *)x[1]->data)[i] = (float)random_between(&random, -3, 3);
+    Array *expected = NULL;
+    assert_ok(env, interpret_graph(env, subject->graph, &(Call){x, &expected}, NULL));
+    AUTO_RELEASE Array *actual = subject_call(subject, x);
+    assert_ok(env, actual);
+    assert_arrays_close(expected, actual, 0);
+    array_release(expected);
+}
+
+static const struct {
+    Weight w;
+    int64_t block;
+} dots[] = {
+    {{TJ_UINT8, 128, 144, 32, .is_packed = true, .is_extreme = true}, 32},
+    {{TJ_UINT8, 160, 131, 128, .is_packed = true, .has_zeros = true, .is_extreme = true}, 32},
+    {{TJ_UINT8, 128, 130, 16, .is_packed = true, .has_zeros = true, .is_extreme = true}, 64},
+    {{TJ_UINT8, 256, 64, 256, .is_packed = true, .is_extreme = true}, 256},
+};
+
+static void nibbles_times_quantized_blocks_are_exact(void **state) {
+    static const int64_t rows[] = {1, 7, 261, 0};
+    Machine machine;
+    assert_true(machine_for_host(&machine, *state, NULL));
+    for (int i = 0; i < 2 * COUNT_OF(dots); i++) {
+        int64_t count = rows[(i + i / COUNT_OF(dots)) % COUNT_OF(rows)],
+                block = dots[i % COUNT_OF(dots)].block;
+        Weight w = dots[i % COUNT_OF(dots)].w;
+        Subject subject = dots_new(*state, w, block, count, (CompileOptions){0});
+        assert_int_equal(count_in_listing(&subject, ": sum blocks"), machine.byte_products != BYTES_NONE);
+        assert_dots_are_exact(&subject, w, block, count ? count : 3);
+        if (!count) assert_dots_are_exact(&subject, w, block, 14);
+        subject_free(&subject);
+    }
+}
+
+static void check_dots_ahead_of_time(Env *env, const Toolchain *toolchain) {
+    need_toolchain(toolchain);
+    Subject subject = dots_new(env, dots[1].w, dots[1].block, 9, (CompileOptions){0});
+    subject.executable->destroy(subject.executable);
+    subject.executable = linked_new(env, toolchain, subject.graph);
+    assert_dots_are_exact(&subject, dots[1].w, dots[1].block, 9);
+    subject_free(&subject);
+}
+
+static void dots_compile_ahead_of_time(void **state) {
+    check_dots_ahead_of_time(*state, &host_toolchain);
+}
+
+static void dots_are_exact_with_neon(void **state) {
+    check_dots_ahead_of_time(*state, &dotprod_toolchain);
+}
+
 static void check_ahead_of_time(Env *env, const Toolchain *toolchain) {
     need_toolchain(toolchain);
     for (int rows = 1; rows <= 61; rows += 60) {
@@ -287,6 +368,9 @@ int main(void) {
         ENV_TEST(a_convolution_keeps_its_filters_narrow),
         ENV_TEST(a_rectified_row_skips_weights_that_stay_narrow),
         ENV_TEST(a_convolution_packs_float16_where_one_instruction_widens_it),
+        ENV_TEST(nibbles_times_quantized_blocks_are_exact),
+        ENV_TEST(dots_compile_ahead_of_time),
+        ENV_TEST(dots_are_exact_with_neon),
         ENV_TEST(it_compiles_ahead_of_time),
         ENV_TEST(it_compiles_ahead_for_aarch64),
         ENV_TEST(scales_that_change_within_a_block_are_applied_ahead),

@@ -210,6 +210,8 @@ def test_gradients(affine):
 def test_quantizing(affine):
     exact = by_numpy(affine.weights(), X)
     assert 1e-5 < np.abs(affine.quantize("int8")(X) - exact).max() < 2e-2
+    with pytest.raises(tracejit.ArgumentError, match="only with int4"):
+        affine.quantize("int8", activations=True)
     assert_close(affine.quantize("int8", keep=["first", "second"])(X), exact)
 
 

@@ -162,6 +162,36 @@ static void the_check_names_the_weight_that_matters(void **state) {
     assert_true(fabs(report->error / error - 1) < 1e-3);
 }
 
+enum { WHOLE_DEPTH = 64 };
+
+static tj_tensor *summed(tj_module *m, tj_tensor *x) {
+    return tj_matmul(x, tj_parameter(m, "w", TJ_LIST(WHOLE_DEPTH, 300), .init = TJ_CONSTANT(-8)));
+}
+
+/* The first block has steps of 1, and the second of 1/4: 127 + 2 - 0, and 31.75 + 0.25. Ties go to the even.
+ */
+static void activations_are_rounded_by_block_when_asked(void **state) {
+    Fixture *f = *state;
+    float rows[3][WHOLE_DEPTH] = {{127, 2.5F, -0.4F, [32] = 31.75F, 0.3F}, {0}, {1, [40] = INFINITY}};
+    tj_tensor *x = tj_from_data(f->context, TJ_FLOAT32, TJ_LIST(3, WHOLE_DEPTH), rows),
+              *first = tj_slice(x, 0, 0, 2);
+    tj_function *original = tj_trace(f->module, summed, tj_dynamic(x, 0, "n"));
+    tj_function *quantized = tj_quantize(original, TJ_INT4, .activations = true);
+    static const tj_device devices[] = {TJ_REFERENCE, TJ_CPU};
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        tj_tensor *y = tj_select(tj_call(tj_compile(quantized, .device = devices[i]), x), 1, 299);
+        assert_tensor(f->context, y, -8 * 161, 0, NAN);
+    }
+    assert_within(tj_check_quantization(original, first, TJ_INT4, .activations = true)->error, 0.15 / 161.15,
+                  1e-6);
+    tj_tensor *slopes = tj_item(tj_call(tj_gradient(quantized), first), 1);
+    assert_identical(f->context, tj_full(f->context, TJ_FLOAT32, TJ_LIST(2, WHOLE_DEPTH), -8 * 300), slopes);
+    assert_call_refused(f->context, tj_quantize(original, TJ_INT8, .activations = true), TJ_ERROR_ARGUMENT,
+                        "only with int4");
+    assert_call_refused(f->context, tj_convert_weights(f->module, TJ_FLOAT16, .activations = true),
+                        TJ_ERROR_ARGUMENT, "an option of tj_quantize");
+}
+
 static void a_later_trace_is_quantized_on_the_same_codes(void **state) {
     Fixture *f = *state;
     tj_tensor *x = identity(f->context), *row = tj_select(x, 0, 3);
@@ -214,6 +244,7 @@ int main(void) {
         CONTEXT_TEST(the_result_outlives_the_original_and_ignores_its_changes),
         CONTEXT_TEST(a_tied_table_is_stored_once_in_bytes),
         CONTEXT_TEST(the_check_names_the_weight_that_matters),
+        CONTEXT_TEST(activations_are_rounded_by_block_when_asked),
         CONTEXT_TEST(a_later_trace_is_quantized_on_the_same_codes),
         CONTEXT_TEST(state_that_any_trace_writes_is_not_rounded),
         CONTEXT_TEST(misuse_is_refused),

@@ -144,6 +144,8 @@ bool tj_convert_weights_with(tj_module *module, tj_dtype dtype, const tj_convert
     if (context->recording) env_fail(env, TJ_ERROR_UNSUPPORTED, "a conversion cannot be recorded");
     Inventory tree = module_inventory(module, &scratch);
     if (!env_failed(env) && options_read(env, &options, sizeof options, given)) {
+        if (options.activations)
+            env_fail(env, TJ_ERROR_ARGUMENT, "`.activations` is an option of tj_quantize");
         if (tree.weights.count == 0)
             env_fail(env, TJ_ERROR_ARGUMENT, "the module has no weights yet: run or trace it first");
         choose_kept(&conversion, &tree, &options);

@@ -31,6 +31,41 @@ Value *build_restored(Builder *b, Value *codes, Value *scales, WeightFormat form
     return build_reshape(b, scales && format.is_transposed ? build_swap_axes(b, rows, 0, 1) : rows, shape);
 }
 
+/* By the same in float32, unless that is NULL. */
+static void replace_result(Builder *b, const Node *node, Value *wide) {
+    Value *result = wide ? build_cast(b, wide, dtype_of(node->results[0])) : NULL;
+    if (!result) return;
+    if (!result->name) result->name = node->results[0]->name;
+    value_replace(node->results[0], result);
+}
+
+typedef struct PortFormats {
+    const WeightFormat *at;
+    int count;
+} PortFormats;
+
+/* The product is in float32, or the steps would be rounded to half precision again. */
+static void round_left_operand(void *user, Builder *b, Node *node) {
+    const PortFormats *formats = user;
+    if (node->op != OP_MATMUL && node->op != OP_LINEAR) return;
+    const Node *transpose = made_by(node->inputs[1], OP_TRANSPOSE);
+    Value *left = node->inputs[0], *weight = transpose ? transpose->inputs[0] : node->inputs[1];
+    Dim depth = dim_of(left, -1);
+    if (weight->node || weight->block != b->graph->body || weight->index >= formats->count ||
+        formats->at[weight->index].dtype != TJ_INT4 || !dim_is_const(depth) ||
+        depth.constant % QUANTIZED_BLOCK || rank_of(left) == TJ_MAX_RANK)
+        return;
+    Value *right = build_widened(b, weight);
+    if (transpose) right = build_transpose(b, right, transpose->attrs->axes);
+    left = build_rounded_blocks(b, build_widened(b, left), dim_const(QUANTIZED_BLOCK));
+    replace_result(b, node,
+                   build(b, node->op, VALUES(left, right, build_widened(b, node_input(node, 2))), NULL));
+}
+
+bool round_activations(Graph *graph, const WeightFormat *formats, int ports) {
+    return graph_rewrite(graph, round_left_operand, &(PortFormats){formats, ports});
+}
+
 /* ---- The new module's weights */
 
 /* What stands for an original weight: its codes and scales, or a copy if the format has no dtype. */
@@ -43,8 +78,7 @@ typedef struct Quantizer {
     Source source; /* for a function that makes more graphs when it is called */
     Source *inner;
     tj_module *from, *to;
-    tj_dtype dtype;
-    Map kept;
+    Quantization request;
     Map stand_ins;           /* by original weight, so that every graph reads what the first did */
     VEC(NamedWeight) stored; /* codes and scales */
     Map phase_guards;        /* by module: that of the first graph */
@@ -176,10 +210,7 @@ static void read_narrow_weights(void *user, Builder *b, Node *node) {
         const Replacement *weight = replacement_of(r, b, node->inputs[0]);
         if (weight) wide = weight->restored;
     }
-    Value *result = wide ? build_cast(b, wide, dtype_of(node->results[0])) : NULL;
-    if (!result) return;
-    if (!result->name) result->name = node->results[0]->name;
-    value_replace(node->results[0], result);
+    replace_result(b, node, wide);
 }
 
 static Replacement replace_weight(Quantizer *q, Builder *b, int input, tj_tensor *weight,
@@ -197,12 +228,16 @@ static Replacement replace_weight(Quantizer *q, Builder *b, int input, tj_tensor
 
 static bool rewrite_graph(Quantizer *q, const BoundGraph *bound, Graph *graph) {
     SCRATCH_ARENA(scratch, q->source.arena.env);
-    const WeightFormat *formats = choose_weight_formats(&scratch, bound, q->dtype, &q->kept);
+    WeightFormat *formats = choose_weight_formats(&scratch, bound, &q->request);
     Rewriter r = {ARENA_NEW(&scratch, Replacement, (size_t)graph->inputs.count), graph->inputs.count};
     Builder b = {.graph = graph, .block = graph->body, .before = graph->body->first};
     for (int i = 0; i < r.count && builder_ok(&b); i++)
         if (bound->weights[i]) r.replacements[i] = replace_weight(q, &b, i, bound->weights[i], formats[i]);
-    if (!builder_ok(&b) || !graph_rewrite(graph, read_narrow_weights, &r)) return false;
+    for (int i = 0; i < r.count && builder_ok(&b); i++)
+        formats[i] = r.replacements[i].format;
+    if (!builder_ok(&b) || (q->request.rounds_activations && !round_activations(graph, formats, r.count)) ||
+        !graph_rewrite(graph, read_narrow_weights, &r))
+        return false;
     for (int i = 0; i < r.count; i++) {
         Value *restored = r.replacements[i].restored, *port = graph->body->parameters.at[i];
         if (!restored) continue;
@@ -286,9 +321,8 @@ tj_function *tj_quantize_with(tj_function *function, tj_dtype dtype, const tj_co
     q->source.arena.shared.destroy = destroy_quantizer;
     q->source.make = make_and_quantize;
     q->inner = arena_retain(&q->source.arena, function->source);
-    q->dtype = dtype;
     tj_module *from = q->from = module_retain(function->module);
-    if (read_quantization(&q->source.arena, function, dtype, options, &q->kept))
+    if (read_quantization(&q->source.arena, function, dtype, options, &q->request))
         q->to = module_new(context, TJ_OPTIONS(tj_module_options, .user = tj_module_user(from),
                                                .dtype = tj_module_dtype(from)));
     tj_function *result = q->to ? quantized_function(q, function) : NULL;

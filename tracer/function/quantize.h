@@ -7,10 +7,19 @@
 
 #include <tracejit/quantize.h>
 
-/* Checks the request, and adds the tensors that it excludes to `kept`. */
+typedef struct Quantization {
+    tj_dtype dtype;
+    bool rounds_activations;
+    Map kept; /* the tensors that are excluded */
+} Quantization;
+
+/* Checks the request too. */
 bool read_quantization(Arena *scratch, tj_function *function, tj_dtype dtype, const tj_convert_options *given,
-                       Map *kept);
+                       Quantization *quantization);
 /* One for each input port. */
-WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound, tj_dtype dtype, const Map *kept);
+WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound,
+                                    const Quantization *quantization);
+/* Rounds the other operand of each matmul or linear layer whose weight's port has the format int4. */
+bool round_activations(Graph *graph, const WeightFormat *formats, int ports);
 /* The float32 weight of this shape that the parts of a RoundedWeight stand for. */
 Value *build_restored(Builder *b, Value *codes, Value *scales, WeightFormat format, Dims shape);

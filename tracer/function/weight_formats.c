@@ -77,8 +77,9 @@ static bool may_be_rounded(const BoundGraph *bound, int input, tj_dtype dtype, c
            !is_written(bound->graph, input);
 }
 
-WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound, tj_dtype dtype,
-                                    const Map *kept) {
+WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound,
+                                    const Quantization *quantization) {
+    tj_dtype dtype = quantization->dtype;
     const Graph *graph = bound->graph;
     WeightUse *uses = ARENA_NEW(scratch, WeightUse, (size_t)graph->inputs.count);
     WeightFormat *formats = ARENA_NEW(scratch, WeightFormat, (size_t)graph->inputs.count);
@@ -88,7 +89,7 @@ WeightFormat *choose_weight_formats(Arena *scratch, const BoundGraph *bound, tj_
     note_uses(graph, graph->body, uses);
     for (int i = 0; i < graph->inputs.count; i++) {
         if (bound->weights[i] && !check_weight_type(scratch->env, bound, i)) return NULL;
-        if (!uses[i] || !may_be_rounded(bound, i, dtype, kept)) continue;
+        if (!uses[i] || !may_be_rounded(bound, i, dtype, &quantization->kept)) continue;
         Type matrix = as_matrix(graph->body->parameters.at[i], uses[i]);
         /* The few taps of a depthwise filter are not worth a scale. */
         if (!dtype_is_half(dtype) && matrix.dims[1].constant < QUANTIZED_BLOCK / 2) continue;
@@ -110,7 +111,7 @@ static bool keep_written_state(Arena *scratch, const tj_function *function, Map 
 }
 
 bool read_quantization(Arena *scratch, tj_function *function, tj_dtype dtype, const tj_convert_options *given,
-                       Map *kept) {
+                       Quantization *quantization) {
     Env *env = scratch->env;
     tj_convert_options options;
     if (!dtype_is_half(dtype) && dtype != TJ_INT8 && dtype != TJ_INT4)
@@ -119,7 +120,11 @@ bool read_quantization(Arena *scratch, tj_function *function, tj_dtype dtype, co
                         tj_dtype_name(dtype));
     if (function->context->recording)
         return env_fail(env, TJ_ERROR_UNSUPPORTED, "quantizing cannot be recorded");
-    return check_carries_nothing(function) && options_read(env, &options, sizeof options, given) &&
-           find_excluded_weights(scratch, function->module, &options, kept) &&
-           keep_written_state(scratch, function, kept);
+    if (!check_carries_nothing(function) || !options_read(env, &options, sizeof options, given)) return false;
+    if (options.activations && dtype != TJ_INT4)
+        return env_fail(env, TJ_ERROR_ARGUMENT, "activations are quantized only with int4 weights, not %s",
+                        tj_dtype_name(dtype));
+    *quantization = (Quantization){dtype, options.activations};
+    return find_excluded_weights(scratch, function->module, &options, &quantization->kept) &&
+           keep_written_state(scratch, function, &quantization->kept);
 }

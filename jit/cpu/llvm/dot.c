@@ -79,7 +79,24 @@ static bool has_instruction(const Machine *machine, const Expr *dot, int lanes) 
     if (lanes > machine->dot_lanes || (lanes != 4 && lanes != 8 && lanes != 16)) return false;
     if (machine->byte_products == BYTES_SIGNED) return left_dtype(dot) == TJ_INT8;
     return left_dtype(dot) == TJ_INT16 ||
-           (left_dtype(dot) == TJ_UINT8 && machine->byte_products != BYTES_NONE);
+           ((left_dtype(dot) == TJ_UINT8 || dot->bits) && machine->byte_products != BYTES_NONE);
+}
+
+/* Without VNNI, a sum of dots of nibbles is carried as two int16 in each lane, and widened once. */
+static LLVMValueRef add_halves(Emitter *e, LLVMValueRef sum, LLVMValueRef halves) {
+    LLVMValueRef added =
+        emit_binary(e, LLVMAdd, emit_conversion(e, LLVMBitCast, sum, e->llvm->TypeOf(halves)), halves);
+    return emit_conversion(e, LLVMBitCast, added, e->llvm->TypeOf(sum));
+}
+
+LLVMValueRef finish_dots(Emitter *e, const Expr *term, LLVMValueRef sum) {
+    while (term->kind == EXPR_PREFETCH)
+        term = term->operands[0];
+    int lanes = lanes_of(e, sum);
+    if (term->kind != EXPR_DOT || !term->bits || e->machine->byte_products != BYTES_SATURATING ||
+        !has_instruction(e->machine, term, lanes))
+        return sum;
+    return call_x86(e, add_pairs, lanes, (LLVMValueRef[]){sum, constant_bits(e, TJ_INT16, 1, 2 * lanes)}, 2);
 }
 
 static LLVMValueRef by_instruction(Emitter *e, const Expr *dot, int lanes, LLVMValueRef right,
@@ -88,13 +105,16 @@ static LLVMValueRef by_instruction(Emitter *e, const Expr *dot, int lanes, LLVMV
     for (int i = 1; i < dot->operand_count; i++)
         depends |= dot->operands[i]->depends;
     LLVMValueRef x[] = {sum, emit_once(e, (Identity){dot, 3, 0}, depends, false, make_left, dot), right};
-    if (left_dtype(dot) == TJ_INT8) {
+    if (e->machine->byte_products == BYTES_SIGNED) {
         LLVMTypeRef types[] = {e->llvm->TypeOf(sum), e->llvm->TypeOf(right)};
         return call_intrinsic(e, "llvm.aarch64.neon.sdot", types, COUNT_OF(types), x, 3);
     }
-    if (left_dtype(dot) == TJ_UINT8) {
+    /* The unsigned factor goes first. */
+    if (dot->bits) x[2] = x[1], x[1] = right;
+    if (left_dtype(dot) != TJ_INT16) {
         if (e->machine->byte_products == BYTES_UNSIGNED) return call_x86(e, add_bytes, lanes, x, 3);
         x[1] = call_x86(e, add_byte_pairs, lanes, x + 1, 2);
+        if (dot->bits) return add_halves(e, sum, x[1]);
         x[2] = constant_bits(e, TJ_INT16, 1, 2 * lanes);
     }
     /* LLVM joins the two where the processor has VNNI. */

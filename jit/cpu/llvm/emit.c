@@ -337,6 +337,7 @@ static LLVMValueRef emit_reduce(Emitter *e, const Expr *reduce) {
     emit_nest(e, reduce->nest, 0, accumulate_tile, reduce, &sums);
     for (int point = 0; point < sums.count; point++) {
         go_to_point(e, all, point);
+        if (reduce->op == OP_ADD) sums.at[point] = finish_dots(e, reduce->operands[0], sums.at[point]);
         LLVMValueRef *total = &totals.at[point_number(e, tile)];
         *total = *total ? emit_fold(e, reduce, *total, sums.at[point]) : sums.at[point];
     }
@@ -375,7 +376,7 @@ static LLVMValueRef make_expr(Emitter *e, const void *what) {
     case EXPR_HOLDS: return emit_index_expr(e, expr);
     case EXPR_LOAD: return emit_load(e, expr);
     case EXPR_REDUCE: return emit_reduce(e, expr);
-    case EXPR_DOT: return emit_dot(e, expr, constant_bits(e, TJ_INT32, 0, lanes));
+    case EXPR_DOT: return finish_dots(e, expr, emit_dot(e, expr, constant_bits(e, TJ_INT32, 0, lanes)));
     case EXPR_CHECK: return emit_check(e, expr);
     case EXPR_PREPARED: return emit_is_prepared(e, expr->buffer);
     case EXPR_CHOOSE: return emit_wide(e, expr->operands[index_here(e, expr->index).constant], lanes);

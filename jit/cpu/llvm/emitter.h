@@ -109,6 +109,8 @@ LLVMValueRef element_pointer(Emitter *e, LLVMTypeRef type, LLVMValueRef base, LL
 
 /* ---- dot.c: `sum` plus an EXPR_DOT. */
 LLVMValueRef emit_dot(Emitter *e, const Expr *dot, LLVMValueRef sum);
+/* What a sum of such terms from zero on stands for. A sum of any others is itself. */
+LLVMValueRef finish_dots(Emitter *e, const Expr *term, LLVMValueRef sum);
 
 /* ---- ops.c. The operands have one number of lanes. */
 LLVMValueRef emit_op(Emitter *e, const Expr *expr, LLVMValueRef *x);

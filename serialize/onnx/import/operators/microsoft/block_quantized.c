@@ -19,12 +19,10 @@ static Value *fields_of(Site *s, Value *bytes, int bits, Dim count) {
     return build_narrow(s->b, build_unpacked_fields(s->b, bytes, bits, false), -1, dim_const(0), count);
 }
 
-/* `weight` is float32, with a row for each output. `bias` may be NULL. */
-static Value *times_weight(Site *s, Value *weight, Value *bias) {
-    Builder *b = s->b;
-    Value *x = operand(s, 0);
-    Value *y = build(b, OP_LINEAR, VALUES(build_widened(b, x), weight, build_widened(b, bias)), NULL);
-    return build_cast(b, y, dtype_of(x));
+/* `x` is the first operand as float32, and so is `weight`, with a row for each output. `bias` may be NULL. */
+static Value *times_weight(Site *s, Value *x, Value *weight, Value *bias) {
+    Value *y = build(s->b, OP_LINEAR, VALUES(x, weight, build_widened(s->b, bias)), NULL);
+    return build_cast(s->b, y, dtype_of(operand(s, 0)));
 }
 
 /* ---- MatMulNBits */
@@ -47,6 +45,17 @@ static Value *by_column(Site *s, Value *parameter, Dim block, Dim depth) {
     return build(s->b, OP_TAKE, VALUES(parameter, indices), &(Attrs){.axis = 1, .no_wrap = true});
 }
 
+/* The file may allow int8 activations, which is taken up where it makes the product faster. */
+static Value *activations_of(Site *s, int bits, Dim block, Dim depth) {
+    enum { ACCURACY_OF_INT8 = 4, LEAST_BLOCK = 16 };
+    Value *x = build_widened(s->b, operand(s, 0));
+    bool rounds = attribute_int(s, "accuracy_level", 0) == ACCURACY_OF_INT8 && bits == 4 &&
+                  dtype_of(x) == TJ_FLOAT32 && !has_operand(s, INPUT_BLOCK_INDICES) &&
+                  block.constant >= LEAST_BLOCK && depth.constant % block.constant == 0 &&
+                  dim_equal(dim_of(x, -1), depth) && rank_of(x) < TJ_MAX_RANK;
+    return rounds ? build_rounded_blocks(s->b, x, block) : x;
+}
+
 Value *translate_mat_mul_n_bits(Site *s) {
     Builder *b = s->b;
     int bits = read_bits(s);
@@ -63,7 +72,7 @@ Value *translate_mat_mul_n_bits(Site *s) {
     scales = by_column(s, scales, block, depth);
     Value *weight =
         build_dequantize(b, build_narrow(b, codes, 1, dim_const(0), depth), scales, zeros, TJ_FLOAT32);
-    return times_weight(s, weight, optional_operand(s, INPUT_BIAS));
+    return times_weight(s, activations_of(s, bits, block, depth), weight, optional_operand(s, INPUT_BIAS));
 }
 
 /* ---- MatMulBnb4, whose blocks run through the flattened weight. */
@@ -81,7 +90,8 @@ Value *translate_mat_mul_bnb4(Site *s) {
     Value *scales = build_cast(b, build_flatten(b, required_frozen_operand(s, 2)), TJ_FLOAT32);
     Value *weight = build_mul(b, values, build_for_each_in_block(b, scales, 0, block, count));
     weight = build_reshape(b, weight, DIMS(rows, depth));
-    return times_weight(s, attribute_int(s, "transB", 1) ? weight : build_swap_axes(b, weight, 0, 1), NULL);
+    return times_weight(s, build_widened(b, operand(s, 0)),
+                        attribute_int(s, "transB", 1) ? weight : build_swap_axes(b, weight, 0, 1), NULL);
 }
 
 /* ---- GatherBlockQuantized. It gathers before it dequantizes, so the table stays narrow. */
