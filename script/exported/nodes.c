@@ -68,7 +68,9 @@ static Item argument_item(const Scope *scope, const ExportedArgument *argument) 
     switch (argument->kind) {
     case ARGUMENT_VALUE: {
         Item value = scope->values[argument->value->index];
-        return value.kind ? value : NONE_ITEM; /* a token, or what stayed inside a vmap */
+        if (value.kind == ITEM_LOST)
+            return eval_refuse(eval, "\"%.200s\" %s", argument->value->name, value.text);
+        return value.kind ? value : NONE_ITEM; /* a token */
     }
     case ARGUMENT_BOOL: return bool_item(argument->integer);
     case ARGUMENT_INT: return int_item(argument->integer);

@@ -70,6 +70,8 @@ static bool record_sample(void *user, Iteration *iteration) {
         /* PyTorch reads each size once, wherever it is first needed. */
         if (!outer->kind && own.kind == ITEM_INT && !own.tensor && !dim_is_local(own.dim, b->block))
             *outer = own;
+        else if (!outer->kind && own.kind)
+            *outer = (Item){ITEM_LOST, .text = "is made inside a vmap, and cannot be used after it"};
     }
     iteration->go = build_int(b, TJ_BOOL, true);
     return eval_ok(eval);

@@ -123,6 +123,19 @@ class Mapped(nn.Module):
         return products
 
 
+class Escaping(nn.Module):
+    """The bias is made inside the map."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        made: list[Tensor] = []
+
+        def shifted(row: Tensor) -> Tensor:
+            made.append(x[0] * 2)
+            return row + 1
+
+        return nn.functional.linear(torch.vmap(shifted)(x), x, made[0])
+
+
 class Inverse(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return x.inverse()
@@ -248,6 +261,7 @@ def main() -> None:
     save_with_pickled_weights("exported_2.8.pt2", nested, model.state_dict())
     save_exported("few.pt2", torch.export.export(Few(), (torch.ones(2, 2),)))
     save_exported("mapped.pt2", torch.export.export(Mapped(), (torch.ones(3, 2),), dynamic_shapes=axes))
+    save_exported("escaping.pt2", torch.export.export(Escaping(), (torch.ones(2, 2),)))
     save_exported("inverse.pt2", torch.export.export(Inverse(), (torch.eye(2),)).run_decompositions())
 
 

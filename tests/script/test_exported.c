@@ -92,6 +92,13 @@ static void a_vmap_takes_any_number_of_samples(void **state) {
     tj_context_free(context);
 }
 
+static void what_a_vmap_leaves_behind_is_not_taken_for_none(void **state) {
+    tj_context *context = new_context(state);
+    assert_null(tj_load(context, ARCHIVE("escaping.pt2")));
+    assert_error(context_env(context), TJ_ERROR_UNSUPPORTED, "is made inside a vmap");
+    tj_context_free(context);
+}
+
 static void a_lowered_program_keeps_the_checks_that_tokens_order(void **state) {
     tj_context *context = new_context(state);
     tj_function *model = tj_load(context, ARCHIVE("inverse.pt2"));
@@ -231,6 +238,7 @@ int main(void) {
         ENV_TEST(a_functional_program_keeps_state_and_control_flow),
         ENV_TEST(calls_that_break_an_assertion_leave_nothing_behind),
         ENV_TEST(a_vmap_takes_any_number_of_samples),
+        ENV_TEST(what_a_vmap_leaves_behind_is_not_taken_for_none),
         ENV_TEST(a_lowered_program_keeps_the_checks_that_tokens_order),
         ENV_TEST(a_bare_program_is_given_its_weights),
         ENV_TEST(a_node_may_call_a_custom_op),
