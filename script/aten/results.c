@@ -104,8 +104,9 @@ OpCall op_call_begin(Evaluation *eval, const char *name, Arguments arguments) {
                    result_rule(eval->script, name),
                    {arguments.positional},
                    .first_serial = context_next_serial(eval->context)};
-    /* `+` and `*` also join and repeat lists, whose tensors stay the very same. */
-    for (int i = 0; call.rule == RULE_ARITHMETIC && i < arguments.positional.count; i++)
+    /* `+`, `*` and `slice` also join, repeat and cut lists, whose elements stay the very same. */
+    bool serves_lists = call.rule == RULE_ARITHMETIC || !strcmp(name, "slice");
+    for (int i = 0; serves_lists && i < arguments.positional.count; i++)
         if (is_sequence(arguments.positional.at[i])) call.rule = RULE_AS_DEFINED;
     call.format = call.rule == RULE_CONTIGUOUS ? FORMAT_CONTIGUOUS : FORMAT_PRESERVE;
     for (int i = 0; i < arguments.keywords.count; i++) {
