@@ -101,13 +101,15 @@ void execute_for(Evaluation *eval, const Stmt *loop) {
         /* A script's own loop may be recorded, or left early. */
         if (!done && !may_record && loop->place.source->built_in)
             eval_expect_steps(eval, int_of(traversal.count));
-        unrolling_limit(eval, &unrolling, int_of(traversal.count) > first_count ? 0 : done + 1, first_count);
         bool may_have_stopped = !is_constant(frame_flag(eval, SLOT_SKIPPING));
         if (may_record &&
             (may_have_stopped || (computes && int_of(traversal.count) > MOST_UNROLLED_ITERATIONS))) {
+            /* That does all the iterations that are left, so it has all their shares. */
+            unrolling_end(eval, &unrolling);
             if (try_recording(eval, record_for, &traversal)) break;
             may_record = false;
         }
+        unrolling_limit(eval, &unrolling, int_of(traversal.count) > first_count ? 0 : done + 1, first_count);
         const Node *last = last_node(eval);
         unless_skipping(eval, (Arm){run_iteration, &traversal}, loop->end);
         computes |= last != last_node(eval);
