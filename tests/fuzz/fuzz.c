@@ -19,21 +19,22 @@
 #include <string.h>
 #include <tracejit.h>
 
-/* A valid model may ask for any amount of memory, and being refused is not a fault. Under ASan each piece of
- * an arena is an allocation, so an input that went on to the readers' own limits would take many seconds. */
-enum { LARGEST_ALLOCATION = 8 << 20, MOST_BYTES = 512 << 20, MOST_ALLOCATIONS = 500 * 1000 };
+/* A valid model may ask for any amount of memory, and being refused is not a fault. */
+enum { LARGEST_ALLOCATION = 8 << 20 };
 
-typedef struct Spent {
+typedef struct Budget {
     size_t allocations, bytes;
-} Spent;
+} Budget;
+
+/* Under ASan each piece of an arena is an allocation, so code that went on to the limits of an evaluation
+ * would take many seconds. Other readers get no budget, which would hide a limit that they lack. */
+static const Budget code_budget = {500000, 512 << 20}, no_budget = {SIZE_MAX, SIZE_MAX};
 
 static void *allocate(void *user, size_t size, size_t alignment) {
-    Spent *spent = user;
-    if (size > LARGEST_ALLOCATION || spent->allocations == MOST_ALLOCATIONS ||
-        size > MOST_BYTES - spent->bytes)
-        return NULL;
-    spent->allocations++;
-    spent->bytes += size;
+    Budget *left = user;
+    if (size > LARGEST_ALLOCATION || !left->allocations || size > left->bytes) return NULL;
+    left->allocations--;
+    left->bytes -= size;
     void *memory;
     return posix_memalign(&memory, alignment, size) == 0 ? memory : NULL;
 }
@@ -177,9 +178,11 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    Spent spent = {0};
+    bool evaluates =
+        chosen_reader == fuzz_script || chosen_reader == fuzz_torch_file || chosen_reader == fuzz_exported;
+    Budget left = evaluates ? code_budget : no_budget;
     tj_context *context =
-        tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, &spent});
+        tj_context_new(.threads = 1, .cache_folder = "", .allocator = {allocate, release, &left});
     Blob *blob = blob_copy(context_env(context), bytes, size);
     if (blob) chosen_reader(context, blob);
     forgive(context_env(context));
