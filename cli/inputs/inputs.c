@@ -254,6 +254,11 @@ tj_tensor *complete_inputs(const OpenModel *model, const Given *given, tj_tensor
         if (!slots[i]) slots[i] = choose_shape(model, i, slots, usual, purpose);
         if (!slots[i]) return NULL;
         if (tj_has_data(slots[i]) || purpose == TO_DESCRIBE) continue;
+        if (purpose == TO_SETTLE) {
+            fail("--after-calls: give input \"%s\" with -i, since the file keeps the state that it leaves",
+                 printable(tj_function_input(model->function, i)->name));
+            return NULL;
+        }
         tj_port type = port_of(slots[i]);
         if (!(slots[i] = as_port(generate(model->context, &type, usual), &type))) return NULL;
     }

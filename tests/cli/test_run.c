@@ -213,6 +213,8 @@ static void export_can_wait_for_state_to_settle(void **state) {
                             "        self.total = x * 1 if self.total is None else self.total + x\n"
                             "        return self.total\n");
     assert_refused("--after-calls N", "tracejit export sum.py -i x.npy -o sum.tjm");
+    assert_refused("give input \"x\" with -i",
+                   "tracejit export sum.py --shape 2x3 --after-calls 1 -o sum.tjm");
     shell_output("tracejit export sum.py -i x.npy --after-calls 2 -o sum.tjm && tracejit run sum.tjm -i "
                  "x.npy -o summed");
     assert_floats(read_tensor(*state, "summed/output_0.npy"), TJ_LIST(2, 3), FLOATS(3, 0, 6, 0, -3, 3));

@@ -88,8 +88,7 @@ bool bound_graph_reshapes(const BoundGraph *bound, int input) {
 bool check_state_is_settled(Env *env, const BoundGraph *bound) {
     static const char advice[] =
         "so that this one graph cannot serve every call; if the first calls settle that, make them and use "
-        "what "
-        "tj_reload, or reload in Python, then gives, or run `tracejit export --after-calls N`";
+        "what tj_reload, or reload in Python, then gives, or run `tracejit export --after-calls N`";
     for (int i = 0; i < bound->graph->inputs.count; i++)
         if (bound_graph_reshapes(bound, i))
             return env_fail(env, TJ_ERROR_UNSUPPORTED, "a call changes the shape of \"%s\", %s",
