@@ -58,6 +58,10 @@ for how in ("sum", "mean", "prod", "max", "min"):
             dtypes=SINGLE,
             positive_seeds=how in ("max", "min"),
         )
+# Without ties, a negative gradient is right too.
+for how in ("max", "min"):
+    op(f"torch.segment_reduce(x, '{how}', lengths=n, axis=1)", x=T(2, 5, 3), n=Given([[0, 4, 1], [2, 3, 0]], torch.int64), **PLAIN)
+    op(f"torch.segment_reduce(x, '{how}', offsets=n, initial=0.5)", x=T(6), n=Given([1, 1, 3, 5], torch.int64), **PLAIN)
 op("torch.segment_reduce(x, 'sum', lengths=n)", x=T(6), n=Given([1, 1], torch.int64), **PLAIN)
 
 op("x.cov(), x[0].cov(correction=0)", x=T(3, 19), dtypes=(*FLOATS, torch.int64), scenes=SMALL)
