@@ -16,15 +16,17 @@ enum { SANITIZED = 0 };
 #endif
 
 /* Without the pages of files, which the system drops and reads again as it likes, or those of the heap that
- * are free. This file counts pages exactly, and /proc/self/statm does not. */
+ * are free, and with those that are swapped out. This file counts pages exactly, and /proc/self/statm does
+ * not. */
 static long resident_bytes(void) {
     char line[100];
     long kilobytes = 0;
     (void)malloc_trim(0);
-    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    FILE *file = fopen("/proc/self/smaps", "r");
     assert_non_null(file);
     while (fgets(line, sizeof line, file))
-        if (strstr(line, "Anonymous:") == line) kilobytes = strtol(strchr(line, ' '), NULL, 10);
+        if (strstr(line, "Anonymous:") == line || strstr(line, "Swap:") == line)
+            kilobytes += strtol(strchr(line, ' '), NULL, 10);
     (void)fclose(file);
     assert_true(kilobytes > 0);
     return kilobytes << 10;
