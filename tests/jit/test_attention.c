@@ -130,6 +130,25 @@ static void padding_and_a_past_have_their_own_last_keys(void **state) {
     }
 }
 
+/* With one head and one block there is no loop over tasks, and the outermost one ends where the keys do. In a
+ * loop, each iteration has its own last key. */
+static void the_last_key_is_found_for_one_task_and_in_a_loop(void **state) {
+    Subject subject = subject_new(
+        *state,
+        "graph g(%q: f32[16, 8], %k: f32[300, 8], %v: f32[300, 8]) { %keys = iota() {shape = [300]}"
+        " %zero = constant() {data = f32[] 0}  %never = constant() {data = f32[] -1e30}"
+        " %count = constant() {data = i64[] 4}  %step = constant() {data = i64[] 90}"
+        " %true = constant() {data = bool[] true}"
+        " %y = loop(%count, %true, %q) do (%i: i64[], %x: f32[16, 8]) { %last = mul(%i, %step)"
+        " %hidden = less(%last, %keys)  %mask = select(%hidden, %never, %zero)"
+        " %next = attention(%x, %k, %v, %mask) {alpha = 2.0}  %sum = add(%x, %next)  yield %true, %sum }"
+        " return %y }",
+        (SubjectOptions){0});
+    assert_int_equal(count_in_listing(&subject, ": seen keys"), 1);
+    assert_agrees(&subject, 0, TOLERANCE);
+    subject_free(&subject);
+}
+
 /* Two layers share a sliding window, and the query is read again. */
 static void a_mask_of_positions_is_never_stored(void **state) {
     Subject subject =
@@ -184,6 +203,7 @@ int main(void) {
         ENV_TEST(a_skipped_key_counts_as_in_the_formula),
         ENV_TEST(a_masked_key_is_skipped_only_if_it_cannot_count),
         ENV_TEST(padding_and_a_past_have_their_own_last_keys),
+        ENV_TEST(the_last_key_is_found_for_one_task_and_in_a_loop),
         ENV_TEST(a_mask_of_positions_is_never_stored),
         ENV_TEST(half_precision_has_the_same_kernel),
         ENV_TEST(repeated_keys_are_packed_once),
