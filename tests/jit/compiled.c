@@ -2,7 +2,9 @@
 #include "tests/jit/compiled.h"
 
 #include "ir/rewrite.h"
+#include "jit/cpu/target.h"
 #include "runtime/interpreter/interpreter.h"
+#include "tests/cli/command.h"
 
 #include <string.h>
 
@@ -88,4 +90,22 @@ int count_in_listing(const Subject *subject, const char *words) {
         count++;
     text_free(&text);
     return count;
+}
+
+void assert_assembly_has(Env *env, const Graph *graph, const char *level, const char *vnni,
+                         const char *instruction) {
+    Jit *jit = jit_new(env, &(JitOptions){.threads = 1});
+    CpuTarget cpu;
+    CompileOptions options = {0};
+    assert_ok(env, cpu_target_init(&cpu, env, jit, &options));
+    cpu.machine = machine_level(env, level)->machine;
+    if (vnni) {
+        cpu.machine.extensions = vnni;
+        cpu.machine.byte_products = BYTES_UNSIGNED;
+    }
+    Text text = {.env = env};
+    assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
+    assert_contains(text_string(&text), instruction);
+    text_free(&text);
+    jit_release(jit);
 }

@@ -31,3 +31,7 @@ Array *subject_call(const Subject *subject, Array **inputs);
 
 /* How often `words` occurs in the listing of what each call runs. */
 int count_in_listing(const Subject *subject, const char *words);
+/* For a level of jit/cpu/machine.c, with `vnni` as its extension unless that is NULL. The code is only
+ * listed, so any host will do. */
+void assert_assembly_has(Env *env, const Graph *graph, const char *level, const char *vnni,
+                         const char *instruction);

@@ -1,7 +1,6 @@
 /* Products of narrow integers equal the interpreter's bit for bit, and quantized products reach them. */
 #include "ir/passes/integer_products.h"
 #include "ir/rewrite.h"
-#include "jit/cpu/target.h"
 #include "runtime/interpreter/interpreter.h"
 #include "tests/aot/linked.h"
 #include "tests/jit/compiled.h"
@@ -163,25 +162,11 @@ static void products_are_exact_with_neons_dot_product(void **state) {
     check_with_toolchain(*state, &dotprod_toolchain, INTS(0, 3, 6, 9, FIRST_OF_BYTES + 5));
 }
 
-/* The code is only listed, so any host will do. */
 static void assert_selects(Env *env, const Product *p, const char *level, const char *vnni,
                            const char *instruction) {
-    Jit *jit = jit_new(env, &(JitOptions){.threads = 1});
     Graph *graph = prepared_graph(env, p, &(TestRandom){3});
-    CpuTarget cpu;
-    CompileOptions options = {0};
-    assert_ok(env, cpu_target_init(&cpu, env, jit, &options));
-    cpu.machine = machine_level(env, level)->machine;
-    if (vnni) {
-        cpu.machine.extensions = vnni;
-        cpu.machine.byte_products = BYTES_UNSIGNED;
-    }
-    Text text = {.env = env};
-    assert_ok(env, target_list(&cpu.target, graph, &options, LIST_ASSEMBLY, &text));
-    assert_contains(text_string(&text), instruction);
-    text_free(&text);
+    assert_assembly_has(env, graph, level, vnni, instruction);
     graph_free(graph);
-    jit_release(jit);
 }
 
 static void each_machine_uses_its_best_instruction(void **state) {

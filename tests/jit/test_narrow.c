@@ -312,6 +312,21 @@ static void nibbles_times_quantized_blocks_are_exact(void **state) {
     }
 }
 
+/* The last of `dots` is the narrowest weight that has panels of 16 lanes. */
+static void each_machine_multiplies_nibbles_by_its_best_instruction(void **state) {
+    static const struct {
+        const char *level, *vnni, *instruction;
+    } machines[] = {{"x86-64-v2", NULL, "pmaddubsw"},         {"x86-64-v3", NULL, "vpmaddubsw"},
+                    {"x86-64-v4", NULL, "vpmaddubsw"},        {"x86-64-v3", "+avxvnni", "vpdpbusd"},
+                    {"x86-64-v4", "+avx512vnni", "vpdpbusd"}, {"aarch64-dotprod", NULL, "sdot"}};
+    int last = COUNT_OF(dots) - 1;
+    Subject subject = dots_new(*state, dots[last].w, dots[last].block, 2, (CompileOptions){0});
+    for (int i = 0; i < COUNT_OF(machines); i++)
+        assert_assembly_has(*state, subject.graph, machines[i].level, machines[i].vnni,
+                            machines[i].instruction);
+    subject_free(&subject);
+}
+
 static void check_dots_ahead_of_time(Env *env, const Toolchain *toolchain) {
     need_toolchain(toolchain);
     Subject subject = dots_new(env, dots[1].w, dots[1].block, 9, (CompileOptions){0});
@@ -369,6 +384,7 @@ int main(void) {
         ENV_TEST(a_rectified_row_skips_weights_that_stay_narrow),
         ENV_TEST(a_convolution_packs_float16_where_one_instruction_widens_it),
         ENV_TEST(nibbles_times_quantized_blocks_are_exact),
+        ENV_TEST(each_machine_multiplies_nibbles_by_its_best_instruction),
         ENV_TEST(dots_compile_ahead_of_time),
         ENV_TEST(dots_are_exact_with_neon),
         ENV_TEST(it_compiles_ahead_of_time),
