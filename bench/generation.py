@@ -19,7 +19,13 @@ from decoder_files import decoder_folder, gguf_file
 
 TOKENS = 64
 # llama.cpp's name for each, and the error past which its file is taken to be wrong. Its cache is float16.
-FORMATS = {"float32": ("F32", 0.01), "fp16": ("F16", 0.01), "int8": ("Q8_0", 0.1), "int4": ("Q4_0", 0.5)}
+FORMATS = {
+    "float32": ("F32", 0.01),
+    "fp16": ("F16", 0.01),
+    "int8": ("Q8_0", 0.1),
+    "int4": ("Q4_0", 0.5),
+    "int4-int8": ("Q4_0", 0.5),
+}
 SLACK = 1.25  # on llama.cpp's error
 
 
@@ -38,7 +44,9 @@ def race(weights: str, folder: Path, options: argparse.Namespace) -> None:
     theirs = [gguf_file(folder, kind), folder / "ids.npy", options.threads]
     ours = ["llama", "--config", folder / "config.json", "--weights", folder / "model.safetensors"]
     ours += ["-i", folder / "ids.npy", "--threads", options.threads]
-    ours += [] if weights == "float32" else ["--quantize", weights]
+    stored, _, activations = weights.partition("-")
+    ours += [] if stored == "float32" else ["--quantize", stored]
+    ours += ["--quantize-activations"] if activations else []
 
     with tempfile.TemporaryDirectory() as out:
         llama_cpp(*theirs, "logits", Path(out, "theirs.npy"))

@@ -14,7 +14,7 @@ from onnxruntime.quantization import matmul_nbits_quantizer
 from onnxruntime.transformers import float16
 
 FORMS = {
-    "bert": ["dynamic", "int4", "fp16"],
+    "bert": ["dynamic", "int4", "int4-int8", "fp16"],
     "alexnet": ["fp16"],
     "resnet18": ["qoperator"],
     "resnet50": ["qdq"],
@@ -42,9 +42,9 @@ def rewrite(form: str, source: Path, target: Path, feed: dict[str, np.ndarray]) 
             quantization.quantize_static(
                 source, target, Calibration(iter([feed])), layout, activation_type=unsigned, **WEIGHTS
             )
-        case "int4":
+        case "int4" | "int4-int8":
             rounder = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-                str(source), block_size=32, is_symmetric=True
+                str(source), block_size=32, is_symmetric=True, accuracy_level=None if form == "int4" else 4
             )
             rounder.process()
             rounder.model.save_model_to_file(str(target))
