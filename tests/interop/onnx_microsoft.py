@@ -166,7 +166,7 @@ def blocks() -> Iterator[Variant]:
     weight = [codes(5, 2, 8), scales(10), 8 + normal(10), codes(32, dtype=np.int32, most=1)]
     for count in (3, 4):
         yield node("MatMulNBits", steps(32), *weight[:count], K=32, N=5, bits=4, block_size=16)
-    for block, zeros in ((32, None), (64, codes(260, 1))):
+    for block, zeros in ((32, None), (64, codes(260, 1)), (64, 8 + normal(260, 2))):
         weight = [codes(260, 128 // block, block // 2), scales(260, 128 // block), zeros]
         yield node(
             "MatMulNBits", steps(128), *weight, K=128, N=260, bits=4, block_size=block, accuracy_level=4
