@@ -171,6 +171,10 @@ def blocks() -> Iterator[Variant]:
         yield node(
             "MatMulNBits", steps(128), *weight, K=128, N=260, bits=4, block_size=block, accuracy_level=4
         )
+    # With steps of 1, the sums are exact, and so round to the same halves.
+    halves = np.where(np.arange(64) % 32, normal(3, 64), 127).astype(np.float16)
+    weight = [codes(9, 2, 16), np.full(18, 0.125, np.float16)]
+    yield node("MatMulNBits", [halves], *weight, K=64, N=9, bits=4, block_size=32, accuracy_level=4)
     for kind in (0, 1):
         yield node("MatMulBnb4", steps(9), codes(32), scales(4), K=9, N=7, block_size=16, quant_type=kind)
     rows = [np.array([[0, 4], [-1, 2]]), np.array([[3]])]

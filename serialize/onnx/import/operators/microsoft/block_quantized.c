@@ -46,17 +46,17 @@ static Value *by_column(Site *s, Value *parameter, Dim block, Dim depth) {
 }
 
 /* The file may allow int8 activations. That is taken up where it makes the product faster, and where ONNX
- * Runtime does so too, which is not in half precision or with zero points that are floats. */
+ * Runtime does so too, which is not with zero points that are floats. */
 static Value *activations_of(Site *s, int bits, Dim block, Dim depth) {
     enum { ACCURACY_OF_INT8 = 4, LEAST_BLOCK = 16 };
-    Value *x = operand(s, 0);
+    Value *x = build_widened(s->b, operand(s, 0));
     bool has_whole_zeros = !has_operand(s, INPUT_ZEROS) || dtype_of(operand(s, INPUT_ZEROS)) == TJ_UINT8;
     bool has_whole_blocks = !has_operand(s, INPUT_BLOCK_INDICES) && block.constant >= LEAST_BLOCK &&
                             depth.constant % block.constant == 0 && dim_equal(dim_of(x, -1), depth) &&
                             rank_of(x) < TJ_MAX_RANK;
     bool rounds = attribute_int(s, "accuracy_level", 0) == ACCURACY_OF_INT8 && bits == 4 &&
                   dtype_of(x) == TJ_FLOAT32 && has_whole_zeros && has_whole_blocks;
-    return rounds ? build_rounded_blocks(s->b, x, block) : build_widened(s->b, x);
+    return rounds ? build_rounded_blocks(s->b, x, block) : x;
 }
 
 Value *translate_mat_mul_n_bits(Site *s) {
