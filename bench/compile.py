@@ -36,8 +36,7 @@ def make_call(name: str, engine: str, grad: bool, dtype: torch.dtype) -> Callabl
     net, inputs = seeded(MODELS[name])
     net.to(dtype)
     arguments = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
-    options = {"freezing": not grad} if engine == "inductor" else None
-    run = net if engine == "eager" else torch.compile(net, backend=engine, options=options)
+    run = net if engine == "eager" else torch.compile(net, backend=engine)
     if not grad:
         return torch.no_grad()(lambda: tree_leaves(run(*arguments)))
     # Seeds of one would make next to nothing of the gradient through a last norm or softmax.
@@ -71,6 +70,8 @@ def race(name: str, options: argparse.Namespace) -> float:
     right = joined(make_call(name, "eager", options.grad, torch.float64)())
     figures = []
     for engine in ENGINES:
+        # As an option of torch.compile it comes too late: Dynamo has made inputs of the parameters by then.
+        os.environ["TORCHINDUCTOR_FREEZING"] = str(int(engine == "inductor" and not options.grad))
         with tempfile.TemporaryDirectory() as cache:
             os.environ.update(
                 TORCHINDUCTOR_CACHE_DIR=f"{cache}/inductor", TRACEJIT_CACHE_DIR=f"{cache}/tracejit"
