@@ -48,7 +48,11 @@ static bool load_kernels(Compilation *c, int first, int count) {
 static void look_up(Compilation *c) {
     Variants *variants = c->variants;
     Runnable *runnable = &c->variant->runnable;
-    if (!variants->narrowest) drop_weights(variants);
+    if (!variants->narrowest && is_large(variants, 0)) {
+        weights_drop_pages(&variants->weights);
+        /* Weights that were converted or quantized have left their originals' room there. */
+        heap_drop_free_pages();
+    }
     if (variants->is_cached)
         runnable->program =
             program_cache_read(&variants->target->jit->cache, &runnable->arena, program_key(c));
