@@ -29,10 +29,7 @@ Value *build_for_each_in_block(Builder *b, Value *parameter, int axis, Dim block
 Value *build_rounded_blocks(Builder *b, Value *x, Dim block) {
     if (!require_rank(b, "a tensor that is rounded in blocks", x, 1, TJ_MAX_RANK - 1)) return NULL;
     int last = rank_of(x);
-    Type split = x->type;
-    split.dims[last - 1] = dim_div(builder_arena(b), split.dims[last - 1], block);
-    split.dims[split.rank++] = block;
-    Value *blocks = build_reshape(b, x, type_dims(&split));
+    Value *blocks = build_split_axis(b, x, last - 1, dim_div(builder_arena(b), dim_of(x, -1), block));
     Value *greatest = build_reduce(b, OP_REDUCE_MAX, build_unary(b, OP_ABS, blocks), INTS(last), true);
     Value *scales = build_with(b, OP_DIV, greatest, INT8_MAX);
     Value *codes = build_round_into(b, build_div(b, blocks, scales), TJ_INT8);

@@ -13,7 +13,6 @@
 #include <float.h>
 #include <math.h>
 
-enum { QUERY, KEY, VALUE, MASK };
 enum { LEAST_EXTENT = 8, LEAST_BLOCK_ROWS = 24, MOST_BLOCK_ROWS = 66, OPEN_BLOCK_ROWS = 24 };
 enum { SKIPPING_BLOCKS = 4 /* with fewer, a triangle of seen keys saves little */ };
 enum { CHUNK_VECTORS = 4 /* enough to hide the latency of a power */ };

@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-enum { QUERY, KEY, VALUE, MASK };
 enum {
     LEAST_KEYS = 48,
     LEAST_MASK_USES = 2, /* a mask with an element for each score takes too long to go through */

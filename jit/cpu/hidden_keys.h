@@ -5,6 +5,9 @@
 
 #include "jit/lower/operands.h"
 
+/* The operands of attention. */
+enum { QUERY, KEY, VALUE, MASK };
+
 typedef struct HiddenKeys {
     Lowering *l;
     const Node *attention;

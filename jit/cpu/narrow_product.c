@@ -84,6 +84,13 @@ static void consider_tile_of_dots(NarrowProduct *p, int most_rows, int copies) {
             rows, {p->gemm.columns, copies, p->weight.columns.lanes}, 1, 1, NARROW_GROUP, .cycles = cycles};
 }
 
+static void choose_tile_of_dots(NarrowProduct *p) {
+    p->tile.cycles = INFINITY;
+    for (int rows = 1; rows <= MOST_TILE_ROWS; rows++)
+        for (int copies = 1; copies <= p->weight.columns.copies; copies++)
+            consider_tile_of_dots(p, rows, copies);
+}
+
 /* Widening in registers sums by blocks, and takes whole groups. */
 static void choose_tile(NarrowProduct *p) {
     bool needs_stage = p->c->l->target->exact || p->weight.depth % NARROW_GROUP || p->weight.is_filters;
@@ -91,10 +98,7 @@ static void choose_tile(NarrowProduct *p) {
     for (int is_staged = needs_stage; is_staged <= 1; is_staged++)
         for (int rows = 1; rows <= MOST_TILE_ROWS; rows++)
             for (int copies = 1; copies <= p->weight.columns.copies; copies++)
-                if (p->weight.is_for_dots)
-                    consider_tile_of_dots(p, rows, copies);
-                else
-                    consider_tile(p, rows, copies, is_staged);
+                consider_tile(p, rows, copies, is_staged);
 }
 
 static int column_axis(const NarrowProduct *p) {
@@ -190,7 +194,10 @@ static bool describe(NarrowProduct *p, const Contraction *c) {
                      .right = read_widened,
                      .right_value = c->right};
     p->weight.is_for_dots = takes_dots(p);
-    choose_tile(p);
+    if (p->weight.is_for_dots)
+        choose_tile_of_dots(p);
+    else
+        choose_tile(p);
     return true;
 }
 
